@@ -1,3 +1,8 @@
-fn main() {
-    println!("Hello, world!");
-}
+mod clock;
+mod files;
+mod log;
+mod model;
+mod outbound;
+mod tls;
+
+fn main() {}

@@ -1,0 +1,106 @@
+//! How long to wait after a failure, and when to give up.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::fields::{Invalid, Object, Value};
+use super::time::Period;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Retry {
+    /// The first pause. Each further one doubles.
+    pub first: Period,
+    /// The longest pause.
+    pub max: Period,
+    /// Retries after which an event is parked. Null keeps trying.
+    pub limit: Option<u32>,
+}
+
+impl Default for Retry {
+    fn default() -> Self {
+        Self { first: Period::seconds(12), max: Period::seconds(3600), limit: None }
+    }
+}
+
+impl Retry {
+    /// The pause after an event's `tries`-th failure. `jitter` is from 0 to 1; `asked` is the
+    /// receiver's `Retry-After`.
+    pub fn pause(&self, tries: u32, jitter: f64, asked: Option<Duration>) -> Duration {
+        let doubled = self.first.0.saturating_mul(2u32.saturating_pow(tries.saturating_sub(1)));
+        let spread = doubled.min(self.max.0).mul_f64(1.0 + jitter / 10.0);
+        spread.max(asked.unwrap_or_default()).min(self.max.0)
+    }
+
+    fn update(&mut self, value: &Value) -> Result<(), Invalid> {
+        let fields = value.object(&["first", "max", "limit"])?;
+        let first = fields.get("first").map(positive).transpose()?;
+        let max = fields.get("max").map(positive).transpose()?;
+        // The one that is not given makes room for the one that is.
+        self.first = first.unwrap_or(self.first.min(max.unwrap_or(self.max)));
+        self.max = max.unwrap_or(self.max.max(self.first));
+        if self.first > self.max {
+            return Err(Invalid::new("retry.first", "must not be longer than retry.max"));
+        }
+        fields.update("limit", &mut self.limit, |limit| limit.number(0, 1_000_000))
+    }
+}
+
+/// All that a subscription does about failures.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Policy {
+    pub retry: Retry,
+    /// How long it may fail with no success before it is disabled. Null is for ever.
+    pub disable_after: Option<Period>,
+}
+
+impl Policy {
+    pub fn update(&mut self, fields: &Object) -> Result<(), Invalid> {
+        match fields.get("retry") {
+            Some(retry) => self.retry.update(retry)?,
+            None if fields.mentions("retry") => self.retry = Retry::default(),
+            None => {}
+        }
+        fields.update("disableAfter", &mut self.disable_after, positive)
+    }
+}
+
+pub fn positive(value: &Value) -> Result<Period, Invalid> {
+    value.parse::<Period>()?.positive().map_err(|problem| value.invalid(problem))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_pause_doubles_up_to_the_maximum() {
+        let pause = |tries, jitter| Retry::default().pause(tries, jitter, None).as_secs_f64();
+        assert_eq!(
+            [1, 2, 3, 9, 10, u32::MAX].map(|tries| pause(tries, 0.0)),
+            [12.0, 24.0, 48.0, 3072.0, 3600.0, 3600.0]
+        );
+        assert!((pause(1, 1.0) - 13.2).abs() < 1e-6);
+        assert_eq!(pause(10, 1.0), 3600.0);
+    }
+
+    #[test]
+    fn retry_after_only_lengthens_and_not_past_the_maximum() {
+        let pause = |asked| Retry::default().pause(1, 0.0, Some(Duration::from_secs(asked))).as_secs();
+        assert_eq!([1, 60, u64::MAX].map(pause), [12, 60, 3600]);
+    }
+
+    #[test]
+    fn one_bound_given_alone_moves_the_other() {
+        let read = |json| {
+            let mut retry = Retry::default();
+            retry.update(&Value::document(json)?).map(|()| format!("{} {}", retry.first, retry.max))
+        };
+        assert_eq!(read(r#"{"max":"1s"}"#).unwrap(), "1s 1s");
+        assert_eq!(read(r#"{"first":"2h"}"#).unwrap(), "2h 2h");
+        assert_eq!(read(r#"{"first":"2s","max":"1s"}"#).unwrap_err().field, "retry.first");
+        assert_eq!(read(r#"{"first":"0s"}"#).unwrap_err().field, "retry.first");
+    }
+}

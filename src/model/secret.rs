@@ -1,0 +1,99 @@
+//! Signing secrets. A `Secret` cannot be printed.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Serialize};
+
+use super::time::Timestamp;
+
+const MIN_BYTES: usize = 16;
+pub const MAX_SECRET_BYTES: usize = 4096;
+
+#[derive(Clone, Debug)]
+pub struct Secret(SecretString);
+
+impl Secret {
+    /// Text that must stay out of logs, whatever its length.
+    pub fn hide(text: impl Into<SecretString>) -> Self {
+        Self(text.into())
+    }
+
+    pub fn random() -> Self {
+        Self::hide(format!("whsec_{}", BASE64.encode(rand::random::<[u8; 32]>())))
+    }
+
+    pub fn expose(&self) -> &str {
+        self.0.expose_secret()
+    }
+
+    /// The key that the `standard` format signs with.
+    pub fn standard_key(&self) -> Result<Vec<u8>, &'static str> {
+        let key = self.expose().strip_prefix("whsec_").and_then(|encoded| BASE64.decode(encoded).ok());
+        key.filter(|key| key.len() >= MIN_BYTES)
+            .ok_or("must be whsec_ and the base64 of at least 16 bytes, for the standard format")
+    }
+}
+
+impl FromStr for Secret {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.len() {
+            ..MIN_BYTES => Err("must be at least 16 bytes long"),
+            MIN_BYTES..=MAX_SECRET_BYTES => Ok(Self::hide(text)),
+            _ => Err("must be at most 4096 bytes long"),
+        }
+    }
+}
+
+impl PartialEq for Secret {
+    fn eq(&self, other: &Self) -> bool {
+        self.expose() == other.expose()
+    }
+}
+
+impl Eq for Secret {}
+
+/// For `#[serde(with)]`: writing a secret out takes these words at the field.
+pub mod exposed {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    use super::Secret;
+
+    pub fn serialize<S: Serializer>(secret: &Secret, out: S) -> Result<S::Ok, S::Error> {
+        out.serialize_str(secret.expose())
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Secret, D::Error> {
+        String::deserialize(input).map(Secret::hide)
+    }
+}
+
+/// Where a subscription's secrets are.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Signing {
+    Unsigned,
+    /// Only the subscription file can say this, so the API cannot make a worker read a file.
+    Files {
+        current: PathBuf,
+        next: Option<PathBuf>,
+    },
+    Stored {
+        #[serde(with = "exposed")]
+        current: Secret,
+        previous: Option<Retiring>,
+    },
+}
+
+/// The secret before a rotation, which still signs for a while.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Retiring {
+    #[serde(with = "exposed")]
+    pub secret: Secret,
+    pub until: Timestamp,
+}

@@ -1,0 +1,114 @@
+//! Instants and durations as users read and write them.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use chrono::{DateTime, SecondsFormat, TimeDelta, Utc};
+use utoipa::ToSchema;
+
+use super::serde_as_text;
+
+/// RFC 3339 in UTC, with microseconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ToSchema)]
+#[schema(value_type = String, format = DateTime)]
+pub struct Timestamp(pub DateTime<Utc>);
+
+impl Timestamp {
+    /// How long after `earlier` this is; zero if it is not later.
+    pub fn since(self, earlier: Self) -> Duration {
+        (self.0 - earlier.0).to_std().unwrap_or_default()
+    }
+}
+
+impl std::ops::Add<Duration> for Timestamp {
+    type Output = Self;
+
+    fn add(self, duration: Duration) -> Self {
+        let delta = TimeDelta::from_std(duration).unwrap_or(TimeDelta::MAX);
+        Self(self.0.checked_add_signed(delta).unwrap_or(DateTime::<Utc>::MAX_UTC))
+    }
+}
+
+impl FromStr for Timestamp {
+    type Err = chrono::ParseError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.parse().map(Self)
+    }
+}
+
+impl fmt::Display for Timestamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.to_rfc3339_opts(SecondsFormat::Micros, true))
+    }
+}
+
+serde_as_text!(Timestamp);
+
+/// A duration such as `200ms`, `12s`, `15m`, `24h` or `7d`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ToSchema)]
+#[schema(value_type = String, example = "12s")]
+pub struct Period(pub Duration);
+
+const DAY: u64 = 24 * 60 * 60;
+
+impl Period {
+    pub const fn seconds(seconds: u64) -> Self {
+        Self(Duration::from_secs(seconds))
+    }
+
+    /// This, unless it is zero.
+    pub fn positive(self) -> Result<Self, &'static str> {
+        if self.0.is_zero() { Err("must be at least 1ms") } else { Ok(self) }
+    }
+}
+
+impl FromStr for Period {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let duration = humantime::parse_duration(text.trim())
+            .map_err(|_| "must be a duration such as 200ms, 12s, 15m, 24h or 7d")?;
+        if duration > Duration::from_secs(3650 * DAY) {
+            return Err("must be at most 3650d");
+        }
+        if duration.subsec_nanos() % 1_000_000 != 0 {
+            return Err("must be a whole number of milliseconds");
+        }
+        Ok(Self(duration))
+    }
+}
+
+impl fmt::Display for Period {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0.as_secs() {
+            _ if self.0.subsec_millis() != 0 => write!(f, "{}ms", self.0.as_millis()),
+            s if s > DAY && s % DAY == 0 => write!(f, "{}d", s / DAY),
+            s if s > 0 && s % 3600 == 0 => write!(f, "{}h", s / 3600),
+            s if s > 0 && s % 60 == 0 => write!(f, "{}m", s / 60),
+            s => write!(f, "{s}s"),
+        }
+    }
+}
+
+serde_as_text!(Period);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_period_reads_back_as_written() {
+        for text in ["0s", "200ms", "1500ms", "12s", "90s", "15m", "1h", "24h", "7d"] {
+            assert_eq!(text.parse::<Period>().unwrap().to_string(), text);
+        }
+    }
+
+    #[test]
+    fn a_period_needs_a_unit_and_a_sane_size() {
+        for bad in ["", "12", "-1s", "soon", "1us", "99999d"] {
+            assert!(bad.parse::<Period>().is_err(), "{bad:?}");
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! Who is calling, and what that role may do.
+
+use sha2::{Digest, Sha256};
+
+use super::fields::{Invalid, Value};
+use super::names::{Repository, random_hex};
+use super::retry::positive;
+use super::secret::Secret;
+use super::subscription::Maker;
+use super::time::Period;
+use super::words;
+
+words! {
+    Role { Admin = "admin", Publish = "publish", Read = "read", Manage = "manage" }
+}
+
+/// What a call needs its role to allow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Right {
+    Publish,
+    Read,
+    Manage,
+    Administer,
+}
+
+/// All that is stored of a token or a sign-in. They are long and random, so a fast hash will do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct TokenHash(pub [u8; 32]);
+
+impl TokenHash {
+    pub fn of(token: &str) -> Self {
+        Self(Sha256::digest(token).into())
+    }
+}
+
+pub fn random_token() -> Secret {
+    Secret::hide(format!("hr_{}", random_hex::<32>()))
+}
+
+/// The holder of a valid token.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Caller {
+    pub name: String,
+    pub role: Role,
+    /// The only repository that exists for it.
+    pub repository: Option<Repository>,
+}
+
+impl Caller {
+    pub fn may(&self, right: Right) -> bool {
+        match self.role {
+            Role::Admin => true,
+            Role::Publish => right == Right::Publish,
+            Role::Read => right == Right::Read,
+            Role::Manage => matches!(right, Right::Read | Right::Manage),
+        }
+    }
+
+    pub fn is_tenant(&self) -> bool {
+        self.role == Role::Manage
+    }
+
+    pub fn maker(&self) -> Maker {
+        if self.is_tenant() { Maker::Tenant } else { Maker::Operator }
+    }
+
+    pub fn sees(&self, repository: &Repository) -> bool {
+        self.repository.as_ref().is_none_or(|own| own == repository)
+    }
+
+    pub fn sees_subscription(&self, repository: &Repository, maker: Maker) -> bool {
+        self.sees(repository) && (maker == Maker::Tenant || !self.is_tenant())
+    }
+}
+
+/// The body of the call that makes a token.
+pub struct TokenRequest {
+    pub holder: Caller,
+    pub expires_in: Option<Period>,
+}
+
+impl TokenRequest {
+    pub fn read(body: &Value) -> Result<Self, Invalid> {
+        let fields = body.object(&["name", "role", "repository", "expiresIn"])?;
+        let name = fields.require("name")?.text()?;
+        if name.trim().is_empty() || name.chars().count() > 200 {
+            return Err(Invalid::new("name", "must be 1 to 200 characters long"));
+        }
+        let role = fields.require("role")?.parse()?;
+        let repository = fields.optional::<Repository>("repository")?;
+        let problem = match (role, &repository) {
+            (Role::Admin, Some(_)) => Some("cannot be set for an admin token"),
+            (Role::Manage, None) => Some("is required for a manage token"),
+            (Role::Manage | Role::Publish, Some(name)) if name.is_reserved() => {
+                Some("is reserved for Hookrail's notices")
+            }
+            _ => None,
+        };
+        if let Some(problem) = problem {
+            return Err(Invalid::new("repository", problem));
+        }
+        let expires_in = fields.get("expiresIn").map(positive).transpose()?;
+        Ok(Self { holder: Caller { name, role, repository }, expires_in })
+    }
+}

@@ -1,0 +1,111 @@
+//! Events as chat messages. An event's text goes only where the service shows text as it is, so
+//! it cannot mention, link or format.
+
+use serde_json::{Value, json};
+
+use crate::model::event::Event;
+
+/// Slack takes 3000 characters in a text and Teams 28 KB in a message. Three fields and the data,
+/// which JSON can make six times as long, stay below both.
+const FIELD_BYTES: usize = 500;
+const DATA_BYTES: usize = 2000;
+
+/// The lines below the title, each with its label, spelled by `escape` and cut to size.
+fn facts(event: &Event, escape: fn(char, &mut String)) -> Vec<(&'static str, String)> {
+    let content = &event.content;
+    let all = [
+        ("Artifact", content.artifact_id.as_deref(), FIELD_BYTES),
+        ("Detail", content.detail.as_deref(), FIELD_BYTES),
+        ("Project", content.project.as_deref(), FIELD_BYTES),
+        ("Data", content.data.as_ref().map(|data| data.as_str()), DATA_BYTES),
+    ];
+    let fit = |text: &str, most: usize| {
+        let mut fitted = String::new();
+        for character in text.chars() {
+            if fitted.len() >= most {
+                return fitted + "…";
+            }
+            escape(character, &mut fitted);
+        }
+        fitted
+    };
+    all.into_iter().filter_map(|(label, text, most)| Some((label, fit(text?, most)))).collect()
+}
+
+/// Block Kit, with `plain_text` only. The top-level text, which notifications show, has only names.
+pub fn slack(id: &str, event: &Event) -> Value {
+    let escape = |character, out: &mut String| match character {
+        '&' => out.push_str("&amp;"),
+        '<' => out.push_str("&lt;"),
+        '>' => out.push_str("&gt;"),
+        other => out.push(other),
+    };
+    let plain = |text: String| json!({"type": "plain_text", "text": text, "emoji": false});
+    let action = &event.content.action;
+    let mut blocks = vec![json!({"type": "header", "text": plain(action.to_string())})];
+    for (label, text) in facts(event, escape) {
+        blocks.push(json!({"type": "section", "text": plain(format!("{label}: {text}"))}));
+    }
+    blocks.push(json!({"type": "context", "elements": [plain(format!("{id} at {}", event.timestamp))]}));
+    json!({"text": format!("{action} ({id})"), "mrkdwn": false, "unfurl_links": false, "unfurl_media": false, "blocks": blocks})
+}
+
+/// An Adaptive Card of `TextRun`s, which unlike a `TextBlock` take no Markdown.
+pub fn teams(id: &str, event: &Event) -> Value {
+    // A run still expands {{DATE(…)}}, and <at> marks a mention. A zero-width space undoes both.
+    let escape = |character, out: &mut String| {
+        if (character == '{' && out.ends_with('{')) || out.ends_with('<') {
+            out.push('\u{200b}');
+        }
+        out.push(character);
+    };
+    let line = |runs: Value| json!({"type": "RichTextBlock", "inlines": runs});
+    let mut body =
+        vec![line(json!([{"type": "TextRun", "text": event.content.action, "weight": "Bolder", "size": "Medium"}]))];
+    for (label, text) in facts(event, escape) {
+        let label = json!({"type": "TextRun", "text": format!("{label}: "), "weight": "Bolder"});
+        body.push(line(json!([label, {"type": "TextRun", "text": text}])));
+    }
+    body.push(line(
+        json!([{"type": "TextRun", "text": format!("{id} at {}", event.timestamp), "isSubtle": true, "size": "Small"}]),
+    ));
+    let card = json!({"$schema": "http://adaptivecards.io/schemas/adaptive-card.json", "type": "AdaptiveCard", "version": "1.2", "body": body});
+    json!({"type": "message", "attachments": [{"contentType": "application/vnd.microsoft.card.adaptive", "contentUrl": null, "content": card}]})
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::event::Data;
+    use crate::model::time::Timestamp;
+
+    fn event(text: &str) -> Event {
+        let mut event = Event::test(Timestamp(chrono::DateTime::UNIX_EPOCH));
+        let content = &mut event.content;
+        (content.artifact_id, content.detail, content.project) =
+            (Some(text.into()), Some(text.into()), Some(text.into()));
+        content.data = Some(Data::stored(json!(text).to_string()));
+        event
+    }
+
+    #[test]
+    fn event_text_cannot_mention_or_link() {
+        let hostile = event("<!channel> <https://a.example|b> <at>all</at> {{DATE(2020-01-01T00:00:00Z)}}");
+        assert!(!slack("r:1", &hostile).to_string().contains(['<', '>']));
+        let card = teams("r:1", &hostile).to_string();
+        assert!(!card.contains("<at>") && !card.contains("{{") && !card.contains("\"TextBlock\""));
+    }
+
+    #[test]
+    fn the_longest_text_stays_within_each_service_s_limit() {
+        for character in ["&", "\u{1}", "😀", "<"] {
+            let long = event(&character.repeat(5000));
+            let blocks = &slack("r:1", &long)["blocks"];
+            let texts: Vec<_> =
+                blocks.as_array().unwrap().iter().filter_map(|block| block["text"]["text"].as_str()).collect();
+            assert_eq!(texts.len(), 5);
+            assert!(texts.iter().all(|text| text.chars().count() <= 3000));
+            assert!(teams("r:1", &long).to_string().len() < 28_000);
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! Which addresses a request may go to. Pure: it opens no socket.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::str::FromStr;
+use std::sync::LazyLock;
+
+use ipnetwork::IpNetwork;
+
+/// The kind of address that was refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    Loopback,
+    Private,
+    LinkLocal,
+    Metadata,
+    /// An IPv6 form that reaches an IPv4 address: NAT64, 6to4, Teredo.
+    Translated,
+    Multicast,
+    Reserved,
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Loopback => "a loopback address",
+            Self::Private => "a private address",
+            Self::LinkLocal => "a link-local address",
+            Self::Metadata => "a cloud metadata address",
+            Self::Translated => "an IPv4 translation address",
+            Self::Multicast => "a multicast address",
+            Self::Reserved => "a reserved address",
+        })
+    }
+}
+
+/// The first match names the refusal.
+const REFUSED: &[(Refusal, &str)] = &[
+    (Refusal::Loopback, "loopback"),
+    (Refusal::Metadata, "168.63.129.16, 169.254.169.254"),
+    (Refusal::Private, "10.0.0.0/8, 100.64.0.0/10, 172.16.0.0/12, 192.168.0.0/16, fc00::/7, fec0::/10"),
+    (Refusal::LinkLocal, "169.254.0.0/16, fe80::/10"),
+    (Refusal::Translated, "192.88.99.0/24, 64:ff9b::/96, 64:ff9b:1::/48, 2001::/32, 2002::/16"),
+    (Refusal::Multicast, "224.0.0.0/4, ff00::/8"),
+    (
+        Refusal::Reserved,
+        "0.0.0.0/8, 192.0.0.0/24, 192.0.2.0/24, 198.18.0.0/15, 198.51.100.0/24, 203.0.113.0/24, 240.0.0.0/4",
+    ),
+    (Refusal::Reserved, "::/96, 100::/64, 2001:db8::/32, 3fff::/20, 5f00::/16"),
+];
+
+/// The ranges that an operator has opened.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct AllowList(Vec<IpNetwork>);
+
+impl AllowList {
+    pub fn check(&self, address: IpAddr) -> Result<(), Refusal> {
+        static RANGES: LazyLock<Vec<(Refusal, AllowList)>> = LazyLock::new(|| {
+            REFUSED.iter().map(|(kind, ranges)| (*kind, ranges.parse().expect("the table is valid"))).collect()
+        });
+        let address = address.to_canonical();
+        match RANGES.iter().find(|(_, ranges)| ranges.contains(address)) {
+            Some((kind, _)) if !self.contains(address) => Err(*kind),
+            _ => Ok(()),
+        }
+    }
+
+    fn contains(&self, address: IpAddr) -> bool {
+        self.0.iter().any(|range| range.contains(address))
+    }
+}
+
+impl FromStr for AllowList {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.replace("loopback", "127.0.0.0/8,::1/128");
+        let ranges = text.split(',').map(str::trim).filter(|range| !range.is_empty()).map(|range| {
+            // `IpNetwork` alone would read a slip such as 10.2/16 as some other range.
+            let whole = range.split('/').next().is_some_and(|address| address.parse::<IpAddr>().is_ok());
+            let network = range.parse().ok().filter(|_| whole);
+            network.ok_or_else(|| format!("{range:?} is not a network such as 10.20.0.0/16, or the word loopback"))
+        });
+        ranges.collect::<Result<_, _>>().map(Self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{Ipv4Addr, Ipv6Addr};
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::model::seeded;
+
+    fn check(allowed: &str, address: &str) -> Result<(), Refusal> {
+        allowed.parse::<AllowList>().unwrap().check(address.parse().unwrap())
+    }
+
+    /// The refused IPv4 ranges again, by octets, as a second opinion on the table.
+    fn is_refused(address: Ipv4Addr) -> bool {
+        matches!(
+            address.octets(),
+            [0 | 10 | 127 | 224.., ..]
+                | [100, 64..=127, ..]
+                | [168, 63, 129, 16]
+                | [169, 254, ..]
+                | [172, 16..=31, ..]
+                | [192, 0, 0 | 2, _]
+                | [192, 88, 99, _]
+                | [192, 168, ..]
+                | [198, 18 | 19, ..]
+                | [198, 51, 100, _]
+                | [203, 0, 113, _]
+        )
+    }
+
+    #[test]
+    fn every_ipv4_range_ends_where_it_should() {
+        for high in 0..=u16::MAX {
+            let [a, b] = high.to_be_bytes();
+            for c in [0, 1, 2, 99, 100, 113, 129, 255] {
+                let address = Ipv4Addr::new(a, b, c, 16);
+                assert_eq!(AllowList::default().check(address.into()).is_err(), is_refused(address), "{address}");
+            }
+        }
+    }
+
+    #[test]
+    fn ipv6_ranges_are_refused_and_their_neighbours_are_not() {
+        for refused in [
+            "::",
+            "::1",
+            "::10.0.0.1",
+            "64:ff9b:1::1",
+            "100::1",
+            "2001:db8::1",
+            "3fff:fff::1",
+            "5f00::1",
+            "fc00::1",
+            "fdff::1",
+            "fe80::1",
+            "fec0::1",
+            "ff02::1",
+        ] {
+            assert!(check("", refused).is_err(), "{refused}");
+        }
+        for public in ["2001:1::1", "2001:db9::1", "2003::1", "3fff:1000::1", "2606:4700::1", "::ffff:8.8.8.8"] {
+            assert_eq!(check("", public), Ok(()), "{public}");
+        }
+    }
+
+    #[test]
+    fn a_refusal_says_why_and_only_an_allow_list_lifts_it() {
+        assert_eq!(check("10.0.0.0/8", "169.254.169.254"), Err(Refusal::Metadata));
+        assert_eq!(check("loopback", "169.254.0.1"), Err(Refusal::LinkLocal));
+        assert_eq!(check("10.20.0.0/16", "10.21.0.1"), Err(Refusal::Private));
+        assert_eq!(check("", "::ffff:127.0.0.1"), Err(Refusal::Loopback));
+        for address in ["10.20.3.4", "::1", "::ffff:127.0.0.1"] {
+            assert_eq!(check(" 10.20.0.0/16 , loopback,", address), Ok(()));
+        }
+        for bad in ["10.2/16", "10.0.0.0/33", "private", "10.0.0.0/8 172.16.0.0/12"] {
+            assert!(bad.parse::<AllowList>().is_err(), "{bad}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn no_ipv6_wrapping_gets_a_refused_ipv4_address_through(
+            first in prop::sample::select(vec![0u8, 10, 100, 127, 169, 172, 192, 198, 224, 8]),
+            rest: [u8; 3],
+        ) {
+            let inner = Ipv4Addr::new(first, rest[0], rest[1], rest[2]);
+            let guard = AllowList::default();
+            prop_assert_eq!(guard.check(inner.to_ipv6_mapped().into()), guard.check(inner.into()));
+            let bits = u128::from(inner.to_bits());
+            let (nat64, six_to_four) = (0x0064_ff9b << 96 | bits, 0x2002 << 112 | bits << 80);
+            let teredo = 0x2001_0000 << 96 | (bits ^ 0xffff_ffff);
+            for wrapped in [nat64, six_to_four, teredo] {
+                prop_assert_eq!(guard.check(Ipv6Addr::from_bits(wrapped).into()), Err(Refusal::Translated));
+            }
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! What we send: the address guard, the client, formats and signatures.
+
+mod body;
+mod chat;
+mod client;
+mod connect;
+pub mod format;
+pub mod guard;
+mod interim;
+pub mod keys;
+mod link;
+pub mod resolver;
+pub mod signature;
+
+use std::io;
+use std::sync::Arc;
+
+use nix::errno::Errno;
+use rustls::{ClientConfig, RootCertStore};
+
+pub use self::client::Client;
+use self::guard::AllowList;
+use crate::model::attempt::{ErrorCode, Failure};
+use crate::tls;
+
+/// Where requests may go and whom they trust. A client is made for one, and dropped with it.
+pub struct Network {
+    pub allowed: AllowList,
+    pub allowed_for_tenants: AllowList,
+    extra_roots: RootCertStore,
+    tls: Arc<ClientConfig>,
+}
+
+impl Network {
+    pub fn new(allowed: AllowList, allowed_for_tenants: AllowList, extra_roots: RootCertStore) -> Self {
+        let mut roots = tls::system_roots();
+        roots.extend(extra_roots.roots.iter().cloned());
+        let mut config = tls::builder().with_root_certificates(roots).with_no_client_auth();
+        config.alpn_protocols = vec![b"http/1.1".to_vec()];
+        Self { allowed, allowed_for_tenants, extra_roots, tls: Arc::new(config) }
+    }
+}
+
+impl PartialEq for Network {
+    fn eq(&self, other: &Self) -> bool {
+        self.allowed == other.allowed
+            && self.allowed_for_tenants == other.allowed_for_tenants
+            && self.extra_roots.roots == other.extra_roots.roots
+    }
+}
+
+/// Why a request got no answer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// A failed attempt.
+    Failed(Failure),
+    /// Our own trouble, which is never counted against the receiver.
+    Internal(String),
+}
+
+impl Fault {
+    fn failed(code: ErrorCode, reason: impl Into<String>) -> Self {
+        Self::Failed(Failure::new(code, reason))
+    }
+
+    /// `Internal` if this machine ran out of something, and otherwise a failure with this code.
+    fn of_io(error: &io::Error, code: ErrorCode, doing: &str) -> Self {
+        match error.raw_os_error().map(Errno::from_raw) {
+            Some(Errno::EMFILE | Errno::ENFILE | Errno::ENOBUFS | Errno::ENOMEM) => {
+                Self::Internal(format!("{doing}: {error}"))
+            }
+            _ => Self::failed(code, format!("{doing}: {error}")),
+        }
+    }
+}
