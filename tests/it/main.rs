@@ -1,0 +1,3 @@
+//! Black-box tests of the built `hookrail` binary, against a real PostgreSQL and real sockets.
+
+mod support;

@@ -1,0 +1,142 @@
+//! A worker's API, as the holder of one token sees it. Paths are below `/api/v1`.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Instant;
+
+use serde_json::{Value, json};
+
+use super::http::{self, Response};
+use super::receiver::Receiver;
+use super::wait::{PATIENCE, eventually};
+
+#[derive(Clone)]
+pub struct Api {
+    pub address: SocketAddr,
+    pub token: Option<String>,
+}
+
+/// An object with the members of both; those of `changes` win.
+pub fn with(mut object: Value, changes: Value) -> Value {
+    object.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    object
+}
+
+impl Api {
+    pub fn with_token(&self, token: &str) -> Self {
+        Self { token: Some(token.to_owned()), ..*self }
+    }
+
+    pub fn without_token(&self) -> Self {
+        Self { token: None, ..*self }
+    }
+
+    /// Makes a token, and calls with it.
+    #[track_caller]
+    pub fn as_role(&self, role: &str, repository: Option<&str>) -> Self {
+        let made = self.post("/tokens", json!({"name": role, "role": role, "repository": repository})).expect(201);
+        self.with_token(made["token"].as_str().unwrap())
+    }
+
+    pub fn try_call(&self, method: &str, path: &str, body: &str) -> io::Result<Response> {
+        let bearer = self.token.as_ref().map(|token| format!("Bearer {token}"));
+        let mut headers = Vec::from_iter(bearer.as_deref().map(|bearer| ("Authorization", bearer)));
+        headers.extend((!body.is_empty()).then_some(("Content-Type", "application/json")));
+        http::request(self.address, method, &format!("/api/v1{path}"), &headers, body.as_bytes())
+    }
+
+    #[track_caller]
+    pub fn call(&self, method: &str, path: &str, body: &str) -> Response {
+        self.try_call(method, path, body).unwrap()
+    }
+
+    #[track_caller]
+    pub fn get(&self, path: &str) -> Response {
+        self.call("GET", path, "")
+    }
+
+    /// `body` is a JSON value, or text to send as it is; `""` is no body.
+    #[track_caller]
+    pub fn post(&self, path: &str, body: impl ToString) -> Response {
+        self.call("POST", path, &body.to_string())
+    }
+
+    #[track_caller]
+    pub fn patch(&self, path: &str, body: impl ToString) -> Response {
+        self.call("PATCH", path, &body.to_string())
+    }
+
+    #[track_caller]
+    pub fn delete(&self, path: &str) -> Response {
+        self.call("DELETE", path, "")
+    }
+
+    /// The first page of a list.
+    #[track_caller]
+    pub fn items(&self, path: &str) -> Vec<Value> {
+        self.get(path).expect(200)["items"].as_array().unwrap().clone()
+    }
+
+    /// Publishes an event with only an action, and returns its sequence.
+    #[track_caller]
+    pub fn publish(&self, repository: &str, action: &str) -> u64 {
+        self.publish_event(repository, json!({"action": action}))
+    }
+
+    #[track_caller]
+    pub fn publish_event(&self, repository: &str, event: impl ToString) -> u64 {
+        let answer = self.post(&format!("/repositories/{repository}/events"), event).expect(201);
+        answer["sequence"].as_str().unwrap().parse().unwrap()
+    }
+
+    /// Publishes up to 1000 events in one request.
+    #[track_caller]
+    pub fn publish_many(&self, repository: &str, count: usize) {
+        let events = Value::from_iter((0..count).map(|n| json!({"action": "artifact.publish", "data": {"n": n}})));
+        self.post(&format!("/repositories/{repository}/events"), events).expect(201);
+    }
+
+    /// Creates a subscription that retries quickly, unless `fields` says otherwise.
+    #[track_caller]
+    pub fn subscribe(&self, id: &str, repository: &str, receiver: &Receiver, fields: Value) -> Value {
+        let retry = json!({"first": "50ms", "max": "200ms"});
+        let usual = json!({"id": id, "repository": repository, "url": receiver.url(), "retry": retry});
+        self.post("/subscriptions", with(usual, fields)).expect(201)
+    }
+
+    #[track_caller]
+    pub fn subscription(&self, id: &str) -> Value {
+        self.get(&format!("/subscriptions/{id}")).expect(200)
+    }
+
+    /// `pause`, `resume`, `retry`, `test` or another call on a subscription that takes no body.
+    #[track_caller]
+    pub fn act(&self, id: &str, action: &str) -> Value {
+        self.post(&format!("/subscriptions/{id}/{action}"), "").expect(200)
+    }
+
+    /// Waits until a subscription has all these fields, and returns it.
+    #[track_caller]
+    pub fn wait_subscription(&self, id: &str, fields: Value) -> Value {
+        let patient_until = Instant::now() + PATIENCE.mul_f32(0.9);
+        let matches = |seen: &Value| fields.as_object().unwrap().iter().all(|(name, value)| &seen[name] == value);
+        let seen = eventually("a subscription", || {
+            Some(self.get(&format!("/subscriptions/{id}")).json())
+                .filter(|seen| matches(seen) || Instant::now() > patient_until)
+        });
+        assert!(matches(&seen), "gave up waiting for {fields} in {seen}");
+        seen
+    }
+
+    /// Waits until the cursor is saved at `sequence`.
+    #[track_caller]
+    pub fn wait_cursor(&self, id: &str, sequence: u64) -> Value {
+        self.wait_subscription(id, json!({"cursor": sequence.to_string()}))
+    }
+
+    /// Newest first.
+    #[track_caller]
+    pub fn attempts(&self, id: &str) -> Vec<Value> {
+        self.items(&format!("/subscriptions/{id}/attempts"))
+    }
+}

@@ -1,0 +1,58 @@
+//! Waiting for something to happen. Nothing here measures speed: the limit only ends a hang.
+
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Asks until there is an answer.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut ask: impl FnMut() -> Option<T>) -> T {
+    let began = Instant::now();
+    loop {
+        if let Some(answer) = ask() {
+            return answer;
+        }
+        assert!(began.elapsed() < PATIENCE, "gave up waiting for {what}");
+        std::thread::sleep((began.elapsed() / 10).clamp(Duration::from_millis(10), Duration::from_millis(200)));
+    }
+}
+
+#[track_caller]
+pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    eventually(what, || holds().then_some(()));
+}
+
+/// A list that other threads append to.
+#[derive(Clone)]
+pub struct Journal<T>(Arc<(Mutex<Vec<T>>, Condvar)>);
+
+impl<T> Default for Journal<T> {
+    fn default() -> Self {
+        Self(Arc::default())
+    }
+}
+
+impl<T> Journal<T> {
+    pub fn push(&self, entry: T) {
+        self.entries().push(entry);
+        self.0.1.notify_all();
+    }
+
+    pub fn entries(&self) -> MutexGuard<'_, Vec<T>> {
+        self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Waits until `find` sees what it wants. Gives up when that has taken [`PATIENCE`].
+    pub fn wait<R>(&self, mut find: impl FnMut(&[T]) -> Option<R>) -> Option<R> {
+        let deadline = Instant::now() + PATIENCE;
+        let mut entries = self.entries();
+        loop {
+            if let Some(found) = find(&entries) {
+                return Some(found);
+            }
+            let left = deadline.checked_duration_since(Instant::now())?;
+            entries = self.0.1.wait_timeout(entries, left).unwrap_or_else(PoisonError::into_inner).0;
+        }
+    }
+}
