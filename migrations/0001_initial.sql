@@ -43,10 +43,18 @@ CREATE TABLE hookrail.feeds (
 );
 CREATE INDEX ON hookrail.feeds (moved);
 
--- The last sequence that retention removed.
+-- The last sequence that retention removed, or that was erased with its repository.
 CREATE TABLE hookrail.trims (
     repository text COLLATE "C" PRIMARY KEY,
-    through    bigint NOT NULL
+    through    bigint NOT NULL,
+    erased     boolean NOT NULL
+);
+
+-- A crash or a failover empties an unlogged table. Transaction ids may then be used again, and
+-- behind a pooler a worker has no broken connection to tell it so.
+CREATE UNLOGGED TABLE hookrail.life (
+    only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    id       text NOT NULL DEFAULT gen_random_uuid()
 );
 
 CREATE TABLE hookrail.events (
@@ -84,6 +92,7 @@ CREATE TABLE hookrail.subscriptions (
     detached_at timestamptz,
     UNIQUE (id, repository)
 );
+CREATE INDEX ON hookrail.subscriptions (repository);
 CREATE INDEX ON hookrail.subscriptions (detached_at) WHERE detached_at IS NOT NULL;
 
 -- One row a subscription, rewritten for every attempt.
@@ -115,6 +124,10 @@ CREATE TABLE hookrail.progress (
     PRIMARY KEY (subscription, lap)
 ) WITH (fillfactor = 50);
 CREATE INDEX ON hookrail.progress (failing_since) WHERE failing_since IS NOT NULL;
+
+CREATE FUNCTION hookrail.progress_of(key bigint) RETURNS SETOF hookrail.progress LANGUAGE sql STABLE AS $$
+    SELECT * FROM hookrail.progress p WHERE p.subscription = key ORDER BY p.lap DESC LIMIT 1
+$$;
 
 -- No foreign key, whose check would cost as much as the insert: retention removes orphans.
 CREATE TABLE hookrail.attempts (
@@ -153,7 +166,8 @@ CREATE TABLE hookrail.commands (
     subscription bigint NOT NULL REFERENCES hookrail.subscriptions ON DELETE CASCADE,
     id           bigint GENERATED ALWAYS AS IDENTITY,
     kind         text NOT NULL CHECK (kind IN ('test', 'retry', 'retry_all')),
-    sequence     bigint NOT NULL,
+    -- Of the parked event to retry.
+    sequence     bigint,
     expires_at   timestamptz,
     -- The answer: the write that recorded the attempt.
     write        bigint,
@@ -442,12 +456,13 @@ END $$;
 -- One step of a worker's sequencer, as one statement so that a frozen worker holds no lock: moves
 -- inbox rows to their feeds, then appends the `offered` drafts of every repository that is no
 -- longer waiting, and reports what moved. The caller hands the INOUT values back to the next step.
+-- `restarted` says that all it knew before, of heads and cursors too, may no longer hold.
 CREATE FUNCTION hookrail.step(
-    INOUT seen pg_snapshot, INOUT waiting text[], INOUT waiting_from bigint[], INOUT waiting_to bigint[],
+    INOUT life text, INOUT seen pg_snapshot, INOUT waiting text[], INOUT waiting_from bigint[], INOUT waiting_to bigint[],
     INOUT last_move bigint, offered hookrail.draft[],
     OUT verdicts integer[], OUT kept bigint[], OUT sequences bigint[], OUT published integer,
     OUT conflict_repositories text[], OUT conflict_keys text[],
-    OUT moved_repositories text[], OUT moved_heads bigint[], OUT changed bigint
+    OUT moved_repositories text[], OUT moved_heads bigint[], OUT changed bigint, OUT restarted boolean
 ) LANGUAGE plpgsql AS $$
 DECLARE
     snapshot pg_snapshot;
@@ -457,10 +472,15 @@ DECLARE
 BEGIN
     published := 0;
     SELECT pg_current_snapshot(), cardinality(waiting) > 0 OR EXISTS (SELECT FROM hookrail.arrivals(seen)),
-           (SELECT m.changed FROM hookrail.meta m WHERE m.only_row)
-    INTO snapshot, inbox_has_rows, changed;
-    IF pg_snapshot_xmax(snapshot) < pg_snapshot_xmax(seen) THEN
-        RAISE EXCEPTION 'the database was replaced by an older copy';
+           (SELECT m.changed FROM hookrail.meta m WHERE m.only_row),
+           (life = (SELECT l.id FROM hookrail.life l WHERE l.only_row)
+               AND pg_snapshot_xmax(pg_current_snapshot()) >= pg_snapshot_xmax(seen)) IS NOT TRUE
+    INTO snapshot, inbox_has_rows, changed, restarted;
+    IF restarted THEN
+        PERFORM hookrail.lock_feeds();
+        INSERT INTO hookrail.life DEFAULT VALUES ON CONFLICT DO NOTHING;
+        SELECT l.id, NULL, '{}', '{}', '{}', NULL, true FROM hookrail.life l WHERE l.only_row
+        INTO life, seen, waiting, waiting_from, waiting_to, last_move, inbox_has_rows;
     END IF;
 
     IF inbox_has_rows OR cardinality(offered) > 0 THEN

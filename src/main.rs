@@ -3,6 +3,7 @@ mod files;
 mod log;
 mod model;
 mod outbound;
+mod store;
 mod tls;
 
 fn main() {}

@@ -82,6 +82,14 @@ impl Progress {
         }
     }
 
+    /// Takes in the success of a parked event. What is next in line may still be failing.
+    pub fn redelivered(&mut self, now: Timestamp) -> Effects {
+        let was_unsuccessful = self.unsuccessful_since.is_some();
+        self.last_success_at = Some(now);
+        self.unsuccessful_since = self.failing_since.map(|_| now);
+        Effects { recovered: was_unsuccessful && self.unsuccessful_since.is_none(), ..Effects::default() }
+    }
+
     /// Takes in an attempt at what was next in line. `jitter` is from 0 to 1.
     pub fn attempted(&mut self, attempt: &Attempt, rules: &Rules, jitter: f64) -> Effects {
         let now = attempt.ended_at();

@@ -15,6 +15,8 @@ use super::serde_as_text;
 pub struct Timestamp(pub DateTime<Utc>);
 
 impl Timestamp {
+    pub const FAR_FUTURE: Self = Self(DateTime::<Utc>::MAX_UTC);
+
     /// How long after `earlier` this is; zero if it is not later.
     pub fn since(self, earlier: Self) -> Duration {
         (self.0 - earlier.0).to_std().unwrap_or_default()
@@ -27,6 +29,14 @@ impl std::ops::Add<Duration> for Timestamp {
     fn add(self, duration: Duration) -> Self {
         let delta = TimeDelta::from_std(duration).unwrap_or(TimeDelta::MAX);
         Self(self.0.checked_add_signed(delta).unwrap_or(DateTime::<Utc>::MAX_UTC))
+    }
+}
+
+impl std::ops::Sub<Period> for Timestamp {
+    type Output = Self;
+
+    fn sub(self, period: Period) -> Self {
+        Self(self.0 - period.0)
     }
 }
 

@@ -1,0 +1,161 @@
+//! A durable PostgreSQL of our own, for a root that has no database URL. It listens only on a socket
+//! within its data folder, which nobody else may enter.
+
+mod folder;
+mod installation;
+
+use std::fs::{self, DirBuilder, File};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::process::Child;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail, ensure};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+
+use self::folder::Folder;
+use crate::files;
+use crate::model::secret::Secret;
+
+/// For the server of a killed worker to finish its shutdown.
+const PREDECESSOR_PATIENCE: Duration = Duration::from_secs(60);
+const MAX_LOG_BYTES: u64 = 8 << 20;
+
+pub fn data_folder(root: &Path) -> PathBuf {
+    root.join("postgres")
+}
+
+pub fn url(socket_folder: &Path) -> String {
+    const SPECIAL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
+    let host = percent_encode(socket_folder.as_os_str().as_encoded_bytes(), SPECIAL);
+    format!("postgresql:///postgres?host={host}&user=hookrail")
+}
+
+/// The folder of the programs that would run this root's database.
+pub fn programs(root: &Path, given: Option<&Path>) -> anyhow::Result<PathBuf> {
+    let file = data_folder(root).join("PG_VERSION");
+    let version = files::if_exists(fs::read_to_string(&file)).with_context(|| format!("cannot read {}", file.display()))?;
+    let major = version.map(|text| text.trim().parse()).transpose();
+    installation::find(given, major.with_context(|| format!("{} is damaged", file.display()))?)
+}
+
+/// A running server, which is started again if it dies. Dropping this shuts it down.
+pub struct Private {
+    pub url: Secret,
+    keeper: Option<(Sender<()>, JoinHandle<()>)>,
+}
+
+impl Private {
+    /// The caller holds the root's lock.
+    pub fn start(root: &Path, given_programs: Option<&Path>) -> anyhow::Result<Self> {
+        let (programs, data) = (programs(root, given_programs)?, data_folder(root));
+        let account = folder::account(&data, root)?;
+        if !data.exists() {
+            create(&programs, &data, account).context("cannot create the private database")?;
+        }
+        let server = Server { programs, folder: Folder::open(data, account)?, log: root.join("postgres.log") };
+        let url = Secret::hide(url(&server.folder.for_clients()));
+        let ((stop, stopped), (report, started)) = (mpsc::channel(), mpsc::channel());
+        let keeper = thread::spawn(move || match server.start() {
+            Ok(child) => {
+                _ = report.send(Ok(()));
+                server.keep(child, &stopped);
+            }
+            Err(error) => _ = report.send(Err(error)),
+        });
+        started.recv()?.context("cannot start the private database")?;
+        Ok(Self { url, keeper: Some((stop, keeper)) })
+    }
+}
+
+impl Drop for Private {
+    fn drop(&mut self) {
+        if let Some((stop, keeper)) = self.keeper.take() {
+            drop(stop);
+            _ = keeper.join();
+        }
+    }
+}
+
+/// Under another name first, so that a kill leaves no half of a database.
+fn create(programs: &Path, data: &Path, account: Option<(nix::unistd::Uid, nix::unistd::Gid)>) -> anyhow::Result<()> {
+    let root = data.parent().context("the root has no name")?;
+    let is_draft = |entry: &fs::DirEntry| entry.file_name().to_string_lossy().starts_with("postgres.new-");
+    // One that an interrupted initdb is still removing may fail here, and goes by itself.
+    fs::read_dir(root)?.flatten().filter(is_draft).for_each(|draft| _ = fs::remove_dir_all(draft.path()));
+    let draft = root.join(format!("postgres.new-{}", std::process::id()));
+    DirBuilder::new().mode(0o700).create(&draft).with_context(|| format!("cannot create {}", draft.display()))?;
+    if let Some((uid, gid)) = account {
+        nix::unistd::chown(&draft, Some(uid), Some(gid))?;
+    }
+    let folder = Folder::open(draft, account)?;
+    let mut initdb = folder.command(programs.join("initdb"));
+    initdb.args(["--username=hookrail", "--auth-local=trust", "--auth-host=reject", "--encoding=UTF8", "--locale=C"]);
+    let output = initdb.arg(folder.for_programs()).output().context("cannot run initdb")?;
+    ensure!(output.status.success(), "initdb failed: {}", String::from_utf8_lossy(&output.stderr).trim());
+    fs::rename(&folder.path, data)?;
+    Ok(File::open(root)?.sync_all()?)
+}
+
+struct Server {
+    programs: PathBuf,
+    folder: Folder,
+    log: PathBuf,
+}
+
+impl Server {
+    fn start(&self) -> anyhow::Result<Child> {
+        let (began, lock_file) = (Instant::now(), self.folder.path.join("postmaster.pid"));
+        loop {
+            let was_locked = lock_file.exists();
+            let mut child = self.spawn()?;
+            while child.try_wait()?.is_none() {
+                // Its first line is the process id, and its eighth the state.
+                let text = fs::read_to_string(&lock_file).unwrap_or_default();
+                let mut lines = text.lines().map(str::trim);
+                if lines.next() == Some(&child.id().to_string()) && lines.nth(6) == Some("ready") {
+                    return Ok(child);
+                }
+                thread::sleep(Duration::from_millis(5));
+            }
+            if !was_locked || began.elapsed() > PREDECESSOR_PATIENCE {
+                let log = fs::read_to_string(&self.log).unwrap_or_default();
+                let mut last: Vec<_> = log.lines().rev().take(3).collect();
+                last.reverse();
+                bail!("PostgreSQL ended, and {} says: {}", self.log.display(), last.join(" "));
+            }
+            thread::sleep(Duration::from_millis(40));
+        }
+    }
+
+    fn spawn(&self) -> anyhow::Result<Child> {
+        let log = File::options().create(true).append(true).mode(0o600).open(&self.log)?;
+        if log.metadata()?.len() > MAX_LOG_BYTES {
+            log.set_len(0)?;
+        }
+        let place = self.folder.for_programs();
+        let mut postgres = self.folder.command(self.programs.join("postgres"));
+        postgres.arg("-D").arg(&place).arg("-k").arg(&place).args(["-h", "", "-p", "5432", "-c", "log_checkpoints=off"]);
+        postgres.stdout(log.try_clone()?).stderr(log).spawn().context("cannot run postgres")
+    }
+
+    fn keep(&self, mut child: Child, stopped: &Receiver<()>) {
+        while stopped.recv_timeout(Duration::from_secs(1)) == Err(RecvTimeoutError::Timeout) {
+            if !matches!(child.try_wait(), Ok(None)) {
+                match self.start() {
+                    Ok(successor) => child = successor,
+                    Err(error) => tracing::error!(code = "worker.database_failed", reason = format!("{error:#}")),
+                }
+            }
+        }
+        if let (Ok(None), Ok(id)) = (child.try_wait(), child.id().try_into()) {
+            // A fast shutdown, which writes out all that was committed.
+            _ = kill(Pid::from_raw(id), Signal::SIGINT);
+            _ = child.wait();
+        }
+    }
+}

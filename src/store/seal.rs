@@ -1,0 +1,89 @@
+//! Encrypts what the database must not give away. A sealed value opens only in the place that it
+//! was made for, so rows cannot be swapped.
+
+use std::str::FromStr;
+
+use anyhow::{bail, ensure};
+use chacha20poly1305::aead::{Aead, Payload};
+use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
+
+use super::{Conn, Result, StoreError};
+
+pub const HOW_TO_MAKE_A_KEY: &str =
+    "make one with `openssl rand -hex 32`, set it as HOOKRAIL_SECRET_KEY on every worker, and keep it safe";
+
+/// The first byte of a sealed value. A nonce and the ciphertext follow.
+const VERSION: u8 = 1;
+const NONCE_BYTES: usize = 24;
+const CHECK_PLACE: &str = "key check";
+
+#[derive(Clone)]
+pub struct Sealer(XChaCha20Poly1305);
+
+impl FromStr for Sealer {
+    type Err = &'static str;
+
+    fn from_str(digits: &str) -> Result<Self, Self::Err> {
+        let mut key = [0; 32];
+        hex::decode_to_slice(digits, &mut key).map_err(|_| "must be 64 hex digits, as from `openssl rand -hex 32`")?;
+        Ok(Self(XChaCha20Poly1305::new(&key.into())))
+    }
+}
+
+impl Sealer {
+    pub(super) fn seal(&self, place: &str, plain: &[u8]) -> Vec<u8> {
+        let nonce: [u8; NONCE_BYTES] = rand::random();
+        let sealed = self.0.encrypt(&nonce.into(), Payload { msg: plain, aad: place.as_bytes() });
+        [&[VERSION], &nonce[..], &sealed.expect("only gigabytes are too long")].concat()
+    }
+
+    pub(super) fn open(&self, place: &str, sealed: &[u8]) -> Result<Vec<u8>> {
+        let parts = sealed.strip_prefix(&[VERSION]).and_then(|rest| rest.split_first_chunk::<NONCE_BYTES>());
+        parts
+            .and_then(|(nonce, msg)| self.0.decrypt(&(*nonce).into(), Payload { msg, aad: place.as_bytes() }).ok())
+            .ok_or_else(|| StoreError::unreadable(format_args!("the secret key does not open the {place}")))
+    }
+}
+
+/// Ties the database to the first key that is used with it, and refuses any other.
+pub async fn adopt(conn: &mut Conn, sealer: Option<&Sealer>) -> anyhow::Result<()> {
+    if let Some(sealer) = sealer {
+        let sql = "UPDATE hookrail.meta SET key_check = $1 WHERE only_row AND key_check IS NULL";
+        conn.transaction(async |conn| conn.run(sql, &[&sealer.seal(CHECK_PLACE, b"")]).await).await?;
+    }
+    verify(conn, sealer).await
+}
+
+pub async fn verify(conn: &mut Conn, sealer: Option<&Sealer>) -> anyhow::Result<()> {
+    let sql = "SELECT key_check, EXISTS (SELECT FROM hookrail.subscriptions WHERE maker <> 'file') AS needed
+               FROM hookrail.meta WHERE only_row";
+    let (check, needed): (Option<Vec<u8>>, bool) =
+        conn.one(sql, &[], |row| Ok((row.get("key_check")?, row.get("needed")?))).await?;
+    match (sealer, check) {
+        (Some(sealer), Some(check)) => ensure!(
+            sealer.open(CHECK_PLACE, &check).is_ok(),
+            "the secret key (HOOKRAIL_SECRET_KEY, or secret.key in the root) is not the one that this database \
+             was encrypted with"
+        ),
+        (None, _) if needed => bail!(
+            "HOOKRAIL_SECRET_KEY is not set, and this database holds subscriptions that are encrypted with it"
+        ),
+        _ => {}
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sealed_value_opens_only_whole_in_its_place_and_with_its_key() {
+        let (ours, theirs): (Sealer, Sealer) = ("01".repeat(32).parse().unwrap(), "02".repeat(32).parse().unwrap());
+        let sealed = ours.seal("here", b"text");
+        assert_eq!(ours.open("here", &sealed).unwrap(), b"text");
+        assert_ne!(ours.seal("here", b"text"), sealed);
+        assert!(ours.open("there", &sealed).is_err() && theirs.open("here", &sealed).is_err());
+        assert!((0..sealed.len()).all(|length| ours.open("here", &sealed[..length]).is_err()));
+    }
+}
