@@ -2,8 +2,9 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
+
+use nix::unistd::{Gid, Uid};
 
 /// The text of a file, without its byte order mark.
 pub fn read_text(path: &Path, max_bytes: u64) -> io::Result<String> {
@@ -30,18 +31,28 @@ pub fn if_exists<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// Replaces a file in one step. Written by root, it belongs to the owner of its folder, so that a
-/// command run with sudo leaves it readable for the worker.
-pub fn write_atomically(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
+/// Replaces a file in one step. Only its owner can read it.
+pub fn write_atomically(path: &Path, contents: &[u8], owner: Option<(Uid, Gid)>) -> io::Result<()> {
     let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
     file.write_all(contents)?;
-    file.as_file().set_permissions(fs::Permissions::from_mode(mode))?;
-    if nix::unistd::geteuid().is_root() {
-        let owner = fs::metadata(folder)?;
-        std::os::unix::fs::fchown(file.as_file(), Some(owner.uid()), Some(owner.gid()))?;
+    if let Some((uid, gid)) = owner {
+        nix::unistd::fchown(file.as_file(), Some(uid), Some(gid))?;
     }
     file.as_file().sync_all()?;
     file.persist(path)?;
     File::open(folder)?.sync_all()
+}
+
+/// Finds the line that a part of a text is on.
+pub struct Lines(Vec<usize>);
+
+impl Lines {
+    pub fn of(text: &str) -> Self {
+        Self(text.match_indices('\n').map(|(offset, _)| offset).collect())
+    }
+
+    pub fn at(&self, offset: usize) -> usize {
+        self.0.partition_point(|end| *end < offset) + 1
+    }
 }

@@ -1,4 +1,6 @@
+mod actors;
 mod clock;
+mod config;
 mod files;
 mod log;
 mod model;

@@ -46,7 +46,7 @@ impl Interim {
                     return Ok(Some(status));
                 }
                 (Some(101), _) => return invalid("it switches to another protocol"),
-                (Some(..100), _) | (_, Err(_)) => return invalid("it is not HTTP/1"),
+                (Some(..=99), _) | (_, Err(_)) => return invalid("it is not HTTP/1"),
                 (_, Ok(httparse::Status::Complete(length))) if self.skipped + length <= MAX_INTERIM_BYTES => {
                     self.held.advance(length);
                     self.skipped += length;

@@ -58,10 +58,6 @@ impl Keyring {
         })
     }
 
-    pub fn keys(&self, subscription: &Subscription, now: Timestamp) -> Result<Vec<SecretSlice<u8>>, Fault> {
-        self.secrets(subscription, now)?.iter().map(|secret| key(secret, subscription.rules.format)).collect()
-    }
-
     fn read(&self, path: &Path, what: &str) -> Result<Secret, Fault> {
         let (since, secrets) = &mut *self.recent.borrow_mut();
         if since.is_none_or(|since| since.elapsed() > SECRET_FRESHNESS) {

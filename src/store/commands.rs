@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::attempts::{self, Recorded};
 use super::seal::Sealer;
-use super::statement::signed;
+use super::statement::{Row, signed};
 use super::{Conn, Key, Result};
 use crate::model::names::Sequence;
 use crate::model::words;
@@ -71,9 +71,9 @@ pub async fn answer_to(conn: &mut Conn, sealer: Option<&Sealer>, key: Key, id: i
     let sql = "SELECT a.* FROM hookrail.commands c
                LEFT JOIN LATERAL (SELECT * FROM hookrail.attempts WHERE subscription = $1 AND write = c.write LIMIT 1) a ON true
                WHERE c.subscription = $1 AND c.id = $2";
-    let found = conn.optional(sql, &[&key, &id], |row| match row.get::<Option<i64>>("write")? {
+    let read = |row: &Row| match row.get::<Option<i64>>("write")? {
         Some(_) => attempts::read(row, sealer).map(Answer::Attempted),
         None => Ok(Answer::NotYet),
-    });
-    Ok(found.await?.unwrap_or(Answer::Dropped))
+    };
+    Ok(conn.optional(sql, &[&key, &id], read).await?.unwrap_or(Answer::Dropped))
 }

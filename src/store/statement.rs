@@ -67,7 +67,7 @@ pub fn column<'a, R: 'a, T>(rows: impl IntoIterator<Item = &'a R>, field: impl F
 
 /// A Rust type that has one SQL type.
 pub trait Typed {
-    type Sql;
+    type Sql: 'static;
 }
 
 pub trait Param {

@@ -38,6 +38,11 @@ impl Folder {
         Ok(Self { path, open, account })
     }
 
+    /// Gives a file to the folder's user, who may be the one that runs the worker next time.
+    pub fn share(&self, file: &File) -> nix::Result<()> {
+        self.account.map_or(Ok(()), |(uid, gid)| nix::unistd::fchown(file, Some(uid), Some(gid)))
+    }
+
     fn fits_a_socket(&self) -> bool {
         let path = self.path.as_os_str();
         path.len() <= MAX_SOCKET_FOLDER_BYTES && !path.to_string_lossy().contains([',', '"'])

@@ -13,6 +13,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
+use nix::libc::O_NOFOLLOW;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
@@ -133,10 +134,11 @@ impl Server {
     }
 
     fn spawn(&self) -> anyhow::Result<Child> {
-        let log = File::options().create(true).append(true).mode(0o600).open(&self.log)?;
+        let log = File::options().create(true).append(true).mode(0o600).custom_flags(O_NOFOLLOW).open(&self.log)?;
         if log.metadata()?.len() > MAX_LOG_BYTES {
             log.set_len(0)?;
         }
+        self.folder.share(&log)?;
         let place = self.folder.for_programs();
         let mut postgres = self.folder.command(self.programs.join("postgres"));
         postgres.arg("-D").arg(&place).arg("-k").arg(&place).args(["-h", "", "-p", "5432", "-c", "log_checkpoints=off"]);

@@ -1,0 +1,276 @@
+//! Reads each part of a feed once, for all the subscriptions that follow it. One that is up to date
+//! waits here and costs no query: the sequencer says when a head moves.
+
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, Message, WrapFuture};
+
+use super::mail::{Asked, Question, Reply};
+use super::{Kind, System, Trouble, crash};
+use crate::model::event::Event;
+use crate::model::names::{Repository, Sequence};
+use crate::store::feed::{self, Limit};
+use crate::store::{Key, Pool};
+
+const MAX_READS: usize = 3;
+const CACHE_BYTES: usize = 8 << 20;
+/// Pages get smaller as those in use near this, so that many backlogs at once still fit.
+const PAGES_BYTES: usize = 32 << 20;
+const SWEEP: Duration = Duration::from_secs(10);
+
+static BYTES_IN_USE: AtomicUsize = AtomicUsize::new(0);
+
+/// All that a feed has after `after`, up to and with `through`.
+pub struct Page {
+    pub after: Sequence,
+    pub through: Sequence,
+    pub events: Vec<Event>,
+    pub bytes: usize,
+}
+
+impl Drop for Page {
+    fn drop(&mut self) {
+        BYTES_IN_USE.fetch_sub(self.bytes, Ordering::Relaxed);
+    }
+}
+
+/// Asks for what follows `after`.
+pub struct Next {
+    pub key: Key,
+    pub repository: Repository,
+    pub after: Sequence,
+    /// Until there is something, or else answer with nothing.
+    pub wait: bool,
+}
+
+impl Question for Next {
+    /// A page that reaches past `after`, and the feed's head.
+    type Answer = Option<(Arc<Page>, Sequence)>;
+}
+
+#[derive(Message)]
+#[rtype("()")]
+pub enum News {
+    Heads(Vec<(Repository, Sequence)>),
+    /// Heads may have moved unannounced.
+    Restarted,
+}
+
+struct Waiter {
+    wait: bool,
+    reply: Reply<Next>,
+}
+
+#[derive(Default)]
+struct Feed {
+    /// None until it has been looked up.
+    head: Option<Sequence>,
+    /// The highest that has been announced, which may be newer than a lookup's answer.
+    announced: Sequence,
+    /// By their `through`.
+    pages: BTreeMap<Sequence, Arc<Page>>,
+    waiters: BTreeMap<Sequence, HashMap<Key, Waiter>>,
+    reading: HashSet<Sequence>,
+}
+
+pub struct FeedActor {
+    pool: Pool,
+    feeds: HashMap<Repository, Feed>,
+    /// Oldest first, with their sizes.
+    cached: VecDeque<(Repository, Sequence, usize)>,
+    cached_bytes: usize,
+    to_look_up: Vec<Repository>,
+    to_read: VecDeque<(Repository, Sequence)>,
+    running: usize,
+    /// Answers to queries from before the last restart of the database are dropped.
+    era: u64,
+}
+
+impl Actor for FeedActor {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        ctx.run_interval(SWEEP, |this, _| this.sweep());
+    }
+}
+
+impl Handler<Asked<Next>> for FeedActor {
+    type Result = ();
+
+    fn handle(&mut self, Asked(next, reply): Asked<Next>, ctx: &mut Context<Self>) {
+        crash::point(Kind::Feed);
+        let Next { key, repository, after, wait } = next;
+        let feed = self.feeds.entry(repository.clone()).or_insert_with(|| {
+            self.to_look_up.push(repository.clone());
+            Feed::default()
+        });
+        if !wait && feed.head.is_some_and(|head| head <= after) {
+            return drop(reply.send(Ok(None)));
+        }
+        feed.waiters.entry(after).or_default().insert(key, Waiter { wait, reply });
+        self.serve(&repository, after..=after);
+        self.query(ctx);
+    }
+}
+
+impl Handler<News> for FeedActor {
+    type Result = ();
+
+    fn handle(&mut self, news: News, ctx: &mut Context<Self>) {
+        match news {
+            News::Heads(heads) => {
+                for (repository, head) in heads {
+                    if let Some(feed) = self.feeds.get_mut(&repository) {
+                        feed.announced = feed.announced.max(head);
+                        feed.head = feed.head.map(|known| known.max(head));
+                        self.serve(&repository, ..head);
+                    }
+                }
+                self.query(ctx);
+            }
+            News::Restarted => {
+                self.era += 1;
+                (self.to_look_up, self.to_read, self.cached, self.cached_bytes) = Default::default();
+                self.feeds.drain().for_each(|(_, feed)| answer(feed.waiters.into_values().flatten(), &Ok(None)));
+            }
+        }
+    }
+}
+
+fn answer(waiters: impl IntoIterator<Item = (Key, Waiter)>, answer: &Result<Option<(Arc<Page>, Sequence)>, Trouble>) {
+    waiters.into_iter().for_each(|(_, waiter)| _ = waiter.reply.send(answer.clone()));
+}
+
+impl FeedActor {
+    pub fn new(system: &System) -> Self {
+        Self {
+            pool: Pool::new(&system.database, MAX_READS),
+            feeds: HashMap::new(),
+            cached: VecDeque::new(),
+            cached_bytes: 0,
+            to_look_up: Vec::new(),
+            to_read: VecDeque::new(),
+            running: 0,
+            era: 0,
+        }
+    }
+
+    /// Answers those waiting at these places from the cache, or orders the pages that they need.
+    fn serve(&mut self, repository: &Repository, places: impl std::ops::RangeBounds<Sequence>) {
+        let Some((head, feed)) = self.feeds.get_mut(repository).and_then(|feed| Some((feed.head?, feed))) else { return };
+        for after in Vec::from_iter(feed.waiters.range(places).map(|(after, _)| *after).filter(|after| *after < head)) {
+            let cached = feed.pages.range(after..).map(|(_, page)| page).find(|page| page.through > after);
+            if let Some(page) = cached.filter(|page| page.after <= after) {
+                answer(feed.waiters.remove(&after).unwrap_or_default(), &Ok(Some((page.clone(), head))));
+            } else if feed.reading.insert(after) {
+                self.to_read.push_back((repository.clone(), after));
+            }
+        }
+    }
+
+    fn query(&mut self, ctx: &mut Context<Self>) {
+        while self.running < MAX_READS {
+            if !self.to_look_up.is_empty() {
+                self.look_up(ctx);
+            } else if let Some((repository, after)) = self.to_read.pop_front() {
+                self.read(repository, after, ctx);
+            } else {
+                return;
+            }
+        }
+    }
+
+    fn run<T: 'static>(
+        &mut self,
+        ctx: &mut Context<Self>,
+        query: impl Future<Output = T> + 'static,
+        then: impl FnOnce(&mut Self, T) + 'static,
+    ) {
+        let era = self.era;
+        self.running += 1;
+        ctx.spawn(query.into_actor(self).map(move |result, this, ctx| {
+            this.running -= 1;
+            if this.era == era {
+                then(this, result);
+            }
+            this.query(ctx);
+        }));
+    }
+
+    fn look_up(&mut self, ctx: &mut Context<Self>) {
+        let (pool, names) = (self.pool.clone(), std::mem::take(&mut self.to_look_up));
+        let query = async move { (async { feed::heads(&mut pool.get().await?, &names).await }.await, names) };
+        self.run(ctx, query, |this, (heads, names)| match heads {
+            Ok(heads) => names.iter().zip(heads).for_each(|(repository, head)| this.found(repository, head)),
+            Err(error) => {
+                let feeds = names.iter().filter_map(|repository| this.feeds.remove(repository));
+                answer(feeds.flat_map(|feed| feed.waiters.into_values().flatten()), &Err(error.into()));
+            }
+        });
+    }
+
+    fn found(&mut self, repository: &Repository, head: Sequence) {
+        let Some(feed) = self.feeds.get_mut(repository) else { return };
+        let head = *feed.head.insert(head.max(feed.announced));
+        for (_, waiters) in feed.waiters.range_mut(head..) {
+            answer(waiters.extract_if(|_, waiter| !waiter.wait), &Ok(None));
+        }
+        self.serve(repository, ..head);
+    }
+
+    fn read(&mut self, repository: Repository, after: Sequence, ctx: &mut Context<Self>) {
+        let Some(feed) = self.feeds.get_mut(&repository) else { return };
+        // Another page may have served them since this one was ordered.
+        let Some(head) = feed.head.filter(|_| feed.waiters.contains_key(&after)) else {
+            return drop(feed.reading.remove(&after));
+        };
+        let free = PAGES_BYTES.saturating_sub(BYTES_IN_USE.load(Ordering::Relaxed));
+        let bytes = (free / 32).clamp(4 << 10, 512 << 10);
+        let (pool, name, limit) = (self.pool.clone(), repository.clone(), Limit { events: bytes / 512, bytes });
+        let query = async move { feed::page(&mut pool.get().await?, &name, after, limit).await };
+        self.run(ctx, query, move |this, events| {
+            let Some(feed) = this.feeds.get_mut(&repository) else { return };
+            feed.reading.remove(&after);
+            let events = match events {
+                Ok(events) => events,
+                Err(error) => return answer(feed.waiters.remove(&after).unwrap_or_default(), &Err(error.into())),
+            };
+            // With no event, the head was moved by `advance`.
+            let through = events.last().map_or(head, |event| event.sequence);
+            let bytes = events.iter().map(|event| event.content.weight()).sum();
+            BYTES_IN_USE.fetch_add(bytes, Ordering::Relaxed);
+            let page = Arc::new(Page { after, through, events, bytes });
+            let head = *feed.head.insert(feed.head.unwrap_or(head).max(through));
+            let served = feed.waiters.extract_if(after..through, |_, _| true);
+            answer(served.flat_map(|(_, waiters)| waiters), &Ok(Some((page.clone(), head))));
+            feed.pages.insert(through, page);
+            this.cached.push_back((repository, through, bytes));
+            this.cached_bytes += bytes;
+            this.evict(CACHE_BYTES);
+        });
+    }
+
+    fn evict(&mut self, keep_bytes: usize) {
+        while self.cached_bytes >= keep_bytes
+            && let Some((repository, through, bytes)) = self.cached.pop_front()
+        {
+            self.cached_bytes -= bytes;
+            self.feeds.get_mut(&repository).map(|feed| feed.pages.remove(&through));
+        }
+    }
+
+    /// Forgets pages, and feeds that nobody waits on. One that a query is running for stays.
+    fn sweep(&mut self) {
+        self.evict(0);
+        self.feeds.retain(|_, feed| {
+            feed.waiters.retain(|_, waiters| {
+                waiters.retain(|_, waiter| !waiter.reply.is_closed());
+                !waiters.is_empty()
+            });
+            feed.head.is_none() || !feed.reading.is_empty() || !feed.waiters.is_empty()
+        });
+    }
+}

@@ -1,0 +1,104 @@
+//! The worker's actors. They share one thread, and none holds anything that it cannot read back
+//! from the database, so any of them may crash.
+
+mod crash;
+mod delivery;
+mod feed;
+pub mod health;
+mod housekeeper;
+mod lease;
+mod mail;
+pub mod metrics;
+mod recorder;
+mod restart;
+pub mod sequencer;
+mod supervisor;
+
+use std::collections::HashMap;
+use std::sync::{Arc, PoisonError, RwLock};
+
+use self::feed::FeedActor;
+use self::health::Health;
+use self::mail::Slot;
+use self::metrics::{Meters, MetricsActor};
+use self::recorder::RecorderActor;
+use self::sequencer::SequencerActor;
+use self::supervisor::SupervisorActor;
+pub use self::supervisor::{Launch, Running};
+use crate::config::Settings;
+use crate::model::sharing::WorkerId;
+use crate::model::subscription::Subscription;
+use crate::model::words;
+use crate::store::seal::Sealer;
+use crate::store::{Database, Key, Pool, StoreError};
+
+words! {
+    Kind {
+        Supervisor = "supervisor", Delivery = "delivery", Feed = "feed", Metrics = "metrics",
+        Sequencer = "sequencer", Recorder = "recorder", Housekeeper = "housekeeper",
+    }
+}
+
+/// Our own trouble. It is logged and tried again, and never counted against a receiver.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Trouble {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("the {0} actor is being restarted")]
+    Away(Kind),
+    #[error("{0}")]
+    Internal(String),
+}
+
+impl Trouble {
+    pub fn code(&self) -> &'static str {
+        if matches!(self, Self::Store(StoreError::Unavailable(_))) { "unavailable" } else { "internal" }
+    }
+
+    fn log(&self, actor: Kind) {
+        tracing::warn!(code = "worker.step_failed", actor = actor.as_str(), errorCode = self.code(), reason = %self);
+    }
+}
+
+/// What the actors and the HTTP server share.
+pub struct System {
+    pub worker: WorkerId,
+    pub settings: Settings,
+    pub database: Database,
+    pub sealer: Option<Sealer>,
+    pub meters: Meters,
+    /// For the occasional statement. The busy actors have connections of their own.
+    pool: Pool,
+    health: Health,
+    /// What this worker's file declares.
+    declared: RwLock<HashMap<Key, Arc<Subscription>>>,
+    supervisor: Slot<SupervisorActor>,
+    sequencer: Slot<SequencerActor>,
+    recorder: Slot<RecorderActor>,
+    feed: Slot<FeedActor>,
+    metrics: Slot<MetricsActor>,
+}
+
+impl System {
+    pub fn new(settings: Settings, database: Database, sealer: Option<Sealer>) -> anyhow::Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            worker: WorkerId(rand::random_range(1..i64::MAX)),
+            settings,
+            sealer,
+            meters: Meters::new()?,
+            pool: Pool::new(&database, 3),
+            database,
+            health: Health::default(),
+            declared: RwLock::default(),
+            supervisor: Slot::new(Kind::Supervisor),
+            sequencer: Slot::new(Kind::Sequencer),
+            recorder: Slot::new(Kind::Recorder),
+            feed: Slot::new(Kind::Feed),
+            metrics: Slot::new(Kind::Metrics),
+        }))
+    }
+
+    pub fn declared(&self, key: Key) -> Option<Arc<Subscription>> {
+        self.declared.read().unwrap_or_else(PoisonError::into_inner).get(&key).cloned()
+    }
+}

@@ -1,0 +1,115 @@
+//! Saves and loads cursors for all DeliveryActors, one statement for everyone who is waiting. It
+//! never waits to fill a group: the next one gathers while this one is written.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use actix::{Actor, AsyncContext, Context, Handler, WrapFuture};
+
+use super::mail::{Asked, Question, Tray};
+use super::{Kind, System, crash};
+use crate::store::progress::{self, Commit, Save, Standing};
+use crate::store::{Key, Pool};
+
+/// Keeps a statement to some milliseconds.
+const MAX_GROUP: usize = 1000;
+
+/// Answered with whether its version was still current.
+impl Question for Save {
+    type Answer = bool;
+}
+
+/// Answered with nothing if the subscription has been deleted.
+pub struct Load {
+    pub key: Key,
+    pub known_revision: Option<i64>,
+}
+
+impl Question for Load {
+    type Answer = Option<Box<Standing>>;
+}
+
+enum Job {
+    Save(Box<Asked<Save>>),
+    Load(Asked<Load>),
+}
+
+pub struct RecorderActor {
+    system: Arc<System>,
+    jobs: Rc<Tray<Job>>,
+}
+
+impl RecorderActor {
+    pub fn new(system: &Arc<System>) -> Self {
+        Self { system: system.clone(), jobs: Rc::new(Tray::new()) }
+    }
+}
+
+impl Actor for RecorderActor {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        ctx.spawn(run(self.system.clone(), self.jobs.clone()).into_actor(self));
+    }
+}
+
+impl Handler<Asked<Save>> for RecorderActor {
+    type Result = ();
+
+    fn handle(&mut self, save: Asked<Save>, _: &mut Context<Self>) {
+        self.jobs.put(Job::Save(Box::new(save)));
+    }
+}
+
+impl Handler<Asked<Load>> for RecorderActor {
+    type Result = ();
+
+    fn handle(&mut self, load: Asked<Load>, _: &mut Context<Self>) {
+        self.jobs.put(Job::Load(load));
+    }
+}
+
+async fn run(system: Arc<System>, jobs: Rc<Tray<Job>>) {
+    let pool = Pool::new(&system.database, 1);
+    loop {
+        jobs.filled().await;
+        crash::point(Kind::Recorder);
+        let (mut saves, mut loads) = (Vec::new(), Vec::new());
+        for job in std::iter::from_fn(|| jobs.items().pop_front()).take(MAX_GROUP) {
+            match job {
+                Job::Save(save) => saves.push(*save),
+                Job::Load(load) if !load.1.is_closed() => loads.push(load),
+                Job::Load(_) => {}
+            }
+        }
+        // Saves first: an actor that replaces a crashed one must see the last save of that one.
+        if !saves.is_empty() {
+            save(&system, &pool, saves).await;
+        }
+        if !loads.is_empty() {
+            load(&pool, loads).await;
+        }
+    }
+}
+
+async fn save(system: &System, pool: &Pool, group: Vec<Asked<Save>>) {
+    let saves = Vec::from_iter(group.iter().map(|asked| &asked.0));
+    let saved =
+        async { progress::save(&mut pool.get().await?, system.sealer.as_ref(), &saves, Commit::Hasty).await }.await;
+    for Asked(save, reply) in group {
+        _ = reply.send(saved.as_ref().map(|keys| keys.contains(&save.key)).map_err(|error| error.clone().into()));
+    }
+}
+
+async fn load(pool: &Pool, group: Vec<Asked<Load>>) {
+    let wanted = Vec::from_iter(group.iter().map(|Asked(load, _)| (load.key, load.known_revision)));
+    let found = async { progress::load(&mut pool.get().await?, &wanted).await }.await;
+    let mut found = found.map(HashMap::<_, _>::from_iter);
+    for Asked(load, reply) in group {
+        _ = reply.send(match &mut found {
+            Ok(found) => Ok(found.remove(&load.key).map(Box::new)),
+            Err(error) => Err(error.clone().into()),
+        });
+    }
+}

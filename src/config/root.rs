@@ -1,0 +1,188 @@
+//! The root folder: its layout, its lock, and the credentials that are made in it.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, ensure};
+use nix::unistd::{Gid, Uid, geteuid};
+use sha2::{Digest, Sha256};
+
+use super::variable;
+use crate::files;
+use crate::model::names::random_hex;
+use crate::model::secret::Secret;
+use crate::model::token::random_token;
+use crate::store::private;
+use crate::store::seal::Sealer;
+
+#[derive(Clone)]
+pub struct Root(PathBuf);
+
+pub enum AdminToken {
+    Variable(Secret),
+    File(Secret),
+}
+
+/// Held by whoever may run this root's worker or its private database.
+pub struct RootLock(File);
+
+impl Root {
+    pub fn find(given: Option<PathBuf>) -> anyhow::Result<Self> {
+        let path = match given.or_else(|| variable("HOOKRAIL_ROOT").map(PathBuf::from)) {
+            Some(path) => path,
+            None if geteuid().is_root() => "/var/lib/hookrail".into(),
+            None => dirs::data_dir().context("this user has no home folder; give --root")?.join("hookrail"),
+        };
+        Ok(Self(std::path::absolute(path).context("--root is not a path")?))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn settings_file(&self) -> PathBuf {
+        self.0.join("config/hookrail.toml")
+    }
+
+    pub fn webhooks_folder(&self) -> PathBuf {
+        self.0.join("config/webhooks")
+    }
+
+    pub fn webhooks_file(&self) -> PathBuf {
+        self.webhooks_folder().join("webhooks.json")
+    }
+
+    /// The user whom root acts for in a folder: the nearest owner, up to the root, who is not root.
+    pub fn owner_of(&self, folder: &Path) -> Option<(Uid, Gid)> {
+        let within = folder.ancestors().take_while(|folder| folder.starts_with(&self.0) && geteuid().is_root());
+        let owner = within.filter_map(|folder| fs::metadata(folder).ok()).find(|folder| folder.uid() != 0)?;
+        Some((Uid::from_raw(owner.uid()), Gid::from_raw(owner.gid())))
+    }
+
+    /// Makes a folder in the root, and those above it, for the worker's user alone.
+    pub fn create_folder(&self, folder: &Path) -> anyhow::Result<()> {
+        let Some(parent) = folder.parent().filter(|_| !folder.is_dir()) else { return Ok(()) };
+        let context = || format!("cannot create {}", folder.display());
+        if folder == self.0 { fs::create_dir_all(parent).with_context(context) } else { self.create_folder(parent) }?;
+        DirBuilder::new().recursive(true).mode(0o700).create(folder).with_context(context)?;
+        if let Some((uid, gid)) = self.owner_of(parent) {
+            std::os::unix::fs::lchown(folder, Some(uid.as_raw()), Some(gid.as_raw())).with_context(context)?;
+        }
+        Ok(())
+    }
+
+    /// Replaces a file in the root in one step. Only the worker's user can read it.
+    pub fn write(&self, path: &Path, contents: impl AsRef<[u8]>) -> anyhow::Result<()> {
+        let folder = path.parent().unwrap_or(&self.0);
+        self.create_folder(folder)?;
+        files::write_atomically(path, contents.as_ref(), self.owner_of(folder))
+            .with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    /// The lock is on the folder itself, so it needs no writable disk. None if it is held.
+    pub fn try_lock(&self) -> anyhow::Result<Option<RootLock>> {
+        self.create_folder(&self.0)?;
+        let folder = File::open(&self.0).with_context(|| format!("cannot open {}", self.0.display()))?;
+        // A command that only looks holds it for an instant.
+        for _ in 0..25 {
+            match folder.try_lock() {
+                Ok(()) => return Ok(Some(RootLock(folder))),
+                Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(20)),
+                Err(TryLockError::Error(error)) => return Err(error).context("cannot lock the root"),
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn is_locked(&self) -> bool {
+        File::open(&self.0).is_ok_and(|folder| matches!(folder.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+
+    fn read(&self, name: &str) -> anyhow::Result<Option<String>> {
+        let path = self.0.join(name);
+        let text = files::if_exists(files::read_text(&path, 64 << 10));
+        Ok(text.with_context(|| format!("cannot read {}", path.display()))?.map(|text| text.trim().to_owned()))
+    }
+
+    pub fn admin_token(&self, read_variable: bool) -> anyhow::Result<Option<AdminToken>> {
+        let check = |text: String, origin| {
+            let usable = text.len() >= 16 && text.bytes().all(|byte| byte.is_ascii_graphic());
+            ensure!(usable, "{origin} must be at least 16 printable ASCII characters, with no space");
+            Ok(Secret::hide(text))
+        };
+        Ok(match variable("HOOKRAIL_ADMIN_TOKEN").filter(|_| read_variable) {
+            Some(text) => Some(AdminToken::Variable(check(text, "HOOKRAIL_ADMIN_TOKEN")?)),
+            None => self.read("admin.token")?.map(|text| check(text, "admin.token")).transpose()?.map(AdminToken::File),
+        })
+    }
+
+    pub fn make_admin_token(&self) -> anyhow::Result<Secret> {
+        let token = random_token();
+        self.write(&self.0.join("admin.token"), format!("{}\n", token.expose()))
+            .context("HOOKRAIL_ADMIN_TOKEN is not set, and no token can be made")?;
+        Ok(token)
+    }
+
+    /// `secret.key` also serves a root that has moved from its private database to another.
+    pub fn secret_key(&self, read_variable: bool) -> anyhow::Result<Option<Sealer>> {
+        let (origin, digits) = match variable("HOOKRAIL_SECRET_KEY").filter(|_| read_variable) {
+            Some(digits) => ("HOOKRAIL_SECRET_KEY", Some(digits)),
+            None => ("secret.key", self.read("secret.key")?),
+        };
+        digits.map(|digits| digits.parse().map_err(|problem| anyhow!("{origin} {problem}"))).transpose()
+    }
+
+    pub fn make_secret_key(&self) -> anyhow::Result<Sealer> {
+        let digits = random_hex::<32>();
+        self.write(&self.0.join("secret.key"), format!("{digits}\n"))?;
+        digits.parse().map_err(anyhow::Error::msg)
+    }
+
+    fn external_mark(&self) -> PathBuf {
+        self.0.join("external-database")
+    }
+
+    /// A root that cannot be written could not hold a private database either.
+    pub fn remember_external_database(&self) -> anyhow::Result<()> {
+        let note = "This root has used an external database. Delete this file to let it run a private one.\n";
+        match self.external_mark().exists() {
+            true => Ok(()),
+            false => Self::unless_read_only(self.write(&self.external_mark(), note)).map(drop),
+        }
+    }
+
+    /// For what a worker can do without, when it has no writable disk.
+    pub fn unless_read_only<T>(result: anyhow::Result<T>) -> anyhow::Result<Option<T>> {
+        use io::ErrorKind::{PermissionDenied, ReadOnlyFilesystem};
+        let kind = result.as_ref().err().and_then(|error| error.downcast_ref()).map(io::Error::kind);
+        if matches!(kind, Some(PermissionDenied | ReadOnlyFilesystem)) { Ok(None) } else { result.map(Some) }
+    }
+
+    pub fn allow_private_database(&self) -> anyhow::Result<()> {
+        ensure!(
+            !self.external_mark().exists(),
+            "this root has used an external database, and no database URL is given. Set DATABASE_URL, or delete {} \
+             to use a private database instead",
+            self.external_mark().display()
+        );
+        Ok(())
+    }
+
+    pub fn has_private_database(&self) -> bool {
+        private::data_folder(&self.0).exists()
+    }
+}
+
+impl RootLock {
+    /// The same for whoever holds this lock next, and for nobody else.
+    pub fn identity(&self) -> Option<String> {
+        let boot = fs::read("/proc/sys/kernel/random/boot_id").ok();
+        let machine = boot.or_else(|| Some(nix::unistd::gethostname().ok()?.into_encoded_bytes()))?;
+        let folder = self.0.metadata().ok()?;
+        let place = [folder.dev(), folder.ino()].map(u64::to_le_bytes).concat();
+        Some(hex::encode(Sha256::digest([machine, place].concat())))
+    }
+}

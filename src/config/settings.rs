@@ -1,0 +1,195 @@
+//! The worker's settings. Loading them reports every problem, not just the first.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use anyhow::Context;
+use rustls::RootCertStore;
+
+use super::sources::Sources;
+use super::{Problems, Root};
+use crate::model::retry::Policy;
+use crate::model::secret::Secret;
+use crate::model::time::Period;
+use crate::outbound::Network;
+use crate::outbound::guard::AllowList;
+use crate::{files, tls};
+
+#[derive(Clone, Default, clap::Args)]
+pub struct DatabaseFlags {
+    /// PostgreSQL to use. Also DATABASE_URL [default: a private one under the root]
+    #[arg(long, value_name = "URL")]
+    pub database_url: Option<String>,
+    /// Folder with initdb and postgres, for the private database [default: the newest installed]
+    #[arg(long, value_name = "FOLDER")]
+    pub postgres_bin: Option<String>,
+}
+
+#[derive(Clone, Default, clap::Args)]
+pub struct Flags {
+    #[command(flatten)]
+    pub database: DatabaseFlags,
+    /// Address of the API and the console [default: 127.0.0.1:8470]
+    #[arg(long, value_name = "ADDRESS")]
+    pub listen: Option<String>,
+    /// Address of /metrics [default: 127.0.0.1:8471]
+    #[arg(long, value_name = "ADDRESS")]
+    pub metrics_listen: Option<String>,
+    /// Subscription file [default: <root>/config/webhooks/webhooks.json, if it exists]
+    #[arg(long, value_name = "FILE")]
+    pub webhooks_file: Option<String>,
+    /// Private networks that receivers may be on, with commas between; or `loopback`
+    #[arg(long, value_name = "CIDRS")]
+    pub allow_private: Option<String>,
+    /// The same, for URLs that a tenant set
+    #[arg(long, value_name = "CIDRS")]
+    pub tenant_allow_private: Option<String>,
+    /// Certificate authorities (PEM) to trust beside the system's
+    #[arg(long, value_name = "FILE")]
+    pub ca_file: Option<String>,
+    /// Name server for receivers' names [default: those of /etc/resolv.conf]
+    #[arg(long, value_name = "ADDRESS")]
+    pub dns_server: Option<String>,
+    /// How long trouble lasts before an alert is raised [default: 15m]
+    #[arg(long, value_name = "DURATION")]
+    pub alert_after: Option<String>,
+    /// How long attempts are kept [default: 7d]
+    #[arg(long, value_name = "DURATION")]
+    pub attempt_retention: Option<String>,
+    /// How long delivered events are kept [default: for ever]
+    #[arg(long, value_name = "DURATION")]
+    pub event_retention: Option<String>,
+    /// Go by the flags and the file alone.
+    #[arg(skip)]
+    pub ignore_variables: bool,
+}
+
+/// The settings that hold until the worker stops.
+pub struct Settings {
+    pub database_url: Option<Secret>,
+    pub postgres_bin: Option<PathBuf>,
+    pub listen: SocketAddr,
+    pub metrics_listen: SocketAddr,
+    pub dns_server: Option<SocketAddr>,
+    pub alert_after: Period,
+    pub attempt_retention: Period,
+    pub event_retention: Option<Period>,
+    pub defaults: Policy,
+}
+
+impl Settings {
+    pub fn load(root: &Root, flags: &Flags) -> Result<Self, Problems> {
+        let (settings, problems) = Self::load_what_is_right(root, flags);
+        problems.or(settings)
+    }
+
+    /// A wrong setting is left at its default.
+    pub fn load_what_is_right(root: &Root, flags: &Flags) -> (Self, Problems) {
+        let mut from = Sources::open(root, !flags.ignore_variables);
+        let mut address = |name, flag, port| {
+            from.parsed(name, flag).map_or((Ipv4Addr::LOCALHOST, port).into(), |Address(address)| address)
+        };
+        let settings = Self {
+            listen: address("listen", &flags.listen, 8470),
+            metrics_listen: address("metrics-listen", &flags.metrics_listen, 8471),
+            database_url: from.one("database-url", &flags.database.database_url).map(|url| Secret::hide(url.text)),
+            postgres_bin: from.one("postgres-bin", &flags.database.postgres_bin).map(|folder| from.path(&folder)),
+            dns_server: from.parsed("dns-server", &flags.dns_server).map(|NameServer(address)| address),
+            alert_after: from.parsed("alert-after", &flags.alert_after).unwrap_or(Period::seconds(15 * 60)),
+            attempt_retention: from
+                .parsed("attempt-retention", &flags.attempt_retention)
+                .map_or(Period::seconds(7 * 24 * 3600), |Retention(period)| period),
+            event_retention: from.parsed("event-retention", &flags.event_retention).map(|Retention(period)| period),
+            defaults: from.defaults().unwrap_or_default(),
+        };
+        (settings, from.problems)
+    }
+}
+
+/// The settings that are read again while the worker runs.
+pub(super) struct Live {
+    pub network: Result<Network, Problems>,
+    pub ca_files: Vec<PathBuf>,
+    /// None means the usual one, if it exists.
+    pub webhooks_file: Result<Option<PathBuf>, Problems>,
+    /// Those that the file has no say in, each with the flag or variable that gives it.
+    pub overridden: BTreeMap<String, String>,
+}
+
+impl Live {
+    pub fn load(root: &Root, flags: &Flags) -> Self {
+        let mut from = Sources::open(root, !flags.ignore_variables);
+        let file = from.one("webhooks-file", &flags.webhooks_file).map(|file| from.path(&file));
+        // With a broken file, the subscriptions may be meant to come from elsewhere.
+        let webhooks_file = if file.is_some() || !from.is_unreadable() { Ok(file) } else { Err(from.problems.clone()) };
+
+        let mut overridden = BTreeMap::new();
+        let [ours, tenants, authorities] = [
+            ("allow-private", &flags.allow_private),
+            ("tenant-allow-private", &flags.tenant_allow_private),
+            ("ca-file", &flags.ca_file),
+        ]
+        .map(|(name, flag)| {
+            let all = from.all(name, flag);
+            overridden.extend(all.iter().find(|given| !given.in_file).map(|given| (name.into(), given.origin.clone())));
+            all
+        });
+        let [ours, tenants] = [ours, tenants].map(|all| {
+            let list = Vec::from_iter(all.iter().map(|given| given.text.as_str())).join(",").parse::<AllowList>();
+            list.map_or_else(|problem| from.refuse(&format!("{}:", all[0].origin), problem), Some).unwrap_or_default()
+        });
+        let ca_files = Vec::from_iter(authorities.iter().map(|file| from.path(file)));
+        let mut roots = RootCertStore::empty();
+        for (given, path) in authorities.iter().zip(&ca_files) {
+            match read_authorities(path) {
+                Ok((_, found)) => roots.roots.extend(found.roots),
+                Err(error) => from.problems.0.push(format!("{}: {error:#}", given.origin)),
+            }
+        }
+        Self { network: from.problems.or(Network::new(ours, tenants, roots)), ca_files, webhooks_file, overridden }
+    }
+}
+
+/// A PEM file's text, and the authorities in it.
+pub fn read_authorities(path: &Path) -> anyhow::Result<(String, RootCertStore)> {
+    let read = || {
+        let pem = files::read_text(path, 16 << 20)?;
+        tls::read_roots(&pem).map(|roots| (pem, roots))
+    };
+    read().with_context(|| format!("cannot use {}", path.display()))
+}
+
+struct Address(SocketAddr);
+
+impl FromStr for Address {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let first = text.to_socket_addrs().ok().and_then(|all| all.min());
+        first.map(Self).ok_or("must be an address and a port, such as 127.0.0.1:8470")
+    }
+}
+
+struct NameServer(SocketAddr);
+
+impl FromStr for NameServer {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let address = text.parse().or_else(|_| text.parse::<IpAddr>().map(|ip| (ip, 53).into()));
+        address.map(Self).map_err(|_| "must be an IP address, with a port unless that is 53")
+    }
+}
+
+/// Never zero, which could be taken to mean "for ever".
+struct Retention(Period);
+
+impl FromStr for Retention {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.parse::<Period>()?.positive().map(Self)
+    }
+}

@@ -1,0 +1,154 @@
+//! Where a setting comes from: its flag, else its variable, else `hookrail.toml`.
+
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use toml_edit::{Document, Item};
+
+use super::{Problems, Root};
+use crate::files::{self, Lines};
+use crate::model::fields::Value;
+use crate::model::retry::Policy;
+
+/// Each setting, and the variable that it is also read from.
+const SETTINGS: &[(&str, Option<&str>)] = &[
+    ("database-url", Some("DATABASE_URL")),
+    ("postgres-bin", None),
+    ("listen", None),
+    ("metrics-listen", None),
+    ("webhooks-file", Some("ARKVORY_WEBHOOKS_FILE")),
+    ("allow-private", Some("ARKVORY_WEBHOOKS_ALLOW_PRIVATE")),
+    ("tenant-allow-private", None),
+    ("ca-file", Some("ARKVORY_WEBHOOKS_CA_FILE")),
+    ("dns-server", None),
+    ("alert-after", None),
+    ("attempt-retention", None),
+    ("event-retention", None),
+];
+
+/// An empty one counts as unset, since Compose and systemd pass those on.
+pub fn variable(name: &str) -> Option<String> {
+    Some(std::env::var_os(name)?.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+pub struct Given {
+    pub text: String,
+    /// The flag, the variable or the line that gave it.
+    pub origin: String,
+    pub in_file: bool,
+}
+
+pub struct Sources {
+    path: PathBuf,
+    file: Option<(Document<String>, Lines)>,
+    read_variables: bool,
+    pub problems: Problems,
+}
+
+impl Sources {
+    pub fn open(root: &Root, read_variables: bool) -> Self {
+        let mut sources = Self { path: root.settings_file(), file: None, read_variables, problems: Problems::default() };
+        match files::if_exists(files::read_text(&sources.path, 1 << 20)) {
+            Ok(text) => sources.parse(text.unwrap_or_default()),
+            Err(error) => sources.problems.0.push(format!("cannot read {}: {error}", sources.path.display())),
+        }
+        sources
+    }
+
+    fn parse(&mut self, text: String) {
+        let lines = Lines::of(&text);
+        let place = |span: Option<std::ops::Range<usize>>| {
+            format!("{}, line {}", self.path.display(), lines.at(span.unwrap_or_default().start))
+        };
+        // The error's own text quotes the line, which may hold a password.
+        let document = match Document::parse(text) {
+            Ok(document) => document,
+            Err(error) => return self.problems.0.push(format!("{}: {}", place(error.span()), error.message().trim())),
+        };
+        let known = || SETTINGS.iter().map(|(name, _)| *name);
+        for (name, _) in document.iter().filter(|(name, _)| *name != "defaults" && known().all(|known| known != *name)) {
+            let (place, known) = (place(document.key(name).and_then(|key| key.span())), Vec::from_iter(known()));
+            self.problems.0.push(format!("{place}: {name:?} is not a setting (known: {})", known.join(", ")));
+        }
+        self.file = Some((document, lines));
+    }
+
+    pub fn is_unreadable(&self) -> bool {
+        self.file.is_none()
+    }
+
+    fn in_file(&self, name: &str) -> Option<(&Item, String)> {
+        let (document, lines) = self.file.as_ref()?;
+        let line = lines.at(document.key(name)?.span().unwrap_or_default().start);
+        Some((document.get(name)?, format!("{}, line {line}: {name}", self.path.display())))
+    }
+
+    /// Only the file can give several values, as a list.
+    pub fn all(&mut self, name: &str, flag: &Option<String>) -> Vec<Given> {
+        if let Some(text) = flag {
+            return vec![Given { text: text.trim().to_owned(), origin: format!("--{name}"), in_file: false }];
+        }
+        let ours = format!("HOOKRAIL_{}", name.to_uppercase().replace('-', "_"));
+        let also = SETTINGS.iter().find(|(setting, _)| *setting == name).and_then(|(_, also)| *also);
+        for origin in [Some(ours), also.map(str::to_owned)].into_iter().flatten().filter(|_| self.read_variables) {
+            if let Some(text) = variable(&origin) {
+                return vec![Given { text, origin, in_file: false }];
+            }
+        }
+        let Some((item, origin)) = self.in_file(name) else { return Vec::new() };
+        let texts = match item.as_array() {
+            Some(list) => list.iter().map(|value| value.as_str()).collect(),
+            None => item.as_str().map(|text| vec![text]),
+        };
+        let given = |text: &str| Given { text: text.trim().to_owned(), origin: origin.clone(), in_file: true };
+        match texts.map(|texts| texts.into_iter().map(given).collect()) {
+            Some(all) => all,
+            None => self.refuse(&origin, "must be text in quotes").unwrap_or_default(),
+        }
+    }
+
+    pub fn one(&mut self, name: &str, flag: &Option<String>) -> Option<Given> {
+        let mut all = self.all(name, flag);
+        match all.pop() {
+            Some(last) if !all.is_empty() => self.refuse(&last.origin, "takes one value, not a list"),
+            only => only,
+        }
+    }
+
+    pub fn parsed<T: FromStr<Err: Display>>(&mut self, name: &str, flag: &Option<String>) -> Option<T> {
+        let given = self.one(name, flag)?;
+        given.text.parse().map_or_else(|problem| self.refuse(&given.origin, problem), Some)
+    }
+
+    /// A relative path in the file starts from the file's folder.
+    pub fn path(&self, given: &Given) -> PathBuf {
+        match self.path.parent().filter(|_| given.in_file) {
+            Some(folder) => folder.join(&given.text),
+            None => std::path::absolute(&given.text).unwrap_or_default(),
+        }
+    }
+
+    /// `[defaults]`, under the rules of a subscription's own fields.
+    pub fn defaults(&mut self) -> Option<Policy> {
+        let (item, origin) = self.in_file("defaults")?;
+        let (json, mut policy) = (to_json(item).to_string(), Policy::default());
+        let read = Value::document(&json).and_then(|table| policy.update(&table.object(&["retry", "disableAfter"])?));
+        read.map_or_else(|invalid| self.refuse(&format!("{origin}:"), invalid), |()| Some(policy))
+    }
+
+    pub fn refuse<T>(&mut self, origin: &str, problem: impl Display) -> Option<T> {
+        self.problems.0.push(format!("{origin} {problem}"));
+        None
+    }
+}
+
+fn to_json(item: &Item) -> serde_json::Value {
+    match (item.as_table_like(), item.as_str(), item.as_integer()) {
+        (Some(table), ..) => table.iter().map(|(key, value)| (key, to_json(value))).collect(),
+        (_, Some(text), _) => text.into(),
+        (.., Some(number)) => number.into(),
+        // No field takes any other type, so each refuses this with its own message.
+        _ => false.into(),
+    }
+}

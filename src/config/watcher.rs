@@ -1,0 +1,111 @@
+//! Reads the configuration that may change, and notices when it has. It goes by what the paths lead
+//! to now, so renames, symlink swaps and network disks all count.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::ledger::{Detachment, Ledger};
+use super::presence::Presence;
+use super::settings::Live;
+use super::webhooks::{self, WebhooksFile};
+use super::{Flags, Problems, Root};
+use crate::outbound::Network;
+
+/// The two halves stand alone: a slip in the subscription file does not keep a network open.
+pub struct Reading {
+    pub network: Result<Arc<Network>, Problems>,
+    /// Its right entries. They may be used only if `problems` is empty.
+    pub file: WebhooksFile,
+    pub problems: Problems,
+    pub detached: Vec<Detachment>,
+}
+
+impl Reading {
+    pub fn all_problems(&self) -> Problems {
+        let mut all = self.network.as_ref().err().cloned().unwrap_or_default();
+        let others = Vec::from_iter(self.problems.0.iter().filter(|problem| !all.0.contains(problem)).cloned());
+        all.0.extend(others);
+        all
+    }
+}
+
+type Stamp = Option<([u64; 3], [i64; 4])>;
+
+fn stamp(path: &Path) -> Stamp {
+    let file = fs::metadata(path).ok()?;
+    Some(([file.dev(), file.ino(), file.size()], [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()]))
+}
+
+pub struct Watcher {
+    root: Root,
+    flags: Flags,
+    /// Each file as it was just before it was read.
+    read: Vec<(PathBuf, Stamp)>,
+    last_look: Vec<Stamp>,
+    /// Once it has been there, its absence is a slip.
+    file_has_existed: bool,
+    pub presence: Presence,
+}
+
+impl Watcher {
+    pub fn new(root: Root, flags: Flags) -> Self {
+        Self { root, flags, read: Vec::new(), last_look: Vec::new(), file_has_existed: false, presence: Presence::default() }
+    }
+
+    /// Whether a file has changed, and then stayed the same for two calls: it may be half written.
+    pub fn has_news(&mut self) -> bool {
+        let look: Vec<_> = self.read.iter().map(|(path, _)| stamp(path)).collect();
+        let news = look == self.last_look && !look.iter().eq(self.read.iter().map(|(_, stamp)| stamp));
+        self.last_look = look;
+        news
+    }
+
+    pub fn read(&mut self) -> Reading {
+        self.read.clear();
+        self.watch(Ledger::path(&self.root));
+        let ledger = Ledger::read(&self.root);
+        self.watch(self.root.settings_file());
+        let live = Live::load(&self.root, &self.flags);
+        live.ca_files.into_iter().for_each(|path| self.watch(path));
+
+        let (file, mut problems) = match live.webhooks_file {
+            Ok(given) => self.read_subscriptions(given),
+            Err(problems) => (WebhooksFile::default(), problems),
+        };
+        let ledger = ledger.unwrap_or_else(|error| {
+            problems.0.push(format!("{error:#}"));
+            Ledger::default()
+        });
+        (self.presence.mark, self.presence.overridden) = (ledger.mark, live.overridden);
+        Reading { network: live.network.map(Arc::new), file, problems, detached: ledger.detached }
+    }
+
+    fn read_subscriptions(&mut self, given: Option<PathBuf>) -> (WebhooksFile, Problems) {
+        let required = given.is_some() || self.file_has_existed;
+        let path = given.unwrap_or_else(|| self.root.webhooks_file());
+        self.watch(path.clone());
+        self.presence.webhooks_file = path.clone();
+        match webhooks::read_text(&path) {
+            Ok(text) => {
+                self.file_has_existed = true;
+                WebhooksFile::parse(&path, &text)
+            }
+            Err(error) if error.kind() == ErrorKind::NotFound && !required => Default::default(),
+            Err(error) => (WebhooksFile::default(), format!("cannot read {}: {error}", path.display()).into()),
+        }
+    }
+
+    fn watch(&mut self, path: PathBuf) {
+        let stamp = stamp(&path);
+        self.read.push((path, stamp));
+    }
+
+    /// Says that the last reading is in force, or why not.
+    pub fn report(&mut self, problem: Option<String>) {
+        self.presence.problem = problem;
+        self.presence.write(&self.root);
+    }
+}

@@ -1,0 +1,90 @@
+//! The subscription file. Its errors name the entry, the field and the line, and never a value.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::Problems;
+use crate::files::{self, Lines};
+use crate::model::fields::{Invalid, Value};
+use crate::model::names::SubscriptionId;
+use crate::model::subscription::Subscription;
+
+const MAX_ENTRIES: usize = 10_000;
+pub const EMPTY: &str = r#"{"webhooks":[]}"#;
+
+#[derive(Clone, Default)]
+pub struct WebhooksFile {
+    pub path: PathBuf,
+    pub entries: Vec<Arc<Subscription>>,
+    lines: HashMap<SubscriptionId, usize>,
+}
+
+pub fn read_text(path: &Path) -> io::Result<String> {
+    files::read_text(path, 64 << 20)
+}
+
+/// The entries, each still as it was written.
+pub fn entries(text: &str) -> Result<Vec<Value<'_>>, Invalid> {
+    let document = Value::document(text)?.object(&["webhooks"])?;
+    let list = document.require("webhooks")?;
+    match list.list()? {
+        entries if entries.len() <= MAX_ENTRIES => Ok(entries.map(|entry| entry.unnamed()).collect()),
+        _ => Err(list.invalid(format_args!("is over the limit of {MAX_ENTRIES} entries"))),
+    }
+}
+
+/// An entry's field, whatever else is wrong with the entry.
+pub fn member<'a>(entry: &Value<'a>, name: &str) -> Option<Value<'a>> {
+    entry.members().ok()?.into_iter().rev().find(|(key, _)| key == name).map(|(_, value)| value)
+}
+
+pub fn id_of(entry: &Value) -> Option<SubscriptionId> {
+    member(entry, "id")?.parse().ok()
+}
+
+impl WebhooksFile {
+    /// The entries that are right, and what is wrong with the rest.
+    pub fn parse(path: &Path, text: &str) -> (Self, Problems) {
+        let (mut file, mut problems) = (Self { path: path.to_owned(), ..Self::default() }, Vec::new());
+        let lines = Lines::of(text);
+        let line_of = |value: &Value| lines.at(value.json().as_ptr().addr() - text.as_ptr().addr());
+        let entries = entries(text).unwrap_or_else(|invalid| {
+            problems.push(format!("{}: {invalid}", path.display()));
+            Vec::new()
+        });
+        for (entry, number) in entries.iter().zip(1..) {
+            let read = Subscription::declared(entry).and_then(|subscription| match file.lines.get(&subscription.id) {
+                Some(line) => Err(Invalid::new("id", format_args!("is already used on line {line}"))),
+                None => Ok(subscription),
+            });
+            match read {
+                Ok(subscription) => {
+                    file.lines.insert(subscription.id.clone(), line_of(entry));
+                    file.entries.push(Arc::new(subscription));
+                }
+                Err(invalid) => {
+                    let field = invalid.field.split('.').fold(entry.clone(), |at, name| member(&at, name).unwrap_or(at));
+                    let id = id_of(entry).map(|id| format!(" ({id})")).unwrap_or_default();
+                    problems.push(format!("{}, line {}: entry {number}{id}: {invalid}", path.display(), line_of(&field)));
+                }
+            }
+        }
+        (file, Problems(problems))
+    }
+
+    /// A problem with an entry that is right by itself.
+    pub fn problem(&self, id: &SubscriptionId, problem: impl Display) -> String {
+        format!("{}, line {}: entry {id}: {problem}", self.path.display(), self.lines.get(id).unwrap_or(&1))
+    }
+
+    pub fn ids(&self) -> Vec<&SubscriptionId> {
+        self.entries.iter().map(|entry| &entry.id).collect()
+    }
+
+    pub fn clashes(&self, taken: &[SubscriptionId]) -> Problems {
+        Problems(taken.iter().map(|id| self.problem(id, "id is used by a subscription that the API made")).collect())
+    }
+}
