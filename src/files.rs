@@ -1,5 +1,6 @@
 //! Reading the small files that people write, and writing ours so that a kill leaves them whole.
 
+use std::borrow::Cow;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::Path;
@@ -17,10 +18,12 @@ pub fn read_text(path: &Path, max_bytes: u64) -> io::Result<String> {
     if bytes.len() as u64 > max_bytes {
         return Err(io::Error::other(format!("it is over the limit of {} KiB", max_bytes >> 10)));
     }
-    match encoding_rs::UTF_8.decode(&bytes) {
-        (text, _, false) => Ok(text.into_owned()),
-        _ => Err(io::Error::new(io::ErrorKind::InvalidData, "it is not UTF-8 text")),
-    }
+    text(&bytes).map(Cow::into_owned).ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, "it is not UTF-8 text"))
+}
+
+pub fn text(bytes: &[u8]) -> Option<Cow<'_, str>> {
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+    (!malformed).then_some(text)
 }
 
 /// Turns a missing file into `None`.

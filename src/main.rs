@@ -2,6 +2,7 @@ mod actors;
 mod clock;
 mod config;
 mod files;
+mod http;
 mod log;
 mod model;
 mod outbound;

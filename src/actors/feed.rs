@@ -225,7 +225,8 @@ impl FeedActor {
         let Some(feed) = self.feeds.get_mut(&repository) else { return };
         // Another page may have served them since this one was ordered.
         let Some(head) = feed.head.filter(|_| feed.waiters.contains_key(&after)) else {
-            return drop(feed.reading.remove(&after));
+            feed.reading.remove(&after);
+            return;
         };
         let free = PAGES_BYTES.saturating_sub(BYTES_IN_USE.load(Ordering::Relaxed));
         let bytes = (free / 32).clamp(4 << 10, 512 << 10);

@@ -28,14 +28,12 @@ impl Actor for HousekeeperActor {
 }
 
 async fn watch(system: Arc<System>) {
-    let mut troubled = false;
     loop {
         crash::point(Kind::Housekeeper);
         let swept = async { system.pool.get().await?.transaction(async |conn| sweep(&system, conn).await).await }.await;
-        if let (Err(error), false) = (&swept, troubled) {
-            Trouble::from(error.clone()).log(Kind::Housekeeper);
+        if let Err(error) = swept {
+            Trouble::from(error).log(Kind::Housekeeper.as_str());
         }
-        troubled = swept.is_err();
         sleep(SECOND).await;
     }
 }

@@ -15,7 +15,8 @@ pub mod sequencer;
 mod supervisor;
 
 use std::collections::HashMap;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
+use std::time::{Duration, Instant};
 
 use self::feed::FeedActor;
 use self::health::Health;
@@ -55,8 +56,14 @@ impl Trouble {
         if matches!(self, Self::Store(StoreError::Unavailable(_))) { "unavailable" } else { "internal" }
     }
 
-    fn log(&self, actor: Kind) {
-        tracing::warn!(code = "worker.step_failed", actor = actor.as_str(), errorCode = self.code(), reason = %self);
+    /// At most a line a second, however many meet the same trouble.
+    pub fn log(&self, part: &str) {
+        static LAST: Mutex<Option<Instant>> = Mutex::new(None);
+        let mut last = LAST.lock().unwrap_or_else(PoisonError::into_inner);
+        if last.is_none_or(|last| last.elapsed() >= Duration::from_secs(1)) {
+            *last = Some(Instant::now());
+            tracing::warn!(code = "worker.step_failed", part, errorCode = self.code(), reason = %self);
+        }
     }
 }
 

@@ -95,7 +95,7 @@ impl Handler<Asked<Flush>> for SequencerActor {
 
 async fn run(system: Arc<System>, jobs: Rc<Tray<Job>>) {
     let pool = Pool::new(&system.database, 1);
-    let (mut watermark, mut changed, mut troubled) = (Watermark::default(), None, false);
+    let (mut watermark, mut changed) = (Watermark::default(), None);
     loop {
         crash::point(Kind::Sequencer);
         let (publishes, flushes) = take_group(&jobs);
@@ -106,9 +106,7 @@ async fn run(system: Arc<System>, jobs: Rc<Tray<Job>>) {
             Ok(step) => step,
             Err(error) => {
                 let trouble = Trouble::from(error);
-                if !std::mem::replace(&mut troubled, true) {
-                    trouble.log(Kind::Sequencer);
-                }
+                trouble.log(Kind::Sequencer.as_str());
                 let group = publishes.into_iter().map(Job::Publish).chain(flushes.into_iter().map(Job::Flush));
                 group.chain(jobs.items().drain(..)).for_each(|job| match job {
                     Job::Publish(Asked(_, reply)) => _ = reply.send(Err(trouble.clone())),
@@ -118,7 +116,6 @@ async fn run(system: Arc<System>, jobs: Rc<Tray<Job>>) {
                 continue;
             }
         };
-        troubled = false;
         if changed.replace(step.changed) != Some(step.changed) || step.restarted {
             system.supervisor.tell(Changed { everything: step.restarted });
         }

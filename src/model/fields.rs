@@ -89,6 +89,11 @@ impl<'a> Value<'a> {
         self.json().starts_with('[')
     }
 
+    /// How long a list is, at no cost in memory.
+    pub fn count(&self) -> usize {
+        serde_json::from_str::<Vec<serde::de::IgnoredAny>>(self.json()).map_or(0, |items| items.len())
+    }
+
     pub fn list(&self) -> Result<impl ExactSizeIterator<Item = Value<'a>> + use<'a>, Invalid> {
         let items: Vec<&RawValue> = serde_json::from_str(self.json()).map_err(|_| self.invalid("must be a list"))?;
         let name = self.name.clone();

@@ -1,5 +1,6 @@
 //! Plain data and pure rules. Nothing here does I/O or reads a clock.
 
+pub mod advice;
 pub mod attempt;
 pub mod event;
 pub mod fields;

@@ -246,6 +246,22 @@ impl Subscription {
     }
 }
 
+/// The body of the call that rotates a secret.
+pub struct Rotation {
+    pub secret: Secret,
+    pub overlap: Period,
+}
+
+impl Rotation {
+    pub fn read(body: &Value) -> Result<Self, Invalid> {
+        let fields = body.object(&["secret", "overlap"])?;
+        Ok(Self {
+            secret: fields.optional("secret")?.unwrap_or_else(Secret::random),
+            overlap: fields.optional("overlap")?.unwrap_or(Period::seconds(24 * 3600)),
+        })
+    }
+}
+
 fn api_fields<'a>(body: &Value<'a>) -> Result<Object<'a>, Invalid> {
     body.object(&[FIELDS, &["secret"]].concat())
 }

@@ -17,6 +17,14 @@ pub struct Timestamp(pub DateTime<Utc>);
 impl Timestamp {
     pub const FAR_FUTURE: Self = Self(DateTime::<Utc>::MAX_UTC);
 
+    /// `3 min ago` or `in 12 s`.
+    pub fn relative_to(self, now: Self) -> String {
+        match self <= now {
+            true => format!("{} ago", roughly(now.since(self))),
+            false => format!("in {}", roughly(self.since(now) + Duration::from_millis(999))),
+        }
+    }
+
     /// How long after `earlier` this is; zero if it is not later.
     pub fn since(self, earlier: Self) -> Duration {
         (self.0 - earlier.0).to_std().unwrap_or_default()
@@ -62,6 +70,16 @@ serde_as_text!(Timestamp);
 pub struct Period(pub Duration);
 
 const DAY: u64 = 24 * 60 * 60;
+
+/// A duration in its largest unit, for people: `3 min`.
+pub fn roughly(duration: Duration) -> String {
+    match duration.as_secs() {
+        seconds @ ..120 => format!("{seconds} s"),
+        seconds @ 120..7200 => format!("{} min", seconds / 60),
+        seconds @ 7200..172_800 => format!("{} h", seconds / 3600),
+        seconds => format!("{} days", seconds / DAY),
+    }
+}
 
 impl Period {
     pub const fn seconds(seconds: u64) -> Self {

@@ -47,6 +47,10 @@ pub struct Caller {
 }
 
 impl Caller {
+    pub fn admin(name: &str) -> Self {
+        Self { name: name.into(), role: Role::Admin, repository: None }
+    }
+
     pub fn may(&self, right: Right) -> bool {
         match self.role {
             Role::Admin => true,
@@ -66,10 +70,6 @@ impl Caller {
 
     pub fn sees(&self, repository: &Repository) -> bool {
         self.repository.as_ref().is_none_or(|own| own == repository)
-    }
-
-    pub fn sees_subscription(&self, repository: &Repository, maker: Maker) -> bool {
-        self.sees(repository) && (maker == Maker::Tenant || !self.is_tenant())
     }
 }
 

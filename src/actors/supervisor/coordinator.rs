@@ -26,7 +26,6 @@ pub(super) struct Coordinator {
     roster: Roster,
     /// Read from the files, and not yet in force.
     reading: Option<Reading>,
-    troubled: bool,
 }
 
 impl Coordinator {
@@ -34,7 +33,7 @@ impl Coordinator {
         estate.depot.lease.end();
         // The supervisor before this one may have read the files and got no further.
         estate.reload.set(!matches!(*estate.phase.borrow(), Phase::Starting));
-        Self { estate: estate.clone(), roster: Roster::default(), reading: None, troubled: false }
+        Self { estate: estate.clone(), roster: Roster::default(), reading: None }
     }
 
     pub async fn run(mut self) {
@@ -84,10 +83,8 @@ impl Coordinator {
         false
     }
 
-    async fn bear(&mut self, trouble: &Trouble) {
-        if !std::mem::replace(&mut self.troubled, true) {
-            trouble.log(Kind::Supervisor);
-        }
+    async fn bear(&self, trouble: &Trouble) {
+        trouble.log(Kind::Supervisor.as_str());
         self.estate.changed.set(true);
         sleep(PAUSE_AFTER_TROUBLE).await;
     }
@@ -105,9 +102,8 @@ impl Coordinator {
             if estate.reload.take() || (is_due && estate.watcher.borrow_mut().has_news()) {
                 self.read_files();
             }
-            match self.turn().await {
-                Ok(()) => self.troubled = false,
-                Err(trouble) => self.bear(&trouble).await,
+            if let Err(trouble) = self.turn().await {
+                self.bear(&trouble).await;
             }
             // A stream of changes to many subscriptions must leave time for delivering.
             if began.elapsed() > Duration::from_millis(5) {

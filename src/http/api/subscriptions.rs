@@ -1,0 +1,135 @@
+use actix_web::{HttpRequest, HttpResponse, web};
+
+use crate::http::error::Result;
+use crate::http::input::{Params, subscription_id};
+use crate::http::ops::Session;
+use crate::http::wire::{List, NewSecret, Replay, RotationFields, Skip, SubscriptionFields, SubscriptionView};
+use crate::model::fields::Value;
+use crate::model::names::{Repository, Sequence, SubscriptionId};
+use crate::model::progress::State;
+use crate::model::token::Right;
+
+type View = Result<web::Json<SubscriptionView>>;
+
+/// List subscriptions.
+#[utoipa::path(
+    get, path = "/subscriptions",
+    params(
+        ("repository" = Option<Repository>, Query), ("state" = Option<State>, Query),
+        ("after" = Option<SubscriptionId>, Query), ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000),
+    ),
+    responses((status = 200, description = "By id.", body = List<SubscriptionView>))
+)]
+pub async fn list_subscriptions(session: Session, query: Params) -> Result<web::Json<List<SubscriptionView>>> {
+    let (repository, state) = (query.get("repository")?, query.get("state")?);
+    session.subscriptions(repository, state, query.get("after")?, query.limit()?).await.map(web::Json)
+}
+
+/// Create a subscription. It gets the events that are published from now on.
+#[utoipa::path(
+    post, path = "/subscriptions", request_body = SubscriptionFields,
+    responses((status = 201, description = "With its secret, which is not shown again.", body = SubscriptionView))
+)]
+pub async fn create_subscription(session: Session, request: HttpRequest, payload: web::Payload) -> Result<HttpResponse> {
+    let body = session.body(&request, payload).await?;
+    Ok(HttpResponse::Created().json(session.create(&body.text()?).await?))
+}
+
+/// Read a subscription.
+#[utoipa::path(
+    get, path = "/subscriptions/{id}", params(("id" = SubscriptionId, Path)),
+    responses((status = 200, description = "The subscription.", body = SubscriptionView))
+)]
+pub async fn get_subscription(session: Session, request: HttpRequest) -> View {
+    session.subscription(&subscription_id(&request)?).await.map(web::Json)
+}
+
+/// Edit a subscription. It keeps its cursor, and a wait for a retry ends.
+#[utoipa::path(
+    patch, path = "/subscriptions/{id}", params(("id" = SubscriptionId, Path)), request_body = SubscriptionFields,
+    responses((status = 200, description = "The subscription.", body = SubscriptionView))
+)]
+pub async fn edit_subscription(session: Session, request: HttpRequest, payload: web::Payload) -> View {
+    let body = session.body(&request, payload).await?;
+    session.edit(&subscription_id(&request)?, &body.text()?).await.map(web::Json)
+}
+
+/// Delete a subscription, with its cursor, attempts and parked events.
+#[utoipa::path(
+    delete, path = "/subscriptions/{id}", params(("id" = SubscriptionId, Path)),
+    responses((status = 204, description = "Deleted."))
+)]
+pub async fn delete_subscription(session: Session, request: HttpRequest) -> Result<HttpResponse> {
+    session.delete(&subscription_id(&request)?).await?;
+    Ok(HttpResponse::NoContent().finish())
+}
+
+/// Stop sending, and keep the backlog.
+#[utoipa::path(
+    post, path = "/subscriptions/{id}/pause", params(("id" = SubscriptionId, Path)),
+    responses((status = 200, description = "The subscription.", body = SubscriptionView))
+)]
+pub async fn pause(session: Session, request: HttpRequest) -> View {
+    session.pause(&subscription_id(&request)?).await?;
+    get_subscription(session, request).await
+}
+
+/// Go on after a pause, or re-enable.
+#[utoipa::path(
+    post, path = "/subscriptions/{id}/resume", params(("id" = SubscriptionId, Path)),
+    responses((status = 200, description = "The subscription.", body = SubscriptionView))
+)]
+pub async fn resume(session: Session, request: HttpRequest) -> View {
+    session.resume(&subscription_id(&request)?).await?;
+    get_subscription(session, request).await
+}
+
+/// End the wait for the next retry.
+#[utoipa::path(
+    post, path = "/subscriptions/{id}/retry", params(("id" = SubscriptionId, Path)),
+    responses((status = 200, description = "The subscription.", body = SubscriptionView))
+)]
+pub async fn retry(session: Session, request: HttpRequest) -> View {
+    session.retry_now(&subscription_id(&request)?).await?;
+    get_subscription(session, request).await
+}
+
+/// The one field of a body.
+async fn sequence_in(session: &Session, request: &HttpRequest, payload: web::Payload, field: &str) -> Result<Sequence> {
+    session.require(Right::Manage)?;
+    let body = session.body(request, payload).await?;
+    Ok(Value::document(&body.text()?)?.object(&[field])?.require(field)?.parse()?)
+}
+
+/// Park the event that is next in line, and go on with the one after it.
+#[utoipa::path(
+    post, path = "/subscriptions/{id}/skip", params(("id" = SubscriptionId, Path)), request_body = Skip,
+    responses((status = 200, description = "The subscription.", body = SubscriptionView))
+)]
+pub async fn skip(session: Session, request: HttpRequest, payload: web::Payload) -> View {
+    let sequence = sequence_in(&session, &request, payload, "sequence").await?;
+    session.skip(&subscription_id(&request)?, sequence).await?;
+    get_subscription(session, request).await
+}
+
+/// Move the cursor back, to send events again with the same ids.
+#[utoipa::path(
+    post, path = "/subscriptions/{id}/replay", params(("id" = SubscriptionId, Path)), request_body = Replay,
+    responses((status = 200, description = "The subscription.", body = SubscriptionView))
+)]
+pub async fn replay(session: Session, request: HttpRequest, payload: web::Payload) -> View {
+    let after = sequence_in(&session, &request, payload, "after").await?;
+    session.replay(&subscription_id(&request)?, after).await?;
+    get_subscription(session, request).await
+}
+
+/// Replace the secret. Both sign until the overlap ends, except in the `archyl` format.
+#[utoipa::path(
+    post, path = "/subscriptions/{id}/rotate-secret", params(("id" = SubscriptionId, Path)),
+    request_body = Option<RotationFields>,
+    responses((status = 200, description = "The new secret, which is not shown again.", body = NewSecret))
+)]
+pub async fn rotate_secret(session: Session, request: HttpRequest, payload: web::Payload) -> Result<web::Json<NewSecret>> {
+    let body = session.body(&request, payload).await?;
+    session.rotate(&subscription_id(&request)?, &body.text()?).await.map(web::Json)
+}

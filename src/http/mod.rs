@@ -1,0 +1,71 @@
+//! What we serve: the API, the console, metrics and health.
+
+mod api;
+mod console;
+mod error;
+mod input;
+mod monitor;
+mod ops;
+mod service;
+mod throttle;
+pub mod wire;
+
+use std::net::TcpListener;
+use std::time::Duration;
+
+use actix_web::body::MessageBody;
+use actix_web::dev::{Server, ServiceRequest, ServiceResponse};
+use actix_web::http::Method;
+use actix_web::middleware::{DefaultHeaders, Next, from_fn};
+use actix_web::{App, HttpServer, web};
+use actix_web_prom::PrometheusMetricsBuilder;
+
+use self::error::{ApiError, Code};
+pub use self::service::Service;
+
+/// Longer than the idle time of most proxies' and clients' pools, so that they close first.
+const KEEP_ALIVE: Duration = Duration::from_secs(75);
+/// For a test's request that is in flight at a stop.
+const STOP_SECONDS: u64 = 12;
+
+/// The API and the console. `connections` leaves file descriptors for deliveries.
+pub fn serve(service: web::Data<Service>, listener: TcpListener, connections: usize) -> anyhow::Result<Server> {
+    let meter = PrometheusMetricsBuilder::new("hookrail")
+        .registry(service.system.meters.registry.clone())
+        .mask_unmatched_patterns("unmatched")
+        .build()
+        .map_err(anyhow::Error::from_boxed)?;
+    let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get() / 2).clamp(1, 4);
+    let server = HttpServer::new(move || {
+        App::new()
+            .app_data(service.clone())
+            .configure(api::routes)
+            .configure(monitor::health_routes)
+            .configure(console::routes)
+            .wrap(meter.clone())
+            .wrap(from_fn(refuse_unknown_methods))
+            .wrap(DefaultHeaders::new().add(("Cache-Control", "no-store")).add(("X-Content-Type-Options", "nosniff")))
+    });
+    let server = server.workers(threads).max_connections(connections / threads).keep_alive(KEEP_ALIVE).tcp_nodelay(true);
+    Ok(server.disable_signals().shutdown_timeout(STOP_SECONDS).listen(listener)?.run())
+}
+
+/// On a thread of its own, so that it answers while the API is flooded.
+pub fn serve_metrics(service: web::Data<Service>, listener: TcpListener) -> anyhow::Result<Server> {
+    let server = HttpServer::new(move || {
+        App::new().app_data(service.clone()).configure(monitor::health_routes).route("/metrics", web::get().to(monitor::metrics))
+    });
+    Ok(server.workers(1).max_connections(64).disable_signals().listen(listener)?.run())
+}
+
+/// Each made-up method would add series to the metrics.
+async fn refuse_unknown_methods(
+    request: ServiceRequest,
+    next: Next<impl MessageBody>,
+) -> actix_web::Result<ServiceResponse<impl MessageBody>> {
+    use Method as M;
+    match *request.method() {
+        M::GET | M::HEAD | M::POST | M::PUT | M::PATCH | M::DELETE | M::OPTIONS | M::TRACE => next.call(request).await,
+        _ => Err(ApiError::new(Code::MethodNotAllowed, "this method is not known").into()),
+    }
+}

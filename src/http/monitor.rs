@@ -1,0 +1,41 @@
+//! `/healthz`, `/livez` and `/metrics`. They need no token, so the first two name no subscription.
+
+use actix_web::{HttpResponse, guard, web};
+use serde::Serialize;
+
+use super::Service;
+use super::error::Result;
+use crate::actors::health::Condition;
+
+#[derive(Serialize)]
+struct Health {
+    status: Condition,
+    problems: Vec<String>,
+    version: &'static str,
+}
+
+pub fn health_routes(app: &mut web::ServiceConfig) {
+    let get_or_head = || web::route().guard(guard::Any(guard::Get()).or(guard::Head()));
+    app.route("/healthz", get_or_head().to(health)).route("/livez", get_or_head().to(life));
+}
+
+fn answer(status: Condition, problems: Vec<String>) -> HttpResponse {
+    let mut response = if status == Condition::Unavailable { HttpResponse::ServiceUnavailable() } else { HttpResponse::Ok() };
+    response.json(Health { status, problems, version: env!("CARGO_PKG_VERSION") })
+}
+
+async fn health(service: web::Data<Service>) -> HttpResponse {
+    let problems = service.system.problems();
+    answer(Condition::of(&problems), problems.iter().map(ToString::to_string).collect())
+}
+
+async fn life(service: web::Data<Service>) -> HttpResponse {
+    match service.system.supervisor_answers().await {
+        true => answer(Condition::Ok, Vec::new()),
+        false => answer(Condition::Unavailable, vec!["the supervisor does not answer".into()]),
+    }
+}
+
+pub async fn metrics(service: web::Data<Service>) -> Result<HttpResponse> {
+    Ok(HttpResponse::Ok().content_type(prometheus::TEXT_FORMAT).body(service.system.scrape().await?))
+}

@@ -1,0 +1,144 @@
+//! Steering a subscription. These work from any worker: they change the database, and the owner
+//! reads that before its next request.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::events::gone;
+use super::{Cost, Session};
+use crate::http::error::{ApiError, Code, Result};
+use crate::http::wire::AttemptView;
+use crate::model::attempt::REQUEST_DEADLINE;
+use crate::model::fields::Invalid;
+use crate::model::names::{Sequence, SubscriptionId};
+use crate::model::progress::{Hold, Progress};
+use crate::store::commands::{self, Answer, Kind};
+use crate::store::status::Status;
+use crate::store::{Conn, feed, parked, progress};
+
+/// A request that is in flight goes first.
+const TIME_TO_BEGIN: Duration = REQUEST_DEADLINE.saturating_add(Duration::from_secs(2));
+
+fn refuse_detached(status: &Status) -> Result<()> {
+    match status.detached {
+        true => Err(ApiError::new(Code::Conflict, "this subscription is detached: no worker's file declares it")),
+        false => Ok(()),
+    }
+}
+
+impl Session {
+    async fn steer<T>(
+        &self,
+        id: &SubscriptionId,
+        cost: Cost,
+        steer: impl AsyncFnOnce(&mut Conn, &Status, &mut Progress) -> Result<T>,
+    ) -> Result<T> {
+        self.change(id, cost, async |conn, status| {
+            let mut progress = progress::lock(conn, status.key).await?;
+            let result = steer(conn, &status, &mut progress).await?;
+            progress::overrule(conn, status.key, &progress).await?;
+            Ok(result)
+        })
+        .await
+    }
+
+    pub async fn pause(&self, id: &SubscriptionId) -> Result<()> {
+        self.steer(id, Cost::Change, async |conn, status, progress| {
+            progress.hold = Some(Hold::Paused);
+            Ok(commands::stop_retrying_all(conn, status.key).await?)
+        })
+        .await
+    }
+
+    pub async fn resume(&self, id: &SubscriptionId) -> Result<()> {
+        self.steer(id, Cost::Change, async |_, _, progress| {
+            progress.resume();
+            Ok(())
+        })
+        .await
+    }
+
+    pub async fn retry_now(&self, id: &SubscriptionId) -> Result<()> {
+        self.change(id, Cost::Send, async |conn, status| Ok(progress::end_waits(conn, &[status.key]).await?)).await
+    }
+
+    pub async fn skip(&self, id: &SubscriptionId, sequence: Sequence) -> Result<()> {
+        let skip = async |conn: &mut Conn, status: &Status, progress: &mut Progress| {
+            let next = feed::next_wanted(conn, &status.repository, progress.cursor, &status.definition.rules.filter).await?;
+            if next != Some(sequence) {
+                let instead = next.map_or("nothing is waiting".into(), |next| format!("event {next} is"));
+                return Err(ApiError::new(Code::Conflict, format_args!("event {sequence} is not next in line: {instead}")));
+            }
+            parked::park(conn, status.key, &status.repository, sequence).await?;
+            progress.move_to(sequence);
+            Ok(status.repository.clone())
+        };
+        let repository = self.steer(id, Cost::Change, skip).await?;
+        tracing::warn!(code = "webhook.parked", subscription = %id, %repository, %sequence, skipped = true);
+        Ok(())
+    }
+
+    pub async fn replay(&self, id: &SubscriptionId, after: Sequence) -> Result<()> {
+        self.steer(id, Cost::Send, async |conn, status, progress| {
+            if after > progress.cursor {
+                return Err(Invalid::new("after", format_args!("must not be above the cursor, {}", progress.cursor)).into());
+            }
+            let extent = feed::extent(conn, &status.repository).await?;
+            if after < extent.trimmed {
+                return Err(gone(&extent));
+            }
+            progress.move_to(after);
+            Ok(())
+        })
+        .await
+    }
+
+    /// The event that `skip` would take.
+    pub async fn next_in_line(&self, id: &SubscriptionId) -> Result<Option<Sequence>> {
+        let conn = &mut self.conn().await?;
+        let Status { repository, progress, definition, .. } = self.find(conn, id).await?;
+        Ok(feed::next_wanted(conn, &repository, progress.cursor, &definition.rules.filter).await?)
+    }
+
+    /// Has the owner send a parked event, or with none given a test, and waits for the attempt.
+    pub async fn send(&self, id: &SubscriptionId, sequence: Option<Sequence>) -> Result<AttemptView> {
+        let leave = async |conn: &mut Conn, status: Status| {
+            refuse_detached(&status)?;
+            if sequence.is_some() && parked::find(conn, status.key, sequence).await?.is_none() {
+                return Err(ApiError::not_found("parked event"));
+            }
+            let kind = if sequence.is_some() { Kind::Retry } else { Kind::Test };
+            Ok((status.key, commands::leave(conn, status.key, kind, sequence, Some(TIME_TO_BEGIN)).await?))
+        };
+        let (key, command) = self.change(id, Cost::Send, leave).await?;
+        let began = Instant::now();
+        while began.elapsed() < 2 * TIME_TO_BEGIN {
+            sleep((began.elapsed() / 4).clamp(Duration::from_millis(10), Duration::from_millis(200))).await;
+            match commands::answer_to(&mut self.conn().await?, self.service.system.sealer.as_ref(), key, command).await? {
+                Answer::NotYet => {}
+                Answer::Attempted(recorded) => return Ok(self.attempt_view(recorded)),
+                Answer::Dropped => return Err(ApiError::not_found(sequence.map_or("subscription", |_| "parked event"))),
+            }
+        }
+        Err(ApiError::new(Code::Unavailable, "no worker took this up in time; try again"))
+    }
+
+    pub async fn retry_all_parked(&self, id: &SubscriptionId) -> Result<()> {
+        self.change(id, Cost::Send, async |conn, status| {
+            refuse_detached(&status)?;
+            commands::stop_retrying_all(conn, status.key).await?;
+            commands::leave(conn, status.key, Kind::RetryAll, None, None).await?;
+            Ok(())
+        })
+        .await
+    }
+
+    pub async fn discard_parked(&self, id: &SubscriptionId, sequence: Sequence) -> Result<()> {
+        self.change(id, Cost::Change, async |conn, status| {
+            let was_parked = parked::remove(conn, status.key, &[sequence]).await?;
+            was_parked.then_some(()).ok_or_else(|| ApiError::not_found("parked event"))
+        })
+        .await
+    }
+}

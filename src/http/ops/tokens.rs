@@ -1,0 +1,52 @@
+//! Making and revoking tokens.
+
+use std::time::Duration;
+
+use super::Session;
+use crate::clock;
+use crate::http::error::{ApiError, Code, Result};
+use crate::http::service::TOKEN_MEMORY;
+use crate::http::wire::{List, NewToken, TokenView};
+use crate::model::fields::Value;
+use crate::model::names::random_hex;
+use crate::model::token::{Right, TokenHash, TokenRequest, random_token};
+use crate::store::tokens::{self, SignIn, Token};
+
+const LINK_LIFETIME: Duration = Duration::from_secs(15 * 60);
+
+impl Session {
+    pub async fn tokens(&self, after: &str, limit: usize) -> Result<List<TokenView>> {
+        self.require(Right::Administer)?;
+        let found = tokens::list(&mut self.conn().await?, after, limit + 1).await?;
+        let views = found.into_iter().map(|Token { id, holder, created_at, expires_at }| TokenView {
+            id,
+            name: holder.name,
+            role: holder.role,
+            repository: holder.repository,
+            created_at,
+            expires_at,
+        });
+        Ok(List::page(views.collect(), limit, |token| token.id.clone()))
+    }
+
+    /// `origin` is where the sign-in link leads.
+    pub async fn create_token(&self, body: &str, origin: &str) -> Result<NewToken> {
+        self.require(Right::Administer)?;
+        let TokenRequest { holder, expires_in } = TokenRequest::read(&Value::document(body)?)?;
+        let (token, code, now) = (random_token(), random_hex::<32>(), clock::now());
+        let (hash, conn) = (TokenHash::of(token.expose()), &mut self.conn().await?);
+        tokens::add_sign_in(conn, SignIn::Link, TokenHash::of(&code), hash, now + LINK_LIFETIME).await?;
+        let made = tokens::register(conn, hash, &holder, expires_in.map(|period| now + period.0)).await?;
+        let made = made.ok_or_else(|| ApiError::new(Code::Unavailable, "the token could not be made; try again"))?;
+        Ok(NewToken { id: made.id, token: token.expose().to_owned(), sign_in_url: format!("{origin}/sign-in?code={code}") })
+    }
+
+    pub async fn revoke_token(&self, id: &str) -> Result<()> {
+        self.require(Right::Administer)?;
+        if id.contains('\0') || !tokens::revoke(&mut self.conn().await?, id).await? {
+            return Err(ApiError::not_found("token"));
+        }
+        tokio::time::sleep(TOKEN_MEMORY).await;
+        Ok(())
+    }
+}

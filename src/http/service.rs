@@ -1,0 +1,89 @@
+//! What every request shares, and who is calling.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use actix_web::{HttpRequest, web};
+
+use super::error::{ApiError, Code, Result};
+use super::input::Budget;
+use super::throttle::Throttle;
+use crate::actors::System;
+use crate::clock;
+use crate::model::event::MAX_REQUEST_BYTES;
+use crate::model::time::Timestamp;
+use crate::model::token::{Caller, TokenHash};
+use crate::store::{Pool, tokens};
+
+/// A token is taken on trust this long after it was looked up, which saves a publish a query.
+/// Whoever revokes one waits as long before answering.
+pub const TOKEN_MEMORY: Duration = Duration::from_millis(250);
+
+struct Remembered {
+    caller: Caller,
+    expires_at: Option<Timestamp>,
+    asked_at: Instant,
+}
+
+pub struct Service {
+    pub(super) system: Arc<System>,
+    pub(super) pool: Pool,
+    /// Each kind has its own, so that a flood of one does not shut out the others.
+    pub(super) publishes: Budget,
+    pub(super) calls: Budget,
+    pub(super) tenants_calls: Budget,
+    pub(super) sign_ins: Budget,
+    /// Tenants' calls that cause a request, and all their other changes.
+    pub(super) sends: Throttle,
+    pub(super) changes: Throttle,
+    /// Of `HOOKRAIL_ADMIN_TOKEN`, which is not in the database.
+    admin: Option<TokenHash>,
+    remembered: Mutex<HashMap<TokenHash, Remembered>>,
+}
+
+impl Service {
+    pub fn new(system: Arc<System>, admin: Option<TokenHash>) -> Self {
+        Self {
+            pool: Pool::new(&system.database, 6),
+            system,
+            publishes: Budget::new(3 * MAX_REQUEST_BYTES, MAX_REQUEST_BYTES),
+            calls: Budget::new(16 << 20, 1 << 20),
+            tenants_calls: Budget::new(16 << 20, 64 << 10),
+            sign_ins: Budget::new(16 << 20, 4 << 10),
+            sends: Throttle::new(20, Duration::from_secs(1)),
+            changes: Throttle::new(100, Duration::from_millis(200)),
+            admin,
+            remembered: Mutex::default(),
+        }
+    }
+
+    pub(super) fn of(request: &HttpRequest) -> web::Data<Self> {
+        request.app_data::<web::Data<Self>>().expect("every app is given the service").clone()
+    }
+
+    pub(super) async fn authenticate(&self, token: TokenHash) -> Result<Caller> {
+        if self.admin == Some(token) {
+            return Ok(Caller::admin("admin"));
+        }
+        let remembered = || self.remembered.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_recent = |known: &Remembered| known.asked_at.elapsed() < TOKEN_MEMORY;
+        let known = remembered().get(&token).filter(|known| is_recent(known)).map(|known| (known.caller.clone(), known.expires_at));
+        let (caller, expires_at) = match known {
+            Some(known) => known,
+            None => {
+                let asked_at = Instant::now();
+                let found = tokens::find(&mut self.pool.get().await?, token).await?;
+                let found = found.ok_or_else(|| ApiError::new(Code::Unauthorized, "the token is not known, or was revoked"))?;
+                let mut all = remembered();
+                all.retain(|_, known| is_recent(known));
+                all.insert(token, Remembered { caller: found.holder.clone(), expires_at: found.expires_at, asked_at });
+                (found.holder, found.expires_at)
+            }
+        };
+        match expires_at {
+            Some(end) if end <= clock::now() => Err(ApiError::new(Code::Unauthorized, "the token has expired")),
+            _ => Ok(caller),
+        }
+    }
+}
