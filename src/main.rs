@@ -1,4 +1,9 @@
+//! Hookrail: signed, ordered, at-least-once webhooks that need only PostgreSQL.
+//!
+//! Imports run one way: `cli`, `http`, `actors`, `config`, then `store` and `outbound`, then `model`.
+
 mod actors;
+mod cli;
 mod clock;
 mod config;
 mod files;
@@ -9,4 +14,6 @@ mod outbound;
 mod store;
 mod tls;
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

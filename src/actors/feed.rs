@@ -160,7 +160,9 @@ impl FeedActor {
 
     /// Answers those waiting at these places from the cache, or orders the pages that they need.
     fn serve(&mut self, repository: &Repository, places: impl std::ops::RangeBounds<Sequence>) {
-        let Some((head, feed)) = self.feeds.get_mut(repository).and_then(|feed| Some((feed.head?, feed))) else { return };
+        let Some((head, feed)) = self.feeds.get_mut(repository).and_then(|feed| Some((feed.head?, feed))) else {
+            return;
+        };
         for after in Vec::from_iter(feed.waiters.range(places).map(|(after, _)| *after).filter(|after| *after < head)) {
             let cached = feed.pages.range(after..).map(|(_, page)| page).find(|page| page.through > after);
             if let Some(page) = cached.filter(|page| page.after <= after) {

@@ -51,14 +51,19 @@ async fn sweep(system: &System, conn: &mut Conn) -> store::Result<()> {
     let raised = alerts::raise(conn, clock::now() - system.settings.alert_after).await?;
     cleared.into_iter().for_each(|alert| log!(info, "webhook.alert_cleared", alert));
     for alert in raised {
-        if alert.tenant { log!(warn, "webhook.alert_raised", alert) } else { log!(error, "webhook.alert_raised", alert) }
+        if alert.tenant {
+            log!(warn, "webhook.alert_raised", alert)
+        } else {
+            log!(error, "webhook.alert_raised", alert)
+        }
     }
     Ok(())
 }
 
 async fn tidy(system: Arc<System>) {
     let settings = &system.settings;
-    let shortest = settings.event_retention.map_or(settings.attempt_retention, |events| events.min(settings.attempt_retention));
+    let shortest =
+        settings.event_retention.map_or(settings.attempt_retention, |events| events.min(settings.attempt_retention));
     loop {
         if let Err(error) = prune(&system).await {
             tracing::warn!(code = "webhook.prune_failed", reason = %error);

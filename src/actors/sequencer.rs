@@ -100,7 +100,9 @@ async fn run(system: Arc<System>, jobs: Rc<Tray<Job>>) {
         crash::point(Kind::Sequencer);
         let (publishes, flushes) = take_group(&jobs);
         let offers = Vec::from_iter(
-            publishes.iter().map(|Asked(publish, _)| Offer { repository: &publish.repository, drafts: &publish.drafts }),
+            publishes
+                .iter()
+                .map(|Asked(publish, _)| Offer { repository: &publish.repository, drafts: &publish.drafts }),
         );
         let mut step = match async { sequencing::step(&mut pool.get().await?, &watermark, &offers).await }.await {
             Ok(step) => step,
@@ -152,8 +154,12 @@ fn take_group(jobs: &Tray<Job>) -> (Vec<Asked<Publish>>, Vec<Asked<Flush>>) {
             Job::Flush(flush) if !flush.1.is_closed() => flushes.push(flush),
             Job::Publish(publish) if !publish.1.is_closed() => {
                 let Publish { repository, drafts } = &publish.0;
-                let own_keys = drafts.iter().filter_map(|draft| Some((repository.clone(), draft.idempotency_key.clone()?)));
-                if events >= MAX_STEP_EVENTS || bytes >= MAX_REQUEST_BYTES || own_keys.clone().any(|key| keys.contains(&key)) {
+                let own_keys =
+                    drafts.iter().filter_map(|draft| Some((repository.clone(), draft.idempotency_key.clone()?)));
+                if events >= MAX_STEP_EVENTS
+                    || bytes >= MAX_REQUEST_BYTES
+                    || own_keys.clone().any(|key| keys.contains(&key))
+                {
                     waiting.push_back(Job::Publish(publish));
                     continue;
                 }

@@ -9,9 +9,9 @@ mod watcher;
 pub mod webhooks;
 
 pub use self::root::{AdminToken, Root, RootLock};
-pub use self::settings::{DatabaseFlags, Flags, Settings, read_authorities};
+pub use self::settings::{DatabaseFlags, Flags, Live, Settings, read_authorities};
 pub use self::sources::variable;
-pub use self::watcher::{Reading, Watcher};
+pub use self::watcher::{Configuration, Reading, Watcher};
 
 /// Everything that is wrong with a piece of configuration.
 #[derive(Clone, Debug, Default)]

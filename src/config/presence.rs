@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::Root;
+use super::sources::Given;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -17,8 +18,8 @@ pub struct Presence {
     /// It has no password.
     pub private_database_url: Option<String>,
     pub webhooks_file: PathBuf,
-    /// The settings that `hookrail.toml` has no say in, each with its flag or variable.
-    pub overridden: BTreeMap<String, String>,
+    /// The settings that `hookrail.toml` has no say in.
+    pub overridden: BTreeMap<String, Given>,
     /// The ledger's mark when the files were last read, and what was wrong with them.
     pub mark: String,
     pub problem: Option<String>,

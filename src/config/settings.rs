@@ -8,7 +8,7 @@ use std::str::FromStr;
 use anyhow::Context;
 use rustls::RootCertStore;
 
-use super::sources::Sources;
+use super::sources::{Given, Sources};
 use super::{Problems, Root};
 use crate::model::retry::Policy;
 use crate::model::secret::Secret;
@@ -109,33 +109,33 @@ impl Settings {
 }
 
 /// The settings that are read again while the worker runs.
-pub(super) struct Live {
+pub struct Live {
     pub network: Result<Network, Problems>,
     pub ca_files: Vec<PathBuf>,
     /// None means the usual one, if it exists.
     pub webhooks_file: Result<Option<PathBuf>, Problems>,
-    /// Those that the file has no say in, each with the flag or variable that gives it.
-    pub overridden: BTreeMap<String, String>,
+    /// Those that a flag or a variable gives.
+    pub overridden: BTreeMap<String, Given>,
 }
 
 impl Live {
     pub fn load(root: &Root, flags: &Flags) -> Self {
         let mut from = Sources::open(root, !flags.ignore_variables);
-        let file = from.one("webhooks-file", &flags.webhooks_file).map(|file| from.path(&file));
+        let file = from.one("webhooks-file", &flags.webhooks_file);
         // With a broken file, the subscriptions may be meant to come from elsewhere.
-        let webhooks_file = if file.is_some() || !from.is_unreadable() { Ok(file) } else { Err(from.problems.clone()) };
+        let webhooks_file = match &file {
+            None if from.is_unreadable() => Err(from.problems.clone()),
+            given => Ok(given.as_ref().map(|file| from.path(file))),
+        };
+        let ours = from.all("allow-private", &flags.allow_private);
+        let tenants = from.all("tenant-allow-private", &flags.tenant_allow_private);
+        let authorities = from.all("ca-file", &flags.ca_file);
+        let overridden =
+            [("webhooks-file", file.as_ref()), ("allow-private", ours.first()), ("ca-file", authorities.first())]
+                .into_iter()
+                .filter_map(|(name, given)| Some((name.to_owned(), given.filter(|given| !given.in_file)?.clone())))
+                .collect();
 
-        let mut overridden = BTreeMap::new();
-        let [ours, tenants, authorities] = [
-            ("allow-private", &flags.allow_private),
-            ("tenant-allow-private", &flags.tenant_allow_private),
-            ("ca-file", &flags.ca_file),
-        ]
-        .map(|(name, flag)| {
-            let all = from.all(name, flag);
-            overridden.extend(all.iter().find(|given| !given.in_file).map(|given| (name.into(), given.origin.clone())));
-            all
-        });
         let [ours, tenants] = [ours, tenants].map(|all| {
             let list = Vec::from_iter(all.iter().map(|given| given.text.as_str())).join(",").parse::<AllowList>();
             list.map_or_else(|problem| from.refuse(&format!("{}:", all[0].origin), problem), Some).unwrap_or_default()

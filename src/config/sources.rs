@@ -32,10 +32,12 @@ pub fn variable(name: &str) -> Option<String> {
     Some(std::env::var_os(name)?.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
 }
 
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct Given {
     pub text: String,
     /// The flag, the variable or the line that gave it.
     pub origin: String,
+    #[serde(skip)]
     pub in_file: bool,
 }
 
@@ -48,7 +50,8 @@ pub struct Sources {
 
 impl Sources {
     pub fn open(root: &Root, read_variables: bool) -> Self {
-        let mut sources = Self { path: root.settings_file(), file: None, read_variables, problems: Problems::default() };
+        let mut sources =
+            Self { path: root.settings_file(), file: None, read_variables, problems: Problems::default() };
         match files::if_exists(files::read_text(&sources.path, 1 << 20)) {
             Ok(text) => sources.parse(text.unwrap_or_default()),
             Err(error) => sources.problems.0.push(format!("cannot read {}: {error}", sources.path.display())),
@@ -67,7 +70,8 @@ impl Sources {
             Err(error) => return self.problems.0.push(format!("{}: {}", place(error.span()), error.message().trim())),
         };
         let known = || SETTINGS.iter().map(|(name, _)| *name);
-        for (name, _) in document.iter().filter(|(name, _)| *name != "defaults" && known().all(|known| known != *name)) {
+        for (name, _) in document.iter().filter(|(name, _)| *name != "defaults" && known().all(|known| known != *name))
+        {
             let (place, known) = (place(document.key(name).and_then(|key| key.span())), Vec::from_iter(known()));
             self.problems.0.push(format!("{place}: {name:?} is not a setting (known: {})", known.join(", ")));
         }

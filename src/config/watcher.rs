@@ -23,7 +23,19 @@ pub struct Reading {
     pub detached: Vec<Detachment>,
 }
 
+/// A reading in which nothing is wrong.
+pub struct Configuration {
+    pub network: Arc<Network>,
+    pub file: WebhooksFile,
+    pub detached: Vec<Detachment>,
+}
+
 impl Reading {
+    pub fn whole(self) -> Result<Configuration, Problems> {
+        self.all_problems().or(())?;
+        Ok(Configuration { network: self.network?, file: self.file, detached: self.detached })
+    }
+
     pub fn all_problems(&self) -> Problems {
         let mut all = self.network.as_ref().err().cloned().unwrap_or_default();
         let others = Vec::from_iter(self.problems.0.iter().filter(|problem| !all.0.contains(problem)).cloned());
@@ -45,14 +57,23 @@ pub struct Watcher {
     /// Each file as it was just before it was read.
     read: Vec<(PathBuf, Stamp)>,
     last_look: Vec<Stamp>,
-    /// Once it has been there, its absence is a slip.
-    file_has_existed: bool,
+    file_was_read: bool,
+    /// Once it has been in force, its absence is a slip.
+    file_is_needed: bool,
     pub presence: Presence,
 }
 
 impl Watcher {
     pub fn new(root: Root, flags: Flags) -> Self {
-        Self { root, flags, read: Vec::new(), last_look: Vec::new(), file_has_existed: false, presence: Presence::default() }
+        Self {
+            root,
+            flags,
+            read: Vec::new(),
+            last_look: Vec::new(),
+            file_was_read: false,
+            file_is_needed: false,
+            presence: Presence::default(),
+        }
     }
 
     /// Whether a file has changed, and then stayed the same for two calls: it may be half written.
@@ -65,6 +86,7 @@ impl Watcher {
 
     pub fn read(&mut self) -> Reading {
         self.read.clear();
+        self.file_was_read = false;
         self.watch(Ledger::path(&self.root));
         let ledger = Ledger::read(&self.root);
         self.watch(self.root.settings_file());
@@ -84,13 +106,13 @@ impl Watcher {
     }
 
     fn read_subscriptions(&mut self, given: Option<PathBuf>) -> (WebhooksFile, Problems) {
-        let required = given.is_some() || self.file_has_existed;
+        let required = given.is_some() || self.file_is_needed;
         let path = given.unwrap_or_else(|| self.root.webhooks_file());
         self.watch(path.clone());
         self.presence.webhooks_file = path.clone();
         match webhooks::read_text(&path) {
             Ok(text) => {
-                self.file_has_existed = true;
+                self.file_was_read = true;
                 WebhooksFile::parse(&path, &text)
             }
             Err(error) if error.kind() == ErrorKind::NotFound && !required => Default::default(),
@@ -105,6 +127,7 @@ impl Watcher {
 
     /// Says that the last reading is in force, or why not.
     pub fn report(&mut self, problem: Option<String>) {
+        self.file_is_needed |= self.file_was_read && problem.is_none();
         self.presence.problem = problem;
         self.presence.write(&self.root);
     }

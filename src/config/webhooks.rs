@@ -66,9 +66,14 @@ impl WebhooksFile {
                     file.entries.push(Arc::new(subscription));
                 }
                 Err(invalid) => {
-                    let field = invalid.field.split('.').fold(entry.clone(), |at, name| member(&at, name).unwrap_or(at));
+                    let field =
+                        invalid.field.split('.').fold(entry.clone(), |at, name| member(&at, name).unwrap_or(at));
                     let id = id_of(entry).map(|id| format!(" ({id})")).unwrap_or_default();
-                    problems.push(format!("{}, line {}: entry {number}{id}: {invalid}", path.display(), line_of(&field)));
+                    problems.push(format!(
+                        "{}, line {}: entry {number}{id}: {invalid}",
+                        path.display(),
+                        line_of(&field)
+                    ));
                 }
             }
         }

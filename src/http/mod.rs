@@ -46,14 +46,18 @@ pub fn serve(service: web::Data<Service>, listener: TcpListener, connections: us
             .wrap(from_fn(refuse_unknown_methods))
             .wrap(DefaultHeaders::new().add(("Cache-Control", "no-store")).add(("X-Content-Type-Options", "nosniff")))
     });
-    let server = server.workers(threads).max_connections(connections / threads).keep_alive(KEEP_ALIVE).tcp_nodelay(true);
+    let server =
+        server.workers(threads).max_connections(connections / threads).keep_alive(KEEP_ALIVE).tcp_nodelay(true);
     Ok(server.disable_signals().shutdown_timeout(STOP_SECONDS).listen(listener)?.run())
 }
 
 /// On a thread of its own, so that it answers while the API is flooded.
 pub fn serve_metrics(service: web::Data<Service>, listener: TcpListener) -> anyhow::Result<Server> {
     let server = HttpServer::new(move || {
-        App::new().app_data(service.clone()).configure(monitor::health_routes).route("/metrics", web::get().to(monitor::metrics))
+        App::new()
+            .app_data(service.clone())
+            .configure(monitor::health_routes)
+            .route("/metrics", web::get().to(monitor::metrics))
     });
     Ok(server.workers(1).max_connections(64).disable_signals().listen(listener)?.run())
 }

@@ -20,7 +20,8 @@ pub fn health_routes(app: &mut web::ServiceConfig) {
 }
 
 fn answer(status: Condition, problems: Vec<String>) -> HttpResponse {
-    let mut response = if status == Condition::Unavailable { HttpResponse::ServiceUnavailable() } else { HttpResponse::Ok() };
+    let mut response =
+        if status == Condition::Unavailable { HttpResponse::ServiceUnavailable() } else { HttpResponse::Ok() };
     response.json(Health { status, problems, version: env!("CARGO_PKG_VERSION") })
 }
 

@@ -68,13 +68,17 @@ impl Service {
         }
         let remembered = || self.remembered.lock().unwrap_or_else(PoisonError::into_inner);
         let is_recent = |known: &Remembered| known.asked_at.elapsed() < TOKEN_MEMORY;
-        let known = remembered().get(&token).filter(|known| is_recent(known)).map(|known| (known.caller.clone(), known.expires_at));
+        let known = remembered()
+            .get(&token)
+            .filter(|known| is_recent(known))
+            .map(|known| (known.caller.clone(), known.expires_at));
         let (caller, expires_at) = match known {
             Some(known) => known,
             None => {
                 let asked_at = Instant::now();
                 let found = tokens::find(&mut self.pool.get().await?, token).await?;
-                let found = found.ok_or_else(|| ApiError::new(Code::Unauthorized, "the token is not known, or was revoked"))?;
+                let found =
+                    found.ok_or_else(|| ApiError::new(Code::Unauthorized, "the token is not known, or was revoked"))?;
                 let mut all = remembered();
                 all.retain(|_, known| is_recent(known));
                 all.insert(token, Remembered { caller: found.holder.clone(), expires_at: found.expires_at, asked_at });

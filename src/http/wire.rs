@@ -335,3 +335,14 @@ pub struct NewToken {
 pub fn json(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("these types are plain data")
 }
+
+/// A filter as people type it. With no entry there is no filter.
+pub fn list<'a>(entries: impl IntoIterator<Item = &'a str>) -> Option<Vec<String>> {
+    let entries = entries.into_iter().map(str::trim).filter(|entry| !entry.is_empty());
+    Some(Vec::from_iter(entries.map(String::from))).filter(|list| !list.is_empty())
+}
+
+/// `Name: value`.
+pub fn header(line: &str) -> Option<(String, String)> {
+    line.split_once(':').map(|(name, value)| (name.trim().to_owned(), value.trim().to_owned()))
+}

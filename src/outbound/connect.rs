@@ -34,7 +34,7 @@ impl Route {
     pub async fn connect(&self) -> Result<Box<dyn Socket>, Fault> {
         let url = &self.subscription.endpoint.url;
         let addresses = self.resolver.addresses(url.host()).await?;
-        addresses.iter().try_for_each(|address| self.check(*address))?;
+        self.network.check(&self.subscription.endpoint, &addresses)?;
         let stream = first_to_connect(&addresses, url.port()).await?;
         if !url.is_https() {
             return Ok(Box::new(stream));
@@ -49,19 +49,6 @@ impl Route {
             Ok(stream) => Ok(Box::new(stream)),
             Err(error) => Err(broken(&error, "the connection broke during the TLS handshake")),
         }
-    }
-
-    fn check(&self, address: IpAddr) -> Result<(), Fault> {
-        let (allowed, setting) = match self.subscription.endpoint.tenant_url {
-            true => (&self.network.allowed_for_tenants, "--tenant-allow-private"),
-            false => (&self.network.allowed, "--allow-private"),
-        };
-        allowed.check(address).map_err(|kind| {
-            Fault::failed(
-                ErrorCode::Blocked,
-                format!("the receiver has {kind}; add its network to {setting} to allow it"),
-            )
-        })
     }
 }
 

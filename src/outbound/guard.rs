@@ -65,6 +65,12 @@ impl AllowList {
         }
     }
 
+    /// Whether each of the other's ranges lies within one of these.
+    pub fn covers(&self, other: &Self) -> bool {
+        let within = |range: &IpNetwork, ours: &IpNetwork| ours.prefix() <= range.prefix() && ours.contains(range.ip());
+        other.0.iter().all(|range| self.0.iter().any(|ours| within(range, ours)))
+    }
+
     fn contains(&self, address: IpAddr) -> bool {
         self.0.iter().any(|range| range.contains(address))
     }

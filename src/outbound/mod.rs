@@ -4,6 +4,7 @@ mod body;
 mod chat;
 mod client;
 mod connect;
+pub mod direct;
 pub mod format;
 pub mod guard;
 mod interim;
@@ -13,6 +14,7 @@ pub mod resolver;
 pub mod signature;
 
 use std::io;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use nix::errno::Errno;
@@ -21,12 +23,13 @@ use rustls::{ClientConfig, RootCertStore};
 pub use self::client::Client;
 use self::guard::AllowList;
 use crate::model::attempt::{ErrorCode, Failure};
+use crate::model::subscription::Endpoint;
 use crate::tls;
 
 /// Where requests may go and whom they trust. A client is made for one, and dropped with it.
 pub struct Network {
-    pub allowed: AllowList,
-    pub allowed_for_tenants: AllowList,
+    allowed: AllowList,
+    allowed_for_tenants: AllowList,
     extra_roots: RootCertStore,
     tls: Arc<ClientConfig>,
 }
@@ -39,6 +42,18 @@ impl Network {
         config.alpn_protocols = vec![b"http/1.1".to_vec()];
         Self { allowed, allowed_for_tenants, extra_roots, tls: Arc::new(config) }
     }
+
+    /// One refused address refuses them all.
+    pub fn check(&self, endpoint: &Endpoint, addresses: &[IpAddr]) -> Result<(), Fault> {
+        let (allowed, setting) = match endpoint.tenant_url {
+            true => (&self.allowed_for_tenants, "--tenant-allow-private"),
+            false => (&self.allowed, "--allow-private"),
+        };
+        addresses.iter().try_for_each(|address| allowed.check(*address)).map_err(|kind| {
+            let reason = format!("the receiver has {kind}; add its network to {setting} to allow it");
+            Fault::failed(ErrorCode::Blocked, reason)
+        })
+    }
 }
 
 impl PartialEq for Network {
@@ -50,11 +65,13 @@ impl PartialEq for Network {
 }
 
 /// Why a request got no answer.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Fault {
     /// A failed attempt.
+    #[error("{}", .0.reason)]
     Failed(Failure),
     /// Our own trouble, which is never counted against the receiver.
+    #[error("{0}")]
     Internal(String),
 }
 

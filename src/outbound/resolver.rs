@@ -17,6 +17,17 @@ use crate::model::attempt::ErrorCode;
 const REMEMBER_FOUND: Duration = Duration::from_secs(30);
 const REMEMBER_MISSING: Duration = Duration::from_secs(1);
 
+/// The addresses of a host that needs no lookup.
+pub fn known_addresses(host: &Host<&str>) -> Option<Vec<IpAddr>> {
+    match *host {
+        Host::Ipv4(address) => Some(vec![address.into()]),
+        Host::Ipv6(address) => Some(vec![address.into()]),
+        // Plain HTTP is allowed to this name, so it can mean nothing else.
+        Host::Domain("localhost") => Some(vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]),
+        Host::Domain(_) => None,
+    }
+}
+
 pub struct Resolver {
     dns: TokioResolver,
     hosts: Hosts,
@@ -49,15 +60,11 @@ impl Resolver {
     }
 
     pub(super) async fn addresses(&self, host: Host<&str>) -> Result<Vec<IpAddr>, Fault> {
-        let name = match host {
-            Host::Ipv4(address) => return Ok(vec![address.into()]),
-            Host::Ipv6(address) => return Ok(vec![address.into()]),
-            // Plain HTTP is allowed to this name, so it can mean nothing else.
-            Host::Domain("localhost") => return Ok(vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]),
-            Host::Domain(name) => {
-                Name::from_ascii(name).map_err(|_| Fault::failed(ErrorCode::Network, "the host name is not valid"))?
-            }
-        };
+        if let Some(addresses) = known_addresses(&host) {
+            return Ok(addresses);
+        }
+        let name = Name::from_ascii(host.to_string())
+            .map_err(|_| Fault::failed(ErrorCode::Network, "the host name is not valid"))?;
         let listed: Vec<IpAddr> = [RecordType::A, RecordType::AAAA]
             .into_iter()
             .filter_map(|kind| self.hosts.lookup_static_host(&Query::query(name.clone(), kind)))

@@ -49,7 +49,8 @@ pub async fn next(conn: &mut Conn, key: Key) -> Result<Option<Command>> {
 }
 
 pub async fn answer(conn: &mut Conn, key: Key, id: i64, attempt: i64) -> Result<()> {
-    conn.run("UPDATE hookrail.commands SET write = $3 WHERE subscription = $1 AND id = $2", &[&key, &id, &attempt]).await
+    conn.run("UPDATE hookrail.commands SET write = $3 WHERE subscription = $1 AND id = $2", &[&key, &id, &attempt])
+        .await
 }
 
 pub async fn remove(conn: &mut Conn, key: Key, id: i64) -> Result<()> {

@@ -99,7 +99,8 @@ impl Database {
         let ours: String = SETTINGS.iter().map(|(name, value)| format!("-c {name}={value} ")).collect();
         let theirs = self.0.config.get_options().unwrap_or_default();
         let mut config = self.0.config.clone();
-        config.options(format!(r"{ours}{theirs} -c default_transaction_isolation=read\ committed -c hookrail.direct=on"));
+        config
+            .options(format!(r"{ours}{theirs} -c default_transaction_isolation=read\ committed -c hookrail.direct=on"));
         let (client, driver) = match self.dial(&config).await {
             Err(error) if error.code() == Some(&SqlState::PROTOCOL_VIOLATION) => return Ok(None),
             dialled => dialled?,

@@ -86,7 +86,12 @@ pub struct Dropped {
 }
 
 fn dropped(row: &Row) -> Result<Dropped> {
-    Ok(Dropped { key: row.get("key")?, id: row.get("id")?, repository: row.get("repository")?, cursor: row.get("cursor")? })
+    Ok(Dropped {
+        key: row.get("key")?,
+        id: row.get("id")?,
+        repository: row.get("repository")?,
+        cursor: row.get("cursor")?,
+    })
 }
 
 /// Detaches those of these that no worker declares.

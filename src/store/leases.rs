@@ -113,6 +113,7 @@ pub async fn claim(conn: &mut Conn, worker: WorkerId, keys: &[Key]) -> Result<()
 }
 
 pub async fn release(conn: &mut Conn, worker: WorkerId, keys: &[Key]) -> Result<()> {
-    let sql = "UPDATE hookrail.progress SET owner = NULL, epoch = epoch + 1 WHERE subscription = ANY ($2) AND owner = $1";
+    let sql =
+        "UPDATE hookrail.progress SET owner = NULL, epoch = epoch + 1 WHERE subscription = ANY ($2) AND owner = $1";
     conn.run(sql, &[&worker, &keys]).await
 }

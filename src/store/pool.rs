@@ -55,7 +55,9 @@ impl Pool {
 
     pub async fn get(&self) -> Result<Conn> {
         match timeout(PATIENCE, Box::pin(self.0.get())).await {
-            Ok(Ok(object)) => Ok(Conn { object: Some(object), pool: self.clone(), transaction: false, in_doubt: false }),
+            Ok(Ok(object)) => {
+                Ok(Conn { object: Some(object), pool: self.clone(), transaction: false, in_doubt: false })
+            }
             Ok(Err(PoolError::Backend(error))) => Err(StoreError::unavailable(error)),
             Ok(Err(error)) => Err(StoreError::unavailable(anyhow!("{error}"))),
             Err(_) => Err(StoreError::unavailable(anyhow!("no connection within {} s", PATIENCE.as_secs()))),

@@ -193,6 +193,7 @@ pub async fn overrule(conn: &mut Conn, key: Key, progress: &Progress) -> Result<
 
 /// Ends any wait for a retry, and has the owners read their subscriptions again.
 pub async fn end_waits(conn: &mut Conn, keys: &[Key]) -> Result<()> {
-    let sql = "UPDATE hookrail.progress SET revision = revision + 1, next_attempt_at = NULL WHERE subscription = ANY ($1)";
+    let sql =
+        "UPDATE hookrail.progress SET revision = revision + 1, next_attempt_at = NULL WHERE subscription = ANY ($1)";
     conn.run(sql, &[&keys]).await
 }

@@ -109,7 +109,9 @@ async fn remove_events(
 pub async fn finish_erasing(conn: &mut Conn, only: Option<&Repository>) -> Result<()> {
     let sql = "SELECT repository, through FROM hookrail.trims t WHERE ($1 IS NULL OR repository = $1)
                AND through >= (SELECT sequence FROM hookrail.events WHERE repository = t.repository ORDER BY sequence LIMIT 1)";
-    for (repository, through) in conn.all(sql, &[&only], |row| Ok((row.get("repository")?, row.get("through")?))).await? {
+    for (repository, through) in
+        conn.all(sql, &[&only], |row| Ok((row.get("repository")?, row.get("through")?))).await?
+    {
         let mut after = Sequence::ZERO;
         while let Some(last) = remove_events(conn, &repository, (after, through), Timestamp::FAR_FUTURE).await? {
             after = last;

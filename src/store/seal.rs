@@ -54,6 +54,10 @@ pub async fn adopt(conn: &mut Conn, sealer: Option<&Sealer>) -> anyhow::Result<(
     verify(conn, sealer).await
 }
 
+pub async fn has_adopted_a_key(conn: &mut Conn) -> Result<bool> {
+    conn.any("SELECT FROM hookrail.meta WHERE only_row AND key_check IS NOT NULL", &[]).await
+}
+
 pub async fn verify(conn: &mut Conn, sealer: Option<&Sealer>) -> anyhow::Result<()> {
     let sql = "SELECT key_check, EXISTS (SELECT FROM hookrail.subscriptions WHERE maker <> 'file') AS needed
                FROM hookrail.meta WHERE only_row";
@@ -66,7 +70,8 @@ pub async fn verify(conn: &mut Conn, sealer: Option<&Sealer>) -> anyhow::Result<
              was encrypted with"
         ),
         (None, _) if needed => bail!(
-            "HOOKRAIL_SECRET_KEY is not set, and this database holds subscriptions that are encrypted with it"
+            "this database holds encrypted subscriptions, and there is no key: HOOKRAIL_SECRET_KEY is not set, and the \
+             root has no secret.key"
         ),
         _ => {}
     }

@@ -46,7 +46,13 @@ macro_rules! visible {
 /// A file may have moved an id to another repository. The id then means the one that is in use.
 macro_rules! by_id {
     ($condition:literal) => {
-        concat!("SELECT DISTINCT ON (id) * FROM ", visible!(), " WHERE ", $condition, " ORDER BY id, detached_at DESC, key DESC")
+        concat!(
+            "SELECT DISTINCT ON (id) * FROM ",
+            visible!(),
+            " WHERE ",
+            $condition,
+            " ORDER BY id, detached_at DESC, key DESC"
+        )
     };
 }
 

@@ -33,8 +33,10 @@ pub async fn register(
                ON CONFLICT (hash) DO UPDATE SET name = t.name WHERE NOT t.revoked RETURNING *";
     let id = format!("tok_{}", random_hex::<8>());
     let Caller { name, role, repository } = holder;
-    conn.transaction(async |conn| conn.optional(sql, &[&id, &&hash.0[..], name, role, repository, &expires_at], read).await)
-        .await
+    conn.transaction(async |conn| {
+        conn.optional(sql, &[&id, &&hash.0[..], name, role, repository, &expires_at], read).await
+    })
+    .await
 }
 
 /// It may have expired.
@@ -60,7 +62,13 @@ pub enum SignIn {
     Session,
 }
 
-pub async fn add_sign_in(conn: &mut Conn, kind: SignIn, code: TokenHash, token: TokenHash, until: Timestamp) -> Result<()> {
+pub async fn add_sign_in(
+    conn: &mut Conn,
+    kind: SignIn,
+    code: TokenHash,
+    token: TokenHash,
+    until: Timestamp,
+) -> Result<()> {
     let sql = "INSERT INTO hookrail.sign_ins VALUES ($1, $2, $3, $4)";
     conn.run(sql, &[&&code.0[..], &&token.0[..], &(kind == SignIn::Link), &until]).await
 }
@@ -78,6 +86,7 @@ pub async fn find_session(conn: &mut Conn, code: TokenHash) -> Result<Option<Tok
 
 /// Uses up a link or ends a session, and returns the token behind it.
 pub async fn take_sign_in(conn: &mut Conn, kind: SignIn, code: TokenHash) -> Result<Option<TokenHash>> {
-    let sql = "DELETE FROM hookrail.sign_ins WHERE hash = $1 AND is_link = $2 AND expires_at > now() RETURNING token_hash";
+    let sql =
+        "DELETE FROM hookrail.sign_ins WHERE hash = $1 AND is_link = $2 AND expires_at > now() RETURNING token_hash";
     conn.transaction(async |conn| conn.optional(sql, &[&&code.0[..], &(kind == SignIn::Link)], token_hash).await).await
 }

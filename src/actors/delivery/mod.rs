@@ -193,7 +193,8 @@ impl Line {
             Box::pin(self.record.reload()).await?;
         }
         self.retry_now |= std::mem::take(&mut self.record.was_edited);
-        self.retry_now |= self.sender.follow_network() && self.record.failed_with(&[ErrorCode::Blocked, ErrorCode::Tls]);
+        self.retry_now |=
+            self.sender.follow_network() && self.record.failed_with(&[ErrorCode::Blocked, ErrorCode::Tls]);
 
         if self.record.has_commands {
             return Box::pin(self.obey()).await;
@@ -257,8 +258,10 @@ impl Line {
         if !self.record.is_fresh {
             return self.record.reload().await;
         }
-        let parked = events.iter().map(|event| event.sequence).take_while(|sequence| *sequence <= self.record.last_parked);
-        let (parcel, errand) = (Parcel::new(&subscription, first, rest), Errand::NextInLine { parked: parked.collect() });
+        let parked =
+            events.iter().map(|event| event.sequence).take_while(|sequence| *sequence <= self.record.last_parked);
+        let (parcel, errand) =
+            (Parcel::new(&subscription, first, rest), Errand::NextInLine { parked: parked.collect() });
         let Some(attempt) = self.send(parcel).await? else { return Ok(()) };
         self.retry_now = false;
         crash::point(format_args!("unsaved-{}", self.job.id));

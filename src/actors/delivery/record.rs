@@ -19,7 +19,9 @@ use crate::store::{self, Conn, alerts, parked};
 /// Why a request was sent.
 pub enum Errand {
     /// `parked` are those of its events that a replay may have brought back from being parked.
-    NextInLine { parked: Vec<Sequence> },
+    NextInLine {
+        parked: Vec<Sequence>,
+    },
     Asked(Command),
 }
 
@@ -156,7 +158,14 @@ impl Record {
         Box::pin(async { system.pool.get().await?.transaction(together).await }).await
     }
 
-    async fn follow_up(&self, conn: &mut Conn, save: &Save, attempt: &Attempt, errand: &Errand, effects: Effects) -> store::Result<()> {
+    async fn follow_up(
+        &self,
+        conn: &mut Conn,
+        save: &Save,
+        attempt: &Attempt,
+        errand: &Errand,
+        effects: Effects,
+    ) -> store::Result<()> {
         let Assignment { key, id, repository, .. } = &*self.job;
         if effects.park {
             parked::park(conn, *key, repository, attempt.sequence).await?;

@@ -74,7 +74,12 @@ impl Sender {
         changed
     }
 
-    pub async fn send(&mut self, to: &Arc<Subscription>, parcel: Parcel, deadline: Instant) -> Result<Attempt, Trouble> {
+    pub async fn send(
+        &mut self,
+        to: &Arc<Subscription>,
+        parcel: Parcel,
+        deadline: Instant,
+    ) -> Result<Attempt, Trouble> {
         let Parcel { message, sequence, last_sequence, action } = parcel;
         let (at, began) = (clock::now(), Instant::now());
         let outcome = match self.post(to, message, at, deadline).await {
@@ -83,11 +88,20 @@ impl Sender {
             Err(Fault::Internal(reason)) => return Err(Trouble::Internal(reason)),
         };
         let attempt = Attempt { sequence, last_sequence, action, at, duration: began.elapsed(), outcome };
-        self.depot.system.metrics.tell(Report::Attempted { succeeded: attempt.succeeded(), duration: attempt.duration });
+        self.depot
+            .system
+            .metrics
+            .tell(Report::Attempted { succeeded: attempt.succeeded(), duration: attempt.duration });
         Ok(attempt)
     }
 
-    async fn post(&mut self, to: &Arc<Subscription>, message: Message, now: Timestamp, deadline: Instant) -> Result<Outcome, Fault> {
+    async fn post(
+        &mut self,
+        to: &Arc<Subscription>,
+        message: Message,
+        now: Timestamp,
+        deadline: Instant,
+    ) -> Result<Outcome, Fault> {
         let secrets = self.last_secrets.insert(None).insert(self.depot.keyring.secrets(to, now)?);
         let keys = secrets.iter().map(|secret| keys::key(secret, to.rules.format)).collect::<Result<Vec<_>, _>>()?;
         let client = match self.client.take().filter(|(_, made_for)| Arc::ptr_eq(made_for, to)) {

@@ -43,7 +43,8 @@ pub(super) async fn declare(
             return Ok::<_, StoreError>(Err(file.clashes(&taken)));
         }
         if occasion == Occasion::Joining {
-            leases::join(conn, system.worker, estate.root_identity.as_deref(), starting, system.sealer.is_some()).await?;
+            leases::join(conn, system.worker, estate.root_identity.as_deref(), starting, system.sealer.is_some())
+                .await?;
         }
         let mut forgotten = Vec::new();
         for Detachment { mark, id } in detached {
@@ -68,7 +69,8 @@ pub(super) async fn share_out(estate: &Rc<Estate>, roster: &mut Roster) -> Resul
     let (peers, entries) = (leases::peers(conn).await?, leases::survey(conn).await?);
     let willing = peers.iter().filter(|peer| if peer.id == me { !estate.stop.get() } else { peer.takes_work });
     let shares = Vec::from_iter(entries.iter().map(|entry| {
-        let able = willing.clone().filter(|peer| entry.declared_by.as_ref().map_or(peer.has_key, |by| by.contains(&peer.id)));
+        let able =
+            willing.clone().filter(|peer| entry.declared_by.as_ref().map_or(peer.has_key, |by| by.contains(&peer.id)));
         Share { owner: entry.owner, able: able.map(|peer| peer.id).collect() }
     }));
     let plan = sharing::plan(&shares);

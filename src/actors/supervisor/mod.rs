@@ -25,7 +25,7 @@ use super::sequencer::SequencerActor;
 use super::{System, health};
 use crate::config::ledger::Detachment;
 use crate::config::webhooks::WebhooksFile;
-use crate::config::{Problems, Watcher};
+use crate::config::{Configuration, Problems, Watcher};
 use crate::model::attempt::REQUEST_DEADLINE;
 use crate::outbound::resolver::Resolver;
 
@@ -67,18 +67,14 @@ impl Estate {
 pub struct Launch {
     pub system: Arc<System>,
     pub watcher: Watcher,
+    pub configuration: Configuration,
     /// Any worker that had this is dead.
     pub root_identity: Option<String>,
 }
 
 impl Launch {
     pub fn start(self) -> anyhow::Result<Running> {
-        let Self { system, mut watcher, root_identity } = self;
-        let reading = watcher.read();
-        let network = match &reading.network {
-            Ok(network) if reading.problems.0.is_empty() => network.clone(),
-            _ => return Err(reading.all_problems().into()),
-        };
+        let Self { system, watcher, configuration: Configuration { network, file, detached }, root_identity } = self;
         let depot = Depot {
             system: system.clone(),
             lease: Default::default(),
@@ -89,7 +85,7 @@ impl Launch {
         let estate = Rc::new(Estate {
             depot: Rc::new(depot),
             watcher: watcher.into(),
-            declared: Rc::new((reading.file, reading.detached)).into(),
+            declared: Rc::new((file, detached)).into(),
             root_identity,
             phase: watch::Sender::new(Phase::Starting),
             stop: false.into(),

@@ -24,7 +24,11 @@ pub async fn test(session: Session, request: HttpRequest) -> Result<web::Json<At
     ),
     responses((status = 200, description = "Newest first.", body = List<AttemptView>))
 )]
-pub async fn list_attempts(session: Session, request: HttpRequest, query: Params) -> Result<web::Json<List<AttemptView>>> {
+pub async fn list_attempts(
+    session: Session,
+    request: HttpRequest,
+    query: Params,
+) -> Result<web::Json<List<AttemptView>>> {
     let id = subscription_id(&request)?;
     session.attempts(&id, query.get("outcome")?, query.get("after")?, query.limit()?).await.map(web::Json)
 }

@@ -61,14 +61,18 @@ pub fn routes(app: &mut web::ServiceConfig) {
     // In this order a fixed word comes before a {parameter} in the same place.
     let scope = paths.into_iter().fold(web::scope(PREFIX), |scope, (path, routes)| {
         let allowed = Vec::from_iter(routes.iter().map(|(method, _)| method.as_str())).join(", ");
-        let resource = web::resource(path).default_service(web::to(move || std::future::ready(refuse_method(&allowed))));
-        scope.service(routes.into_iter().fold(resource, |resource, (method, route)| resource.route(route.method(method))))
+        let resource =
+            web::resource(path).default_service(web::to(move || std::future::ready(refuse_method(&allowed))));
+        scope.service(
+            routes.into_iter().fold(resource, |resource, (method, route)| resource.route(route.method(method))),
+        )
     });
     app.service(scope.default_service(web::to(async |_: Session| ApiError::not_found("route").error_response())));
 }
 
 fn refuse_method(allowed: &str) -> HttpResponse {
-    let mut response = ApiError::new(Code::MethodNotAllowed, format_args!("this route takes {allowed}")).error_response();
+    let mut response =
+        ApiError::new(Code::MethodNotAllowed, format_args!("this route takes {allowed}")).error_response();
     allowed.parse().map(|allowed| response.headers_mut().insert(header::ALLOW, allowed)).ok();
     response
 }
@@ -79,10 +83,14 @@ impl FromRequest for Session {
 
     fn from_request(request: &HttpRequest, _: &mut dev::Payload) -> Self::Future {
         let service = Service::of(request);
-        let credentials = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        let token = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| TokenHash::of(token.trim()));
+        let credentials =
+            request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+        let token = credentials
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+            .map(|(_, token)| TokenHash::of(token.trim()));
         Box::pin(async move {
-            let token = token.ok_or_else(|| ApiError::new(Code::Unauthorized, "send a token, as Authorization: Bearer <token>"))?;
+            let token = token
+                .ok_or_else(|| ApiError::new(Code::Unauthorized, "send a token, as Authorization: Bearer <token>"))?;
             Ok(Self { caller: service.authenticate(token).await?, service })
         })
     }

@@ -30,7 +30,11 @@ pub async fn list_subscriptions(session: Session, query: Params) -> Result<web::
     post, path = "/subscriptions", request_body = SubscriptionFields,
     responses((status = 201, description = "With its secret, which is not shown again.", body = SubscriptionView))
 )]
-pub async fn create_subscription(session: Session, request: HttpRequest, payload: web::Payload) -> Result<HttpResponse> {
+pub async fn create_subscription(
+    session: Session,
+    request: HttpRequest,
+    payload: web::Payload,
+) -> Result<HttpResponse> {
     let body = session.body(&request, payload).await?;
     Ok(HttpResponse::Created().json(session.create(&body.text()?).await?))
 }
@@ -129,7 +133,11 @@ pub async fn replay(session: Session, request: HttpRequest, payload: web::Payloa
     request_body = Option<RotationFields>,
     responses((status = 200, description = "The new secret, which is not shown again.", body = NewSecret))
 )]
-pub async fn rotate_secret(session: Session, request: HttpRequest, payload: web::Payload) -> Result<web::Json<NewSecret>> {
+pub async fn rotate_secret(
+    session: Session,
+    request: HttpRequest,
+    payload: web::Payload,
+) -> Result<web::Json<NewSecret>> {
     let body = session.body(&request, payload).await?;
     session.rotate(&subscription_id(&request)?, &body.text()?).await.map(web::Json)
 }

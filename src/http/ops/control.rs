@@ -65,10 +65,14 @@ impl Session {
 
     pub async fn skip(&self, id: &SubscriptionId, sequence: Sequence) -> Result<()> {
         let skip = async |conn: &mut Conn, status: &Status, progress: &mut Progress| {
-            let next = feed::next_wanted(conn, &status.repository, progress.cursor, &status.definition.rules.filter).await?;
+            let next =
+                feed::next_wanted(conn, &status.repository, progress.cursor, &status.definition.rules.filter).await?;
             if next != Some(sequence) {
                 let instead = next.map_or("nothing is waiting".into(), |next| format!("event {next} is"));
-                return Err(ApiError::new(Code::Conflict, format_args!("event {sequence} is not next in line: {instead}")));
+                return Err(ApiError::new(
+                    Code::Conflict,
+                    format_args!("event {sequence} is not next in line: {instead}"),
+                ));
             }
             parked::park(conn, status.key, &status.repository, sequence).await?;
             progress.move_to(sequence);
@@ -82,7 +86,9 @@ impl Session {
     pub async fn replay(&self, id: &SubscriptionId, after: Sequence) -> Result<()> {
         self.steer(id, Cost::Send, async |conn, status, progress| {
             if after > progress.cursor {
-                return Err(Invalid::new("after", format_args!("must not be above the cursor, {}", progress.cursor)).into());
+                return Err(
+                    Invalid::new("after", format_args!("must not be above the cursor, {}", progress.cursor)).into()
+                );
             }
             let extent = feed::extent(conn, &status.repository).await?;
             if after < extent.trimmed {
@@ -115,10 +121,14 @@ impl Session {
         let began = Instant::now();
         while began.elapsed() < 2 * TIME_TO_BEGIN {
             sleep((began.elapsed() / 4).clamp(Duration::from_millis(10), Duration::from_millis(200))).await;
-            match commands::answer_to(&mut self.conn().await?, self.service.system.sealer.as_ref(), key, command).await? {
+            match commands::answer_to(&mut self.conn().await?, self.service.system.sealer.as_ref(), key, command)
+                .await?
+            {
                 Answer::NotYet => {}
                 Answer::Attempted(recorded) => return Ok(self.attempt_view(recorded)),
-                Answer::Dropped => return Err(ApiError::not_found(sequence.map_or("subscription", |_| "parked event"))),
+                Answer::Dropped => {
+                    return Err(ApiError::not_found(sequence.map_or("subscription", |_| "parked event")));
+                }
             }
         }
         Err(ApiError::new(Code::Unavailable, "no worker took this up in time; try again"))

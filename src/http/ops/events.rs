@@ -29,7 +29,8 @@ pub(super) async fn sequenced<T>(answer: impl Future<Output = Result<T, Trouble>
 
 pub(super) fn gone(extent: &Extent) -> ApiError {
     let left = extent.oldest.map_or("none is left".into(), |oldest| format!("the oldest that is left is {oldest}"));
-    ApiError::new(Code::Gone, format_args!("the events up to {} are no longer kept; {left}", extent.trimmed)).about("after")
+    ApiError::new(Code::Gone, format_args!("the events up to {} are no longer kept; {left}", extent.trimmed))
+        .about("after")
 }
 
 /// The drafts, and whether they came as a list.
@@ -39,17 +40,29 @@ fn read_drafts(text: &str) -> Result<(Vec<Draft>, bool), Invalid> {
         return Ok((vec![Draft::read(&body)?], false));
     }
     if body.count() > MAX_REQUEST_EVENTS {
-        return Err(Invalid::too_large("", format_args!("the request is over the limit of {MAX_REQUEST_EVENTS} events")));
+        return Err(Invalid::too_large(
+            "",
+            format_args!("the request is over the limit of {MAX_REQUEST_EVENTS} events"),
+        ));
     }
     let numbered = |(item, number): (Value, usize)| {
-        Draft::read(&item).map_err(|invalid| Invalid { field: String::new(), problem: format!("event {number}: {invalid}"), ..invalid })
+        Draft::read(&item).map_err(|invalid| Invalid {
+            field: String::new(),
+            problem: format!("event {number}: {invalid}"),
+            ..invalid
+        })
     };
     Ok((body.list()?.zip(1..).map(numbered).collect::<Result<_, _>>()?, true))
 }
 
 impl Session {
     /// Also says whether it was only a repeat.
-    pub async fn publish(&self, repository: Repository, request: &HttpRequest, payload: web::Payload) -> Result<(Receipts, bool)> {
+    pub async fn publish(
+        &self,
+        repository: Repository,
+        request: &HttpRequest,
+        payload: web::Payload,
+    ) -> Result<(Receipts, bool)> {
         self.require_in(Right::Publish, &repository)?;
         if repository.is_reserved() {
             return Err(ApiError::new(Code::Forbidden, "the repository hookrail is reserved for notices"));
@@ -59,13 +72,19 @@ impl Session {
         body.discard();
         let conflict = |index: usize| {
             let which = if is_list { format!("event {}: ", index + 1) } else { String::new() };
-            ApiError::new(Code::Conflict, format_args!("{which}idempotencyKey was already used for an event with other content"))
+            ApiError::new(
+                Code::Conflict,
+                format_args!("{which}idempotencyKey was already used for an event with other content"),
+            )
         };
         let (drafts, places) = event::deduplicate(drafts).map_err(conflict)?;
         match sequenced(self.service.system.publish(repository.clone(), drafts)).await? {
-            Verdict::Conflict(distinct) => Err(conflict(places.iter().position(|place| *place == distinct).unwrap_or(0))),
+            Verdict::Conflict(distinct) => {
+                Err(conflict(places.iter().position(|place| *place == distinct).unwrap_or(0)))
+            }
             Verdict::Accepted { sequences, any_new } => {
-                let receipt = |sequence: &Sequence| Receipt { id: format!("{repository}:{sequence}"), sequence: *sequence };
+                let receipt =
+                    |sequence: &Sequence| Receipt { id: format!("{repository}:{sequence}"), sequence: *sequence };
                 let mut items = Vec::from_iter(places.iter().filter_map(|place| sequences.get(*place)).map(receipt));
                 let only = items.pop_if(|_| !is_list);
                 Ok((only.map_or(Receipts::Several { items }, Receipts::One), !any_new && !places.is_empty()))
@@ -87,7 +106,11 @@ impl Session {
         }
         let last = events.last().map(|event| event.sequence);
         let head = extent.head.max(last.unwrap_or_default());
-        Ok(Changes { items: events.into_iter().map(Change::from).collect(), head, next: last.filter(|last| *last < head) })
+        Ok(Changes {
+            items: events.into_iter().map(Change::from).collect(),
+            head,
+            next: last.filter(|last| *last < head),
+        })
     }
 
     /// The last `count` events before `before`, newest first. `next` is where older ones end.
@@ -98,7 +121,8 @@ impl Session {
         let through = before.map_or(extent.head, Sequence::previous);
         let after = feed::step_back(conn, repository, through, count).await?.max(extent.trimmed);
         let events = feed::page(conn, repository, after, Limit { events: count, bytes: usize::MAX }).await?;
-        let items = Vec::from_iter(events.into_iter().rev().filter(|event| event.sequence <= through).map(Change::from));
+        let items =
+            Vec::from_iter(events.into_iter().rev().filter(|event| event.sequence <= through).map(Change::from));
         let next = items.last().map(|last| last.sequence).filter(|last| Some(*last) != extent.oldest);
         Ok(Changes { items, head: extent.head, next })
     }

@@ -49,9 +49,12 @@ impl Session {
     ) -> Result<List<AttemptView>> {
         let conn = &mut self.conn().await?;
         let key = self.find(conn, id).await?.key;
-        let which = Selection { succeeded: outcome.map(|outcome| outcome == Verdict::Success), before, limit: limit + 1 };
+        let which =
+            Selection { succeeded: outcome.map(|outcome| outcome == Verdict::Success), before, limit: limit + 1 };
         let found = attempts::list(conn, self.service.system.sealer.as_ref(), key, which).await?;
-        Ok(List::page(found.into_iter().map(|recorded| self.attempt_view(recorded)).collect(), limit, |view| view.id.clone()))
+        Ok(List::page(found.into_iter().map(|recorded| self.attempt_view(recorded)).collect(), limit, |view| {
+            view.id.clone()
+        }))
     }
 
     /// Adds to each attempt what it sent.
@@ -61,16 +64,19 @@ impl Session {
         let (rules, mut deliveries) = (&status.definition.rules, Vec::new());
         for attempt in attempts {
             let range = attempt.sequence..=attempt.last_sequence.unwrap_or(attempt.sequence);
-            let copy = parked::find(conn, status.key, Some(attempt.sequence)).await?.filter(|_| range.start() == range.end());
+            let copy =
+                parked::find(conn, status.key, Some(attempt.sequence)).await?.filter(|_| range.start() == range.end());
             let is_parked = copy.is_some();
-            let limit = Limit { events: (range.end().0 - range.start().0 + 1).try_into().unwrap_or(1), bytes: 2 * BODY_BYTES };
+            let limit =
+                Limit { events: (range.end().0 - range.start().0 + 1).try_into().unwrap_or(1), bytes: 2 * BODY_BYTES };
             let found = match copy {
                 Some(event) => vec![event],
                 None => feed::page(conn, &status.repository, attempt.sequence.previous(), limit).await?,
             };
             let mut events = found.iter().filter(|event| range.contains(&event.sequence));
             let body = events.next().map(|first| {
-                let rest = events.filter(|event| rules.filter.matches(&event.content.action, event.content.project.as_deref()));
+                let rest = events
+                    .filter(|event| rules.filter.matches(&event.content.action, event.content.project.as_deref()));
                 let message = Message::new(&status.repository, rules, first, &Vec::from_iter(rest));
                 let mut bytes = message.body.pieces().flatten().copied();
                 let start = Vec::from_iter(bytes.by_ref().take(BODY_BYTES));

@@ -38,7 +38,8 @@ fn refuse_file(status: &Status) -> Result<()> {
 impl Session {
     fn sealer(&self) -> Result<&Sealer> {
         self.service.system.sealer.as_ref().ok_or_else(|| {
-            let message = format_args!("this worker has no secret key to encrypt a subscription with: {HOW_TO_MAKE_A_KEY}");
+            let message =
+                format_args!("this worker has no secret key to encrypt a subscription with: {HOW_TO_MAKE_A_KEY}");
             ApiError::new(Code::Conflict, message)
         })
     }
@@ -99,14 +100,17 @@ impl Session {
         repository.as_ref().map_or_else(|| self.require(Right::Read), |named| self.require_in(Right::Read, named))?;
         let scope = Scope { repository: repository.or(self.caller.repository.clone()), ..self.scope() };
         let found = status::list(&mut self.conn().await?, &scope, state, after.as_ref(), limit + 1).await?;
-        Ok(List::page(found.into_iter().map(|status| self.view(status, None)).collect(), limit, |view| view.id.to_string()))
+        Ok(List::page(found.into_iter().map(|status| self.view(status, None)).collect(), limit, |view| {
+            view.id.to_string()
+        }))
     }
 
     pub async fn overview(&self, text: &str, state: Option<State>, skip: usize, limit: usize) -> Result<Overview> {
         self.require(Right::Read)?;
         let (conn, scope) = (&mut self.conn().await?, self.scope());
         let found = status::search(conn, &scope, text, state, skip, limit).await?;
-        let mut outcomes = attempts::recent_outcomes(conn, &Vec::from_iter(found.iter().map(|status| status.key)), 24).await?;
+        let mut outcomes =
+            attempts::recent_outcomes(conn, &Vec::from_iter(found.iter().map(|status| status.key)), 24).await?;
         let rows = found.into_iter().map(|status| {
             let outcomes = outcomes.remove(&status.key).unwrap_or_default();
             (self.view(status, None), outcomes)
@@ -118,14 +122,16 @@ impl Session {
         self.pay(Cost::Change)?;
         let (system, maker) = (&self.service.system, self.caller.maker());
         let own = self.caller.repository.as_ref();
-        let (subscription, secret) = Subscription::create(&Value::document(body)?, maker, own, system.settings.defaults)?;
+        let (subscription, secret) =
+            Subscription::create(&Value::document(body)?, maker, own, system.settings.defaults)?;
         let Subscription { id, repository, .. } = &subscription;
         self.require_in(Right::Manage, repository)?;
         let sealer = self.sealer()?;
         sequenced(system.flush([repository.clone()])).await?;
         let made = store::manage(&mut self.conn().await?, async |conn| {
             if let Some(other) = status::find(conn, &Scope::default(), id).await? {
-                let by = if other.detached { "a detached subscription; delete that first" } else { "another subscription" };
+                let by =
+                    if other.detached { "a detached subscription; delete that first" } else { "another subscription" };
                 return Err(ApiError::new(Code::Conflict, format_args!("id is already used by {by}")).about("id"));
             }
             if maker == Maker::Tenant && subscriptions::made_by_tenants(conn, repository).await? >= MAX_OF_TENANT {
@@ -139,7 +145,11 @@ impl Session {
         Ok(self.view(made, secret))
     }
 
-    async fn rewrite<T>(&self, id: &SubscriptionId, edit: impl FnOnce(&mut Subscription) -> Result<T>) -> Result<(Status, T)> {
+    async fn rewrite<T>(
+        &self,
+        id: &SubscriptionId,
+        edit: impl FnOnce(&mut Subscription) -> Result<T>,
+    ) -> Result<(Status, T)> {
         self.change(id, Cost::Change, async |conn, status| {
             refuse_file(&status)?;
             let sealer = self.sealer()?;
@@ -152,14 +162,16 @@ impl Session {
     }
 
     pub async fn edit(&self, id: &SubscriptionId, body: &str) -> Result<SubscriptionView> {
-        let edit = |subscription: &mut Subscription| Ok(subscription.edit(&Value::document(body)?, self.caller.maker())?);
+        let edit =
+            |subscription: &mut Subscription| Ok(subscription.edit(&Value::document(body)?, self.caller.maker())?);
         let (status, secret) = self.rewrite(id, edit).await?;
         Ok(self.view(status, secret))
     }
 
     pub async fn rotate(&self, id: &SubscriptionId, body: &str) -> Result<NewSecret> {
         let rotate = |subscription: &mut Subscription| {
-            let Rotation { secret, overlap } = Rotation::read(&Value::document(if body.is_empty() { "{}" } else { body })?)?;
+            let Rotation { secret, overlap } =
+                Rotation::read(&Value::document(if body.is_empty() { "{}" } else { body })?)?;
             subscription.rotate(secret.clone(), clock::now() + overlap.0)?;
             Ok(NewSecret { secret: secret.expose().to_owned() })
         };

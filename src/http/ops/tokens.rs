@@ -38,7 +38,11 @@ impl Session {
         tokens::add_sign_in(conn, SignIn::Link, TokenHash::of(&code), hash, now + LINK_LIFETIME).await?;
         let made = tokens::register(conn, hash, &holder, expires_in.map(|period| now + period.0)).await?;
         let made = made.ok_or_else(|| ApiError::new(Code::Unavailable, "the token could not be made; try again"))?;
-        Ok(NewToken { id: made.id, token: token.expose().to_owned(), sign_in_url: format!("{origin}/sign-in?code={code}") })
+        Ok(NewToken {
+            id: made.id,
+            token: token.expose().to_owned(),
+            sign_in_url: format!("{origin}/sign-in?code={code}"),
+        })
     }
 
     pub async fn revoke_token(&self, id: &str) -> Result<()> {

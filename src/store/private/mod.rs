@@ -39,7 +39,8 @@ pub fn url(socket_folder: &Path) -> String {
 /// The folder of the programs that would run this root's database.
 pub fn programs(root: &Path, given: Option<&Path>) -> anyhow::Result<PathBuf> {
     let file = data_folder(root).join("PG_VERSION");
-    let version = files::if_exists(fs::read_to_string(&file)).with_context(|| format!("cannot read {}", file.display()))?;
+    let version =
+        files::if_exists(fs::read_to_string(&file)).with_context(|| format!("cannot read {}", file.display()))?;
     let major = version.map(|text| text.trim().parse()).transpose();
     installation::find(given, major.with_context(|| format!("{} is damaged", file.display()))?)
 }
@@ -141,7 +142,14 @@ impl Server {
         self.folder.share(&log)?;
         let place = self.folder.for_programs();
         let mut postgres = self.folder.command(self.programs.join("postgres"));
-        postgres.arg("-D").arg(&place).arg("-k").arg(&place).args(["-h", "", "-p", "5432", "-c", "log_checkpoints=off"]);
+        postgres.arg("-D").arg(&place).arg("-k").arg(&place).args([
+            "-h",
+            "",
+            "-p",
+            "5432",
+            "-c",
+            "log_checkpoints=off",
+        ]);
         postgres.stdout(log.try_clone()?).stderr(log).spawn().context("cannot run postgres")
     }
 

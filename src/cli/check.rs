@@ -1,0 +1,83 @@
+//! `hookrail check`: all that would stop a start or a delivery and can be known without sending.
+
+use super::output::{plain, say};
+use super::{Reported, database};
+use crate::clock;
+use crate::config::webhooks::WebhooksFile;
+use crate::config::{Flags, Reading, Root, Settings, Watcher};
+use crate::outbound::keys::{self, Keyring};
+use crate::outbound::resolver::known_addresses;
+use crate::store::migrate::{self, Schema};
+use crate::store::seal::{self, Sealer};
+use crate::store::{private, subscriptions};
+
+pub async fn run(root: &Root, flags: Flags, json: bool) -> anyhow::Result<()> {
+    let (settings, problems) = Settings::load_what_is_right(root, &flags);
+    let mut problems = problems.0;
+    let mut watcher = Watcher::new(root.clone(), flags);
+    let reading = watcher.read();
+    let more = Vec::from_iter(reading.all_problems().0.into_iter().filter(|problem| !problems.contains(problem)));
+    problems.extend(more);
+    problems.extend(entries(&reading));
+    problems.extend(root.admin_token(true).err().map(|error| format!("{error:#}")));
+    let key = root.secret_key(true).inspect_err(|error| problems.push(format!("{error:#}")));
+    let database = check_database(root, &settings, key.ok(), &reading.file, &mut problems).await;
+    let database = database.map_err(|error| problems.push(format!("{error:#}")));
+
+    if json {
+        say!("{}", serde_json::json!({"problems": problems}));
+    } else if let (Ok(database), []) = (database, &*problems) {
+        say!("Settings: right.");
+        match reading.file.entries.len() {
+            0 => say!("Subscription file: nothing is declared in {}.", watcher.presence.webhooks_file.display()),
+            count => say!("Subscription file: right, with its secrets ({count} in {}).", reading.file.path.display()),
+        }
+        say!("Database: {database}.");
+    } else {
+        problems.iter().for_each(|problem| say!("problem: {}", plain(problem)));
+    }
+    if problems.is_empty() { Ok(()) } else { Err(Reported.into()) }
+}
+
+/// Secrets, and the addresses that need no lookup.
+fn entries(reading: &Reading) -> Vec<String> {
+    let (keyring, mut problems) = (Keyring::default(), Vec::new());
+    for entry in &reading.file.entries {
+        let secrets = keyring.secrets(entry, clock::now());
+        let keys =
+            secrets.and_then(|all| all.iter().try_for_each(|secret| keys::key(secret, entry.rules.format).map(drop)));
+        let addresses = known_addresses(&entry.endpoint.url.host()).unwrap_or_default();
+        let guard = reading.network.as_ref().map_or(Ok(()), |network| network.check(&entry.endpoint, &addresses));
+        problems.extend(
+            [keys, guard].into_iter().filter_map(Result::err).map(|fault| reading.file.problem(&entry.id, fault)),
+        );
+    }
+    problems
+}
+
+/// `key` is None if it could not be read.
+async fn check_database(
+    root: &Root,
+    settings: &Settings,
+    key: Option<Option<Sealer>>,
+    file: &WebhooksFile,
+    problems: &mut Vec<String>,
+) -> anyhow::Result<&'static str> {
+    if settings.database_url.is_none() && !root.has_private_database() {
+        root.allow_private_database()?;
+        private::programs(root.path(), settings.postgres_bin.as_deref())?;
+        return Ok("a private one will be made at the first start");
+    }
+    let mut opened = database::open(root, settings).await?;
+    let conn = &mut opened.conn;
+    match migrate::inspect(conn).await? {
+        Schema::Unusable(why) => anyhow::bail!("the database cannot be used: {why}"),
+        Schema::Behind => return Ok("it answers, and will be migrated at the next start"),
+        Schema::Current => {}
+    }
+    problems.extend(file.clashes(&subscriptions::taken_by_api(conn, &file.ids()).await?).0);
+    if let Some(key) = key {
+        seal::verify(conn, key.as_ref()).await?;
+    }
+    Ok("it answers, and its schema is up to date")
+}

@@ -1,0 +1,139 @@
+//! Calls a worker's API.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use awc::http::Method;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use url::{Position, Url};
+
+use super::output::say;
+use crate::config::presence::Presence;
+use crate::config::{AdminToken, Flags, Root, Settings, variable};
+use crate::http::wire::{self, ErrorBody, List};
+use crate::model::secret::Secret;
+use crate::outbound::direct;
+
+/// A test may wait for a request in flight and then for its own; erasing takes longer still.
+const PATIENCE: Duration = Duration::from_secs(300);
+
+pub struct Client {
+    server: Url,
+    token: Secret,
+    http: awc::Client,
+    pub json: bool,
+}
+
+impl Client {
+    pub fn new(server: &str, token: Secret, json: bool) -> anyhow::Result<Self> {
+        let server = Url::parse(server).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let server = server.context("HOOKRAIL_URL must look like http://127.0.0.1:8470")?;
+        Ok(Self { http: direct::client(&server, PATIENCE), server, token, json })
+    }
+
+    pub fn find(root: &Root, json: bool) -> anyhow::Result<Self> {
+        let token = match variable("HOOKRAIL_TOKEN") {
+            Some(token) => Some((Secret::hide(token), true)),
+            None => root.admin_token(true)?.map(|token| match token {
+                AdminToken::Variable(token) => (token, true),
+                AdminToken::File(token) => (token, false),
+            }),
+        };
+        let server = match (variable("HOOKRAIL_URL"), Presence::read(root).and_then(|worker| worker.listen)) {
+            (Some(url), _) => url,
+            (None, Some(address)) => local_url(address),
+            // A worker with no writable disk leaves no trace in its root.
+            (None, None) if root.is_locked() || matches!(token, Some((_, true))) => {
+                local_url(Settings::load(root, &Flags::default())?.listen)
+            }
+            (None, None) => bail!(
+                "no worker runs on {}. Start one with `hookrail serve`, name its folder with --root, or set \
+                 HOOKRAIL_URL and HOOKRAIL_TOKEN",
+                root.path().display()
+            ),
+        };
+        let missing =
+            || format!("there is no token: set HOOKRAIL_TOKEN, as {} has no admin.token", root.path().display());
+        Self::new(&server, token.with_context(missing)?.0, json)
+    }
+
+    /// `path` starts at the server's root.
+    pub async fn request(&self, method: Method, path: &str, body: String) -> anyhow::Result<(u16, String)> {
+        let base = self.server[Position::BeforeHost..Position::AfterPath].trim_end_matches('/');
+        let request = self.http.request(method, format!("http://{base}{path}")).bearer_auth(self.token.expose());
+        let unreachable = |error: &dyn std::fmt::Display| {
+            anyhow!("cannot reach the worker at {}: {error}", self.server.origin().ascii_serialization())
+        };
+        let mut response =
+            request.content_type("application/json").send_body(body).await.map_err(|e| unreachable(&e))?;
+        let body = response.body().limit(64 << 20).await.map_err(|error| unreachable(&error))?;
+        Ok((response.status().as_u16(), String::from_utf8_lossy(&body).into_owned()))
+    }
+
+    /// `path` starts below `/api/v1`. A refusal is an error.
+    pub async fn call(&self, method: Method, path: &str, body: String) -> anyhow::Result<String> {
+        match self.request(method, &format!("/api/v1{path}"), body).await? {
+            (200..300, body) => Ok(body),
+            (status, body) => match serde_json::from_str::<ErrorBody>(&body) {
+                Ok(error) => bail!("{}", error.message),
+                Err(_) => bail!("the server answered {status}, and does not look like Hookrail"),
+            },
+        }
+    }
+
+    pub async fn get(&self, path: &str) -> anyhow::Result<String> {
+        self.call(Method::GET, path, String::new()).await
+    }
+
+    pub async fn post(&self, path: &str, body: &impl Serialize) -> anyhow::Result<String> {
+        self.call(Method::POST, path, wire::json(body)).await
+    }
+
+    /// A POST that has no body.
+    pub async fn act(&self, path: &str) -> anyhow::Result<String> {
+        self.call(Method::POST, path, String::new()).await
+    }
+
+    pub async fn delete(&self, path: &str) -> anyhow::Result<()> {
+        self.call(Method::DELETE, path, String::new()).await.map(drop)
+    }
+
+    /// Every page of a list, as one.
+    pub async fn all(&self, path: &str, query: &str) -> anyhow::Result<String> {
+        let mut all = List::<Box<RawValue>> { items: Vec::new(), next: Some(String::new()) };
+        while let Some(after) = all.next.take() {
+            let page: List<_> = parse(&self.get(&format!("{path}?limit=1000&after={after}&{query}")).await?)?;
+            all.items.extend(page.items);
+            all.next = page.next;
+        }
+        Ok(wire::json(&all))
+    }
+
+    /// Prints an answer as it is, or through `render`.
+    pub fn show<T: DeserializeOwned>(&self, answer: &str, render: impl FnOnce(T)) -> anyhow::Result<()> {
+        match self.json {
+            true => say!("{answer}"),
+            false => render(parse(answer)?),
+        }
+        Ok(())
+    }
+
+    /// For a call that has no answer.
+    pub fn done(&self, text: impl std::fmt::Display) -> anyhow::Result<()> {
+        self.show("{}", |_: serde::de::IgnoredAny| say!("{text}"))
+    }
+}
+
+pub fn parse<T: DeserializeOwned>(answer: &str) -> anyhow::Result<T> {
+    serde_json::from_str(answer).context("the worker's answer is not understood; is it another version?")
+}
+
+pub fn local_url(mut address: SocketAddr) -> String {
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    format!("http://{address}")
+}

@@ -1,0 +1,191 @@
+//! `hookrail configure`: changes one subscription of the file. It needs only the root, checks
+//! everything before it writes, and leaves a valid configuration wherever it is killed.
+
+mod plan;
+mod writes;
+
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail, ensure};
+
+use self::plan::{Change, Wanted};
+use super::output::say;
+use crate::config::presence::Presence;
+use crate::config::{Flags, Live, Root, read_authorities};
+use crate::model::names::SubscriptionId;
+use crate::outbound::guard::AllowList;
+use crate::outbound::keys::{SECRET_FRESHNESS, read_secret};
+
+const WORKER_PATIENCE: Duration = Duration::from_secs(20);
+
+/// Add, change or detach one subscription of the subscription file
+#[derive(clap::Args)]
+#[command(after_help = "\
+It never contacts the receiver. With a worker on the root, it waits until the change is in force.
+
+Examples:
+  hookrail configure --webhook ci --webhook-repository releases \\
+    --webhook-url https://ci.example.com/hooks --webhook-secret-file ci.secret
+  hookrail configure --webhook-detach ci")]
+pub struct Args {
+    #[command(flatten)]
+    set: Option<Set>,
+    /// Remove this subscription, delete its secrets and forget its position
+    #[arg(long, value_name = "ID", conflicts_with = "Set", required_unless_present = "Set")]
+    webhook_detach: Option<SubscriptionId>,
+}
+
+#[derive(clap::Args)]
+#[group(requires_all = ["webhook", "webhook_repository", "webhook_url", "webhook_secret_file"])]
+struct Set {
+    /// The subscription. With the same repository as before, it keeps its position
+    #[arg(long, value_name = "ID", required = false)]
+    webhook: SubscriptionId,
+    #[arg(long, value_name = "REPOSITORY", required = false)]
+    webhook_repository: String,
+    #[arg(long, value_name = "URL", required = false)]
+    webhook_url: String,
+    /// It is copied into the root
+    #[arg(long, value_name = "FILE", required = false)]
+    webhook_secret_file: PathBuf,
+    /// A second secret that signs too, for a rotation
+    #[arg(long, value_name = "FILE")]
+    webhook_next_secret_file: Option<PathBuf>,
+    /// Only these actions [default: all]
+    #[arg(long, value_name = "A,B")]
+    webhook_actions: Option<String>,
+    /// A private network to allow, or `loopback`. It stays until the last subscription is detached
+    #[arg(long, value_name = "CIDR")]
+    webhook_allow_private: Vec<String>,
+    /// A certificate authority (PEM) to trust. It stays as long
+    #[arg(long, value_name = "FILE")]
+    webhook_ca_file: Option<PathBuf>,
+}
+
+impl Set {
+    fn read(self) -> anyhow::Result<Wanted> {
+        let networks = self.webhook_allow_private.join(",");
+        networks.parse::<AllowList>().map_err(anyhow::Error::msg).context("--webhook-allow-private")?;
+        let next = self.webhook_next_secret_file.map(|file| read_secret(&file, "--webhook-next-secret-file"));
+        let authority = self.webhook_ca_file.map(|file| read_authorities(&file).context("--webhook-ca-file"));
+        Ok(Wanted {
+            id: self.webhook,
+            repository: self.webhook_repository,
+            url: self.webhook_url,
+            secret: read_secret(&self.webhook_secret_file, "--webhook-secret-file")?,
+            next_secret: next.transpose()?,
+            actions: self.webhook_actions,
+            networks: crate::http::wire::list(networks.split(',')).unwrap_or_default(),
+            authority: authority.transpose()?.map(|(pem, _)| pem),
+        })
+    }
+}
+
+pub fn run(root: &Root, args: Args) -> anyhow::Result<()> {
+    let change = match args.webhook_detach {
+        Some(id) => Change::Detach(id),
+        None => Change::Set(args.set.context("--webhook is missing")?.read()?),
+    };
+    become_owner(root)?;
+    let folder = root.webhooks_folder();
+    if !folder.exists() {
+        // So that a refusal leaves nothing behind.
+        plan::make(root, &change)?;
+        root.create_folder(&folder)?;
+    }
+    let lock = File::open(&folder).and_then(|folder| folder.lock().map(|()| folder));
+    let _lock = lock.with_context(|| format!("cannot lock {}", folder.display()))?;
+
+    refuse_overrides(root, &change)?;
+    let plan = plan::make(root, &change)?;
+    let undo = plan.writes.apply(root)?;
+    let in_force = match wait_for_worker(root, &plan.ledger.mark) {
+        Ok(in_force) => in_force,
+        Err(cause) => {
+            undo.apply(root).context("the old files could not be restored")?;
+            return Err(cause.context("the worker did not take the change, so the old files were restored"));
+        }
+    };
+    plan.finish(root, in_force)?;
+    match &change {
+        Change::Set(wanted) => say!("Configured {} in {}.", wanted.id, root.webhooks_file().display()),
+        Change::Detach(id) => say!("Detached {id}. Its position is forgotten."),
+    }
+    match in_force {
+        true => say!("The worker has the change in force."),
+        false => say!("No worker runs on {}: nothing is sent until one starts there.", root.path().display()),
+    }
+    Ok(())
+}
+
+/// Under sudo, works as the user who owns the folders, so that a link planted there gives that
+/// user nothing of root's.
+fn become_owner(root: &Root) -> anyhow::Result<()> {
+    let folder = root.webhooks_folder();
+    let mut existing = folder.ancestors().take(2).filter_map(|folder| fs::symlink_metadata(folder).ok());
+    if let Some((uid, gid)) = root.owner_of(root.path())
+        && existing.all(|folder| folder.uid() == uid.as_raw())
+        && root
+            .path()
+            .ancestors()
+            .skip(1)
+            .all(|above| fs::metadata(above).is_ok_and(|it| it.mode() & 1 == 1 || it.uid() == uid.as_raw()))
+    {
+        #[cfg(target_os = "linux")]
+        nix::unistd::setgroups(&[gid])?;
+        nix::unistd::setgid(gid)?;
+        nix::unistd::setuid(uid)?;
+    }
+    Ok(())
+}
+
+fn refuse_overrides(root: &Root, change: &Change) -> anyhow::Result<()> {
+    let ours = root.webhooks_file();
+    let real = |file: &Path| Some(file.parent()?.canonicalize().ok()?.join(file.file_name()?));
+    let elsewhere = |origin: &str, file: &Path| {
+        ensure!(
+            real(file) == real(&ours),
+            "{origin} makes the worker read {}, and this command writes {}",
+            file.display(),
+            ours.display()
+        );
+        Ok(())
+    };
+    let Some(worker) = Presence::read(root) else {
+        let written = Live::load(root, &Flags { ignore_variables: true, ..Flags::default() }).webhooks_file?;
+        return written.map_or(Ok(()), |file| elsewhere("webhooks-file in hookrail.toml", &file));
+    };
+    let origin = worker.overridden.get("webhooks-file").map_or("webhooks-file in hookrail.toml", |given| &given.origin);
+    elsewhere(origin, &worker.webhooks_file)?;
+    let Change::Set(wanted) = change else { return Ok(()) };
+    if let Some(given) = worker.overridden.get("allow-private") {
+        let (theirs, ours) = (given.text.parse::<AllowList>(), wanted.networks.join(",").parse());
+        let covered = theirs.ok().zip(ours.ok()).is_some_and(|(theirs, ours)| theirs.covers(&ours));
+        ensure!(
+            covered,
+            "the worker's {} overrides --webhook-allow-private; add the network there, or unset it",
+            given.origin
+        );
+    }
+    if let Some(given) = worker.overridden.get("ca-file").filter(|_| wanted.authority.is_some()) {
+        bail!("the worker's {} overrides --webhook-ca-file; add the authority to that file, or unset it", given.origin);
+    }
+    Ok(())
+}
+
+/// False if there is no worker.
+fn wait_for_worker(root: &Root, mark: &str) -> anyhow::Result<bool> {
+    let began = Instant::now();
+    while root.is_locked() {
+        match Presence::read(root).filter(|worker| worker.mark == mark) {
+            Some(Presence { problem: Some(problem), .. }) => bail!(problem),
+            Some(_) if began.elapsed() > SECRET_FRESHNESS => return Ok(true),
+            _ => ensure!(began.elapsed() < WORKER_PATIENCE, "it gave no answer within 20 s; its database may be away"),
+        }
+        std::thread::sleep(Duration::from_millis(25));
+    }
+    Ok(false)
+}

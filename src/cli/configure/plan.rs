@@ -1,0 +1,197 @@
+//! Works out what `configure` writes. What a file refers to is written before it, and removed
+//! after, so the configuration is valid between any two steps.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow, ensure};
+use sha2::{Digest, Sha256};
+use toml_edit::{Array, DocumentMut};
+
+use super::writes::Writes;
+use crate::config::ledger::{Detachment, Ledger};
+use crate::config::webhooks::{self, WebhooksFile};
+use crate::config::{Flags, Root, Settings};
+use crate::files;
+use crate::http::wire::json;
+use crate::model::fields::Value;
+use crate::model::names::{SubscriptionId, random_hex};
+use crate::model::secret::{Secret, Signing};
+use crate::model::subscription::Subscription;
+use crate::outbound::keys;
+
+pub struct Wanted {
+    pub id: SubscriptionId,
+    pub repository: String,
+    pub url: String,
+    pub secret: Secret,
+    pub next_secret: Option<Secret>,
+    pub actions: Option<String>,
+    pub networks: Vec<String>,
+    /// PEM.
+    pub authority: Option<String>,
+}
+
+pub enum Change {
+    Set(Wanted),
+    Detach(SubscriptionId),
+}
+
+pub struct Plan {
+    pub writes: Writes,
+    pub ledger: Ledger,
+    /// Files that are no longer needed once the change is in force.
+    leftovers: Vec<PathBuf>,
+}
+
+impl Plan {
+    pub fn finish(mut self, root: &Root, in_force: bool) -> anyhow::Result<()> {
+        let mut writes = Writes::default();
+        self.leftovers.into_iter().for_each(|file| writes.remove(file));
+        if in_force && !std::mem::take(&mut self.ledger.detached).is_empty() {
+            writes.put(Ledger::path(root), self.ledger.text());
+        }
+        writes.apply(root).map(drop)
+    }
+}
+
+fn secret_files(root: &Root, id: &SubscriptionId) -> [PathBuf; 2] {
+    ["secret", "next.secret"].map(|ending| root.webhooks_folder().join(format!("{id}.{ending}")))
+}
+
+fn read(path: &Path) -> anyhow::Result<Option<String>> {
+    files::if_exists(webhooks::read_text(path)).with_context(|| format!("cannot read {}", path.display()))
+}
+
+pub fn make(root: &Root, change: &Change) -> anyhow::Result<Plan> {
+    let (Change::Set(Wanted { id, .. }) | Change::Detach(id)) = change;
+    let path = root.webhooks_file();
+    let old_text = read(&path)?.unwrap_or_else(|| webhooks::EMPTY.into());
+    let old = webhooks::entries(&old_text).with_context(|| path.display().to_string())?;
+    let place = old.iter().position(|entry| webhooks::id_of(entry).as_ref() == Some(id));
+    let mut entries = Vec::from_iter(old.iter().map(|entry| entry.json().to_owned()));
+    let mut plan =
+        Plan { writes: Writes::default(), ledger: Ledger::read(root)?, leftovers: secret_files(root, id).into() };
+
+    Settings::load(root, &Flags { ignore_variables: true, ..Flags::default() })?;
+    let old_settings: DocumentMut = read(&root.settings_file())?.unwrap_or_default().parse()?;
+    let mut settings = old_settings.clone();
+    match (change, place) {
+        (Change::Set(wanted), _) => {
+            let entry = entry(root, wanted, place.map(|place| &old[place]))?;
+            entries.splice(place.map_or(old.len()..old.len(), |place| place..place + 1), [entry]);
+            for (file, secret) in
+                secret_files(root, id).into_iter().zip([&wanted.secret].into_iter().chain(&wanted.next_secret))
+            {
+                plan.writes.put(file, format!("{}\n", secret.expose()));
+            }
+            widen(root, wanted, &mut settings, &mut plan);
+        }
+        (Change::Detach(_), place) => {
+            entries.remove(place.with_context(|| format!("{} has no subscription {id}", path.display()))?);
+            plan.ledger.detached.push(Detachment { mark: random_hex::<16>(), id: id.clone() });
+            if entries.is_empty() {
+                narrow(root, &mut settings, &mut plan);
+            }
+        }
+    }
+
+    let list = if entries.is_empty() { String::new() } else { format!("\n    {}\n  ", entries.join(",\n    ")) };
+    let text = format!("{{\n  \"webhooks\": [{list}]\n}}\n");
+    let (file, problems) = WebhooksFile::parse(&path, &text);
+    ensure!(problems.0.is_empty(), "the file has to be mended first: {problems}");
+    for entry in &file.entries {
+        if let Signing::Files { current, next } = &entry.endpoint.signing {
+            plan.leftovers.retain(|file| file != current && Some(file) != next.as_ref());
+        }
+    }
+    if settings.to_string() != old_settings.to_string() {
+        plan.writes.put(root.settings_file(), settings.to_string());
+    }
+    plan.writes.put(path, text);
+    plan.ledger.mark = random_hex::<16>();
+    plan.writes.put(Ledger::path(root), plan.ledger.text());
+    Ok(plan)
+}
+
+/// The entry's text: the flags' fields, and then those of the old entry that there is no flag for.
+fn entry(root: &Root, wanted: &Wanted, old: Option<&Value>) -> anyhow::Result<String> {
+    let [secret, next] = secret_files(root, &wanted.id).map(|file| file.to_str().map(|file| json(&file)));
+    let ours = [
+        ("id", Some(json(&wanted.id))),
+        ("repository", Some(json(&wanted.repository))),
+        ("url", Some(json(&wanted.url.trim()))),
+        ("secretFile", Some(secret.context("the root's path is not UTF-8")?)),
+        ("nextSecretFile", next.filter(|_| wanted.next_secret.is_some())),
+        (
+            "actions",
+            wanted.actions.as_ref().map(|list| json(&crate::http::wire::list(list.split(',')).unwrap_or_default())),
+        ),
+    ];
+    let members = old.map(Value::members).transpose()?.unwrap_or_default();
+    let kept = members.iter().filter(|(name, _)| ours.iter().all(|(our, _)| our != name));
+    let given = ours.iter().filter_map(|(name, value)| Some((*name, value.as_deref()?)));
+    let lines = given.chain(kept.map(|(name, value)| (name.as_str(), value.json())));
+    let lines = Vec::from_iter(lines.map(|(name, value)| format!("      {}: {value}", json(&name))));
+    let text = format!("{{\n{}\n    }}", lines.join(",\n"));
+
+    let subscription =
+        Subscription::declared(&Value::document(&text)?).map_err(|invalid| match invalid.field.as_str() {
+            "repository" | "url" | "actions" => anyhow!("--webhook-{invalid}"),
+            _ => anyhow!("in {}, entry {}: {invalid}", root.webhooks_file().display(), wanted.id),
+        })?;
+    for secret in [&wanted.secret].into_iter().chain(&wanted.next_secret) {
+        keys::key(secret, subscription.rules.format)?;
+    }
+    Ok(text)
+}
+
+/// Adds the networks and the authority to the settings, and records that they are ours.
+fn widen(root: &Root, wanted: &Wanted, settings: &mut DocumentMut, plan: &mut Plan) {
+    let authority = wanted.authority.as_ref().map(|pem| {
+        let name = format!("ca-{}.pem", hex::encode(&Sha256::digest(pem)[..6]));
+        plan.writes.put(root.webhooks_folder().join(&name), pem.as_str());
+        format!("webhooks/{name}")
+    });
+    let Ledger { networks, authorities, .. } = &mut plan.ledger;
+    for (name, new, ours) in
+        [("allow-private", &*wanted.networks, networks), ("ca-file", authority.as_slice(), authorities)]
+    {
+        edit_list(settings, name, |list| {
+            for entry in new {
+                if !list.contains(entry) {
+                    list.push(entry.clone());
+                    ours.push(entry.clone());
+                }
+            }
+        });
+    }
+    // First, or a kill could leave an entry that nothing ever takes out again.
+    plan.writes.put(Ledger::path(root), plan.ledger.text());
+}
+
+/// Takes out what [`widen`] has added.
+fn narrow(root: &Root, settings: &mut DocumentMut, plan: &mut Plan) {
+    let (networks, authorities) =
+        (std::mem::take(&mut plan.ledger.networks), std::mem::take(&mut plan.ledger.authorities));
+    edit_list(settings, "allow-private", |list| list.retain(|entry| !networks.contains(entry)));
+    edit_list(settings, "ca-file", |list| list.retain(|entry| !authorities.contains(entry)));
+    let names = authorities.iter().filter_map(|entry| Path::new(entry).file_name());
+    plan.leftovers.extend(names.map(|name| root.webhooks_folder().join(name)));
+}
+
+/// Leaves the file's comments, and a setting that does not change, as they are.
+fn edit_list(settings: &mut DocumentMut, name: &str, edit: impl FnOnce(&mut Vec<String>)) {
+    let old: Vec<String> = match settings.get(name).map(|item| (item.as_array(), item.as_str())) {
+        Some((Some(list), _)) => list.iter().filter_map(|entry| entry.as_str()).map(String::from).collect(),
+        Some((_, text)) => text.into_iter().map(String::from).collect(),
+        None => Vec::new(),
+    };
+    let mut list = old.clone();
+    edit(&mut list);
+    match &*list {
+        _ if list == old => {}
+        [] => _ = settings.remove(name),
+        [only] => settings[name] = toml_edit::value(only),
+        several => settings[name] = toml_edit::value(Array::from_iter(several)),
+    }
+}

@@ -1,0 +1,45 @@
+//! Changes to several files that can be taken back.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::Context;
+
+use crate::config::Root;
+use crate::files;
+
+/// Files and their contents, in the order of writing. None removes a file.
+#[derive(Default)]
+pub struct Writes(Vec<(PathBuf, Option<Vec<u8>>)>);
+
+impl Writes {
+    pub fn put(&mut self, path: PathBuf, contents: impl Into<Vec<u8>>) {
+        self.0.push((path, Some(contents.into())));
+    }
+
+    pub fn remove(&mut self, path: PathBuf) {
+        self.0.push((path, None));
+    }
+
+    /// Makes all of them or none, and returns what undoes them.
+    pub fn apply(&self, root: &Root) -> anyhow::Result<Self> {
+        let mut undo = Self::default();
+        self.apply_each(root, &mut undo).inspect_err(|_| _ = undo.apply_each(root, &mut Self::default()))?;
+        Ok(undo)
+    }
+
+    fn apply_each(&self, root: &Root, undo: &mut Self) -> anyhow::Result<()> {
+        for (path, contents) in &self.0 {
+            let old = files::if_exists(fs::read(path)).with_context(|| format!("cannot read {}", path.display()))?;
+            match contents {
+                Some(contents) => root.write(path, contents)?,
+                None => {
+                    _ = files::if_exists(fs::remove_file(path))
+                        .with_context(|| format!("cannot remove {}", path.display()))?
+                }
+            }
+            undo.0.insert(0, (path.clone(), old));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,206 @@
+//! The command line. It exits with 0, with 1 for a failure, and with 2 for wrong usage.
+
+mod advance;
+mod check;
+mod client;
+mod configure;
+mod control;
+mod database;
+mod demo;
+mod history;
+mod listen;
+mod migrate;
+mod output;
+mod publish;
+mod repository;
+mod serve;
+mod status;
+mod subscription;
+mod token;
+mod verify;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use self::client::Client;
+use self::output::{plain, say};
+use crate::config::{DatabaseFlags, Flags, Root};
+use crate::model::names::{Sequence, SubscriptionId};
+
+/// Signed, ordered, at-least-once webhooks that need only PostgreSQL.
+#[derive(Parser)]
+#[command(
+    version,
+    max_term_width = 110,
+    after_help = "\
+Examples:
+  hookrail demo      See it work
+  hookrail serve     Run the worker
+  hookrail status    See what is stuck, why, and what to do
+
+Commands find the worker and its token from --root, or from HOOKRAIL_URL and HOOKRAIL_TOKEN.
+Exit codes: 0 done, 1 failed, 2 wrong usage."
+)]
+struct Cli {
+    /// The worker's folder. Also HOOKRAIL_ROOT [default: your data folder; /var/lib/hookrail for root]
+    #[arg(long, global = true, value_name = "FOLDER", help_heading = "Common options")]
+    root: Option<PathBuf>,
+    /// Print JSON, for scripts
+    #[arg(long, global = true, help_heading = "Common options")]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the worker
+    #[command(after_help = "\
+A setting comes from its flag, else its variable (--allow-private is HOOKRAIL_ALLOW_PRIVATE), else
+<root>/config/hookrail.toml.
+
+Examples:
+  hookrail serve
+  DATABASE_URL=postgres://app@db/app hookrail serve --listen 0.0.0.0:8470")]
+    Serve(Flags),
+    Demo(demo::Args),
+    Status(status::Args),
+    /// Check the settings, the subscription file, its secrets and the database. Nothing is sent
+    #[command(after_help = "Example:\n  hookrail check --webhooks-file new.json")]
+    Check(Flags),
+    Publish(publish::Args),
+    Listen(listen::Args),
+    Configure(configure::Args),
+    #[command(subcommand)]
+    Subscription(subscription::Command),
+    Attempts(history::Attempts),
+    /// Stop sending, and keep the backlog
+    #[command(after_help = "Example:\n  hookrail pause ci")]
+    Pause {
+        id: SubscriptionId,
+    },
+    /// Go on after a pause, or re-enable
+    #[command(after_help = "Example:\n  hookrail resume ci")]
+    Resume {
+        id: SubscriptionId,
+    },
+    /// Try again now, without waiting for the next retry
+    #[command(after_help = "Example:\n  hookrail retry ci")]
+    Retry {
+        id: SubscriptionId,
+    },
+    /// Park the event that is next in line, and go on
+    #[command(after_help = "Example:\n  hookrail skip ci 128")]
+    Skip {
+        id: SubscriptionId,
+        /// The event, as `hookrail status` names it
+        sequence: Sequence,
+    },
+    /// Move the cursor back, to send events again
+    #[command(after_help = "Example:\n  hookrail replay ci --after 100")]
+    Replay {
+        id: SubscriptionId,
+        /// The last event that is not sent again
+        #[arg(long, value_name = "SEQUENCE")]
+        after: Sequence,
+    },
+    /// Send a signed test event. Exits with 1 if it fails
+    #[command(after_help = "Example:\n  hookrail test ci")]
+    Test {
+        id: SubscriptionId,
+    },
+    #[command(subcommand)]
+    Parked(history::Parked),
+    Changes(repository::Changes),
+    #[command(subcommand)]
+    Repository(repository::Command),
+    #[command(subcommand)]
+    Token(token::Command),
+    Migrate(migrate::Args),
+    Advance(advance::Args),
+    /// Print the private database's address, which works while the worker runs
+    #[command(after_help = "Example:\n  pg_dump --schema hookrail \"$(hookrail database-url)\" > hookrail.sql")]
+    DatabaseUrl,
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  hookrail completions bash > /etc/bash_completion.d/hookrail")]
+    Completions {
+        shell: clap_complete::Shell,
+    },
+}
+
+/// A failure that the command has already told of.
+#[derive(Debug, thiserror::Error)]
+#[error("failed")]
+struct Reported;
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let Err(error) = actix::System::new().block_on(run(cli)) else { return ExitCode::SUCCESS };
+    if !error.is::<Reported>() {
+        eprintln!("error: {}", plain(&format!("{error:#}")));
+    }
+    ExitCode::FAILURE
+}
+
+async fn run(Cli { root, json, command }: Cli) -> anyhow::Result<()> {
+    let root = &Root::find(root)?;
+    let client = || Client::find(root, json);
+    match command {
+        Command::Serve(flags) => serve::run(root, flags).await,
+        Command::Demo(args) => demo::run(args).await,
+        Command::Status(args) => status::run(&client()?, args).await,
+        Command::Check(flags) => check::run(root, flags, json).await,
+        Command::Publish(args) => publish::run(client, args).await,
+        Command::Listen(args) => listen::run(root, args, json).await,
+        Command::Configure(args) => configure::run(root, args),
+        Command::Subscription(command) => subscription::run(&client()?, command).await,
+        Command::Attempts(args) => history::attempts(&client()?, args).await,
+        Command::Pause { id } => control::pause(&client()?, &id).await,
+        Command::Resume { id } => control::resume(&client()?, &id).await,
+        Command::Retry { id } => control::retry(&client()?, &id).await,
+        Command::Skip { id, sequence } => control::skip(&client()?, &id, sequence).await,
+        Command::Replay { id, after } => control::replay(&client()?, &id, after).await,
+        Command::Test { id } => control::send(&client()?, &format!("/subscriptions/{id}/test")).await,
+        Command::Parked(command) => history::parked(&client()?, command).await,
+        Command::Changes(args) => repository::changes(&client()?, args).await,
+        Command::Repository(command) => repository::run(&client()?, command).await,
+        Command::Token(command) => token::run(&client()?, command).await,
+        Command::Migrate(args) => migrate::run(root, args).await,
+        Command::Advance(args) => advance::run(root, args, json).await,
+        Command::DatabaseUrl => database::print_url(root),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "hookrail", &mut script);
+            say!("{}", String::from_utf8_lossy(&script).trim_end());
+            Ok(())
+        }
+    }
+}
+
+impl From<DatabaseFlags> for Flags {
+    fn from(database: DatabaseFlags) -> Self {
+        Self { database, ..Self::default() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_has_examples_that_parse() {
+        fn visit(command: &clap::Command) {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default().replace("\\\n", " ");
+            assert!(command.has_subcommands() || help.contains("hookrail "), "{command} has no example");
+            for example in help.lines().filter_map(|line| line.strip_prefix("  hookrail ")) {
+                let example = example.split(" > ").next().unwrap();
+                let words = example.split_whitespace().take_while(|word| !word.starts_with(char::is_uppercase));
+                assert!(Cli::try_parse_from(["hookrail"].into_iter().chain(words)).is_ok(), "{example}");
+            }
+            command.get_subcommands().for_each(visit);
+        }
+        visit(&Cli::command());
+    }
+}

@@ -1,0 +1,69 @@
+//! Printing. Text from users and receivers never reaches the terminal as control characters.
+
+use std::fmt::Display;
+
+use comfy_table::{Table, presets};
+
+use crate::model::time::Timestamp;
+
+/// `println!` for output that may be cut off, as by `head`.
+macro_rules! say {
+    ($($text:tt)*) => {{
+        use std::io::Write;
+        _ = writeln!(std::io::stdout(), $($text)*);
+    }};
+}
+pub(super) use say;
+
+pub fn plain(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for character in text.chars() {
+        match character.is_control() {
+            true => shown.extend(character.escape_default()),
+            false => shown.push(character),
+        }
+    }
+    shown
+}
+
+/// The start of a text, on one line.
+pub fn excerpt(text: &str, characters: usize) -> String {
+    let mut rest = text.trim().chars().map(|character| if character.is_whitespace() { ' ' } else { character });
+    let start = plain(&String::from_iter(rest.by_ref().take(characters)));
+    if rest.next().is_some() { start + "…" } else { start }
+}
+
+/// One word for a POSIX shell.
+pub fn quoted(text: impl Display) -> String {
+    let text = text.to_string();
+    match text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-:,=".contains(c)) {
+        true => text,
+        false => format!("'{}'", text.replace('\'', r"'\''")),
+    }
+}
+
+pub fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or("-".into(), |value| value.to_string())
+}
+
+pub fn when(time: Option<Timestamp>) -> String {
+    or_dash(time.map(|time| time.relative_to(crate::clock::now())))
+}
+
+pub fn exactly(time: Timestamp) -> String {
+    time.0.format("%Y-%m-%d %H:%M:%SZ").to_string()
+}
+
+/// `empty` is said instead when there is no row. A header of empty titles is left out.
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>, empty: &str) {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).add_rows(rows.into_iter().map(|row| row.map(|cell| plain(&cell))));
+    if table.is_empty() {
+        return say!("{empty}");
+    }
+    if header != [""; N] {
+        table.set_header(header);
+    }
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    say!("{}", table.trim_fmt());
+}

@@ -1,0 +1,63 @@
+//! `repository` and `changes`.
+
+use super::client::Client;
+use super::output::{exactly, excerpt, or_dash, say, table};
+use crate::http::wire::{self, Change, List, RepositoryView};
+use crate::model::names::{Repository, Sequence};
+
+/// List or erase repositories
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List them, with their heads
+    #[command(after_help = "Example:\n  hookrail repository list")]
+    List,
+    /// Erase its events, subscriptions, attempts and tokens, for good
+    #[command(after_help = "Example:\n  hookrail repository erase acme --yes")]
+    Erase {
+        repository: Repository,
+        /// It cannot be undone, so this must be given
+        #[arg(long, required = true)]
+        yes: bool,
+    },
+}
+
+/// Read a page of a repository's feed
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  hookrail changes releases --after 120")]
+pub struct Changes {
+    repository: Repository,
+    #[arg(long, default_value = "0", value_name = "SEQUENCE")]
+    after: Sequence,
+    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    limit: u32,
+}
+
+pub async fn run(client: &Client, command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::List => client.show(&client.all("/repositories", "").await?, |list: List<RepositoryView>| {
+            let rows = list.items.iter().map(|repository| [repository.name.to_string(), repository.head.to_string()]);
+            table(["REPOSITORY", "HEAD"], rows, "No repositories. One exists once an event is published to it.");
+        }),
+        Command::Erase { repository, .. } => {
+            client.delete(&format!("/repositories/{repository}")).await?;
+            client.done(format_args!("Erased {repository}."))
+        }
+    }
+}
+
+pub async fn changes(client: &Client, Changes { repository, after, limit }: Changes) -> anyhow::Result<()> {
+    let answer = client.get(&format!("/repositories/{repository}/changes?after={after}&limit={limit}")).await?;
+    client.show(&answer, |page: wire::Changes| {
+        print_events(&page.items, &format!("No events after {after}."));
+        page.next.into_iter().for_each(|next| say!("\nThe head is {}. For more: --after {next}", page.head));
+    })
+}
+
+pub fn print_events(events: &[Change], empty: &str) {
+    let rows = events.iter().map(|event| {
+        let [artifact, data] = [event.artifact_id.as_deref(), event.data.as_ref().map(|data| data.get())]
+            .map(|text| or_dash(text.map(|text| excerpt(text, 50))));
+        [event.sequence.to_string(), exactly(event.timestamp), event.action.to_string(), artifact, data]
+    });
+    table(["SEQUENCE", "AT", "ACTION", "ARTIFACT", "DATA"], rows, empty);
+}

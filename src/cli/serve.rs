@@ -1,0 +1,190 @@
+//! `hookrail serve`: puts a worker together, and takes it apart again.
+
+use std::net::{SocketAddr, TcpListener};
+
+use actix_web::dev::{Server, ServerHandle};
+use actix_web::web;
+use anyhow::Context;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::net::TcpSocket;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::Reported;
+use crate::actors::{Launch, Running, System};
+use crate::config::presence::Presence;
+use crate::config::{AdminToken, Flags, Root, RootLock, Settings, Watcher};
+use crate::http::{self, Service};
+use crate::log;
+use crate::model::token::{Caller, TokenHash};
+use crate::store::private::Private;
+use crate::store::seal::{self, Sealer};
+use crate::store::{Conn, Database, Pool, migrate, tokens};
+
+/// Of the API, and never more than a quarter of the file descriptors.
+const MAX_CONNECTIONS: u64 = 2048;
+
+pub async fn run(root: &Root, flags: Flags) -> anyhow::Result<()> {
+    log::start();
+    let (mut hangup, mut stop) = (signal(SignalKind::hangup())?, Box::pin(stop_signal()?));
+    let worker = tokio::select! {
+        started = Worker::start(root, flags) => started.map_err(|error| {
+            tracing::error!(code = "worker.unavailable", reason = format!("{error:#}"));
+            Reported
+        })?,
+        () = &mut stop => return Ok(()),
+    };
+    loop {
+        tokio::select! {
+            _ = hangup.recv() => worker.actors.reload(),
+            () = &mut stop => break,
+        }
+    }
+    worker.stop().await;
+    Ok(())
+}
+
+/// Catches SIGTERM and SIGINT from this call on.
+pub fn stop_signal() -> anyhow::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+/// Its parts end in this order.
+pub struct Worker {
+    pub listen: SocketAddr,
+    api: ServerHandle,
+    metrics: ServerHandle,
+    actors: Running,
+    _private: Option<Private>,
+    root: Root,
+    _lock: Option<RootLock>,
+}
+
+impl Worker {
+    pub async fn start(root: &Root, flags: Flags) -> anyhow::Result<Self> {
+        let descriptors = raise_descriptor_limit();
+        let settings = Settings::load(root, &flags)?;
+        let lock = match settings.database_url {
+            Some(_) => Root::unless_read_only(root.try_lock())?,
+            None => Some(root.try_lock()?),
+        };
+        let taken = || format!("another worker runs on {}; each needs its own --root", root.path().display());
+        let lock = lock.map(|lock| lock.with_context(taken)).transpose()?;
+        Presence::withdraw(root);
+        let (admin_token, key) =
+            (root.admin_token(!flags.ignore_variables)?, root.secret_key(!flags.ignore_variables)?);
+        let mut watcher = Watcher::new(root.clone(), flags);
+        let configuration = watcher.read().whole()?;
+        let (api, metrics) = (bind(settings.listen, "--listen")?, bind(settings.metrics_listen, "--metrics-listen")?);
+        let (listen, metrics_listen) = (api.local_addr()?, metrics.local_addr()?);
+
+        let (database, private) = match &settings.database_url {
+            Some(url) => (Database::new(url)?, None),
+            None => {
+                root.allow_private_database()?;
+                let private = Private::start(root.path(), settings.postgres_bin.as_deref())?;
+                (Database::new(&private.url)?, Some(private))
+            }
+        };
+        let mut conn = Pool::new(&database, 1).get().await?;
+        migrate::run(&mut conn).await.context("cannot migrate")?;
+        let sealer = settle_key(root, &mut conn, key, private.is_some()).await?;
+        let admin = settle_admin_token(root, &mut conn, admin_token).await?;
+        drop(conn);
+        if private.is_none() {
+            root.remember_external_database()?;
+        }
+
+        watcher.presence.listen = Some(listen);
+        watcher.presence.private_database_url = private.as_ref().map(|private| private.url.expose().to_owned());
+        // A private database outlives a reboot, which changes the identity of a lock.
+        let root_identity =
+            if private.is_some() { Some("private".into()) } else { lock.as_ref().and_then(RootLock::identity) };
+        let system = System::new(settings, database, sealer)?;
+        let actors = Launch { system: system.clone(), watcher, configuration, root_identity }.start()?;
+        actors.ready().await?;
+
+        let service = web::Data::new(Service::new(system.clone(), admin));
+        let api = spawn(http::serve(service.clone(), api, (descriptors / 4).clamp(8, MAX_CONNECTIONS) as usize)?);
+        let metrics = spawn(http::serve_metrics(service, metrics)?);
+        tracing::info!(
+            code = "worker.started",
+            worker = %system.worker,
+            version = env!("CARGO_PKG_VERSION"),
+            %listen,
+            metricsListen = %metrics_listen,
+            root = %root.path().display(),
+            database = if private.is_some() { "private" } else { "external" }
+        );
+        Ok(Self { listen, api, metrics, actors, _private: private, root: root.clone(), _lock: lock })
+    }
+
+    pub async fn stop(self) {
+        tokio::join!(self.api.stop(true), self.actors.stop());
+        self.metrics.stop(false).await;
+        Presence::withdraw(&self.root);
+        drop(self);
+        tracing::info!(code = "worker.stopped");
+    }
+}
+
+fn spawn(server: Server) -> ServerHandle {
+    let handle = server.handle();
+    actix_rt::spawn(server);
+    handle
+}
+
+/// Each subscription that is sending holds a socket, and the usual soft limit is 1024.
+fn raise_descriptor_limit() -> u64 {
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or((1024, 1024));
+    let wanted = hard.min(1 << 20);
+    setrlimit(Resource::RLIMIT_NOFILE, wanted, hard).map_or(soft, |()| wanted)
+}
+
+fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
+    let listen = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(1024)?.into_std()
+    };
+    listen().with_context(|| format!("cannot listen on {address} ({flag})"))
+}
+
+/// A key is made only beside a private database: elsewhere it could die with a container.
+async fn settle_key(
+    root: &Root,
+    conn: &mut Conn,
+    key: Option<Sealer>,
+    private: bool,
+) -> anyhow::Result<Option<Sealer>> {
+    let key = match key {
+        None if private && !seal::has_adopted_a_key(conn).await? => Some(root.make_secret_key()?),
+        key => key,
+    };
+    seal::adopt(conn, key.as_ref()).await?;
+    Ok(key)
+}
+
+/// Returns the variable's token, which only this worker knows. The file's goes into the database,
+/// and is replaced if it has been revoked there.
+async fn settle_admin_token(
+    root: &Root,
+    conn: &mut Conn,
+    token: Option<AdminToken>,
+) -> anyhow::Result<Option<TokenHash>> {
+    let mut token = match token {
+        Some(AdminToken::Variable(token)) => return Ok(Some(TokenHash::of(token.expose()))),
+        Some(AdminToken::File(token)) => token,
+        None => root.make_admin_token()?,
+    };
+    while tokens::register(conn, TokenHash::of(token.expose()), &Caller::admin("admin.token"), None).await?.is_none() {
+        token = root.make_admin_token()?;
+    }
+    Ok(None)
+}

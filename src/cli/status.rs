@@ -1,0 +1,140 @@
+use awc::http::Method;
+
+use super::client::{Client, parse};
+use super::output::{excerpt, or_dash, plain, say, table, when};
+use crate::http::wire::{AttemptView, List, SubscriptionView};
+use crate::model::attempt::ErrorCode;
+use crate::model::names::{Repository, SubscriptionId};
+use crate::model::progress::State;
+
+/// More would bury the first.
+const MOST_EXPLAINED: usize = 20;
+
+/// Show each subscription's state and backlog, why it fails, and what to do
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  hookrail status\n  hookrail status ci\n  hookrail status --state failing --json")]
+pub struct Args {
+    /// Only this subscription
+    #[arg(conflicts_with_all = ["repository", "state"])]
+    id: Option<SubscriptionId>,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+#[derive(clap::Args)]
+pub struct Selection {
+    /// Only those that follow this repository
+    #[arg(long)]
+    repository: Option<Repository>,
+    /// active, failing, paused, disabled or detached
+    #[arg(long)]
+    state: Option<State>,
+}
+
+impl Selection {
+    pub async fn fetch(&self, client: &Client) -> anyhow::Result<String> {
+        let (repository, state) =
+            (self.repository.as_ref().map_or("", Repository::as_str), self.state.map_or("", State::as_str));
+        client.all("/subscriptions", &format!("repository={repository}&state={state}")).await
+    }
+}
+
+pub async fn run(client: &Client, Args { id, selection }: Args) -> anyhow::Result<()> {
+    if !client.json {
+        warn_of_ill_health(client).await?;
+    }
+    let answer = match &id {
+        Some(id) => client.get(&format!("/subscriptions/{id}")).await?,
+        None => selection.fetch(client).await?,
+    };
+    if client.json {
+        say!("{answer}");
+        return Ok(());
+    }
+    let mut views = if id.is_some() { vec![parse(&answer)?] } else { parse::<List<SubscriptionView>>(&answer)?.items };
+    views.sort_by_key(|view| (!matches!(view.state, State::Failing | State::Disabled), view.state == State::Active));
+    let rows = views.iter().map(|view| {
+        let next_try = view.next_attempt_at.filter(|at| *at > crate::clock::now());
+        [
+            view.id.to_string(),
+            view.repository.to_string(),
+            view.state.to_string(),
+            view.backlog.to_string(),
+            view.parked.to_string(),
+            when(view.last_success_at),
+            or_dash(view.error_code),
+            if view.state == State::Failing && next_try.is_none() { "now".into() } else { when(next_try) },
+        ]
+    });
+    let header = ["ID", "REPOSITORY", "STATE", "BACKLOG", "PARKED", "LAST SUCCESS", "CAUSE", "NEXT TRY"];
+    table(header, rows, "No subscriptions. Add one with `hookrail subscription add` or `hookrail configure`.");
+
+    let mut troubled =
+        views.iter().filter(|view| view.state != State::Active || view.parked > 0 || view.owner.is_none());
+    for view in troubled.by_ref().take(MOST_EXPLAINED) {
+        explain(client, view).await;
+    }
+    if let more @ 1.. = troubled.count() {
+        say!("\n{more} more need a look: `hookrail status ID` explains one.");
+    }
+    Ok(())
+}
+
+async fn warn_of_ill_health(client: &Client) -> anyhow::Result<()> {
+    #[derive(serde::Deserialize)]
+    struct Health {
+        problems: Vec<String>,
+    }
+    let (_, body) = client.request(Method::GET, "/healthz", String::new()).await?;
+    for problem in parse::<Health>(&body).map(|health| health.problems).unwrap_or_default() {
+        say!("Worker: {}. Its log and `hookrail check` say more.\n", plain(&problem));
+    }
+    Ok(())
+}
+
+async fn explain(client: &Client, view: &SubscriptionView) {
+    let SubscriptionView { id, state, .. } = view;
+    let stuck_on = view.next_sequence.filter(|_| view.error_code.is_some());
+    match (state, stuck_on) {
+        (State::Detached, _) => {
+            say!("\n{id} is detached: no running worker's file declares it. It is forgotten after 7 days.")
+        }
+        (State::Active, _) if view.owner.is_none() => {
+            say!("\n{id} has no worker to run it. If that lasts, look at the workers' logs.")
+        }
+        (State::Active, _) => say!("\n{id} has moved past {} of its events.", view.parked),
+        (_, Some(sequence)) => {
+            say!(
+                "\n{id} is {state} at event {sequence}. Failed attempts: {}, the first {}.",
+                view.failures,
+                when(view.failing_since)
+            )
+        }
+        _ => say!("\n{id} is {state}."),
+    }
+    if let Some((code, reason)) = view.error_code.zip(view.reason.as_deref()) {
+        say!("  Cause:   {code}: {}", plain(reason));
+        let last = client.get(&format!("/subscriptions/{id}/attempts?outcome=failure&limit=5")).await;
+        let last =
+            last.and_then(|answer| parse::<List<AttemptView>>(&answer)).map(|list| list.items).unwrap_or_default();
+        if let Some(text) = last.iter().find(|attempt| Some(attempt.sequence) == stuck_on).and_then(AttemptView::answer)
+        {
+            say!("  Answer:  {}", excerpt(text, 200));
+        }
+        say!("  To do:   {}", code.advice());
+    }
+    let name = if id.as_str().starts_with('-') { format!("-- {id}") } else { id.to_string() };
+    let skippable = stuck_on
+        .filter(|_| matches!(view.error_code, Some(ErrorCode::Http4xx | ErrorCode::Http5xx | ErrorCode::Timeout)));
+    let steps = [
+        (*state == State::Failing).then(|| (format!("retry {name}"), "try again now")),
+        matches!(state, State::Paused | State::Disabled)
+            .then(|| (format!("resume {name}"), "send the backlog, in order")),
+        skippable.map(|sequence| (format!("skip {name} {sequence}"), "park this event and go on")),
+        (view.parked > 0).then(|| (format!("parked retry --all {name}"), "send the parked events again")),
+        (*state == State::Detached)
+            .then(|| (format!("subscription remove {name}"), "forget it now; or put it back in the file")),
+    ];
+    let width = steps.iter().flatten().map(|(command, _)| command.len()).max().unwrap_or_default();
+    steps.iter().flatten().for_each(|(command, effect)| say!("    hookrail {command:width$}  # {effect}"));
+}

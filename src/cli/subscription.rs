@@ -1,0 +1,188 @@
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use awc::http::Method;
+
+use super::client::Client;
+use super::output::{or_dash, say, table};
+use super::status;
+use crate::http::wire::{self, List, NewSecret, RetryFields, RotationFields, SubscriptionFields, SubscriptionView};
+use crate::model::names::{Repository, SubscriptionId};
+use crate::model::subscription::Format;
+use crate::outbound::keys::read_secret;
+
+/// Add, edit and remove subscriptions while the worker runs
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Add one. It gets the events that are published from now on
+    #[command(after_help = "\
+Examples:
+  hookrail subscription add --id ci --repository releases --url https://ci.example.com/hooks
+  hookrail subscription add --repository hookrail --format slack --url https://hooks.slack.com/services/T0/B0/x")]
+    #[command(mut_arg("url", |url| url.required(true)))]
+    Add {
+        /// [default: a random one]
+        #[arg(long)]
+        id: Option<SubscriptionId>,
+        /// [default: the token's own]
+        #[arg(long)]
+        repository: Option<Repository>,
+        #[command(flatten)]
+        fields: Fields,
+    },
+    /// Change the fields that are given. An empty value clears a field
+    #[command(after_help = "\
+Examples:
+  hookrail subscription edit ci --retry-limit 3 --disable-after 24h
+  hookrail subscription edit ci --actions=")]
+    Edit {
+        id: SubscriptionId,
+        #[command(flatten)]
+        fields: Fields,
+    },
+    /// Delete one, with its cursor, attempts and parked events
+    #[command(after_help = "Example:\n  hookrail subscription remove ci")]
+    Remove { id: SubscriptionId },
+    /// List them, with where they send
+    #[command(after_help = "Example:\n  hookrail subscription list --repository releases")]
+    List(status::Selection),
+    /// Show all of one
+    #[command(after_help = "Example:\n  hookrail subscription show ci")]
+    Show { id: SubscriptionId },
+    /// Replace its secret. The old one signs too for a while
+    #[command(after_help = "Example:\n  hookrail subscription rotate-secret ci --overlap 1h")]
+    RotateSecret {
+        id: SubscriptionId,
+        /// The new secret [default: a random one]
+        #[arg(long, value_name = "FILE")]
+        secret_file: Option<PathBuf>,
+        /// [default: 24h]
+        #[arg(long, value_name = "DURATION")]
+        overlap: Option<String>,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Fields {
+    /// The receiver
+    #[arg(long)]
+    url: Option<String>,
+    /// Free text
+    #[arg(long)]
+    name: Option<String>,
+    /// standard (the default), arkvory, archyl, slack or teams
+    #[arg(long)]
+    format: Option<Format>,
+    /// Only these actions, or prefixes such as 'artifact.*'
+    #[arg(long, value_name = "A,B")]
+    actions: Option<String>,
+    /// Only the events of these projects
+    #[arg(long, value_name = "A,B")]
+    projects: Option<String>,
+    /// The first pause after a failure
+    #[arg(long, value_name = "DURATION")]
+    retry_first: Option<String>,
+    /// The longest pause
+    #[arg(long, value_name = "DURATION")]
+    retry_max: Option<String>,
+    /// Park an event after this many retries
+    #[arg(long, value_name = "N", value_parser = number)]
+    retry_limit: Option<Clearable>,
+    /// Disable it after failing this long
+    #[arg(long, value_name = "DURATION")]
+    disable_after: Option<String>,
+    /// A request header. Repeat it for each; together they replace the old ones
+    #[arg(long = "header", value_name = "NAME: VALUE")]
+    headers: Vec<String>,
+    /// Send up to this many waiting events in a request
+    #[arg(long, value_name = "N", value_parser = number)]
+    batch: Option<Clearable>,
+    /// Take the secret from this file [default: a random one]
+    #[arg(long, value_name = "FILE")]
+    secret_file: Option<PathBuf>,
+}
+
+type Clearable = Option<u32>;
+
+fn number(text: &str) -> Result<Clearable, std::num::ParseIntError> {
+    (!text.is_empty()).then(|| text.parse()).transpose()
+}
+
+fn secret_in(file: Option<&Path>) -> anyhow::Result<Option<String>> {
+    Ok(file.map(|file| read_secret(file, "--secret-file")).transpose()?.map(|secret| secret.expose().to_owned()))
+}
+
+impl Fields {
+    fn into_body(self) -> anyhow::Result<SubscriptionFields> {
+        let text = |given: Option<String>| given.map(|text| Some(text).filter(|text| !text.is_empty()));
+        let headers = self.headers.iter().filter(|line| !line.is_empty()).map(|line| wire::header(line));
+        let headers = headers.collect::<Option<_>>().context("--header must look like 'Name: value'")?;
+        Ok(SubscriptionFields {
+            url: self.url,
+            secret: secret_in(self.secret_file.as_deref())?,
+            name: text(self.name),
+            format: self.format,
+            actions: self.actions.map(|list| wire::list(list.split(','))),
+            projects: self.projects.map(|list| wire::list(list.split(','))),
+            retry: RetryFields { first: self.retry_first, max: self.retry_max, limit: self.retry_limit },
+            disable_after: text(self.disable_after),
+            headers: (!self.headers.is_empty()).then_some(headers),
+            batch: self.batch,
+            ..SubscriptionFields::default()
+        })
+    }
+}
+
+pub async fn run(client: &Client, command: Command) -> anyhow::Result<()> {
+    let saved = |done, secret_is_known: bool| {
+        move |view: SubscriptionView| {
+            say!("{done} {}, which follows {} from after event {}.", view.id, view.repository, view.cursor);
+            view.secret.filter(|_| !secret_is_known).into_iter().for_each(|secret| show_secret(&secret));
+        }
+    };
+    match command {
+        Command::Add { id, repository, fields } => {
+            let (id, repository) = (id.map(|id| id.to_string()), repository.map(|name| name.to_string()));
+            let body = SubscriptionFields { id, repository, ..fields.into_body()? };
+            client.show(&client.post("/subscriptions", &body).await?, saved("Added", body.secret.is_some()))
+        }
+        Command::Edit { id, fields } => {
+            let body = fields.into_body()?;
+            let answer = client.call(Method::PATCH, &format!("/subscriptions/{id}"), wire::json(&body)).await?;
+            client.show(&answer, saved("Changed", body.secret.is_some()))
+        }
+        Command::Remove { id } => {
+            client.delete(&format!("/subscriptions/{id}")).await?;
+            client.done(format_args!("Removed {id}."))
+        }
+        Command::List(selection) => client.show(&selection.fetch(client).await?, |list: List<SubscriptionView>| {
+            let rows = list.items.into_iter().map(|view| {
+                let [id, repository, format] =
+                    [view.id.as_str(), view.repository.as_str(), view.rules.format.as_str()].map(String::from);
+                [id, or_dash(view.rules.name), repository, format, view.source.to_string(), or_dash(view.url)]
+            });
+            table(["ID", "NAME", "REPOSITORY", "FORMAT", "SOURCE", "URL"], rows, "No subscriptions.");
+        }),
+        Command::Show { id } => client.show(&client.get(&format!("/subscriptions/{id}")).await?, show),
+        Command::RotateSecret { id, secret_file, overlap } => {
+            let body = RotationFields { secret: secret_in(secret_file.as_deref())?, overlap };
+            let answer = client.post(&format!("/subscriptions/{id}/rotate-secret"), &body).await?;
+            client.show(&answer, |new: NewSecret| {
+                say!("Rotated the secret of {id}.");
+                secret_file.is_none().then(|| show_secret(&new.secret));
+            })
+        }
+    }
+}
+
+fn show_secret(secret: &str) {
+    say!("Its secret is not shown again:\n\n  {secret}");
+}
+
+fn show(fields: serde_json::Map<String, serde_json::Value>) {
+    let rows = fields.into_iter().map(|(name, value)| match value {
+        serde_json::Value::String(text) => [name, text],
+        other => [name, or_dash(Some(other).filter(|value| !value.is_null()))],
+    });
+    table(["", ""], rows, "");
+}

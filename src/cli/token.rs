@@ -1,0 +1,64 @@
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::client::Client;
+use super::output::{exactly, or_dash, say, table, when};
+use crate::http::wire::{List, NewToken, TokenFields, TokenView};
+use crate::model::token::Role;
+
+/// Make, list and revoke tokens
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Make one, with a link that opens the console once
+    #[command(
+        visible_alias = "add",
+        after_help = "\
+Examples:
+  hookrail token create --name shop --role publish --repository orders
+  hookrail token create --name acme --role manage --repository acme
+  hookrail token create --name me --role admin --expires-in 12h"
+    )]
+    Create {
+        /// Who or what it is for
+        #[arg(long)]
+        name: String,
+        /// admin, publish, read or manage
+        #[arg(long)]
+        role: Role,
+        /// The only repository that it sees. Never for admin, always for manage
+        #[arg(long)]
+        repository: Option<String>,
+        #[arg(long, value_name = "DURATION")]
+        expires_in: Option<String>,
+    },
+    /// List them
+    #[command(after_help = "Example:\n  hookrail token list")]
+    List,
+    /// Revoke one, and end its sign-ins
+    #[command(visible_alias = "remove", after_help = "Example:\n  hookrail token revoke tok_5f0c9a3e1b7d2c48")]
+    Revoke { id: String },
+}
+
+pub async fn run(client: &Client, command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Create { name, role, repository, expires_in } => {
+            let answer = client.post("/tokens", &TokenFields { name, role, repository, expires_in }).await?;
+            client.show(&answer, |made: NewToken| {
+                say!("Made {}. The token is not shown again:\n\n  {}", made.id, made.token);
+                if role != Role::Publish {
+                    say!("\nThis link opens the console once, within 15 minutes:\n\n  {}", made.sign_in_url);
+                }
+            })
+        }
+        Command::List => client.show(&client.all("/tokens", "").await?, |list: List<TokenView>| {
+            let rows = list.items.into_iter().map(|token| {
+                let (made, expires) = (exactly(token.created_at), when(token.expires_at));
+                [token.id, token.name, token.role.to_string(), or_dash(token.repository), made, expires]
+            });
+            table(["ID", "NAME", "ROLE", "REPOSITORY", "MADE", "EXPIRES"], rows, "No tokens.");
+        }),
+        Command::Revoke { id } => {
+            client.delete(&format!("/tokens/{}", utf8_percent_encode(&id, NON_ALPHANUMERIC))).await?;
+            client.done(format_args!("Revoked {id}."))
+        }
+    }
+}
