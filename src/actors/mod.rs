@@ -15,7 +15,8 @@ pub mod sequencer;
 mod supervisor;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError, RwLock};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
 use std::time::{Duration, Instant};
 
 use self::feed::FeedActor;
@@ -67,6 +68,13 @@ impl Trouble {
     }
 }
 
+/// What this worker's file declares.
+#[derive(Default)]
+pub struct Declared {
+    pub file: PathBuf,
+    pub subscriptions: HashMap<Key, Arc<Subscription>>,
+}
+
 /// What the actors and the HTTP server share.
 pub struct System {
     pub worker: WorkerId,
@@ -77,8 +85,7 @@ pub struct System {
     /// For the occasional statement. The busy actors have connections of their own.
     pool: Pool,
     health: Health,
-    /// What this worker's file declares.
-    declared: RwLock<HashMap<Key, Arc<Subscription>>>,
+    declared: RwLock<Declared>,
     supervisor: Slot<SupervisorActor>,
     sequencer: Slot<SequencerActor>,
     recorder: Slot<RecorderActor>,
@@ -105,7 +112,7 @@ impl System {
         }))
     }
 
-    pub fn declared(&self, key: Key) -> Option<Arc<Subscription>> {
-        self.declared.read().unwrap_or_else(PoisonError::into_inner).get(&key).cloned()
+    pub fn declared(&self) -> RwLockReadGuard<'_, Declared> {
+        self.declared.read().unwrap_or_else(PoisonError::into_inner)
     }
 }

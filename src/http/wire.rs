@@ -145,6 +145,8 @@ pub struct SubscriptionView {
     /// Their values are masked.
     pub headers: BTreeMap<String, String>,
     pub source: Source,
+    /// The file that declares it on the worker that answers. For an admin only.
+    pub file: Option<String>,
     /// Whether a tenant made it.
     pub tenant: bool,
     pub state: State,

@@ -49,10 +49,13 @@ pub async fn list(conn: &mut Conn, after: &str, limit: usize) -> Result<Vec<Toke
     conn.all(sql, &[&after, &signed(limit)], read).await
 }
 
-/// Returns whether there was one.
-pub async fn revoke(conn: &mut Conn, id: &str) -> Result<bool> {
-    let sql = "UPDATE hookrail.tokens SET revoked = true WHERE id = $1 AND NOT revoked RETURNING true";
-    conn.transaction(async |conn| conn.any(sql, &[&id]).await).await
+pub async fn get(conn: &mut Conn, id: &str) -> Result<Option<Token>> {
+    conn.optional("SELECT * FROM hookrail.tokens WHERE id = $1 AND NOT revoked", &[&id], read).await
+}
+
+pub async fn revoke(conn: &mut Conn, id: &str) -> Result<()> {
+    conn.transaction(async |conn| conn.run("UPDATE hookrail.tokens SET revoked = true WHERE id = $1", &[&id]).await)
+        .await
 }
 
 #[derive(Clone, Copy, PartialEq)]

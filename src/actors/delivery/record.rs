@@ -54,7 +54,7 @@ impl Record {
         let standing = *standing.ok_or(Halt::NotOurs)?;
         let current = match standing.definition {
             Some(stored) => Some(Arc::new(stored.open(system.sealer.as_ref(), &job.id, &job.repository)?)),
-            None => system.declared(job.key),
+            None => system.declared().subscriptions.get(&job.key).cloned(),
         };
         let (subscription, was_edited) = match (current, known) {
             (Some(current), Some(known)) if current != known.subscription => (current, true),

@@ -3,11 +3,11 @@
 
 use std::collections::HashSet;
 use std::rc::Rc;
-use std::sync::{Arc, PoisonError};
+use std::sync::PoisonError;
 
 use super::roster::Roster;
 use super::{Estate, Phase};
-use crate::actors::{Trouble, housekeeper};
+use crate::actors::{Declared, Trouble, housekeeper};
 use crate::config::Problems;
 use crate::config::ledger::Detachment;
 use crate::config::webhooks::WebhooksFile;
@@ -57,8 +57,8 @@ pub(super) async fn declare(
     Ok(outcome.map(|(declared, forgotten)| {
         forgotten.iter().for_each(housekeeper::log_pruned);
         let mut in_force = system.declared.write().unwrap_or_else(PoisonError::into_inner);
-        roster.nudge(|key| in_force.get(&key).map(Arc::as_ref) != declared.get(&key).map(Arc::as_ref));
-        *in_force = declared;
+        roster.nudge(|key| in_force.subscriptions.get(&key) != declared.get(&key));
+        *in_force = Declared { file: file.path.clone(), subscriptions: declared };
     }))
 }
 

@@ -54,7 +54,8 @@ impl Session {
 
     fn view(&self, status: Status, secret: Option<Secret>) -> SubscriptionView {
         let (system, Status { id, repository, definition, progress, .. }) = (&self.service.system, &status);
-        let declared = system.declared(status.key).map(|declared| declared.endpoint.clone());
+        let declared = system.declared().subscriptions.get(&status.key).map(|declared| declared.endpoint.clone());
+        let shows_file = declared.is_some() && self.caller.may(Right::Administer);
         let endpoint = declared.or_else(|| definition.endpoint(system.sealer.as_ref(), id, repository).ok());
         let url = endpoint.as_ref().map(|endpoint| match self.caller.may(Right::Manage) {
             true => endpoint.url.masked(definition.rules.format.is_chat()),
@@ -64,6 +65,7 @@ impl Session {
             url,
             headers: endpoint.into_iter().flat_map(|to| to.headers).map(|header| (header.name, MASK.into())).collect(),
             source: if status.maker == Maker::File { Source::File } else { Source::Api },
+            file: shows_file.then(|| system.declared().file.display().to_string()),
             tenant: status.maker == Maker::Tenant,
             state: progress.state(status.detached),
             cursor: progress.cursor,

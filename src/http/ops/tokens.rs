@@ -14,19 +14,21 @@ use crate::store::tokens::{self, SignIn, Token};
 
 const LINK_LIFETIME: Duration = Duration::from_secs(15 * 60);
 
+fn view(Token { id, holder, created_at, expires_at }: Token) -> TokenView {
+    TokenView { id, name: holder.name, role: holder.role, repository: holder.repository, created_at, expires_at }
+}
+
 impl Session {
     pub async fn tokens(&self, after: &str, limit: usize) -> Result<List<TokenView>> {
         self.require(Right::Administer)?;
         let found = tokens::list(&mut self.conn().await?, after, limit + 1).await?;
-        let views = found.into_iter().map(|Token { id, holder, created_at, expires_at }| TokenView {
-            id,
-            name: holder.name,
-            role: holder.role,
-            repository: holder.repository,
-            created_at,
-            expires_at,
-        });
-        Ok(List::page(views.collect(), limit, |token| token.id.clone()))
+        Ok(List::page(found.into_iter().map(view).collect(), limit, |token| token.id.clone()))
+    }
+
+    pub async fn token(&self, id: &str) -> Result<TokenView> {
+        self.require(Right::Administer)?;
+        let found = if id.contains('\0') { None } else { tokens::get(&mut self.conn().await?, id).await? };
+        found.map(view).ok_or_else(|| ApiError::not_found("token"))
     }
 
     /// `origin` is where the sign-in link leads.
@@ -46,10 +48,8 @@ impl Session {
     }
 
     pub async fn revoke_token(&self, id: &str) -> Result<()> {
-        self.require(Right::Administer)?;
-        if id.contains('\0') || !tokens::revoke(&mut self.conn().await?, id).await? {
-            return Err(ApiError::not_found("token"));
-        }
+        let token = self.token(id).await?;
+        tokens::revoke(&mut self.conn().await?, &token.id).await?;
         tokio::time::sleep(TOKEN_MEMORY).await;
         Ok(())
     }

@@ -1,0 +1,87 @@
+use maud::{Markup, html};
+
+use super::layout::{self, Section};
+use super::parts::{self, link};
+use super::visitor::Visitor;
+use super::{Page, actions, plot};
+use crate::http::input::Params;
+use crate::http::ops::Overview;
+use crate::http::wire::SubscriptionView;
+use crate::model::progress::State;
+use crate::model::token::Right;
+
+const PAGE: u32 = 50;
+
+pub async fn show(visitor: Visitor, query: Params) -> Page {
+    let (text, state) = (query.text("q"), query.get::<State>("state")?);
+    let skip = query.get::<u32>("skip")?.unwrap_or_default();
+    let Overview { counts, rows } = visitor.overview(text, state, skip as usize, PAGE as usize).await?;
+    let count = |wanted: Option<State>| -> u32 {
+        counts.iter().filter(|(state, _)| wanted.is_none_or(|wanted| wanted == *state)).map(|(_, count)| count).sum()
+    };
+    let path = |state: Option<State>, skip: u32| {
+        let skip = if skip == 0 { String::new() } else { skip.to_string() };
+        link("/", &[("q", text), ("state", state.map_or("", State::as_str)), ("skip", &skip)])
+    };
+    let may_add = visitor.caller.may(Right::Manage);
+    let (next, is_narrowed) = (skip.saturating_add(PAGE), !text.is_empty() || state.is_some() || skip > 0);
+    let content = html! {
+        .heading {
+            h1 { "Subscriptions" }
+            form.search role="search" action="/" {
+                input type="search" name="q" value=(text) placeholder="Search by name, id or repository" aria-label="Search";
+                @if let Some(state) = state { input type="hidden" name="state" value=(state); }
+            }
+            @if may_add { a.button.primary href="/new-subscription" { "New subscription" } }
+        }
+        (actions::outcome(&query))
+        #live {
+            nav.tabs aria-label="States" {
+                @for choice in [None].into_iter().chain(State::ALL.iter().copied().map(Some)) {
+                    @if choice.is_none() || choice == state || count(choice) > 0 {
+                        a href=(path(choice, 0)) aria-current=[(choice == state).then_some("page")] {
+                            (parts::capital(choice.map_or("all", State::as_str))) " " span.count { (parts::number(count(choice))) }
+                        }
+                    }
+                }
+            }
+            .card {
+                @if !rows.is_empty() { (table(&rows)) }
+                @else if is_narrowed { (parts::empty("Nothing matches", html! { p { a href="/" { "Show all subscriptions" } } })) }
+                @else {
+                    (parts::empty("No subscriptions yet", html! {
+                        p { "A subscription sends a repository's events to your URL: signed, in order, and again until they arrive." }
+                        @if may_add { a.button.primary href="/new-subscription" { "Create the first one" } }
+                    }))
+                }
+            }
+            (parts::pager(
+                (skip > 0).then(|| (path(state, skip.saturating_sub(PAGE)), "Previous")),
+                (next < count(state)).then(|| (path(state, next), "Next")),
+            ))
+        }
+    };
+    Ok(layout::page(&visitor, Section::Subscriptions, "Subscriptions", content))
+}
+
+fn table(rows: &[(SubscriptionView, Vec<bool>)]) -> Markup {
+    html! {
+        table {
+            thead { tr { th { "Subscription" } th { "State" } th.end { "Backlog" } th.wide { "Last success" } th.wide { "Recent attempts" } } }
+            tbody {
+                @for (view, outcomes) in rows {
+                    tr id={ "row-" (view.id) } {
+                        td.lead {
+                            a.clip href={ "/subscriptions/" (view.id) } { (parts::title_of(view)) }
+                            small.clip { span.mono { (view.id) } " · " (view.repository) }
+                        }
+                        td { (parts::badge(view.state)) @if let Some(code) = view.error_code { small.mono { (code) } } }
+                        td.end { (parts::number(view.backlog)) @if view.parked > 0 { small { (parts::number(view.parked)) " parked" } } }
+                        td.wide { (parts::time_or(view.last_success_at, "Never")) }
+                        td.wide { (plot::spark(outcomes)) }
+                    }
+                }
+            }
+        }
+    }
+}
