@@ -1,6 +1,8 @@
-//! Finds the database that a command is to use.
+//! Finds the database that a command is to use, and `hookrail database-url`.
 
-use anyhow::{Context, bail, ensure};
+use std::process::Command;
+
+use anyhow::{Context, ensure};
 
 use super::output::say;
 use crate::config::presence::Presence;
@@ -9,57 +11,73 @@ use crate::model::secret::Secret;
 use crate::store::private::{self, Private};
 use crate::store::{Conn, Database, Pool};
 
-/// A private database that was started for this runs until it is dropped.
+/// Print the private database's address, or run a program with it
+#[derive(clap::Args)]
+#[command(
+    after_help = r#"The address works while the worker runs. For a program, the database is started if no worker runs.
+
+Examples:
+  psql "$(hookrail database-url)"
+  hookrail database-url -- sh -c 'pg_dump --format custom --schema hookrail "$DATABASE_URL"' > backup"#
+)]
+pub struct Args {
+    /// Run this, with the address in DATABASE_URL
+    #[arg(last = true)]
+    program: Vec<String>,
+}
+
+/// A private database that was started for a command runs until this is dropped.
+type Started = Option<(Private, RootLock)>;
+
 pub struct Opened {
     pub conn: Conn,
-    _private: Option<(Private, RootLock)>,
+    _started: Started,
 }
 
-/// The external database, the running worker's private one, or else that one started for a moment.
+/// The running worker's private database, or else that one started for a moment.
+fn reach_private(root: &Root, settings: &Settings) -> anyhow::Result<(Secret, Started)> {
+    root.allow_private_database()?;
+    if let Some(worker) = Presence::read(root) {
+        let url =
+            worker.private_database_url.context("this root's worker has an external database; set DATABASE_URL")?;
+        return Ok((Secret::hide(url), None));
+    }
+    let lock =
+        root.try_lock()?.context("this root is in use, by a worker that is starting or another command; try again")?;
+    Presence::withdraw(root);
+    let private = Private::start(root.path(), settings.postgres_bin.as_deref())?;
+    Ok((private.url.clone(), Some((private, lock))))
+}
+
 pub async fn open(root: &Root, settings: &Settings) -> anyhow::Result<Opened> {
-    let (url, private) = match &settings.database_url {
+    let (url, started) = match &settings.database_url {
         Some(url) => (url.clone(), None),
-        None => {
-            root.allow_private_database()?;
-            match Presence::read(root) {
-                Some(worker) => {
-                    let url = worker
-                        .private_database_url
-                        .context("this root's worker has an external database; set DATABASE_URL")?;
-                    (Secret::hide(url), None)
-                }
-                None => {
-                    let lock = root
-                        .try_lock()?
-                        .context("this root is in use, by a worker that is starting or another command; try again")?;
-                    Presence::withdraw(root);
-                    let private = Private::start(root.path(), settings.postgres_bin.as_deref())?;
-                    (private.url.clone(), Some((private, lock)))
-                }
-            }
-        }
+        None => reach_private(root, settings)?,
     };
-    Ok(Opened { conn: Pool::new(&Database::new(&url)?, 1).get().await?, _private: private })
+    Ok(Opened { conn: Pool::new(&Database::new(&url)?, 1).get().await?, _started: started })
 }
 
-pub fn print_url(root: &Root) -> anyhow::Result<()> {
-    let url = match Presence::read(root) {
-        Some(worker) => worker.private_database_url,
-        None if Settings::load(root, &Flags::default())?.database_url.is_some() => None,
-        None => {
-            root.allow_private_database()?;
-            ensure!(
-                root.has_private_database(),
-                "{} has no private database yet; `hookrail serve` makes it",
-                root.path().display()
-            );
-            eprintln!("No worker runs on this root, so the database is not running either.");
-            Some(private::url(&private::data_folder(root.path())))
-        }
-    };
-    let Some(url) = url else {
-        bail!("this root uses the external database that its settings name, not a private one")
-    };
-    say!("{url}");
+pub fn run(root: &Root, Args { program }: Args) -> anyhow::Result<()> {
+    let (settings, running) = (Settings::load(root, &Flags::default())?, Presence::read(root));
+    let is_private =
+        running.as_ref().map_or(settings.database_url.is_none(), |worker| worker.private_database_url.is_some());
+    ensure!(is_private, "this root uses the external database that its settings name, not a private one");
+    if let Some((program, arguments)) = program.split_first() {
+        let (url, _started) = reach_private(root, &settings)?;
+        let status = Command::new(program).args(arguments).env("DATABASE_URL", url.expose()).status();
+        let status = status.with_context(|| format!("cannot run {program}"))?;
+        ensure!(status.success(), "{program} ended with {status}");
+    } else if let Some(url) = running.and_then(|worker| worker.private_database_url) {
+        say!("{url}");
+    } else {
+        root.allow_private_database()?;
+        ensure!(
+            root.has_private_database(),
+            "{} has no private database yet; `hookrail serve` makes it",
+            root.path().display()
+        );
+        eprintln!("No worker runs on this root, so the database is not running either.");
+        say!("{}", private::url(&private::data_folder(root.path())));
+    }
     Ok(())
 }

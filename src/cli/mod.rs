@@ -120,9 +120,7 @@ Examples:
     Token(token::Command),
     Migrate(migrate::Args),
     Advance(advance::Args),
-    /// Print the private database's address, which works while the worker runs
-    #[command(after_help = "Example:\n  pg_dump --schema hookrail \"$(hookrail database-url)\" > hookrail.sql")]
-    DatabaseUrl,
+    DatabaseUrl(database::Args),
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  hookrail completions bash > /etc/bash_completion.d/hookrail")]
     Completions {
@@ -169,7 +167,7 @@ async fn run(Cli { root, json, command }: Cli) -> anyhow::Result<()> {
         Command::Token(command) => token::run(&client()?, command).await,
         Command::Migrate(args) => migrate::run(root, args).await,
         Command::Advance(args) => advance::run(root, args, json).await,
-        Command::DatabaseUrl => database::print_url(root),
+        Command::DatabaseUrl(args) => database::run(root, args),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "hookrail", &mut script);

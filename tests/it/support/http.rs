@@ -89,9 +89,16 @@ pub fn request(
     let head = format!("{method} {target} HTTP/1.1\r\n{ours}{headers}\r\n");
     // A server may refuse a request, and hang up, before it has read all of it.
     _ = stream.write_all(&[head.as_bytes(), body].concat());
-    let mut bytes = Vec::new();
-    let ended = stream.read_to_end(&mut bytes);
-    parse(&bytes, method == "HEAD").ok_or_else(|| ended.err().unwrap_or(io::ErrorKind::UnexpectedEof.into()))
+    let (mut bytes, mut chunk) = (Vec::new(), vec![0; 64 << 10]);
+    loop {
+        let read = stream.read(&mut chunk)?;
+        bytes.extend(&chunk[..read]);
+        match parse(&bytes, method == "HEAD") {
+            Some(response) if read == 0 || response.headers.get("content-length").is_some() => return Ok(response),
+            _ if read == 0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+            _ => {}
+        }
+    }
 }
 
 fn parse(bytes: &[u8], bodiless: bool) -> Option<Response> {

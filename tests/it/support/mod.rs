@@ -1,12 +1,14 @@
 //! The real parts that tests are made of. All of it blocks, listens only on loopback, and panics
 //! with the cause when something is not as expected.
-#![allow(dead_code, unused_imports)]
 
 pub mod api;
+pub mod browser;
 pub mod dns;
 pub mod http;
+pub mod pgbouncer;
 pub mod postgres;
 pub mod process;
+pub mod proxy;
 pub mod receiver;
 pub mod reply;
 pub mod sql;
@@ -22,7 +24,7 @@ use tokio::runtime::Runtime;
 pub use self::api::{Api, with};
 pub use self::dns::Dns;
 pub use self::postgres::{Cluster, Database};
-pub use self::process::{Process, Ran, hookrail, run, scratch};
+pub use self::process::{Process, Signal, hookrail, run, scratch};
 pub use self::receiver::{Receiver, Request};
 pub use self::reply::{Gate, Reply};
 pub use self::sql::Sql;
@@ -33,3 +35,37 @@ pub use self::worker::{SECRET, Worker};
 /// Runs the receivers, the name servers and the database connections.
 pub static RUNTIME: LazyLock<Runtime> =
     LazyLock::new(|| tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap());
+
+/// A file of the project.
+pub fn project(path: &str) -> std::path::PathBuf {
+    std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+pub fn through(last: u64) -> Vec<u64> {
+    (1..=last).collect()
+}
+
+/// One text field of each item.
+#[track_caller]
+pub fn field<'a>(items: &'a [Value], name: &str) -> Vec<&'a str> {
+    items.iter().map(|item| item[name].as_str().unwrap_or("null")).collect()
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "no {part:?} in: {text}");
+}
+
+/// A running worker, its API, and a receiver that the subscription `hook` to `releases` sends to.
+#[track_caller]
+pub fn subscribed(fields: Value) -> (Worker, Api, Receiver) {
+    let (worker, receiver) = (Worker::new().start(), Receiver::start());
+    let api = worker.api();
+    api.subscribe("hook", "releases", &receiver, with(json!({"secret": SECRET}), fields));
+    (worker, api, receiver)
+}
+
+/// A retry policy whose first pause no test outlasts.
+pub fn never_again() -> Value {
+    json!({"first": "1h", "max": "1h"})
+}

@@ -81,6 +81,17 @@ impl Worker {
         self
     }
 
+    /// Lets [`Self::crash`] work.
+    pub fn fragile(self) -> Self {
+        let folder = self.root().join("crash");
+        self.env("HOOKRAIL_CRASH_DIR", folder.display())
+    }
+
+    /// Has an actor panic at one of its crash points: `"once"`, or `"always"` until the file is removed.
+    pub fn crash(&self, point: &str, how_often: &str) -> PathBuf {
+        self.write(&format!("crash/{point}"), how_often)
+    }
+
     pub fn root(&self) -> &Path {
         self.root.path()
     }

@@ -1,0 +1,67 @@
+# promtool test rules alerts.test.yml
+rule_files: [alerts.yml]
+tests:
+  - name: a failing subscription pages after 15 minutes, across a change of worker, unless it is a tenant's
+    interval: 1m
+    input_series:
+      - { series: 'arkvory_webhook_failing{subscription="ci",repository="r",instance="a"}', values: '1x7 stale' }
+      - { series: 'arkvory_webhook_failing{subscription="ci",repository="r",instance="b"}', values: '_x8 1x12 0x10' }
+      - { series: 'arkvory_webhook_failing{subscription="theirs",repository="r",instance="a"}', values: '1x30' }
+      - { series: 'hookrail_tenant_subscription{subscription="theirs",repository="r",instance="a"}', values: '1x30' }
+    alert_rule_test:
+      - { eval_time: 14m, alertname: ArkvoryWebhookFailing }
+      - eval_time: 15m
+        alertname: ArkvoryWebhookFailing
+        exp_alerts:
+          - exp_labels: { subscription: ci, repository: r, severity: critical }
+            exp_annotations: { summary: "Webhook ci is failing. Run: hookrail status ci" }
+      - { eval_time: 25m, alertname: ArkvoryWebhookFailing }
+
+  - name: an old backlog warns, unless the failing alert covers it
+    interval: 1m
+    input_series:
+      - { series: 'hookrail_backlog_age_seconds{subscription="slow",repository="r"}', values: '0+60x90' }
+      - { series: 'hookrail_backlog_age_seconds{subscription="down",repository="r"}', values: '0+60x90' }
+      - { series: 'arkvory_webhook_failing{subscription="down",repository="r"}', values: '1x90' }
+    alert_rule_test:
+      - { eval_time: 60m, alertname: HookrailBacklogOld }
+      - eval_time: 70m
+        alertname: HookrailBacklogOld
+        exp_alerts:
+          - exp_labels: { subscription: slow, repository: r, severity: warning }
+            exp_annotations: { summary: "Webhook slow is over an hour behind: it is paused, or its receiver is too slow." }
+
+  - name: one crash is no alert, and repeated ones are
+    interval: 1m
+    input_series:
+      - { series: 'hookrail_actor_restarts_total{actor="feed",instance="a"}', values: '0 0 1x20' }
+      - { series: 'hookrail_actor_restarts_total{actor="delivery",instance="a"}', values: '0+12x20' }
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: HookrailActorCrashing
+        exp_alerts:
+          - exp_labels: { actor: delivery, instance: a, severity: critical }
+            exp_annotations: { summary: "A delivery actor keeps crashing on a. Look for webhook.restarted in its log." }
+
+  - name: a worker that loses its database, stops answering, and is no longer scraped
+    interval: 1m
+    input_series:
+      - { series: 'hookrail_database_up{instance="a"}', values: '1 0x4 stale' }
+      - { series: 'up{job="hookrail",instance="a"}', values: '1x5 0x4 stale' }
+    alert_rule_test:
+      - { eval_time: 4m, alertname: HookrailWorkerAbsent }
+      - eval_time: 4m
+        alertname: HookrailDatabaseAway
+        exp_alerts:
+          - exp_labels: { instance: a, severity: critical }
+            exp_annotations: { summary: "The worker a cannot reach its database, and sends nothing." }
+      - eval_time: 9m
+        alertname: HookrailWorkerAbsent
+        exp_alerts:
+          - exp_labels: { job: hookrail, instance: a, severity: critical }
+            exp_annotations: { summary: "A Hookrail worker does not answer." }
+      - eval_time: 20m
+        alertname: HookrailWorkerAbsent
+        exp_alerts:
+          - exp_labels: { job: hookrail, severity: critical }
+            exp_annotations: { summary: "A Hookrail worker does not answer." }

@@ -1,0 +1,58 @@
+//! What Linux tells about the machine and its processes.
+
+use std::fs;
+use std::rc::Rc;
+
+use anyhow::Context;
+use nix::unistd::{SysconfVar, sysconf};
+
+use crate::rig::postgres::Postgres;
+use crate::rig::scratch::Scratch;
+
+pub async fn describe() -> anyhow::Result<String> {
+    let postgres = Postgres::start(Rc::new(Scratch::new(None)?)).await?;
+    let settings = "SELECT current_setting('server_version'), current_setting('fsync')";
+    let settings = postgres.database.connect().await?.query_one(settings, &[]).await?;
+    Ok(format!(
+        "{} cores of {}, {:.0} GiB, Linux {}; load average {} before the first run\nPostgreSQL {} with fsync {}, in {}",
+        std::thread::available_parallelism()?,
+        field("/proc/cpuinfo", "model name").unwrap_or_else(|_| std::env::consts::ARCH.to_owned()),
+        mebibytes("/proc/meminfo", "MemTotal")? / 1024.0,
+        fs::read_to_string("/proc/sys/kernel/osrelease")?.trim(),
+        fs::read_to_string("/proc/loadavg")?.split(' ').next().unwrap_or_default(),
+        settings.get::<_, &str>(0),
+        settings.get::<_, &str>(1),
+        std::env::temp_dir().display(),
+    ))
+}
+
+/// The most memory that a process has had resident, in MiB.
+pub fn peak_memory(process: u32) -> anyhow::Result<f64> {
+    mebibytes(&format!("/proc/{process}/status"), "VmHWM")
+}
+
+/// The processor time of these processes and their children, living or not, in seconds.
+pub fn processor_time(parents: &[u32]) -> anyhow::Result<f64> {
+    let mut ticks = 0;
+    for entry in fs::read_dir("/proc")?.flatten() {
+        let Ok(id) = entry.file_name().to_string_lossy().parse::<u64>() else { continue };
+        let Ok(stat) = fs::read_to_string(entry.path().join("stat")) else { continue };
+        // After the name come the state, the parent, nine others, and the four times: see proc_pid_stat(5).
+        let (_, fields) = stat.rsplit_once(") ").context("a process has no name")?;
+        let fields: Vec<u64> = fields.split(' ').map(|field| field.parse().unwrap_or_default()).collect();
+        if parents.iter().any(|parent| [id, fields[1]].contains(&u64::from(*parent))) {
+            ticks += fields[11..15].iter().sum::<u64>();
+        }
+    }
+    Ok(ticks as f64 / sysconf(SysconfVar::CLK_TCK)?.context("the length of a tick is not known")? as f64)
+}
+
+fn mebibytes(file: &str, name: &str) -> anyhow::Result<f64> {
+    Ok(field(file, name)?.trim_end_matches(" kB").parse::<f64>()? / 1024.0)
+}
+
+fn field(file: &str, name: &str) -> anyhow::Result<String> {
+    let text = fs::read_to_string(file)?;
+    let found = text.lines().filter_map(|line| line.split_once(':')).find(|(key, _)| key.trim() == name);
+    Ok(found.with_context(|| format!("{file} has no {name}"))?.1.trim().to_owned())
+}

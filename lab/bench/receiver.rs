@@ -1,0 +1,166 @@
+//! A fast receiver in a process of its own. Each path is a subscription, whose events must come
+//! one after the other. `/tally` tells what has arrived.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::process::Stdio;
+use std::rc::Rc;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, anyhow, ensure};
+use clap::Args;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::Child;
+
+use crate::rig::PATIENCE;
+use crate::rig::scratch::Scratch;
+use crate::rig::wire::{self, Connection, Request};
+
+#[derive(Args, Clone, Copy, Default)]
+pub struct Manner {
+    /// Wait this long before each answer
+    #[arg(long)]
+    pub delay_ms: Option<u64>,
+    /// Note how long ago each event's `data.sent` was
+    #[arg(long)]
+    pub timed: bool,
+}
+
+/// Times are in seconds of [`clock`].
+#[derive(Default, Serialize, Deserialize)]
+pub struct Tally {
+    pub events: u64,
+    misplaced: u64,
+    pub last_at: f64,
+    pub latencies: Vec<f64>,
+}
+
+pub struct Receiver {
+    _process: Child,
+    address: SocketAddr,
+}
+
+impl Receiver {
+    pub async fn start(scratch: &Scratch, manner: Manner) -> anyhow::Result<Self> {
+        let mut command = scratch.command(std::env::current_exe()?);
+        command.arg("receive").args(manner.delay_ms.map(|delay| format!("--delay-ms={delay}")));
+        let mut process =
+            command.args(manner.timed.then_some("--timed")).stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
+        let mut lines = BufReader::new(process.stdout.take().context("the receiver has no output")?).lines();
+        let address = lines.next_line().await?.context("the receiver did not start")?.parse()?;
+        Ok(Self { _process: process, address })
+    }
+
+    pub fn url(&self, subscription: &str) -> String {
+        format!("http://{}/{subscription}", self.address)
+    }
+
+    /// Waits for at least so many events, for as long as more keep coming.
+    pub async fn reach(&self, events: u64) -> anyhow::Result<Tally> {
+        let client = awc::Client::builder().timeout(PATIENCE).finish();
+        let (mut before, mut moved) = (0, Instant::now());
+        loop {
+            let mut response = client.get(self.url("tally")).send().await.map_err(|error| anyhow!("{error}"))?;
+            let tally: Tally = serde_json::from_slice(&response.body().await?)?;
+            ensure!(tally.misplaced == 0, "{} requests were repeated, out of order or unreadable", tally.misplaced);
+            if tally.events >= events {
+                return Ok(tally);
+            }
+            if tally.events > before {
+                (before, moved) = (tally.events, Instant::now());
+            }
+            ensure!(moved.elapsed() < PATIENCE, "only {before} of {events} events arrived");
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    }
+
+    pub async fn exactly(&self, events: u64) -> anyhow::Result<Tally> {
+        let tally = self.reach(events).await?;
+        ensure!(tally.events == events, "{} events arrived instead of {events}", tally.events);
+        Ok(tally)
+    }
+}
+
+/// Seconds on a clock that both processes read.
+pub fn clock() -> f64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64()
+}
+
+pub async fn serve(manner: Manner) -> anyhow::Result<()> {
+    let book = Rc::<RefCell<Book>>::default();
+    println!("{}", wire::listen(move |stream| converse(Connection::new(stream), book.clone(), manner)).await?);
+    std::future::pending().await
+}
+
+async fn converse(mut connection: Connection, book: Rc<RefCell<Book>>, manner: Manner) -> Option<()> {
+    loop {
+        let is_event = connection.next(|request| {
+            let is_event = request.path != "/tally";
+            let mut book = book.borrow_mut();
+            if is_event && book.enter(request, manner.timed).is_none() {
+                book.tally.misplaced += 1;
+            }
+            is_event
+        });
+        if is_event.await? {
+            if let Some(delay) = manner.delay_ms {
+                tokio::time::sleep(Duration::from_millis(delay)).await;
+            }
+            connection.answer(wire::ACCEPTED).await?;
+        } else {
+            let tally = serde_json::to_string(&book.borrow().tally).ok()?;
+            connection
+                .answer(format!("HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{tally}", tally.len()).as_bytes())
+                .await?;
+        }
+    }
+}
+
+#[derive(Default)]
+struct Book {
+    tally: Tally,
+    last_sequences: HashMap<String, u64>,
+}
+
+#[derive(Deserialize)]
+struct Envelope<T> {
+    data: T,
+}
+
+#[derive(Deserialize)]
+struct Batched<'a> {
+    id: &'a str,
+}
+
+#[derive(Deserialize)]
+struct Stamp {
+    sent: f64,
+}
+
+impl Book {
+    /// None if the request is not the one that is due.
+    fn enter(&mut self, request: &Request, timed: bool) -> Option<()> {
+        self.tally.last_at = clock();
+        if timed {
+            let Envelope { data: Stamp { sent } } = serde_json::from_slice(request.body).ok()?;
+            self.tally.latencies.push(self.tally.last_at - sent);
+        }
+        let id = request.header("webhook-id");
+        if !id.contains('-') {
+            return self.follow(request.path, id);
+        }
+        let batch: Envelope<Vec<Batched>> = serde_json::from_slice(request.body).ok()?;
+        batch.data.iter().try_for_each(|event| self.follow(request.path, event.id))
+    }
+
+    fn follow(&mut self, path: &str, id: &str) -> Option<()> {
+        let sequence: u64 = id.split_once(':')?.1.parse().ok()?;
+        self.tally.events += 1;
+        match self.last_sequences.get_mut(path) {
+            Some(last) => (std::mem::replace(last, sequence) + 1 == sequence).then_some(()),
+            None => self.last_sequences.insert(path.to_owned(), sequence).is_none().then_some(()),
+        }
+    }
+}

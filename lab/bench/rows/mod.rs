@@ -1,0 +1,94 @@
+//! What is measured, and the target of each figure.
+
+mod delivery;
+mod footprint;
+mod latency;
+mod publishing;
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use clap::ValueEnum;
+
+use super::figures::Figure;
+use super::stand::{Drained, Stand};
+use super::{Options, bare};
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum Row {
+    /// A backlog for 1 subscription
+    Drain,
+    /// A backlog for 16 subscriptions
+    #[value(name = "drain-16")]
+    Drain16,
+    /// A backlog for 1 subscription, in batches of 100
+    Batch,
+    /// 16 HTTP publishers of single events, end to end
+    Http,
+    /// 16 SQL publishers, against a plain insert
+    Sql,
+    /// From publishing to arrival, at 50 events a second
+    Latency,
+    /// The same after a quiet minute
+    Quiet,
+    /// The same with a transaction held open through a million events
+    OldTransaction,
+    /// 100 subscriptions whose receivers take 50 ms
+    Slow,
+    /// Memory when idle, and when draining events of 1 MiB
+    Memory,
+    /// 10,000 idle subscriptions
+    Idle,
+    /// Ten times the backlog, and ten times the history
+    Tenfold,
+}
+
+/// One pass over the rows. What they are compared with is measured once in it.
+pub struct Run<'a> {
+    options: &'a Options,
+    bare_rates: HashMap<u64, f64>,
+    plain_drain: Option<Drained>,
+}
+
+impl<'a> Run<'a> {
+    pub fn new(options: &'a Options) -> Self {
+        Self { options, bare_rates: HashMap::new(), plain_drain: None }
+    }
+
+    pub async fn measure(&mut self, row: Row) -> anyhow::Result<Vec<Figure>> {
+        match row {
+            Row::Drain => delivery::one(self).await,
+            Row::Drain16 => delivery::sixteen(self).await,
+            Row::Batch => delivery::batched(self).await,
+            Row::Slow => delivery::slow(self).await,
+            Row::Tenfold => delivery::tenfold(self).await,
+            Row::Http => publishing::http(self).await,
+            Row::Sql => publishing::sql(self).await,
+            Row::Latency => latency::steady(self).await,
+            Row::Quiet => latency::after_quiet(self).await,
+            Row::OldTransaction => latency::with_old_transaction(self).await,
+            Row::Memory => footprint::memory(self).await,
+            Row::Idle => footprint::idle(self).await,
+        }
+    }
+
+    async fn stand(&self) -> anyhow::Result<Stand> {
+        Stand::new(self.options).await
+    }
+
+    async fn bare_rate(&mut self, connections: u64) -> anyhow::Result<f64> {
+        if !self.bare_rates.contains_key(&connections) {
+            let rate = bare::rate(connections, self.count(50_000 + 10_000 * connections) / connections).await?;
+            self.bare_rates.insert(connections, rate);
+        }
+        Ok(self.bare_rates[&connections])
+    }
+
+    fn count(&self, full: u64) -> u64 {
+        if self.options.short { full / 10 } else { full }
+    }
+
+    fn seconds(&self, full: u64) -> Duration {
+        Duration::from_millis(self.count(full * 1000))
+    }
+}

@@ -1,0 +1,141 @@
+//! A new database with one worker, and the steps that several measurements share.
+
+use std::rc::Rc;
+
+use anyhow::ensure;
+use awc::http::Method;
+use futures_util::future::try_join_all;
+use nix::sys::signal::Signal;
+use serde_json::json;
+use tokio_postgres::Client;
+
+use super::receiver::{Manner, Receiver, clock};
+use super::{Options, machine};
+use crate::rig::postgres::Postgres;
+use crate::rig::scratch::Scratch;
+use crate::rig::wait_until;
+use crate::rig::worker::{Site, Worker, new_token};
+
+pub const REPOSITORY: &str = "bench";
+pub const ACTION: &str = "order.paid";
+pub const EVENT_BYTES: usize = 200;
+
+/// JSON of exactly so many bytes, which says when it was made and does not compress.
+pub fn data(bytes: usize) -> String {
+    let start = format!(r#"{{"sent":{:.6},"text":""#, clock());
+    let text: String =
+        rand::random_iter::<u8>().take(bytes - start.len() - 2).map(|n| char::from(b'a' + n % 26)).collect();
+    format!(r#"{start}{text}"}}"#)
+}
+
+pub fn event(bytes: usize) -> String {
+    format!(r#"{{"action":"{ACTION}","data":{}}}"#, data(bytes))
+}
+
+pub fn publish_statement() -> String {
+    format!("SELECT hookrail.publish('{REPOSITORY}', '{ACTION}', $1::text)")
+}
+
+pub struct Stand {
+    pub worker: Worker,
+    pub sql: Client,
+    pub postgres: Postgres,
+    pub site: Site,
+    subscriptions: Vec<String>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Backlog {
+    pub subscriptions: u64,
+    pub events: u64,
+    /// How many of the events are waited for and timed.
+    pub timed: u64,
+    pub event_bytes: usize,
+    pub batch: Option<u32>,
+    pub manner: Manner,
+}
+
+impl Backlog {
+    pub fn new(subscriptions: u64, events: u64) -> Self {
+        Self { subscriptions, events, timed: events, event_bytes: EVENT_BYTES, batch: None, manner: Manner::default() }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Drained {
+    /// Events a second, over all subscriptions.
+    pub rate: f64,
+    pub peak_memory: f64,
+}
+
+impl Stand {
+    pub async fn new(options: &Options) -> anyhow::Result<Self> {
+        let scratch = Rc::new(Scratch::new(options.logs.as_deref())?);
+        let postgres = Postgres::start(scratch.clone()).await?;
+        let (binary, database) = (options.binary.clone(), postgres.database.clone());
+        let site = Site { binary, scratch, name: "worker".into(), database, token: new_token() };
+        let (worker, sql) = (site.start().await?, site.database.connect().await?);
+        Ok(Self { worker, sql, postgres, site, subscriptions: Vec::new() })
+    }
+
+    pub async fn stop_worker(&mut self) -> anyhow::Result<()> {
+        let status = self.worker.end(Signal::SIGTERM).await?;
+        ensure!(status.success(), "the worker stopped with {status}");
+        Ok(())
+    }
+
+    pub async fn await_running(&self, subscriptions: usize) -> anyhow::Result<()> {
+        wait_until("subscriptions to start", async || Ok(self.worker.log().running.len() >= subscriptions)).await
+    }
+
+    /// Replaces the subscriptions and their receiver.
+    pub async fn subscribe(&mut self, count: u64, batch: Option<u32>, manner: Manner) -> anyhow::Result<Receiver> {
+        self.each_subscription(Method::DELETE, "").await?;
+        let receiver = Receiver::start(&self.site.scratch, manner).await?;
+        let series: u32 = rand::random();
+        self.subscriptions = (0..count).map(|number| format!("s{series}-{number}")).collect();
+        for id in &self.subscriptions {
+            let fields = json!({ "id": id, "repository": REPOSITORY, "url": receiver.url(id), "batch": batch });
+            self.worker.api.subscribe(fields).await?;
+        }
+        let all_run = || self.subscriptions.iter().all(|id| self.worker.log().running.contains(id));
+        wait_until("subscriptions to start", async || Ok(all_run())).await?;
+        Ok(receiver)
+    }
+
+    /// Builds the backlog behind paused subscriptions, and times it from the call that resumes them.
+    pub async fn drain(&mut self, backlog: Backlog) -> anyhow::Result<Drained> {
+        let receiver = self.subscribe(backlog.subscriptions, backlog.batch, backlog.manner).await?;
+        self.each_subscription(Method::POST, "/pause").await?;
+        let at_once = ((8 << 20) / backlog.event_bytes).min(1000);
+        for done in (0..backlog.events).step_by(at_once) {
+            let events = vec![event(backlog.event_bytes); at_once.min((backlog.events - done) as usize)];
+            self.worker.api.publish(REPOSITORY, format!("[{}]", events.join(","))).await?;
+        }
+        // A new process has nothing cached, and its peak is that of the drain alone.
+        self.stop_worker().await?;
+        self.sql.batch_execute("CHECKPOINT").await?;
+        self.worker = self.site.start().await?;
+
+        let began = clock();
+        self.each_subscription(Method::POST, "/resume").await?;
+        let tally = match backlog.timed < backlog.events {
+            true => receiver.reach(backlog.subscriptions * backlog.timed).await?,
+            false => receiver.exactly(backlog.subscriptions * backlog.events).await?,
+        };
+        let peak_memory = machine::peak_memory(self.worker.id()?)?;
+        self.each_subscription(Method::POST, "/pause").await?;
+        Ok(Drained { rate: tally.events as f64 / (tally.last_at - began), peak_memory })
+    }
+
+    async fn each_subscription(&self, method: Method, verb: &str) -> anyhow::Result<()> {
+        // Sixteen at a time: all of a small set start together, and a large one floods nothing.
+        for ids in self.subscriptions.chunks(16) {
+            let call = async |id| {
+                self.worker.api.call(method.clone(), &format!("/subscriptions/{id}{verb}"), String::new()).await
+            };
+            try_join_all(ids.iter().map(call)).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,26 @@
+//! Development tools that drive real `hookrail` processes from outside, through the command line,
+//! the API and SQL. Run them with `scripts/bench` and `scripts/chaos`.
+
+mod bench;
+mod rig;
+
+use clap::Parser;
+
+#[derive(Parser)]
+enum Tool {
+    /// Measure speed and memory against their targets
+    Bench(bench::Options),
+    /// The benchmark's receiver, which it runs as a process of its own
+    #[command(hide = true)]
+    Receive(bench::receiver::Manner),
+}
+
+fn main() -> anyhow::Result<()> {
+    let tool = Tool::parse();
+    actix_rt::System::new().block_on(async {
+        match tool {
+            Tool::Bench(options) => bench::run(options).await,
+            Tool::Receive(manner) => bench::receiver::serve(manner).await,
+        }
+    })
+}

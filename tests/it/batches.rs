@@ -1,0 +1,63 @@
+//! Several waiting events in one request.
+
+use crate::support::*;
+
+fn ids(receiver: &Receiver) -> Vec<String> {
+    receiver.requests().iter().map(|request| request.id().trim_start_matches("releases:").to_owned()).collect()
+}
+
+/// Publishes behind a pause, so that all of it is waiting.
+fn backlog(api: &Api, publish: impl FnOnce()) {
+    api.act("hook", "pause");
+    publish();
+    api.act("hook", "resume");
+}
+
+#[test]
+fn a_batch_takes_what_is_waiting_and_never_waits_to_fill() {
+    let (_worker, api, receiver) = subscribed(json!({"batch": 700, "actions": ["artifact.*"]}));
+    api.publish_event("releases", r#"{"action":"artifact.a","data":[1.10]}"#);
+    let (only, time) =
+        (receiver.wait(1).remove(0), api.items("/repositories/releases/changes")[0]["timestamp"].to_string());
+    let event = format!(r#"{{"type":"artifact.a","timestamp":{time},"id":"releases:1","data":[1.10]}}"#);
+    assert_eq!(only.body, format!(r#"{{"type":"batch","timestamp":{time},"data":[{event}]}}"#));
+
+    backlog(&api, || {
+        api.publish_many("releases", 1000);
+        api.publish("releases", "unwanted");
+        api.publish_many("releases", 500);
+    });
+    api.wait_cursor("hook", 1502);
+    assert_eq!(ids(&receiver), ["1-1", "2-701", "702-1402", "1403-1502"]);
+    let third = &receiver.requests()[2];
+    let body = third.json();
+    assert_eq!((body["data"].as_array().unwrap().len(), &body["timestamp"]), (700, &body["data"][699]["timestamp"]));
+    assert!(crate::formats::is_standard(SECRET, third));
+    assert_eq!(field(&api.attempts("hook"), "lastSequence"), ["1502", "1402", "701", "1"]);
+}
+
+#[test]
+fn a_request_has_at_most_4_mib() {
+    let (_worker, api, receiver) = subscribed(json!({"batch": 1000}));
+    let event = json!({"action": "a", "data": "x".repeat((1 << 20) - 2)});
+    backlog(&api, || _ = api.post("/repositories/releases/events", Value::from(vec![event; 7])).expect(201));
+    api.wait_cursor("hook", 7);
+    assert_eq!(ids(&receiver), ["1-3", "4-6", "7-7"]);
+}
+
+#[test]
+fn only_the_refused_event_of_a_batch_is_parked() {
+    for status in [400, 500] {
+        let (_worker, api, receiver) = subscribed(json!({"batch": 4, "retry": {"first": "10ms", "limit": 1}}));
+        receiver
+            .answer(move |request| Reply::status(if request.body.contains("\"releases:3\"") { status } else { 204 }));
+        backlog(&api, || api.publish_many("releases", 8));
+        api.wait_cursor("hook", 8);
+        assert_eq!(field(&api.items("/subscriptions/hook/parked"), "sequence"), ["3"]);
+        assert!(
+            ids(&receiver).ends_with(&["1-4", "1-1", "2-2", "3-3", "3-3", "4-4", "5-8"].map(String::from)),
+            "{:?}",
+            ids(&receiver)
+        );
+    }
+}

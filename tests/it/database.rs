@@ -1,0 +1,105 @@
+//! Poolers, TLS and connections that hang.
+
+use crate::crashes::assert_whole;
+use crate::support::pgbouncer::PgBouncer;
+use crate::support::proxy::Proxy;
+use crate::support::*;
+
+#[test]
+fn two_workers_behind_pgbouncer_keep_the_order_and_lose_nothing() {
+    let mut cluster = Cluster::start();
+    let database = cluster.database();
+    let pooler = PgBouncer::before(&database);
+    let url = database.url_through(pooler.port);
+    let mut workers = [(); 2].map(|()| Worker::on(&database).env("HOOKRAIL_DATABASE_URL", &url).start());
+    let (sql, receivers) = (Sql::connect(&url), [(); 4].map(|()| Receiver::start()));
+    receivers.iter().enumerate().for_each(|(n, receiver)| {
+        _ = workers[n % 2].api().subscribe(&format!("s{n}"), "releases", receiver, json!({}))
+    });
+    for round in 0..40 {
+        sql.run(&format!("SELECT hookrail.publish('releases', 'n{}')", 2 * round + 1));
+        workers[round % 2].api().publish("releases", &format!("n{}", 2 * round + 2));
+    }
+    for receiver in &receivers {
+        assert_whole(receiver, 80, 0);
+        assert!(receiver.requests().iter().all(|request| request.action() == format!("n{}", request.sequence())));
+    }
+    assert_eq!(workers[1].api().act("s0", "test")["outcome"], "success");
+    assert!(workers.iter().all(|worker| !worker.log_text().contains("step_failed")));
+    // Nothing of ours stays on a connection that the application gets next.
+    (0..8).for_each(|_| assert_eq!(sql.value("SHOW enable_seqscan"), "on"));
+
+    workers[0].stop();
+    cluster.crash();
+    cluster.resume();
+    database.connect().publish("releases", "after");
+    receivers.iter().for_each(|receiver| assert_eq!(receiver.wait_accepted(81).action(), "after"));
+}
+
+#[test]
+fn sslmode_verifies_as_much_as_it_says() {
+    let (mut cluster, authority) = (Cluster::start(), Authority::new());
+    let (database, keeper) = (cluster.database(), Worker::with_private_database());
+    let [ours, other] = [("ours", &authority), ("other", &Authority::new())]
+        .map(|(name, ca)| keeper.write(name, ca.pem()).display().to_string());
+    let url = |host: &str, query: &str| format!("{}?{query}", database.url().replace("127.0.0.1", host));
+    let migrate = |host: &str, query: &str| run(hookrail().args(["migrate", "--database-url", &url(host, query)]));
+    assert_has(&migrate("127.0.0.1", "sslmode=require").fails(1), "does not support TLS");
+
+    cluster.use_tls(&authority.issue(&["127.0.0.1"]));
+    migrate("localhost", "sslmode=require").ok();
+    migrate("localhost", &format!("sslmode=verify-ca&sslrootcert={ours}")).ok();
+    assert_has(
+        &migrate("localhost", &format!("sslmode=verify-full&sslrootcert={ours}")).fails(1),
+        "not valid for name",
+    );
+    for query in [
+        "sslmode=verify-full".into(),
+        format!("sslmode=verify-ca&sslrootcert={other}"),
+        format!("sslmode=require&sslrootcert={other}"),
+    ] {
+        assert_has(&migrate("127.0.0.1", &query).fails(1), "certificate");
+    }
+
+    let verified = url("127.0.0.1", &format!("sslmode=verify-full&sslrootcert={ours}"));
+    let worker = Worker::on(&database).env("HOOKRAIL_DATABASE_URL", verified).start();
+    assert_eq!(worker.api().publish("releases", "a"), 1);
+    let all_encrypted =
+        "SELECT bool_and(ssl) FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name = 'hookrail'";
+    assert_eq!(database.superuser().value(all_encrypted), "t");
+}
+
+#[test]
+fn connections_that_hang_are_given_up_and_replaced() {
+    let (database, receiver) = (Database::new(), Receiver::start());
+    let proxy = Proxy::to(database.port);
+    let worker = Worker::on(&database).env("HOOKRAIL_DATABASE_URL", database.url_through(proxy.port)).start();
+    worker.api().subscribe("hook", "releases", &receiver, json!({}));
+    worker.api().publish_many("releases", 500);
+    receiver.wait(5);
+    proxy.stall();
+    database.connect().publish("releases", "a");
+    assert_whole(&receiver, 501, 1);
+    assert_has(&worker.log_text(), "no answer within");
+    worker.wait_health("ok");
+}
+
+#[test]
+fn a_database_s_own_defaults_change_nothing() {
+    let (worker, receiver) = (Worker::new(), Receiver::start());
+    let (name, sql) = (&worker.database().name, worker.database().connect());
+    for setting in [
+        "default_transaction_isolation = serializable",
+        "synchronous_commit = off",
+        "timezone = 'Asia/Tokyo'",
+        "search_path = ''",
+        "datestyle = german",
+    ] {
+        sql.run(&format!("ALTER DATABASE {name} SET {setting}"));
+    }
+    let worker = worker.start();
+    worker.api().subscribe("hook", "releases", &receiver, json!({}));
+    worker.api().publish_many("releases", 50);
+    assert_whole(&receiver, 50, 0);
+    assert!(!worker.log_text().contains("step_failed"));
+}

@@ -1,0 +1,178 @@
+//! Bodies and signatures, as other people's code and our own examples check them.
+
+use std::process::Command;
+
+use hmac::{Hmac, KeyInit, Mac};
+use standardwebhooks::{HeaderMap, Webhook};
+
+use crate::support::*;
+
+const NEXT_SECRET: &str = "whsec_dGhlLXNlY3JldC1hZnRlci10aGUtcm90YXRpb24=";
+
+fn signature(secret: &str, text: &str) -> String {
+    let mac = Hmac::<sha2::Sha256>::new_from_slice(secret.as_bytes()).unwrap();
+    format!("sha256={}", hex::encode(mac.chain_update(text).finalize().into_bytes()))
+}
+
+pub fn arkvory_signature(secret: &str, request: &Request) -> String {
+    signature(secret, &format!("{}.{}", request.header("x-arkvory-timestamp"), request.body))
+}
+
+pub fn is_standard(secret: &str, request: &Request) -> bool {
+    let headers = request.headers.0.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
+    Webhook::new(secret).unwrap().verify(request.body.as_bytes(), &HeaderMap::from_iter(headers)).is_ok()
+}
+
+/// A full event and a bare one, with their timestamps replaced by `T`.
+fn both_kinds(format: &str) -> (Vec<Request>, Vec<String>) {
+    let (_worker, api, receiver) = subscribed(json!({"format": format}));
+    api.publish_event(
+        "releases",
+        r#"{"action":"a.b","artifactId":"7","detail":"é\"","project":"web","data":{"k": 1}}"#,
+    );
+    api.publish("releases", "c");
+    let (requests, events) = (receiver.wait(2), api.items("/repositories/releases/changes"));
+    for request in &requests {
+        assert_eq!((&*request.method, request.header("content-type")), ("POST", "application/json"));
+        assert_eq!(request.header("user-agent"), concat!("Hookrail/", env!("CARGO_PKG_VERSION")));
+    }
+    let bodies = requests
+        .iter()
+        .zip(field(&events, "timestamp"))
+        .map(|(request, time)| request.body.replace(time, "T"))
+        .collect();
+    (requests, bodies)
+}
+
+#[test]
+fn arkvory() {
+    let (requests, bodies) = both_kinds("arkvory");
+    let expected = [
+        r#"{"id":"releases:1","repository":"releases","sequence":"1","action":"a.b","artifactId":"7","detail":"é\"","data":{"k": 1}}"#,
+        r#"{"id":"releases:2","repository":"releases","sequence":"2","action":"c","artifactId":null,"detail":null}"#,
+    ];
+    assert_eq!(bodies, expected);
+    assert_eq!(
+        (requests[0].header("x-arkvory-delivery"), requests[0].header("x-arkvory-event")),
+        ("releases:1", "a.b")
+    );
+    assert_eq!(requests[0].header("x-arkvory-signature"), arkvory_signature(SECRET, &requests[0]));
+}
+
+#[test]
+fn archyl() {
+    let (requests, bodies) = both_kinds("archyl");
+    assert_eq!(
+        bodies,
+        [r#"{"event":"a.b","timestamp":"T","data":{"k": 1}}"#, r#"{"event":"c","timestamp":"T","data":{}}"#]
+    );
+    assert_eq!((requests[0].header("x-archyl-delivery"), requests[0].header("x-archyl-event")), ("releases:1", "a.b"));
+    assert_eq!(requests[0].header("x-archyl-signature"), signature(SECRET, &requests[0].body));
+}
+
+#[test]
+fn standard() {
+    let (requests, bodies) = both_kinds("standard");
+    let expected = [
+        r#"{"type":"a.b","timestamp":"T","id":"releases:1","artifactId":"7","detail":"é\"","project":"web","data":{"k": 1}}"#,
+        r#"{"type":"c","timestamp":"T","id":"releases:2","data":{}}"#,
+    ];
+    assert_eq!(bodies, expected);
+    assert!(requests.iter().all(|request| is_standard(SECRET, request) && !is_standard(NEXT_SECRET, request)));
+}
+
+#[test]
+fn chat_messages_are_unsigned_and_name_the_event() {
+    for (format, pointer) in
+        [("slack", "/blocks/0/text/text"), ("teams", "/attachments/0/content/body/0/inlines/0/text")]
+    {
+        let (requests, _) = both_kinds(format);
+        assert_eq!(requests[0].json().pointer(pointer).unwrap(), "a.b");
+        assert!(requests[0].headers.0.iter().all(|(name, _)| !name.to_lowercase().contains("signature")));
+    }
+}
+
+#[test]
+fn either_secret_verifies_until_the_overlap_ends_and_archyl_has_none() {
+    let (_worker, api, receiver) = subscribed(json!({}));
+    let rotate = |body: Value| {
+        api.post("/subscriptions/hook/rotate-secret", body).expect(200)["secret"].as_str().unwrap().to_owned()
+    };
+    let next_request = || receiver.wait_accepted(api.publish("releases", "a"));
+    let second = rotate(json!({}));
+    let request = next_request();
+    assert!(is_standard(SECRET, &request) && is_standard(&second, &request));
+
+    assert_eq!(rotate(json!({"secret": NEXT_SECRET, "overlap": "0s"})), NEXT_SECRET);
+    let request = next_request();
+    assert!(is_standard(NEXT_SECRET, &request) && !is_standard(&second, &request) && !is_standard(SECRET, &request));
+    assert_has(
+        &api.post("/subscriptions/hook/rotate-secret", json!({"secret": "sixteen characters, no prefix"})).refused(400),
+        "whsec_",
+    );
+
+    api.patch("/subscriptions/hook", json!({"format": "archyl"})).expect(200);
+    let only = rotate(json!({}));
+    let request = next_request();
+    assert_eq!(request.header("x-archyl-signature"), signature(&only, &request.body));
+}
+
+#[test]
+fn a_file_s_two_secrets_sign_in_order_and_each_attempt_is_signed_anew() {
+    let (worker, receiver) =
+        (Worker::new(), Receiver::answering(|request| Reply::status(if request.index == 0 { 500 } else { 204 })));
+    let fields = json!({"nextSecretFile": worker.write("next", NEXT_SECRET), "retry": {"first": "1100ms"}});
+    worker.declare(&[worker.entry("ci", "releases", &receiver, fields)]);
+    let worker = worker.start();
+    worker.api().publish("releases", "a");
+    let requests = receiver.wait(2);
+    assert_ne!(requests[0].header("x-arkvory-timestamp"), requests[1].header("x-arkvory-timestamp"));
+    for request in &requests {
+        assert_eq!(
+            request.header("x-arkvory-signature"),
+            [SECRET, NEXT_SECRET].map(|secret| arkvory_signature(secret, request)).join(",")
+        );
+    }
+}
+
+#[test]
+fn our_receivers_take_every_signed_format_in_a_rotation_and_refuse_another_secret() {
+    let worker = Worker::new().start();
+    let (api, secret) = (worker.api(), worker.write("secret", SECRET));
+    let [mut node, mut python] = ["node", "python3"].map(Command::new);
+    node.arg(project("examples/receiver.mjs")).arg(&secret).arg("0");
+    python.arg(project("examples/receiver.py")).arg(&secret).arg("0");
+    let mut listen = worker.command(&["listen", "--port", "0", "--secret-file", secret.to_str().unwrap()]);
+    for (name, command, says) in [
+        ("node", &mut node, "handled ID"),
+        ("python", &mut python, "handled ID"),
+        ("listen", &mut listen, "ID verified"),
+    ] {
+        let process = Process::start(command);
+        let line = process.wait_line("istening on ");
+        let url = line.split(' ').find(|word| word.starts_with("http")).unwrap().trim_end_matches('.');
+        for (kind, fields) in [
+            ("standard", json!({})),
+            ("batch", json!({"batch": 10})),
+            ("arkvory", json!({"format": "arkvory"})),
+            ("archyl", json!({"format": "archyl"})),
+        ] {
+            let id = &format!("{name}-{kind}");
+            let rotate = |body: Value| api.post(&format!("/subscriptions/{id}/rotate-secret"), body).expect(200);
+            api.post(
+                "/subscriptions",
+                with(json!({"id": id, "repository": id, "url": url, "retry": never_again()}), fields),
+            )
+            .expect(201);
+            assert_eq!(api.act(id, "test")["status"], 401, "{id}");
+            rotate(json!({"secret": SECRET}));
+            api.publish_event(id, json!({"action": "a", "data": "é😀"}));
+            api.wait_cursor(id, 1);
+            if kind != "archyl" {
+                rotate(json!({}));
+                assert_eq!(api.act(id, "test")["status"], 204, "{id}");
+            }
+        }
+        process.wait_line(&says.replace("ID", &format!("{name}-arkvory:1")));
+    }
+}

@@ -1,0 +1,120 @@
+//! Pause, retry, skip, replay and test.
+
+use crate::support::*;
+
+/// A receiver that holds every answer until the gate opens.
+fn hold(receiver: &Receiver, status: u16) -> Gate {
+    let gate = Gate::default();
+    let held = gate.clone();
+    receiver.answer(move |_| Reply::wait(&held).then(Reply::status(status)));
+    gate
+}
+
+#[test]
+fn a_pause_holds_from_its_answer_on_and_through_a_restart() {
+    let (mut worker, api, receiver) = subscribed(json!({}));
+    let gate = hold(&receiver, 204);
+    api.publish_many("releases", 3);
+    receiver.wait(1);
+    assert_eq!(api.act("hook", "pause")["state"], "paused");
+    gate.open();
+    api.wait_cursor("hook", 1);
+    worker.restart();
+    worker.api().act("hook", "test");
+    worker.api().act("hook", "resume");
+    receiver.wait_accepted(3);
+    assert_eq!(receiver.sequences(), [1, 0, 2, 3]);
+}
+
+#[test]
+fn a_test_ignores_filters_and_touches_no_progress() {
+    let (_worker, api, receiver) = subscribed(json!({"format": "arkvory", "actions": ["other"]}));
+    receiver.answer(|_| Reply::new(418, &[], "teapot"));
+    let attempt = api.act("hook", "test");
+    let expected = json!({"sequence": "0", "action": "webhook.test", "outcome": "failure", "status": 418, "errorCode": "http_4xx", "response": "teapot"});
+    assert_eq!(with(attempt.clone(), expected), attempt);
+    assert_eq!(api.attempts("hook"), [attempt]);
+    let request = receiver.wait(1).remove(0);
+    assert!(request.id().starts_with("releases:test-") && request.json()["sequence"] == "0");
+    api.wait_subscription("hook", json!({"state": "active", "failures": 0, "cursor": "0", "head": "0"}));
+}
+
+#[test]
+fn a_test_waits_its_turn() {
+    let (worker, api, receiver) = subscribed(json!({}));
+    let gate = hold(&receiver, 204);
+    api.publish_many("releases", 2);
+    receiver.wait(1);
+    std::thread::scope(|threads| {
+        threads.spawn(|| api.act("hook", "test"));
+        let sql = worker.database().connect();
+        until("the test to be queued", || sql.value("SELECT count(*) FROM hookrail.commands") == "1");
+        gate.open();
+    });
+    receiver.wait_accepted(2);
+    assert_eq!((receiver.sequences(), receiver.connections()), (vec![1, 0, 2], 1));
+}
+
+#[test]
+fn retry_ends_the_wait_and_skip_parks_only_the_event_that_is_next() {
+    let (worker, api, receiver) = subscribed(json!({"retry": never_again(), "actions": ["artifact.*"]}));
+    receiver.answer(|request| Reply::status(if request.sequence() == 2 { 400 } else { 204 }));
+    api.publish("releases", "unwanted");
+    api.publish_many("releases", 2);
+    api.wait_subscription("hook", json!({"failures": 1, "nextSequence": "2", "backlog": 2}));
+    api.act("hook", "retry");
+    api.wait_subscription("hook", json!({"failures": 2}));
+
+    assert_has(&api.post("/subscriptions/hook/skip", json!({"sequence": "3"})).refused(409), "event 2 is");
+    api.post("/subscriptions/hook/skip", json!({"sequence": "2"})).expect(200);
+    api.wait_subscription("hook", json!({"state": "active", "cursor": "3", "parked": 1}));
+    api.post("/subscriptions/hook/skip", json!({"sequence": "2"})).refused(409);
+    assert_eq!(api.items("/subscriptions/hook/parked"), api.items("/repositories/releases/changes?after=1&limit=1"));
+    worker.wait_log_with("webhook.parked", json!({"sequence": "2"}));
+
+    api.delete("/subscriptions/hook/parked/2").expect(204);
+    api.delete("/subscriptions/hook/parked/2").refused(404);
+    api.post("/subscriptions/hook/parked/2/retry", "").refused(404);
+}
+
+#[test]
+fn a_request_in_flight_undoes_neither_a_replay_nor_a_skip() {
+    let (_worker, api, receiver) = subscribed(json!({"retry": never_again()}));
+    api.publish_many("releases", 2);
+    api.wait_cursor("hook", 2);
+    assert_has(&api.post("/subscriptions/hook/replay", json!({"after": "3"})).refused(400), "above the cursor");
+    let gate = hold(&receiver, 204);
+    api.publish("releases", "a");
+    receiver.wait(3);
+    api.post("/subscriptions/hook/replay", json!({"after": "1"})).expect(200);
+    gate.open();
+    api.wait_cursor("hook", 3);
+    assert_eq!(receiver.sequences(), [1, 2, 3, 2, 3]);
+
+    let gate = hold(&receiver, 500);
+    api.publish("releases", "a");
+    receiver.wait(6);
+    api.post("/subscriptions/hook/skip", json!({"sequence": "4"})).expect(200);
+    gate.open();
+    until("the attempt to be recorded", || api.attempts("hook").len() == 6);
+    api.wait_subscription("hook", json!({"cursor": "4", "state": "active", "parked": 1}));
+
+    receiver.answer_status(204);
+    api.post("/subscriptions/hook/replay", json!({"after": "3"})).expect(200);
+    api.wait_subscription("hook", json!({"cursor": "4", "parked": 0}));
+}
+
+#[test]
+fn all_parked_events_are_retried_oldest_first_until_one_fails() {
+    let (_worker, api, receiver) = subscribed(json!({"retry": {"limit": 0}}));
+    receiver.answer_status(500);
+    api.publish_many("releases", 4);
+    api.wait_subscription("hook", json!({"parked": 4, "state": "active"}));
+    assert_eq!(api.get("/subscriptions/hook/parked?limit=3").expect(200)["next"], "3");
+    receiver.answer(|request| Reply::status(if request.sequence() == 3 { 500 } else { 204 }));
+    api.post("/subscriptions/hook/parked/retry", "").expect(202);
+    receiver.wait(7);
+    receiver.wait_accepted(api.publish("releases", "a"));
+    assert_eq!(receiver.sequences(), [1, 2, 3, 4, 1, 2, 3, 5]);
+    assert_eq!(field(&api.items("/subscriptions/hook/parked"), "sequence"), ["3", "4"]);
+}

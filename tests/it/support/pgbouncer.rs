@@ -1,0 +1,33 @@
+//! A real PgBouncer in transaction mode, with nothing set for Hookrail's sake.
+
+use tempfile::TempDir;
+
+use super::postgres::{Database, PASSWORD, as_server_user, free_port};
+use super::process::{Process, scratch};
+
+pub struct PgBouncer {
+    pub port: u16,
+    _process: Process,
+    _folder: TempDir,
+}
+
+impl PgBouncer {
+    pub fn before(database: &Database) -> Self {
+        let (folder, port, name) = (scratch(), free_port(), &database.name);
+        let (users, settings) = (folder.path().join("users"), folder.path().join("pgbouncer.ini"));
+        std::fs::write(&users, format!("\"{name}\" \"{}\"\n", *PASSWORD)).unwrap();
+        let lines = [
+            format!("[databases]\n{name} = host=127.0.0.1 port={}", database.port),
+            format!("[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir ="),
+            format!("auth_type = plain\nauth_file = {}", users.display()),
+            // Few server connections, taken in turn, so that every client keeps changing its own.
+            "pool_mode = transaction\ndefault_pool_size = 4\nserver_round_robin = 1\nserver_login_retry = 1\n".into(),
+        ];
+        std::fs::write(&settings, lines.join("\n")).unwrap();
+        let debian = std::path::Path::new("/usr/sbin/pgbouncer");
+        let process =
+            Process::start(as_server_user(if debian.exists() { debian } else { "pgbouncer".as_ref() }).arg(settings));
+        process.wait_line("process up");
+        Self { port, _process: process, _folder: folder }
+    }
+}

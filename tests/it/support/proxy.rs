@@ -1,0 +1,49 @@
+//! A TCP proxy on loopback whose connections can be made to hang, as after a failover.
+
+use std::net::Ipv4Addr;
+
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio::task::{JoinHandle, JoinSet};
+
+use super::RUNTIME;
+
+pub struct Proxy {
+    pub port: u16,
+    stall: watch::Sender<()>,
+    server: JoinHandle<()>,
+}
+
+impl Proxy {
+    pub fn to(port: u16) -> Self {
+        let listener = RUNTIME.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).unwrap();
+        let (own_port, stall) = (listener.local_addr().unwrap().port(), watch::Sender::new(()));
+        let stalls = stall.clone();
+        let server = RUNTIME.spawn(async move {
+            let mut connections = JoinSet::new();
+            while let Ok((mut client, _)) = listener.accept().await {
+                let mut stalled = stalls.subscribe();
+                connections.spawn(async move {
+                    let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
+                    client.set_nodelay(true).and(server.set_nodelay(true))?;
+                    tokio::select! {
+                        copied = tokio::io::copy_bidirectional(&mut client, &mut server) => copied,
+                        _ = stalled.changed() => std::future::pending().await,
+                    }
+                });
+            }
+        });
+        Self { port: own_port, stall, server }
+    }
+
+    /// The connections that are open now stay open and carry nothing more. New ones work.
+    pub fn stall(&self) {
+        self.stall.send_replace(());
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.server.abort();
+    }
+}

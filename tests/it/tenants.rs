@@ -1,0 +1,49 @@
+//! What the holder of a `manage` token cannot do.
+
+use crate::support::*;
+
+#[test]
+fn a_tenant_reaches_neither_the_operator_s_network_nor_subscriptions() {
+    let (worker, receiver) = (Worker::new().env("HOOKRAIL_ALERT_AFTER", "1ms").start(), Receiver::start());
+    let (admin, tenant) = (worker.api(), worker.api().as_role("manage", Some("acme")));
+    admin.subscribe("audit", "acme", &receiver, json!({"actions": ["none"]}));
+    tenant.get("/subscriptions/audit").refused(404);
+    tenant.delete("/subscriptions/audit").refused(404);
+
+    let made = tenant.post("/subscriptions", json!({"url": receiver.url()})).expect(201);
+    let id = made["id"].as_str().unwrap();
+    assert_eq!(field(&tenant.items("/subscriptions"), "id"), [id]);
+    admin.publish("acme", "a");
+    let theirs =
+        tenant.wait_subscription(id, json!({"errorCode": "blocked"})).to_string() + &tenant.act(id, "test").to_string();
+    assert!(!theirs.contains("loopback") && !theirs.contains("allow-private"), "{theirs}");
+    assert_has(&admin.subscription(id).to_string(), "--tenant-allow-private");
+    assert_eq!(worker.wait_log("webhook.alert_raised")["level"], "warn");
+    worker.wait_metric("hookrail_tenant_subscription", &[("subscription", id)], 1.0);
+
+    // An operator's edit of another field does not vouch for the URL.
+    admin.patch(&format!("/subscriptions/{id}"), json!({"name": "n", "url": receiver.url()})).expect(200);
+    assert_eq!((&tenant.act(id, "test")["errorCode"], receiver.connections()), (&json!("blocked"), 0));
+}
+
+#[test]
+fn a_tenant_has_limits_and_another_tenant_has_its_own() {
+    let (worker, receiver) = (Worker::new().start(), Receiver::start());
+    let [tenant, other] = ["acme", "other"].map(|repository| worker.api().as_role("manage", Some(repository)));
+    let create = |api: &Api, fields| api.post("/subscriptions", with(json!({"url": receiver.url()}), fields));
+    assert_has(&create(&tenant, json!({"id": "chosen"})).refused(400), "id");
+    assert_has(&create(&tenant, json!({"retry": {"first": "999ms"}})).refused(400), "1s");
+    assert_has(&create(&tenant, json!({"retry": {"max": "10ms"}})).refused(400), "1s");
+    let answers = std::thread::scope(|threads| {
+        [(); 24].map(|()| threads.spawn(|| create(&tenant, json!({})))).map(|call| call.join().unwrap())
+    });
+    assert_eq!([201, 409].map(|status| answers.iter().filter(|answer| answer.status == status).count()), [20, 4]);
+
+    let id = tenant.items("/subscriptions")[0]["id"].as_str().unwrap().to_owned();
+    for (call, body) in [("retry", json!({})), ("test", json!({})), ("replay", json!({"after": "0"}))] {
+        let mut answers = (0..200).map(|_| tenant.post(&format!("/subscriptions/{id}/{call}"), &body));
+        answers.find(|answer| answer.status != 200).expect("a refusal").refused(429);
+    }
+    other.act(create(&other, json!({})).expect(201)["id"].as_str().unwrap(), "retry");
+    worker.api().act(&id, "retry");
+}
