@@ -2,6 +2,7 @@
 //! the API and SQL. Run them with `scripts/bench` and `scripts/chaos`.
 
 mod bench;
+mod chaos;
 mod rig;
 
 use clap::Parser;
@@ -10,6 +11,8 @@ use clap::Parser;
 enum Tool {
     /// Measure speed and memory against their targets
     Bench(bench::Options),
+    /// Run workers through faults, and check what arrived against the promises
+    Chaos(chaos::Options),
     /// The benchmark's receiver, which it runs as a process of its own
     #[command(hide = true)]
     Receive(bench::receiver::Manner),
@@ -20,6 +23,7 @@ fn main() -> anyhow::Result<()> {
     actix_rt::System::new().block_on(async {
         match tool {
             Tool::Bench(options) => bench::run(options).await,
+            Tool::Chaos(options) => chaos::run(options).await,
             Tool::Receive(manner) => bench::receiver::serve(manner).await,
         }
     })

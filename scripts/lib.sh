@@ -96,3 +96,11 @@ Put Chromium or Google Chrome, and its chromedriver, on PATH and run this again.
     for name in $missing; do have_need "$name" || die "$name is still missing after the installation."; done
     missing=""
 }
+
+# lab debug|release TOOL ARGUMENT...: builds the binary and the tools in lab/, and runs one on it.
+lab() {
+    built="${CARGO_TARGET_DIR:-target}/$1"
+    cargo build --locked --bin hookrail --example lab --profile "$([ "$1" = release ] && echo release || echo dev)"
+    shift
+    "$built/examples/lab" "$@" --binary "$built/hookrail"
+}

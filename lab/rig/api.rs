@@ -20,8 +20,7 @@ impl Api {
         Self { client: awc::Client::builder().timeout(PATIENCE).add_default_header(authorization).finish(), address }
     }
 
-    /// Any answer. An error means that none came.
-    pub async fn send(&self, method: Method, path: &str, body: String) -> anyhow::Result<(StatusCode, Value)> {
+    async fn send(&self, method: Method, path: &str, body: String) -> anyhow::Result<(StatusCode, Value)> {
         let request = self.client.request(method, format!("http://{}/api/v1{path}", self.address));
         let sent = request.content_type("application/json").send_body(body).await;
         let mut response = sent.map_err(|error| anyhow!("{path}: {error}"))?;

@@ -14,7 +14,7 @@ use super::mail::{Asked, Question, Tray};
 use super::metrics::Report;
 use super::supervisor::Changed;
 use super::{Kind, System, Trouble, crash};
-use crate::model::event::{Draft, MAX_REQUEST_BYTES};
+use crate::model::event::Draft;
 use crate::model::names::Repository;
 use crate::store::Pool;
 use crate::store::sequencing::{self, Offer, Step, Verdict, Watermark};
@@ -23,7 +23,9 @@ use crate::store::sequencing::{self, Offer, Step, Verdict, Watermark};
 /// NOTIFY: it would make the application's commits take turns.
 const POLL: Duration = Duration::from_millis(25);
 const PAUSE_AFTER_TROUBLE: Duration = Duration::from_millis(200);
+/// A step takes no more requests once it has this much. Its bytes are copied twice on their way out.
 const MAX_STEP_EVENTS: usize = 5000;
+const MAX_STEP_BYTES: usize = 4 << 20;
 
 struct Publish {
     repository: Repository,
@@ -157,7 +159,7 @@ fn take_group(jobs: &Tray<Job>) -> (Vec<Asked<Publish>>, Vec<Asked<Flush>>) {
                 let own_keys =
                     drafts.iter().filter_map(|draft| Some((repository.clone(), draft.idempotency_key.clone()?)));
                 if events >= MAX_STEP_EVENTS
-                    || bytes >= MAX_REQUEST_BYTES
+                    || bytes >= MAX_STEP_BYTES
                     || own_keys.clone().any(|key| keys.contains(&key))
                 {
                     waiting.push_back(Job::Publish(publish));

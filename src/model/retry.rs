@@ -95,8 +95,9 @@ mod tests {
     #[test]
     fn one_bound_given_alone_moves_the_other() {
         let read = |json| {
-            let mut retry = Retry::default();
-            retry.update(&Value::document(json)?).map(|()| format!("{} {}", retry.first, retry.max))
+            let (mut policy, text) = (Policy::default(), format!(r#"{{"retry":{json}}}"#));
+            policy.update(&Value::document(&text)?.object(&["retry"])?)?;
+            Ok::<_, Invalid>(format!("{} {}", policy.retry.first, policy.retry.max))
         };
         assert_eq!(read(r#"{"max":"1s"}"#).unwrap(), "1s 1s");
         assert_eq!(read(r#"{"first":"2h"}"#).unwrap(), "2h 2h");

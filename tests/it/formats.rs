@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use hmac::{Hmac, KeyInit, Mac};
-use standardwebhooks::{HeaderMap, Webhook};
+use standardwebhooks::Webhook;
 
 use crate::support::*;
 
@@ -20,7 +20,7 @@ pub fn arkvory_signature(secret: &str, request: &Request) -> String {
 
 pub fn is_standard(secret: &str, request: &Request) -> bool {
     let headers = request.headers.0.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
-    Webhook::new(secret).unwrap().verify(request.body.as_bytes(), &HeaderMap::from_iter(headers)).is_ok()
+    Webhook::new(secret).unwrap().verify(request.body.as_bytes(), &headers.collect()).is_ok()
 }
 
 /// A full event and a bare one, with their timestamps replaced by `T`.

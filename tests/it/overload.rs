@@ -38,8 +38,10 @@ fn a_flood_of_publishes_gets_503_in_bounded_memory_and_what_was_accepted_is_ther
 #[test]
 fn slow_clients_time_out_and_hold_up_nobody() {
     let worker = Worker::new().start();
-    let head =
-        format!("POST /api/v1/repositories/r/events HTTP/1.1\r\nAuthorization: Bearer {}\r\n", worker::ADMIN_TOKEN);
+    let head = format!(
+        "POST /api/v1/repositories/r/events HTTP/1.1\r\nHost: h\r\nAuthorization: Bearer {}\r\n",
+        worker::ADMIN_TOKEN
+    );
     let starts = [head.clone(), format!("{head}Content-Length: 16000000\r\n\r\n[")];
     let clients = Vec::from_iter(starts.iter().cycle().take(100).map(|start| {
         let mut client = TcpStream::connect(worker.address()).unwrap();

@@ -138,7 +138,7 @@ fn loopback_is_blocked_in_every_spelling_until_it_is_allowed() {
 
     worker.write("config/hookrail.toml", "allow-private = \"loopback\"");
     api.wait_cursor("s0", 1);
-    api.wait_subscription("s4", json!({"errorCode": "tls"}));
+    api.wait_cursor("s3", 1);
     worker.write("config/hookrail.toml", "");
     worker.wait_logs("webhook.reloaded", json!({}), 2);
     api.publish("s0", "a");

@@ -4,7 +4,6 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
 
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, BufReader};
@@ -23,7 +22,6 @@ pub struct Request {
     /// How many requests came before it, and how many connections before its own.
     pub index: usize,
     pub connection: usize,
-    pub at: Instant,
     pub method: String,
     /// The path and the query.
     pub target: String,
@@ -251,8 +249,7 @@ async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, connection: usize
         let reply = {
             let mut script = shared.script.lock().unwrap();
             let index = shared.requests.entries().len();
-            let request =
-                Request { index, connection, at: Instant::now(), method, target, headers, body, status: None };
+            let request = Request { index, connection, method, target, headers, body, status: None };
             let reply = script(&request);
             shared.requests.push(Request { status: reply.status, ..request });
             reply

@@ -1,0 +1,109 @@
+use super::Broken::*;
+use super::*;
+use crate::chaos::history::{Carried, Publish, REPOSITORIES};
+
+fn second(number: u64) -> Duration {
+    Duration::from_secs(number)
+}
+
+fn arrival(subscription: usize, sequence: u64, at: u64) -> Arrival {
+    let events = vec![Carried { sequence, publish: sequence as usize - 1, digest: sequence }];
+    Arrival { subscription, at: second(at), events, accepted_at: Some(second(at + 1)) }
+}
+
+/// Three events on the first repository, and a fourth that was rolled back. Subscription 0 gets
+/// them at the seconds 10, 20 and 30, in the first three arrivals.
+fn good() -> History {
+    let publish = |number: u64| Publish {
+        repository: 0,
+        is_rare: false,
+        by_sql: number > 0,
+        began: second(2 * number),
+        fate: if number < 3 { Fate::Acknowledged(second(2 * number + 1)) } else { Fate::RolledBack },
+    };
+    let followers = (0..SUBSCRIPTIONS).step_by(REPOSITORIES);
+    let arrivals =
+        followers.flat_map(|subscription| (1..=3).map(move |sequence| arrival(subscription, sequence, 10 * sequence)));
+    History { publishes: (0..4).map(publish).collect(), arrivals: arrivals.collect(), ..History::default() }
+}
+
+fn verdict(change: impl FnOnce(&mut History)) -> Vec<Broken> {
+    let mut history = good();
+    change(&mut history);
+    history.arrivals.sort_by_key(|arrival| arrival.at);
+    check(&history, 29).violations.into_keys().collect()
+}
+
+/// Subscription 0 gets these (sequence, second) again, around a fault at a second.
+fn repeats(fault: Option<(Kind, u64, usize)>, again: &[(u64, u64)]) -> Vec<Broken> {
+    verdict(|history| {
+        history.arrivals.extend(again.iter().map(|(sequence, at)| arrival(0, *sequence, *at)));
+        let fault =
+            fault.map(|(kind, at, hit)| Fault { kind, began: second(at), ended: second(at), subscriptions: vec![hit] });
+        history.faults.extend(fault);
+    })
+}
+
+#[test]
+fn a_good_history_passes_with_its_retries_and_unanswered_publishes() {
+    assert_eq!(verdict(|_| {}), []);
+    assert_eq!(verdict(|history| history.arrivals.push(Arrival { accepted_at: None, ..arrival(0, 2, 15) })), []);
+    assert_eq!(verdict(|history| history.publishes[3].fate = Fate::Unknown), [TooLittleTraffic]);
+    assert_eq!(verdict(|history| history.publishes[1].fate = Fate::Unknown), []);
+}
+
+#[test]
+fn a_missing_or_only_refused_event_is_lost() {
+    assert_eq!(verdict(|history| _ = history.arrivals.remove(1)), [Lost]);
+    assert_eq!(verdict(|history| history.arrivals[2].accepted_at = None), [Lost]);
+    assert_eq!(verdict(|history| history.arrivals.truncate(28)), [Lost, TooLittleTraffic]);
+}
+
+#[test]
+fn a_rolled_back_unknown_unwanted_or_forged_event_is_invented() {
+    assert_eq!(verdict(|history| history.arrivals.push(arrival(0, 4, 40))), [Invented]);
+    assert_eq!(verdict(|history| history.arrivals.push(arrival(0, 9, 40))), [Invented]);
+    assert_eq!(verdict(|history| history.arrivals.push(arrival(1, 1, 40))), [Invented]);
+    assert_eq!(verdict(|history| history.publishes[0].is_rare = true), [Invented]);
+    assert_eq!(verdict(|history| history.unreadable = 1), [Invented]);
+}
+
+#[test]
+fn an_id_has_one_body_and_an_event_one_id() {
+    let refused = |change: fn(&mut Carried)| {
+        let mut first = Arrival { accepted_at: None, ..arrival(0, 3, 25) };
+        change(&mut first.events[0]);
+        verdict(|history| history.arrivals.push(first))
+    };
+    assert_eq!(refused(|event| event.digest = 0), [Identity]);
+    assert_eq!(refused(|event| event.publish = 1), [Identity]);
+}
+
+#[test]
+fn overtaking_in_delivery_or_in_publishing_breaks_the_order() {
+    assert_eq!(verdict(|history| history.arrivals[1] = arrival(0, 2, 40)), [Order]);
+    assert_eq!(verdict(|history| history.arrivals[0].accepted_at = Some(second(21))), [Order]);
+    assert_eq!(verdict(|history| history.publishes.swap(0, 1)), [Order]);
+}
+
+#[test]
+fn a_kill_excuses_one_repeat_of_the_last_request_of_its_own_subscriptions() {
+    let kill = Some((Kind::Kill, 22, 0));
+    assert_eq!(repeats(kill, &[(2, 24)]), []);
+    assert_eq!(repeats(kill, &[(2, 24), (2, 26)]), [Repeat]);
+    assert_eq!(repeats(kill, &[(1, 24), (2, 26)]), [Repeat]);
+    assert_eq!(repeats(kill, &[(3, 34)]), [Repeat]);
+    assert_eq!(repeats(Some((Kind::Kill, 22, 5)), &[(2, 24)]), [Repeat]);
+    for harmless in [Kind::Sigterm, Kind::Cut, Kind::Stall, Kind::Reload] {
+        assert_eq!(repeats(Some((harmless, 22, 0)), &[(2, 24)]), [Repeat]);
+    }
+    assert_eq!(repeats(None, &[(2, 24)]), [Repeat]);
+}
+
+#[test]
+fn a_freeze_excuses_one_late_request_and_a_crash_only_recent_ones() {
+    assert_eq!(repeats(Some((Kind::Freeze, 35, 0)), &[(1, 35)]), []);
+    assert_eq!(repeats(Some((Kind::Freeze, 35, 0)), &[(1, 45)]), [Repeat]);
+    assert_eq!(repeats(Some((Kind::DatabaseCrash, 31, 0)), &[(2, 40), (3, 42)]), []);
+    assert_eq!(repeats(Some((Kind::DatabaseCrash, 31, 0)), &[(1, 40), (2, 42), (3, 44)]), [Repeat]);
+}

@@ -1,0 +1,103 @@
+//! Applications that publish until the run heals, and record what they were told.
+
+use std::ops::Range;
+use std::rc::Rc;
+use std::time::Duration;
+
+use actix_rt::task::JoinHandle;
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use tokio::time::{sleep, timeout};
+
+use super::Stage;
+use super::history::{Fate, Publish, REPOSITORIES};
+use crate::rig::postgres::Database;
+
+/// Of each kind.
+const PUBLISHERS: u32 = 4;
+const EVENTS_AT_ONCE: Range<usize> = 1..6;
+
+/// With spacing and a number that only an untouched copy keeps.
+pub fn data(number: usize) -> String {
+    format!(r#"{{"n":{number},  "price":1.10, "pad":"{}"}}"#, "x".repeat(number % 300))
+}
+
+pub fn start(stage: &Rc<Stage>, database: &Database, rate: u32, random: &mut StdRng) -> Vec<JoinHandle<()>> {
+    let mut publisher = || Publisher {
+        stage: stage.clone(),
+        random: StdRng::seed_from_u64(random.random()),
+        // Three events at once, on average.
+        rest: Duration::from_secs(1) * 2 * PUBLISHERS * 3 / rate,
+    };
+    let pair = |_| [actix_rt::spawn(publisher().over_http()), actix_rt::spawn(publisher().over_sql(database.clone()))];
+    (0..PUBLISHERS).flat_map(pair).collect()
+}
+
+struct Publisher {
+    stage: Rc<Stage>,
+    random: StdRng,
+    rest: Duration,
+}
+
+impl Publisher {
+    /// Enters the next few events in the history: their repository, and each one's number and action.
+    async fn next(&mut self, by_sql: bool) -> Option<(String, Vec<(usize, &'static str)>)> {
+        sleep(self.rest.mul_f64(2.0 * self.random.random::<f64>())).await;
+        let (repository, count) = (self.random.random_range(0..REPOSITORIES), self.random.random_range(EVENTS_AT_ONCE));
+        let publishes = &mut self.stage.history.borrow_mut().publishes;
+        let events = (0..count).filter(|_| !self.stage.healed.get()).map(|_| {
+            let is_rare = self.random.random_ratio(1, 5);
+            publishes.push(Publish { repository, is_rare, by_sql, began: self.stage.now(), fate: Fate::Unknown });
+            (publishes.len() - 1, if is_rare { "rare" } else { "usual.event" })
+        });
+        Some((format!("r{repository}"), Vec::from_iter(events))).filter(|(_, events)| !events.is_empty())
+    }
+
+    fn settle(&self, events: &[(usize, &str)], fate: Fate) {
+        events.iter().for_each(|(number, _)| self.stage.history.borrow_mut().publishes[*number].fate = fate);
+    }
+
+    /// Half of the requests have idempotency keys, and are tried on another worker if they fail.
+    async fn over_http(mut self) {
+        while let Some((repository, events)) = self.next(false).await {
+            let keyed = self.random.random_bool(0.5);
+            let bodies = events.iter().map(|(number, action)| {
+                let key = if keyed { format!("\"{number}\"") } else { "null".into() };
+                format!(r#"{{"action":"{action}","data":{},"idempotencyKey":{key}}}"#, data(*number))
+            });
+            let body = format!("[{}]", Vec::from_iter(bodies).join(","));
+            for _ in 0..if keyed { 3 } else { 1 } {
+                let api = self.stage.apis.borrow()[self.random.random_range(0..3)].clone();
+                if let Ok(Ok(_)) = timeout(Duration::from_millis(500), api.publish(&repository, body.clone())).await {
+                    self.settle(&events, Fate::Acknowledged(self.stage.now()));
+                    break;
+                }
+            }
+        }
+    }
+
+    /// Some transactions roll back, and some stay open while many others commit.
+    async fn over_sql(mut self, database: Database) {
+        let mut connection = None;
+        while let Some((repository, events)) = self.next(true).await {
+            self.settle(&events, Fate::RolledBack);
+            let connected = if let Some(kept) = connection.take() { Ok(kept) } else { database.connect().await };
+            let Ok(client) = connected else { continue };
+            let calls = events.iter().map(|(number, action)| {
+                format!("SELECT hookrail.publish('{repository}', '{action}', '{}');", data(*number))
+            });
+            if client.batch_execute(&format!("BEGIN; {}", String::from_iter(calls))).await.is_err() {
+                continue;
+            }
+            if self.random.random_ratio(1, 100) {
+                sleep(Duration::from_millis(self.random.random_range(200..3000))).await;
+            }
+            let commits = self.random.random_ratio(6, 7);
+            let ended = client.batch_execute(if commits { "COMMIT" } else { "ROLLBACK" }).await;
+            if commits {
+                self.settle(&events, if ended.is_ok() { Fate::Acknowledged(self.stage.now()) } else { Fate::Unknown });
+            }
+            connection = ended.ok().map(|()| client);
+        }
+    }
+}
