@@ -78,11 +78,11 @@ impl Database {
     }
 
     pub(super) async fn connect(&self) -> anyhow::Result<Connection> {
-        if !self.0.pooled.load(Ordering::Relaxed) {
-            if let Some((client, driver)) = self.dial_direct().await? {
-                let diesel = AsyncPgConnection::try_from(client).await?;
-                return Ok(Connection { diesel, pooled: false, _driver: driver });
-            }
+        if !self.0.pooled.load(Ordering::Relaxed)
+            && let Some((client, driver)) = self.dial_direct().await?
+        {
+            let diesel = AsyncPgConnection::try_from(client).await?;
+            return Ok(Connection { diesel, pooled: false, _driver: driver });
         }
         let (client, driver) = self.dial(&self.0.config).await?;
         self.0.pooled.store(true, Ordering::Relaxed);
