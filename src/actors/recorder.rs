@@ -1,7 +1,7 @@
 //! Saves and loads cursors for all DeliveryActors, one statement for everyone who is waiting. It
 //! never waits to fill a group: the next one gathers while this one is written.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -9,14 +9,18 @@ use actix::{Actor, AsyncContext, Context, Handler, WrapFuture};
 
 use super::mail::{Asked, Question, Tray};
 use super::{Kind, System, crash};
-use crate::store::progress::{self, Commit, Save, Standing};
-use crate::store::{Key, Pool};
+use crate::store::progress::{self, Commit, Delivery, Save, Standing};
+use crate::store::{self, Conn, Key, Pool};
 
 /// Keeps a statement to some milliseconds.
 const MAX_GROUP: usize = 1000;
 
 /// Answered with whether its version was still current.
 impl Question for Save {
+    type Answer = bool;
+}
+
+impl Question for Delivery {
     type Answer = bool;
 }
 
@@ -31,6 +35,7 @@ impl Question for Load {
 }
 
 enum Job {
+    Delivery(Asked<Delivery>),
     Save(Box<Asked<Save>>),
     Load(Asked<Load>),
 }
@@ -51,6 +56,14 @@ impl Actor for RecorderActor {
 
     fn started(&mut self, ctx: &mut Context<Self>) {
         ctx.spawn(run(self.system.clone(), self.jobs.clone()).into_actor(self));
+    }
+}
+
+impl Handler<Asked<Delivery>> for RecorderActor {
+    type Result = ();
+
+    fn handle(&mut self, delivery: Asked<Delivery>, _: &mut Context<Self>) {
+        self.jobs.put(Job::Delivery(delivery));
     }
 }
 
@@ -75,30 +88,40 @@ async fn run(system: Arc<System>, jobs: Rc<Tray<Job>>) {
     loop {
         jobs.filled().await;
         crash::point(Kind::Recorder);
-        let (mut saves, mut loads) = (Vec::new(), Vec::new());
+        let (mut deliveries, mut saves, mut loads) = (Vec::new(), Vec::new(), Vec::new());
         for job in std::iter::from_fn(|| jobs.items().pop_front()).take(MAX_GROUP) {
             match job {
+                Job::Delivery(delivery) => deliveries.push(delivery),
                 Job::Save(save) => saves.push(*save),
                 Job::Load(load) if !load.1.is_closed() => loads.push(load),
                 Job::Load(_) => {}
             }
         }
         // Saves first: an actor that replaces a crashed one must see the last save of that one.
-        if !saves.is_empty() {
-            save(&system, &pool, saves).await;
-        }
+        let sealer = system.sealer.as_ref();
+        write(&pool, deliveries, |it| it.key, async |conn, all| progress::save_deliveries(conn, sealer, all).await)
+            .await;
+        write(&pool, saves, |it| it.key, async |conn, all| progress::save(conn, sealer, all, Commit::Hasty).await)
+            .await;
         if !loads.is_empty() {
             load(&pool, loads).await;
         }
     }
 }
 
-async fn save(system: &System, pool: &Pool, group: Vec<Asked<Save>>) {
-    let saves = Vec::from_iter(group.iter().map(|asked| &asked.0));
-    let saved =
-        async { progress::save(&mut pool.get().await?, system.sealer.as_ref(), &saves, Commit::Hasty).await }.await;
-    for Asked(save, reply) in group {
-        _ = reply.send(saved.as_ref().map(|keys| keys.contains(&save.key)).map_err(|error| error.clone().into()));
+async fn write<Q: Question<Answer = bool>>(
+    pool: &Pool,
+    group: Vec<Asked<Q>>,
+    key: fn(&Q) -> Key,
+    statement: impl AsyncFnOnce(&mut Conn, &[&Q]) -> store::Result<HashSet<Key>>,
+) {
+    if group.is_empty() {
+        return;
+    }
+    let all = Vec::from_iter(group.iter().map(|asked| &asked.0));
+    let saved = async { statement(&mut pool.get().await?, &all).await }.await;
+    for Asked(write, reply) in group {
+        _ = reply.send(saved.as_ref().map(|keys| keys.contains(&key(&write))).map_err(|error| error.clone().into()));
     }
 }
 

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use deadpool::managed::{self, Metrics, Object, PoolError, RecycleError, RecycleResult};
-use diesel_async::pooled_connection::PoolableConnection;
 use diesel_async::{AsyncConnectionCore, AsyncPgConnection, SimpleAsyncConnection};
 use futures_util::TryStreamExt;
 use tokio::time::timeout;
@@ -40,7 +39,7 @@ impl managed::Manager for Manager {
     }
 
     async fn recycle(&self, connection: &mut Connection, _: &Metrics) -> RecycleResult<anyhow::Error> {
-        if connection.diesel.is_broken() { Err(RecycleError::message("closed")) } else { Ok(()) }
+        if connection.socket.is_open().await { Ok(()) } else { Err(RecycleError::message("closed")) }
     }
 }
 
@@ -169,7 +168,8 @@ impl Conn {
         let timeouts = &self.pool.0.manager().timeouts;
         let patience = patience.saturating_mul(1 << timeouts.load(Ordering::Relaxed).min(MAX_DOUBLINGS));
         self.in_doubt = true;
-        let Ok(result) = timeout(patience, work(&mut object.diesel)).await else {
+        let Connection { diesel, socket, .. } = &mut **object;
+        let Ok(result) = timeout(patience, socket.carry(work(diesel))).await else {
             timeouts.fetch_add(1, Ordering::Relaxed);
             // The idle ones most likely lead to the same dead server.
             self.pool.0.retain(|_, _| false);

@@ -40,6 +40,13 @@ pub struct Save {
     pub attempt: Option<Attempt>,
 }
 
+/// A success that changes nothing but the cursor and the time of the last success.
+pub struct Delivery {
+    pub key: Key,
+    pub version: Version,
+    pub attempt: Attempt,
+}
+
 pub(super) fn failure(row: &Row) -> Result<Option<Failure>> {
     let code_and_reason = row.get::<Option<_>>("error_code")?.zip(row.get("reason")?);
     Ok(code_and_reason.map(|(code, reason)| Failure { code, reason }))
@@ -156,6 +163,52 @@ pub async fn save(conn: &mut Conn, sealer: Option<&Sealer>, saves: &[&Save], com
         |row| Ok(row.get::<Vec<Key>>("saved")?.into_iter().collect()),
     )
     .await
+}
+
+/// As [`save`] with [`Commit::Hasty`], for the usual case. Setting up a statement costs more than
+/// its rows, and this one is half as wide.
+pub async fn save_deliveries(
+    conn: &mut Conn,
+    sealer: Option<&Sealer>,
+    deliveries: &[&Delivery],
+) -> Result<HashSet<Key>> {
+    let sql = "
+        WITH saved AS (
+            UPDATE hookrail.progress p
+            SET lap = (p.writes + 1) / 64, writes = p.writes + 1, successes = p.successes + 1,
+                cursor = coalesce(g.last_sequence, g.sequence), last_success_at = g.at + g.duration_ms * interval '1 millisecond'
+            FROM (SELECT unnest($1), unnest($2), unnest($3), unnest($4), unnest($5), unnest($6), unnest($7), unnest($8),
+                         unnest($9), unnest($10), unnest($11))
+                g (key, epoch, revision, writes, sequence, last_sequence, at, duration_ms, status, action, response)
+            WHERE p.ctid = (SELECT ctid FROM hookrail.progress WHERE subscription = g.key AND lap = g.writes / 64)
+              AND p.epoch = g.epoch AND p.revision = g.revision AND p.writes = g.writes
+            RETURNING g.key, p.writes, p.successes, g.sequence, g.last_sequence, g.at, g.duration_ms, g.status, g.action,
+                      NULL::text AS error_code, NULL::text AS reason, g.response)
+        INSERT INTO hookrail.attempts SELECT * FROM saved WHERE (SELECT set_config('synchronous_commit', 'off', true)) IS NOT NULL
+        RETURNING subscription";
+    let mut deliveries = deliveries.to_vec();
+    deliveries.sort_unstable_by_key(|delivery| delivery.key);
+    let all = || deliveries.iter().copied();
+    let saved = conn
+        .all(
+            sql,
+            &[
+                &column(all(), |d| d.key),
+                &column(all(), |d| d.version.epoch),
+                &column(all(), |d| d.version.revision),
+                &column(all(), |d| d.version.writes),
+                &column(all(), |d| d.attempt.sequence),
+                &column(all(), |d| d.attempt.last_sequence),
+                &column(all(), |d| d.attempt.at),
+                &column(all(), |d| signed(d.attempt.duration.as_millis())),
+                &column(all(), |d| d.attempt.outcome.status.map(i32::from)),
+                &column(all(), |d| &d.attempt.action),
+                &column(all(), |d| attempts::seal_response(sealer?, d.key, &d.attempt)),
+            ],
+            |row| row.get("subscription"),
+        )
+        .await?;
+    Ok(saved.into_iter().collect())
 }
 
 /// Keeps the owner from writing until the transaction ends.

@@ -13,7 +13,7 @@ use crate::model::names::Sequence;
 use crate::model::progress::{Effects, Progress};
 use crate::model::subscription::Subscription;
 use crate::store::commands::{self, Command, Kind};
-use crate::store::progress::{self, Commit, Save, Version};
+use crate::store::progress::{self, Commit, Delivery, Save, Version};
 use crate::store::{self, Conn, alerts, parked};
 
 /// Why a request was sent.
@@ -146,7 +146,14 @@ impl Record {
         let system = &self.job.depot.system;
         let unparks = matches!(errand, Errand::NextInLine { parked } if attempt.succeeded() && !parked.is_empty());
         if !(effects.park || effects.disable || unparks || matches!(errand, Errand::Asked(_))) {
-            return system.recorder.ask(save).await;
+            let (cursor, last_success_at) = (attempt.through(), Some(attempt.ended_at()));
+            let Save { key, version, .. } = save;
+            return match attempt.succeeded()
+                && save.progress == (Progress { cursor, last_success_at, ..self.progress.clone() })
+            {
+                true => system.recorder.ask(Delivery { key, version, attempt: attempt.clone() }).await,
+                false => system.recorder.ask(save).await,
+            };
         }
         let together = async |conn: &mut Conn| {
             let saved = !progress::save(conn, system.sealer.as_ref(), &[&save], Commit::Durable).await?.is_empty();
