@@ -95,9 +95,10 @@ CREATE TABLE hookrail.subscriptions (
 CREATE INDEX ON hookrail.subscriptions (repository);
 CREATE INDEX ON hookrail.subscriptions (detached_at) WHERE detached_at IS NOT NULL;
 
--- One row a subscription, rewritten for every attempt.
+-- One row a subscription, rewritten for every attempt. So it has no foreign key, CHECK or partial
+-- index: PostgreSQL sets each of those up anew for every statement.
 CREATE TABLE hookrail.progress (
-    subscription       bigint NOT NULL REFERENCES hookrail.subscriptions ON DELETE CASCADE,
+    subscription       bigint NOT NULL,
     -- writes / 64. As part of the key it bounds the dead versions that a lookup walks past while
     -- an old transaction keeps them; 63 writes in 64 still leave the index alone.
     lap                bigint NOT NULL DEFAULT 0,
@@ -118,13 +119,13 @@ CREATE TABLE hookrail.progress (
     failures           integer NOT NULL DEFAULT 0,
     tries              integer NOT NULL DEFAULT 0,
     strikes            integer NOT NULL DEFAULT 0,
-    -- 'paused' or 'disabled'. A CHECK would be parsed anew for each save, and cost a tenth of it.
+    -- 'paused' or 'disabled'.
     hold               text,
     error_code         text,
     reason             text,
     PRIMARY KEY (subscription, lap)
 ) WITH (fillfactor = 50);
-CREATE INDEX ON hookrail.progress (failing_since) WHERE failing_since IS NOT NULL;
+CREATE INDEX ON hookrail.progress (failing_since);
 
 CREATE FUNCTION hookrail.progress_of(key bigint) RETURNS SETOF hookrail.progress LANGUAGE sql STABLE AS $$
     SELECT * FROM hookrail.progress p WHERE p.subscription = key ORDER BY p.lap DESC LIMIT 1
@@ -358,10 +359,10 @@ RETURNS bytea LANGUAGE sql STABLE AS $$
 $$;
 
 -- Appends drafts to their feeds, in order. The caller holds hookrail.lock_feeds().
--- A draft's verdict is 0 (appended; `sequences` lists these), 1 (a repeat of the event in `kept`),
+-- A draft's verdict is 0 (appended; `sequences` and `stamps` list these), 1 (a repeat of the event in `kept`),
 -- 2 (its key was used with other content) or 3 (another draft of its request was 2).
 CREATE FUNCTION hookrail.append(
-    drafts hookrail.draft[], OUT verdicts integer[], OUT kept bigint[], OUT sequences bigint[]
+    drafts hookrail.draft[], OUT verdicts integer[], OUT kept bigint[], OUT sequences bigint[], OUT stamps timestamptz[]
 ) LANGUAGE plpgsql AS $$
 BEGIN
     IF EXISTS (SELECT FROM unnest(drafts) d WHERE d.idempotency_key IS NOT NULL) THEN
@@ -416,7 +417,7 @@ BEGIN
         INSERT INTO hookrail.feeds
         SELECT repository, sequence, ordinal, stamped_at FROM placed WHERE is_last AND place IS NULL
     )
-    SELECT coalesce(array_agg(sequence ORDER BY n), '{}') INTO sequences FROM placed;
+    SELECT coalesce(array_agg(sequence ORDER BY n), '{}'), array_agg(stamped_at ORDER BY n) INTO sequences, stamps FROM placed;
 END $$;
 
 -- Removes up to 5000 rows and about 16 MiB from the inbox, in equal shares of the repositories that
@@ -461,7 +462,7 @@ END $$;
 CREATE FUNCTION hookrail.step(
     INOUT life text, INOUT seen pg_snapshot, INOUT waiting text[], INOUT waiting_from bigint[], INOUT waiting_to bigint[],
     INOUT last_move bigint, offered hookrail.draft[],
-    OUT verdicts integer[], OUT kept bigint[], OUT sequences bigint[], OUT published integer,
+    OUT verdicts integer[], OUT kept bigint[], OUT sequences bigint[], OUT stamps timestamptz[], OUT published integer,
     OUT conflict_repositories text[], OUT conflict_keys text[],
     OUT moved_repositories text[], OUT moved_heads bigint[], OUT changed bigint, OUT restarted boolean
 ) LANGUAGE plpgsql AS $$
@@ -473,10 +474,9 @@ DECLARE
 BEGIN
     published := 0;
     SELECT pg_current_snapshot(), cardinality(waiting) > 0 OR EXISTS (SELECT FROM hookrail.arrivals(seen)),
-           (SELECT m.changed FROM hookrail.meta m WHERE m.only_row),
            (life = (SELECT l.id FROM hookrail.life l WHERE l.only_row)
                AND pg_snapshot_xmax(pg_current_snapshot()) >= pg_snapshot_xmax(seen)) IS NOT TRUE
-    INTO snapshot, inbox_has_rows, changed, restarted;
+    INTO snapshot, inbox_has_rows, restarted;
     IF restarted THEN
         PERFORM hookrail.lock_feeds();
         INSERT INTO hookrail.life DEFAULT VALUES ON CONFLICT DO NOTHING;
@@ -505,7 +505,7 @@ BEGIN
         offered := ARRAY(SELECT d FROM unnest(offered) d WHERE d.repository <> ALL (waiting));
     END IF;
     IF cardinality(offered) > 0 THEN
-        SELECT * INTO verdicts, kept, sequences FROM hookrail.append(offered);
+        SELECT * INTO verdicts, kept, sequences, stamps FROM hookrail.append(offered);
         published := published + cardinality(sequences);
     END IF;
 
@@ -515,6 +515,8 @@ BEGIN
         SELECT array_agg(f.repository), array_agg(f.head), coalesce(max(f.moved), last_move)
         INTO moved_repositories, moved_heads, last_move FROM hookrail.feeds f WHERE f.moved > last_move;
     END IF;
+    -- Last, so that it counts every change that was made before any of these events.
+    SELECT m.changed INTO changed FROM hookrail.meta m WHERE m.only_row;
 END $$;
 
 REVOKE ALL ON ALL FUNCTIONS IN SCHEMA hookrail FROM PUBLIC;

@@ -14,6 +14,10 @@ mod outbound;
 mod store;
 mod tls;
 
+/// Faster than the system's for our many small allocations, and it gives large ones back.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> std::process::ExitCode {
     cli::main()
 }

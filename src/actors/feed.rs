@@ -31,6 +31,19 @@ pub struct Page {
     pub bytes: usize,
 }
 
+impl Page {
+    fn new(after: Sequence, through: Sequence, events: Vec<Event>) -> Arc<Self> {
+        let bytes = events.iter().map(|event| event.content.weight()).sum();
+        BYTES_IN_USE.fetch_add(bytes, Ordering::Relaxed);
+        Arc::new(Self { after, through, events, bytes })
+    }
+}
+
+/// The size of the next page.
+fn page_bytes() -> usize {
+    (PAGES_BYTES.saturating_sub(BYTES_IN_USE.load(Ordering::Relaxed)) / 32).clamp(4 << 10, 512 << 10)
+}
+
 impl Drop for Page {
     fn drop(&mut self) {
         BYTES_IN_USE.fetch_sub(self.bytes, Ordering::Relaxed);
@@ -46,15 +59,24 @@ pub struct Next {
     pub wait: bool,
 }
 
+#[derive(Clone)]
+pub struct Found {
+    /// It reaches past `after`.
+    pub page: Arc<Page>,
+    pub head: Sequence,
+    /// How many changes to subscriptions there had been, at most, when its events came.
+    pub changed: i64,
+}
+
 impl Question for Next {
-    /// A page that reaches past `after`, and the feed's head.
-    type Answer = Option<(Arc<Page>, Sequence)>;
+    type Answer = Option<Found>;
 }
 
 #[derive(Message)]
 #[rtype("()")]
 pub enum News {
-    Heads(Vec<(Repository, Sequence)>),
+    /// `appended` are the events that this worker was given, which need not be read back.
+    Moved { heads: Vec<(Repository, Sequence)>, appended: Vec<(Repository, Event)>, changed: i64 },
     /// Heads may have moved unannounced.
     Restarted,
 }
@@ -70,10 +92,19 @@ struct Feed {
     head: Option<Sequence>,
     /// The highest that has been announced, which may be newer than a lookup's answer.
     announced: Sequence,
+    /// The count of changes that came with it.
+    changed: i64,
     /// By their `through`.
     pages: BTreeMap<Sequence, Arc<Page>>,
     waiters: BTreeMap<Sequence, HashMap<Key, Waiter>>,
     reading: HashSet<Sequence>,
+}
+
+impl Feed {
+    fn found(&self, page: &Arc<Page>) -> Result<Option<Found>, Trouble> {
+        let changed = if page.through <= self.announced { self.changed } else { i64::MAX };
+        Ok(Some(Found { page: page.clone(), head: self.head.unwrap_or(page.through), changed }))
+    }
 }
 
 pub struct FeedActor {
@@ -121,10 +152,11 @@ impl Handler<News> for FeedActor {
 
     fn handle(&mut self, news: News, ctx: &mut Context<Self>) {
         match news {
-            News::Heads(heads) => {
+            News::Moved { heads, appended, changed } => {
+                self.take_in(appended);
                 for (repository, head) in heads {
                     if let Some(feed) = self.feeds.get_mut(&repository) {
-                        feed.announced = feed.announced.max(head);
+                        (feed.announced, feed.changed) = (feed.announced.max(head), changed);
                         feed.head = feed.head.map(|known| known.max(head));
                         self.serve(&repository, ..head);
                     }
@@ -140,7 +172,7 @@ impl Handler<News> for FeedActor {
     }
 }
 
-fn answer(waiters: impl IntoIterator<Item = (Key, Waiter)>, answer: &Result<Option<(Arc<Page>, Sequence)>, Trouble>) {
+fn answer(waiters: impl IntoIterator<Item = (Key, Waiter)>, answer: &Result<Option<Found>, Trouble>) {
     waiters.into_iter().for_each(|(_, waiter)| _ = waiter.reply.send(answer.clone()));
 }
 
@@ -166,7 +198,8 @@ impl FeedActor {
         for after in Vec::from_iter(feed.waiters.range(places).map(|(after, _)| *after).filter(|after| *after < head)) {
             let cached = feed.pages.range(after..).map(|(_, page)| page).find(|page| page.through > after);
             if let Some(page) = cached.filter(|page| page.after <= after) {
-                answer(feed.waiters.remove(&after).unwrap_or_default(), &Ok(Some((page.clone(), head))));
+                let found = feed.found(page);
+                answer(feed.waiters.remove(&after).unwrap_or_default(), &found);
             } else if feed.reading.insert(after) {
                 self.to_read.push_back((repository.clone(), after));
             }
@@ -206,7 +239,7 @@ impl FeedActor {
         let (pool, names) = (self.pool.clone(), std::mem::take(&mut self.to_look_up));
         let query = async move { (async { feed::heads(&mut pool.get().await?, &names).await }.await, names) };
         self.run(ctx, query, |this, (heads, names)| match heads {
-            Ok(heads) => names.iter().zip(heads).for_each(|(repository, head)| this.found(repository, head)),
+            Ok(heads) => names.iter().zip(heads).for_each(|(repository, head)| this.learn_head(repository, head)),
             Err(error) => {
                 let feeds = names.iter().filter_map(|repository| this.feeds.remove(repository));
                 answer(feeds.flat_map(|feed| feed.waiters.into_values().flatten()), &Err(error.into()));
@@ -214,7 +247,7 @@ impl FeedActor {
         });
     }
 
-    fn found(&mut self, repository: &Repository, head: Sequence) {
+    fn learn_head(&mut self, repository: &Repository, head: Sequence) {
         let Some(feed) = self.feeds.get_mut(repository) else { return };
         let head = *feed.head.insert(head.max(feed.announced));
         for (_, waiters) in feed.waiters.range_mut(head..) {
@@ -230,8 +263,7 @@ impl FeedActor {
             feed.reading.remove(&after);
             return;
         };
-        let free = PAGES_BYTES.saturating_sub(BYTES_IN_USE.load(Ordering::Relaxed));
-        let bytes = (free / 32).clamp(4 << 10, 512 << 10);
+        let bytes = page_bytes();
         let (pool, name, limit) = (self.pool.clone(), repository.clone(), Limit { events: bytes / 512, bytes });
         let query = async move { feed::page(&mut pool.get().await?, &name, after, limit).await };
         self.run(ctx, query, move |this, events| {
@@ -243,17 +275,36 @@ impl FeedActor {
             };
             // With no event, the head was moved by `advance`.
             let through = events.last().map_or(head, |event| event.sequence);
-            let bytes = events.iter().map(|event| event.content.weight()).sum();
-            BYTES_IN_USE.fetch_add(bytes, Ordering::Relaxed);
-            let page = Arc::new(Page { after, through, events, bytes });
-            let head = *feed.head.insert(feed.head.unwrap_or(head).max(through));
-            let served = feed.waiters.extract_if(after..through, |_, _| true);
-            answer(served.flat_map(|(_, waiters)| waiters), &Ok(Some((page.clone(), head))));
-            feed.pages.insert(through, page);
-            this.cached.push_back((repository, through, bytes));
-            this.cached_bytes += bytes;
-            this.evict(CACHE_BYTES);
+            let page = Page::new(after, through, events);
+            feed.head = feed.head.max(Some(through));
+            let found = feed.found(&page);
+            answer(feed.waiters.extract_if(after..through, |_, _| true).flat_map(|(_, waiters)| waiters), &found);
+            this.cache(repository, page);
         });
+    }
+
+    /// A step gives each feed's events consecutive sequences. Many are read back in pages instead.
+    fn take_in(&mut self, appended: Vec<(Repository, Event)>) {
+        if appended.iter().map(|(_, event)| event.content.weight()).sum::<usize>() > page_bytes() {
+            return;
+        }
+        let mut by_feed = HashMap::<_, Vec<_>>::new();
+        for (repository, event) in appended.into_iter().filter(|(repository, _)| self.feeds.contains_key(repository)) {
+            by_feed.entry(repository).or_default().push(event);
+        }
+        for (repository, events) in by_feed {
+            if let (Some(first), Some(last)) = (events.first(), events.last()) {
+                self.cache(repository, Page::new(first.sequence.previous(), last.sequence, events));
+            }
+        }
+    }
+
+    fn cache(&mut self, repository: Repository, page: Arc<Page>) {
+        let Some(feed) = self.feeds.get_mut(&repository) else { return };
+        self.cached_bytes += page.bytes;
+        self.cached.push_back((repository, page.through, page.bytes));
+        feed.pages.insert(page.through, page);
+        self.evict(CACHE_BYTES);
     }
 
     fn evict(&mut self, keep_bytes: usize) {

@@ -9,7 +9,7 @@ use actix::{Actor, AsyncContext, Context, Handler, WrapFuture};
 
 use super::mail::{Asked, Question, Tray};
 use super::{Kind, System, crash};
-use crate::store::progress::{self, Commit, Delivery, Save, Standing};
+use crate::store::progress::{self, Delivery, Save, Standing};
 use crate::store::{self, Conn, Key, Pool};
 
 /// Keeps a statement to some milliseconds.
@@ -84,7 +84,7 @@ impl Handler<Asked<Load>> for RecorderActor {
 }
 
 async fn run(system: Arc<System>, jobs: Rc<Tray<Job>>) {
-    let pool = Pool::new(&system.database, 1);
+    let pool = Pool::hasty(&system.database);
     loop {
         jobs.filled().await;
         crash::point(Kind::Recorder);
@@ -101,8 +101,7 @@ async fn run(system: Arc<System>, jobs: Rc<Tray<Job>>) {
         let sealer = system.sealer.as_ref();
         write(&pool, deliveries, |it| it.key, async |conn, all| progress::save_deliveries(conn, sealer, all).await)
             .await;
-        write(&pool, saves, |it| it.key, async |conn, all| progress::save(conn, sealer, all, Commit::Hasty).await)
-            .await;
+        write(&pool, saves, |it| it.key, async |conn, all| progress::save(conn, sealer, all).await).await;
         if !loads.is_empty() {
             load(&pool, loads).await;
         }

@@ -139,8 +139,11 @@ async fn run(system: Arc<System>, jobs: Rc<Tray<Job>>) {
                 false => jobs.put(Job::Flush(Asked(Flush(repositories), reply))),
             }
         }
-        if watermark.waiting().is_empty() {
-            _ = timeout(POLL, jobs.filled()).await;
+        while watermark.waiting().is_empty()
+            && timeout(POLL, jobs.filled()).await.is_err()
+            && matches!(async { sequencing::is_quiet(&mut pool.get().await?, &watermark).await }.await, Ok(true))
+        {
+            crash::point(Kind::Sequencer);
         }
     }
 }
@@ -181,7 +184,8 @@ fn announce(system: &System, step: &mut Step) {
     if step.restarted {
         system.feed.tell(News::Restarted);
     } else if !step.heads.is_empty() {
-        system.feed.tell(News::Heads(std::mem::take(&mut step.heads)));
+        let (heads, appended) = (std::mem::take(&mut step.heads), std::mem::take(&mut step.appended));
+        system.feed.tell(News::Moved { heads, appended, changed: step.changed });
     }
     if step.published > 0 {
         system.metrics.tell(Report::Published(step.published));

@@ -27,6 +27,7 @@ const DURABLY: &str =
 
 struct Manager {
     database: Database,
+    hasty: bool,
     timeouts: AtomicU32,
 }
 
@@ -35,7 +36,11 @@ impl managed::Manager for Manager {
     type Error = anyhow::Error;
 
     async fn create(&self) -> anyhow::Result<Connection> {
-        self.database.connect().await
+        let mut connection = self.database.connect().await?;
+        if self.hasty && !connection.pooled {
+            connection.socket.carry(connection.diesel.batch_execute("SET synchronous_commit = off")).await?;
+        }
+        Ok(connection)
     }
 
     async fn recycle(&self, connection: &mut Connection, _: &Metrics) -> RecycleResult<anyhow::Error> {
@@ -48,7 +53,16 @@ pub struct Pool(managed::Pool<Manager>);
 
 impl Pool {
     pub fn new(database: &Database, size: usize) -> Self {
-        let manager = Manager { database: database.clone(), timeouts: 0.into() };
+        Self::of(Manager { database: database.clone(), hasty: false, timeouts: 0.into() }, size)
+    }
+
+    /// One connection whose statements do not wait for the disk. They survive a crash of the worker,
+    /// and the last of them may not survive one of the database.
+    pub fn hasty(database: &Database) -> Self {
+        Self::of(Manager { database: database.clone(), hasty: true, timeouts: 0.into() }, 1)
+    }
+
+    fn of(manager: Manager, size: usize) -> Self {
         Self(managed::Pool::builder(manager).max_size(size).build().expect("it has no timeouts to need a runtime"))
     }
 
@@ -139,7 +153,7 @@ impl Conn {
     /// Rows are read here and not handed out: each keeps its statement prepared, and behind a pooler
     /// that must be closed before the transaction ends.
     async fn each(&mut self, statement: Statement<'_>, read: &mut dyn FnMut(&Row) -> Result<()>) -> Result<()> {
-        let wrap = self.is_pooled() && !self.transaction;
+        let (wrap, hasty) = (self.is_pooled() && !self.transaction, self.pool.0.manager().hasty);
         self.guarded(PATIENCE, async |diesel| {
             if wrap {
                 diesel.batch_execute(pooled_begin()).await.map_err(StoreError::unavailable)?;
@@ -150,7 +164,8 @@ impl Conn {
             }
             drop(rows);
             if wrap {
-                diesel.batch_execute("COMMIT").await.map_err(StoreError::unavailable)?;
+                let commit = if hasty { "SET LOCAL synchronous_commit = off; COMMIT" } else { "COMMIT" };
+                diesel.batch_execute(commit).await.map_err(StoreError::unavailable)?;
             }
             Ok(())
         })

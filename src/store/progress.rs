@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 
 use super::seal::Sealer;
-use super::statement::{Row, column, signed};
+use super::statement::{OneOrMany, Params, Row, column, signed};
 use super::subscriptions::Definition;
 use super::{Conn, Key, Result, attempts};
 use crate::model::attempt::{Attempt, Failure};
@@ -29,6 +29,8 @@ pub struct Standing {
     pub progress: Progress,
     pub last_parked: Sequence,
     pub has_commands: bool,
+    /// How many changes to any subscription or lease this has seen.
+    pub changed: i64,
     /// Of a subscription made by the API, unless its revision is the known one.
     pub definition: Option<Definition>,
 }
@@ -70,7 +72,7 @@ pub(super) fn read(row: &Row) -> Result<Progress> {
 /// Takes subscriptions with the revision that is known of each. A deleted one is left out.
 pub async fn load(conn: &mut Conn, wanted: &[(Key, Option<i64>)]) -> Result<Vec<(Key, Standing)>> {
     let sql = "
-        SELECT p.*, s.rules, s.endpoint,
+        SELECT p.*, s.rules, s.endpoint, (SELECT changed FROM hookrail.meta WHERE only_row),
                coalesce((SELECT sequence FROM hookrail.parked WHERE subscription = w.key ORDER BY sequence DESC LIMIT 1), 0) AS last_parked,
                (SELECT true FROM hookrail.commands WHERE subscription = w.key AND write IS NULL LIMIT 1) IS TRUE AS has_commands
         FROM (SELECT unnest($1), unnest($2)) w (key, revision), hookrail.progress_of(w.key) p
@@ -83,6 +85,7 @@ pub async fn load(conn: &mut Conn, wanted: &[(Key, Option<i64>)]) -> Result<Vec<
             progress: read(row)?,
             last_parked: row.get("last_parked")?,
             has_commands: row.get("has_commands")?,
+            changed: row.get("changed")?,
             definition: row.get::<Option<String>>("rules")?.map(|_| Definition::read(row)).transpose()?,
         };
         Ok((row.get("subscription")?, standing))
@@ -112,17 +115,10 @@ const SAVE: &str = "
     ), recorded AS (
         INSERT INTO hookrail.attempts SELECT * FROM saved WHERE at IS NOT NULL
     )
-    SELECT ARRAY(SELECT subscription FROM saved) AS saved, CASE WHEN $25 THEN set_config('synchronous_commit', 'off', true) END";
-
-/// Whether a commit waits for the disk. One that does not still survives a crash of the worker.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Commit {
-    Durable,
-    Hasty,
-}
+    SELECT ARRAY(SELECT subscription FROM saved) AS saved";
 
 /// Saves cursors and attempts in one statement, and returns whose version was still current.
-pub async fn save(conn: &mut Conn, sealer: Option<&Sealer>, saves: &[&Save], commit: Commit) -> Result<HashSet<Key>> {
+pub async fn save(conn: &mut Conn, sealer: Option<&Sealer>, saves: &[&Save]) -> Result<HashSet<Key>> {
     // Every statement that locks several of these rows does so in the order of their keys.
     let mut saves = saves.to_vec();
     saves.sort_unstable_by_key(|save| save.key);
@@ -158,57 +154,58 @@ pub async fn save(conn: &mut Conn, sealer: Option<&Sealer>, saves: &[&Save], com
             &column(&failures, |f| f.map(|f| f.code)),
             &column(&failures, |f| f.map(|f| &f.reason)),
             &responses,
-            &(commit == Commit::Hasty),
         ],
         |row| Ok(row.get::<Vec<Key>>("saved")?.into_iter().collect()),
     )
     .await
 }
 
-/// As [`save`] with [`Commit::Hasty`], for the usual case. Setting up a statement costs more than
-/// its rows, and this one is half as wide.
+/// Saves the deliveries `$given`, finding each one's row by `$row`.
+macro_rules! delivered {
+    ($given:literal, $row:literal) => {
+        concat!(
+            "WITH saved AS (
+                UPDATE hookrail.progress p
+                SET lap = (p.writes + 1) / 64, writes = p.writes + 1, successes = p.successes + 1,
+                    cursor = coalesce(g.last, g.first), last_success_at = g.at + make_interval(secs => g.ms / 1000::float8)
+                FROM (SELECT ", $given, ") g (key, stamp, writes, first, last, at, ms, status, action, response)
+                WHERE ", $row, " AND p.epoch + p.revision = g.stamp AND p.writes = g.writes
+                RETURNING g.key, p.writes, p.successes, g.first, g.last, g.at, g.ms, g.status, g.action, g.response)
+            INSERT INTO hookrail.attempts (subscription, write, successes, sequence, last_sequence, at, duration_ms, status, action, response)
+            SELECT * FROM saved RETURNING subscription"
+        )
+    };
+}
+
+/// As [`save`], for the usual case. Setting a statement up costs more than its rows, so this one is
+/// narrow, and a delivery that comes alone goes without arrays.
 pub async fn save_deliveries(
     conn: &mut Conn,
     sealer: Option<&Sealer>,
     deliveries: &[&Delivery],
 ) -> Result<HashSet<Key>> {
-    let sql = "
-        WITH saved AS (
-            UPDATE hookrail.progress p
-            SET lap = (p.writes + 1) / 64, writes = p.writes + 1, successes = p.successes + 1,
-                cursor = coalesce(g.last_sequence, g.sequence), last_success_at = g.at + g.duration_ms * interval '1 millisecond'
-            FROM (SELECT unnest($1), unnest($2), unnest($3), unnest($4), unnest($5), unnest($6), unnest($7), unnest($8),
-                         unnest($9), unnest($10), unnest($11))
-                g (key, epoch, revision, writes, sequence, last_sequence, at, duration_ms, status, action, response)
-            WHERE p.ctid = (SELECT ctid FROM hookrail.progress WHERE subscription = g.key AND lap = g.writes / 64)
-              AND p.epoch = g.epoch AND p.revision = g.revision AND p.writes = g.writes
-            RETURNING g.key, p.writes, p.successes, g.sequence, g.last_sequence, g.at, g.duration_ms, g.status, g.action,
-                      NULL::text AS error_code, NULL::text AS reason, g.response)
-        INSERT INTO hookrail.attempts SELECT * FROM saved WHERE (SELECT set_config('synchronous_commit', 'off', true)) IS NOT NULL
-        RETURNING subscription";
-    let mut deliveries = deliveries.to_vec();
-    deliveries.sort_unstable_by_key(|delivery| delivery.key);
-    let all = || deliveries.iter().copied();
-    let saved = conn
-        .all(
-            sql,
-            &[
-                &column(all(), |d| d.key),
-                &column(all(), |d| d.version.epoch),
-                &column(all(), |d| d.version.revision),
-                &column(all(), |d| d.version.writes),
-                &column(all(), |d| d.attempt.sequence),
-                &column(all(), |d| d.attempt.last_sequence),
-                &column(all(), |d| d.attempt.at),
-                &column(all(), |d| signed(d.attempt.duration.as_millis())),
-                &column(all(), |d| d.attempt.outcome.status.map(i32::from)),
-                &column(all(), |d| &d.attempt.action),
-                &column(all(), |d| attempts::seal_response(sealer?, d.key, &d.attempt)),
-            ],
-            |row| row.get("subscription"),
-        )
-        .await?;
-    Ok(saved.into_iter().collect())
+    let mut all = deliveries.to_vec();
+    all.sort_unstable_by_key(|delivery| delivery.key);
+    let sql = match all.len() {
+        1 => delivered!("$1, $2, $3, $4, $5, $6, $7, $8, $9, $10", "p.subscription = g.key AND p.lap = g.writes / 64"),
+        _ => delivered!(
+            "unnest($1), unnest($2), unnest($3), unnest($4), unnest($5), unnest($6), unnest($7), unnest($8), unnest($9), unnest($10)",
+            "p.ctid = (SELECT ctid FROM hookrail.progress WHERE subscription = g.key AND lap = g.writes / 64)"
+        ),
+    };
+    let params: Params = &[
+        &OneOrMany::of(&all, |d| d.key),
+        &OneOrMany::of(&all, |d| d.version.epoch + d.version.revision),
+        &OneOrMany::of(&all, |d| d.version.writes),
+        &OneOrMany::of(&all, |d| d.attempt.sequence),
+        &OneOrMany::of(&all, |d| d.attempt.last_sequence),
+        &OneOrMany::of(&all, |d| d.attempt.at),
+        &OneOrMany::of(&all, |d| signed(d.attempt.duration.as_millis())),
+        &OneOrMany::of(&all, |d| d.attempt.outcome.status.map(i32::from)),
+        &OneOrMany::of(&all, |d| &d.attempt.action),
+        &OneOrMany::of(&all, |d| attempts::seal_response(sealer?, d.key, &d.attempt)),
+    ];
+    Ok(conn.all(sql, params, |row| row.get("subscription")).await?.into_iter().collect())
 }
 
 /// Keeps the owner from writing until the transaction ends.

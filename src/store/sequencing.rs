@@ -2,7 +2,7 @@
 
 use super::statement::{Row, column, signed};
 use super::{Conn, Result, StoreError};
-use crate::model::event::{Data, Draft};
+use crate::model::event::{Data, Draft, Event};
 use crate::model::names::{Repository, Sequence};
 
 /// What one step hands to the next. An older one is always safe to use again.
@@ -40,6 +40,8 @@ pub struct Step {
     pub watermark: Watermark,
     /// For each offer. None means that the inbox holds earlier events: offer it again.
     pub verdicts: Vec<Option<Verdict>>,
+    /// The events that the offers became, in order.
+    pub appended: Vec<(Repository, Event)>,
     pub published: u32,
     /// Idempotency keys that SQL publishers used again with other content.
     pub conflicts: Vec<(Repository, String)>,
@@ -51,12 +53,19 @@ pub struct Step {
 }
 
 const STEP: &str = "
-    SELECT life, seen::text, waiting, waiting_from, waiting_to, last_move, verdicts, kept, sequences, published,
+    SELECT life, seen::text, waiting, waiting_from, waiting_to, last_move, verdicts, kept, sequences, stamps, published,
            conflict_repositories, conflict_keys, moved_repositories, moved_heads, changed, restarted
     FROM hookrail.step($1, $2::pg_snapshot, $3, $4, $5, $6, ARRAY(
         SELECT (request, statement_timestamp(), repository, action, artifact_id, detail, project, key, data)::hookrail.draft
         FROM (SELECT unnest($7), unnest($8), unnest($9), unnest($10), unnest($11), unnest($12), unnest($13), unnest($14))
             given (request, repository, action, artifact_id, detail, project, key, data)))";
+
+/// Whether no transaction that writes has ended since that step, on the whole server. This costs
+/// a fraction of a step.
+pub async fn is_quiet(conn: &mut Conn, since: &Watermark) -> Result<bool> {
+    let now: String = conn.one("SELECT pg_current_snapshot()::text AS now", &[], |row| row.get("now")).await?;
+    Ok(since.seen == Some(now))
+}
 
 pub async fn step(conn: &mut Conn, from: &Watermark, offers: &[Offer<'_>]) -> Result<Step> {
     let numbered = offers.iter().enumerate();
@@ -72,8 +81,10 @@ pub async fn step(conn: &mut Conn, from: &Watermark, offers: &[Offer<'_>]) -> Re
             last_move: row.get("last_move")?,
         };
         let names = |column| row.get::<Option<Vec<Repository>>>(column).map(|names| names.into_iter().flatten());
+        let mut appended = Vec::new();
         Ok(Step {
-            verdicts: verdicts(row, offers, &watermark)?,
+            verdicts: verdicts(row, offers, &watermark, &mut appended)?,
+            appended,
             watermark,
             published: row.count("published")?,
             conflicts: names("conflict_repositories")?
@@ -110,20 +121,32 @@ pub async fn step(conn: &mut Conn, from: &Watermark, offers: &[Offer<'_>]) -> Re
 }
 
 /// Deals the answers of `hookrail.append` out to the offers that reached it.
-fn verdicts(row: &Row, offers: &[Offer], after: &Watermark) -> Result<Vec<Option<Verdict>>> {
+fn verdicts(
+    row: &Row,
+    offers: &[Offer],
+    after: &Watermark,
+    events: &mut Vec<(Repository, Event)>,
+) -> Result<Vec<Option<Verdict>>> {
     const APPENDED: i32 = 0;
     const REPEAT: i32 = 1;
     const CONFLICT: i32 = 2;
     let sequences = |column| row.get::<Option<Vec<Sequence>>>(column).map(|all| all.into_iter().flatten());
     let mut answers = row.get::<Option<Vec<i32>>>("verdicts")?.into_iter().flatten().zip(sequences("kept")?);
-    let mut appended = sequences("sequences")?;
+    let mut appended = sequences("sequences")?.zip(row.get::<Option<Vec<_>>>("stamps")?.unwrap_or_default());
     let mut judge = |offer: &Offer| {
         let answers: Vec<_> = answers.by_ref().take(offer.drafts.len()).collect();
         if let Some(index) = answers.iter().position(|(verdict, _)| *verdict == CONFLICT) {
             return Ok(Verdict::Conflict(index));
         }
-        let place = |&(verdict, kept): &_| if verdict == REPEAT { Some(kept) } else { appended.next() };
-        let sequences: Vec<_> = answers.iter().map_while(place).collect();
+        let place = |(&(verdict, kept), draft): (&_, &Draft)| {
+            if verdict == REPEAT {
+                return Some(kept);
+            }
+            let (sequence, timestamp) = appended.next()?;
+            events.push((offer.repository.clone(), Event { sequence, timestamp, content: draft.content.clone() }));
+            Some(sequence)
+        };
+        let sequences: Vec<_> = answers.iter().zip(offer.drafts).map_while(place).collect();
         if sequences.len() != offer.drafts.len() {
             return Err(StoreError::unreadable("a published event was given no sequence"));
         }

@@ -64,7 +64,7 @@ pub async fn update(conn: &mut Conn, sealer: &Sealer, key: Key, subscription: &S
 
 /// Their attempts are left for [`super::retention::erase_attempts`].
 pub async fn delete(conn: &mut Conn, keys: &[Key]) -> Result<()> {
-    // The owner's save locks progress first and the subscription second, so this does too.
+    // Progress first, which is the order in which the owner's save locks them.
     conn.run("DELETE FROM hookrail.progress WHERE subscription = ANY ($1)", &[&keys]).await?;
     conn.run("DELETE FROM hookrail.subscriptions WHERE key = ANY ($1)", &[&keys]).await
 }

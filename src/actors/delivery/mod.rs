@@ -207,7 +207,6 @@ impl Line {
         if self.reader.seek(progress.cursor) {
             return Box::pin(self.deliver()).await;
         }
-        self.record.is_fresh = false;
         if progress.failing_since.is_none() {
             let fetch = self.reader.fetch(progress.cursor, true);
             idle(&self.bell, &mut self.sender, fetch).await.transpose()?;
@@ -247,8 +246,9 @@ impl Line {
         let (cursor, subscription) = (self.record.progress.cursor, self.record.subscription.clone());
         let most = subscription.rules.batch.filter(|_| cursor >= self.singly_through).map_or(1, |most| most as usize);
         if most > 1 {
-            self.record.is_fresh &= !self.reader.top_up(cursor, &subscription.rules.filter, most).await?;
+            self.reader.top_up(cursor, &subscription.rules.filter, most).await?;
         }
+        self.record.is_fresh &= std::mem::take(&mut self.reader.changed) <= self.record.changed;
         let events = self.reader.pick(cursor, &subscription.rules.filter, most);
         let Some((first, rest)) = events.split_first() else {
             let end = self.reader.end(cursor);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::Assignment;
 use crate::actors::Trouble;
-use crate::actors::feed::{Next, Page};
+use crate::actors::feed::{Found, Next, Page};
 use crate::model::event::Event;
 use crate::model::filter::Filter;
 use crate::model::names::Sequence;
@@ -18,12 +18,14 @@ pub struct Reader {
     job: Rc<Assignment>,
     pages: VecDeque<Arc<Page>>,
     head: Sequence,
+    /// The highest that the FeedActor has given since this was last taken.
+    pub changed: i64,
     topped_up_at: Option<Sequence>,
 }
 
 impl Reader {
     pub fn new(job: &Rc<Assignment>) -> Self {
-        Self { job: job.clone(), pages: VecDeque::new(), head: Sequence::ZERO, topped_up_at: None }
+        Self { job: job.clone(), pages: VecDeque::new(), head: Sequence::ZERO, changed: 0, topped_up_at: None }
     }
 
     pub fn clear(&mut self) {
@@ -47,16 +49,16 @@ impl Reader {
     /// Asks the FeedActor for the next page, and says whether there was one.
     pub async fn fetch(&mut self, cursor: Sequence, wait: bool) -> Result<bool, Trouble> {
         let next = Next { key: self.job.key, repository: self.job.repository.clone(), after: self.end(cursor), wait };
-        let Some((page, head)) = self.job.depot.system.feed.ask(next).await? else { return Ok(false) };
+        let Some(Found { page, head, changed }) = self.job.depot.system.feed.ask(next).await? else { return Ok(false) };
         self.pages.push_back(page);
-        self.head = head;
+        (self.head, self.changed) = (head, changed.max(self.changed));
         Ok(true)
     }
 
-    /// Fetches enough for a batch, of the events that are waiting already. Says whether it asked.
-    pub async fn top_up(&mut self, cursor: Sequence, filter: &Filter, most: usize) -> Result<bool, Trouble> {
+    /// Fetches enough for a batch, of the events that are waiting already.
+    pub async fn top_up(&mut self, cursor: Sequence, filter: &Filter, most: usize) -> Result<(), Trouble> {
         if self.topped_up_at.replace(cursor) == Some(cursor) {
-            return Ok(false);
+            return Ok(());
         }
         let mut head = None;
         while head.is_none_or(|head| self.end(cursor) < head)
@@ -66,7 +68,7 @@ impl Reader {
         {
             head.get_or_insert(self.head);
         }
-        Ok(head.is_some())
+        Ok(())
     }
 
     /// The wanted events for the next request.

@@ -13,7 +13,7 @@ use crate::model::names::Sequence;
 use crate::model::progress::{Effects, Progress};
 use crate::model::subscription::Subscription;
 use crate::store::commands::{self, Command, Kind};
-use crate::store::progress::{self, Commit, Delivery, Save, Version};
+use crate::store::progress::{self, Delivery, Save, Version};
 use crate::store::{self, Conn, alerts, parked};
 
 /// Why a request was sent.
@@ -32,9 +32,11 @@ pub struct Record {
     pub progress: Progress,
     pub last_parked: Sequence,
     pub has_commands: bool,
-    /// The database has confirmed all this since the actor last waited.
+    /// No change that was acknowledged before the events at hand came is missing here.
     pub is_fresh: bool,
     pub was_edited: bool,
+    /// How many changes to any subscription there had been when it was read.
+    pub changed: i64,
 }
 
 impl Record {
@@ -70,6 +72,7 @@ impl Record {
             has_commands: standing.has_commands,
             is_fresh: true,
             was_edited,
+            changed: standing.changed,
         })
     }
 
@@ -156,7 +159,7 @@ impl Record {
             };
         }
         let together = async |conn: &mut Conn| {
-            let saved = !progress::save(conn, system.sealer.as_ref(), &[&save], Commit::Durable).await?.is_empty();
+            let saved = !progress::save(conn, system.sealer.as_ref(), &[&save]).await?.is_empty();
             if saved {
                 self.follow_up(conn, &save, attempt, errand, effects).await?;
             }
