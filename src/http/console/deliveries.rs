@@ -30,13 +30,11 @@ pub async fn attempts(visitor: &Visitor, view: &SubscriptionView, query: &Params
     let page = visitor.attempts(&view.id, outcome, after, PAGE).await?;
     let deliveries = visitor.deliveries(&view.id, page.items).await?;
     let path = |outcome: Option<Verdict>, after: &str| {
-        link(
-            &format!("/subscriptions/{}", view.id),
-            &[("outcome", outcome.map_or("", Verdict::as_str)), ("after", after)],
-        )
+        let parameters = [("outcome", outcome.map_or("", Verdict::as_str)), ("after", after)];
+        link(&format!("/subscriptions/{}", view.id), &parameters) + "#attempts"
     };
     Ok(html! {
-        .card {
+        #attempts.card {
             nav.toolbar aria-label="Outcomes" {
                 @for (choice, text) in [(None, "All"), (Some(Verdict::Failure), "Failures only")] {
                     a.chip href=(path(choice, "")) aria-current=[(choice == outcome).then_some("page")] { (text) }

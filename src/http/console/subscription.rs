@@ -60,7 +60,6 @@ pub async fn show(visitor: Visitor, request: actix_web::HttpRequest, query: Para
                 div { dt { "Last success" } dd { (parts::time_or(view.last_success_at, "Never")) } }
                 div { dt { "Parked" } dd { (parts::number(view.parked)) } }
             }
-            (plot::history(&attempts))
             nav.tabs aria-label="Views" {
                 @for choice in Tab::ALL {
                     a href={ "/subscriptions/" (view.id) "?tab=" (choice) } aria-current=[(*choice == tab).then_some("page")] {
@@ -69,6 +68,7 @@ pub async fn show(visitor: Visitor, request: actix_web::HttpRequest, query: Para
                     }
                 }
             }
+            @if tab == Tab::Deliveries { (plot::history(&attempts)) }
             (panel)
         }
     };
