@@ -20,7 +20,6 @@ use actix_web::middleware::{DefaultHeaders, Next, from_fn};
 use actix_web::{App, HttpServer, web};
 use actix_web_prom::PrometheusMetricsBuilder;
 
-use self::error::{ApiError, Code};
 pub use self::service::Service;
 
 /// Longer than the idle time of most proxies' and clients' pools, so that they close first.
@@ -43,7 +42,7 @@ pub fn serve(service: web::Data<Service>, listener: TcpListener, connections: us
             .configure(monitor::health_routes)
             .configure(console::routes)
             .wrap(meter.clone())
-            .wrap(from_fn(refuse_unknown_methods))
+            .wrap(from_fn(fold_unknown_methods))
             .wrap(DefaultHeaders::new().add(("Cache-Control", "no-store")).add(("X-Content-Type-Options", "nosniff")))
     });
     let server =
@@ -62,14 +61,14 @@ pub fn serve_metrics(service: web::Data<Service>, listener: TcpListener) -> anyh
     Ok(server.workers(1).max_connections(64).disable_signals().listen(listener)?.run())
 }
 
-/// Each made-up method would add series to the metrics.
-async fn refuse_unknown_methods(
-    request: ServiceRequest,
+/// Each made-up method would add series to the metrics, so all are refused under one name.
+async fn fold_unknown_methods(
+    mut request: ServiceRequest,
     next: Next<impl MessageBody>,
 ) -> actix_web::Result<ServiceResponse<impl MessageBody>> {
     use Method as M;
-    match *request.method() {
-        M::GET | M::HEAD | M::POST | M::PUT | M::PATCH | M::DELETE | M::OPTIONS | M::TRACE => next.call(request).await,
-        _ => Err(ApiError::new(Code::MethodNotAllowed, "this method is not known").into()),
+    if ![M::GET, M::POST, M::PATCH, M::DELETE, M::HEAD, M::PUT, M::OPTIONS].contains(request.method()) {
+        request.head_mut().method = M::from_bytes(b"OTHER").expect("it is a valid name");
     }
+    next.call(request).await
 }

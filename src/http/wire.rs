@@ -44,13 +44,13 @@ impl<T> List<T> {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct NewEvent {
     action: Action,
-    #[schema(max_length = 2048)]
+    #[schema(max_length = 2048, pattern = r"^[^\x00]*$")]
     #[serde(skip_serializing_if = "Option::is_none")]
     artifact_id: Option<String>,
-    #[schema(max_length = 2048)]
+    #[schema(max_length = 2048, pattern = r"^[^\x00]*$")]
     #[serde(skip_serializing_if = "Option::is_none")]
     detail: Option<String>,
-    #[schema(max_length = 2048)]
+    #[schema(max_length = 2048, pattern = r"^[^\x00]*$")]
     #[serde(skip_serializing_if = "Option::is_none")]
     project: Option<String>,
     /// Any JSON, up to 1 MiB and 128 levels deep. It is delivered byte for byte.
@@ -58,7 +58,7 @@ pub struct NewEvent {
     #[serde(skip_serializing_if = "Option::is_none")]
     data: Option<Data>,
     /// Makes one event in the repository, however often it is published.
-    #[schema(max_length = 2048)]
+    #[schema(max_length = 2048, pattern = r"^[^\x00]*$")]
     #[serde(skip_serializing_if = "Option::is_none")]
     idempotency_key: Option<String>,
 }
@@ -201,13 +201,14 @@ pub struct SubscriptionFields {
     #[schema(value_type = Option<Repository>)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repository: Option<String>,
-    #[schema(max_length = 2048, example = "https://example.com/hooks")]
+    #[schema(max_length = 2048, pattern = r"^https?://[^\s#]+$", example = "https://example.com/hooks")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
     /// Made when absent. The `standard` format needs `whsec_<base64>`.
+    #[schema(min_length = 16, max_length = 4096)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secret: Option<String>,
-    #[schema(value_type = Option<String>)]
+    #[schema(value_type = Option<String>, max_length = 2048, pattern = r"^[^\x00]*$")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Edit<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -248,6 +249,7 @@ pub struct Replay {
 #[serde(deny_unknown_fields)]
 pub struct RotationFields {
     /// Made when absent.
+    #[schema(min_length = 16, max_length = 4096)]
     pub secret: Option<String>,
     /// How long the old secret signs too: 24h when absent.
     #[schema(value_type = Option<Period>)]
@@ -303,7 +305,7 @@ impl AttemptView {
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct TokenFields {
-    #[schema(min_length = 1, max_length = 200)]
+    #[schema(min_length = 1, max_length = 200, pattern = r"^[^\x00]*$")]
     pub name: String,
     pub role: Role,
     /// Never for `admin`, always for `manage`.

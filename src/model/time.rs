@@ -66,7 +66,7 @@ serde_as_text!(Timestamp);
 
 /// A duration such as `200ms`, `12s`, `15m`, `24h` or `7d`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ToSchema)]
-#[schema(value_type = String, example = "12s")]
+#[schema(value_type = String, pattern = "^([0-9]+ ?[a-zA-Z]+ ?)+$", example = "12s")]
 pub struct Period(pub Duration);
 
 const DAY: u64 = 24 * 60 * 60;

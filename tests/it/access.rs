@@ -39,6 +39,7 @@ fn every_route_lets_in_exactly_the_listed_callers() {
         (Worker::new().env("HOOKRAIL_TENANT_ALLOW_PRIVATE", "loopback").start(), Receiver::with_status(500));
     let admin = worker.api();
     let document = admin.without_token().get("/openapi.json").expect(200);
+    assert_eq!(document["components"]["schemas"]["Role"]["enum"], json!(["admin", "publish", "read", "manage"]));
     let served = document["paths"].as_object().unwrap().iter().flat_map(|(path, item)| {
         item.as_object().unwrap().keys().map(move |method| format!("{} {path}", method.to_uppercase()))
     });
