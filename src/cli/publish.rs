@@ -137,7 +137,10 @@ fn check(path: &Path) -> anyhow::Result<Checked> {
                 request.push(NewEvent::from(draft));
             }
             Err(problem) => {
-                eprintln!("{name}, line {number}: {problem}");
+                eprintln!(
+                    "{name}, line {number}: {}",
+                    problem.to_string().replace(" at line 1 column ", " at column ")
+                );
                 problems += 1;
             }
         }

@@ -64,10 +64,17 @@ impl Sources {
         let place = |span: Option<std::ops::Range<usize>>| {
             format!("{}, line {}", self.path.display(), lines.at(span.unwrap_or_default().start))
         };
+        // Pasted from a web page, they look like spaces and are not.
+        let odd_space =
+            text.char_indices().find(|(_, c)| c.is_whitespace() && !c.is_ascii()).map(|(at, _)| lines.at(at));
+        let hint =
+            odd_space.map(|line| format!(" (line {line} has a no-break or other unusual space)")).unwrap_or_default();
         // The error's own text quotes the line, which may hold a password.
         let document = match Document::parse(text) {
             Ok(document) => document,
-            Err(error) => return self.problems.0.push(format!("{}: {}", place(error.span()), error.message().trim())),
+            Err(error) => {
+                return self.problems.0.push(format!("{}: {}{hint}", place(error.span()), error.message().trim()));
+            }
         };
         let known = || SETTINGS.iter().map(|(name, _)| *name);
         for (name, _) in document.iter().filter(|(name, _)| *name != "defaults" && known().all(|known| known != *name))

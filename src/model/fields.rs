@@ -48,8 +48,7 @@ pub struct Value<'a> {
 impl<'a> Value<'a> {
     /// A whole document.
     pub fn document(text: &'a str) -> Result<Self, Invalid> {
-        let raw =
-            serde_json::from_str(text).map_err(|error| Invalid::new("", format_args!("not valid JSON: {error}")))?;
+        let raw = serde_json::from_str(text).map_err(|error| Invalid::new("", syntax_error(text, &error)))?;
         Ok(Self { name: String::new(), raw })
     }
 
@@ -134,6 +133,24 @@ impl<'a> Value<'a> {
     }
 }
 
+/// serde says what it expected. For the usual slips, this adds what it found.
+fn syntax_error(text: &str, error: &serde_json::Error) -> String {
+    let line_start: usize = text.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
+    let (before, rest) = text.split_at(text.floor_char_boundary((line_start + error.column()).saturating_sub(1)));
+    let slip = match rest.chars().next() {
+        _ if text.trim().is_empty() => return "not valid JSON: it is empty".into(),
+        Some('}' | ']') if before.trim_end().ends_with(',') => " (a comma before the closing bracket)",
+        Some('/' | '#') => " (JSON has no comments)",
+        Some('`') => " (a Markdown code fence)",
+        Some('\'' | '“' | '”') => " (JSON takes only straight double quotes)",
+        Some('N' | 'I') => " (JSON has no NaN, None or Infinity)",
+        Some(space) if space.is_whitespace() && !space.is_ascii() => " (a no-break or other unusual space)",
+        _ if before.trim_end_matches([' ', '\t']).ends_with('\r') => " (a line ends with CR alone)",
+        _ => "",
+    };
+    format!("not valid JSON: {error}{slip}")
+}
+
 pub struct Object<'a> {
     whole: Value<'a>,
     members: Vec<(String, Value<'a>)>,
@@ -212,6 +229,24 @@ mod tests {
             object.require("retry")?.object(&["limit"])?.require("limit")?.number(0, 9)
         };
         read().unwrap_err().to_string()
+    }
+
+    #[test]
+    fn a_syntax_error_names_the_slip() {
+        let slips = [
+            (" \n", "empty"),
+            ("{\"é\":1,\r\n}", "comma"),
+            ("{\n  // why\n}", "comments"),
+            ("```json\n{}", "fence"),
+            ("{“a”:1}", "quotes"),
+            ("[NaN]", "NaN"),
+            ("{\"a\":\u{a0}1}", "space"),
+            ("{}\r{}", "CR"),
+        ];
+        for (text, slip) in slips {
+            let problem = Value::document(text).unwrap_err().problem;
+            assert!(problem.contains(slip), "{text:?}: {problem}");
+        }
     }
 
     #[test]
