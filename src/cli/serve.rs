@@ -20,8 +20,8 @@ use crate::store::private::Private;
 use crate::store::seal::{self, Sealer};
 use crate::store::{Conn, Database, Pool, migrate, tokens};
 
-/// Of the API, and never more than a quarter of the file descriptors.
-const MAX_CONNECTIONS: u64 = 2048;
+/// Of the API, and never more than a quarter of the file descriptors. Each may buffer some 300 KiB.
+const MAX_CONNECTIONS: u64 = 1024;
 
 pub async fn run(root: &Root, flags: Flags) -> anyhow::Result<()> {
     log::start();

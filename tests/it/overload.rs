@@ -11,12 +11,13 @@ use crate::support::*;
 fn a_flood_of_publishes_gets_503_in_bounded_memory_and_what_was_accepted_is_there() {
     let worker = Worker::new().start();
     let (api, blocker) = (worker.api(), worker.database().connect());
-    let (before, event) = (worker.peak_memory(), json!({"action": "a", "data": "x".repeat(1_000_000)}).to_string());
+    let (before, event) =
+        (worker.peak_memory(), Value::from(vec![json!({"action": "a", "data": "x".repeat(1_000_000)}); 4]).to_string());
     // While this holds the feeds, publishes can only pile up.
     blocker.run("BEGIN; SELECT hookrail.lock_feeds()");
     let refused = wait::Journal::default();
     let accepted = std::thread::scope(|threads| {
-        let calls = [(); 250].map(|()| {
+        let calls = [(); 100].map(|()| {
             threads.spawn(|| match api.try_call("POST", "/repositories/releases/events", &event) {
                 Ok(answer) if answer.status == 201 => true,
                 answer => {
@@ -25,14 +26,15 @@ fn a_flood_of_publishes_gets_503_in_bounded_memory_and_what_was_accepted_is_ther
                 }
             })
         });
-        refused.wait(|refusals| (refusals.len() >= 200).then_some(())).unwrap();
+        refused.wait(|refusals| (refusals.len() >= 85).then_some(())).unwrap();
         assert_eq!(api.items("/subscriptions").len(), 0);
         blocker.run("COMMIT");
         calls.into_iter().filter_map(|call| call.join().unwrap().then_some(())).count()
     });
     assert!(refused.entries().iter().flatten().any(|message| message.contains("too many")));
-    assert!(api.publish("releases", "a") > accepted as u64);
-    assert!(worker.peak_memory() < before + 200, "{} MiB", worker.peak_memory());
+    assert!(api.publish("releases", "a") > 4 * accepted as u64);
+    // 400 MB were offered, and each request that is taken is copied more than once.
+    assert!(worker.peak_memory() < before + 250, "{} MiB", worker.peak_memory());
 }
 
 #[test]
