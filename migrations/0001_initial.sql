@@ -455,7 +455,7 @@ BEGIN
     INTO seen, waiting, waiting_from, waiting_to, drafts FROM remaining;
 END $$;
 
--- One step of a worker's sequencer, as one statement so that a frozen worker holds no lock: moves
+-- One step of a worker's sequencer, as one statement so that its lock never waits for a worker: moves
 -- inbox rows to their feeds, then appends the `offered` drafts of every repository that is no
 -- longer waiting, and reports what moved. The caller hands the INOUT values back to the next step.
 -- `restarted` says that all it knew before, of heads and cursors too, may no longer hold.

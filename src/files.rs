@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use nix::unistd::{Gid, Uid};
@@ -34,14 +35,15 @@ pub fn if_exists<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// Replaces a file in one step. Only its owner can read it.
-pub fn write_atomically(path: &Path, contents: &[u8], owner: Option<(Uid, Gid)>) -> io::Result<()> {
+/// Replaces a file in one step.
+pub fn write_atomically(path: &Path, contents: &[u8], owner: Option<(Uid, Gid)>, mode: u32) -> io::Result<()> {
     let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
     file.write_all(contents)?;
     if let Some((uid, gid)) = owner {
         nix::unistd::fchown(file.as_file(), Some(uid), Some(gid))?;
     }
+    file.as_file().set_permissions(fs::Permissions::from_mode(mode))?;
     file.as_file().sync_all()?;
     file.persist(path)?;
     File::open(folder)?.sync_all()

@@ -39,11 +39,6 @@ impl Page {
     }
 }
 
-/// The size of the next page.
-fn page_bytes() -> usize {
-    (PAGES_BYTES.saturating_sub(BYTES_IN_USE.load(Ordering::Relaxed)) / 32).clamp(4 << 10, 512 << 10)
-}
-
 impl Drop for Page {
     fn drop(&mut self) {
         BYTES_IN_USE.fetch_sub(self.bytes, Ordering::Relaxed);
@@ -108,6 +103,7 @@ impl Feed {
 }
 
 pub struct FeedActor {
+    system: Arc<System>,
     pool: Pool,
     feeds: HashMap<Repository, Feed>,
     /// Oldest first, with their sizes.
@@ -166,7 +162,10 @@ impl Handler<News> for FeedActor {
             News::Restarted => {
                 self.era += 1;
                 (self.to_look_up, self.to_read, self.cached, self.cached_bytes) = Default::default();
-                self.feeds.drain().for_each(|(_, feed)| answer(feed.waiters.into_values().flatten(), &Ok(None)));
+                for (_, waiter) in self.feeds.drain().flat_map(|(_, feed)| feed.waiters.into_values().flatten()) {
+                    // To one that does not wait, "nothing" would mean that its backlog is empty.
+                    _ = waiter.reply.send(if waiter.wait { Ok(None) } else { Err(Trouble::Away(Kind::Feed)) });
+                }
             }
         }
     }
@@ -177,8 +176,9 @@ fn answer(waiters: impl IntoIterator<Item = (Key, Waiter)>, answer: &Result<Opti
 }
 
 impl FeedActor {
-    pub fn new(system: &System) -> Self {
+    pub fn new(system: &Arc<System>) -> Self {
         Self {
+            system: system.clone(),
             pool: Pool::new(&system.database, MAX_READS),
             feeds: HashMap::new(),
             cached: VecDeque::new(),
@@ -263,7 +263,7 @@ impl FeedActor {
             feed.reading.remove(&after);
             return;
         };
-        let bytes = page_bytes();
+        let bytes = self.page_bytes();
         let (pool, name, limit) = (self.pool.clone(), repository.clone(), Limit { events: bytes / 512, bytes });
         let query = async move { feed::page(&mut pool.get().await?, &name, after, limit).await };
         self.run(ctx, query, move |this, events| {
@@ -285,7 +285,7 @@ impl FeedActor {
 
     /// A step gives each feed's events consecutive sequences. Many are read back in pages instead.
     fn take_in(&mut self, appended: Vec<(Repository, Event)>) {
-        if appended.iter().map(|(_, event)| event.content.weight()).sum::<usize>() > page_bytes() {
+        if appended.iter().map(|(_, event)| event.content.weight()).sum::<usize>() > self.page_bytes() {
             return;
         }
         let mut by_feed = HashMap::<_, Vec<_>>::new();
@@ -297,6 +297,13 @@ impl FeedActor {
                 self.cache(repository, Page::new(first.sequence.previous(), last.sequence, events));
             }
         }
+    }
+
+    /// A part of what is free, and never less than an equal share: slow receivers hold their pages long.
+    fn page_bytes(&self) -> usize {
+        let free = PAGES_BYTES.saturating_sub(BYTES_IN_USE.load(Ordering::Relaxed));
+        let share = PAGES_BYTES / self.system.running.load(Ordering::Relaxed).max(1);
+        (free / 32).max(share).clamp(4 << 10, 512 << 10)
     }
 
     fn cache(&mut self, repository: Repository, page: Arc<Page>) {

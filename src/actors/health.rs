@@ -17,6 +17,7 @@ pub(super) struct Health(Mutex<Facts>);
 #[derive(Default)]
 pub(super) struct Facts {
     pub database_answered_at: Option<Instant>,
+    pub steps_fail_since: Option<Instant>,
     pub configuration_is_wrong: bool,
     pub some_have_no_owner: bool,
     crashing: Vec<Weak<Kind>>,
@@ -70,9 +71,13 @@ impl Condition {
 impl System {
     pub fn problems(&self) -> Vec<Problem> {
         let facts = self.health.facts();
+        let is_long_ago = |at: Instant| at.elapsed() > SILENCE;
         let keeps_crashing = |kind| facts.crashing.iter().filter_map(Weak::upgrade).any(|mark| *mark == kind);
         [
-            (Problem::Database, facts.database_answered_at.is_none_or(|at| at.elapsed() > SILENCE)),
+            (
+                Problem::Database,
+                facts.database_answered_at.is_none_or(is_long_ago) || facts.steps_fail_since.is_some_and(is_long_ago),
+            ),
             (Problem::Away(Kind::Supervisor), !self.supervisor.is_filled()),
             (Problem::Away(Kind::Sequencer), !self.sequencer.is_filled()),
             (Problem::Away(Kind::Recorder), !self.recorder.is_filled()),

@@ -4,7 +4,7 @@
 //! only its owner shows them, so workers' metrics add up.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, Message, WrapFuture};
 use prometheus::core::Collector;
@@ -17,6 +17,7 @@ use crate::clock;
 use crate::model::progress::State;
 use crate::model::subscription::Maker;
 use crate::model::time::Timestamp;
+use crate::store::leases::LEASE;
 use crate::store::status::{self, Status};
 
 /// Well within Prometheus's usual 10 s.
@@ -86,6 +87,7 @@ pub(super) struct MetricsActor {
     system: Arc<System>,
     /// As last read. They are shown while the database is away, so that no alert ends by that.
     owned: Vec<Status>,
+    read_at: Instant,
     scrapes: Vec<Reply<Scrape>>,
 }
 
@@ -121,7 +123,7 @@ impl Handler<Asked<Scrape>> for MetricsActor {
         let read = async move { status::owned_by(&mut system.pool.get().await?, system.worker).await };
         ctx.spawn(tokio::time::timeout(DATABASE_PATIENCE, read).into_actor(self).map(|read, this, _| {
             if let Ok(Ok(owned)) = read {
-                this.owned = owned;
+                (this.owned, this.read_at) = (owned, Instant::now());
             }
             let text = this.render().map_err(|error| Trouble::Internal(error.to_string()));
             this.scrapes.drain(..).for_each(|reply| _ = reply.send(text.clone()));
@@ -150,7 +152,7 @@ const GAUGES: [(&str, &str, Reading); 6] = [
 
 impl MetricsActor {
     pub fn new(system: &Arc<System>) -> Self {
-        Self { system: system.clone(), owned: Vec::new(), scrapes: Vec::new() }
+        Self { system: system.clone(), owned: Vec::new(), read_at: Instant::now(), scrapes: Vec::new() }
     }
 
     fn render(&self) -> prometheus::Result<String> {
@@ -159,7 +161,9 @@ impl MetricsActor {
         let database = Gauge::new("hookrail_database_up", "1 while the database answers this worker.")?;
         database.set((!self.system.problems().contains(&Problem::Database)).into());
         encoder.encode_utf8(&database.collect(), &mut text)?;
-        for (name, help, reading) in GAUGES.into_iter().filter(|_| !self.owned.is_empty()) {
+        // Past the lease another worker may show the same backlogs, and those are added up.
+        let is_shown = |name: &str| self.read_at.elapsed() < LEASE || !name.starts_with("hookrail_backlog");
+        for (name, help, reading) in GAUGES.into_iter().filter(|(name, ..)| !self.owned.is_empty() && is_shown(name)) {
             let gauge = GaugeVec::new(Opts::new(name, help), &["subscription", "repository"])?;
             for status in &self.owned {
                 gauge.with_label_values(&[status.id.as_str(), status.repository.as_str()]).set(reading(status, now));

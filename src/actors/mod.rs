@@ -16,6 +16,7 @@ mod supervisor;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
 use std::time::{Duration, Instant};
 
@@ -85,6 +86,8 @@ pub struct System {
     /// For the occasional statement. The busy actors have connections of their own.
     pool: Pool,
     health: Health,
+    /// How many subscriptions this worker runs.
+    running: AtomicUsize,
     declared: RwLock<Declared>,
     supervisor: Slot<SupervisorActor>,
     sequencer: Slot<SequencerActor>,
@@ -103,6 +106,7 @@ impl System {
             pool: Pool::new(&database, 3),
             database,
             health: Health::default(),
+            running: 0.into(),
             declared: RwLock::default(),
             supervisor: Slot::new(Kind::Supervisor),
             sequencer: Slot::new(Kind::Sequencer),

@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use actix::{Actor, AsyncContext, Context, Handler, WrapFuture};
 use tokio::time::{sleep, timeout};
@@ -109,6 +109,7 @@ async fn run(system: Arc<System>, jobs: Rc<Tray<Job>>) {
         let mut step = match async { sequencing::step(&mut pool.get().await?, &watermark, &offers).await }.await {
             Ok(step) => step,
             Err(error) => {
+                system.health.facts().steps_fail_since.get_or_insert_with(Instant::now);
                 let trouble = Trouble::from(error);
                 trouble.log(Kind::Sequencer.as_str());
                 let group = publishes.into_iter().map(Job::Publish).chain(flushes.into_iter().map(Job::Flush));
@@ -120,6 +121,7 @@ async fn run(system: Arc<System>, jobs: Rc<Tray<Job>>) {
                 continue;
             }
         };
+        system.health.facts().steps_fail_since = None;
         if changed.replace(step.changed) != Some(step.changed) || step.restarted {
             system.supervisor.tell(Changed { everything: step.restarted });
         }

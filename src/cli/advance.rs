@@ -1,11 +1,12 @@
-use anyhow::Context;
+use anyhow::{Context, anyhow, ensure};
 
 use super::database;
 use super::output::{say, table};
 use crate::config::{DatabaseFlags, Root, Settings};
 use crate::http::wire::{self, List, RepositoryView};
 use crate::model::names::{Repository, Sequence};
-use crate::store::{feed, migrate};
+use crate::store::feed;
+use crate::store::migrate::{self, Schema};
 
 /// Leaves a feed room for more events than it will ever have.
 const HIGHEST: i64 = 100_000_000_000_000_000;
@@ -36,9 +37,20 @@ pub struct Args {
 }
 
 pub async fn run(root: &Root, args: Args, json: bool) -> anyhow::Result<()> {
-    let mut opened = database::open(root, &Settings::load(root, &args.database.into())?).await?;
+    let settings = Settings::load(root, &args.database.into())?;
+    // On the wrong database this would seem to work, and the real feeds would use their ids again.
+    let place = match settings.database_url {
+        Some(_) => "the database that the URL names".to_owned(),
+        None => format!("the private database of {}", root.path().display()),
+    };
+    let nothing_there = || anyhow!("{place} has no feeds; give the worker's --root or database URL, and restore first");
+    ensure!(!args.all || settings.database_url.is_some() || root.has_private_database(), nothing_there());
+    let mut opened = database::open(root, &settings).await?;
     let conn = &mut opened.conn;
+    let is_new = matches!(migrate::inspect(conn).await?, Schema::Absent);
+    ensure!(!(is_new && args.all), nothing_there());
     migrate::run(conn).await.context("cannot migrate")?;
+    eprintln!("In {place}{}:", if is_new { ", which no worker has used yet" } else { "" });
     let heads = match args.repository.zip(args.to) {
         Some((repository, to)) => vec![(repository.clone(), feed::advance(conn, &repository, Sequence(to)).await?)],
         None => feed::advance_all(conn, args.by.unwrap_or_default()).await?,

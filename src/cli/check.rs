@@ -3,6 +3,7 @@
 use super::output::{plain, say};
 use super::{Reported, database};
 use crate::clock;
+use crate::config::presence::Presence;
 use crate::config::webhooks::WebhooksFile;
 use crate::config::{Flags, Reading, Root, Settings, Watcher};
 use crate::outbound::keys::{self, Keyring};
@@ -11,7 +12,16 @@ use crate::store::migrate::{self, Schema};
 use crate::store::seal::{self, Sealer};
 use crate::store::{private, subscriptions};
 
-pub async fn run(root: &Root, flags: Flags, json: bool) -> anyhow::Result<()> {
+pub async fn run(root: &Root, mut flags: Flags, json: bool) -> anyhow::Result<()> {
+    // Judge as the worker would: as its user, and with the flags and variables of one that runs.
+    root.become_owner()?;
+    let running = Presence::read(root);
+    if let Some(worker) = &running {
+        let theirs = |name| worker.overridden.get(name).map(|given| given.text.clone());
+        flags.webhooks_file =
+            flags.webhooks_file.or(theirs("webhooks-file").map(|_| worker.webhooks_file.display().to_string()));
+        flags.allow_private = flags.allow_private.or(theirs("allow-private"));
+    }
     let (settings, problems) = Settings::load_what_is_right(root, &flags);
     let mut problems = problems.0;
     let mut watcher = Watcher::new(root.clone(), flags);
@@ -21,7 +31,12 @@ pub async fn run(root: &Root, flags: Flags, json: bool) -> anyhow::Result<()> {
     problems.extend(entries(&reading));
     problems.extend(root.admin_token(true).err().map(|error| format!("{error:#}")));
     let key = root.secret_key(true).inspect_err(|error| problems.push(format!("{error:#}")));
-    let database = check_database(root, &settings, key.ok(), &reading.file, &mut problems).await;
+    let database = match running {
+        Some(Presence { private_database_url: None, .. }) if settings.database_url.is_none() => {
+            Ok("not checked, since only the running worker has its URL")
+        }
+        _ => check_database(root, &settings, key.ok(), &reading.file, &mut problems).await,
+    };
     let database = database.map_err(|error| problems.push(format!("{error:#}")));
 
     if json {
@@ -72,7 +87,7 @@ async fn check_database(
     let conn = &mut opened.conn;
     match migrate::inspect(conn).await? {
         Schema::Unusable(why) => anyhow::bail!("the database cannot be used: {why}"),
-        Schema::Behind => return Ok("it answers, and will be migrated at the next start"),
+        Schema::Absent | Schema::Behind => return Ok("it answers, and will be migrated at the next start"),
         Schema::Current => {}
     }
     problems.extend(file.clashes(&subscriptions::taken_by_api(conn, &file.ids()).await?).0);

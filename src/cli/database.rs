@@ -18,7 +18,7 @@ use crate::store::{Conn, Database, Pool};
 
 Examples:
   psql "$(hookrail database-url)"
-  hookrail database-url -- sh -c 'pg_dump --format custom --schema hookrail "$DATABASE_URL"' > backup"#
+  hookrail database-url -- sh -c 'pg_dump -Fc -n hookrail "$DATABASE_URL"' > backup"#
 )]
 pub struct Args {
     /// Run this, with the address in DATABASE_URL

@@ -1,6 +1,6 @@
 //! `repository` and `changes`.
 
-use super::client::Client;
+use super::client::{Client, parse};
 use super::output::{exactly, excerpt, or_dash, say, table};
 use crate::http::wire::{self, Change, List, RepositoryView};
 use crate::model::names::{Repository, Sequence};
@@ -26,8 +26,9 @@ pub enum Command {
 #[command(after_help = "Example:\n  hookrail changes releases --after 120")]
 pub struct Changes {
     repository: Repository,
-    #[arg(long, default_value = "0", value_name = "SEQUENCE")]
-    after: Sequence,
+    /// [default: the newest events]
+    #[arg(long, value_name = "SEQUENCE")]
+    after: Option<Sequence>,
     #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=1000))]
     limit: u32,
 }
@@ -46,7 +47,23 @@ pub async fn run(client: &Client, command: Command) -> anyhow::Result<()> {
 }
 
 pub async fn changes(client: &Client, Changes { repository, after, limit }: Changes) -> anyhow::Result<()> {
-    let answer = client.get(&format!("/repositories/{repository}/changes?after={after}&limit={limit}")).await?;
+    let page = async |after: Sequence| {
+        client.get(&format!("/repositories/{repository}/changes?after={after}&limit={limit}")).await
+    };
+    let (after, answer) = match after {
+        Some(after) => (after, page(after).await?),
+        None => {
+            let (head, mut back) = (parse::<wire::Changes>(&page(Sequence(i64::MAX)).await?)?.head, i64::from(limit));
+            loop {
+                let after = Sequence((head.0 - back).max(0));
+                match page(after).await {
+                    // Retention has kept fewer than that.
+                    Err(_) if back > 0 => back = back.min(head.0) / 2,
+                    answer => break (after, answer?),
+                }
+            }
+        }
+    };
     client.show(&answer, |page: wire::Changes| {
         print_events(&page.items, &format!("No events after {after}."));
         page.next.into_iter().for_each(|next| say!("\nThe head is {}. For more: --after {next}", page.head));

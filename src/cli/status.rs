@@ -94,7 +94,7 @@ async fn warn_of_ill_health(client: &Client) -> anyhow::Result<()> {
 
 async fn explain(client: &Client, view: &SubscriptionView) {
     let SubscriptionView { id, state, .. } = view;
-    let stuck_on = view.next_sequence.filter(|_| view.error_code.is_some());
+    let stuck_on = view.failing_sequence;
     match (state, stuck_on) {
         (State::Detached, _) => {
             say!("\n{id} is detached: no running worker's file declares it. It is forgotten after 7 days.")

@@ -1,6 +1,5 @@
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
 use awc::http::Method;
 
 use super::client::Client;
@@ -18,7 +17,8 @@ pub enum Command {
     #[command(after_help = "\
 Examples:
   hookrail subscription add --id ci --repository releases --url https://ci.example.com/hooks
-  hookrail subscription add --repository hookrail --format slack --url https://hooks.slack.com/services/T0/B0/x")]
+  hookrail subscription add --repository hookrail --format slack \\
+    --url https://hooks.slack.com/services/T0/B0/x")]
     #[command(mut_arg("url", |url| url.required(true)))]
     Add {
         /// [default: a random one]
@@ -115,8 +115,7 @@ fn secret_in(file: Option<&Path>) -> anyhow::Result<Option<String>> {
 impl Fields {
     fn into_body(self) -> anyhow::Result<SubscriptionFields> {
         let text = |given: Option<String>| given.map(|text| Some(text).filter(|text| !text.is_empty()));
-        let headers = self.headers.iter().filter(|line| !line.is_empty()).map(|line| wire::header(line));
-        let headers = headers.collect::<Option<_>>().context("--header must look like 'Name: value'")?;
+        let headers = wire::headers(self.headers.iter().map(String::as_str))?;
         Ok(SubscriptionFields {
             url: self.url,
             secret: secret_in(self.secret_file.as_deref())?,

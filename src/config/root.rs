@@ -62,6 +62,25 @@ impl Root {
         Some((Uid::from_raw(owner.uid()), Gid::from_raw(owner.gid())))
     }
 
+    /// Under sudo, goes on as the user who owns the root and its folders, and returns that user. We
+    /// then see the files as the worker does, and a link planted there gives that user nothing of root's.
+    pub fn become_owner(&self) -> anyhow::Result<Option<Uid>> {
+        let Some((uid, gid)) = self.owner_of(&self.0) else { return Ok(None) };
+        let is_theirs = |folder: &fs::Metadata| folder.uid() == uid.as_raw();
+        let webhooks = self.webhooks_folder();
+        let mut within = webhooks.ancestors().take(2).filter_map(|folder| fs::symlink_metadata(folder).ok());
+        let mut above = self.0.ancestors().skip(1).filter_map(|folder| fs::metadata(folder).ok());
+        if !within.all(|folder| is_theirs(&folder)) || !above.all(|folder| is_theirs(&folder) || folder.mode() & 1 == 1)
+        {
+            return Ok(None);
+        }
+        #[cfg(target_os = "linux")]
+        nix::unistd::setgroups(&groups_of(uid, gid))?;
+        nix::unistd::setgid(gid)?;
+        nix::unistd::setuid(uid)?;
+        Ok(Some(uid))
+    }
+
     /// Makes a folder in the root, and those above it, for the worker's user alone.
     pub fn create_folder(&self, folder: &Path) -> anyhow::Result<()> {
         let Some(parent) = folder.parent().filter(|_| !folder.is_dir()) else { return Ok(()) };
@@ -78,7 +97,14 @@ impl Root {
     pub fn write(&self, path: &Path, contents: impl AsRef<[u8]>) -> anyhow::Result<()> {
         let folder = path.parent().unwrap_or(&self.0);
         self.create_folder(folder)?;
-        files::write_atomically(path, contents.as_ref(), self.owner_of(folder))
+        // Where nobody is known to be the worker's user, settings that it could read must stay so.
+        let (owner, mode) = match (self.owner_of(folder), fs::symlink_metadata(path)) {
+            (None, Ok(old)) if path == self.settings_file() && old.is_file() && geteuid().is_root() => {
+                (Some((Uid::from_raw(old.uid()), Gid::from_raw(old.gid()))), old.mode() & 0o777)
+            }
+            (owner, _) => (owner, 0o600),
+        };
+        files::write_atomically(path, contents.as_ref(), owner, mode)
             .with_context(|| format!("cannot write {}", path.display()))
     }
 
@@ -174,6 +200,12 @@ impl Root {
     pub fn has_private_database(&self) -> bool {
         private::data_folder(&self.0).exists()
     }
+}
+
+#[cfg(target_os = "linux")]
+fn groups_of(uid: Uid, gid: Gid) -> Vec<Gid> {
+    let name = nix::unistd::User::from_uid(uid).ok().flatten().and_then(|user| std::ffi::CString::new(user.name).ok());
+    name.and_then(|name| nix::unistd::getgrouplist(&name, gid).ok()).unwrap_or_else(|| vec![gid])
 }
 
 impl RootLock {

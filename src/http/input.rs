@@ -5,11 +5,12 @@ use std::collections::HashMap;
 use std::fmt::Display;
 use std::future::{Ready, ready};
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use actix_web::{FromRequest, HttpRequest, dev, web};
 use futures_util::StreamExt;
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout_at};
 
 use super::error::{ApiError, Code, Result};
@@ -23,30 +24,35 @@ const WHOLE_BODY: Duration = Duration::from_secs(60);
 const OVERHEAD: usize = 16 << 10;
 
 /// The memory that the requests of one kind may take together.
+#[derive(Clone)]
 pub struct Budget {
-    bytes: Semaphore,
+    bytes: Arc<Semaphore>,
     each: usize,
 }
 
 /// It counts against its budget until it is dropped.
-pub struct Body<'a> {
+pub struct Body {
     bytes: Vec<u8>,
-    _share: SemaphorePermit<'a>,
+    _share: OwnedSemaphorePermit,
 }
 
 impl Budget {
-    pub const fn new(together: usize, each: usize) -> Self {
-        Self { bytes: Semaphore::const_new(together), each }
+    pub fn new(together: usize, each: usize) -> Self {
+        Self { bytes: Arc::new(Semaphore::new(together)), each }
+    }
+
+    pub fn is_in_use(&self) -> bool {
+        Arc::strong_count(&self.bytes) > 1
     }
 
     /// Bytes are counted as they come, so announcing a large body and not sending it takes nothing.
-    pub async fn read(&self, request: &HttpRequest, mut payload: web::Payload) -> Result<Body<'_>> {
+    pub async fn read(&self, request: &HttpRequest, mut payload: web::Payload) -> Result<Body> {
         let too_large = || {
             let (limit, unit) = if self.each < 1 << 20 { (self.each >> 10, "KiB") } else { (self.each >> 20, "MiB") };
             ApiError::new(Code::TooLarge, format_args!("the request is over the limit of {limit} {unit}"))
         };
         let take = |bytes: usize| {
-            let share = self.bytes.try_acquire_many(bytes.try_into().unwrap_or(u32::MAX));
+            let share = self.bytes.clone().try_acquire_many_owned(bytes.try_into().unwrap_or(u32::MAX));
             share.map_err(|_| ApiError::new(Code::Unavailable, "too many requests are in progress; try again"))
         };
         let announced = request.headers().get("content-length").and_then(|length| length.to_str().ok()?.parse().ok());
@@ -69,7 +75,7 @@ impl Budget {
     }
 }
 
-impl Body<'_> {
+impl Body {
     pub fn text(&self) -> Result<Cow<'_, str>> {
         files::text(&self.bytes).ok_or_else(|| Invalid::new("", "the request's body is not UTF-8 text").into())
     }

@@ -12,8 +12,9 @@ use super::throttle::Throttle;
 use crate::actors::System;
 use crate::clock;
 use crate::model::event::MAX_REQUEST_BYTES;
+use crate::model::names::Repository;
 use crate::model::time::Timestamp;
-use crate::model::token::{Caller, TokenHash};
+use crate::model::token::{Caller, Role, TokenHash};
 use crate::store::{Pool, tokens};
 
 /// A token is taken on trust this long after it was looked up, which saves a publish a query.
@@ -31,8 +32,8 @@ pub struct Service {
     pub(super) pool: Pool,
     /// Each kind has its own, so that a flood of one does not shut out the others.
     pub(super) publishes: Budget,
-    pub(super) calls: Budget,
-    pub(super) tenants_calls: Budget,
+    admins_calls: Budget,
+    others_calls: Mutex<HashMap<(Role, Option<Repository>), Budget>>,
     pub(super) sign_ins: Budget,
     /// Tenants' calls that cause a request, and all their other changes.
     pub(super) sends: Throttle,
@@ -48,8 +49,8 @@ impl Service {
             pool: Pool::new(&system.database, 6),
             system,
             publishes: Budget::new(3 * MAX_REQUEST_BYTES, MAX_REQUEST_BYTES),
-            calls: Budget::new(16 << 20, 1 << 20),
-            tenants_calls: Budget::new(16 << 20, 64 << 10),
+            admins_calls: Budget::new(16 << 20, 1 << 20),
+            others_calls: Mutex::default(),
             sign_ins: Budget::new(16 << 20, 4 << 10),
             sends: Throttle::new(20, Duration::from_secs(1)),
             changes: Throttle::new(100, Duration::from_millis(200)),
@@ -60,6 +61,19 @@ impl Service {
 
     pub(super) fn of(request: &HttpRequest) -> web::Data<Self> {
         request.app_data::<web::Data<Self>>().expect("every app is given the service").clone()
+    }
+
+    /// For the body of any call but a publish. Each tenant has its own.
+    pub(super) fn budget_of(&self, caller: &Caller) -> Budget {
+        if caller.role == Role::Admin {
+            return self.admins_calls.clone();
+        }
+        let mut budgets = self.others_calls.lock().unwrap_or_else(PoisonError::into_inner);
+        budgets.retain(|_, budget| budget.is_in_use());
+        budgets
+            .entry((caller.role, caller.repository.clone()))
+            .or_insert_with(|| Budget::new(1 << 20, 64 << 10))
+            .clone()
     }
 
     pub(super) async fn authenticate(&self, token: TokenHash) -> Result<Caller> {

@@ -10,6 +10,7 @@ use utoipa::ToSchema;
 use super::error::Code;
 use crate::model::attempt::ErrorCode;
 use crate::model::event::{Content, Data, Draft, Event};
+use crate::model::fields::Invalid;
 use crate::model::filter::ActionPattern;
 use crate::model::names::{Action, Repository, Sequence, SubscriptionId};
 use crate::model::progress::State;
@@ -155,8 +156,10 @@ pub struct SubscriptionView {
     pub head: Sequence,
     /// How many events follow the cursor, whether or not the filters will want them.
     pub backlog: i64,
-    /// The first of them. While it is failing, this is the event that fails.
+    /// The first of them.
     pub next_sequence: Option<Sequence>,
+    /// The same, if attempts at it have failed.
+    pub failing_sequence: Option<Sequence>,
     pub oldest_waiting_at: Option<Timestamp>,
     pub parked: i64,
     /// Failed attempts since it began failing.
@@ -281,7 +284,8 @@ pub struct AttemptView {
     pub error_code: Option<ErrorCode>,
     pub reason: Option<String>,
     pub duration_ms: u64,
-    /// The start of the answer's body; null if there was no answer. Left out for a `read` token.
+    /// The start of the answer's body; null if there was none, or no secret key to keep it with.
+    /// Left out for a `read` token.
     #[schema(value_type = Option<String>)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub response: Option<Option<String>>,
@@ -346,7 +350,15 @@ pub fn list<'a>(entries: impl IntoIterator<Item = &'a str>) -> Option<Vec<String
     Some(Vec::from_iter(entries.map(String::from))).filter(|list| !list.is_empty())
 }
 
-/// `Name: value`.
-pub fn header(line: &str) -> Option<(String, String)> {
-    line.split_once(':').map(|(name, value)| (name.trim().to_owned(), value.trim().to_owned()))
+/// Lines of `Name: value`.
+pub fn headers<'a>(lines: impl IntoIterator<Item = &'a str>) -> Result<BTreeMap<String, String>, Invalid> {
+    let mut headers = BTreeMap::new();
+    for line in lines.into_iter().filter(|line| !line.trim().is_empty()) {
+        let (name, value) =
+            line.split_once(':').ok_or_else(|| Invalid::new("headers", "must each look like Name: value"))?;
+        if headers.insert(name.trim().to_owned(), value.trim().to_owned()).is_some() {
+            return Err(Invalid::new("headers", "must not have a name twice"));
+        }
+    }
+    Ok(headers)
 }

@@ -58,6 +58,9 @@ pub fn read(object: &Value, kept: &[Header]) -> Result<Vec<Header>, Invalid> {
                 Some(header) => header.value.clone(),
                 None => return Err(value.invalid("is masked, but has no value to keep; give the value again")),
             },
+            text if text.contains(MASK) && kept.iter().any(|header| same_name(&header)) => {
+                return Err(value.invalid("has *** beside other text; keep the mask as it is, or give the whole value"));
+            }
             text if text.chars().any(|c| c.is_control() && c != '\t') => {
                 return Err(value.invalid("must not contain a line break or another control character"));
             }

@@ -71,8 +71,15 @@ impl ReceiverUrl {
 
     /// Replaces masks by what they stand for in `kept`. That never moves to another origin.
     pub fn unmask(self, kept: Option<&Self>) -> Result<Self, &'static str> {
+        let masked_query = self.query.as_deref() == Some(MASK);
+        let whole_masks = usize::from(self.has_masked_path()) + usize::from(masked_query);
+        let edits_a_mask = self.path_and_query().matches(MASK).count() > whole_masks
+            || (self.has_masked_path() && self.has_query() && !masked_query);
+        if edits_a_mask && kept.is_some_and(|kept| !kept.base.path().contains(MASK)) {
+            return Err("has *** beside other text; keep the mask as it is, or give the whole URL");
+        }
         let kept = kept.filter(|kept| kept.origin() == self.origin());
-        match (kept, self.has_masked_path(), self.query.as_deref() == Some(MASK)) {
+        match (kept, self.has_masked_path(), masked_query) {
             (_, false, false) => Ok(self),
             (Some(kept), true, _) => Ok(kept.clone()),
             (Some(kept), false, true) if kept.has_query() => Ok(Self { query: kept.query.clone(), ..self }),

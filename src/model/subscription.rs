@@ -15,7 +15,7 @@ use super::secret::{Retiring, Secret, Signing};
 use super::time::{Period, Timestamp};
 use super::{MASK, words};
 
-/// A tenant's receiver cannot be made to cost more than a request a second while it fails.
+/// A tenant cannot have an event retried more often than this.
 const TENANT_FIRST_PAUSE: Period = Period::seconds(1);
 const MAX_NAME_BYTES: usize = 2048;
 

@@ -66,7 +66,7 @@ serde_as_text!(Timestamp);
 
 /// A duration such as `200ms`, `12s`, `15m`, `24h` or `7d`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ToSchema)]
-#[schema(value_type = String, pattern = "^([0-9]+ ?[a-zA-Z]+ ?)+$", example = "12s")]
+#[schema(value_type = String, pattern = "^([0-9]+(ms|s|m|h|d))+$", example = "12s")]
 pub struct Period(pub Duration);
 
 const DAY: u64 = 24 * 60 * 60;
@@ -96,15 +96,23 @@ impl FromStr for Period {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let duration = humantime::parse_duration(text.trim())
-            .map_err(|_| "must be a duration such as 200ms, 12s, 15m, 24h or 7d")?;
-        if duration > Duration::from_secs(3650 * DAY) {
-            return Err("must be at most 3650d");
+        const FORM: &str = "must be a duration such as 200ms, 12s, 15m, 24h or 7d";
+        const UNITS: [(&str, u64); 5] = [("ms", 1), ("s", 1000), ("m", 60_000), ("h", 3_600_000), ("d", DAY * 1000)];
+        // Not humantime, which panics on some sums that overflow. Parts add up, as in `1h30m`.
+        let (mut rest, mut milliseconds) = (text.trim(), 0u64);
+        loop {
+            let (digits, after) =
+                rest.split_at(rest.find(|c: char| !c.is_ascii_digit()).filter(|end| *end > 0).ok_or(FORM)?);
+            let unit = UNITS.iter().find_map(|(name, length)| Some((after.trim_start().strip_prefix(name)?, length)));
+            let (after, length) = unit.ok_or(FORM)?;
+            milliseconds = milliseconds.saturating_add(digits.parse().unwrap_or(u64::MAX).saturating_mul(*length));
+            rest = after.trim_start();
+            match milliseconds <= 3650 * DAY * 1000 {
+                true if rest.is_empty() => return Ok(Self(Duration::from_millis(milliseconds))),
+                true => {}
+                false => return Err("must be at most 3650d"),
+            }
         }
-        if duration.subsec_nanos() % 1_000_000 != 0 {
-            return Err("must be a whole number of milliseconds");
-        }
-        Ok(Self(duration))
     }
 }
 
@@ -135,6 +143,8 @@ mod tests {
 
     #[test]
     fn a_period_needs_a_unit_and_a_sane_size() {
+        assert_eq!("1h 30m".parse(), Ok(Period::seconds(5400)));
+        assert_eq!("18446744073709551615s 1000ms".parse::<Period>(), Err("must be at most 3650d"));
         for bad in ["", "12", "-1s", "soon", "1us", "99999d"] {
             assert!(bad.parse::<Period>().is_err(), "{bad:?}");
         }

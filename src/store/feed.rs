@@ -80,7 +80,7 @@ pub async fn extent(conn: &mut Conn, repository: &Repository) -> Result<Extent> 
     .await
 }
 
-/// The first event after `after` that passes the filter.
+/// The first event that passes the filter, among the 10,000 after `after`.
 pub async fn next_wanted(
     conn: &mut Conn,
     repository: &Repository,
@@ -93,13 +93,14 @@ pub async fn next_wanted(
         let wanted = filter.matches(&row.get("action")?, row.get::<Option<String>>("project")?.as_deref());
         Ok((row.get("sequence")?, wanted))
     };
-    loop {
+    for _ in 0..10 {
         let seen = conn.all(sql, &[repository, &after], judge).await?;
         match seen.iter().find(|(_, wanted)| *wanted).or(seen.last()) {
             Some(&(last, false)) => after = last,
             found => return Ok(found.map(|(sequence, _)| *sequence)),
         }
     }
+    Ok(None)
 }
 
 /// The actions among a feed's newest events.

@@ -62,6 +62,7 @@ pub async fn grant(conn: &mut Conn, role: &str) -> Result<()> {
 
 /// What a worker's start would find.
 pub enum Schema {
+    Absent,
     Current,
     Behind,
     Unusable(String),
@@ -76,7 +77,7 @@ pub async fn inspect(conn: &mut Conn) -> Result<Schema> {
                EXISTS (SELECT FROM pg_tables WHERE schemaname = 'hookrail' AND tablename = 'migrations') AS migrated";
     let applied = match conn.one(sql, &[], |row| Ok((row.get("problem")?, row.get("migrated")?))).await? {
         (Some(problem), _) => return Ok(Schema::Unusable(problem)),
-        (None, false) => 0,
+        (None, false) => return Ok(Schema::Absent),
         (None, true) => {
             let sql = "SELECT coalesce(max(version), 0) AS version FROM hookrail.migrations";
             conn.one(sql, &[], |row| row.count("version")).await? as usize

@@ -4,8 +4,8 @@ use super::{Conn, Key, Result};
 use crate::model::names::{Repository, Sequence};
 use crate::model::time::Timestamp;
 
-/// Of each subscription. Failures are kept by age alone.
-const KEPT_SUCCESSES: i64 = 10_000;
+/// Successes of each subscription. Failures go by age alone, unless a tenant could pile them up.
+const KEPT: i64 = 10_000;
 
 /// The attempts of one subscription that are to go.
 pub struct Surplus {
@@ -13,18 +13,33 @@ pub struct Surplus {
     older_than: Timestamp,
     /// The successes up to this one go whatever their age.
     successes: i64,
+    /// So do the failures up to this write.
+    failures: i64,
     /// Where the last step ended.
     after: i64,
 }
 
 pub async fn surplus_attempts(conn: &mut Conn, older_than: Timestamp) -> Result<Vec<Surplus>> {
     let sql = "
-        SELECT key, p.successes - $2 AS successes FROM hookrail.subscriptions, hookrail.progress_of(key) p
-        WHERE (SELECT at FROM hookrail.attempts WHERE subscription = key ORDER BY write LIMIT 1) < $1
+        SELECT key, p.successes - $2 AS successes, coalesce(f.write, 0) AS failures
+        FROM hookrail.subscriptions s CROSS JOIN hookrail.progress_of(key) p
+        LEFT JOIN LATERAL (
+            SELECT write FROM hookrail.attempts
+            WHERE s.maker = 'tenant' AND p.unsuccessful_since IS NOT NULL AND p.writes - p.successes > $2
+              AND subscription = key AND error_code IS NOT NULL ORDER BY write DESC OFFSET $2 LIMIT 1) f ON true
+        WHERE f.write IS NOT NULL
+           OR (SELECT at FROM hookrail.attempts WHERE subscription = key ORDER BY write LIMIT 1) < $1
            OR (p.successes > $2 AND p.successes - $2 >= (
-                  SELECT successes FROM hookrail.attempts WHERE subscription = key AND error_code IS NULL ORDER BY write LIMIT 1))";
-    conn.all(sql, &[&older_than, &KEPT_SUCCESSES], |row| {
-        Ok(Surplus { key: row.get("key")?, older_than, successes: row.get("successes")?, after: 0 })
+                  SELECT successes FROM hookrail.attempts
+                  WHERE subscription = key AND error_code IS NULL ORDER BY write LIMIT 1))";
+    conn.all(sql, &[&older_than, &KEPT], |row| {
+        Ok(Surplus {
+            key: row.get("key")?,
+            older_than,
+            successes: row.get("successes")?,
+            failures: row.get("failures")?,
+            after: 0,
+        })
     })
     .await
 }
@@ -33,14 +48,15 @@ pub async fn surplus_attempts(conn: &mut Conn, older_than: Timestamp) -> Result<
 pub async fn trim_attempts(conn: &mut Conn, surplus: &mut Surplus) -> Result<bool> {
     let sql = "
         WITH seen AS MATERIALIZED (
-            SELECT ctid, write, at < $3 AS old, successes <= $4 AS early, error_code IS NULL AS succeeded
+            SELECT ctid, write, at < $3 OR (write <= $5 AND error_code IS NOT NULL) AS old,
+                   successes <= $4 AS early, error_code IS NULL AS succeeded
             FROM hookrail.attempts WHERE subscription = $1 AND write > $2 ORDER BY write LIMIT 5000
         ), gone AS (
             DELETE FROM hookrail.attempts WHERE ctid = ANY (ARRAY(SELECT ctid FROM seen WHERE old OR (early AND succeeded)))
         )
-        SELECT max(write) AS last FROM seen HAVING count(*) = 5000 AND bool_or(old OR early)";
-    let Surplus { key, older_than, successes, after } = &*surplus;
-    let last = conn.optional(sql, &[key, after, older_than, successes], |row| row.get("last")).await?;
+        SELECT max(write) AS last FROM seen HAVING count(*) = 5000 AND (bool_or(old OR early) OR max(write) < $5)";
+    let Surplus { key, older_than, successes, failures, after } = &*surplus;
+    let last = conn.optional(sql, &[key, after, older_than, successes, failures], |row| row.get("last")).await?;
     Ok(last.map(|last| surplus.after = last).is_some())
 }
 
@@ -55,7 +71,7 @@ pub async fn orphans(conn: &mut Conn) -> Result<Vec<Key>> {
 }
 
 pub async fn erase_attempts(conn: &mut Conn, key: Key) -> Result<()> {
-    let mut all = Surplus { key, older_than: Timestamp::FAR_FUTURE, successes: 0, after: 0 };
+    let mut all = Surplus { key, older_than: Timestamp::FAR_FUTURE, successes: 0, failures: 0, after: 0 };
     while trim_attempts(conn, &mut all).await? {}
     Ok(())
 }

@@ -61,3 +61,12 @@ fn only_the_refused_event_of_a_batch_is_parked() {
         );
     }
 }
+
+#[test]
+fn a_batch_shrinks_for_a_receiver_that_hangs_up_on_large_ones() {
+    let (_worker, api, receiver) = subscribed(json!({"batch": 1000, "retry": {"first": "1ms"}}));
+    receiver.answer(|request| if request.body.len() > 10_000 { Reply::close() } else { Reply::status(204) });
+    backlog(&api, || api.publish_many("releases", 1000));
+    assert_eq!(api.wait_cursor("hook", 1000)["parked"], 0);
+    assert!(receiver.accepted().len() < 50, "{:?}", ids(&receiver));
+}

@@ -118,7 +118,7 @@ fn every_management_call_has_a_command() {
         json!({"first": "1h", "max": "1h", "limit": null})
     );
     ["subscription list", "subscription show ci"].iter().for_each(|line| assert_has(&cli(line).ok(), "Deploys"));
-    assert_has(&cli("changes releases --limit 1").ok(), "--after 1");
+    assert_has(&cli("changes releases --after 0 --limit 1").ok(), "--after 1");
 
     let token = json("token create --name look --role read");
     let remote = |line: &str| {

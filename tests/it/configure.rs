@@ -197,3 +197,23 @@ fn many_at_once_and_kills_halfway_leave_a_valid_configuration_for_the_worker_s_u
         worker.cli(&["check"]).ok();
     }
 }
+
+#[test]
+fn a_detach_is_refused_before_it_is_written_or_stands() {
+    let (worker, receiver) = (worker().env("HOOKRAIL_ALLOW_PRIVATE", "loopback"), Receiver::with_status(500));
+    let ca_file = worker.write("ca.pem", Authority::new().pem());
+    let worker = worker.env("HOOKRAIL_CA_FILE", ca_file.display()).start();
+    configure(&worker, "ci", &receiver.url(), "").ok();
+    worker.api().publish("releases", "a");
+    assert_has(&run(hookrail().args(["check", "--root"]).arg(worker.root())).ok(), "only the running worker");
+
+    worker.write("config/hookrail.toml", "tenant-allow-private = \"10.0.0.0/33\"");
+    assert_has(&run(&mut command(&worker, "--webhook-detach ci")).fails(1), "not a network");
+    assert_eq!(worker.api().subscription("ci")["backlog"], 1);
+
+    // Only the worker can know of this problem.
+    worker.write("config/hookrail.toml", "");
+    fs::remove_file(ca_file).unwrap();
+    assert_has(&run(&mut command(&worker, "--webhook-detach ci")).fails(1), "is written and stands");
+    assert!(!read(&worker, "webhooks/webhooks.json").contains("\"ci\""));
+}

@@ -103,3 +103,17 @@ fn a_database_s_own_defaults_change_nothing() {
     assert_whole(&receiver, 50, 0);
     assert!(!worker.log_text().contains("step_failed"));
 }
+
+#[test]
+fn a_client_that_stops_reading_in_mid_statement_does_not_keep_the_feeds_locked() {
+    let worker = Worker::new().start();
+    let (proxy, sql) = (Proxy::to(worker.database().port), worker.database().connect());
+    let step = "SELECT hookrail.lock_feeds(), pg_sleep(1), repeat('x', 50000000)";
+    let mut psql = std::process::Command::new(postgres::program("psql"));
+    let _frozen = Process::start(psql.args([&worker.database().url_through(proxy.port), "-Xc", step]));
+    let waits = |event| format!("SELECT FROM pg_stat_activity WHERE usename = current_user AND wait_event = '{event}'");
+    until("it to have the lock", || !sql.run(&waits("PgSleep")).is_empty());
+    proxy.stall();
+    until("a publish", || worker.api().post("/repositories/r/events", json!({"action": "a"})).status == 201);
+    assert!(sql.run(&waits("ClientWrite")).is_empty());
+}

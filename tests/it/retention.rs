@@ -49,6 +49,7 @@ fn a_parked_event_outlives_its_feed_and_reading_below_what_is_kept_is_gone() {
 
     assert_has(&api.get("/repositories/releases/changes?after=0").refused(410), "oldest that is left is 2");
     assert_eq!(api.items("/repositories/releases/changes?after=1").len(), 1);
+    assert_has(&worker.cli(&["changes", "releases", "--json"]).ok(), r#"[{"sequence":"2""#);
     api.post("/subscriptions/hook/replay", json!({"after": "0"})).refused(410);
     receiver.answer_status(204);
     api.post("/subscriptions/hook/parked/1/retry", "").expect(200);
@@ -77,4 +78,13 @@ fn at_start_old_attempts_and_all_but_the_newest_10000_successes_go_and_events_st
         "SELECT count(*) FILTER (WHERE error_code IS NULL), count(error_code), max(write) FROM hookrail.attempts";
     until("the surplus to go", || sql.run(left) == [["10000", "229", "23000"]]);
     assert_eq!(oldest(&worker, "releases"), "1");
+
+    worker.stop();
+    sql.run(
+        "UPDATE hookrail.subscriptions SET maker = 'tenant';
+         UPDATE hookrail.attempts SET error_code = 'timeout';
+         UPDATE hookrail.progress SET successes = 0, unsuccessful_since = now()",
+    );
+    worker.launch();
+    until("a tenant's oldest failures to go", || sql.run(left) == [["0", "10000", "23000"]]);
 }

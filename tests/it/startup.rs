@@ -218,6 +218,7 @@ fn a_backup_restores_into_a_new_root_and_advance_keeps_ids_from_coming_again() {
         program("pg_restore").display(),
         dump.display()
     );
+    assert_has(&new.cli(&["advance", "--all", "--by", "1000000"]).fails(1), "restore first");
     new.cli(&["database-url", "--", "sh", "-c", &restore]).ok();
     new.cli(&["advance", "--all", "--by", "1000000"]).ok();
     let new = new.start();

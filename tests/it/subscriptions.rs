@@ -73,6 +73,13 @@ fn a_query_and_headers_arrive_unchanged_and_are_masked() {
     let request = receiver.wait(1).remove(0);
     assert_eq!((request.header("authorization"), &request.target), ("Bearer k", &format!("/hook{query}")));
 
+    for beside_a_mask in [
+        json!({"url": receiver.url() + "?***&v=2"}),
+        json!({"url": receiver.origin() + "/***?sig=new"}),
+        json!({"headers": {"Authorization": "Bearer ***"}}),
+    ] {
+        assert_has(&api.patch("/subscriptions/hook", beside_a_mask).refused(400), "beside other text");
+    }
     let elsewhere = Receiver::start();
     assert_has(&api.patch("/subscriptions/hook", json!({"url": elsewhere.url()})).refused(400), "headers");
     assert_eq!(api.subscribe("chat", "r", &receiver, json!({"format": "slack"}))["url"], receiver.origin() + "/***");

@@ -47,3 +47,31 @@ fn a_tenant_has_limits_and_another_tenant_has_its_own() {
     other.act(create(&other, json!({})).expect(201)["id"].as_str().unwrap(), "retry");
     worker.api().act(&id, "retry");
 }
+
+#[test]
+fn a_tenant_can_neither_flood_the_notices_nor_use_up_another_s_share_of_the_api() {
+    let (worker, gone) =
+        (Worker::new().env("HOOKRAIL_TENANT_ALLOW_PRIVATE", "loopback").start(), Receiver::with_status(410));
+    let admin = worker.api();
+    let [tenant, other] = ["acme", "other"].map(|repository| admin.as_role("manage", Some(repository)));
+    let made = tenant.post("/subscriptions", json!({"url": gone.url()})).expect(201);
+    admin.publish("acme", "a");
+    for times in 1..=3 {
+        worker.wait_logs("webhook.disabled", json!({}), times);
+        tenant.act(made["id"].as_str().unwrap(), "resume");
+    }
+    let inbox =
+        "SELECT (SELECT count(*) FROM hookrail.inbox) + count(*) FROM hookrail.events WHERE repository = 'hookrail'";
+    assert_eq!(worker.database().connect().value(inbox), "1");
+
+    let token = tenant.token.as_ref().unwrap();
+    let unfinished = format!(
+        "POST /api/v1/subscriptions HTTP/1.1\r\nHost: h\r\nAuthorization: Bearer {token}\r\nContent-Length: 9\r\n\r\n"
+    );
+    let _open = [(); 70].map(|()| {
+        let mut client = std::net::TcpStream::connect(worker.address()).unwrap();
+        std::io::Write::write_all(&mut client, unfinished.as_bytes()).map(|()| client).unwrap()
+    });
+    until("the tenant's share to be used up", || tenant.post("/subscriptions", "{}").status == 503);
+    other.post("/subscriptions", json!({"url": gone.url()})).expect(201);
+}

@@ -78,7 +78,7 @@ pub fn check(history: &History, least_deliveries: usize) -> Report {
     check_publishing_order(history, &sequences, &mut report);
     for subscription in 0..SUBSCRIPTIONS {
         let arrivals = Vec::from_iter(history.arrivals.iter().filter(|arrival| arrival.subscription == subscription));
-        check_content(history, subscription, &arrivals, &mut report);
+        check_content(history, &sequences, subscription, &arrivals, &mut report);
         check_first_arrivals(&arrivals, &mut report);
         check_repeats(history, subscription, &arrivals, &mut report);
     }
@@ -125,7 +125,13 @@ fn check_publishing_order(history: &History, sequences: &HashMap<usize, u64>, re
     }
 }
 
-fn check_content(history: &History, subscription: usize, arrivals: &[&Arrival], report: &mut Report) {
+fn check_content(
+    history: &History,
+    sequences: &HashMap<usize, u64>,
+    subscription: usize,
+    arrivals: &[&Arrival],
+    report: &mut Report,
+) {
     let is_wanted = |number: usize| {
         let publish = history.publishes.get(number)?;
         (publish.repository == repository_of(subscription) && !(publish.is_rare && is_picky(subscription)))
@@ -141,7 +147,10 @@ fn check_content(history: &History, subscription: usize, arrivals: &[&Arrival], 
     }
     report.deliveries += accepted.len();
     for number in (0..history.publishes.len()).filter(|number| !accepted.contains(number)) {
-        if let Some(Fate::Acknowledged(_)) = is_wanted(number) {
+        // One whose answer never came is known to be there once it has arrived anywhere.
+        let is_due =
+            |fate| matches!(fate, Fate::Acknowledged(_)) || (fate == Fate::Unknown && sequences.contains_key(&number));
+        if is_wanted(number).is_some_and(is_due) {
             report.note(Broken::Lost, || format!("s{subscription} never took {:?}", history.publishes[number]));
         }
     }

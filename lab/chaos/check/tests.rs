@@ -55,6 +55,7 @@ fn a_good_history_passes_with_its_retries_and_unanswered_publishes() {
 #[test]
 fn a_missing_or_only_refused_event_is_lost() {
     assert_eq!(verdict(|history| _ = history.arrivals.remove(1)), [Lost]);
+    assert_eq!(verdict(|history| (history.publishes[1].fate, _) = (Fate::Unknown, history.arrivals.remove(1))), [Lost]);
     assert_eq!(verdict(|history| history.arrivals[2].accepted_at = None), [Lost]);
     assert_eq!(verdict(|history| history.arrivals.truncate(28)), [Lost, TooLittleTraffic]);
 }

@@ -4,6 +4,7 @@
 use std::cmp::Ordering;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::{Assignment, Halt};
 use crate::actors::Trouble;
@@ -109,6 +110,9 @@ impl Record {
             let mut trouble = match self.write(self.save_of(&progress, Some(attempt)), attempt, errand, effects).await {
                 Ok(true) => {
                     self.saved(progress);
+                    if effects.disable && self.is_worth_a_notice() {
+                        self.job.noticed_at.set(Some(Instant::now()));
+                    }
                     if effects.park {
                         self.last_parked = self.last_parked.max(attempt.sequence);
                     }
@@ -133,6 +137,12 @@ impl Record {
                 Ordering::Equal => {}
             }
         }
+    }
+
+    /// A tenant who keeps re-enabling must not bury the other notices.
+    fn is_worth_a_notice(&self) -> bool {
+        let quiet_for = self.job.depot.system.settings.alert_after.0;
+        !self.subscription.endpoint.tenant_url || self.job.noticed_at.get().is_none_or(|at| at.elapsed() >= quiet_for)
     }
 
     fn save_of(&self, progress: &Progress, attempt: Option<&Attempt>) -> Save {
@@ -180,7 +190,7 @@ impl Record {
         if effects.park {
             parked::park(conn, *key, repository, attempt.sequence).await?;
         }
-        if effects.disable {
+        if effects.disable && self.is_worth_a_notice() {
             alerts::notice_disabled(conn, id, repository, &save.progress).await?;
         }
         if attempt.succeeded() {

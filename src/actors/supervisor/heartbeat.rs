@@ -21,7 +21,10 @@ pub(super) async fn beat(estate: &Estate) {
         let beat = async {
             let conn = &mut pool.get().await?;
             let held = leases::heartbeat(conn, system.worker).await?;
-            Ok::<_, StoreError>((held, leases::peers(conn).await?))
+            let peers = leases::peers(conn).await?;
+            // A database may not allow this, which must not cost the lease.
+            _ = leases::end_stuck_sessions(conn).await;
+            Ok::<_, StoreError>((held, peers))
         };
         match beat.await {
             Ok((false, _)) => return,

@@ -4,6 +4,7 @@
 use std::collections::HashSet;
 use std::rc::Rc;
 use std::sync::PoisonError;
+use std::sync::atomic::Ordering;
 
 use super::roster::Roster;
 use super::{Estate, Phase};
@@ -80,6 +81,7 @@ pub(super) async fn share_out(estate: &Rc<Estate>, roster: &mut Roster) -> Resul
     };
 
     let kept: HashSet<_> = chosen(&|entry, mine| mine && entry.owner == Some(me)).into_iter().collect();
+    system.running.store(kept.len(), Ordering::Relaxed);
     roster.end_except(|key| kept.contains(&key));
     entries.iter().filter(|entry| kept.contains(&entry.key)).for_each(|entry| roster.run(estate, entry));
     system.health.facts().some_have_no_owner = entries.iter().any(|entry| entry.owner.is_none() && !entry.detached);

@@ -76,6 +76,7 @@ fn start(estate: &Rc<Estate>, entry: &Entry) -> Member {
         id: entry.id.clone(),
         repository: entry.repository.clone(),
         ending: false.into(),
+        noticed_at: None.into(),
     });
     let (slot, ended) = (Slot::new(Kind::Delivery), Rc::new(Cell::new(false)));
     let (its_job, estate, flag) = (job.clone(), estate.clone(), ended.clone());

@@ -4,15 +4,16 @@
 mod plan;
 mod writes;
 
-use std::fs::{self, File};
-use std::os::unix::fs::MetadataExt;
+use std::fs::File;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
+use nix::unistd::geteuid;
 
 use self::plan::{Change, Wanted};
-use super::output::say;
+use super::output::{quoted, say};
 use crate::config::presence::Presence;
 use crate::config::{Flags, Live, Root, read_authorities};
 use crate::model::names::SubscriptionId;
@@ -89,28 +90,44 @@ pub fn run(root: &Root, args: Args) -> anyhow::Result<()> {
         Some(id) => Change::Detach(id),
         None => Change::Set(args.set.context("--webhook is missing")?.read()?),
     };
-    become_owner(root)?;
+    let acting_as = root.become_owner()?;
+    apply(root, &change).map_err(|error| match (acting_as, error.downcast_ref().map(io::Error::kind)) {
+        (Some(uid), Some(io::ErrorKind::PermissionDenied)) => {
+            anyhow!(
+                "{error:#}. It must belong to the worker's user: chown -R {uid} {}",
+                quoted(root.path().join("config").display())
+            )
+        }
+        _ => error,
+    })
+}
+
+fn apply(root: &Root, change: &Change) -> anyhow::Result<()> {
     let folder = root.webhooks_folder();
     if !folder.exists() {
         // So that a refusal leaves nothing behind.
-        plan::make(root, &change)?;
+        plan::make(root, change)?;
         root.create_folder(&folder)?;
     }
     let lock = File::open(&folder).and_then(|folder| folder.lock().map(|()| folder));
     let _lock = lock.with_context(|| format!("cannot lock {}", folder.display()))?;
 
-    refuse_overrides(root, &change)?;
-    let plan = plan::make(root, &change)?;
+    refuse_overrides(root, change)?;
+    let plan = plan::make(root, change)?;
     let undo = plan.writes.apply(root)?;
     let in_force = match wait_for_worker(root, &plan.ledger.mark) {
         Ok(in_force) => in_force,
+        // The worker may have forgotten the position already. Put back, the entry would skip its backlog unseen.
+        Err(cause) if matches!(change, Change::Detach(_)) => {
+            return Err(cause.context("the detach is written and stands, but the worker has not confirmed it"));
+        }
         Err(cause) => {
             undo.apply(root).context("the old files could not be restored")?;
             return Err(cause.context("the worker did not take the change, so the old files were restored"));
         }
     };
     plan.finish(root, in_force)?;
-    match &change {
+    match change {
         Change::Set(wanted) => say!("Configured {} in {}.", wanted.id, root.webhooks_file().display()),
         Change::Detach(id) => say!("Detached {id}. Its position is forgotten."),
     }
@@ -118,26 +135,11 @@ pub fn run(root: &Root, args: Args) -> anyhow::Result<()> {
         true => say!("The worker has the change in force."),
         false => say!("No worker runs on {}: nothing is sent until one starts there.", root.path().display()),
     }
-    Ok(())
-}
-
-/// Under sudo, works as the user who owns the folders, so that a link planted there gives that
-/// user nothing of root's.
-fn become_owner(root: &Root) -> anyhow::Result<()> {
-    let folder = root.webhooks_folder();
-    let mut existing = folder.ancestors().take(2).filter_map(|folder| fs::symlink_metadata(folder).ok());
-    if let Some((uid, gid)) = root.owner_of(root.path())
-        && existing.all(|folder| folder.uid() == uid.as_raw())
-        && root
-            .path()
-            .ancestors()
-            .skip(1)
-            .all(|above| fs::metadata(above).is_ok_and(|it| it.mode() & 1 == 1 || it.uid() == uid.as_raw()))
-    {
-        #[cfg(target_os = "linux")]
-        nix::unistd::setgroups(&[gid])?;
-        nix::unistd::setgid(gid)?;
-        nix::unistd::setuid(uid)?;
+    if !in_force && geteuid().is_root() && root.owner_of(&folder).is_none() {
+        say!(
+            "Only root can read these files. For a worker that runs as another user: chown -R USER {}",
+            quoted(folder.display())
+        );
     }
     Ok(())
 }

@@ -10,7 +10,7 @@ use toml_edit::{Array, DocumentMut};
 use super::writes::Writes;
 use crate::config::ledger::{Detachment, Ledger};
 use crate::config::webhooks::{self, WebhooksFile};
-use crate::config::{Flags, Root, Settings};
+use crate::config::{Flags, Live, Root, Settings};
 use crate::files;
 use crate::http::wire::json;
 use crate::model::fields::Value;
@@ -72,7 +72,9 @@ pub fn make(root: &Root, change: &Change) -> anyhow::Result<Plan> {
     let mut plan =
         Plan { writes: Writes::default(), ledger: Ledger::read(root)?, leftovers: secret_files(root, id).into() };
 
-    Settings::load(root, &Flags { ignore_variables: true, ..Flags::default() })?;
+    let file_alone = Flags { ignore_variables: true, ..Flags::default() };
+    Settings::load(root, &file_alone)?;
+    Live::load(root, &file_alone).network?;
     let old_settings: DocumentMut = read(&root.settings_file())?.unwrap_or_default().parse()?;
     let mut settings = old_settings.clone();
     match (change, place) {

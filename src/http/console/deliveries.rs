@@ -79,6 +79,9 @@ fn row(visitor: &Visitor, view: &SubscriptionView, Delivery { attempt, body, is_
                             @match (attempt.answer(), &attempt.response) {
                                 (Some(answer), _) => pre tabindex="0" { (answer) },
                                 (_, None) => p.muted { "This token may not see answers." },
+                                (_, Some(None)) if attempt.status.is_some() => {
+                                    p.muted { "Answers are kept only when the worker has a secret key." }
+                                },
                                 (_, Some(None)) => p.muted { "There was none." },
                                 _ => p.muted { "It had no body." },
                             }

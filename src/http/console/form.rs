@@ -14,6 +14,7 @@ use crate::http::wire::{self, RetryFields, Source, SubscriptionFields, Subscript
 use crate::model::fields::Invalid;
 use crate::model::names::Repository;
 use crate::model::retry::Policy;
+use crate::model::time::Period;
 use crate::model::token::Right;
 
 const FORMATS: &[(&str, &str)] = &[
@@ -26,15 +27,22 @@ const FORMATS: &[(&str, &str)] = &[
 const MAIN_FIELDS: [&str; 7] = ["name", "repository", "url", "format", "actions", "projects", "retry.limit"];
 const FOLDED_FIELDS: [&str; 7] = ["id", "retry.first", "retry.max", "disableAfter", "batch", "headers", "secret"];
 
-fn body(values: &Params) -> Result<String> {
+fn project_lines(view: &SubscriptionView) -> String {
+    view.rules.filter.projects.as_deref().unwrap_or_default().join("\n")
+}
+
+fn body(visitor: &Visitor, old: Option<&SubscriptionView>, values: &Params) -> Result<String> {
     let whole = |name| values.get(name).map_err(|_| ApiError::from(Invalid::new(name, "must be a whole number")));
     let limit = match values.text("policy") {
         "move-on" => Some(whole("retry.limit")?.unwrap_or(3)),
         _ => None,
     };
-    let headers = values.text("headers").lines().filter(|line| !line.trim().is_empty()).map(wire::header);
-    let headers =
-        headers.collect::<Option<_>>().ok_or_else(|| Invalid::new("headers", "must each look like Name: value"))?;
+    // Names that a line cannot spell survive as long as the field is left alone.
+    let projects = wire::list(values.text("projects").lines());
+    let projects_are_edited = old.is_none_or(|old| projects != wire::list(project_lines(old).lines()));
+    // A pause that is emptied becomes the one that its field then shows.
+    let usual = visitor.service.system.settings.defaults.retry;
+    let pause = |name, usual: Period| values.get(name).map(|given| given.or(old.map(|_| usual.to_string())));
     let ticked = values.all("action").iter().map(String::as_str);
     Ok(wire::json(&SubscriptionFields {
         id: values.get("id")?,
@@ -44,10 +52,14 @@ fn body(values: &Params) -> Result<String> {
         name: Some(values.get("name")?),
         format: values.get("format")?,
         actions: Some(wire::list(ticked.chain(values.text("actions").split([',', ' '])))),
-        projects: Some(wire::list(values.text("projects").lines())),
-        retry: RetryFields { first: values.get("retry.first")?, max: values.get("retry.max")?, limit: Some(limit) },
+        projects: projects_are_edited.then_some(projects),
+        retry: RetryFields {
+            first: pause("retry.first", usual.first)?,
+            max: pause("retry.max", usual.max)?,
+            limit: Some(limit),
+        },
         disable_after: Some(values.get("disableAfter")?),
-        headers: Some(headers),
+        headers: Some(wire::headers(values.text("headers").lines())?),
         batch: Some(whole("batch")?),
     }))
 }
@@ -75,7 +87,7 @@ pub async fn show_edit(visitor: Visitor, request: HttpRequest) -> Page {
     values.add("url", view.url.as_deref().unwrap_or_default());
     values.add("format", rules.format);
     rules.filter.actions.iter().flatten().for_each(|pattern| values.add("action", pattern.as_str()));
-    values.add("projects", rules.filter.projects.clone().unwrap_or_default().join("\n"));
+    values.add("projects", project_lines(&view));
     add_policy(&mut values, &rules.policy);
     values.add("retry.first", rules.policy.retry.first);
     values.add("retry.max", rules.policy.retry.max);
@@ -86,7 +98,7 @@ pub async fn show_edit(visitor: Visitor, request: HttpRequest) -> Page {
 
 pub async fn create(visitor: Visitor, request: HttpRequest, payload: web::Payload) -> Page {
     let values = visitor.form(&request, payload).await?;
-    match async { visitor.create(&body(&values)?).await }.await {
+    match async { visitor.create(&body(&visitor, None, &values)?).await }.await {
         Ok(view) => Ok(saved(&visitor, &view, "The subscription is created", "")),
         Err(error) => render(&visitor, None, &Filled { values: &values, error: Some(&error) }).await,
     }
@@ -95,7 +107,7 @@ pub async fn create(visitor: Visitor, request: HttpRequest, payload: web::Payloa
 pub async fn edit(visitor: Visitor, request: HttpRequest, payload: web::Payload) -> Page {
     let values = visitor.form(&request, payload).await?;
     let view = visitor.subscription(&subscription_id(&request)?).await?;
-    match async { visitor.edit(&view.id, &body(&values)?).await }.await {
+    match async { visitor.edit(&view.id, &body(&visitor, Some(&view), &values)?).await }.await {
         Ok(view) => Ok(saved(&visitor, &view, "The subscription is saved", "edit")),
         Err(error) => render(&visitor, Some(&view), &Filled { values: &values, error: Some(&error) }).await,
     }

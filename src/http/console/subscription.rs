@@ -76,7 +76,7 @@ pub async fn show(visitor: Visitor, request: actix_web::HttpRequest, query: Para
 }
 
 fn trouble(visitor: &Visitor, view: &SubscriptionView, last: Option<&AttemptView>) -> Markup {
-    let stuck_on = view.next_sequence.filter(|_| view.error_code.is_some());
+    let stuck_on = view.failing_sequence;
     let is_bad = matches!(view.state, State::Failing | State::Disabled);
     let next_try = view.next_attempt_at.filter(|at| *at > clock::now());
     html! {

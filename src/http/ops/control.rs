@@ -52,7 +52,7 @@ impl Session {
     }
 
     pub async fn resume(&self, id: &SubscriptionId) -> Result<()> {
-        self.steer(id, Cost::Change, async |_, _, progress| {
+        self.steer(id, Cost::Send, async |_, _, progress| {
             progress.resume();
             Ok(())
         })
@@ -64,11 +64,18 @@ impl Session {
     }
 
     pub async fn skip(&self, id: &SubscriptionId, sequence: Sequence) -> Result<()> {
+        // Looked for first, since every other change, and the owner's saves, wait for what follows.
+        let (seen, next) = self.look_ahead(id).await?;
         let skip = async |conn: &mut Conn, status: &Status, progress: &mut Progress| {
-            let next =
-                feed::next_wanted(conn, &status.repository, progress.cursor, &status.definition.rules.filter).await?;
-            if next != Some(sequence) {
-                let instead = next.map_or("nothing is waiting".into(), |next| format!("event {next} is"));
+            let still_holds = status.key == seen.key
+                && status.definition.rules.filter == seen.definition.rules.filter
+                && (seen.progress.cursor..sequence).contains(&progress.cursor);
+            if next != Some(sequence) || !still_holds {
+                let instead = match next {
+                    Some(next) if next != sequence => format!("event {next} is"),
+                    Some(_) => "the subscription has just changed".into(),
+                    None => "no wanted event is waiting, among the next 10,000".into(),
+                };
                 return Err(ApiError::new(
                     Code::Conflict,
                     format_args!("event {sequence} is not next in line: {instead}"),
@@ -100,11 +107,18 @@ impl Session {
         .await
     }
 
+    async fn look_ahead(&self, id: &SubscriptionId) -> Result<(Status, Option<Sequence>)> {
+        self.pay(Cost::Change)?;
+        let conn = &mut self.conn().await?;
+        let status = self.find(conn, id).await?;
+        let next = feed::next_wanted(conn, &status.repository, status.progress.cursor, &status.definition.rules.filter)
+            .await?;
+        Ok((status, next))
+    }
+
     /// The event that `skip` would take.
     pub async fn next_in_line(&self, id: &SubscriptionId) -> Result<Option<Sequence>> {
-        let conn = &mut self.conn().await?;
-        let Status { repository, progress, definition, .. } = self.find(conn, id).await?;
-        Ok(feed::next_wanted(conn, &repository, progress.cursor, &definition.rules.filter).await?)
+        Ok(self.look_ahead(id).await?.1)
     }
 
     /// Has the owner send a parked event, or with none given a test, and waits for the attempt.

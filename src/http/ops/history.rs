@@ -23,7 +23,8 @@ pub struct Delivery {
 
 impl Session {
     pub(super) fn attempt_view(&self, Recorded { id, attempt }: Recorded) -> AttemptView {
-        let response = attempt.outcome.status.map(|_| String::from_utf8_lossy(&attempt.outcome.response).into_owned());
+        let is_kept = attempt.outcome.status.filter(|_| self.service.system.sealer.is_some());
+        let response = is_kept.map(|_| String::from_utf8_lossy(&attempt.outcome.response).into_owned());
         AttemptView {
             id: id.to_string(),
             sequence: attempt.sequence,

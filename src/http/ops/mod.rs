@@ -36,9 +36,8 @@ enum Cost {
 
 impl Session {
     /// The body of a call that is not a publish.
-    pub async fn body(&self, request: &HttpRequest, payload: web::Payload) -> Result<Body<'_>> {
-        let budget = if self.caller.may(Right::Administer) { &self.service.calls } else { &self.service.tenants_calls };
-        budget.read(request, payload).await
+    pub async fn body(&self, request: &HttpRequest, payload: web::Payload) -> Result<Body> {
+        self.service.budget_of(&self.caller).read(request, payload).await
     }
 
     pub fn require(&self, right: Right) -> Result<()> {

@@ -72,6 +72,7 @@ impl Session {
             head: status.head,
             backlog: status.backlog,
             next_sequence: status.next.map(|(sequence, _)| sequence),
+            failing_sequence: status.next.filter(|_| progress.tries > 0).map(|(sequence, _)| sequence),
             oldest_waiting_at: status.next.map(|(_, at)| at),
             parked: status.parked,
             failures: progress.failures,

@@ -26,8 +26,8 @@ pub fn find(given: Option<&Path>, wanted: Option<u32>) -> anyhow::Result<PathBuf
         (Some((_, folder)), _) => Ok(folder),
         (None, Some(major)) => bail!(
             "the private database was made by PostgreSQL {major}, whose programs are not {place}. Install them \
-             (Debian and Ubuntu: sudo apt-get install postgresql-{major}), or move the data to the new version as \
-             docs/backup.md describes"
+             (Debian and Ubuntu: sudo apt-get install postgresql-{major}). docs/backup.md then says how to move \
+             the data to a newer version"
         ),
         (None, None) => bail!(
             "the programs of PostgreSQL {OLDEST} or later are not {place}. Install them (Debian and Ubuntu: sudo \

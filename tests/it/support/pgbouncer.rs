@@ -24,9 +24,9 @@ impl PgBouncer {
             "pool_mode = transaction\ndefault_pool_size = 4\nserver_round_robin = 1\nserver_login_retry = 1\n".into(),
         ];
         std::fs::write(&settings, lines.join("\n")).unwrap();
-        let debian = std::path::Path::new("/usr/sbin/pgbouncer");
-        let process =
-            Process::start(as_server_user(if debian.exists() { debian } else { "pgbouncer".as_ref() }).arg(settings));
+        // Debian keeps it outside an ordinary user's `PATH`.
+        let path = std::env::var("PATH").unwrap_or_default() + ":/usr/sbin";
+        let process = Process::start(as_server_user("pgbouncer").env("PATH", path).arg(settings));
         process.wait_line("process up");
         Self { port, _process: process, _folder: folder }
     }

@@ -22,6 +22,9 @@ pub static PASSWORD: LazyLock<String> = LazyLock::new(|| hex::encode(rand::rando
 
 /// One of PostgreSQL's programs. Debian keeps the server's outside `PATH`.
 pub fn program(name: &str) -> PathBuf {
+    if let Some(folder) = std::env::var_os("HOOKRAIL_POSTGRES_BIN") {
+        return Path::new(&folder).join(name);
+    }
     let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
     let servers = versions.filter(|version| version.path().join("bin/initdb").exists());
     let newest = servers.max_by_key(|version| version.file_name().to_string_lossy().parse::<u32>().ok());

@@ -48,7 +48,7 @@ pub fn scratch() -> TempDir {
 pub fn hookrail() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_hookrail"));
     command.env_clear().env("HOME", &JANITOR.folder).env("RUST_BACKTRACE", "0");
-    command.envs(std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "LLVM_PROFILE_FILE"));
+    command.envs(std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "HOOKRAIL_POSTGRES_BIN"));
     command
 }
 

@@ -51,6 +51,13 @@ document.getElementById('repository')?.addEventListener('change', async ({ targe
   await fetchElement(url, choices.id).then((fresh) => choices.replaceWith(fresh), () => {});
 });
 
+// What was just done is said only for a while, since it may no longer hold.
+setTimeout(() => {
+  const url = new URL(location.href);
+  url.searchParams.delete('done');
+  history.replaceState(null, '', url);
+}, 2 * REFRESH_MS);
+
 // Reloading a page that shows a new secret must not post its form again.
 const address = document.querySelector('[data-address]')?.dataset.address;
 if (address) history.replaceState(null, '', address);
