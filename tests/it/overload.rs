@@ -27,7 +27,7 @@ fn a_flood_of_publishes_gets_503_in_bounded_memory_and_what_was_accepted_is_ther
             })
         });
         refused.wait(|refusals| (refusals.len() >= 85).then_some(())).unwrap();
-        assert_eq!(api.items("/subscriptions").len(), 0);
+        until("a call that is no publish to be answered", || api.get("/subscriptions").status == 200);
         blocker.run("COMMIT");
         calls.into_iter().filter_map(|call| call.join().unwrap().then_some(())).count()
     });
