@@ -112,7 +112,7 @@ fn either_secret_verifies_until_the_overlap_ends_and_archyl_has_none() {
     );
 
     api.patch("/subscriptions/hook", json!({"format": "archyl"})).expect(200);
-    let only = rotate(json!({}));
+    let only = rotate(Value::Null);
     let request = next_request();
     assert_eq!(request.header("x-archyl-signature"), signature(&only, &request.body));
 }

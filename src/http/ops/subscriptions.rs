@@ -174,7 +174,7 @@ impl Session {
     pub async fn rotate(&self, id: &SubscriptionId, body: &str) -> Result<NewSecret> {
         let rotate = |subscription: &mut Subscription| {
             let Rotation { secret, overlap } =
-                Rotation::read(&Value::document(if body.is_empty() { "{}" } else { body })?)?;
+                Rotation::read(&Value::document(if matches!(body.trim(), "" | "null") { "{}" } else { body })?)?;
             subscription.rotate(secret.clone(), clock::now() + overlap.0)?;
             Ok(NewSecret { secret: secret.expose().to_owned() })
         };
