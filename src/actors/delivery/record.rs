@@ -107,7 +107,7 @@ impl Record {
                 }
                 _ => Effects::default(),
             };
-            let mut trouble = match self.write(self.save_of(&progress, Some(attempt)), attempt, errand, effects).await {
+            let mut trouble = match self.write(&progress, attempt, errand, effects).await {
                 Ok(true) => {
                     self.saved(progress);
                     if effects.disable && self.is_worth_a_notice() {
@@ -155,19 +155,30 @@ impl Record {
     }
 
     /// The usual save is grouped with others. One that more goes with has a transaction of its own.
-    async fn write(&self, save: Save, attempt: &Attempt, errand: &Errand, effects: Effects) -> Result<bool, Trouble> {
+    async fn write(
+        &self,
+        progress: &Progress,
+        attempt: &Attempt,
+        errand: &Errand,
+        effects: Effects,
+    ) -> Result<bool, Trouble> {
         let system = &self.job.depot.system;
         let unparks = matches!(errand, Errand::NextInLine { parked } if attempt.succeeded() && !parked.is_empty());
         if !(effects.park || effects.disable || unparks || matches!(errand, Errand::Asked(_))) {
             let (cursor, last_success_at) = (attempt.through(), Some(attempt.ended_at()));
-            let Save { key, version, .. } = save;
             return match attempt.succeeded()
-                && save.progress == (Progress { cursor, last_success_at, ..self.progress.clone() })
+                && *progress == (Progress { cursor, last_success_at, ..self.progress.clone() })
             {
-                true => system.recorder.ask(Delivery { key, version, attempt: attempt.clone() }).await,
-                false => system.recorder.ask(save).await,
+                true => {
+                    system
+                        .recorder
+                        .ask(Delivery { key: self.job.key, version: self.version, attempt: attempt.clone() })
+                        .await
+                }
+                false => system.recorder.ask(self.save_of(progress, Some(attempt))).await,
             };
         }
+        let save = self.save_of(progress, Some(attempt));
         let together = async |conn: &mut Conn| {
             let saved = !progress::save(conn, system.sealer.as_ref(), &[&save]).await?.is_empty();
             if saved {

@@ -16,7 +16,6 @@ pub use self::subscriptions::Overview;
 use super::Service;
 use super::error::{ApiError, Code, Result};
 use super::input::Body;
-use super::throttle::Throttle;
 use crate::model::names::{Repository, SubscriptionId};
 use crate::model::token::{Caller, Right};
 use crate::store::status::{self, Scope, Status};
@@ -54,7 +53,7 @@ impl Session {
 
     fn pay(&self, cost: Cost) -> Result<()> {
         self.require(Right::Manage)?;
-        let throttle: &Throttle = match cost {
+        let throttle = match cost {
             Cost::Send => &self.service.sends,
             Cost::Change => &self.service.changes,
         };
