@@ -20,21 +20,9 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, Config, SimpleQueryMessage};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::session::SETTINGS;
 use super::tls;
 use crate::model::secret::Secret;
-
-pub const SETTINGS: &[(&str, &str)] = &[
-    // Tables go from empty to millions of rows between two ANALYZE runs. Every statement here has
-    // an index to use, and must keep to it whatever the statistics say.
-    ("enable_seqscan", "off"),
-    ("enable_bitmapscan", "off"),
-    ("plan_cache_mode", "force_generic_plan"),
-    ("jit", "off"),
-    ("work_mem", "32MB"),
-    // A worker that freezes within a transaction must not hold up the others.
-    ("idle_in_transaction_session_timeout", "3s"),
-    ("statement_timeout", "120s"),
-];
 
 #[derive(Clone)]
 pub struct Database(Arc<Target>);

@@ -16,6 +16,7 @@ pub mod repositories;
 pub mod retention;
 pub mod seal;
 pub mod sequencing;
+mod session;
 mod statement;
 pub mod status;
 pub mod subscriptions;

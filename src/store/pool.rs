@@ -11,7 +11,8 @@ use diesel_async::{AsyncConnectionCore, AsyncPgConnection, SimpleAsyncConnection
 use futures_util::TryStreamExt;
 use tokio::time::timeout;
 
-use super::connect::{Connection, Database, SETTINGS};
+use super::connect::{Connection, Database};
+use super::session::SETTINGS;
 use super::statement::{Params, Row, Statement};
 use super::{Result, StoreError};
 
