@@ -10,6 +10,11 @@ use nix::unistd::{Gid, Uid};
 
 /// The text of a file, without its byte order mark.
 pub fn read_text(path: &Path, max_bytes: u64) -> io::Result<String> {
+    let bytes = read_bytes(path, max_bytes)?;
+    text(&bytes).map(Cow::into_owned).ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, "it is not UTF-8 text"))
+}
+
+pub fn read_bytes(path: &Path, max_bytes: u64) -> io::Result<Vec<u8>> {
     // Opening a pipe would wait for a writer.
     if !fs::metadata(path)?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
@@ -19,7 +24,7 @@ pub fn read_text(path: &Path, max_bytes: u64) -> io::Result<String> {
     if bytes.len() as u64 > max_bytes {
         return Err(io::Error::other(format!("it is over the limit of {} KiB", max_bytes >> 10)));
     }
-    text(&bytes).map(Cow::into_owned).ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, "it is not UTF-8 text"))
+    Ok(bytes)
 }
 
 pub fn text(bytes: &[u8]) -> Option<Cow<'_, str>> {

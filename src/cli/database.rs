@@ -1,7 +1,5 @@
 //! Finds the database that a command is to use, and `hookrail database-url`.
 
-use std::process::Command;
-
 use anyhow::{Context, ensure};
 
 use super::output::say;
@@ -50,11 +48,14 @@ fn reach_private(root: &Root, settings: &Settings) -> anyhow::Result<(Secret, St
 }
 
 pub async fn open(root: &Root, settings: &Settings) -> anyhow::Result<Opened> {
-    let (url, started) = match &settings.database_url {
-        Some(url) => (url.clone(), None),
-        None => reach_private(root, settings)?,
+    let (database, started) = match &settings.database_url {
+        Some(url) => (Database::new(url)?, None),
+        None => {
+            let (url, started) = reach_private(root, settings)?;
+            (Database::private(&url)?, started)
+        }
     };
-    Ok(Opened { conn: Pool::new(&Database::new(&url)?, 1).get().await?, _started: started })
+    Ok(Opened { conn: Pool::new(&database, 1).get().await?, _started: started })
 }
 
 pub fn run(root: &Root, Args { program }: Args) -> anyhow::Result<()> {
@@ -64,7 +65,7 @@ pub fn run(root: &Root, Args { program }: Args) -> anyhow::Result<()> {
     ensure!(is_private, "this root uses the external database that its settings name, not a private one");
     if let Some((program, arguments)) = program.split_first() {
         let (url, _started) = reach_private(root, &settings)?;
-        let status = Command::new(program).args(arguments).env("DATABASE_URL", url.expose()).status();
+        let status = private::client_command(program, &url).args(arguments).status();
         let status = status.with_context(|| format!("cannot run {program}"))?;
         ensure!(status.success(), "{program} ended with {status}");
     } else if let Some(url) = running.and_then(|worker| worker.private_database_url) {

@@ -88,7 +88,7 @@ impl Worker {
             None => {
                 root.allow_private_database()?;
                 let private = Private::start(root.path(), settings.postgres_bin.as_deref())?;
-                (Database::new(&private.url)?, Some(private))
+                (Database::private(&private.url)?, Some(private))
             }
         };
         let mut conn = Pool::new(&database, 1).get().await?;

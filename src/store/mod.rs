@@ -20,7 +20,6 @@ mod session;
 mod statement;
 pub mod status;
 pub mod subscriptions;
-mod tls;
 pub mod tokens;
 
 pub use self::connect::Database;

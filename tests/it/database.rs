@@ -1,4 +1,4 @@
-//! Poolers, TLS and connections that hang.
+//! Poolers, and connections that hang.
 
 use crate::crashes::assert_whole;
 use crate::support::pgbouncer::PgBouncer;
@@ -34,39 +34,6 @@ fn two_workers_behind_pgbouncer_keep_the_order_and_lose_nothing() {
     cluster.resume();
     database.connect().publish("releases", "after");
     receivers.iter().for_each(|receiver| assert_eq!(receiver.wait_accepted(81).action(), "after"));
-}
-
-#[test]
-fn sslmode_verifies_as_much_as_it_says() {
-    let (mut cluster, authority) = (Cluster::start(), Authority::new());
-    let (database, keeper) = (cluster.database(), Worker::with_private_database());
-    let [ours, other] = [("ours", &authority), ("other", &Authority::new())]
-        .map(|(name, ca)| keeper.write(name, ca.pem()).display().to_string());
-    let url = |host: &str, query: &str| format!("{}?{query}", database.url().replace("127.0.0.1", host));
-    let migrate = |host: &str, query: &str| run(hookrail().args(["migrate", "--database-url", &url(host, query)]));
-    assert_has(&migrate("127.0.0.1", "sslmode=require").fails(1), "does not support TLS");
-
-    cluster.use_tls(&authority.issue(&["127.0.0.1"]));
-    migrate("localhost", "sslmode=require").ok();
-    migrate("localhost", &format!("sslmode=verify-ca&sslrootcert={ours}")).ok();
-    assert_has(
-        &migrate("localhost", &format!("sslmode=verify-full&sslrootcert={ours}")).fails(1),
-        "not valid for name",
-    );
-    for query in [
-        "sslmode=verify-full".into(),
-        format!("sslmode=verify-ca&sslrootcert={other}"),
-        format!("sslmode=require&sslrootcert={other}"),
-    ] {
-        assert_has(&migrate("127.0.0.1", &query).fails(1), "certificate");
-    }
-
-    let verified = url("127.0.0.1", &format!("sslmode=verify-full&sslrootcert={ours}"));
-    let worker = Worker::on(&database).env("HOOKRAIL_DATABASE_URL", verified).start();
-    assert_eq!(worker.api().publish("releases", "a"), 1);
-    let all_encrypted =
-        "SELECT bool_and(ssl) FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name = 'hookrail'";
-    assert_eq!(database.superuser().value(all_encrypted), "t");
 }
 
 #[test]

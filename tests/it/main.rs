@@ -7,6 +7,7 @@ mod configure;
 mod console;
 mod crashes;
 mod database;
+mod database_url;
 mod delivery;
 mod file;
 mod formats;

@@ -7,7 +7,7 @@ mod installation;
 use std::fs::{self, DirBuilder, File};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::process::Child;
+use std::process::{Child, Command};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -25,6 +25,8 @@ use crate::model::secret::Secret;
 /// For the server of a killed worker to finish its shutdown.
 const PREDECESSOR_PATIENCE: Duration = Duration::from_secs(60);
 const MAX_LOG_BYTES: u64 = 8 << 20;
+/// The port only names the socket. The URL states it, or `PGPORT` would apply.
+const PORT: &str = "5432";
 
 pub fn data_folder(root: &Path) -> PathBuf {
     root.join("postgres")
@@ -33,7 +35,15 @@ pub fn data_folder(root: &Path) -> PathBuf {
 pub fn url(socket_folder: &Path) -> String {
     const SPECIAL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
     let host = percent_encode(socket_folder.as_os_str().as_encoded_bytes(), SPECIAL);
-    format!("postgresql:///postgres?host={host}&user=hookrail")
+    format!("postgresql:///postgres?host={host}&port={PORT}&user=hookrail")
+}
+
+/// A command for one of the user's programs, with the private database in `DATABASE_URL`.
+pub fn client_command(program: &str, url: &Secret) -> Command {
+    let mut command = Command::new(program);
+    // libpq prefers `hostaddr`, which a service may set too, to the socket in the URL.
+    command.env("DATABASE_URL", url.expose()).env_remove("PGHOSTADDR").env_remove("PGSERVICE");
+    command
 }
 
 /// The folder of the programs that would run this root's database.
@@ -142,14 +152,7 @@ impl Server {
         self.folder.share(&log)?;
         let place = self.folder.for_programs();
         let mut postgres = self.folder.command(self.programs.join("postgres"));
-        postgres.arg("-D").arg(&place).arg("-k").arg(&place).args([
-            "-h",
-            "",
-            "-p",
-            "5432",
-            "-c",
-            "log_checkpoints=off",
-        ]);
+        postgres.arg("-D").arg(&place).arg("-k").arg(&place).args(["-h", "", "-p", PORT, "-c", "log_checkpoints=off"]);
         postgres.stdout(log.try_clone()?).stderr(log).spawn().context("cannot run postgres")
     }
 

@@ -1,0 +1,84 @@
+//! An open connection, and the means to carry its traffic and cancel its statement.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{self, Poll};
+
+use diesel_async::AsyncPgConnection;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::time::timeout;
+use tokio_postgres::CancelToken;
+
+use super::hosts::Address;
+use super::stream::{self, Encryption, Negotiated};
+use super::target::Target;
+
+pub struct Connection {
+    pub diesel: AsyncPgConnection,
+    /// Whether a pooler is in the way, so that nothing may outlive a transaction.
+    pub pooled: bool,
+    pub socket: Socket,
+    #[allow(dead_code)]
+    pub canceller: Canceller,
+}
+
+/// Reads and writes a connection's socket, and is None once that has closed.
+///
+/// Whoever runs a statement polls it. As a task of its own it would wait behind every actor that
+/// is ready, and the database would idle meanwhile.
+pub struct Socket(Option<BoxFuture<'static, ()>>);
+
+impl Socket {
+    pub(super) fn new(traffic: impl Future + Send + 'static) -> Self {
+        Self(Some(traffic.map(drop).boxed()))
+    }
+
+    pub async fn carry<T>(&mut self, work: impl Future<Output = T>) -> T {
+        let mut work = pin!(work);
+        poll_fn(|cx| {
+            if let Poll::Ready(result) = work.as_mut().poll(cx) {
+                return Poll::Ready(result);
+            }
+            self.poll(cx);
+            work.as_mut().poll(cx)
+        })
+        .await
+    }
+
+    pub async fn is_open(&mut self) -> bool {
+        poll_fn(|cx| {
+            self.poll(cx);
+            Poll::Ready(self.0.is_some())
+        })
+        .await
+    }
+
+    fn poll(&mut self, cx: &mut task::Context) {
+        self.0.take_if(|traffic| traffic.as_mut().poll(cx).is_ready());
+    }
+}
+
+/// Cancels the statement that one connection is running. It may outlive that connection.
+#[derive(Clone)]
+pub struct Canceller {
+    pub(super) token: CancelToken,
+    pub(super) target: Arc<Target>,
+    pub(super) host_name: Option<String>,
+    pub(super) address: Address,
+    pub(super) encryption: Encryption,
+}
+
+impl Canceller {
+    /// Sends the request to the connection's own address, over TLS if the connection has it, and gives
+    /// up after `connect_timeout`. The protocol does not say whether a statement was cancelled.
+    #[allow(dead_code)]
+    pub async fn cancel(&self) {
+        let request = async {
+            let stream = stream::open(&self.target, self.host_name.as_deref(), &self.address, self.encryption).await?;
+            anyhow::Ok(self.token.cancel_query_raw(stream, Negotiated).await?)
+        };
+        _ = timeout(self.target.timeout, request).await;
+    }
+}

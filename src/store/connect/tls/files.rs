@@ -1,0 +1,148 @@
+//! The root certificates, client certificate and key that the URL names or `~/.postgresql` holds.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
+
+use anyhow::{Context, bail, ensure};
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::CertifiedKey;
+
+use super::certificate::Certificate;
+use crate::files;
+use crate::store::connect::parameters::Parameters;
+
+const MAX_BYTES: u64 = 16 << 20;
+
+pub type Roots = Arc<[CertificateDer<'static>]>;
+
+pub struct Files {
+    roots: RootSource,
+    /// The parameter or variable that names revocation lists.
+    revocation_origin: Option<&'static str>,
+    default_revocation_list: Option<PathBuf>,
+    certificate: Option<PathBuf>,
+    key: Option<PathBuf>,
+}
+
+enum RootSource {
+    System,
+    Named(PathBuf),
+    /// This file is used if it exists.
+    Default(Option<PathBuf>),
+}
+
+impl Files {
+    pub fn locate(parameters: &Parameters) -> Self {
+        let in_home = |file| parameters.in_home(".postgresql").map(|directory| directory.join(file));
+        let roots = match parameters.path("sslrootcert") {
+            Some(path) if path.as_os_str() == "system" => RootSource::System,
+            Some(path) => RootSource::Named(path),
+            None => RootSource::Default(in_home("root.crt")),
+        };
+        let revocation = ["sslcrl", "sslcrldir"].into_iter().find(|name| parameters.bytes(name).is_some());
+        let sends_certificate = parameters.bytes("sslcertmode").is_none_or(|mode| mode != "disable");
+        Self {
+            roots,
+            revocation_origin: revocation.map(|name| parameters.origin(name)),
+            default_revocation_list: in_home("root.crl"),
+            certificate: parameters.path("sslcert").or_else(|| in_home("postgresql.crt")).filter(|_| sends_certificate),
+            key: parameters.path("sslkey").or_else(|| in_home("postgresql.key")),
+        }
+    }
+
+    pub fn names_system_roots(&self) -> bool {
+        matches!(self.roots, RootSource::System)
+    }
+
+    /// Returns `None` if no root certificate is named and the default file does not exist.
+    pub fn roots(&self) -> anyhow::Result<Option<Roots>> {
+        const NO_LISTS: &str = "certificate revocation lists are not supported";
+        if let Some(origin) = self.revocation_origin {
+            bail!("{origin} is set, but {NO_LISTS}");
+        }
+        let path = match &self.roots {
+            RootSource::System => return Ok(Some(system_roots())),
+            RootSource::Named(path) => path,
+            RootSource::Default(Some(path)) if path.exists() => path,
+            RootSource::Default(_) => return Ok(None),
+        };
+        if let Some(list) = self.default_revocation_list.as_ref().filter(|list| list.exists()) {
+            bail!("{} exists, but {NO_LISTS}", list.display());
+        }
+        let roots = read_certificates(path).with_context(|| format!("cannot use sslrootcert {}", path.display()))?;
+        Ok(Some(roots.into()))
+    }
+
+    /// Returns `None` if there is no client certificate. The server then decides whether it needs one.
+    pub fn identity(
+        &self,
+        roots: &[CertificateDer],
+        provider: &CryptoProvider,
+    ) -> anyhow::Result<Option<CertifiedKey>> {
+        let Some(path) = self.certificate.as_ref().filter(|path| path.exists()) else { return Ok(None) };
+        let unusable = || format!("cannot use sslcert {}", path.display());
+        let mut chain = read_certificates(path).with_context(unusable)?;
+        let key_path = self.key.as_ref().context("sslcert needs sslkey")?;
+        let key = read_key(key_path).and_then(|key| Ok(provider.key_provider.load_private_key(key)?));
+        let key = key.with_context(|| format!("cannot use sslkey {}", key_path.display()))?;
+
+        // rustls's own comparison of the two cannot read an X.509 v1 certificate.
+        let own = Certificate::parse(&chain[0]).with_context(unusable)?;
+        let matches = key.public_key().is_none_or(|public| *public == *own.public_key().raw);
+        ensure!(matches, "sslkey {} is not the key of sslcert {}", key_path.display(), path.display());
+        if chain.len() == 1 {
+            let intermediates = intermediates_above(&own, roots);
+            chain.extend(intermediates);
+        }
+        Ok(Some(CertifiedKey::new(chain, key)))
+    }
+}
+
+pub fn system_roots() -> Roots {
+    static ROOTS: LazyLock<Roots> = LazyLock::new(|| rustls_native_certs::load_native_certs().certs.into());
+    ROOTS.clone()
+}
+
+/// OpenSSL completes a lone client certificate with the intermediates in the root file.
+fn intermediates_above(own: &Certificate, roots: &[CertificateDer]) -> Vec<CertificateDer<'static>> {
+    let parsed = roots.iter().filter_map(|der| Certificate::parse(der).ok());
+    let candidates: Vec<_> = parsed.filter(|certificate| !certificate.is_self_signed()).collect();
+    let issuer_of = |child: &Certificate| candidates.iter().find(|issuer| child.names_as_issuer(issuer));
+    let issuers = std::iter::successors(issuer_of(own), |child| issuer_of(child)).take(candidates.len());
+    issuers.map(|issuer| issuer.der.to_vec().into()).collect()
+}
+
+/// Returns at least one certificate.
+fn read_certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+    let pem = tidy_pem(&files::read_bytes(path, MAX_BYTES)?);
+    let certificates: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
+    let certificates = certificates.ok().context("it is not valid PEM")?;
+    ensure!(!certificates.is_empty(), "it holds no certificate (expected -----BEGIN CERTIFICATE-----)");
+    ensure!(certificates.iter().all(|der| Certificate::parse(der).is_ok()), "it holds a damaged certificate");
+    Ok(certificates)
+}
+
+fn read_key(path: &Path) -> anyhow::Result<PrivateKeyDer<'static>> {
+    let metadata = fs::metadata(path)?;
+    // A key that root owns may be shared with a group.
+    let forbidden = if metadata.uid() == 0 { 0o037 } else { 0o077 };
+    ensure!(metadata.mode() & forbidden == 0, "others have access to it; chmod 600 it, or 640 if root owns it");
+    let contents = files::read_bytes(path, MAX_BYTES)?;
+    let pem = tidy_pem(&contents);
+    ensure!(
+        !pem.contains("BEGIN ENCRYPTED PRIVATE KEY") && !pem.contains("Proc-Type: 4,ENCRYPTED"),
+        "it is encrypted, and sslpassword is not supported; decrypt it with `openssl pkey`"
+    );
+    let key = PrivateKeyDer::from_pem_slice(pem.as_bytes()).ok().or_else(|| PrivateKeyDer::try_from(contents).ok());
+    key.context("it holds no private key in PEM or DER")
+}
+
+/// Removes a byte order mark and indentation. The text around the blocks may be in any encoding.
+fn tidy_pem(contents: &[u8]) -> String {
+    let (text, ..) = encoding_rs::UTF_8.decode(contents);
+    text.lines().flat_map(|line| [line.trim_start_matches('\u{feff}').trim(), "\n"]).collect()
+}
