@@ -13,9 +13,8 @@ use super::{Kind, System, Trouble, crash};
 use crate::model::event::Event;
 use crate::model::names::{Repository, Sequence};
 use crate::store::feed::{self, Limit};
-use crate::store::{Key, Pool};
+use crate::store::{Pool, SubscriptionKey};
 
-const MAX_READS: usize = 3;
 const CACHE_BYTES: usize = 8 << 20;
 /// Pages get smaller as those in use near this, so that many backlogs at once still fit.
 const PAGES_BYTES: usize = 32 << 20;
@@ -47,7 +46,7 @@ impl Drop for Page {
 
 /// Asks for what follows `after`.
 pub struct Next {
-    pub key: Key,
+    pub key: SubscriptionKey,
     pub repository: Repository,
     pub after: Sequence,
     /// Until there is something, or else answer with nothing.
@@ -91,7 +90,7 @@ struct Feed {
     changed: i64,
     /// By their `through`.
     pages: BTreeMap<Sequence, Arc<Page>>,
-    waiters: BTreeMap<Sequence, HashMap<Key, Waiter>>,
+    waiters: BTreeMap<Sequence, HashMap<SubscriptionKey, Waiter>>,
     reading: HashSet<Sequence>,
 }
 
@@ -171,7 +170,7 @@ impl Handler<News> for FeedActor {
     }
 }
 
-fn answer(waiters: impl IntoIterator<Item = (Key, Waiter)>, answer: &Result<Option<Found>, Trouble>) {
+fn answer(waiters: impl IntoIterator<Item = (SubscriptionKey, Waiter)>, answer: &Result<Option<Found>, Trouble>) {
     waiters.into_iter().for_each(|(_, waiter)| _ = waiter.reply.send(answer.clone()));
 }
 
@@ -179,7 +178,7 @@ impl FeedActor {
     pub fn new(system: &Arc<System>) -> Self {
         Self {
             system: system.clone(),
-            pool: Pool::new(&system.database, MAX_READS),
+            pool: system.pools.feed.clone(),
             feeds: HashMap::new(),
             cached: VecDeque::new(),
             cached_bytes: 0,
@@ -207,7 +206,7 @@ impl FeedActor {
     }
 
     fn query(&mut self, ctx: &mut Context<Self>) {
-        while self.running < MAX_READS {
+        while self.running < self.pool.size() {
             if !self.to_look_up.is_empty() {
                 self.look_up(ctx);
             } else if let Some((repository, after)) = self.to_read.pop_front() {
@@ -259,22 +258,20 @@ impl FeedActor {
     fn read(&mut self, repository: Repository, after: Sequence, ctx: &mut Context<Self>) {
         let Some(feed) = self.feeds.get_mut(&repository) else { return };
         // Another page may have served them since this one was ordered.
-        let Some(head) = feed.head.filter(|_| feed.waiters.contains_key(&after)) else {
+        if !feed.waiters.contains_key(&after) {
             feed.reading.remove(&after);
             return;
-        };
+        }
         let bytes = self.page_bytes();
         let (pool, name, limit) = (self.pool.clone(), repository.clone(), Limit { events: bytes / 512, bytes });
-        let query = async move { feed::page(&mut pool.get().await?, &name, after, limit).await };
-        self.run(ctx, query, move |this, events| {
+        let query = async move { feed::next_page(&mut pool.get().await?, &name, after, limit).await };
+        self.run(ctx, query, move |this, found| {
             let Some(feed) = this.feeds.get_mut(&repository) else { return };
             feed.reading.remove(&after);
-            let events = match events {
-                Ok(events) => events,
+            let (events, through) = match found {
+                Ok(found) => found,
                 Err(error) => return answer(feed.waiters.remove(&after).unwrap_or_default(), &Err(error.into())),
             };
-            // With no event, the head was moved by `advance`.
-            let through = events.last().map_or(head, |event| event.sequence);
             let page = Page::new(after, through, events);
             feed.head = feed.head.max(Some(through));
             let found = feed.found(&page);

@@ -27,10 +27,19 @@ impl Actor for HousekeeperActor {
     }
 }
 
+/// Without one, the database may be half restored, or have a schema that is newer than this worker.
+async fn until_heartbeat(system: &System) {
+    while !system.health.has_heartbeat() {
+        sleep(SECOND / 20).await;
+    }
+}
+
 async fn watch(system: Arc<System>) {
     loop {
         crash::point(Kind::Housekeeper);
-        let swept = async { system.pool.get().await?.transaction(async |conn| sweep(&system, conn).await).await }.await;
+        until_heartbeat(&system).await;
+        let swept =
+            async { system.pools.shared.get().await?.transaction(async |conn| sweep(&system, conn).await).await }.await;
         if let Err(error) = swept {
             Trouble::from(error).log(Kind::Housekeeper.as_str());
         }
@@ -65,6 +74,7 @@ async fn tidy(system: Arc<System>) {
     let shortest =
         settings.event_retention.map_or(settings.attempt_retention, |events| events.min(settings.attempt_retention));
     loop {
+        until_heartbeat(&system).await;
         if let Err(error) = prune(&system).await {
             tracing::warn!(code = "webhook.prune_failed", reason = %error);
         }
@@ -73,21 +83,15 @@ async fn tidy(system: Arc<System>) {
 }
 
 async fn prune(system: &System) -> store::Result<()> {
-    let conn = &mut system.pool.get().await?;
+    let mut conn = system.pools.shared.get().await?;
+    let conn = conn.patiently();
     while !declarations::expired(conn).await?.is_empty() {
         store::manage(conn, declarations::forget_expired).await?.iter().for_each(log_pruned);
     }
-    for mut surplus in retention::surplus_attempts(conn, clock::now() - system.settings.attempt_retention).await? {
-        while retention::trim_attempts(conn, &mut surplus).await? {}
-    }
-    for key in retention::orphans(conn).await? {
-        retention::erase_attempts(conn, key).await?;
-    }
+    retention::trim_attempts(conn, clock::now() - system.settings.attempt_retention).await?;
     retention::finish_erasing(conn, None).await?;
-    if let Some(older_than) = system.settings.event_retention.map(|kept| clock::now() - kept) {
-        for repository in retention::feeds_older_than(conn, older_than).await? {
-            while retention::trim_feed(conn, &repository, older_than).await? {}
-        }
+    if let Some(kept) = system.settings.event_retention {
+        retention::trim_feeds(conn, clock::now() - kept).await?;
     }
     retention::remove_expired(conn).await
 }

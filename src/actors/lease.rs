@@ -18,6 +18,8 @@ pub struct Lease {
     /// When the last heartbeat that got through was sent.
     renewed_at: Cell<Option<Instant>>,
     renewed: Notify,
+    /// The database may be a copy. Every request needs a deadline from here, so none can start.
+    held: Cell<bool>,
 }
 
 impl Lease {
@@ -30,10 +32,20 @@ impl Lease {
         self.renewed_at.set(None);
     }
 
+    pub fn set_held(&self, held: bool) {
+        self.held.set(held);
+    }
+
     /// The deadline of a request that starts now, if one may.
     pub fn deadline(&self) -> Option<Instant> {
         let deadline = Instant::now() + REQUEST_DEADLINE;
-        self.renewed_at.get().filter(|at| deadline + MARGIN <= *at + LEASE).map(|_| deadline)
+        self.renewed_at.get().filter(|at| !self.held.get() && deadline + MARGIN <= *at + LEASE).map(|_| deadline)
+    }
+
+    pub async fn until_first_renewed(&self) {
+        while self.renewed_at.get().is_none() {
+            self.renewed.notified().await;
+        }
     }
 
     pub async fn until_valid(&self) {

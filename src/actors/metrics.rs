@@ -120,7 +120,7 @@ impl Handler<Asked<Scrape>> for MetricsActor {
             return;
         }
         let system = self.system.clone();
-        let read = async move { status::owned_by(&mut system.pool.get().await?, system.worker).await };
+        let read = async move { status::owned_by(&mut system.pools.shared.get().await?, system.worker).await };
         ctx.spawn(tokio::time::timeout(DATABASE_PATIENCE, read).into_actor(self).map(|read, this, _| {
             if let Ok(Ok(owned)) = read {
                 (this.owned, this.read_at) = (owned, Instant::now());
@@ -155,12 +155,27 @@ impl MetricsActor {
         Self { system: system.clone(), owned: Vec::new(), read_at: Instant::now(), scrapes: Vec::new() }
     }
 
+    fn health_gauges(&self) -> prometheus::Result<[Box<dyn Collector>; 3]> {
+        let problems = self.system.problems();
+        let database =
+            Gauge::new("hookrail_database_up", "1 while this worker can publish to and deliver from the database.")?;
+        database.set((!problems.iter().any(|problem| problem.makes_database_unusable())).into());
+        let held = Gauge::new("hookrail_held", "1 while nothing is sent, because the database may be a copy.")?;
+        held.set(problems.contains(&Problem::Held).into());
+        let each =
+            GaugeVec::new(Opts::new("hookrail_problem", "1 while /healthz reports this problem."), &["problem"])?;
+        for name in Problem::KINDS.map(Problem::name) {
+            each.with_label_values(&[name]).set(problems.iter().any(|problem| problem.name() == name).into());
+        }
+        Ok([Box::new(database), Box::new(held), Box::new(each)])
+    }
+
     fn render(&self) -> prometheus::Result<String> {
         let (encoder, now) = (TextEncoder::new(), clock::now());
         let mut text = encoder.encode_to_string(&self.system.meters.registry.gather())?;
-        let database = Gauge::new("hookrail_database_up", "1 while the database answers this worker.")?;
-        database.set((!self.system.problems().contains(&Problem::Database)).into());
-        encoder.encode_utf8(&database.collect(), &mut text)?;
+        for collector in self.health_gauges()? {
+            encoder.encode_utf8(&collector.collect(), &mut text)?;
+        }
         // Past the lease another worker may show the same backlogs, and those are added up.
         let is_shown = |name: &str| self.read_at.elapsed() < LEASE || !name.starts_with("hookrail_backlog");
         for (name, help, reading) in GAUGES.into_iter().filter(|(name, ..)| !self.owned.is_empty() && is_shown(name)) {

@@ -12,13 +12,17 @@ pub mod metrics;
 mod recorder;
 mod restart;
 pub mod sequencer;
+mod setback;
 mod supervisor;
+mod watchdog;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
 use std::time::{Duration, Instant};
+
+use tokio::sync::watch;
 
 use self::feed::FeedActor;
 use self::health::Health;
@@ -29,11 +33,12 @@ use self::sequencer::SequencerActor;
 use self::supervisor::SupervisorActor;
 pub use self::supervisor::{Launch, Running};
 use crate::config::Settings;
+use crate::model::history::{History, Installation};
 use crate::model::sharing::WorkerId;
 use crate::model::subscription::Subscription;
 use crate::model::words;
 use crate::store::seal::Sealer;
-use crate::store::{Database, Key, Pool, StoreError};
+use crate::store::{Database, Pools, StoreError, SubscriptionKey};
 
 words! {
     Kind {
@@ -54,16 +59,21 @@ pub enum Trouble {
 }
 
 impl Trouble {
+    /// Whether trying again may help.
+    pub fn may_pass(&self) -> bool {
+        matches!(self, Self::Store(StoreError::Unavailable(_)) | Self::Away(_))
+    }
+
     pub fn code(&self) -> &'static str {
         if matches!(self, Self::Store(StoreError::Unavailable(_))) { "unavailable" } else { "internal" }
     }
 
-    /// At most a line a second, however many meet the same trouble.
+    /// At most a line a second for each code, however many meet the same trouble.
     pub fn log(&self, part: &str) {
-        static LAST: Mutex<Option<Instant>> = Mutex::new(None);
+        static LAST: Mutex<BTreeMap<&str, Instant>> = Mutex::new(BTreeMap::new());
         let mut last = LAST.lock().unwrap_or_else(PoisonError::into_inner);
-        if last.is_none_or(|last| last.elapsed() >= Duration::from_secs(1)) {
-            *last = Some(Instant::now());
+        if last.get(self.code()).is_none_or(|last| last.elapsed() >= Duration::from_secs(1)) {
+            last.insert(self.code(), Instant::now());
             tracing::warn!(code = "worker.step_failed", part, errorCode = self.code(), reason = %self);
         }
     }
@@ -73,19 +83,21 @@ impl Trouble {
 #[derive(Default)]
 pub struct Declared {
     pub file: PathBuf,
-    pub subscriptions: HashMap<Key, Arc<Subscription>>,
+    pub subscriptions: HashMap<SubscriptionKey, Arc<Subscription>>,
 }
 
 /// What the actors and the HTTP server share.
 pub struct System {
     pub worker: WorkerId,
     pub settings: Settings,
-    pub database: Database,
+    pub pools: Pools,
     pub sealer: Option<Sealer>,
     pub meters: Meters,
-    /// For the occasional statement. The busy actors have connections of their own.
-    pool: Pool,
     health: Health,
+    /// As the sequencer's last step found it. None before the first.
+    history: watch::Sender<Option<History>>,
+    /// The installations that this worker or its root has sent for, oldest first.
+    known_installations: RwLock<Arc<[Installation]>>,
     /// How many subscriptions this worker runs.
     running: AtomicUsize,
     declared: RwLock<Declared>,
@@ -97,15 +109,21 @@ pub struct System {
 }
 
 impl System {
-    pub fn new(settings: Settings, database: Database, sealer: Option<Sealer>) -> anyhow::Result<Arc<Self>> {
+    pub fn new(
+        settings: Settings,
+        database: &Database,
+        sealer: Option<Sealer>,
+        known_installations: Vec<Installation>,
+    ) -> anyhow::Result<Arc<Self>> {
         Ok(Arc::new(Self {
             worker: WorkerId(rand::random_range(1..i64::MAX)),
             settings,
             sealer,
             meters: Meters::new()?,
-            pool: Pool::new(&database, 3),
-            database,
+            pools: Pools::new(database),
             health: Health::default(),
+            history: watch::Sender::new(None),
+            known_installations: RwLock::new(known_installations.into()),
             running: 0.into(),
             declared: RwLock::default(),
             supervisor: Slot::new(Kind::Supervisor),
@@ -114,6 +132,19 @@ impl System {
             feed: Slot::new(Kind::Feed),
             metrics: Slot::new(Kind::Metrics),
         }))
+    }
+
+    fn history(&self) -> Option<History> {
+        self.history.borrow().clone()
+    }
+
+    /// Whether the database may be a copy. Nothing at all is sent then.
+    pub fn is_held(&self) -> bool {
+        self.history.borrow().as_ref().is_some_and(|history| history.held)
+    }
+
+    fn known_installations(&self) -> Arc<[Installation]> {
+        self.known_installations.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     pub fn declared(&self) -> RwLockReadGuard<'_, Declared> {

@@ -9,8 +9,8 @@ use actix::{Actor, AsyncContext, Context, Handler, WrapFuture};
 
 use super::mail::{Asked, Question, Tray};
 use super::{Kind, System, crash};
-use crate::store::progress::{self, Delivery, Save, Standing};
-use crate::store::{self, Conn, Key, Pool};
+use crate::store::progress::{self, Save, SaveSuccess, StoredProgress};
+use crate::store::{self, Conn, Pool, SubscriptionKey};
 
 /// Keeps a statement to some milliseconds.
 const MAX_GROUP: usize = 1000;
@@ -20,22 +20,22 @@ impl Question for Save {
     type Answer = bool;
 }
 
-impl Question for Delivery {
+impl Question for SaveSuccess {
     type Answer = bool;
 }
 
 /// Answered with nothing if the subscription has been deleted.
 pub struct Load {
-    pub key: Key,
+    pub key: SubscriptionKey,
     pub known_revision: Option<i64>,
 }
 
 impl Question for Load {
-    type Answer = Option<Box<Standing>>;
+    type Answer = Option<Box<StoredProgress>>;
 }
 
 enum Job {
-    Delivery(Asked<Delivery>),
+    Success(Asked<SaveSuccess>),
     Save(Box<Asked<Save>>),
     Load(Asked<Load>),
 }
@@ -59,11 +59,11 @@ impl Actor for RecorderActor {
     }
 }
 
-impl Handler<Asked<Delivery>> for RecorderActor {
+impl Handler<Asked<SaveSuccess>> for RecorderActor {
     type Result = ();
 
-    fn handle(&mut self, delivery: Asked<Delivery>, _: &mut Context<Self>) {
-        self.jobs.put(Job::Delivery(delivery));
+    fn handle(&mut self, success: Asked<SaveSuccess>, _: &mut Context<Self>) {
+        self.jobs.put(Job::Success(success));
     }
 }
 
@@ -84,14 +84,14 @@ impl Handler<Asked<Load>> for RecorderActor {
 }
 
 async fn run(system: Arc<System>, jobs: Rc<Tray<Job>>) {
-    let pool = Pool::hasty(&system.database);
+    let pool = &system.pools.recorder;
     loop {
         jobs.filled().await;
         crash::point(Kind::Recorder);
-        let (mut deliveries, mut saves, mut loads) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut successes, mut saves, mut loads) = (Vec::new(), Vec::new(), Vec::new());
         for job in std::iter::from_fn(|| jobs.items().pop_front()).take(MAX_GROUP) {
             match job {
-                Job::Delivery(delivery) => deliveries.push(delivery),
+                Job::Success(success) => successes.push(success),
                 Job::Save(save) => saves.push(*save),
                 Job::Load(load) if !load.1.is_closed() => loads.push(load),
                 Job::Load(_) => {}
@@ -99,11 +99,10 @@ async fn run(system: Arc<System>, jobs: Rc<Tray<Job>>) {
         }
         // Saves first: an actor that replaces a crashed one must see the last save of that one.
         let sealer = system.sealer.as_ref();
-        write(&pool, deliveries, |it| it.key, async |conn, all| progress::save_deliveries(conn, sealer, all).await)
-            .await;
-        write(&pool, saves, |it| it.key, async |conn, all| progress::save(conn, sealer, all).await).await;
+        write(pool, successes, |it| it.key, async |conn, all| progress::save_successes(conn, sealer, all).await).await;
+        write(pool, saves, |it| it.key, async |conn, all| progress::save(conn, sealer, all).await).await;
         if !loads.is_empty() {
-            load(&pool, loads).await;
+            load(pool, loads).await;
         }
     }
 }
@@ -111,8 +110,8 @@ async fn run(system: Arc<System>, jobs: Rc<Tray<Job>>) {
 async fn write<Q: Question<Answer = bool>>(
     pool: &Pool,
     group: Vec<Asked<Q>>,
-    key: fn(&Q) -> Key,
-    statement: impl AsyncFnOnce(&mut Conn, &[&Q]) -> store::Result<HashSet<Key>>,
+    key: fn(&Q) -> SubscriptionKey,
+    statement: impl AsyncFnOnce(&mut Conn, &[&Q]) -> store::Result<HashSet<SubscriptionKey>>,
 ) {
     if group.is_empty() {
         return;
@@ -130,7 +129,7 @@ async fn load(pool: &Pool, group: Vec<Asked<Load>>) {
     let mut found = found.map(HashMap::<_, _>::from_iter);
     for Asked(load, reply) in group {
         _ = reply.send(match &mut found {
-            Ok(found) => Ok(found.remove(&load.key).map(Box::new)),
+            Ok(found) => found.remove(&load.key).map(|stored| Ok(Box::new(stored?))).transpose(),
             Err(error) => Err(error.clone().into()),
         });
     }

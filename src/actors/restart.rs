@@ -2,13 +2,14 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use actix::{Actor, Context};
 use actix_rt::task::JoinHandle;
 use futures_util::FutureExt;
 use tokio::time::{sleep, timeout};
 
+use super::health::Problem;
 use super::mail::Slot;
 use super::{Kind, System};
 use crate::model::names::SubscriptionId;
@@ -69,7 +70,7 @@ pub fn supervise<A: Actor<Context = Context<A>>, F: Fn() -> A>(
             let pause = FIRST_PAUSE.saturating_mul(2u32.saturating_pow(crashes)).min(LONGEST_PAUSE);
             crashes += 1;
             if crashes == KEEPS_CRASHING {
-                ill = Some(system.health.keeps_crashing(kind));
+                system.health.mark(&mut ill, Problem::Crashing(kind), Instant::now(), "");
             }
             sleep(pause).await;
             life = begin();

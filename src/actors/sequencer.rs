@@ -12,12 +12,13 @@ use tokio::time::{sleep, timeout};
 use super::feed::News;
 use super::mail::{Asked, Question, Tray};
 use super::metrics::Report;
+use super::setback::Setback;
 use super::supervisor::Changed;
 use super::{Kind, System, Trouble, crash};
 use crate::model::event::Draft;
+use crate::model::history::{History, HistoryChange};
 use crate::model::names::Repository;
-use crate::store::Pool;
-use crate::store::sequencing::{self, Offer, Step, Verdict, Watermark};
+use crate::store::sequencing::{self, Offer, Placement, Step, Watermark};
 
 /// The longest that a committed event, or another worker's change, goes unnoticed. There is no
 /// NOTIFY: it would make the application's commits take turns.
@@ -33,7 +34,7 @@ struct Publish {
 }
 
 impl Question for Publish {
-    type Answer = Verdict;
+    type Answer = Placement;
 }
 
 /// Answered once every event that these repositories have in the inbox now has its sequence.
@@ -45,7 +46,7 @@ impl Question for Flush {
 
 impl System {
     /// Returns when the events are on disk. No two of them may share an idempotency key.
-    pub async fn publish(&self, repository: Repository, drafts: Vec<Draft>) -> Result<Verdict, Trouble> {
+    pub async fn publish(&self, repository: Repository, drafts: Vec<Draft>) -> Result<Placement, Trouble> {
         self.sequencer.ask(Publish { repository, drafts }).await
     }
 
@@ -96,8 +97,8 @@ impl Handler<Asked<Flush>> for SequencerActor {
 }
 
 async fn run(system: Arc<System>, jobs: Rc<Tray<Job>>) {
-    let pool = Pool::new(&system.database, 1);
-    let (mut watermark, mut changed) = (Watermark::default(), None);
+    let pool = &system.pools.sequencer;
+    let (mut watermark, mut changed, mut setback) = (Watermark::default(), None, Setback::default());
     loop {
         crash::point(Kind::Sequencer);
         let (publishes, flushes) = take_group(&jobs);
@@ -106,10 +107,12 @@ async fn run(system: Arc<System>, jobs: Rc<Tray<Job>>) {
                 .iter()
                 .map(|Asked(publish, _)| Offer { repository: &publish.repository, drafts: &publish.drafts }),
         );
-        let mut step = match async { sequencing::step(&mut pool.get().await?, &watermark, &offers).await }.await {
+        let (began, known) = (Instant::now(), system.known_installations());
+        let mut step = match async { sequencing::step(&mut pool.get().await?, &watermark, &known, &offers).await }.await
+        {
             Ok(step) => step,
             Err(error) => {
-                system.health.facts().steps_fail_since.get_or_insert_with(Instant::now);
+                setback.step_failed(&system, began, &error, &offers);
                 let trouble = Trouble::from(error);
                 trouble.log(Kind::Sequencer.as_str());
                 let group = publishes.into_iter().map(Job::Publish).chain(flushes.into_iter().map(Job::Flush));
@@ -121,7 +124,6 @@ async fn run(system: Arc<System>, jobs: Rc<Tray<Job>>) {
                 continue;
             }
         };
-        system.health.facts().steps_fail_since = None;
         if changed.replace(step.changed) != Some(step.changed) || step.restarted {
             system.supervisor.tell(Changed { everything: step.restarted });
         }
@@ -141,6 +143,7 @@ async fn run(system: Arc<System>, jobs: Rc<Tray<Job>>) {
                 false => jobs.put(Job::Flush(Asked(Flush(repositories), reply))),
             }
         }
+        setback.step_succeeded(&system, &watermark, step.published > 0).await;
         while watermark.waiting().is_empty()
             && timeout(POLL, jobs.filled()).await.is_err()
             && matches!(async { sequencing::is_quiet(&mut pool.get().await?, &watermark).await }.await, Ok(true))
@@ -184,10 +187,22 @@ fn take_group(jobs: &Tray<Job>) -> (Vec<Asked<Publish>>, Vec<Asked<Flush>>) {
 
 fn announce(system: &System, step: &mut Step) {
     if step.restarted {
+        // The FeedActor hears first, so that no actor that is started for the new history gets an old page.
         system.feed.tell(News::Restarted);
     } else if !step.heads.is_empty() {
         let (heads, appended) = (std::mem::take(&mut step.heads), std::mem::take(&mut step.appended));
         system.feed.tell(News::Moved { heads, appended, changed: step.changed });
+    }
+    if system.history.borrow().as_ref() != Some(&step.history) {
+        let History { floor, last_change, held, .. } = step.history;
+        let earlier = system.history.send_replace(Some(step.history.clone()));
+        if earlier.as_ref().is_some_and(|earlier| !step.history.continues(earlier)) {
+            system.pools.reconnect();
+        }
+        if step.found_change || earlier.is_some_and(|earlier| earlier.floor != floor) {
+            let reason = last_change.map(HistoryChange::as_str);
+            tracing::warn!(code = "worker.history_changed", reason, sequenceFloor = %floor, held);
+        }
     }
     if step.published > 0 {
         system.metrics.tell(Report::Published(step.published));

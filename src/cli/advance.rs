@@ -1,12 +1,13 @@
-use anyhow::{Context, anyhow, ensure};
+use anyhow::Context;
 
 use super::database;
 use super::output::{say, table};
 use crate::config::{DatabaseFlags, Root, Settings};
 use crate::http::wire::{self, List, RepositoryView};
 use crate::model::names::{Repository, Sequence};
-use crate::store::feed;
+use crate::store::feed::{self, Head};
 use crate::store::migrate::{self, Schema};
+use crate::store::{self, Conn, history};
 
 /// Leaves a feed room for more events than it will ever have.
 const HIGHEST: i64 = 100_000_000_000_000_000;
@@ -15,11 +16,12 @@ const HIGHEST: i64 = 100_000_000_000_000_000;
 #[derive(clap::Args)]
 #[group(skip)]
 #[command(after_help = "\
-Nothing is dropped, and a worker may be running.
+Nothing is dropped, and a worker may be running. On a restored database, --all also does what
+`hookrail adopt` does.
 
 Examples:
   hookrail advance releases --to 5000     The next event is releases:5001, or later
-  hookrail advance --all --by 1000000     After restoring a backup")]
+  hookrail advance --all --by 1000000     Every feed leaves out a million sequences")]
 pub struct Args {
     #[arg(required_unless_present = "all", requires = "to")]
     repository: Option<Repository>,
@@ -38,29 +40,42 @@ pub struct Args {
 
 pub async fn run(root: &Root, args: Args, json: bool) -> anyhow::Result<()> {
     let settings = Settings::load(root, &args.database.into())?;
-    // On the wrong database this would seem to work, and the real feeds would use their ids again.
-    let place = match settings.database_url {
-        Some(_) => "the database that the URL names".to_owned(),
-        None => format!("the private database of {}", root.path().display()),
-    };
-    let nothing_there = || anyhow!("{place} has no feeds; give the worker's --root or database URL, and restore first");
-    ensure!(!args.all || settings.database_url.is_some() || root.has_private_database(), nothing_there());
-    let mut opened = database::open(root, &settings).await?;
-    let conn = &mut opened.conn;
-    let is_new = matches!(migrate::inspect(conn).await?, Schema::Absent);
-    ensure!(!(is_new && args.all), nothing_there());
-    migrate::run(conn).await.context("cannot migrate")?;
-    eprintln!("In {place}{}:", if is_new { ", which no worker has used yet" } else { "" });
+    let place = database::describe(root, &settings);
     let heads = match args.repository.zip(args.to) {
-        Some((repository, to)) => vec![(repository.clone(), feed::advance(conn, &repository, Sequence(to)).await?)],
-        None => feed::advance_all(conn, args.by.unwrap_or_default()).await?,
+        Some((repository, to)) => {
+            let mut opened = database::open(root, &settings).await?;
+            let conn = &mut opened.conn;
+            let is_new = matches!(migrate::inspect(conn).await?, Schema::Absent);
+            migrate::run(conn, &[]).await.context("cannot migrate")?;
+            eprintln!("In {place}{}:", if is_new { ", which no worker has used yet" } else { "" });
+            vec![feed::advance(conn, repository, Sequence(to)).await?]
+        }
+        None => {
+            let mut opened = database::open_used(root, &settings).await?;
+            migrate::run(&mut opened.conn, &[]).await.context("cannot migrate")?;
+            let advance = async |conn: &mut Conn| advance_all(conn, args.by.unwrap_or_default()).await;
+            let (heads, adopted) = opened.conn.patiently().transaction(advance).await?;
+            eprintln!("In {place}{}:", if adopted { ", which is now adopted as the real one" } else { "" });
+            heads
+        }
     };
     if json {
-        let items = heads.into_iter().map(|(name, head)| RepositoryView { name, head }).collect();
+        let items =
+            heads.into_iter().map(|Head { repository, head }| RepositoryView { name: repository, head }).collect();
         say!("{}", wire::json(&List { items, next: None }));
     } else {
-        let rows = heads.into_iter().map(|(name, head)| [name.to_string(), (head.0 + 1).to_string()]);
+        let rows =
+            heads.into_iter().map(|Head { repository, head }| [repository.to_string(), (head.0 + 1).to_string()]);
         table(["REPOSITORY", "NEXT SEQUENCE"], rows, "This database has no repository.");
     }
     Ok(())
+}
+
+/// Whoever advances every feed of a restored database means it to be the real one. Also says whether it was one.
+async fn advance_all(conn: &mut Conn, by: i64) -> store::Result<(Vec<Head>, bool)> {
+    let adopts = history::lock_and_diagnose(conn).await?.awaits_adoption();
+    if adopts {
+        history::adopt(conn).await?;
+    }
+    Ok((feed::advance_all(conn, by).await?, adopts))
 }

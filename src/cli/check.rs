@@ -1,7 +1,9 @@
 //! `hookrail check`: all that would stop a start or a delivery and can be known without sending.
 
+use super::client::Client;
 use super::output::{plain, say};
 use super::{Reported, database};
+use crate::actors::health::Problem;
 use crate::clock;
 use crate::config::presence::Presence;
 use crate::config::webhooks::WebhooksFile;
@@ -10,7 +12,7 @@ use crate::outbound::keys::{self, Keyring};
 use crate::outbound::resolver::known_addresses;
 use crate::store::migrate::{self, Schema};
 use crate::store::seal::{self, Sealer};
-use crate::store::{private, subscriptions};
+use crate::store::{declarations, history, private, subscriptions};
 
 pub async fn run(root: &Root, mut flags: Flags, json: bool) -> anyhow::Result<()> {
     // Judge as the worker would: as its user, and with the flags and variables of one that runs.
@@ -33,6 +35,7 @@ pub async fn run(root: &Root, mut flags: Flags, json: bool) -> anyhow::Result<()
     let key = root.secret_key(true).inspect_err(|error| problems.push(format!("{error:#}")));
     let database = match running {
         Some(Presence { private_database_url: None, .. }) if settings.database_url.is_none() => {
+            problems.extend(hold_of_running_worker(root).await);
             Ok("not checked, since only the running worker has its URL")
         }
         _ => check_database(root, &settings, key.ok(), &reading.file, &mut problems).await,
@@ -52,6 +55,11 @@ pub async fn run(root: &Root, mut flags: Flags, json: bool) -> anyhow::Result<()
         problems.iter().for_each(|problem| say!("problem: {}", plain(problem)));
     }
     if problems.is_empty() { Ok(()) } else { Err(Reported.into()) }
+}
+
+async fn hold_of_running_worker(root: &Root) -> Option<String> {
+    let health = Client::find(root, false).ok()?.health().await.ok()?;
+    health.held.then(|| Problem::Held.to_string())
 }
 
 /// Secrets, and the addresses that need no lookup.
@@ -91,8 +99,14 @@ async fn check_database(
         Schema::Current => {}
     }
     problems.extend(file.clashes(&subscriptions::taken_by_api(conn, &file.ids()).await?).0);
+    if history::diagnose(conn, &root.known_installations()?).await?.held {
+        problems.push(Problem::Held.to_string());
+    }
+    if !file.was_found() && declarations::any_undeclared(conn).await? {
+        problems.push(Problem::FileMissing.to_string());
+    }
     if let Some(key) = key {
-        seal::verify(conn, key.as_ref()).await?;
+        problems.extend(seal::verify(conn, key.as_ref()).await?.map(|problem| problem.to_string()));
     }
     Ok("it answers, and its schema is up to date")
 }

@@ -27,6 +27,14 @@ pub struct Client {
     pub json: bool,
 }
 
+/// What `/healthz` says.
+#[derive(Default, serde::Deserialize)]
+#[serde(default)]
+pub struct Health {
+    pub problems: Vec<String>,
+    pub held: bool,
+}
+
 impl Client {
     pub fn new(server: &str, token: Secret, json: bool) -> anyhow::Result<Self> {
         let server = Url::parse(server).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
@@ -82,6 +90,11 @@ impl Client {
                 Err(_) => bail!("the server answered {status}, and does not look like Hookrail"),
             },
         }
+    }
+
+    pub async fn health(&self) -> anyhow::Result<Health> {
+        let (_, body) = self.request(Method::GET, "/healthz", String::new()).await?;
+        Ok(parse(&body).unwrap_or_default())
     }
 
     pub async fn get(&self, path: &str) -> anyhow::Result<String> {

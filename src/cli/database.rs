@@ -1,11 +1,12 @@
 //! Finds the database that a command is to use, and `hookrail database-url`.
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 
 use super::output::say;
 use crate::config::presence::Presence;
 use crate::config::{Flags, Root, RootLock, Settings};
 use crate::model::secret::Secret;
+use crate::store::migrate::{self, Schema};
 use crate::store::private::{self, Private};
 use crate::store::{Conn, Database, Pool};
 
@@ -55,7 +56,25 @@ pub async fn open(root: &Root, settings: &Settings) -> anyhow::Result<Opened> {
             (Database::private(&url)?, started)
         }
     };
-    Ok(Opened { conn: Pool::new(&database, 1).get().await?, _started: started })
+    Ok(Opened { conn: Pool::single(&database).await?, _started: started })
+}
+
+/// How a message names the database that [`open`] opens.
+pub fn describe(root: &Root, settings: &Settings) -> String {
+    match settings.database_url {
+        Some(_) => "the database that the URL names".to_owned(),
+        None => format!("the private database of {}", root.path().display()),
+    }
+}
+
+/// As [`open`], for a command that would seem to work on a new database while the real one stayed as it is.
+pub async fn open_used(root: &Root, settings: &Settings) -> anyhow::Result<Opened> {
+    let place = describe(root, settings);
+    let nothing_there = || anyhow!("{place} has no feeds; give the worker's --root or database URL, and restore first");
+    ensure!(settings.database_url.is_some() || root.has_private_database(), nothing_there());
+    let mut opened = open(root, settings).await?;
+    ensure!(!matches!(migrate::inspect(&mut opened.conn).await?, Schema::Absent), nothing_there());
+    Ok(opened)
 }
 
 pub fn run(root: &Root, Args { program }: Args) -> anyhow::Result<()> {

@@ -18,22 +18,20 @@ pub struct Args {
     /// Let this role call hookrail.publish, and nothing else. May be repeated
     #[arg(long, value_name = "ROLE")]
     grant: Vec<String>,
-    /// Print the SQL and connect to nothing. It is safe to run on any earlier version, and again
+    /// Print the SQL and connect to nothing. It is one statement, safe to run on any earlier version, and again
     #[arg(long)]
     print_sql: bool,
 }
 
 pub async fn run(root: &Root, Args { database, grant, print_sql }: Args) -> anyhow::Result<()> {
     if print_sql {
-        let script = grant.iter().fold(migrate::script(), |script, role| script + &migrate::grant_script(role));
-        say!("{}", script.trim_end());
+        say!("{}", migrate::script(&grant).trim_end());
         return Ok(());
     }
     let mut opened = database::open(root, &Settings::load(root, &database.into())?).await?;
-    migrate::run(&mut opened.conn).await.context("cannot migrate")?;
+    migrate::run(&mut opened.conn, &grant).await.context("cannot migrate")?;
     say!("The schema hookrail is up to date.");
     for role in grant {
-        migrate::grant(&mut opened.conn, &role).await.context("cannot grant")?;
         say!("The role {} may publish.", plain(&role));
     }
     Ok(())

@@ -1,5 +1,6 @@
 //! The command line. It exits with 0, with 1 for a failure, and with 2 for wrong usage.
 
+mod adopt;
 mod advance;
 mod check;
 mod client;
@@ -119,6 +120,7 @@ Examples:
     #[command(subcommand)]
     Token(token::Command),
     Migrate(migrate::Args),
+    Adopt(adopt::Args),
     Advance(advance::Args),
     DatabaseUrl(database::Args),
     /// Print a shell's completion script
@@ -166,6 +168,7 @@ async fn run(Cli { root, json, command }: Cli) -> anyhow::Result<()> {
         Command::Repository(command) => repository::run(&client()?, command).await,
         Command::Token(command) => token::run(&client()?, command).await,
         Command::Migrate(args) => migrate::run(root, args).await,
+        Command::Adopt(args) => adopt::run(root, args, json).await,
         Command::Advance(args) => advance::run(root, args, json).await,
         Command::DatabaseUrl(args) => database::run(root, args),
         Command::Completions { shell } => {

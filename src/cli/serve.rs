@@ -4,7 +4,7 @@ use std::net::{SocketAddr, TcpListener};
 
 use actix_web::dev::{Server, ServerHandle};
 use actix_web::web;
-use anyhow::Context;
+use anyhow::{Context, bail};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::net::TcpSocket;
 use tokio::signal::unix::{SignalKind, signal};
@@ -15,10 +15,12 @@ use crate::config::presence::Presence;
 use crate::config::{AdminToken, Flags, Root, RootLock, Settings, Watcher};
 use crate::http::{self, Service};
 use crate::log;
+use crate::model::history::HOW_TO_END_A_HOLD;
+use crate::model::secret::Secret;
 use crate::model::token::{Caller, TokenHash};
 use crate::store::private::Private;
 use crate::store::seal::{self, Sealer};
-use crate::store::{Conn, Database, Pool, migrate, tokens};
+use crate::store::{Conn, Database, Pool, history, migrate, tokens};
 
 /// Of the API, and never more than a quarter of the file descriptors. Each may buffer some 300 KiB.
 const MAX_CONNECTIONS: u64 = 1024;
@@ -91,10 +93,14 @@ impl Worker {
                 (Database::private(&private.url)?, Some(private))
             }
         };
-        let mut conn = Pool::new(&database, 1).get().await?;
-        migrate::run(&mut conn).await.context("cannot migrate")?;
+        let mut conn = Pool::single(&database).await?;
+        migrate::run(&mut conn, &[]).await.context("cannot migrate")?;
         let sealer = settle_key(root, &mut conn, key, private.is_some()).await?;
-        let admin = settle_admin_token(root, &mut conn, admin_token).await?;
+        let (variable_token, file_token) = match admin_token {
+            Some(AdminToken::Variable(token)) => (Some(TokenHash::of(token.expose())), None),
+            Some(AdminToken::File(token)) => (None, Some(settle_admin_token(root, &mut conn, token).await?)),
+            None => (None, Some(settle_admin_token(root, &mut conn, root.make_admin_token()?).await?)),
+        };
         drop(conn);
         if private.is_none() {
             root.remember_external_database()?;
@@ -105,11 +111,19 @@ impl Worker {
         // A private database outlives a reboot, which changes the identity of a lock.
         let root_identity =
             if private.is_some() { Some("private".into()) } else { lock.as_ref().and_then(RootLock::identity) };
-        let system = System::new(settings, database, sealer)?;
-        let actors = Launch { system: system.clone(), watcher, configuration, root_identity }.start()?;
+        let system = System::new(settings, &database, sealer, root.known_installations()?)?;
+        let launch = Launch {
+            system: system.clone(),
+            watcher,
+            configuration,
+            root: root.clone(),
+            root_identity,
+            admin_token: file_token,
+        };
+        let actors = launch.start()?;
         actors.ready().await?;
 
-        let service = web::Data::new(Service::new(system.clone(), admin));
+        let service = web::Data::new(Service::new(system.clone(), variable_token));
         let api = spawn(http::serve(service.clone(), api, (descriptors / 4).clamp(8, MAX_CONNECTIONS) as usize)?);
         let metrics = spawn(http::serve_metrics(service, metrics)?);
         tracing::info!(
@@ -164,27 +178,28 @@ async fn settle_key(
     private: bool,
 ) -> anyhow::Result<Option<Sealer>> {
     let key = match key {
-        None if private && !seal::has_adopted_a_key(conn).await? => Some(root.make_secret_key()?),
+        None if private && !seal::is_tied(conn).await? => Some(root.make_secret_key()?),
         key => key,
     };
-    seal::adopt(conn, key.as_ref()).await?;
-    Ok(key)
+    if let Some(key) = &key {
+        conn.transaction(async |conn| seal::tie(conn, key).await).await?;
+    }
+    match seal::verify(conn, key.as_ref()).await? {
+        None => Ok(key),
+        Some(problem) if history::diagnose(conn, &root.known_installations()?).await?.held => {
+            bail!("{problem}. {HOW_TO_END_A_HOLD}")
+        }
+        Some(problem) => Err(problem.into()),
+    }
 }
 
-/// Returns the variable's token, which only this worker knows. The file's goes into the database,
-/// and is replaced if it has been revoked there.
-async fn settle_admin_token(
-    root: &Root,
-    conn: &mut Conn,
-    token: Option<AdminToken>,
-) -> anyhow::Result<Option<TokenHash>> {
-    let mut token = match token {
-        Some(AdminToken::Variable(token)) => return Ok(Some(TokenHash::of(token.expose()))),
-        Some(AdminToken::File(token)) => token,
-        None => root.make_admin_token()?,
-    };
-    while tokens::register(conn, TokenHash::of(token.expose()), &Caller::admin("admin.token"), None).await?.is_none() {
+/// Enters the token of `admin.token` in the database. One that has been revoked there is replaced.
+async fn settle_admin_token(root: &Root, conn: &mut Conn, mut token: Secret) -> anyhow::Result<TokenHash> {
+    loop {
+        let (hash, holder) = (TokenHash::of(token.expose()), Caller::admin("admin.token"));
+        if conn.transaction(async |conn| tokens::register(conn, hash, &holder, None).await).await?.is_some() {
+            return Ok(hash);
+        }
         token = root.make_admin_token()?;
     }
-    Ok(None)
 }

@@ -1,6 +1,4 @@
-use awc::http::Method;
-
-use super::client::{Client, parse};
+use super::client::{Client, Health, parse};
 use super::output::{excerpt, or_dash, plain, say, table, when};
 use crate::http::wire::{AttemptView, List, SubscriptionView};
 use crate::model::attempt::ErrorCode;
@@ -40,9 +38,7 @@ impl Selection {
 }
 
 pub async fn run(client: &Client, Args { id, selection }: Args) -> anyhow::Result<()> {
-    if !client.json {
-        warn_of_ill_health(client).await?;
-    }
+    let is_held = !client.json && warn_of_ill_health(client).await?;
     let answer = match &id {
         Some(id) => client.get(&format!("/subscriptions/{id}")).await?,
         None => selection.fetch(client).await?,
@@ -69,8 +65,9 @@ pub async fn run(client: &Client, Args { id, selection }: Args) -> anyhow::Resul
     let header = ["ID", "REPOSITORY", "STATE", "BACKLOG", "PARKED", "LAST SUCCESS", "CAUSE", "NEXT TRY"];
     table(header, rows, "No subscriptions. Add one with `hookrail subscription add` or `hookrail configure`.");
 
-    let mut troubled =
-        views.iter().filter(|view| view.state != State::Active || view.parked > 0 || view.owner.is_none());
+    let mut troubled = views
+        .iter()
+        .filter(|view| view.state != State::Active || view.parked > 0 || (view.owner.is_none() && !is_held));
     for view in troubled.by_ref().take(MOST_EXPLAINED) {
         explain(client, view).await;
     }
@@ -80,16 +77,13 @@ pub async fn run(client: &Client, Args { id, selection }: Args) -> anyhow::Resul
     Ok(())
 }
 
-async fn warn_of_ill_health(client: &Client) -> anyhow::Result<()> {
-    #[derive(serde::Deserialize)]
-    struct Health {
-        problems: Vec<String>,
+/// Returns whether the worker is held.
+async fn warn_of_ill_health(client: &Client) -> anyhow::Result<bool> {
+    let Health { problems, held } = client.health().await?;
+    for problem in problems {
+        say!("Worker: {}.{}\n", plain(&problem), if held { "" } else { " Its log and `hookrail check` say more." });
     }
-    let (_, body) = client.request(Method::GET, "/healthz", String::new()).await?;
-    for problem in parse::<Health>(&body).map(|health| health.problems).unwrap_or_default() {
-        say!("Worker: {}. Its log and `hookrail check` say more.\n", plain(&problem));
-    }
-    Ok(())
+    Ok(held)
 }
 
 async fn explain(client: &Client, view: &SubscriptionView) {
@@ -99,7 +93,7 @@ async fn explain(client: &Client, view: &SubscriptionView) {
         (State::Detached, _) => {
             say!("\n{id} is detached: no running worker's file declares it. It is forgotten after 7 days.")
         }
-        (State::Active, _) if view.owner.is_none() => {
+        (State::Active, _) if view.parked == 0 => {
             say!("\n{id} has no worker to run it. If that lasts, look at the workers' logs.")
         }
         (State::Active, _) => say!("\n{id} has moved past {} of its events.", view.parked),

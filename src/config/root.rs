@@ -12,6 +12,7 @@ use sha2::{Digest, Sha256};
 
 use super::variable;
 use crate::files;
+use crate::model::history::Installation;
 use crate::model::names::random_hex;
 use crate::model::secret::Secret;
 use crate::model::token::random_token;
@@ -165,6 +166,19 @@ impl Root {
         let digits = random_hex::<32>();
         self.write(&self.0.join("secret.key"), format!("{digits}\n"))?;
         digits.parse().map_err(anyhow::Error::msg)
+    }
+
+    /// The installations that workers on this root have sent for, oldest first.
+    pub fn known_installations(&self) -> anyhow::Result<Vec<Installation>> {
+        let text = self.read("installations")?.unwrap_or_default();
+        Ok(text.split_whitespace().map(|id| Installation(id.to_owned())).collect())
+    }
+
+    /// A root that cannot be written remembers nothing, like a worker that has none.
+    pub fn remember_installations(&self, known: &[Installation]) -> anyhow::Result<()> {
+        const MOST: usize = 100;
+        let lines = known.iter().skip(known.len().saturating_sub(MOST)).map(|id| format!("{}\n", id.0));
+        Self::unless_read_only(self.write(&self.0.join("installations"), String::from_iter(lines))).map(drop)
     }
 
     fn external_mark(&self) -> PathBuf {

@@ -46,6 +46,11 @@ pub fn id_of(entry: &Value) -> Option<SubscriptionId> {
 }
 
 impl WebhooksFile {
+    /// False for what stands in for a file that does not exist.
+    pub fn was_found(&self) -> bool {
+        !self.path.as_os_str().is_empty()
+    }
+
     /// The entries that are right, and what is wrong with the rest.
     pub fn parse(path: &Path, text: &str) -> (Self, Problems) {
         let (mut file, mut problems) = (Self { path: path.to_owned(), ..Self::default() }, Vec::new());

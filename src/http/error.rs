@@ -15,7 +15,7 @@ words! {
     Code {
         InvalidInput = "invalid_input", Unauthorized = "unauthorized", Forbidden = "forbidden", NotFound = "not_found",
         MethodNotAllowed = "method_not_allowed", Conflict = "conflict", Gone = "gone", TooLarge = "too_large",
-        RateLimited = "rate_limited", Unavailable = "unavailable",
+        RateLimited = "rate_limited", Internal = "internal", Unavailable = "unavailable",
     }
 }
 
@@ -54,7 +54,10 @@ impl From<Invalid> for ApiError {
 impl From<Trouble> for ApiError {
     fn from(trouble: Trouble) -> Self {
         trouble.log("api");
-        Self::new(Code::Unavailable, "Hookrail cannot use its database right now; try again")
+        match trouble.may_pass() {
+            true => Self::new(Code::Unavailable, "Hookrail cannot use its database right now; try again"),
+            false => Self::new(Code::Internal, "Hookrail met an error of its own; the worker's log has the cause"),
+        }
     }
 }
 
@@ -76,6 +79,7 @@ impl ResponseError for ApiError {
             Code::Gone => StatusCode::GONE,
             Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Code::RateLimited => StatusCode::TOO_MANY_REQUESTS,
+            Code::Internal => StatusCode::INTERNAL_SERVER_ERROR,
             Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
         }
     }

@@ -5,12 +5,15 @@ use serde::Serialize;
 
 use super::Service;
 use super::error::Result;
-use crate::actors::health::Condition;
+use crate::actors::health::{Condition, Problem};
 
 #[derive(Serialize)]
 struct Health {
     status: Condition,
     problems: Vec<String>,
+    /// Shown only while it is true.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    held: bool,
     version: &'static str,
 }
 
@@ -19,21 +22,25 @@ pub fn health_routes(app: &mut web::ServiceConfig) {
     app.route("/healthz", get_or_head().to(health)).route("/livez", get_or_head().to(life));
 }
 
-fn answer(status: Condition, problems: Vec<String>) -> HttpResponse {
+fn answer(status: Condition, problems: Vec<String>, held: bool) -> HttpResponse {
     let mut response =
         if status == Condition::Unavailable { HttpResponse::ServiceUnavailable() } else { HttpResponse::Ok() };
-    response.json(Health { status, problems, version: env!("CARGO_PKG_VERSION") })
+    response.json(Health { status, problems, held, version: env!("CARGO_PKG_VERSION") })
 }
 
 async fn health(service: web::Data<Service>) -> HttpResponse {
     let problems = service.system.problems();
-    answer(Condition::of(&problems), problems.iter().map(ToString::to_string).collect())
+    answer(
+        Condition::of(&problems),
+        problems.iter().map(ToString::to_string).collect(),
+        problems.contains(&Problem::Held),
+    )
 }
 
 async fn life(service: web::Data<Service>) -> HttpResponse {
     match service.system.supervisor_answers().await {
-        true => answer(Condition::Ok, Vec::new()),
-        false => answer(Condition::Unavailable, vec!["the supervisor does not answer".into()]),
+        true => answer(Condition::Ok, Vec::new(), false),
+        false => answer(Condition::Unavailable, vec!["the supervisor does not answer".into()], false),
     }
 }
 

@@ -46,7 +46,7 @@ pub struct Service {
 impl Service {
     pub fn new(system: Arc<System>, admin: Option<TokenHash>) -> Self {
         Self {
-            pool: Pool::new(&system.database, 6),
+            pool: system.pools.api.clone(),
             system,
             publishes: Budget::new(3 * MAX_REQUEST_BYTES, MAX_REQUEST_BYTES),
             admins_calls: Budget::new(16 << 20, 1 << 20),
@@ -93,10 +93,11 @@ impl Service {
                 let found = tokens::find(&mut self.pool.get().await?, token).await?;
                 let found =
                     found.ok_or_else(|| ApiError::new(Code::Unauthorized, "the token is not known, or was revoked"))?;
+                let (caller, expires_at) = (found.holder(), found.expires_at);
                 let mut all = remembered();
                 all.retain(|_, known| is_recent(known));
-                all.insert(token, Remembered { caller: found.holder.clone(), expires_at: found.expires_at, asked_at });
-                (found.holder, found.expires_at)
+                all.insert(token, Remembered { caller: caller.clone(), expires_at, asked_at });
+                (caller, expires_at)
             }
         };
         match expires_at {

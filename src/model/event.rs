@@ -119,7 +119,8 @@ impl Draft {
                 project: text("project")?,
                 data: fields.get("data").map(Data::read).transpose()?,
             },
-            idempotency_key: text("idempotencyKey")?,
+            // An empty key is what an unset variable becomes. Taken as a key, it would drop all events but the first.
+            idempotency_key: text("idempotencyKey")?.filter(|key| !key.is_empty()),
         })
     }
 }

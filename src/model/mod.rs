@@ -6,6 +6,7 @@ pub mod event;
 pub mod fields;
 pub mod filter;
 pub mod headers;
+pub mod history;
 pub mod names;
 pub mod progress;
 pub mod receiver_url;
@@ -24,6 +25,8 @@ macro_rules! words {
     ($(#[$doc:meta])* $name:ident { $($(#[$about:meta])* $variant:ident = $word:literal),+ $(,)? }) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+        #[derive(diesel::expression::AsExpression, diesel::deserialize::FromSqlRow)]
+        #[diesel(sql_type = diesel::sql_types::Text)]
         pub enum $name {
             $($(#[$about])* #[serde(rename = $word)] $variant),+
         }

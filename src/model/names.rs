@@ -4,6 +4,8 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use diesel::deserialize::FromSqlRow;
+use diesel::expression::AsExpression;
 use utoipa::ToSchema;
 
 use super::serde_as_text;
@@ -11,8 +13,9 @@ use super::serde_as_text;
 macro_rules! name {
     ($(#[$doc:meta])* $name:ident, $pattern:literal, $max:literal, $first:expr, $rest:expr, $rule:literal) => {
         $(#[$doc])*
-        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, ToSchema)]
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, ToSchema, AsExpression, FromSqlRow)]
         #[schema(value_type = String, pattern = $pattern)]
+        #[diesel(sql_type = diesel::sql_types::Text)]
         pub struct $name(Arc<str>);
 
         impl $name {
@@ -70,10 +73,16 @@ name!(
     "must be 1 to 64 of the characters a-z, 0-9, _ and -"
 );
 
+const RESERVED: &str = "hookrail";
+
 impl Repository {
-    /// Whether this is where Hookrail publishes its notices, and nobody else anything.
+    /// Where Hookrail publishes its notices, and nobody else anything.
+    pub fn reserved() -> Self {
+        Self(RESERVED.into())
+    }
+
     pub fn is_reserved(&self) -> bool {
-        self.as_str() == "hookrail"
+        self.as_str() == RESERVED
     }
 }
 
@@ -95,8 +104,9 @@ pub fn random_hex<const BYTES: usize>() -> String {
 }
 
 /// An event's place in its feed, as a decimal string.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, ToSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, ToSchema, AsExpression, FromSqlRow)]
 #[schema(value_type = String, pattern = "^[0-9]{1,18}$", example = "128")]
+#[diesel(sql_type = diesel::sql_types::BigInt)]
 pub struct Sequence(pub i64);
 
 impl Sequence {

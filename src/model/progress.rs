@@ -16,6 +16,11 @@ words! {
     State { Active = "active", Failing = "failing", Paused = "paused", Disabled = "disabled", Detached = "detached" }
 }
 
+words! {
+    /// What someone has asked a subscription's owner to send, between its own requests.
+    CommandKind { Test = "test", Retry = "retry", RetryAll = "retry_all" }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Progress {
     pub cursor: Sequence,

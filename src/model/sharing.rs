@@ -3,7 +3,11 @@
 
 use std::collections::HashMap;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+use diesel::deserialize::FromSqlRow;
+use diesel::expression::AsExpression;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, AsExpression, FromSqlRow)]
+#[diesel(sql_type = diesel::sql_types::BigInt)]
 pub struct WorkerId(pub i64);
 
 impl std::fmt::Display for WorkerId {

@@ -5,13 +5,16 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use chrono::{DateTime, SecondsFormat, TimeDelta, Utc};
+use diesel::deserialize::FromSqlRow;
+use diesel::expression::AsExpression;
 use utoipa::ToSchema;
 
 use super::serde_as_text;
 
 /// RFC 3339 in UTC, with microseconds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ToSchema, AsExpression, FromSqlRow)]
 #[schema(value_type = String, format = DateTime)]
+#[diesel(sql_type = diesel::sql_types::Timestamptz)]
 pub struct Timestamp(pub DateTime<Utc>);
 
 impl Timestamp {

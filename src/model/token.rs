@@ -1,5 +1,7 @@
 //! Who is calling, and what that role may do.
 
+use diesel::deserialize::FromSqlRow;
+use diesel::expression::AsExpression;
 use sha2::{Digest, Sha256};
 
 use super::fields::{Invalid, Value};
@@ -24,7 +26,8 @@ pub enum Right {
 }
 
 /// All that is stored of a token or a sign-in. They are long and random, so a fast hash will do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, AsExpression, FromSqlRow)]
+#[diesel(sql_type = diesel::sql_types::Binary)]
 pub struct TokenHash(pub [u8; 32]);
 
 impl TokenHash {

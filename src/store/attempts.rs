@@ -3,10 +3,19 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use diesel::prelude::*;
+use diesel::sql_types::{Array, BigInt, Bool};
+
+use super::conn::Conn;
+use super::error::Result;
+use super::rows::failure;
+use super::schema::attempts;
 use super::seal::Sealer;
-use super::statement::{Row, signed};
-use super::{Conn, Key, Result, progress};
-use crate::model::attempt::{Attempt, Outcome};
+use super::statement::sql_file;
+use super::types::{SubscriptionKey, signed, unsigned};
+use crate::model::attempt::{Attempt, ErrorCode, Outcome};
+use crate::model::names::{Action, Sequence};
+use crate::model::time::Timestamp;
 
 pub struct Recorded {
     /// Rises within its subscription.
@@ -14,34 +23,55 @@ pub struct Recorded {
     pub attempt: Attempt,
 }
 
-fn place(key: Key) -> String {
+#[derive(Queryable, Selectable)]
+#[diesel(table_name = attempts)]
+struct AttemptRow {
+    subscription: SubscriptionKey,
+    write: i64,
+    sequence: Sequence,
+    last_sequence: Option<Sequence>,
+    at: Timestamp,
+    duration_ms: i32,
+    status: Option<i32>,
+    action: Action,
+    error_code: Option<ErrorCode>,
+    reason: Option<String>,
+    response: Option<Vec<u8>>,
+}
+
+impl AttemptRow {
+    /// Without a key, the response body is left out.
+    fn open(self, sealer: Option<&Sealer>) -> Recorded {
+        let Self { subscription, sequence, last_sequence, at, action, .. } = self;
+        let opened = |(sealer, sealed): (&Sealer, Vec<u8>)| sealer.open(&place(subscription), &sealed).ok();
+        let outcome = Outcome {
+            status: self.status.and_then(|status| status.try_into().ok()),
+            failure: failure(self.error_code, self.reason),
+            response: sealer.zip(self.response).and_then(opened).unwrap_or_default().into(),
+            retry_after: None,
+        };
+        let duration = Duration::from_millis(unsigned(self.duration_ms).into());
+        Recorded { id: self.write, attempt: Attempt { sequence, last_sequence, action, at, duration, outcome } }
+    }
+}
+
+fn place(key: SubscriptionKey) -> String {
     format!("answer to subscription {}", key.0)
 }
 
-pub(super) fn seal_response(sealer: &Sealer, key: Key, attempt: &Attempt) -> Option<Vec<u8>> {
+pub(super) fn seal_response(sealer: &Sealer, key: SubscriptionKey, attempt: &Attempt) -> Option<Vec<u8>> {
     let response = &attempt.outcome.response;
     (!response.is_empty()).then(|| sealer.seal(&place(key), response))
 }
 
-/// Without a key, the answer's body is left out.
-pub(super) fn read(row: &Row, sealer: Option<&Sealer>) -> Result<Recorded> {
-    let (key, sealed) = (row.get("subscription")?, row.get::<Option<Vec<u8>>>("response")?);
-    let response = sealer.zip(sealed).and_then(|(sealer, sealed)| sealer.open(&place(key), &sealed).ok());
-    let outcome = Outcome {
-        status: row.get::<Option<i32>>("status")?.and_then(|status| status.try_into().ok()),
-        failure: progress::failure(row)?,
-        response: response.unwrap_or_default().into(),
-        retry_after: None,
-    };
-    let attempt = Attempt {
-        sequence: row.get("sequence")?,
-        last_sequence: row.get("last_sequence")?,
-        action: row.get("action")?,
-        at: row.get("at")?,
-        duration: Duration::from_millis(row.count("duration_ms")?.into()),
-        outcome,
-    };
-    Ok(Recorded { id: row.get("write")?, attempt })
+pub(super) async fn find(
+    conn: &mut Conn,
+    sealer: Option<&Sealer>,
+    key: SubscriptionKey,
+    id: i64,
+) -> Result<Option<Recorded>> {
+    let found = conn.optional(attempts::table.find((key, id)).select(AttemptRow::as_select())).await?;
+    Ok(found.map(|row: AttemptRow| row.open(sealer)))
 }
 
 #[derive(Clone, Copy)]
@@ -52,19 +82,37 @@ pub struct Selection {
 }
 
 /// Newest first.
-pub async fn list(conn: &mut Conn, sealer: Option<&Sealer>, key: Key, which: Selection) -> Result<Vec<Recorded>> {
-    let sql = "SELECT * FROM hookrail.attempts
-               WHERE subscription = $1 AND write < $2 AND ($3 IS NULL OR $3 = (error_code IS NULL))
-               ORDER BY write DESC LIMIT $4";
-    let before = which.before.unwrap_or(i64::MAX);
-    conn.all(sql, &[&key, &before, &which.succeeded, &signed(which.limit)], |row| read(row, sealer)).await
+pub async fn list(
+    conn: &mut Conn,
+    sealer: Option<&Sealer>,
+    key: SubscriptionKey,
+    which: Selection,
+) -> Result<Vec<Recorded>> {
+    let mut query = attempts::table
+        .filter(attempts::subscription.eq(key).and(attempts::write.lt(which.before.unwrap_or(i64::MAX))))
+        .order(attempts::write.desc())
+        .limit(signed(which.limit).into())
+        .select(AttemptRow::as_select())
+        .into_boxed();
+    if let Some(succeeded) = which.succeeded {
+        query = query.filter(attempts::error_code.is_null().eq(succeeded));
+    }
+    Ok(conn.all(query).await?.into_iter().map(|row: AttemptRow| row.open(sealer)).collect())
 }
 
 /// Whether each of the last `count` attempts of these subscriptions succeeded, oldest first.
-pub async fn recent_outcomes(conn: &mut Conn, keys: &[Key], count: usize) -> Result<HashMap<Key, Vec<bool>>> {
-    let sql = "SELECT key, ARRAY(SELECT error_code IS NULL FROM hookrail.attempts
-                                 WHERE subscription = key ORDER BY write DESC LIMIT $2) AS outcomes
-               FROM unnest($1) key";
-    let read = |row: &Row| Ok((row.get("key")?, row.get::<Vec<bool>>("outcomes")?.into_iter().rev().collect()));
-    Ok(conn.all(sql, &[&keys, &signed(count)], read).await?.into_iter().collect())
+pub async fn recent_outcomes(
+    conn: &mut Conn,
+    keys: &[SubscriptionKey],
+    count: usize,
+) -> Result<HashMap<SubscriptionKey, Vec<bool>>> {
+    #[derive(QueryableByName)]
+    struct Outcomes {
+        #[diesel(sql_type = BigInt)]
+        key: SubscriptionKey,
+        #[diesel(sql_type = Array<Bool>)]
+        outcomes: Vec<bool>,
+    }
+    let rows: Vec<Outcomes> = conn.all(sql_file!("attempts_recent_outcomes", keys, signed(count))).await?;
+    Ok(rows.into_iter().map(|row| (row.key, row.outcomes.into_iter().rev().collect())).collect())
 }

@@ -2,63 +2,61 @@
 
 use std::time::Duration;
 
+use diesel::prelude::*;
+
 use super::attempts::{self, Recorded};
+use super::conn::Conn;
+use super::error::Result;
+use super::schema::{commands, from_now, progress, statement_timestamp};
 use super::seal::Sealer;
-use super::statement::{Row, signed};
-use super::{Conn, Key, Result};
+use super::types::{SubscriptionKey, interval};
 use crate::model::names::Sequence;
-use crate::model::words;
+use crate::model::progress::CommandKind;
 
-words! {
-    Kind { Test = "test", Retry = "retry", RetryAll = "retry_all" }
-}
-
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Queryable, Selectable)]
+#[diesel(table_name = commands)]
 pub struct Command {
     pub id: i64,
-    pub kind: Kind,
+    pub kind: CommandKind,
     /// Of the parked event to retry.
     pub sequence: Option<Sequence>,
 }
 
-/// Unless it is begun within `lifetime`, it is not carried out.
+/// Runs within [`super::manage`]. A command that is not begun within `lifetime` is not carried out.
 pub async fn leave(
     conn: &mut Conn,
-    key: Key,
-    kind: Kind,
+    key: SubscriptionKey,
+    kind: CommandKind,
     sequence: Option<Sequence>,
     lifetime: Option<Duration>,
 ) -> Result<i64> {
-    let sql = "
-        WITH noticed AS (UPDATE hookrail.progress SET revision = revision + 1 WHERE subscription = $1)
-        INSERT INTO hookrail.commands (subscription, kind, sequence, expires_at)
-        VALUES ($1, $2, $3, clock_timestamp() + $4 * interval '1 millisecond') RETURNING id";
-    let lifetime = lifetime.map(|lifetime| signed(lifetime.as_millis()));
-    conn.one(sql, &[&key, &kind, &sequence, &lifetime], |row| row.get("id")).await
+    let owners_row = progress::table.filter(progress::subscription.eq(key));
+    conn.execute(diesel::update(owners_row).set(progress::revision.eq(progress::revision + 1))).await?;
+    let expiry = lifetime.map(|lifetime| commands::expires_at.eq(from_now(interval(lifetime)).nullable()));
+    let command = (commands::subscription.eq(key), commands::kind.eq(kind), commands::sequence.eq(sequence), expiry);
+    conn.one(diesel::insert_into(commands::table).values(command).returning(commands::id)).await
 }
 
 /// Those that someone waits for come first.
-pub async fn next(conn: &mut Conn, key: Key) -> Result<Option<Command>> {
-    let sql = "SELECT id, kind, sequence FROM hookrail.commands
-               WHERE subscription = $1 AND write IS NULL AND (expires_at IS NULL OR expires_at > clock_timestamp())
-               ORDER BY expires_at IS NULL, id LIMIT 1";
-    conn.optional(sql, &[&key], |row| {
-        Ok(Command { id: row.get("id")?, kind: row.get("kind")?, sequence: row.get("sequence")? })
-    })
-    .await
+pub async fn next(conn: &mut Conn, key: SubscriptionKey) -> Result<Option<Command>> {
+    let query = commands::table
+        .filter(commands::subscription.eq(key).and(commands::write.is_null()))
+        .filter(commands::expires_at.is_null().or(commands::expires_at.gt(statement_timestamp().nullable())))
+        .order((commands::expires_at.is_null(), commands::id));
+    conn.optional(query.select(Command::as_select()).limit(1)).await
 }
 
-pub async fn answer(conn: &mut Conn, key: Key, id: i64, attempt: i64) -> Result<()> {
-    conn.run("UPDATE hookrail.commands SET write = $3 WHERE subscription = $1 AND id = $2", &[&key, &id, &attempt])
-        .await
+pub async fn answer(conn: &mut Conn, key: SubscriptionKey, id: i64, attempt: i64) -> Result<()> {
+    conn.execute(diesel::update(commands::table.find((key, id))).set(commands::write.eq(attempt))).await.map(drop)
 }
 
-pub async fn remove(conn: &mut Conn, key: Key, id: i64) -> Result<()> {
-    conn.run("DELETE FROM hookrail.commands WHERE subscription = $1 AND id = $2", &[&key, &id]).await
+pub async fn remove(conn: &mut Conn, key: SubscriptionKey, id: i64) -> Result<()> {
+    conn.execute(diesel::delete(commands::table.find((key, id)))).await.map(drop)
 }
 
-pub async fn stop_retrying_all(conn: &mut Conn, key: Key) -> Result<()> {
-    conn.run("DELETE FROM hookrail.commands WHERE subscription = $1 AND kind = 'retry_all'", &[&key]).await
+pub async fn stop_retrying_all(conn: &mut Conn, key: SubscriptionKey) -> Result<()> {
+    let retries = commands::table.filter(commands::subscription.eq(key).and(commands::kind.eq(CommandKind::RetryAll)));
+    conn.execute(diesel::delete(retries)).await.map(drop)
 }
 
 pub enum Answer {
@@ -68,13 +66,10 @@ pub enum Answer {
     Dropped,
 }
 
-pub async fn answer_to(conn: &mut Conn, sealer: Option<&Sealer>, key: Key, id: i64) -> Result<Answer> {
-    let sql = "SELECT a.* FROM hookrail.commands c
-               LEFT JOIN LATERAL (SELECT * FROM hookrail.attempts WHERE subscription = $1 AND write = c.write LIMIT 1) a ON true
-               WHERE c.subscription = $1 AND c.id = $2";
-    let read = |row: &Row| match row.get::<Option<i64>>("write")? {
-        Some(_) => attempts::read(row, sealer).map(Answer::Attempted),
-        None => Ok(Answer::NotYet),
-    };
-    Ok(conn.optional(sql, &[&key, &id], read).await?.unwrap_or(Answer::Dropped))
+pub async fn answer_to(conn: &mut Conn, sealer: Option<&Sealer>, key: SubscriptionKey, id: i64) -> Result<Answer> {
+    Ok(match conn.optional(commands::table.find((key, id)).select(commands::write)).await? {
+        Some(Some(write)) => attempts::find(conn, sealer, key, write).await?.map_or(Answer::Dropped, Answer::Attempted),
+        Some(None) => Answer::NotYet,
+        None => Answer::Dropped,
+    })
 }

@@ -4,22 +4,29 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use diesel::dsl::{IntervalDsl, exists, not};
+use diesel::prelude::*;
+use diesel::sql_types::{BigInt, Bool};
 use sha2::{Digest, Sha256};
 
+use super::conn::Conn;
+use super::definition::{json, seal_endpoint};
+use super::error::Result;
+use super::rows::RepositoryRow;
+use super::schema::{self, ago, declarations, detachments, states};
 use super::seal::Sealer;
-use super::statement::{Row, column};
-use super::subscriptions::{self, json, seal_endpoint};
-use super::{Conn, Key, Result, progress};
+use super::statement::{column, sql_file};
+use super::types::SubscriptionKey;
+use super::{progress, subscriptions};
 use crate::model::names::{Repository, Sequence, SubscriptionId};
 use crate::model::sharing::WorkerId;
-use crate::model::subscription::Subscription;
+use crate::model::subscription::{Maker, Subscription};
 
 /// The repositories of those that have no row yet.
 pub async fn newly_followed(conn: &mut Conn, entries: &[Arc<Subscription>]) -> Result<Vec<Repository>> {
-    let sql = "SELECT DISTINCT repository FROM (SELECT unnest($1), unnest($2)) given (id, repository)
-               WHERE (SELECT key FROM hookrail.subscriptions s WHERE s.id = given.id AND s.repository = given.repository) IS NULL";
     let (ids, repositories) = (column(entries, |entry| &entry.id), column(entries, |entry| &entry.repository));
-    conn.all(sql, &[&ids, &repositories], |row| row.get("repository")).await
+    let rows: Vec<RepositoryRow> = conn.all(sql_file!("declarations_newly_followed", ids, repositories)).await?;
+    Ok(rows.into_iter().map(|row| row.repository).collect())
 }
 
 /// Short on purpose: it must not help anyone to guess a header or a URL.
@@ -28,79 +35,64 @@ fn fingerprint(entry: &Subscription) -> i32 {
     i32::from_le_bytes([digest[0], digest[1], digest[2], digest[3]])
 }
 
+#[derive(QueryableByName)]
+#[diesel(table_name = schema::subscriptions)]
+struct Written {
+    key: SubscriptionKey,
+    id: SubscriptionId,
+    #[diesel(sql_type = Bool)]
+    edited: bool,
+}
+
 /// Makes these the subscriptions that a worker declares. New ones start at their feed's head.
 pub async fn declare(
     conn: &mut Conn,
     sealer: Option<&Sealer>,
     worker: WorkerId,
     entries: &[Arc<Subscription>],
-) -> Result<HashMap<Key, Arc<Subscription>>> {
-    let sql = "
-        WITH given AS MATERIALIZED (
-            SELECT g.*, s.key, s.detached_at IS NOT NULL OR (s.endpoint IS NULL AND g.endpoint IS NOT NULL) AS outdated,
-                   s.fingerprint <> g.fingerprint AS edited
-            FROM unnest($1, $2, $3, $4, $5) WITH ORDINALITY g (id, repository, rules, endpoint, fingerprint, n)
-            LEFT JOIN LATERAL (SELECT * FROM hookrail.subscriptions s WHERE s.id = g.id AND s.repository = g.repository LIMIT 1) s ON true
-        ), written AS (
-            INSERT INTO hookrail.subscriptions (id, repository, maker, rules, endpoint, fingerprint)
-            SELECT id, repository, 'file', rules, endpoint, fingerprint FROM given WHERE key IS NULL OR outdated OR edited
-            ON CONFLICT (id, repository) DO UPDATE
-            SET rules = excluded.rules, endpoint = excluded.endpoint, fingerprint = excluded.fingerprint, detached_at = NULL
-            RETURNING key, id, repository
-        ), begun AS (
-            INSERT INTO hookrail.progress (subscription, cursor)
-            SELECT key, coalesce((SELECT head FROM hookrail.feed(repository)), 0) FROM written
-            WHERE (SELECT true FROM hookrail.progress_of(key)) IS NULL
-        )
-        SELECT key, id, edited FROM given WHERE key IS NOT NULL UNION ALL SELECT key, id, false FROM written";
-    let rows: Vec<(Key, SubscriptionId, bool)> = conn
-        .all(
-            sql,
-            &[
-                &column(entries, |entry| &entry.id),
-                &column(entries, |entry| &entry.repository),
-                &column(entries, |entry| json(&entry.rules)),
-                &column(entries, |entry| sealer.map(|sealer| seal_endpoint(sealer, entry))),
-                &column(entries, |entry| fingerprint(entry)),
-            ],
-            |row| Ok((row.get("key")?, row.get("id")?, row.get("edited")?)),
-        )
+) -> Result<HashMap<SubscriptionKey, Arc<Subscription>>> {
+    let rows: Vec<Written> = conn
+        .all(sql_file!(
+            "declarations_write",
+            column(entries, |entry| &entry.id),
+            column(entries, |entry| &entry.repository),
+            column(entries, |entry| json(&entry.rules)),
+            column(entries, |entry| sealer.map(|sealer| seal_endpoint(sealer, entry))),
+            column(entries, |entry| fingerprint(entry)),
+        ))
         .await?;
-    progress::end_waits(conn, &column(rows.iter().filter(|(.., edited)| *edited), |(key, ..)| *key)).await?;
+    progress::end_waits(conn, &column(rows.iter().filter(|row| row.edited), |row| row.key)).await?;
 
     let by_id: HashMap<_, _> = entries.iter().map(|entry| (&entry.id, entry)).collect();
     let declared: HashMap<_, _> =
-        rows.iter().filter_map(|(key, id, _)| Some((*key, Arc::clone(by_id.get(id)?)))).collect();
-    let sql = "WITH withdrawn AS (DELETE FROM hookrail.declarations WHERE worker = $1 AND subscription NOT IN (SELECT unnest($2)))
-               INSERT INTO hookrail.declarations SELECT unnest($2), $1 ON CONFLICT DO NOTHING";
-    conn.run(sql, &[&worker, &column(declared.keys(), |key| key)]).await?;
+        rows.iter().filter_map(|row| Some((row.key, Arc::clone(by_id.get(&row.id)?)))).collect();
+    conn.execute(sql_file!("declarations_replace", worker, column(declared.keys(), |key| key))).await?;
     Ok(declared)
 }
 
 /// A subscription that was detached or forgotten.
+#[derive(Queryable, QueryableByName)]
+#[diesel(table_name = schema::subscriptions)]
 pub struct Dropped {
-    key: Key,
+    key: SubscriptionKey,
     pub id: SubscriptionId,
     pub repository: Repository,
+    #[diesel(sql_type = BigInt)]
     pub cursor: Sequence,
 }
 
-fn dropped(row: &Row) -> Result<Dropped> {
-    Ok(Dropped {
-        key: row.get("key")?,
-        id: row.get("id")?,
-        repository: row.get("repository")?,
-        cursor: row.get("cursor")?,
-    })
-}
+const DROPPED: (states::key, states::id, states::repository, states::cursor) =
+    (states::key, states::id, states::repository, states::cursor);
 
 /// Detaches those of these that no worker declares.
-pub async fn detach(conn: &mut Conn, keys: &[Key]) -> Result<Vec<Dropped>> {
-    let sql = "UPDATE hookrail.subscriptions s SET detached_at = clock_timestamp()
-               WHERE key = ANY ($1) AND detached_at IS NULL
-                 AND (SELECT true FROM hookrail.declarations WHERE subscription = s.key LIMIT 1) IS NULL
-               RETURNING key, id, repository, (SELECT cursor FROM hookrail.progress_of(s.key))";
-    conn.all(sql, &[&keys], dropped).await
+pub async fn detach(conn: &mut Conn, keys: &[SubscriptionKey]) -> Result<Vec<Dropped>> {
+    conn.all(sql_file!("declarations_detach", keys)).await
+}
+
+/// Whether a subscription that is not detached has no worker whose file declares it.
+pub async fn any_undeclared(conn: &mut Conn) -> Result<bool> {
+    let undeclared = states::detached_at.is_null().and(states::declared_by.eq(Vec::<WorkerId>::new()));
+    conn.one(diesel::select(exists(states::view.filter(undeclared)))).await
 }
 
 async fn forget(conn: &mut Conn, found: Vec<Dropped>) -> Result<Vec<Dropped>> {
@@ -111,20 +103,22 @@ async fn forget(conn: &mut Conn, found: Vec<Dropped>) -> Result<Vec<Dropped>> {
 /// Forgets a file's subscription as `configure` asked, unless another worker still declares it.
 /// A mark is acted on once, since the id may be in use again.
 pub async fn forget_marked(conn: &mut Conn, worker: WorkerId, mark: &str, id: &SubscriptionId) -> Result<Vec<Dropped>> {
-    let sql = "
-        WITH new AS (INSERT INTO hookrail.detachments VALUES ($1) ON CONFLICT DO NOTHING RETURNING true)
-        SELECT key, id, repository, cursor FROM new, hookrail.subscriptions s, hookrail.progress_of(s.key)
-        WHERE id = $2 AND maker = 'file'
-          AND NOT EXISTS (SELECT FROM hookrail.declarations WHERE subscription = s.key AND worker <> $3)";
-    let found = conn.all(sql, &[&mark, id, &worker], dropped).await?;
+    let note = diesel::insert_into(detachments::table).values(detachments::mark.eq(mark)).on_conflict_do_nothing();
+    if conn.execute(note).await? == 0 {
+        return Ok(Vec::new());
+    }
+    let others = declarations::subscription.eq(states::key).and(declarations::worker.ne(worker));
+    let query = states::view
+        .filter(states::id.eq(id).and(states::maker.eq(Maker::File)))
+        .filter(not(exists(declarations::table.filter(others))));
+    let found = conn.all(query.select(DROPPED)).await?;
     forget(conn, found).await
 }
 
 /// Those that have been detached for a week.
 pub async fn expired(conn: &mut Conn) -> Result<Vec<Dropped>> {
-    let sql = "SELECT key, id, repository, cursor FROM hookrail.subscriptions s, hookrail.progress_of(s.key)
-               WHERE detached_at < now() - interval '7 days' LIMIT 1000";
-    conn.all(sql, &[], dropped).await
+    let query = states::view.filter(states::detached_at.lt(ago(7.days()).nullable()));
+    conn.all(query.select(DROPPED).limit(1000)).await
 }
 
 pub async fn forget_expired(conn: &mut Conn) -> Result<Vec<Dropped>> {

@@ -1,8 +1,17 @@
 //! Reading feeds, and moving their heads by hand.
 
-use super::statement::{Row, signed};
-use super::{Conn, Result};
-use crate::model::event::{Content, Data, Event};
+use std::sync::LazyLock;
+
+use diesel::prelude::*;
+use diesel::sql_types::{BigInt, Bool, Nullable};
+
+use super::conn::Conn;
+use super::error::Result;
+use super::rows::{EventRow, SequenceRow};
+use super::schema::{advance_head, events, feeds};
+use super::statement::{Param, Statement, sql_file};
+use super::types::signed;
+use crate::model::event::Event;
 use crate::model::filter::Filter;
 use crate::model::names::{Action, Repository, Sequence};
 
@@ -13,71 +22,75 @@ pub struct Limit {
     pub bytes: usize,
 }
 
-pub(super) fn event(row: &Row) -> Result<Event> {
-    Ok(Event {
-        sequence: row.get("sequence")?,
-        timestamp: row.get("stamped_at")?,
-        content: Content {
-            action: row.get("action")?,
-            artifact_id: row.get("artifact_id")?,
-            detail: row.get("detail")?,
-            project: row.get("project")?,
-            data: row.get::<Option<String>>("data")?.map(Data::stored),
-        },
-    })
-}
+/// `sql/page.sql` for one table.
+pub(super) struct PageQuery(String);
 
-/// The events of `$source` after `$2`, within the limits `$3` and `$4`. Only their data is read.
-macro_rules! page_of {
-    ($source:literal) => {
-        concat!(
-            "SELECT * FROM (
-                SELECT sequence, stamped_at, action, artifact_id, detail, project, data,
-                       sum(200 + coalesce(octet_length(data), 0) + coalesce(octet_length(artifact_id), 0)
-                               + coalesce(octet_length(detail), 0) + coalesce(octet_length(project), 0))
-                           OVER (ORDER BY sequence ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS before
-                FROM ",
-            $source,
-            " AND sequence > $2 ORDER BY sequence LIMIT $3) e
-            WHERE coalesce(before, 0) < $4 ORDER BY sequence"
-        )
-    };
+impl PageQuery {
+    /// `source` is the table, and the condition on `$1`.
+    pub fn of(source: &str) -> Self {
+        Self(include_str!("sql/page.sql").replace("{source}", source))
+    }
+
+    pub async fn run(&self, conn: &mut Conn, whose: &dyn Param, after: Sequence, limit: Limit) -> Result<Vec<Event>> {
+        let (events, bytes) = (signed(limit.events), signed(limit.bytes));
+        let rows: Vec<EventRow> = conn.all(Statement(&self.0, &[whose, &after, &events, &bytes])).await?;
+        Ok(rows.into_iter().map(Event::from).collect())
+    }
 }
-pub(super) use page_of;
 
 pub async fn page(conn: &mut Conn, repository: &Repository, after: Sequence, limit: Limit) -> Result<Vec<Event>> {
-    let sql = page_of!("hookrail.events WHERE repository = $1");
-    conn.all(sql, &[repository, &after, &signed(limit.events), &signed(limit.bytes)], event).await
+    static QUERY: LazyLock<PageQuery> = LazyLock::new(|| PageQuery::of("hookrail.events WHERE repository = $1"));
+    QUERY.run(conn, repository, after, limit).await
+}
+
+/// A page of a feed whose head is known to be past `after`, and the sequence up to which nothing is left out.
+pub async fn next_page(
+    conn: &mut Conn,
+    repository: &Repository,
+    after: Sequence,
+    limit: Limit,
+) -> Result<(Vec<Event>, Sequence)> {
+    let mut stored_head = None;
+    loop {
+        let events = page(conn, repository, after, limit).await?;
+        if let Some(through) = events.last().map(|last| last.sequence).or(stored_head) {
+            return Ok((events, through));
+        }
+        // Either the head was advanced past no event, or this server lacks the events. Taking the second for
+        // the first would skip them. So this server must have the head, and then still have no event.
+        stored_head = Some(head(conn, repository).await?);
+        if stored_head <= Some(after) {
+            return Err(conn.distrust("a connection leads to a server that lacks the newest events"));
+        }
+    }
 }
 
 /// The head of each, in the order given. An unused repository has 0.
 pub async fn heads(conn: &mut Conn, repositories: &[Repository]) -> Result<Vec<Sequence>> {
-    let sql = "SELECT coalesce((SELECT head FROM hookrail.feed(name)), 0) AS head
-               FROM unnest($1) WITH ORDINALITY given (name, n) ORDER BY n";
-    conn.all(sql, &[&repositories], |row| row.get("head")).await
+    let rows: Vec<SequenceRow> = conn.all(sql_file!("feed_heads", repositories)).await?;
+    Ok(rows.into_iter().map(|row| row.sequence).collect())
 }
 
+pub(super) async fn head(conn: &mut Conn, repository: &Repository) -> Result<Sequence> {
+    Ok(heads(conn, std::slice::from_ref(repository)).await?.pop().unwrap_or_default())
+}
+
+#[derive(QueryableByName)]
 pub struct Extent {
+    #[diesel(sql_type = BigInt)]
     pub head: Sequence,
     /// Nothing up to here is kept.
+    #[diesel(sql_type = BigInt)]
     pub trimmed: Sequence,
     /// On request, and not by retention.
+    #[diesel(sql_type = Bool)]
     pub erased: bool,
+    #[diesel(sql_type = Nullable<BigInt>)]
     pub oldest: Option<Sequence>,
 }
 
 pub async fn extent(conn: &mut Conn, repository: &Repository) -> Result<Extent> {
-    let sql = "
-        SELECT coalesce((SELECT head FROM hookrail.feed($1)), 0) AS head,
-               coalesce(t.through, 0) AS trimmed, coalesce(t.erased, false) AS erased,
-               (SELECT sequence FROM hookrail.events WHERE repository = $1 AND sequence > coalesce(t.through, 0)
-                ORDER BY sequence LIMIT 1) AS oldest
-        FROM (SELECT) always LEFT JOIN hookrail.trims t ON t.repository = $1";
-    conn.one(sql, &[repository], |row| {
-        let (head, trimmed, erased) = (row.get("head")?, row.get("trimmed")?, row.get("erased")?);
-        Ok(Extent { head, trimmed, erased, oldest: row.get("oldest")? })
-    })
-    .await
+    conn.one(sql_file!("feed_extent", repository)).await
 }
 
 /// The first event that passes the filter, among the 10,000 after `after`.
@@ -87,55 +100,56 @@ pub async fn next_wanted(
     mut after: Sequence,
     filter: &Filter,
 ) -> Result<Option<Sequence>> {
-    let sql = "SELECT sequence, action, project FROM hookrail.events
-               WHERE repository = $1 AND sequence > $2 ORDER BY sequence LIMIT 1000";
-    let judge = |row: &Row| {
-        let wanted = filter.matches(&row.get("action")?, row.get::<Option<String>>("project")?.as_deref());
-        Ok((row.get("sequence")?, wanted))
-    };
     for _ in 0..10 {
-        let seen = conn.all(sql, &[repository, &after], judge).await?;
-        match seen.iter().find(|(_, wanted)| *wanted).or(seen.last()) {
-            Some(&(last, false)) => after = last,
-            found => return Ok(found.map(|(sequence, _)| *sequence)),
+        let query = events::table
+            .filter(events::repository.eq(repository).and(events::sequence.gt(after)))
+            .order(events::sequence)
+            .select((events::sequence, events::action, events::project));
+        let seen: Vec<(Sequence, Action, Option<String>)> = conn.all(query.limit(1000)).await?;
+        let wanted = seen.iter().find(|(_, action, project)| filter.matches(action, project.as_deref()));
+        match (wanted, seen.last()) {
+            (None, Some((last, ..))) => after = *last,
+            _ => return Ok(wanted.map(|(sequence, ..)| *sequence)),
         }
     }
     Ok(None)
 }
 
-/// The actions among a feed's newest events.
+/// Up to 100 of the actions among a feed's newest events, by name.
 pub async fn recent_actions(conn: &mut Conn, repository: &Repository) -> Result<Vec<Action>> {
-    let sql = "SELECT DISTINCT action FROM (
-                   SELECT action FROM hookrail.events WHERE repository = $1 ORDER BY sequence DESC LIMIT 5000) recent
-               ORDER BY action LIMIT 100";
-    conn.all(sql, &[repository], |row| row.get("action")).await
+    let newest = events::table.filter(events::repository.eq(repository)).order(events::sequence.desc()).limit(5000);
+    let actions: Vec<Action> = conn.all(newest.select(events::action)).await?;
+    Ok(std::collections::BTreeSet::from_iter(actions).into_iter().take(100).collect())
 }
 
 /// The sequence after which a feed has `count` events up to `through`.
 pub async fn step_back(conn: &mut Conn, repository: &Repository, through: Sequence, count: usize) -> Result<Sequence> {
-    let sql = "SELECT coalesce(min(sequence) - 1, $2) AS start FROM (
-                   SELECT sequence FROM hookrail.events WHERE repository = $1 AND sequence <= $2
-                   ORDER BY sequence DESC LIMIT $3) last";
-    conn.one(sql, &[repository, &through, &signed(count)], |row| row.get("start")).await
+    let last = events::table
+        .filter(events::repository.eq(repository).and(events::sequence.le(through)))
+        .order(events::sequence.desc())
+        .limit(signed(count).into());
+    Ok(conn.all(last.select(events::sequence)).await?.pop().map_or(through, Sequence::previous))
+}
+
+#[derive(QueryableByName)]
+#[diesel(table_name = feeds)]
+pub struct Head {
+    pub repository: Repository,
+    pub head: Sequence,
 }
 
 /// Raises a head to `to`, unless it is higher, and returns it.
-pub async fn advance(conn: &mut Conn, repository: &Repository, to: Sequence) -> Result<Sequence> {
-    conn.one("SELECT hookrail.advance($1, $2) AS head", &[repository, &to], |row| row.get("head")).await
+pub async fn advance(conn: &mut Conn, repository: Repository, to: Sequence) -> Result<Head> {
+    Ok(Head { head: conn.one(diesel::select(advance_head(&repository, to))).await?, repository })
 }
 
-/// Raises by `by` the head of every repository that is known, if only by a subscription, a token
-/// or an event that has no sequence yet.
-pub async fn advance_all(conn: &mut Conn, by: i64) -> Result<Vec<(Repository, Sequence)>> {
-    let sql = "
-        SELECT repository, hookrail.advance(repository, coalesce((SELECT head FROM hookrail.feed(repository)), 0) + $1) AS head
-        FROM (SELECT repository FROM hookrail.feeds UNION SELECT repository FROM hookrail.subscriptions
-              UNION SELECT repository FROM hookrail.inbox
-              UNION SELECT repository FROM hookrail.tokens WHERE repository IS NOT NULL) known
-        ORDER BY repository";
-    conn.transaction(async |conn| {
-        conn.run("SELECT hookrail.lock_feeds()", &[]).await?;
-        conn.all(sql, &[&by], |row| Ok((row.get("repository")?, row.get("head")?))).await
-    })
-    .await
+/// Raises the head of every known repository by `by`, within a transaction.
+pub async fn advance_all(conn: &mut Conn, by: i64) -> Result<Vec<Head>> {
+    lock(conn).await?;
+    conn.all(sql_file!("feed_advance_all", by)).await
+}
+
+/// Keeps any sequence from being given out until the transaction ends.
+pub(super) async fn lock(conn: &mut Conn) -> Result<()> {
+    conn.execute(Statement("SELECT hookrail.lock_feeds()", &[])).await.map(drop)
 }

@@ -4,49 +4,68 @@
 
 use std::time::Duration;
 
-use super::statement::{Row, signed};
-use super::{Conn, Key, Result};
+use diesel::dsl::{exists, not};
+use diesel::pg::Pg;
+use diesel::prelude::*;
+use diesel::sql_types::{Bool, Nullable, Text};
+
+use super::conn::Conn;
+use super::error::{Result, StoreError};
+use super::schema::{ago, current_life, last_heartbeat, meta, progress, states, workers};
+use super::statement::{Statement, sql_file};
+use super::types::{SubscriptionKey, interval};
+use crate::model::history::Life;
 use crate::model::names::{Repository, SubscriptionId};
 use crate::model::sharing::WorkerId;
+use crate::model::time::Timestamp;
 
 /// After this much silence a worker's subscriptions are taken from it.
 pub const LEASE: Duration = Duration::from_secs(15);
 /// After this much it is given no more.
 const SUSPECT: Duration = Duration::from_secs(4);
 
-/// Enters a worker with no leases. Whoever had its id or, if one is given, its root is dead.
-pub async fn join(conn: &mut Conn, worker: WorkerId, root: Option<&str>, take_root: bool, has_key: bool) -> Result<()> {
-    let sql = "DELETE FROM hookrail.workers WHERE id = $1 OR (root = $2 AND $3)";
-    conn.run(sql, &[&worker, &root, &take_root]).await?;
-    free_orphans(conn).await?;
-    conn.run("INSERT INTO hookrail.workers (id, root, has_key) VALUES ($1, $2, $3)", &[&worker, &root, &has_key]).await
+#[derive(Insertable)]
+#[diesel(table_name = workers)]
+pub struct NewWorker<'a> {
+    pub id: WorkerId,
+    pub root: Option<&'a str>,
+    pub has_key: bool,
+}
+
+/// Enters a worker with no leases. Whoever had its id, or with `take_root` its root, is dead.
+pub async fn join(conn: &mut Conn, worker: NewWorker<'_>, life: &Life, take_root: bool) -> Result<()> {
+    // The new row counts as a heartbeat, which must not get in before the history has been examined.
+    if !conn.one(diesel::select(exists(current_life::view.filter(current_life::id.eq(&life.0))))).await? {
+        return Err(StoreError::unavailable("it has just restarted"));
+    }
+    let had_root = workers::root.eq(worker.root.filter(|_| take_root));
+    remove(conn, workers::id.eq(worker.id).or(had_root.assume_not_null())).await?;
+    conn.execute(diesel::insert_into(workers::table).values(worker)).await.map(drop)
 }
 
 /// From now on it is given nothing.
 pub async fn begin_leaving(conn: &mut Conn, worker: WorkerId) -> Result<()> {
-    conn.run("UPDATE hookrail.workers SET leaving = true WHERE id = $1", &[&worker]).await
+    conn.execute(diesel::update(workers::table.find(worker)).set(workers::leaving.eq(true))).await.map(drop)
 }
 
 pub async fn leave(conn: &mut Conn, worker: WorkerId) -> Result<()> {
-    conn.run("DELETE FROM hookrail.workers WHERE id = $1", &[&worker]).await?;
-    free_orphans(conn).await
+    remove(conn, workers::id.eq(worker)).await
 }
 
 /// Removes the workers whose lease has run out.
 pub async fn reap(conn: &mut Conn) -> Result<()> {
-    let sql = "DELETE FROM hookrail.workers WHERE alive_at < clock_timestamp() - $1 * interval '1 millisecond'";
-    conn.run(sql, &[&signed(LEASE.as_millis())]).await?;
-    free_orphans(conn).await
+    remove(conn, workers::heartbeat_at.lt(ago(interval(LEASE)))).await
 }
 
-async fn free_orphans(conn: &mut Conn) -> Result<()> {
-    let sql = "UPDATE hookrail.progress SET owner = NULL, epoch = epoch + 1 WHERE subscription = ANY (ARRAY(
-                   SELECT key FROM hookrail.subscriptions, hookrail.progress_of(key)
-                   WHERE owner IS NOT NULL AND owner NOT IN (SELECT id FROM hookrail.workers)))";
-    conn.run(sql, &[]).await
+/// Removes workers and frees their subscriptions. The time of the last heartbeat outlives their rows.
+async fn remove(conn: &mut Conn, which: impl BoxableExpression<workers::table, Pg, SqlType = Bool>) -> Result<()> {
+    conn.execute(diesel::update(meta::table.find(true)).set(meta::last_heartbeat_at.eq(last_heartbeat()))).await?;
+    let which: Box<dyn BoxableExpression<workers::table, Pg, SqlType = Bool>> = Box::new(which);
+    conn.execute(diesel::delete(workers::table).filter(which)).await?;
+    conn.execute(sql_file!("leases_free_orphans")).await.map(drop)
 }
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, Queryable)]
 pub struct Peer {
     pub id: WorkerId,
     pub has_key: bool,
@@ -56,42 +75,49 @@ pub struct Peer {
 }
 
 pub async fn peers(conn: &mut Conn) -> Result<Vec<Peer>> {
-    let sql = "SELECT id, has_key, NOT leaving AND alive_at > now() - $1 * interval '1 millisecond' AS takes_work,
-                      alive_at < now() - $2 * interval '1 millisecond' AS expired
-               FROM hookrail.workers ORDER BY id";
-    conn.all(sql, &[&signed(SUSPECT.as_millis()), &signed(LEASE.as_millis())], |row| {
-        let (id, has_key) = (row.get("id")?, row.get("has_key")?);
-        Ok(Peer { id, has_key, takes_work: row.get("takes_work")?, expired: row.get("expired")? })
-    })
+    let is_silent_for = |time| workers::heartbeat_at.lt(ago(interval(time)));
+    let takes_work = not(workers::leaving.or(is_silent_for(SUSPECT)));
+    conn.all(
+        workers::table.select((workers::id, workers::has_key, takes_work, is_silent_for(LEASE))).order(workers::id),
+    )
     .await
 }
 
-/// Renews a worker's leases, unless they have been taken from it. The commit is durable, or a
-/// crash of the database could end them earlier than the worker believes.
-pub async fn heartbeat(conn: &mut Conn, worker: WorkerId) -> Result<bool> {
-    let sql = "UPDATE hookrail.workers SET alive_at = clock_timestamp() WHERE id = $1
-               RETURNING CASE WHEN current_setting('synchronous_commit') = 'off' THEN set_config('synchronous_commit', 'on', true) END";
-    conn.any(sql, &[&worker]).await
+pub enum Heartbeat {
+    /// `obstacle` is a lock that keeps events from being published or delivered.
+    Renewed { obstacle: Option<String> },
+    /// The worker's leases have been taken from it.
+    Lost,
+    /// The database has restarted since the step that reported this life, so nothing was renewed.
+    Stale,
 }
 
-/// Ends the sessions that hold one of our locks while they wait for a client that is frozen or cut
-/// off in mid-statement. No timeout of PostgreSQL's covers that.
+pub async fn heartbeat(conn: &mut Conn, worker: WorkerId, life: &Life) -> Result<Heartbeat> {
+    #[derive(QueryableByName)]
+    struct Row {
+        #[diesel(sql_type = Text)]
+        outcome: String,
+        #[diesel(sql_type = Nullable<Text>)]
+        obstacle: Option<String>,
+    }
+    let row: Row = conn.one(Statement("SELECT * FROM hookrail.heartbeat($1, $2)", &[&worker, &life.0])).await?;
+    Ok(match row.outcome.as_str() {
+        "renewed" => Heartbeat::Renewed { obstacle: row.obstacle },
+        "lost" => Heartbeat::Lost,
+        _ => Heartbeat::Stale,
+    })
+}
+
+/// Ends the sessions that hold one of our locks for a client that is frozen or cut off.
 pub async fn end_stuck_sessions(conn: &mut Conn) -> Result<()> {
-    let sql = "
-        SELECT pg_terminate_backend(a.pid) FROM pg_stat_get_activity(NULL) a
-        WHERE CASE WHEN a.state = 'active' AND a.wait_event_type = 'Client' AND a.query_start < now() - interval '4 s'
-                        AND pg_get_userbyid(a.usesysid) = current_user
-              THEN EXISTS (
-                  SELECT FROM pg_locks l JOIN pg_database d ON d.oid = l.database
-                  WHERE l.pid = a.pid AND d.datname = current_database() AND (l.classid = 1752133483
-                     OR l.relation IN ('hookrail.meta'::regclass, 'hookrail.progress'::regclass) AND l.mode LIKE 'Row%'))
-              END";
-    conn.run(sql, &[]).await
+    conn.execute(sql_file!("leases_end_stuck_sessions")).await.map(drop)
 }
 
 /// A subscription, as far as sharing goes.
+#[derive(Queryable, Selectable)]
+#[diesel(table_name = states)]
 pub struct Entry {
-    pub key: Key,
+    pub key: SubscriptionKey,
     pub id: SubscriptionId,
     pub repository: Repository,
     pub owner: Option<WorkerId>,
@@ -99,36 +125,24 @@ pub struct Entry {
     pub stamp: i64,
     /// None for one that the API made.
     pub declared_by: Option<Vec<WorkerId>>,
-    pub detached: bool,
+    pub detached_at: Option<Timestamp>,
 }
 
 pub async fn survey(conn: &mut Conn) -> Result<Vec<Entry>> {
-    let sql = "SELECT key, id, repository, owner, epoch + revision AS stamp, detached_at IS NOT NULL AS detached,
-                      CASE WHEN maker = 'file' THEN ARRAY(SELECT worker FROM hookrail.declarations WHERE subscription = key) END AS declared_by
-               FROM hookrail.subscriptions, hookrail.progress_of(key) ORDER BY key";
-    let read = |row: &Row| {
-        Ok(Entry {
-            key: row.get("key")?,
-            id: row.get("id")?,
-            repository: row.get("repository")?,
-            owner: row.get("owner")?,
-            stamp: row.get("stamp")?,
-            declared_by: row.get("declared_by")?,
-            detached: row.get("detached")?,
-        })
-    };
-    conn.all(sql, &[], read).await
+    conn.all(states::view.select(Entry::as_select()).order(states::key)).await
 }
 
 /// Takes those of these that have no owner.
-pub async fn claim(conn: &mut Conn, worker: WorkerId, keys: &[Key]) -> Result<()> {
-    let sql = "UPDATE hookrail.progress SET owner = $1, epoch = epoch + 1
-               WHERE subscription = ANY ($2) AND owner IS NULL AND EXISTS (SELECT FROM hookrail.workers WHERE id = $1)";
-    conn.run(sql, &[&worker, &keys]).await
+pub async fn claim(conn: &mut Conn, worker: WorkerId, keys: &[SubscriptionKey]) -> Result<()> {
+    let free = progress::table
+        .filter(progress::subscription.eq_any(keys).and(progress::owner.is_null()))
+        .filter(exists(workers::table.find(worker)));
+    let change = (progress::owner.eq(worker), progress::epoch.eq(progress::epoch + 1));
+    conn.execute(diesel::update(free).set(change)).await.map(drop)
 }
 
-pub async fn release(conn: &mut Conn, worker: WorkerId, keys: &[Key]) -> Result<()> {
-    let sql =
-        "UPDATE hookrail.progress SET owner = NULL, epoch = epoch + 1 WHERE subscription = ANY ($2) AND owner = $1";
-    conn.run(sql, &[&worker, &keys]).await
+pub async fn release(conn: &mut Conn, worker: WorkerId, keys: &[SubscriptionKey]) -> Result<()> {
+    let owned = progress::table.filter(progress::subscription.eq_any(keys).and(progress::owner.eq(worker)));
+    let change = (progress::owner.eq(None::<WorkerId>), progress::epoch.eq(progress::epoch + 1));
+    conn.execute(diesel::update(owned).set(change)).await.map(drop)
 }

@@ -1,63 +1,73 @@
 //! The schema. One statement brings any earlier version up to date, whole or not at all, and is
-//! safe to run from several workers at once.
+//! safe to run from several workers at once. `migrations/runner.sql` is its frame.
 
-use super::{Conn, Result};
+use std::cmp::Ordering;
 
-/// Append only: a released migration is never edited.
-const MIGRATIONS: &[&str] = &[include_str!("../../migrations/0001_initial.sql")];
+use diesel::dsl::max;
+use diesel::prelude::*;
+use diesel::sql_types::{Bool, Nullable, Text};
 
-pub fn script() -> String {
-    let latest = MIGRATIONS.len();
+use super::conn::Conn;
+use super::error::Result;
+use super::schema::migrations;
+use super::statement::sql_file;
+
+macro_rules! files {
+    ($($name:literal),+) => {
+        &[$(include_str!(concat!("../../migrations/", $name, ".sql"))),+]
+    };
+}
+
+/// The tables. Append only: a released migration is never edited.
+const MIGRATIONS: &[&str] = files!("0001_initial", "0002_history");
+
+/// The functions and views, which are replaced whole when the version rises. So to release an edit of
+/// one of them, add a migration, even an empty one.
+const FUNCTIONS: &[&str] = files!(
+    "functions/time",
+    "functions/publish",
+    "functions/feeds",
+    "functions/history",
+    "functions/sequencing",
+    "functions/subscriptions",
+    "functions/workers"
+);
+
+pub(super) const VERSION: i32 = MIGRATIONS.len() as i32;
+
+/// The statement that migrates, and then lets the `grantees` publish and do nothing else.
+pub fn script(grantees: &[String]) -> String {
     let steps = MIGRATIONS.iter().zip(1..).map(|(sql, version)| {
         format!(
-            "    IF applied < {version} THEN
-        EXECUTE $migration$\n{sql}$migration$;
-        INSERT INTO hookrail.migrations (version) VALUES ({version});
-    END IF;\n"
+            "            IF applied < {version} THEN
+                EXECUTE $migration$\n{sql}$migration$;
+                INSERT INTO hookrail.migrations (version) VALUES ({version});
+            END IF;\n"
         )
     });
-    format!(
-        "DO $hookrail$
-DECLARE
-    applied integer;
-BEGIN
-    IF current_setting('server_version_num')::integer < 140000 THEN
-        RAISE EXCEPTION 'Hookrail needs PostgreSQL 14 or later, and this is %', current_setting('server_version');
-    ELSIF current_setting('server_encoding') <> 'UTF8' THEN
-        RAISE EXCEPTION 'Hookrail needs a database with the encoding UTF8, and this one has %', current_setting('server_encoding');
-    END IF;
-    PERFORM pg_advisory_xact_lock(1752133483, 1);
-    -- IF NOT EXISTS would ask for the right to create even when there is nothing to do.
-    IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'hookrail') THEN
-        CREATE SCHEMA hookrail;
-    END IF;
-    IF NOT EXISTS (SELECT FROM pg_tables WHERE schemaname = 'hookrail' AND tablename = 'migrations') THEN
-        CREATE TABLE hookrail.migrations (version integer PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now());
-    END IF;
-    SELECT coalesce(max(version), 0) INTO applied FROM hookrail.migrations;
-    IF applied > {latest} THEN
-        RAISE EXCEPTION 'the schema has version %, and this Hookrail knows only {latest}: run the newer Hookrail', applied;
-    END IF;
-{}END $hookrail$;\n",
-        steps.collect::<String>()
-    )
+    include_str!("../../migrations/runner.sql")
+        .replace("{latest}", &VERSION.to_string())
+        .replace("{migrations}", String::from_iter(steps).trim_end())
+        .replace("{functions}", &FUNCTIONS.join("\n"))
+        .replace("{grantees}", &Vec::from_iter(grantees.iter().map(|role| literal(role))).join(", "))
 }
 
-/// Lets a role publish, and nothing else.
-pub fn grant_script(role: &str) -> String {
-    let role = format!("\"{}\"", role.replace('"', "\"\""));
-    let overloads = ["text", "json", "jsonb"].map(|data| {
-        format!("GRANT EXECUTE ON FUNCTION hookrail.publish(text, text, {data}, text, text, text, text) TO {role};\n")
-    });
-    format!("GRANT USAGE ON SCHEMA hookrail TO {role};\n{}", overloads.concat())
+/// A string constant in which nothing can end the dollar quotes around it, or look like a driver's placeholder.
+fn literal(text: &str) -> String {
+    let escape = |c: char| match c.is_ascii_alphanumeric() || c == '_' {
+        true => c.to_string(),
+        false => format!("\\U{:08X}", u32::from(c)),
+    };
+    format!("E'{}'", String::from_iter(text.chars().map(escape)))
 }
 
-pub async fn run(conn: &mut Conn) -> Result<()> {
-    conn.script(&script()).await
+pub async fn run(conn: &mut Conn, grantees: &[String]) -> Result<()> {
+    conn.transaction(async |conn| run_within(conn, grantees).await).await
 }
 
-pub async fn grant(conn: &mut Conn, role: &str) -> Result<()> {
-    conn.script(&grant_script(role)).await
+/// As [`run`], within the caller's transaction.
+pub async fn run_within(conn: &mut Conn, grantees: &[String]) -> Result<()> {
+    conn.script(&script(grantees)).await
 }
 
 /// What a worker's start would find.
@@ -69,23 +79,21 @@ pub enum Schema {
 }
 
 pub async fn inspect(conn: &mut Conn) -> Result<Schema> {
-    let sql = "
-        SELECT CASE WHEN current_setting('server_version_num')::integer < 140000 THEN 'it is older than PostgreSQL 14'
-                    WHEN current_setting('server_encoding') <> 'UTF8' THEN 'its encoding is not UTF8'
-                    WHEN to_regnamespace('hookrail') IS NULL AND NOT has_database_privilege(current_database(), 'CREATE')
-                    THEN 'this role may not create the schema hookrail' END AS problem,
-               EXISTS (SELECT FROM pg_tables WHERE schemaname = 'hookrail' AND tablename = 'migrations') AS migrated";
-    let applied = match conn.one(sql, &[], |row| Ok((row.get("problem")?, row.get("migrated")?))).await? {
-        (Some(problem), _) => return Ok(Schema::Unusable(problem)),
-        (None, false) => return Ok(Schema::Absent),
-        (None, true) => {
-            let sql = "SELECT coalesce(max(version), 0) AS version FROM hookrail.migrations";
-            conn.one(sql, &[], |row| row.count("version")).await? as usize
-        }
+    #[derive(QueryableByName)]
+    struct Server {
+        #[diesel(sql_type = Nullable<Text>)]
+        problem: Option<String>,
+        #[diesel(sql_type = Bool)]
+        migrated: bool,
+    }
+    let applied: Option<i32> = match conn.one(sql_file!("inspect")).await? {
+        Server { problem: Some(problem), .. } => return Ok(Schema::Unusable(problem)),
+        Server { migrated: false, .. } => return Ok(Schema::Absent),
+        Server { migrated: true, .. } => conn.one(migrations::table.select(max(migrations::version))).await?,
     };
-    Ok(match applied.cmp(&MIGRATIONS.len()) {
-        std::cmp::Ordering::Less => Schema::Behind,
-        std::cmp::Ordering::Equal => Schema::Current,
-        std::cmp::Ordering::Greater => Schema::Unusable("its schema was made by a newer Hookrail".into()),
+    Ok(match applied.unwrap_or(0).cmp(&VERSION) {
+        Ordering::Less => Schema::Behind,
+        Ordering::Equal => Schema::Current,
+        Ordering::Greater => Schema::Unusable("its schema was made by a newer Hookrail".into()),
     })
 }

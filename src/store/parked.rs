@@ -1,37 +1,52 @@
 //! Events that a subscription moved past without a 2xx. They are copies, which outlive retention.
 
-use super::feed::{self, Limit, page_of};
-use super::statement::signed;
-use super::{Conn, Key, Result};
+use std::sync::LazyLock;
+
+use diesel::dsl::exists;
+use diesel::prelude::*;
+use diesel::sql_types::BigInt;
+
+use super::conn::Conn;
+use super::error::Result;
+use super::feed::{Limit, PageQuery};
+use super::schema::{events, parked};
+use super::types::SubscriptionKey;
 use crate::model::event::Event;
 use crate::model::names::{Repository, Sequence};
 
-pub async fn park(conn: &mut Conn, key: Key, repository: &Repository, sequence: Sequence) -> Result<()> {
-    let sql = "INSERT INTO hookrail.parked
-               SELECT $1, sequence, stamped_at, action, artifact_id, detail, project, data
-               FROM hookrail.events WHERE repository = $2 AND sequence = $3
-               ON CONFLICT DO NOTHING";
-    conn.run(sql, &[&key, repository, &sequence]).await
+pub async fn park(conn: &mut Conn, key: SubscriptionKey, repository: &Repository, sequence: Sequence) -> Result<()> {
+    let copy = events::table.filter(events::repository.eq(repository).and(events::sequence.eq(sequence))).select((
+        key.into_sql::<BigInt>(),
+        events::sequence,
+        events::stamped_at,
+        events::action,
+        events::artifact_id,
+        events::detail,
+        events::project,
+        events::data,
+    ));
+    conn.execute(diesel::insert_into(parked::table).values(copy).on_conflict_do_nothing()).await.map(drop)
 }
 
 /// Returns whether any of them was parked.
-pub async fn remove(conn: &mut Conn, key: Key, sequences: &[Sequence]) -> Result<bool> {
-    let sql = "DELETE FROM hookrail.parked WHERE subscription = $1 AND sequence = ANY ($2) RETURNING true";
-    conn.any(sql, &[&key, &sequences]).await
+pub async fn remove(conn: &mut Conn, key: SubscriptionKey, sequences: &[Sequence]) -> Result<bool> {
+    let rows = parked::table.filter(parked::subscription.eq(key).and(parked::sequence.eq_any(sequences)));
+    Ok(conn.execute(diesel::delete(rows)).await? > 0)
 }
 
-pub async fn page(conn: &mut Conn, key: Key, after: Sequence, limit: Limit) -> Result<Vec<Event>> {
-    let sql = page_of!("hookrail.parked WHERE subscription = $1");
-    conn.all(sql, &[&key, &after, &signed(limit.events), &signed(limit.bytes)], feed::event).await
+pub async fn page(conn: &mut Conn, key: SubscriptionKey, after: Sequence, limit: Limit) -> Result<Vec<Event>> {
+    static QUERY: LazyLock<PageQuery> = LazyLock::new(|| PageQuery::of("hookrail.parked WHERE subscription = $1"));
+    QUERY.run(conn, &key, after, limit).await
 }
 
 /// The one with this sequence, or with none given the oldest.
-pub async fn find(conn: &mut Conn, key: Key, sequence: Option<Sequence>) -> Result<Option<Event>> {
+pub async fn find(conn: &mut Conn, key: SubscriptionKey, sequence: Option<Sequence>) -> Result<Option<Event>> {
     let after = sequence.map_or(Sequence::ZERO, Sequence::previous);
     let first = page(conn, key, after, Limit { events: 1, bytes: 1 }).await?.pop();
     Ok(first.filter(|event| sequence.is_none_or(|wanted| wanted == event.sequence)))
 }
 
-pub async fn any_after(conn: &mut Conn, key: Key, after: Sequence) -> Result<bool> {
-    conn.any("SELECT FROM hookrail.parked WHERE subscription = $1 AND sequence > $2 LIMIT 1", &[&key, &after]).await
+pub async fn any_after(conn: &mut Conn, key: SubscriptionKey, after: Sequence) -> Result<bool> {
+    let later = parked::table.filter(parked::subscription.eq(key).and(parked::sequence.gt(after)));
+    conn.one(diesel::select(exists(later))).await
 }

@@ -3,11 +3,15 @@
 
 use std::str::FromStr;
 
-use anyhow::{bail, ensure};
 use chacha20poly1305::aead::{Aead, Payload};
 use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
+use diesel::dsl::exists;
+use diesel::prelude::*;
 
-use super::{Conn, Result, StoreError};
+use super::conn::Conn;
+use super::error::{Result, StoreError};
+use super::schema::{meta, subscriptions};
+use crate::model::subscription::Maker;
 
 pub const HOW_TO_MAKE_A_KEY: &str =
     "make one with `openssl rand -hex 32`, set it as HOOKRAIL_SECRET_KEY on every worker, and keep it safe";
@@ -45,37 +49,41 @@ impl Sealer {
     }
 }
 
-/// Ties the database to the first key that is used with it, and refuses any other.
-pub async fn adopt(conn: &mut Conn, sealer: Option<&Sealer>) -> anyhow::Result<()> {
-    if let Some(sealer) = sealer {
-        let sql = "UPDATE hookrail.meta SET key_check = $1 WHERE only_row AND key_check IS NULL";
-        conn.transaction(async |conn| conn.run(sql, &[&sealer.seal(CHECK_PLACE, b"")]).await).await?;
-    }
-    verify(conn, sealer).await
+/// Why a worker's key does not fit the database.
+#[derive(Debug, thiserror::Error)]
+pub enum KeyProblem {
+    #[error(
+        "the secret key (HOOKRAIL_SECRET_KEY, or secret.key in the root) is not the one that this database was \
+         encrypted with"
+    )]
+    Wrong,
+    #[error(
+        "this database holds encrypted subscriptions, and there is no key: HOOKRAIL_SECRET_KEY is not set, and the \
+         root has no secret.key"
+    )]
+    Missing,
 }
 
-pub async fn has_adopted_a_key(conn: &mut Conn) -> Result<bool> {
-    conn.any("SELECT FROM hookrail.meta WHERE only_row AND key_check IS NOT NULL", &[]).await
+/// Ties the database to this key unless it has one, within a transaction.
+pub async fn tie(conn: &mut Conn, sealer: &Sealer) -> Result<()> {
+    let untied = meta::table.find(true).filter(meta::key_check.is_null());
+    conn.execute(diesel::update(untied).set(meta::key_check.eq(sealer.seal(CHECK_PLACE, b"")))).await.map(drop)
 }
 
-pub async fn verify(conn: &mut Conn, sealer: Option<&Sealer>) -> anyhow::Result<()> {
-    let sql = "SELECT key_check, EXISTS (SELECT FROM hookrail.subscriptions WHERE maker <> 'file') AS needed
-               FROM hookrail.meta WHERE only_row";
-    let (check, needed): (Option<Vec<u8>>, bool) =
-        conn.one(sql, &[], |row| Ok((row.get("key_check")?, row.get("needed")?))).await?;
-    match (sealer, check) {
-        (Some(sealer), Some(check)) => ensure!(
-            sealer.open(CHECK_PLACE, &check).is_ok(),
-            "the secret key (HOOKRAIL_SECRET_KEY, or secret.key in the root) is not the one that this database \
-             was encrypted with"
-        ),
-        (None, _) if needed => bail!(
-            "this database holds encrypted subscriptions, and there is no key: HOOKRAIL_SECRET_KEY is not set, and the \
-             root has no secret.key"
-        ),
-        _ => {}
-    }
-    Ok(())
+async fn key_check(conn: &mut Conn) -> Result<Option<Vec<u8>>> {
+    Ok(conn.optional(meta::table.find(true).select(meta::key_check)).await?.flatten())
+}
+
+pub async fn is_tied(conn: &mut Conn) -> Result<bool> {
+    Ok(key_check(conn).await?.is_some())
+}
+
+pub async fn verify(conn: &mut Conn, sealer: Option<&Sealer>) -> Result<Option<KeyProblem>> {
+    let Some(sealer) = sealer else {
+        let sealed = subscriptions::table.filter(subscriptions::maker.ne(Maker::File));
+        return Ok(conn.one::<bool>(diesel::select(exists(sealed))).await?.then_some(KeyProblem::Missing));
+    };
+    Ok(key_check(conn).await?.filter(|check| sealer.open(CHECK_PLACE, check).is_err()).map(|_| KeyProblem::Wrong))
 }
 
 #[cfg(test)]

@@ -1,19 +1,36 @@
-//! One step of the sequencer: `hookrail.step` in the schema says what it does.
+//! One step of the sequencer. `hookrail.step`, in `migrations/functions/sequencing.sql`, says what it does.
 
-use super::statement::{Row, column, signed};
-use super::{Conn, Result, StoreError};
+use diesel::prelude::*;
+use diesel::sql_types::{Array, BigInt, Bool, Integer, Nullable, Text, Timestamptz};
+
+use super::conn::Conn;
+use super::error::{Result, StoreError};
+use super::migrate::VERSION;
+use super::schema::meta;
+use super::statement::{Statement, column, sql_file};
+use super::types::{signed, unsigned};
 use crate::model::event::{Data, Draft, Event};
+use crate::model::history::{History, HistoryChange, Installation, Life};
 use crate::model::names::{Repository, Sequence};
+use crate::model::time::Timestamp;
 
 /// What one step hands to the next. An older one is always safe to use again.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, QueryableByName)]
 pub struct Watermark {
-    life: Option<String>,
+    #[diesel(sql_type = Text)]
+    life: String,
+    #[diesel(sql_type = Nullable<Text>)]
     seen: Option<String>,
+    #[diesel(sql_type = Array<Text>)]
     waiting: Vec<Repository>,
+    #[diesel(sql_type = Array<BigInt>)]
     waiting_from: Vec<i64>,
+    #[diesel(sql_type = Array<BigInt>)]
     waiting_to: Vec<i64>,
-    last_move: Option<i64>,
+    #[diesel(sql_type = BigInt)]
+    last_move: i64,
+    #[diesel(sql_type = BigInt)]
+    sequence_floor: i64,
 }
 
 impl Watermark {
@@ -29,7 +46,8 @@ pub struct Offer<'a> {
     pub drafts: &'a [Draft],
 }
 
-pub enum Verdict {
+/// What became of an offer.
+pub enum Placement {
     /// Where each draft stands in its feed.
     Accepted { sequences: Vec<Sequence>, any_new: bool },
     /// This draft's key was used with other content, so none went in.
@@ -39,7 +57,7 @@ pub enum Verdict {
 pub struct Step {
     pub watermark: Watermark,
     /// For each offer. None means that the inbox holds earlier events: offer it again.
-    pub verdicts: Vec<Option<Verdict>>,
+    pub verdicts: Vec<Option<Placement>>,
     /// The events that the offers became, in order.
     pub appended: Vec<(Repository, Event)>,
     pub published: u32,
@@ -50,93 +68,133 @@ pub struct Step {
     pub changed: i64,
     /// This is the first step, or the database has crashed or been replaced since the last.
     pub restarted: bool,
+    /// This very step found that the database's history had changed.
+    pub found_change: bool,
+    pub history: History,
 }
 
-const STEP: &str = "
-    SELECT life, seen::text, waiting, waiting_from, waiting_to, last_move, verdicts, kept, sequences, stamps, published,
-           conflict_repositories, conflict_keys, moved_repositories, moved_heads, changed, restarted
-    FROM hookrail.step($1, $2::pg_snapshot, $3, $4, $5, $6, ARRAY(
-        SELECT (request, statement_timestamp(), repository, action, artifact_id, detail, project, key, data)::hookrail.draft
-        FROM (SELECT unnest($7), unnest($8), unnest($9), unnest($10), unnest($11), unnest($12), unnest($13), unnest($14))
-            given (request, repository, action, artifact_id, detail, project, key, data)))";
+#[derive(QueryableByName)]
+#[diesel(table_name = meta)]
+struct StepRow {
+    #[diesel(embed)]
+    watermark: Watermark,
+    #[diesel(embed)]
+    answers: Answers,
+    #[diesel(sql_type = Integer)]
+    published: i32,
+    #[diesel(sql_type = Nullable<Array<Text>>)]
+    conflict_repositories: Option<Vec<Repository>>,
+    #[diesel(sql_type = Nullable<Array<Text>>)]
+    conflict_keys: Option<Vec<String>>,
+    #[diesel(sql_type = Nullable<Array<Text>>)]
+    moved_repositories: Option<Vec<Repository>>,
+    #[diesel(sql_type = Nullable<Array<BigInt>>)]
+    moved_heads: Option<Vec<Sequence>>,
+    #[diesel(sql_type = Bool)]
+    restarted: bool,
+    #[diesel(sql_type = Bool)]
+    found_change: bool,
+    #[diesel(sql_type = Text)]
+    installation: String,
+    change_count: i64,
+    held: bool,
+    last_change: Option<HistoryChange>,
+}
+
+/// What `hookrail.append` returned, if it was called.
+#[derive(QueryableByName)]
+struct Answers {
+    #[diesel(sql_type = Nullable<Array<Integer>>)]
+    verdicts: Option<Vec<i32>>,
+    #[diesel(sql_type = Nullable<Array<BigInt>>)]
+    kept: Option<Vec<Sequence>>,
+    #[diesel(sql_type = Nullable<Array<BigInt>>)]
+    sequences: Option<Vec<Sequence>>,
+    #[diesel(sql_type = Nullable<Array<Timestamptz>>)]
+    stamps: Option<Vec<Timestamp>>,
+}
+
+/// Pairs up two arrays, either of which is null when it would be empty.
+fn pairs<A, B>(first: Option<Vec<A>>, second: Option<Vec<B>>) -> impl Iterator<Item = (A, B)> {
+    first.into_iter().flatten().zip(second.into_iter().flatten())
+}
 
 /// Whether no transaction that writes has ended since that step, on the whole server. This costs
 /// a fraction of a step.
 pub async fn is_quiet(conn: &mut Conn, since: &Watermark) -> Result<bool> {
-    let now: String = conn.one("SELECT pg_current_snapshot()::text AS now", &[], |row| row.get("now")).await?;
+    #[derive(QueryableByName)]
+    struct Snapshot {
+        #[diesel(sql_type = Text)]
+        now: String,
+    }
+    let Snapshot { now } = conn.one(Statement("SELECT pg_current_snapshot()::text AS now", &[])).await?;
     Ok(since.seen == Some(now))
 }
 
-pub async fn step(conn: &mut Conn, from: &Watermark, offers: &[Offer<'_>]) -> Result<Step> {
+/// `known` are the installations that this worker or its root has sent for.
+pub async fn step(conn: &mut Conn, from: &Watermark, known: &[Installation], offers: &[Offer<'_>]) -> Result<Step> {
     let numbered = offers.iter().enumerate();
     let drafts: Vec<_> =
         numbered.flat_map(|(n, offer)| offer.drafts.iter().map(move |draft| (n, offer.repository, draft))).collect();
-    let read = |row: &Row| {
-        let watermark = Watermark {
-            life: row.get("life")?,
-            seen: row.get("seen")?,
-            waiting: row.get("waiting")?,
-            waiting_from: row.get("waiting_from")?,
-            waiting_to: row.get("waiting_to")?,
-            last_move: row.get("last_move")?,
-        };
-        let names = |column| row.get::<Option<Vec<Repository>>>(column).map(|names| names.into_iter().flatten());
-        let mut appended = Vec::new();
-        Ok(Step {
-            verdicts: verdicts(row, offers, &watermark, &mut appended)?,
-            appended,
-            watermark,
-            published: row.count("published")?,
-            conflicts: names("conflict_repositories")?
-                .zip(row.get::<Option<Vec<_>>>("conflict_keys")?.unwrap_or_default())
-                .collect(),
-            heads: names("moved_repositories")?
-                .zip(row.get::<Option<Vec<_>>>("moved_heads")?.unwrap_or_default())
-                .collect(),
-            changed: row.get("changed")?,
-            restarted: row.get("restarted")?,
-        })
-    };
-    conn.one(
-        STEP,
-        &[
-            &from.life,
-            &from.seen,
-            &from.waiting,
-            &from.waiting_from,
-            &from.waiting_to,
-            &from.last_move,
-            &column(&drafts, |(n, ..)| signed(*n)),
-            &column(&drafts, |(_, repository, _)| *repository),
-            &column(&drafts, |(.., draft)| &draft.content.action),
-            &column(&drafts, |(.., draft)| &draft.content.artifact_id),
-            &column(&drafts, |(.., draft)| &draft.content.detail),
-            &column(&drafts, |(.., draft)| &draft.content.project),
-            &column(&drafts, |(.., draft)| &draft.idempotency_key),
-            &column(&drafts, |(.., draft)| draft.content.data.as_ref().map(Data::as_str)),
-        ],
-        read,
-    )
-    .await
+    let row: StepRow = conn
+        .one(sql_file!(
+            "step",
+            from.life,
+            from.seen,
+            from.waiting,
+            from.waiting_from,
+            from.waiting_to,
+            from.last_move,
+            from.sequence_floor,
+            VERSION,
+            column(known, |known| &known.0),
+            column(&drafts, |(n, ..)| signed(*n)),
+            column(&drafts, |(_, repository, _)| *repository),
+            column(&drafts, |(.., draft)| &draft.content.action),
+            column(&drafts, |(.., draft)| &draft.content.artifact_id),
+            column(&drafts, |(.., draft)| &draft.content.detail),
+            column(&drafts, |(.., draft)| &draft.content.project),
+            column(&drafts, |(.., draft)| &draft.idempotency_key),
+            column(&drafts, |(.., draft)| draft.content.data.as_ref().map(Data::as_str)),
+        ))
+        .await?;
+    let mut appended = Vec::new();
+    Ok(Step {
+        verdicts: verdicts(row.answers, offers, &row.watermark, &mut appended)?,
+        appended,
+        published: unsigned(row.published),
+        conflicts: pairs(row.conflict_repositories, row.conflict_keys).collect(),
+        heads: pairs(row.moved_repositories, row.moved_heads).collect(),
+        changed: row.change_count,
+        restarted: row.restarted,
+        found_change: row.found_change,
+        history: History {
+            life: Life(row.watermark.life.clone()),
+            installation: Installation(row.installation),
+            floor: Sequence(row.watermark.sequence_floor),
+            last_change: row.last_change,
+            held: row.held,
+        },
+        watermark: row.watermark,
+    })
 }
 
 /// Deals the answers of `hookrail.append` out to the offers that reached it.
 fn verdicts(
-    row: &Row,
+    answers: Answers,
     offers: &[Offer],
     after: &Watermark,
     events: &mut Vec<(Repository, Event)>,
-) -> Result<Vec<Option<Verdict>>> {
+) -> Result<Vec<Option<Placement>>> {
     const APPENDED: i32 = 0;
     const REPEAT: i32 = 1;
     const CONFLICT: i32 = 2;
-    let sequences = |column| row.get::<Option<Vec<Sequence>>>(column).map(|all| all.into_iter().flatten());
-    let mut answers = row.get::<Option<Vec<i32>>>("verdicts")?.into_iter().flatten().zip(sequences("kept")?);
-    let mut appended = sequences("sequences")?.zip(row.get::<Option<Vec<_>>>("stamps")?.unwrap_or_default());
+    let mut appended = pairs(answers.sequences, answers.stamps);
+    let mut answers = pairs(answers.verdicts, answers.kept);
     let mut judge = |offer: &Offer| {
         let answers: Vec<_> = answers.by_ref().take(offer.drafts.len()).collect();
         if let Some(index) = answers.iter().position(|(verdict, _)| *verdict == CONFLICT) {
-            return Ok(Verdict::Conflict(index));
+            return Ok(Placement::Conflict(index));
         }
         let place = |(&(verdict, kept), draft): (&_, &Draft)| {
             if verdict == REPEAT {
@@ -150,7 +208,7 @@ fn verdicts(
         if sequences.len() != offer.drafts.len() {
             return Err(StoreError::unreadable("a published event was given no sequence"));
         }
-        Ok(Verdict::Accepted { sequences, any_new: answers.iter().any(|(verdict, _)| *verdict == APPENDED) })
+        Ok(Placement::Accepted { sequences, any_new: answers.iter().any(|(verdict, _)| *verdict == APPENDED) })
     };
     offers.iter().map(|offer| (!after.waiting.contains(offer.repository)).then(|| judge(offer)).transpose()).collect()
 }

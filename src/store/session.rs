@@ -10,5 +10,9 @@ pub const SETTINGS: &[(&str, &str)] = &[
     ("work_mem", "32MB"),
     // A worker that freezes within a transaction must not hold up the others.
     ("idle_in_transaction_session_timeout", "3s"),
-    ("statement_timeout", "120s"),
+    // The server ends a wait for a lock before we give the statement up. So no session is left waiting
+    // even where our cancel request cannot get through, and a lock is never mistaken for a slow statement.
+    ("lock_timeout", "4s"),
+    // This is for a worker that dies in mid-statement. It is above the longest patience.
+    ("statement_timeout", "11min"),
 ];

@@ -1,31 +1,24 @@
-//! Plain SQL for diesel. Unlike `sql_query`, these statements are prepared once a connection.
+//! Statements written in SQL. Unlike diesel's `sql_query`, they are prepared once a connection.
 
-use std::io::Write;
-
-use chrono::{DateTime, Utc};
 use diesel::QueryResult;
-use diesel::deserialize::{self, FromSql};
-use diesel::pg::{Pg, PgValue};
+use diesel::pg::Pg;
 use diesel::query_builder::{AstPass, Query, QueryFragment, QueryId};
-use diesel::row::NamedRow;
-use diesel::serialize::{self, IsNull, Output, ToSql};
-use diesel::sql_types::{Array, BigInt, Binary, Bool, HasSqlType, Integer, Nullable, Text, Timestamptz, Untyped};
-use diesel_async::{AsyncConnectionCore, AsyncPgConnection};
+use diesel::query_dsl::RunQueryDslSupport;
+use diesel::serialize::ToSql;
+use diesel::sql_types::{HasSqlType, Untyped};
 
-use super::commands::Kind;
-use super::{Key, Result, StoreError};
-use crate::model::attempt::ErrorCode;
-use crate::model::names::{Action, Repository, Sequence, SubscriptionId};
-use crate::model::progress::{Hold, State};
-use crate::model::sharing::WorkerId;
-use crate::model::subscription::Maker;
-use crate::model::time::Timestamp;
-use crate::model::token::Role;
+use super::types::Typed;
 
-/// The values of `$1`, `$2` and so on.
-pub type Params<'a> = &'a [&'a dyn Param];
+/// The statement in `sql/<name>.sql`, with the values of `$1`, `$2` and so on.
+macro_rules! sql_file {
+    ($name:literal $(, $param:expr)* $(,)?) => {
+        $crate::store::statement::Statement(include_str!(concat!("sql/", $name, ".sql")), &[$(&$param),*])
+    };
+}
+pub(super) use sql_file;
 
-pub struct Statement<'a>(pub &'a str, pub Params<'a>);
+/// Its rows are read by a `QueryableByName`.
+pub struct Statement<'a>(pub &'a str, pub &'a [&'a dyn Param]);
 
 impl Query for Statement<'_> {
     type SqlType = Untyped;
@@ -43,21 +36,19 @@ impl QueryFragment<Pg> for Statement<'_> {
     }
 }
 
-pub struct Row(pub <AsyncPgConnection as AsyncConnectionCore>::Row<'static, 'static>);
+impl RunQueryDslSupport for Statement<'_> {}
 
-impl Row {
-    pub fn get<T: Typed + FromSql<T::Sql, Pg>>(&self, column: &str) -> Result<T> {
-        NamedRow::get(&self.0, column).map_err(|error| StoreError::unreadable(format_args!("{column}: {error}")))
-    }
-
-    /// A count, which PostgreSQL has only signed types for.
-    pub fn count(&self, column: &str) -> Result<u32> {
-        self.get::<i32>(column)?.try_into().map_err(StoreError::unreadable)
-    }
+pub trait Param: Sync {
+    fn bind<'b>(&'b self, out: AstPass<'_, 'b, Pg>) -> QueryResult<()>;
 }
 
-pub fn signed(count: impl TryInto<i32>) -> i32 {
-    count.try_into().unwrap_or(i32::MAX)
+impl<T: Typed + ToSql<T::Sql, Pg> + Sync> Param for T
+where
+    Pg: HasSqlType<T::Sql>,
+{
+    fn bind<'b>(&'b self, mut out: AstPass<'_, 'b, Pg>) -> QueryResult<()> {
+        out.push_bind_param_value_only::<T::Sql, T>(self)
+    }
 }
 
 /// One field of each row, as an array for `unnest`.
@@ -91,88 +82,3 @@ where
         }
     }
 }
-
-/// A Rust type that has one SQL type.
-pub trait Typed {
-    type Sql: 'static;
-}
-
-pub trait Param {
-    fn bind<'b>(&'b self, out: AstPass<'_, 'b, Pg>) -> QueryResult<()>;
-}
-
-impl<T: Typed + ToSql<T::Sql, Pg>> Param for T
-where
-    Pg: HasSqlType<T::Sql>,
-{
-    fn bind<'b>(&'b self, mut out: AstPass<'_, 'b, Pg>) -> QueryResult<()> {
-        out.push_bind_param_value_only::<T::Sql, T>(self)
-    }
-}
-
-impl<T: Typed + ?Sized> Typed for &T {
-    type Sql = T::Sql;
-}
-
-impl<T: Typed> Typed for Option<T> {
-    type Sql = Nullable<T::Sql>;
-}
-
-impl<T: Typed> Typed for Vec<T> {
-    type Sql = Array<T::Sql>;
-}
-
-impl<T: Typed> Typed for [T] {
-    type Sql = Array<T::Sql>;
-}
-
-macro_rules! typed {
-    ($($rust:ty => $sql:ty),+) => {$(
-        impl Typed for $rust {
-            type Sql = $sql;
-        }
-    )+};
-}
-
-typed!(bool => Bool, i32 => Integer, i64 => BigInt, str => Text, String => Text, [u8] => Binary, Vec<u8> => Binary);
-
-macro_rules! wrapping {
-    ($($name:ident($inner:ty) => $sql:ty),+) => {$(
-        typed!($name => $sql);
-
-        impl ToSql<$sql, Pg> for $name {
-            fn to_sql<'b>(&'b self, out: &mut Output<'b, '_, Pg>) -> serialize::Result {
-                <$inner as ToSql<$sql, Pg>>::to_sql(&self.0, out)
-            }
-        }
-
-        impl FromSql<$sql, Pg> for $name {
-            fn from_sql(value: PgValue<'_>) -> deserialize::Result<Self> {
-                <$inner as FromSql<$sql, Pg>>::from_sql(value).map(Self)
-            }
-        }
-    )+};
-}
-
-wrapping!(Key(i64) => BigInt, Sequence(i64) => BigInt, WorkerId(i64) => BigInt, Timestamp(DateTime<Utc>) => Timestamptz);
-
-macro_rules! spelled {
-    ($($name:ty),+) => {$(
-        typed!($name => Text);
-
-        impl ToSql<Text, Pg> for $name {
-            fn to_sql<'b>(&'b self, out: &mut Output<'b, '_, Pg>) -> serialize::Result {
-                out.write_all(self.as_str().as_bytes())?;
-                Ok(IsNull::No)
-            }
-        }
-
-        impl FromSql<Text, Pg> for $name {
-            fn from_sql(value: PgValue<'_>) -> deserialize::Result<Self> {
-                Ok(std::str::from_utf8(value.as_bytes())?.parse()?)
-            }
-        }
-    )+};
-}
-
-spelled!(Action, ErrorCode, Hold, Kind, Maker, Repository, Role, State, SubscriptionId);

@@ -1,8 +1,16 @@
 //! Subscriptions with their progress and backlog, as people and Prometheus see them.
 
-use super::statement::{Row, signed};
-use super::subscriptions::Definition;
-use super::{Conn, Key, Result, progress};
+use diesel::pg::Pg;
+use diesel::prelude::*;
+use diesel::sql_types::{BigInt, Text};
+
+use super::conn::Conn;
+use super::definition::Definition;
+use super::error::Result;
+use super::rows::{KeyRow, ProgressRow};
+use super::schema::statuses;
+use super::statement::{Statement, column};
+use super::types::{SubscriptionKey, signed, unsigned};
 use crate::model::names::{Repository, Sequence, SubscriptionId};
 use crate::model::progress::{Progress, State};
 use crate::model::sharing::WorkerId;
@@ -10,7 +18,7 @@ use crate::model::subscription::Maker;
 use crate::model::time::Timestamp;
 
 pub struct Status {
-    pub key: Key,
+    pub key: SubscriptionKey,
     pub id: SubscriptionId,
     pub repository: Repository,
     pub maker: Maker,
@@ -26,6 +34,24 @@ pub struct Status {
     pub parked: i64,
 }
 
+#[derive(Queryable, Selectable)]
+#[diesel(table_name = statuses)]
+struct StatusRow {
+    key: SubscriptionKey,
+    id: SubscriptionId,
+    repository: Repository,
+    maker: Maker,
+    rules: String,
+    endpoint: Option<Vec<u8>>,
+    detached_at: Option<Timestamp>,
+    owner: Option<WorkerId>,
+    head: Sequence,
+    backlog: i64,
+    next_sequence: Option<Sequence>,
+    next_at: Option<Timestamp>,
+    parked: i64,
+}
+
 /// The subscriptions that someone may see.
 #[derive(Clone, Default)]
 pub struct Scope {
@@ -33,64 +59,61 @@ pub struct Scope {
     pub only_tenants: bool,
 }
 
-/// Those in the scope `$1`, `$2`, with their state.
-macro_rules! visible {
-    () => {
-        "(SELECT s.*, p.*, CASE WHEN s.detached_at IS NOT NULL THEN 'detached' WHEN p.hold IS NOT NULL THEN p.hold
-                                WHEN p.failing_since IS NOT NULL THEN 'failing' ELSE 'active' END AS state
-          FROM hookrail.subscriptions s, hookrail.progress_of(s.key) p
-          WHERE ($1 IS NULL OR s.repository = $1) AND (NOT $2 OR s.maker = 'tenant')) s"
-    };
+type Query<'a> = statuses::BoxedQuery<'a, Pg>;
+
+impl Scope {
+    /// In the order of their ids. A file may have moved an id to another repository; the id then means
+    /// the one that is in use.
+    fn query(&self) -> Query<'_> {
+        let mut query = statuses::view
+            .distinct_on(statuses::id)
+            .order((statuses::id, statuses::detached_at.desc(), statuses::key.desc()))
+            .into_boxed();
+        if let Some(repository) = &self.repository {
+            query = query.filter(statuses::repository.eq(repository));
+        }
+        if self.only_tenants {
+            query = query.filter(statuses::maker.eq(Maker::Tenant));
+        }
+        query
+    }
 }
 
-/// A file may have moved an id to another repository. The id then means the one that is in use.
-macro_rules! by_id {
-    ($condition:literal) => {
-        concat!(
-            "SELECT DISTINCT ON (id) * FROM ",
-            visible!(),
-            " WHERE ",
-            $condition,
-            " ORDER BY id, detached_at DESC, key DESC"
-        )
+async fn load(conn: &mut Conn, query: Query<'_>) -> Result<Vec<Status>> {
+    let progress = (
+        statuses::cursor,
+        statuses::hold,
+        statuses::failures,
+        statuses::tries,
+        statuses::strikes,
+        statuses::error_code,
+        statuses::reason,
+        statuses::failing_since,
+        statuses::unsuccessful_since,
+        statuses::next_attempt_at,
+        statuses::last_success_at,
+    );
+    let read = |(row, progress): (StatusRow, ProgressRow)| {
+        Ok(Status {
+            key: row.key,
+            id: row.id,
+            repository: row.repository,
+            maker: row.maker,
+            definition: Definition::read(&row.rules, row.endpoint)?,
+            detached: row.detached_at.is_some(),
+            owner: row.owner,
+            progress: progress.into(),
+            head: row.head,
+            backlog: row.backlog,
+            next: row.next_sequence.zip(row.next_at),
+            parked: row.parked,
+        })
     };
-}
-
-/// Adds the backlog to the chosen rows.
-macro_rules! detailed {
-    ($($chosen:expr),+; $order:literal) => {
-        concat!(
-            "SELECT s.*, coalesce(f.head, 0) AS head, coalesce(f.total - e.ordinal + 1, 0) AS backlog,
-                    e.sequence AS next_sequence, e.stamped_at AS next_at,
-                    (SELECT count(*) FROM hookrail.parked WHERE subscription = s.key) AS parked
-             FROM (", $($chosen,)+ ") s
-             LEFT JOIN LATERAL hookrail.feed(s.repository) f ON true
-             LEFT JOIN LATERAL (SELECT sequence, ordinal, stamped_at FROM hookrail.events
-                                WHERE repository = s.repository AND sequence > s.cursor ORDER BY sequence LIMIT 1) e ON true
-             ORDER BY ", $order
-        )
-    };
-}
-
-fn read(row: &Row) -> Result<Status> {
-    Ok(Status {
-        key: row.get("key")?,
-        id: row.get("id")?,
-        repository: row.get("repository")?,
-        maker: row.get("maker")?,
-        definition: Definition::read(row)?,
-        detached: row.get::<Option<Timestamp>>("detached_at")?.is_some(),
-        owner: row.get("owner")?,
-        progress: progress::read(row)?,
-        head: row.get("head")?,
-        backlog: row.get("backlog")?,
-        next: row.get::<Option<_>>("next_sequence")?.zip(row.get("next_at")?),
-        parked: row.get("parked")?,
-    })
+    conn.all(query.select((StatusRow::as_select(), progress))).await?.into_iter().map(read).collect()
 }
 
 pub async fn find(conn: &mut Conn, scope: &Scope, id: &SubscriptionId) -> Result<Option<Status>> {
-    conn.optional(detailed!(by_id!("id = $3"); "id"), &[&scope.repository, &scope.only_tenants, id], read).await
+    Ok(load(conn, scope.query().filter(statuses::id.eq(id))).await?.pop())
 }
 
 /// In the order of their ids.
@@ -101,19 +124,14 @@ pub async fn list(
     after: Option<&SubscriptionId>,
     limit: usize,
 ) -> Result<Vec<Status>> {
-    let sql = detailed!(by_id!("id > $3 AND ($4 IS NULL OR state = $4)"), " LIMIT $5"; "id");
-    let after = after.map_or("", SubscriptionId::as_str);
-    conn.all(sql, &[&scope.repository, &scope.only_tenants, &after, &state, &signed(limit)], read).await
+    let mut query = scope.query().filter(statuses::id.gt(after.map_or("", SubscriptionId::as_str)));
+    if let Some(state) = state {
+        query = query.filter(statuses::state.eq(state));
+    }
+    load(conn, query.limit(signed(limit).into())).await
 }
 
-/// Those whose id, name or repository holds the text `$3`.
-macro_rules! found {
-    () => {
-        by_id!("$3 = '' OR strpos(lower(concat_ws(' ', id, repository, rules::json ->> 'name') COLLATE \"default\"), lower($3)) > 0")
-    };
-}
-
-/// The troubled ones first.
+/// Those whose id, name or repository holds `text`, the troubled ones first.
 pub async fn search(
     conn: &mut Conn,
     scope: &Scope,
@@ -122,23 +140,30 @@ pub async fn search(
     skip: usize,
     limit: usize,
 ) -> Result<Vec<Status>> {
-    let sql = detailed!(
-        "SELECT *, array_position('{disabled,failing,detached,paused,active}'::text[], state) AS urgency FROM (",
-        found!(),
-        ") s WHERE $4 IS NULL OR state = $4 ORDER BY urgency, id OFFSET $5 LIMIT $6";
-        "urgency, id"
-    );
-    conn.all(sql, &[&scope.repository, &scope.only_tenants, &text, &state, &signed(skip), &signed(limit)], read).await
+    let sql = concat!(include_str!("sql/status_found.sql"), include_str!("sql/status_search.sql"));
+    let (Scope { repository, only_tenants }, skip, limit) = (scope, signed(skip), signed(limit));
+    let found: Vec<KeyRow> =
+        conn.all(Statement(sql, &[repository, only_tenants, &text, &state, &skip, &limit])).await?;
+    let keys = column(&found, |row| row.subscription);
+    let mut statuses = load(conn, statuses::view.filter(statuses::key.eq_any(&keys)).into_boxed()).await?;
+    statuses.sort_by_cached_key(|status| keys.iter().position(|key| *key == status.key));
+    Ok(statuses)
 }
 
 /// How many [`search`] finds in each state that has any.
 pub async fn count(conn: &mut Conn, scope: &Scope, text: &str) -> Result<Vec<(State, u32)>> {
-    let sql = concat!("SELECT state, count(*)::integer AS found FROM (", found!(), ") s GROUP BY state");
-    let read = |row: &Row| Ok((row.get("state")?, row.count("found")?));
-    conn.all(sql, &[&scope.repository, &scope.only_tenants, &text], read).await
+    #[derive(QueryableByName)]
+    struct Count {
+        #[diesel(sql_type = Text)]
+        state: State,
+        #[diesel(sql_type = BigInt)]
+        count: i64,
+    }
+    let sql = concat!(include_str!("sql/status_found.sql"), include_str!("sql/status_count.sql"));
+    let counts: Vec<Count> = conn.all(Statement(sql, &[&scope.repository, &scope.only_tenants, &text])).await?;
+    Ok(counts.into_iter().map(|row| (row.state, unsigned(row.count))).collect())
 }
 
 pub async fn owned_by(conn: &mut Conn, worker: WorkerId) -> Result<Vec<Status>> {
-    let sql = detailed!("SELECT * FROM ", visible!(), " WHERE owner = $3"; "id");
-    conn.all(sql, &[&None::<Repository>, &false, &worker], read).await
+    load(conn, statuses::view.filter(statuses::owner.eq(worker)).into_boxed()).await
 }

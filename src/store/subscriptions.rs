@@ -1,81 +1,65 @@
-//! Subscriptions as they are defined. Every change here runs within [`super::manage`].
+//! Making, editing and deleting subscriptions. Every change here runs within [`super::manage`].
 
-use super::seal::Sealer;
-use super::statement::Row;
-use super::{Conn, Key, Result, StoreError, progress};
+use diesel::prelude::*;
+
+use super::conn::Conn;
+use super::definition::{json, seal_endpoint};
+use super::error::{Result, StoreError};
+use super::feed;
+use super::progress::end_waits;
+use super::schema::{progress, subscriptions};
+use super::seal::{self, Sealer};
+use super::types::{SubscriptionKey, unsigned};
 use crate::model::names::{Repository, SubscriptionId};
-use crate::model::subscription::{Endpoint, Maker, Rules, Subscription};
+use crate::model::subscription::{Maker, Subscription};
 
-/// A subscription as it is stored.
-pub struct Definition {
-    pub rules: Rules,
-    sealed_endpoint: Option<Vec<u8>>,
+#[derive(Insertable, AsChangeset)]
+#[diesel(table_name = subscriptions)]
+struct Columns {
+    rules: String,
+    endpoint: Vec<u8>,
 }
 
-impl Definition {
-    pub(super) fn read(row: &Row) -> Result<Self> {
-        let rules = serde_json::from_str(&row.get::<String>("rules")?).map_err(StoreError::unreadable)?;
-        Ok(Self { rules, sealed_endpoint: row.get("endpoint")? })
-    }
-
-    pub fn endpoint(&self, sealer: Option<&Sealer>, id: &SubscriptionId, repository: &Repository) -> Result<Endpoint> {
-        let (sealer, sealed) = sealer
-            .zip(self.sealed_endpoint.as_ref())
-            .ok_or_else(|| StoreError::unreadable("a subscription is encrypted, and HOOKRAIL_SECRET_KEY is not set"))?;
-        // serde's message could quote a secret.
-        serde_json::from_slice(&sealer.open(&place(id, repository), sealed)?)
-            .map_err(|_| StoreError::unreadable(format_args!("the {} is damaged", place(id, repository))))
-    }
-
-    pub fn open(self, sealer: Option<&Sealer>, id: &SubscriptionId, repository: &Repository) -> Result<Subscription> {
-        let endpoint = self.endpoint(sealer, id, repository)?;
-        Ok(Subscription { id: id.clone(), repository: repository.clone(), rules: self.rules, endpoint })
+impl Columns {
+    fn of(sealer: &Sealer, subscription: &Subscription) -> Self {
+        Self { rules: json(&subscription.rules), endpoint: seal_endpoint(sealer, subscription) }
     }
 }
 
-fn place(id: &SubscriptionId, repository: &Repository) -> String {
-    format!("endpoint of {id} on {repository}")
-}
-
-pub(super) fn json(value: &impl serde::Serialize) -> String {
-    serde_json::to_string(value).expect("a subscription is plain data, and its paths were read from JSON")
-}
-
-pub(super) fn seal_endpoint(sealer: &Sealer, subscription: &Subscription) -> Vec<u8> {
-    sealer.seal(&place(&subscription.id, &subscription.repository), json(&subscription.endpoint).as_bytes())
-}
-
-/// It starts at its feed's head.
+/// The subscription starts at its feed's head. The database is tied to the key that seals it: an adopted
+/// copy has none until then.
 pub async fn create(conn: &mut Conn, sealer: &Sealer, subscription: &Subscription, maker: Maker) -> Result<()> {
-    let sql = "
-        WITH made AS (
-            INSERT INTO hookrail.subscriptions (id, repository, maker, rules, endpoint) VALUES ($1, $2, $3, $4, $5) RETURNING key)
-        INSERT INTO hookrail.progress (subscription, cursor)
-        SELECT key, coalesce((SELECT head FROM hookrail.feed($2)), 0) FROM made";
-    let Subscription { id, repository, rules, .. } = subscription;
-    conn.run(sql, &[id, repository, &maker, &json(rules), &seal_endpoint(sealer, subscription)]).await
+    seal::tie(conn, sealer).await?;
+    if let Some(problem) = seal::verify(conn, Some(sealer)).await? {
+        return Err(StoreError::Refused(problem.to_string()));
+    }
+    let Subscription { id, repository, .. } = subscription;
+    let names = (subscriptions::id.eq(id), subscriptions::repository.eq(repository), subscriptions::maker.eq(maker));
+    let insert = diesel::insert_into(subscriptions::table).values((names, Columns::of(sealer, subscription)));
+    let key: SubscriptionKey = conn.one(insert.returning(subscriptions::key)).await?;
+    let start = (progress::subscription.eq(key), progress::cursor.eq(feed::head(conn, repository).await?));
+    conn.execute(diesel::insert_into(progress::table).values(start)).await.map(drop)
 }
 
-pub async fn update(conn: &mut Conn, sealer: &Sealer, key: Key, subscription: &Subscription) -> Result<()> {
-    let sql = "UPDATE hookrail.subscriptions SET rules = $2, endpoint = $3 WHERE key = $1";
-    conn.run(sql, &[&key, &json(&subscription.rules), &seal_endpoint(sealer, subscription)]).await?;
-    progress::end_waits(conn, &[key]).await
+pub async fn update(conn: &mut Conn, sealer: &Sealer, key: SubscriptionKey, subscription: &Subscription) -> Result<()> {
+    conn.execute(diesel::update(subscriptions::table.find(key)).set(Columns::of(sealer, subscription))).await?;
+    end_waits(conn, &[key]).await
 }
 
 /// Their attempts are left for [`super::retention::erase_attempts`].
-pub async fn delete(conn: &mut Conn, keys: &[Key]) -> Result<()> {
+pub async fn delete(conn: &mut Conn, keys: &[SubscriptionKey]) -> Result<()> {
     // Progress first, which is the order in which the owner's save locks them.
-    conn.run("DELETE FROM hookrail.progress WHERE subscription = ANY ($1)", &[&keys]).await?;
-    conn.run("DELETE FROM hookrail.subscriptions WHERE key = ANY ($1)", &[&keys]).await
+    conn.execute(diesel::delete(progress::table.filter(progress::subscription.eq_any(keys)))).await?;
+    conn.execute(diesel::delete(subscriptions::table.filter(subscriptions::key.eq_any(keys)))).await.map(drop)
 }
 
 pub async fn made_by_tenants(conn: &mut Conn, repository: &Repository) -> Result<u32> {
-    let sql = "SELECT count(*)::integer AS made FROM hookrail.subscriptions WHERE repository = $1 AND maker = 'tenant'";
-    conn.one(sql, &[repository], |row| row.count("made")).await
+    let theirs = subscriptions::repository.eq(repository).and(subscriptions::maker.eq(Maker::Tenant));
+    conn.one::<i64>(subscriptions::table.filter(theirs).count()).await.map(unsigned)
 }
 
 /// Those of these ids that subscriptions made by the API have.
 pub async fn taken_by_api(conn: &mut Conn, ids: &[&SubscriptionId]) -> Result<Vec<SubscriptionId>> {
-    let sql = "SELECT id FROM hookrail.subscriptions WHERE id = ANY ($1) AND maker <> 'file'";
-    conn.all(sql, &[&ids], |row| row.get("id")).await
+    let taken = subscriptions::id.eq_any(ids).and(subscriptions::maker.ne(Maker::File));
+    conn.all(subscriptions::table.filter(taken).select(subscriptions::id)).await
 }

@@ -1,61 +1,74 @@
 //! Tokens and console sign-ins. Only their hashes are stored.
 
-use super::statement::{Row, signed};
-use super::{Conn, Result, StoreError};
-use crate::model::names::random_hex;
-use crate::model::time::Timestamp;
-use crate::model::token::{Caller, TokenHash};
+use diesel::dsl::not;
+use diesel::prelude::*;
 
+use super::conn::Conn;
+use super::error::Result;
+use super::schema::{sign_ins, statement_timestamp, tokens};
+use super::types::signed;
+use crate::model::names::{Repository, random_hex};
+use crate::model::time::Timestamp;
+use crate::model::token::{Caller, Role, TokenHash};
+
+#[derive(Queryable, Selectable)]
+#[diesel(table_name = tokens)]
 pub struct Token {
     pub id: String,
-    pub holder: Caller,
+    pub name: String,
+    pub role: Role,
+    pub repository: Option<Repository>,
     pub created_at: Timestamp,
     pub expires_at: Option<Timestamp>,
 }
 
-fn read(row: &Row) -> Result<Token> {
-    Ok(Token {
-        id: row.get("id")?,
-        holder: Caller { name: row.get("name")?, role: row.get("role")?, repository: row.get("repository")? },
-        created_at: row.get("created_at")?,
-        expires_at: row.get("expires_at")?,
-    })
+impl Token {
+    pub fn holder(&self) -> Caller {
+        Caller { name: self.name.clone(), role: self.role, repository: self.repository.clone() }
+    }
 }
 
-/// Enters a token unless it is known. None means that it has been revoked.
+#[diesel::dsl::auto_type]
+fn unrevoked() -> _ {
+    tokens::table.filter(not(tokens::revoked))
+}
+
+/// Enters a token unless it is known, within a transaction. None means that it has been revoked.
 pub async fn register(
     conn: &mut Conn,
     hash: TokenHash,
     holder: &Caller,
     expires_at: Option<Timestamp>,
 ) -> Result<Option<Token>> {
-    let sql = "INSERT INTO hookrail.tokens AS t (id, hash, name, role, repository, expires_at) VALUES ($1, $2, $3, $4, $5, $6)
-               ON CONFLICT (hash) DO UPDATE SET name = t.name WHERE NOT t.revoked RETURNING *";
-    let id = format!("tok_{}", random_hex::<8>());
-    let Caller { name, role, repository } = holder;
-    conn.transaction(async |conn| {
-        conn.optional(sql, &[&id, &&hash.0[..], name, role, repository, &expires_at], read).await
-    })
-    .await
+    let token = (
+        tokens::id.eq(format!("tok_{}", random_hex::<8>())),
+        tokens::hash.eq(hash),
+        tokens::name.eq(&holder.name),
+        tokens::role.eq(holder.role),
+        tokens::repository.eq(&holder.repository),
+        tokens::expires_at.eq(expires_at),
+    );
+    conn.execute(diesel::insert_into(tokens::table).values(token).on_conflict(tokens::hash).do_nothing()).await?;
+    find(conn, hash).await
 }
 
-/// It may have expired.
+/// The token may have expired.
 pub async fn find(conn: &mut Conn, hash: TokenHash) -> Result<Option<Token>> {
-    conn.optional("SELECT * FROM hookrail.tokens WHERE hash = $1 AND NOT revoked", &[&&hash.0[..]], read).await
+    conn.optional(unrevoked().filter(tokens::hash.eq(hash)).select(Token::as_select())).await
 }
 
 pub async fn list(conn: &mut Conn, after: &str, limit: usize) -> Result<Vec<Token>> {
-    let sql = "SELECT * FROM hookrail.tokens WHERE id > $1 AND NOT revoked ORDER BY id LIMIT $2";
-    conn.all(sql, &[&after, &signed(limit)], read).await
+    let page = unrevoked().filter(tokens::id.gt(after)).order(tokens::id).limit(signed(limit).into());
+    conn.all(page.select(Token::as_select())).await
 }
 
 pub async fn get(conn: &mut Conn, id: &str) -> Result<Option<Token>> {
-    conn.optional("SELECT * FROM hookrail.tokens WHERE id = $1 AND NOT revoked", &[&id], read).await
+    conn.optional(unrevoked().filter(tokens::id.eq(id)).select(Token::as_select())).await
 }
 
 pub async fn revoke(conn: &mut Conn, id: &str) -> Result<()> {
-    conn.transaction(async |conn| conn.run("UPDATE hookrail.tokens SET revoked = true WHERE id = $1", &[&id]).await)
-        .await
+    let revoke = diesel::update(tokens::table.find(id)).set(tokens::revoked.eq(true));
+    conn.transaction(async |conn| conn.execute(revoke).await.map(drop)).await
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -72,24 +85,29 @@ pub async fn add_sign_in(
     token: TokenHash,
     until: Timestamp,
 ) -> Result<()> {
-    let sql = "INSERT INTO hookrail.sign_ins VALUES ($1, $2, $3, $4)";
-    conn.run(sql, &[&&code.0[..], &&token.0[..], &(kind == SignIn::Link), &until]).await
+    let sign_in = (
+        sign_ins::hash.eq(code),
+        sign_ins::token_hash.eq(token),
+        sign_ins::is_link.eq(kind == SignIn::Link),
+        sign_ins::expires_at.eq(until),
+    );
+    conn.execute(diesel::insert_into(sign_ins::table).values(sign_in)).await.map(drop)
 }
 
-fn token_hash(row: &Row) -> Result<TokenHash> {
-    let bytes = row.get::<Vec<u8>>("token_hash")?;
-    bytes.try_into().map(TokenHash).map_err(|_| StoreError::unreadable("a token's hash has the wrong length"))
+#[diesel::dsl::auto_type]
+fn unexpired(kind: SignIn, code: TokenHash) -> _ {
+    let is_link: bool = kind == SignIn::Link;
+    let now: statement_timestamp = statement_timestamp();
+    sign_ins::table.filter(sign_ins::hash.eq(code).and(sign_ins::is_link.eq(is_link)).and(sign_ins::expires_at.gt(now)))
 }
 
 /// The token behind a session.
 pub async fn find_session(conn: &mut Conn, code: TokenHash) -> Result<Option<TokenHash>> {
-    let sql = "SELECT token_hash FROM hookrail.sign_ins WHERE hash = $1 AND NOT is_link AND expires_at > now()";
-    conn.optional(sql, &[&&code.0[..]], token_hash).await
+    conn.optional(unexpired(SignIn::Session, code).select(sign_ins::token_hash)).await
 }
 
 /// Uses up a link or ends a session, and returns the token behind it.
 pub async fn take_sign_in(conn: &mut Conn, kind: SignIn, code: TokenHash) -> Result<Option<TokenHash>> {
-    let sql =
-        "DELETE FROM hookrail.sign_ins WHERE hash = $1 AND is_link = $2 AND expires_at > now() RETURNING token_hash";
-    conn.transaction(async |conn| conn.optional(sql, &[&&code.0[..], &(kind == SignIn::Link)], token_hash).await).await
+    let take = diesel::delete(unexpired(kind, code)).returning(sign_ins::token_hash);
+    conn.transaction(async |conn| conn.optional(take).await).await
 }

@@ -17,10 +17,10 @@ use crate::clock;
 use crate::model::attempt::{Attempt, ErrorCode};
 use crate::model::event::Event;
 use crate::model::names::Sequence;
-use crate::model::progress::Effects;
+use crate::model::progress::{CommandKind, Effects};
 use crate::model::secret::Signing;
 use crate::outbound::keys::SECRET_FRESHNESS;
-use crate::store::commands::{self, Kind};
+use crate::store::commands;
 use crate::store::parked;
 
 /// An idle connection is closed after this, so that idle subscriptions hold no sockets.
@@ -74,16 +74,21 @@ impl Line {
         }
         let progress = &self.record.progress;
         let pause = progress.next_attempt_at.filter(|_| !self.retry_now).map(|at| at.since(clock::now()));
+        // A turn after our own trouble does not wait, since only its end shows that the trouble is over.
+        let may_wait = !self.job.is_stuck();
         if progress.hold.is_some() || pause.is_some_and(|left| !left.is_zero()) {
+            if !may_wait {
+                return Ok(());
+            }
             return Box::pin(self.sit_out(pause.filter(|_| progress.hold.is_none()))).await;
         }
         if self.reader.seek(progress.cursor) {
             return Box::pin(self.deliver()).await;
         }
-        if progress.failing_since.is_none() {
+        if progress.failing_since.is_none() && may_wait {
             let fetch = self.reader.fetch(progress.cursor, true);
             idle(&self.bell, &mut self.sender, fetch).await.transpose()?;
-        } else if !self.reader.fetch(progress.cursor, false).await? {
+        } else if !self.reader.fetch(progress.cursor, false).await? && progress.failing_since.is_some() {
             Box::pin(self.record.update(|progress| progress.settle())).await?;
         }
         Ok(())
@@ -171,14 +176,14 @@ impl Line {
     /// Sends a test or a parked event.
     async fn obey(&mut self) -> Result<(), Halt> {
         let key = self.job.key;
-        let mut conn = self.job.depot.system.pool.get().await?;
+        let mut conn = self.job.depot.system.pools.shared.get().await?;
         let Some(command) = commands::next(&mut conn, key).await? else {
             self.record.has_commands = false;
             return Ok(());
         };
         let event = match command.kind {
-            Kind::Test => Some(Event::test(clock::now())),
-            Kind::Retry | Kind::RetryAll => parked::find(&mut conn, key, command.sequence).await?,
+            CommandKind::Test => Some(Event::test(clock::now())),
+            CommandKind::Retry | CommandKind::RetryAll => parked::find(&mut conn, key, command.sequence).await?,
         };
         let Some(event) = event else { return Ok(commands::remove(&mut conn, key, command.id).await?) };
         drop(conn);

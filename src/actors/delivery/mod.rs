@@ -16,13 +16,14 @@ use tokio::sync::Notify;
 use tokio::time::sleep;
 
 use self::line::Line;
+use super::health::{Mark, Problem};
 use super::lease::Lease;
 use super::{System, Trouble};
 use crate::model::names::{Repository, SubscriptionId};
 use crate::outbound::Network;
 use crate::outbound::keys::Keyring;
 use crate::outbound::resolver::Resolver;
-use crate::store::{Key, StoreError};
+use crate::store::{StoreError, SubscriptionKey};
 
 /// What all of a worker's DeliveryActors use.
 pub struct Depot {
@@ -36,22 +37,30 @@ pub struct Depot {
 /// A subscription that this worker runs. It outlives the crashes of its actor.
 pub struct Assignment {
     pub depot: Rc<Depot>,
-    pub key: Key,
+    pub key: SubscriptionKey,
     pub id: SubscriptionId,
     pub repository: Repository,
     /// Finish the request in flight, save, and stop.
     pub ending: Cell<bool>,
     /// When administrators were last told that it is disabled.
     pub noticed_at: Cell<Option<Instant>>,
+    /// Kept from our own trouble until the next turn that succeeds.
+    pub(super) stuck: RefCell<Option<Mark>>,
 }
 
 impl Assignment {
-    /// Logs our own trouble, and says how long to wait after so many in a row.
+    /// Reports our own trouble, and says how long to wait after so many in a row.
     fn troubled(&self, trouble: &Trouble, in_a_row: &mut u32) -> Duration {
+        let problem = if trouble.may_pass() { Problem::Delivering } else { Problem::Internal };
+        self.depot.system.health.mark(&mut self.stuck.borrow_mut(), problem, Instant::now(), trouble);
         *in_a_row += 1;
         let (subscription, attempts) = (self.id.as_str(), *in_a_row);
         tracing::warn!(code = "webhook.step_failed", subscription, errorCode = trouble.code(), attempts, reason = %trouble);
         Duration::from_millis(125 << attempts.min(5))
+    }
+
+    fn is_stuck(&self) -> bool {
+        self.stuck.borrow().is_some()
     }
 }
 
@@ -137,7 +146,7 @@ async fn run(job: Rc<Assignment>, bell: Rc<Bell>) {
             }
         };
         match result {
-            Ok(()) => troubles = 0,
+            Ok(()) => (troubles, _) = (0, job.stuck.take()),
             Err(Halt::NotOurs) => return,
             Err(Halt::Trouble(trouble)) => {
                 bell.unless_rung(sleep(job.troubled(&trouble, &mut troubles))).await;

@@ -11,10 +11,10 @@ use crate::actors::Trouble;
 use crate::actors::recorder::Load;
 use crate::model::attempt::{Attempt, ErrorCode};
 use crate::model::names::Sequence;
-use crate::model::progress::{Effects, Progress};
+use crate::model::progress::{CommandKind, Effects, Progress};
 use crate::model::subscription::Subscription;
-use crate::store::commands::{self, Command, Kind};
-use crate::store::progress::{self, Delivery, Save, Version};
+use crate::store::commands::{self, Command};
+use crate::store::progress::{self, Save, SaveSuccess, Version};
 use crate::store::{self, Conn, alerts, parked};
 
 /// Why a request was sent.
@@ -53,10 +53,10 @@ impl Record {
     async fn read(job: &Rc<Assignment>, known: Option<&Self>) -> Result<Self, Halt> {
         let system = &job.depot.system;
         let load = Load { key: job.key, known_revision: known.map(|known| known.version.revision) };
-        let standing = system.recorder.ask(load).await?.filter(|standing| standing.owner == Some(system.worker));
-        let standing = *standing.ok_or(Halt::NotOurs)?;
-        let current = match standing.definition {
-            Some(stored) => Some(Arc::new(stored.open(system.sealer.as_ref(), &job.id, &job.repository)?)),
+        let stored = system.recorder.ask(load).await?.filter(|stored| stored.owner == Some(system.worker));
+        let stored = *stored.ok_or(Halt::NotOurs)?;
+        let current = match stored.definition {
+            Some(definition) => Some(Arc::new(definition.open(system.sealer.as_ref(), &job.id, &job.repository)?)),
             None => system.declared().subscriptions.get(&job.key).cloned(),
         };
         let (subscription, was_edited) = match (current, known) {
@@ -66,14 +66,14 @@ impl Record {
         };
         Ok(Self {
             job: job.clone(),
-            version: standing.version,
+            version: stored.version,
             subscription,
-            progress: standing.progress,
-            last_parked: standing.last_parked,
-            has_commands: standing.has_commands,
+            progress: stored.progress,
+            last_parked: stored.last_parked,
+            has_commands: stored.has_commands,
             is_fresh: true,
             was_edited,
-            changed: standing.changed,
+            changed: stored.changed,
         })
     }
 
@@ -102,7 +102,7 @@ impl Record {
                 Errand::NextInLine { .. } if self.version.epoch == epoch => {
                     progress.attempted(attempt, &self.subscription.rules, rand::random())
                 }
-                Errand::Asked(command) if command.kind != Kind::Test && attempt.succeeded() => {
+                Errand::Asked(command) if command.kind != CommandKind::Test && attempt.succeeded() => {
                     progress.redelivered(attempt.ended_at())
                 }
                 _ => Effects::default(),
@@ -172,7 +172,7 @@ impl Record {
                 true => {
                     system
                         .recorder
-                        .ask(Delivery { key: self.job.key, version: self.version, attempt: attempt.clone() })
+                        .ask(SaveSuccess { key: self.job.key, version: self.version, attempt: attempt.clone() })
                         .await
                 }
                 false => system.recorder.ask(self.save_of(progress, Some(attempt))).await,
@@ -186,7 +186,7 @@ impl Record {
             }
             Ok(saved)
         };
-        Box::pin(async { system.pool.get().await?.transaction(together).await }).await
+        Box::pin(async { system.pools.shared.get().await?.transaction(together).await }).await
     }
 
     async fn follow_up(
@@ -212,7 +212,7 @@ impl Record {
             parked::remove(conn, *key, sent).await?;
         }
         match errand {
-            Errand::Asked(command) if command.kind != Kind::RetryAll => {
+            Errand::Asked(command) if command.kind != CommandKind::RetryAll => {
                 commands::answer(conn, *key, command.id, save.version.writes + 1).await
             }
             Errand::Asked(command) if !attempt.succeeded() => commands::remove(conn, *key, command.id).await,

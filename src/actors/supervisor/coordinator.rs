@@ -8,11 +8,13 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::membership::{self, Occasion};
 use super::roster::Roster;
 use super::{Estate, Phase, heartbeat};
+use crate::actors::health::Problem;
 use crate::actors::housekeeper::HousekeeperActor;
 use crate::actors::mail::Slot;
 use crate::actors::restart::{Child, supervise};
 use crate::actors::{Kind, Trouble, crash};
 use crate::config::{Problems, Reading};
+use crate::model::history::History;
 use crate::store::{self, leases};
 
 /// A file is read after two looks that agree, so an edit is in force within about a second.
@@ -39,21 +41,27 @@ impl Coordinator {
     pub async fn run(mut self) {
         let estate = self.estate.clone();
         let system = &estate.depot.system;
-        while self.join().await {
-            // Not before, or it could forget a subscription that the file has brought back.
+        while let Some(history) = self.join().await {
+            // Not before, or it could forget a subscription that the file has brought back. A database that
+            // is held keeps all it has.
             let shared = system.clone();
             let make = move || HousekeeperActor(shared.clone());
-            let _housekeeper = Child::spawn(supervise(system, &Slot::new(Kind::Housekeeper), None, make));
+            let _housekeeper =
+                (!history.held).then(|| Child::spawn(supervise(system, &Slot::new(Kind::Housekeeper), None, make)));
+            let mut histories = system.history.subscribe();
             tokio::select! {
-                () = heartbeat::beat(&estate) => {}
+                biased;
+                _ = histories.wait_for(|now| !now.as_ref().is_some_and(|now| now.continues(&history))) => {}
+                () = heartbeat::beat(&estate) => tracing::warn!(code = "worker.leases_lost"),
                 () = async { self.serve().await; self.hand_over().await } => break,
             }
-            tracing::warn!(code = "worker.leases_lost");
+            // The actors' pages, cursors and definitions may all be from a history that is lost.
             estate.depot.lease.end();
             self.roster = Roster::default();
         }
         let leave = async {
-            store::manage(&mut system.pool.get().await?, async |conn| leases::leave(conn, system.worker).await).await
+            store::manage(&mut system.pools.shared.get().await?, async |conn| leases::leave(conn, system.worker).await)
+                .await
         };
         _ = tokio::time::timeout(LEAVING_PATIENCE, leave).await;
         estate.phase.send_if_modified(|phase| {
@@ -65,13 +73,18 @@ impl Coordinator {
         });
     }
 
-    async fn join(&mut self) -> bool {
+    /// Returns the history that the worker has joined, or None if it is to stop.
+    async fn join(&mut self) -> Option<History> {
         while !self.estate.stop.get() {
             let declared = self.estate.declared.borrow().clone();
             match membership::declare(&self.estate, &self.roster, &declared, Occasion::Joining).await {
-                Ok(Ok(())) => {
+                Ok(Ok(history)) => {
+                    self.estate.depot.lease.set_held(history.held);
+                    if !history.held {
+                        membership::remember(&self.estate, &history.installation);
+                    }
                     self.estate.changed.set(true);
-                    return true;
+                    return Some(history);
                 }
                 Ok(Err(problems)) => {
                     self.estate.phase.send_replace(Phase::Refused(problems));
@@ -80,11 +93,13 @@ impl Coordinator {
                 Err(trouble) => self.bear(&trouble).await,
             }
         }
-        false
+        None
     }
 
     async fn bear(&self, trouble: &Trouble) {
         trouble.log(Kind::Supervisor.as_str());
+        let health = &self.estate.depot.system.health;
+        health.mark_if(&mut self.estate.marks.borrow_mut().sharing, Problem::Sharing, Some(trouble));
         self.estate.changed.set(true);
         sleep(PAUSE_AFTER_TROUBLE).await;
     }
@@ -102,8 +117,9 @@ impl Coordinator {
             if estate.reload.take() || (is_due && estate.watcher.borrow_mut().has_news()) {
                 self.read_files();
             }
-            if let Err(trouble) = self.turn().await {
-                self.bear(&trouble).await;
+            match self.turn().await {
+                Ok(()) => estate.marks.borrow_mut().sharing = None,
+                Err(trouble) => self.bear(&trouble).await,
             }
             // A stream of changes to many subscriptions must leave time for delivering.
             if began.elapsed() > Duration::from_millis(5) {
@@ -129,12 +145,12 @@ impl Coordinator {
             self.roster.nudge(|_| true);
         }
         if estate.reap.take() {
-            store::manage(&mut system.pool.get().await?, leases::reap).await?;
+            store::manage(&mut system.pools.shared.get().await?, leases::reap).await?;
         }
         if let Some(reading) = self.reading.as_mut().filter(|reading| reading.problems.0.is_empty()) {
             let declared = Rc::new((reading.file.clone(), reading.detached.clone()));
             match membership::declare(&estate, &self.roster, &declared, Occasion::Reload).await? {
-                Ok(()) => _ = estate.declared.replace(declared),
+                Ok(_) => _ = estate.declared.replace(declared),
                 Err(problems) => reading.problems = problems,
             }
             estate.changed.set(true);
@@ -146,7 +162,7 @@ impl Coordinator {
             self.report(&reading.all_problems(), reading.file.entries.len());
         }
         if matches!(*estate.phase.borrow(), Phase::Starting) {
-            estate.depot.lease.until_valid().await;
+            estate.depot.lease.until_first_renewed().await;
             estate.watcher.borrow_mut().report(None);
             estate.phase.send_replace(Phase::Ready);
         }
@@ -155,7 +171,8 @@ impl Coordinator {
 
     fn report(&self, problems: &Problems, subscriptions: usize) {
         let reason = (!problems.0.is_empty()).then(|| problems.to_string());
-        self.estate.depot.system.health.facts().configuration_is_wrong = reason.is_some();
+        let health = &self.estate.depot.system.health;
+        health.mark_if(&mut self.estate.marks.borrow_mut().configuration, Problem::Configuration, reason.as_ref());
         match &reason {
             Some(reason) => tracing::error!(code = "webhook.reload_failed", reason),
             None => tracing::info!(code = "webhook.reloaded", subscriptions),
@@ -178,7 +195,7 @@ impl Coordinator {
             let release = async {
                 if !announced {
                     let announce = async |conn: &mut _| leases::begin_leaving(conn, system.worker).await;
-                    store::manage(&mut system.pool.get().await?, announce).await?;
+                    store::manage(&mut system.pools.shared.get().await?, announce).await?;
                     announced = true;
                 }
                 membership::share_out(&estate, &mut self.roster).await

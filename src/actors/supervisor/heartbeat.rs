@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::Estate;
-use crate::store::{Pool, StoreError, leases};
+use crate::actors::Trouble;
+use crate::actors::health::Problem;
+use crate::store::StoreError;
+use crate::store::leases::{self, Heartbeat};
 
 const BEAT: Duration = Duration::from_secs(1);
 /// After an outage of the database every lease looks expired. Others get this long to come back.
@@ -14,23 +17,24 @@ const GRACE: Duration = Duration::from_secs(3);
 /// Returns when the leases have been taken from this worker.
 pub(super) async fn beat(estate: &Estate) {
     let system = &estate.depot.system;
-    let pool = Pool::new(&system.database, 1);
     let (mut known_peers, mut well_since, mut last_beat) = (Vec::new(), Instant::now(), Instant::now());
-    loop {
+    let mut locked = None;
+    while let Some(history) = system.history() {
         let sent_at = Instant::now();
         let beat = async {
-            let conn = &mut pool.get().await?;
-            let held = leases::heartbeat(conn, system.worker).await?;
+            let conn = &mut system.pools.heartbeat.get().await?;
+            let heartbeat = leases::heartbeat(conn, system.worker, &history.life).await?;
             let peers = leases::peers(conn).await?;
             // A database may not allow this, which must not cost the lease.
             _ = leases::end_stuck_sessions(conn).await;
-            Ok::<_, StoreError>((held, peers))
+            Ok::<_, StoreError>((heartbeat, peers))
         };
         match beat.await {
-            Ok((false, _)) => return,
-            Ok((true, peers)) => {
+            Ok((Heartbeat::Lost, _)) => return,
+            Ok((Heartbeat::Renewed { obstacle }, peers)) => {
                 estate.depot.lease.renew(sent_at);
-                system.health.facts().database_answered_at = Some(std::time::Instant::now());
+                system.health.note_heartbeat();
+                system.health.mark_if(&mut locked, Problem::Locked, obstacle);
                 if std::mem::replace(&mut last_beat, sent_at).elapsed() > GRACE {
                     well_since = Instant::now();
                 }
@@ -43,8 +47,16 @@ pub(super) async fn beat(estate: &Estate) {
                 }
                 sleep_until(sent_at + BEAT).await;
             }
-            // The sequencer logs that the database is away.
-            Err(_) => sleep_until(sent_at + BEAT / 4).await,
+            // An idle sequencer may not have noticed the restart. Its next step finds out what happened.
+            Ok((Heartbeat::Stale, _)) => {
+                if !matches!(timeout(BEAT, system.flush([])).await, Ok(Ok(()))) {
+                    sleep_until(sent_at + BEAT / 4).await;
+                }
+            }
+            Err(error) => {
+                Trouble::from(error).log("heartbeat");
+                sleep_until(sent_at + BEAT / 4).await;
+            }
         }
     }
 }

@@ -8,13 +8,17 @@ use std::sync::atomic::Ordering;
 
 use super::roster::Roster;
 use super::{Estate, Phase};
-use crate::actors::{Declared, Trouble, housekeeper};
+use crate::actors::health::Problem;
+use crate::actors::{Declared, Kind, Trouble, housekeeper};
 use crate::config::Problems;
 use crate::config::ledger::Detachment;
 use crate::config::webhooks::WebhooksFile;
+use crate::model::history::{History, Installation};
 use crate::model::sharing::{self, Share};
+use crate::model::token::Caller;
 use crate::store::declarations::{self, Dropped};
-use crate::store::{self, Conn, StoreError, leases, subscriptions};
+use crate::store::leases::NewWorker;
+use crate::store::{self, Conn, StoreError, SubscriptionKey, leases, subscriptions, tokens};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Occasion {
@@ -23,19 +27,20 @@ pub(super) enum Occasion {
     Reload,
 }
 
-/// Puts a subscription file in force. The problems are the ids in it that the API has taken.
+/// Puts a subscription file in force, and returns the history that it was written to. The problems are the ids in it that the API has taken.
 pub(super) async fn declare(
     estate: &Estate,
     roster: &Roster,
     (file, detached): &(WebhooksFile, Vec<Detachment>),
     occasion: Occasion,
-) -> Result<Result<(), Problems>, Trouble> {
+) -> Result<Result<History, Problems>, Trouble> {
     let system = &estate.depot.system;
     let starting = matches!(*estate.phase.borrow(), Phase::Starting);
-    let mut beginning = declarations::newly_followed(&mut system.pool.get().await?, &file.entries).await?;
+    let mut beginning = declarations::newly_followed(&mut system.pools.shared.get().await?, &file.entries).await?;
     let again = file.entries.iter().filter(|entry| detached.iter().any(|gone| gone.id == entry.id));
     beginning.extend(again.map(|entry| entry.repository.clone()));
     system.flush(beginning).await?;
+    let history = system.history().ok_or(Trouble::Away(Kind::Sequencer))?;
 
     let change = async |conn: &mut Conn| {
         let taken = subscriptions::taken_by_api(conn, &file.ids()).await?;
@@ -44,8 +49,11 @@ pub(super) async fn declare(
             return Ok::<_, StoreError>(Err(file.clashes(&taken)));
         }
         if occasion == Occasion::Joining {
-            leases::join(conn, system.worker, estate.root_identity.as_deref(), starting, system.sealer.is_some())
-                .await?;
+            let (root, has_key) = (estate.root_identity.as_deref(), system.sealer.is_some());
+            leases::join(conn, NewWorker { id: system.worker, root, has_key }, &history.life, starting).await?;
+            if let Some(token) = estate.admin_token {
+                tokens::register(conn, token, &Caller::admin("admin.token"), None).await?;
+            }
         }
         let mut forgotten = Vec::new();
         for Detachment { mark, id } in detached {
@@ -54,19 +62,40 @@ pub(super) async fn declare(
         let entries = Vec::from_iter(file.entries.iter().filter(|entry| !taken.contains(&entry.id)).cloned());
         Ok(Ok((declarations::declare(conn, system.sealer.as_ref(), system.worker, &entries).await?, forgotten)))
     };
-    let outcome = store::manage(&mut system.pool.get().await?, change).await?;
+    let outcome = store::manage(&mut system.pools.shared.get().await?, change).await?;
     Ok(outcome.map(|(declared, forgotten)| {
         forgotten.iter().for_each(housekeeper::log_pruned);
         let mut in_force = system.declared.write().unwrap_or_else(PoisonError::into_inner);
         roster.nudge(|key| in_force.subscriptions.get(&key) != declared.get(&key));
         *in_force = Declared { file: file.path.clone(), subscriptions: declared };
+        history
     }))
+}
+
+/// Notes that this worker is about to send for an installation, so that it and its root go on by
+/// themselves when that one is restored.
+pub(super) fn remember(estate: &Estate, installation: &Installation) {
+    let system = &estate.depot.system;
+    let known = system.known_installations();
+    if known.contains(installation) {
+        return;
+    }
+    let known = Vec::from_iter(known.iter().chain([installation]).cloned());
+    if let Err(error) = estate.root.remember_installations(&known) {
+        tracing::warn!(code = "worker.root_unwritable", reason = format!("{error:#}"));
+    }
+    *system.known_installations.write().unwrap_or_else(PoisonError::into_inner) = known.into();
 }
 
 /// Acts on this worker's part of the plan. Returns whether that changed the leases.
 pub(super) async fn share_out(estate: &Rc<Estate>, roster: &mut Roster) -> Result<bool, Trouble> {
     let system = &estate.depot.system;
-    let (me, conn) = (system.worker, &mut system.pool.get().await?);
+    if system.is_held() {
+        let marks = &mut *estate.marks.borrow_mut();
+        (marks.file_missing, marks.no_owner) = (None, None);
+        return Ok(false);
+    }
+    let (me, conn) = (system.worker, &mut system.pools.shared.get().await?);
     let (peers, entries) = (leases::peers(conn).await?, leases::survey(conn).await?);
     let willing = peers.iter().filter(|peer| if peer.id == me { !estate.stop.get() } else { peer.takes_work });
     let shares = Vec::from_iter(entries.iter().map(|entry| {
@@ -84,11 +113,10 @@ pub(super) async fn share_out(estate: &Rc<Estate>, roster: &mut Roster) -> Resul
     system.running.store(kept.len(), Ordering::Relaxed);
     roster.end_except(|key| kept.contains(&key));
     entries.iter().filter(|entry| kept.contains(&entry.key)).for_each(|entry| roster.run(estate, entry));
-    system.health.facts().some_have_no_owner = entries.iter().any(|entry| entry.owner.is_none() && !entry.detached);
 
     let claims = chosen(&|entry, mine| mine && entry.owner.is_none());
     let releases = chosen(&|entry, mine| !mine && entry.owner == Some(me) && !roster.has(entry.key));
-    let undeclared = chosen(&|entry, _| !entry.detached && entry.declared_by.as_ref().is_some_and(Vec::is_empty));
+    let undeclared = review_the_unowned(estate, &entries);
     if claims.is_empty() && releases.is_empty() && undeclared.is_empty() {
         return Ok(false);
     }
@@ -101,4 +129,19 @@ pub(super) async fn share_out(estate: &Rc<Estate>, roster: &mut Roster) -> Resul
         tracing::warn!(code = "webhook.detached", subscription = %id, %repository, %cursor);
     }
     Ok(true)
+}
+
+/// Reports the subscriptions that nobody runs, and returns those to detach. A file that is missing, as on a
+/// volume that is not mounted, is not an empty one: a worker that has none detaches nothing.
+fn review_the_unowned(estate: &Estate, entries: &[leases::Entry]) -> Vec<SubscriptionKey> {
+    let is_undeclared = |entry: &&leases::Entry| entry.declared_by.as_ref().is_some_and(Vec::is_empty);
+    let (undeclared, declared): (Vec<_>, Vec<_>) =
+        entries.iter().filter(|entry| entry.detached_at.is_none()).partition(is_undeclared);
+    let (health, marks) = (&estate.depot.system.health, &mut *estate.marks.borrow_mut());
+    let has_file = estate.declared.borrow().0.was_found();
+    let waiting = undeclared.first().filter(|_| !has_file).map(|entry| format!("no file declares {}", entry.id));
+    health.mark_if(&mut marks.file_missing, Problem::FileMissing, waiting);
+    let unowned = declared.iter().find(|entry| entry.owner.is_none());
+    health.mark_if(&mut marks.no_owner, Problem::NoOwner, unowned.map(|entry| format!("nobody runs {}", entry.id)));
+    undeclared.iter().filter(|_| has_file).map(|entry| entry.key).collect()
 }

@@ -17,16 +17,18 @@ use tokio::sync::{Notify, watch};
 use self::coordinator::Coordinator;
 use super::delivery::Depot;
 use super::feed::FeedActor;
+use super::health::Mark;
 use super::mail::{Asked, Question};
 use super::metrics::MetricsActor;
 use super::recorder::RecorderActor;
 use super::restart::{Child, supervise};
 use super::sequencer::SequencerActor;
-use super::{System, health};
+use super::{System, watchdog};
 use crate::config::ledger::Detachment;
 use crate::config::webhooks::WebhooksFile;
-use crate::config::{Configuration, Problems, Watcher};
+use crate::config::{Configuration, Problems, Root, Watcher};
 use crate::model::attempt::REQUEST_DEADLINE;
+use crate::model::token::TokenHash;
 use crate::outbound::resolver::Resolver;
 
 /// For the last request, and then for saving it. More would only wait for a database that is away.
@@ -46,7 +48,10 @@ struct Estate {
     watcher: RefCell<Watcher>,
     /// The last right subscription file, and the positions to forget with it.
     declared: RefCell<Rc<(WebhooksFile, Vec<Detachment>)>>,
+    root: Root,
     root_identity: Option<String>,
+    admin_token: Option<TokenHash>,
+    marks: RefCell<Marks>,
     phase: watch::Sender<Phase>,
     stop: Cell<bool>,
     reload: Cell<bool>,
@@ -55,6 +60,15 @@ struct Estate {
     nudge_all: Cell<bool>,
     reap: Cell<bool>,
     wake: Notify,
+}
+
+/// The problems that the supervisor looks after.
+#[derive(Default)]
+struct Marks {
+    sharing: Option<Mark>,
+    configuration: Option<Mark>,
+    file_missing: Option<Mark>,
+    no_owner: Option<Mark>,
 }
 
 impl Estate {
@@ -68,13 +82,17 @@ pub struct Launch {
     pub system: Arc<System>,
     pub watcher: Watcher,
     pub configuration: Configuration,
+    pub root: Root,
     /// Any worker that had this is dead.
     pub root_identity: Option<String>,
+    /// Of the root's `admin.token`, which must go on working when the database has lost its row.
+    pub admin_token: Option<TokenHash>,
 }
 
 impl Launch {
     pub fn start(self) -> anyhow::Result<Running> {
-        let Self { system, watcher, configuration: Configuration { network, file, detached }, root_identity } = self;
+        let Self { system, watcher, configuration, root, root_identity, admin_token } = self;
+        let Configuration { network, file, detached } = configuration;
         let depot = Depot {
             system: system.clone(),
             lease: Default::default(),
@@ -86,7 +104,10 @@ impl Launch {
             depot: Rc::new(depot),
             watcher: watcher.into(),
             declared: Rc::new((file, detached)).into(),
+            root,
             root_identity,
+            admin_token,
+            marks: RefCell::default(),
             phase: watch::Sender::new(Phase::Starting),
             stop: false.into(),
             reload: false.into(),
@@ -98,7 +119,7 @@ impl Launch {
         let inherited = estate.clone();
         let make = move || SupervisorActor { estate: inherited.clone(), children: Vec::new() };
         let supervisor = Child::spawn(supervise(&system, &system.supervisor, None, make));
-        Ok(Running { estate, _tasks: [supervisor, Child::spawn(health::raise_alerts(system))] })
+        Ok(Running { estate, _tasks: [supervisor, Child::spawn(watchdog::raise_alerts(system))] })
     }
 }
 

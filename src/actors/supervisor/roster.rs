@@ -9,7 +9,7 @@ use crate::actors::Kind;
 use crate::actors::delivery::{Assignment, DeliveryActor, Nudge};
 use crate::actors::mail::Slot;
 use crate::actors::restart::{Child, supervise};
-use crate::store::Key;
+use crate::store::SubscriptionKey;
 use crate::store::leases::Entry;
 
 struct Member {
@@ -30,10 +30,10 @@ impl Drop for Member {
 }
 
 #[derive(Default)]
-pub(super) struct Roster(HashMap<Key, Member>);
+pub(super) struct Roster(HashMap<SubscriptionKey, Member>);
 
 impl Roster {
-    pub fn has(&self, key: Key) -> bool {
+    pub fn has(&self, key: SubscriptionKey) -> bool {
         self.0.contains_key(&key)
     }
 
@@ -49,12 +49,12 @@ impl Roster {
         }
     }
 
-    pub fn nudge(&self, wanted: impl Fn(Key) -> bool) {
+    pub fn nudge(&self, wanted: impl Fn(SubscriptionKey) -> bool) {
         self.0.iter().filter(|(key, _)| wanted(**key)).for_each(|(_, member)| member.slot.tell(Nudge));
     }
 
     /// Has all but these finish their request and stop.
-    pub fn end_except(&mut self, keep: impl Fn(Key) -> bool) {
+    pub fn end_except(&mut self, keep: impl Fn(SubscriptionKey) -> bool) {
         for member in self.0.values().filter(|member| !keep(member.job.key)) {
             if !member.job.ending.replace(true) {
                 member.slot.tell(Nudge);
@@ -77,6 +77,7 @@ fn start(estate: &Rc<Estate>, entry: &Entry) -> Member {
         repository: entry.repository.clone(),
         ending: false.into(),
         noticed_at: None.into(),
+        stuck: None.into(),
     });
     let (slot, ended) = (Slot::new(Kind::Delivery), Rc::new(Cell::new(false)));
     let (its_job, estate, flag) = (job.clone(), estate.clone(), ended.clone());

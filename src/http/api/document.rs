@@ -12,7 +12,7 @@ use crate::http::wire::{ErrorBody, Verdict};
 #[openapi(components(schemas(ErrorBody, Verdict)))]
 struct Shared;
 
-const ERRORS: [(&str, &str); 9] = [
+const ERRORS: [(&str, &str); 10] = [
     ("400", "`invalid_input`: the message names the field."),
     ("401", "`unauthorized`: no valid token."),
     ("403", "`forbidden`: the token's role may not do this."),
@@ -21,6 +21,7 @@ const ERRORS: [(&str, &str); 9] = [
     ("410", "`gone`: those events are no longer kept."),
     ("413", "`too_large`: the message names the limit."),
     ("429", "`rate_limited`: see `Retry-After`."),
+    ("500", "`internal`: trying again will not help. The worker's log has the cause."),
     ("503", "`unavailable`: see `Retry-After`. The call may have taken effect."),
 ];
 

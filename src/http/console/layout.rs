@@ -4,6 +4,7 @@ use actix_web::HttpResponse;
 use actix_web::http::StatusCode;
 use maud::{DOCTYPE, Markup, html};
 
+use super::parts::sentence;
 use super::visitor::Visitor;
 use crate::model::token::Right;
 
@@ -76,6 +77,13 @@ pub fn page_with(
         }
         main #main {
             p.notice.bad #offline role="status" hidden { "This page cannot be refreshed right now, so it may be out of date." }
+            @if let Some(notice) = visitor.hold_notice() {
+                p.notice.bad #held role="alert" {
+                    @for (place, part) in sentence(&notice).split('`').enumerate() {
+                        @if place % 2 == 0 { (part) } @else { code { (part) } }
+                    }
+                }
+            }
             (content)
         }
     };

@@ -7,27 +7,35 @@ use tokio::time::{Instant, sleep};
 
 use super::events::gone;
 use super::{Cost, Session};
+use crate::actors::health::Problem;
 use crate::http::error::{ApiError, Code, Result};
 use crate::http::wire::AttemptView;
 use crate::model::attempt::REQUEST_DEADLINE;
 use crate::model::fields::Invalid;
 use crate::model::names::{Sequence, SubscriptionId};
-use crate::model::progress::{Hold, Progress};
-use crate::store::commands::{self, Answer, Kind};
+use crate::model::progress::{CommandKind, Hold, Progress};
+use crate::store::commands::{self, Answer};
 use crate::store::status::Status;
 use crate::store::{Conn, feed, parked, progress};
 
 /// A request that is in flight goes first.
 const TIME_TO_BEGIN: Duration = REQUEST_DEADLINE.saturating_add(Duration::from_secs(2));
 
-fn refuse_detached(status: &Status) -> Result<()> {
-    match status.detached {
-        true => Err(ApiError::new(Code::Conflict, "this subscription is detached: no worker's file declares it")),
-        false => Ok(()),
-    }
-}
-
 impl Session {
+    /// Says that nothing is sent, while that is so. A tenant is not told what to do about it.
+    pub fn hold_notice(&self) -> Option<String> {
+        self.service.system.is_held().then(|| match self.caller.repository {
+            None => Problem::Held.to_string(),
+            Some(_) => "nothing is sent until the operator has confirmed a restore of the database".to_owned(),
+        })
+    }
+
+    fn refuse_to_send(&self, status: &Status) -> Result<()> {
+        let detached = || "this subscription is detached: no worker's file declares it".to_owned();
+        let reason = self.hold_notice().or_else(|| status.detached.then(detached));
+        reason.map_or(Ok(()), |reason| Err(ApiError::new(Code::Conflict, reason)))
+    }
+
     async fn steer<T>(
         &self,
         id: &SubscriptionId,
@@ -35,9 +43,10 @@ impl Session {
         steer: impl AsyncFnOnce(&mut Conn, &Status, &mut Progress) -> Result<T>,
     ) -> Result<T> {
         self.change(id, cost, async |conn, status| {
-            let mut progress = progress::lock(conn, status.key).await?;
+            let before = progress::lock(conn, status.key).await?;
+            let mut progress = before.clone();
             let result = steer(conn, &status, &mut progress).await?;
-            progress::overrule(conn, status.key, &progress).await?;
+            progress::overrule(conn, status.key, &before, &progress).await?;
             Ok(result)
         })
         .await
@@ -124,11 +133,11 @@ impl Session {
     /// Has the owner send a parked event, or with none given a test, and waits for the attempt.
     pub async fn send(&self, id: &SubscriptionId, sequence: Option<Sequence>) -> Result<AttemptView> {
         let leave = async |conn: &mut Conn, status: Status| {
-            refuse_detached(&status)?;
+            self.refuse_to_send(&status)?;
             if sequence.is_some() && parked::find(conn, status.key, sequence).await?.is_none() {
                 return Err(ApiError::not_found("parked event"));
             }
-            let kind = if sequence.is_some() { Kind::Retry } else { Kind::Test };
+            let kind = if sequence.is_some() { CommandKind::Retry } else { CommandKind::Test };
             Ok((status.key, commands::leave(conn, status.key, kind, sequence, Some(TIME_TO_BEGIN)).await?))
         };
         let (key, command) = self.change(id, Cost::Send, leave).await?;
@@ -150,9 +159,9 @@ impl Session {
 
     pub async fn retry_all_parked(&self, id: &SubscriptionId) -> Result<()> {
         self.change(id, Cost::Send, async |conn, status| {
-            refuse_detached(&status)?;
+            self.refuse_to_send(&status)?;
             commands::stop_retrying_all(conn, status.key).await?;
-            commands::leave(conn, status.key, Kind::RetryAll, None, None).await?;
+            commands::leave(conn, status.key, CommandKind::RetryAll, None, None).await?;
             Ok(())
         })
         .await

@@ -14,9 +14,9 @@ use crate::model::event::{self, Draft, MAX_REQUEST_EVENTS};
 use crate::model::fields::{Invalid, Value};
 use crate::model::names::{Action, Repository, Sequence};
 use crate::model::token::Right;
-use crate::store::feed::{self, Extent, Limit};
+use crate::store::feed::{self, Extent, Head, Limit};
 use crate::store::repositories::{self, Erasure};
-use crate::store::sequencing::Verdict;
+use crate::store::sequencing::Placement;
 use crate::store::{self, retention};
 
 pub(super) const PAGE_BYTES: usize = 4 << 20;
@@ -79,10 +79,10 @@ impl Session {
         };
         let (drafts, places) = event::deduplicate(drafts).map_err(conflict)?;
         match sequenced(self.service.system.publish(repository.clone(), drafts)).await? {
-            Verdict::Conflict(distinct) => {
+            Placement::Conflict(distinct) => {
                 Err(conflict(places.iter().position(|place| *place == distinct).unwrap_or(0)))
             }
-            Verdict::Accepted { sequences, any_new } => {
+            Placement::Accepted { sequences, any_new } => {
                 let receipt =
                     |sequence: &Sequence| Receipt { id: format!("{repository}:{sequence}"), sequence: *sequence };
                 let mut items = Vec::from_iter(places.iter().filter_map(|place| sequences.get(*place)).map(receipt));
@@ -137,10 +137,11 @@ impl Session {
         let conn = &mut self.conn().await?;
         let found = match &self.caller.repository {
             Some(own) if after.as_ref().is_some_and(|after| after >= own) => Vec::new(),
-            Some(own) => vec![(own.clone(), feed::extent(conn, own).await?.head)],
+            Some(own) => vec![Head { repository: own.clone(), head: feed::extent(conn, own).await?.head }],
             None => repositories::list(conn, after.as_ref(), limit + 1).await?,
         };
-        let items = found.into_iter().map(|(name, head)| RepositoryView { name, head }).collect();
+        let items =
+            found.into_iter().map(|Head { repository, head }| RepositoryView { name: repository, head }).collect();
         Ok(List::page(items, limit, |repository| repository.name.to_string()))
     }
 

@@ -14,8 +14,8 @@ use crate::store::tokens::{self, SignIn, Token};
 
 const LINK_LIFETIME: Duration = Duration::from_secs(15 * 60);
 
-fn view(Token { id, holder, created_at, expires_at }: Token) -> TokenView {
-    TokenView { id, name: holder.name, role: holder.role, repository: holder.repository, created_at, expires_at }
+fn view(Token { id, name, role, repository, created_at, expires_at }: Token) -> TokenView {
+    TokenView { id, name, role, repository, created_at, expires_at }
 }
 
 impl Session {
@@ -38,7 +38,8 @@ impl Session {
         let (token, code, now) = (random_token(), random_hex::<32>(), clock::now());
         let (hash, conn) = (TokenHash::of(token.expose()), &mut self.conn().await?);
         tokens::add_sign_in(conn, SignIn::Link, TokenHash::of(&code), hash, now + LINK_LIFETIME).await?;
-        let made = tokens::register(conn, hash, &holder, expires_in.map(|period| now + period.0)).await?;
+        let expires_at = expires_in.map(|period| now + period.0);
+        let made = conn.transaction(async |conn| tokens::register(conn, hash, &holder, expires_at).await).await?;
         let made = made.ok_or_else(|| ApiError::new(Code::Unavailable, "the token could not be made; try again"))?;
         Ok(NewToken {
             id: made.id,

@@ -20,7 +20,6 @@ pub struct Connection {
     /// Whether a pooler is in the way, so that nothing may outlive a transaction.
     pub pooled: bool,
     pub socket: Socket,
-    #[allow(dead_code)]
     pub canceller: Canceller,
 }
 
@@ -73,7 +72,6 @@ pub struct Canceller {
 impl Canceller {
     /// Sends the request to the connection's own address, over TLS if the connection has it, and gives
     /// up after `connect_timeout`. The protocol does not say whether a statement was cancelled.
-    #[allow(dead_code)]
     pub async fn cancel(&self) {
         let request = async {
             let stream = stream::open(&self.target, self.host_name.as_deref(), &self.address, self.encryption).await?;

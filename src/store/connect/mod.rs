@@ -21,8 +21,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, anyhow, bail};
 
-#[allow(unused_imports)]
-pub use self::connection::{Canceller, Connection, Socket};
+pub use self::connection::Connection;
 use self::hosts::{Address, Host};
 use self::login::{Access, Login};
 use self::parameters::Environment;
@@ -63,8 +62,9 @@ impl Database {
         Ok(Self { target: Arc::new(target), learned: Arc::default() })
     }
 
-    /// Ends by itself: each name lookup and each address gets `connect_timeout`.
-    pub(super) async fn connect(&self) -> anyhow::Result<Connection> {
+    /// Ends by itself: each name lookup and each address gets `connect_timeout`. A command may take a
+    /// read-only server, in order to say so. A worker must not: a standby's answers may be stale.
+    pub(super) async fn connect(&self, may_be_read_only: bool) -> anyhow::Result<Connection> {
         let last_good = self.learned().last_good.clone();
         let mut hosts: Vec<_> = self.target.hosts.iter().enumerate().collect();
         hosts.sort_by_key(|(index, _)| last_good.as_ref().is_none_or(|(good, _)| good != index));
@@ -87,7 +87,8 @@ impl Database {
                         return Ok(connection);
                     }
                     Ok((connection, access)) => {
-                        last_resort = last_resort.or(self.tolerates(access).then_some(connection));
+                        last_resort =
+                            last_resort.or((may_be_read_only && self.tolerates(access)).then_some(connection));
                         anyhow!("the server is {}", if access == Access::Standby { "a standby" } else { "read-only" })
                     }
                     Err(error) => error,
@@ -117,7 +118,7 @@ impl Database {
         Ok((connection, access))
     }
 
-    /// A single host is connected to even if it takes no writes, so that the caller can say so.
+    /// Whether the URL allows a server that takes no writes.
     fn tolerates(&self, access: Access) -> bool {
         self.target.hosts.len() == 1
             && match self.target.session_attrs {

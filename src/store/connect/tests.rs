@@ -105,7 +105,7 @@ async fn a_canceller_reaches_its_connection_s_host_in_the_same_way() {
 
     for url in [private.url.clone(), Secret::hide(second_host)] {
         let Connection { mut diesel, mut socket, canceller, .. } =
-            Database::private(&url).unwrap().connect().await.unwrap();
+            Database::private(&url).unwrap().connect(false).await.unwrap();
         // A request that arrives before the statement has no effect.
         let requests = tokio::spawn(async move {
             loop {

@@ -1,0 +1,101 @@
+-- Feeds: their lock, their heads, and appending to them.
+
+-- Whoever gives out sequences holds this lock until its commit is on disk, whatever the database's
+-- synchronous_commit. Otherwise a crash could let an id that was sent come to mean another event.
+CREATE FUNCTION hookrail.lock_feeds() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock(1752133483, 2);
+    IF current_setting('synchronous_commit') = 'off' THEN
+        PERFORM set_config('synchronous_commit', 'on', true);
+    END IF;
+END $$;
+
+CREATE FUNCTION hookrail.feed(name text)
+RETURNS TABLE (place tid, head bigint, total bigint, stamped_at timestamptz) LANGUAGE sql STABLE AS $$
+    SELECT f.ctid, f.head, f.total, f.stamped_at FROM hookrail.feeds f
+    WHERE f.repository = name COLLATE "C" ORDER BY f.head DESC LIMIT 1
+$$;
+
+-- Makes the next sequence at least head + 1, and returns the head that the feed then has.
+CREATE FUNCTION hookrail.advance(name text, new_head bigint) RETURNS bigint LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM hookrail.lock_feeds();
+    SELECT greatest(new_head, m.sequence_floor) INTO new_head FROM hookrail.meta m WHERE m.only_row;
+    UPDATE hookrail.feeds SET head = new_head, moved = DEFAULT WHERE repository = name AND head < new_head;
+    INSERT INTO hookrail.feeds SELECT name, new_head, 0, 'epoch' WHERE NOT EXISTS (SELECT FROM hookrail.feed(name));
+    RETURN (SELECT head FROM hookrail.feed(name));
+END $$;
+
+-- An event without a sequence. Drafts with one `request` go in together or not at all.
+CREATE TYPE hookrail.draft AS (
+    request integer, published_at timestamptz, repository text COLLATE "C", action text,
+    artifact_id text, detail text, project text, idempotency_key text COLLATE "C", data text
+);
+
+CREATE FUNCTION hookrail.digest(action text, artifact_id text, detail text, project text, data text)
+RETURNS bytea LANGUAGE sql STABLE AS $$
+    SELECT sha256(convert_to(ARRAY[action, artifact_id, detail, project, data]::text, 'UTF8'))
+$$;
+
+-- Appends drafts to their feeds, in order. The caller holds hookrail.lock_feeds().
+-- A draft's verdict is 0 (appended; `sequences` and `stamps` list these), 1 (a repeat of the event in `kept`),
+-- 2 (its key was used with other content) or 3 (another draft of its request was 2).
+CREATE FUNCTION hookrail.append(
+    drafts hookrail.draft[], OUT verdicts integer[], OUT kept bigint[], OUT sequences bigint[], OUT stamps timestamptz[]
+) LANGUAGE plpgsql AS $$
+BEGIN
+    IF EXISTS (SELECT FROM unnest(drafts) d WHERE d.idempotency_key IS NOT NULL) THEN
+        WITH keyed AS MATERIALIZED (
+            SELECT d.ordinality AS n, d.request, d.repository || '/' || d.idempotency_key AS once,
+                   CASE WHEN d.idempotency_key IS NOT NULL
+                        THEN hookrail.digest(d.action, d.artifact_id, d.detail, d.project, d.data) END AS digest
+            FROM unnest(drafts) WITH ORDINALITY d
+        ), judged AS (
+            SELECT k.n, k.request, coalesce(first.sequence, 0) AS sequence, CASE
+                WHEN k.once IS NULL OR (first.sequence IS NULL AND row_number() OVER twins = 1) THEN 0
+                WHEN k.digest = coalesce(first.digest, first_value(k.digest) OVER twins) THEN 1
+                ELSE 2 END AS verdict
+            FROM keyed k
+            LEFT JOIN LATERAL (SELECT e.sequence, e.digest FROM hookrail.events e WHERE e.once = k.once LIMIT 1) first ON true
+            WINDOW twins AS (PARTITION BY k.once ORDER BY k.n)
+        )
+        SELECT array_agg(CASE WHEN verdict <> 2 AND request IS NOT NULL AND worst = 2 THEN 3 ELSE verdict END ORDER BY n),
+               array_agg(sequence ORDER BY n)
+        INTO verdicts, kept
+        FROM (SELECT *, max(verdict) OVER (PARTITION BY request) AS worst FROM judged) requests;
+    ELSE
+        verdicts := array_fill(0, ARRAY[cardinality(drafts)]);
+        kept := array_fill(0::bigint, ARRAY[cardinality(drafts)]);
+    END IF;
+
+    WITH numbered AS (
+        SELECT d.*, row_number() OVER feed AS nth, lead(1) OVER feed IS NULL AS is_last
+        FROM ROWS FROM (unnest(drafts), unnest(verdicts)) WITH ORDINALITY
+            d (request, published_at, repository, action, artifact_id, detail, project, idempotency_key, data, verdict, n)
+        WHERE d.verdict = 0
+        WINDOW feed AS (PARTITION BY d.repository ORDER BY d.n)
+    ), placed AS MATERIALIZED (
+        SELECT d.*, f.place, coalesce(f.total, 0) + d.nth AS ordinal,
+               greatest(f.head, (SELECT m.sequence_floor FROM hookrail.meta m WHERE m.only_row)) + d.nth AS sequence,
+               -- When it was published, or a microsecond after the event before it if that is later.
+               greatest(f.stamped_at, d.earliest) + d.nth * interval '1 microsecond' AS stamped_at
+        FROM (SELECT *, max(published_at - nth * interval '1 microsecond')
+                            OVER (PARTITION BY repository ORDER BY n ROWS UNBOUNDED PRECEDING) AS earliest
+              FROM numbered) d
+        LEFT JOIN LATERAL hookrail.feed(d.repository) f ON true
+    ), appended AS (
+        INSERT INTO hookrail.events (sequence, ordinal, stamped_at, repository, action, artifact_id, detail, project, once, digest, data)
+        SELECT sequence, ordinal, stamped_at, repository, action, artifact_id, detail, project,
+               repository || '/' || idempotency_key,
+               CASE WHEN idempotency_key IS NOT NULL THEN hookrail.digest(action, artifact_id, detail, project, data) END,
+               data
+        FROM placed
+    ), raised AS (
+        UPDATE hookrail.feeds f SET head = p.sequence, total = p.ordinal, stamped_at = p.stamped_at, moved = DEFAULT
+        FROM placed p WHERE p.is_last AND f.ctid = p.place
+    ), begun AS (
+        INSERT INTO hookrail.feeds
+        SELECT repository, sequence, ordinal, stamped_at FROM placed WHERE is_last AND place IS NULL
+    )
+    SELECT coalesce(array_agg(sequence ORDER BY n), '{}'), array_agg(stamped_at ORDER BY n) INTO sequences, stamps FROM placed;
+END $$;

@@ -1,0 +1,177 @@
+-- Noticing that the database is no longer the one that workers last used: it was promoted, recovered,
+-- restored, moved or copied. Events may have been lost with the old history, and their ids must not be
+-- used again; a copy must not send at all. docs/backup.md lists the cases.
+
+-- Differs after the server restarts, the schema moves on, or another database takes this one's name.
+CREATE FUNCTION hookrail.place() RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT hookrail.schema_version()::text || ' ' || pg_relation_filepath('hookrail.life')
+        || ' ' || extract(epoch FROM pg_postmaster_start_time())::text
+$$;
+
+-- Has a row for as long as nothing has happened that hookrail.examine must look at. It is cheap enough
+-- for every step and heartbeat, which do nothing without it.
+CREATE VIEW hookrail.current_life AS
+SELECT l.id FROM hookrail.life l WHERE l.only_row AND l.xmin = l.written_by AND l.place = hookrail.place();
+
+-- Some hosts refuse the first two functions. What cannot be read is null, and is not compared.
+CREATE FUNCTION hookrail.identity(OUT cluster text, OUT timeline text, OUT objects text) LANGUAGE plpgsql AS $$
+BEGIN
+    BEGIN
+        cluster := (pg_control_system()).system_identifier;
+    EXCEPTION WHEN OTHERS THEN NULL;
+    END;
+    BEGIN
+        -- pg_control_checkpoint() would show the old timeline for minutes after a promotion.
+        timeline := left(pg_walfile_name(pg_current_wal_lsn()), 8);
+    EXCEPTION WHEN OTHERS THEN NULL;
+    END;
+    SELECT d.oid || ' ' || 'hookrail.events'::regclass::oid INTO objects FROM pg_database d WHERE d.datname = current_database();
+END $$;
+
+CREATE FUNCTION hookrail.last_heartbeat() RETURNS timestamptz LANGUAGE sql STABLE AS $$
+    SELECT greatest(m.last_heartbeat_at, (SELECT max(w.heartbeat_at) FROM hookrail.workers w)) FROM hookrail.meta m WHERE m.only_row
+$$;
+
+-- Says what has happened since a worker last looked, and whether a worker that knows these installations
+-- would hold. It writes nothing.
+CREATE FUNCTION hookrail.diagnose(known_installations text[], OUT change text, OUT held boolean) LANGUAGE plpgsql AS $$
+DECLARE
+    stored hookrail.meta;
+    present record := hookrail.identity();
+    is_recent boolean := hookrail.last_heartbeat() > clock_timestamp() - interval '10 minutes';
+    life_was_copied boolean := (SELECT l.xmin <> l.written_by FROM hookrail.life l WHERE l.only_row);
+BEGIN
+    SELECT * INTO stored FROM hookrail.meta m WHERE m.only_row;
+    held := coalesce(stored.held, false);
+    IF stored.installation IS NULL THEN
+        -- No worker of this version has run, so there is nothing to compare with.
+        RETURN;
+    ELSIF present.cluster <> stored.cluster OR present.objects <> stored.objects THEN
+        change := 'restore';
+        held := true;
+    ELSIF present.timeline <> stored.timeline THEN
+        change := 'promotion';
+        held := held OR NOT is_recent;
+    ELSIF life_was_copied THEN
+        -- The rows were loaded into the same tables, unless this is another cluster that does not say so.
+        change := 'restore';
+        held := held OR present.cluster IS NULL;
+    ELSIF life_was_copied IS NULL AND (NOT is_recent OR present.timeline IS NULL) THEN
+        -- A crash, which loses nothing, empties the table too. So do a restored disk snapshot, and a
+        -- promotion on a host that hides the timeline.
+        change := 'recovery';
+    END IF;
+    held := held AND stored.installation <> ALL (known_installations);
+END $$;
+
+-- Logical replication copies rows, and leaves the sequences of identity columns at their start.
+CREATE FUNCTION hookrail.set_identity_past(owner regclass, name text, value bigint) RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    counter regclass := pg_get_serial_sequence(owner::text, name);
+    last_given bigint := coalesce(pg_sequence_last_value(counter), 0);
+BEGIN
+    IF last_given < value THEN
+        PERFORM setval(counter, value);
+    END IF;
+    RETURN last_given;
+END $$;
+
+-- Makes every new sequence greater than any that a lost history can have given out. No record of those
+-- survives, but no feed takes a million events a second, so the time in microseconds is past them all.
+-- It also keeps two restores of one backup apart, and stays below 2^53. The caller holds the feeds' lock.
+CREATE FUNCTION hookrail.raise_floor(change text) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    present bigint := extract(epoch FROM clock_timestamp()) * 1000000;
+    last_seen bigint := extract(epoch FROM hookrail.last_heartbeat()) * 1000000;
+    newest hookrail.inbox;
+    last_given bigint;
+    early hookrail.inbox;
+BEGIN
+    UPDATE hookrail.meta m SET sequence_floor = greatest(present, m.sequence_floor + 1000000), last_change = change WHERE m.only_row;
+    PERFORM hookrail.set_identity_past('hookrail.feeds', 'moved', max(f.moved)) FROM hookrail.feeds f;
+    PERFORM hookrail.set_identity_past('hookrail.commands', 'id', present);
+    -- A worker may still remember the key of a subscription that only the lost history had.
+    PERFORM hookrail.set_identity_past('hookrail.subscriptions', 'key', present);
+
+    -- A head that `advance` has put ahead of the clock moves on by the time that was lost.
+    UPDATE hookrail.feeds f SET head = f.head + greatest(abs(present - last_seen), 1000000), moved = DEFAULT
+    WHERE f.head > least(present, last_seen);
+
+    -- What applications published while the inbox's sequence was behind goes after what was there.
+    SELECT * INTO newest FROM hookrail.inbox i WHERE i.id = (SELECT max(id) FROM hookrail.inbox);
+    last_given := hookrail.set_identity_past('hookrail.inbox', 'id', newest.id);
+    FOR early IN SELECT * FROM hookrail.inbox i
+                 WHERE last_given < newest.id AND i.id <= last_given AND i.published_at > newest.published_at ORDER BY i.id
+    LOOP
+        UPDATE hookrail.inbox i SET id = DEFAULT WHERE i.repository = early.repository AND i.id = early.id;
+    END LOOP;
+END $$;
+
+-- Stores the database's identity, and begins a new life, which every running worker notices.
+CREATE FUNCTION hookrail.stamp(new_installation text, is_held boolean) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE hookrail.meta m
+    SET installation = coalesce(new_installation, gen_random_uuid()::text), held = is_held, cluster = i.cluster,
+        timeline = i.timeline, objects = i.objects, last_heartbeat_at = clock_timestamp(), change_count = m.change_count + 1
+    FROM hookrail.identity() i WHERE m.only_row;
+    DELETE FROM hookrail.life l WHERE l.only_row;
+    INSERT INTO hookrail.life (place, written_by) VALUES (hookrail.place(), pg_current_xact_id()::xid);
+END $$;
+
+-- Stores the new identity, the floor and the hold together, or the next worker would see no difference.
+-- A running worker also gives the floor and the last move that it saw. Returns whether history had changed.
+CREATE FUNCTION hookrail.examine(version integer, known_installations text[], seen_floor bigint, seen_move bigint)
+RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    stored hookrail.meta;
+    diagnosis record;
+    change text;
+BEGIN
+    PERFORM hookrail.lock_feeds();
+    SELECT * INTO stored FROM hookrail.meta m WHERE m.only_row;
+    IF version <> hookrail.schema_version() THEN
+        RAISE object_not_in_prerequisite_state USING MESSAGE = format(
+            'the schema has version %s, and this worker runs version %s: restart it with the newest Hookrail',
+            hookrail.schema_version(), version);
+    -- A restore makes the foreign keys last.
+    ELSIF NOT FOUND OR NOT EXISTS (SELECT FROM pg_constraint WHERE conrelid = 'hookrail.parked'::regclass AND contype = 'f') THEN
+        RAISE object_not_in_prerequisite_state USING MESSAGE =
+            'the schema hookrail is incomplete: let its restore finish, or run `hookrail migrate` if it was emptied';
+    END IF;
+
+    diagnosis := hookrail.diagnose(known_installations);
+    change := diagnosis.change;
+    IF change IS NULL AND stored.sequence_floor <= seen_floor
+        AND (stored.sequence_floor < seen_floor OR (SELECT coalesce(max(f.moved), 0) FROM hookrail.feeds f) < seen_move) THEN
+        -- The database has gone back in time, as to a disk snapshot that is only minutes old.
+        change := 'recovery';
+    END IF;
+    IF change IS NOT NULL THEN
+        PERFORM hookrail.raise_floor(change);
+    END IF;
+    IF change IS NOT NULL OR diagnosis.held <> stored.held OR NOT EXISTS (SELECT FROM hookrail.current_life) THEN
+        PERFORM hookrail.stamp(stored.installation, diagnosis.held);
+    END IF;
+    RETURN change IS NOT NULL;
+END $$;
+
+-- Makes this database an installation of its own. The id is new, or the worker of one restore drill would
+-- know every later copy. The floor rises in any case, for the restores that leave no trace.
+CREATE FUNCTION hookrail.adopt() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM hookrail.lock_feeds();
+    PERFORM hookrail.raise_floor('adoption');
+    PERFORM hookrail.stamp(NULL, false);
+END $$;
+
+-- Drops all that could reach the original's receivers or let its users in. The events stay.
+CREATE FUNCTION hookrail.forget_original() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE hookrail.meta m SET key_check = NULL WHERE m.only_row;
+    DELETE FROM hookrail.progress;
+    DELETE FROM hookrail.subscriptions;
+    DELETE FROM hookrail.alerts;
+    DELETE FROM hookrail.sign_ins;
+    DELETE FROM hookrail.tokens;
+    TRUNCATE hookrail.attempts;
+END $$;

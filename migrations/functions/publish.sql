@@ -1,0 +1,75 @@
+-- What applications call. hookrail.publish is replaced in place and never dropped: dropping it would
+-- drop its grants, and fail the calls that are under way.
+
+CREATE FUNCTION hookrail.refuse(problem text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE EXCEPTION 'hookrail.publish: %', problem USING ERRCODE = 'invalid_parameter_value';
+END $$;
+
+CREATE OR REPLACE FUNCTION hookrail.publish(
+    repository text, action text, data text DEFAULT NULL, artifact_id text DEFAULT NULL,
+    detail text DEFAULT NULL, project text DEFAULT NULL, idempotency_key text DEFAULT NULL
+) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    brackets text;
+BEGIN
+    IF (octet_length(repository) <= 64 AND repository COLLATE "C" ~ '^[A-Za-z0-9][A-Za-z0-9_-]*$') IS NOT TRUE THEN
+        PERFORM hookrail.refuse('repository must be 1 to 64 letters, digits, _ and -, starting with a letter or digit');
+    ELSIF repository = 'hookrail' THEN
+        PERFORM hookrail.refuse('the repository hookrail is reserved for notices');
+    ELSIF (octet_length(action) <= 128 AND action COLLATE "C" ~ '^[A-Za-z][A-Za-z0-9._-]*$') IS NOT TRUE THEN
+        PERFORM hookrail.refuse('action must be 1 to 128 letters, digits, ., _ and -, starting with a letter');
+    ELSIF greatest(octet_length(artifact_id), octet_length(detail), octet_length(project), octet_length(idempotency_key)) > 2048 THEN
+        PERFORM hookrail.refuse(CASE
+            WHEN octet_length(artifact_id) > 2048 THEN 'artifact_id'
+            WHEN octet_length(detail) > 2048 THEN 'detail'
+            WHEN octet_length(project) > 2048 THEN 'project'
+            ELSE 'idempotency_key' END || ' is over the limit of 2048 bytes');
+    END IF;
+
+    data := nullif(btrim(data, E' \t\r\n'), 'null');
+    IF octet_length(data) > 1048576 THEN
+        PERFORM hookrail.refuse('data is over the limit of 1 MiB');
+    END IF;
+    IF octet_length(data) > 256
+        AND octet_length(data) - octet_length(replace(replace(data, '[', ''), '{', '')) > 128 THEN
+        -- Keep the brackets outside strings. Each pass then removes the innermost level.
+        brackets := replace(replace(data, E'\\\\', ''), E'\\"', '');
+        brackets := translate(regexp_replace(brackets COLLATE "C", '"[^"]*"|[^][{}"]+', '', 'g'), '{}', '[]');
+        FOR level IN 1..128 LOOP
+            EXIT WHEN strpos(brackets, '[]') = 0;
+            brackets := replace(brackets, '[]', '');
+        END LOOP;
+        IF strpos(brackets, '[]') > 0 THEN
+            PERFORM hookrail.refuse('data is nested deeper than the limit of 128 levels');
+        END IF;
+    END IF;
+
+    -- The cast checks the syntax and keeps the text.
+    INSERT INTO hookrail.inbox (repository, action, artifact_id, detail, project, idempotency_key, data)
+    VALUES (repository, action, artifact_id, detail, project, idempotency_key, data::json::text);
+END $$;
+
+CREATE OR REPLACE FUNCTION hookrail.publish(
+    repository text, action text, data json, artifact_id text DEFAULT NULL,
+    detail text DEFAULT NULL, project text DEFAULT NULL, idempotency_key text DEFAULT NULL
+) RETURNS void LANGUAGE sql AS $$
+    SELECT hookrail.publish(repository, action, data::text, artifact_id, detail, project, idempotency_key)
+$$;
+
+CREATE OR REPLACE FUNCTION hookrail.publish(
+    repository text, action text, data jsonb, artifact_id text DEFAULT NULL,
+    detail text DEFAULT NULL, project text DEFAULT NULL, idempotency_key text DEFAULT NULL
+) RETURNS void LANGUAGE sql AS $$
+    SELECT hookrail.publish(repository, action, data::text, artifact_id, detail, project, idempotency_key)
+$$;
+
+-- Publishes a notice about a subscription, unless that one follows the notices itself.
+CREATE FUNCTION hookrail.notice(action text, id text, repository text, error_code text, failing_since timestamptz)
+RETURNS void LANGUAGE sql AS $$
+    INSERT INTO hookrail.inbox (repository, action, data)
+    SELECT 'hookrail', action, row_to_json(facts)::text
+    FROM (SELECT id AS subscription, repository, error_code AS "errorCode",
+                 to_char(failing_since AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"') AS "failingSince") facts
+    WHERE repository <> 'hookrail'
+$$;

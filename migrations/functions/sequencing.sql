@@ -1,0 +1,118 @@
+-- Moving committed events from the inbox to their feeds.
+
+-- The inbox rows that were committed after the snapshot `seen`; with none, all. Only the rows of
+-- transactions that have ended since are visited, so the cost does not grow with dead rows.
+CREATE FUNCTION hookrail.arrivals(seen pg_snapshot) RETURNS TABLE (repository text, id bigint) LANGUAGE sql STABLE AS $$
+    SELECT i.repository, i.id FROM hookrail.inbox i
+    WHERE i.xid >= coalesce(pg_snapshot_xmax(seen), '0')
+      -- Rows restored from a dump carry another cluster's transaction ids.
+      AND i.xid < CASE WHEN seen IS NULL THEN '9223372036854775807' ELSE pg_snapshot_xmax(pg_current_snapshot()) END
+    UNION ALL
+    SELECT ended.* FROM pg_snapshot_xip(seen) was_open,
+        LATERAL (SELECT i.repository, i.id FROM hookrail.inbox i WHERE i.xid = was_open OFFSET 0) ended
+    WHERE pg_visible_in_snapshot(was_open, pg_current_snapshot())
+    OFFSET 0
+$$;
+
+-- Removes up to 5000 rows and about 16 MiB from the inbox, in equal shares of the repositories that
+-- have any. `waiting` and its two companions name the ids that earlier steps saw and left.
+CREATE FUNCTION hookrail.take(
+    INOUT seen pg_snapshot, INOUT waiting text[], INOUT waiting_from bigint[], INOUT waiting_to bigint[],
+    OUT drafts hookrail.draft[]
+) LANGUAGE plpgsql AS $$
+BEGIN
+    WITH span AS (
+        SELECT repository, min(low) AS low, max(high) AS high, row_number() OVER (ORDER BY min(low)) AS turn,
+               greatest(5000 / count(*) OVER (), 1) AS share
+        FROM (SELECT a.repository COLLATE "C", a.id, a.id FROM hookrail.arrivals(seen) a
+              UNION ALL SELECT * FROM unnest(waiting, waiting_from, waiting_to)) found (repository, low, high)
+        GROUP BY repository
+    ), candidate AS (
+        SELECT s.repository, s.high, c.place, c.id,
+               c.nth <= s.share AND sum(c.bytes) OVER (ORDER BY c.nth, c.id) - c.bytes < 16777216 AS taken
+        FROM span s, LATERAL (
+            SELECT i.ctid AS place, i.id, row_number() OVER (ORDER BY i.id) AS nth,
+                   coalesce(octet_length(i.data), 0) + coalesce(octet_length(i.artifact_id), 0)
+                       + coalesce(octet_length(i.detail), 0) + coalesce(octet_length(i.project), 0) AS bytes
+            FROM hookrail.inbox i WHERE i.repository = s.repository AND i.id BETWEEN s.low AND s.high
+            ORDER BY i.id LIMIT s.share + 1) c
+        WHERE s.turn <= 5000
+    ), gone AS (
+        DELETE FROM hookrail.inbox WHERE ctid = ANY (ARRAY(SELECT place FROM candidate WHERE taken)) RETURNING *
+    ), remaining AS (
+        SELECT repository, min(id) AS low, high FROM candidate WHERE NOT taken GROUP BY repository, high
+        UNION ALL SELECT repository, low, high FROM span WHERE turn > 5000
+    )
+    SELECT pg_current_snapshot(), coalesce(array_agg(repository), '{}'), coalesce(array_agg(low), '{}'), coalesce(array_agg(high), '{}'),
+           -- An empty idempotency key is no key.
+           (SELECT array_agg((NULL, g.published_at, g.repository, g.action, g.artifact_id, g.detail, g.project,
+                              nullif(g.idempotency_key, ''), g.data)::hookrail.draft ORDER BY g.id) FROM gone g)
+    INTO seen, waiting, waiting_from, waiting_to, drafts FROM remaining;
+END $$;
+
+-- One step of a worker's sequencer, as one statement so that its lock never waits for a worker: moves
+-- inbox rows to their feeds, then appends the `offered` drafts of every repository that is no
+-- longer waiting, and reports what moved. The caller hands the INOUT values back to the next step.
+-- `restarted` says that all it knew before, of heads and cursors too, may no longer hold. The step has
+-- then run hookrail.examine before it gave out any sequence, and `found_change` is what that found.
+CREATE FUNCTION hookrail.step(
+    INOUT life text, INOUT seen pg_snapshot, INOUT waiting text[], INOUT waiting_from bigint[], INOUT waiting_to bigint[],
+    INOUT last_move bigint, INOUT sequence_floor bigint, version integer, known_installations text[], offered hookrail.draft[],
+    OUT verdicts integer[], OUT kept bigint[], OUT sequences bigint[], OUT stamps timestamptz[], OUT published integer,
+    OUT conflict_repositories text[], OUT conflict_keys text[],
+    OUT moved_repositories text[], OUT moved_heads bigint[], OUT change_count bigint,
+    OUT restarted boolean, OUT found_change boolean, OUT installation text, OUT held boolean, OUT last_change text
+) LANGUAGE plpgsql AS $$
+DECLARE
+    snapshot pg_snapshot;
+    inbox_has_rows boolean;
+    taken hookrail.draft[];
+    inbox record;
+BEGIN
+    published := 0;
+    found_change := false;
+    SELECT pg_current_snapshot(), cardinality(waiting) > 0 OR EXISTS (SELECT FROM hookrail.arrivals(seen)),
+           (life = (SELECT l.id FROM hookrail.current_life l)
+               AND pg_snapshot_xmax(pg_current_snapshot()) >= pg_snapshot_xmax(seen)) IS NOT TRUE
+    INTO snapshot, inbox_has_rows, restarted;
+    IF restarted THEN
+        found_change := hookrail.examine(version, known_installations, sequence_floor, last_move);
+        SELECT l.id, NULL, '{}', '{}', '{}', NULL, true FROM hookrail.life l WHERE l.only_row
+        INTO life, seen, waiting, waiting_from, waiting_to, last_move, inbox_has_rows;
+    END IF;
+
+    IF inbox_has_rows OR cardinality(offered) > 0 THEN
+        PERFORM hookrail.lock_feeds();
+    END IF;
+    IF inbox_has_rows THEN
+        SELECT * INTO seen, waiting, waiting_from, waiting_to, taken FROM hookrail.take(seen, waiting, waiting_from, waiting_to);
+    ELSE
+        seen := snapshot;
+    END IF;
+    IF taken IS NOT NULL THEN
+        inbox := hookrail.append(taken);
+        published := cardinality(inbox.sequences);
+        IF 2 = ANY (inbox.verdicts) THEN
+            SELECT array_agg(d.repository), array_agg(left(d.idempotency_key, 128)) INTO conflict_repositories, conflict_keys
+            FROM unnest(taken) WITH ORDINALITY d WHERE inbox.verdicts[d.ordinality] = 2;
+        END IF;
+    END IF;
+
+    IF cardinality(waiting) > 0 THEN
+        offered := ARRAY(SELECT d FROM unnest(offered) d WHERE d.repository <> ALL (waiting));
+    END IF;
+    IF cardinality(offered) > 0 THEN
+        SELECT * INTO verdicts, kept, sequences, stamps FROM hookrail.append(offered);
+        published := published + cardinality(sequences);
+    END IF;
+
+    IF last_move IS NULL THEN
+        SELECT coalesce(max(f.moved), 0) INTO last_move FROM hookrail.feeds f;
+    ELSE
+        SELECT array_agg(f.repository), array_agg(f.head), coalesce(max(f.moved), last_move)
+        INTO moved_repositories, moved_heads, last_move FROM hookrail.feeds f WHERE f.moved > last_move;
+    END IF;
+    -- Last, so that it counts every change that was made before any of these events.
+    SELECT m.change_count, m.sequence_floor, m.installation, m.held, m.last_change
+    INTO change_count, sequence_floor, installation, held, last_change FROM hookrail.meta m WHERE m.only_row;
+END $$;

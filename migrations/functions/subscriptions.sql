@@ -1,0 +1,29 @@
+-- Subscriptions with their progress and backlog.
+
+-- Finds the live row first, however many dead ones an old transaction keeps.
+CREATE FUNCTION hookrail.current_progress(key bigint) RETURNS SETOF hookrail.progress LANGUAGE sql STABLE AS $$
+    SELECT * FROM hookrail.progress p WHERE p.subscription = key ORDER BY p.lap DESC LIMIT 1
+$$;
+
+CREATE VIEW hookrail.states AS
+SELECT s.key, s.id, s.repository, s.maker, s.rules, s.endpoint, s.detached_at, p.owner, p.epoch + p.revision AS stamp,
+       CASE WHEN s.detached_at IS NOT NULL THEN 'detached' WHEN p.hold IS NOT NULL THEN p.hold
+            WHEN p.failing_since IS NOT NULL THEN 'failing' ELSE 'active' END AS state,
+       p.cursor, p.hold, p.failures, p.tries, p.strikes, p.error_code, p.reason, p.failing_since, p.unsuccessful_since,
+       p.next_attempt_at, p.last_success_at,
+       -- Null for a subscription that the API made.
+       CASE WHEN s.maker = 'file' THEN ARRAY(SELECT d.worker FROM hookrail.declarations d WHERE d.subscription = s.key) END AS declared_by
+FROM hookrail.subscriptions s, hookrail.current_progress(s.key) p;
+
+-- The backlog costs three more lookups a row.
+CREATE VIEW hookrail.statuses AS
+SELECT s.key, s.id, s.repository, s.maker, s.rules, s.endpoint, s.detached_at, s.owner, s.state,
+       s.cursor, s.hold, s.failures, s.tries, s.strikes, s.error_code, s.reason, s.failing_since, s.unsuccessful_since,
+       s.next_attempt_at, s.last_success_at,
+       coalesce(f.head, 0) AS head, coalesce(f.total - e.ordinal + 1, 0) AS backlog,
+       e.sequence AS next_sequence, e.stamped_at AS next_at,
+       (SELECT count(*) FROM hookrail.parked p WHERE p.subscription = s.key) AS parked
+FROM hookrail.states s
+LEFT JOIN LATERAL hookrail.feed(s.repository) f ON true
+LEFT JOIN LATERAL (SELECT e.sequence, e.ordinal, e.stamped_at FROM hookrail.events e
+                   WHERE e.repository = s.repository AND e.sequence > s.cursor ORDER BY e.sequence LIMIT 1) e ON true;

@@ -1,0 +1,23 @@
+-- Renews a worker's leases. The outcome is 'renewed'; 'lost' if they have been taken from it; or 'stale' if
+-- the database has restarted since the step that gave it `life`. A heartbeat that got in before
+-- hookrail.examine would make an old backup look recent.
+--
+-- `obstacle` says what keeps events from being published or delivered, even if nobody is trying to.
+CREATE FUNCTION hookrail.heartbeat(worker bigint, life text, OUT outcome text, OUT obstacle text) LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM hookrail.current_life l WHERE l.id = life) THEN
+        outcome := 'stale';
+        RETURN;
+    END IF;
+    -- The commit is durable, or a crash of the database could end the leases earlier than the worker believes.
+    IF current_setting('synchronous_commit') = 'off' THEN
+        PERFORM set_config('synchronous_commit', 'on', true);
+    END IF;
+    UPDATE hookrail.workers w SET heartbeat_at = clock_timestamp() WHERE w.id = worker;
+    outcome := CASE WHEN FOUND THEN 'renewed' ELSE 'lost' END;
+    BEGIN
+        LOCK TABLE hookrail.inbox, hookrail.events, hookrail.feeds, hookrail.progress, hookrail.attempts IN ROW EXCLUSIVE MODE NOWAIT;
+    EXCEPTION WHEN lock_not_available THEN
+        obstacle := SQLERRM;
+    END;
+END $$;

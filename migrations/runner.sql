@@ -1,0 +1,82 @@
+DO $hookrail$
+DECLARE
+    latest CONSTANT integer := {latest};
+    callers_lock_timeout CONSTANT text := current_setting('lock_timeout');
+    applied integer;
+    had_no_rows boolean := false;
+    outdated text;
+    grantee text;
+BEGIN
+    IF current_setting('server_version_num')::integer < 140000 THEN
+        RAISE EXCEPTION 'Hookrail needs PostgreSQL 14 or later, and this is %', current_setting('server_version');
+    ELSIF current_setting('server_encoding') <> 'UTF8' THEN
+        RAISE EXCEPTION 'Hookrail needs a database with the encoding UTF8, and this one has %', current_setting('server_encoding');
+    ELSIF current_setting('transaction_read_only') = 'on' THEN
+        RAISE EXCEPTION 'Hookrail needs a database that it can write to, and this one is read-only, as a standby is';
+    END IF;
+    PERFORM set_config('lock_timeout', '0', true);
+    PERFORM pg_advisory_xact_lock(1752133483, 1);
+    -- IF NOT EXISTS would ask for the right to create even when there is nothing to do.
+    IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'hookrail') THEN
+        CREATE SCHEMA hookrail;
+    END IF;
+    IF to_regclass('hookrail.meta') IS NULL THEN
+        CREATE TABLE IF NOT EXISTS hookrail.migrations (version integer PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now());
+    ELSIF NOT EXISTS (SELECT FROM pg_constraint WHERE conrelid = to_regclass('hookrail.parked') AND contype = 'f') THEN
+        RAISE EXCEPTION 'the schema hookrail is incomplete: let its restore finish';
+    ELSE
+        -- A dump of the schema alone has the tables and none of their rows. Version 1 had no schema_version().
+        IF NOT EXISTS (SELECT FROM hookrail.migrations) THEN
+            had_no_rows := true;
+            applied := 1;
+            IF to_regprocedure('hookrail.schema_version()') IS NOT NULL THEN
+                applied := hookrail.schema_version();
+            END IF;
+            INSERT INTO hookrail.migrations (version) SELECT generate_series(1, applied);
+        END IF;
+        IF NOT EXISTS (SELECT FROM hookrail.meta) THEN
+            INSERT INTO hookrail.meta DEFAULT VALUES;
+        END IF;
+    END IF;
+    SELECT coalesce(max(version), 0) INTO applied FROM hookrail.migrations;
+    IF applied > latest THEN
+        RAISE EXCEPTION 'the schema has version %, and this Hookrail knows only %: run the newer Hookrail', applied, latest;
+    END IF;
+
+    -- Whoever waits for a table's lock holds up all who come later. So wait briefly, and try again.
+    PERFORM set_config('lock_timeout', '500ms', true);
+    FOR tries_left IN REVERSE 40..0 LOOP
+        EXIT WHEN applied = latest AND NOT had_no_rows;
+        BEGIN
+{migrations}
+            FOR outdated IN
+                SELECT 'DROP VIEW ' || string_agg(oid::regclass::text, ', ') FROM pg_class
+                WHERE relnamespace = 'hookrail'::regnamespace AND relkind = 'v' HAVING count(*) > 0
+                UNION ALL
+                SELECT format('DROP FUNCTION %s', oid::regprocedure) FROM pg_proc
+                WHERE pronamespace = 'hookrail'::regnamespace AND proname <> 'publish'
+            LOOP
+                EXECUTE outdated;
+            END LOOP;
+            DROP TYPE hookrail.draft;
+            CREATE FUNCTION hookrail.schema_version() RETURNS integer LANGUAGE sql STABLE AS 'SELECT {latest}';
+            EXECUTE $functions$
+{functions}$functions$;
+            REVOKE ALL ON ALL FUNCTIONS IN SCHEMA hookrail FROM PUBLIC;
+            EXIT;
+        EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
+            IF tries_left = 0 THEN
+                RAISE lock_not_available USING MESSAGE =
+                    'another session, such as a backup, has kept a table of the schema hookrail locked for a minute; try again when it has ended';
+            END IF;
+            PERFORM pg_sleep(1);
+        END;
+    END LOOP;
+    PERFORM set_config('lock_timeout', callers_lock_timeout, true);
+
+    FOREACH grantee IN ARRAY ARRAY[{grantees}]::text[] LOOP
+        EXECUTE format('GRANT USAGE ON SCHEMA hookrail TO %I', grantee);
+        EXECUTE (SELECT format('GRANT EXECUTE ON FUNCTION %s TO %I', string_agg(oid::regprocedure::text, ', '), grantee)
+                 FROM pg_proc WHERE pronamespace = 'hookrail'::regnamespace AND proname = 'publish');
+    END LOOP;
+END $hookrail$;

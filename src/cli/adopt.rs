@@ -1,0 +1,57 @@
+use anyhow::{Context, ensure};
+
+use super::database;
+use super::output::say;
+use crate::config::{DatabaseFlags, Root, Settings};
+use crate::store::{Conn, history, migrate};
+
+/// Say what a restored or copied database is, so that its workers send
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(after_help = "\
+A worker sends nothing from a database that was restored or copied, unless it or its root ran the
+original. Either way out works with or without a running worker. Sequences jump ahead, so that no id
+is used again.
+
+Examples:
+  hookrail adopt           This is now the real database, and the original is gone
+  hookrail adopt --copy    This is a copy, as for staging")]
+pub struct Args {
+    /// Drop the original's subscriptions, tokens and secret key, and keep the events. Needs no key
+    #[arg(long)]
+    copy: bool,
+    /// With --copy: go ahead although the database cannot be told from the original
+    #[arg(long, requires = "copy")]
+    force: bool,
+    #[command(flatten)]
+    database: DatabaseFlags,
+}
+
+pub async fn run(root: &Root, Args { copy, force, database }: Args, json: bool) -> anyhow::Result<()> {
+    let settings = Settings::load(root, &database.into())?;
+    let (place, mut opened) = (database::describe(root, &settings), database::open_used(root, &settings).await?);
+    // One transaction, so that a refusal leaves even the schema's version as it was.
+    let adopt = async |conn: &mut Conn| {
+        migrate::run_within(conn, &[]).await.context("cannot migrate")?;
+        let looks_copied = history::lock_and_diagnose(conn).await?.awaits_adoption();
+        ensure!(
+            !copy || force || looks_copied,
+            "{place} shows no sign of being a copy, and --copy would delete all its subscriptions and tokens. \
+             Nothing was changed. If it is a copy, add --force"
+        );
+        if copy {
+            history::forget_original(conn).await?;
+        }
+        Ok(history::adopt(conn).await?)
+    };
+    opened.conn.patiently().transaction(adopt).await?;
+    match (json, copy) {
+        (true, _) => say!("{}", serde_json::json!({"adopted": true, "copy": copy})),
+        (false, false) => say!("Adopted {place} as the real one. Its workers send, and new sequences jump ahead."),
+        (false, true) => say!(
+            "Adopted {place} as a copy. The original's subscriptions, tokens and secret key are gone, and its events \
+             are kept. Its workers send only to subscriptions that are made, or declared in their files, from now on."
+        ),
+    }
+    Ok(())
+}

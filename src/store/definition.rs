@@ -1,0 +1,43 @@
+//! A subscription as it is stored: its rules as JSON, and its endpoint sealed.
+
+use super::error::{Result, StoreError};
+use super::seal::Sealer;
+use crate::model::names::{Repository, SubscriptionId};
+use crate::model::subscription::{Endpoint, Rules, Subscription};
+
+pub struct Definition {
+    pub rules: Rules,
+    sealed_endpoint: Option<Vec<u8>>,
+}
+
+impl Definition {
+    pub(super) fn read(rules: &str, sealed_endpoint: Option<Vec<u8>>) -> Result<Self> {
+        Ok(Self { rules: serde_json::from_str(rules).map_err(StoreError::unreadable)?, sealed_endpoint })
+    }
+
+    pub fn endpoint(&self, sealer: Option<&Sealer>, id: &SubscriptionId, repository: &Repository) -> Result<Endpoint> {
+        let (sealer, sealed) = sealer
+            .zip(self.sealed_endpoint.as_ref())
+            .ok_or_else(|| StoreError::unreadable("a subscription is encrypted, and HOOKRAIL_SECRET_KEY is not set"))?;
+        // serde's message could quote a secret.
+        serde_json::from_slice(&sealer.open(&place(id, repository), sealed)?)
+            .map_err(|_| StoreError::unreadable(format_args!("the {} is damaged", place(id, repository))))
+    }
+
+    pub fn open(self, sealer: Option<&Sealer>, id: &SubscriptionId, repository: &Repository) -> Result<Subscription> {
+        let endpoint = self.endpoint(sealer, id, repository)?;
+        Ok(Subscription { id: id.clone(), repository: repository.clone(), rules: self.rules, endpoint })
+    }
+}
+
+fn place(id: &SubscriptionId, repository: &Repository) -> String {
+    format!("endpoint of {id} on {repository}")
+}
+
+pub(super) fn json(value: &impl serde::Serialize) -> String {
+    serde_json::to_string(value).expect("a subscription is plain data, and its paths were read from JSON")
+}
+
+pub(super) fn seal_endpoint(sealer: &Sealer, subscription: &Subscription) -> Vec<u8> {
+    sealer.seal(&place(&subscription.id, &subscription.repository), json(&subscription.endpoint).as_bytes())
+}

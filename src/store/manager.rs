@@ -1,0 +1,58 @@
+//! Opens a pool's connections, and judges whether an idle one may be used again.
+
+use std::sync::{Mutex, PoisonError};
+use std::time::Instant;
+
+use deadpool::managed::{self, Metrics, RecycleError, RecycleResult};
+use diesel_async::SimpleAsyncConnection;
+
+use super::connect::{Connection, Database};
+use super::patience::{Patience, USUAL};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Worker,
+    /// As `Worker`, but statements do not wait for the disk. They survive a crash of the worker, and the
+    /// last of them may not survive one of the database.
+    AsyncCommit,
+    /// The server may be read-only, which the command then reports.
+    Command,
+}
+
+pub struct Manager {
+    database: Database,
+    pub purpose: Purpose,
+    pub patience: Patience,
+    /// The connections that were opened before this may lead to a server that has been replaced.
+    trusted_since: Mutex<Instant>,
+}
+
+impl Manager {
+    pub fn new(database: &Database, purpose: Purpose) -> Self {
+        let trusted_since = Mutex::new(Instant::now());
+        Self { database: database.clone(), purpose, patience: Patience::default(), trusted_since }
+    }
+
+    pub fn distrust_open_connections(&self) {
+        *self.trusted_since.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
+    }
+}
+
+impl managed::Manager for Manager {
+    type Type = Connection;
+    type Error = anyhow::Error;
+
+    async fn create(&self) -> anyhow::Result<Connection> {
+        let mut connection = self.database.connect(self.purpose == Purpose::Command).await?;
+        if self.purpose == Purpose::AsyncCommit && !connection.pooled {
+            let set = connection.socket.carry(connection.diesel.batch_execute("SET synchronous_commit = off"));
+            tokio::time::timeout(USUAL, set).await??;
+        }
+        Ok(connection)
+    }
+
+    async fn recycle(&self, connection: &mut Connection, metrics: &Metrics) -> RecycleResult<anyhow::Error> {
+        let is_trusted = metrics.created >= *self.trusted_since.lock().unwrap_or_else(PoisonError::into_inner);
+        if is_trusted && connection.socket.is_open().await { Ok(()) } else { Err(RecycleError::message("unusable")) }
+    }
+}

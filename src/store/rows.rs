@@ -1,0 +1,85 @@
+//! The rows that several queries read.
+
+use diesel::prelude::*;
+
+use super::schema::{events, progress};
+use super::types::{SubscriptionKey, unsigned};
+use crate::model::attempt::{ErrorCode, Failure};
+use crate::model::event::{Content, Data, Event};
+use crate::model::names::{Action, Repository, Sequence};
+use crate::model::progress::{Hold, Progress};
+use crate::model::time::Timestamp;
+
+#[derive(QueryableByName)]
+#[diesel(table_name = progress)]
+pub struct KeyRow {
+    pub subscription: SubscriptionKey,
+}
+
+#[derive(QueryableByName)]
+#[diesel(table_name = events)]
+pub struct RepositoryRow {
+    pub repository: Repository,
+}
+
+#[derive(QueryableByName)]
+#[diesel(table_name = events)]
+pub struct SequenceRow {
+    pub sequence: Sequence,
+}
+
+#[derive(QueryableByName)]
+#[diesel(table_name = events)]
+pub struct EventRow {
+    sequence: Sequence,
+    stamped_at: Timestamp,
+    action: Action,
+    artifact_id: Option<String>,
+    detail: Option<String>,
+    project: Option<String>,
+    data: Option<String>,
+}
+
+impl From<EventRow> for Event {
+    fn from(EventRow { sequence, stamped_at, action, artifact_id, detail, project, data }: EventRow) -> Self {
+        let content = Content { action, artifact_id, detail, project, data: data.map(Data::stored) };
+        Self { sequence, timestamp: stamped_at, content }
+    }
+}
+
+#[derive(Queryable, QueryableByName, Selectable)]
+#[diesel(table_name = progress)]
+pub struct ProgressRow {
+    cursor: Sequence,
+    hold: Option<Hold>,
+    failures: i32,
+    tries: i32,
+    strikes: i32,
+    error_code: Option<ErrorCode>,
+    reason: Option<String>,
+    failing_since: Option<Timestamp>,
+    unsuccessful_since: Option<Timestamp>,
+    next_attempt_at: Option<Timestamp>,
+    last_success_at: Option<Timestamp>,
+}
+
+impl From<ProgressRow> for Progress {
+    fn from(row: ProgressRow) -> Self {
+        Self {
+            cursor: row.cursor,
+            hold: row.hold,
+            failures: unsigned(row.failures),
+            tries: unsigned(row.tries),
+            strikes: unsigned(row.strikes),
+            failure: failure(row.error_code, row.reason),
+            failing_since: row.failing_since,
+            unsuccessful_since: row.unsuccessful_since,
+            next_attempt_at: row.next_attempt_at,
+            last_success_at: row.last_success_at,
+        }
+    }
+}
+
+pub fn failure(code: Option<ErrorCode>, reason: Option<String>) -> Option<Failure> {
+    code.zip(reason).map(|(code, reason)| Failure { code, reason })
+}

@@ -1,0 +1,277 @@
+//! The tables and views that diesel's queries use, as `migrations/` makes them. A test compares the two.
+
+use diesel::sql_types::{BigInt, Interval, Text};
+
+diesel::table! {
+    hookrail.meta (only_row) {
+        only_row -> Bool,
+        change_count -> BigInt,
+        key_check -> Nullable<Binary>,
+        installation -> Nullable<Text>,
+        cluster -> Nullable<Text>,
+        timeline -> Nullable<Text>,
+        objects -> Nullable<Text>,
+        sequence_floor -> BigInt,
+        last_change -> Nullable<Text>,
+        held -> Bool,
+        last_heartbeat_at -> Nullable<Timestamptz>,
+    }
+}
+
+diesel::table! {
+    hookrail.migrations (version) {
+        version -> Integer,
+        applied_at -> Timestamptz,
+    }
+}
+
+diesel::table! {
+    hookrail.events (repository, sequence) {
+        sequence -> BigInt,
+        ordinal -> BigInt,
+        stamped_at -> Timestamptz,
+        repository -> Text,
+        action -> Text,
+        artifact_id -> Nullable<Text>,
+        detail -> Nullable<Text>,
+        project -> Nullable<Text>,
+        once -> Nullable<Text>,
+        digest -> Nullable<Binary>,
+        data -> Nullable<Text>,
+    }
+}
+
+diesel::table! {
+    hookrail.feeds (repository, head) {
+        repository -> Text,
+        head -> BigInt,
+        total -> BigInt,
+        stamped_at -> Timestamptz,
+        moved -> BigInt,
+    }
+}
+
+diesel::table! {
+    hookrail.trims (repository) {
+        repository -> Text,
+        through -> BigInt,
+        erased -> Bool,
+    }
+}
+
+diesel::table! {
+    hookrail.subscriptions (key) {
+        key -> BigInt,
+        id -> Text,
+        repository -> Text,
+        maker -> Text,
+        rules -> Text,
+        endpoint -> Nullable<Binary>,
+        fingerprint -> Nullable<Integer>,
+        detached_at -> Nullable<Timestamptz>,
+    }
+}
+
+diesel::table! {
+    hookrail.progress (subscription, lap) {
+        subscription -> BigInt,
+        lap -> BigInt,
+        writes -> BigInt,
+        epoch -> BigInt,
+        revision -> BigInt,
+        owner -> Nullable<BigInt>,
+        cursor -> BigInt,
+        successes -> BigInt,
+        failing_since -> Nullable<Timestamptz>,
+        unsuccessful_since -> Nullable<Timestamptz>,
+        next_attempt_at -> Nullable<Timestamptz>,
+        last_success_at -> Nullable<Timestamptz>,
+        failures -> Integer,
+        tries -> Integer,
+        strikes -> Integer,
+        hold -> Nullable<Text>,
+        error_code -> Nullable<Text>,
+        reason -> Nullable<Text>,
+    }
+}
+
+diesel::table! {
+    hookrail.attempts (subscription, write) {
+        subscription -> BigInt,
+        write -> BigInt,
+        successes -> BigInt,
+        sequence -> BigInt,
+        last_sequence -> Nullable<BigInt>,
+        at -> Timestamptz,
+        duration_ms -> Integer,
+        status -> Nullable<Integer>,
+        action -> Text,
+        error_code -> Nullable<Text>,
+        reason -> Nullable<Text>,
+        response -> Nullable<Binary>,
+    }
+}
+
+diesel::table! {
+    hookrail.parked (subscription, sequence) {
+        subscription -> BigInt,
+        sequence -> BigInt,
+        stamped_at -> Timestamptz,
+        action -> Text,
+        artifact_id -> Nullable<Text>,
+        detail -> Nullable<Text>,
+        project -> Nullable<Text>,
+        data -> Nullable<Text>,
+    }
+}
+
+diesel::table! {
+    hookrail.commands (subscription, id) {
+        subscription -> BigInt,
+        id -> BigInt,
+        kind -> Text,
+        sequence -> Nullable<BigInt>,
+        expires_at -> Nullable<Timestamptz>,
+        write -> Nullable<BigInt>,
+    }
+}
+
+diesel::table! {
+    hookrail.alerts (subscription) {
+        subscription -> BigInt,
+        id -> Text,
+        repository -> Text,
+        tenant -> Bool,
+        error_code -> Nullable<Text>,
+        failing_since -> Timestamptz,
+    }
+}
+
+diesel::table! {
+    hookrail.detachments (mark) {
+        mark -> Text,
+    }
+}
+
+diesel::table! {
+    hookrail.workers (id) {
+        id -> BigInt,
+        root -> Nullable<Text>,
+        has_key -> Bool,
+        leaving -> Bool,
+        heartbeat_at -> Timestamptz,
+    }
+}
+
+diesel::table! {
+    hookrail.declarations (subscription, worker) {
+        subscription -> BigInt,
+        worker -> BigInt,
+    }
+}
+
+diesel::table! {
+    hookrail.tokens (id) {
+        id -> Text,
+        hash -> Binary,
+        name -> Text,
+        role -> Text,
+        repository -> Nullable<Text>,
+        created_at -> Timestamptz,
+        expires_at -> Nullable<Timestamptz>,
+        revoked -> Bool,
+    }
+}
+
+diesel::table! {
+    hookrail.sign_ins (hash) {
+        hash -> Binary,
+        token_hash -> Binary,
+        is_link -> Bool,
+        expires_at -> Timestamptz,
+    }
+}
+
+diesel::view! {
+    hookrail.current_life {
+        id -> Text,
+    }
+}
+
+diesel::view! {
+    hookrail.states {
+        key -> BigInt,
+        id -> Text,
+        repository -> Text,
+        maker -> Text,
+        rules -> Text,
+        endpoint -> Nullable<Binary>,
+        detached_at -> Nullable<Timestamptz>,
+        owner -> Nullable<BigInt>,
+        stamp -> BigInt,
+        state -> Text,
+        cursor -> BigInt,
+        hold -> Nullable<Text>,
+        failures -> Integer,
+        tries -> Integer,
+        strikes -> Integer,
+        error_code -> Nullable<Text>,
+        reason -> Nullable<Text>,
+        failing_since -> Nullable<Timestamptz>,
+        unsuccessful_since -> Nullable<Timestamptz>,
+        next_attempt_at -> Nullable<Timestamptz>,
+        last_success_at -> Nullable<Timestamptz>,
+        declared_by -> Nullable<Array<BigInt>>,
+    }
+}
+
+diesel::view! {
+    hookrail.statuses {
+        key -> BigInt,
+        id -> Text,
+        repository -> Text,
+        maker -> Text,
+        rules -> Text,
+        endpoint -> Nullable<Binary>,
+        detached_at -> Nullable<Timestamptz>,
+        owner -> Nullable<BigInt>,
+        state -> Text,
+        cursor -> BigInt,
+        hold -> Nullable<Text>,
+        failures -> Integer,
+        tries -> Integer,
+        strikes -> Integer,
+        error_code -> Nullable<Text>,
+        reason -> Nullable<Text>,
+        failing_since -> Nullable<Timestamptz>,
+        unsuccessful_since -> Nullable<Timestamptz>,
+        next_attempt_at -> Nullable<Timestamptz>,
+        last_success_at -> Nullable<Timestamptz>,
+        head -> BigInt,
+        backlog -> BigInt,
+        next_sequence -> Nullable<BigInt>,
+        next_at -> Nullable<Timestamptz>,
+        parked -> BigInt,
+    }
+}
+
+diesel::allow_tables_to_appear_in_same_query!(declarations, progress, states, workers);
+diesel::allow_tables_to_appear_in_same_query!(events, feeds, parked, trims);
+
+#[diesel::declare_sql_function]
+extern "SQL" {
+    /// Unlike `now()`, it moves on within a transaction.
+    fn statement_timestamp() -> Timestamptz;
+
+    #[sql_name = "hookrail.ago"]
+    fn ago(time: Interval) -> Timestamptz;
+
+    #[sql_name = "hookrail.from_now"]
+    fn from_now(time: Interval) -> Timestamptz;
+
+    #[sql_name = "hookrail.last_heartbeat"]
+    fn last_heartbeat() -> Nullable<Timestamptz>;
+
+    #[sql_name = "hookrail.advance"]
+    fn advance_head(repository: Text, head: BigInt) -> BigInt;
+}

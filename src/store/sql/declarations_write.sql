@@ -1,0 +1,19 @@
+-- Writes those of a file's entries that are new or differ from their rows, and returns the keys of all.
+-- A new subscription starts at its feed's head.
+WITH given AS MATERIALIZED (
+    SELECT g.*, s.key, s.detached_at IS NOT NULL OR (s.endpoint IS NULL AND g.endpoint IS NOT NULL) AS outdated,
+           s.fingerprint <> g.fingerprint AS edited
+    FROM unnest($1, $2, $3, $4, $5) WITH ORDINALITY g (id, repository, rules, endpoint, fingerprint, n)
+    LEFT JOIN LATERAL (SELECT * FROM hookrail.subscriptions s WHERE s.id = g.id AND s.repository = g.repository LIMIT 1) s ON true
+), written AS (
+    INSERT INTO hookrail.subscriptions (id, repository, maker, rules, endpoint, fingerprint)
+    SELECT id, repository, 'file', rules, endpoint, fingerprint FROM given WHERE key IS NULL OR outdated OR edited
+    ON CONFLICT (id, repository) DO UPDATE
+    SET rules = excluded.rules, endpoint = excluded.endpoint, fingerprint = excluded.fingerprint, detached_at = NULL
+    RETURNING key, id, repository
+), begun AS (
+    INSERT INTO hookrail.progress (subscription, cursor)
+    SELECT key, coalesce((SELECT head FROM hookrail.feed(repository)), 0) FROM written
+    WHERE (SELECT true FROM hookrail.current_progress(key)) IS NULL
+)
+SELECT key, id, edited FROM given WHERE key IS NOT NULL UNION ALL SELECT key, id, false FROM written

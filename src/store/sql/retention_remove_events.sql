@@ -1,0 +1,11 @@
+-- Removes up to 5000 events and about 32 MiB of the feed $1: after the sequence $2, up to $3, and from before $4.
+-- It returns the last of them, if there were any.
+WITH gone AS (
+    DELETE FROM hookrail.events WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM (
+            SELECT ctid, stamped_at, sum(coalesce(octet_length(data), 0)) OVER (ORDER BY sequence) AS bytes
+            FROM hookrail.events WHERE repository = $1 AND sequence > $2 AND sequence <= $3 ORDER BY sequence LIMIT 5000) first
+        WHERE stamped_at < $4 AND bytes <= 33554432))
+    RETURNING sequence
+)
+SELECT max(sequence) AS sequence FROM gone HAVING count(*) > 0

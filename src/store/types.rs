@@ -1,0 +1,129 @@
+//! How our types are stored.
+
+use std::io::Write;
+
+use chrono::{DateTime, Utc};
+use diesel::deserialize::{self, FromSql, FromSqlRow};
+use diesel::expression::AsExpression;
+use diesel::pg::data_types::PgInterval;
+use diesel::pg::{Pg, PgValue};
+use diesel::serialize::{self, IsNull, Output, ToSql};
+use diesel::sql_types::{Array, BigInt, Binary, Bool, Integer, Nullable, Text, Timestamptz};
+
+use crate::model::attempt::ErrorCode;
+use crate::model::history::HistoryChange;
+use crate::model::names::{Action, Repository, Sequence, SubscriptionId};
+use crate::model::progress::{CommandKind, Hold, State};
+use crate::model::sharing::WorkerId;
+use crate::model::subscription::Maker;
+use crate::model::time::Timestamp;
+use crate::model::token::{Role, TokenHash};
+
+/// A subscription's row. Unlike its id, it is never used again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, AsExpression, FromSqlRow)]
+#[diesel(sql_type = BigInt)]
+pub struct SubscriptionKey(pub(super) i64);
+
+/// A count as PostgreSQL takes it, which has only signed types.
+pub fn signed(count: impl TryInto<i32>) -> i32 {
+    count.try_into().unwrap_or(i32::MAX)
+}
+
+pub fn unsigned(count: impl TryInto<u32>) -> u32 {
+    count.try_into().unwrap_or_default()
+}
+
+pub fn interval(duration: std::time::Duration) -> PgInterval {
+    PgInterval::from_microseconds(duration.as_micros().try_into().unwrap_or(i64::MAX))
+}
+
+/// A Rust type that has one SQL type, which a statement from a file binds it as.
+pub trait Typed {
+    type Sql: 'static;
+}
+
+impl<T: Typed + ?Sized> Typed for &T {
+    type Sql = T::Sql;
+}
+
+impl<T: Typed> Typed for Option<T> {
+    type Sql = Nullable<T::Sql>;
+}
+
+impl<T: Typed> Typed for Vec<T> {
+    type Sql = Array<T::Sql>;
+}
+
+impl<T: Typed> Typed for [T] {
+    type Sql = Array<T::Sql>;
+}
+
+macro_rules! typed {
+    ($($rust:ty => $sql:ty),+) => {$(
+        impl Typed for $rust {
+            type Sql = $sql;
+        }
+    )+};
+}
+
+typed!(bool => Bool, i32 => Integer, i64 => BigInt, str => Text, String => Text, [u8] => Binary, Vec<u8> => Binary);
+
+macro_rules! wrapping {
+    ($($name:ident($inner:ty) => $sql:ident),+) => {$(
+        typed!($name => $sql);
+
+        impl ToSql<$sql, Pg> for $name {
+            fn to_sql<'b>(&'b self, out: &mut Output<'b, '_, Pg>) -> serialize::Result {
+                <$inner as ToSql<$sql, Pg>>::to_sql(&self.0, out)
+            }
+        }
+
+        impl FromSql<$sql, Pg> for $name {
+            fn from_sql(value: PgValue<'_>) -> deserialize::Result<Self> {
+                <$inner as FromSql<$sql, Pg>>::from_sql(value).map(Self)
+            }
+        }
+    )+};
+}
+
+wrapping!(
+    SubscriptionKey(i64) => BigInt,
+    Sequence(i64) => BigInt,
+    WorkerId(i64) => BigInt,
+    Timestamp(DateTime<Utc>) => Timestamptz
+);
+
+macro_rules! spelled {
+    ($($name:ident),+) => {$(
+        typed!($name => Text);
+
+        impl ToSql<Text, Pg> for $name {
+            fn to_sql<'b>(&'b self, out: &mut Output<'b, '_, Pg>) -> serialize::Result {
+                out.write_all(self.as_str().as_bytes())?;
+                Ok(IsNull::No)
+            }
+        }
+
+        impl FromSql<Text, Pg> for $name {
+            fn from_sql(value: PgValue<'_>) -> deserialize::Result<Self> {
+                Ok(std::str::from_utf8(value.as_bytes())?.parse()?)
+            }
+        }
+    )+};
+}
+
+spelled!(Action, CommandKind, ErrorCode, HistoryChange, Hold, Maker, Repository, Role, State, SubscriptionId);
+
+typed!(TokenHash => Binary);
+
+impl ToSql<Binary, Pg> for TokenHash {
+    fn to_sql<'b>(&'b self, out: &mut Output<'b, '_, Pg>) -> serialize::Result {
+        <[u8] as ToSql<Binary, Pg>>::to_sql(&self.0, out)
+    }
+}
+
+impl FromSql<Binary, Pg> for TokenHash {
+    fn from_sql(value: PgValue<'_>) -> deserialize::Result<Self> {
+        Ok(Self(value.as_bytes().try_into()?))
+    }
+}
