@@ -54,7 +54,7 @@ tests:
         alertname: HookrailDatabaseAway
         exp_alerts:
           - exp_labels: { instance: a, severity: critical }
-            exp_annotations: { summary: "The worker a cannot reach its database, and sends nothing." }
+            exp_annotations: { summary: "The worker a cannot use its database: it is away, full or locked. Run: hookrail status" }
       - eval_time: 9m
         alertname: HookrailWorkerAbsent
         exp_alerts:
@@ -65,3 +65,23 @@ tests:
         exp_alerts:
           - exp_labels: { job: hookrail, severity: critical }
             exp_annotations: { summary: "A Hookrail worker does not answer." }
+
+  - name: a hold pages at once, and a missing file when it lasts
+    interval: 1m
+    input_series:
+      - { series: 'hookrail_held{instance="a"}', values: '0 1x10' }
+      - { series: 'hookrail_problem{instance="a",problem="held"}', values: '0 1x10' }
+      - { series: 'hookrail_problem{instance="b",problem="file_missing"}', values: '0 1x10' }
+    alert_rule_test:
+      - { eval_time: 0m, alertname: HookrailHeld }
+      - eval_time: 1m
+        alertname: HookrailHeld
+        exp_alerts:
+          - exp_labels: { instance: a, severity: critical }
+            exp_annotations: { summary: "The worker a sends nothing, because its database was restored or copied. Run: hookrail adopt --help" }
+      - { eval_time: 2m, alertname: HookrailWorkerDegraded }
+      - eval_time: 7m
+        alertname: HookrailWorkerDegraded
+        exp_alerts:
+          - exp_labels: { instance: b, problem: file_missing, severity: critical }
+            exp_annotations: { summary: "Some subscriptions get nothing, by the problem file_missing on b. Run: hookrail status" }

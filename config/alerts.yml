@@ -33,7 +33,20 @@ groups:
         for: 2m
         labels: { severity: critical }
         annotations:
-          summary: "The worker {{ $labels.instance }} cannot reach its database, and sends nothing."
+          summary: "The worker {{ $labels.instance }} cannot use its database: it is away, full or locked. Run: hookrail status"
+
+      - alert: HookrailHeld
+        expr: hookrail_held == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "The worker {{ $labels.instance }} sends nothing, because its database was restored or copied. Run: hookrail adopt --help"
+
+      - alert: HookrailWorkerDegraded
+        expr: hookrail_problem{problem=~"internal|sharing|file_missing|no_owner"} == 1
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "Some subscriptions get nothing, by the problem {{ $labels.problem }} on {{ $labels.instance }}. Run: hookrail status"
 
       - alert: HookrailWorkerAbsent
         expr: up{job="hookrail"} == 0 or absent(up{job="hookrail"})

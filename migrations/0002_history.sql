@@ -30,3 +30,7 @@ ALTER TABLE hookrail.meta
     ADD COLUMN last_heartbeat_at timestamptz;
 
 ALTER TABLE hookrail.workers RENAME COLUMN alive_at TO heartbeat_at;
+
+ALTER TABLE hookrail.subscriptions
+    -- It was detached by a worker whose file is missing, which is no reason to forget it.
+    ADD COLUMN awaits_file boolean NOT NULL DEFAULT false;

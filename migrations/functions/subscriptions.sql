@@ -6,7 +6,8 @@ CREATE FUNCTION hookrail.current_progress(key bigint) RETURNS SETOF hookrail.pro
 $$;
 
 CREATE VIEW hookrail.states AS
-SELECT s.key, s.id, s.repository, s.maker, s.rules, s.endpoint, s.detached_at, p.owner, p.epoch + p.revision AS stamp,
+SELECT s.key, s.id, s.repository, s.maker, s.rules, s.endpoint, s.detached_at, s.awaits_file,
+       p.owner, p.epoch + p.revision AS stamp,
        CASE WHEN s.detached_at IS NOT NULL THEN 'detached' WHEN p.hold IS NOT NULL THEN p.hold
             WHEN p.failing_since IS NOT NULL THEN 'failing' ELSE 'active' END AS state,
        p.cursor, p.hold, p.failures, p.tries, p.strikes, p.error_code, p.reason, p.failing_since, p.unsuccessful_since,

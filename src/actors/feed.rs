@@ -206,7 +206,7 @@ impl FeedActor {
     }
 
     fn query(&mut self, ctx: &mut Context<Self>) {
-        while self.running < self.pool.size() {
+        while self.running < self.pool.capacity() {
             if !self.to_look_up.is_empty() {
                 self.look_up(ctx);
             } else if let Some((repository, after)) = self.to_read.pop_front() {

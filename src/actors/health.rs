@@ -34,8 +34,8 @@ pub enum Problem {
     #[error("the configuration is wrong, and the last right one is in force")]
     Configuration,
     #[error(
-        "the subscription file is missing, and subscriptions that a file declared wait for it. Put it back, or \
-         write one with an empty list to detach them"
+        "the subscription file is missing, and the subscriptions that a file declared wait for it. Put it back; \
+         to give them up, write a file with an empty list"
     )]
     FileMissing,
     #[error("a subscription has no worker to run it")]
@@ -179,6 +179,8 @@ impl Health {
 
     /// It may name the database's host or user, so it is for the log alone.
     pub fn cause(&self, problem: Problem) -> Option<String> {
+        // The sequencer is the first to meet an outage.
+        let problem = if problem == Problem::Database { Problem::Publishing } else { problem };
         self.facts().marks.get(&problem)?.values().find(|cause| !cause.is_empty()).cloned()
     }
 }

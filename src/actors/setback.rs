@@ -16,11 +16,13 @@ const BETWEEN_REHEARSALS: Duration = Duration::from_secs(1);
 /// show that only the failed events were to blame.
 const DOUBT: Duration = Duration::from_secs(60);
 
+type Request = (Repository, Vec<Draft>);
+
 #[derive(Default)]
 pub(super) struct Setback {
     mark: Option<Mark>,
     /// The events that were last refused, and when.
-    refused: Option<(Vec<(Repository, Vec<Draft>)>, Instant)>,
+    refused: Option<(Vec<Request>, Instant)>,
     rehearsed_at: Option<Instant>,
 }
 

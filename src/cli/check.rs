@@ -102,7 +102,7 @@ async fn check_database(
     if history::diagnose(conn, &root.known_installations()?).await?.held {
         problems.push(Problem::Held.to_string());
     }
-    if !file.was_found() && declarations::any_undeclared(conn).await? {
+    if !file.was_found() && declarations::any_await_a_file(conn).await? {
         problems.push(Problem::FileMissing.to_string());
     }
     if let Some(key) = key {

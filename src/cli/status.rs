@@ -91,7 +91,9 @@ async fn explain(client: &Client, view: &SubscriptionView) {
     let stuck_on = view.failing_sequence;
     match (state, stuck_on) {
         (State::Detached, _) => {
-            say!("\n{id} is detached: no running worker's file declares it. It is forgotten after 7 days.")
+            say!(
+                "\n{id} is detached: no running worker's file declares it. It is forgotten after 7 days, unless the file is missing."
+            )
         }
         (State::Active, _) if view.parked == 0 => {
             say!("\n{id} has no worker to run it. If that lasts, look at the workers' logs.")

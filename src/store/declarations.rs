@@ -44,12 +44,14 @@ struct Written {
     edited: bool,
 }
 
-/// Makes these the subscriptions that a worker declares. New ones start at their feed's head.
+/// Makes these the subscriptions that a worker declares. New ones start at their feed's head, or at
+/// `start_by` if that is earlier.
 pub async fn declare(
     conn: &mut Conn,
     sealer: Option<&Sealer>,
     worker: WorkerId,
     entries: &[Arc<Subscription>],
+    start_by: Option<Sequence>,
 ) -> Result<HashMap<SubscriptionKey, Arc<Subscription>>> {
     let rows: Vec<Written> = conn
         .all(sql_file!(
@@ -59,6 +61,7 @@ pub async fn declare(
             column(entries, |entry| json(&entry.rules)),
             column(entries, |entry| sealer.map(|sealer| seal_endpoint(sealer, entry))),
             column(entries, |entry| fingerprint(entry)),
+            start_by,
         ))
         .await?;
     progress::end_waits(conn, &column(rows.iter().filter(|row| row.edited), |row| row.key)).await?;
@@ -84,15 +87,16 @@ pub struct Dropped {
 const DROPPED: (states::key, states::id, states::repository, states::cursor) =
     (states::key, states::id, states::repository, states::cursor);
 
-/// Detaches those of these that no worker declares.
-pub async fn detach(conn: &mut Conn, keys: &[SubscriptionKey]) -> Result<Vec<Dropped>> {
-    conn.all(sql_file!("declarations_detach", keys)).await
+/// Detaches those of these that no worker declares. A file that is missing, as on a volume that is not
+/// mounted, is not an empty one: their week begins only when a worker that has a file has detached them.
+pub async fn detach(conn: &mut Conn, keys: &[SubscriptionKey], file_is_missing: bool) -> Result<Vec<Dropped>> {
+    conn.all(sql_file!("declarations_detach", keys, file_is_missing)).await
 }
 
-/// Whether a subscription that is not detached has no worker whose file declares it.
-pub async fn any_undeclared(conn: &mut Conn) -> Result<bool> {
+/// Whether a worker that has no file would find subscriptions that wait for one.
+pub async fn any_await_a_file(conn: &mut Conn) -> Result<bool> {
     let undeclared = states::detached_at.is_null().and(states::declared_by.eq(Vec::<WorkerId>::new()));
-    conn.one(diesel::select(exists(states::view.filter(undeclared)))).await
+    conn.one(diesel::select(exists(states::view.filter(undeclared.or(states::awaits_file))))).await
 }
 
 async fn forget(conn: &mut Conn, found: Vec<Dropped>) -> Result<Vec<Dropped>> {
@@ -117,7 +121,7 @@ pub async fn forget_marked(conn: &mut Conn, worker: WorkerId, mark: &str, id: &S
 
 /// Those that have been detached for a week.
 pub async fn expired(conn: &mut Conn) -> Result<Vec<Dropped>> {
-    let query = states::view.filter(states::detached_at.lt(ago(7.days()).nullable()));
+    let query = states::view.filter(states::detached_at.lt(ago(7.days()).nullable()).and(not(states::awaits_file)));
     conn.all(query.select(DROPPED).limit(1000)).await
 }
 

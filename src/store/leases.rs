@@ -126,6 +126,8 @@ pub struct Entry {
     /// None for one that the API made.
     pub declared_by: Option<Vec<WorkerId>>,
     pub detached_at: Option<Timestamp>,
+    /// It was detached by a worker whose file is missing.
+    pub awaits_file: bool,
 }
 
 pub async fn survey(conn: &mut Conn) -> Result<Vec<Entry>> {

@@ -57,7 +57,7 @@ impl Pool {
         Self::new(database, Purpose::Command, 1).get().await
     }
 
-    pub fn size(&self) -> usize {
+    pub fn capacity(&self) -> usize {
         self.0.status().max_size
     }
 

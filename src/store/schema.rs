@@ -69,6 +69,7 @@ diesel::table! {
         endpoint -> Nullable<Binary>,
         fingerprint -> Nullable<Integer>,
         detached_at -> Nullable<Timestamptz>,
+        awaits_file -> Bool,
     }
 }
 
@@ -207,6 +208,7 @@ diesel::view! {
         rules -> Text,
         endpoint -> Nullable<Binary>,
         detached_at -> Nullable<Timestamptz>,
+        awaits_file -> Bool,
         owner -> Nullable<BigInt>,
         stamp -> BigInt,
         state -> Text,

@@ -114,13 +114,35 @@ fn only_a_granted_role_may_publish_and_it_gets_nothing_else() {
 }
 
 #[test]
-fn the_printed_sql_makes_the_schema_and_can_be_run_again() {
+fn an_empty_idempotency_key_is_no_key_by_any_route() {
+    let worker = Worker::new().start();
+    let (api, sql) = (worker.api(), worker.database().connect());
+    (1..=3).for_each(|n| _ = sql.run(&format!("SELECT hookrail.publish('r', 'a', '{n}', idempotency_key => '')")));
+    let event = |n: u32| json!({"action": "a", "data": n, "idempotencyKey": ""});
+    assert_eq!(api.publish_event("r", event(4)), 4);
+    api.post("/repositories/r/events", json!([event(5), event(6)])).expect(201);
+    (7..=8).for_each(|n| {
+        _ = worker.cli(&["publish", "r", "--action", "a", "--data", &n.to_string(), "--idempotency-key", ""]).ok()
+    });
+    let lines = worker.write("events.jsonl", format!("{}\n{}\n", event(9), event(10)));
+    worker.cli(&["publish", "r", "--file", lines.to_str().unwrap()]).ok();
+    let stored = api.items("/repositories/r/changes");
+    assert_eq!(Vec::from_iter(stored.iter().map(|event| event["data"].as_u64().unwrap())), through(10));
+}
+
+#[test]
+fn the_printed_sql_is_one_statement_that_makes_the_schema_and_can_be_run_again() {
     let worker = Worker::new();
-    let role = worker.database().create_role();
-    let script = run(hookrail().args(["migrate", "--print-sql", "--grant", &role])).ok();
+    let (role, odd) = (worker.database().create_role(), "o'dd \"$hookrail$ {functions} \\ %s é");
+    worker.database().superuser().run(&format!("CREATE ROLE \"{}\"", odd.replace('"', "\"\"")));
+    let script = run(hookrail().args(["migrate", "--print-sql", "--grant", &role, "--grant", odd])).ok();
     let sql = worker.database().connect();
-    (0..2).for_each(|_| _ = sql.run(&format!("BEGIN; {script} COMMIT")));
+    // A prepared statement cannot hold several.
+    sql.execute(&script, &[]).unwrap();
+    assert_eq!(sql.value(&format!("BEGIN; SET lock_timeout = '7s'; {script} SHOW lock_timeout; COMMIT")), "7s");
     Sql::connect(&worker.database().url_as(&role)).publish("r", "a");
+    let may_publish = "SELECT FROM pg_proc WHERE pronamespace = 'hookrail'::regnamespace AND has_function_privilege($1, oid, 'EXECUTE')";
+    assert_eq!(sql.execute(may_publish, &[&odd]), Ok(3));
     assert_eq!(
         sql.value("SELECT count(*) FROM pg_tables WHERE tableowner = current_user AND schemaname <> 'hookrail'"),
         "0"

@@ -220,10 +220,11 @@ fn a_backup_restores_into_a_new_root_and_advance_keeps_ids_from_coming_again() {
     );
     assert_has(&new.cli(&["advance", "--all", "--by", "1000000"]).fails(1), "restore first");
     new.cli(&["database-url", "--", "sh", "-c", &restore]).ok();
-    new.cli(&["advance", "--all", "--by", "1000000"]).ok();
+    assert_has(&new.cli(&["advance", "--all", "--by", "1000000"]).stderr, "now adopted");
     let new = new.start();
     new.api().act("hook", "resume");
-    new.api().publish("releases", "new");
+    let next = new.api().publish("releases", "new");
     receiver.wait(4);
-    assert_eq!(receiver.sequences(), [1, 2, 3, 1_000_004]);
+    assert!(next > 1_000_003);
+    assert_eq!(receiver.sequences(), [1, 2, 3, next]);
 }

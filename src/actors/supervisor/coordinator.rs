@@ -80,6 +80,7 @@ impl Coordinator {
             match membership::declare(&self.estate, &self.roster, &declared, Occasion::Joining).await {
                 Ok(Ok(history)) => {
                     self.estate.depot.lease.set_held(history.held);
+                    self.estate.joined_floor.set(Some(history.floor));
                     if !history.held {
                         membership::remember(&self.estate, &history.installation);
                     }

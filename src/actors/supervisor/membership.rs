@@ -18,7 +18,7 @@ use crate::model::sharing::{self, Share};
 use crate::model::token::Caller;
 use crate::store::declarations::{self, Dropped};
 use crate::store::leases::NewWorker;
-use crate::store::{self, Conn, StoreError, SubscriptionKey, leases, subscriptions, tokens};
+use crate::store::{self, Conn, StoreError, leases, subscriptions, tokens};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Occasion {
@@ -41,6 +41,9 @@ pub(super) async fn declare(
     beginning.extend(again.map(|entry| entry.repository.clone()));
     system.flush(beginning).await?;
     let history = system.history().ok_or(Trouble::Away(Kind::Sequencer))?;
+    // An entry whose row was lost with the history is not new. It misses nothing that was published since.
+    let has_changed = estate.joined_floor.get().is_some_and(|floor| floor != history.floor);
+    let start_by = (has_changed && occasion == Occasion::Joining).then_some(history.floor);
 
     let change = async |conn: &mut Conn| {
         let taken = subscriptions::taken_by_api(conn, &file.ids()).await?;
@@ -60,7 +63,10 @@ pub(super) async fn declare(
             forgotten.extend(declarations::forget_marked(conn, system.worker, mark, id).await?);
         }
         let entries = Vec::from_iter(file.entries.iter().filter(|entry| !taken.contains(&entry.id)).cloned());
-        Ok(Ok((declarations::declare(conn, system.sealer.as_ref(), system.worker, &entries).await?, forgotten)))
+        Ok(Ok((
+            declarations::declare(conn, system.sealer.as_ref(), system.worker, &entries, start_by).await?,
+            forgotten,
+        )))
     };
     let outcome = store::manage(&mut system.pools.shared.get().await?, change).await?;
     Ok(outcome.map(|(declared, forgotten)| {
@@ -116,14 +122,19 @@ pub(super) async fn share_out(estate: &Rc<Estate>, roster: &mut Roster) -> Resul
 
     let claims = chosen(&|entry, mine| mine && entry.owner.is_none());
     let releases = chosen(&|entry, mine| !mine && entry.owner == Some(me) && !roster.has(entry.key));
-    let undeclared = review_the_unowned(estate, &entries);
+    let has_file = estate.declared.borrow().0.was_found();
+    let undeclared = chosen(&|entry, _| {
+        (entry.detached_at.is_none() || (entry.awaits_file && has_file))
+            && entry.declared_by.as_ref().is_some_and(Vec::is_empty)
+    });
+    report_the_unowned(estate, &entries, has_file);
     if claims.is_empty() && releases.is_empty() && undeclared.is_empty() {
         return Ok(false);
     }
     let change = async |conn: &mut Conn| {
         leases::release(conn, me, &releases).await?;
         leases::claim(conn, me, &claims).await?;
-        declarations::detach(conn, &undeclared).await
+        declarations::detach(conn, &undeclared, !has_file).await
     };
     for Dropped { id, repository, cursor, .. } in store::manage(conn, change).await? {
         tracing::warn!(code = "webhook.detached", subscription = %id, %repository, %cursor);
@@ -131,17 +142,14 @@ pub(super) async fn share_out(estate: &Rc<Estate>, roster: &mut Roster) -> Resul
     Ok(true)
 }
 
-/// Reports the subscriptions that nobody runs, and returns those to detach. A file that is missing, as on a
-/// volume that is not mounted, is not an empty one: a worker that has none detaches nothing.
-fn review_the_unowned(estate: &Estate, entries: &[leases::Entry]) -> Vec<SubscriptionKey> {
-    let is_undeclared = |entry: &&leases::Entry| entry.declared_by.as_ref().is_some_and(Vec::is_empty);
-    let (undeclared, declared): (Vec<_>, Vec<_>) =
-        entries.iter().filter(|entry| entry.detached_at.is_none()).partition(is_undeclared);
+fn report_the_unowned(estate: &Estate, entries: &[leases::Entry], has_file: bool) {
     let (health, marks) = (&estate.depot.system.health, &mut *estate.marks.borrow_mut());
-    let has_file = estate.declared.borrow().0.was_found();
-    let waiting = undeclared.first().filter(|_| !has_file).map(|entry| format!("no file declares {}", entry.id));
-    health.mark_if(&mut marks.file_missing, Problem::FileMissing, waiting);
-    let unowned = declared.iter().find(|entry| entry.owner.is_none());
+    let waiting = entries.iter().find(|entry| entry.awaits_file && !has_file);
+    health.mark_if(
+        &mut marks.file_missing,
+        Problem::FileMissing,
+        waiting.map(|entry| format!("no file declares {}", entry.id)),
+    );
+    let unowned = entries.iter().find(|entry| entry.owner.is_none() && entry.detached_at.is_none());
     health.mark_if(&mut marks.no_owner, Problem::NoOwner, unowned.map(|entry| format!("nobody runs {}", entry.id)));
-    undeclared.iter().filter(|_| has_file).map(|entry| entry.key).collect()
 }

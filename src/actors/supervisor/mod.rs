@@ -28,6 +28,7 @@ use crate::config::ledger::Detachment;
 use crate::config::webhooks::WebhooksFile;
 use crate::config::{Configuration, Problems, Root, Watcher};
 use crate::model::attempt::REQUEST_DEADLINE;
+use crate::model::names::Sequence;
 use crate::model::token::TokenHash;
 use crate::outbound::resolver::Resolver;
 
@@ -51,6 +52,8 @@ struct Estate {
     root: Root,
     root_identity: Option<String>,
     admin_token: Option<TokenHash>,
+    /// The sequence floor of the history that the worker last joined.
+    joined_floor: Cell<Option<Sequence>>,
     marks: RefCell<Marks>,
     phase: watch::Sender<Phase>,
     stop: Cell<bool>,
@@ -107,6 +110,7 @@ impl Launch {
             root,
             root_identity,
             admin_token,
+            joined_floor: None.into(),
             marks: RefCell::default(),
             phase: watch::Sender::new(Phase::Starting),
             stop: false.into(),

@@ -1,5 +1,5 @@
 -- Writes those of a file's entries that are new or differ from their rows, and returns the keys of all.
--- A new subscription starts at its feed's head.
+-- A new subscription starts at its feed's head, or at the sequence $6 if that is given and earlier.
 WITH given AS MATERIALIZED (
     SELECT g.*, s.key, s.detached_at IS NOT NULL OR (s.endpoint IS NULL AND g.endpoint IS NOT NULL) AS outdated,
            s.fingerprint <> g.fingerprint AS edited
@@ -9,11 +9,12 @@ WITH given AS MATERIALIZED (
     INSERT INTO hookrail.subscriptions (id, repository, maker, rules, endpoint, fingerprint)
     SELECT id, repository, 'file', rules, endpoint, fingerprint FROM given WHERE key IS NULL OR outdated OR edited
     ON CONFLICT (id, repository) DO UPDATE
-    SET rules = excluded.rules, endpoint = excluded.endpoint, fingerprint = excluded.fingerprint, detached_at = NULL
+    SET rules = excluded.rules, endpoint = excluded.endpoint, fingerprint = excluded.fingerprint,
+        detached_at = NULL, awaits_file = false
     RETURNING key, id, repository
 ), begun AS (
     INSERT INTO hookrail.progress (subscription, cursor)
-    SELECT key, coalesce((SELECT head FROM hookrail.feed(repository)), 0) FROM written
+    SELECT key, least(coalesce((SELECT head FROM hookrail.feed(repository)), 0), $6) FROM written
     WHERE (SELECT true FROM hookrail.current_progress(key)) IS NULL
 )
 SELECT key, id, edited FROM given WHERE key IS NOT NULL UNION ALL SELECT key, id, false FROM written

@@ -12,7 +12,7 @@ use std::sync::{Arc, LazyLock};
 use nix::unistd::{User, geteuid};
 use tempfile::TempDir;
 
-use super::process::{Process, Signal, run, scratch};
+use super::process::{Process, Ran, Signal, run, run_with_input, scratch};
 use super::sql::Sql;
 use super::tls::Identity;
 use super::wait::until;
@@ -79,6 +79,47 @@ impl Cluster {
         cluster
     }
 
+    /// A streaming replica that has caught up.
+    pub fn replica(&self) -> Self {
+        let mut replica = self.base_backup(&["--write-recovery-conf"]);
+        replica.resume();
+        replica.catch_up_with(self);
+        replica
+    }
+
+    /// A copy of its files, not yet running. Without options it starts as after a crash, like a disk snapshot.
+    pub fn base_backup(&self, options: &[&str]) -> Self {
+        let copy = Self { server: None, folder: scratch(), port: free_port() };
+        give_to_server_user(copy.folder.path());
+        let mut backup = as_server_user(program("pg_basebackup"));
+        backup.args(["--checkpoint=fast", "--no-sync", "--dbname", &url(self.port, "postgres", "postgres")]);
+        run(backup.args(options).arg("--pgdata").arg(copy.data())).ok();
+        copy
+    }
+
+    pub fn superuser(&self) -> Sql {
+        superuser(self.port, "postgres")
+    }
+
+    pub fn catch_up_with(&self, primary: &Self) {
+        // A commit that does not wait for the disk is sent on only once a later one has.
+        let end = primary.superuser().run("SELECT pg_logical_emit_message(true, 'flush', '')").remove(0).remove(0);
+        let (sql, has_it) = (self.superuser(), format!("SELECT pg_last_wal_replay_lsn() >= '{end}'"));
+        until("the replica to catch up", || sql.value(&has_it) == "t");
+    }
+
+    /// This replica gets nothing more from its primary.
+    pub fn fall_behind(&self) {
+        let sql = self.superuser();
+        sql.run("ALTER SYSTEM SET primary_conninfo = ''");
+        sql.run("SELECT pg_reload_conf()");
+        until("streaming to end", || sql.run("SELECT FROM pg_stat_wal_receiver").is_empty());
+    }
+
+    pub fn promote(&self) {
+        assert_eq!(self.superuser().value("SELECT pg_promote()"), "t");
+    }
+
     pub fn data(&self) -> PathBuf {
         self.folder.path().join("data")
     }
@@ -112,7 +153,7 @@ impl Cluster {
         let mut server = Process::start(postgres.arg("-D").arg(self.data()).args(["-p", &self.port.to_string()]));
         until("PostgreSQL to start", || {
             assert!(server.is_running(), "PostgreSQL did not start:\n{}", server.text());
-            server.text().contains("ready to accept connections")
+            server.text().contains("ready to accept")
         });
         self.server = Some(server);
     }
@@ -171,6 +212,11 @@ impl Database {
         Self { _remover: shared.then(|| Arc::new(Remover { name: name.clone(), port })), name, port }
     }
 
+    /// The same database on a replica or another copy of its server.
+    pub fn on(&self, cluster: &Cluster) -> Self {
+        Self { name: self.name.clone(), port: cluster.port, _remover: None }
+    }
+
     pub fn url(&self) -> String {
         self.url_as(&self.name)
     }
@@ -198,7 +244,30 @@ impl Database {
     }
 
     pub fn dump(&self) -> String {
-        run(Command::new(program("pg_dump")).arg("--no-owner").arg(self.url())).ok()
+        self.dump_with(&[])
+    }
+
+    pub fn dump_with(&self, options: &[&str]) -> String {
+        run(Command::new(program("pg_dump")).args(["--no-owner", "--no-publications"]).args(options).arg(self.url()))
+            .ok()
+    }
+
+    #[track_caller]
+    pub fn restore(&self, dump: &str) {
+        self.try_restore(dump).ok();
+    }
+
+    pub fn try_restore(&self, dump: &str) -> Ran {
+        let mut psql = Command::new(program("psql"));
+        psql.args(["-Xq", "--single-transaction", "--set=ON_ERROR_STOP=1", "--file=-", &self.url()]);
+        run_with_input(&mut psql, dump.as_bytes())
+    }
+
+    /// A new database on the shared server, with this dump in it.
+    pub fn restored_from(dump: &str) -> Self {
+        let database = Self::new();
+        database.restore(dump);
+        database
     }
 }
 

@@ -1,6 +1,8 @@
 //! A TCP proxy on loopback whose connections can be made to hang, as after a failover.
 
 use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, Ordering};
 
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
@@ -10,6 +12,7 @@ use super::RUNTIME;
 
 pub struct Proxy {
     pub port: u16,
+    target: Arc<AtomicU16>,
     stall: watch::Sender<()>,
     server: JoinHandle<()>,
 }
@@ -18,11 +21,12 @@ impl Proxy {
     pub fn to(port: u16) -> Self {
         let listener = RUNTIME.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).unwrap();
         let (own_port, stall) = (listener.local_addr().unwrap().port(), watch::Sender::new(()));
-        let stalls = stall.clone();
+        let target = Arc::new(AtomicU16::new(port));
+        let (stalls, targets) = (stall.clone(), target.clone());
         let server = RUNTIME.spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((mut client, _)) = listener.accept().await {
-                let mut stalled = stalls.subscribe();
+                let (mut stalled, port) = (stalls.subscribe(), targets.load(Ordering::Relaxed));
                 connections.spawn(async move {
                     let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
                     client.set_nodelay(true).and(server.set_nodelay(true))?;
@@ -33,7 +37,12 @@ impl Proxy {
                 });
             }
         });
-        Self { port: own_port, stall, server }
+        Self { port: own_port, target, stall, server }
+    }
+
+    /// New connections go to this port, as when a name is pointed at another server. Open ones stay.
+    pub fn point_at(&self, port: u16) {
+        self.target.store(port, Ordering::Relaxed);
     }
 
     /// The connections that are open now stay open and carry nothing more. New ones work.
