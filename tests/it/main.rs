@@ -22,4 +22,5 @@ mod steering;
 mod subscriptions;
 mod support;
 mod tenants;
+mod upgrade;
 mod workers;
