@@ -1,9 +1,11 @@
 //! Development tools that drive real `hookrail` processes from outside, through the command line,
-//! the API and SQL. Run them with `scripts/bench` and `scripts/chaos`.
+//! the API and SQL. Run them with `scripts/bench`, `scripts/chaos` and `scripts/upgrade`.
 
 mod bench;
 mod chaos;
 mod rig;
+mod traffic;
+mod upgrade;
 
 use clap::Parser;
 
@@ -13,6 +15,8 @@ enum Tool {
     Bench(bench::Options),
     /// Run workers through faults, and check what arrived against the promises
     Chaos(chaos::Options),
+    /// Replace older workers one at a time under load, and check what arrived
+    Upgrade(upgrade::Options),
     /// The benchmark's receiver, which it runs as a process of its own
     #[command(hide = true)]
     Receive(bench::receiver::Manner),
@@ -24,6 +28,7 @@ fn main() -> anyhow::Result<()> {
         match tool {
             Tool::Bench(options) => bench::run(options).await,
             Tool::Chaos(options) => chaos::run(options).await,
+            Tool::Upgrade(options) => upgrade::run(options).await,
             Tool::Receive(manner) => bench::receiver::serve(manner).await,
         }
     })

@@ -73,7 +73,7 @@ impl Stand {
         let scratch = Rc::new(Scratch::new(options.logs.as_deref())?);
         let postgres = Postgres::start(scratch.clone()).await?;
         let (binary, database) = (options.binary.clone(), postgres.database.clone());
-        let site = Site { binary, scratch, name: "worker".into(), database, token: new_token() };
+        let site = Site { binary, scratch, name: "worker".into(), database, token: new_token(), flags: Vec::new() };
         let (worker, sql) = (site.start().await?, site.database.connect().await?);
         Ok(Self { worker, sql, postgres, site, subscriptions: Vec::new() })
     }

@@ -1,6 +1,8 @@
-//! Stands between a worker and the database, to cut or stall their connections.
+//! Stands between a client and the primary database, to cut or stall their connections.
 
+use std::cell::Cell;
 use std::net::SocketAddr;
+use std::rc::Rc;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -9,6 +11,9 @@ use tokio::sync::watch;
 
 use crate::rig::wire;
 
+/// Where new connections go. While there is no primary, they are closed at once.
+pub type Route = Rc<Cell<Option<SocketAddr>>>;
+
 pub struct Proxy {
     pub address: SocketAddr,
     cuts: watch::Sender<()>,
@@ -16,11 +21,12 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    pub async fn to(server: SocketAddr) -> std::io::Result<Self> {
+    pub async fn to(route: Route) -> std::io::Result<Self> {
         let (cuts, stalled) = (watch::Sender::new(()), watch::Sender::new(false));
         let signals = (cuts.clone(), stalled.clone());
         let address =
-            wire::listen(move |client| relay(client, server, signals.0.subscribe(), signals.1.subscribe())).await?;
+            wire::listen(move |client| relay(client, route.get(), signals.0.subscribe(), signals.1.subscribe()))
+                .await?;
         Ok(Self { address, cuts, stalled })
     }
 
@@ -36,11 +42,11 @@ impl Proxy {
 
 async fn relay(
     mut client: TcpStream,
-    server: SocketAddr,
+    server: Option<SocketAddr>,
     mut cut: watch::Receiver<()>,
     stalled: watch::Receiver<bool>,
 ) -> Option<()> {
-    let mut server = TcpStream::connect(server).await.ok()?;
+    let mut server = TcpStream::connect(server?).await.ok()?;
     server.set_nodelay(true).ok()?;
     let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
     tokio::select! {

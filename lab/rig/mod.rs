@@ -1,4 +1,4 @@
-//! The real parts that both tools are made of. Everything listens on loopback.
+//! The real parts that the tools are made of. Everything listens on loopback.
 
 pub mod api;
 pub mod postgres;

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use tokio::process::Child;
@@ -27,11 +27,14 @@ pub struct Site {
     pub database: Database,
     /// The admin token, and the secret key too.
     pub token: String,
+    /// Further flags for `serve`.
+    pub flags: Vec<String>,
 }
 
 #[derive(Default)]
 pub struct Log {
     listen: Option<SocketAddr>,
+    pub metrics_listen: Option<SocketAddr>,
     last_line: String,
     pub running: HashSet<String>,
     /// The subscription of each `webhook.started`, in order.
@@ -40,10 +43,20 @@ pub struct Log {
     pub crashes: Vec<String>,
 }
 
+/// A log that can be read while something else holds its worker.
+#[derive(Clone, Default)]
+pub struct SharedLog(Arc<Mutex<Log>>);
+
+impl SharedLog {
+    pub fn lock(&self) -> MutexGuard<'_, Log> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
 pub struct Worker {
     process: Child,
     reader: JoinHandle<()>,
-    log: Arc<Mutex<Log>>,
+    pub log: SharedLog,
     pub api: Api,
 }
 
@@ -66,6 +79,7 @@ impl Site {
         let mut file = self.scratch.log(&self.name)?;
         let mut process = (self.scratch.command(&self.binary))
             .args(["serve", "--listen=127.0.0.1:0", "--metrics-listen=127.0.0.1:0", "--allow-private=loopback"])
+            .args(&self.flags)
             .arg("--root")
             .arg(self.scratch.path(&self.name))
             .env("HOOKRAIL_DATABASE_URL", self.database.url())
@@ -76,19 +90,19 @@ impl Site {
             .spawn()
             .with_context(|| format!("cannot run {}", self.binary.display()))?;
 
-        let log = Arc::<Mutex<Log>>::default();
+        let log = SharedLog::default();
         let shared = log.clone();
         let reader = std::thread::spawn(move || {
             for line in BufReader::new(output).lines().map_while(Result::ok) {
                 _ = file.write_all(format!("{line}\n").as_bytes());
-                lock(&shared).read(line);
+                shared.lock().read(line);
             }
         });
-        wait_until("a worker to start", async || Ok(lock(&log).listen.is_some() || reader.is_finished())).await?;
-        let listen = lock(&log).listen;
+        wait_until("a worker to start", async || Ok(log.lock().listen.is_some() || reader.is_finished())).await?;
+        let listen = log.lock().listen;
         let Some(listen) = listen else {
             let status = process.wait().await?;
-            bail!("{} did not start ({status}): {}", self.name, lock(&log).last_line);
+            bail!("{} did not start ({status}): {}", self.name, log.lock().last_line);
         };
         Ok(Worker { process, reader, log, api: Api::new(listen, &self.token) })
     }
@@ -99,7 +113,10 @@ impl Log {
         let fields: Value = serde_json::from_str(&line).unwrap_or_default();
         let subscription = fields["subscription"].as_str().unwrap_or_default();
         match fields["code"].as_str() {
-            Some("worker.started") => self.listen = fields["listen"].as_str().and_then(|text| text.parse().ok()),
+            Some("worker.started") => {
+                let address = |name| fields[name].as_str().and_then(|text| text.parse().ok());
+                (self.listen, self.metrics_listen) = (address("listen"), address("metricsListen"));
+            }
             Some("webhook.started") => {
                 self.running.insert(subscription.to_owned());
                 self.started.push(subscription.to_owned());
@@ -119,7 +136,7 @@ impl Worker {
     }
 
     pub fn log(&self) -> MutexGuard<'_, Log> {
-        lock(&self.log)
+        self.log.lock()
     }
 
     pub fn signal(&mut self, signal: Signal) -> anyhow::Result<()> {
@@ -136,6 +153,15 @@ impl Worker {
         wait_until("the end of a worker's log", async || Ok(self.reader.is_finished())).await?;
         Ok(status)
     }
+
+    /// Ends it, and fails if an actor has crashed or SIGTERM did not give exit code 0.
+    pub async fn end_cleanly(&mut self, signal: Signal) -> anyhow::Result<()> {
+        let status = self.end(signal).await?;
+        ensure!(signal == Signal::SIGKILL || status.success(), "a worker stopped with {status}");
+        let crashes = &self.log().crashes;
+        ensure!(crashes.is_empty(), "an actor crashed: {}", crashes.join("\n"));
+        Ok(())
+    }
 }
 
 pub fn new_token() -> String {
@@ -145,8 +171,4 @@ pub fn new_token() -> String {
 /// Workers run in another folder, so a relative path would not do.
 pub fn find_binary(path: &str) -> std::io::Result<PathBuf> {
     Path::new(path).canonicalize()
-}
-
-fn lock(log: &Mutex<Log>) -> MutexGuard<'_, Log> {
-    log.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -2,12 +2,14 @@
 
 use std::ops::Range;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use actix_rt::task::JoinHandle;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
+use serde_json::Value;
 use tokio::time::{sleep, timeout};
+use tokio_postgres::Client;
 
 use super::Stage;
 use super::history::{Fate, Publish, REPOSITORIES};
@@ -47,14 +49,21 @@ impl Publisher {
         let publishes = &mut self.stage.history.borrow_mut().publishes;
         let events = (0..count).filter(|_| !self.stage.healed.get()).map(|_| {
             let is_rare = self.random.random_ratio(1, 5);
-            publishes.push(Publish { repository, is_rare, by_sql, began: self.stage.now(), fate: Fate::Unknown });
+            let (began, fate) = (self.stage.now(), Fate::Unknown);
+            publishes.push(Publish { repository, is_rare, by_sql, began, fate, requests: 1, receipt: None });
             (publishes.len() - 1, if is_rare { "rare" } else { "usual.event" })
         });
         Some((format!("r{repository}"), Vec::from_iter(events))).filter(|(_, events)| !events.is_empty())
     }
 
     fn settle(&self, events: &[(usize, &str)], fate: Fate) {
-        events.iter().for_each(|(number, _)| self.stage.history.borrow_mut().publishes[*number].fate = fate);
+        self.record(events, |_, publish| publish.fate = fate);
+    }
+
+    /// Changes each of these in the history. `change` is also given its place among them.
+    fn record(&self, events: &[(usize, &str)], change: impl Fn(usize, &mut Publish)) {
+        let publishes = &mut self.stage.history.borrow_mut().publishes;
+        events.iter().enumerate().for_each(|(place, (number, _))| change(place, &mut publishes[*number]));
     }
 
     /// Half of the requests have idempotency keys, and are tried on another worker if they fail.
@@ -66,38 +75,67 @@ impl Publisher {
                 format!(r#"{{"action":"{action}","data":{},"idempotencyKey":{key}}}"#, data(*number))
             });
             let body = format!("[{}]", Vec::from_iter(bodies).join(","));
-            for _ in 0..if keyed { 3 } else { 1 } {
+            for requests in 1..=if keyed { 3 } else { 1 } {
+                self.record(&events, |_, publish| publish.requests = requests);
                 let api = self.stage.apis.borrow()[self.random.random_range(0..3)].clone();
-                if let Ok(Ok(_)) = timeout(Duration::from_millis(500), api.publish(&repository, body.clone())).await {
+                if let Ok(Ok(answer)) =
+                    timeout(Duration::from_millis(500), api.publish(&repository, body.clone())).await
+                {
                     self.settle(&events, Fate::Acknowledged(self.stage.now()));
+                    self.record(&events, |place, publish| publish.receipt = sequence_in(&answer["items"][place]));
                     break;
                 }
             }
         }
     }
 
-    /// Some transactions roll back, and some stay open while many others commit.
     async fn over_sql(mut self, database: Database) {
         let mut connection = None;
         while let Some((repository, events)) = self.next(true).await {
             self.settle(&events, Fate::RolledBack);
-            let connected = if let Some(kept) = connection.take() { Ok(kept) } else { database.connect().await };
-            let Ok(client) = connected else { continue };
-            let calls = events.iter().map(|(number, action)| {
-                format!("SELECT hookrail.publish('{repository}', '{action}', '{}');", data(*number))
-            });
-            if client.batch_execute(&format!("BEGIN; {}", String::from_iter(calls))).await.is_err() {
-                continue;
+            let transaction = async {
+                let client = if let Some(kept) = connection.take() { kept } else { database.connect().await? };
+                self.transact(&client, &repository, &events).await.map(|()| client)
+            };
+            match transaction.await {
+                Ok(client) => connection = Some(client),
+                Err(error) => {
+                    self.stage.history.borrow_mut().sql_errors.push(format!("{:#}", anyhow::Error::from(error)))
+                }
             }
-            if self.random.random_ratio(1, 100) {
-                sleep(Duration::from_millis(self.random.random_range(200..3000))).await;
-            }
-            let commits = self.random.random_ratio(6, 7);
-            let ended = client.batch_execute(if commits { "COMMIT" } else { "ROLLBACK" }).await;
-            if commits {
-                self.settle(&events, if ended.is_ok() { Fate::Acknowledged(self.stage.now()) } else { Fate::Unknown });
-            }
-            connection = ended.ok().map(|()| client);
         }
     }
+
+    /// Some transactions roll back, and some stay open while many others commit.
+    async fn transact(
+        &mut self,
+        client: &Client,
+        repository: &str,
+        events: &[(usize, &str)],
+    ) -> Result<(), tokio_postgres::Error> {
+        let calls = events.iter().map(|(number, action)| {
+            format!("SELECT hookrail.publish('{repository}', '{action}', '{}');", data(*number))
+        });
+        let began = Instant::now();
+        client.batch_execute(&format!("BEGIN; {}", String::from_iter(calls))).await?;
+        let publishing = began.elapsed();
+        if self.random.random_ratio(1, 100) {
+            sleep(Duration::from_millis(self.random.random_range(200..3000))).await;
+        }
+        let ending = Instant::now();
+        if self.random.random_ratio(6, 7) {
+            self.settle(events, Fate::Unknown);
+            client.batch_execute("COMMIT").await?;
+            self.settle(events, Fate::Acknowledged(self.stage.now()));
+        } else {
+            client.batch_execute("ROLLBACK").await?;
+        }
+        let longest = &mut self.stage.history.borrow_mut().longest_sql;
+        *longest = (publishing + ending.elapsed()).max(*longest);
+        Ok(())
+    }
+}
+
+fn sequence_in(receipt: &Value) -> Option<u64> {
+    receipt["sequence"].as_str()?.parse().ok()
 }

@@ -1,6 +1,8 @@
+mod promotions;
+
 use super::Broken::*;
 use super::*;
-use crate::chaos::history::{Carried, Publish, REPOSITORIES};
+use crate::traffic::history::{Arrival, Carried, Publish, REPOSITORIES};
 
 fn second(number: u64) -> Duration {
     Duration::from_secs(number)
@@ -20,6 +22,8 @@ fn good() -> History {
         by_sql: number > 0,
         began: second(2 * number),
         fate: if number < 3 { Fate::Acknowledged(second(2 * number + 1)) } else { Fate::RolledBack },
+        requests: 1,
+        receipt: (number == 0).then_some(1),
     };
     let followers = (0..SUBSCRIPTIONS).step_by(REPOSITORIES);
     let arrivals =
@@ -34,13 +38,16 @@ fn verdict(change: impl FnOnce(&mut History)) -> Vec<Broken> {
     check(&history, 29).violations.into_keys().collect()
 }
 
+/// A moment's fault of worker 0, which runs subscription 0.
+fn fault_at(kind: Kind, at: u64) -> Fault {
+    Fault { kind, worker: Some(0), began: second(at), ended: second(at), healed: second(at), subscriptions: vec![0] }
+}
+
 /// Subscription 0 gets these (sequence, second) again, around a fault at a second.
 fn repeats(fault: Option<(Kind, u64, usize)>, again: &[(u64, u64)]) -> Vec<Broken> {
     verdict(|history| {
         history.arrivals.extend(again.iter().map(|(sequence, at)| arrival(0, *sequence, *at)));
-        let fault =
-            fault.map(|(kind, at, hit)| Fault { kind, began: second(at), ended: second(at), subscriptions: vec![hit] });
-        history.faults.extend(fault);
+        history.faults.extend(fault.map(|(kind, at, hit)| Fault { subscriptions: vec![hit], ..fault_at(kind, at) }));
     })
 }
 
@@ -84,7 +91,7 @@ fn an_id_has_one_body_and_an_event_one_id() {
 fn overtaking_in_delivery_or_in_publishing_breaks_the_order() {
     assert_eq!(verdict(|history| history.arrivals[1] = arrival(0, 2, 40)), [Order]);
     assert_eq!(verdict(|history| history.arrivals[0].accepted_at = Some(second(21))), [Order]);
-    assert_eq!(verdict(|history| history.publishes.swap(0, 1)), [Order]);
+    assert_eq!(verdict(|history| history.publishes.swap(1, 2)), [Order]);
 }
 
 #[test]
@@ -95,7 +102,7 @@ fn a_kill_excuses_one_repeat_of_the_last_request_of_its_own_subscriptions() {
     assert_eq!(repeats(kill, &[(1, 24), (2, 26)]), [Repeat]);
     assert_eq!(repeats(kill, &[(3, 34)]), [Repeat]);
     assert_eq!(repeats(Some((Kind::Kill, 22, 5)), &[(2, 24)]), [Repeat]);
-    for harmless in [Kind::Sigterm, Kind::Cut, Kind::Stall, Kind::Reload] {
+    for harmless in [Kind::Sigterm, Kind::Cut, Kind::Stall, Kind::Reload, Kind::Promotion, Kind::LossyPromotion] {
         assert_eq!(repeats(Some((harmless, 22, 0)), &[(2, 24)]), [Repeat]);
     }
     assert_eq!(repeats(None, &[(2, 24)]), [Repeat]);
@@ -107,4 +114,38 @@ fn a_freeze_excuses_one_late_request_and_a_crash_only_recent_ones() {
     assert_eq!(repeats(Some((Kind::Freeze, 35, 0)), &[(1, 45)]), [Repeat]);
     assert_eq!(repeats(Some((Kind::DatabaseCrash, 31, 0)), &[(2, 40), (3, 42)]), []);
     assert_eq!(repeats(Some((Kind::DatabaseCrash, 31, 0)), &[(1, 40), (2, 42), (3, 44)]), [Repeat]);
+}
+
+#[test]
+fn an_event_arrives_under_the_id_that_its_publisher_was_told() {
+    assert_eq!(verdict(|history| history.publishes[0].receipt = Some(0)), [Identity]);
+}
+
+#[test]
+fn a_stop_excuses_a_repeat_only_while_its_worker_cannot_reach_the_database() {
+    let stop_during = |kind, worker, healed| {
+        verdict(|history| {
+            history.arrivals.push(arrival(0, 2, 24));
+            let other = Fault { worker, healed: second(healed), subscriptions: Vec::new(), ..fault_at(kind, 18) };
+            history.faults.extend([other, fault_at(Kind::Sigterm, 22)]);
+        })
+    };
+    assert_eq!(stop_during(Kind::Stall, Some(0), 23), []);
+    assert_eq!(stop_during(Kind::DatabaseCrash, None, 23), []);
+    assert_eq!(stop_during(Kind::Stall, Some(0), 21), [Repeat]);
+    assert_eq!(stop_during(Kind::Stall, Some(1), 23), [Repeat]);
+    assert_eq!(stop_during(Kind::Reload, Some(0), 23), [Repeat]);
+}
+
+#[test]
+fn overlapping_faults_excuse_one_step_back_each_in_whichever_way_fits() {
+    let again = |again: &[(u64, u64)]| {
+        verdict(|history| {
+            history.arrivals.extend(again.iter().map(|(sequence, at)| arrival(0, *sequence, *at)));
+            history.faults.extend([fault_at(Kind::DatabaseCrash, 21), fault_at(Kind::Kill, 22)]);
+        })
+    };
+    // The crash fits both steps, and the kill only the first.
+    assert_eq!(again(&[(2, 23), (1, 25), (2, 27)]), []);
+    assert_eq!(again(&[(2, 22), (2, 24), (1, 26), (2, 28)]), [Repeat]);
 }

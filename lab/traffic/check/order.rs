@@ -1,0 +1,68 @@
+//! Sequences follow the order of publishing, and first arrivals follow the sequences.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::time::Duration;
+
+use super::identity::Ids;
+use super::{Broken, Report, comes_after_thaw};
+use crate::traffic::history::{Arrival, Carried, Fate, History};
+
+/// What was acknowledged before another publish began has the lower sequence. A lost sequence is
+/// compared with the surviving ones below it, and with those that the same promotion lost.
+pub fn check_publishing(history: &History, all: &[Ids], report: &mut Report) {
+    let mut placed = Vec::new();
+    for (publish, ids) in history.publishes.iter().zip(all) {
+        placed.extend(ids.surviving.map(|sequence| (sequence, None, publish)));
+        placed.extend(ids.lost.iter().map(|(sequence, promotion)| (*sequence, Some(*promotion), publish)));
+    }
+    placed.sort_by_key(|(sequence, ..)| *sequence);
+    let mut last_begun = HashMap::<_, Duration>::new();
+    for (sequence, lost_by, publish) in placed {
+        let begun = |lost_by| last_begun.get(&(publish.repository, lost_by)).copied().unwrap_or_default();
+        let latest = begun(None).max(begun(lost_by));
+        // An answer over HTTP speaks only of the commit whose sequence it gave.
+        let was_answered = publish.receipt.is_none_or(|receipt| receipt == sequence);
+        if was_answered && matches!(publish.fate, Fate::Acknowledged(at) if at < latest) {
+            report.note(Broken::Order, || {
+                format!("{publish:?} got sequence {sequence}, behind one that began at {latest:?}")
+            });
+        }
+        last_begun.insert((publish.repository, lost_by), publish.began.max(latest));
+    }
+}
+
+/// Ids first come in the order of their sequences, each after a 2xx for all before its request. Only
+/// a lost id may be left without one, by the events of a later history.
+pub fn check_first_arrivals(history: &History, all: &[Ids], arrivals: &[&Arrival], report: &mut Report) {
+    let lost_by = |event: &Carried| all.get(event.publish)?.lost.get(&event.sequence).copied();
+    // When each was first accepted, for as long as that may be later than a next request.
+    let mut open = BTreeMap::<u64, (Duration, Option<usize>)>::new();
+    let (mut seen, mut highest) = (HashSet::new(), 0);
+    for arrival in arrivals {
+        let first = &arrival.events[0];
+        open.retain(|sequence, (accepted_at, promotion)| {
+            let is_left_behind = *sequence < first.sequence && promotion.is_some() && *promotion != lost_by(first);
+            *accepted_at > arrival.at && !is_left_behind
+        });
+        let overtakes = open.keys().next().is_some_and(|waiting| *waiting < first.sequence);
+        for event in &arrival.events {
+            if seen.insert(event.sequence) {
+                // A frozen worker's late request is a repeat, unless nobody else could send its event any more.
+                let may_be_late = || {
+                    let mut faults = history.faults.iter().filter(|fault| comes_after_thaw(fault, arrival.at));
+                    lost_by(event).is_some() && faults.any(|fault| fault.subscriptions.contains(&arrival.subscription))
+                };
+                if (event.sequence < highest && !may_be_late()) || overtakes {
+                    report.note(Broken::Order, || {
+                        format!("{arrival:?} came after {highest}, with {open:?} not yet accepted")
+                    });
+                }
+                highest = highest.max(event.sequence);
+                open.insert(event.sequence, (Duration::MAX, lost_by(event)));
+            }
+            if let Some((accepted_at, _)) = open.get_mut(&event.sequence) {
+                *accepted_at = arrival.accepted_at.unwrap_or(Duration::MAX).min(*accepted_at);
+            }
+        }
+    }
+}

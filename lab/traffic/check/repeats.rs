@@ -1,0 +1,124 @@
+//! Each step back to an accepted id needs a cause of its own, that hit its subscription just then.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use super::{Broken, IN_TRANSIT, Report, comes_after_thaw};
+use crate::traffic::history::{Arrival, Fault, History, Kind, Promotion};
+
+/// PostgreSQL writes out a commit that did not wait for the disk within 600 ms; this allows for load.
+const UNFLUSHED: Duration = Duration::from_secs(2);
+
+/// A request that goes back to an event that was accepted.
+#[derive(Debug)]
+struct StepBack {
+    sequence: u64,
+    at: Duration,
+    /// When that event was last sent, and when the request after that came.
+    sent_at: Duration,
+    moved_on_at: Duration,
+    repeats_last_request: bool,
+}
+
+impl StepBack {
+    /// Whether the event was sent before this time was over, and came again after it had begun.
+    fn spans(&self, began: Duration, ended: Duration) -> bool {
+        self.sent_at <= ended + IN_TRANSIT && self.at >= began
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Cause<'a> {
+    Fault(&'a Fault),
+    Promotion(&'a Promotion),
+}
+
+pub fn check(history: &History, subscription: usize, arrivals: &[&Arrival], report: &mut Report) {
+    let faults = history.faults.iter().filter(|fault| fault.subscriptions.contains(&subscription));
+    let causes = Vec::from_iter(faults.map(Cause::Fault).chain(history.promotions.iter().map(Cause::Promotion)));
+    let steps = steps_back(arrivals);
+    let candidates = Vec::from_iter(steps.iter().map(|step| {
+        Vec::from_iter((0..causes.len()).filter(|cause| match causes[*cause] {
+            Cause::Fault(fault) => fault_explains(history, fault, step),
+            Cause::Promotion(promotion) => {
+                step.spans(*promotion.outage.start(), *promotion.outage.end())
+                    && promotion.cursors.get(&subscription).is_some_and(|cursor| step.sequence > *cursor)
+            }
+        }))
+    }));
+    let mut explained = HashMap::new();
+    for (place, step) in steps.iter().enumerate() {
+        if !assign(place, &candidates, &mut explained, &mut Vec::new()) {
+            report.note(Broken::Repeat, || format!("s{subscription} made {step:?}"));
+        }
+    }
+    for cause in explained.into_keys() {
+        *match causes[cause] {
+            Cause::Fault(Fault { kind: Kind::DatabaseCrash, .. }) => &mut report.steps_back.crash,
+            Cause::Fault(_) => &mut report.steps_back.worker,
+            Cause::Promotion(_) => &mut report.steps_back.promotion,
+        } += 1;
+    }
+}
+
+fn steps_back(arrivals: &[&Arrival]) -> Vec<StepBack> {
+    let (mut steps, mut done_through, mut accepted_in) = (Vec::new(), 0, HashMap::<u64, usize>::new());
+    for (place, arrival) in arrivals.iter().enumerate() {
+        let sequence = arrival.events[0].sequence;
+        if let Some(&earlier) = accepted_in.get(&sequence).filter(|_| sequence <= done_through) {
+            let (at, sent_at, moved_on_at) = (arrival.at, arrivals[earlier].at, arrivals[earlier + 1].at);
+            steps.push(StepBack { sequence, at, sent_at, moved_on_at, repeats_last_request: earlier + 1 == place });
+        }
+        done_through = sequence.saturating_sub(1);
+        for event in arrival.events.iter().filter(|_| arrival.accepted_at.is_some()) {
+            accepted_in.insert(event.sequence, place);
+            done_through = event.sequence;
+        }
+    }
+    steps
+}
+
+fn fault_explains(history: &History, fault: &Fault, step: &StepBack) -> bool {
+    let spans_it = step.spans(fault.began, fault.ended);
+    let was_unsaved = spans_it && step.repeats_last_request;
+    match fault.kind {
+        Kind::Kill | Kind::Loss | Kind::Partition => was_unsaved,
+        Kind::Freeze => was_unsaved || comes_after_thaw(fault, step.at),
+        Kind::Sigterm => was_unsaved && database_was_away(history, fault),
+        Kind::DatabaseCrash => spans_it && step.moved_on_at + UNFLUSHED >= fault.began,
+        // What a promotion explains goes by the cursors that it kept.
+        Kind::Promotion | Kind::LossyPromotion | Kind::Cut | Kind::Stall | Kind::Reload => false,
+    }
+}
+
+/// Whether a worker could not reach the database at some time during its stop.
+fn database_was_away(history: &History, stop: &Fault) -> bool {
+    let cuts_it_off = |fault: &Fault| match fault.kind {
+        Kind::Stall | Kind::Partition => fault.worker == stop.worker,
+        kind => kind == Kind::DatabaseCrash,
+    };
+    let mut outages = history.promotions.iter().map(|promotion| &promotion.outage);
+    outages.any(|outage| *outage.start() <= stop.ended && stop.began <= *outage.end())
+        || history.faults.iter().any(|fault| cuts_it_off(fault) && fault.overlaps(stop.began..=stop.ended))
+}
+
+/// Gives a step a cause, if need be by moving an earlier step to another of its own candidates. Faults
+/// overlap, so the first cause that fits a step may be the only one for a later step.
+fn assign(
+    step: usize,
+    candidates: &[Vec<usize>],
+    explained: &mut HashMap<usize, usize>,
+    tried: &mut Vec<usize>,
+) -> bool {
+    for &cause in &candidates[step] {
+        if tried.contains(&cause) {
+            continue;
+        }
+        tried.push(cause);
+        if explained.get(&cause).copied().is_none_or(|other| assign(other, candidates, explained, tried)) {
+            explained.insert(cause, step);
+            return true;
+        }
+    }
+    false
+}

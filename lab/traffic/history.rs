@@ -1,0 +1,187 @@
+//! All that happened in a run, as seen from outside the workers. Times count from its start.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+pub const REPOSITORIES: usize = 5;
+pub const SUBSCRIPTIONS: usize = 50;
+
+pub fn repository_of(subscription: usize) -> usize {
+    subscription % REPOSITORIES
+}
+
+/// Whether it filters out the rare events.
+pub fn is_picky(subscription: usize) -> bool {
+    subscription % 7 == 6
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fate {
+    Acknowledged(Duration),
+    /// The answer to the publish or the commit never came.
+    Unknown,
+    RolledBack,
+}
+
+/// Its place in the history is the number in its data.
+#[derive(Clone, Debug)]
+pub struct Publish {
+    pub repository: usize,
+    pub is_rare: bool,
+    pub by_sql: bool,
+    pub began: Duration,
+    pub fate: Fate,
+    /// How often its publisher sent it. Only one with an idempotency key is sent again.
+    pub requests: usize,
+    /// The sequence that the answer over HTTP gave it.
+    pub receipt: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Carried {
+    pub sequence: u64,
+    pub publish: usize,
+    /// Of its part of the body.
+    pub digest: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Arrival {
+    pub subscription: usize,
+    pub at: Duration,
+    pub events: Vec<Carried>,
+    /// When it was answered with a 2xx, if it was.
+    pub accepted_at: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    /// `kill -9`, and a start on the same root.
+    Kill,
+    /// `kill -9`, and no start until its lease has run out.
+    Loss,
+    /// SIGSTOP past the lease.
+    Freeze,
+    Sigterm,
+    DatabaseCrash,
+    /// The primary crashes, and a replica that is at most a moment behind takes its place.
+    Promotion,
+    /// The same, with a replica that lacks acknowledged commits and the sequencing of others.
+    LossyPromotion,
+    /// A worker's connections to the database are closed.
+    Cut,
+    /// They carry nothing until statements time out, and then all that was held back.
+    Stall,
+    /// The same, past the lease.
+    Partition,
+    Reload,
+}
+
+impl Kind {
+    pub const ALL: [Self; 11] = [
+        Self::Kill,
+        Self::Loss,
+        Self::Freeze,
+        Self::Sigterm,
+        Self::DatabaseCrash,
+        Self::Promotion,
+        Self::LossyPromotion,
+        Self::Cut,
+        Self::Stall,
+        Self::Partition,
+        Self::Reload,
+    ];
+}
+
+#[derive(Clone, Debug)]
+pub struct Fault {
+    pub kind: Kind,
+    /// The worker that it hit, unless it hit the database.
+    pub worker: Option<usize>,
+    pub began: Duration,
+    /// When the process was gone, or the freeze or the stall was over.
+    pub ended: Duration,
+    /// When what it hit ran again.
+    pub healed: Duration,
+    /// Those that its worker ran; all for the database.
+    pub subscriptions: Vec<usize>,
+}
+
+impl Fault {
+    pub fn overlaps(&self, time: RangeInclusive<Duration>) -> bool {
+        self.began <= *time.end() && *time.start() <= self.healed
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.2?} to {:.2?}: {:?}", self.began, self.healed, self.kind)?;
+        self.worker.map_or(Ok(()), |place| write!(f, " of worker-{}, with {:?}", place + 1, self.subscriptions))
+    }
+}
+
+/// What one database server held, with events by the numbers of their publishes.
+#[derive(Default)]
+pub struct Contents {
+    pub sequences: HashMap<usize, u64>,
+    pub inbox: HashSet<usize>,
+    /// By subscription.
+    pub cursors: HashMap<usize, u64>,
+}
+
+impl Contents {
+    fn holds(&self, publish: usize) -> bool {
+        self.sequences.contains_key(&publish) || self.inbox.contains(&publish)
+    }
+}
+
+/// A replica's promotion, and exactly what it lost.
+#[derive(Clone, Debug)]
+pub struct Promotion {
+    /// From the crash of the old primary until clients could reach the new one.
+    pub outage: RangeInclusive<Duration>,
+    /// The publishes that only the old primary held.
+    pub lost_commits: HashSet<usize>,
+    /// The sequences that only the old primary had given, by publish.
+    pub lost_sequences: HashMap<usize, u64>,
+    /// The cursors that the new primary started with.
+    pub cursors: HashMap<usize, u64>,
+}
+
+impl Promotion {
+    /// Both servers must have been read while no client could reach them.
+    pub fn between(old: Contents, new: Contents, outage: RangeInclusive<Duration>) -> Self {
+        let held = old.sequences.keys().chain(&old.inbox).copied();
+        let lost_commits = held.filter(|publish| !new.holds(*publish)).collect();
+        let mut lost_sequences = old.sequences;
+        lost_sequences.retain(|publish, _| !new.sequences.contains_key(publish));
+        Self { outage, lost_commits, lost_sequences, cursors: new.cursors }
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct History {
+    pub publishes: Vec<Publish>,
+    /// In the order in which they came.
+    pub arrivals: Vec<Arrival>,
+    /// Requests with a wrong signature, or a body that could not be read.
+    pub unreadable: usize,
+    pub faults: Vec<Fault>,
+    pub promotions: Vec<Promotion>,
+    /// Why each SQL transaction failed that did.
+    pub sql_errors: Vec<String>,
+    /// The longest that the statements of one SQL transaction took together.
+    pub longest_sql: Duration,
+}
+
+impl History {
+    /// Counts each event once for each subscription that accepted it.
+    pub fn deliveries(&self) -> usize {
+        let accepted = self.arrivals.iter().filter(|arrival| arrival.accepted_at.is_some());
+        let pairs =
+            accepted.flat_map(|arrival| arrival.events.iter().map(|event| (arrival.subscription, event.publish)));
+        HashSet::<_>::from_iter(pairs).len()
+    }
+}

@@ -1,0 +1,98 @@
+//! What the fault run and the upgrade trial share: publishers, subscriptions and receivers that
+//! record a history, and the check of that history.
+
+pub mod check;
+pub mod history;
+pub mod publishers;
+mod receivers;
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use awc::http::Method;
+use serde_json::{Value, json};
+
+use self::history::{History, REPOSITORIES, SUBSCRIPTIONS};
+use crate::rig::api::Api;
+use crate::rig::wait_until;
+use crate::rig::worker::SharedLog;
+
+pub const WORKERS: usize = 3;
+
+/// What the publishers, the receivers and the faults share.
+pub struct Stage {
+    began: Instant,
+    pub history: RefCell<History>,
+    /// Of each worker, as it was last started.
+    pub apis: RefCell<Vec<Api>>,
+    /// Once it is set, publishers stop and receivers accept everything.
+    pub healed: Cell<bool>,
+}
+
+/// The fields of the subscriptions, for the caller to make.
+pub struct Subscriptions {
+    pub in_files: Vec<Value>,
+    pub by_api: Vec<Value>,
+}
+
+impl Stage {
+    /// Starts the receivers.
+    pub async fn open(seed: u64) -> std::io::Result<(Rc<Self>, Subscriptions)> {
+        let (history, apis) = Default::default();
+        let stage = Rc::new(Self { began: Instant::now(), history, apis, healed: false.into() });
+        let receiver = format!("http://{}", receivers::listen(stage.clone(), seed).await?);
+        let mut in_files = Vec::from_iter((0..SUBSCRIPTIONS).map(|number| subscription(number, &receiver)));
+        let by_api = in_files.split_off(10);
+        Ok((stage, Subscriptions { in_files, by_api }))
+    }
+
+    pub fn now(&self) -> Duration {
+        self.began.elapsed()
+    }
+
+    /// The first worker's.
+    pub fn api(&self) -> Api {
+        self.apis.borrow()[0].clone()
+    }
+
+    /// Waits until no subscription has a backlog, for as long as requests keep coming.
+    pub async fn drain(&self) -> anyhow::Result<()> {
+        let api = self.api();
+        for repository in 0..REPOSITORIES {
+            // An empty publish returns when the inbox holds nothing earlier.
+            wait_until("the inbox to be empty", async || {
+                Ok(api.publish(&format!("r{repository}"), "[]".into()).await.is_ok())
+            })
+            .await?;
+        }
+        let mut drained = false;
+        while !drained {
+            let before = self.history.borrow().arrivals.len();
+            wait_until("the backlogs to drain", async || {
+                let all = api.call(Method::GET, "/subscriptions", String::new()).await.unwrap_or_default();
+                drained = all["items"].as_array().is_some_and(|all| all.iter().all(|one| one["backlog"] == 0));
+                Ok(drained || self.history.borrow().arrivals.len() > before + 1000)
+            })
+            .await?;
+        }
+        Ok(())
+    }
+}
+
+/// The first ten are in the workers' files, and the next five send batches.
+fn subscription(number: usize, receiver: &str) -> Value {
+    json!({
+        "id": format!("s{number}"),
+        "repository": format!("r{}", history::repository_of(number)),
+        "url": format!("{receiver}/{number}"),
+        "actions": history::is_picky(number).then_some(["usual.*"]),
+        "batch": (10..15).contains(&number).then_some(20),
+        "retry": {"first": "20ms", "max": "200ms"},
+    })
+}
+
+/// The numbers of the subscriptions that a worker runs, by its log.
+pub fn running(log: &SharedLog) -> Vec<usize> {
+    log.lock().running.iter().filter_map(|id| id[1..].parse().ok()).collect()
+}

@@ -1,0 +1,99 @@
+//! Checks that the workers of the old version do nothing more once the schema has moved.
+
+use std::collections::HashSet;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, anyhow, ensure};
+use awc::http::Method;
+use tokio::time::sleep;
+use tokio_postgres::Client;
+
+use crate::rig::api::Api;
+use crate::rig::worker::Worker;
+use crate::rig::{PATIENCE, wait_until};
+use crate::traffic::WORKERS;
+use crate::traffic::history::SUBSCRIPTIONS;
+
+pub const LEASE: Duration = Duration::from_secs(15);
+/// Only old workers get this flag. Their retention then removes attempts every second, and the new one's none.
+pub const EAGER_RETENTION: &str = "--attempt-retention=1s";
+/// After the leases have run out, the new worker has this long to take them. The manual promises 5 s.
+const TAKEOVER: Duration = Duration::from_secs(15);
+
+/// The worker that runs each subscription, if one does.
+async fn owners(api: &Api) -> anyhow::Result<Vec<Option<String>>> {
+    let list = api.call(Method::GET, "/subscriptions", String::new()).await?;
+    let items = list["items"].as_array().context("the list of subscriptions has no items")?;
+    Ok(items.iter().map(|item| item["owner"].as_str().map(String::from)).collect())
+}
+
+/// Waits until every subscription runs and every worker has some, and returns the workers' ids.
+pub async fn wait_for_owners(api: &Api) -> anyhow::Result<HashSet<String>> {
+    let mut ids = HashSet::new();
+    wait_until("the old workers to share the subscriptions", async || {
+        let owners = Vec::from_iter(owners(api).await?.into_iter().flatten());
+        ids = owners.iter().cloned().collect();
+        Ok(owners.len() == SUBSCRIPTIONS && ids.len() == WORKERS)
+    })
+    .await?;
+    Ok(ids)
+}
+
+async fn oldest_attempt(sql: &Client) -> anyhow::Result<Option<SystemTime>> {
+    Ok(sql.query_one("SELECT min(at) FROM hookrail.attempts", &[]).await?.get(0))
+}
+
+/// Waits until their retention is seen to work, without which its end would prove nothing.
+pub async fn wait_for_retention(sql: &Client) -> anyhow::Result<()> {
+    let mut first = None;
+    wait_until("the old workers to remove an attempt", async || {
+        let oldest = oldest_attempt(sql).await?;
+        first = first.or(oldest);
+        Ok(oldest != first)
+    })
+    .await
+}
+
+/// How many requests these workers have made, by their own metrics.
+async fn requests(workers: &[Worker]) -> anyhow::Result<u64> {
+    let (client, mut sum) = (awc::Client::builder().timeout(PATIENCE).finish(), 0);
+    for worker in workers {
+        let address = worker.log().metrics_listen.context("a worker did not name its metrics address")?;
+        let answer = client.get(format!("http://{address}/metrics")).send().await;
+        let body = answer.map_err(|error| anyhow!("/metrics: {error}"))?.body().await?;
+        for line in str::from_utf8(&body)?.lines().filter(|line| line.starts_with("hookrail_attempts_total")) {
+            sum += line.rsplit(' ').next().unwrap_or_default().parse::<u64>()?;
+        }
+    }
+    ensure!(sum > 0, "the metrics of the old workers show no request at all");
+    Ok(sum)
+}
+
+/// Leaves the old workers running from the migration until well past their leases, and returns what they
+/// should not have done. `api` is the new worker's.
+pub async fn watch(workers: &[Worker], ids: &HashSet<String>, api: &Api, sql: &Client) -> anyhow::Result<Vec<String>> {
+    let mut oldest = None;
+    let first_attempt = wait_until("an attempt to be stored", async || {
+        oldest = oldest_attempt(sql).await?;
+        Ok(oldest.is_some())
+    });
+    tokio::join!(first_attempt, sleep(LEASE)).0?;
+    let sent = requests(workers).await?;
+    sleep(TAKEOVER).await;
+
+    let mut problems = Vec::new();
+    let late = requests(workers).await? - sent;
+    if late > 0 {
+        problems.push(format!("old workers made {late} requests after their leases' time"));
+    }
+    let owners = owners(api).await?;
+    let not_taken = owners.iter().filter(|owner| owner.as_ref().is_none_or(|id| ids.contains(id))).count();
+    if not_taken > 0 {
+        problems.push(format!("{not_taken} subscriptions still belong to an old worker, or to none"));
+    }
+    // A request that began earlier may have been saved since, so only a later time shows a removal.
+    if oldest_attempt(sql).await?.is_none_or(|now| Some(now) > oldest) {
+        problems.push("old workers still ran retention".into());
+    }
+    Ok(problems)
+}
