@@ -59,8 +59,9 @@ impl Cluster {
         self.route.set(None);
         self.primary.crash().await?;
         self.link.cut();
-        self.link.stall(false);
         self.replica.promote().await?;
+        // Any earlier, and what the link had held back could still reach the replica.
+        self.link.stall(false);
         let kept = contents(&self.replica.database).await?;
         std::mem::swap(&mut self.primary, &mut self.replica);
         self.route.set(Some(self.primary.database.address));
