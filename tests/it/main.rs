@@ -28,4 +28,5 @@ mod steering;
 mod subscriptions;
 mod support;
 mod tenants;
+mod upgrade;
 mod workers;
