@@ -24,6 +24,8 @@ ALTER TABLE hookrail.meta
     ADD COLUMN sequence_floor    bigint NOT NULL DEFAULT 0,
     -- Why the floor was last raised.
     ADD COLUMN last_change       text,
+    -- When the first worker joined after that.
+    ADD COLUMN rejoined_at       timestamptz,
     -- This may be a copy, so no worker sends until it is adopted.
     ADD COLUMN held              boolean NOT NULL DEFAULT false,
     -- The last heartbeat of the workers whose rows are gone.

@@ -1,6 +1,6 @@
 -- Noticing that the database is no longer the one that workers last used: it was promoted, recovered,
 -- restored, moved or copied. Events may have been lost with the old history, and their ids must not be
--- used again; a copy must not send at all. docs/backup.md lists the cases.
+-- used again; a copy must not send at all. docs/restore.md lists the cases.
 
 -- Differs after the server restarts, the schema moves on, or another database takes this one's name.
 CREATE FUNCTION hookrail.place() RETURNS text LANGUAGE sql STABLE AS $$
@@ -87,14 +87,15 @@ DECLARE
     last_given bigint;
     early hookrail.inbox;
 BEGIN
-    UPDATE hookrail.meta m SET sequence_floor = greatest(present, m.sequence_floor + 1000000), last_change = change WHERE m.only_row;
+    UPDATE hookrail.meta m SET sequence_floor = greatest(present, m.sequence_floor + 1000000), last_change = change, rejoined_at = NULL
+    WHERE m.only_row;
     PERFORM hookrail.set_identity_past('hookrail.feeds', 'moved', max(f.moved)) FROM hookrail.feeds f;
     PERFORM hookrail.set_identity_past('hookrail.commands', 'id', present);
     -- A worker may still remember the key of a subscription that only the lost history had.
     PERFORM hookrail.set_identity_past('hookrail.subscriptions', 'key', present);
 
     -- A head that `advance` has put ahead of the clock moves on by the time that was lost.
-    UPDATE hookrail.feeds f SET head = f.head + greatest(abs(present - last_seen), 1000000), moved = DEFAULT
+    UPDATE hookrail.feeds f SET head = f.head + 1000000 + abs(present - last_seen), moved = DEFAULT
     WHERE f.head > least(present, last_seen);
 
     -- What applications published while the inbox's sequence was behind goes after what was there.

@@ -104,6 +104,12 @@ BEGIN
     IF cardinality(offered) > 0 THEN
         SELECT * INTO verdicts, kept, sequences, stamps FROM hookrail.append(offered);
         published := published + cardinality(sequences);
+        IF published = 0 AND 1 = ANY (verdicts) THEN
+            -- A repeat is acknowledged too. The first commit may never have reached a synchronous standby: a
+            -- cancel request ends that wait, and leaves it committed here. Only a commit that writes waits again.
+            UPDATE hookrail.feeds f SET head = f.head
+            WHERE f.ctid = (SELECT place FROM hookrail.feed((offered[array_position(verdicts, 1)]).repository));
+        END IF;
     END IF;
 
     IF last_move IS NULL THEN

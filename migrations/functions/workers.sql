@@ -17,6 +17,7 @@ BEGIN
     outcome := CASE WHEN FOUND THEN 'renewed' ELSE 'lost' END;
     BEGIN
         LOCK TABLE hookrail.inbox, hookrail.events, hookrail.feeds, hookrail.progress, hookrail.attempts IN ROW EXCLUSIVE MODE NOWAIT;
+        LOCK TABLE hookrail.tokens, hookrail.meta, hookrail.subscriptions, hookrail.parked, hookrail.commands IN ACCESS SHARE MODE NOWAIT;
     EXCEPTION WHEN lock_not_available THEN
         obstacle := SQLERRM;
     END;

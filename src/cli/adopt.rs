@@ -2,7 +2,8 @@ use anyhow::{Context, ensure};
 
 use super::database;
 use super::output::say;
-use crate::config::{DatabaseFlags, Root, Settings};
+use crate::config::{DatabaseFlags, Flags, Root, Settings, Watcher};
+use crate::model::names::SubscriptionId;
 use crate::store::{Conn, history, migrate};
 
 /// Say what a restored or copied database is, so that its workers send
@@ -20,7 +21,7 @@ pub struct Args {
     /// Drop the original's subscriptions, tokens and secret key, and keep the events. Needs no key
     #[arg(long)]
     copy: bool,
-    /// With --copy: go ahead although the database cannot be told from the original
+    /// With --copy: go ahead although the database looks like the original, or the subscription file does
     #[arg(long, requires = "copy")]
     force: bool,
     #[command(flatten)]
@@ -28,17 +29,29 @@ pub struct Args {
 }
 
 pub async fn run(root: &Root, Args { copy, force, database }: Args, json: bool) -> anyhow::Result<()> {
-    let settings = Settings::load(root, &database.into())?;
+    let flags = Flags::from(database);
+    let (settings, known) = (Settings::load(root, &flags)?, root.known_installations()?);
+    let file = Watcher::new(root.clone(), flags).read().file;
     let (place, mut opened) = (database::describe(root, &settings), database::open_used(root, &settings).await?);
     // One transaction, so that a refusal leaves even the schema's version as it was.
     let adopt = async |conn: &mut Conn| {
         migrate::run_within(conn, &[]).await.context("cannot migrate")?;
-        let looks_copied = history::lock_and_diagnose(conn).await?.awaits_adoption();
-        ensure!(
-            !copy || force || looks_copied,
-            "{place} shows no sign of being a copy, and --copy would delete all its subscriptions and tokens. \
-             Nothing was changed. If it is a copy, add --force"
-        );
+        let found = history::lock_and_diagnose(conn, &known).await?;
+        if copy && !force {
+            ensure!(
+                found.held,
+                "{place} shows no sign of being a copy, and --copy would delete all its subscriptions and tokens. \
+                 Nothing was changed. If it is a copy, add --force"
+            );
+            let shared = history::still_declared(conn, &found, &file.ids()).await?;
+            let shared = Vec::from_iter(shared.iter().map(SubscriptionId::as_str)).join(", ");
+            ensure!(
+                shared.is_empty(),
+                "the subscription file here declares {shared}, as the original's does, so the copy might send to \
+                 the original's receivers. Nothing was changed. Give the copy a file of its own, or add --force if \
+                 those entries lead to its own receivers"
+            );
+        }
         if copy {
             history::forget_original(conn).await?;
         }

@@ -73,7 +73,8 @@ pub async fn run(root: &Root, args: Args, json: bool) -> anyhow::Result<()> {
 
 /// Whoever advances every feed of a restored database means it to be the real one. Also says whether it was one.
 async fn advance_all(conn: &mut Conn, by: i64) -> store::Result<(Vec<Head>, bool)> {
-    let adopts = history::lock_and_diagnose(conn).await?.awaits_adoption();
+    let found = history::lock_and_diagnose(conn, &[]).await?;
+    let adopts = found.held || found.change.is_some();
     if adopts {
         history::adopt(conn).await?;
     }

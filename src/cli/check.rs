@@ -33,14 +33,17 @@ pub async fn run(root: &Root, mut flags: Flags, json: bool) -> anyhow::Result<()
     problems.extend(entries(&reading));
     problems.extend(root.admin_token(true).err().map(|error| format!("{error:#}")));
     let key = root.secret_key(true).inspect_err(|error| problems.push(format!("{error:#}")));
+    let reported = if running.is_some() { problems_of_running_worker(root).await } else { Vec::new() };
     let database = match running {
         Some(Presence { private_database_url: None, .. }) if settings.database_url.is_none() => {
-            problems.extend(hold_of_running_worker(root).await);
             Ok("not checked, since only the running worker has its URL")
         }
         _ => check_database(root, &settings, key.ok(), &reading.file, &mut problems).await,
     };
     let database = database.map_err(|error| problems.push(format!("{error:#}")));
+    // The files were judged above, and the worker may not have read their last edit yet.
+    let is_news = |problem: &String| !problems.contains(problem) && *problem != Problem::Configuration.to_string();
+    problems.extend(Vec::from_iter(reported.into_iter().filter(is_news)));
 
     if json {
         say!("{}", serde_json::json!({"problems": problems}));
@@ -57,9 +60,9 @@ pub async fn run(root: &Root, mut flags: Flags, json: bool) -> anyhow::Result<()
     if problems.is_empty() { Ok(()) } else { Err(Reported.into()) }
 }
 
-async fn hold_of_running_worker(root: &Root) -> Option<String> {
-    let health = Client::find(root, false).ok()?.health().await.ok()?;
-    health.held.then(|| Problem::Held.to_string())
+async fn problems_of_running_worker(root: &Root) -> Vec<String> {
+    let health = async { Client::find(root, false)?.health().await };
+    health.await.map(|health| health.problems).unwrap_or_default()
 }
 
 /// Secrets, and the addresses that need no lookup.

@@ -71,7 +71,10 @@ pub fn describe(root: &Root, settings: &Settings) -> String {
 pub async fn open_used(root: &Root, settings: &Settings) -> anyhow::Result<Opened> {
     let place = describe(root, settings);
     let nothing_there = || anyhow!("{place} has no feeds; give the worker's --root or database URL, and restore first");
-    ensure!(settings.database_url.is_some() || root.has_private_database(), nothing_there());
+    ensure!(
+        settings.database_url.is_some() || root.has_private_database() || Presence::read(root).is_some(),
+        nothing_there()
+    );
     let mut opened = open(root, settings).await?;
     ensure!(!matches!(migrate::inspect(&mut opened.conn).await?, Schema::Absent), nothing_there());
     Ok(opened)

@@ -90,7 +90,7 @@ impl Service {
             Some(known) => known,
             None => {
                 let asked_at = Instant::now();
-                let found = tokens::find(&mut self.pool.get().await?, token).await?;
+                let found = tokens::find(&mut self.system.pools.for_tokens().get().await?, token).await?;
                 let found =
                     found.ok_or_else(|| ApiError::new(Code::Unauthorized, "the token is not known, or was revoked"))?;
                 let (caller, expires_at) = (found.holder(), found.expires_at);

@@ -27,8 +27,11 @@ const TIME_TO_CANCEL: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, PartialEq)]
 enum State {
     Ready,
-    /// The server may still be working on the statement that was sent then.
-    Running(Instant),
+    /// The server may still be working on a statement.
+    Running {
+        began: Instant,
+        patience: Duration,
+    },
     Failed,
 }
 
@@ -134,9 +137,14 @@ impl Conn {
             Purpose::Worker | Purpose::Command => "COMMIT",
             Purpose::AsyncCommit => "SET LOCAL synchronous_commit = off; COMMIT",
         };
-        self.guarded(site, manager.patience.with(site).max(self.least_patience), async |diesel| {
+        let patience = manager.patience.with(site).max(self.least_patience);
+        let longer_timeout = (self.is_pooled() && patience > USUAL).then(|| server_timeout(patience));
+        self.guarded(site, patience, async |diesel| {
             if wrap {
                 diesel.batch_execute(pooled_begin()).await?;
+            }
+            if let Some(longer_timeout) = longer_timeout {
+                diesel.batch_execute(&longer_timeout).await?;
             }
             let result = work(diesel).await?;
             if wrap {
@@ -157,7 +165,7 @@ impl Conn {
             return Err(StoreError::unavailable("an earlier statement on the connection failed"));
         };
         let (Connection { diesel, socket, .. }, began) = (&mut **object, Instant::now());
-        self.state = State::Running(began);
+        self.state = State::Running { began, patience };
         let answer = timeout_at(began + patience, socket.carry(work(diesel))).await;
         let now = Instant::now();
         self.pool.manager().patience.note(site, now - began, now);
@@ -179,8 +187,8 @@ impl Drop for Conn {
     fn drop(&mut self) {
         let Some(object) = self.object.take_if(|_| self.state != State::Ready || self.in_transaction) else { return };
         let unusable = Unusable(Some(object));
-        if let (State::Running(began), Ok(runtime)) = (self.state, tokio::runtime::Handle::try_current()) {
-            runtime.spawn(unusable.cancel(began));
+        if let (State::Running { began, patience }, Ok(runtime)) = (self.state, tokio::runtime::Handle::try_current()) {
+            runtime.spawn(unusable.end_statement(began, patience));
         }
     }
 }
@@ -190,9 +198,14 @@ struct Unusable(Option<Object<Manager>>);
 
 impl Unusable {
     /// Closing a connection does not end its statement, and a new one would add to the server's load. So this
-    /// waits until the statement has ended, or until the server's own `lock_timeout` must have ended it.
-    async fn cancel(mut self, began: Instant) {
-        let Some(Connection { diesel, socket, canceller, .. }) = self.0.as_deref_mut() else { return };
+    /// waits until the statement has ended, or until the server's own timeouts must have ended it.
+    async fn end_statement(mut self, began: Instant, patience: Duration) {
+        let Some(Connection { diesel, socket, canceller, pooled }) = self.0.as_deref_mut() else { return };
+        // The server answers in order, so this is answered when the statement has ended.
+        let ended = socket.carry(diesel.batch_execute(""));
+        if *pooled {
+            return drop(timeout_at(began + patience + 2 * TIME_TO_CANCEL, ended).await);
+        }
         // A request that overtakes its statement does nothing, so it is repeated.
         let keep_cancelling = async {
             loop {
@@ -200,10 +213,8 @@ impl Unusable {
                 sleep(TIME_TO_CANCEL / 4).await;
             }
         };
-        let deadline = (began + USUAL).max(Instant::now() + TIME_TO_CANCEL);
         tokio::select! {
-            // The server answers in order, so this is answered when the statement has ended.
-            _ = timeout_at(deadline, socket.carry(diesel.batch_execute(""))) => {}
+            _ = timeout_at((began + USUAL).max(Instant::now() + TIME_TO_CANCEL), ended) => {}
             () = keep_cancelling => {}
         }
     }
@@ -215,9 +226,16 @@ impl Drop for Unusable {
     }
 }
 
+/// Behind a pooler the server ends a statement that we give up, and we send no cancel request. Those can
+/// crash PgBouncer 1.18 to 1.20, and take the application's connections with it.
+fn server_timeout(patience: Duration) -> String {
+    format!("SET LOCAL statement_timeout = {}", (patience + TIME_TO_CANCEL).as_millis())
+}
+
 fn pooled_begin() -> &'static str {
     static SQL: LazyLock<String> = LazyLock::new(|| {
-        SETTINGS.iter().fold(BEGIN.to_owned(), |sql, (name, value)| format!("{sql}; SET LOCAL {name} = '{value}'"))
+        let settings = SETTINGS.iter().map(|(name, value)| format!("SET LOCAL {name} = '{value}'; "));
+        format!("{BEGIN}; {}{}", String::from_iter(settings), server_timeout(USUAL))
     });
     &SQL
 }

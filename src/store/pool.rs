@@ -13,6 +13,8 @@ use super::patience::USUAL;
 /// use them, so a restarted actor cannot add to those that its predecessor has yet to close.
 pub struct Pools {
     pub api: Pool,
+    /// For looking tokens up while the API's are all taken, so that slow calls do not stop publishes.
+    reserve: Pool,
     pub feed: Pool,
     /// For the occasional statement of any actor.
     pub shared: Pool,
@@ -25,7 +27,8 @@ impl Pools {
     pub fn new(database: &Database) -> Self {
         let durable = |size| Pool::new(database, Purpose::Worker, size);
         Self {
-            api: durable(6),
+            api: durable(5),
+            reserve: durable(1),
             feed: durable(3),
             shared: durable(3),
             sequencer: durable(1),
@@ -34,10 +37,15 @@ impl Pools {
         }
     }
 
+    pub fn for_tokens(&self) -> &Pool {
+        let status = self.api.0.status();
+        if status.available == 0 && status.size >= status.max_size { &self.reserve } else { &self.api }
+    }
+
     /// After a failover the old primary may still be running, and answer reads from its lost history.
     pub fn reconnect(&self) {
-        let Self { api, feed, shared, sequencer, recorder, heartbeat } = self;
-        for pool in [api, feed, shared, sequencer, recorder, heartbeat] {
+        let Self { api, reserve, feed, shared, sequencer, recorder, heartbeat } = self;
+        for pool in [api, reserve, feed, shared, sequencer, recorder, heartbeat] {
             pool.0.manager().distrust_open_connections();
         }
     }

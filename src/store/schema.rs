@@ -13,6 +13,7 @@ diesel::table! {
         objects -> Nullable<Text>,
         sequence_floor -> BigInt,
         last_change -> Nullable<Text>,
+        rejoined_at -> Nullable<Timestamptz>,
         held -> Bool,
         last_heartbeat_at -> Nullable<Timestamptz>,
     }

@@ -124,6 +124,35 @@ fn the_original_is_not_adopted_as_a_copy_by_a_slip() {
     worker.cli(&["adopt", "--copy", "--force"]).ok();
     api.get("/subscriptions/hook").expect(404);
     assert_has(&Worker::new().cli(&["adopt"]).fails(1), "restore first");
+    assert_has(&run(worker.command(&["adopt"]).env_remove("HOOKRAIL_DATABASE_URL")).fails(1), "Set DATABASE_URL");
+}
+
+#[test]
+fn a_database_that_has_crashed_or_was_restored_for_its_own_root_is_no_copy() {
+    let mut cluster = Cluster::start();
+    let mut worker = Worker::on(&cluster.database()).start();
+    worker.stop();
+    crate::failover::age_the_last_heartbeat(worker.database());
+    cluster.crash();
+    cluster.resume();
+    assert_has(&Worker::on(worker.database()).cli(&["adopt", "--copy"]).fails(1), "no sign of being a copy");
+    let restored = Database::restored_from(&worker.database().dump());
+    let worker = worker.env("HOOKRAIL_DATABASE_URL", restored.url());
+    assert_has(&worker.cli(&["adopt", "--copy"]).fails(1), "no sign of being a copy");
+}
+
+#[test]
+fn a_copy_that_has_the_original_s_file_is_not_adopted() {
+    let original = Original::new();
+    let copy = original.copy();
+    copy.declare(&[copy.entry("filed", "releases", &original.receiver, json!({}))]);
+    assert_has(&copy.cli(&["adopt", "--copy"]).fails(1), "declares filed, as the original's does");
+    let copy = copy.start();
+    assert_has(&Worker::on(copy.database()).cli(&["adopt", "--copy"]).fails(1), "declares filed");
+    copy.declare(&[]);
+    copy.wait_log("webhook.reloaded");
+    copy.cli(&["adopt", "--copy"]).ok();
+    assert_eq!(original.receiver.connections(), 0);
 }
 
 #[test]

@@ -172,9 +172,9 @@ fn an_old_primary_that_still_answers_reads_makes_no_event_be_skipped() {
     let sequencers = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'hookrail'
                       AND query LIKE '%pg_current_snapshot()::text%'";
     until("the sequencer to be cut off", || !pair.primary.superuser().run(sequencers).is_empty());
-    worker.wait_log("worker.history_changed");
     pair.database.on(&pair.replica).connect().publish("releases", "after");
     assert_eq!(receiver.wait(2)[1].action(), "after");
+    worker.wait_log("worker.history_changed");
 }
 
 #[test]
@@ -246,7 +246,7 @@ fn a_disk_snapshot_raises_the_floor_and_a_crash_does_not() {
     address.point_at(snapshot.port);
     let next = publish_when_able(&worker.api(), "releases", "c");
     assert!(next > 3);
-    assert_eq!(field(&worker.logged("worker.history_changed"), "reason"), ["recovery"]);
+    assert_eq!(worker.wait_log("worker.history_changed")["reason"], "recovery");
 
     // A new worker goes by the last heartbeat.
     worker.stop();
@@ -282,4 +282,26 @@ fn a_standby_is_named_as_one_by_check_and_at_the_start() {
         .connect()
         .run(&format!("ALTER DATABASE {} SET default_transaction_read_only = on", pair.database.name));
     assert_has(&pair.worker().cli(&["check"]).fails(1), "read-only for this role");
+}
+
+#[test]
+fn a_repeated_publish_is_acknowledged_only_once_the_synchronous_standby_has_the_event() {
+    let primary = Cluster::start();
+    let worker = Worker::on(&primary.database()).start();
+    let wait_for = |standby: &str| {
+        let sql = primary.superuser();
+        sql.run(&format!("ALTER SYSTEM SET synchronous_standby_names = '{standby}'"));
+        sql.run("SELECT pg_reload_conf()");
+    };
+    let publish = || worker.api().post("/repositories/r/events", json!({"action": "a", "idempotencyKey": "k"})).status;
+    wait_for("absent");
+    until("commits to wait", || {
+        !primary.superuser().run("SELECT FROM pg_stat_activity WHERE wait_event = 'SyncRep'").is_empty()
+    });
+    assert_eq!(publish(), 503);
+    let sql = worker.database().connect();
+    until("the cancel request to leave it committed", || sql.value("SELECT count(*) FROM hookrail.events") == "1");
+    assert_eq!(publish(), 503);
+    wait_for("");
+    until("the repeat to be acknowledged", || publish() == 200);
 }

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use crate::support::pgbouncer::PgBouncer;
 use crate::support::*;
 
 fn impatient() -> Worker {
@@ -201,5 +202,49 @@ fn a_missing_subscription_file_is_ill_health_and_nothing_is_forgotten() {
     until("it to be forgotten", || {
         sql.run("UPDATE hookrail.subscriptions SET detached_at = detached_at - interval '8 days'");
         !worker.logged("webhook.pruned").is_empty()
+    });
+}
+
+#[test]
+fn behind_a_pooler_the_server_ends_a_statement_that_was_given_up() {
+    let database = Database::new();
+    let pooler = PgBouncer::before(&database);
+    let worker = Worker::on(&database).env("HOOKRAIL_DATABASE_URL", database.url_through(pooler.port)).start();
+    let (api, sql) = (worker.api(), database.connect());
+    before_insert(&sql, "tokens", "PERFORM pg_sleep(CASE NEW.name WHEN 'slow' THEN 7 ELSE 600 END)");
+    api.post("/tokens", json!({"name": "endless", "role": "read"})).expect(503);
+    let sleeping = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'";
+    until("the statement to end", || sql.run(sleeping).is_empty());
+    // The statement has earned a longer patience, which the server must allow too.
+    api.post("/tokens", json!({"name": "slow", "role": "read"})).expect(201);
+    assert!(!pooler.process.text().contains("cancel"), "{}", pooler.process.text());
+}
+
+#[test]
+fn locked_tokens_are_ill_health_which_check_reports_too() {
+    let worker = Worker::new().start();
+    let locker = worker.database().connect();
+    locker.run("BEGIN; LOCK hookrail.tokens");
+    worker.wait_metric("hookrail_problem", &[("problem", "locked")], 1.0);
+    assert_has(&worker.cli(&["check"]).fails(1), "another session has locked a table");
+    locker.run("COMMIT");
+    worker.wait_health("ok");
+    worker.cli(&["check"]).ok();
+}
+
+#[test]
+fn calls_that_take_all_of_the_api_s_connections_stop_no_publish() {
+    let worker = Worker::new().start();
+    let (api, sql) = (worker.api(), worker.database().connect());
+    let publisher = api.as_role("publish", None);
+    before_insert(&sql, "tokens", "PERFORM pg_sleep(600)");
+    let sleepers = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'";
+    thread::scope(|scope| {
+        (0..12)
+            .for_each(|_| _ = scope.spawn(|| api.post("/tokens", json!({"name": "slow", "role": "read"})).expect(503)));
+        until("the calls to be stuck", || sql.run(sleepers).len() >= 5);
+        let stuck = sql.run(&sleepers.replace("SELECT", "SELECT pid"));
+        assert_eq!(publisher.publish("r", "a"), 1);
+        assert_eq!(sql.run(&sleepers.replace("SELECT", "SELECT pid")), stuck, "the publish waited for them");
     });
 }

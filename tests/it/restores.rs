@@ -117,3 +117,27 @@ fn a_dump_of_the_schema_alone_starts_as_a_new_installation() {
         assert!(worker.database().connect().run(open).is_empty());
     }
 }
+
+#[test]
+fn a_file_s_subscription_that_is_newer_than_the_dump_gets_what_was_published_after_the_restore() {
+    let (mut original, receiver) = (Worker::new().start(), Receiver::start());
+    original.api().publish("releases", "before");
+    original.stop();
+    let worker = Worker::on(&Database::restored_from(&original.database().dump()));
+    let sql = worker.database().connect();
+    worker.cli(&["adopt"]).ok();
+    sql.publish("releases", "after");
+    let newer = worker.entry("newer", "releases", &receiver, json!({}));
+    worker.declare(std::slice::from_ref(&newer));
+    let mut worker = worker.start();
+    assert_eq!(receiver.wait(1)[0].action(), "after");
+
+    // One that is added long after the restore is simply new.
+    worker.stop();
+    sql.run("UPDATE hookrail.meta SET rejoined_at = rejoined_at - interval '11 minutes'");
+    let late = Receiver::start();
+    worker.declare(&[newer, worker.entry("late", "releases", &late, json!({}))]);
+    worker.launch();
+    late.wait_accepted(worker.api().publish("releases", "next"));
+    assert_eq!(late.count(), 1);
+}

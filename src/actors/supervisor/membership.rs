@@ -41,9 +41,7 @@ pub(super) async fn declare(
     beginning.extend(again.map(|entry| entry.repository.clone()));
     system.flush(beginning).await?;
     let history = system.history().ok_or(Trouble::Away(Kind::Sequencer))?;
-    // An entry whose row was lost with the history is not new. It misses nothing that was published since.
-    let has_changed = estate.joined_floor.get().is_some_and(|floor| floor != history.floor);
-    let start_by = (has_changed && occasion == Occasion::Joining).then_some(history.floor);
+    let saw_change = estate.joined_floor.get().is_some_and(|floor| floor != history.floor);
 
     let change = async |conn: &mut Conn| {
         let taken = subscriptions::taken_by_api(conn, &file.ids()).await?;
@@ -51,7 +49,10 @@ pub(super) async fn declare(
         if !taken.is_empty() && (starting || occasion == Occasion::Reload) {
             return Ok::<_, StoreError>(Err(file.clashes(&taken)));
         }
+        let mut start_by = None;
         if occasion == Occasion::Joining {
+            // An entry whose row was lost with the history is not new. It misses nothing that was published since.
+            start_by = (store::history::note_join(conn).await? || saw_change).then_some(history.floor);
             let (root, has_key) = (estate.root_identity.as_deref(), system.sealer.is_some());
             leases::join(conn, NewWorker { id: system.worker, root, has_key }, &history.life, starting).await?;
             if let Some(token) = estate.admin_token {

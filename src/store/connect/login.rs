@@ -99,11 +99,10 @@ impl<'a> Login<'a> {
         self.start_direct_or_pooled(second).await.with_context(|| format!("{error:#}; then {described}"))
     }
 
-    /// Plain text is tried only where libpq would try it too. A handshake that rustls cannot do may
-    /// succeed with OpenSSL, so it is no reason. Nor is a wrong password, which would be exposed.
+    /// Plain text is tried only where libpq is sure to try it too. A handshake or a chain that fails here may
+    /// pass with OpenSSL, so it is no reason. Nor is a wrong password, which would be exposed.
     fn may_go_without_tls(&self, error: &anyhow::Error) -> bool {
-        matches!(error.downcast_ref(), Some(TlsError::Untrusted(_)))
-            || self.encrypted && sql_state(error) == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
+        self.encrypted && sql_state(error) == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
     }
 
     async fn start_direct_or_pooled(&mut self, encryption: Encryption) -> anyhow::Result<Session> {

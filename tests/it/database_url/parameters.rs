@@ -105,8 +105,8 @@ fn variables_and_the_password_file_fill_in_what_the_url_leaves_out() {
         ("PGSERVICE=db; {url}", OnlyPsql("PGSERVICE is not supported")),
         ("{url}?service=db", OnlyPsql("service is not supported")),
         // The user's options apply, but cannot undo ours.
-        ("PGOPTIONS=-c lock_timeout=7s -c enable_seqscan=on; {url}", Both("lock_timeout=7s seqscan=off")),
-        ("PGOPTIONS=-c lock_timeout=7s; {url}?options=--lock-timeout%3D8s%5C", Both("lock_timeout=8s seqscan=off")),
+        ("PGOPTIONS=-c search_path=one -c enable_seqscan=on; {url}", Both("search_path=one seqscan=off")),
+        ("PGOPTIONS=-c search_path=one; {url}?options=--search-path%3Dtwo%5C", Both("search_path=two seqscan=off")),
         ("PGOPTIONS=-c default_transaction_isolation=serializable; {url}", Both("isolation=read committed")),
         ("PGOPTIONS=-c nonsense=1; {url}", Neither("nonsense")),
         // The password file.

@@ -40,7 +40,7 @@ fn sslmode_verifies_as_much_as_it_says() {
         ("{url}?sslmode=disable&user=only_tls", Neither("pg_hba.conf rejects")),
         ("{url}?sslmode=prefer&user=no_tls", Both("via=plain")),
         ("{url}?sslmode=require&user=no_tls", Neither("pg_hba.conf rejects")),
-        ("{url}?sslmode=prefer&sslrootcert={dir}/other.crt", Both("via=plain")),
+        ("{url}?sslmode=prefer&sslrootcert={dir}/other.crt", OnlyPsql("not among the root certificates")),
         ("{url}?sslmode=prefer&sslrootcert={dir}/other.crt&user=only_tls", Neither("not among the root certificates")),
         ("{url}?sslmode=prefer&sslrootcert={dir}/empty.crt&port={plain}", Both("via=plain")),
         ("{url}?sslmode=prefer&sslrootcert={dir}/empty.crt", OnlyPsql("holds no certificate")),

@@ -17,13 +17,13 @@ use super::sql::Sql;
 /// The facts before `|` must be the same for both programs.
 const REPORT: &str = "
     CREATE FUNCTION report() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN
-        RAISE '<<server=% user=% db=% via=% cert=% name=% lock_timeout=% | seqscan=% isolation=%>>',
+        RAISE '<<server=% user=% db=% via=% cert=% name=% search_path=% | seqscan=% isolation=%>>',
             current_setting('cluster_name'), session_user, current_database(),
             (SELECT CASE WHEN ssl THEN version WHEN inet_client_addr() IS NULL THEN 'socket' ELSE 'plain' END
              FROM pg_stat_ssl WHERE pid = pg_backend_pid()),
             (SELECT coalesce(client_dn, 'none') FROM pg_stat_ssl WHERE pid = pg_backend_pid()),
             regexp_replace(current_setting('application_name'), '^(psql|hookrail)$', 'default'),
-            current_setting('lock_timeout'), current_setting('enable_seqscan'),
+            current_setting('search_path'), current_setting('enable_seqscan'),
             current_setting('default_transaction_isolation');
     END $$;
     CREATE EVENT TRIGGER report ON ddl_command_start EXECUTE FUNCTION report()";

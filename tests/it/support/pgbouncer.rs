@@ -7,7 +7,7 @@ use super::process::{Process, scratch};
 
 pub struct PgBouncer {
     pub port: u16,
-    _process: Process,
+    pub process: Process,
     _folder: TempDir,
 }
 
@@ -28,6 +28,6 @@ impl PgBouncer {
         let path = std::env::var("PATH").unwrap_or_default() + ":/usr/sbin";
         let process = Process::start(as_server_user("pgbouncer").env("PATH", path).arg(settings));
         process.wait_line("process up");
-        Self { port, _process: process, _folder: folder }
+        Self { port, process, _folder: folder }
     }
 }

@@ -166,5 +166,5 @@ fn require(holds: bool, certificate: &Certificate, otherwise: &str) -> Result<()
 }
 
 fn untrusted(certificate: &Certificate, why: &str) -> TlsError {
-    TlsError::Untrusted(format!("{} {why}", certificate.label()))
+    TlsError::Unusable(format!("{} {why}", certificate.label()))
 }

@@ -8,10 +8,7 @@ use rustls::{CertificateError, OtherError};
 pub enum TlsError {
     #[error("the server does not support TLS")]
     NotOffered,
-    /// OpenSSL would reject the server's certificate too.
-    #[error("{0}")]
-    Untrusted(String),
-    /// A file or a parameter is wrong, or the server uses something that only OpenSSL can check.
+    /// A file or a parameter is wrong, or the server's certificate fails its checks.
     #[error("{0}")]
     Unusable(String),
 }

@@ -33,7 +33,7 @@ pub fn check(certificate: &Certificate, path: &Trusted, host: &str) -> Result<()
     }
     let offered: Vec<_> =
         dns_names.into_iter().map(str::to_owned).chain(addresses.iter().map(IpAddr::to_string)).collect();
-    Err(TlsError::Untrusted(format!("the server's certificate is not valid for name {host:?}, only for {offered:?}")))
+    Err(TlsError::Unusable(format!("the server's certificate is not valid for name {host:?}, only for {offered:?}")))
 }
 
 fn ip_address(octets: &[u8]) -> Option<IpAddr> {
