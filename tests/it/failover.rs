@@ -83,7 +83,9 @@ fn events_that_follow_a_lossy_promotion_arrive_under_unused_ids() {
     api.publish_many("releases", 100);
     api.subscribe("lost", "unknown", &fresh, json!({}));
     api.publish("unknown", "lost");
-    (idle.wait(110), sending.wait(20), fresh.wait(1));
+    idle.wait(110);
+    sending.wait(20);
+    fresh.wait(1);
     let before = microseconds();
     pair.fail_over();
     gate.open();
