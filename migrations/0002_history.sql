@@ -4,7 +4,8 @@
 -- dropping hookrail.progress_of, stops one that still runs from renewing or taking a lease, giving out
 -- sequences, changing subscriptions and running retention.
 --
--- The tables are altered in the order in which workers lock them. The inbox is not locked at all.
+-- The tables are altered in the order in which workers lock them. The inbox comes last, since applications
+-- wait for that lock.
 
 ALTER TABLE hookrail.life
     -- hookrail.place() when the row was written.
@@ -36,3 +37,45 @@ ALTER TABLE hookrail.workers RENAME COLUMN alive_at TO heartbeat_at;
 ALTER TABLE hookrail.subscriptions
     -- It was detached by a worker whose file is missing, which is no reason to forget it.
     ADD COLUMN awaits_file boolean NOT NULL DEFAULT false;
+-- A fingerprint now covers only the fields whose edit ends the wait for a retry.
+UPDATE hookrail.subscriptions SET fingerprint = NULL WHERE fingerprint IS NOT NULL;
+
+ALTER TABLE hookrail.events ADD COLUMN key text COLLATE "C";
+CREATE INDEX ON hookrail.events (repository, key, sequence) WHERE key IS NOT NULL;
+
+-- In the orders 'key' and 'none', an event up to the frontier is done unless it is open, or past the cursor of its
+-- lane's row in hookrail.lagging. The frontier is null when all of them are done.
+ALTER TABLE hookrail.progress
+    ADD COLUMN order_in_force text NOT NULL DEFAULT 'feed',
+    ADD COLUMN frontier       bigint,
+    -- The distances from the frontier down to each open sequence in turn, in LEB128.
+    ADD COLUMN open           bytea,
+    -- How many events up to the frontier are not done.
+    ADD COLUMN undone         bigint NOT NULL DEFAULT 0,
+    -- Rises each time that an operator ends the waits for a retry.
+    ADD COLUMN wakes          bigint NOT NULL DEFAULT 0;
+
+-- The lanes that are stuck or far behind. A lane is the events of one key, or in the order 'none' one event.
+CREATE TABLE hookrail.lagging (
+    subscription    bigint NOT NULL REFERENCES hookrail.subscriptions ON DELETE CASCADE,
+    -- Empty for the events without a key.
+    key             text COLLATE "C" NOT NULL,
+    -- 0 in the order 'key'.
+    event           bigint NOT NULL,
+    -- The lane's events up to here are done. With any tries, it is stuck on the next sequence.
+    cursor          bigint NOT NULL,
+    tries           integer NOT NULL,
+    strikes         integer NOT NULL,
+    error_code      text,
+    reason          text,
+    failing_since   timestamptz,
+    next_attempt_at timestamptz,
+    PRIMARY KEY (subscription, key, event)
+) WITH (fillfactor = 70);
+
+ALTER TABLE hookrail.parked ADD COLUMN key text COLLATE "C";
+
+-- 'retry_all' has tried the parked events up to `sequence`, and ends with this one.
+ALTER TABLE hookrail.commands ADD COLUMN last_sequence bigint;
+
+ALTER TABLE hookrail.inbox ADD COLUMN key text;

@@ -63,6 +63,25 @@ BEGIN
             EXECUTE $functions$
 {functions}$functions$;
             REVOKE ALL ON ALL FUNCTIONS IN SCHEMA hookrail FROM PUBLIC;
+            -- Version 1's publish has no key, and would make calls ambiguous. Its grants pass to the new one. It is only
+            -- renamed, for the calls that are under way, and goes with the next version's functions.
+            FOR outdated IN
+                SELECT format('GRANT EXECUTE ON FUNCTION %s TO %s %s', successor.oid::regprocedure,
+                              coalesce(nullif(given.grantee, 0)::regrole::text, 'PUBLIC'),
+                              CASE WHEN given.is_grantable THEN 'WITH GRANT OPTION' END)
+                FROM pg_proc retired, pg_proc successor, aclexplode(retired.proacl) given
+                WHERE (retired.pronamespace, retired.proname, retired.pronargs) = ('hookrail'::regnamespace, 'publish', 7)
+                  AND (successor.pronamespace, successor.proname, successor.pronargs) = ('hookrail'::regnamespace, 'publish', 8)
+                  AND successor.proargtypes[2] = retired.proargtypes[2]
+            LOOP
+                EXECUTE outdated;
+            END LOOP;
+            FOR outdated IN
+                SELECT format(CASE applied WHEN 0 THEN 'DROP FUNCTION %s' ELSE 'ALTER FUNCTION %s RENAME TO retired_publish' END, oid::regprocedure)
+                FROM pg_proc WHERE (pronamespace, proname, pronargs) = ('hookrail'::regnamespace, 'publish', 7)
+            LOOP
+                EXECUTE outdated;
+            END LOOP;
             EXIT;
         EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
             IF tries_left = 0 THEN

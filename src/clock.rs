@@ -2,8 +2,12 @@
 
 use chrono::{SubsecRound, Utc};
 
-use crate::model::time::Timestamp;
+use crate::model::time::{Moment, Timestamp};
 
 pub fn now() -> Timestamp {
     Timestamp(Utc::now().trunc_subsecs(6))
+}
+
+pub fn moment() -> Moment {
+    Moment { steady: std::time::Instant::now(), wall: now() }
 }

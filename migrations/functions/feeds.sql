@@ -29,12 +29,13 @@ END $$;
 -- An event without a sequence. Drafts with one `request` go in together or not at all.
 CREATE TYPE hookrail.draft AS (
     request integer, published_at timestamptz, repository text COLLATE "C", action text,
-    artifact_id text, detail text, project text, idempotency_key text COLLATE "C", data text
+    artifact_id text, detail text, project text, idempotency_key text COLLATE "C", data text, key text
 );
 
-CREATE FUNCTION hookrail.digest(action text, artifact_id text, detail text, project text, data text)
+-- Digests are stored, so that of an event without a key must not change.
+CREATE FUNCTION hookrail.digest(action text, artifact_id text, detail text, project text, data text, key text)
 RETURNS bytea LANGUAGE sql STABLE AS $$
-    SELECT sha256(convert_to(ARRAY[action, artifact_id, detail, project, data]::text, 'UTF8'))
+    SELECT sha256(convert_to((ARRAY[action, artifact_id, detail, project, data] || array_remove(ARRAY[key], NULL))::text, 'UTF8'))
 $$;
 
 -- Appends drafts to their feeds, in order. The caller holds hookrail.lock_feeds().
@@ -48,7 +49,7 @@ BEGIN
         WITH keyed AS MATERIALIZED (
             SELECT d.ordinality AS n, d.request, d.repository || '/' || d.idempotency_key AS once,
                    CASE WHEN d.idempotency_key IS NOT NULL
-                        THEN hookrail.digest(d.action, d.artifact_id, d.detail, d.project, d.data) END AS digest
+                        THEN hookrail.digest(d.action, d.artifact_id, d.detail, d.project, d.data, d.key) END AS digest
             FROM unnest(drafts) WITH ORDINALITY d
         ), judged AS (
             SELECT k.n, k.request, coalesce(first.sequence, 0) AS sequence, CASE
@@ -71,7 +72,7 @@ BEGIN
     WITH numbered AS (
         SELECT d.*, row_number() OVER feed AS nth, lead(1) OVER feed IS NULL AS is_last
         FROM ROWS FROM (unnest(drafts), unnest(verdicts)) WITH ORDINALITY
-            d (request, published_at, repository, action, artifact_id, detail, project, idempotency_key, data, verdict, n)
+            d (request, published_at, repository, action, artifact_id, detail, project, idempotency_key, data, key, verdict, n)
         WHERE d.verdict = 0
         WINDOW feed AS (PARTITION BY d.repository ORDER BY d.n)
     ), placed AS MATERIALIZED (
@@ -84,11 +85,11 @@ BEGIN
               FROM numbered) d
         LEFT JOIN LATERAL hookrail.feed(d.repository) f ON true
     ), appended AS (
-        INSERT INTO hookrail.events (sequence, ordinal, stamped_at, repository, action, artifact_id, detail, project, once, digest, data)
+        INSERT INTO hookrail.events (sequence, ordinal, stamped_at, repository, action, artifact_id, detail, project, once, digest, data, key)
         SELECT sequence, ordinal, stamped_at, repository, action, artifact_id, detail, project,
                repository || '/' || idempotency_key,
-               CASE WHEN idempotency_key IS NOT NULL THEN hookrail.digest(action, artifact_id, detail, project, data) END,
-               data
+               CASE WHEN idempotency_key IS NOT NULL THEN hookrail.digest(action, artifact_id, detail, project, data, key) END,
+               data, key
         FROM placed
     ), raised AS (
         UPDATE hookrail.feeds f SET head = p.sequence, total = p.ordinal, stamped_at = p.stamped_at, moved = DEFAULT

@@ -8,7 +8,7 @@ END $$;
 
 CREATE OR REPLACE FUNCTION hookrail.publish(
     repository text, action text, data text DEFAULT NULL, artifact_id text DEFAULT NULL,
-    detail text DEFAULT NULL, project text DEFAULT NULL, idempotency_key text DEFAULT NULL
+    detail text DEFAULT NULL, project text DEFAULT NULL, idempotency_key text DEFAULT NULL, key text DEFAULT NULL
 ) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     brackets text;
@@ -25,6 +25,8 @@ BEGIN
             WHEN octet_length(detail) > 2048 THEN 'detail'
             WHEN octet_length(project) > 2048 THEN 'project'
             ELSE 'idempotency_key' END || ' is over the limit of 2048 bytes');
+    ELSIF octet_length(key) > 256 THEN
+        PERFORM hookrail.refuse('key is over the limit of 256 bytes');
     END IF;
 
     data := nullif(btrim(data, E' \t\r\n'), 'null');
@@ -46,22 +48,22 @@ BEGIN
     END IF;
 
     -- The cast checks the syntax and keeps the text.
-    INSERT INTO hookrail.inbox (repository, action, artifact_id, detail, project, idempotency_key, data)
-    VALUES (repository, action, artifact_id, detail, project, idempotency_key, data::json::text);
+    INSERT INTO hookrail.inbox (repository, action, artifact_id, detail, project, idempotency_key, data, key)
+    VALUES (repository, action, artifact_id, detail, project, idempotency_key, data::json::text, nullif(key, ''));
 END $$;
 
 CREATE OR REPLACE FUNCTION hookrail.publish(
     repository text, action text, data json, artifact_id text DEFAULT NULL,
-    detail text DEFAULT NULL, project text DEFAULT NULL, idempotency_key text DEFAULT NULL
+    detail text DEFAULT NULL, project text DEFAULT NULL, idempotency_key text DEFAULT NULL, key text DEFAULT NULL
 ) RETURNS void LANGUAGE sql AS $$
-    SELECT hookrail.publish(repository, action, data::text, artifact_id, detail, project, idempotency_key)
+    SELECT hookrail.publish(repository, action, data::text, artifact_id, detail, project, idempotency_key, key)
 $$;
 
 CREATE OR REPLACE FUNCTION hookrail.publish(
     repository text, action text, data jsonb, artifact_id text DEFAULT NULL,
-    detail text DEFAULT NULL, project text DEFAULT NULL, idempotency_key text DEFAULT NULL
+    detail text DEFAULT NULL, project text DEFAULT NULL, idempotency_key text DEFAULT NULL, key text DEFAULT NULL
 ) RETURNS void LANGUAGE sql AS $$
-    SELECT hookrail.publish(repository, action, data::text, artifact_id, detail, project, idempotency_key)
+    SELECT hookrail.publish(repository, action, data::text, artifact_id, detail, project, idempotency_key, key)
 $$;
 
 -- Publishes a notice about a subscription, unless that one follows the notices itself.

@@ -11,20 +11,29 @@ SELECT s.key, s.id, s.repository, s.maker, s.rules, s.endpoint, s.detached_at, s
        CASE WHEN s.detached_at IS NOT NULL THEN 'detached' WHEN p.hold IS NOT NULL THEN p.hold
             WHEN p.failing_since IS NOT NULL THEN 'failing' ELSE 'active' END AS state,
        p.cursor, p.hold, p.failures, p.tries, p.strikes, p.error_code, p.reason, p.failing_since, p.unsuccessful_since,
-       p.next_attempt_at, p.last_success_at,
+       p.next_attempt_at, p.last_success_at, p.order_in_force, p.frontier, p.undone,
        -- Null for a subscription that the API made.
        CASE WHEN s.maker = 'file' THEN ARRAY(SELECT d.worker FROM hookrail.declarations d WHERE d.subscription = s.key) END AS declared_by
 FROM hookrail.subscriptions s, hookrail.current_progress(s.key) p;
 
--- The backlog costs three more lookups a row.
+-- The backlog costs three more lookups a row, and more where events have overtaken each other.
 CREATE VIEW hookrail.statuses AS
 SELECT s.key, s.id, s.repository, s.maker, s.rules, s.endpoint, s.detached_at, s.owner, s.state,
        s.cursor, s.hold, s.failures, s.tries, s.strikes, s.error_code, s.reason, s.failing_since, s.unsuccessful_since,
-       s.next_attempt_at, s.last_success_at,
-       coalesce(f.head, 0) AS head, coalesce(f.total - e.ordinal + 1, 0) AS backlog,
+       greatest(s.next_attempt_at, stuck.next_attempt_at) AS next_attempt_at, s.last_success_at,
+       CASE WHEN s.frontier IS NOT NULL THEN s.order_in_force END AS window_order,
+       coalesce(f.head, 0) AS head,
+       s.undone + coalesce(f.total + 1 - CASE WHEN s.frontier IS NULL THEN e.ordinal ELSE (
+           SELECT e.ordinal FROM hookrail.events e WHERE e.repository = s.repository AND e.sequence > s.frontier
+           ORDER BY e.sequence LIMIT 1) END, 0) AS backlog,
        e.sequence AS next_sequence, e.stamped_at AS next_at,
-       (SELECT count(*) FROM hookrail.parked p WHERE p.subscription = s.key) AS parked
+       (SELECT count(*) FROM hookrail.parked p WHERE p.subscription = s.key) AS parked,
+       stuck.count + (s.order_in_force = 'feed' AND s.tries > 0 AND e.sequence IS NOT NULL)::integer AS stuck,
+       CASE WHEN s.order_in_force = 'feed' AND s.tries > 0 THEN e.sequence ELSE stuck.sequence END AS stuck_sequence
 FROM hookrail.states s
 LEFT JOIN LATERAL hookrail.feed(s.repository) f ON true
 LEFT JOIN LATERAL (SELECT e.sequence, e.ordinal, e.stamped_at FROM hookrail.events e
-                   WHERE e.repository = s.repository AND e.sequence > s.cursor ORDER BY e.sequence LIMIT 1) e ON true;
+                   WHERE e.repository = s.repository AND e.sequence > s.cursor ORDER BY e.sequence LIMIT 1) e ON true,
+LATERAL (SELECT count(*), min(l.cursor) + 1 AS sequence,
+                CASE WHEN bool_and(l.next_attempt_at IS NOT NULL) THEN min(l.next_attempt_at) END AS next_attempt_at
+         FROM hookrail.lagging l WHERE s.frontier IS NOT NULL AND l.subscription = s.key AND l.tries > 0) stuck;

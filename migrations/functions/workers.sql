@@ -16,7 +16,8 @@ BEGIN
     UPDATE hookrail.workers w SET heartbeat_at = clock_timestamp() WHERE w.id = worker;
     outcome := CASE WHEN FOUND THEN 'renewed' ELSE 'lost' END;
     BEGIN
-        LOCK TABLE hookrail.inbox, hookrail.events, hookrail.feeds, hookrail.progress, hookrail.attempts IN ROW EXCLUSIVE MODE NOWAIT;
+        LOCK TABLE hookrail.inbox, hookrail.events, hookrail.feeds, hookrail.progress, hookrail.attempts, hookrail.lagging
+            IN ROW EXCLUSIVE MODE NOWAIT;
         LOCK TABLE hookrail.tokens, hookrail.meta, hookrail.subscriptions, hookrail.parked, hookrail.commands IN ACCESS SHARE MODE NOWAIT;
     EXCEPTION WHEN lock_not_available THEN
         obstacle := SQLERRM;

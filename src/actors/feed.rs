@@ -3,15 +3,20 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, Message, WrapFuture};
+use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, WrapFuture};
 
-use super::mail::{Asked, Question, Reply};
-use super::{Kind, System, Trouble, crash};
+use super::crash;
+use super::kind::ActorKind;
+use super::mail::Reply;
+use super::messages::{FeedMessage, PageRequest};
+use super::system::System;
+use super::trouble::Trouble;
 use crate::model::event::Event;
 use crate::model::names::{Repository, Sequence};
+use crate::model::page::{NextPage, Page};
 use crate::store::feed::{self, Limit};
 use crate::store::{Pool, SubscriptionKey};
 
@@ -20,84 +25,29 @@ const CACHE_BYTES: usize = 8 << 20;
 const PAGES_BYTES: usize = 32 << 20;
 const SWEEP: Duration = Duration::from_secs(10);
 
-static BYTES_IN_USE: AtomicUsize = AtomicUsize::new(0);
-
-/// All that a feed has after `after`, up to and with `through`.
-pub struct Page {
-    pub after: Sequence,
-    pub through: Sequence,
-    pub events: Vec<Event>,
-    pub bytes: usize,
-}
-
-impl Page {
-    fn new(after: Sequence, through: Sequence, events: Vec<Event>) -> Arc<Self> {
-        let bytes = events.iter().map(|event| event.content.weight()).sum();
-        BYTES_IN_USE.fetch_add(bytes, Ordering::Relaxed);
-        Arc::new(Self { after, through, events, bytes })
-    }
-}
-
-impl Drop for Page {
-    fn drop(&mut self) {
-        BYTES_IN_USE.fetch_sub(self.bytes, Ordering::Relaxed);
-    }
-}
-
-/// Asks for what follows `after`.
-pub struct Next {
-    pub key: SubscriptionKey,
-    pub repository: Repository,
-    pub after: Sequence,
-    /// Until there is something, or else answer with nothing.
-    pub wait: bool,
-}
-
-#[derive(Clone)]
-pub struct Found {
-    /// It reaches past `after`.
-    pub page: Arc<Page>,
-    pub head: Sequence,
-    /// How many changes to subscriptions there had been, at most, when its events came.
-    pub changed: i64,
-}
-
-impl Question for Next {
-    type Answer = Option<Found>;
-}
-
-#[derive(Message)]
-#[rtype("()")]
-pub enum News {
-    /// `appended` are the events that this worker was given, which need not be read back.
-    Moved { heads: Vec<(Repository, Sequence)>, appended: Vec<(Repository, Event)>, changed: i64 },
-    /// Heads may have moved unannounced.
-    Restarted,
-}
-
 struct Waiter {
     wait: bool,
-    reply: Reply<Next>,
+    reply: Reply<Option<NextPage>>,
 }
 
 #[derive(Default)]
 struct Feed {
-    /// None until it has been looked up.
+    /// `None` until it has been looked up.
     head: Option<Sequence>,
-    /// The highest that has been announced, which may be newer than a lookup's answer.
+    /// The highest head that has been announced, which may be newer than a lookup's answer.
     announced: Sequence,
     /// The count of changes that came with it.
-    changed: i64,
-    /// By their `through`.
+    change_count: i64,
+    /// The cached pages, by their `through`.
     pages: BTreeMap<Sequence, Arc<Page>>,
     waiters: BTreeMap<Sequence, HashMap<SubscriptionKey, Waiter>>,
     reading: HashSet<Sequence>,
 }
 
 impl Feed {
-    fn found(&self, page: &Arc<Page>) -> Result<Option<Found>, Trouble> {
-        let changed = if page.through <= self.announced { self.changed } else { i64::MAX };
-        Ok(Some(Found { page: page.clone(), head: self.head.unwrap_or(page.through), changed }))
+    fn found(&self, page: &Arc<Page>) -> Result<Option<NextPage>, Trouble> {
+        let change_count = if page.through <= self.announced { self.change_count } else { i64::MAX };
+        Ok(Some(NextPage { page: page.clone(), head: self.head.unwrap_or(page.through), change_count }))
     }
 }
 
@@ -105,7 +55,7 @@ pub struct FeedActor {
     system: Arc<System>,
     pool: Pool,
     feeds: HashMap<Repository, Feed>,
-    /// Oldest first, with their sizes.
+    /// The cached pages, oldest first, with their sizes.
     cached: VecDeque<(Repository, Sequence, usize)>,
     cached_bytes: usize,
     to_look_up: Vec<Repository>,
@@ -123,54 +73,33 @@ impl Actor for FeedActor {
     }
 }
 
-impl Handler<Asked<Next>> for FeedActor {
+impl Handler<FeedMessage> for FeedActor {
     type Result = ();
 
-    fn handle(&mut self, Asked(next, reply): Asked<Next>, ctx: &mut Context<Self>) {
-        crash::point(Kind::Feed);
-        let Next { key, repository, after, wait } = next;
-        let feed = self.feeds.entry(repository.clone()).or_insert_with(|| {
-            self.to_look_up.push(repository.clone());
-            Feed::default()
-        });
-        if !wait && feed.head.is_some_and(|head| head <= after) {
-            return drop(reply.send(Ok(None)));
-        }
-        feed.waiters.entry(after).or_default().insert(key, Waiter { wait, reply });
-        self.serve(&repository, after..=after);
-        self.query(ctx);
-    }
-}
-
-impl Handler<News> for FeedActor {
-    type Result = ();
-
-    fn handle(&mut self, news: News, ctx: &mut Context<Self>) {
-        match news {
-            News::Moved { heads, appended, changed } => {
+    fn handle(&mut self, message: FeedMessage, ctx: &mut Context<Self>) {
+        match message {
+            FeedMessage::Next(request, reply) => self.take_request(request, reply),
+            FeedMessage::HeadsMoved { heads, appended, change_count } => {
                 self.take_in(appended);
                 for (repository, head) in heads {
                     if let Some(feed) = self.feeds.get_mut(&repository) {
-                        (feed.announced, feed.changed) = (feed.announced.max(head), changed);
+                        (feed.announced, feed.change_count) = (feed.announced.max(head), change_count);
                         feed.head = feed.head.map(|known| known.max(head));
                         self.serve(&repository, ..head);
                     }
                 }
-                self.query(ctx);
             }
-            News::Restarted => {
+            FeedMessage::DatabaseRestarted => {
                 self.era += 1;
                 (self.to_look_up, self.to_read, self.cached, self.cached_bytes) = Default::default();
-                for (_, waiter) in self.feeds.drain().flat_map(|(_, feed)| feed.waiters.into_values().flatten()) {
-                    // To one that does not wait, "nothing" would mean that its backlog is empty.
-                    _ = waiter.reply.send(if waiter.wait { Ok(None) } else { Err(Trouble::Away(Kind::Feed)) });
-                }
+                answer(self.feeds.drain().flat_map(|(_, feed)| feed.waiters.into_values().flatten()), &Ok(None));
             }
         }
+        self.query(ctx);
     }
 }
 
-fn answer(waiters: impl IntoIterator<Item = (SubscriptionKey, Waiter)>, answer: &Result<Option<Found>, Trouble>) {
+fn answer(waiters: impl IntoIterator<Item = (SubscriptionKey, Waiter)>, answer: &Result<Option<NextPage>, Trouble>) {
     waiters.into_iter().for_each(|(_, waiter)| _ = waiter.reply.send(answer.clone()));
 }
 
@@ -187,6 +116,23 @@ impl FeedActor {
             running: 0,
             era: 0,
         }
+    }
+
+    fn take_request(
+        &mut self,
+        PageRequest { key, repository, after, wait }: PageRequest,
+        reply: Reply<Option<NextPage>>,
+    ) {
+        crash::point(ActorKind::Feed);
+        let feed = self.feeds.entry(repository.clone()).or_insert_with(|| {
+            self.to_look_up.push(repository.clone());
+            Feed::default()
+        });
+        if !wait && feed.head.is_some_and(|head| head <= after) {
+            return drop(reply.send(Ok(None)));
+        }
+        feed.waiters.entry(after).or_default().insert(key, Waiter { wait, reply });
+        self.serve(&repository, after..=after);
     }
 
     /// Answers those waiting at these places from the cache, or orders the pages that they need.
@@ -296,9 +242,9 @@ impl FeedActor {
         }
     }
 
-    /// A part of what is free, and never less than an equal share: slow receivers hold their pages long.
+    /// The size of the next page: a part of what is free, and never less than an equal share: slow receivers hold their pages long.
     fn page_bytes(&self) -> usize {
-        let free = PAGES_BYTES.saturating_sub(BYTES_IN_USE.load(Ordering::Relaxed));
+        let free = PAGES_BYTES.saturating_sub(Page::bytes_in_use());
         let share = PAGES_BYTES / self.system.running.load(Ordering::Relaxed).max(1);
         (free / 32).max(share).clamp(4 << 10, 512 << 10)
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::Kind;
+use super::kind::ActorKind;
 use crate::model::history::HOW_TO_END_A_HOLD;
 use crate::model::words;
 
@@ -22,11 +22,11 @@ pub enum Problem {
     #[error("deliveries wait, because the database does not give their events or take their outcomes")]
     Delivering,
     #[error("the {0} actor is away")]
-    Away(Kind),
+    Away(ActorKind),
     #[error("nothing is sent, because this database was restored or copied from another. {HOW_TO_END_A_HOLD}")]
     Held,
     #[error("a {0} actor keeps crashing")]
-    Crashing(Kind),
+    Crashing(ActorKind),
     #[error("a subscription is stopped by an internal error")]
     Internal,
     #[error("changes to subscriptions cannot be put in force")]
@@ -49,9 +49,9 @@ impl Problem {
         Self::Locked,
         Self::Publishing,
         Self::Delivering,
-        Self::Away(Kind::Supervisor),
+        Self::Away(ActorKind::Supervisor),
         Self::Held,
-        Self::Crashing(Kind::Supervisor),
+        Self::Crashing(ActorKind::Supervisor),
         Self::Internal,
         Self::Sharing,
         Self::Configuration,

@@ -4,10 +4,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use actix::{Actor, AsyncContext, Context, WrapFuture};
+use actix::{Actor, AsyncContext, Context, Handler, Message};
 use tokio::time::sleep;
 
-use super::{Kind, System, Trouble, crash};
+use super::crash;
+use super::kind::ActorKind;
+use super::mail::start_work;
+use super::system::System;
+use super::trouble::Trouble;
 use crate::clock;
 use crate::store::alerts::{self, Alert};
 use crate::store::declarations::{self, Dropped};
@@ -16,35 +20,62 @@ use crate::store::{self, Conn, retention};
 const SECOND: Duration = Duration::from_secs(1);
 const LONGEST_REST: Duration = Duration::from_secs(60);
 
-pub struct HousekeeperActor(pub Arc<System>);
+pub struct HousekeeperActor {
+    system: Arc<System>,
+}
+
+/// It is time for one of the two jobs. Each is due again some time after it has ended.
+#[derive(Clone, Copy, Message)]
+#[rtype("()")]
+pub enum Due {
+    Alerts,
+    Retention,
+}
+
+impl HousekeeperActor {
+    pub fn new(system: &Arc<System>) -> Self {
+        Self { system: system.clone() }
+    }
+}
 
 impl Actor for HousekeeperActor {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        ctx.spawn(watch(self.0.clone()).into_actor(self));
-        ctx.spawn(tidy(self.0.clone()).into_actor(self));
+        ctx.notify(Due::Alerts);
+        ctx.notify(Due::Retention);
     }
 }
 
-/// Without one, the database may be half restored, or have a schema that is newer than this worker.
-async fn until_heartbeat(system: &System) {
-    while !system.health.has_heartbeat() {
-        sleep(SECOND / 20).await;
-    }
-}
+impl Handler<Due> for HousekeeperActor {
+    type Result = ();
 
-async fn watch(system: Arc<System>) {
-    loop {
-        crash::point(Kind::Housekeeper);
-        until_heartbeat(&system).await;
-        let swept =
-            async { system.pools.shared.get().await?.transaction(async |conn| sweep(&system, conn).await).await }.await;
-        if let Err(error) = swept {
-            Trouble::from(error).log(Kind::Housekeeper.as_str());
+    fn handle(&mut self, due: Due, ctx: &mut Context<Self>) {
+        crash::point(ActorKind::Housekeeper);
+        let system = self.system.clone();
+        // Without a heartbeat, the database may be half restored, or have a schema that is newer than this worker.
+        if !system.health.has_heartbeat() {
+            ctx.notify_later(due, SECOND / 20);
+            return;
         }
-        sleep(SECOND).await;
+        start_work(self, ctx, async move {
+            let rest = match due {
+                Due::Alerts => check_alerts(&system).await,
+                Due::Retention => run_retention(&system).await,
+            };
+            sleep(rest).await;
+            due
+        });
     }
+}
+
+/// Returns the time until it is due again.
+async fn check_alerts(system: &System) -> Duration {
+    let checked = async { system.pools.shared.get().await?.transaction(async |conn| sweep(system, conn).await).await };
+    if let Err(error) = checked.await {
+        Trouble::from(error).log(ActorKind::Housekeeper.as_str());
+    }
+    SECOND
 }
 
 /// Logs before the commit: if that then fails, a second page is better than none.
@@ -56,8 +87,8 @@ async fn sweep(system: &System, conn: &mut Conn) -> store::Result<()> {
             tracing::$level!(code = $code, subscription = %id, %repository, errorCode = error_code, failingSince = %failing_since)
         }};
     }
-    let cleared = alerts::clear(conn).await?;
-    let raised = alerts::raise(conn, clock::now() - system.settings.alert_after).await?;
+    let since = clock::now() - system.settings.alert_after;
+    let (cleared, raised) = (alerts::clear(conn, since).await?, alerts::raise(conn, since).await?);
     cleared.into_iter().for_each(|alert| log!(info, "webhook.alert_cleared", alert));
     for alert in raised {
         if alert.tenant {
@@ -69,17 +100,13 @@ async fn sweep(system: &System, conn: &mut Conn) -> store::Result<()> {
     Ok(())
 }
 
-async fn tidy(system: Arc<System>) {
-    let settings = &system.settings;
-    let shortest =
-        settings.event_retention.map_or(settings.attempt_retention, |events| events.min(settings.attempt_retention));
-    loop {
-        until_heartbeat(&system).await;
-        if let Err(error) = prune(&system).await {
-            tracing::warn!(code = "webhook.prune_failed", reason = %error);
-        }
-        sleep(shortest.0.clamp(SECOND, LONGEST_REST)).await;
+/// Returns the time until it is due again.
+async fn run_retention(system: &System) -> Duration {
+    if let Err(error) = prune(system).await {
+        tracing::warn!(code = "webhook.prune_failed", reason = %error);
     }
+    let (attempts, events) = (system.settings.attempt_retention, system.settings.event_retention);
+    events.map_or(attempts, |events| events.min(attempts)).0.clamp(SECOND, LONGEST_REST)
 }
 
 async fn prune(system: &System) -> store::Result<()> {

@@ -1,5 +1,5 @@
 //! A request starts only while the worker's lease outlasts that request's deadline, by this
-//! machine's monotonic clock. So two workers never have one for the same subscription in flight.
+//! machine's monotonic clock. So two workers never have requests for the same subscription in flight.
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -36,7 +36,7 @@ impl Lease {
         self.held.set(held);
     }
 
-    /// The deadline of a request that starts now, if one may.
+    /// The deadline of a request that starts now. Returns `None` if the lease would end before that.
     pub fn deadline(&self) -> Option<Instant> {
         let deadline = Instant::now() + REQUEST_DEADLINE;
         self.renewed_at.get().filter(|at| !self.held.get() && deadline + MARGIN <= *at + LEASE).map(|_| deadline)

@@ -1,98 +1,63 @@
-//! Messages to actors that may be replaced at any time.
+//! Addresses of actors that may be replaced at any time.
 //!
 //! Mailboxes have no limit of their own. They stay short because every sender waits for its answer,
 //! and the HTTP server admits only so many.
 
-use std::cell::{RefCell, RefMut};
-use std::collections::VecDeque;
 use std::sync::{Arc, PoisonError, RwLock};
 
-use actix::{Actor, Addr, Context, Handler, Message};
-use tokio::sync::{Notify, oneshot};
+use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, Message, Recipient, SpawnHandle, WrapFuture};
+use tokio::sync::oneshot;
 
-use super::{Kind, Trouble};
+use super::kind::ActorKind;
+use super::trouble::Trouble;
 
-pub trait Question: Send + 'static {
-    type Answer: Send + 'static;
+/// Where an answer goes. An actor may keep it until it has the answer.
+pub type Reply<T> = oneshot::Sender<Result<T, Trouble>>;
+
+/// The address of whichever actor has a job now. It takes messages of the type `M`.
+pub struct Address<M: Message<Result = ()> + Send> {
+    pub kind: ActorKind,
+    recipient: Arc<RwLock<Option<Recipient<M>>>>,
 }
 
-pub type Reply<Q> = oneshot::Sender<Result<<Q as Question>::Answer, Trouble>>;
-
-/// A question, which the actor may keep until it has the answer.
-pub struct Asked<Q: Question>(pub Q, pub Reply<Q>);
-
-impl<Q: Question> Message for Asked<Q> {
-    type Result = ();
-}
-
-/// The address of whichever actor has a job now.
-pub struct Slot<A: Actor> {
-    pub kind: Kind,
-    address: Arc<RwLock<Option<Addr<A>>>>,
-}
-
-impl<A: Actor> Clone for Slot<A> {
+impl<M: Message<Result = ()> + Send> Clone for Address<M> {
     fn clone(&self) -> Self {
-        Self { kind: self.kind, address: self.address.clone() }
+        Self { kind: self.kind, recipient: self.recipient.clone() }
     }
 }
 
-impl<A: Actor<Context = Context<A>>> Slot<A> {
-    pub fn new(kind: Kind) -> Self {
-        Self { kind, address: Arc::default() }
+impl<M: Message<Result = ()> + Send> Address<M> {
+    pub fn new(kind: ActorKind) -> Self {
+        Self { kind, recipient: Arc::default() }
     }
 
-    pub fn fill(&self, address: Addr<A>) {
-        *self.address.write().unwrap_or_else(PoisonError::into_inner) = Some(address);
+    pub fn point_at(&self, recipient: Recipient<M>) {
+        *self.recipient.write().unwrap_or_else(PoisonError::into_inner) = Some(recipient);
     }
 
-    pub fn is_filled(&self) -> bool {
-        self.address.read().unwrap_or_else(PoisonError::into_inner).as_ref().is_some_and(Addr::connected)
+    pub fn has_actor(&self) -> bool {
+        self.recipient.read().unwrap_or_else(PoisonError::into_inner).as_ref().is_some_and(Recipient::connected)
     }
 
-    /// With nobody there the message is dropped: a new actor starts from the database.
-    pub fn tell<M: Message<Result: Send> + Send + 'static>(&self, message: M)
-    where
-        A: Handler<M>,
-    {
-        if let Some(address) = &*self.address.read().unwrap_or_else(PoisonError::into_inner) {
-            address.do_send(message);
+    /// With no actor there, the message is dropped: a new actor starts from the database.
+    pub fn tell(&self, message: M) {
+        if let Some(recipient) = &*self.recipient.read().unwrap_or_else(PoisonError::into_inner) {
+            recipient.do_send(message);
         }
     }
 
-    pub async fn ask<Q: Question>(&self, question: Q) -> Result<Q::Answer, Trouble>
-    where
-        A: Handler<Asked<Q>>,
-    {
+    pub async fn ask<T>(&self, question: impl FnOnce(Reply<T>) -> M) -> Result<T, Trouble> {
         let (reply, answer) = oneshot::channel();
-        self.tell(Asked(question, reply));
+        self.tell(question(reply));
         answer.await.unwrap_or(Err(Trouble::Away(self.kind)))
     }
 }
 
-/// Work that an actor's handlers leave for its loop, which takes all there is in one go.
-pub struct Tray<T> {
-    items: RefCell<VecDeque<T>>,
-    filled: Notify,
-}
-
-impl<T> Tray<T> {
-    pub fn new() -> Self {
-        Self { items: RefCell::default(), filled: Notify::new() }
-    }
-
-    pub fn put(&self, item: T) {
-        self.items().push_back(item);
-        self.filled.notify_one();
-    }
-
-    pub fn items(&self) -> RefMut<'_, VecDeque<T>> {
-        self.items.borrow_mut()
-    }
-
-    pub async fn filled(&self) {
-        while self.items().is_empty() {
-            self.filled.notified().await;
-        }
-    }
+/// Runs `work` in the actor's context, where a panic is the actor's, and has the actor handle its result.
+pub fn start_work<A, M>(actor: &A, ctx: &mut Context<A>, work: impl Future<Output = M> + 'static) -> SpawnHandle
+where
+    A: Actor<Context = Context<A>> + Handler<M, Result = ()>,
+    M: Message<Result = ()>,
+{
+    ctx.spawn(work.into_actor(actor).map(|result, actor, ctx| actor.handle(result, ctx)))
 }

@@ -6,13 +6,17 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, Message, WrapFuture};
+use actix::{Actor, Context, Handler, Message};
 use prometheus::core::Collector;
-use prometheus::{Gauge, GaugeVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, Opts, Registry, TextEncoder};
+use prometheus::{Gauge, GaugeVec, Opts, TextEncoder};
 
+use super::crash;
 use super::health::Problem;
-use super::mail::{Asked, Question, Reply};
-use super::{Kind, System, Trouble, crash};
+use super::kind::ActorKind;
+use super::mail::{Reply, start_work};
+use super::messages::MetricsMessage;
+use super::system::System;
+use super::trouble::Trouble;
 use crate::clock;
 use crate::model::progress::State;
 use crate::model::subscription::Maker;
@@ -22,128 +26,74 @@ use crate::store::status::{self, Status};
 
 /// Well within Prometheus's usual 10 s.
 const DATABASE_PATIENCE: Duration = Duration::from_secs(3);
-const BUCKETS: [f64; 12] = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0];
-
-/// The counters, which outlive a crash of the actor.
-pub struct Meters {
-    pub registry: Registry,
-    successes: IntCounter,
-    failures: IntCounter,
-    duration: Histogram,
-    published: IntCounter,
-    restarts: IntCounterVec,
-}
-
-impl Meters {
-    pub(super) fn new() -> prometheus::Result<Self> {
-        fn add<C: Collector + Clone + 'static>(registry: &Registry, collector: C) -> prometheus::Result<C> {
-            registry.register(Box::new(collector.clone())).map(|()| collector)
-        }
-        let registry = Registry::new();
-        let attempts = Opts::new("hookrail_attempts_total", "Requests tried, by their outcome.");
-        let attempts = add(&registry, IntCounterVec::new(attempts, &["outcome"])?)?;
-        let duration = HistogramOpts::new("hookrail_attempt_duration_seconds", "How long attempts took.");
-        let published = IntCounter::new("hookrail_events_published_total", "Events that this worker put in a feed.")?;
-        let restarts = Opts::new("hookrail_actor_restarts_total", "Crashed actors that were replaced.");
-        let restarts = add(&registry, IntCounterVec::new(restarts, &["actor"])?)?;
-        // A series that starts at 1 shows no increase.
-        Kind::ALL.iter().for_each(|kind| restarts.with_label_values(&[kind.as_str()]).reset());
-        Ok(Self {
-            successes: attempts.with_label_values(&["success"]),
-            failures: attempts.with_label_values(&["failure"]),
-            duration: add(&registry, Histogram::with_opts(duration.buckets(BUCKETS.into()))?)?,
-            published: add(&registry, published)?,
-            restarts,
-            registry,
-        })
-    }
-
-    /// Not by a message, since the MetricsActor may be the one that crashed.
-    pub(super) fn count_restart(&self, kind: Kind) {
-        self.restarts.with_label_values(&[kind.as_str()]).inc();
-    }
-}
-
-#[derive(Message)]
-#[rtype("()")]
-pub(super) enum Report {
-    Attempted { succeeded: bool, duration: Duration },
-    Published(u32),
-}
-
-struct Scrape;
-
-impl Question for Scrape {
-    type Answer = String;
-}
-
-impl System {
-    pub async fn scrape(&self) -> Result<String, Trouble> {
-        self.metrics.ask(Scrape).await
-    }
-}
 
 pub(super) struct MetricsActor {
     system: Arc<System>,
-    /// As last read. They are shown while the database is away, so that no alert ends by that.
+    /// The subscriptions as last read. They are shown while the database is away, so that no alert ends by that.
     owned: Vec<Status>,
     read_at: Instant,
-    scrapes: Vec<Reply<Scrape>>,
+    scrapes: Vec<Reply<String>>,
 }
 
 impl Actor for MetricsActor {
     type Context = Context<Self>;
 }
 
-impl Handler<Report> for MetricsActor {
+impl Handler<MetricsMessage> for MetricsActor {
     type Result = ();
 
-    fn handle(&mut self, report: Report, _: &mut Context<Self>) {
-        crash::point(Kind::Metrics);
-        let meters = &self.system.meters;
-        match report {
-            Report::Published(count) => meters.published.inc_by(count.into()),
-            Report::Attempted { succeeded, duration } => {
-                if succeeded { &meters.successes } else { &meters.failures }.inc();
-                meters.duration.observe(duration.as_secs_f64());
+    fn handle(&mut self, message: MetricsMessage, ctx: &mut Context<Self>) {
+        let system = self.system.clone();
+        match message {
+            MetricsMessage::Published(events) => system.meters.count_published(events),
+            MetricsMessage::Attempted { succeeded, duration } => {
+                crash::point(ActorKind::Metrics);
+                system.meters.count_attempt(succeeded, duration);
+            }
+            MetricsMessage::Scrape(reply) => {
+                self.scrapes.push(reply);
+                if self.scrapes.len() == 1 {
+                    let read =
+                        async move { status::owned_by(&mut system.pools.shared.get().await?, system.worker).await };
+                    let read = tokio::time::timeout(DATABASE_PATIENCE, read);
+                    start_work(self, ctx, async { StatusesRead(read.await.ok().and_then(Result::ok)) });
+                }
             }
         }
     }
 }
 
-impl Handler<Asked<Scrape>> for MetricsActor {
+/// `None` means that the database did not answer.
+#[derive(Message)]
+#[rtype("()")]
+struct StatusesRead(Option<Vec<Status>>);
+
+impl Handler<StatusesRead> for MetricsActor {
     type Result = ();
 
-    fn handle(&mut self, Asked(Scrape, reply): Asked<Scrape>, ctx: &mut Context<Self>) {
-        self.scrapes.push(reply);
-        if self.scrapes.len() > 1 {
-            return;
+    fn handle(&mut self, StatusesRead(owned): StatusesRead, _: &mut Context<Self>) {
+        if let Some(owned) = owned {
+            (self.owned, self.read_at) = (owned, Instant::now());
         }
-        let system = self.system.clone();
-        let read = async move { status::owned_by(&mut system.pools.shared.get().await?, system.worker).await };
-        ctx.spawn(tokio::time::timeout(DATABASE_PATIENCE, read).into_actor(self).map(|read, this, _| {
-            if let Ok(Ok(owned)) = read {
-                (this.owned, this.read_at) = (owned, Instant::now());
-            }
-            let text = this.render().map_err(|error| Trouble::Internal(error.to_string()));
-            this.scrapes.drain(..).for_each(|reply| _ = reply.send(text.clone()));
-        }));
+        let text = self.render().map_err(|error| Trouble::Internal(error.to_string()));
+        self.scrapes.drain(..).for_each(|reply| _ = reply.send(text.clone()));
     }
 }
 
 type Reading = fn(&Status, Timestamp) -> f64;
 
-const GAUGES: [(&str, &str, Reading); 6] = [
+const GAUGES: [(&str, &str, Reading); 7] = [
     ("arkvory_webhook_failing", "1 while the subscription is failing or disabled.", |status, _| {
         matches!(status.progress.state(status.detached), State::Failing | State::Disabled).into()
     }),
     ("arkvory_webhook_last_success_timestamp_seconds", "When it last got a 2xx; 0 if never.", |status, _| {
         status.progress.last_success_at.map_or(0.0, |at| at.0.timestamp_millis() as f64 / 1000.0)
     }),
-    ("hookrail_backlog_events", "Events after its cursor.", |status, _| status.backlog as f64),
+    ("hookrail_backlog_events", "Events that it is not done with.", |status, _| status.backlog as f64),
     ("hookrail_backlog_age_seconds", "Age of the first event after its cursor.", |status, now| {
         status.next.map_or(0.0, |(_, at)| now.since(at).as_secs_f64())
     }),
+    ("hookrail_parked_events", "Events that it moved past without a 2xx.", |status, _| status.parked as f64),
     ("hookrail_tenant_subscription", "1 if a tenant made it.", |status, _| (status.maker == Maker::Tenant).into()),
     ("hookrail_subscription_paused", "1 while it is paused.", |status, _| {
         (status.progress.state(status.detached) == State::Paused).into()
@@ -177,7 +127,9 @@ impl MetricsActor {
             encoder.encode_utf8(&collector.collect(), &mut text)?;
         }
         // Past the lease another worker may show the same backlogs, and those are added up.
-        let is_shown = |name: &str| self.read_at.elapsed() < LEASE || !name.starts_with("hookrail_backlog");
+        let is_shown = |name: &str| {
+            self.read_at.elapsed() < LEASE || !name.starts_with("hookrail_backlog") && name != "hookrail_parked_events"
+        };
         for (name, help, reading) in GAUGES.into_iter().filter(|(name, ..)| !self.owned.is_empty() && is_shown(name)) {
             let gauge = GaugeVec::new(Opts::new(name, help), &["subscription", "repository"])?;
             for status in &self.owned {

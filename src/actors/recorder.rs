@@ -1,135 +1,110 @@
-//! Saves and loads cursors for all DeliveryActors, one statement for everyone who is waiting. It
+//! Saves and loads progress for all DeliveryActors, one statement for everyone who is waiting. It
 //! never waits to fill a group: the next one gathers while this one is written.
 
-use std::collections::{HashMap, HashSet};
-use std::rc::Rc;
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
-use actix::{Actor, AsyncContext, Context, Handler, WrapFuture};
+use actix::{Actor, Context, Handler, Message};
 
-use super::mail::{Asked, Question, Tray};
-use super::{Kind, System, crash};
-use crate::store::progress::{self, Save, SaveSuccess, StoredProgress};
-use crate::store::{self, Conn, Pool, SubscriptionKey};
+use super::crash;
+use super::kind::ActorKind;
+use super::mail::{Reply, start_work};
+use super::messages::{Load, RecorderMessage};
+use super::system::System;
+use crate::store::saves::{self, KeyedSave};
+use crate::store::{self, Conn, Pool, SubscriptionKey, progress};
 
 /// Keeps a statement to some milliseconds.
 const MAX_GROUP: usize = 1000;
 
-/// Answered with whether its version was still current.
-impl Question for Save {
-    type Answer = bool;
-}
-
-impl Question for SaveSuccess {
-    type Answer = bool;
-}
-
-/// Answered with nothing if the subscription has been deleted.
-pub struct Load {
-    pub key: SubscriptionKey,
-    pub known_revision: Option<i64>,
-}
-
-impl Question for Load {
-    type Answer = Option<Box<StoredProgress>>;
-}
-
-enum Job {
-    Success(Asked<SaveSuccess>),
-    Save(Box<Asked<Save>>),
-    Load(Asked<Load>),
-}
-
 pub struct RecorderActor {
     system: Arc<System>,
-    jobs: Rc<Tray<Job>>,
+    waiting: VecDeque<RecorderMessage>,
+    is_busy: bool,
 }
+
+/// The mailbox has been emptied, or a group has been written.
+#[derive(Message)]
+#[rtype("()")]
+struct ReadyForGroup;
 
 impl RecorderActor {
     pub fn new(system: &Arc<System>) -> Self {
-        Self { system: system.clone(), jobs: Rc::new(Tray::new()) }
+        Self { system: system.clone(), waiting: VecDeque::new(), is_busy: false }
     }
 }
 
 impl Actor for RecorderActor {
     type Context = Context<Self>;
-
-    fn started(&mut self, ctx: &mut Context<Self>) {
-        ctx.spawn(run(self.system.clone(), self.jobs.clone()).into_actor(self));
-    }
 }
 
-impl Handler<Asked<SaveSuccess>> for RecorderActor {
+impl Handler<RecorderMessage> for RecorderActor {
     type Result = ();
 
-    fn handle(&mut self, success: Asked<SaveSuccess>, _: &mut Context<Self>) {
-        self.jobs.put(Job::Success(success));
+    fn handle(&mut self, message: RecorderMessage, ctx: &mut Context<Self>) {
+        self.waiting.push_back(message);
+        if !std::mem::replace(&mut self.is_busy, true) {
+            // A context empties its mailbox before it polls its futures, so the group gets all of that.
+            start_work(self, ctx, async { ReadyForGroup });
+        }
     }
 }
 
-impl Handler<Asked<Save>> for RecorderActor {
+impl Handler<ReadyForGroup> for RecorderActor {
     type Result = ();
 
-    fn handle(&mut self, save: Asked<Save>, _: &mut Context<Self>) {
-        self.jobs.put(Job::Save(Box::new(save)));
-    }
-}
-
-impl Handler<Asked<Load>> for RecorderActor {
-    type Result = ();
-
-    fn handle(&mut self, load: Asked<Load>, _: &mut Context<Self>) {
-        self.jobs.put(Job::Load(load));
-    }
-}
-
-async fn run(system: Arc<System>, jobs: Rc<Tray<Job>>) {
-    let pool = &system.pools.recorder;
-    loop {
-        jobs.filled().await;
-        crash::point(Kind::Recorder);
-        let (mut successes, mut saves, mut loads) = (Vec::new(), Vec::new(), Vec::new());
-        for job in std::iter::from_fn(|| jobs.items().pop_front()).take(MAX_GROUP) {
-            match job {
-                Job::Success(success) => successes.push(success),
-                Job::Save(save) => saves.push(*save),
-                Job::Load(load) if !load.1.is_closed() => loads.push(load),
-                Job::Load(_) => {}
+    fn handle(&mut self, _: ReadyForGroup, ctx: &mut Context<Self>) {
+        self.is_busy = !self.waiting.is_empty();
+        if !self.is_busy {
+            return;
+        }
+        crash::point(ActorKind::Recorder);
+        let (mut successes, mut others, mut loads) = (Vec::new(), Vec::new(), Vec::new());
+        for message in self.waiting.drain(..self.waiting.len().min(MAX_GROUP)) {
+            match message {
+                RecorderMessage::Save(keyed, reply) if keyed.save.is_plain_success => successes.push((keyed, reply)),
+                RecorderMessage::Save(keyed, reply) => others.push((keyed, reply)),
+                RecorderMessage::Load(load) if !load.reply.is_closed() => loads.push(load),
+                RecorderMessage::Load(_) => {}
             }
         }
-        // Saves first: an actor that replaces a crashed one must see the last save of that one.
-        let sealer = system.sealer.as_ref();
-        write(pool, successes, |it| it.key, async |conn, all| progress::save_successes(conn, sealer, all).await).await;
-        write(pool, saves, |it| it.key, async |conn, all| progress::save(conn, sealer, all).await).await;
-        if !loads.is_empty() {
+        let system = self.system.clone();
+        start_work(self, ctx, async move {
+            // Saves first: an actor that replaces a crashed one must see the last save of that one.
+            let (pool, sealer) = (&system.pools.recorder, system.sealer.as_ref());
+            write(pool, successes, async |conn, all| saves::save_successes(conn, sealer, all).await).await;
+            write(pool, others, async |conn, all| saves::save(conn, sealer, all).await).await;
             load(pool, loads).await;
-        }
+            ReadyForGroup
+        });
     }
 }
 
-async fn write<Q: Question<Answer = bool>>(
+async fn write(
     pool: &Pool,
-    group: Vec<Asked<Q>>,
-    key: fn(&Q) -> SubscriptionKey,
-    statement: impl AsyncFnOnce(&mut Conn, &[&Q]) -> store::Result<HashSet<SubscriptionKey>>,
+    group: Vec<(KeyedSave, Reply<bool>)>,
+    statement: impl AsyncFnOnce(&mut Conn, &[&KeyedSave]) -> store::Result<HashSet<SubscriptionKey>>,
 ) {
     if group.is_empty() {
         return;
     }
-    let all = Vec::from_iter(group.iter().map(|asked| &asked.0));
+    let all = Vec::from_iter(group.iter().map(|(save, _)| save));
     let saved = async { statement(&mut pool.get().await?, &all).await }.await;
-    for Asked(write, reply) in group {
-        _ = reply.send(saved.as_ref().map(|keys| keys.contains(&key(&write))).map_err(|error| error.clone().into()));
+    for (KeyedSave { key, .. }, reply) in group {
+        _ = reply.send(saved.as_ref().map(|keys| keys.contains(&key)).map_err(|error| error.clone().into()));
     }
 }
 
-async fn load(pool: &Pool, group: Vec<Asked<Load>>) {
-    let wanted = Vec::from_iter(group.iter().map(|Asked(load, _)| (load.key, load.known_revision)));
+async fn load(pool: &Pool, group: Vec<Load>) {
+    if group.is_empty() {
+        return;
+    }
+    let wanted = Vec::from_iter(group.iter().map(|load| (load.key, load.known)));
     let found = async { progress::load(&mut pool.get().await?, &wanted).await }.await;
     let mut found = found.map(HashMap::<_, _>::from_iter);
-    for Asked(load, reply) in group {
+    for Load { key, reply, .. } in group {
         _ = reply.send(match &mut found {
-            Ok(found) => found.remove(&load.key).map(|stored| Ok(Box::new(stored?))).transpose(),
+            Ok(found) => found.remove(&key).map(|stored| Ok(Box::new(stored?))).transpose(),
             Err(error) => Err(error.clone().into()),
         });
     }

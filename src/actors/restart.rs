@@ -4,14 +4,15 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use actix::{Actor, Context};
+use actix::{Actor, Context, Handler, Message};
 use actix_rt::task::JoinHandle;
 use futures_util::FutureExt;
 use tokio::time::{sleep, timeout};
 
 use super::health::Problem;
-use super::mail::Slot;
-use super::{Kind, System};
+use super::kind::ActorKind;
+use super::mail::Address;
+use super::system::System;
 use crate::model::names::SubscriptionId;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -36,17 +37,22 @@ impl Drop for Child {
     }
 }
 
-/// Keeps an actor in `slot` until one stops by itself. The first is there when this returns.
-pub fn supervise<A: Actor<Context = Context<A>>, F: Fn() -> A>(
+/// Keeps an actor at `address` until one stops by itself. The first is there when this returns.
+pub fn supervise<A, M, F>(
     system: &Arc<System>,
-    slot: &Slot<A>,
+    address: &Address<M>,
     subscription: Option<SubscriptionId>,
     make: F,
-) -> impl Future<Output = ()> + use<A, F> {
-    let (system, slot, kind) = (system.clone(), slot.clone(), slot.kind);
+) -> impl Future<Output = ()> + use<A, M, F>
+where
+    A: Actor<Context = Context<A>> + Handler<M>,
+    M: Message<Result = ()> + Send + 'static,
+    F: Fn() -> A,
+{
+    let (system, address, kind) = (system.clone(), address.clone(), address.kind);
     let begin = move || {
         let life = Box::new(Context::new().into_future(make()));
-        slot.fill(life.address());
+        address.point_at(life.address().recipient());
         life
     };
     let mut life = begin();
@@ -79,7 +85,7 @@ pub fn supervise<A: Actor<Context = Context<A>>, F: Fn() -> A>(
     }
 }
 
-fn report(system: &System, kind: Kind, subscription: Option<&SubscriptionId>, pause: Duration) {
+fn report(system: &System, kind: ActorKind, subscription: Option<&SubscriptionId>, pause: Duration) {
     system.meters.count_restart(kind);
     tracing::error!(
         code = "webhook.restarted",

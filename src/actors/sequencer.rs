@@ -1,24 +1,24 @@
 //! Gives events their sequences, after their commit. Each step takes in what SQL publishers left in
 //! the inbox, then all waiting HTTP publishes behind it, and learns what other workers did.
 
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use actix::{Actor, AsyncContext, Context, Handler, WrapFuture};
-use tokio::time::{sleep, timeout};
+use actix::{Actor, AsyncContext, Context, Handler, Message, SpawnHandle};
+use tokio::time::sleep;
 
-use super::feed::News;
-use super::mail::{Asked, Question, Tray};
-use super::metrics::Report;
-use super::setback::Setback;
-use super::supervisor::Changed;
-use super::{Kind, System, Trouble, crash};
-use crate::model::event::Draft;
+use super::crash;
+use super::kind::ActorKind;
+use super::mail::start_work;
+use super::messages::{FeedMessage, Flush, MetricsMessage, Publish, SequencerMessage, SupervisorMessage};
+use super::rehearsal::Rehearsals;
+use super::system::System;
+use super::trouble::Trouble;
 use crate::model::history::{History, HistoryChange};
-use crate::model::names::Repository;
-use crate::store::sequencing::{self, Offer, Placement, Step, Watermark};
+use crate::store::sequencing::{self, Offer, Step, Watermark};
+use crate::store::{self, StoreError};
 
 /// The longest that a committed event, or another worker's change, goes unnoticed. There is no
 /// NOTIFY: it would make the application's commits take turns.
@@ -28,186 +28,213 @@ const PAUSE_AFTER_TROUBLE: Duration = Duration::from_millis(200);
 const MAX_STEP_EVENTS: usize = 5000;
 const MAX_STEP_BYTES: usize = 4 << 20;
 
-struct Publish {
-    repository: Repository,
-    drafts: Vec<Draft>,
-}
-
-impl Question for Publish {
-    type Answer = Placement;
-}
-
-/// Answered once every event that these repositories have in the inbox now has its sequence.
-struct Flush(HashSet<Repository>);
-
-impl Question for Flush {
-    type Answer = ();
-}
-
-impl System {
-    /// Returns when the events are on disk. No two of them may share an idempotency key.
-    pub async fn publish(&self, repository: Repository, drafts: Vec<Draft>) -> Result<Placement, Trouble> {
-        self.sequencer.ask(Publish { repository, drafts }).await
-    }
-
-    /// After this, the heads of these feeds are past every event that was committed before it.
-    pub async fn flush(&self, repositories: impl IntoIterator<Item = Repository>) -> Result<(), Trouble> {
-        self.sequencer.ask(Flush(repositories.into_iter().collect())).await
-    }
-}
-
-enum Job {
-    Publish(Asked<Publish>),
-    Flush(Asked<Flush>),
-}
-
 pub(super) struct SequencerActor {
     system: Arc<System>,
-    jobs: Rc<Tray<Job>>,
+    publishes: VecDeque<Publish>,
+    flushes: Vec<Flush>,
+    watermark: Rc<Watermark>,
+    change_count: Option<i64>,
+    rehearsals: Rehearsals,
+    /// The wait for the next poll. It is `None` while the actor is busy.
+    idle: Option<SpawnHandle>,
 }
 
-impl SequencerActor {
-    pub fn new(system: &Arc<System>) -> Self {
-        Self { system: system.clone(), jobs: Rc::new(Tray::new()) }
-    }
+/// What the actor tells itself. It has one piece of work under way at a time.
+#[derive(Message)]
+#[rtype("()")]
+enum Done {
+    ReadyForStep,
+    Stepped { began: Instant, publishes: Vec<Publish>, flushes: Vec<Flush>, result: Box<store::Result<Step>> },
+    Rehearsed(store::Result<()>),
+    PollIsDue,
+    Polled { is_quiet: bool },
 }
 
 impl Actor for SequencerActor {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        ctx.spawn(run(self.system.clone(), self.jobs.clone()).into_actor(self));
+        start_work(self, ctx, async { Done::ReadyForStep });
     }
 }
 
-impl Handler<Asked<Publish>> for SequencerActor {
+impl Handler<SequencerMessage> for SequencerActor {
     type Result = ();
 
-    fn handle(&mut self, publish: Asked<Publish>, _: &mut Context<Self>) {
-        self.jobs.put(Job::Publish(publish));
+    fn handle(&mut self, message: SequencerMessage, ctx: &mut Context<Self>) {
+        match message {
+            SequencerMessage::Publish(publish) => self.publishes.push_back(publish),
+            SequencerMessage::Flush(flush) => self.flushes.push(flush),
+        }
+        if let Some(wait) = self.idle.take() {
+            ctx.cancel_future(wait);
+            // A context empties its mailbox before it polls its futures, so the step gets all of that.
+            start_work(self, ctx, async { Done::ReadyForStep });
+        }
     }
 }
 
-impl Handler<Asked<Flush>> for SequencerActor {
+impl Handler<Done> for SequencerActor {
     type Result = ();
 
-    fn handle(&mut self, flush: Asked<Flush>, _: &mut Context<Self>) {
-        self.jobs.put(Job::Flush(flush));
+    fn handle(&mut self, done: Done, ctx: &mut Context<Self>) {
+        match done {
+            Done::ReadyForStep | Done::Polled { is_quiet: false } => self.step(ctx),
+            Done::Stepped { began, publishes, flushes, result } => match *result {
+                Ok(step) => self.step_succeeded(step, publishes, flushes, ctx),
+                Err(error) => self.step_failed(began, error, publishes, flushes, ctx),
+            },
+            Done::Rehearsed(result) => {
+                self.rehearsals.ended(&self.system, result);
+                self.go_on(ctx);
+            }
+            Done::PollIsDue => self.poll(ctx),
+            Done::Polled { is_quiet: true } => self.go_on(ctx),
+        }
     }
 }
 
-async fn run(system: Arc<System>, jobs: Rc<Tray<Job>>) {
-    let pool = &system.pools.sequencer;
-    let (mut watermark, mut changed, mut setback) = (Watermark::default(), None, Setback::default());
-    loop {
-        crash::point(Kind::Sequencer);
-        let (publishes, flushes) = take_group(&jobs);
-        let offers = Vec::from_iter(
-            publishes
-                .iter()
-                .map(|Asked(publish, _)| Offer { repository: &publish.repository, drafts: &publish.drafts }),
-        );
-        let (began, known) = (Instant::now(), system.known_installations());
-        let mut step = match async { sequencing::step(&mut pool.get().await?, &watermark, &known, &offers).await }.await
-        {
-            Ok(step) => step,
-            Err(error) => {
-                setback.step_failed(&system, began, &error, &offers);
-                let trouble = Trouble::from(error);
-                trouble.log(Kind::Sequencer.as_str());
-                let group = publishes.into_iter().map(Job::Publish).chain(flushes.into_iter().map(Job::Flush));
-                group.chain(jobs.items().drain(..)).for_each(|job| match job {
-                    Job::Publish(Asked(_, reply)) => _ = reply.send(Err(trouble.clone())),
-                    Job::Flush(Asked(_, reply)) => _ = reply.send(Err(trouble.clone())),
-                });
-                sleep(PAUSE_AFTER_TROUBLE).await;
+impl SequencerActor {
+    pub fn new(system: &Arc<System>) -> Self {
+        Self {
+            system: system.clone(),
+            publishes: VecDeque::new(),
+            flushes: Vec::new(),
+            watermark: Rc::default(),
+            change_count: None,
+            rehearsals: Rehearsals::default(),
+            idle: None,
+        }
+    }
+
+    fn go_on(&mut self, ctx: &mut Context<Self>) {
+        if !self.publishes.is_empty() || !self.flushes.is_empty() || !self.watermark.waiting().is_empty() {
+            return self.step(ctx);
+        }
+        self.idle = Some(ctx.notify_later(Done::PollIsDue, POLL));
+    }
+
+    fn poll(&mut self, ctx: &mut Context<Self>) {
+        // A request has ended this wait, just as its time was up.
+        if self.idle.take().is_none() {
+            return;
+        }
+        crash::point(ActorKind::Sequencer);
+        let (pool, watermark) = (self.system.pools.sequencer.clone(), self.watermark.clone());
+        start_work(self, ctx, async move {
+            let answer = async { sequencing::is_quiet(&mut pool.get().await?, &watermark).await };
+            Done::Polled { is_quiet: matches!(answer.await, Ok(true)) }
+        });
+    }
+
+    fn step(&mut self, ctx: &mut Context<Self>) {
+        crash::point(ActorKind::Sequencer);
+        let (system, watermark, publishes) = (self.system.clone(), self.watermark.clone(), self.take_publishes());
+        let flushes = Vec::from_iter(self.flushes.drain(..).filter(|flush| !flush.reply.is_closed()));
+        start_work(self, ctx, async move {
+            let offers =
+                Vec::from_iter(publishes.iter().map(|it| Offer { repository: &it.repository, drafts: &it.drafts }));
+            let (began, known, pool) = (Instant::now(), system.known_installations(), &system.pools.sequencer);
+            let result = async { sequencing::step(&mut pool.get().await?, &watermark, &known, &offers).await }.await;
+            Done::Stepped { began, publishes, flushes, result: Box::new(result) }
+        });
+    }
+
+    /// The requests for the next step. One that shares an idempotency key with an earlier one waits a step,
+    /// so that it is judged against what was really stored. One whose caller has given up is dropped.
+    fn take_publishes(&mut self) -> Vec<Publish> {
+        let (mut taken, mut keys, mut events, mut bytes) = (Vec::new(), HashSet::new(), 0, 0);
+        for publish in std::mem::take(&mut self.publishes).into_iter().filter(|publish| !publish.reply.is_closed()) {
+            let Publish { repository, drafts, .. } = &publish;
+            let own_keys = drafts.iter().filter_map(|draft| Some((repository.clone(), draft.idempotency_key.clone()?)));
+            if events >= MAX_STEP_EVENTS || bytes >= MAX_STEP_BYTES || own_keys.clone().any(|key| keys.contains(&key)) {
+                self.publishes.push_back(publish);
                 continue;
             }
-        };
-        if changed.replace(step.changed) != Some(step.changed) || step.restarted {
-            system.supervisor.tell(Changed { everything: step.restarted });
+            keys.extend(own_keys);
+            events += drafts.len();
+            bytes += drafts.iter().map(|draft| draft.content.weight()).sum::<usize>();
+            taken.push(publish);
         }
-        announce(&system, &mut step);
-        watermark = step.watermark;
+        taken
+    }
 
-        for (publish, verdict) in publishes.into_iter().zip(step.verdicts).rev() {
-            match verdict {
-                Some(verdict) => _ = publish.1.send(Ok(verdict)),
-                None => jobs.items().push_front(Job::Publish(publish)),
+    fn step_failed(
+        &mut self,
+        began: Instant,
+        error: StoreError,
+        publishes: Vec<Publish>,
+        flushes: Vec<Flush>,
+        ctx: &mut Context<Self>,
+    ) {
+        self.rehearsals.step_failed(&self.system, began, &error, &publishes);
+        let trouble = Trouble::from(error);
+        trouble.log(ActorKind::Sequencer.as_str());
+        publishes.into_iter().chain(self.publishes.drain(..)).for_each(|it| _ = it.reply.send(Err(trouble.clone())));
+        flushes.into_iter().chain(self.flushes.drain(..)).for_each(|it| _ = it.reply.send(Err(trouble.clone())));
+        start_work(self, ctx, async {
+            sleep(PAUSE_AFTER_TROUBLE).await;
+            Done::ReadyForStep
+        });
+    }
+
+    fn step_succeeded(
+        &mut self,
+        mut step: Step,
+        publishes: Vec<Publish>,
+        flushes: Vec<Flush>,
+        ctx: &mut Context<Self>,
+    ) {
+        self.announce(&mut step);
+        self.watermark = Rc::new(step.watermark);
+        for (publish, placement) in publishes.into_iter().zip(step.placements).rev() {
+            match placement {
+                Some(placement) => _ = publish.reply.send(Ok(placement)),
+                None => self.publishes.push_front(publish),
             }
         }
-        for Asked(Flush(mut repositories), reply) in flushes {
-            repositories = watermark.waiting().iter().filter_map(|waiting| repositories.take(waiting)).collect();
+        for Flush { mut repositories, reply } in flushes {
+            repositories = self.watermark.waiting().iter().filter_map(|waiting| repositories.take(waiting)).collect();
             match repositories.is_empty() {
                 true => _ = reply.send(Ok(())),
-                false => jobs.put(Job::Flush(Asked(Flush(repositories), reply))),
+                false => self.flushes.push(Flush { repositories, reply }),
             }
         }
-        setback.step_succeeded(&system, &watermark, step.published > 0).await;
-        while watermark.waiting().is_empty()
-            && timeout(POLL, jobs.filled()).await.is_err()
-            && matches!(async { sequencing::is_quiet(&mut pool.get().await?, &watermark).await }.await, Ok(true))
-        {
-            crash::point(Kind::Sequencer);
+        match self.rehearsals.step_succeeded(&self.system, &self.watermark, step.published > 0) {
+            Some(rehearsal) => _ = start_work(self, ctx, async { Done::Rehearsed(rehearsal.await) }),
+            None => self.go_on(ctx),
         }
     }
-}
 
-/// What goes into the next step. A request that shares a key with an earlier one waits a step, so
-/// that it is judged against what was really stored.
-fn take_group(jobs: &Tray<Job>) -> (Vec<Asked<Publish>>, Vec<Asked<Flush>>) {
-    let (mut publishes, mut flushes, mut keys) = (Vec::new(), Vec::new(), HashSet::new());
-    let (mut events, mut bytes) = (0, 0);
-    let mut waiting = jobs.items();
-    for job in std::mem::take(&mut *waiting) {
-        match job {
-            Job::Flush(flush) if !flush.1.is_closed() => flushes.push(flush),
-            Job::Publish(publish) if !publish.1.is_closed() => {
-                let Publish { repository, drafts } = &publish.0;
-                let own_keys =
-                    drafts.iter().filter_map(|draft| Some((repository.clone(), draft.idempotency_key.clone()?)));
-                if events >= MAX_STEP_EVENTS
-                    || bytes >= MAX_STEP_BYTES
-                    || own_keys.clone().any(|key| keys.contains(&key))
-                {
-                    waiting.push_back(Job::Publish(publish));
-                    continue;
-                }
-                keys.extend(own_keys);
-                events += drafts.len();
-                bytes += drafts.iter().map(|draft| draft.content.weight()).sum::<usize>();
-                publishes.push(publish);
+    /// Tells the other actors what the step found.
+    fn announce(&mut self, step: &mut Step) {
+        let (system, change_count) = (&self.system, step.change_count);
+        let has_changed = self.change_count.replace(change_count) != Some(change_count);
+        if step.restarted {
+            // Both hear of it before any actor that is started for the new history can ask for a page.
+            system.supervisor.tell(SupervisorMessage::DatabaseRestarted);
+            system.feed.tell(FeedMessage::DatabaseRestarted);
+        } else {
+            has_changed.then(|| system.supervisor.tell(SupervisorMessage::Changed));
+            if !step.heads.is_empty() {
+                let (heads, appended) = (std::mem::take(&mut step.heads), std::mem::take(&mut step.appended));
+                system.feed.tell(FeedMessage::HeadsMoved { heads, appended, change_count });
             }
-            // Its caller has given up.
-            _ => {}
         }
-    }
-    (publishes, flushes)
-}
-
-fn announce(system: &System, step: &mut Step) {
-    if step.restarted {
-        // The FeedActor hears first, so that no actor that is started for the new history gets an old page.
-        system.feed.tell(News::Restarted);
-    } else if !step.heads.is_empty() {
-        let (heads, appended) = (std::mem::take(&mut step.heads), std::mem::take(&mut step.appended));
-        system.feed.tell(News::Moved { heads, appended, changed: step.changed });
-    }
-    if system.history.borrow().as_ref() != Some(&step.history) {
-        let History { floor, last_change, held, .. } = step.history;
-        let earlier = system.history.send_replace(Some(step.history.clone()));
+        let earlier = system.replace_history(step.history.clone());
         if earlier.as_ref().is_some_and(|earlier| !step.history.continues(earlier)) {
             system.pools.reconnect();
         }
+        let History { floor, last_change, held, .. } = step.history;
         if step.found_change || earlier.is_some_and(|earlier| earlier.floor != floor) {
             let reason = last_change.map(HistoryChange::as_str);
             tracing::warn!(code = "worker.history_changed", reason, sequenceFloor = %floor, held);
         }
-    }
-    if step.published > 0 {
-        system.metrics.tell(Report::Published(step.published));
-    }
-    for (repository, key) in &step.conflicts {
-        tracing::warn!(code = "publish.conflict", %repository, idempotencyKey = key);
+        if step.published > 0 {
+            system.metrics.tell(MetricsMessage::Published(step.published));
+        }
+        for (repository, key) in &step.conflicts {
+            tracing::warn!(code = "publish.conflict", %repository, idempotencyKey = key);
+        }
     }
 }

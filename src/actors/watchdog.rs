@@ -1,31 +1,11 @@
-//! Tells the health checks and the log of the worker's own problems.
+//! Tells the log of the worker's own problems.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::health::{Problem, SILENCE};
-use super::supervisor::Ping;
-use super::{Kind, System};
-
-impl System {
-    pub fn problems(&self) -> Vec<Problem> {
-        let core_actors = [
-            (Kind::Supervisor, self.supervisor.is_filled()),
-            (Kind::Sequencer, self.sequencer.is_filled()),
-            (Kind::Recorder, self.recorder.is_filled()),
-            (Kind::Feed, self.feed.is_filled()),
-        ];
-        let mut problems = self.health.problems();
-        problems.extend(core_actors.into_iter().filter(|(_, is_there)| !is_there).map(|(kind, _)| Problem::Away(kind)));
-        problems.extend(self.is_held().then_some(Problem::Held));
-        problems
-    }
-
-    pub async fn supervisor_answers(&self) -> bool {
-        matches!(tokio::time::timeout(SILENCE, self.supervisor.ask(Ping)).await, Ok(Ok(())))
-    }
-}
+use super::health::Problem;
+use super::system::System;
 
 /// Logs once when a problem has lasted for `--alert-after`, and once when it ends. A hold cannot pass by
 /// itself, so it is logged at once.

@@ -1,9 +1,9 @@
-//! `attempts` and `parked`.
+//! `attempts`, `stuck` and `parked`.
 
 use super::client::Client;
-use super::output::{exactly, excerpt, or_dash, table};
+use super::output::{exactly, excerpt, or_dash, table, when};
 use super::{control, repository};
-use crate::http::wire::{AttemptView, Change, List, Verdict};
+use crate::http::wire::{AttemptView, Change, List, StuckView, Verdict};
 use crate::model::names::{Sequence, SubscriptionId};
 
 /// List a subscription's attempts, newest first
@@ -27,7 +27,7 @@ pub enum Parked {
     /// List them, oldest first
     #[command(after_help = "Example:\n  hookrail parked list ci")]
     List { id: SubscriptionId },
-    /// Send one again, or all of them until one fails
+    /// Send one again, or try each of them once
     #[command(after_help = "Examples:\n  hookrail parked retry ci 128\n  hookrail parked retry ci --all")]
     Retry {
         id: SubscriptionId,
@@ -60,6 +60,24 @@ pub async fn attempts(client: &Client, Attempts { id, outcome, limit, after }: A
         });
         table(["AT", "EVENT", "ACTION", "OUTCOME", "STATUS", "TOOK", "ANSWER OR CAUSE"], rows, "No attempts.");
     })
+}
+
+pub async fn stuck(client: &Client, id: &SubscriptionId) -> anyhow::Result<()> {
+    client.show(&client.all(&format!("/subscriptions/{id}/stuck"), "").await?, |list: List<_>| print_stuck(&list.items))
+}
+
+pub fn print_stuck(events: &[StuckView]) {
+    let rows = events.iter().map(|event| {
+        [
+            or_dash(event.key.as_ref().map(|key| excerpt(key.as_str(), 60))),
+            event.sequence.to_string(),
+            event.tries.to_string(),
+            event.waiting.to_string(),
+            when(event.next_attempt_at),
+            event.reason.clone(),
+        ]
+    });
+    table(["KEY", "EVENT", "TRIES", "WAITING", "NEXT TRY", "CAUSE"], rows, "Nothing is stuck.");
 }
 
 pub async fn parked(client: &Client, command: Parked) -> anyhow::Result<()> {

@@ -92,7 +92,12 @@ Examples:
     Retry {
         id: SubscriptionId,
     },
-    /// Park the event that is next in line, and go on
+    /// List the events that have failed and wait for a retry, with their keys
+    #[command(after_help = "Example:\n  hookrail stuck ci")]
+    Stuck {
+        id: SubscriptionId,
+    },
+    /// Park a stuck event, or the one that is next in line, and go on
     #[command(after_help = "Example:\n  hookrail skip ci 128")]
     Skip {
         id: SubscriptionId,
@@ -160,6 +165,7 @@ async fn run(Cli { root, json, command }: Cli) -> anyhow::Result<()> {
         Command::Pause { id } => control::pause(&client()?, &id).await,
         Command::Resume { id } => control::resume(&client()?, &id).await,
         Command::Retry { id } => control::retry(&client()?, &id).await,
+        Command::Stuck { id } => history::stuck(&client()?, &id).await,
         Command::Skip { id, sequence } => control::skip(&client()?, &id, sequence).await,
         Command::Replay { id, after } => control::replay(&client()?, &id, after).await,
         Command::Test { id } => control::send(&client()?, &format!("/subscriptions/{id}/test")).await,

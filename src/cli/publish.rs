@@ -38,6 +38,9 @@ pub struct Args {
     detail: Option<String>,
     #[arg(long, value_name = "TEXT")]
     project: Option<String>,
+    /// What the event is about, such as an order's id. `--order key` keeps each key's events in order
+    #[arg(long, value_name = "TEXT")]
+    key: Option<String>,
     /// Any JSON. It is delivered byte for byte
     #[arg(long, value_name = "JSON", allow_negative_numbers = true)]
     data: Option<String>,
@@ -45,7 +48,7 @@ pub struct Args {
     #[arg(long, value_name = "TEXT")]
     idempotency_key: Option<String>,
     /// One JSON event a line; - is standard input. It is checked whole before any of it is sent
-    #[arg(long, conflicts_with_all = ["action", "artifact_id", "detail", "project", "data", "idempotency_key"])]
+    #[arg(long, conflicts_with_all = ["action", "artifact_id", "detail", "project", "key", "data", "idempotency_key"])]
     file: Option<PathBuf>,
 }
 
@@ -89,7 +92,7 @@ fn draft(args: &Args) -> anyhow::Result<Draft> {
     let data = Value::document(args.data.as_deref().unwrap_or("null")).context("--data")?;
     let fields = serde_json::json!({
         "action": args.action, "artifactId": args.artifact_id, "detail": args.detail, "project": args.project,
-        "idempotencyKey": args.idempotency_key,
+        "key": args.key, "idempotencyKey": args.idempotency_key,
     });
     Ok(Draft::read(&Value::document(&format!(r#"{{"data":{},{}"#, data.json(), &fields.to_string()[1..]))?)?)
 }

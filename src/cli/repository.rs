@@ -72,9 +72,10 @@ pub async fn changes(client: &Client, Changes { repository, after, limit }: Chan
 
 pub fn print_events(events: &[Change], empty: &str) {
     let rows = events.iter().map(|event| {
-        let [artifact, data] = [event.artifact_id.as_deref(), event.data.as_ref().map(|data| data.get())]
+        let key = event.key.as_ref().map(|key| key.as_str());
+        let [key, artifact, data] = [key, event.artifact_id.as_deref(), event.data.as_ref().map(|data| data.get())]
             .map(|text| or_dash(text.map(|text| excerpt(text, 50))));
-        [event.sequence.to_string(), exactly(event.timestamp), event.action.to_string(), artifact, data]
+        [event.sequence.to_string(), exactly(event.timestamp), event.action.to_string(), key, artifact, data]
     });
-    table(["SEQUENCE", "AT", "ACTION", "ARTIFACT", "DATA"], rows, empty);
+    table(["SEQUENCE", "AT", "ACTION", "KEY", "ARTIFACT", "DATA"], rows, empty);
 }

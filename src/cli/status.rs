@@ -1,12 +1,15 @@
 use super::client::{Client, Health, parse};
+use super::history;
 use super::output::{excerpt, or_dash, plain, say, table, when};
 use crate::http::wire::{AttemptView, List, SubscriptionView};
 use crate::model::attempt::ErrorCode;
 use crate::model::names::{Repository, SubscriptionId};
+use crate::model::order::Order;
 use crate::model::progress::State;
 
 /// More would bury the first.
 const MOST_EXPLAINED: usize = 20;
+const MOST_STUCK: i64 = 5;
 
 /// Show each subscription's state and backlog, why it fails, and what to do
 #[derive(clap::Args)]
@@ -59,15 +62,22 @@ pub async fn run(client: &Client, Args { id, selection }: Args) -> anyhow::Resul
             view.parked.to_string(),
             when(view.last_success_at),
             or_dash(view.error_code),
-            if view.state == State::Failing && next_try.is_none() { "now".into() } else { when(next_try) },
+            if view.state == State::Failing && view.backlog > 0 && next_try.is_none() {
+                "now".into()
+            } else {
+                when(next_try)
+            },
         ]
     });
     let header = ["ID", "REPOSITORY", "STATE", "BACKLOG", "PARKED", "LAST SUCCESS", "CAUSE", "NEXT TRY"];
     table(header, rows, "No subscriptions. Add one with `hookrail subscription add` or `hookrail configure`.");
 
-    let mut troubled = views
-        .iter()
-        .filter(|view| view.state != State::Active || view.parked > 0 || (view.owner.is_none() && !is_held));
+    let mut troubled = views.iter().filter(|view| {
+        view.state != State::Active
+            || view.parked > 0
+            || view.finishing_order.is_some()
+            || (view.owner.is_none() && !is_held)
+    });
     for view in troubled.by_ref().take(MOST_EXPLAINED) {
         explain(client, view).await;
     }
@@ -88,17 +98,34 @@ async fn warn_of_ill_health(client: &Client) -> anyhow::Result<bool> {
 
 async fn explain(client: &Client, view: &SubscriptionView) {
     let SubscriptionView { id, state, .. } = view;
-    let stuck_on = view.failing_sequence;
+    let (stuck_on, is_parallel) =
+        (view.failing_sequence, view.finishing_order.unwrap_or(view.rules.pace.order) != Order::Feed);
     match (state, stuck_on) {
         (State::Detached, _) => {
             say!(
                 "\n{id} is detached: no running worker's file declares it. It is forgotten after 7 days, unless the file is missing."
             )
         }
+        (State::Active, _) if view.finishing_order.is_some() => say!("\n{id} is changing its order."),
         (State::Active, _) if view.parked == 0 => {
             say!("\n{id} has no worker to run it. If that lasts, look at the workers' logs.")
         }
         (State::Active, _) => say!("\n{id} has moved past {} of its events.", view.parked),
+        (_, Some(_)) if is_parallel => {
+            say!(
+                "\n{id} is {state}, with {} of its events stuck, the first failed {}.",
+                view.stuck,
+                when(view.failing_since)
+            );
+            let first = client.get(&format!("/subscriptions/{id}/stuck?limit={MOST_STUCK}")).await;
+            first
+                .and_then(|answer| parse::<List<_>>(&answer))
+                .into_iter()
+                .for_each(|list| history::print_stuck(&list.items));
+        }
+        (State::Failing, None) if view.backlog == 0 => {
+            say!("\n{id} is failing: its last events were parked, and the receiver has accepted none since.")
+        }
         (_, Some(sequence)) => {
             say!(
                 "\n{id} is {state} at event {sequence}. Failed attempts: {}, the first {}.",
@@ -108,6 +135,7 @@ async fn explain(client: &Client, view: &SubscriptionView) {
         }
         _ => say!("\n{id} is {state}."),
     }
+    explain_change_of_order(view);
     if let Some((code, reason)) = view.error_code.zip(view.reason.as_deref()) {
         say!("  Cause:   {code}: {}", plain(reason));
         let last = client.get(&format!("/subscriptions/{id}/attempts?outcome=failure&limit=5")).await;
@@ -123,14 +151,24 @@ async fn explain(client: &Client, view: &SubscriptionView) {
     let skippable = stuck_on
         .filter(|_| matches!(view.error_code, Some(ErrorCode::Http4xx | ErrorCode::Http5xx | ErrorCode::Timeout)));
     let steps = [
-        (*state == State::Failing).then(|| (format!("retry {name}"), "try again now")),
+        (*state == State::Failing && view.backlog > 0).then(|| (format!("retry {name}"), "try again now")),
         matches!(state, State::Paused | State::Disabled)
             .then(|| (format!("resume {name}"), "send the backlog, in order")),
         skippable.map(|sequence| (format!("skip {name} {sequence}"), "park this event and go on")),
+        (view.stuck > MOST_STUCK).then(|| (format!("stuck {name}"), "list all the stuck events")),
         (view.parked > 0).then(|| (format!("parked retry --all {name}"), "send the parked events again")),
         (*state == State::Detached)
             .then(|| (format!("subscription remove {name}"), "forget it now; or put it back in the file")),
     ];
     let width = steps.iter().flatten().map(|(command, _)| command.len()).max().unwrap_or_default();
     steps.iter().flatten().for_each(|(command, effect)| say!("    hookrail {command:width$}  # {effect}"));
+}
+
+pub fn explain_change_of_order(view: &SubscriptionView) {
+    if let Some(earlier) = view.finishing_order {
+        let order = view.rules.pace.order;
+        say!(
+            "The order {order} begins when the events that were begun in the order {earlier} are done. Newer ones wait."
+        );
+    }
 }

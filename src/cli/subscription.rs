@@ -7,6 +7,7 @@ use super::output::{or_dash, say, table};
 use super::status;
 use crate::http::wire::{self, List, NewSecret, RetryFields, RotationFields, SubscriptionFields, SubscriptionView};
 use crate::model::names::{Repository, SubscriptionId};
+use crate::model::order::{Order, RateLimit};
 use crate::model::subscription::Format;
 use crate::outbound::keys::read_secret;
 
@@ -34,6 +35,7 @@ Examples:
     #[command(after_help = "\
 Examples:
   hookrail subscription edit ci --retry-limit 3 --disable-after 24h
+  hookrail subscription edit ci --order key --concurrency 100
   hookrail subscription edit ci --actions=")]
     Edit {
         id: SubscriptionId,
@@ -86,8 +88,8 @@ pub struct Fields {
     #[arg(long, value_name = "DURATION")]
     retry_max: Option<String>,
     /// Park an event after this many retries
-    #[arg(long, value_name = "N", value_parser = number)]
-    retry_limit: Option<Clearable>,
+    #[arg(long, value_name = "N", value_parser = clearable::<u32>)]
+    retry_limit: Option<Clearable<u32>>,
     /// Disable it after failing this long
     #[arg(long, value_name = "DURATION")]
     disable_after: Option<String>,
@@ -95,16 +97,25 @@ pub struct Fields {
     #[arg(long = "header", value_name = "NAME: VALUE")]
     headers: Vec<String>,
     /// Send up to this many waiting events in a request
-    #[arg(long, value_name = "N", value_parser = number)]
-    batch: Option<Clearable>,
+    #[arg(long, value_name = "N", value_parser = clearable::<u32>)]
+    batch: Option<Clearable<u32>>,
+    /// feed (the default) keeps all events in order, key those of each key, and none no order
+    #[arg(long)]
+    order: Option<Order>,
+    /// With --order key or none: the most requests at once [default: 16]
+    #[arg(long, value_name = "N", value_parser = clearable::<u32>)]
+    concurrency: Option<Clearable<u32>>,
+    /// The most requests a second, evenly spaced
+    #[arg(long, value_name = "N", value_parser = clearable::<RateLimit>)]
+    rate_limit: Option<Clearable<RateLimit>>,
     /// Take the secret from this file [default: a random one]
     #[arg(long, value_name = "FILE")]
     secret_file: Option<PathBuf>,
 }
 
-type Clearable = Option<u32>;
+type Clearable<T> = Option<T>;
 
-fn number(text: &str) -> Result<Clearable, std::num::ParseIntError> {
+fn clearable<T: std::str::FromStr>(text: &str) -> Result<Clearable<T>, T::Err> {
     (!text.is_empty()).then(|| text.parse()).transpose()
 }
 
@@ -127,6 +138,9 @@ impl Fields {
             disable_after: text(self.disable_after),
             headers: (!self.headers.is_empty()).then_some(headers),
             batch: self.batch,
+            order: self.order,
+            concurrency: self.concurrency,
+            rate_limit: self.rate_limit,
             ..SubscriptionFields::default()
         })
     }
@@ -136,6 +150,7 @@ pub async fn run(client: &Client, command: Command) -> anyhow::Result<()> {
     let saved = |done, secret_is_known: bool| {
         move |view: SubscriptionView| {
             say!("{done} {}, which follows {} from after event {}.", view.id, view.repository, view.cursor);
+            status::explain_change_of_order(&view);
             view.secret.filter(|_| !secret_is_known).into_iter().for_each(|secret| show_secret(&secret));
         }
     };

@@ -12,7 +12,8 @@ use crate::model::attempt::ErrorCode;
 use crate::model::event::{Content, Data, Draft, Event};
 use crate::model::fields::Invalid;
 use crate::model::filter::ActionPattern;
-use crate::model::names::{Action, Repository, Sequence, SubscriptionId};
+use crate::model::names::{Action, EventKey, Repository, Sequence, SubscriptionId};
+use crate::model::order::{Order, RateLimit};
 use crate::model::progress::State;
 use crate::model::subscription::{Format, Rules};
 use crate::model::time::{Period, Timestamp};
@@ -54,6 +55,11 @@ pub struct NewEvent {
     #[schema(max_length = 2048, pattern = r"^[^\x00]*$")]
     #[serde(skip_serializing_if = "Option::is_none")]
     project: Option<String>,
+    /// What the event is about, such as an order's id. A subscription with the order `key` keeps the
+    /// events of each key in order.
+    #[schema(value_type = Option<String>, max_length = 256, pattern = r"^[^\x00]*$")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key: Option<EventKey>,
     /// Any JSON, up to 1 MiB and 128 levels deep. It is delivered byte for byte.
     #[schema(value_type = Option<Value>)]
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -66,8 +72,8 @@ pub struct NewEvent {
 
 impl From<Draft> for NewEvent {
     fn from(Draft { content, idempotency_key }: Draft) -> Self {
-        let Content { action, artifact_id, detail, project, data } = content;
-        Self { action, artifact_id, detail, project, data, idempotency_key }
+        let Content { action, artifact_id, detail, project, key, data } = content;
+        Self { action, artifact_id, detail, project, key, data, idempotency_key }
     }
 }
 
@@ -103,6 +109,8 @@ pub struct Change {
     pub timestamp: Timestamp,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub project: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<EventKey>,
     #[schema(value_type = Option<Value>)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub data: Option<Box<RawValue>>,
@@ -110,9 +118,9 @@ pub struct Change {
 
 impl From<Event> for Change {
     fn from(Event { sequence, timestamp, content }: Event) -> Self {
-        let Content { action, artifact_id, detail, project, data } = content;
+        let Content { action, artifact_id, detail, project, key, data } = content;
         let data = data.and_then(|data| RawValue::from_string(data.as_str().to_owned()).ok());
-        Self { sequence, action, artifact_id, detail, timestamp, project, data }
+        Self { sequence, action, artifact_id, detail, timestamp, project, key, data }
     }
 }
 
@@ -151,15 +159,19 @@ pub struct SubscriptionView {
     /// Whether a tenant made it.
     pub tenant: bool,
     pub state: State,
-    /// The last sequence that it is done with.
+    /// It is done with every event up to here.
     pub cursor: Sequence,
     pub head: Sequence,
-    /// How many events follow the cursor, whether or not the filters will want them.
+    /// How many events it is not done with, whether or not the filters will want them.
     pub backlog: i64,
     /// The first of them.
     pub next_sequence: Option<Sequence>,
-    /// The same, if attempts at it have failed.
+    /// The first event that is stuck.
     pub failing_sequence: Option<Sequence>,
+    /// How many events are stuck, each holding up the later ones of its key.
+    pub stuck: i64,
+    /// After a change of `order`: the earlier order, until the events that were begun under it are done.
+    pub finishing_order: Option<Order>,
     pub oldest_waiting_at: Option<Timestamp>,
     pub parked: i64,
     /// Failed attempts since it began failing.
@@ -232,12 +244,38 @@ pub struct SubscriptionFields {
     #[schema(value_type = Option<u32>, minimum = 2, maximum = 1000)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub batch: Edit<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub order: Option<Order>,
+    /// For the orders `key` and `none`: 16 when absent, and at most 64 for a tenant.
+    #[schema(value_type = Option<u32>, minimum = 1, maximum = 1000)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub concurrency: Edit<u32>,
+    /// The most requests a second, evenly spaced.
+    #[schema(value_type = Option<f64>, exclusive_minimum = 0, maximum = 1000000)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rate_limit: Edit<RateLimit>,
+}
+
+/// An event that has failed, and is waiting for its next try.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StuckView {
+    pub key: Option<EventKey>,
+    pub sequence: Sequence,
+    pub tries: i32,
+    pub error_code: ErrorCode,
+    pub reason: String,
+    pub failing_since: Option<Timestamp>,
+    /// Null if it is due now, or the subscription sends nothing.
+    pub next_attempt_at: Option<Timestamp>,
+    /// How many later events wait for it, whether or not the filters will want them.
+    pub waiting: i64,
 }
 
 #[derive(Serialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Skip {
-    /// Of the event that is next in line.
+    /// Of a stuck event, or in the `feed` order of the one that is next in line.
     pub sequence: Sequence,
 }
 

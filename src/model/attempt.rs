@@ -67,6 +67,28 @@ impl Outcome {
     }
 }
 
+/// What a failure says about the other events of its subscription.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Blame {
+    /// The receiver works, and refuses this event.
+    Event,
+    /// The receiver asks for fewer requests.
+    Overload,
+    /// Any event may fail the same way.
+    Receiver,
+}
+
+impl Outcome {
+    pub fn blame(&self) -> Blame {
+        match self.status {
+            // Not 401, 403 and 404, which is how a wrong secret or URL answers every event.
+            Some(400 | 409 | 412 | 413 | 422 | 423 | 424 | 451) => Blame::Event,
+            Some(429 | 503) => Blame::Overload,
+            _ => Blame::Receiver,
+        }
+    }
+}
+
 impl From<Failure> for Outcome {
     fn from(failure: Failure) -> Self {
         Self { failure: Some(failure), ..Self::default() }

@@ -6,12 +6,13 @@ use std::collections::hash_map::Entry;
 use bytes::Bytes;
 
 use super::fields::{Invalid, Value};
-use super::names::{Action, Sequence};
+use super::names::{Action, EventKey, Sequence};
 use super::time::Timestamp;
 
 pub const MAX_DATA_BYTES: usize = 1 << 20;
 pub const MAX_DATA_DEPTH: usize = 128;
 pub const MAX_FIELD_BYTES: usize = 2048;
+pub const MAX_KEY_BYTES: usize = 256;
 pub const MAX_REQUEST_EVENTS: usize = 1000;
 pub const MAX_REQUEST_BYTES: usize = 16 << 20;
 
@@ -79,6 +80,7 @@ pub struct Content {
     pub artifact_id: Option<String>,
     pub detail: Option<String>,
     pub project: Option<String>,
+    pub key: Option<EventKey>,
     pub data: Option<Data>,
 }
 
@@ -87,11 +89,12 @@ impl Content {
     pub fn weight(&self) -> usize {
         /// A control character takes six bytes in JSON.
         const ESCAPED: usize = 6;
-        const KEYS_AND_IDS: usize = 224;
+        const FIELD_NAMES_AND_IDS: usize = 233;
         let texts = [&self.artifact_id, &self.detail, &self.project];
-        let text_bytes: usize = texts.into_iter().flatten().map(String::len).sum();
+        let key_bytes = self.key.as_ref().map_or(0, |key| key.as_str().len());
+        let text_bytes = texts.into_iter().flatten().map(String::len).sum::<usize>() + key_bytes;
         let data_bytes = self.data.as_ref().map_or(0, |data| data.0.len());
-        KEYS_AND_IDS + self.action.as_str().len() + text_bytes * ESCAPED + data_bytes
+        FIELD_NAMES_AND_IDS + self.action.as_str().len() + text_bytes * ESCAPED + data_bytes
     }
 }
 
@@ -104,19 +107,24 @@ pub struct Draft {
 
 impl Draft {
     pub fn read(value: &Value) -> Result<Self, Invalid> {
-        let fields = value.object(&["action", "artifactId", "detail", "project", "data", "idempotencyKey"])?;
+        let fields = value.object(&["action", "artifactId", "detail", "project", "key", "data", "idempotencyKey"])?;
         let text = |name| match fields.optional::<String>(name)? {
             Some(text) if text.len() > MAX_FIELD_BYTES => {
                 Err(Invalid::too_large(name, format_args!("is over the limit of {MAX_FIELD_BYTES} bytes")))
             }
             text => Ok(text),
         };
+        let key = fields.optional::<String>("key")?.filter(|key| !key.is_empty()).map(|key| {
+            key.parse()
+                .map_err(|_| Invalid::too_large("key", format_args!("is over the limit of {MAX_KEY_BYTES} bytes")))
+        });
         Ok(Self {
             content: Content {
                 action: fields.require("action")?.parse()?,
                 artifact_id: text("artifactId")?,
                 detail: text("detail")?,
                 project: text("project")?,
+                key: key.transpose()?,
                 data: fields.get("data").map(Data::read).transpose()?,
             },
             // An empty key is what an unset variable becomes. Taken as a key, it would drop all events but the first.
@@ -156,7 +164,8 @@ pub struct Event {
 impl Event {
     /// What "send a test" sends. It is in no feed.
     pub fn test(now: Timestamp) -> Self {
-        let content = Content { action: Action::test(), artifact_id: None, detail: None, project: None, data: None };
+        let content =
+            Content { action: Action::test(), artifact_id: None, detail: None, project: None, key: None, data: None };
         Self { sequence: Sequence::ZERO, timestamp: now, content }
     }
 }

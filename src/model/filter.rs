@@ -5,7 +5,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::event::MAX_FIELD_BYTES;
+use super::event::{Event, MAX_FIELD_BYTES};
 use super::fields::{Invalid, Object, Value};
 use super::names::Action;
 
@@ -50,6 +50,10 @@ pub struct Filter {
 }
 
 impl Filter {
+    pub fn wants(&self, event: &Event) -> bool {
+        self.matches(&event.content.action, event.content.project.as_deref())
+    }
+
     pub fn matches(&self, action: &Action, project: Option<&str>) -> bool {
         let actions = self.actions.as_ref();
         let projects = self.projects.as_ref();

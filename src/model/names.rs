@@ -73,6 +73,16 @@ name!(
     "must be 1 to 64 of the characters a-z, 0-9, _ and -"
 );
 
+name!(
+    /// What an event is about, such as an order's id. Events with the same key can be kept in order.
+    EventKey,
+    r"^[^\x00]{1,256}$",
+    256,
+    |_: char| true,
+    |c| c != '\0',
+    "must be 1 to 256 bytes of text"
+);
+
 const RESERVED: &str = "hookrail";
 
 impl Repository {
@@ -115,6 +125,10 @@ impl Sequence {
 
     pub fn previous(self) -> Self {
         Self(self.0 - 1)
+    }
+
+    pub fn next(self) -> Self {
+        Self(self.0 + 1)
     }
 }
 

@@ -1,9 +1,10 @@
-//! The delivery state machine. The cursor passes an event only after a 2xx, once it is parked, or
+//! What is stored of a subscription's progress. An event is done after a 2xx, once it is parked, or
 //! because the subscription does not want it.
 
-use super::attempt::{Attempt, ErrorCode, Failure};
-use super::names::Sequence;
-use super::subscription::{Format, Rules};
+use super::attempt::Failure;
+use super::event::Event;
+use super::names::{EventKey, Sequence};
+use super::order::Order;
 use super::time::Timestamp;
 use super::words;
 
@@ -21,34 +22,90 @@ words! {
     CommandKind { Test = "test", Retry = "retry", RetryAll = "retry_all" }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Command {
+    pub id: i64,
+    pub kind: CommandKind,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Progress {
+    /// Every event up to here is done.
     pub cursor: Sequence,
     pub hold: Option<Hold>,
     /// Failed attempts since it began failing.
     pub failures: u32,
-    /// Those of them on the event that is next in line. They set the pause.
+    /// In the `feed` order, the failed attempts at the next event. In the others, the pauses in a row
+    /// of the whole subscription. The length of the pause goes by this.
     pub tries: u32,
-    /// Those of the tries that count toward `retry.limit`.
+    /// In the `feed` order, the tries that count toward `retry.limit`. In the others, the events in a row
+    /// whose first attempt failed.
     pub strikes: u32,
     pub failure: Option<Failure>,
-    /// Ends with a success, or when nothing waits. Alerts go by this.
+    /// Ends when nothing is stuck, and there has been a success or a skip. Alerts go by this.
     pub failing_since: Option<Timestamp>,
     /// Ends only with a success or a resume. `disableAfter` goes by this.
     pub unsuccessful_since: Option<Timestamp>,
+    /// Until then the whole subscription waits.
     pub next_attempt_at: Option<Timestamp>,
     pub last_success_at: Option<Timestamp>,
 }
 
-/// What must go with a change of progress.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Effects {
-    /// The event is given up: copy it to the parked ones.
-    pub park: bool,
-    pub disable: bool,
-    /// Send this batch's events singly, to find the one that is refused.
-    pub split: bool,
-    pub recovered: bool,
+/// What is done past the cursor, where events may overtake each other.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Position {
+    /// The order in force. A new one begins once nothing is left in the window.
+    pub order: Order,
+    pub window: Option<Window>,
+}
+
+/// An event up to the frontier is done, unless it is open or past the cursor of its [`LaggingLane`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Window {
+    pub frontier: Sequence,
+    /// In rising order.
+    pub open: Vec<Sequence>,
+    /// How many events up to the frontier are not done.
+    pub undone: i64,
+}
+
+/// Names the events that are sent one after the other: all of them, those of a key, or a single one.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LaneId {
+    pub key: Option<EventKey>,
+    /// Set in the order `none`.
+    pub event: Option<Sequence>,
+}
+
+impl LaneId {
+    pub fn of(event: &Event, order: Order) -> Self {
+        match order {
+            Order::Feed => Self::default(),
+            Order::Key => Self { key: event.content.key.clone(), event: None },
+            Order::None => Self { key: event.content.key.clone(), event: Some(event.sequence) },
+        }
+    }
+}
+
+/// A lane that is stuck or far behind. It has a cursor of its own, so its events need no other record.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LaggingLane {
+    pub id: LaneId,
+    /// The lane's events up to here are done. If it is stuck, that is on the very next sequence.
+    pub cursor: Sequence,
+    pub stuck: Option<Stuck>,
+}
+
+/// The failed attempts at a lane's first event.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stuck {
+    pub tries: u32,
+    /// The tries that count toward `retry.limit`.
+    pub strikes: u32,
+    pub failure: Failure,
+    pub since: Timestamp,
+    /// None means at once.
+    pub next_attempt_at: Option<Timestamp>,
 }
 
 impl Progress {
@@ -69,72 +126,18 @@ impl Progress {
         }
     }
 
-    /// Nothing waits, so nothing is failing.
-    pub fn settle(&mut self) {
-        *self = Self {
-            cursor: self.cursor,
-            hold: self.hold,
-            unsuccessful_since: self.unsuccessful_since,
-            last_success_at: self.last_success_at,
-            ..Self::default()
-        };
+    /// Moves past the event that is next in the `feed` order. It is no longer a reason to be failing.
+    pub fn skip(&mut self, sequence: Sequence) {
+        let Self { hold, unsuccessful_since, last_success_at, .. } = *self;
+        *self = Self { cursor: sequence, hold, unsuccessful_since, last_success_at, ..Self::default() };
     }
 
-    pub fn resume(&mut self) {
-        if self.hold.take().is_some() {
-            self.settle();
-            self.unsuccessful_since = None;
+    /// Ends a hold, and forgets all failures. Returns whether there was a hold.
+    pub fn resume(&mut self) -> bool {
+        let was_held = self.hold.is_some();
+        if was_held {
+            *self = Self { cursor: self.cursor, last_success_at: self.last_success_at, ..Self::default() };
         }
-    }
-
-    /// Takes in the success of a parked event. What is next in line may still be failing.
-    pub fn redelivered(&mut self, now: Timestamp) -> Effects {
-        let was_unsuccessful = self.unsuccessful_since.is_some();
-        self.last_success_at = Some(now);
-        self.unsuccessful_since = self.failing_since.map(|_| now);
-        Effects { recovered: was_unsuccessful && self.unsuccessful_since.is_none(), ..Effects::default() }
-    }
-
-    /// Takes in an attempt at what was next in line. `jitter` is from 0 to 1.
-    pub fn attempted(&mut self, attempt: &Attempt, rules: &Rules, jitter: f64) -> Effects {
-        let now = attempt.ended_at();
-        let Some(failure) = &attempt.outcome.failure else {
-            self.move_to(attempt.through());
-            self.settle();
-            self.last_success_at = Some(now);
-            return Effects { recovered: self.unsuccessful_since.take().is_some(), ..Effects::default() };
-        };
-
-        self.move_to(attempt.sequence.previous());
-        self.failures = self.failures.saturating_add(1);
-        self.tries = self.tries.saturating_add(1);
-        self.strikes = self.strikes.saturating_add(u32::from(!failure.code.is_local()));
-        self.failure = Some(failure.clone());
-        self.failing_since.get_or_insert(now);
-        let unsuccessful_for = now.since(*self.unsuccessful_since.get_or_insert(now));
-
-        let (policy, status) = (rules.policy, attempt.outcome.status);
-        let gone = rules.format == Format::Standard && status == Some(410);
-        if gone || policy.disable_after.is_some_and(|after| unsuccessful_for >= after.0) {
-            (self.hold, self.next_attempt_at) = (Some(Hold::Disabled), None);
-            return Effects { disable: true, ..Effects::default() };
-        }
-
-        let given_up = !failure.code.is_local() && policy.retry.limit.is_some_and(|limit| self.strikes > limit);
-        let several = attempt.through() > attempt.sequence;
-        if given_up && !several {
-            self.move_to(attempt.sequence);
-            return Effects { park: true, ..Effects::default() };
-        }
-        self.next_attempt_at = Some(now + policy.retry.pause(self.tries, jitter, attempt.outcome.retry_after));
-        let refused = failure.code == ErrorCode::Http4xx && !matches!(status, Some(408 | 429));
-        let split = several && (given_up || refused);
-        if split {
-            (self.tries, self.strikes) = (0, 0);
-        }
-        Effects { split, ..Effects::default() }
+        was_held
     }
 }
-
-#[cfg(test)]
-mod tests;

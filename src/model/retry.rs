@@ -26,9 +26,11 @@ impl Default for Retry {
 
 impl Retry {
     /// The pause after an event's `tries`-th failure. `jitter` is from 0 to 1; `asked` is the
-    /// receiver's `Retry-After`.
+    /// receiver's `Retry-After`, which replaces the usual pause. A receiver that keeps asking for a short
+    /// one still gets fewer and fewer requests.
     pub fn pause(&self, tries: u32, jitter: f64, asked: Option<Duration>) -> Duration {
-        let doubled = self.first.0.saturating_mul(2u32.saturating_pow(tries.saturating_sub(1)));
+        let first = if asked.is_some() { self.first.0.min(Duration::from_secs(1)) } else { self.first.0 };
+        let doubled = first.saturating_mul(2u32.saturating_pow(tries.saturating_sub(1)));
         let spread = doubled.min(self.max.0).mul_f64(1.0 + jitter / 10.0);
         spread.max(asked.unwrap_or_default()).min(self.max.0)
     }
@@ -87,9 +89,10 @@ mod tests {
     }
 
     #[test]
-    fn retry_after_only_lengthens_and_not_past_the_maximum() {
-        let pause = |asked| Retry::default().pause(1, 0.0, Some(Duration::from_secs(asked))).as_secs();
-        assert_eq!([1, 60, u64::MAX].map(pause), [12, 60, 3600]);
+    fn retry_after_replaces_the_pause_within_bounds() {
+        let pause = |tries, asked| Retry::default().pause(tries, 0.0, Some(Duration::from_secs(asked))).as_secs();
+        assert_eq!([0, 1, 60, u64::MAX].map(|asked| pause(1, asked)), [1, 1, 60, 3600]);
+        assert_eq!([2, 3, 9].map(|tries| pause(tries, 0)), [2, 4, 256]);
     }
 
     #[test]

@@ -9,6 +9,7 @@ use super::fields::{Invalid, Object, Value};
 use super::filter::Filter;
 use super::headers::{self, Header};
 use super::names::{Repository, SubscriptionId};
+use super::order::{Order, Pace};
 use super::receiver_url::ReceiverUrl;
 use super::retry::Policy;
 use super::secret::{Retiring, Secret, Signing};
@@ -17,10 +18,25 @@ use super::{MASK, words};
 
 /// A tenant cannot have an event retried more often than this.
 const TENANT_FIRST_PAUSE: Period = Period::seconds(1);
+const TENANT_CONCURRENCY: u32 = 64;
 const MAX_NAME_BYTES: usize = 2048;
 
-const FIELDS: &[&str] =
-    &["id", "repository", "url", "actions", "projects", "format", "retry", "disableAfter", "headers", "batch", "name"];
+const FIELDS: &[&str] = &[
+    "id",
+    "repository",
+    "url",
+    "actions",
+    "projects",
+    "format",
+    "retry",
+    "disableAfter",
+    "headers",
+    "batch",
+    "order",
+    "concurrency",
+    "rateLimit",
+    "name",
+];
 
 words! {
     /// The shape of the request, and how it is signed.
@@ -50,6 +66,8 @@ pub struct Rules {
     pub policy: Policy,
     /// The most events in one request.
     pub batch: Option<u32>,
+    #[serde(flatten)]
+    pub pace: Pace,
 }
 
 /// The part that is stored only encrypted.
@@ -140,6 +158,13 @@ impl Subscription {
         self.update_secret(&fields)
     }
 
+    /// What is sent, where to, and the policy. Only an edit of these can fix a failure, so only such an
+    /// edit ends the wait for a retry.
+    pub fn retry_conditions(&self) -> impl PartialEq + Serialize + '_ {
+        let Rules { name: _, format, filter, policy, batch, pace } = &self.rules;
+        (format, filter, policy, batch, pace.order, &self.endpoint)
+    }
+
     /// Replaces the secret. The old one signs too until `until`, where the format has room for two.
     pub fn rotate(&mut self, secret: Secret, until: Timestamp) -> Result<(), Invalid> {
         let Signing::Stored { current, .. } = &self.endpoint.signing else {
@@ -163,7 +188,7 @@ impl Subscription {
         let mut subscription = Self {
             id,
             repository,
-            rules: Rules { name: None, format, filter: Filter::default(), policy, batch: None },
+            rules: Rules { name: None, format, filter: Filter::default(), policy, batch: None, pace: Pace::default() },
             endpoint: Endpoint {
                 url,
                 tenant_url: by == Maker::Tenant,
@@ -193,10 +218,11 @@ impl Subscription {
 
     fn update(&mut self, fields: &Object, by: Maker) -> Result<(), Invalid> {
         let (rules, endpoint) = (&mut self.rules, &mut self.endpoint);
-        let first_pause = rules.policy.retry.first;
+        let (first_pause, concurrency) = (rules.policy.retry.first, rules.pace.concurrency);
         rules.format = fields.optional("format")?.unwrap_or(rules.format);
         rules.filter.update(fields)?;
         rules.policy.update(fields)?;
+        rules.pace.update(fields)?;
         fields.update("batch", &mut rules.batch, |batch| batch.number(2, 1000))?;
         fields.update("name", &mut rules.name, |name| match name.text()? {
             text if text.len() <= MAX_NAME_BYTES => Ok(text),
@@ -212,6 +238,12 @@ impl Subscription {
         }
         if rules.batch.is_some() && rules.format != Format::Standard {
             return Err(Invalid::new("batch", "needs the standard format"));
+        }
+        if rules.batch.is_some() && rules.pace.order != Order::Feed {
+            return Err(Invalid::new("batch", "needs the feed order; clear it, or leave the order as feed"));
+        }
+        if by == Maker::Tenant && rules.pace.concurrency > concurrency.max(Some(TENANT_CONCURRENCY)) {
+            return Err(Invalid::new("concurrency", format_args!("must be at most {TENANT_CONCURRENCY}")));
         }
         if by == Maker::Tenant && rules.policy.retry.first < TENANT_FIRST_PAUSE.min(first_pause) {
             return Err(Invalid::new("retry.first", format_args!("must be at least {TENANT_FIRST_PAUSE}")));

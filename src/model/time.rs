@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use chrono::{DateTime, SecondsFormat, TimeDelta, Utc};
 use diesel::deserialize::FromSqlRow;
@@ -66,6 +66,21 @@ impl fmt::Display for Timestamp {
 }
 
 serde_as_text!(Timestamp);
+
+/// A moment on both clocks. Waits go by the steady one, and what is stored or shown by the wall clock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Moment {
+    pub steady: Instant,
+    pub wall: Timestamp,
+}
+
+impl std::ops::Add<Duration> for Moment {
+    type Output = Self;
+
+    fn add(self, duration: Duration) -> Self {
+        Self { steady: self.steady + duration, wall: self.wall + duration }
+    }
+}
 
 /// A duration such as `200ms`, `12s`, `15m`, `24h` or `7d`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ToSchema)]

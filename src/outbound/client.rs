@@ -1,4 +1,4 @@
-//! One subscription's HTTP client. A connection is used again only after a whole, clean answer.
+//! An HTTP client for one subscription, with one request out at a time. A connection is used again only after a whole, clean answer.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -54,6 +54,10 @@ impl Client {
             headers,
             pool: None,
         })
+    }
+
+    pub fn was_made_for(&self, subscription: &Arc<Subscription>, network: &Arc<Network>) -> bool {
+        Arc::ptr_eq(&self.route.subscription, subscription) && Arc::ptr_eq(&self.route.network, network)
     }
 
     pub async fn send(&mut self, request: &Request, deadline: Instant) -> Result<Outcome, Fault> {

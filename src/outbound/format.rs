@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::body::{Body, BodyWriter};
 use super::{chat, signature};
 use crate::model::event::Event;
-use crate::model::names::{Action, Repository, Sequence, random_hex};
+use crate::model::names::{Action, EventKey, Repository, Sequence, random_hex};
 use crate::model::subscription::{Format, Rules};
 use crate::model::time::Timestamp;
 
@@ -55,6 +55,8 @@ struct Standard<'a> {
     detail: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     project: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key: Option<&'a str>,
 }
 
 #[derive(Serialize)]
@@ -153,8 +155,8 @@ fn write_event(body: &mut BodyWriter, repository: &Repository, format: Format, e
         }
         Format::Archyl => body.with_data(&Archyl { event: action, timestamp }, data.unwrap_or(&EMPTY)),
         Format::Standard => {
-            let fields =
-                Standard { r#type: action, timestamp, id, artifact_id, detail, project: content.project.as_deref() };
+            let (project, key) = (content.project.as_deref(), content.key.as_ref().map(EventKey::as_str));
+            let fields = Standard { r#type: action, timestamp, id, artifact_id, detail, project, key };
             body.with_data(&fields, data.unwrap_or(&EMPTY));
         }
         Format::Slack => body.json(&chat::slack(id, event)),

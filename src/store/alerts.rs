@@ -26,9 +26,9 @@ pub async fn raise(conn: &mut Conn, since: Timestamp) -> Result<Vec<Alert>> {
     conn.all(sql_file!("alerts_raise", since)).await
 }
 
-/// Clears those whose subscription has recovered, or was paused, detached or deleted.
-pub async fn clear(conn: &mut Conn) -> Result<Vec<Alert>> {
-    conn.all(sql_file!("alerts_clear")).await
+/// Clears those whose subscription has recovered, or was paused, detached or deleted. `since` is as for [`raise`].
+pub async fn clear(conn: &mut Conn, since: Timestamp) -> Result<Vec<Alert>> {
+    conn.all(sql_file!("alerts_clear", since)).await
 }
 
 pub async fn notice_disabled(

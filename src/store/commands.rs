@@ -7,20 +7,14 @@ use diesel::prelude::*;
 use super::attempts::{self, Recorded};
 use super::conn::Conn;
 use super::error::Result;
-use super::schema::{commands, from_now, progress, statement_timestamp};
+use super::schema::{commands, from_now, statement_timestamp};
 use super::seal::Sealer;
 use super::types::{SubscriptionKey, interval};
+use super::{parked, progress};
+use crate::model::event::Event;
 use crate::model::names::Sequence;
-use crate::model::progress::CommandKind;
-
-#[derive(Clone, Copy, Queryable, Selectable)]
-#[diesel(table_name = commands)]
-pub struct Command {
-    pub id: i64,
-    pub kind: CommandKind,
-    /// Of the parked event to retry.
-    pub sequence: Option<Sequence>,
-}
+use crate::model::progress::{Command, CommandKind};
+use crate::model::time::Timestamp;
 
 /// Runs within [`super::manage`]. A command that is not begun within `lifetime` is not carried out.
 pub async fn leave(
@@ -30,28 +24,61 @@ pub async fn leave(
     sequence: Option<Sequence>,
     lifetime: Option<Duration>,
 ) -> Result<i64> {
-    let owners_row = progress::table.filter(progress::subscription.eq(key));
-    conn.execute(diesel::update(owners_row).set(progress::revision.eq(progress::revision + 1))).await?;
+    progress::revise(conn, key).await?;
+    // Events that are parked from now on are not tried, or a receiver that refuses all would never see the end.
+    let last = if kind == CommandKind::RetryAll { parked::last(conn, key).await? } else { None };
     let expiry = lifetime.map(|lifetime| commands::expires_at.eq(from_now(interval(lifetime)).nullable()));
-    let command = (commands::subscription.eq(key), commands::kind.eq(kind), commands::sequence.eq(sequence), expiry);
+    let command = (
+        commands::subscription.eq(key),
+        commands::kind.eq(kind),
+        commands::sequence.eq(sequence),
+        commands::last_sequence.eq(last),
+        expiry,
+    );
     conn.one(diesel::insert_into(commands::table).values(command).returning(commands::id)).await
 }
 
-/// Those that someone waits for come first.
-pub async fn next(conn: &mut Conn, key: SubscriptionKey) -> Result<Option<Command>> {
+/// The next command, with the event that it sends. Those that someone waits for come first, and those
+/// that have no event left are removed.
+pub async fn next(conn: &mut Conn, key: SubscriptionKey, now: Timestamp) -> Result<Option<(Command, Event)>> {
     let query = commands::table
         .filter(commands::subscription.eq(key).and(commands::write.is_null()))
         .filter(commands::expires_at.is_null().or(commands::expires_at.gt(statement_timestamp().nullable())))
-        .order((commands::expires_at.is_null(), commands::id));
-    conn.optional(query.select(Command::as_select()).limit(1)).await
+        .order((commands::expires_at.is_null(), commands::id))
+        .select((commands::id, commands::kind, commands::sequence, commands::last_sequence))
+        .limit(1);
+    while let Some((id, kind, sequence, last)) =
+        conn.optional::<(_, _, Option<Sequence>, Option<Sequence>)>(query).await?
+    {
+        let sequence = sequence.unwrap_or_default();
+        let event = match kind {
+            CommandKind::Test => Some(Event::test(now)),
+            CommandKind::Retry => parked::find(conn, key, sequence).await?,
+            CommandKind::RetryAll => parked::first_after(conn, key, sequence)
+                .await?
+                .filter(|event| last.is_none_or(|last| event.sequence <= last)),
+        };
+        match event {
+            Some(event) => return Ok(Some((Command { id, kind }, event))),
+            None => conn.execute(diesel::delete(commands::table.find((key, id)))).await?,
+        };
+    }
+    Ok(None)
 }
 
-pub async fn answer(conn: &mut Conn, key: SubscriptionKey, id: i64, attempt: i64) -> Result<()> {
-    conn.execute(diesel::update(commands::table.find((key, id))).set(commands::write.eq(attempt))).await.map(drop)
-}
-
-pub async fn remove(conn: &mut Conn, key: SubscriptionKey, id: i64) -> Result<()> {
-    conn.execute(diesel::delete(commands::table.find((key, id)))).await.map(drop)
+/// The command has sent the event `sequence`, in the attempt with the id `write`.
+pub(super) async fn note_attempt(
+    conn: &mut Conn,
+    key: SubscriptionKey,
+    command: Command,
+    sequence: Sequence,
+    write: i64,
+) -> Result<()> {
+    let row = diesel::update(commands::table.find((key, command.id)));
+    match command.kind {
+        CommandKind::RetryAll => conn.execute(row.set(commands::sequence.eq(sequence))).await.map(drop),
+        CommandKind::Test | CommandKind::Retry => conn.execute(row.set(commands::write.eq(write))).await.map(drop),
+    }
 }
 
 pub async fn stop_retrying_all(conn: &mut Conn, key: SubscriptionKey) -> Result<()> {

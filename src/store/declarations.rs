@@ -31,7 +31,7 @@ pub async fn newly_followed(conn: &mut Conn, entries: &[Arc<Subscription>]) -> R
 
 /// Short on purpose: it must not help anyone to guess a header or a URL.
 fn fingerprint(entry: &Subscription) -> i32 {
-    let digest = Sha256::digest(json(&(&entry.rules, &entry.endpoint)));
+    let digest = Sha256::digest(json(&entry.retry_conditions()));
     i32::from_le_bytes([digest[0], digest[1], digest[2], digest[3]])
 }
 

@@ -14,6 +14,11 @@ use super::types::signed;
 use crate::model::event::Event;
 use crate::model::filter::Filter;
 use crate::model::names::{Action, Repository, Sequence};
+use crate::model::schedule::LaneRead;
+
+const LACKS_EVENTS: &str = "a connection leads to a server that lacks the newest events";
+/// Events without a key are in no index, so a read of them looks at no more than this many.
+const UNKEYED_SEARCH: i64 = 10_000;
 
 #[derive(Clone, Copy)]
 pub struct Limit {
@@ -26,21 +31,29 @@ pub struct Limit {
 pub(super) struct PageQuery(String);
 
 impl PageQuery {
-    /// `source` is the table, and the condition on `$1`.
+    /// `source` is the table, and the condition on `$1` and on any parameters from `$5` on.
     pub fn of(source: &str) -> Self {
         Self(include_str!("sql/page.sql").replace("{source}", source))
     }
 
-    pub async fn run(&self, conn: &mut Conn, whose: &dyn Param, after: Sequence, limit: Limit) -> Result<Vec<Event>> {
+    pub async fn run(
+        &self,
+        conn: &mut Conn,
+        whose: &dyn Param,
+        after: Sequence,
+        limit: Limit,
+        more: &[&dyn Param],
+    ) -> Result<Vec<Event>> {
         let (events, bytes) = (signed(limit.events), signed(limit.bytes));
-        let rows: Vec<EventRow> = conn.all(Statement(&self.0, &[whose, &after, &events, &bytes])).await?;
+        let params = [&[whose, &after, &events, &bytes], more].concat();
+        let rows: Vec<EventRow> = conn.all(Statement(&self.0, &params)).await?;
         Ok(rows.into_iter().map(Event::from).collect())
     }
 }
 
 pub async fn page(conn: &mut Conn, repository: &Repository, after: Sequence, limit: Limit) -> Result<Vec<Event>> {
     static QUERY: LazyLock<PageQuery> = LazyLock::new(|| PageQuery::of("hookrail.events WHERE repository = $1"));
-    QUERY.run(conn, repository, after, limit).await
+    QUERY.run(conn, repository, after, limit, &[]).await
 }
 
 /// A page of a feed whose head is known to be past `after`, and the sequence up to which nothing is left out.
@@ -60,9 +73,52 @@ pub async fn next_page(
         // the first would skip them. So this server must have the head, and then still have no event.
         stored_head = Some(head(conn, repository).await?);
         if stored_head <= Some(after) {
-            return Err(conn.distrust("a connection leads to a server that lacks the newest events"));
+            return Err(conn.distrust(LACKS_EVENTS));
         }
     }
+}
+
+/// The next events of a lane, and the sequence up to which none is left out.
+pub async fn lane_page(conn: &mut Conn, repository: &Repository, read: &LaneRead) -> Result<(Vec<Event>, Sequence)> {
+    fn query(condition: &str) -> PageQuery {
+        PageQuery::of(&format!("hookrail.events WHERE repository = $1 AND sequence <= $5 {condition}"))
+    }
+    static ANY: LazyLock<PageQuery> = LazyLock::new(|| query(""));
+    static KEYED: LazyLock<PageQuery> = LazyLock::new(|| query("AND key = $6"));
+    static UNKEYED: LazyLock<PageQuery> = LazyLock::new(|| query("AND key IS NULL"));
+
+    let LaneRead { lane, after, mut through, most } = read.clone();
+    if lane.key.is_none() && through.0 - after.0 > UNKEYED_SEARCH {
+        let later = events::table.filter(events::repository.eq(repository).and(events::sequence.gt(after)));
+        let far = later.order(events::sequence).offset(UNKEYED_SEARCH).limit(1).select(events::sequence);
+        through = conn.optional(far).await?.map_or(through, |far| through.min(far));
+    }
+    let (query, more): (&PageQuery, &[&dyn Param]) = match (&lane.key, lane.event) {
+        (_, Some(_)) => (&ANY, &[&through]),
+        (Some(key), None) => (&KEYED, &[&through, key]),
+        (None, None) => (&UNKEYED, &[&through]),
+    };
+    let limit = Limit { events: most, bytes: 256 << 10 };
+    let mut events = query.run(conn, repository, after, limit, more).await?;
+    if events.is_empty() {
+        require_head(conn, repository, through).await?;
+        events = query.run(conn, repository, after, limit, more).await?;
+    }
+    let through = events.last().map_or(through, |last| last.sequence);
+    Ok((events, through))
+}
+
+/// The events with these sequences, which are in rising order.
+pub async fn pick(conn: &mut Conn, repository: &Repository, sequences: &[Sequence]) -> Result<Vec<Event>> {
+    require_head(conn, repository, sequences.last().copied().unwrap_or_default()).await?;
+    let found = events::table.filter(events::repository.eq(repository).and(events::sequence.eq_any(sequences)));
+    let rows: Vec<EventRow> = conn.all(found.order(events::sequence).select(EventRow::as_select())).await?;
+    Ok(rows.into_iter().map(Event::from).collect())
+}
+
+/// Before an event is taken not to exist, the server must be known to have the feed that far.
+async fn require_head(conn: &mut Conn, repository: &Repository, least: Sequence) -> Result<()> {
+    if head(conn, repository).await? < least { Err(conn.distrust(LACKS_EVENTS)) } else { Ok(()) }
 }
 
 /// The head of each, in the order given. An unused repository has 0.

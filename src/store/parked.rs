@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use diesel::dsl::exists;
+use diesel::dsl::{exists, max};
 use diesel::prelude::*;
 use diesel::sql_types::BigInt;
 
@@ -14,17 +14,24 @@ use super::types::SubscriptionKey;
 use crate::model::event::Event;
 use crate::model::names::{Repository, Sequence};
 
-pub async fn park(conn: &mut Conn, key: SubscriptionKey, repository: &Repository, sequence: Sequence) -> Result<()> {
-    let copy = events::table.filter(events::repository.eq(repository).and(events::sequence.eq(sequence))).select((
-        key.into_sql::<BigInt>(),
-        events::sequence,
-        events::stamped_at,
-        events::action,
-        events::artifact_id,
-        events::detail,
-        events::project,
-        events::data,
-    ));
+pub async fn park(
+    conn: &mut Conn,
+    key: SubscriptionKey,
+    repository: &Repository,
+    sequences: &[Sequence],
+) -> Result<()> {
+    let copy =
+        events::table.filter(events::repository.eq(repository).and(events::sequence.eq_any(sequences))).select((
+            key.into_sql::<BigInt>(),
+            events::sequence,
+            events::stamped_at,
+            events::action,
+            events::artifact_id,
+            events::detail,
+            events::project,
+            events::data,
+            events::key,
+        ));
     conn.execute(diesel::insert_into(parked::table).values(copy).on_conflict_do_nothing()).await.map(drop)
 }
 
@@ -36,14 +43,19 @@ pub async fn remove(conn: &mut Conn, key: SubscriptionKey, sequences: &[Sequence
 
 pub async fn page(conn: &mut Conn, key: SubscriptionKey, after: Sequence, limit: Limit) -> Result<Vec<Event>> {
     static QUERY: LazyLock<PageQuery> = LazyLock::new(|| PageQuery::of("hookrail.parked WHERE subscription = $1"));
-    QUERY.run(conn, &key, after, limit).await
+    QUERY.run(conn, &key, after, limit, &[]).await
 }
 
-/// The one with this sequence, or with none given the oldest.
-pub async fn find(conn: &mut Conn, key: SubscriptionKey, sequence: Option<Sequence>) -> Result<Option<Event>> {
-    let after = sequence.map_or(Sequence::ZERO, Sequence::previous);
-    let first = page(conn, key, after, Limit { events: 1, bytes: 1 }).await?.pop();
-    Ok(first.filter(|event| sequence.is_none_or(|wanted| wanted == event.sequence)))
+pub async fn first_after(conn: &mut Conn, key: SubscriptionKey, after: Sequence) -> Result<Option<Event>> {
+    Ok(page(conn, key, after, Limit { events: 1, bytes: 1 }).await?.pop())
+}
+
+pub async fn find(conn: &mut Conn, key: SubscriptionKey, sequence: Sequence) -> Result<Option<Event>> {
+    Ok(first_after(conn, key, sequence.previous()).await?.filter(|event| event.sequence == sequence))
+}
+
+pub(super) async fn last(conn: &mut Conn, key: SubscriptionKey) -> Result<Option<Sequence>> {
+    conn.one(parked::table.filter(parked::subscription.eq(key)).select(max(parked::sequence))).await
 }
 
 pub async fn any_after(conn: &mut Conn, key: SubscriptionKey, after: Sequence) -> Result<bool> {

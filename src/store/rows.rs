@@ -2,12 +2,13 @@
 
 use diesel::prelude::*;
 
+use super::error::{Result, StoreError};
 use super::schema::{events, progress};
 use super::types::{SubscriptionKey, unsigned};
 use crate::model::attempt::{ErrorCode, Failure};
 use crate::model::event::{Content, Data, Event};
-use crate::model::names::{Action, Repository, Sequence};
-use crate::model::progress::{Hold, Progress};
+use crate::model::names::{Action, EventKey, Repository, Sequence};
+use crate::model::progress::{Hold, Progress, Window};
 use crate::model::time::Timestamp;
 
 #[derive(QueryableByName)]
@@ -28,7 +29,7 @@ pub struct SequenceRow {
     pub sequence: Sequence,
 }
 
-#[derive(QueryableByName)]
+#[derive(Queryable, QueryableByName, Selectable)]
 #[diesel(table_name = events)]
 pub struct EventRow {
     sequence: Sequence,
@@ -37,12 +38,13 @@ pub struct EventRow {
     artifact_id: Option<String>,
     detail: Option<String>,
     project: Option<String>,
+    key: Option<EventKey>,
     data: Option<String>,
 }
 
 impl From<EventRow> for Event {
-    fn from(EventRow { sequence, stamped_at, action, artifact_id, detail, project, data }: EventRow) -> Self {
-        let content = Content { action, artifact_id, detail, project, data: data.map(Data::stored) };
+    fn from(EventRow { sequence, stamped_at, action, artifact_id, detail, project, key, data }: EventRow) -> Self {
+        let content = Content { action, artifact_id, detail, project, key, data: data.map(Data::stored) };
         Self { sequence, timestamp: stamped_at, content }
     }
 }
@@ -82,4 +84,24 @@ impl From<ProgressRow> for Progress {
 
 pub fn failure(code: Option<ErrorCode>, reason: Option<String>) -> Option<Failure> {
     code.zip(reason).map(|(code, reason)| Failure { code, reason })
+}
+
+/// The open sequences are saved with every outcome, and lie close together. So each takes about a byte.
+pub fn pack_open(Window { frontier, open, .. }: &Window) -> Vec<u8> {
+    let (mut bytes, mut above) = (Vec::with_capacity(open.len()), *frontier);
+    for sequence in open.iter().rev() {
+        let distance = std::mem::replace(&mut above, *sequence).0.abs_diff(sequence.0);
+        leb128::write::unsigned(&mut bytes, distance).expect("a vector takes any bytes");
+    }
+    bytes
+}
+
+pub fn unpack_open(frontier: Sequence, mut bytes: &[u8]) -> Result<Vec<Sequence>> {
+    let mut open = Vec::new();
+    while !bytes.is_empty() {
+        let distance = leb128::read::unsigned(&mut bytes).map_err(StoreError::unreadable)?;
+        open.push(Sequence(open.last().unwrap_or(&frontier).0.saturating_sub_unsigned(distance)));
+    }
+    open.reverse();
+    Ok(open)
 }

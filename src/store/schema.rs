@@ -39,6 +39,7 @@ diesel::table! {
         once -> Nullable<Text>,
         digest -> Nullable<Binary>,
         data -> Nullable<Text>,
+        key -> Nullable<Text>,
     }
 }
 
@@ -94,6 +95,26 @@ diesel::table! {
         hold -> Nullable<Text>,
         error_code -> Nullable<Text>,
         reason -> Nullable<Text>,
+        order_in_force -> Text,
+        frontier -> Nullable<BigInt>,
+        open -> Nullable<Binary>,
+        undone -> BigInt,
+        wakes -> BigInt,
+    }
+}
+
+diesel::table! {
+    hookrail.lagging (subscription, key, event) {
+        subscription -> BigInt,
+        key -> Text,
+        event -> BigInt,
+        cursor -> BigInt,
+        tries -> Integer,
+        strikes -> Integer,
+        error_code -> Nullable<Text>,
+        reason -> Nullable<Text>,
+        failing_since -> Nullable<Timestamptz>,
+        next_attempt_at -> Nullable<Timestamptz>,
     }
 }
 
@@ -124,6 +145,7 @@ diesel::table! {
         detail -> Nullable<Text>,
         project -> Nullable<Text>,
         data -> Nullable<Text>,
+        key -> Nullable<Text>,
     }
 }
 
@@ -135,6 +157,7 @@ diesel::table! {
         sequence -> Nullable<BigInt>,
         expires_at -> Nullable<Timestamptz>,
         write -> Nullable<BigInt>,
+        last_sequence -> Nullable<BigInt>,
     }
 }
 
@@ -224,6 +247,9 @@ diesel::view! {
         unsuccessful_since -> Nullable<Timestamptz>,
         next_attempt_at -> Nullable<Timestamptz>,
         last_success_at -> Nullable<Timestamptz>,
+        order_in_force -> Text,
+        frontier -> Nullable<BigInt>,
+        undone -> BigInt,
         declared_by -> Nullable<Array<BigInt>>,
     }
 }
@@ -250,11 +276,14 @@ diesel::view! {
         unsuccessful_since -> Nullable<Timestamptz>,
         next_attempt_at -> Nullable<Timestamptz>,
         last_success_at -> Nullable<Timestamptz>,
+        window_order -> Nullable<Text>,
         head -> BigInt,
         backlog -> BigInt,
         next_sequence -> Nullable<BigInt>,
         next_at -> Nullable<Timestamptz>,
         parked -> BigInt,
+        stuck -> BigInt,
+        stuck_sequence -> Nullable<BigInt>,
     }
 }
 

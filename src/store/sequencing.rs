@@ -57,7 +57,7 @@ pub enum Placement {
 pub struct Step {
     pub watermark: Watermark,
     /// For each offer. None means that the inbox holds earlier events: offer it again.
-    pub verdicts: Vec<Option<Placement>>,
+    pub placements: Vec<Option<Placement>>,
     /// The events that the offers became, in order.
     pub appended: Vec<(Repository, Event)>,
     pub published: u32,
@@ -65,7 +65,7 @@ pub struct Step {
     pub conflicts: Vec<(Repository, String)>,
     pub heads: Vec<(Repository, Sequence)>,
     /// Differs after any change to subscriptions or leases.
-    pub changed: i64,
+    pub change_count: i64,
     /// This is the first step, or the database has crashed or been replaced since the last.
     pub restarted: bool,
     /// This very step found that the database's history had changed.
@@ -156,16 +156,17 @@ pub async fn step(conn: &mut Conn, from: &Watermark, known: &[Installation], off
             column(&drafts, |(.., draft)| &draft.content.project),
             column(&drafts, |(.., draft)| &draft.idempotency_key),
             column(&drafts, |(.., draft)| draft.content.data.as_ref().map(Data::as_str)),
+            column(&drafts, |(.., draft)| &draft.content.key),
         ))
         .await?;
     let mut appended = Vec::new();
     Ok(Step {
-        verdicts: verdicts(row.answers, offers, &row.watermark, &mut appended)?,
+        placements: placements(row.answers, offers, &row.watermark, &mut appended)?,
         appended,
         published: unsigned(row.published),
         conflicts: pairs(row.conflict_repositories, row.conflict_keys).collect(),
         heads: pairs(row.moved_repositories, row.moved_heads).collect(),
-        changed: row.change_count,
+        change_count: row.change_count,
         restarted: row.restarted,
         found_change: row.found_change,
         history: History {
@@ -180,7 +181,7 @@ pub async fn step(conn: &mut Conn, from: &Watermark, known: &[Installation], off
 }
 
 /// Deals the answers of `hookrail.append` out to the offers that reached it.
-fn verdicts(
+fn placements(
     answers: Answers,
     offers: &[Offer],
     after: &Watermark,

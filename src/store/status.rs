@@ -12,6 +12,7 @@ use super::schema::statuses;
 use super::statement::{Statement, column};
 use super::types::{SubscriptionKey, signed, unsigned};
 use crate::model::names::{Repository, Sequence, SubscriptionId};
+use crate::model::order::Order;
 use crate::model::progress::{Progress, State};
 use crate::model::sharing::WorkerId;
 use crate::model::subscription::Maker;
@@ -27,11 +28,16 @@ pub struct Status {
     pub owner: Option<WorkerId>,
     pub progress: Progress,
     pub head: Sequence,
-    /// Events after the cursor, whether or not the filter will want them.
+    /// Events that are not done, whether or not the filter will want them.
     pub backlog: i64,
     /// The first of them.
     pub next: Option<(Sequence, Timestamp)>,
     pub parked: i64,
+    /// How many events are stuck, and the first of them.
+    pub stuck: i64,
+    pub stuck_sequence: Option<Sequence>,
+    /// The order of the events that were begun past the cursor, if there are any.
+    pub window_order: Option<Order>,
 }
 
 #[derive(Queryable, Selectable)]
@@ -50,6 +56,9 @@ struct StatusRow {
     next_sequence: Option<Sequence>,
     next_at: Option<Timestamp>,
     parked: i64,
+    stuck: i64,
+    stuck_sequence: Option<Sequence>,
+    window_order: Option<Order>,
 }
 
 /// The subscriptions that someone may see.
@@ -107,6 +116,9 @@ async fn load(conn: &mut Conn, query: Query<'_>) -> Result<Vec<Status>> {
             backlog: row.backlog,
             next: row.next_sequence.zip(row.next_at),
             parked: row.parked,
+            stuck: row.stuck,
+            stuck_sequence: row.stuck_sequence,
+            window_order: row.window_order,
         })
     };
     conn.all(query.select((StatusRow::as_select(), progress))).await?.into_iter().map(read).collect()

@@ -6,7 +6,7 @@ use super::conn::Conn;
 use super::definition::{json, seal_endpoint};
 use super::error::{Result, StoreError};
 use super::feed;
-use super::progress::end_waits;
+use super::progress::revise;
 use super::schema::{progress, subscriptions};
 use super::seal::{self, Sealer};
 use super::types::{SubscriptionKey, unsigned};
@@ -43,7 +43,7 @@ pub async fn create(conn: &mut Conn, sealer: &Sealer, subscription: &Subscriptio
 
 pub async fn update(conn: &mut Conn, sealer: &Sealer, key: SubscriptionKey, subscription: &Subscription) -> Result<()> {
     conn.execute(diesel::update(subscriptions::table.find(key)).set(Columns::of(sealer, subscription))).await?;
-    end_waits(conn, &[key]).await
+    revise(conn, key).await
 }
 
 /// Their attempts are left for [`super::retention::erase_attempts`].

@@ -12,7 +12,8 @@ use diesel::sql_types::{Array, BigInt, Binary, Bool, Integer, Nullable, Text, Ti
 
 use crate::model::attempt::ErrorCode;
 use crate::model::history::HistoryChange;
-use crate::model::names::{Action, Repository, Sequence, SubscriptionId};
+use crate::model::names::{Action, EventKey, Repository, Sequence, SubscriptionId};
+use crate::model::order::Order;
 use crate::model::progress::{CommandKind, Hold, State};
 use crate::model::sharing::WorkerId;
 use crate::model::subscription::Maker;
@@ -112,7 +113,20 @@ macro_rules! spelled {
     )+};
 }
 
-spelled!(Action, CommandKind, ErrorCode, HistoryChange, Hold, Maker, Repository, Role, State, SubscriptionId);
+spelled!(
+    Action,
+    CommandKind,
+    ErrorCode,
+    EventKey,
+    HistoryChange,
+    Hold,
+    Maker,
+    Order,
+    Repository,
+    Role,
+    State,
+    SubscriptionId
+);
 
 typed!(TokenHash => Binary);
 

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::Estate;
-use crate::actors::Trouble;
+use crate::actors::delivery::DeliveryContext;
 use crate::actors::health::Problem;
+use crate::actors::messages::SupervisorMessage;
+use crate::actors::trouble::Trouble;
 use crate::store::StoreError;
 use crate::store::leases::{self, Heartbeat};
 
@@ -15,8 +16,7 @@ const BEAT: Duration = Duration::from_secs(1);
 const GRACE: Duration = Duration::from_secs(3);
 
 /// Returns when the leases have been taken from this worker.
-pub(super) async fn beat(estate: &Estate) {
-    let system = &estate.depot.system;
+pub async fn run(DeliveryContext { system, lease, .. }: &DeliveryContext) {
     let (mut known_peers, mut well_since, mut last_beat) = (Vec::new(), Instant::now(), Instant::now());
     let mut locked = None;
     while let Some(history) = system.history() {
@@ -32,18 +32,18 @@ pub(super) async fn beat(estate: &Estate) {
         match beat.await {
             Ok((Heartbeat::Lost, _)) => return,
             Ok((Heartbeat::Renewed { obstacle }, peers)) => {
-                estate.depot.lease.renew(sent_at);
+                lease.renew(sent_at);
                 system.health.note_heartbeat();
                 system.health.mark_if(&mut locked, Problem::Locked, obstacle);
                 if std::mem::replace(&mut last_beat, sent_at).elapsed() > GRACE {
                     well_since = Instant::now();
                 }
                 if well_since.elapsed() >= GRACE && peers.iter().any(|peer| peer.expired) {
-                    estate.raise(&estate.reap);
+                    system.supervisor.tell(SupervisorMessage::PeerExpired);
                 }
                 if peers != known_peers {
                     known_peers = peers;
-                    estate.raise(&estate.changed);
+                    system.supervisor.tell(SupervisorMessage::Changed);
                 }
                 sleep_until(sent_at + BEAT).await;
             }

@@ -4,33 +4,34 @@ use std::cell::Cell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use super::Estate;
-use crate::actors::Kind;
-use crate::actors::delivery::{Assignment, DeliveryActor, Nudge};
-use crate::actors::mail::Slot;
+use crate::actors::delivery::{Assignment, DeliveryActor, DeliveryContext};
+use crate::actors::kind::ActorKind;
+use crate::actors::mail::Address;
+use crate::actors::messages::{Reload, SupervisorMessage};
 use crate::actors::restart::{Child, supervise};
 use crate::store::SubscriptionKey;
 use crate::store::leases::Entry;
 
-struct Member {
-    job: Rc<Assignment>,
-    slot: Slot<DeliveryActor>,
-    /// Of the row, when the actor was last told to read it.
+struct Running {
+    assignment: Rc<Assignment>,
+    address: Address<Reload>,
+    /// The stamp of its row, when the actor was last told to read that.
     stamp: i64,
-    ended: Rc<Cell<bool>>,
+    has_stopped: Rc<Cell<bool>>,
     _task: Child,
 }
 
-impl Drop for Member {
+impl Drop for Running {
     fn drop(&mut self) {
         // Ending a task polls its actor once more, which must start nothing.
-        self.job.ending.set(true);
-        tracing::info!(code = "webhook.stopped", subscription = %self.job.id, repository = %self.job.repository);
+        let Assignment { is_ending, id, repository, .. } = &*self.assignment;
+        is_ending.set(true);
+        tracing::info!(code = "webhook.stopped", subscription = %id, %repository);
     }
 }
 
 #[derive(Default)]
-pub(super) struct Roster(HashMap<SubscriptionKey, Member>);
+pub struct Roster(HashMap<SubscriptionKey, Running>);
 
 impl Roster {
     pub fn has(&self, key: SubscriptionKey) -> bool {
@@ -41,51 +42,47 @@ impl Roster {
         self.0.is_empty()
     }
 
-    /// Starts its actor, or tells the one that runs if the row has changed.
-    pub fn run(&mut self, estate: &Rc<Estate>, entry: &Entry) {
-        let member = self.0.entry(entry.key).or_insert_with(|| start(estate, entry));
-        if std::mem::replace(&mut member.stamp, entry.stamp) != entry.stamp {
-            member.slot.tell(Nudge);
+    /// Starts the subscription's actor, or tells the one that runs if the row has changed.
+    pub fn run(&mut self, context: &Rc<DeliveryContext>, entry: &Entry) {
+        let running = self.0.entry(entry.key).or_insert_with(|| start(context, entry));
+        if std::mem::replace(&mut running.stamp, entry.stamp) != entry.stamp {
+            running.address.tell(Reload);
         }
     }
 
-    pub fn nudge(&self, wanted: impl Fn(SubscriptionKey) -> bool) {
-        self.0.iter().filter(|(key, _)| wanted(**key)).for_each(|(_, member)| member.slot.tell(Nudge));
+    /// Has these actors read their subscription again.
+    pub fn reload(&self, wanted: impl Fn(SubscriptionKey) -> bool) {
+        self.0.iter().filter(|(key, _)| wanted(**key)).for_each(|(_, running)| running.address.tell(Reload));
     }
 
-    /// Has all but these finish their request and stop.
+    /// Has all other actors finish their requests and stop, and forgets those that have stopped.
     pub fn end_except(&mut self, keep: impl Fn(SubscriptionKey) -> bool) {
-        for member in self.0.values().filter(|member| !keep(member.job.key)) {
-            if !member.job.ending.replace(true) {
-                member.slot.tell(Nudge);
+        for running in self.0.values().filter(|running| !keep(running.assignment.key)) {
+            if !running.assignment.is_ending.replace(true) {
+                running.address.tell(Reload);
             }
         }
-        self.remove_ended();
-    }
-
-    /// One that has crashed has nothing left to finish.
-    pub fn remove_ended(&mut self) {
-        self.0.retain(|_, member| !member.ended.get() && (!member.job.ending.get() || member.slot.is_filled()));
+        // An actor that has crashed has nothing left to finish.
+        self.0.retain(|_, it| !it.has_stopped.get() && (!it.assignment.is_ending.get() || it.address.has_actor()));
     }
 }
 
-fn start(estate: &Rc<Estate>, entry: &Entry) -> Member {
-    let job = Rc::new(Assignment {
-        depot: estate.depot.clone(),
+fn start(context: &Rc<DeliveryContext>, entry: &Entry) -> Running {
+    let assignment = Rc::new(Assignment {
+        context: context.clone(),
         key: entry.key,
         id: entry.id.clone(),
         repository: entry.repository.clone(),
-        ending: false.into(),
+        is_ending: false.into(),
         noticed_at: None.into(),
-        stuck: None.into(),
     });
-    let (slot, ended) = (Slot::new(Kind::Delivery), Rc::new(Cell::new(false)));
-    let (its_job, estate, flag) = (job.clone(), estate.clone(), ended.clone());
-    let lives = supervise(&job.depot.system, &slot, Some(job.id.clone()), move || DeliveryActor::new(&its_job));
+    let (address, has_stopped) = (Address::new(ActorKind::Delivery), Rc::new(Cell::new(false)));
+    let (its_assignment, system, flag) = (assignment.clone(), context.system.clone(), has_stopped.clone());
+    let lives = supervise(&system, &address, Some(entry.id.clone()), move || DeliveryActor::new(&its_assignment));
     let task = Child::spawn(async move {
         lives.await;
         flag.set(true);
-        estate.raise(&estate.changed);
+        system.supervisor.tell(SupervisorMessage::Changed);
     });
-    Member { job, slot, stamp: entry.stamp, ended, _task: task }
+    Running { assignment, address, stamp: entry.stamp, has_stopped, _task: task }
 }

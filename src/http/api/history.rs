@@ -3,7 +3,7 @@ use actix_web::{HttpRequest, HttpResponse, web};
 use crate::http::error::Result;
 use crate::http::input::{Params, segment, subscription_id};
 use crate::http::ops::Session;
-use crate::http::wire::{AttemptView, Change, List, Verdict};
+use crate::http::wire::{AttemptView, Change, List, StuckView, Verdict};
 use crate::model::names::{Sequence, SubscriptionId};
 
 /// Send a signed `webhook.test`, whatever the filters and the state.
@@ -33,6 +33,20 @@ pub async fn list_attempts(
     session.attempts(&id, query.get("outcome")?, query.get("after")?, query.limit()?).await.map(web::Json)
 }
 
+/// List the events that have failed and wait for a retry.
+#[utoipa::path(
+    get, path = "/subscriptions/{id}/stuck",
+    params(
+        ("id" = SubscriptionId, Path), ("after" = Option<Sequence>, Query),
+        ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000),
+    ),
+    responses((status = 200, description = "Oldest first.", body = List<StuckView>))
+)]
+pub async fn list_stuck(session: Session, request: HttpRequest, query: Params) -> Result<web::Json<List<StuckView>>> {
+    let after = query.get("after")?.unwrap_or_default();
+    session.stuck(&subscription_id(&request)?, after, query.limit()?).await.map(web::Json)
+}
+
 /// List parked events.
 #[utoipa::path(
     get, path = "/subscriptions/{id}/parked",
@@ -57,7 +71,7 @@ pub async fn retry_parked(session: Session, request: HttpRequest) -> Result<web:
     session.send(&subscription_id(&request)?, Some(segment(&request, "sequence")?)).await.map(web::Json)
 }
 
-/// Send all parked events again, oldest first, until one fails.
+/// Send all parked events again, oldest first, in turn with live events. Each is tried once.
 #[utoipa::path(
     post, path = "/subscriptions/{id}/parked/retry", params(("id" = SubscriptionId, Path)),
     responses((status = 202, description = "Begun."))

@@ -42,7 +42,7 @@ handlers!(
         list_subscriptions, create_subscription, get_subscription, edit_subscription, delete_subscription,
         pause, resume, retry, skip, replay, rotate_secret
     },
-    history::{test, list_attempts, list_parked, retry_parked, retry_all_parked, discard_parked},
+    history::{test, list_attempts, list_stuck, list_parked, retry_parked, retry_all_parked, discard_parked},
     tokens::{list_tokens, create_token, revoke_token}
 );
 

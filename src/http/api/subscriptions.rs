@@ -48,7 +48,7 @@ pub async fn get_subscription(session: Session, request: HttpRequest) -> View {
     session.subscription(&subscription_id(&request)?).await.map(web::Json)
 }
 
-/// Edit a subscription. It keeps its cursor, and a wait for a retry ends.
+/// Edit a subscription. It keeps its cursor. A wait for a retry ends if the request, its receiver or the policy changed.
 #[utoipa::path(
     patch, path = "/subscriptions/{id}", params(("id" = SubscriptionId, Path)), request_body = SubscriptionFields,
     responses((status = 200, description = "The subscription.", body = SubscriptionView))
@@ -105,7 +105,7 @@ async fn sequence_in(session: &Session, request: &HttpRequest, payload: web::Pay
     Ok(Value::document(&body.text()?)?.object(&[field])?.require(field)?.parse()?)
 }
 
-/// Park the event that is next in line, and go on with the one after it.
+/// Park a stuck event, or in the `feed` order the one that is next in line, and go on with the one after it.
 #[utoipa::path(
     post, path = "/subscriptions/{id}/skip", params(("id" = SubscriptionId, Path)), request_body = Skip,
     responses((status = 200, description = "The subscription.", body = SubscriptionView))

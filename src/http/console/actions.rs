@@ -48,7 +48,7 @@ impl Action {
     }
 }
 
-/// Nothing, for a token that may only read. `sequence` is that of a parked event.
+/// Nothing, for a token that may only read. `sequence` is that of a parked or stuck event.
 pub fn button(visitor: &Visitor, view: &SubscriptionView, action: Action, sequence: Option<Sequence>) -> Markup {
     let (path, label) = (format!("/subscriptions/{}/{action}", view.id), action.label(view.state));
     let sequence = sequence.map(|sequence| sequence.to_string()).unwrap_or_default();
@@ -72,7 +72,7 @@ pub fn outcome(query: &Params) -> Markup {
         "edit" => "Saved. The change applies to the next attempt.",
         "resume" => "Resumed. The backlog is sent in order.",
         "retry" => "Trying again now.",
-        "retry-all" => "Retrying the parked events, oldest first. This stops at the first failure.",
+        "retry-all" => "Retrying the parked events, oldest first. Each is tried once, in turn with new events.",
         "skip" => "The event is parked, and the later ones go on.",
         "replay" => "The cursor is moved back.",
         "discard" => "The parked event is discarded.",
@@ -91,7 +91,7 @@ pub async fn ask(visitor: Visitor, request: HttpRequest, mut query: Params) -> P
     visitor.require(Right::Manage)?;
     let (view, action) = (visitor.subscription(&subscription_id(&request)?).await?, action_in(&request)?);
     query.add("after", view.cursor.previous().max(Sequence::ZERO));
-    if action == Action::Skip {
+    if action == Action::Skip && query.text("sequence").is_empty() {
         let next = visitor.next_in_line(&view.id).await?;
         query.add("sequence", next.ok_or_else(|| ApiError::new(Code::Conflict, "no event is waiting any more"))?);
     }

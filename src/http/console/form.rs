@@ -13,6 +13,7 @@ use crate::http::input::{Params, segment, subscription_id};
 use crate::http::wire::{self, RetryFields, Source, SubscriptionFields, SubscriptionView};
 use crate::model::fields::Invalid;
 use crate::model::names::Repository;
+use crate::model::order::Order;
 use crate::model::retry::Policy;
 use crate::model::time::Period;
 use crate::model::token::Right;
@@ -24,8 +25,14 @@ const FORMATS: &[(&str, &str)] = &[
     ("arkvory", "Arkvory"),
     ("archyl", "Archyl"),
 ];
-const MAIN_FIELDS: [&str; 7] = ["name", "repository", "url", "format", "actions", "projects", "retry.limit"];
-const FOLDED_FIELDS: [&str; 7] = ["id", "retry.first", "retry.max", "disableAfter", "batch", "headers", "secret"];
+const ORDERS: &[(&str, &str)] = &[
+    ("feed", "All in order, one request at a time"),
+    ("key", "In order for each key, keys side by side"),
+    ("none", "No order, events side by side"),
+];
+const MAIN_FIELDS: [&str; 8] = ["name", "repository", "url", "format", "actions", "projects", "order", "retry.limit"];
+const FOLDED_FIELDS: [&str; 9] =
+    ["id", "retry.first", "retry.max", "disableAfter", "batch", "concurrency", "rateLimit", "headers", "secret"];
 
 fn project_lines(view: &SubscriptionView) -> String {
     view.rules.filter.projects.as_deref().unwrap_or_default().join("\n")
@@ -43,6 +50,7 @@ fn body(visitor: &Visitor, old: Option<&SubscriptionView>, values: &Params) -> R
     // A pause that is emptied becomes the one that its field then shows.
     let usual = visitor.service.system.settings.defaults.retry;
     let pause = |name, usual: Period| values.get(name).map(|given| given.or(old.map(|_| usual.to_string())));
+    let order = values.get("order")?;
     let ticked = values.all("action").iter().map(String::as_str);
     Ok(wire::json(&SubscriptionFields {
         id: values.get("id")?,
@@ -61,6 +69,13 @@ fn body(visitor: &Visitor, old: Option<&SubscriptionView>, values: &Params) -> R
         disable_after: Some(values.get("disableAfter")?),
         headers: Some(wire::headers(values.text("headers").lines())?),
         batch: Some(whole("batch")?),
+        order,
+        // The field still shows the number when the order is set back to feed.
+        concurrency: Some(whole("concurrency")?.filter(|count| {
+            order.is_some_and(|order| order != Order::Feed)
+                || old.is_none_or(|old| old.rules.pace.concurrency != Some(*count))
+        })),
+        rate_limit: Some(values.get("rateLimit")?),
     }))
 }
 
@@ -92,6 +107,9 @@ pub async fn show_edit(visitor: Visitor, request: HttpRequest) -> Page {
     values.add("retry.first", rules.policy.retry.first);
     values.add("retry.max", rules.policy.retry.max);
     rules.batch.into_iter().for_each(|batch| values.add("batch", batch));
+    values.add("order", rules.pace.order);
+    rules.pace.concurrency.into_iter().for_each(|count| values.add("concurrency", count));
+    rules.pace.rate_limit.into_iter().for_each(|rate| values.add("rateLimit", rate));
     values.add("headers", String::from_iter(view.headers.iter().map(|(name, mask)| format!("{name}: {mask}\n"))));
     render(&visitor, Some(&view), &Filled { values: &values, error: None }).await
 }
@@ -176,7 +194,7 @@ async fn render(visitor: &Visitor, old: Option<&SubscriptionView>, form: &Filled
         form.card.padded.fields.narrow method="post" action=(target) {
             h1 { (title) }
             (visitor.proof())
-            (form.other_problem(&[MAIN_FIELDS, FOLDED_FIELDS].concat()))
+            (form.other_problem(&[&MAIN_FIELDS[..], &FOLDED_FIELDS].concat()))
             (form.input("name", "Name", "Deploy pipeline", "Optional. It helps you find it again."))
             @if fixed.is_none() {
                 (form.input("repository", "Repository", "releases", "The stream of events that it follows. It gets only new ones."))
@@ -191,6 +209,7 @@ async fn render(visitor: &Visitor, old: Option<&SubscriptionView>, form: &Filled
                 (form.note("actions", "Choose none to receive everything."))
             }
             (form.lines("projects", "Projects", "", "One a line. Leave it empty to receive every project's events."))
+            (form.select("order", "Order", ORDERS, "With keys, a slow receiver gets many requests at once, and a refused event holds up only its own key."))
             fieldset {
                 legend { "When the receiver fails" }
                 label.option {
@@ -214,7 +233,9 @@ async fn render(visitor: &Visitor, old: Option<&SubscriptionView>, form: &Filled
                         (form.input("retry.first", "First pause", &retry.first.to_string(), "It doubles with each failure."))
                         (form.input("retry.max", "Longest pause", &retry.max.to_string(), "Such as 30s, 15m or 1h."))
                         (form.input("disableAfter", "Disable after failing for", "Never", "The backlog is kept."))
-                        (form.input("batch", "Events in a request", "One", "2 to 1000, for Standard Webhooks."))
+                        (form.input("batch", "Events in a request", "One", "2 to 1000, for Standard Webhooks with all in order."))
+                        (form.input("concurrency", "Requests at once", "16", "For the orders that send side by side."))
+                        (form.input("rateLimit", "Requests a second", "No limit", "They are evenly spaced."))
                     }
                     (form.lines("headers", "Headers", "Authorization: Bearer …", "One a line. Their values are not shown again."))
                     @if old.is_none() { (form.input("secret", "Secret", "", "Made for you if empty.")) }

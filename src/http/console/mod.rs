@@ -10,6 +10,7 @@ mod overview;
 mod parts;
 mod plot;
 mod sign_in;
+mod stuck;
 mod subscription;
 mod tokens;
 mod visitor;

@@ -100,6 +100,7 @@ pub fn event(event: &Change, controls: Markup) -> Markup {
                     dl.facts {
                         dt { "Published" } dd { (event.timestamp) }
                         @for (label, text) in facts { @if let Some(text) = text { dt { (label) } dd { (text) } } }
+                        @if let Some(key) = &event.key { dt { "Key" } dd { (key) } }
                     }
                     @if let Some(data) = data {
                         pre tabindex="0" { (data[..data.floor_char_boundary(DATA_BYTES)]) @if data.len() > DATA_BYTES { " … (cut short)" } }

@@ -6,10 +6,11 @@ use super::actions::{self, Action, button};
 use super::layout::{self, Section};
 use super::parts::{self, counted, time};
 use super::visitor::Visitor;
-use super::{Page, deliveries, plot};
+use super::{Page, deliveries, plot, stuck};
 use crate::clock;
 use crate::http::input::{Params, subscription_id};
 use crate::http::wire::{AttemptView, Source, SubscriptionView, Verdict};
+use crate::model::order::Order;
 use crate::model::progress::State;
 use crate::model::token::Right;
 use crate::model::words;
@@ -33,7 +34,9 @@ pub async fn show(visitor: Visitor, request: actix_web::HttpRequest, query: Para
     let asked_for = attempts.iter().find(|attempt| attempt.id == query.text("attempt"));
     let last_failure = attempts
         .iter()
-        .find(|attempt| attempt.outcome == Verdict::Failure && Some(attempt.sequence) == view.next_sequence);
+        .find(|attempt| attempt.outcome == Verdict::Failure && Some(attempt.sequence) == view.failing_sequence);
+    let is_parallel = view.finishing_order.unwrap_or(view.rules.pace.order) != Order::Feed;
+    let stuck = if is_parallel && view.stuck > 0 { Some(stuck::table(&visitor, view, &query).await?) } else { None };
     let is_running = matches!(view.state, State::Active | State::Failing);
     let content = html! {
         (parts::back("/", "Subscriptions"))
@@ -53,7 +56,11 @@ pub async fn show(visitor: Visitor, request: actix_web::HttpRequest, query: Para
             }
             (actions::outcome(&query))
             @if let Some(attempt) = asked_for { (deliveries::verdict(attempt)) }
-            @if view.state != State::Active { (trouble(&visitor, view, last_failure)) }
+            @if view.state != State::Active { (trouble(&visitor, view, last_failure, is_parallel)) }
+            @if let Some(earlier) = view.finishing_order {
+                p.notice { "The order " code { (view.rules.pace.order) } " begins when the events that were begun in the order " code { (earlier) } " are done. Newer events wait until then." }
+            }
+            @if let Some(stuck) = stuck { (stuck) }
             dl.figures {
                 div { dt { "Backlog" } dd { (parts::number(view.backlog)) } }
                 div { dt { "Done through" } dd { "#" (view.cursor) " " small { "of " (view.head) } } }
@@ -75,7 +82,7 @@ pub async fn show(visitor: Visitor, request: actix_web::HttpRequest, query: Para
     Ok(layout::page(&visitor, Section::Subscriptions, parts::title_of(view), content))
 }
 
-fn trouble(visitor: &Visitor, view: &SubscriptionView, last: Option<&AttemptView>) -> Markup {
+fn trouble(visitor: &Visitor, view: &SubscriptionView, last: Option<&AttemptView>, is_parallel: bool) -> Markup {
     let stuck_on = view.failing_sequence;
     let is_bad = matches!(view.state, State::Failing | State::Disabled);
     let next_try = view.next_attempt_at.filter(|at| *at > clock::now());
@@ -83,14 +90,22 @@ fn trouble(visitor: &Visitor, view: &SubscriptionView, last: Option<&AttemptView
         section.trouble.bad[is_bad] aria-labelledby="trouble" {
             h2 #trouble {
                 @match (view.state, stuck_on) {
+                    (State::Failing, Some(_)) if is_parallel => { (counted(view.stuck, "event")) " stuck" },
                     (State::Failing, Some(sequence)) => { "Stuck on event #" (sequence) },
                     (State::Disabled, Some(sequence)) => { "Disabled at event #" (sequence) },
                     (State::Detached, _) => "No running worker's file declares this subscription",
                     (state, _) => (parts::capital(state.as_str())),
                 }
-                @if let Some(attempt) = last.filter(|_| is_bad) { " " span.mono.muted { (attempt.action) } }
+                @if let Some(attempt) = last.filter(|_| is_bad && !is_parallel) { " " span.mono.muted { (attempt.action) } }
             }
-            p { (counted(view.backlog, "event")) " waiting. Nothing is lost: the backlog is sent in order once this is cleared." }
+            p {
+                (counted(view.backlog, "event")) " waiting. "
+                @match (view.state, stuck_on) {
+                    (State::Failing, None) => "Its last events failed and were parked. It is failing until the receiver accepts one.",
+                    (State::Failing, _) if is_parallel => "Nothing is lost. A stuck event holds up only those that must follow it.",
+                    _ => "Nothing is lost: the backlog is sent in order once this is cleared.",
+                }
+            }
             dl.facts {
                 @if let (Some(code), Some(reason)) = (view.error_code, &view.reason) {
                     dt { "Why" } dd { (parts::sentence(reason)) " " code { (code) } }
@@ -100,6 +115,7 @@ fn trouble(visitor: &Visitor, view: &SubscriptionView, last: Option<&AttemptView
                 dt { "Next try" }
                 dd {
                     @match view.state {
+                        State::Failing if view.backlog == 0 => "With the next event",
                         State::Failing => (next_try.map_or(html! { "Now" }, time)),
                         State::Detached => "When it is back in the file. After 7 days it is forgotten.",
                         State::Disabled => "When it is re-enabled",
@@ -110,11 +126,12 @@ fn trouble(visitor: &Visitor, view: &SubscriptionView, last: Option<&AttemptView
             }
             .buttons {
                 @match view.state {
+                    State::Failing if stuck_on.is_none() && view.parked > 0 => (button(visitor, view, Action::RetryAll, None)),
                     State::Failing => (button(visitor, view, Action::Retry, None)),
                     State::Detached => (button(visitor, view, Action::Delete, None)),
                     _ => (button(visitor, view, Action::Resume, None)),
                 }
-                @if stuck_on.is_some() { (button(visitor, view, Action::Skip, None)) }
+                @if stuck_on.is_some() && !is_parallel { (button(visitor, view, Action::Skip, None)) }
             }
         }
     }
@@ -137,6 +154,15 @@ fn settings(visitor: &Visitor, view: &SubscriptionView) -> Markup {
                 dt { "Id" } dd.mono { (view.id) }
                 dt { "URL" } dd.mono { (view.url.as_deref().unwrap_or("Known only to its worker")) }
                 dt { "Format" } dd { (rules.format) @if let Some(batch) = rules.batch { ", in batches of up to " (batch) } }
+                dt { "Order" }
+                dd {
+                    @match (rules.pace.order, rules.pace.concurrency) {
+                        (Order::Key, Some(count)) => { "By key, with up to " (counted(count, "request")) " at once." },
+                        (Order::None, Some(count)) => { "None, with up to " (counted(count, "request")) " at once." },
+                        _ => "All in order, one request at a time.",
+                    }
+                    @if let Some(rate) = rules.pace.rate_limit { " At most " (rate) " a second." }
+                }
                 dt { "Actions" } dd { (words(rules.filter.actions.iter().flatten().map(|pattern| pattern.as_str()).collect(), "All")) }
                 dt { "Projects" } dd { (words(rules.filter.projects.iter().flatten().map(String::as_str).collect(), "All")) }
                 dt { "Headers" } dd { (words(view.headers.keys().map(String::as_str).collect(), "None")) }

@@ -13,10 +13,11 @@ use crate::http::wire::AttemptView;
 use crate::model::attempt::REQUEST_DEADLINE;
 use crate::model::fields::Invalid;
 use crate::model::names::{Sequence, SubscriptionId};
+use crate::model::order::Order;
 use crate::model::progress::{CommandKind, Hold, Progress};
 use crate::store::commands::{self, Answer};
 use crate::store::status::Status;
-use crate::store::{Conn, feed, parked, progress};
+use crate::store::{Conn, feed, lagging, parked, progress};
 
 /// A request that is in flight goes first.
 const TIME_TO_BEGIN: Duration = REQUEST_DEADLINE.saturating_add(Duration::from_secs(2));
@@ -40,12 +41,12 @@ impl Session {
         &self,
         id: &SubscriptionId,
         cost: Cost,
-        steer: impl AsyncFnOnce(&mut Conn, &Status, &mut Progress) -> Result<T>,
+        steer: impl AsyncFnOnce(&mut Conn, &Status, &mut Progress, Order) -> Result<T>,
     ) -> Result<T> {
         self.change(id, cost, async |conn, status| {
-            let before = progress::lock(conn, status.key).await?;
+            let (before, order) = progress::lock(conn, status.key).await?;
             let mut progress = before.clone();
-            let result = steer(conn, &status, &mut progress).await?;
+            let result = steer(conn, &status, &mut progress, order).await?;
             progress::overrule(conn, status.key, &before, &progress).await?;
             Ok(result)
         })
@@ -53,7 +54,7 @@ impl Session {
     }
 
     pub async fn pause(&self, id: &SubscriptionId) -> Result<()> {
-        self.steer(id, Cost::Change, async |conn, status, progress| {
+        self.steer(id, Cost::Change, async |conn, status, progress, _| {
             progress.hold = Some(Hold::Paused);
             Ok(commands::stop_retrying_all(conn, status.key).await?)
         })
@@ -61,8 +62,10 @@ impl Session {
     }
 
     pub async fn resume(&self, id: &SubscriptionId) -> Result<()> {
-        self.steer(id, Cost::Send, async |_, _, progress| {
-            progress.resume();
+        self.steer(id, Cost::Send, async |conn, status, progress, _| {
+            if progress.resume() {
+                lagging::forget_failures(conn, status.key).await?;
+            }
             Ok(())
         })
         .await
@@ -75,7 +78,17 @@ impl Session {
     pub async fn skip(&self, id: &SubscriptionId, sequence: Sequence) -> Result<()> {
         // Looked for first, since every other change, and the owner's saves, wait for what follows.
         let (seen, next) = self.look_ahead(id).await?;
-        let skip = async |conn: &mut Conn, status: &Status, progress: &mut Progress| {
+        let skip = async |conn: &mut Conn, status: &Status, progress: &mut Progress, order| {
+            if order != Order::Feed {
+                if !lagging::skip(conn, status.key, sequence).await? {
+                    let message = format_args!(
+                        "event {sequence} is not stuck, and in the order {order} only a stuck event can be skipped"
+                    );
+                    return Err(ApiError::new(Code::Conflict, message));
+                }
+                parked::park(conn, status.key, &status.repository, &[sequence]).await?;
+                return Ok(status.repository.clone());
+            }
             let still_holds = status.key == seen.key
                 && status.definition.rules.filter == seen.definition.rules.filter
                 && (seen.progress.cursor..sequence).contains(&progress.cursor);
@@ -90,8 +103,8 @@ impl Session {
                     format_args!("event {sequence} is not next in line: {instead}"),
                 ));
             }
-            parked::park(conn, status.key, &status.repository, sequence).await?;
-            progress.move_to(sequence);
+            parked::park(conn, status.key, &status.repository, &[sequence]).await?;
+            progress.skip(sequence);
             Ok(status.repository.clone())
         };
         let repository = self.steer(id, Cost::Change, skip).await?;
@@ -100,7 +113,7 @@ impl Session {
     }
 
     pub async fn replay(&self, id: &SubscriptionId, after: Sequence) -> Result<()> {
-        self.steer(id, Cost::Send, async |conn, status, progress| {
+        self.steer(id, Cost::Send, async |conn, status, progress, _| {
             if after > progress.cursor {
                 return Err(
                     Invalid::new("after", format_args!("must not be above the cursor, {}", progress.cursor)).into()
@@ -110,6 +123,7 @@ impl Session {
             if after < extent.trimmed {
                 return Err(gone(&extent));
             }
+            progress::clear_window(conn, status.key).await?;
             progress.move_to(after);
             Ok(())
         })
@@ -125,7 +139,7 @@ impl Session {
         Ok((status, next))
     }
 
-    /// The event that `skip` would take.
+    /// The event that `skip` would take in the `feed` order.
     pub async fn next_in_line(&self, id: &SubscriptionId) -> Result<Option<Sequence>> {
         Ok(self.look_ahead(id).await?.1)
     }
@@ -134,7 +148,9 @@ impl Session {
     pub async fn send(&self, id: &SubscriptionId, sequence: Option<Sequence>) -> Result<AttemptView> {
         let leave = async |conn: &mut Conn, status: Status| {
             self.refuse_to_send(&status)?;
-            if sequence.is_some() && parked::find(conn, status.key, sequence).await?.is_none() {
+            if let Some(sequence) = sequence
+                && parked::find(conn, status.key, sequence).await?.is_none()
+            {
                 return Err(ApiError::not_found("parked event"));
             }
             let kind = if sequence.is_some() { CommandKind::Retry } else { CommandKind::Test };
@@ -154,7 +170,8 @@ impl Session {
                 }
             }
         }
-        Err(ApiError::new(Code::Unavailable, "no worker took this up in time; try again"))
+        let message = "no worker sent this in time, or the subscription's rateLimit left no room for it; try again";
+        Err(ApiError::new(Code::Unavailable, message))
     }
 
     pub async fn retry_all_parked(&self, id: &SubscriptionId) -> Result<()> {

@@ -1,15 +1,16 @@
-//! A subscription's attempts and parked events.
+//! A subscription's attempts, and its stuck and parked events.
 
 use super::Session;
 use super::events::PAGE_BYTES;
 use crate::http::error::Result;
-use crate::http::wire::{AttemptView, Change, List, Verdict};
+use crate::http::wire::{AttemptView, Change, List, StuckView, Verdict};
+use crate::model::attempt::Failure;
 use crate::model::names::{Sequence, SubscriptionId};
 use crate::model::token::Right;
 use crate::outbound::format::Message;
 use crate::store::attempts::{self, Recorded, Selection};
 use crate::store::feed::{self, Limit};
-use crate::store::parked;
+use crate::store::{lagging, parked};
 
 /// As much of a request's body as is shown.
 const BODY_BYTES: usize = 16 << 10;
@@ -65,8 +66,7 @@ impl Session {
         let (rules, mut deliveries) = (&status.definition.rules, Vec::new());
         for attempt in attempts {
             let range = attempt.sequence..=attempt.last_sequence.unwrap_or(attempt.sequence);
-            let copy =
-                parked::find(conn, status.key, Some(attempt.sequence)).await?.filter(|_| range.start() == range.end());
+            let copy = parked::find(conn, status.key, attempt.sequence).await?.filter(|_| range.start() == range.end());
             let is_parked = copy.is_some();
             let limit =
                 Limit { events: (range.end().0 - range.start().0 + 1).try_into().unwrap_or(1), bytes: 2 * BODY_BYTES };
@@ -76,8 +76,7 @@ impl Session {
             };
             let mut events = found.iter().filter(|event| range.contains(&event.sequence));
             let body = events.next().map(|first| {
-                let rest = events
-                    .filter(|event| rules.filter.matches(&event.content.action, event.content.project.as_deref()));
+                let rest = events.filter(|event| rules.filter.wants(event));
                 let message = Message::new(&status.repository, rules, first, &Vec::from_iter(rest));
                 let mut bytes = message.body.pieces().flatten().copied();
                 let start = Vec::from_iter(bytes.by_ref().take(BODY_BYTES));
@@ -87,6 +86,22 @@ impl Session {
             deliveries.push(Delivery { attempt, body, is_parked });
         }
         Ok(deliveries)
+    }
+
+    pub async fn stuck(&self, id: &SubscriptionId, after: Sequence, limit: usize) -> Result<List<StuckView>> {
+        let conn = &mut self.conn().await?;
+        let key = self.find(conn, id).await?.key;
+        let views = lagging::stuck(conn, key, after, limit + 1).await?.into_iter().map(|event| StuckView {
+            key: event.key,
+            sequence: event.sequence,
+            tries: event.tries,
+            error_code: event.error_code,
+            reason: self.reason(Failure::new(event.error_code, event.reason)),
+            failing_since: event.failing_since,
+            next_attempt_at: event.next_attempt_at,
+            waiting: event.waiting,
+        });
+        Ok(List::page(views.collect(), limit, |view| view.sequence.to_string()))
     }
 
     pub async fn parked(&self, id: &SubscriptionId, after: Sequence, limit: usize) -> Result<List<Change>> {

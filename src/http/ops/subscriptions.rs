@@ -15,7 +15,7 @@ use crate::model::subscription::{Maker, Rotation, Subscription};
 use crate::model::token::Right;
 use crate::store::seal::{HOW_TO_MAKE_A_KEY, Sealer};
 use crate::store::status::{self, Scope, Status};
-use crate::store::{self, attempts, retention, subscriptions};
+use crate::store::{self, attempts, progress, retention, subscriptions};
 
 const MAX_OF_TENANT: u32 = 20;
 
@@ -72,7 +72,9 @@ impl Session {
             head: status.head,
             backlog: status.backlog,
             next_sequence: status.next.map(|(sequence, _)| sequence),
-            failing_sequence: status.next.filter(|_| progress.tries > 0).map(|(sequence, _)| sequence),
+            failing_sequence: status.stuck_sequence,
+            stuck: status.stuck,
+            finishing_order: status.window_order.filter(|order| *order != definition.rules.pace.order),
             oldest_waiting_at: status.next.map(|(_, at)| at),
             parked: status.parked,
             failures: progress.failures,
@@ -157,7 +159,14 @@ impl Session {
             refuse_file(&status)?;
             let sealer = self.sealer()?;
             let mut subscription = status.definition.open(Some(sealer), id, &status.repository)?;
+            let before = subscription.clone();
             let result = edit(&mut subscription)?;
+            if subscription.retry_conditions() != before.retry_conditions() {
+                if status.progress.failing_since.is_some() {
+                    self.pay(Cost::Send)?;
+                }
+                progress::end_waits(conn, &[status.key]).await?;
+            }
             subscriptions::update(conn, sealer, status.key, &subscription).await?;
             Ok((self.find(conn, id).await?, result))
         })

@@ -1,8 +1,9 @@
 -- Writes those of a file's entries that are new or differ from their rows, and returns the keys of all.
 -- A new subscription starts at its feed's head, or at the sequence $6 if that is given and earlier.
 WITH given AS MATERIALIZED (
-    SELECT g.*, s.key, s.detached_at IS NOT NULL OR (s.endpoint IS NULL AND g.endpoint IS NOT NULL) AS outdated,
-           s.fingerprint <> g.fingerprint AS edited
+    SELECT g.*, s.key, (s.fingerprint <> g.fingerprint) IS TRUE AS edited,
+           s.detached_at IS NOT NULL OR (s.endpoint IS NULL AND g.endpoint IS NOT NULL) OR s.fingerprint IS NULL
+               OR s.rules <> g.rules AS outdated
     FROM unnest($1, $2, $3, $4, $5) WITH ORDINALITY g (id, repository, rules, endpoint, fingerprint, n)
     LEFT JOIN LATERAL (SELECT * FROM hookrail.subscriptions s WHERE s.id = g.id AND s.repository = g.repository LIMIT 1) s ON true
 ), written AS (

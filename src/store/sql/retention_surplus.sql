@@ -3,7 +3,7 @@ SELECT key, p.successes - $2 AS successes, coalesce(f.write, 0) AS failures
 FROM hookrail.subscriptions s CROSS JOIN hookrail.current_progress(key) p
 LEFT JOIN LATERAL (
     SELECT write FROM hookrail.attempts
-    WHERE s.maker = 'tenant' AND p.unsuccessful_since IS NOT NULL AND p.writes - p.successes > $2
+    WHERE s.maker = 'tenant' AND coalesce(p.unsuccessful_since, p.failing_since) IS NOT NULL AND p.writes - p.successes > $2
       AND subscription = key AND error_code IS NOT NULL ORDER BY write DESC OFFSET $2 LIMIT 1) f ON true
 WHERE f.write IS NOT NULL
    OR (SELECT at FROM hookrail.attempts WHERE subscription = key ORDER BY write LIMIT 1) < $1

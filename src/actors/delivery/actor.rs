@@ -1,0 +1,278 @@
+//! Carries out what a subscription's [`Schedule`] decides. It decides nothing itself.
+
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{self, Poll};
+use std::time::Instant;
+
+use actix::{Actor, ActorContext, ActorFuture, AsyncContext, Context, Handler, Message};
+use futures_util::future::LocalBoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use tokio::time::{Sleep, sleep, sleep_until};
+
+use super::assignment::{Assignment, Backoff};
+use super::sender::{Sender, Sent};
+use super::{database, report};
+use crate::actors::crash;
+use crate::actors::messages::Reload;
+use crate::actors::trouble::Trouble;
+use crate::clock;
+use crate::model::attempt::ErrorCode;
+use crate::model::event::Event;
+use crate::model::names::Sequence;
+use crate::model::page::NextPage;
+use crate::model::progress::Command;
+use crate::model::schedule::{Flight, LaneRead, Loaded, Permit, Schedule, Step};
+use crate::model::secret::Signing;
+use crate::outbound::keys::SECRET_FRESHNESS;
+
+/// The failures that a changed secret file may fix.
+const SECRET_FAILURES: &[ErrorCode] = &[ErrorCode::Secret, ErrorCode::Http4xx];
+
+pub struct DeliveryActor {
+    assignment: Rc<Assignment>,
+    /// `None` until the first load has ended.
+    schedule: Option<Box<Schedule>>,
+    /// Whether the subscription changed during the first load.
+    missed_a_change: bool,
+    sender: Sender,
+    work: FuturesUnordered<LocalBoxFuture<'static, Done>>,
+    /// Apart from the other work, because a new one replaces it.
+    feed_read: Option<LocalBoxFuture<'static, Done>>,
+    timer: Option<Pin<Box<Sleep>>>,
+    awaits_lease: bool,
+    saving: Backoff,
+    sending: Backoff,
+}
+
+/// A piece of work has ended.
+#[derive(Message)]
+#[rtype("()")]
+enum Done {
+    /// `None` means that the subscription was deleted, or has another owner.
+    Loaded(Option<Box<Loaded>>),
+    Saved(Result<bool, Trouble>),
+    PageRead(Option<NextPage>),
+    OpenRead(Vec<Sequence>, Vec<Event>),
+    LaneRead(LaneRead, Vec<Event>, Sequence),
+    CommandRead(Option<Box<(Command, Event)>>),
+    AttemptEnded(Flight, Result<Sent, Trouble>),
+    /// The pauses after our own trouble.
+    MaySaveAgain,
+    MaySendAgain(Flight),
+    LeaseRenewed,
+    TimeIsUp,
+}
+
+impl Actor for DeliveryActor {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        self.start_work(async |assignment| Done::Loaded(database::load(&assignment, None).await.map(Box::new)));
+        ctx.spawn(Driver);
+    }
+}
+
+impl Handler<Reload> for DeliveryActor {
+    type Result = ();
+
+    fn handle(&mut self, _: Reload, _: &mut Context<Self>) {
+        let Some(schedule) = &mut self.schedule else { return self.missed_a_change = true };
+        schedule.reload();
+        if self.sender.follow_network() {
+            schedule.retry_now_after(&[ErrorCode::Blocked, ErrorCode::Tls], clock::moment());
+        }
+    }
+}
+
+impl Handler<Done> for DeliveryActor {
+    type Result = ();
+
+    fn handle(&mut self, done: Done, ctx: &mut Context<Self>) {
+        let (assignment, now) = (&self.assignment, clock::moment());
+        let Some(schedule) = &mut self.schedule else {
+            let Done::Loaded(Some(loaded)) = done else { return ctx.stop() };
+            let (subscription, repository) = (assignment.id.as_str(), assignment.repository.as_str());
+            tracing::info!(code = "webhook.started", subscription, repository, cursor = %loaded.stored.progress.cursor);
+            let schedule = self.schedule.insert(Box::new(Schedule::new(*loaded, now)));
+            if watches_secret(schedule) {
+                self.sender.follow_secrets(schedule.subscription());
+            }
+            return self.missed_a_change.then(|| self.handle(Reload, ctx)).unwrap_or_default();
+        };
+        match done {
+            Done::Loaded(Some(loaded)) => schedule.loaded(*loaded, now),
+            Done::Loaded(None) => ctx.stop(),
+            Done::Saved(Ok(true)) => {
+                self.saving = Backoff::default();
+                schedule.saved(now, |record| report::log(assignment, record));
+            }
+            Done::Saved(Ok(false)) | Done::MaySaveAgain => schedule.save_unconfirmed(),
+            Done::Saved(Err(trouble)) => {
+                let pause = self.saving.failed(assignment, &trouble);
+                self.work.push(sleep(pause).map(|()| Done::MaySaveAgain).boxed_local());
+            }
+            Done::PageRead(next) => schedule.page_read(next),
+            Done::OpenRead(asked, events) => schedule.open_read(&asked, events),
+            Done::LaneRead(read, events, through) => schedule.lane_read(read, events, through),
+            Done::CommandRead(next) => schedule.command_read(next.map(|next| *next)),
+            Done::AttemptEnded(flight, Ok(Sent { attempt, client })) => {
+                crash::point(format_args!("unsaved-{}", assignment.id));
+                self.sending = Backoff::default();
+                client.into_iter().for_each(|client| self.sender.keep(client, now.steady));
+                schedule.attempt_ended(flight, attempt, now, rand::random());
+            }
+            Done::AttemptEnded(flight, Err(trouble)) => {
+                let pause = self.sending.failed(assignment, &trouble);
+                self.work.push(sleep(pause).map(|()| Done::MaySendAgain(flight)).boxed_local());
+            }
+            Done::MaySendAgain(flight) => schedule.attempt_abandoned(flight),
+            Done::LeaseRenewed => {
+                self.awaits_lease = false;
+                schedule.reload();
+            }
+            Done::TimeIsUp => {
+                if watches_secret(schedule) && self.sender.follow_secrets(schedule.subscription()) {
+                    schedule.retry_now_after(SECRET_FAILURES, now);
+                }
+            }
+        }
+    }
+}
+
+fn watches_secret(schedule: &Schedule) -> bool {
+    matches!(schedule.subscription().endpoint.signing, Signing::Files { .. })
+        && schedule.has_failed_with(SECRET_FAILURES)
+}
+
+impl DeliveryActor {
+    pub fn new(assignment: &Rc<Assignment>) -> Self {
+        Self {
+            assignment: assignment.clone(),
+            schedule: None,
+            missed_a_change: false,
+            sender: Sender::new(&assignment.context),
+            work: FuturesUnordered::new(),
+            feed_read: None,
+            timer: None,
+            awaits_lease: false,
+            saving: Backoff::default(),
+            sending: Backoff::default(),
+        }
+    }
+
+    fn start_work(&self, work: impl AsyncFnOnce(Rc<Assignment>) -> Done + 'static) {
+        let assignment = self.assignment.clone();
+        self.work.push(Box::pin(async move { work(assignment).await }));
+    }
+
+    /// Starts all the work that the schedule has now.
+    fn start_steps(&mut self, ctx: &mut Context<Self>) {
+        crash::point(format_args!("delivery-{}", self.assignment.id));
+        let is_ending = self.assignment.is_ending.get();
+        loop {
+            let Some(schedule) = &mut self.schedule else { return is_ending.then(|| ctx.stop()).unwrap_or_default() };
+            let (now, deadline) = (clock::moment(), self.assignment.context.lease.deadline());
+            let permit = match deadline {
+                _ if is_ending => Permit::Stop,
+                Some(_) => Permit::Send,
+                None => Permit::Wait,
+            };
+            match schedule.next(now, permit) {
+                Step::Send { flight, first, rest } => {
+                    let deadline = deadline.expect("a schedule sends only with a permit");
+                    let attempt = self.sender.send(schedule.subscription(), &first, &rest, deadline);
+                    self.work.push(attempt.map(|sent| Done::AttemptEnded(flight, sent)).boxed_local());
+                }
+                Step::Load(version) => {
+                    let known = Some((version, schedule.subscription().clone()));
+                    self.start_work(async |it| Done::Loaded(database::load(&it, known).await.map(Box::new)));
+                }
+                Step::Save(save) => {
+                    let is_tenants = schedule.subscription().endpoint.tenant_url;
+                    self.start_work(async move |it| Done::Saved(database::save(&it, save, is_tenants).await));
+                }
+                Step::ReadFeed(after) => {
+                    let it = self.assignment.clone();
+                    self.feed_read =
+                        Some(Box::pin(async move { Done::PageRead(database::next_page(&it, after).await) }));
+                }
+                Step::ReadOpen(asked) => self.start_work(async |it| {
+                    let events = database::open_events(&it, &asked).await;
+                    Done::OpenRead(asked, events)
+                }),
+                Step::ReadLane(read) => self.start_work(async |it| {
+                    let (events, through) = database::lane_page(&it, &read).await;
+                    Done::LaneRead(read, events, through)
+                }),
+                Step::ReadCommand => {
+                    self.start_work(async |it| Done::CommandRead(database::next_command(&it).await.map(Box::new)))
+                }
+                Step::Wait(until) => return self.wait(until, permit, now.steady),
+                Step::Stop => return ctx.stop(),
+            }
+        }
+    }
+
+    fn wait(&mut self, until: Option<Instant>, permit: Permit, now: Instant) {
+        if permit == Permit::Wait && !std::mem::replace(&mut self.awaits_lease, true) {
+            self.start_work(async |it| it.context.lease.until_valid().map(|()| Done::LeaseRenewed).await);
+        }
+        let Some(schedule) = &self.schedule else { return };
+        if schedule.is_at_rest() {
+            // The request that met trouble is no longer to be made.
+            self.sending = Backoff::default();
+        }
+        let secret_check = watches_secret(schedule).then(|| now + SECRET_FRESHNESS);
+        let wake_at = [until, secret_check, self.sender.close_idle(now)].into_iter().flatten().min();
+        // A timer that is too early does no harm, and setting one for each request would cost time.
+        if let Some(at) = wake_at.filter(|at| self.timer.as_ref().is_none_or(|timer| *at < timer.deadline().into_std()))
+        {
+            self.timer = Some(Box::pin(sleep_until(at.into())));
+        }
+    }
+
+    fn poll_done(&mut self, task: &mut task::Context<'_>) -> Option<Done> {
+        if let Poll::Ready(Some(done)) = self.work.poll_next_unpin(task) {
+            return Some(done);
+        }
+        if let Some(Poll::Ready(done)) = self.feed_read.as_mut().map(|read| read.poll_unpin(task)) {
+            self.feed_read = None;
+            return Some(done);
+        }
+        self.timer.take_if(|timer| timer.poll_unpin(task).is_ready()).map(|_| Done::TimeIsUp)
+    }
+}
+
+/// The actor's one spawned future. A context polls all that it has spawned at each wake-up, which would
+/// be slow with hundreds of attempts. This polls only the work that is ready, and hands the results to the actor.
+struct Driver;
+
+impl ActorFuture<DeliveryActor> for Driver {
+    type Output = ();
+
+    fn poll(
+        self: Pin<&mut Self>,
+        actor: &mut DeliveryActor,
+        ctx: &mut Context<DeliveryActor>,
+        task: &mut task::Context<'_>,
+    ) -> Poll<()> {
+        let mut has_started_steps = false;
+        while ctx.state().alive() {
+            // All that is ready is handled before the next steps, so that outcomes share a save.
+            match actor.poll_done(task) {
+                Some(done) => {
+                    actor.handle(done, ctx);
+                    has_started_steps = false;
+                }
+                None if has_started_steps => return Poll::Pending,
+                None => {
+                    actor.start_steps(ctx);
+                    has_started_steps = true;
+                }
+            }
+        }
+        Poll::Ready(())
+    }
+}

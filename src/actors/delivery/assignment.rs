@@ -1,0 +1,60 @@
+//! What a DeliveryActor is given, and what outlives its crashes.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::actors::health::{Mark, Problem};
+use crate::actors::lease::Lease;
+use crate::actors::system::System;
+use crate::actors::trouble::Trouble;
+use crate::model::names::{Repository, SubscriptionId};
+use crate::outbound::Network;
+use crate::outbound::keys::Keyring;
+use crate::outbound::resolver::Resolver;
+use crate::store::SubscriptionKey;
+
+/// What all of a worker's DeliveryActors use.
+pub struct DeliveryContext {
+    pub system: Arc<System>,
+    pub lease: Lease,
+    pub network: RefCell<Arc<Network>>,
+    pub resolver: Rc<Resolver>,
+    pub keyring: Keyring,
+}
+
+/// A subscription that this worker runs.
+pub struct Assignment {
+    pub context: Rc<DeliveryContext>,
+    pub key: SubscriptionKey,
+    pub id: SubscriptionId,
+    pub repository: Repository,
+    /// The actor is to finish the requests in flight, save their outcomes, and stop.
+    pub is_ending: Cell<bool>,
+    /// When administrators were last told that the subscription is disabled.
+    pub noticed_at: Cell<Option<Instant>>,
+}
+
+/// Our own trouble with one kind of work. The worker is unwell until this is dropped.
+#[derive(Default)]
+pub struct Backoff {
+    mark: Option<Mark>,
+    failures: u32,
+}
+
+impl Backoff {
+    pub fn has_failed(&self) -> bool {
+        self.failures > 0
+    }
+
+    /// Reports the trouble, and returns how long to wait before the next try.
+    pub fn failed(&mut self, assignment: &Assignment, trouble: &Trouble) -> Duration {
+        let problem = if trouble.may_pass() { Problem::Delivering } else { Problem::Internal };
+        assignment.context.system.health.mark(&mut self.mark, problem, Instant::now(), trouble);
+        self.failures += 1;
+        let (subscription, attempts) = (assignment.id.as_str(), self.failures);
+        tracing::warn!(code = "webhook.step_failed", subscription, errorCode = trouble.code(), attempts, reason = %trouble);
+        Duration::from_millis(125 << attempts.min(5))
+    }
+}

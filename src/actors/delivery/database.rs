@@ -1,0 +1,109 @@
+//! A DeliveryActor's reads and saves. A read is tried until it succeeds.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use tokio::time::sleep;
+
+use super::assignment::{Assignment, Backoff};
+use crate::actors::messages::{FeedMessage, Load, PageRequest, RecorderMessage};
+use crate::actors::trouble::Trouble;
+use crate::clock;
+use crate::model::event::Event;
+use crate::model::names::Sequence;
+use crate::model::page::NextPage;
+use crate::model::progress::Command;
+use crate::model::schedule::{LaneRead, Loaded, Save, Version};
+use crate::model::subscription::Subscription;
+use crate::store::saves::{self, KeyedSave};
+use crate::store::{self, Conn, Pool, alerts, commands, feed};
+
+/// `work` is told whether it has failed before.
+async fn persist<T>(assignment: &Assignment, work: impl AsyncFn(bool) -> Result<T, Trouble>) -> T {
+    let mut backoff = Backoff::default();
+    loop {
+        match work(backoff.has_failed()).await {
+            Ok(result) => return result,
+            Err(trouble) => Box::pin(sleep(backoff.failed(assignment, &trouble))).await,
+        }
+    }
+}
+
+async fn query<T>(assignment: &Assignment, pool: &Pool, query: impl AsyncFn(&mut Conn) -> store::Result<T>) -> T {
+    persist(assignment, async |_| Ok(query(&mut pool.get().await?).await?)).await
+}
+
+/// Returns `None` if the subscription was deleted, or has another owner.
+pub async fn load(assignment: &Assignment, known: Option<(Version, Arc<Subscription>)>) -> Option<Loaded> {
+    let (Assignment { key, id, repository, .. }, system) = (assignment, &assignment.context.system);
+    let (version, known) = known.unzip();
+    persist(assignment, async |_| {
+        let found =
+            system.recorder.ask(|reply| RecorderMessage::Load(Load { key: *key, known: version, reply })).await?;
+        let Some(found) = found.map(|found| *found).filter(|found| found.owner == Some(system.worker)) else {
+            return Ok(None);
+        };
+        let current = match found.definition {
+            Some(definition) => Some(Arc::new(definition.open(system.sealer.as_ref(), id, repository)?)),
+            None => system.declared().subscriptions.get(key).cloned(),
+        };
+        // Connections are kept for as long as the subscription is the very same.
+        let subscription = current.filter(|current| Some(current) != known.as_ref()).or(known.clone());
+        Ok(subscription.map(|subscription| Loaded { stored: found.stored, subscription }))
+    })
+    .await
+}
+
+/// Waits until the feed has events after `after`. It may also return `None`, and is then asked again.
+pub async fn next_page(assignment: &Assignment, after: Sequence) -> Option<NextPage> {
+    // After trouble it does not wait, since only an answer shows that the trouble is over.
+    persist(assignment, async |has_failed| {
+        let request =
+            PageRequest { key: assignment.key, repository: assignment.repository.clone(), after, wait: !has_failed };
+        assignment.context.system.feed.ask(|reply| FeedMessage::Next(request, reply)).await
+    })
+    .await
+}
+
+pub async fn open_events(assignment: &Assignment, sequences: &[Sequence]) -> Vec<Event> {
+    let pool = &assignment.context.system.pools.feed;
+    query(assignment, pool, async |conn| feed::pick(conn, &assignment.repository, sequences).await).await
+}
+
+pub async fn lane_page(assignment: &Assignment, read: &LaneRead) -> (Vec<Event>, Sequence) {
+    let pool = &assignment.context.system.pools.feed;
+    query(assignment, pool, async |conn| feed::lane_page(conn, &assignment.repository, read).await).await
+}
+
+pub async fn next_command(assignment: &Assignment) -> Option<(Command, Event)> {
+    let pool = &assignment.context.system.pools.shared;
+    query(assignment, pool, async |conn| commands::next(conn, assignment.key, clock::now()).await).await
+}
+
+/// Returns whether the version was still current. The usual save is grouped with other subscriptions'.
+pub async fn save(assignment: &Assignment, save: Arc<Save>, is_tenants: bool) -> Result<bool, Trouble> {
+    let keyed = KeyedSave { key: assignment.key, save };
+    match keyed.save.has_effects() {
+        true => Box::pin(save_with_effects(assignment, &keyed, is_tenants)).await,
+        false => assignment.context.system.recorder.ask(|reply| RecorderMessage::Save(keyed, reply)).await,
+    }
+}
+
+async fn save_with_effects(assignment: &Assignment, keyed: &KeyedSave, is_tenants: bool) -> Result<bool, Trouble> {
+    let (Assignment { id, repository, noticed_at, .. }, system) = (assignment, &assignment.context.system);
+    // A tenant who keeps re-enabling must not bury the other notices.
+    let is_worth_a_notice = keyed.save.new_records().any(|record| record.disables)
+        && (!is_tenants || noticed_at.get().is_none_or(|at| at.elapsed() >= system.settings.alert_after.0));
+    let together = async |conn: &mut Conn| {
+        let is_saved = saves::save_with_effects(conn, system.sealer.as_ref(), repository, keyed).await?;
+        if is_saved && is_worth_a_notice {
+            alerts::notice_disabled(conn, id, repository, &keyed.save.progress).await?;
+        }
+        Ok::<_, Trouble>(is_saved)
+    };
+    let is_saved = system.pools.shared.get().await?.transaction(together).await?;
+    if is_saved && is_worth_a_notice {
+        noticed_at.set(Some(Instant::now()));
+    }
+    Ok(is_saved)
+}

@@ -1,0 +1,8 @@
+use crate::model::words;
+
+words! {
+    ActorKind {
+        Supervisor = "supervisor", Delivery = "delivery", Feed = "feed", Metrics = "metrics",
+        Sequencer = "sequencer", Recorder = "recorder", Housekeeper = "housekeeper",
+    }
+}

@@ -1,0 +1,354 @@
+//! Keeps the running actors in line with the files and the database. It has one job under way at a time.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use actix::{Actor, AsyncContext, Context, Handler, Message, SpawnHandle};
+use tokio::time::{sleep, timeout};
+
+use super::membership::{self, Declared, Occasion};
+use super::roster::Roster;
+use super::sharing::{self, Survey};
+use super::state::{Declaration, Phase, SupervisorState};
+use super::{files, heartbeat};
+use crate::actors::crash;
+use crate::actors::feed::FeedActor;
+use crate::actors::health::Problem;
+use crate::actors::housekeeper::{self, HousekeeperActor};
+use crate::actors::kind::ActorKind;
+use crate::actors::mail::{Address, start_work};
+use crate::actors::messages::SupervisorMessage;
+use crate::actors::metrics::MetricsActor;
+use crate::actors::recorder::RecorderActor;
+use crate::actors::restart::{Child, supervise};
+use crate::actors::sequencer::SequencerActor;
+use crate::actors::system::System;
+use crate::actors::trouble::Trouble;
+use crate::config::{Problems, Reading};
+use crate::model::history::History;
+use crate::store::{self, Conn, leases};
+
+/// A file is read after two looks that agree, so an edit is in force within about a second.
+const LOOK: Duration = Duration::from_millis(250);
+const PAUSE_AFTER_TROUBLE: Duration = Duration::from_millis(250);
+/// How long a stopping worker waits for a database that is away, when it has nothing more to save.
+const LEAVING_PATIENCE: Duration = Duration::from_secs(2);
+
+pub struct SupervisorActor {
+    state: Rc<SupervisorState>,
+    core_actors: Vec<Child>,
+    /// `None` until the worker has joined the others.
+    member: Option<Member>,
+    roster: Roster,
+    pending: Pending,
+    job: Option<SpawnHandle>,
+    /// When the present run of jobs began.
+    busy_since: Option<Instant>,
+    has_left: bool,
+}
+
+struct Member {
+    history: History,
+    heartbeat: SpawnHandle,
+    _housekeeper: Option<Child>,
+    has_announced_leaving: bool,
+}
+
+/// The work that waits for its turn, in the order in which it is done.
+#[derive(Default)]
+struct Pending {
+    look_at_files: bool,
+    read_files: bool,
+    remove_expired_peers: bool,
+    declare: Option<Reading>,
+    survey: bool,
+    /// Files that are in force once the survey is done.
+    report: Option<Reading>,
+}
+
+#[derive(Message)]
+#[rtype("()")]
+enum Done {
+    Joined(Result<Declared, Problems>),
+    Declared(Rc<Declaration>, Result<Declared, Problems>),
+    Surveyed(Survey),
+    /// Leases or workers were changed, so they must be surveyed again.
+    Changed,
+    Failed(Trouble),
+    Paused,
+    Ready,
+    Left,
+}
+
+#[derive(Message)]
+#[rtype("()")]
+struct LeasesLost;
+
+impl Actor for SupervisorActor {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        let system = self.state.system();
+        macro_rules! start {
+            ($address:ident, $actor:ident) => {{
+                let shared = system.clone();
+                Child::spawn(supervise(system, &system.$address, None, move || $actor::new(&shared)))
+            }};
+        }
+        self.core_actors = vec![
+            start!(metrics, MetricsActor),
+            start!(feed, FeedActor),
+            start!(recorder, RecorderActor),
+            start!(sequencer, SequencerActor),
+        ];
+        ctx.run_interval(LOOK, |this, ctx| {
+            this.pending.look_at_files = true;
+            this.advance(ctx);
+        });
+        self.advance(ctx);
+    }
+}
+
+impl Handler<SupervisorMessage> for SupervisorActor {
+    type Result = ();
+
+    fn handle(&mut self, message: SupervisorMessage, ctx: &mut Context<Self>) {
+        match message {
+            SupervisorMessage::Changed | SupervisorMessage::Stop => self.pending.survey = true,
+            SupervisorMessage::DatabaseRestarted => {
+                self.pending.survey = true;
+                self.roster.reload(|_| true);
+            }
+            SupervisorMessage::PeerExpired => self.pending.remove_expired_peers = true,
+            SupervisorMessage::ReloadFiles => self.pending.read_files = true,
+            SupervisorMessage::Ping(reply) => _ = reply.send(Ok(())),
+        }
+        self.advance(ctx);
+    }
+}
+
+impl Handler<LeasesLost> for SupervisorActor {
+    type Result = ();
+
+    fn handle(&mut self, _: LeasesLost, ctx: &mut Context<Self>) {
+        tracing::warn!(code = "worker.leases_lost");
+        self.drop_membership(ctx);
+        self.advance(ctx);
+    }
+}
+
+impl Handler<Done> for SupervisorActor {
+    type Result = ();
+
+    fn handle(&mut self, done: Done, ctx: &mut Context<Self>) {
+        self.job = None;
+        match done {
+            Done::Joined(Ok(declared)) => self.become_member(declared, ctx),
+            Done::Joined(Err(problems)) => {
+                self.state.phase.send_replace(Phase::Refused(problems));
+                self.state.is_stopping.set(true);
+            }
+            Done::Declared(declaration, result) => {
+                (self.pending.survey, self.pending.report) = (true, self.pending.declare.take());
+                match result {
+                    Ok(declared) => {
+                        membership::put_in_force(&self.state, &self.roster, declared.subscriptions);
+                        self.state.declaration.replace(declaration);
+                    }
+                    Err(problems) => self.pending.report.iter_mut().for_each(|it| it.problems = problems.clone()),
+                }
+            }
+            Done::Surveyed(survey) => match sharing::follow_plan(&self.state, &mut self.roster, survey) {
+                Some(changes) => self.start_job(ctx, async |state| {
+                    Ok(sharing::change_leases(state.system(), changes).await.map(|()| Done::Changed)?)
+                }),
+                None => self.settle(ctx),
+            },
+            Done::Changed => self.pending.survey = true,
+            Done::Failed(trouble) => self.pause_after(&trouble, ctx),
+            Done::Paused => {}
+            Done::Ready => {
+                self.state.watcher.borrow_mut().report(None);
+                self.state.phase.send_replace(Phase::Ready);
+            }
+            Done::Left => {
+                self.has_left = true;
+                if !matches!(*self.state.phase.borrow(), Phase::Refused(_)) {
+                    self.state.phase.send_replace(Phase::Left);
+                }
+            }
+        }
+        self.advance(ctx);
+    }
+}
+
+impl SupervisorActor {
+    pub fn new(state: &Rc<SupervisorState>) -> Self {
+        state.delivery.lease.end();
+        // The supervisor before this one may have read the files and got no further.
+        let pending = Pending { read_files: !state.is_starting(), ..Pending::default() };
+        let (core_actors, roster) = Default::default();
+        Self {
+            state: state.clone(),
+            core_actors,
+            member: None,
+            roster,
+            pending,
+            job: None,
+            busy_since: None,
+            has_left: false,
+        }
+    }
+
+    /// Starts the next job, if none is under way.
+    fn advance(&mut self, ctx: &mut Context<Self>) {
+        let history = self.state.system().history();
+        if self.member.as_ref().is_some_and(|member| !history.is_some_and(|now| now.continues(&member.history))) {
+            self.drop_membership(ctx);
+        }
+        if self.job.is_some() || self.has_left {
+            return;
+        }
+        match (&self.member, self.state.is_stopping.get()) {
+            (None, false) => self.start_job(ctx, async |state| {
+                let declaration = state.declaration.borrow().clone();
+                membership::declare(&state, &declaration, Occasion::Joining).await.map(Done::Joined)
+            }),
+            (Some(_), false) => self.serve(ctx),
+            (_, true) => self.hand_over(ctx),
+        }
+    }
+
+    fn serve(&mut self, ctx: &mut Context<Self>) {
+        crash::point(ActorKind::Supervisor);
+        let take = std::mem::take::<bool>;
+        if take(&mut self.pending.read_files)
+            || (take(&mut self.pending.look_at_files) && self.state.watcher.borrow_mut().has_news())
+        {
+            (self.pending.declare, self.pending.report) = (files::read(&self.state, &self.roster), None);
+        }
+        if take(&mut self.pending.remove_expired_peers) {
+            self.start_job(ctx, async |state| manage(state.system(), leases::reap).await);
+        } else if let Some(Reading { file, detached, .. }) = &self.pending.declare {
+            let declaration = Rc::new(Declaration { file: file.clone(), detached: detached.clone() });
+            self.start_job(ctx, async |state| {
+                let result = membership::declare(&state, &declaration, Occasion::Reload).await?;
+                Ok(Done::Declared(declaration, result))
+            });
+        } else if take(&mut self.pending.survey) {
+            self.survey(ctx);
+        }
+    }
+
+    /// Gives up each subscription as soon as its requests have ended, and leaves after the last.
+    fn hand_over(&mut self, ctx: &mut Context<Self>) {
+        self.roster.end_except(|_| false);
+        let Some(member) = self.member.as_mut().filter(|_| !self.roster.is_empty()) else {
+            self.drop_membership(ctx);
+            return self.start_job(ctx, async |state| {
+                let (system, worker) = (state.system(), state.system().worker);
+                _ = timeout(LEAVING_PATIENCE, manage(system, async |conn| leases::leave(conn, worker).await)).await;
+                Ok(Done::Left)
+            });
+        };
+        if !std::mem::replace(&mut member.has_announced_leaving, true) {
+            self.start_job(ctx, async |state| {
+                manage(state.system(), async |conn| leases::begin_leaving(conn, state.system().worker).await).await
+            });
+        } else if std::mem::take(&mut self.pending.survey) {
+            self.survey(ctx);
+        }
+    }
+
+    fn start_job(
+        &mut self,
+        ctx: &mut Context<Self>,
+        job: impl AsyncFnOnce(Rc<SupervisorState>) -> Result<Done, Trouble> + 'static,
+    ) {
+        let state = self.state.clone();
+        let patience = if state.is_stopping.get() && self.member.is_some() { LEAVING_PATIENCE } else { Duration::MAX };
+        self.busy_since.get_or_insert_with(Instant::now);
+        self.job = Some(start_work(self, ctx, async move {
+            timeout(patience, job(state)).await.unwrap_or(Ok(Done::Changed)).unwrap_or_else(Done::Failed)
+        }));
+    }
+
+    fn pause(&mut self, time: Duration, ctx: &mut Context<Self>) {
+        self.busy_since = None;
+        self.job = Some(start_work(self, ctx, async move {
+            sleep(time).await;
+            Done::Paused
+        }));
+    }
+
+    fn pause_after(&mut self, trouble: &Trouble, ctx: &mut Context<Self>) {
+        trouble.log(ActorKind::Supervisor.as_str());
+        self.state.system().health.mark_if(&mut self.state.marks.borrow_mut().sharing, Problem::Sharing, Some(trouble));
+        self.pending.survey = true;
+        self.pause(PAUSE_AFTER_TROUBLE, ctx);
+    }
+
+    fn survey(&mut self, ctx: &mut Context<Self>) {
+        if self.state.system().is_held() {
+            sharing::report_the_unowned(&self.state, &[], true);
+            return self.settle(ctx);
+        }
+        self.start_job(ctx, async |state| Ok(Done::Surveyed(sharing::survey(state.system()).await?)));
+    }
+
+    /// The actors are as the files and the database want them.
+    fn settle(&mut self, ctx: &mut Context<Self>) {
+        self.state.marks.borrow_mut().sharing = None;
+        if let Some(reading) = self.pending.report.take() {
+            files::report(&self.state, &reading);
+        }
+        let took = self.busy_since.take().map_or(Duration::ZERO, |since| since.elapsed());
+        if self.state.is_starting() && !self.state.is_stopping.get() {
+            self.start_job(ctx, async |state| {
+                state.delivery.lease.until_first_renewed().await;
+                Ok(Done::Ready)
+            });
+            self.busy_since = None;
+        } else if took > Duration::from_millis(5) && !self.state.is_stopping.get() {
+            // A stream of changes to many subscriptions must leave time for delivering.
+            self.pause((2 * took).min(LOOK), ctx);
+        }
+    }
+
+    fn become_member(&mut self, Declared { history, subscriptions }: Declared, ctx: &mut Context<Self>) {
+        let (state, system) = (self.state.clone(), self.state.system().clone());
+        membership::put_in_force(&state, &self.roster, subscriptions);
+        state.delivery.lease.set_held(history.held);
+        state.joined_floor.set(Some(history.floor));
+        // Not before, or it could forget a subscription that the file has brought back. A database that is held
+        // keeps all it has.
+        let housekeeper = (!history.held).then(|| {
+            membership::remember(&state, &history.installation);
+            let (address, shared) = (Address::<housekeeper::Due>::new(ActorKind::Housekeeper), system.clone());
+            Child::spawn(supervise(&system, &address, None, move || HousekeeperActor::new(&shared)))
+        });
+        let heartbeat = start_work(self, ctx, async move {
+            heartbeat::run(&state.delivery).await;
+            LeasesLost
+        });
+        self.member = Some(Member { history, heartbeat, _housekeeper: housekeeper, has_announced_leaving: false });
+        self.pending.survey = true;
+    }
+
+    /// Drops the DeliveryActors at once. Their pages, cursors and definitions may be from a history that is lost.
+    fn drop_membership(&mut self, ctx: &mut Context<Self>) {
+        let Some(member) = self.member.take() else { return };
+        self.job.take().into_iter().chain([member.heartbeat]).for_each(|work| _ = ctx.cancel_future(work));
+        self.state.delivery.lease.end();
+        self.roster = Roster::default();
+    }
+}
+
+async fn manage(
+    system: &Arc<System>,
+    change: impl AsyncFnOnce(&mut Conn) -> store::Result<()>,
+) -> Result<Done, Trouble> {
+    store::manage(&mut system.pools.shared.get().await?, change).await?;
+    Ok(Done::Changed)
+}

@@ -1,0 +1,94 @@
+//! Starts and stops the actors of a worker.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+
+use super::actor::SupervisorActor;
+use super::state::{Declaration, Phase, SupervisorState};
+use crate::actors::delivery::DeliveryContext;
+use crate::actors::messages::SupervisorMessage;
+use crate::actors::restart::{Child, supervise};
+use crate::actors::system::System;
+use crate::actors::watchdog;
+use crate::config::{Configuration, Problems, Root, Watcher};
+use crate::model::attempt::REQUEST_DEADLINE;
+use crate::model::token::TokenHash;
+use crate::outbound::resolver::Resolver;
+
+/// For the last requests, and then for saving them. More would only wait for a database that is away.
+const STOP_PATIENCE: Duration = REQUEST_DEADLINE.saturating_add(Duration::from_secs(3));
+
+pub struct Launch {
+    pub system: Arc<System>,
+    pub watcher: Watcher,
+    pub configuration: Configuration,
+    pub root: Root,
+    /// Any worker that had this is dead.
+    pub root_identity: Option<String>,
+    /// The hash of the root's `admin.token`, which must go on working when the database has lost its row.
+    pub admin_token: Option<TokenHash>,
+}
+
+impl Launch {
+    pub fn start(self) -> anyhow::Result<Running> {
+        let Self { system, watcher, configuration, root, root_identity, admin_token } = self;
+        let Configuration { network, file, detached } = configuration;
+        let delivery = DeliveryContext {
+            system: system.clone(),
+            lease: Default::default(),
+            network: network.into(),
+            resolver: Rc::new(Resolver::new(system.settings.dns_server)?),
+            keyring: Default::default(),
+        };
+        let state = Rc::new(SupervisorState {
+            delivery: Rc::new(delivery),
+            watcher: watcher.into(),
+            declaration: Rc::new(Declaration { file, detached }).into(),
+            root,
+            root_identity,
+            admin_token,
+            joined_floor: None.into(),
+            marks: RefCell::default(),
+            phase: watch::Sender::new(Phase::Starting),
+            is_stopping: false.into(),
+        });
+        let inherited = state.clone();
+        let supervisor = supervise(&system, &system.supervisor, None, move || SupervisorActor::new(&inherited));
+        Ok(Running { state, _tasks: [Child::spawn(supervisor), Child::spawn(watchdog::raise_alerts(system))] })
+    }
+}
+
+/// The actors run until this is dropped.
+pub struct Running {
+    state: Rc<SupervisorState>,
+    _tasks: [Child; 2],
+}
+
+impl Running {
+    /// Waits until the file's subscriptions exist, and this worker has begun its share.
+    pub async fn ready(&self) -> Result<(), Problems> {
+        match self.reach(|phase| !matches!(phase, Phase::Starting)).await {
+            Phase::Refused(problems) => Err(problems),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn reload(&self) {
+        self.state.system().supervisor.tell(SupervisorMessage::ReloadFiles);
+    }
+
+    /// Finishes the requests in flight, saves them, and hands every subscription over.
+    pub async fn stop(&self) {
+        self.state.is_stopping.set(true);
+        self.state.system().supervisor.tell(SupervisorMessage::Stop);
+        _ = tokio::time::timeout(STOP_PATIENCE, self.reach(|phase| matches!(phase, Phase::Left))).await;
+    }
+
+    async fn reach(&self, wanted: fn(&Phase) -> bool) -> Phase {
+        self.state.phase.subscribe().wait_for(wanted).await.map_or(Phase::Left, |phase| phase.clone())
+    }
+}

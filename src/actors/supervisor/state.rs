@@ -1,0 +1,64 @@
+//! What a supervisor hands on to the one that replaces it.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+use crate::actors::delivery::DeliveryContext;
+use crate::actors::health::Mark;
+use crate::actors::system::System;
+use crate::config::ledger::Detachment;
+use crate::config::webhooks::WebhooksFile;
+use crate::config::{Problems, Root, Watcher};
+use crate::model::names::Sequence;
+use crate::model::token::TokenHash;
+
+#[derive(Clone)]
+pub enum Phase {
+    Starting,
+    Refused(Problems),
+    Ready,
+    Left,
+}
+
+/// A subscription file, and the cursors to forget with it.
+pub struct Declaration {
+    pub file: WebhooksFile,
+    pub detached: Vec<Detachment>,
+}
+
+pub struct SupervisorState {
+    pub delivery: Rc<DeliveryContext>,
+    pub watcher: RefCell<Watcher>,
+    /// The last one that was right.
+    pub declaration: RefCell<Rc<Declaration>>,
+    pub root: Root,
+    pub root_identity: Option<String>,
+    pub admin_token: Option<TokenHash>,
+    /// The sequence floor of the history that the worker last joined.
+    pub joined_floor: Cell<Option<Sequence>>,
+    pub marks: RefCell<Marks>,
+    pub phase: watch::Sender<Phase>,
+    pub is_stopping: Cell<bool>,
+}
+
+/// The problems that the supervisor looks after.
+#[derive(Default)]
+pub struct Marks {
+    pub sharing: Option<Mark>,
+    pub configuration: Option<Mark>,
+    pub file_missing: Option<Mark>,
+    pub no_owner: Option<Mark>,
+}
+
+impl SupervisorState {
+    pub fn system(&self) -> &Arc<System> {
+        &self.delivery.system
+    }
+
+    pub fn is_starting(&self) -> bool {
+        matches!(*self.phase.borrow(), Phase::Starting)
+    }
+}

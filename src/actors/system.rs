@@ -1,0 +1,132 @@
+//! What the actors and the HTTP server share, and what the server asks of the actors.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
+
+use super::health::{Health, Problem, SILENCE};
+use super::kind::ActorKind;
+use super::mail::Address;
+use super::messages::{
+    FeedMessage, Flush, MetricsMessage, Publish, RecorderMessage, SequencerMessage, SupervisorMessage,
+};
+use super::meters::Meters;
+use super::trouble::Trouble;
+use crate::config::Settings;
+use crate::model::event::Draft;
+use crate::model::history::{History, Installation};
+use crate::model::names::Repository;
+use crate::model::sharing::WorkerId;
+use crate::model::subscription::Subscription;
+use crate::store::seal::Sealer;
+use crate::store::sequencing::Placement;
+use crate::store::{Database, Pools, SubscriptionKey};
+
+/// What this worker's file declares.
+#[derive(Default)]
+pub struct DeclaredSubscriptions {
+    pub file: PathBuf,
+    pub subscriptions: HashMap<SubscriptionKey, Arc<Subscription>>,
+}
+
+pub struct System {
+    pub worker: WorkerId,
+    pub settings: Settings,
+    pub pools: Pools,
+    pub sealer: Option<Sealer>,
+    pub meters: Meters,
+    pub(super) health: Health,
+    /// As the sequencer's last step found it. None before the first.
+    history: RwLock<Option<History>>,
+    /// The installations that this worker or its root has sent for, oldest first.
+    pub(super) known_installations: RwLock<Arc<[Installation]>>,
+    /// How many subscriptions this worker runs.
+    pub(super) running: AtomicUsize,
+    pub(super) declared: RwLock<DeclaredSubscriptions>,
+    pub(super) supervisor: Address<SupervisorMessage>,
+    pub(super) sequencer: Address<SequencerMessage>,
+    pub(super) recorder: Address<RecorderMessage>,
+    pub(super) feed: Address<FeedMessage>,
+    pub(super) metrics: Address<MetricsMessage>,
+}
+
+impl System {
+    pub fn new(
+        settings: Settings,
+        database: &Database,
+        sealer: Option<Sealer>,
+        known_installations: Vec<Installation>,
+    ) -> anyhow::Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            worker: WorkerId(rand::random_range(1..i64::MAX)),
+            settings,
+            sealer,
+            meters: Meters::new()?,
+            pools: Pools::new(database),
+            health: Health::default(),
+            history: RwLock::default(),
+            known_installations: RwLock::new(known_installations.into()),
+            running: 0.into(),
+            declared: RwLock::default(),
+            supervisor: Address::new(ActorKind::Supervisor),
+            sequencer: Address::new(ActorKind::Sequencer),
+            recorder: Address::new(ActorKind::Recorder),
+            feed: Address::new(ActorKind::Feed),
+            metrics: Address::new(ActorKind::Metrics),
+        }))
+    }
+
+    pub(super) fn history(&self) -> Option<History> {
+        self.history.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub(super) fn replace_history(&self, history: History) -> Option<History> {
+        self.history.write().unwrap_or_else(PoisonError::into_inner).replace(history)
+    }
+
+    /// Whether the database may be a copy. Nothing at all is sent then.
+    pub fn is_held(&self) -> bool {
+        self.history().is_some_and(|history| history.held)
+    }
+
+    pub(super) fn known_installations(&self) -> Arc<[Installation]> {
+        self.known_installations.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub fn declared(&self) -> RwLockReadGuard<'_, DeclaredSubscriptions> {
+        self.declared.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Returns when the events are on disk. No two of them may share an idempotency key.
+    pub async fn publish(&self, repository: Repository, drafts: Vec<Draft>) -> Result<Placement, Trouble> {
+        self.sequencer.ask(|reply| SequencerMessage::Publish(Publish { repository, drafts, reply })).await
+    }
+
+    /// After this, the heads of these feeds are past every event that was committed before it.
+    pub async fn flush(&self, repositories: impl IntoIterator<Item = Repository>) -> Result<(), Trouble> {
+        let repositories = repositories.into_iter().collect();
+        self.sequencer.ask(|reply| SequencerMessage::Flush(Flush { repositories, reply })).await
+    }
+
+    pub async fn scrape(&self) -> Result<String, Trouble> {
+        self.metrics.ask(MetricsMessage::Scrape).await
+    }
+
+    pub fn problems(&self) -> Vec<Problem> {
+        let core_actors = [
+            (ActorKind::Supervisor, self.supervisor.has_actor()),
+            (ActorKind::Sequencer, self.sequencer.has_actor()),
+            (ActorKind::Recorder, self.recorder.has_actor()),
+            (ActorKind::Feed, self.feed.has_actor()),
+        ];
+        let mut problems = self.health.problems();
+        problems.extend(core_actors.into_iter().filter(|(_, is_there)| !is_there).map(|(kind, _)| Problem::Away(kind)));
+        problems.extend(self.is_held().then_some(Problem::Held));
+        problems
+    }
+
+    pub async fn supervisor_answers(&self) -> bool {
+        matches!(tokio::time::timeout(SILENCE, self.supervisor.ask(SupervisorMessage::Ping)).await, Ok(Ok(())))
+    }
+}

@@ -1,0 +1,38 @@
+use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::kind::ActorKind;
+use crate::store::StoreError;
+
+/// Our own trouble. It is logged and tried again, and never counted against a receiver.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Trouble {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("the {0} actor is being restarted")]
+    Away(ActorKind),
+    #[error("{0}")]
+    Internal(String),
+}
+
+impl Trouble {
+    /// Whether trying again may help.
+    pub fn may_pass(&self) -> bool {
+        matches!(self, Self::Store(StoreError::Unavailable(_)) | Self::Away(_))
+    }
+
+    pub fn code(&self) -> &'static str {
+        if matches!(self, Self::Store(StoreError::Unavailable(_))) { "unavailable" } else { "internal" }
+    }
+
+    /// Logs at most a line a second for each code, however many meet the same trouble.
+    pub fn log(&self, part: &str) {
+        static LAST: Mutex<BTreeMap<&str, Instant>> = Mutex::new(BTreeMap::new());
+        let mut last = LAST.lock().unwrap_or_else(PoisonError::into_inner);
+        if last.get(self.code()).is_none_or(|last| last.elapsed() >= Duration::from_secs(1)) {
+            last.insert(self.code(), Instant::now());
+            tracing::warn!(code = "worker.step_failed", part, errorCode = self.code(), reason = %self);
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! How large a batch may be. A refused batch is halved, which finds both the size that the receiver
+//! takes and the one event that it does not.
+
+use std::time::{Duration, Instant};
+
+use crate::model::attempt::{ErrorCode, Outcome};
+use crate::model::event::Event;
+use crate::model::names::Sequence;
+
+/// A request's 4 MiB, less the batch's own fields.
+pub const MAX_BATCH_BYTES: usize = (4 << 20) - 128;
+/// A size that was learned doubles after each such time, since the refusal may have had another cause.
+const FORGETTING: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub struct Batching {
+    /// Up to this sequence, a request has at most so many events.
+    narrowed: Option<(Sequence, usize)>,
+    /// The most bytes in a request, and when that was learned.
+    ceiling: Option<(usize, Instant)>,
+    largest_accepted: usize,
+}
+
+/// A request of the `feed` order.
+pub struct Sent {
+    pub through: Sequence,
+    pub events: usize,
+    pub bytes: usize,
+}
+
+impl Batching {
+    /// Returns the events that go with `first`, and whether there was room for more than `following` had.
+    pub fn pick<'a>(
+        &self,
+        first: &Event,
+        following: impl Iterator<Item = &'a Event>,
+        most: usize,
+        now: Instant,
+    ) -> (Vec<Event>, bool) {
+        let narrowed = self.narrowed.filter(|(through, _)| first.sequence <= *through);
+        let (through, most) = narrowed.map_or((Sequence(i64::MAX), most), |(through, few)| (through, few.min(most)));
+        let ceiling = self.ceiling.map_or(MAX_BATCH_BYTES, |(bytes, learned_at)| {
+            let doublings = now.duration_since(learned_at).as_secs() / FORGETTING.as_secs();
+            (bytes << doublings.min(16)).min(MAX_BATCH_BYTES)
+        });
+        let (mut picked, mut bytes) = (Vec::new(), first.content.weight());
+        for event in following.take(most - 1) {
+            bytes += event.content.weight();
+            if bytes > ceiling || event.sequence > through {
+                return (picked, false);
+            }
+            picked.push(event.clone());
+        }
+        let has_room = picked.len() + 1 < most;
+        (picked, has_room)
+    }
+
+    pub fn accepted(&mut self, sent: &Sent) {
+        self.largest_accepted = self.largest_accepted.max(sent.bytes);
+    }
+
+    /// Takes in a failure, and returns whether a smaller batch is to follow at once.
+    /// `is_out_of_retries` says that the events are to be parked, which each must earn alone.
+    pub fn failed(&mut self, sent: &Sent, outcome: &Outcome, is_out_of_retries: bool, now: Instant) -> bool {
+        if sent.events == 1 {
+            // So it was not the size.
+            self.ceiling = None;
+            return false;
+        }
+        let is_refused = matches!(outcome.status, Some(400..=500)) && !matches!(outcome.status, Some(408 | 429));
+        // Some receivers refuse a large request by hanging up.
+        let code = outcome.failure.as_ref().map(|failure| failure.code);
+        if is_refused || matches!(code, Some(ErrorCode::Network | ErrorCode::Timeout)) {
+            self.narrowed = Some((sent.through, sent.events.div_ceil(2)));
+            // A 413 is about the size, even if the receiver once took more.
+            if outcome.status == Some(413) && sent.bytes <= self.largest_accepted {
+                self.largest_accepted = 0;
+            }
+            if sent.bytes > self.largest_accepted {
+                self.ceiling = Some((self.largest_accepted.max(sent.bytes / 2), now));
+            }
+        }
+        if is_out_of_retries && !is_refused {
+            self.narrowed = Some((sent.through, 1));
+        }
+        is_refused
+    }
+}

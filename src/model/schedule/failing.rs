@@ -1,0 +1,72 @@
+//! Whether a subscription is failing, and since when.
+
+use std::time::Duration;
+
+use crate::model::attempt::Failure;
+use crate::model::progress::{Progress, Stuck};
+use crate::model::time::Timestamp;
+
+#[derive(Default)]
+pub struct Failing {
+    failures: u32,
+    /// The start of the failures that no success or skip has followed, and the last of them. It outlasts
+    /// the parking of their events: a receiver that takes nothing is not well.
+    unanswered: Option<(Timestamp, Failure)>,
+    unsuccessful_since: Option<Timestamp>,
+    pub last_success_at: Option<Timestamp>,
+}
+
+impl Failing {
+    /// A time that lies ahead was stored under a wrong clock, and counts as now.
+    pub fn restore(stored: &Progress, any_stuck: bool, now: Timestamp) -> Self {
+        let past = |time: Option<Timestamp>| time.map(|time| time.min(now));
+        let since = past(stored.failing_since).filter(|_| stored.unsuccessful_since.is_some() || !any_stuck);
+        Self {
+            failures: stored.failures,
+            unanswered: since.zip(stored.failure.clone()),
+            unsuccessful_since: past(stored.unsuccessful_since),
+            last_success_at: past(stored.last_success_at),
+        }
+    }
+
+    /// Returns how long there has been no success.
+    pub fn failed(&mut self, failure: &Failure, at: Timestamp) -> Duration {
+        self.failures = self.failures.saturating_add(1);
+        self.unanswered = Some((self.unanswered.take().map_or(at, |(since, _)| since), failure.clone()));
+        at.since(*self.unsuccessful_since.get_or_insert(at))
+    }
+
+    pub fn succeeded(&mut self, at: Timestamp) {
+        (self.unanswered, self.unsuccessful_since, self.last_success_at) = (None, None, Some(at));
+    }
+
+    /// A stuck event was skipped, or is no longer wanted.
+    pub fn excuse(&mut self) {
+        self.unanswered = None;
+    }
+
+    pub fn resume(&mut self) {
+        *self = Self { last_success_at: self.last_success_at, ..Self::default() };
+    }
+
+    pub fn failures(&self) -> u32 {
+        self.failures
+    }
+
+    /// The part of the progress that is about failures. `oldest` is the lane that has been stuck longest.
+    pub fn summarize(&mut self, oldest: Option<&Stuck>) -> Progress {
+        let unanswered = self.unanswered.as_ref();
+        let failing_since = unanswered.map(|(since, _)| *since).into_iter().chain(oldest.map(|it| it.since)).min();
+        if failing_since.is_none() {
+            self.failures = 0;
+        }
+        Progress {
+            failures: self.failures,
+            failure: unanswered.map(|(_, failure)| failure).or(oldest.map(|stuck| &stuck.failure)).cloned(),
+            failing_since,
+            unsuccessful_since: self.unsuccessful_since,
+            last_success_at: self.last_success_at,
+            ..Progress::default()
+        }
+    }
+}

@@ -1,0 +1,295 @@
+//! Every event that the scan has reached and that is not done, by lane, in bounded memory.
+//!
+//! A lane that is stuck or has too many events *lags*. It is then stored as one row with a cursor, and the
+//! scan passes over its events. So the state grows with such lanes, and never with the events behind them.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Instant;
+
+use super::lane::{Activity, Lag, Lane, Retrying};
+use crate::model::event::Event;
+use crate::model::names::Sequence;
+use crate::model::order::Order;
+use crate::model::progress::{LaggingLane, LaneId, Position, Window};
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// The scan waits while the queues hold this much. Half of it is kept for each lane's first event.
+    pub events: usize,
+    pub bytes: usize,
+    /// The most events in one lane's queue.
+    pub depth: usize,
+    /// The scan waits while this many lanes lag.
+    pub lagging: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { events: 4096, bytes: 16 << 20, depth: 64, lagging: 2500 }
+    }
+}
+
+#[derive(Default)]
+struct Load {
+    events: usize,
+    bytes: usize,
+}
+
+impl Load {
+    fn add(&mut self, event: &Event) {
+        (self.events, self.bytes) = (self.events + 1, self.bytes + event.content.weight());
+    }
+
+    fn remove(&mut self, event: &Event) {
+        (self.events, self.bytes) = (self.events - 1, self.bytes - event.content.weight());
+    }
+}
+
+#[derive(Default)]
+pub struct Lanes {
+    pub order: Order,
+    pub limits: Limits,
+    lanes: HashMap<LaneId, Lane>,
+    /// Open events that are not in memory. They must be read before any lane goes on.
+    unread: Vec<Sequence>,
+    undone: i64,
+    lagging: usize,
+    load: Load,
+    /// The lanes whose stored row is out of date.
+    changed: HashSet<LaneId>,
+}
+
+impl Lanes {
+    pub fn restore(position: Position, limits: Limits) -> Self {
+        let (unread, undone) = position.window.map(|window| (window.open, window.undone)).unwrap_or_default();
+        Self { order: position.order, limits, unread, undone, ..Self::default() }
+    }
+
+    pub fn restore_lagging(&mut self, id: LaneId, lag: Lag, retrying: Option<Retrying>) {
+        self.lanes.insert(id.clone(), Lane { lag: Some(lag), retrying: retrying.map(Box::new), ..Lane::default() });
+        self.lagging += 1;
+        self.end_lag_if_caught_up(&id);
+    }
+
+    /// Forgets all lanes. The rows of those that have just caught up are still to be deleted.
+    pub fn begin_order(&mut self, order: Order) {
+        *self = Self { order, limits: self.limits, changed: std::mem::take(&mut self.changed), ..Self::default() };
+    }
+
+    pub fn get(&self, id: &LaneId) -> Option<&Lane> {
+        self.lanes.get(id)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&LaneId, &Lane)> {
+        self.lanes.iter()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.lanes.is_empty() && self.unread.is_empty()
+    }
+
+    pub fn unread(&self) -> &[Sequence] {
+        &self.unread
+    }
+
+    /// A lane that is idle and has nothing left is forgotten.
+    pub fn set_activity(&mut self, id: &LaneId, activity: Activity) {
+        match self.lanes.get_mut(id) {
+            Some(lane) if activity == Activity::Idle && lane.cursor().is_none() && lane.retrying.is_none() => {
+                self.lanes.remove(id);
+            }
+            Some(lane) => lane.activity = activity,
+            None if activity == Activity::Idle => {}
+            None => _ = self.lanes.insert(id.clone(), Lane { activity, ..Lane::default() }),
+        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        let Limits { events, bytes, lagging, .. } = self.limits;
+        self.load.events >= events || self.load.bytes >= bytes || self.lagging >= lagging
+    }
+
+    /// How many events a lane's queue may have.
+    pub fn depth(&self) -> usize {
+        let has_room = self.load.events < self.limits.events / 2 && self.load.bytes < self.limits.bytes / 2;
+        if has_room { self.limits.depth } else { 1 }
+    }
+
+    /// Takes the scan's next event, and returns its lane if that is new. An unwanted event is done at once,
+    /// unless earlier ones of its lane are waiting: the filter is applied when an event's turn comes.
+    pub fn admit(&mut self, event: &Event, is_wanted: impl FnOnce() -> bool) -> Option<LaneId> {
+        let (id, depth) = (LaneId::of(event, self.order), self.depth());
+        let is_new = !self.lanes.contains_key(&id);
+        if is_new && !is_wanted() {
+            return None;
+        }
+        self.undone += 1;
+        let lane = self.lanes.entry(id.clone()).or_default();
+        let is_kept = lane.queue.len() < depth && !lane.has_unread();
+        if is_kept {
+            lane.queue.push_back(event.clone());
+            self.load.add(event);
+        } else {
+            self.begin_lag(&id);
+        }
+        if let Some(lag) = self.lanes.get_mut(&id).and_then(|lane| lane.lag.as_mut()) {
+            lag.last_passed = event.sequence;
+            lag.read_through = if is_kept { event.sequence } else { lag.read_through };
+        }
+        is_new.then_some(id)
+    }
+
+    fn begin_lag(&mut self, id: &LaneId) {
+        let Some(lane) = self.lanes.get_mut(id) else { return };
+        if let (None, Some(last)) = (lane.lag, lane.queue.back()) {
+            lane.lag = Some(Lag { read_through: last.sequence, last_passed: last.sequence });
+            self.lagging += 1;
+            self.changed.insert(id.clone());
+        }
+    }
+
+    fn end_lag_if_caught_up(&mut self, id: &LaneId) {
+        let Some(lane) = self.lanes.get_mut(id).filter(|lane| lane.queue.is_empty() && !lane.has_unread()) else {
+            return;
+        };
+        if lane.lag.take().is_some() {
+            lane.retrying = None;
+            self.lagging -= 1;
+            self.changed.insert(id.clone());
+        }
+    }
+
+    /// Takes the events of [`Self::unread`].
+    pub fn fill_open(&mut self, events: Vec<Event>) {
+        self.unread = Vec::new();
+        for event in events {
+            self.load.add(&event);
+            self.lanes.entry(LaneId::of(&event, self.order)).or_default().queue.push_back(event);
+        }
+    }
+
+    /// Takes all that a lagging lane has after `after` and up to `through`, if it still lacks that.
+    pub fn fill(&mut self, id: &LaneId, (after, through): (Sequence, Sequence), events: Vec<Event>) {
+        let Some(Lane { lag: Some(lag), queue, .. }) = self.lanes.get_mut(id) else { return };
+        if lag.read_through == after && through <= lag.last_passed {
+            lag.read_through = through;
+            events.iter().for_each(|event| self.load.add(event));
+            queue.extend(events);
+            self.end_lag_if_caught_up(id);
+        }
+    }
+
+    /// Marks the lane's first event, which has this sequence, as done.
+    pub fn finish(&mut self, id: &LaneId, sequence: Sequence) {
+        let Some(lane) = self.lanes.get_mut(id) else { return };
+        while let Some(event) = lane.queue.pop_front_if(|event| event.sequence <= sequence) {
+            self.load.remove(&event);
+        }
+        lane.retrying = None;
+        self.undone -= 1;
+        if let Some(lag) = &mut lane.lag {
+            lag.read_through = lag.read_through.max(sequence);
+            self.changed.insert(id.clone());
+            self.end_lag_if_caught_up(id);
+        }
+    }
+
+    /// The lane waits for a retry of its first event. Meanwhile its events need no memory.
+    pub fn stick(&mut self, id: &LaneId, retrying: Retrying) {
+        self.lanes.entry(id.clone()).or_default().retrying = Some(Box::new(retrying));
+        if self.order != Order::Feed {
+            self.begin_lag(id);
+            self.changed.insert(id.clone());
+            self.empty_queue(id);
+        }
+    }
+
+    /// Ends the wait of each stuck lane that `applies` to.
+    pub fn end_waits(&mut self, now: Instant, applies: impl Fn(&Retrying) -> bool) {
+        for (id, lane) in &mut self.lanes {
+            if let Some(retrying) = lane.retrying.as_mut().filter(|it| it.due > now && applies(it)) {
+                (retrying.due, retrying.stuck.next_attempt_at) = (now, None);
+                self.changed.extend(lane.lag.map(|_| id.clone()));
+            }
+        }
+    }
+
+    /// No lane is stuck any longer. The caller compares the rows with the stored ones.
+    pub fn forget_failures(&mut self) {
+        self.lanes.values_mut().for_each(|lane| lane.retrying = None);
+    }
+
+    fn empty_queue(&mut self, id: &LaneId) {
+        let Some(lane) = self.lanes.get_mut(id) else { return };
+        let cursor = lane.cursor();
+        for event in std::mem::take(&mut lane.queue) {
+            self.load.remove(&event);
+            if lane.lag.is_none() && self.order != Order::Feed {
+                self.unread.push(event.sequence);
+            }
+        }
+        if let (Some(lag), Some(cursor)) = (&mut lane.lag, cursor) {
+            lag.read_through = cursor;
+        }
+    }
+
+    pub fn holds_events(&self) -> bool {
+        self.load.events > 0
+    }
+
+    /// Drops all events from memory, for a long wait. In the `feed` order the caller scans them again.
+    pub fn release(&mut self) {
+        Vec::from_iter(self.lanes.keys().cloned()).iter().for_each(|id| self.empty_queue(id));
+        self.unread.sort_unstable();
+    }
+
+    /// The point up to which every event is done.
+    pub fn cursor(&self, frontier: Sequence) -> Sequence {
+        let unread = self.unread.first().map(|first| first.previous());
+        self.lanes.values().filter_map(Lane::cursor).chain(unread).fold(frontier, Sequence::min)
+    }
+
+    pub fn position(&self, frontier: Sequence) -> Position {
+        if self.order == Order::Feed {
+            return Position::default();
+        }
+        let queued = self.lanes.values().filter(|lane| lane.lag.is_none()).flat_map(|lane| &lane.queue);
+        let mut open = Vec::from_iter(queued.map(|event| event.sequence).chain(self.unread.iter().copied()));
+        open.sort_unstable();
+        let is_needed = !open.is_empty() || self.lagging > 0;
+        Position { order: self.order, window: is_needed.then_some(Window { frontier, open, undone: self.undone }) }
+    }
+
+    fn row(&self, id: &LaneId) -> Option<LaggingLane> {
+        let lane = self.lanes.get(id).filter(|lane| lane.lag.is_some())?;
+        Some(LaggingLane { id: id.clone(), cursor: lane.cursor()?, stuck: lane.stuck().cloned() })
+    }
+
+    /// Returns the rows to write and the rows to delete, and takes them for saved.
+    pub fn take_changes(&mut self) -> (Vec<LaggingLane>, Vec<LaneId>) {
+        let (mut written, mut deleted) = (Vec::new(), Vec::new());
+        for id in std::mem::take(&mut self.changed) {
+            match self.row(&id) {
+                Some(row) => written.push(row),
+                None => deleted.push(id),
+            }
+        }
+        (written, deleted)
+    }
+
+    /// The rows of these lanes may not have been saved after all.
+    pub fn keep_changed(&mut self, ids: impl Iterator<Item = LaneId>) {
+        self.changed.extend(ids);
+    }
+
+    /// Has the next save put right whatever differs from these stored rows.
+    pub fn compare_with(&mut self, stored: Vec<LaggingLane>) {
+        self.changed = self.lanes.iter().filter(|(_, lane)| lane.lag.is_some()).map(|(id, _)| id.clone()).collect();
+        for row in stored {
+            match self.row(&row.id).as_ref() == Some(&row) {
+                true => self.changed.remove(&row.id),
+                false => self.changed.insert(row.id),
+            };
+        }
+    }
+}

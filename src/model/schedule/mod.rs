@@ -1,0 +1,165 @@
+//! Decides what a subscription does next, in every order. It does no I/O and reads no clock: its actor
+//! asks for the [`Step`]s, carries them out, and reports back.
+//!
+//! A scan runs through the feed and deals the events out to lanes: one lane for the `feed` order, one for
+//! each key, or one for each event. A lane has one request out at a time. A request keeps its lane and
+//! its slot until its outcome is saved, so a crash repeats only what was in flight.
+
+mod batching;
+mod brake;
+mod commands;
+mod failing;
+mod lane;
+mod lanes;
+mod lookahead;
+mod outcomes;
+mod sending;
+#[cfg(test)]
+mod simulation;
+mod step;
+mod storage;
+mod turns;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use self::batching::Batching;
+use self::brake::Brake;
+use self::commands::Commands;
+use self::failing::Failing;
+use self::lanes::Lanes;
+use self::lookahead::Lookahead;
+pub use self::step::{Flight, LaneRead, Loaded, Permit, Record, Save, SendReason, Step, Stored, Version};
+use self::storage::Storage;
+use self::turns::{Queues, Turn};
+use super::order::Order;
+use super::progress::Hold;
+use super::subscription::Subscription;
+use super::time::Moment;
+
+/// After a longer wait for a timer, the stored state is read again: a pause or an edit that was
+/// acknowledged meanwhile must hold for the next request.
+const FRESH_FOR: Duration = Duration::from_millis(25);
+
+pub struct Schedule {
+    subscription: Arc<Subscription>,
+    hold: Option<Hold>,
+    scan: Lookahead,
+    lanes: Lanes,
+    queues: Queues,
+    turn: Turn,
+    commands: Commands,
+    slots: Slots,
+    brake: Brake,
+    batching: Batching,
+    failing: Failing,
+    storage: Storage,
+    /// When the last request began, as far as `rateLimit` is concerned.
+    last_sent_at: Option<Instant>,
+    /// Rises each time that the waits for a retry are ended.
+    wake_round: u32,
+    /// The earliest time that some work was found to wait for.
+    wake_at: Option<Instant>,
+}
+
+/// What is under way.
+#[derive(Default)]
+struct Slots {
+    /// Requests whose outcome is not saved yet.
+    flights: u32,
+    /// Those of them that retry a stuck lane.
+    retries: u32,
+    /// Those of them from before an operator moved the cursor. Nothing is sent beside them.
+    outdated: u32,
+    lane_reads: u32,
+    is_reading_open: bool,
+}
+
+impl Schedule {
+    /// The next thing to do. Call it until it says to wait or to stop, and again after each answer.
+    pub fn next(&mut self, now: Moment, permit: Permit) -> Step {
+        if self.wake_at.take().is_some_and(|at| at <= now.steady) && !self.storage.was_seen_within(FRESH_FOR, now) {
+            self.reload();
+        }
+        if permit == Permit::Stop && self.slots.flights == 0 {
+            return Step::Stop;
+        }
+        // An outcome is saved before anything else, and a change is read before anything is sent.
+        if let Some(step) = self.load().or_else(|| self.save_outcomes()) {
+            return step;
+        }
+        if permit == Permit::Stop || !self.storage.is_current() {
+            return Step::Wait(None);
+        }
+        self.follow_order();
+        if permit == Permit::Send
+            && let Some(step) = self.use_a_slot(now)
+        {
+            return step;
+        }
+        self.read_ahead(now).or_else(|| self.save_position()).unwrap_or(Step::Wait(self.wake_at))
+    }
+
+    /// Gives a free slot to the first kind of work that has a use for it, beginning where the last left off.
+    fn use_a_slot(&mut self, now: Moment) -> Option<Step> {
+        let taken = self.slots.flights + u32::from(self.commands.holds_a_slot());
+        if taken >= self.concurrency() || self.slots.outdated > 0 || self.must_wait(self.next_rate_slot(), now) {
+            return None;
+        }
+        let may_deliver = self.hold.is_none()
+            && taken < self.brake.slots(self.concurrency())
+            && !self.must_wait(self.brake.until.map(|until| until.steady), now);
+        if self.brake.is_down(self.concurrency()) {
+            // An event that has not failed yet is the best test of whether the receiver is back.
+            self.turn = Turn::Live;
+        }
+        (0..Turn::COUNT).find_map(|_| {
+            let turn = self.turn;
+            self.turn = turn.following();
+            match turn {
+                Turn::Command => self.run_command(now),
+                Turn::Live | Turn::CatchUp | Turn::Retry => may_deliver.then(|| self.deliver(turn, now))?,
+            }
+        })
+    }
+
+    /// Leaving `feed` needs only the request that is out to end. Any other change of order waits until
+    /// all that the scan has reached is done, and the scan stands still meanwhile.
+    fn follow_order(&mut self) {
+        let wanted = self.subscription.rules.pace.order;
+        if wanted != self.lanes.order && self.slots.flights == 0 {
+            if self.lanes.order == Order::Feed {
+                self.scan.restart_at(self.lanes.cursor(self.scan.frontier()));
+            } else if !self.lanes.is_empty() {
+                return;
+            }
+            self.lanes.begin_order(wanted);
+            (self.queues, self.brake) = Default::default();
+            self.storage.save_soon();
+        }
+    }
+
+    pub fn subscription(&self) -> &Arc<Subscription> {
+        &self.subscription
+    }
+
+    /// Whether no request is out, unsaved, or waiting for a load.
+    pub fn is_at_rest(&self) -> bool {
+        self.slots.flights == 0 && self.storage.is_current()
+    }
+
+    fn concurrency(&self) -> u32 {
+        self.subscription.rules.pace.concurrency.filter(|_| self.lanes.order != Order::Feed).unwrap_or(1)
+    }
+
+    fn next_rate_slot(&self) -> Option<Instant> {
+        Some(self.last_sent_at? + self.subscription.rules.pace.rate_limit?.interval())
+    }
+
+    /// Whether `until` lies ahead. If so, [`Self::next`] asks to be called again by then.
+    fn must_wait(&mut self, until: Option<Instant>, now: Moment) -> bool {
+        let ahead = until.filter(|until| *until > now.steady);
+        self.wake_at = self.wake_at.into_iter().chain(ahead).min();
+        ahead.is_some()
+    }
+}

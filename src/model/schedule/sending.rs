@@ -1,0 +1,259 @@
+//! Finds the next events to send, and asks for those that are not in memory.
+
+use std::time::Duration;
+
+use super::Schedule;
+use super::batching::MAX_BATCH_BYTES;
+use super::lane::Activity;
+use super::step::{Flight, LaneRead, SendReason, Step};
+use super::turns::{Queues, Turn};
+use crate::model::event::Event;
+use crate::model::names::Sequence;
+use crate::model::order::Order;
+use crate::model::page::NextPage;
+use crate::model::progress::LaneId;
+use crate::model::time::Moment;
+
+/// As many as a worker has connections for.
+const MAX_LANE_READS: u32 = 3;
+/// A subscription that will send nothing for this long keeps no events in memory.
+const LONG_WAIT: Duration = Duration::from_secs(1);
+/// A request that is no later than this keeps its place in the spacing, since timers are coarse.
+const RATE_SLACK: Duration = Duration::from_millis(5);
+const READ_AHEAD_BYTES: usize = 512 << 10;
+
+impl Schedule {
+    /// Sends or reads for the first lane whose turn it is.
+    pub(super) fn deliver(&mut self, turn: Turn, now: Moment) -> Option<Step> {
+        if !self.lanes.unread().is_empty() {
+            let is_asked = std::mem::replace(&mut self.slots.is_reading_open, true);
+            return (!is_asked).then(|| Step::ReadOpen(self.lanes.unread().to_vec()));
+        }
+        loop {
+            let id = self.next_lane(turn, now)?;
+            self.pass_unwanted(&id);
+            let lane = self.lanes.get(&id)?;
+            match (lane.queue.is_empty(), lane.lag) {
+                (false, _) => return self.send_next(id, now),
+                (true, Some(lag)) if self.slots.lane_reads < MAX_LANE_READS => {
+                    let most = if lane.retrying.is_some() { 1 } else { self.lanes.depth() };
+                    self.slots.lane_reads += 1;
+                    self.lanes.set_activity(&id, Activity::Reading);
+                    let read = LaneRead { lane: id, after: lag.read_through, through: lag.last_passed, most };
+                    return Some(Step::ReadLane(read));
+                }
+                (true, None) if lane.retrying.is_none() => self.lanes.set_activity(&id, Activity::Idle),
+                // It waits for a free read, or in the `feed` order for a page.
+                (true, _) => {
+                    self.enqueue(id);
+                    return None;
+                }
+            }
+        }
+    }
+
+    fn next_lane(&mut self, turn: Turn, now: Moment) -> Option<LaneId> {
+        // A run of bad events must not pass for a receiver that is down. So after a round of failures the
+        // scan goes as far as it can, and the newest lane is tried.
+        if self.brake.is_in_doubt(self.concurrency()) {
+            while self.scan_one() {}
+            if self.may_scan() && self.scan.is_behind() {
+                return None;
+            }
+            if turn == Turn::Live {
+                return self.queues.live.pop_back();
+            }
+        }
+        match turn {
+            Turn::Live => {
+                while self.queues.live.is_empty() && self.scan_one() {}
+                self.queues.live.pop_front()
+            }
+            Turn::CatchUp => self.queues.behind.pop_front(),
+            // Retries that hang until their deadline must leave slots for the healthy lanes.
+            Turn::Retry if self.slots.retries < self.concurrency().div_ceil(2) => {
+                let due = self.queues.retries.first()?.0;
+                (!self.must_wait(Some(due), now)).then(|| self.queues.retries.pop_first())?.map(|(_, id)| id)
+            }
+            Turn::Retry | Turn::Command => None,
+        }
+    }
+
+    fn may_scan(&self) -> bool {
+        match self.lanes.order {
+            order if order != self.subscription.rules.pace.order => false,
+            Order::Feed => self.lanes.is_empty(),
+            Order::Key | Order::None => !self.lanes.is_full(),
+        }
+    }
+
+    /// Deals the scan's next event out, and returns whether it could.
+    fn scan_one(&mut self) -> bool {
+        self.may_scan() && self.admit_next()
+    }
+
+    fn admit_next(&mut self) -> bool {
+        let (filter, before) = (&self.subscription.rules.filter, self.scan.frontier());
+        let admitted = self.scan.take(|event| self.lanes.admit(event, || filter.wants(event)));
+        if self.scan.frontier() != before {
+            self.storage.save_when_idle();
+        }
+        admitted.map(|new_lane| new_lane.map(|id| self.enqueue(id))).is_some()
+    }
+
+    /// Finishes the lane's first events for as long as the filter does not want them.
+    fn pass_unwanted(&mut self, id: &LaneId) {
+        // The one lane of the `feed` order takes its events straight from the scan.
+        if self.lanes.order == Order::Feed && self.lanes.get(id).is_some_and(|lane| lane.queue.is_empty()) {
+            self.admit_next();
+        }
+        while let Some(lane) = self.lanes.get(id)
+            && let Some(first) = lane.queue.front().filter(|first| !self.subscription.rules.filter.wants(first))
+        {
+            if lane.retrying.is_some() {
+                self.failing.excuse();
+            }
+            self.lanes.finish(id, first.sequence);
+            self.storage.save_when_idle();
+        }
+    }
+
+    fn send_next(&mut self, id: LaneId, now: Moment) -> Option<Step> {
+        let (rules, lane) = (&self.subscription.rules, self.lanes.get(&id)?);
+        let first = lane.queue.front()?.clone();
+        let reason = if lane.retrying.is_some() { SendReason::Retry } else { SendReason::Live };
+        // An event that has failed alone stays alone.
+        let may_batch = self.lanes.order == Order::Feed && lane.stuck().is_none_or(|stuck| stuck.strikes == 0);
+        let Some(most) = rules.batch.filter(|_| may_batch) else {
+            return Some(self.send(id, reason, first, Vec::new(), now));
+        };
+        let following = self.scan.events().filter(|event| rules.filter.wants(event));
+        let (rest, has_room) = self.batching.pick(&first, following, most as usize, now.steady);
+        // A batch takes the events that are waiting already, and never waits for new ones.
+        if has_room && self.scan.is_behind() && !self.scan.has_enough(usize::MAX, MAX_BATCH_BYTES) {
+            self.enqueue(id);
+            return self.scan.request().map(Step::ReadFeed);
+        }
+        Some(self.send(id, reason, first, rest, now))
+    }
+
+    pub(super) fn send(
+        &mut self,
+        lane: LaneId,
+        reason: SendReason,
+        first: Event,
+        rest: Vec<Event>,
+        now: Moment,
+    ) -> Step {
+        self.lanes.set_activity(&lane, Activity::Sending);
+        self.slots.flights += 1;
+        self.slots.retries += u32::from(reason == SendReason::Retry);
+        let slot = self.next_rate_slot().filter(|slot| now.steady <= *slot + RATE_SLACK);
+        self.last_sent_at = Some(slot.unwrap_or(now.steady));
+        let events = std::iter::once(&first).chain(&rest);
+        let flight = Flight {
+            reason,
+            sequences: events.clone().map(|event| event.sequence).collect(),
+            bytes: events.map(|event| event.content.weight()).sum(),
+            lane,
+            epoch: self.storage.version().epoch,
+            wake_round: self.wake_round,
+            brake_round: self.brake.round,
+        };
+        Step::Send { flight, first, rest }
+    }
+
+    /// Frees the slot and the lane of a request.
+    pub(super) fn land(&mut self, flight: Flight) {
+        self.slots.flights -= 1;
+        self.slots.retries -= u32::from(flight.reason == SendReason::Retry);
+        if matches!(flight.reason, SendReason::Command(_)) {
+            self.commands.look_for_the_next();
+        }
+        match flight.epoch == self.storage.version().epoch {
+            true => self.enqueue(flight.lane),
+            false => self.slots.outdated -= 1,
+        }
+    }
+
+    /// Has a lane that is in no queue wait for its turn, or forgets it if it has nothing left.
+    pub(super) fn enqueue(&mut self, id: LaneId) {
+        match self.lanes.get(&id).filter(|lane| lane.cursor().is_some() || lane.retrying.is_some()) {
+            Some(lane) => {
+                self.queues.add(id.clone(), lane);
+                self.lanes.set_activity(&id, Activity::Queued);
+            }
+            None => self.lanes.set_activity(&id, Activity::Idle),
+        }
+    }
+
+    /// Builds the queues anew, oldest lane first, after a change to many lanes.
+    pub(super) fn enqueue_all(&mut self) {
+        let waiting = self.lanes.iter().filter(|(_, lane)| matches!(lane.activity, Activity::Idle | Activity::Queued));
+        let mut waiting = Vec::from_iter(waiting.map(|(id, lane)| (lane.cursor(), id.clone())));
+        waiting.sort_unstable();
+        self.queues = Queues::default();
+        waiting.into_iter().for_each(|(_, id)| self.enqueue(id));
+    }
+
+    /// Keeps the scan supplied with pages, or frees the memory of a subscription that has a long wait ahead.
+    pub(super) fn read_ahead(&mut self, now: Moment) -> Option<Step> {
+        let is_feed = self.lanes.order == Order::Feed;
+        let resumes_at = match is_feed {
+            true => self.queues.retries.first().map(|(due, _)| *due),
+            false => self.brake.until.map(|until| until.steady),
+        };
+        if self.hold.is_some() || resumes_at.is_some_and(|at| at > now.steady + LONG_WAIT) {
+            // Behind a brake the scan is kept supplied, so that a new event can be the next to be tried.
+            let stops_reading = is_feed || self.hold.is_some();
+            if self.slots.flights == 0 {
+                self.release(stops_reading);
+            }
+            if stops_reading {
+                return None;
+            }
+        }
+        let (events, bytes) = match self.subscription.rules.batch {
+            Some(batch) => (batch, MAX_BATCH_BYTES),
+            None => (self.concurrency(), READ_AHEAD_BYTES),
+        };
+        (!self.scan.has_enough(events as usize, bytes)).then(|| self.scan.request())?.map(Step::ReadFeed)
+    }
+
+    fn release(&mut self, drops_pages: bool) {
+        let frontier = self.scan.frontier();
+        if drops_pages {
+            self.scan.restart_at(if self.lanes.order == Order::Feed { self.lanes.cursor(frontier) } else { frontier });
+        }
+        if self.lanes.holds_events() {
+            self.lanes.release();
+            self.enqueue_all();
+        }
+    }
+
+    /// `None` means that the feed has nothing more for now.
+    pub fn page_read(&mut self, next: Option<NextPage>) {
+        if next.as_ref().is_some_and(|next| next.change_count > self.storage.change_count()) {
+            self.reload();
+        }
+        self.scan.receive(next.map(|next| (next.page, next.head)));
+    }
+
+    pub fn open_read(&mut self, asked: &[Sequence], events: Vec<Event>) {
+        self.slots.is_reading_open = false;
+        if asked == self.lanes.unread() {
+            self.lanes.fill_open(events);
+            self.enqueue_all();
+        }
+    }
+
+    /// `events` are all that the lane has after `read.after`, up to `through`.
+    pub fn lane_read(&mut self, read: LaneRead, events: Vec<Event>, through: Sequence) {
+        self.slots.lane_reads -= 1;
+        if self.lanes.get(&read.lane).is_some_and(|lane| lane.activity == Activity::Reading) {
+            self.lanes.fill(&read.lane, (read.after, through), events);
+            self.storage.save_when_idle();
+            self.enqueue(read.lane);
+        }
+    }
+}

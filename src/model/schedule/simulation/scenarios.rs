@@ -1,0 +1,81 @@
+//! What takes hours with a real receiver.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::world::World;
+use crate::model::event::Event;
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+fn is_bad(event: &Event) -> bool {
+    event.content.key.as_ref().is_some_and(|key| key.as_str().starts_with("bad"))
+}
+
+/// A world with 16 slots and the default pauses, whose receiver answers the `bad` keys with `status`.
+fn refusing(status: u16, order: &str) -> World {
+    let mut world = World::new(1, &format!(r#""order":"{order}""#));
+    world.receiver = Box::new(move |events, _| if is_bad(events[0]) { status } else { 204 });
+    world
+}
+
+#[test]
+fn a_run_of_a_thousand_stuck_keys_holds_up_no_other() {
+    for status in [422, 500] {
+        let mut world = refusing(status, "key");
+        (0..1000).for_each(|n| world.publish(&format!("bad{n}"), "a"));
+        (0..1500).for_each(|n| world.publish(&format!("good{n}"), "a"));
+        // That is less than the first pause.
+        world.run_for(Duration::from_secs(11)).unwrap();
+        assert_eq!((world.witness.accepted.len(), world.database.lagging.len()), (1500, 1000));
+        // Their retries do not make the receiver look down.
+        world.run_for(Duration::from_secs(40)).unwrap();
+        world.publish("good", "a");
+        world.run_for(Duration::from_secs(1)).unwrap();
+        assert_eq!(world.witness.accepted.len(), 1501);
+    }
+}
+
+#[test]
+fn at_the_limit_of_stuck_keys_the_subscription_waits() {
+    let mut world = refusing(422, "key");
+    world.limits.lagging = 100;
+    (0..200).for_each(|n| world.publish(&format!("bad{n}"), "a"));
+    world.publish("good", "a");
+    world.run_for(Duration::from_secs(60)).unwrap();
+    assert!((100..=116).contains(&world.database.lagging.len()) && world.witness.accepted.is_empty());
+}
+
+#[test]
+fn a_receiver_that_is_down_gets_one_request_a_pause_and_its_first_success_sets_all_going() {
+    for (status, order) in [(502, "key"), (404, "none"), (503, "key")] {
+        let (mut world, seen) = (refusing(204, order), Rc::new(RefCell::new(Vec::new())));
+        let noted = seen.clone();
+        world.receiver = Box::new(move |events, time| {
+            noted.borrow_mut().push((time, events[0].sequence));
+            if time < 3 * HOUR { status } else { 204 }
+        });
+        (0..500).for_each(|n| world.publish(&format!("k{}", n % 200), "a"));
+        world.run_for(3 * HOUR).unwrap();
+        let (burst, probes): (Vec<_>, Vec<_>) = seen.take().into_iter().partition(|(at, _)| at.as_secs() < 1);
+        assert!(burst.len() <= 4 * 16 && (9..=12).contains(&probes.len()), "{} and {probes:?}", burst.len());
+        assert!(
+            probes.windows(2).all(|pair| pair[0].1 != pair[1].1 && pair[1].0 - pair[0].0 >= Duration::from_secs(24))
+        );
+
+        world.run_for(HOUR + Duration::from_secs(10)).unwrap();
+        let seen = seen.borrow();
+        assert_eq!(world.witness.accepted.len(), 500);
+        assert!(seen[499].0 - seen[0].0 < Duration::from_secs(5));
+    }
+}
+
+#[test]
+fn busy_keys_that_could_fill_every_slot_hold_up_no_other() {
+    let mut world = refusing(204, "key");
+    (0..4000).for_each(|n| world.publish(&format!("hot{}", n / 200), "a"));
+    world.publish("quiet", "a");
+    world.run_for(Duration::from_secs(2)).unwrap();
+    assert!(world.witness.accepted.contains(&world.feed[4000].sequence) && world.witness.accepted.len() < 2000);
+}

@@ -1,0 +1,75 @@
+//! Checks the promises against what the receiver and the database see.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::ensure;
+
+use super::database::Database;
+use crate::model::event::Event;
+use crate::model::names::Sequence;
+use crate::model::order::Order;
+use crate::model::progress::LaneId;
+
+#[derive(Default)]
+pub struct Witness {
+    pub accepted: BTreeSet<Sequence>,
+    /// Skipped, or out of retries.
+    pub given_up: BTreeSet<Sequence>,
+    /// Those that a crash or a replay excuses a repeat of.
+    pub may_repeat: BTreeSet<Sequence>,
+    /// Whether a filter has ever left the events with the action `other` out.
+    pub has_filtered: bool,
+    /// The first event of each request that is out, by the request's number.
+    pub out: BTreeMap<usize, Event>,
+    pub requests: usize,
+}
+
+impl Witness {
+    pub fn is_settled(&self, event: &Event) -> bool {
+        self.accepted.contains(&event.sequence)
+            || self.given_up.contains(&event.sequence)
+            || self.may_be_unwanted(event)
+    }
+
+    fn may_be_unwanted(&self, event: &Event) -> bool {
+        self.has_filtered && event.content.action.as_str() == "other"
+    }
+
+    pub fn check_slot(&self, first: &Event, order: Order, concurrency: u32) -> anyhow::Result<()> {
+        let lane = LaneId::of(first, order);
+        ensure!(self.out.len() < concurrency as usize, "more than {concurrency} requests are out");
+        ensure!(self.out.values().all(|other| LaneId::of(other, order) != lane), "two requests of one lane are out");
+        Ok(())
+    }
+
+    pub fn check_order(&self, feed: &[Event], events: &[&Event], order: Order) -> anyhow::Result<()> {
+        let (lane, last) = (LaneId::of(events[0], order), events[events.len() - 1].sequence);
+        let earlier = feed.iter().take_while(|event| event.sequence < last).filter(|event| !self.is_settled(event));
+        for event in earlier.filter(|event| LaneId::of(event, order) == lane) {
+            ensure!(events.contains(&event), "{last} overtakes {}", event.sequence);
+        }
+        for Event { sequence, .. } in events {
+            ensure!(!self.accepted.contains(sequence) || self.may_repeat.contains(sequence), "{sequence} is repeated");
+        }
+        Ok(())
+    }
+
+    pub fn check_stored(&self, feed: &[Event], database: &Database) -> anyhow::Result<()> {
+        let (cursor, window) = (database.stored.progress.cursor, database.stored.position.window.as_ref());
+        let mut undone = 0;
+        for event in feed.iter().take_while(|event| event.sequence <= window.map_or(cursor, |it| it.frontier)) {
+            let is_done = database.is_done(event);
+            let is_kept = self.accepted.contains(&event.sequence) || database.parked.contains(&event.sequence);
+            ensure!(
+                !is_done || is_kept || self.may_be_unwanted(event),
+                "{} is stored as done, and was lost",
+                event.sequence
+            );
+            ensure!(is_done || event.sequence > cursor, "the cursor has passed {}", event.sequence);
+            undone += i64::from(!is_done);
+        }
+        ensure!(window.is_none_or(|window| window.undone == undone), "the backlog is wrong: {window:?}, not {undone}");
+        ensure!(window.is_some() || database.lagging.is_empty(), "a lagging lane has outlived its window");
+        Ok(())
+    }
+}

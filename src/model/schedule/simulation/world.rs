@@ -1,0 +1,328 @@
+//! One subscription's worker, database and receiver, in simulated time. Each answer takes a random while.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::ensure;
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+
+use super::database::Database;
+use super::witness::Witness;
+use crate::model::attempt::{Attempt, Outcome};
+use crate::model::event::{Content, Event};
+use crate::model::fields::Value;
+use crate::model::names::Sequence;
+use crate::model::order::Order;
+use crate::model::page::{NextPage, Page};
+use crate::model::progress::LaneId;
+use crate::model::retry::Policy;
+use crate::model::schedule::lanes::Limits;
+use crate::model::schedule::{Flight, LaneRead, Loaded, Permit, Save, Schedule, SendReason, Step};
+use crate::model::subscription::{Maker, Subscription};
+use crate::model::time::{Moment, Timestamp};
+
+/// A rule that the test breaks on purpose, to show that the checks notice.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Sabotage {
+    /// A lane is free again as soon as its request has begun.
+    FreeLaneEarly,
+    /// A slot is used again before its outcome is stored.
+    SkipWaitForSave,
+    /// A save leaves the lagging lanes out.
+    ForgetLagging,
+}
+
+enum Answer {
+    Load,
+    Save(Arc<Save>),
+    Open(Vec<Sequence>),
+    Lane(LaneRead),
+    Command,
+    Attempt { number: usize, flight: Flight, attempt: Attempt },
+    Reload,
+}
+
+/// Takes the events of a request, and the time since the start.
+pub type Receiver = Box<dyn FnMut(&[&Event], Duration) -> u16>;
+
+pub struct World {
+    pub random: StdRng,
+    pub feed: Vec<Event>,
+    pub database: Database,
+    pub witness: Witness,
+    pub receiver: Receiver,
+    pub subscription: Arc<Subscription>,
+    pub limits: Limits,
+    /// How many saves in a hundred get no answer. Half of those take effect.
+    pub unanswered_saves: u32,
+    pub sabotage: Option<Sabotage>,
+    pub elapsed: Duration,
+    start: Moment,
+    schedule: Option<Schedule>,
+    permit: Permit,
+    answers: BTreeMap<(Duration, u64), Answer>,
+    feed_read: Option<(Sequence, Duration)>,
+    /// As of the last commit that waited for the disk.
+    durable: Database,
+    /// The events of requests whose outcome has not been stored.
+    in_flight: Vec<Vec<Sequence>>,
+    /// The most requests that the rules have allowed at once since a worker last started.
+    most_slots: usize,
+    last_sent_at: Option<Duration>,
+}
+
+impl World {
+    pub fn new(seed: u64, fields: &str) -> Self {
+        let body = format!(r#"{{"repository":"r","url":"https://a.example",{fields}}}"#);
+        let made = Subscription::create(&Value::document(&body).unwrap(), Maker::Operator, None, Policy::default());
+        Self {
+            random: StdRng::seed_from_u64(seed),
+            feed: Vec::new(),
+            database: Database::default(),
+            witness: Witness::default(),
+            receiver: Box::new(|_, _| 204),
+            subscription: Arc::new(made.unwrap().0),
+            limits: Limits::default(),
+            unanswered_saves: 0,
+            sabotage: None,
+            elapsed: Duration::ZERO,
+            start: Moment { steady: Instant::now(), wall: Timestamp(chrono::DateTime::UNIX_EPOCH) },
+            schedule: None,
+            permit: Permit::Send,
+            answers: BTreeMap::new(),
+            feed_read: None,
+            durable: Database::default(),
+            in_flight: Vec::new(),
+            most_slots: 0,
+            last_sent_at: None,
+        }
+    }
+
+    fn now(&self) -> Moment {
+        self.start + self.elapsed
+    }
+
+    /// An empty key is none. Now and then the sequences jump.
+    pub fn publish(&mut self, key: &str, action: &str) {
+        let gap = if self.random.random_ratio(1, 50) { 1000 } else { 1 };
+        let sequence = Sequence(self.feed.last().map_or(0, |last| last.sequence.0) + gap);
+        let test = Event::test(self.now().wall);
+        let content = Content { action: action.parse().unwrap(), key: key.parse().ok(), ..test.content };
+        self.feed.push(Event { sequence, content, ..test });
+    }
+
+    /// An operator's change. The worker hears of it a little later.
+    pub fn steer(&mut self, change: impl FnOnce(&mut Database, &[Event])) {
+        change(&mut self.database, &self.feed);
+        self.database.revise();
+        self.durable = self.database.clone();
+        self.answer_within(30, Answer::Reload);
+    }
+
+    pub fn edit(&mut self, body: &str) {
+        let mut edited = (*self.subscription).clone();
+        edited.edit(&Value::document(body).unwrap(), Maker::Operator).unwrap();
+        let wakes = edited.retry_conditions() != self.subscription.retry_conditions();
+        self.witness.has_filtered |= edited.rules.filter.actions.is_some();
+        self.subscription = Arc::new(edited);
+        self.steer(|database, _| wakes.then(|| database.end_waits()).unwrap_or_default());
+    }
+
+    pub fn crash_database(&mut self) {
+        let lost = self.feed.iter().filter(|event| self.database.is_done(event) && !self.durable.is_done(event));
+        self.witness.may_repeat.extend(lost.map(|event| event.sequence));
+        self.database = self.durable.clone();
+        self.answer_within(30, Answer::Reload);
+    }
+
+    pub fn crash_worker(&mut self) -> anyhow::Result<()> {
+        ensure!(self.in_flight.len() <= self.most_slots, "a crash repeats {} requests", self.in_flight.len());
+        self.witness.may_repeat.extend(self.in_flight.drain(..).flatten());
+        self.replace_worker();
+        Ok(())
+    }
+
+    pub fn stop_worker(&mut self) {
+        self.permit = Permit::Stop;
+    }
+
+    fn replace_worker(&mut self) {
+        (self.schedule, self.feed_read, self.permit, self.last_sent_at) = (None, None, Permit::Send, None);
+        (self.answers, self.witness.out, self.most_slots) = Default::default();
+        self.database.stored.version.epoch += 1;
+        self.durable = self.database.clone();
+    }
+
+    fn answer_within(&mut self, milliseconds: u64, answer: Answer) {
+        let at = self.elapsed + Duration::from_micros(self.random.random_range(1..=milliseconds * 1000));
+        self.answers.insert((at, self.random.random()), answer);
+    }
+
+    fn loaded(&self) -> Loaded {
+        Loaded { stored: self.database.load(), subscription: self.subscription.clone() }
+    }
+
+    pub fn run_for(&mut self, time: Duration) -> anyhow::Result<()> {
+        let end = self.elapsed + time;
+        loop {
+            let mut schedule =
+                self.schedule.take().unwrap_or_else(|| Schedule::with_limits(self.loaded(), self.limits, self.now()));
+            let Some(wake_at) = self.start_steps(&mut schedule)? else {
+                ensure!(self.in_flight.is_empty(), "a clean stop leaves outcomes unsaved");
+                self.replace_worker();
+                continue;
+            };
+            let head = self.feed.last().map_or(Sequence::ZERO, |last| last.sequence);
+            let page_at = self.feed_read.filter(|(after, _)| *after < head).map(|(_, at)| at.max(self.elapsed));
+            let answer_at = self.answers.first_key_value().map(|((at, _), _)| *at);
+            self.elapsed = [page_at, answer_at].into_iter().flatten().fold(wake_at.min(end), Duration::min);
+            if page_at == Some(self.elapsed) {
+                self.answer_feed_read(&mut schedule, head);
+            } else if answer_at == Some(self.elapsed) {
+                let (_, answer) = self.answers.pop_first().unwrap();
+                self.answer(&mut schedule, answer)?;
+            }
+            self.schedule = Some(schedule);
+            if self.elapsed == end {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Returns when the schedule wants to be woken, or `None` if it has stopped.
+    fn start_steps(&mut self, schedule: &mut Schedule) -> anyhow::Result<Option<Duration>> {
+        for _ in 0..10_000 {
+            match schedule.next(self.now(), self.permit) {
+                Step::Load(_) => self.answer_within(3, Answer::Load),
+                Step::Save(save) => {
+                    if self.sabotage == Some(Sabotage::SkipWaitForSave) {
+                        schedule.saved(self.now(), |_| ());
+                    }
+                    self.answer_within(5, Answer::Save(save));
+                }
+                Step::ReadFeed(after) => self.feed_read = Some((after, self.elapsed + Duration::from_millis(1))),
+                Step::ReadOpen(asked) => self.answer_within(5, Answer::Open(asked)),
+                Step::ReadLane(read) => self.answer_within(5, Answer::Lane(read)),
+                Step::ReadCommand => self.answer_within(5, Answer::Command),
+                Step::Send { flight, first, rest } => self.send(schedule, flight, &first, &rest)?,
+                Step::Wait(until) => return Ok(Some(until.map_or(Duration::MAX, |until| until - self.start.steady))),
+                Step::Stop => return Ok(None),
+            }
+        }
+        anyhow::bail!("the schedule never waits")
+    }
+
+    fn send(&mut self, schedule: &mut Schedule, flight: Flight, first: &Event, rest: &[Event]) -> anyhow::Result<()> {
+        let (events, order) = (Vec::from_iter([first].into_iter().chain(rest)), schedule.lanes.order);
+        let rules = &schedule.subscription().rules;
+        let slots = if order == Order::Feed { 1 } else { rules.pace.concurrency.unwrap_or(1) };
+        self.most_slots = self.most_slots.max(slots as usize);
+        self.witness.check_slot(first, order, slots)?;
+        if let Some((rate, last)) = rules.pace.rate_limit.zip(self.last_sent_at.replace(self.elapsed)) {
+            ensure!(self.elapsed - last + Duration::from_millis(5) >= rate.interval(), "the rate limit is broken");
+        }
+        let is_command = matches!(flight.reason, SendReason::Command(_));
+        if !is_command {
+            ensure!(schedule.hold.is_none(), "a request begins while the subscription is held");
+            ensure!(events.iter().all(|event| rules.filter.wants(event)), "an unwanted event is sent");
+            self.witness.check_order(&self.feed, &events, order)?;
+        }
+        let held: usize = schedule.lanes.iter().map(|(_, lane)| lane.queue.len()).sum();
+        ensure!(
+            held <= self.limits.events + self.limits.lagging + 4 * self.limits.depth,
+            "{held} events are in memory"
+        );
+
+        let status = (self.receiver)(&events, self.elapsed);
+        if status == 204 {
+            // A parked event that an operator sends may still be due in its lane, after a replay.
+            let is_due_again = |sequence: &&Sequence| is_command && !self.witness.accepted.contains(sequence);
+            self.witness.may_repeat.extend(Vec::from_iter(flight.sequences.iter().filter(is_due_again)));
+            self.witness.accepted.extend(&flight.sequences);
+        }
+        let attempt = Attempt {
+            sequence: first.sequence,
+            last_sequence: rules.batch.and(flight.sequences.last().copied()),
+            action: first.content.action.clone(),
+            at: self.now().wall,
+            duration: Duration::ZERO,
+            outcome: Outcome::answered(status, Default::default(), None),
+        };
+        if self.sabotage == Some(Sabotage::FreeLaneEarly) {
+            schedule.enqueue(flight.lane.clone());
+        }
+        self.witness.requests += 1;
+        self.witness.out.insert(self.witness.requests, first.clone());
+        self.in_flight.push(flight.sequences.clone());
+        self.answer_within(50, Answer::Attempt { number: self.witness.requests, flight, attempt });
+        Ok(())
+    }
+
+    fn answer_feed_read(&mut self, schedule: &mut Schedule, head: Sequence) {
+        let Some((after, _)) = self.feed_read.take() else { return };
+        // A page that was read for another subscription may begin earlier.
+        let next = self.feed.partition_point(|event| event.sequence <= after);
+        let (from, to) = (next.saturating_sub(self.random.random_range(0..3)), next + self.random.random_range(1..40));
+        let events = self.feed[from..to.min(self.feed.len())].to_vec();
+        let page = Page::new(after.min(events[0].sequence.previous()), events[events.len() - 1].sequence, events);
+        schedule.page_read(Some(NextPage { page, head, change_count: self.database.stored.change_count }));
+    }
+
+    fn answer(&mut self, schedule: &mut Schedule, answer: Answer) -> anyhow::Result<()> {
+        let (now, feed) = (self.now(), self.feed.iter());
+        match answer {
+            Answer::Reload => schedule.reload(),
+            Answer::Load => schedule.loaded(self.loaded(), now),
+            Answer::Save(save) => self.answer_save(schedule, Arc::unwrap_or_clone(save))?,
+            Answer::Open(asked) => {
+                schedule.open_read(&asked, feed.filter(|it| asked.contains(&it.sequence)).cloned().collect())
+            }
+            Answer::Lane(read) => {
+                let order = if read.lane.event.is_some() { Order::None } else { Order::Key };
+                let within = feed.filter(|event| read.after < event.sequence && event.sequence <= read.through);
+                let events =
+                    Vec::from_iter(within.filter(|it| LaneId::of(it, order) == read.lane).take(read.most).cloned());
+                let through = events.last().map_or(read.through, |last| last.sequence);
+                schedule.lane_read(read, events, through);
+            }
+            Answer::Command => schedule.command_read(self.database.next_command().map(|(command, sequence)| {
+                let parked = self.feed.iter().find(|event| Some(event.sequence) == sequence);
+                (command, parked.cloned().unwrap_or(Event::test(now.wall)))
+            })),
+            Answer::Attempt { number, flight, attempt } => {
+                self.witness.out.remove(&number);
+                schedule.attempt_ended(flight, attempt, now, self.random.random());
+                let parked = schedule.storage.unsaved().last().filter(|record| record.parks);
+                self.witness.given_up.extend(parked.map(|record| record.attempt.sequence));
+            }
+        }
+        Ok(())
+    }
+
+    fn answer_save(&mut self, schedule: &mut Schedule, mut save: Save) -> anyhow::Result<()> {
+        if self.sabotage == Some(Sabotage::ForgetLagging) {
+            save.lagging.clear();
+        }
+        let is_answered = !self.random.random_ratio(self.unanswered_saves, 100);
+        let is_saved = (is_answered || self.random.random()) && self.database.save(&save);
+        if is_saved {
+            self.witness.check_stored(&self.feed, &self.database)?;
+            if save.has_effects() {
+                self.durable = self.database.clone();
+            }
+        }
+        if is_saved && is_answered {
+            for record in &save.records {
+                self.in_flight.iter().position(|it| *it == record.flight.sequences).map(|it| self.in_flight.remove(it));
+            }
+        }
+        match is_saved && is_answered {
+            _ if self.sabotage == Some(Sabotage::SkipWaitForSave) => {}
+            true => schedule.saved(self.now(), |_| ()),
+            false => schedule.save_unconfirmed(),
+        }
+        Ok(())
+    }
+}

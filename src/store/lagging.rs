@@ -1,0 +1,101 @@
+//! The lanes that are stuck or far behind. Their owner writes them with its progress.
+
+use diesel::prelude::*;
+use diesel::sql_types::{BigInt, Nullable, Text};
+use serde::Deserialize;
+
+use super::conn::Conn;
+use super::error::{Result, StoreError};
+use super::rows::failure;
+use super::schema::{lagging, progress};
+use super::statement::sql_file;
+use super::types::{SubscriptionKey, signed};
+use crate::model::attempt::ErrorCode;
+use crate::model::names::{EventKey, Sequence};
+use crate::model::progress::{LaggingLane, LaneId, Stuck};
+use crate::model::time::Timestamp;
+
+/// Reads the rows of one subscription from a JSON array.
+pub(super) fn from_json(json: &str) -> Result<Vec<LaggingLane>> {
+    #[derive(Deserialize)]
+    struct Row {
+        key: String,
+        event: i64,
+        cursor: i64,
+        tries: u32,
+        strikes: u32,
+        error_code: Option<ErrorCode>,
+        reason: Option<String>,
+        failing_since: Option<Timestamp>,
+        next_attempt_at: Option<Timestamp>,
+    }
+    let read = |Row { key, event, cursor, tries, strikes, error_code, reason, failing_since, next_attempt_at }| {
+        let id = LaneId { key: key.parse().ok(), event: (event > 0).then_some(Sequence(event)) };
+        let stuck = failure(error_code, reason).zip(failing_since);
+        let stuck = stuck.map(|(failure, since)| Stuck { tries, strikes, failure, since, next_attempt_at });
+        LaggingLane { id, cursor: Sequence(cursor), stuck }
+    };
+    Ok(serde_json::from_str::<Vec<Row>>(json).map_err(StoreError::unreadable)?.into_iter().map(read).collect())
+}
+
+#[derive(QueryableByName)]
+#[diesel(table_name = lagging)]
+pub struct StuckEvent {
+    #[diesel(sql_type = Nullable<Text>)]
+    pub key: Option<EventKey>,
+    #[diesel(sql_type = BigInt)]
+    pub sequence: Sequence,
+    pub tries: i32,
+    #[diesel(sql_type = Text)]
+    pub error_code: ErrorCode,
+    #[diesel(sql_type = Text)]
+    pub reason: String,
+    pub failing_since: Option<Timestamp>,
+    pub next_attempt_at: Option<Timestamp>,
+    /// How many events wait behind it.
+    #[diesel(sql_type = BigInt)]
+    pub waiting: i64,
+}
+
+/// Oldest first. In the `feed` order there is at most one.
+pub async fn stuck(conn: &mut Conn, key: SubscriptionKey, after: Sequence, limit: usize) -> Result<Vec<StuckEvent>> {
+    conn.all(sql_file!("stuck", key, after, signed(limit))).await
+}
+
+#[derive(AsChangeset, Default)]
+#[diesel(table_name = lagging, treat_none_as_null = true)]
+struct NotStuck {
+    tries: i32,
+    strikes: i32,
+    error_code: Option<ErrorCode>,
+    reason: Option<String>,
+    failing_since: Option<Timestamp>,
+    next_attempt_at: Option<Timestamp>,
+}
+
+// The changes below are an operator's. They run while the subscription's progress is locked.
+
+/// Moves a lane past the event that it is stuck on, and returns whether there was one.
+pub async fn skip(conn: &mut Conn, key: SubscriptionKey, sequence: Sequence) -> Result<bool> {
+    let lane = lagging::subscription.eq(key).and(lagging::cursor.eq(sequence.previous())).and(lagging::tries.gt(0));
+    let change = (lagging::cursor.eq(sequence), NotStuck::default());
+    if conn.execute(diesel::update(lagging::table.filter(lane)).set(change)).await? == 0 {
+        return Ok(false);
+    }
+    let row = progress::table.filter(progress::subscription.eq(key));
+    conn.execute(diesel::update(row).set(progress::undone.eq(progress::undone - 1))).await.map(|_| true)
+}
+
+pub async fn forget_failures(conn: &mut Conn, key: SubscriptionKey) -> Result<()> {
+    let lanes = lagging::table.filter(lagging::subscription.eq(key));
+    conn.execute(diesel::update(lanes).set(NotStuck::default())).await.map(drop)
+}
+
+pub(super) async fn end_waits(conn: &mut Conn, keys: &[SubscriptionKey]) -> Result<()> {
+    let waiting = lagging::table.filter(lagging::subscription.eq_any(keys).and(lagging::next_attempt_at.is_not_null()));
+    conn.execute(diesel::update(waiting).set(lagging::next_attempt_at.eq(None::<Timestamp>))).await.map(drop)
+}
+
+pub(super) async fn clear(conn: &mut Conn, key: SubscriptionKey) -> Result<()> {
+    conn.execute(diesel::delete(lagging::table.filter(lagging::subscription.eq(key)))).await.map(drop)
+}

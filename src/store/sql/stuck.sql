@@ -1,0 +1,19 @@
+-- The stuck events of the subscription $1 after the sequence $2, at most $3, with how many events wait behind each.
+SELECT l.key, l.sequence, l.tries, l.error_code, l.reason, l.failing_since,
+       CASE WHEN s.state = 'failing' THEN greatest(l.next_attempt_at, s.next_attempt_at) END AS next_attempt_at,
+       CASE WHEN s.order_in_force = 'feed' THEN (SELECT backlog - 1 FROM hookrail.statuses WHERE key = $1)
+            WHEN s.order_in_force = 'none' THEN 0
+            WHEN l.key IS NULL THEN (SELECT count(*) FROM hookrail.events e
+                                     WHERE e.repository = s.repository AND e.key IS NULL AND e.sequence > l.sequence)
+            ELSE (SELECT count(*) FROM hookrail.events e
+                  WHERE e.repository = s.repository AND e.key = l.key AND e.sequence > l.sequence) END AS waiting
+FROM hookrail.states s, LATERAL (
+    SELECT * FROM (
+        SELECT nullif(key, '') AS key, cursor + 1 AS sequence, tries, error_code, reason, failing_since, next_attempt_at
+        FROM hookrail.lagging WHERE subscription = s.key AND tries > 0
+        UNION ALL
+        (SELECT e.key, e.sequence, s.tries, s.error_code, s.reason, s.failing_since, NULL FROM hookrail.events e
+         WHERE s.order_in_force = 'feed' AND s.tries > 0 AND e.repository = s.repository AND e.sequence > s.cursor
+         ORDER BY e.sequence LIMIT 1)) stuck
+    WHERE sequence > $2 ORDER BY sequence LIMIT $3) l
+WHERE s.key = $1 ORDER BY l.sequence
