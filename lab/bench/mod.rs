@@ -3,6 +3,7 @@
 
 mod bare;
 mod figures;
+mod keys;
 mod machine;
 pub mod receiver;
 mod rows;

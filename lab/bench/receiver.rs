@@ -1,5 +1,5 @@
 //! A fast receiver in a process of its own. Each path is a subscription, whose events must come
-//! one after the other. `/tally` tells what has arrived.
+//! one after the other, or those of each key in order. `/tally` tells what has arrived.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Child;
 
+use super::keys::Keys;
 use crate::rig::PATIENCE;
 use crate::rig::scratch::Scratch;
 use crate::rig::wire::{self, Connection, Request};
@@ -96,19 +97,22 @@ pub async fn serve(manner: Manner) -> anyhow::Result<()> {
 
 async fn converse(mut connection: Connection, book: Rc<RefCell<Book>>, manner: Manner) -> Option<()> {
     loop {
-        let is_event = connection.next(|request| {
-            let is_event = request.path != "/tally";
-            let mut book = book.borrow_mut();
-            if is_event && book.enter(request, manner.timed).is_none() {
+        let answer = connection.next(|request| {
+            let (mut book, key) = (book.borrow_mut(), key_in(request.body));
+            if request.path == "/tally" {
+                return None;
+            } else if key == Some(Keys::STUCK) {
+                return Some(REFUSED);
+            } else if book.enter(request, key, manner.timed).is_none() {
                 book.tally.misplaced += 1;
             }
-            is_event
+            Some(wire::ACCEPTED)
         });
-        if is_event.await? {
+        if let Some(answer) = answer.await? {
             if let Some(delay) = manner.delay_ms {
                 tokio::time::sleep(Duration::from_millis(delay)).await;
             }
-            connection.answer(wire::ACCEPTED).await?;
+            connection.answer(answer).await?;
         } else {
             let tally = serde_json::to_string(&book.borrow().tally).ok()?;
             connection
@@ -116,6 +120,14 @@ async fn converse(mut connection: Connection, book: Rc<RefCell<Book>>, manner: M
                 .await?;
         }
     }
+}
+
+const REFUSED: &[u8] = b"HTTP/1.1 422 No\r\ncontent-length: 0\r\n\r\n";
+
+/// It comes before the data, so the body need not be parsed.
+fn key_in(body: &[u8]) -> Option<&str> {
+    let start = std::str::from_utf8(&body[..body.len().min(128)]).ok()?;
+    start.split_once(r#""key":""#)?.1.split('"').next()
 }
 
 #[derive(Default)]
@@ -141,7 +153,10 @@ struct Stamp {
 
 impl Book {
     /// None if the request is not the one that is due.
-    fn enter(&mut self, request: &Request, timed: bool) -> Option<()> {
+    fn enter(&mut self, request: &Request, key: Option<&str>, timed: bool) -> Option<()> {
+        if let Some(key) = key {
+            return self.follow_key(key, request.header("webhook-id"));
+        }
         self.tally.last_at = clock();
         if timed {
             let Envelope { data: Stamp { sent } } = serde_json::from_slice(request.body).ok()?;
@@ -153,6 +168,15 @@ impl Book {
         }
         let batch: Envelope<Vec<Batched>> = serde_json::from_slice(request.body).ok()?;
         batch.data.iter().try_for_each(|event| self.follow(request.path, event.id))
+    }
+
+    /// With none repeated or out of order, the count at the end shows that none is missing.
+    fn follow_key(&mut self, key: &str, id: &str) -> Option<()> {
+        if key != Keys::BUSY {
+            (self.tally.events, self.tally.last_at) = (self.tally.events + 1, clock());
+        }
+        let sequence: u64 = id.split_once(':')?.1.parse().ok()?;
+        (self.last_sequences.insert(key.to_owned(), sequence) < Some(sequence)).then_some(())
     }
 
     fn follow(&mut self, path: &str, id: &str) -> Option<()> {

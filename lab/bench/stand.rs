@@ -9,6 +9,7 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 use tokio_postgres::Client;
 
+use super::keys::Keys;
 use super::receiver::{Manner, Receiver, clock};
 use super::{Options, machine};
 use crate::rig::postgres::Postgres;
@@ -52,12 +53,24 @@ pub struct Backlog {
     pub timed: u64,
     pub event_bytes: usize,
     pub batch: Option<u32>,
+    /// With this the order is `key`.
+    pub concurrency: Option<u32>,
+    pub keys: Keys,
     pub manner: Manner,
 }
 
 impl Backlog {
     pub fn new(subscriptions: u64, events: u64) -> Self {
-        Self { subscriptions, events, timed: events, event_bytes: EVENT_BYTES, batch: None, manner: Manner::default() }
+        Self {
+            subscriptions,
+            events,
+            timed: events,
+            event_bytes: EVENT_BYTES,
+            batch: None,
+            concurrency: None,
+            keys: Keys::None,
+            manner: Manner::default(),
+        }
     }
 }
 
@@ -89,13 +102,17 @@ impl Stand {
     }
 
     /// Replaces the subscriptions and their receiver.
-    pub async fn subscribe(&mut self, count: u64, batch: Option<u32>, manner: Manner) -> anyhow::Result<Receiver> {
+    pub async fn subscribe(&mut self, like: Backlog) -> anyhow::Result<Receiver> {
+        let Backlog { subscriptions: count, batch, concurrency, manner, .. } = like;
         self.each_subscription(Method::DELETE, "").await?;
         let receiver = Receiver::start(&self.site.scratch, manner).await?;
         let series: u32 = rand::random();
         self.subscriptions = (0..count).map(|number| format!("s{series}-{number}")).collect();
         for id in &self.subscriptions {
-            let fields = json!({ "id": id, "repository": REPOSITORY, "url": receiver.url(id), "batch": batch });
+            let mut fields = json!({ "id": id, "repository": REPOSITORY, "url": receiver.url(id), "batch": batch });
+            if let Some(concurrency) = concurrency {
+                (fields["order"], fields["concurrency"]) = (json!("key"), json!(concurrency));
+            }
             self.worker.api.subscribe(fields).await?;
         }
         let all_run = || self.subscriptions.iter().all(|id| self.worker.log().running.contains(id));
@@ -105,27 +122,44 @@ impl Stand {
 
     /// Builds the backlog behind paused subscriptions, and times it from the call that resumes them.
     pub async fn drain(&mut self, backlog: Backlog) -> anyhow::Result<Drained> {
-        let receiver = self.subscribe(backlog.subscriptions, backlog.batch, backlog.manner).await?;
-        self.each_subscription(Method::POST, "/pause").await?;
-        let at_once = ((8 << 20) / backlog.event_bytes).min(1000);
-        for done in (0..backlog.events).step_by(at_once) {
-            let events = vec![event(backlog.event_bytes); at_once.min((backlog.events - done) as usize)];
-            self.worker.api.publish(REPOSITORY, format!("[{}]", events.join(","))).await?;
-        }
-        // A new process has nothing cached, and its peak is that of the drain alone.
-        self.stop_worker().await?;
-        self.sql.batch_execute("CHECKPOINT").await?;
-        self.worker = self.site.start().await?;
+        let receiver = self.subscribe(backlog).await?;
+        self.drain_to(&receiver, backlog, 0).await
+    }
 
-        let began = clock();
-        self.each_subscription(Method::POST, "/resume").await?;
+    /// As [`Self::drain`], for the present subscriptions, whose receiver has counted `earlier` events.
+    pub async fn drain_to(&mut self, receiver: &Receiver, backlog: Backlog, earlier: u64) -> anyhow::Result<Drained> {
+        self.publish_paused(backlog).await?;
+        let began = self.resume_in_a_new_worker().await?;
         let tally = match backlog.timed < backlog.events {
-            true => receiver.reach(backlog.subscriptions * backlog.timed).await?,
-            false => receiver.exactly(backlog.subscriptions * backlog.events).await?,
+            true => receiver.reach(earlier + backlog.subscriptions * backlog.timed).await?,
+            false => receiver.exactly(earlier + backlog.subscriptions * backlog.events).await?,
         };
         let peak_memory = machine::peak_memory(self.worker.id()?)?;
         self.each_subscription(Method::POST, "/pause").await?;
-        Ok(Drained { rate: tally.events as f64 / (tally.last_at - began), peak_memory })
+        Ok(Drained { rate: (tally.events - earlier) as f64 / (tally.last_at - began), peak_memory })
+    }
+
+    pub async fn publish_paused(&self, backlog: Backlog) -> anyhow::Result<()> {
+        self.each_subscription(Method::POST, "/pause").await?;
+        let at_once = ((8 << 20) / backlog.event_bytes).min(1000);
+        for done in (0..backlog.events).step_by(at_once) {
+            let event = event(backlog.event_bytes);
+            let events = (done..backlog.events).take(at_once).map(|number| match backlog.keys.of(number) {
+                Some(key) => format!(r#"{{"key":"{key}",{}"#, &event[1..]),
+                None => event.clone(),
+            });
+            self.worker.api.publish(REPOSITORY, format!("[{}]", Vec::from_iter(events).join(","))).await?;
+        }
+        Ok(())
+    }
+
+    /// A new process has nothing cached, and its peak is that of the drain alone. Returns the time of the resume.
+    pub async fn resume_in_a_new_worker(&mut self) -> anyhow::Result<f64> {
+        self.stop_worker().await?;
+        self.sql.batch_execute("CHECKPOINT").await?;
+        self.worker = self.site.start().await?;
+        let began = clock();
+        self.each_subscription(Method::POST, "/resume").await.map(|()| began)
     }
 
     async fn each_subscription(&self, method: Method, verb: &str) -> anyhow::Result<()> {

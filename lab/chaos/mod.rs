@@ -47,7 +47,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let seed = options.seed.unwrap_or_else(rand::random);
     println!("Fault run with seed {seed}");
     let mut random = StdRng::seed_from_u64(seed);
-    let (stage, subscriptions) = Stage::open(random.random()).await?;
+    let (stage, subscriptions) = Stage::open(random.random(), true).await?;
     let fleet = Fleet::start(&options, stage.clone(), subscriptions.in_files).await?;
     for fields in subscriptions.by_api {
         stage.api().subscribe(fields).await?;

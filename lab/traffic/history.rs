@@ -1,6 +1,6 @@
 //! All that happened in a run, as seen from outside the workers. Times count from its start.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -15,6 +15,22 @@ pub fn repository_of(subscription: usize) -> usize {
 /// Whether it filters out the rare events.
 pub fn is_picky(subscription: usize) -> bool {
     subscription % 7 == 6
+}
+
+/// The `concurrency` of the subscriptions that send in parallel.
+pub const CONCURRENCY: usize = 6;
+pub const KEYS: usize = 20;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Order {
+    Feed,
+    Key,
+    None,
+}
+
+/// The key of a publish. One is busy, and some events have none.
+pub fn key_of(publish: usize) -> Option<usize> {
+    (!publish.is_multiple_of(11)).then_some(if publish.is_multiple_of(3) { 0 } else { publish % KEYS })
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -163,6 +179,8 @@ impl Promotion {
 
 #[derive(Clone, Default)]
 pub struct History {
+    /// Whether events have keys, and some subscriptions send in parallel. Version 1 has neither.
+    pub has_keys: bool,
     pub publishes: Vec<Publish>,
     /// In the order in which they came.
     pub arrivals: Vec<Arrival>,
@@ -177,6 +195,28 @@ pub struct History {
 }
 
 impl History {
+    pub fn order_of(&self, subscription: usize) -> Order {
+        match subscription {
+            8..10 | 30..42 if self.has_keys => Order::Key,
+            42..48 if self.has_keys => Order::None,
+            _ => Order::Feed,
+        }
+    }
+
+    /// A subscription's arrivals, apart for each run of events that is kept in order.
+    pub fn lanes<'a>(&self, subscription: usize, arrivals: &[&'a Arrival]) -> Vec<Vec<&'a Arrival>> {
+        let mut lanes = BTreeMap::<_, Vec<_>>::new();
+        for arrival in arrivals {
+            let lane = match self.order_of(subscription) {
+                Order::Feed => None,
+                Order::Key => key_of(arrival.events[0].publish),
+                Order::None => Some(arrival.events[0].sequence as usize),
+            };
+            lanes.entry(lane).or_default().push(*arrival);
+        }
+        lanes.into_values().collect()
+    }
+
     /// Counts each event once for each subscription that accepted it.
     pub fn deliveries(&self) -> usize {
         let accepted = self.arrivals.iter().filter(|arrival| arrival.accepted_at.is_some());

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use awc::http::Method;
 use serde_json::{Value, json};
 
-use self::history::{History, REPOSITORIES, SUBSCRIPTIONS};
+use self::history::{CONCURRENCY, History, Order, REPOSITORIES, SUBSCRIPTIONS};
 use crate::rig::api::Api;
 use crate::rig::wait_until;
 use crate::rig::worker::SharedLog;
@@ -38,11 +38,12 @@ pub struct Subscriptions {
 
 impl Stage {
     /// Starts the receivers.
-    pub async fn open(seed: u64) -> std::io::Result<(Rc<Self>, Subscriptions)> {
-        let (history, apis) = Default::default();
+    pub async fn open(seed: u64, has_keys: bool) -> std::io::Result<(Rc<Self>, Subscriptions)> {
+        let (history, apis) = (History { has_keys, ..History::default() }.into(), RefCell::default());
         let stage = Rc::new(Self { began: Instant::now(), history, apis, healed: false.into() });
         let receiver = format!("http://{}", receivers::listen(stage.clone(), seed).await?);
-        let mut in_files = Vec::from_iter((0..SUBSCRIPTIONS).map(|number| subscription(number, &receiver)));
+        let fields = |number| subscription(number, stage.history.borrow().order_of(number), &receiver);
+        let mut in_files = Vec::from_iter((0..SUBSCRIPTIONS).map(fields));
         let by_api = in_files.split_off(10);
         Ok((stage, Subscriptions { in_files, by_api }))
     }
@@ -81,15 +82,20 @@ impl Stage {
 }
 
 /// The first ten are in the workers' files, and the next five send batches.
-fn subscription(number: usize, receiver: &str) -> Value {
-    json!({
+fn subscription(number: usize, order: Order, receiver: &str) -> Value {
+    let mut fields = json!({
         "id": format!("s{number}"),
         "repository": format!("r{}", history::repository_of(number)),
         "url": format!("{receiver}/{number}"),
         "actions": history::is_picky(number).then_some(["usual.*"]),
         "batch": (10..15).contains(&number).then_some(20),
         "retry": {"first": "20ms", "max": "200ms"},
-    })
+    });
+    if order != Order::Feed {
+        (fields["order"], fields["concurrency"]) =
+            (json!(if order == Order::Key { "key" } else { "none" }), json!(CONCURRENCY));
+    }
+    fields
 }
 
 /// The numbers of the subscriptions that a worker runs, by its log.

@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 use tokio_postgres::Client;
 
 use super::Stage;
-use super::history::{Fate, Publish, REPOSITORIES};
+use super::history::{Fate, Publish, REPOSITORIES, key_of};
 use crate::rig::postgres::Database;
 
 /// Of each kind.
@@ -56,6 +56,10 @@ impl Publisher {
         Some((format!("r{repository}"), Vec::from_iter(events))).filter(|(_, events)| !events.is_empty())
     }
 
+    fn key(&self, publish: usize) -> Option<usize> {
+        key_of(publish).filter(|_| self.stage.history.borrow().has_keys)
+    }
+
     fn settle(&self, events: &[(usize, &str)], fate: Fate) {
         self.record(events, |_, publish| publish.fate = fate);
     }
@@ -72,7 +76,8 @@ impl Publisher {
             let keyed = self.random.random_bool(0.5);
             let bodies = events.iter().map(|(number, action)| {
                 let key = if keyed { format!("\"{number}\"") } else { "null".into() };
-                format!(r#"{{"action":"{action}","data":{},"idempotencyKey":{key}}}"#, data(*number))
+                let ordering = self.key(*number).map(|key| format!(r#","key":"k{key}""#)).unwrap_or_default();
+                format!(r#"{{"action":"{action}","data":{},"idempotencyKey":{key}{ordering}}}"#, data(*number))
             });
             let body = format!("[{}]", Vec::from_iter(bodies).join(","));
             for requests in 1..=if keyed { 3 } else { 1 } {
@@ -114,7 +119,8 @@ impl Publisher {
         events: &[(usize, &str)],
     ) -> Result<(), tokio_postgres::Error> {
         let calls = events.iter().map(|(number, action)| {
-            format!("SELECT hookrail.publish('{repository}', '{action}', '{}');", data(*number))
+            let key = self.key(*number).map(|key| format!(", key => 'k{key}'")).unwrap_or_default();
+            format!("SELECT hookrail.publish('{repository}', '{action}', '{}'{key});", data(*number))
         });
         let began = Instant::now();
         client.batch_execute(&format!("BEGIN; {}", String::from_iter(calls))).await?;

@@ -1,4 +1,5 @@
 //! One server for all subscriptions. Every third is flaky and every fourth is slow, until the run heals.
+//! Those that are sent to in parallel also refuse one key after another, for seconds each.
 
 use std::cell::RefCell;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -12,11 +13,12 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::Stage;
-use super::history::{Arrival, Carried, SUBSCRIPTIONS, repository_of};
+use super::history::{Arrival, Carried, KEYS, Order, SUBSCRIPTIONS, key_of, repository_of};
 use crate::rig::signature;
 use crate::rig::wire::{self, Connection, Request};
 
 const REFUSED: &[u8] = b"HTTP/1.1 500 Oops\r\ncontent-length: 4\r\n\r\noops";
+const STUCK: &[u8] = b"HTTP/1.1 422 No\r\ncontent-length: 0\r\n\r\n";
 const HINT: &[u8] = b"HTTP/1.1 103 Early Hints\r\n\r\n";
 
 pub async fn listen(stage: Rc<Stage>, seed: u64) -> std::io::Result<SocketAddr> {
@@ -30,6 +32,10 @@ async fn converse(mut connection: Connection, stage: Rc<Stage>, random: Rc<RefCe
             stage.history.borrow_mut().unreadable += 1;
             return None;
         };
+        let is_stuck = stage.history.borrow().order_of(subscription) != Order::Feed
+            && !stage.healed.get()
+            && key_of(events[0].publish).unwrap_or(KEYS)
+                == (subscription + stage.now().as_secs() as usize / 4) % (KEYS + 1);
         let place = stage.history.borrow().arrivals.len();
         stage.history.borrow_mut().arrivals.push(Arrival { subscription, at: stage.now(), events, accepted_at: None });
         let one_in = |kind: usize, chances| {
@@ -43,6 +49,8 @@ async fn converse(mut connection: Connection, stage: Rc<Stage>, random: Rc<RefCe
         }
         if one_in(3, 100) {
             return None;
+        } else if is_stuck {
+            connection.answer(STUCK).await?;
         } else if one_in(3, 50) {
             connection.answer(REFUSED).await?;
         } else {

@@ -53,7 +53,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let (scratch, token) = (Rc::new(Scratch::new(options.logs.as_deref())?), new_token());
     let postgres = Postgres::start(scratch.clone()).await?;
     let application = grant_application(&options, &scratch, &postgres.database).await?;
-    let (stage, subscriptions) = Stage::open(random.random()).await?;
+    let (stage, subscriptions) = Stage::open(random.random(), false).await?;
     let (mut sites, mut workers) = (Vec::new(), Vec::new());
     for number in 1..=WORKERS {
         let site = Site {

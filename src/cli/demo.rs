@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use actix_web::HttpResponse;
 use anyhow::{Context, ensure};
+use awc::http::Method;
 use serde_json::json;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::time::{sleep, timeout};
@@ -12,13 +13,22 @@ use tokio::time::{sleep, timeout};
 use super::client::{Client, local_url, parse};
 use super::output::{excerpt, say};
 use super::serve::{Worker, stop_signal};
-use super::{listen, verify};
+use super::{history, listen, verify};
 use crate::config::{Flags, Root};
 use crate::http::wire::{NewToken, Receipt};
 use crate::log;
 use crate::model::secret::Secret;
 
-/// Watch a real worker deliver to a local receiver, through an outage
+const REFUSED_KEY: &str = "order-1";
+
+/// What is wrong with the demo's receiver.
+#[derive(Default)]
+struct Faults {
+    is_down: AtomicBool,
+    refuses_a_key: AtomicBool,
+}
+
+/// Watch a real worker deliver to a local receiver, through an outage and past a stuck key
 #[derive(clap::Args)]
 #[command(after_help = "\
 It runs on a scratch folder with a private database, and ignores all settings.
@@ -67,8 +77,8 @@ pub async fn run(Args { once }: Args) -> anyhow::Result<()> {
 }
 
 async fn show(client: &Client) -> anyhow::Result<()> {
-    let (secret, is_down) = (Secret::random(), Arc::new(AtomicBool::new(false)));
-    let (url, mut arrivals) = start_receiver(secret.clone(), is_down.clone())?;
+    let (secret, faults) = (Secret::random(), Arc::<Faults>::default());
+    let (url, mut arrivals) = start_receiver(secret.clone(), faults.clone())?;
     let subscription = json!({
         "id": "demo", "name": "The demo's receiver", "repository": "releases", "url": url,
         "secret": secret.expose(), "retry": {"first": "500ms", "max": "2s"},
@@ -79,25 +89,53 @@ async fn show(client: &Client) -> anyhow::Result<()> {
     let published = publish(client, 1..=3).await?;
     expect(&mut arrivals, published).await?;
     say!("\nThe receiver goes down. Publishing three more.");
-    is_down.store(true, Ordering::Relaxed);
+    faults.is_down.store(true, Ordering::Relaxed);
     let published = publish(client, 4..=6).await?;
     sleep(Duration::from_secs(2)).await;
     say!("\nThe receiver is back.");
-    is_down.store(false, Ordering::Relaxed);
+    faults.is_down.store(false, Ordering::Relaxed);
     expect(&mut arrivals, published).await?;
     say!("\nAll six arrived in order, with a valid signature.");
+    show_keys(client, &faults, &mut arrivals).await
+}
+
+async fn show_keys(client: &Client, faults: &Faults, arrivals: &mut UnboundedReceiver<String>) -> anyhow::Result<()> {
+    say!("\nNow in order by key. Publishing two events each for three orders; the receiver refuses {REFUSED_KEY}.");
+    client.call(Method::PATCH, "/subscriptions/demo", json!({"order": "key"}).to_string()).await?;
+    faults.refuses_a_key.store(true, Ordering::Relaxed);
+    let mut stuck = Vec::new();
+    for action in ["order.placed", "order.paid"] {
+        for key in [REFUSED_KEY, "order-2", "order-3"] {
+            let id = publish_one(client, json!({"action": action, "key": key})).await?;
+            match key {
+                REFUSED_KEY => stuck.push(id),
+                // It arrives although an earlier event is stuck.
+                _ => expect(arrivals, vec![id]).await?,
+            }
+        }
+    }
+    say!("\nThe other orders went on. `hookrail stuck demo` shows:\n");
+    history::stuck(client, &"demo".parse().map_err(anyhow::Error::msg)?).await?;
+    say!("\nThe receiver is fixed.");
+    faults.refuses_a_key.store(false, Ordering::Relaxed);
+    expect(arrivals, stuck).await?;
+    say!("\nEach order's events arrived in order, and the stuck one held up no other.");
     Ok(())
 }
 
 /// Returns its URL, and the ids that it verified.
-fn start_receiver(secret: Secret, is_down: Arc<AtomicBool>) -> anyhow::Result<(String, UnboundedReceiver<String>)> {
+fn start_receiver(secret: Secret, faults: Arc<Faults>) -> anyhow::Result<(String, UnboundedReceiver<String>)> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     let (url, (arrived, arrivals)) = (local_url(listener.local_addr()?), unbounded_channel());
     actix_rt::spawn(listen::receiver(listener, move |request, body| {
         let verify::Arrival { id, problem, .. } = verify::verify(&secret, request.headers(), body);
-        if is_down.load(Ordering::Relaxed) {
+        if faults.is_down.load(Ordering::Relaxed) {
             say!("  {id}  503: it is tried again, and the later ones wait");
             return HttpResponse::ServiceUnavailable().body("Down for maintenance");
+        }
+        if faults.refuses_a_key.load(Ordering::Relaxed) && String::from_utf8_lossy(body).contains(REFUSED_KEY) {
+            say!("  {id}  422: it is tried again, and only the later events of {REFUSED_KEY} wait");
+            return HttpResponse::UnprocessableEntity().body("No such order");
         }
         if let Some(problem) = problem {
             say!("  {id}  refused: {problem}");
@@ -114,9 +152,13 @@ async fn publish(client: &Client, versions: std::ops::RangeInclusive<u32>) -> an
     let mut ids = Vec::new();
     for minor in versions {
         let event = json!({"action": "artifact.publish", "data": {"version": format!("1.{minor}.0")}});
-        ids.push(parse::<Receipt>(&client.post("/repositories/releases/events", &event).await?)?.id);
+        ids.push(publish_one(client, event).await?);
     }
     Ok(ids)
+}
+
+async fn publish_one(client: &Client, event: serde_json::Value) -> anyhow::Result<String> {
+    Ok(parse::<Receipt>(&client.post("/repositories/releases/events", &event).await?)?.id)
 }
 
 async fn expect(arrivals: &mut UnboundedReceiver<String>, ids: Vec<String>) -> anyhow::Result<()> {

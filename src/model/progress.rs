@@ -126,10 +126,9 @@ impl Progress {
         }
     }
 
-    /// Moves past the event that is next in the `feed` order. It is no longer a reason to be failing.
-    pub fn skip(&mut self, sequence: Sequence) {
-        let Self { hold, unsuccessful_since, last_success_at, .. } = *self;
-        *self = Self { cursor: sequence, hold, unsuccessful_since, last_success_at, ..Self::default() };
+    /// The event that was failing is skipped, and no other waits.
+    pub fn settle(&mut self) {
+        (self.failures, self.failure, self.failing_since) = (0, None, None);
     }
 
     /// Ends a hold, and forgets all failures. Returns whether there was a hold.

@@ -22,6 +22,7 @@ const ROUTES: &[(&str, &str, &str)] = &[
     ("POST", "/subscriptions/{id}/test", "manage"),
     ("POST", "/subscriptions/{id}/rotate-secret", "manage"),
     ("GET", "/subscriptions/{id}/attempts", "read manage"),
+    ("GET", "/subscriptions/{id}/stuck", "read manage"),
     ("GET", "/subscriptions/{id}/parked", "read manage"),
     ("POST", "/subscriptions/{id}/parked/retry", "manage"),
     ("POST", "/subscriptions/{id}/parked/{sequence}/retry", "manage"),

@@ -55,7 +55,7 @@ fn only_the_refused_event_of_a_batch_is_parked() {
         api.wait_cursor("hook", 8);
         assert_eq!(field(&api.items("/subscriptions/hook/parked"), "sequence"), ["3"]);
         assert!(
-            ids(&receiver).ends_with(&["1-4", "1-1", "2-2", "3-3", "3-3", "4-4", "5-8"].map(String::from)),
+            ids(&receiver).ends_with(&["1-4", "1-2", "3-4", "3-3", "3-3", "4-4", "5-8"].map(String::from)),
             "{:?}",
             ids(&receiver)
         );
@@ -69,4 +69,43 @@ fn a_batch_shrinks_for_a_receiver_that_hangs_up_on_large_ones() {
     backlog(&api, || api.publish_many("releases", 1000));
     assert_eq!(api.wait_cursor("hook", 1000)["parked"], 0);
     assert!(receiver.accepted().len() < 50, "{:?}", ids(&receiver));
+}
+
+#[test]
+fn a_batch_that_is_too_large_shrinks_at_once_and_the_size_is_remembered() {
+    for status in [413, 500] {
+        let (_worker, api, receiver) = subscribed(json!({"batch": 1000, "retry": never_again()}));
+        receiver.answer(move |request| Reply::status(if request.body.len() > 100_000 { status } else { 204 }));
+        let events = Value::from(vec![json!({"action": "a", "data": "x".repeat(1000)}); 1000]);
+        backlog(&api, || (0..3).for_each(|_| _ = api.post("/repositories/releases/events", &events).expect(201)));
+        assert_eq!(api.wait_cursor("hook", 3000)["parked"], 0);
+        let accepted = receiver.accepted().len();
+        assert!(receiver.count() - accepted <= 5 && accepted <= 70, "{:?}", ids(&receiver));
+    }
+}
+
+#[test]
+fn the_event_that_a_batch_fails_for_is_the_one_that_is_stuck_and_batches_return_after_a_replay() {
+    let (_worker, api, receiver) = subscribed(json!({"batch": 10, "retry": never_again()}));
+    receiver.answer(|request| Reply::status(if request.body.contains("\"releases:7\"") { 500 } else { 204 }));
+    backlog(&api, || api.publish_many("releases", 20));
+    api.wait_subscription("hook", json!({"cursor": "6", "failingSequence": "7"}));
+    let before = receiver.count();
+    receiver.answer_status(204);
+    api.post("/subscriptions/hook/replay", json!({"after": "0"})).expect(200);
+    api.wait_cursor("hook", 20);
+    assert_eq!(ids(&receiver)[before..], ["1-10", "11-20"]);
+}
+
+#[test]
+fn a_skip_beside_an_accepted_batch_repeats_none_of_it() {
+    let ((_worker, api, receiver), gate) = (subscribed(json!({"batch": 10})), Gate::default());
+    let held = gate.clone();
+    receiver.answer(move |_| Reply::wait(&held).then(Reply::status(204)));
+    backlog(&api, || api.publish_many("releases", 12));
+    receiver.wait(1);
+    api.post("/subscriptions/hook/skip", json!({"sequence": "1"})).expect(200);
+    gate.open();
+    api.wait_subscription("hook", json!({"cursor": "12", "parked": 0}));
+    assert_eq!(ids(&receiver), ["1-10", "11-12"]);
 }

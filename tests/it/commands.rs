@@ -14,8 +14,9 @@ fn the_demo_ignores_the_environment_and_ends_when_all_has_arrived() {
     let output =
         run(hookrail().args(["demo", "--once"]).env("DATABASE_URL", "nonsense").env("HOOKRAIL_LISTEN", "nonsense"))
             .ok();
-    let verified = output.lines().filter(|line| line.contains("verified")).map(|line| &line[11..12]);
-    assert_eq!(String::from_iter(verified), "123456");
+    let verified = output.lines().filter(|line| line.contains("verified")).map(|line| line[11..13].trim());
+    assert_eq!(Vec::from_iter(verified).join(" "), "1 2 3 4 5 6 8 9 11 12 7 10");
+    assert_has(&output, "order-1  7");
     assert_has(&output, "releases:4  503");
 }
 
@@ -23,7 +24,7 @@ fn the_demo_ignores_the_environment_and_ends_when_all_has_arrived() {
 fn the_demo_s_curl_line_and_link_work_and_it_cleans_up() {
     let mut demo = Process::start(hookrail().arg("demo"));
     run(Command::new("sh").args(["-c", &demo.wait_line("curl ")]).env("no_proxy", "*")).ok();
-    demo.wait_line("releases:7  verified");
+    demo.wait_line("releases:13  verified");
     let link = demo.wait_line("/sign-in");
     let (address, target) = link.trim().trim_start_matches("http://").split_once('/').unwrap();
     assert_eq!(http::get(address.parse().unwrap(), &format!("/{target}")).headers.get("location"), Some("/"));

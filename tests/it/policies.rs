@@ -57,3 +57,18 @@ fn a_410_disables_a_standard_subscription_and_trouble_with_notices_publishes_non
         eventually("three notices", || Some(api.items("/repositories/hookrail/changes")).filter(|all| all.len() >= 3));
     assert_eq!(field(&notices, "action"), ["webhook.disabled", "webhook.alert_raised", "webhook.alert_cleared"]);
 }
+
+#[test]
+fn a_receiver_that_takes_nothing_is_failing_although_all_is_parked() {
+    let (mut worker, receiver) = (Worker::new().env("HOOKRAIL_ALERT_AFTER", "2s").start(), Receiver::with_status(500));
+    worker.api().subscribe("hook", "releases", &receiver, json!({"retry": {"first": "10ms", "limit": 3}}));
+    worker.api().publish("releases", "a");
+    worker.api().wait_subscription("hook", json!({"parked": 1, "backlog": 0}));
+    worker.restart();
+    worker.wait_log("webhook.alert_raised");
+    assert_eq!(worker.metric("arkvory_webhook_failing", &[]), Some(1.0));
+    assert_has(&worker.cli(&["status"]).ok(), "its last events were parked");
+    receiver.answer_status(204);
+    worker.api().publish("releases", "b");
+    worker.wait_log("webhook.alert_cleared");
+}

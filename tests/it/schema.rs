@@ -52,7 +52,7 @@ fn diesel_s_schema_matches_the_database() {
 }
 
 #[test]
-fn the_migration_shuts_a_version_1_worker_out_and_never_locks_the_inbox() {
+fn the_migration_shuts_a_version_1_worker_out_and_fails_no_publisher() {
     let database = at_version_1();
     let (old, application) = (database.connect(), database.connect());
     // How that worker renews a lease, takes one, gives out sequences and begins retention.
@@ -63,11 +63,18 @@ fn the_migration_shuts_a_version_1_worker_out_and_never_locks_the_inbox() {
         "SELECT key FROM hookrail.subscriptions s, hookrail.progress_of(s.key) WHERE detached_at < now()",
     ];
     statements.into_iter().for_each(|statement| _ = old.run(statement));
-    application.run("BEGIN; SELECT hookrail.publish('r', 'before')");
-    let worker = Worker::on(&database).start();
-    application.run("SELECT hookrail.publish('r', 'after'); COMMIT");
+    application.run("PREPARE early AS SELECT hookrail.publish('r', 'prepared', '1'::jsonb); BEGIN; EXECUTE early");
+    let (worker, other) = (Worker::on(&database), database.connect());
+    let mut migration = Process::start(&mut worker.command(&["migrate"]));
+    let waiting = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
+    until("it to wait for the open transaction", || !other.run(waiting).is_empty());
+    other.publish("r", "meanwhile");
+    application.run("COMMIT");
+    assert!(migration.wait().success(), "{}", migration.text());
+    application.run("EXECUTE early");
+    let worker = worker.start();
     statements.into_iter().for_each(|statement| assert_has(&old.try_run(statement).unwrap_err(), "does not exist"));
-    assert_eq!(worker.api().publish("r", "new"), 3);
+    assert_eq!(worker.api().publish("r", "new"), 4);
 }
 
 #[test]

@@ -105,16 +105,23 @@ fn a_request_in_flight_undoes_neither_a_replay_nor_a_skip() {
 }
 
 #[test]
-fn all_parked_events_are_retried_oldest_first_until_one_fails() {
+fn parked_events_take_turns_with_live_ones_and_each_is_tried() {
     let (_worker, api, receiver) = subscribed(json!({"retry": {"limit": 0}}));
     receiver.answer_status(500);
-    api.publish_many("releases", 4);
-    api.wait_subscription("hook", json!({"parked": 4, "state": "active"}));
+    api.publish_many("releases", 100);
+    api.wait_subscription("hook", json!({"parked": 100}));
     assert_eq!(api.get("/subscriptions/hook/parked?limit=3").expect(200)["next"], "3");
-    receiver.answer(|request| Reply::status(if request.sequence() == 3 { 500 } else { 204 }));
+    let gate = Gate::default();
+    let held = gate.clone();
+    receiver
+        .answer(move |request| Reply::wait(&held).then(Reply::status(if request.sequence() == 3 { 500 } else { 204 })));
     api.post("/subscriptions/hook/parked/retry", "").expect(202);
-    receiver.wait(7);
-    receiver.wait_accepted(api.publish("releases", "a"));
-    assert_eq!(receiver.sequences(), [1, 2, 3, 4, 1, 2, 3, 5]);
-    assert_eq!(field(&api.items("/subscriptions/hook/parked"), "sequence"), ["3", "4"]);
+    receiver.wait(101);
+    api.publish("releases", "live");
+    gate.open();
+    api.wait_subscription("hook", json!({"parked": 1, "cursor": "101"}));
+    let mut sent = receiver.sequences().split_off(100);
+    assert!(sent.iter().position(|sequence| *sequence == 101) < Some(5), "{sent:?}");
+    sent.retain(|sequence| *sequence != 101);
+    assert_eq!((sent, field(&api.items("/subscriptions/hook/parked"), "sequence")), (through(100), vec!["3"]));
 }

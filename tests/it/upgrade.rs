@@ -348,9 +348,10 @@ fn the_granted_role_publishes_and_may_do_nothing_else() {
          WHERE relnamespace = 'hookrail'::regnamespace AND CASE relkind
              WHEN 'S' THEN has_sequence_privilege(oid, 'USAGE, SELECT, UPDATE')
              ELSE has_table_privilege(oid, 'SELECT, INSERT, UPDATE, DELETE, TRUNCATE, REFERENCES, TRIGGER') END
-         UNION ALL SELECT 'create' WHERE has_schema_privilege('hookrail', 'CREATE')",
+         UNION ALL SELECT 'create' WHERE has_schema_privilege('hookrail', 'CREATE') ORDER BY 1",
     );
-    assert_eq!(rights.concat(), ["publish"; 3]);
+    assert_eq!(rights.concat(), [["publish"; 3], ["retired_publish"; 3]].concat());
+    application.run("SELECT hookrail.publish('releases', 'keyed', key => 'k')");
     assert_has(&application.try_run("SELECT FROM hookrail.events").unwrap_err(), "permission denied");
     let stranger = Sql::connect(&database.url_as(&database.create_role()));
     assert_has(&stranger.try_run("SELECT hookrail.publish('releases', 'a')").unwrap_err(), "permission denied");

@@ -16,7 +16,7 @@ const IDLE_SUBSCRIPTIONS: usize = 10_000;
 
 pub async fn memory(run: &mut Run<'_>) -> anyhow::Result<Vec<Figure>> {
     let mut stand = run.stand().await?;
-    let _receiver = stand.subscribe(1, None, Manner::default()).await?;
+    let _receiver = stand.subscribe(Backlog::new(1, 0)).await?;
     sleep(Duration::from_secs(2)).await;
     let idle = peak_memory(stand.worker.id()?)?;
     let large = stand.drain(Backlog { event_bytes: 1 << 20, ..Backlog::new(4, run.count(250)) }).await?;

@@ -8,7 +8,7 @@ use super::Run;
 use crate::bench::figures::Target::AtMost;
 use crate::bench::figures::{Figure, quantile};
 use crate::bench::receiver::{Manner, Receiver};
-use crate::bench::stand::{EVENT_BYTES, REPOSITORY, Stand, data, event, publish_statement};
+use crate::bench::stand::{Backlog, EVENT_BYTES, REPOSITORY, Stand, data, event, publish_statement};
 
 const TIMED: Manner = Manner { delay_ms: None, timed: true };
 const SPACING: Duration = Duration::from_millis(20);
@@ -43,7 +43,7 @@ fn milliseconds(work: &str, latencies: &[f64], share: f64) -> Figure {
 
 pub async fn steady(run: &mut Run<'_>) -> anyhow::Result<Vec<Figure>> {
     let mut stand = run.stand().await?;
-    let receiver = stand.subscribe(1, None, TIMED).await?;
+    let receiver = stand.subscribe(Backlog { manner: TIMED, ..Backlog::new(1, 0) }).await?;
     let http = sample(&stand, &receiver, Way::Http, run.count(400)).await?;
     let sql = sample(&stand, &receiver, Way::Sql, run.count(300)).await?;
     Ok(vec![
@@ -60,7 +60,7 @@ pub async fn after_quiet(run: &mut Run<'_>) -> anyhow::Result<Vec<Figure>> {
     let mut stands = Vec::new();
     for (way, name, bound) in [(Way::Http, "HTTP", 5.0), (Way::Sql, "SQL", 50.0)] {
         let mut stand = run.stand().await?;
-        let receiver = stand.subscribe(1, None, TIMED).await?;
+        let receiver = stand.subscribe(Backlog { manner: TIMED, ..Backlog::new(1, 0) }).await?;
         sample(&stand, &receiver, way, 10).await?;
         stands.push((stand, receiver, way, name, bound));
     }
@@ -80,14 +80,14 @@ pub async fn with_old_transaction(run: &mut Run<'_>) -> anyhow::Result<Vec<Figur
     old.batch_execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT pg_current_xact_id()").await?;
 
     let (events, thousand) = (run.count(1_000_000), publish_statement() + " FROM generate_series(1, 1000)");
-    let bulk = stand.subscribe(1, Some(1000), Manner::default()).await?;
+    let bulk = stand.subscribe(Backlog { batch: Some(1000), ..Backlog::new(1, 0) }).await?;
     for _ in 0..events / 1000 {
         stand.sql.execute(&thousand, &[&data(EVENT_BYTES)]).await?;
     }
     bulk.exactly(events).await?;
     stand.sql.batch_execute("CHECKPOINT").await?;
 
-    let receiver = stand.subscribe(1, None, TIMED).await?;
+    let receiver = stand.subscribe(Backlog { manner: TIMED, ..Backlog::new(1, 0) }).await?;
     let latencies = sample(&stand, &receiver, Way::Sql, run.count(300)).await?;
     old.batch_execute("COMMIT").await?;
     Ok(vec![milliseconds("SQL publish to arrival, old transaction, p99", &latencies, 0.99).target(AtMost(50.0))])

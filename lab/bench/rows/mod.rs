@@ -3,6 +3,7 @@
 mod delivery;
 mod footprint;
 mod latency;
+mod parallel;
 mod publishing;
 
 use std::collections::HashMap;
@@ -35,6 +36,12 @@ pub enum Row {
     OldTransaction,
     /// 100 subscriptions whose receivers take 50 ms
     Slow,
+    /// 1 subscription in the order key, whose receiver takes 50 ms
+    KeysSlow,
+    /// The same with a million events behind a stuck key
+    KeysStuck,
+    /// 1 subscription in the order key, whose receiver answers at once
+    Keys,
     /// Memory when idle, and when draining events of 1 MiB
     Memory,
     /// 10,000 idle subscriptions
@@ -61,6 +68,9 @@ impl<'a> Run<'a> {
             Row::Drain16 => delivery::sixteen(self).await,
             Row::Batch => delivery::batched(self).await,
             Row::Slow => delivery::slow(self).await,
+            Row::KeysSlow => parallel::slow(self).await,
+            Row::KeysStuck => parallel::behind_a_stuck_key(self).await,
+            Row::Keys => parallel::loopback(self).await,
             Row::Tenfold => delivery::tenfold(self).await,
             Row::Http => publishing::http(self).await,
             Row::Sql => publishing::sql(self).await,

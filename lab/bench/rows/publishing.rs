@@ -8,8 +8,8 @@ use futures_util::future::try_join_all;
 use super::Run;
 use crate::bench::figures::Figure;
 use crate::bench::figures::Target::AtLeast;
-use crate::bench::receiver::{Manner, clock};
-use crate::bench::stand::{EVENT_BYTES, REPOSITORY, Stand, data, event, publish_statement};
+use crate::bench::receiver::clock;
+use crate::bench::stand::{Backlog, EVENT_BYTES, REPOSITORY, Stand, data, event, publish_statement};
 use crate::rig::wait_until;
 
 const PUBLISHERS: u64 = 16;
@@ -17,7 +17,7 @@ const PUBLISHERS: u64 = 16;
 pub async fn http(run: &mut Run<'_>) -> anyhow::Result<Vec<Figure>> {
     let bare = run.bare_rate(1).await?;
     let mut stand = run.stand().await?;
-    let receiver = stand.subscribe(1, None, Manner::default()).await?;
+    let receiver = stand.subscribe(Backlog::new(1, 0)).await?;
     let (each, event) = (run.count(1500), event(EVENT_BYTES));
     let began = clock();
     try_join_all((0..PUBLISHERS).map(async |_| {

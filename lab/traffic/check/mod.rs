@@ -32,8 +32,10 @@ pub fn check(history: &History, least_deliveries: usize) -> Report {
     for subscription in 0..SUBSCRIPTIONS {
         let arrivals = Vec::from_iter(history.arrivals.iter().filter(|arrival| arrival.subscription == subscription));
         content::check(history, &ids, subscription, &arrivals, &mut report);
-        order::check_first_arrivals(history, &ids, &arrivals, &mut report);
-        repeats::check(history, subscription, &arrivals, &mut report);
+        let lanes = history.lanes(subscription, &arrivals);
+        lanes.iter().for_each(|lane| order::check_first_arrivals(history, &ids, lane, &mut report));
+        repeats::check(history, subscription, &lanes, &mut report);
+        report.passed_stuck_keys += order::count_overtakers(history, subscription, &arrivals);
     }
     let rolled_back = history.publishes.iter().any(|publish| publish.fate == Fate::RolledBack);
     if report.deliveries < least_deliveries || report.acknowledged.contains(&0) || !rolled_back {
@@ -44,10 +46,13 @@ pub fn check(history: &History, least_deliveries: usize) -> Report {
     report
 }
 
-/// What a fault run must also show, to have proved anything about promotions and overlapping faults.
+/// What a fault run must also show, to have proved anything about promotions, stuck keys and overlapping faults.
 pub fn check_coverage(report: &mut Report) {
     if report.overlapping_faults == 0 {
         report.note(Broken::TooMildFaults, || "no two faults overlapped".into());
+    }
+    if report.passed_stuck_keys == 0 {
+        report.note(Broken::TooMildFaults, || "no event passed a stuck key".into());
     }
     if report.lost_acknowledged == 0 {
         report.note(Broken::TooMildFaults, || "no promotion lost an acknowledged commit".into());

@@ -1,11 +1,11 @@
-//! Sequences follow the order of publishing, and first arrivals follow the sequences.
+//! Sequences follow the order of publishing, and first arrivals follow the sequences of their lane.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use super::identity::Ids;
 use super::{Broken, Report, comes_after_thaw};
-use crate::traffic::history::{Arrival, Carried, Fate, History};
+use crate::traffic::history::{Arrival, Carried, Fate, History, Order, key_of};
 
 /// What was acknowledged before another publish began has the lower sequence. A lost sequence is
 /// compared with the surviving ones below it, and with those that the same promotion lost.
@@ -65,4 +65,18 @@ pub fn check_first_arrivals(history: &History, all: &[Ids], arrivals: &[&Arrival
             }
         }
     }
+}
+
+/// How many events were accepted while an earlier one of another key had been refused, and was still waiting.
+pub fn count_overtakers(history: &History, subscription: usize, arrivals: &[&Arrival]) -> usize {
+    let mut stuck = HashMap::new();
+    let overtakes = |arrival: &&&Arrival| {
+        let Carried { sequence, publish, .. } = arrival.events[0];
+        match arrival.accepted_at {
+            None => stuck.insert(key_of(publish), sequence),
+            Some(_) => stuck.remove(&key_of(publish)),
+        };
+        arrival.accepted_at.is_some() && stuck.values().any(|refused| *refused < sequence)
+    };
+    if history.order_of(subscription) == Order::Key { arrivals.iter().filter(overtakes).count() } else { 0 }
 }

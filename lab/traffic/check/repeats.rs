@@ -1,10 +1,11 @@
-//! Each step back to an accepted id needs a cause of its own, that hit its subscription just then.
+//! Each step back to an accepted id needs a cause that hit its subscription just then. A cause excuses one step in
+//! each lane, and a worker's fault no more in all than the requests that can be in flight.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
 use super::{Broken, IN_TRANSIT, Report, comes_after_thaw};
-use crate::traffic::history::{Arrival, Fault, History, Kind, Promotion};
+use crate::traffic::history::{Arrival, CONCURRENCY, Fault, History, Kind, Promotion};
 
 /// PostgreSQL writes out a commit that did not wait for the disk within 600 ms; this allows for load.
 const UNFLUSHED: Duration = Duration::from_secs(2);
@@ -33,31 +34,41 @@ enum Cause<'a> {
     Promotion(&'a Promotion),
 }
 
-pub fn check(history: &History, subscription: usize, arrivals: &[&Arrival], report: &mut Report) {
+pub fn check(history: &History, subscription: usize, lanes: &[Vec<&Arrival>], report: &mut Report) {
     let faults = history.faults.iter().filter(|fault| fault.subscriptions.contains(&subscription));
     let causes = Vec::from_iter(faults.map(Cause::Fault).chain(history.promotions.iter().map(Cause::Promotion)));
-    let steps = steps_back(arrivals);
-    let candidates = Vec::from_iter(steps.iter().map(|step| {
-        Vec::from_iter((0..causes.len()).filter(|cause| match causes[*cause] {
-            Cause::Fault(fault) => fault_explains(history, fault, step),
-            Cause::Promotion(promotion) => {
-                step.spans(*promotion.outage.start(), *promotion.outage.end())
-                    && promotion.cursors.get(&subscription).is_some_and(|cursor| step.sequence > *cursor)
+    let is_the_database_s = |cause: &usize| !matches!(causes[*cause], Cause::Fault(Fault { worker: Some(_), .. }));
+    let mut uses = vec![0; causes.len()];
+    for lane in lanes {
+        let steps = steps_back(lane);
+        let candidates = Vec::from_iter(steps.iter().map(|step| {
+            let explains = |cause: &usize| match causes[*cause] {
+                Cause::Fault(fault) => fault_explains(history, fault, step),
+                Cause::Promotion(promotion) => {
+                    step.spans(*promotion.outage.start(), *promotion.outage.end())
+                        && promotion.cursors.get(&subscription).is_some_and(|cursor| step.sequence > *cursor)
+                }
+            };
+            let is_left = |cause: &usize| is_the_database_s(cause) || uses[*cause] < CONCURRENCY;
+            let mut candidates = Vec::from_iter((0..causes.len()).filter(is_left).filter(explains));
+            // The causes that other lanes may need are taken last.
+            candidates.sort_by_key(|cause| (!is_the_database_s(cause), uses[*cause]));
+            candidates
+        }));
+        let mut explained = HashMap::new();
+        for (place, step) in steps.iter().enumerate() {
+            if !assign(place, &candidates, &mut explained, &mut Vec::new()) {
+                report.note(Broken::Repeat, || format!("s{subscription} made {step:?}"));
             }
-        }))
-    }));
-    let mut explained = HashMap::new();
-    for (place, step) in steps.iter().enumerate() {
-        if !assign(place, &candidates, &mut explained, &mut Vec::new()) {
-            report.note(Broken::Repeat, || format!("s{subscription} made {step:?}"));
         }
+        explained.into_keys().for_each(|cause| uses[cause] += 1);
     }
-    for cause in explained.into_keys() {
-        *match causes[cause] {
+    for (cause, uses) in causes.iter().zip(uses) {
+        *match cause {
             Cause::Fault(Fault { kind: Kind::DatabaseCrash, .. }) => &mut report.steps_back.crash,
             Cause::Fault(_) => &mut report.steps_back.worker,
             Cause::Promotion(_) => &mut report.steps_back.promotion,
-        } += 1;
+        } += uses;
     }
 }
 

@@ -42,6 +42,8 @@ pub struct Report {
     pub(super) lost_acknowledged: usize,
     /// SQL events of which a promotion lost only the sequence.
     pub(super) resequenced: usize,
+    /// Deliveries that went past an event of another key that was stuck.
+    pub(super) passed_stuck_keys: usize,
 }
 
 impl Report {
@@ -87,6 +89,9 @@ impl fmt::Display for Report {
                 f,
                 "Promotions: {promotions}, which lost {lost_acknowledged} acknowledged events, and the sequencing alone of {resequenced}"
             )?;
+        }
+        if self.passed_stuck_keys > 0 {
+            write!(f, "\nDeliveries that passed a stuck key: {}", self.passed_stuck_keys)?;
         }
         self.violations
             .iter()

@@ -99,7 +99,10 @@ impl Handler<Done> for DeliveryActor {
             if watches_secret(schedule) {
                 self.sender.follow_secrets(schedule.subscription());
             }
-            return self.missed_a_change.then(|| self.handle(Reload, ctx)).unwrap_or_default();
+            if self.missed_a_change {
+                self.handle(Reload, ctx);
+            }
+            return;
         };
         match done {
             Done::Loaded(Some(loaded)) => schedule.loaded(*loaded, now),
@@ -172,7 +175,12 @@ impl DeliveryActor {
         crash::point(format_args!("delivery-{}", self.assignment.id));
         let is_ending = self.assignment.is_ending.get();
         loop {
-            let Some(schedule) = &mut self.schedule else { return is_ending.then(|| ctx.stop()).unwrap_or_default() };
+            let Some(schedule) = &mut self.schedule else {
+                if is_ending {
+                    ctx.stop();
+                }
+                return;
+            };
             let (now, deadline) = (clock::moment(), self.assignment.context.lease.deadline());
             let permit = match deadline {
                 _ if is_ending => Permit::Stop,

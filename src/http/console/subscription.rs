@@ -126,7 +126,7 @@ fn trouble(visitor: &Visitor, view: &SubscriptionView, last: Option<&AttemptView
             }
             .buttons {
                 @match view.state {
-                    State::Failing if stuck_on.is_none() && view.parked > 0 => (button(visitor, view, Action::RetryAll, None)),
+                    State::Failing if view.backlog == 0 => a.button href={ "/subscriptions/" (view.id) "?tab=parked" } { "See the parked events" },
                     State::Failing => (button(visitor, view, Action::Retry, None)),
                     State::Detached => (button(visitor, view, Action::Delete, None)),
                     _ => (button(visitor, view, Action::Resume, None)),

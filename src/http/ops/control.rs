@@ -78,6 +78,8 @@ impl Session {
     pub async fn skip(&self, id: &SubscriptionId, sequence: Sequence) -> Result<()> {
         // Looked for first, since every other change, and the owner's saves, wait for what follows.
         let (seen, next) = self.look_ahead(id).await?;
+        let filter = &seen.definition.rules.filter;
+        let is_last = feed::next_wanted(&mut self.conn().await?, &seen.repository, sequence, filter).await?.is_none();
         let skip = async |conn: &mut Conn, status: &Status, progress: &mut Progress, order| {
             if order != Order::Feed {
                 if !lagging::skip(conn, status.key, sequence).await? {
@@ -104,7 +106,10 @@ impl Session {
                 ));
             }
             parked::park(conn, status.key, &status.repository, &[sequence]).await?;
-            progress.skip(sequence);
+            progress.move_to(sequence);
+            if is_last {
+                progress.settle();
+            }
             Ok(status.repository.clone())
         };
         let repository = self.steer(id, Cost::Change, skip).await?;

@@ -30,7 +30,7 @@ impl Schedule {
             (SendReason::Command(_), None) => self.receiver_took_one(&record, now),
             (SendReason::Command(_), Some(_)) => self.parked_event_failed(&record, now, jitter),
             // An operator has skipped its event or moved the cursor, and that stands.
-            _ if !self.is_still_wanted(&record) => {}
+            _ if !self.is_still_wanted(&record) => self.pass_rest_of_batch(&record.attempt),
             (_, None) => self.succeeded(&record, now),
             (_, Some(failure)) => self.failed(&mut record, failure, now, jitter),
         }
@@ -47,6 +47,16 @@ impl Schedule {
     fn is_still_wanted(&self, Record { flight, attempt, .. }: &Record) -> bool {
         let first = self.lanes.get(&flight.lane).and_then(|lane| lane.queue.front());
         flight.epoch == self.storage.version().epoch && first.is_some_and(|first| first.sequence == attempt.sequence)
+    }
+
+    /// If the first event of a batch was skipped while the receiver accepted it, the others are done too.
+    pub(super) fn pass_rest_of_batch(&mut self, attempt: &Attempt) {
+        if attempt.succeeded()
+            && (attempt.sequence..attempt.through()).contains(&self.scan.frontier())
+            && self.lanes.is_empty()
+        {
+            self.scan.advance_to(attempt.through());
+        }
     }
 
     fn succeeded(&mut self, record: &Record, now: Moment) {

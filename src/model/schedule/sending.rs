@@ -160,7 +160,7 @@ impl Schedule {
             wake_round: self.wake_round,
             brake_round: self.brake.round,
         };
-        Step::Send { flight, first, rest }
+        Step::Send { flight, first: Box::new(first), rest }
     }
 
     /// Frees the slot and the lane of a request.

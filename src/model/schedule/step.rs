@@ -38,7 +38,7 @@ pub enum Step {
     /// One request. Answered by `attempt_ended` or `attempt_abandoned`.
     Send {
         flight: Flight,
-        first: Event,
+        first: Box<Event>,
         rest: Vec<Event>,
     },
     /// There is nothing to do until an answer comes, or until then.

@@ -243,6 +243,9 @@ impl Schedule {
         self.enqueue_all();
         self.slots.outdated = self.slots.flights;
         self.storage.unsaved.iter_mut().for_each(|record| (record.parks, record.disables) = (false, false));
+        if let Some(attempt) = self.storage.unsaved.last().map(|record| record.attempt.clone()) {
+            self.pass_rest_of_batch(&attempt);
+        }
     }
 
     pub(super) fn save_outcomes(&mut self) -> Option<Step> {

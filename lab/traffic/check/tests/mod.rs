@@ -1,3 +1,4 @@
+mod keys;
 mod promotions;
 
 use super::Broken::*;

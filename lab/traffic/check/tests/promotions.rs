@@ -171,17 +171,19 @@ fn publishing_order_holds_in_the_lost_history_and_in_the_surviving_one() {
 }
 
 #[test]
-fn a_fault_run_needs_an_overlap_and_a_lost_acknowledged_commit() {
-    let coverage = |prepare: fn(&mut History), kill_at| {
+fn a_fault_run_needs_an_overlap_a_stuck_key_and_a_lost_acknowledged_commit() {
+    let coverage = |prepare: fn(&mut History), kill_at, passed_stuck_keys| {
         let mut history = good();
         prepare(&mut history);
         history.arrivals.sort_by_key(|arrival| arrival.at);
         history.faults = vec![Fault { healed: second(86), ..fault_at(Kind::Stall, 80) }, fault_at(Kind::Kill, kill_at)];
         let mut report = check(&history, 0);
+        report.passed_stuck_keys = passed_stuck_keys;
         check_coverage(&mut report);
         (report.overlapping_faults, Vec::from_iter(report.violations.into_keys()))
     };
-    assert_eq!(coverage(promoted, 83), (2, vec![]));
-    assert_eq!(coverage(promoted, 87), (0, vec![TooMildFaults]));
-    assert_eq!(coverage(|_| {}, 83), (2, vec![TooMildFaults]));
+    assert_eq!(coverage(promoted, 83, 1), (2, vec![]));
+    assert_eq!(coverage(promoted, 83, 0), (2, vec![TooMildFaults]));
+    assert_eq!(coverage(promoted, 87, 1), (0, vec![TooMildFaults]));
+    assert_eq!(coverage(|_| {}, 83, 1), (2, vec![TooMildFaults]));
 }

@@ -99,7 +99,10 @@ impl Database {
         let Stored { progress, position, version, .. } = &mut self.stored;
         let sequence = if position.order == Order::Feed {
             let next = feed.iter().find(|event| event.sequence > progress.cursor).filter(|_| progress.tries > 0)?;
-            progress.skip(next.sequence);
+            progress.move_to(next.sequence);
+            if feed.last() == Some(next) {
+                progress.settle();
+            }
             version.epoch += 1;
             next.sequence
         } else {

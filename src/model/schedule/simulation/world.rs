@@ -40,7 +40,7 @@ enum Answer {
     Open(Vec<Sequence>),
     Lane(LaneRead),
     Command,
-    Attempt { number: usize, flight: Flight, attempt: Attempt },
+    Attempt { number: usize, flight: Flight, attempt: Box<Attempt> },
     Reload,
 }
 
@@ -127,7 +127,11 @@ impl World {
         let wakes = edited.retry_conditions() != self.subscription.retry_conditions();
         self.witness.has_filtered |= edited.rules.filter.actions.is_some();
         self.subscription = Arc::new(edited);
-        self.steer(|database, _| wakes.then(|| database.end_waits()).unwrap_or_default());
+        self.steer(|database, _| {
+            if wakes {
+                database.end_waits()
+            }
+        });
     }
 
     pub fn crash_database(&mut self) {
@@ -256,7 +260,7 @@ impl World {
         self.witness.requests += 1;
         self.witness.out.insert(self.witness.requests, first.clone());
         self.in_flight.push(flight.sequences.clone());
-        self.answer_within(50, Answer::Attempt { number: self.witness.requests, flight, attempt });
+        self.answer_within(50, Answer::Attempt { number: self.witness.requests, flight, attempt: attempt.into() });
         Ok(())
     }
 
@@ -293,7 +297,7 @@ impl World {
             })),
             Answer::Attempt { number, flight, attempt } => {
                 self.witness.out.remove(&number);
-                schedule.attempt_ended(flight, attempt, now, self.random.random());
+                schedule.attempt_ended(flight, *attempt, now, self.random.random());
                 let parked = schedule.storage.unsaved().last().filter(|record| record.parks);
                 self.witness.given_up.extend(parked.map(|record| record.attempt.sequence));
             }
