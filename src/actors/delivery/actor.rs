@@ -6,13 +6,12 @@ use std::task::{self, Poll};
 use std::time::Instant;
 
 use actix::{Actor, ActorContext, ActorFuture, AsyncContext, Context, Handler, Message};
-use futures_util::future::LocalBoxFuture;
-use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
+use futures_util::FutureExt;
 use tokio::time::{Sleep, sleep, sleep_until};
 
 use super::assignment::{Assignment, Backoff};
 use super::sender::{Sender, Sent};
+use super::work::{Many, Single};
 use super::{database, report};
 use crate::actors::crash;
 use crate::actors::messages::Reload;
@@ -36,10 +35,12 @@ pub struct DeliveryActor {
     schedule: Option<Box<Schedule>>,
     /// Whether the subscription changed during the first load.
     missed_a_change: bool,
+    /// Whether a message has come since the schedule was last asked what to do.
+    has_news: bool,
     sender: Sender,
-    work: FuturesUnordered<LocalBoxFuture<'static, Done>>,
+    work: Many<Done>,
     /// Apart from the other work, because a new one replaces it.
-    feed_read: Option<LocalBoxFuture<'static, Done>>,
+    feed_read: Single<Done>,
     timer: Option<Pin<Box<Sleep>>>,
     awaits_lease: bool,
     saving: Backoff,
@@ -78,6 +79,7 @@ impl Handler<Reload> for DeliveryActor {
     type Result = ();
 
     fn handle(&mut self, _: Reload, _: &mut Context<Self>) {
+        self.has_news = true;
         let Some(schedule) = &mut self.schedule else { return self.missed_a_change = true };
         schedule.reload();
         if self.sender.follow_network() {
@@ -90,6 +92,7 @@ impl Handler<Done> for DeliveryActor {
     type Result = ();
 
     fn handle(&mut self, done: Done, ctx: &mut Context<Self>) {
+        self.has_news = true;
         let (assignment, now) = (&self.assignment, clock::moment());
         let Some(schedule) = &mut self.schedule else {
             let Done::Loaded(Some(loaded)) = done else { return ctx.stop() };
@@ -114,7 +117,7 @@ impl Handler<Done> for DeliveryActor {
             Done::Saved(Ok(false)) | Done::MaySaveAgain => schedule.save_unconfirmed(),
             Done::Saved(Err(trouble)) => {
                 let pause = self.saving.failed(assignment, &trouble);
-                self.work.push(sleep(pause).map(|()| Done::MaySaveAgain).boxed_local());
+                self.work.push(sleep(pause).map(|()| Done::MaySaveAgain));
             }
             Done::PageRead(next) => schedule.page_read(next),
             Done::OpenRead(asked, events) => schedule.open_read(&asked, events),
@@ -128,7 +131,7 @@ impl Handler<Done> for DeliveryActor {
             }
             Done::AttemptEnded(flight, Err(trouble)) => {
                 let pause = self.sending.failed(assignment, &trouble);
-                self.work.push(sleep(pause).map(|()| Done::MaySendAgain(flight)).boxed_local());
+                self.work.push(sleep(pause).map(|()| Done::MaySendAgain(flight)));
             }
             Done::MaySendAgain(flight) => schedule.attempt_abandoned(flight),
             Done::LeaseRenewed => {
@@ -155,9 +158,10 @@ impl DeliveryActor {
             assignment: assignment.clone(),
             schedule: None,
             missed_a_change: false,
+            has_news: false,
             sender: Sender::new(&assignment.context),
-            work: FuturesUnordered::new(),
-            feed_read: None,
+            work: Many::new(),
+            feed_read: Single::new(),
             timer: None,
             awaits_lease: false,
             saving: Backoff::default(),
@@ -165,15 +169,21 @@ impl DeliveryActor {
         }
     }
 
-    fn start_work(&self, work: impl AsyncFnOnce(Rc<Assignment>) -> Done + 'static) {
+    fn start_work(&mut self, work: impl AsyncFnOnce(Rc<Assignment>) -> Done + 'static) {
         let assignment = self.assignment.clone();
-        self.work.push(Box::pin(async move { work(assignment).await }));
+        self.work.push(async move { work(assignment).await });
     }
 
     /// Starts all the work that the schedule has now.
     fn start_steps(&mut self, ctx: &mut Context<Self>) {
         crash::point(format_args!("delivery-{}", self.assignment.id));
-        let is_ending = self.assignment.is_ending.get();
+        let (is_ending, now, deadline) =
+            (self.assignment.is_ending.get(), clock::moment(), self.assignment.context.lease.deadline());
+        let permit = match deadline {
+            _ if is_ending => Permit::Stop,
+            Some(_) => Permit::Send,
+            None => Permit::Wait,
+        };
         loop {
             let Some(schedule) = &mut self.schedule else {
                 if is_ending {
@@ -181,17 +191,11 @@ impl DeliveryActor {
                 }
                 return;
             };
-            let (now, deadline) = (clock::moment(), self.assignment.context.lease.deadline());
-            let permit = match deadline {
-                _ if is_ending => Permit::Stop,
-                Some(_) => Permit::Send,
-                None => Permit::Wait,
-            };
             match schedule.next(now, permit) {
                 Step::Send { flight, first, rest } => {
                     let deadline = deadline.expect("a schedule sends only with a permit");
                     let attempt = self.sender.send(schedule.subscription(), &first, &rest, deadline);
-                    self.work.push(attempt.map(|sent| Done::AttemptEnded(flight, sent)).boxed_local());
+                    self.work.push(attempt.map(|sent| Done::AttemptEnded(flight, sent)));
                 }
                 Step::Load(version) => {
                     let known = Some((version, schedule.subscription().clone()));
@@ -203,8 +207,7 @@ impl DeliveryActor {
                 }
                 Step::ReadFeed(after) => {
                     let it = self.assignment.clone();
-                    self.feed_read =
-                        Some(Box::pin(async move { Done::PageRead(database::next_page(&it, after).await) }));
+                    self.feed_read.replace(async move { Done::PageRead(database::next_page(&it, after).await) });
                 }
                 Step::ReadOpen(asked) => self.start_work(async |it| {
                     let events = database::open_events(&it, &asked).await;
@@ -242,19 +245,12 @@ impl DeliveryActor {
     }
 
     fn poll_done(&mut self, task: &mut task::Context<'_>) -> Option<Done> {
-        if let Poll::Ready(Some(done)) = self.work.poll_next_unpin(task) {
-            return Some(done);
-        }
-        if let Some(Poll::Ready(done)) = self.feed_read.as_mut().map(|read| read.poll_unpin(task)) {
-            self.feed_read = None;
-            return Some(done);
-        }
-        self.timer.take_if(|timer| timer.poll_unpin(task).is_ready()).map(|_| Done::TimeIsUp)
+        let ended = self.work.poll_ended(task).or_else(|| self.feed_read.poll_ended(task));
+        ended.or_else(|| self.timer.take_if(|timer| timer.poll_unpin(task).is_ready()).map(|_| Done::TimeIsUp))
     }
 }
 
-/// The actor's one spawned future. A context polls all that it has spawned at each wake-up, which would
-/// be slow with hundreds of attempts. This polls only the work that is ready, and hands the results to the actor.
+/// The actor's one spawned future. It hands the results of the work to the actor, and has it start more.
 struct Driver;
 
 impl ActorFuture<DeliveryActor> for Driver {
@@ -266,19 +262,12 @@ impl ActorFuture<DeliveryActor> for Driver {
         ctx: &mut Context<DeliveryActor>,
         task: &mut task::Context<'_>,
     ) -> Poll<()> {
-        let mut has_started_steps = false;
         while ctx.state().alive() {
             // All that is ready is handled before the next steps, so that outcomes share a save.
             match actor.poll_done(task) {
-                Some(done) => {
-                    actor.handle(done, ctx);
-                    has_started_steps = false;
-                }
-                None if has_started_steps => return Poll::Pending,
-                None => {
-                    actor.start_steps(ctx);
-                    has_started_steps = true;
-                }
+                Some(done) => actor.handle(done, ctx),
+                None if std::mem::take(&mut actor.has_news) => actor.start_steps(ctx),
+                None => return Poll::Pending,
             }
         }
         Poll::Ready(())

@@ -5,6 +5,7 @@ mod assignment;
 mod database;
 mod report;
 mod sender;
+mod work;
 
 pub use self::actor::DeliveryActor;
 pub use self::assignment::{Assignment, DeliveryContext};

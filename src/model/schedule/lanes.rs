@@ -3,8 +3,9 @@
 //! A lane that is stuck or has too many events *lags*. It is then stored as one row with a cursor, and the
 //! scan passes over its events. So the state grows with such lanes, and never with the events behind them.
 
-use std::collections::{HashMap, HashSet};
 use std::time::Instant;
+
+use foldhash::{HashMap, HashSet};
 
 use super::lane::{Activity, Lag, Lane, Retrying};
 use crate::model::event::Event;

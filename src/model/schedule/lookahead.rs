@@ -13,6 +13,8 @@ pub struct Lookahead {
     frontier: Sequence,
     /// They follow on from the frontier, and may overlap.
     pages: VecDeque<Arc<Page>>,
+    /// How many events of the first page lie behind the frontier.
+    taken: usize,
     head: Sequence,
     /// Where the page that was asked for begins.
     requested: Option<Sequence>,
@@ -25,12 +27,17 @@ impl Lookahead {
 
     /// Drops the pages at hand, and goes on after `frontier`.
     pub fn restart_at(&mut self, frontier: Sequence) {
-        (self.frontier, self.pages) = (frontier, VecDeque::new());
+        (self.frontier, self.pages, self.taken) = (frontier, VecDeque::new(), 0);
     }
 
     pub fn advance_to(&mut self, sequence: Sequence) {
         self.frontier = self.frontier.max(sequence);
-        while self.pages.pop_front_if(|page| page.through <= self.frontier).is_some() {}
+        while self.pages.pop_front_if(|page| page.through <= self.frontier).is_some() {
+            self.taken = 0;
+        }
+        if let Some(first) = self.pages.front() {
+            self.taken += first.events[self.taken..].iter().take_while(|event| event.sequence <= self.frontier).count();
+        }
     }
 
     /// Hands the next event to `take`. Returns `None` if none is at hand.
@@ -45,8 +52,9 @@ impl Lookahead {
     }
 
     fn slices(&self) -> impl Iterator<Item = &[Event]> {
-        let mut reached = self.frontier;
-        self.pages.iter().map(move |page| page.events_after(std::mem::replace(&mut reached, page.through)))
+        let later = self.pages.iter().zip(self.pages.iter().skip(1));
+        let first = self.pages.front().map(|first| &first.events[self.taken..]);
+        first.into_iter().chain(later.map(|(before, page)| page.events_after(before.through)))
     }
 
     fn end(&self) -> Sequence {
@@ -77,6 +85,7 @@ impl Lookahead {
         self.head = head;
         if (page.after..page.through).contains(&self.end()) {
             self.pages.push_back(page);
+            self.advance_to(self.frontier);
         }
     }
 }

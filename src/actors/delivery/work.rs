@@ -1,0 +1,58 @@
+//! The work that a DeliveryActor has under way.
+//!
+//! An actix context polls all that it has spawned at each wake-up, which would be slow with hundreds of
+//! attempts. Of these, only the ones that are ready are polled.
+
+use std::task::{Context, Poll};
+
+use futures_util::future::LocalBoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+
+/// At most one piece of work.
+pub struct Single<T>(Option<LocalBoxFuture<'static, T>>);
+
+impl<T> Single<T> {
+    pub fn new() -> Self {
+        Self(None)
+    }
+
+    /// Drops any earlier work.
+    pub fn replace(&mut self, work: impl Future<Output = T> + 'static) {
+        self.0 = Some(work.boxed_local());
+    }
+
+    pub fn poll_ended(&mut self, task: &mut Context<'_>) -> Option<T> {
+        let Poll::Ready(result) = self.0.as_mut()?.poll_unpin(task) else { return None };
+        self.0 = None;
+        Some(result)
+    }
+}
+
+pub struct Many<T> {
+    /// In the `feed` order there is mostly one piece of work, for which the set's upkeep would be a waste.
+    first: Single<T>,
+    others: FuturesUnordered<LocalBoxFuture<'static, T>>,
+}
+
+impl<T> Many<T> {
+    pub fn new() -> Self {
+        Self { first: Single::new(), others: FuturesUnordered::new() }
+    }
+
+    pub fn push(&mut self, work: impl Future<Output = T> + 'static) {
+        match self.first.0.is_none() && self.others.is_empty() {
+            true => self.first.replace(work),
+            false => self.others.push(work.boxed_local()),
+        }
+    }
+
+    pub fn poll_ended(&mut self, task: &mut Context<'_>) -> Option<T> {
+        if !self.others.is_empty()
+            && let Poll::Ready(result) = self.others.poll_next_unpin(task)
+        {
+            return result;
+        }
+        self.first.poll_ended(task)
+    }
+}
