@@ -137,6 +137,9 @@ fn a_file_s_subscription_that_only_the_lost_history_knew_misses_no_later_event()
     worker.declare(&[worker.entry("hook", "releases", &receiver, json!({}))]);
     worker.wait_started("hook");
     worker.signal(Signal::SIGSTOP);
+    // Even an immediate shutdown of PostgreSQL waits for a client that froze while it was logging in.
+    pair.address.point_at(pair.replica.port);
+    pair.address.cut();
     pair.fail_over();
     pair.database.on(&pair.replica).connect().publish("releases", "before_the_worker_is_back");
     worker.signal(Signal::SIGCONT);

@@ -14,6 +14,7 @@ pub struct Proxy {
     pub port: u16,
     target: Arc<AtomicU16>,
     stall: watch::Sender<()>,
+    cut: watch::Sender<()>,
     server: JoinHandle<()>,
 }
 
@@ -22,27 +23,35 @@ impl Proxy {
         let listener = RUNTIME.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).unwrap();
         let (own_port, stall) = (listener.local_addr().unwrap().port(), watch::Sender::new(()));
         let target = Arc::new(AtomicU16::new(port));
-        let (stalls, targets) = (stall.clone(), target.clone());
+        let cut = watch::Sender::new(());
+        let (stalls, cuts, targets) = (stall.clone(), cut.clone(), target.clone());
         let server = RUNTIME.spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((mut client, _)) = listener.accept().await {
-                let (mut stalled, port) = (stalls.subscribe(), targets.load(Ordering::Relaxed));
+                let (mut stalled, mut is_cut, port) =
+                    (stalls.subscribe(), cuts.subscribe(), targets.load(Ordering::Relaxed));
                 connections.spawn(async move {
                     let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
                     client.set_nodelay(true).and(server.set_nodelay(true))?;
                     tokio::select! {
                         copied = tokio::io::copy_bidirectional(&mut client, &mut server) => copied,
                         _ = stalled.changed() => std::future::pending().await,
+                        _ = is_cut.changed() => Ok((0, 0)),
                     }
                 });
             }
         });
-        Self { port: own_port, target, stall, server }
+        Self { port: own_port, target, stall, cut, server }
     }
 
     /// New connections go to this port, as when a name is pointed at another server. Open ones stay.
     pub fn point_at(&self, port: u16) {
         self.target.store(port, Ordering::Relaxed);
+    }
+
+    /// Closes the connections that are open now.
+    pub fn cut(&self) {
+        self.cut.send_replace(());
     }
 
     /// The connections that are open now stay open and carry nothing more. New ones work.
