@@ -20,7 +20,8 @@ FROM hookrail.subscriptions s, hookrail.current_progress(s.key) p;
 CREATE VIEW hookrail.statuses AS
 SELECT s.key, s.id, s.repository, s.maker, s.rules, s.endpoint, s.detached_at, s.owner, s.state,
        s.cursor, s.hold, s.failures, s.tries, s.strikes, s.error_code, s.reason, s.failing_since, s.unsuccessful_since,
-       greatest(s.next_attempt_at, stuck.next_attempt_at) AS next_attempt_at, s.last_success_at,
+       CASE WHEN s.next_attempt_at > statement_timestamp() THEN s.next_attempt_at
+            ELSE greatest(s.next_attempt_at, stuck.next_attempt_at) END AS next_attempt_at, s.last_success_at,
        CASE WHEN s.frontier IS NOT NULL THEN s.order_in_force END AS window_order,
        coalesce(f.head, 0) AS head,
        s.undone + coalesce(f.total + 1 - CASE WHEN s.frontier IS NULL THEN e.ordinal ELSE (
@@ -29,11 +30,12 @@ SELECT s.key, s.id, s.repository, s.maker, s.rules, s.endpoint, s.detached_at, s
        e.sequence AS next_sequence, e.stamped_at AS next_at,
        (SELECT count(*) FROM hookrail.parked p WHERE p.subscription = s.key) AS parked,
        stuck.count + (s.order_in_force = 'feed' AND s.tries > 0 AND e.sequence IS NOT NULL)::integer AS stuck,
-       CASE WHEN s.order_in_force = 'feed' AND s.tries > 0 THEN e.sequence ELSE stuck.sequence END AS stuck_sequence
+       CASE WHEN s.order_in_force = 'feed' AND s.tries > 0 THEN e.sequence ELSE stuck.sequence END AS stuck_sequence,
+       stuck.lagging, (s.order_in_force <> 'feed' AND s.next_attempt_at > statement_timestamp()) IS TRUE AS is_braked
 FROM hookrail.states s
 LEFT JOIN LATERAL hookrail.feed(s.repository) f ON true
 LEFT JOIN LATERAL (SELECT e.sequence, e.ordinal, e.stamped_at FROM hookrail.events e
                    WHERE e.repository = s.repository AND e.sequence > s.cursor ORDER BY e.sequence LIMIT 1) e ON true,
-LATERAL (SELECT count(*), min(l.cursor) + 1 AS sequence,
-                CASE WHEN bool_and(l.next_attempt_at IS NOT NULL) THEN min(l.next_attempt_at) END AS next_attempt_at
-         FROM hookrail.lagging l WHERE s.frontier IS NOT NULL AND l.subscription = s.key AND l.tries > 0) stuck;
+LATERAL (SELECT count(*) AS lagging, count(*) FILTER (WHERE l.tries > 0), min(l.cursor) FILTER (WHERE l.tries > 0) + 1 AS sequence,
+                CASE WHEN bool_and(l.next_attempt_at IS NOT NULL OR l.tries = 0) THEN min(l.next_attempt_at) END AS next_attempt_at
+         FROM hookrail.lagging l WHERE s.frontier IS NOT NULL AND l.subscription = s.key) stuck;

@@ -135,6 +135,7 @@ async fn explain(client: &Client, view: &SubscriptionView) {
         }
         _ => say!("\n{id} is {state}."),
     }
+    view.waits_for.into_iter().for_each(|cause| say!("{}", cause.explanation()));
     explain_change_of_order(view);
     if let Some((code, reason)) = view.error_code.zip(view.reason.as_deref()) {
         say!("  Cause:   {code}: {}", plain(reason));

@@ -14,7 +14,7 @@ use crate::model::fields::Invalid;
 use crate::model::filter::ActionPattern;
 use crate::model::names::{Action, EventKey, Repository, Sequence, SubscriptionId};
 use crate::model::order::{Order, RateLimit};
-use crate::model::progress::State;
+use crate::model::progress::{State, WaitsFor};
 use crate::model::subscription::{Format, Rules};
 use crate::model::time::{Period, Timestamp};
 use crate::model::token::Role;
@@ -170,6 +170,8 @@ pub struct SubscriptionView {
     pub failing_sequence: Option<Sequence>,
     /// How many events are stuck, each holding up the later ones of its key.
     pub stuck: i64,
+    /// Set while the events that are not stuck wait too.
+    pub waits_for: Option<WaitsFor>,
     /// After a change of `order`: the earlier order, until the events that were begun under it are done.
     pub finishing_order: Option<Order>,
     pub oldest_waiting_at: Option<Timestamp>,

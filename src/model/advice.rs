@@ -1,6 +1,7 @@
 //! What to do about a failure, in the words that the command line and the console share.
 
 use super::attempt::ErrorCode;
+use super::progress::WaitsFor;
 
 impl ErrorCode {
     pub fn advice(self) -> &'static str {
@@ -10,9 +11,22 @@ impl ErrorCode {
             Self::Network => "Check that the receiver is up, and its name, port and firewall.",
             Self::Tls => "Mend the receiver's certificate, or have the operator trust its authority.",
             Self::Redirect => "Change the subscription's URL to the final one.",
-            Self::Http4xx => "Check the receiver's secret and path. If it can never take this event, skip it.",
+            Self::Http4xx => {
+                "With 401, 403 or 404, check the secret and the path. With 429, set a rate limit. If it can never take this event, skip it."
+            }
             Self::Http5xx => "Look at the receiver's own log. Nothing is lost while it is mended.",
             Self::Secret => "Mend the secret file: the worker must be able to read it, and it needs 16 bytes.",
+        }
+    }
+}
+
+impl WaitsFor {
+    pub fn explanation(self) -> &'static str {
+        match self {
+            Self::Receiver => {
+                "All events wait until the next try, because the receiver seems down or asked for a pause."
+            }
+            Self::Keys => "New events wait, because too many keys are stuck or far behind.",
         }
     }
 }

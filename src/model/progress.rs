@@ -18,6 +18,19 @@ words! {
 }
 
 words! {
+    /// Why a subscription that sends in parallel begins no new events.
+    WaitsFor {
+        /// It is down, or has asked for a pause.
+        Receiver = "receiver",
+        /// Too many are stuck or far behind.
+        Keys = "keys",
+    }
+}
+
+/// A subscription begins no new events while this many of its lanes lag.
+pub const MAX_LAGGING: usize = 2500;
+
+words! {
     /// What someone has asked a subscription's owner to send, between its own requests.
     CommandKind { Test = "test", Retry = "retry", RetryAll = "retry_all" }
 }
@@ -38,7 +51,7 @@ pub struct Progress {
     /// In the `feed` order, the failed attempts at the next event. In the others, the pauses in a row
     /// of the whole subscription. The length of the pause goes by this.
     pub tries: u32,
-    /// In the `feed` order, the tries that count toward `retry.limit`. In the others, the events in a row
+    /// In the `feed` order, the tries that count toward `retry.limit`. In the others, the lanes in a row
     /// whose first attempt failed.
     pub strikes: u32,
     pub failure: Option<Failure>,

@@ -284,6 +284,8 @@ diesel::view! {
         parked -> BigInt,
         stuck -> BigInt,
         stuck_sequence -> Nullable<BigInt>,
+        lagging -> BigInt,
+        is_braked -> Bool,
     }
 }
 

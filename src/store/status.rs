@@ -13,7 +13,7 @@ use super::statement::{Statement, column};
 use super::types::{SubscriptionKey, signed, unsigned};
 use crate::model::names::{Repository, Sequence, SubscriptionId};
 use crate::model::order::Order;
-use crate::model::progress::{Progress, State};
+use crate::model::progress::{MAX_LAGGING, Progress, State, WaitsFor};
 use crate::model::sharing::WorkerId;
 use crate::model::subscription::Maker;
 use crate::model::time::Timestamp;
@@ -38,6 +38,7 @@ pub struct Status {
     pub stuck_sequence: Option<Sequence>,
     /// The order of the events that were begun past the cursor, if there are any.
     pub window_order: Option<Order>,
+    pub waits_for: Option<WaitsFor>,
 }
 
 #[derive(Queryable, Selectable)]
@@ -59,6 +60,8 @@ struct StatusRow {
     stuck: i64,
     stuck_sequence: Option<Sequence>,
     window_order: Option<Order>,
+    lagging: i64,
+    is_braked: bool,
 }
 
 /// The subscriptions that someone may see.
@@ -119,6 +122,10 @@ async fn load(conn: &mut Conn, query: Query<'_>) -> Result<Vec<Status>> {
             stuck: row.stuck,
             stuck_sequence: row.stuck_sequence,
             window_order: row.window_order,
+            waits_for: row
+                .is_braked
+                .then_some(WaitsFor::Receiver)
+                .or((row.lagging >= MAX_LAGGING as i64).then_some(WaitsFor::Keys)),
         })
     };
     conn.all(query.select((StatusRow::as_select(), progress))).await?.into_iter().map(read).collect()

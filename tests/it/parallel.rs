@@ -162,8 +162,8 @@ fn a_receiver_that_is_down_gets_one_request_a_pause() {
     let (mut worker, api, receiver) = subscribed(json!({"order": "key", "concurrency": 4, "retry": never_again()}));
     receiver.answer_status(502);
     publish(&api, 0..100);
-    let sql = worker.database().connect();
-    until("the pause", || sql.value("SELECT next_attempt_at IS NOT NULL FROM hookrail.progress") == "t");
+    api.wait_subscription("hook", json!({"waitsFor": "receiver"}));
+    assert_has(&worker.cli(&["status"]).ok(), "the receiver seems down");
     worker.restart();
     let (api, before) = (worker.api(), receiver.count());
     assert!((12..=16).contains(&before), "{before}");
@@ -260,4 +260,17 @@ fn retention_replay_and_parking_go_by_the_cursor() {
     api.post("/subscriptions/hook/parked/retry", "").expect(202);
     api.wait_subscription("hook", json!({"parked": 0, "state": "active"}));
     assert_eq!(key_of(&receiver.requests()[10]), "bad");
+}
+
+#[test]
+fn at_the_limit_of_stuck_keys_the_subscription_waits_and_says_so() {
+    let (worker, api, receiver) = subscribed(json!({"order": "key", "retry": never_again()}));
+    refuse_bad_keys(&receiver, 422);
+    publish(&api, (0..2600).map(|n| format!("bad{n}")).chain(["ok".into()]));
+    api.wait_subscription("hook", json!({"waitsFor": "keys"}));
+    assert_has(&worker.cli(&["status"]).ok(), "too many keys are stuck");
+    assert!(receiver.accepted().is_empty() && receiver.count() <= 2516);
+    receiver.answer_status(204);
+    api.act("hook", "retry");
+    api.wait_subscription("hook", json!({"cursor": "2601", "waitsFor": null}));
 }

@@ -11,7 +11,7 @@ use crate::clock;
 use crate::http::input::{Params, subscription_id};
 use crate::http::wire::{AttemptView, Source, SubscriptionView, Verdict};
 use crate::model::order::Order;
-use crate::model::progress::State;
+use crate::model::progress::{State, WaitsFor};
 use crate::model::token::Right;
 use crate::model::words;
 
@@ -102,7 +102,9 @@ fn trouble(visitor: &Visitor, view: &SubscriptionView, last: Option<&AttemptView
                 (counted(view.backlog, "event")) " waiting. "
                 @match (view.state, stuck_on) {
                     (State::Failing, None) => "Its last events failed and were parked. It is failing until the receiver accepts one.",
-                    (State::Failing, _) if is_parallel => "Nothing is lost. A stuck event holds up only those that must follow it.",
+                    (State::Failing, _) if is_parallel => {
+                        "Nothing is lost. " (view.waits_for.map_or("A stuck event holds up only those that must follow it.", WaitsFor::explanation))
+                    },
                     _ => "Nothing is lost: the backlog is sent in order once this is cleared.",
                 }
             }

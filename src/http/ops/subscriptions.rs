@@ -74,6 +74,7 @@ impl Session {
             next_sequence: status.next.map(|(sequence, _)| sequence),
             failing_sequence: status.stuck_sequence,
             stuck: status.stuck,
+            waits_for: status.waits_for.filter(|_| progress.hold.is_none() && !status.detached),
             finishing_order: status.window_order.filter(|order| *order != definition.rules.pace.order),
             oldest_waiting_at: status.next.map(|(_, at)| at),
             parked: status.parked,

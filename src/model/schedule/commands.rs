@@ -1,11 +1,12 @@
 //! Tests and retries of parked events. One is under way at a time, in the same slots as the live events.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::Schedule;
 use super::lane::Activity;
 use super::step::{SendReason, Step};
 use super::turns::Turn;
+use crate::model::attempt::{Blame, Outcome};
 use crate::model::event::Event;
 use crate::model::progress::{Command, CommandKind, LaneId};
 use crate::model::time::Moment;
@@ -25,8 +26,10 @@ enum Stage {
 #[derive(Default)]
 pub struct Commands {
     stage: Stage,
-    /// The receiver has asked for a pause. Only a command that someone waits for goes before then.
+    /// Only a command that someone waits for goes before then.
     pub paused_until: Option<Instant>,
+    /// The parked events in a row that did not reach a working receiver.
+    unreached: u32,
 }
 
 impl Commands {
@@ -42,6 +45,15 @@ impl Commands {
             _ if are_any => Stage::Unread,
             _ => Stage::None,
         }
+    }
+
+    /// Takes in the retry of a parked event. One that is refused holds no other up, but a receiver that
+    /// is down or overloaded gets the usual pauses.
+    pub fn note_retry(&mut self, outcome: &Outcome, now: Instant, pause: impl Fn(u32) -> Duration) {
+        let is_unreached = matches!(outcome.status, None | Some(429 | 502..=504));
+        self.unreached = if is_unreached { self.unreached.saturating_add(1) } else { 0 };
+        let pauses = if outcome.blame() == Blame::Overload { self.unreached } else { self.unreached.saturating_sub(2) };
+        self.paused_until = (pauses > 0).then(|| now + pause(pauses));
     }
 
     pub fn look_for_the_next(&mut self) {

@@ -29,10 +29,13 @@ impl Failing {
         }
     }
 
-    /// Returns how long there has been no success.
-    pub fn failed(&mut self, failure: &Failure, at: Timestamp) -> Duration {
+    pub fn failed(&mut self, failure: &Failure, at: Timestamp) {
         self.failures = self.failures.saturating_add(1);
         self.unanswered = Some((self.unanswered.take().map_or(at, |(since, _)| since), failure.clone()));
+    }
+
+    /// Takes in a failure that counts toward `disableAfter`, and returns how long there has been no success.
+    pub fn unsuccessful_for(&mut self, at: Timestamp) -> Duration {
         at.since(*self.unsuccessful_since.get_or_insert(at))
     }
 

@@ -30,8 +30,9 @@ pub struct Lag {
 pub struct Retrying {
     pub stuck: Stuck,
     pub due: Instant,
-    /// The last failure may have been the receiver's and not the event's, so the end of an outage ends the wait.
-    pub may_be_outage: bool,
+    /// The brake's run that the last failure was in, unless the event was to blame. If that run turns out to be an
+    /// outage, its end ends this wait.
+    pub run: Option<u32>,
 }
 
 #[derive(Default)]

@@ -11,7 +11,7 @@ use super::lane::{Activity, Lag, Lane, Retrying};
 use crate::model::event::Event;
 use crate::model::names::Sequence;
 use crate::model::order::Order;
-use crate::model::progress::{LaggingLane, LaneId, Position, Window};
+use crate::model::progress::{LaggingLane, LaneId, MAX_LAGGING, Position, Window};
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -26,7 +26,7 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { events: 4096, bytes: 16 << 20, depth: 64, lagging: 2500 }
+        Self { events: 4096, bytes: 16 << 20, depth: 64, lagging: MAX_LAGGING }
     }
 }
 

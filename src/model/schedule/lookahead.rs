@@ -25,6 +25,11 @@ impl Lookahead {
         self.frontier
     }
 
+    /// The last sequence that the feed is known to have.
+    pub fn head(&self) -> Sequence {
+        self.head
+    }
+
     /// Drops the pages at hand, and goes on after `frontier`.
     pub fn restart_at(&mut self, frontier: Sequence) {
         (self.frontier, self.pages, self.taken) = (frontier, VecDeque::new(), 0);

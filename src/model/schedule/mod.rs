@@ -109,8 +109,8 @@ impl Schedule {
         let may_deliver = self.hold.is_none()
             && taken < self.brake.slots(self.concurrency())
             && !self.must_wait(self.brake.until.map(|until| until.steady), now);
-        if self.brake.is_down(self.concurrency()) {
-            // An event that has not failed yet is the best test of whether the receiver is back.
+        if self.brake.is_down(self.concurrency()) || self.brake.slots(self.concurrency()) < self.concurrency() {
+            // An event that has not failed yet is the least likely to bring the next pause on.
             self.turn = Turn::Live;
         }
         (0..Turn::COUNT).find_map(|_| {

@@ -1,5 +1,7 @@
 //! What follows from an attempt.
 
+use std::time::Duration;
+
 use super::Schedule;
 use super::batching::Sent;
 use super::brake::Failed;
@@ -9,7 +11,7 @@ use crate::model::attempt::{Attempt, Blame, ErrorCode, Failure};
 use crate::model::order::Order;
 use crate::model::progress::{CommandKind, Hold, Stuck};
 use crate::model::subscription::Format;
-use crate::model::time::Moment;
+use crate::model::time::{Moment, Timestamp};
 
 impl Schedule {
     /// `jitter` is from 0 to 1.
@@ -27,8 +29,7 @@ impl Schedule {
         };
         match (reason, failure) {
             (SendReason::Command(command), _) if command.kind == CommandKind::Test => {}
-            (SendReason::Command(_), None) => self.receiver_took_one(&record, now),
-            (SendReason::Command(_), Some(_)) => self.parked_event_failed(&record, now, jitter),
+            (SendReason::Command(_), _) => self.parked_event_tried(&record, now, jitter),
             // An operator has skipped its event or moved the cursor, and that stands.
             _ if !self.is_still_wanted(&record) => self.pass_rest_of_batch(&record.attempt),
             (_, None) => self.succeeded(&record, now),
@@ -69,51 +70,57 @@ impl Schedule {
 
     fn receiver_took_one(&mut self, record: &Record, now: Moment) {
         self.failing.succeeded(record.attempt.ended_at());
-        let was_down = self.brake.is_down(self.concurrency());
+        let (was_down, run) = (self.brake.is_down(self.concurrency()), self.brake.run);
         self.brake.succeeded(record.flight.brake_round);
         if was_down {
-            self.end_waits_if(now, |retrying| retrying.may_be_outage);
+            self.end_waits_if(now, |retrying| retrying.run == Some(run));
         }
     }
 
-    /// It stays parked. Only a receiver that is down or overloaded holds up the other parked events.
-    fn parked_event_failed(&mut self, Record { flight, attempt, .. }: &Record, now: Moment, jitter: f64) {
-        let (retry, blame) = (self.subscription.rules.policy.retry, attempt.outcome.blame());
-        let pause = |tries| retry.pause(tries, jitter, attempt.outcome.retry_after);
-        if self.lanes.order != Order::Feed {
-            self.brake.failed(
-                Failed { round: flight.brake_round, blame, is_retry: true },
-                self.concurrency(),
-                now,
-                pause,
-            );
-        } else if blame == Blame::Overload {
-            self.commands.paused_until = Some(now.steady + pause(1));
+    fn parked_event_tried(&mut self, record: &Record, now: Moment, jitter: f64) {
+        let (retry, outcome) = (self.subscription.rules.policy.retry, &record.attempt.outcome);
+        let pause = |tries| retry.pause(tries, jitter, outcome.retry_after);
+        self.commands.note_retry(outcome, now.steady, pause);
+        match record.attempt.succeeded() {
+            true => self.receiver_took_one(record, now),
+            false => self.apply_brake(record, now, pause),
         }
+    }
+
+    /// In the `feed` order, the pause of the one lane is already that of the whole subscription.
+    fn apply_brake(&mut self, Record { flight, attempt, .. }: &Record, now: Moment, pause: impl Fn(u32) -> Duration) {
+        if self.lanes.order != Order::Feed {
+            let (blame, is_retry) = (attempt.outcome.blame(), flight.reason != SendReason::Live);
+            let failed =
+                Failed { lane: &flight.lane, round: flight.brake_round, blame, is_retry, head: self.scan.head() };
+            self.brake.failed(failed, self.concurrency(), now, pause);
+        }
+    }
+
+    /// `stuck_since` is when the attempt's event first failed.
+    fn must_disable(&mut self, attempt: &Attempt, stuck_since: Timestamp) -> bool {
+        let (rules, outcome) = (&self.subscription.rules, &attempt.outcome);
+        // An event that the receiver refuses while it takes others is no reason to stop those.
+        let is_the_event_s_fault = self.lanes.order != Order::Feed
+            && (outcome.blame() == Blame::Event || self.failing.last_success_at.is_some_and(|at| at > stuck_since));
+        let unsuccessful_for = (!is_the_event_s_fault).then(|| self.failing.unsuccessful_for(attempt.ended_at()));
+        (rules.format == Format::Standard && outcome.status == Some(410))
+            || unsuccessful_for.zip(rules.policy.disable_after).is_some_and(|(time, limit)| time >= limit.0)
     }
 
     fn failed(&mut self, record: &mut Record, failure: Failure, now: Moment, jitter: f64) {
         let (Record { flight, attempt, .. }, sent) = (&*record, sent(record));
         let (policy, outcome) = (self.subscription.rules.policy, &attempt.outcome);
-        let (blame, is_feed) = (outcome.blame(), self.lanes.order == Order::Feed);
+        let blame = outcome.blame();
         let pause = |tries| policy.retry.pause(tries, jitter, outcome.retry_after);
         let is_over_the_limit =
             |count| !failure.code.is_local() && policy.retry.limit.is_some_and(|limit| count > limit);
 
-        let unsuccessful_for = self.failing.failed(&failure, attempt.ended_at());
-        let is_gone = self.subscription.rules.format == Format::Standard && outcome.status == Some(410);
-        // One refused event is no reason to stop the others, where they do not wait for it anyway.
-        let has_failed_too_long =
-            (is_feed || blame != Blame::Event) && policy.disable_after.is_some_and(|after| unsuccessful_for >= after.0);
-        let must_disable = is_gone || has_failed_too_long;
-        if !is_feed {
-            let failed = Failed { round: flight.brake_round, blame, is_retry: flight.reason == SendReason::Retry };
-            self.brake.failed(failed, self.concurrency(), now, pause);
-        }
-
+        self.failing.failed(&failure, attempt.ended_at());
+        self.apply_brake(record, now, pause);
         let earlier = self.lanes.get(&flight.lane).and_then(Lane::stuck);
         let (tries, strikes, since) = earlier.map_or((0, 0, attempt.ended_at()), |it| (it.tries, it.strikes, it.since));
-        let tries = tries.saturating_add(1);
+        let (tries, must_disable) = (tries.saturating_add(1), self.must_disable(attempt, since));
         // Only an event that was sent alone can be blamed, and only for what was tried on the receiver.
         let strikes = strikes.saturating_add(u32::from(sent.events == 1 && !failure.code.is_local()));
         if !must_disable && self.batching.failed(&sent, outcome, is_over_the_limit(tries), now.steady) {
@@ -130,7 +137,8 @@ impl Schedule {
             self.brake.until = None;
         }
         let stuck = Stuck { tries, strikes, failure, since, next_attempt_at: due.map(|due| due.wall) };
-        let retrying = Retrying { stuck, due: due.unwrap_or(now).steady, may_be_outage: blame != Blame::Event };
+        let retrying =
+            Retrying { stuck, due: due.unwrap_or(now).steady, run: (blame != Blame::Event).then_some(self.brake.run) };
         self.lanes.stick(&flight.lane, retrying);
         record.next_attempt_at = due.map(|due| due.wall);
         record.disables = must_disable && self.hold.replace(Hold::Disabled) != Some(Hold::Disabled);

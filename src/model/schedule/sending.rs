@@ -53,15 +53,14 @@ impl Schedule {
     }
 
     fn next_lane(&mut self, turn: Turn, now: Moment) -> Option<LaneId> {
-        // A run of bad events must not pass for a receiver that is down. So after a round of failures the
-        // scan goes as far as it can, and the newest lane is tried.
+        // After a round of failures the scan goes as far as it can, to give the brake a choice.
         if self.brake.is_in_doubt(self.concurrency()) {
             while self.scan_one() {}
             if self.may_scan() && self.scan.is_behind() {
                 return None;
             }
             if turn == Turn::Live {
-                return self.queues.live.pop_back();
+                return self.queues.live.remove(self.brake.pick(self.queues.live.len())?);
             }
         }
         match turn {
@@ -237,6 +236,7 @@ impl Schedule {
             self.reload();
         }
         self.scan.receive(next.map(|next| (next.page, next.head)));
+        self.brake.head_moved(self.scan.head());
     }
 
     pub fn open_read(&mut self, asked: &[Sequence], events: Vec<Event>) {

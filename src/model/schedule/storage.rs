@@ -202,6 +202,9 @@ impl Schedule {
             if self.lanes.get(id).filter(|lane| lane.lag.is_some()).and_then(Lane::cursor) == Some(cursor.previous()) {
                 self.lanes.finish(id, *cursor);
                 self.failing.excuse();
+                if self.lanes.iter().all(|(_, lane)| lane.retrying.is_none()) {
+                    self.brake = Brake::default();
+                }
             }
         }
         self.lanes.compare_with(lagging);
@@ -217,7 +220,7 @@ impl Schedule {
         let retrying = |stuck: Stuck| {
             let due = bounded(stuck.next_attempt_at);
             let stuck = Stuck { since: stuck.since.min(now.wall), next_attempt_at: due.map(|due| due.wall), ..stuck };
-            Retrying { stuck, due: due.unwrap_or(now).steady, may_be_outage: true }
+            Retrying { stuck, due: due.unwrap_or(now).steady, run: Some(0) }
         };
         let Progress { cursor, hold, tries, strikes, next_attempt_at, .. } = progress;
         let frontier = position.window.as_ref().map_or(cursor, |window| window.frontier);

@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use super::world::World;
 use crate::model::event::Event;
+use crate::model::names::Sequence;
+use crate::model::progress::{Command, CommandKind, Hold};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -78,4 +80,95 @@ fn busy_keys_that_could_fill_every_slot_hold_up_no_other() {
     world.publish("quiet", "a");
     world.run_for(Duration::from_secs(2)).unwrap();
     assert!(world.witness.accepted.contains(&world.feed[4000].sequence) && world.witness.accepted.len() < 2000);
+}
+
+/// Publishes a healthy event every 400 ms, and expects each to arrive before the next.
+#[track_caller]
+fn assert_healthy_events_flow(world: &mut World, count: usize) {
+    for number in 0..count {
+        world.publish(&format!("fresh{number}"), "a");
+        world.run_for(Duration::from_millis(400)).unwrap();
+        assert!(world.witness.accepted.contains(&world.feed.last().unwrap().sequence), "event {number} waits");
+    }
+}
+
+#[test]
+fn healthy_keys_are_found_between_two_runs_of_bad_ones() {
+    let mut world = refusing(500, "key");
+    (0..620).for_each(|n| world.publish(&format!("{}{n}", if (60..560).contains(&n) { "good" } else { "bad" }), "a"));
+    world.run_for(Duration::from_secs(5)).unwrap();
+    assert_eq!(world.witness.accepted.len(), 500);
+}
+
+#[test]
+fn a_burst_of_bad_keys_delays_no_later_event_and_neither_does_a_resume() {
+    let mut world = refusing(500, "key");
+    (0..1000).for_each(|n| world.publish(&format!("bad{n}"), "a"));
+    world.run_for(Duration::from_secs(100)).unwrap();
+    assert_healthy_events_flow(&mut world, 40);
+    assert_eq!(world.database.lagging.len(), 1000);
+    world.steer(|database, _| database.pause());
+    world.steer(|database, _| database.resume());
+    world.run_for(Duration::from_secs(100)).unwrap();
+    assert_healthy_events_flow(&mut world, 40);
+}
+
+#[test]
+fn one_bad_key_whose_events_are_parked_in_turn_is_no_outage() {
+    let mut world = refusing(500, "key");
+    world.edit(r#"{"retry":{"limit":0}}"#);
+    (0..200).for_each(|_| world.publish("bad", "a"));
+    world.run_for(Duration::from_secs(10)).unwrap();
+    assert_eq!(world.database.parked.len(), 200);
+}
+
+#[test]
+fn skipping_every_stuck_event_ends_the_pause() {
+    let mut world = refusing(503, "key");
+    world.publish("bad", "a");
+    world.run_for(Duration::from_secs(1)).unwrap();
+    world.steer(|database, feed| _ = database.skip(feed));
+    assert_healthy_events_flow(&mut world, 1);
+}
+
+#[test]
+fn live_events_go_first_after_a_pause_that_a_stuck_key_asked_for() {
+    let mut world = refusing(503, "key");
+    (0..8).for_each(|n| world.publish(&format!("bad{n}"), "a"));
+    world.run_for(Duration::from_secs(1)).unwrap();
+    (0..10).for_each(|n| world.publish(&format!("good{n}"), "a"));
+    world.run_for(Duration::from_secs(14)).unwrap();
+    assert_eq!(world.witness.accepted.len(), 10);
+}
+
+#[test]
+fn a_key_that_others_have_overtaken_does_not_disable_the_subscription_and_an_outage_does() {
+    let mut world = refusing(500, "key");
+    world.edit(r#"{"disableAfter":"1m"}"#);
+    world.publish("bad", "a");
+    world.run_for(Duration::from_secs(1)).unwrap();
+    assert_healthy_events_flow(&mut world, 1);
+    world.run_for(HOUR).unwrap();
+    world.publish("bad too", "a");
+    world.run_for(Duration::from_secs(50)).unwrap();
+    assert_eq!(world.database.stored.progress.hold, None);
+    world.run_for(Duration::from_secs(60)).unwrap();
+    assert_eq!(world.database.stored.progress.hold, Some(Hold::Disabled));
+}
+
+#[test]
+fn parked_events_are_not_poured_over_a_receiver_that_is_down() {
+    for order in ["feed", "key"] {
+        let mut world = refusing(422, order);
+        world.edit(r#"{"retry":{"limit":0}}"#);
+        (0..100).for_each(|_| world.publish("bad", "a"));
+        world.run_for(Duration::from_secs(10)).unwrap();
+        world.receiver = Box::new(|_, _| 502);
+        world.steer(|it, _| it.commands.push_back((Command { id: 1, kind: CommandKind::RetryAll }, Sequence::ZERO)));
+        world.run_for(Duration::from_secs(30)).unwrap();
+        assert_eq!(world.witness.requests, 104);
+        world.receiver = Box::new(|_, _| 204);
+        world.run_for(Duration::from_secs(30)).unwrap();
+        assert_eq!(world.database.parked.len(), 4);
+    }
 }
