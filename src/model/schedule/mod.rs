@@ -11,8 +11,11 @@ mod commands;
 mod failing;
 mod lane;
 mod lanes;
+mod loading;
 mod lookahead;
 mod outcomes;
+mod run_command;
+mod saving;
 mod sending;
 #[cfg(test)]
 mod simulation;

@@ -47,7 +47,7 @@ impl Schedule {
 
     fn is_still_wanted(&self, Record { flight, attempt, .. }: &Record) -> bool {
         let first = self.lanes.get(&flight.lane).and_then(|lane| lane.queue.front());
-        flight.epoch == self.storage.version().epoch && first.is_some_and(|first| first.sequence == attempt.sequence)
+        flight.epoch == self.storage.version.epoch && first.is_some_and(|first| first.sequence == attempt.sequence)
     }
 
     /// If the first event of a batch was skipped while the receiver accepted it, the others are done too.
@@ -154,7 +154,7 @@ impl Schedule {
 
     /// Whether the failure that the subscription shows is of one of these kinds.
     pub fn has_failed_with(&self, codes: &[ErrorCode]) -> bool {
-        self.storage.last_seen().failure.as_ref().is_some_and(|failure| codes.contains(&failure.code))
+        self.storage.progress.failure.as_ref().is_some_and(|failure| codes.contains(&failure.code))
     }
 
     pub(super) fn end_all_waits(&mut self, now: Moment) {

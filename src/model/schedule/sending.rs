@@ -155,7 +155,7 @@ impl Schedule {
             sequences: events.clone().map(|event| event.sequence).collect(),
             bytes: events.map(|event| event.content.weight()).sum(),
             lane,
-            epoch: self.storage.version().epoch,
+            epoch: self.storage.version.epoch,
             wake_round: self.wake_round,
             brake_round: self.brake.round,
         };
@@ -169,7 +169,7 @@ impl Schedule {
         if matches!(flight.reason, SendReason::Command(_)) {
             self.commands.look_for_the_next();
         }
-        match flight.epoch == self.storage.version().epoch {
+        match flight.epoch == self.storage.version.epoch {
             true => self.enqueue(flight.lane),
             false => self.slots.outdated -= 1,
         }
@@ -232,7 +232,7 @@ impl Schedule {
 
     /// `None` means that the feed has nothing more for now.
     pub fn page_read(&mut self, next: Option<NextPage>) {
-        if next.as_ref().is_some_and(|next| next.change_count > self.storage.change_count()) {
+        if next.as_ref().is_some_and(|next| next.change_count > self.storage.change_count) {
             self.reload();
         }
         self.scan.receive(next.map(|next| (next.page, next.head)));

@@ -298,7 +298,7 @@ impl World {
             Answer::Attempt { number, flight, attempt } => {
                 self.witness.out.remove(&number);
                 schedule.attempt_ended(flight, *attempt, now, self.random.random());
-                let parked = schedule.storage.unsaved().last().filter(|record| record.parks);
+                let parked = schedule.storage.unsaved.last().filter(|record| record.parks);
                 self.witness.given_up.extend(parked.map(|record| record.attempt.sequence));
             }
         }

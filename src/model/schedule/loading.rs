@@ -1,0 +1,151 @@
+//! Takes the stored state in.
+//!
+//! Within an epoch the schedule knows best what is done. So when a save finds the stored version changed,
+//! the schedule takes in what an operator did, and saves again. That also makes up for saves that the
+//! database lost in a crash. In a new epoch an operator has moved the cursor, and the stored state stands.
+
+use super::Schedule;
+use super::batching::Batching;
+use super::brake::Brake;
+use super::failing::Failing;
+use super::lane::{Lag, Lane, Retrying};
+use super::lanes::{Lanes, Limits};
+use super::step::{Loaded, Step, Stored};
+use super::storage::{Storage, UnderWay};
+use crate::model::attempt::ErrorCode;
+use crate::model::order::Order;
+use crate::model::progress::{Hold, LaggingLane, LaneId, Progress, Stuck};
+use crate::model::time::{Moment, Period, Timestamp};
+
+impl Schedule {
+    pub fn new(loaded: Loaded, now: Moment) -> Self {
+        Self::with_limits(loaded, Limits::default(), now)
+    }
+
+    pub(super) fn with_limits(Loaded { stored, subscription }: Loaded, limits: Limits, now: Moment) -> Self {
+        // The owner before this one may have just sent a request.
+        let since_success = stored.progress.last_success_at.map(|at| now.wall.since(at));
+        let mut schedule = Self {
+            subscription,
+            hold: None,
+            scan: Default::default(),
+            lanes: Lanes::restore(Default::default(), limits),
+            queues: Default::default(),
+            turn: Default::default(),
+            commands: Default::default(),
+            slots: Default::default(),
+            brake: Default::default(),
+            batching: Default::default(),
+            failing: Default::default(),
+            storage: Storage::new(&stored, now),
+            last_sent_at: since_success.and_then(|time| now.steady.checked_sub(time)),
+            wake_round: 0,
+            wake_at: None,
+        };
+        schedule.commands.changed(stored.has_commands);
+        schedule.restore(stored, now);
+        // A restart with other settings often fixes these. An early try must use up no retry.
+        schedule.retry_now_after(&[ErrorCode::Blocked, ErrorCode::Secret], now);
+        if schedule.subscription.rules.policy.retry.limit.is_none() {
+            schedule.retry_now_after(&[ErrorCode::Tls], now);
+        }
+        schedule
+    }
+
+    /// Has the stored state read again before anything more is sent.
+    pub fn reload(&mut self) {
+        self.storage.must_load = true;
+    }
+
+    pub(super) fn load(&mut self) -> Option<Step> {
+        let storage = &mut self.storage;
+        (storage.must_load && storage.under_way.is_none()).then(|| {
+            (storage.must_load, storage.under_way) = (false, Some(UnderWay::Load));
+            Step::Load(storage.version)
+        })
+    }
+
+    pub fn loaded(&mut self, Loaded { stored, subscription }: Loaded, now: Moment) {
+        self.storage.take_in(&stored, now);
+        let earlier = std::mem::replace(&mut self.subscription, subscription);
+        let mut must_wake = earlier.retry_conditions() != self.subscription.retry_conditions();
+        if stored.version != self.storage.version {
+            let (progress, version, order) = (stored.progress.clone(), stored.version, stored.position.order);
+            must_wake |= std::mem::replace(&mut self.storage.wakes, stored.wakes) != stored.wakes;
+            self.commands.changed(stored.has_commands);
+            match version.epoch == self.storage.version.epoch {
+                true => self.merge(stored),
+                false => self.restore(stored, now),
+            }
+            (self.storage.progress, self.storage.version, self.storage.order) = (progress, version, order);
+        }
+        if must_wake {
+            self.end_all_waits(now);
+        }
+    }
+
+    /// Takes in what an operator did: a pause, a resume, or the skip of a stuck event.
+    fn merge(&mut self, Stored { progress, lagging, .. }: Stored) {
+        let known = &self.storage.progress;
+        let was_resumed = (known.failing_since.is_some() && progress.failing_since.is_none())
+            || (known.unsuccessful_since.is_some() && progress.unsuccessful_since.is_none());
+        if was_resumed {
+            self.failing.resume();
+            self.lanes.forget_failures();
+            self.brake = Brake::default();
+        }
+        let is_disabling = self.storage.unsaved.iter().any(|record| record.disables && !record.is_recorded);
+        self.hold = if is_disabling { Some(Hold::Disabled) } else { progress.hold };
+        for LaggingLane { id, cursor, .. } in &lagging {
+            if self.lanes.get(id).filter(|lane| lane.lag.is_some()).and_then(Lane::cursor) == Some(cursor.previous()) {
+                self.lanes.finish(id, *cursor);
+                self.failing.excuse();
+                if self.lanes.iter().all(|(_, lane)| lane.retrying.is_none()) {
+                    self.brake = Brake::default();
+                }
+            }
+        }
+        self.lanes.compare_with(lagging);
+        self.enqueue_all();
+        self.storage.save_soon();
+    }
+
+    /// Starts from the stored state. The outcomes of requests that are under way go to the history alone.
+    fn restore(&mut self, Stored { progress, position, lagging, .. }: Stored, now: Moment) {
+        // A time that was stored under a wrong clock must not make a wait longer than the policy allows.
+        let longest = self.subscription.rules.policy.retry.max.0;
+        let bounded = |at: Option<Timestamp>| at.map(|at| now + at.since(now.wall).min(longest));
+        let retrying = |stuck: Stuck| {
+            let due = bounded(stuck.next_attempt_at);
+            let stuck = Stuck { since: stuck.since.min(now.wall), next_attempt_at: due.map(|due| due.wall), ..stuck };
+            Retrying { stuck, due: due.unwrap_or(now).steady, run: Some(0) }
+        };
+        let Progress { cursor, hold, tries, strikes, next_attempt_at, .. } = progress;
+        let frontier = position.window.as_ref().map_or(cursor, |window| window.frontier);
+        let is_ahead = [next_attempt_at.map(|at| at - Period(longest)), progress.failing_since];
+        if is_ahead.into_iter().flatten().any(|at| at > now.wall) {
+            self.storage.save_soon();
+        }
+
+        self.scan.restart_at(frontier);
+        self.lanes = Lanes::restore(position, self.lanes.limits);
+        (self.hold, self.brake, self.batching) = (hold, Brake::default(), Batching::default());
+        self.failing = Failing::restore(&progress, lagging.iter().any(|lane| lane.stuck.is_some()), now.wall);
+        if self.lanes.order != Order::Feed {
+            self.brake = Brake::restore(strikes, tries, bounded(next_attempt_at));
+        } else if let (1.., Some(failure), Some(since)) = (tries, progress.failure, progress.failing_since) {
+            self.lanes.stick(&LaneId::default(), retrying(Stuck { tries, strikes, failure, since, next_attempt_at }));
+        }
+        for row in lagging {
+            let lag = Lag { read_through: row.cursor.max(cursor), last_passed: row.id.event.unwrap_or(frontier) };
+            self.lanes.restore_lagging(row.id, lag, row.stuck.map(retrying));
+            self.storage.save_when_idle();
+        }
+        self.enqueue_all();
+        self.slots.outdated = self.slots.flights;
+        self.storage.unsaved.iter_mut().for_each(|record| (record.parks, record.disables) = (false, false));
+        if let Some(attempt) = self.storage.unsaved.last().map(|record| record.attempt.clone()) {
+            self.pass_rest_of_batch(&attempt);
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! Sends tests and parked events, in the same slots and lanes as the live events.
+
+use super::Schedule;
+use super::commands::Stage;
+use super::lane::Activity;
+use super::step::{SendReason, Step};
+use super::turns::Turn;
+use crate::model::event::Event;
+use crate::model::progress::{Command, CommandKind, LaneId};
+use crate::model::time::Moment;
+
+impl Schedule {
+    pub(super) fn run_command(&mut self, now: Moment) -> Option<Step> {
+        let (command, lane) = match &self.commands.stage {
+            Stage::Unread => {
+                self.commands.stage = Stage::Reading { is_outdated: false };
+                return Some(Step::ReadCommand);
+            }
+            Stage::Ready(ready) => (ready.0, LaneId::of(&ready.1, self.lanes.order)),
+            Stage::None | Stage::Reading { .. } | Stage::Sending => return None,
+        };
+        let paused_until = self.commands.paused_until.max(self.brake.until.map(|until| until.steady));
+        if command.kind == CommandKind::RetryAll && self.must_wait(paused_until, now) {
+            return None;
+        }
+        match self.lanes.get(&lane).map(|lane| lane.activity) {
+            Some(Activity::Reading | Activity::Sending) => return None,
+            Some(Activity::Queued) => self.queues.remove(&lane),
+            Some(Activity::Idle) | None => {}
+        }
+        let Stage::Ready(ready) = std::mem::replace(&mut self.commands.stage, Stage::Sending) else { return None };
+        Some(self.send(lane, SendReason::Command(command), ready.1, Vec::new(), now))
+    }
+
+    /// Takes the next command with its event, or `None` if there is none.
+    pub fn command_read(&mut self, next: Option<(Command, Event)>) {
+        self.commands.stage = match self.commands.stage {
+            Stage::Reading { is_outdated: true } => Stage::Unread,
+            _ => next.map_or(Stage::None, |next| Stage::Ready(Box::new(next))),
+        };
+        // Its turn was spent on the reading.
+        self.turn = Turn::Command;
+    }
+}

@@ -1,0 +1,94 @@
+//! Saves outcomes and the position. A request's slot and lane are free again only once that is confirmed.
+
+use std::sync::Arc;
+
+use super::Schedule;
+use super::step::{Record, Save, SendReason, Step};
+use super::storage::{UnderWay, Urgency};
+use crate::model::names::Sequence;
+use crate::model::order::Order;
+use crate::model::progress::Progress;
+use crate::model::time::Moment;
+
+impl Schedule {
+    pub(super) fn save_outcomes(&mut self) -> Option<Step> {
+        let storage = &self.storage;
+        let is_due = !storage.unsaved.is_empty() || storage.must_save == Urgency::Soon;
+        (is_due && storage.under_way.is_none()).then(|| self.save())
+    }
+
+    pub(super) fn save_position(&mut self) -> Option<Step> {
+        let is_due = match self.storage.must_save {
+            Urgency::None => false,
+            Urgency::WhenIdle => self.slots.flights == 0,
+            Urgency::Soon => true,
+        };
+        (is_due && self.storage.under_way.is_none()).then(|| self.save())
+    }
+
+    fn save(&mut self) -> Step {
+        let (progress, position) = (self.progress(), self.lanes.position(self.scan.frontier()));
+        let ((lagging, caught_up), storage) = (self.lanes.take_changes(), &mut self.storage);
+        let (mut records, known) = (std::mem::take(&mut storage.unsaved), &storage.progress);
+
+        let successes = records.iter().filter(|record| record.attempt.succeeded());
+        let delivered = successes.flat_map(|record| &record.flight.sequences).copied();
+        let unparks = Vec::from_iter(delivered.filter(|it| *it <= storage.last_parked && *it != Sequence::ZERO));
+        if known.failing_since.or(known.unsuccessful_since).is_some()
+            && progress.failing_since.or(progress.unsuccessful_since).is_none()
+            && let Some(last) = records.iter_mut().rfind(|record| record.attempt.succeeded())
+        {
+            last.recovers = true;
+        }
+        let is_plain_success = matches!(&*records, [Record { flight, attempt, is_recorded: false, .. }]
+            if flight.reason == SendReason::Live
+                && attempt.succeeded()
+                && (storage.order, position.order) == (Order::Feed, Order::Feed)
+                && unparks.is_empty()
+                && caught_up.is_empty()
+                && progress == Progress { cursor: attempt.through(), last_success_at: Some(attempt.ended_at()), ..known.clone() });
+
+        let version = storage.version;
+        let save =
+            Arc::new(Save { version, progress, position, lagging, caught_up, records, unparks, is_plain_success });
+        (storage.must_save, storage.under_way) = (Urgency::None, Some(UnderWay::Save(save.clone())));
+        Step::Save(save)
+    }
+
+    fn progress(&mut self) -> Progress {
+        let oldest = self.lanes.iter().filter_map(|(_, lane)| lane.stuck()).min_by_key(|stuck| stuck.since);
+        let (tries, strikes, next_attempt_at) = match self.lanes.order {
+            Order::Feed => oldest.map_or((0, 0, None), |stuck| (stuck.tries, stuck.strikes, stuck.next_attempt_at)),
+            _ => (self.brake.pauses, self.brake.streak, self.brake.until.map(|until| until.wall)),
+        };
+        let (cursor, hold) = (self.lanes.cursor(self.scan.frontier()), self.hold);
+        Progress { cursor, hold, tries, strikes, next_attempt_at, ..self.failing.summarize(oldest) }
+    }
+
+    fn take_save(&mut self) -> Option<Save> {
+        let Some(UnderWay::Save(save)) = self.storage.under_way.take() else { return None };
+        Some(Arc::unwrap_or_clone(save))
+    }
+
+    /// The save took effect. `report` is told of each attempt that it had.
+    pub fn saved(&mut self, now: Moment, mut report: impl FnMut(&Record)) {
+        let Some(save) = self.take_save() else { return };
+        let storage = &mut self.storage;
+        storage.version.writes += save.writes();
+        (storage.progress, storage.order, storage.seen_at) = (save.progress, save.position.order, now.steady);
+        for record in save.records {
+            report(&record);
+            self.land(record.flight);
+        }
+    }
+
+    /// The save found another version, or got no answer.
+    pub fn save_unconfirmed(&mut self) {
+        let Some(save) = self.take_save() else { return };
+        self.storage.unsaved.splice(..0, save.records);
+        self.storage.unconfirmed = Some(Box::new(save.progress));
+        self.lanes.keep_changed(save.lagging.into_iter().map(|row| row.id).chain(save.caught_up));
+        self.storage.save_soon();
+        self.reload();
+    }
+}
