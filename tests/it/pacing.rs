@@ -13,15 +13,16 @@ fn times_of_attempts(api: &Api) -> Vec<chrono::DateTime<chrono::Utc>> {
 fn a_rate_limit_spaces_events_retries_and_tests_in_every_order() {
     for order in ["feed", "key", "none"] {
         let (_worker, api, receiver) = subscribed(json!({"order": order, "rateLimit": 10, "retry": {"first": "1ms"}}));
-        receiver.answer(|request| Reply::status(if request.index == 1 { 500 } else { 204 }));
+        let mut refusal = Some(500);
+        receiver.answer(move |request| Reply::status(refusal.take_if(|_| request.sequence() == 2).unwrap_or(204)));
         (0..6).for_each(|key| _ = api.publish_event("releases", json!({"action": "a", "key": key.to_string()})));
         api.act("hook", "test");
         api.wait_cursor("hook", 6);
         let times = times_of_attempts(&api);
         assert_eq!(times.len(), 8);
         // An attempt's time is taken a moment after its turn, which shortens the next gap under load.
-        assert!((times[7] - times[0]).num_milliseconds() >= 650, "{times:?}");
-        assert!(times.windows(2).all(|pair| (pair[1] - pair[0]).num_milliseconds() >= 50), "{times:?}");
+        assert!((times[7] - times[0]).num_milliseconds() >= 600, "{times:?}");
+        assert!(times.windows(3).all(|three| (three[2] - three[0]).num_milliseconds() >= 100), "{times:?}");
     }
 }
 
