@@ -1,5 +1,7 @@
 //! Subscriptions with their progress and backlog, as people and Prometheus see them.
 
+use std::collections::HashMap;
+
 use diesel::pg::Pg;
 use diesel::prelude::*;
 use diesel::sql_types::{BigInt, Text};
@@ -8,7 +10,7 @@ use super::conn::Conn;
 use super::definition::Definition;
 use super::error::Result;
 use super::rows::{KeyRow, ProgressRow};
-use super::schema::statuses;
+use super::schema::{states, statuses};
 use super::statement::{Statement, column};
 use super::types::{SubscriptionKey, signed, unsigned};
 use crate::model::names::{Repository, Sequence, SubscriptionId};
@@ -76,16 +78,16 @@ type Query<'a> = statuses::BoxedQuery<'a, Pg>;
 impl Scope {
     /// In the order of their ids. A file may have moved an id to another repository; the id then means
     /// the one that is in use.
-    fn query(&self) -> Query<'_> {
-        let mut query = statuses::view
-            .distinct_on(statuses::id)
-            .order((statuses::id, statuses::detached_at.desc(), statuses::key.desc()))
+    fn query(&self) -> states::BoxedQuery<'_, Pg> {
+        let mut query = states::view
+            .distinct_on(states::id)
+            .order((states::id, states::detached_at.desc(), states::key.desc()))
             .into_boxed();
         if let Some(repository) = &self.repository {
-            query = query.filter(statuses::repository.eq(repository));
+            query = query.filter(states::repository.eq(repository));
         }
         if self.only_tenants {
-            query = query.filter(statuses::maker.eq(Maker::Tenant));
+            query = query.filter(states::maker.eq(Maker::Tenant));
         }
         query
     }
@@ -131,8 +133,16 @@ async fn load(conn: &mut Conn, query: Query<'_>) -> Result<Vec<Status>> {
     conn.all(query.select((StatusRow::as_select(), progress))).await?.into_iter().map(read).collect()
 }
 
+/// The keys are chosen first, so that only their backlogs are worked out.
+async fn load_in_order(conn: &mut Conn, keys: &[SubscriptionKey]) -> Result<Vec<Status>> {
+    let found = load(conn, statuses::view.filter(statuses::key.eq_any(keys)).into_boxed()).await?;
+    let mut by_key = HashMap::<_, _>::from_iter(found.into_iter().map(|status| (status.key, status)));
+    Ok(keys.iter().filter_map(|key| by_key.remove(key)).collect())
+}
+
 pub async fn find(conn: &mut Conn, scope: &Scope, id: &SubscriptionId) -> Result<Option<Status>> {
-    Ok(load(conn, scope.query().filter(statuses::id.eq(id))).await?.pop())
+    let keys = conn.all(scope.query().filter(states::id.eq(id)).select(states::key)).await?;
+    Ok(load_in_order(conn, &keys).await?.pop())
 }
 
 /// In the order of their ids.
@@ -143,11 +153,12 @@ pub async fn list(
     after: Option<&SubscriptionId>,
     limit: usize,
 ) -> Result<Vec<Status>> {
-    let mut query = scope.query().filter(statuses::id.gt(after.map_or("", SubscriptionId::as_str)));
+    let mut query = scope.query().filter(states::id.gt(after.map_or("", SubscriptionId::as_str)));
     if let Some(state) = state {
-        query = query.filter(statuses::state.eq(state));
+        query = query.filter(states::state.eq(state));
     }
-    load(conn, query.limit(signed(limit).into())).await
+    let keys = conn.all(query.limit(signed(limit).into()).select(states::key)).await?;
+    load_in_order(conn, &keys).await
 }
 
 /// Those whose id, name or repository holds `text`, the troubled ones first.
@@ -163,10 +174,7 @@ pub async fn search(
     let (Scope { repository, only_tenants }, skip, limit) = (scope, signed(skip), signed(limit));
     let found: Vec<KeyRow> =
         conn.all(Statement(sql, &[repository, only_tenants, &text, &state, &skip, &limit])).await?;
-    let keys = column(&found, |row| row.subscription);
-    let mut statuses = load(conn, statuses::view.filter(statuses::key.eq_any(&keys)).into_boxed()).await?;
-    statuses.sort_by_cached_key(|status| keys.iter().position(|key| *key == status.key));
-    Ok(statuses)
+    load_in_order(conn, &column(&found, |row| row.subscription)).await
 }
 
 /// How many [`search`] finds in each state that has any.

@@ -21,7 +21,7 @@ pub async fn table(visitor: &Visitor, view: &SubscriptionView, query: &Params) -
         #stuck.card {
             table aria-label="Stuck events" {
                 thead {
-                    tr { th { "Key" } th { "Stuck on" } th.wide { "Why" } th.end.wide { "Tries" } th.end { "Waiting" } th.end.wide { "Next try" } td {} }
+                    tr { th { "Key" } th { "Stuck on" } th.wide { "Why" } th.end.wide { "Tries" } th.end { "Waiting" } th.end.wide { "Next try" } th aria-label="Actions" {} }
                 }
                 tbody {
                     @for event in &page.items {
