@@ -31,7 +31,6 @@ pub struct Args {
 pub async fn run(root: &Root, Args { copy, force, database }: Args, json: bool) -> anyhow::Result<()> {
     let flags = Flags::from(database);
     let (settings, known) = (Settings::load(root, &flags)?, root.known_installations()?);
-    let file = Watcher::new(root.clone(), flags).read().file;
     let (place, mut opened) = (database::describe(root, &settings), database::open_used(root, &settings).await?);
     // One transaction, so that a refusal leaves even the schema's version as it was.
     let adopt = async |conn: &mut Conn| {
@@ -43,6 +42,7 @@ pub async fn run(root: &Root, Args { copy, force, database }: Args, json: bool) 
                 "{place} shows no sign of being a copy, and --copy would delete all its subscriptions and tokens. \
                  Nothing was changed. If it is a copy, add --force"
             );
+            let file = Watcher::new(root.clone(), flags).read().file;
             let shared = history::still_declared(conn, &found, &file.ids()).await?;
             let shared = Vec::from_iter(shared.iter().map(SubscriptionId::as_str)).join(", ");
             ensure!(

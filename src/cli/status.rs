@@ -4,7 +4,6 @@ use super::output::{excerpt, or_dash, plain, say, table, when};
 use crate::http::wire::{AttemptView, List, SubscriptionView};
 use crate::model::attempt::ErrorCode;
 use crate::model::names::{Repository, SubscriptionId};
-use crate::model::order::Order;
 use crate::model::progress::State;
 
 /// More would bury the first.
@@ -98,8 +97,7 @@ async fn warn_of_ill_health(client: &Client) -> anyhow::Result<bool> {
 
 async fn explain(client: &Client, view: &SubscriptionView) {
     let SubscriptionView { id, state, .. } = view;
-    let (stuck_on, is_parallel) =
-        (view.failing_sequence, view.finishing_order.unwrap_or(view.rules.pace.order) != Order::Feed);
+    let stuck_on = view.failing_sequence;
     match (state, stuck_on) {
         (State::Detached, _) => {
             say!(
@@ -111,7 +109,7 @@ async fn explain(client: &Client, view: &SubscriptionView) {
             say!("\n{id} has no worker to run it. If that lasts, look at the workers' logs.")
         }
         (State::Active, _) => say!("\n{id} has moved past {} of its events.", view.parked),
-        (_, Some(_)) if is_parallel => {
+        (_, Some(_)) if view.is_parallel() => {
             say!(
                 "\n{id} is {state}, with {} of its events stuck, the first failed {}.",
                 view.stuck,

@@ -190,6 +190,13 @@ pub struct SubscriptionView {
     pub secret: Option<String>,
 }
 
+impl SubscriptionView {
+    /// Whether the order in force lets events overtake each other.
+    pub fn is_parallel(&self) -> bool {
+        self.finishing_order.unwrap_or(self.rules.pace.order) != Order::Feed
+    }
+}
+
 /// Left out, a field stays as it is. Null clears it.
 type Edit<T> = Option<Option<T>>;
 

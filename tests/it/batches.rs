@@ -99,9 +99,8 @@ fn the_event_that_a_batch_fails_for_is_the_one_that_is_stuck_and_batches_return_
 
 #[test]
 fn a_skip_beside_an_accepted_batch_repeats_none_of_it() {
-    let ((_worker, api, receiver), gate) = (subscribed(json!({"batch": 10})), Gate::default());
-    let held = gate.clone();
-    receiver.answer(move |_| Reply::wait(&held).then(Reply::status(204)));
+    let (_worker, api, receiver) = subscribed(json!({"batch": 10}));
+    let gate = receiver.hold(204);
     backlog(&api, || api.publish_many("releases", 12));
     receiver.wait(1);
     api.post("/subscriptions/hook/skip", json!({"sequence": "1"})).expect(200);

@@ -31,13 +31,6 @@ fn assert_whole_and_in_key_order(receiver: &Receiver, count: u64) {
     assert_eq!(accepted, through(count));
 }
 
-fn hold_answers(receiver: &Receiver) -> Gate {
-    let gate = Gate::default();
-    let held = gate.clone();
-    receiver.answer(move |_| Reply::wait(&held).then(Reply::status(204)));
-    gate
-}
-
 fn sorted(mut sequences: Vec<u64>) -> Vec<u64> {
     sequences.sort_unstable();
     sequences
@@ -47,7 +40,7 @@ fn sorted(mut sequences: Vec<u64>) -> Vec<u64> {
 fn each_key_has_one_request_out_and_events_without_one_are_one_key() {
     for (order, first_round) in [("key", [1, 3, 4, 7]), ("none", [1, 2, 3, 4])] {
         let (_worker, api, receiver) = subscribed(json!({"order": order, "concurrency": 4}));
-        let gate = hold_answers(&receiver);
+        let gate = receiver.hold(204);
         publish(&api, ["a", "a", "", "b", "", "b", "c", "d"]);
         receiver.wait(4);
         assert_eq!(api.act("hook", "pause")["backlog"], 8);

@@ -2,18 +2,10 @@
 
 use crate::support::*;
 
-/// A receiver that holds every answer until the gate opens.
-fn hold(receiver: &Receiver, status: u16) -> Gate {
-    let gate = Gate::default();
-    let held = gate.clone();
-    receiver.answer(move |_| Reply::wait(&held).then(Reply::status(status)));
-    gate
-}
-
 #[test]
 fn a_pause_holds_from_its_answer_on_and_through_a_restart() {
     let (mut worker, api, receiver) = subscribed(json!({}));
-    let gate = hold(&receiver, 204);
+    let gate = receiver.hold(204);
     api.publish_many("releases", 3);
     receiver.wait(1);
     assert_eq!(api.act("hook", "pause")["state"], "paused");
@@ -42,7 +34,7 @@ fn a_test_ignores_filters_and_touches_no_progress() {
 #[test]
 fn a_test_waits_its_turn() {
     let (worker, api, receiver) = subscribed(json!({}));
-    let gate = hold(&receiver, 204);
+    let gate = receiver.hold(204);
     api.publish_many("releases", 2);
     receiver.wait(1);
     std::thread::scope(|threads| {
@@ -83,7 +75,7 @@ fn a_request_in_flight_undoes_neither_a_replay_nor_a_skip() {
     api.publish_many("releases", 2);
     api.wait_cursor("hook", 2);
     assert_has(&api.post("/subscriptions/hook/replay", json!({"after": "3"})).refused(400), "above the cursor");
-    let gate = hold(&receiver, 204);
+    let gate = receiver.hold(204);
     api.publish("releases", "a");
     receiver.wait(3);
     api.post("/subscriptions/hook/replay", json!({"after": "1"})).expect(200);
@@ -91,7 +83,7 @@ fn a_request_in_flight_undoes_neither_a_replay_nor_a_skip() {
     api.wait_cursor("hook", 3);
     assert_eq!(receiver.sequences(), [1, 2, 3, 2, 3]);
 
-    let gate = hold(&receiver, 500);
+    let gate = receiver.hold(500);
     api.publish("releases", "a");
     receiver.wait(6);
     api.post("/subscriptions/hook/skip", json!({"sequence": "4"})).expect(200);

@@ -35,8 +35,8 @@ pub async fn show(visitor: Visitor, request: actix_web::HttpRequest, query: Para
     let last_failure = attempts
         .iter()
         .find(|attempt| attempt.outcome == Verdict::Failure && Some(attempt.sequence) == view.failing_sequence);
-    let is_parallel = view.finishing_order.unwrap_or(view.rules.pace.order) != Order::Feed;
-    let stuck = if is_parallel && view.stuck > 0 { Some(stuck::table(&visitor, view, &query).await?) } else { None };
+    let stuck =
+        if view.is_parallel() && view.stuck > 0 { Some(stuck::table(&visitor, view, &query).await?) } else { None };
     let is_running = matches!(view.state, State::Active | State::Failing);
     let content = html! {
         (parts::back("/", "Subscriptions"))
@@ -56,7 +56,7 @@ pub async fn show(visitor: Visitor, request: actix_web::HttpRequest, query: Para
             }
             (actions::outcome(&query))
             @if let Some(attempt) = asked_for { (deliveries::verdict(attempt)) }
-            @if view.state != State::Active { (trouble(&visitor, view, last_failure, is_parallel)) }
+            @if view.state != State::Active { (trouble(&visitor, view, last_failure)) }
             @if let Some(earlier) = view.finishing_order {
                 p.notice { "The order " code { (view.rules.pace.order) } " begins when the events that were begun in the order " code { (earlier) } " are done. Newer events wait until then." }
             }
@@ -82,8 +82,8 @@ pub async fn show(visitor: Visitor, request: actix_web::HttpRequest, query: Para
     Ok(layout::page(&visitor, Section::Subscriptions, parts::title_of(view), content))
 }
 
-fn trouble(visitor: &Visitor, view: &SubscriptionView, last: Option<&AttemptView>, is_parallel: bool) -> Markup {
-    let stuck_on = view.failing_sequence;
+fn trouble(visitor: &Visitor, view: &SubscriptionView, last: Option<&AttemptView>) -> Markup {
+    let (stuck_on, is_parallel) = (view.failing_sequence, view.is_parallel());
     let is_bad = matches!(view.state, State::Failing | State::Disabled);
     let next_try = view.next_attempt_at.filter(|at| *at > clock::now());
     html! {

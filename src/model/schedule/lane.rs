@@ -50,6 +50,11 @@ impl Lane {
         self.queue.front().map(|first| first.sequence.previous()).or(self.lag.map(|lag| lag.read_through))
     }
 
+    /// Whether it has nothing left to send or to retry.
+    pub fn is_finished(&self) -> bool {
+        self.cursor().is_none() && self.retrying.is_none()
+    }
+
     /// Whether it has events that are neither done nor in its queue.
     pub fn has_unread(&self) -> bool {
         self.lag.is_some_and(|lag| lag.read_through < lag.last_passed)

@@ -96,7 +96,7 @@ impl Lanes {
     /// A lane that is idle and has nothing left is forgotten.
     pub fn set_activity(&mut self, id: &LaneId, activity: Activity) {
         match self.lanes.get_mut(id) {
-            Some(lane) if activity == Activity::Idle && lane.cursor().is_none() && lane.retrying.is_none() => {
+            Some(lane) if activity == Activity::Idle && lane.is_finished() => {
                 self.lanes.remove(id);
             }
             Some(lane) => lane.activity = activity,

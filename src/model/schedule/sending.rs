@@ -42,7 +42,7 @@ impl Schedule {
                     let read = LaneRead { lane: id, after: lag.read_through, through: lag.last_passed, most };
                     return Some(Step::ReadLane(read));
                 }
-                (true, None) if lane.retrying.is_none() => self.lanes.set_activity(&id, Activity::Idle),
+                _ if lane.is_finished() => self.lanes.set_activity(&id, Activity::Idle),
                 // It waits for a free read, or in the `feed` order for a page.
                 (true, _) => {
                     self.enqueue(id);
@@ -177,7 +177,7 @@ impl Schedule {
 
     /// Has a lane that is in no queue wait for its turn, or forgets it if it has nothing left.
     pub(super) fn enqueue(&mut self, id: LaneId) {
-        match self.lanes.get(&id).filter(|lane| lane.cursor().is_some() || lane.retrying.is_some()) {
+        match self.lanes.get(&id).filter(|lane| !lane.is_finished()) {
             Some(lane) => {
                 self.queues.add(id.clone(), lane);
                 self.lanes.set_activity(&id, Activity::Queued);

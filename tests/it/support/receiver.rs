@@ -13,7 +13,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::RUNTIME;
 use super::http::Headers;
-use super::reply::Reply;
+use super::reply::{Gate, Reply};
 use super::tls::Identity;
 use super::wait::Journal;
 
@@ -141,6 +141,14 @@ impl Receiver {
 
     pub fn answer_status(&self, status: u16) {
         self.answer(move |_| Reply::status(status));
+    }
+
+    /// Holds every answer until the gate opens.
+    pub fn hold(&self, status: u16) -> Gate {
+        let gate = Gate::default();
+        let held = gate.clone();
+        self.answer(move |_| Reply::wait(&held).then(Reply::status(status)));
+        gate
     }
 
     pub fn origin(&self) -> String {
