@@ -139,3 +139,21 @@ fn a_file_s_subscription_runs_only_where_it_is_declared_and_a_rolling_change_los
     api.wait_cursor("a", 3);
     assert_eq!((old.sequences(), new.sequences()), (vec![1], vec![2, 3]));
 }
+
+#[test]
+fn a_stopping_worker_says_again_that_it_is_leaving_if_that_failed() {
+    let (mut worker, api, receiver) = subscribed(json!({}));
+    let (gate, sql) = (receiver.hold(204), worker.database().connect());
+    sql.run(
+        "CREATE SEQUENCE public.tries;
+         CREATE FUNCTION public.fail_once() RETURNS trigger LANGUAGE plpgsql AS $$
+             BEGIN IF nextval('public.tries') = 1 THEN RAISE disk_full; END IF; RETURN NEW; END $$;
+         CREATE TRIGGER fault BEFORE UPDATE OF leaving ON hookrail.workers FOR EACH ROW EXECUTE FUNCTION public.fail_once()",
+    );
+    api.publish("releases", "a");
+    receiver.wait(1);
+    worker.signal(Signal::SIGTERM);
+    until("it to be leaving", || !sql.run("SELECT FROM hookrail.workers WHERE leaving").is_empty());
+    gate.open();
+    assert_eq!(worker.wait_exit(), Some(0));
+}

@@ -78,6 +78,7 @@ enum Done {
     Failed(Trouble),
     Paused,
     Ready,
+    AnnouncedLeaving,
     Left,
 }
 
@@ -172,6 +173,7 @@ impl Handler<Done> for SupervisorActor {
                 self.state.watcher.borrow_mut().report(None);
                 self.state.phase.send_replace(Phase::Ready);
             }
+            Done::AnnouncedLeaving => self.member.iter_mut().for_each(|member| member.has_announced_leaving = true),
             Done::Left => {
                 self.has_left = true;
                 if !matches!(*self.state.phase.borrow(), Phase::Refused(_)) {
@@ -244,7 +246,7 @@ impl SupervisorActor {
     /// Gives up each subscription as soon as its requests have ended, and leaves after the last.
     fn hand_over(&mut self, ctx: &mut Context<Self>) {
         self.roster.end_except(|_| false);
-        let Some(member) = self.member.as_mut().filter(|_| !self.roster.is_empty()) else {
+        let Some(member) = self.member.as_ref().filter(|_| !self.roster.is_empty()) else {
             self.drop_membership(ctx);
             return self.start_job(ctx, async |state| {
                 let (system, worker) = (state.system(), state.system().worker);
@@ -252,9 +254,10 @@ impl SupervisorActor {
                 Ok(Done::Left)
             });
         };
-        if !std::mem::replace(&mut member.has_announced_leaving, true) {
+        if !member.has_announced_leaving {
             self.start_job(ctx, async |state| {
-                manage(state.system(), async |conn| leases::begin_leaving(conn, state.system().worker).await).await
+                manage(state.system(), async |conn| leases::begin_leaving(conn, state.system().worker).await).await?;
+                Ok(Done::AnnouncedLeaving)
             });
         } else if std::mem::take(&mut self.pending.survey) {
             self.survey(ctx);
