@@ -36,12 +36,42 @@ ALTER TABLE hookrail.workers RENAME COLUMN alive_at TO heartbeat_at;
 
 ALTER TABLE hookrail.subscriptions
     -- It was detached by a worker whose file is missing, which is no reason to forget it.
-    ADD COLUMN awaits_file boolean NOT NULL DEFAULT false;
+    ADD COLUMN awaits_file        boolean NOT NULL DEFAULT false,
+    -- The lowest cursor that it has had. The events up to here were never due.
+    ADD COLUMN started_after      bigint NOT NULL DEFAULT 0,
+    -- Retention may have removed attempts of the events up to here.
+    ADD COLUMN forgotten_through  bigint NOT NULL DEFAULT 0,
+    -- The events up to here are sent for a replay, one request at a time if a tenant asked for it.
+    ADD COLUMN replayed_through   bigint NOT NULL DEFAULT 0,
+    ADD COLUMN replay_is_serial   boolean NOT NULL DEFAULT false,
+    -- Retention has removed the surplus repeats up to here.
+    ADD COLUMN repeats_checked_to timestamptz NOT NULL DEFAULT 'epoch';
 -- A fingerprint now covers only the fields whose edit ends the wait for a retry.
-UPDATE hookrail.subscriptions SET fingerprint = NULL WHERE fingerprint IS NOT NULL;
+-- Version 1 kept only the newest successes, and did not record where a subscription started.
+UPDATE hookrail.subscriptions s
+SET fingerprint = NULL, forgotten_through = coalesce((SELECT max(p.cursor) FROM hookrail.progress p WHERE p.subscription = s.key), 0);
 
-ALTER TABLE hookrail.events ADD COLUMN key text COLLATE "C";
+ALTER TABLE hookrail.events
+    ADD COLUMN key    text COLLATE "C",
+    -- Its content is gone. Its row stays, so that its sequence and its idempotency key stay taken.
+    ADD COLUMN erased boolean NOT NULL DEFAULT false;
 CREATE INDEX ON hookrail.events (repository, key, sequence) WHERE key IS NOT NULL;
+
+-- When the last event that retention removed was published.
+ALTER TABLE hookrail.trims ADD COLUMN stamped_at timestamptz;
+
+-- meta.change_count at a feed's last erasure. Events that were read before it may have lost their content since.
+CREATE TABLE hookrail.erasures (
+    repository   text COLLATE "C" PRIMARY KEY,
+    change_count bigint NOT NULL
+);
+
+-- Erased events that still have their key, because a subscription that sends in parallel has yet to pass them.
+CREATE TABLE hookrail.keys_to_erase (
+    repository text COLLATE "C" NOT NULL,
+    sequence   bigint NOT NULL,
+    PRIMARY KEY (repository, sequence)
+);
 
 -- In the orders 'key' and 'none', an event up to the frontier is done unless it is open, or past the cursor of its
 -- lane's row in hookrail.lagging. The frontier is null when all of them are done.
@@ -53,7 +83,34 @@ ALTER TABLE hookrail.progress
     -- How many events up to the frontier are not done.
     ADD COLUMN undone         bigint NOT NULL DEFAULT 0,
     -- Rises each time that an operator ends the waits for a retry.
-    ADD COLUMN wakes          bigint NOT NULL DEFAULT 0;
+    ADD COLUMN wakes          bigint NOT NULL DEFAULT 0,
+    -- All its failed attempts, as `successes` counts the others.
+    ADD COLUMN all_failures   bigint NOT NULL DEFAULT 0;
+
+ALTER TABLE hookrail.attempts
+    -- Of a failure: progress.all_failures up to then. The attempts in any stretch of time are counted by a subtraction.
+    ADD COLUMN all_failures bigint,
+    -- Null in version 1.
+    ADD COLUMN format       text,
+    -- 'replay', 'resend' or 'test'. Null for a live event.
+    ADD COLUMN trigger      text,
+    -- The events of a batch, if it lacks any sequence in its range.
+    ADD COLUMN sequences    bigint[];
+WITH counted AS (
+    UPDATE hookrail.attempts a SET all_failures = f.nth
+    FROM (SELECT subscription, write, row_number() OVER (PARTITION BY subscription ORDER BY write) AS nth
+          FROM hookrail.attempts WHERE error_code IS NOT NULL) f
+    WHERE (a.subscription, a.write) = (f.subscription, f.write) RETURNING a.subscription
+)
+UPDATE hookrail.progress p SET all_failures = c.count
+FROM (SELECT subscription, count(*) FROM counted GROUP BY subscription) c WHERE p.subscription = c.subscription;
+ALTER TABLE hookrail.attempts DROP CONSTRAINT attempts_pkey, ADD PRIMARY KEY (subscription, at, write);
+-- See hookrail.attempts_overlapping.
+CREATE INDEX attempts_by_sequence ON hookrail.attempts
+    (subscription, coalesce(length(to_hex(nullif(last_sequence - sequence, 0))), 0), sequence);
+-- The failures (0), and the successes that may be repeats (1). The usual success is not in it.
+CREATE INDEX attempts_unusual ON hookrail.attempts (subscription, num_nulls(error_code), at, write)
+    WHERE error_code IS NOT NULL OR trigger IS NOT NULL;
 
 -- The lanes that are stuck or far behind. A lane is the events of one key, or in the order 'none' one event.
 CREATE TABLE hookrail.lagging (
@@ -76,6 +133,35 @@ CREATE TABLE hookrail.lagging (
 ALTER TABLE hookrail.parked ADD COLUMN key text COLLATE "C";
 
 -- 'retry_all' has tried the parked events up to `sequence`, and ends with this one.
-ALTER TABLE hookrail.commands ADD COLUMN last_sequence bigint;
+ALTER TABLE hookrail.commands ADD COLUMN last_sequence bigint,
+    DROP CONSTRAINT commands_kind_check, ADD CHECK (kind IN ('test', 'retry', 'retry_all', 'resend'));
+
+-- A subscription's last resend of many events. It covers those after `cursor` and up to `through`.
+CREATE TABLE hookrail.resends (
+    subscription bigint PRIMARY KEY REFERENCES hookrail.subscriptions ON DELETE CASCADE,
+    id           bigint NOT NULL,
+    cursor       bigint NOT NULL,
+    through      bigint NOT NULL,
+    -- The subscription's own cursor when this began. Later events are sent only if it is done with them.
+    done_through bigint NOT NULL,
+    key          text COLLATE "C",
+    action       text,
+    since        timestamptz NOT NULL,
+    until        timestamptz,
+    total        bigint NOT NULL,
+    delivered    bigint NOT NULL DEFAULT 0,
+    failed       bigint NOT NULL DEFAULT 0,
+    started_at   timestamptz NOT NULL DEFAULT clock_timestamp(),
+    ended_at     timestamptz,
+    cancelled    boolean NOT NULL DEFAULT false
+);
+
+-- The console's forms that have been submitted, so that none acts twice.
+CREATE TABLE hookrail.submissions (
+    hash         bytea PRIMARY KEY,
+    submitted_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    -- Null while it is carried out, and empty once it is no longer kept. It is sealed with a key that only the browser has.
+    answer       bytea
+);
 
 ALTER TABLE hookrail.inbox ADD COLUMN key text;

@@ -1,6 +1,6 @@
 //! Hookrail: signed, ordered, at-least-once webhooks that need only PostgreSQL.
 //!
-//! Imports run one way: `cli`, `http`, `actors`, `config`, then `store` and `outbound`, then `model`.
+//! Imports run one way: `cli`, `http`, `service`, `actors`, `config`, then `store` and `outbound`, then `model`.
 
 mod actors;
 mod cli;
@@ -11,6 +11,7 @@ mod http;
 mod log;
 mod model;
 mod outbound;
+mod service;
 mod store;
 mod tls;
 

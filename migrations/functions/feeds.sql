@@ -54,7 +54,8 @@ BEGIN
         ), judged AS (
             SELECT k.n, k.request, coalesce(first.sequence, 0) AS sequence, CASE
                 WHEN k.once IS NULL OR (first.sequence IS NULL AND row_number() OVER twins = 1) THEN 0
-                WHEN k.digest = coalesce(first.digest, first_value(k.digest) OVER twins) THEN 1
+                -- An erased event keeps only the start of its digest.
+                WHEN substr(k.digest, 1, coalesce(length(first.digest), 32)) = coalesce(first.digest, first_value(k.digest) OVER twins) THEN 1
                 ELSE 2 END AS verdict
             FROM keyed k
             LEFT JOIN LATERAL (SELECT e.sequence, e.digest FROM hookrail.events e WHERE e.once = k.once LIMIT 1) first ON true

@@ -173,6 +173,7 @@ BEGIN
     DELETE FROM hookrail.subscriptions;
     DELETE FROM hookrail.alerts;
     DELETE FROM hookrail.sign_ins;
+    DELETE FROM hookrail.submissions;
     DELETE FROM hookrail.tokens;
     TRUNCATE hookrail.attempts;
 END $$;

@@ -38,6 +38,8 @@ struct Feed {
     announced: Sequence,
     /// The count of changes that came with it.
     change_count: i64,
+    /// The last erasure that a subscription has told of. No cached page was read before it.
+    last_erasure: i64,
     /// The cached pages, by their `through`.
     pages: BTreeMap<Sequence, Arc<Page>>,
     waiters: BTreeMap<Sequence, HashMap<SubscriptionKey, Waiter>>,
@@ -45,9 +47,9 @@ struct Feed {
 }
 
 impl Feed {
-    fn found(&self, page: &Arc<Page>) -> Result<Option<NextPage>, Trouble> {
+    fn found(&self, page: &Arc<Page>, last_erasure: i64) -> Result<Option<NextPage>, Trouble> {
         let change_count = if page.through <= self.announced { self.change_count } else { i64::MAX };
-        Ok(Some(NextPage { page: page.clone(), head: self.head.unwrap_or(page.through), change_count }))
+        Ok(Some(NextPage { page: page.clone(), head: self.head.unwrap_or(page.through), change_count, last_erasure }))
     }
 }
 
@@ -80,7 +82,7 @@ impl Handler<FeedMessage> for FeedActor {
         match message {
             FeedMessage::Next(request, reply) => self.take_request(request, reply),
             FeedMessage::HeadsMoved { heads, appended, change_count } => {
-                self.take_in(appended);
+                self.take_in(appended, change_count);
                 for (repository, head) in heads {
                     if let Some(feed) = self.feeds.get_mut(&repository) {
                         (feed.announced, feed.change_count) = (feed.announced.max(head), change_count);
@@ -120,7 +122,7 @@ impl FeedActor {
 
     fn take_request(
         &mut self,
-        PageRequest { key, repository, after, wait }: PageRequest,
+        PageRequest { key, repository, after, last_erasure, wait }: PageRequest,
         reply: Reply<Option<NextPage>>,
     ) {
         crash::point(ActorKind::Feed);
@@ -128,6 +130,9 @@ impl FeedActor {
             self.to_look_up.push(repository.clone());
             Feed::default()
         });
+        if last_erasure > feed.last_erasure {
+            (feed.last_erasure, feed.pages) = (last_erasure, BTreeMap::new());
+        }
         if !wait && feed.head.is_some_and(|head| head <= after) {
             return drop(reply.send(Ok(None)));
         }
@@ -143,7 +148,7 @@ impl FeedActor {
         for after in Vec::from_iter(feed.waiters.range(places).map(|(after, _)| *after).filter(|after| *after < head)) {
             let cached = feed.pages.range(after..).map(|(_, page)| page).find(|page| page.through > after);
             if let Some(page) = cached.filter(|page| page.after <= after) {
-                let found = feed.found(page);
+                let found = feed.found(page, feed.last_erasure);
                 answer(feed.waiters.remove(&after).unwrap_or_default(), &found);
             } else if feed.reading.insert(after) {
                 self.to_read.push_back((repository.clone(), after));
@@ -208,7 +213,7 @@ impl FeedActor {
             feed.reading.remove(&after);
             return;
         }
-        let bytes = self.page_bytes();
+        let (last_erasure, bytes) = (feed.last_erasure, self.page_bytes());
         let (pool, name, limit) = (self.pool.clone(), repository.clone(), Limit { events: bytes / 512, bytes });
         let query = async move { feed::next_page(&mut pool.get().await?, &name, after, limit).await };
         self.run(ctx, query, move |this, found| {
@@ -220,14 +225,14 @@ impl FeedActor {
             };
             let page = Page::new(after, through, events);
             feed.head = feed.head.max(Some(through));
-            let found = feed.found(&page);
+            let found = feed.found(&page, last_erasure);
             answer(feed.waiters.extract_if(after..through, |_, _| true).flat_map(|(_, waiters)| waiters), &found);
-            this.cache(repository, page);
+            this.cache(repository, page, last_erasure);
         });
     }
 
     /// A step gives each feed's events consecutive sequences. Many are read back in pages instead.
-    fn take_in(&mut self, appended: Vec<(Repository, Event)>) {
+    fn take_in(&mut self, appended: Vec<(Repository, Event)>, change_count: i64) {
         if appended.iter().map(|(_, event)| event.content.weight()).sum::<usize>() > self.page_bytes() {
             return;
         }
@@ -237,7 +242,7 @@ impl FeedActor {
         }
         for (repository, events) in by_feed {
             if let (Some(first), Some(last)) = (events.first(), events.last()) {
-                self.cache(repository, Page::new(first.sequence.previous(), last.sequence, events));
+                self.cache(repository, Page::new(first.sequence.previous(), last.sequence, events), change_count);
             }
         }
     }
@@ -249,8 +254,9 @@ impl FeedActor {
         (free / 32).max(share).clamp(4 << 10, 512 << 10)
     }
 
-    fn cache(&mut self, repository: Repository, page: Arc<Page>) {
-        let Some(feed) = self.feeds.get_mut(&repository) else { return };
+    /// The page reflects all erasures up to the change `as_of`.
+    fn cache(&mut self, repository: Repository, page: Arc<Page>, as_of: i64) {
+        let Some(feed) = self.feeds.get_mut(&repository).filter(|feed| feed.last_erasure <= as_of) else { return };
         self.cached_bytes += page.bytes;
         self.cached.push_back((repository, page.through, page.bytes));
         feed.pages.insert(page.through, page);

@@ -72,6 +72,8 @@ pub struct PageRequest {
     pub key: SubscriptionKey,
     pub repository: Repository,
     pub after: Sequence,
+    /// The page must have been read after this erasure.
+    pub last_erasure: i64,
     /// Whether to wait until there are any, or else to answer with `None`.
     pub wait: bool,
 }

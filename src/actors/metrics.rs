@@ -23,6 +23,7 @@ use crate::model::subscription::Maker;
 use crate::model::time::Timestamp;
 use crate::store::leases::LEASE;
 use crate::store::status::{self, Status};
+use crate::store::storage::{self, Usage};
 
 /// Well within Prometheus's usual 10 s.
 const DATABASE_PATIENCE: Duration = Duration::from_secs(3);
@@ -31,6 +32,7 @@ pub(super) struct MetricsActor {
     system: Arc<System>,
     /// The subscriptions as last read. They are shown while the database is away, so that no alert ends by that.
     owned: Vec<Status>,
+    usage: Option<Usage>,
     read_at: Instant,
     scrapes: Vec<Reply<String>>,
 }
@@ -53,10 +55,7 @@ impl Handler<MetricsMessage> for MetricsActor {
             MetricsMessage::Scrape(reply) => {
                 self.scrapes.push(reply);
                 if self.scrapes.len() == 1 {
-                    let read =
-                        async move { status::owned_by(&mut system.pools.shared.get().await?, system.worker).await };
-                    let read = tokio::time::timeout(DATABASE_PATIENCE, read);
-                    start_work(self, ctx, async { StatusesRead(read.await.ok().and_then(Result::ok)) });
+                    start_work(self, ctx, async move { read_database(&system).await });
                 }
             }
         }
@@ -64,14 +63,30 @@ impl Handler<MetricsMessage> for MetricsActor {
 }
 
 /// `None` means that the database did not answer.
-#[derive(Message)]
+#[derive(Default, Message)]
 #[rtype("()")]
-struct StatusesRead(Option<Vec<Status>>);
+struct DatabaseRead {
+    owned: Option<Vec<Status>>,
+    usage: Option<Usage>,
+}
 
-impl Handler<StatusesRead> for MetricsActor {
+async fn read_database(system: &System) -> DatabaseRead {
+    let mut read = DatabaseRead::default();
+    let both = async {
+        let conn = &mut system.pools.shared.get().await?;
+        read.owned = Some(status::owned_by(conn, system.worker).await?);
+        let cutoff = system.settings.event_retention.map(|kept| clock::now() - kept);
+        storage::usage(conn, cutoff).await.map(|usage| read.usage = Some(usage))
+    };
+    _ = tokio::time::timeout(DATABASE_PATIENCE, both).await;
+    read
+}
+
+impl Handler<DatabaseRead> for MetricsActor {
     type Result = ();
 
-    fn handle(&mut self, StatusesRead(owned): StatusesRead, _: &mut Context<Self>) {
+    fn handle(&mut self, DatabaseRead { owned, usage }: DatabaseRead, _: &mut Context<Self>) {
+        self.usage = usage.or(self.usage.take());
         if let Some(owned) = owned {
             (self.owned, self.read_at) = (owned, Instant::now());
         }
@@ -100,9 +115,24 @@ const GAUGES: [(&str, &str, Reading); 7] = [
     }),
 ];
 
+/// These are about the database, so every worker shows the same.
+fn storage_gauges(Usage { sizes, holders }: &Usage, now: Timestamp) -> prometheus::Result<Vec<GaugeVec>> {
+    let bytes = GaugeVec::new(Opts::new("hookrail_storage_bytes", "What it takes on disk, with indexes."), &["kind"])?;
+    for (kind, size) in [("events", sizes.events), ("history", sizes.history), ("parked", sizes.parked)] {
+        bytes.with_label_values(&[kind]).set(size as f64);
+    }
+    let help = "Age of the oldest event that is past its retention, and kept for this subscription.";
+    let held = GaugeVec::new(Opts::new("hookrail_retention_held_seconds", help), &["subscription", "repository"])?;
+    for holder in holders {
+        let labels = [holder.id.as_str(), holder.repository.as_str()];
+        held.with_label_values(&labels).set(now.since(holder.stamped_at).as_secs_f64());
+    }
+    Ok(vec![bytes, held])
+}
+
 impl MetricsActor {
     pub fn new(system: &Arc<System>) -> Self {
-        Self { system: system.clone(), owned: Vec::new(), read_at: Instant::now(), scrapes: Vec::new() }
+        Self { system: system.clone(), owned: Vec::new(), usage: None, read_at: Instant::now(), scrapes: Vec::new() }
     }
 
     fn health_gauges(&self) -> prometheus::Result<[Box<dyn Collector>; 3]> {
@@ -125,6 +155,10 @@ impl MetricsActor {
         let mut text = encoder.encode_to_string(&self.system.meters.registry.gather())?;
         for collector in self.health_gauges()? {
             encoder.encode_utf8(&collector.collect(), &mut text)?;
+        }
+        for gauge in self.usage.as_ref().map_or(Ok(Vec::new()), |usage| storage_gauges(usage, now))? {
+            let families = Vec::from_iter(gauge.collect().into_iter().filter(|it| !it.get_metric().is_empty()));
+            encoder.encode_utf8(&families, &mut text)?;
         }
         // Past the lease another worker may show the same backlogs, and those are added up.
         let is_shown = |name: &str| {

@@ -3,8 +3,8 @@ use anyhow::Context;
 use super::database;
 use super::output::{say, table};
 use crate::config::{DatabaseFlags, Root, Settings};
-use crate::http::wire::{self, List, RepositoryView};
 use crate::model::names::{Repository, Sequence};
+use crate::service::types::{self, List, RepositoryView};
 use crate::store::feed::{self, Head};
 use crate::store::migrate::{self, Schema};
 use crate::store::{self, Conn, history};
@@ -62,7 +62,7 @@ pub async fn run(root: &Root, args: Args, json: bool) -> anyhow::Result<()> {
     if json {
         let items =
             heads.into_iter().map(|Head { repository, head }| RepositoryView { name: repository, head }).collect();
-        say!("{}", wire::json(&List { items, next: None }));
+        say!("{}", types::json(&List { items, next: None }));
     } else {
         let rows =
             heads.into_iter().map(|Head { repository, head }| [repository.to_string(), (head.0 + 1).to_string()]);

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use awc::http::Method;
+use awc::http::header::HeaderMap;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
@@ -13,9 +14,11 @@ use url::{Position, Url};
 use super::output::say;
 use crate::config::presence::Presence;
 use crate::config::{AdminToken, Flags, Root, Settings, variable};
-use crate::http::wire::{self, ErrorBody, List};
 use crate::model::secret::Secret;
+use crate::model::time::Timestamp;
 use crate::outbound::direct;
+use crate::service::ErrorBody;
+use crate::service::types::{List, json};
 
 /// A test may wait for a request in flight and then for its own; erasing takes longer still.
 const PATIENCE: Duration = Duration::from_secs(300);
@@ -69,7 +72,7 @@ impl Client {
     }
 
     /// `path` starts at the server's root.
-    pub async fn request(&self, method: Method, path: &str, body: String) -> anyhow::Result<(u16, String)> {
+    async fn request(&self, method: Method, path: &str, body: String) -> anyhow::Result<(u16, HeaderMap, String)> {
         let base = self.server[Position::BeforeHost..Position::AfterPath].trim_end_matches('/');
         let request = self.http.request(method, format!("http://{base}{path}")).bearer_auth(self.token.expose());
         let unreachable = |error: &dyn std::fmt::Display| {
@@ -78,14 +81,23 @@ impl Client {
         let mut response =
             request.content_type("application/json").send_body(body).await.map_err(|e| unreachable(&e))?;
         let body = response.body().limit(64 << 20).await.map_err(|error| unreachable(&error))?;
-        Ok((response.status().as_u16(), String::from_utf8_lossy(&body).into_owned()))
+        Ok((response.status().as_u16(), response.headers().clone(), String::from_utf8_lossy(&body).into_owned()))
     }
 
     /// `path` starts below `/api/v1`. A refusal is an error.
     pub async fn call(&self, method: Method, path: &str, body: String) -> anyhow::Result<String> {
+        Ok(self.call_with_headers(method, path, body).await?.1)
+    }
+
+    pub async fn call_with_headers(
+        &self,
+        method: Method,
+        path: &str,
+        body: String,
+    ) -> anyhow::Result<(HeaderMap, String)> {
         match self.request(method, &format!("/api/v1{path}"), body).await? {
-            (200..300, body) => Ok(body),
-            (status, body) => match serde_json::from_str::<ErrorBody>(&body) {
+            (200..300, headers, body) => Ok((headers, body)),
+            (status, _, body) => match serde_json::from_str::<ErrorBody>(&body) {
                 Ok(error) => bail!("{}", error.message),
                 Err(_) => bail!("the server answered {status}, and does not look like Hookrail"),
             },
@@ -93,7 +105,7 @@ impl Client {
     }
 
     pub async fn health(&self) -> anyhow::Result<Health> {
-        let (_, body) = self.request(Method::GET, "/healthz", String::new()).await?;
+        let (.., body) = self.request(Method::GET, "/healthz", String::new()).await?;
         Ok(parse(&body).unwrap_or_default())
     }
 
@@ -101,8 +113,12 @@ impl Client {
         self.call(Method::GET, path, String::new()).await
     }
 
+    pub async fn get_with(&self, path: &str, query: &impl Serialize) -> anyhow::Result<String> {
+        self.get(&format!("{path}?{}", serde_urlencoded::to_string(query)?)).await
+    }
+
     pub async fn post(&self, path: &str, body: &impl Serialize) -> anyhow::Result<String> {
-        self.call(Method::POST, path, wire::json(body)).await
+        self.call(Method::POST, path, json(body)).await
     }
 
     /// A POST that has no body.
@@ -122,7 +138,7 @@ impl Client {
             all.items.extend(page.items);
             all.next = page.next;
         }
-        Ok(wire::json(&all))
+        Ok(json(&all))
     }
 
     /// Prints an answer as it is, or through `render`.
@@ -142,6 +158,11 @@ impl Client {
 
 pub fn parse<T: DeserializeOwned>(answer: &str) -> anyhow::Result<T> {
     serde_json::from_str(answer).context("the worker's answer is not understood; is it another version?")
+}
+
+/// For a flag that takes a time.
+pub fn time(text: &str) -> Result<Timestamp, &'static str> {
+    Timestamp::typed(text, crate::clock::now())
 }
 
 pub fn local_url(mut address: SocketAddr) -> String {

@@ -1,11 +1,25 @@
 //! `pause`, `resume`, `retry`, `skip`, `replay` and `test`.
 
 use super::Reported;
-use super::client::{Client, parse};
+use super::client::{Client, parse, time};
 use super::output::{excerpt, plain, say};
-use crate::http::wire::{AttemptView, Replay, Skip, SubscriptionView, Verdict};
 use crate::model::names::{Sequence, SubscriptionId};
 use crate::model::progress::State;
+use crate::model::time::Timestamp;
+use crate::service::types::{AttemptOutcome, AttemptView, ReplayFields, Skip, SubscriptionView};
+
+/// Move the cursor back, to send events again before any new one
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  hookrail replay ci --after 100\n  hookrail replay ci --since 2h")]
+pub struct Replay {
+    id: SubscriptionId,
+    /// The last event that is not sent again
+    #[arg(long, value_name = "SEQUENCE", required_unless_present = "since", conflicts_with = "since")]
+    after: Option<Sequence>,
+    /// From this time on, such as '2027-01-31 09:30' (UTC), or 2h for that long ago
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    since: Option<Timestamp>,
+}
 
 /// Says what was done, and what still keeps the subscription from sending.
 fn confirm(client: &Client, answer: &str, done: impl std::fmt::Display) -> anyhow::Result<()> {
@@ -37,20 +51,29 @@ pub async fn skip(client: &Client, id: &SubscriptionId, sequence: Sequence) -> a
     )
 }
 
-pub async fn replay(client: &Client, id: &SubscriptionId, after: Sequence) -> anyhow::Result<()> {
-    let answer = client.post(&format!("/subscriptions/{id}/replay"), &Replay { after }).await?;
-    confirm(client, &answer, format_args!("Moved the cursor of {id} to {after}."))
+pub async fn replay(client: &Client, Replay { id, after, since }: Replay) -> anyhow::Result<()> {
+    let before: SubscriptionView = parse(&client.get(&format!("/subscriptions/{id}")).await?)?;
+    let answer = client.post(&format!("/subscriptions/{id}/replay"), &ReplayFields { after, since }).await?;
+    let cursor = after.unwrap_or(parse::<SubscriptionView>(&answer)?.cursor);
+    match cursor < before.cursor || before.stuck > 0 && before.is_parallel() {
+        true => confirm(client, &answer, format_args!("Moved the cursor of {id} to {cursor}.")),
+        false => confirm(client, &answer, format_args!("Nothing is sent again: {id} has sent no later event.")),
+    }
 }
 
-/// A call that is answered with an attempt.
+/// A call with no body that is answered with an attempt.
 pub async fn send(client: &Client, path: &str) -> anyhow::Result<()> {
-    let answer = client.act(path).await?;
-    client.show(&answer, |attempt: AttemptView| {
+    report_attempt(client, &client.act(path).await?)
+}
+
+/// Fails if the attempt did.
+pub fn report_attempt(client: &Client, answer: &str) -> anyhow::Result<()> {
+    client.show(answer, |attempt: AttemptView| {
         match attempt.error_code.zip(attempt.reason.as_deref()) {
             Some((code, reason)) => say!("Failed ({code}): {}.\n{}", plain(reason), code.advice()),
             None => say!("Delivered: {} in {} ms.", attempt.status.unwrap_or_default(), attempt.duration_ms),
         }
         attempt.answer().into_iter().for_each(|text| say!("Answer: {}", excerpt(text, 500)));
     })?;
-    if parse::<AttemptView>(&answer)?.outcome == Verdict::Success { Ok(()) } else { Err(Reported.into()) }
+    if parse::<AttemptView>(answer)?.outcome == AttemptOutcome::Success { Ok(()) } else { Err(Reported.into()) }
 }

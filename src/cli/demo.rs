@@ -15,9 +15,9 @@ use super::output::{excerpt, say};
 use super::serve::{Worker, stop_signal};
 use super::{history, listen, verify};
 use crate::config::{Flags, Root};
-use crate::http::wire::{NewToken, Receipt};
 use crate::log;
 use crate::model::secret::Secret;
+use crate::service::types::{NewToken, Receipt};
 
 const REFUSED_KEY: &str = "order-1";
 

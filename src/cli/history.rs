@@ -1,24 +1,38 @@
 //! `attempts`, `stuck` and `parked`.
 
-use super::client::Client;
-use super::output::{exactly, excerpt, or_dash, table, when};
-use super::{control, repository};
-use crate::http::wire::{AttemptView, Change, List, StuckView, Verdict};
+use super::client::{Client, time};
+use super::control;
+use super::output::{exactly, excerpt, or_dash, print_events, table, when};
 use crate::model::names::{Sequence, SubscriptionId};
+use crate::model::time::Timestamp;
+use crate::service::types::{
+    AttemptCursor, AttemptOutcome, AttemptQuery, AttemptView, Change, List, PageSize, StuckView,
+};
 
 /// List a subscription's attempts, newest first
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  hookrail attempts ci --outcome failure")]
+#[command(
+    after_help = "Examples:\n  hookrail attempts ci --outcome failure --since 1d\n  hookrail attempts ci --sequence 128"
+)]
 pub struct Attempts {
     id: SubscriptionId,
     /// success or failure
     #[arg(long)]
-    outcome: Option<Verdict>,
-    #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..=1000))]
-    limit: u32,
-    /// Go on below this attempt: `next` in the JSON
-    #[arg(long, value_name = "ATTEMPT")]
-    after: Option<u64>,
+    outcome: Option<AttemptOutcome>,
+    /// Only those that carried this event
+    #[arg(long)]
+    sequence: Option<Sequence>,
+    /// From this time on, such as '2027-01-31 09:30' (UTC), or 2h for that long ago
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    since: Option<Timestamp>,
+    /// Before this time
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    until: Option<Timestamp>,
+    #[arg(long, default_value = "20")]
+    limit: PageSize,
+    /// Go on after an earlier page: its `next` in the JSON
+    #[arg(long, value_name = "NEXT")]
+    after: Option<AttemptCursor>,
 }
 
 /// List, retry or give up the events that a subscription moved past
@@ -42,24 +56,27 @@ pub enum Parked {
     Discard { id: SubscriptionId, sequence: Sequence },
 }
 
-pub async fn attempts(client: &Client, Attempts { id, outcome, limit, after }: Attempts) -> anyhow::Result<()> {
-    let (outcome, after) = (outcome.map_or("", Verdict::as_str), after.map(|id| id.to_string()).unwrap_or_default());
-    let answer =
-        client.get(&format!("/subscriptions/{id}/attempts?limit={limit}&outcome={outcome}&after={after}")).await?;
-    client.show(&answer, |list: List<AttemptView>| {
-        let rows = list.items.iter().map(|attempt| {
-            [
-                exactly(attempt.at),
-                attempt.events(),
-                attempt.action.to_string(),
-                attempt.error_code.map_or("success".into(), |code| code.to_string()),
-                or_dash(attempt.status),
-                format!("{} ms", attempt.duration_ms),
-                excerpt(attempt.answer().or(attempt.reason.as_deref()).unwrap_or_default(), 80),
-            ]
-        });
-        table(["AT", "EVENT", "ACTION", "OUTCOME", "STATUS", "TOOK", "ANSWER OR CAUSE"], rows, "No attempts.");
-    })
+pub async fn attempts(client: &Client, args: Attempts) -> anyhow::Result<()> {
+    let Attempts { id, outcome, sequence, since, until, limit, after } = args;
+    let query = AttemptQuery { outcome, sequence, since, until, after, limit: Some(limit) };
+    let answer = client.get_with(&format!("/subscriptions/{id}/attempts"), &query).await?;
+    client.show(&answer, |list: List<AttemptView>| print_attempts(&list.items))
+}
+
+pub fn print_attempts(attempts: &[AttemptView]) {
+    let rows = attempts.iter().map(|attempt| {
+        [
+            exactly(attempt.at),
+            attempt.events(),
+            attempt.action.to_string(),
+            or_dash(attempt.trigger),
+            attempt.error_code.map_or("success".into(), |code| code.to_string()),
+            or_dash(attempt.status),
+            format!("{} ms", attempt.duration_ms),
+            excerpt(attempt.answer().or(attempt.reason.as_deref()).unwrap_or_default(), 80),
+        ]
+    });
+    table(["AT", "EVENT", "ACTION", "WHY", "OUTCOME", "STATUS", "TOOK", "ANSWER OR CAUSE"], rows, "No attempts.");
 }
 
 pub async fn stuck(client: &Client, id: &SubscriptionId) -> anyhow::Result<()> {
@@ -84,7 +101,7 @@ pub async fn parked(client: &Client, command: Parked) -> anyhow::Result<()> {
     match command {
         Parked::List { id } => {
             let answer = client.all(&format!("/subscriptions/{id}/parked"), "").await?;
-            client.show(&answer, |list: List<Change>| repository::print_events(&list.items, "Nothing is parked."))
+            client.show(&answer, |list: List<Change>| print_events(&list.items, "Nothing is parked."))
         }
         Parked::Retry { id, sequence: Some(sequence), .. } => {
             control::send(client, &format!("/subscriptions/{id}/parked/{sequence}/retry")).await

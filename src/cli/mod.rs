@@ -8,12 +8,14 @@ mod configure;
 mod control;
 mod database;
 mod demo;
+mod event;
 mod history;
 mod listen;
 mod migrate;
 mod output;
 mod publish;
 mod repository;
+mod resend;
 mod serve;
 mod status;
 mod subscription;
@@ -76,6 +78,8 @@ Examples:
     Configure(configure::Args),
     #[command(subcommand)]
     Subscription(subscription::Command),
+    #[command(subcommand, visible_alias = "events")]
+    Event(event::Command),
     Attempts(history::Attempts),
     /// Stop sending, and keep the backlog
     #[command(after_help = "Example:\n  hookrail pause ci")]
@@ -104,14 +108,8 @@ Examples:
         /// The event, as `hookrail status` names it
         sequence: Sequence,
     },
-    /// Move the cursor back, to send events again
-    #[command(after_help = "Example:\n  hookrail replay ci --after 100")]
-    Replay {
-        id: SubscriptionId,
-        /// The last event that is not sent again
-        #[arg(long, value_name = "SEQUENCE")]
-        after: Sequence,
-    },
+    Resend(resend::Args),
+    Replay(control::Replay),
     /// Send a signed test event. Exits with 1 if it fails
     #[command(after_help = "Example:\n  hookrail test ci")]
     Test {
@@ -161,13 +159,15 @@ async fn run(Cli { root, json, command }: Cli) -> anyhow::Result<()> {
         Command::Listen(args) => listen::run(root, args, json).await,
         Command::Configure(args) => configure::run(root, args),
         Command::Subscription(command) => subscription::run(&client()?, command).await,
+        Command::Event(command) => event::run(&client()?, command).await,
         Command::Attempts(args) => history::attempts(&client()?, args).await,
         Command::Pause { id } => control::pause(&client()?, &id).await,
         Command::Resume { id } => control::resume(&client()?, &id).await,
         Command::Retry { id } => control::retry(&client()?, &id).await,
         Command::Stuck { id } => history::stuck(&client()?, &id).await,
         Command::Skip { id, sequence } => control::skip(&client()?, &id, sequence).await,
-        Command::Replay { id, after } => control::replay(&client()?, &id, after).await,
+        Command::Resend(args) => resend::run(&client()?, args).await,
+        Command::Replay(args) => control::replay(&client()?, args).await,
         Command::Test { id } => control::send(&client()?, &format!("/subscriptions/{id}/test")).await,
         Command::Parked(command) => history::parked(&client()?, command).await,
         Command::Changes(args) => repository::changes(&client()?, args).await,

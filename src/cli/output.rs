@@ -5,6 +5,7 @@ use std::fmt::Display;
 use comfy_table::{Table, presets};
 
 use crate::model::time::Timestamp;
+use crate::service::types::Change;
 
 /// `println!` for output that may be cut off, as by `head`.
 macro_rules! say {
@@ -66,4 +67,15 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
     }
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     say!("{}", table.trim_fmt());
+}
+
+pub fn print_events(events: &[Change], empty: &str) {
+    let rows = events.iter().map(|event| {
+        let key = event.key.as_ref().map(|key| key.as_str());
+        let [key, artifact, data] = [key, event.artifact_id.as_deref(), event.data.as_ref().map(|data| data.get())]
+            .map(|text| or_dash(text.map(|text| excerpt(text, 50))));
+        let data = if event.erased { "(erased)".into() } else { data };
+        [event.sequence.to_string(), exactly(event.timestamp), event.action.to_string(), key, artifact, data]
+    });
+    table(["SEQUENCE", "AT", "ACTION", "KEY", "ARTIFACT", "DATA"], rows, empty);
 }

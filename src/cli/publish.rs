@@ -3,7 +3,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use awc::http::Method;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -11,10 +11,10 @@ use sha2::{Digest, Sha256};
 
 use super::client::{Client, parse};
 use super::output::say;
-use crate::http::wire::{self, List, NewEvent, NewEvents, Receipt, Receipts, SubscriptionView};
-use crate::model::event::{Draft, MAX_DATA_BYTES, MAX_REQUEST_EVENTS};
-use crate::model::fields::Value;
+use crate::model::event::{Draft, MAX_DATA_BYTES, MAX_REQUEST_EVENTS, NewEvent};
+use crate::model::input;
 use crate::model::names::{Action, Repository};
+use crate::service::types::{List, NewEvents, Receipt, Receipts, SubscriptionView, json};
 
 const MAX_LINE_BYTES: usize = 2 * MAX_DATA_BYTES;
 /// A request ends with the event that reaches this.
@@ -64,9 +64,9 @@ pub async fn run(client: impl Fn() -> anyhow::Result<Client>, args: Args) -> any
             (client, checked.kinds)
         }
         None => {
-            let (draft, client) = (draft(&args)?, client()?);
-            let kinds = Kinds::from([(draft.content.action.clone(), draft.content.project.clone())]);
-            let answer = client.post(&events_of(&args.repository), &NewEvents::One(draft.into())).await?;
+            let (event, client) = (event(&args)?, client()?);
+            let kinds = Kinds::from([(event.action.clone(), event.project.clone())]);
+            let answer = client.post(&events_of(&args.repository), &NewEvents::One(event)).await?;
             client.show(&answer, |receipt: Receipt| say!("Published {}.", receipt.id))?;
             (client, kinds)
         }
@@ -88,13 +88,18 @@ fn events_of(repository: &Repository) -> String {
     format!("/repositories/{repository}/events")
 }
 
-fn draft(args: &Args) -> anyhow::Result<Draft> {
-    let data = Value::document(args.data.as_deref().unwrap_or("null")).context("--data")?;
-    let fields = serde_json::json!({
-        "action": args.action, "artifactId": args.artifact_id, "detail": args.detail, "project": args.project,
-        "key": args.key, "idempotencyKey": args.idempotency_key,
-    });
-    Ok(Draft::read(&Value::document(&format!(r#"{{"data":{},{}"#, data.json(), &fields.to_string()[1..]))?)?)
+fn event(args: &Args) -> anyhow::Result<NewEvent> {
+    let event = NewEvent {
+        action: args.action.clone().context("--action is missing")?,
+        artifact_id: args.artifact_id.clone(),
+        detail: args.detail.clone(),
+        project: args.project.clone(),
+        key: args.key.clone(),
+        data: args.data.as_deref().map(input::raw).transpose().context("--data")?.map(ToOwned::to_owned),
+        idempotency_key: args.idempotency_key.clone(),
+    };
+    Draft::try_from(event.clone())?;
+    Ok(event)
 }
 
 /// A file's events, as requests. They wait on disk, so a file of any length takes little memory.
@@ -132,12 +137,12 @@ fn check(path: &Path) -> anyhow::Result<Checked> {
         );
         match read_line(&line, number, &mut keys) {
             Ok(None) => {}
-            Ok(Some(draft)) => {
+            Ok(Some(event)) => {
                 first_line = if request.is_empty() { number } else { first_line };
-                checked.kinds.insert((draft.content.action.clone(), draft.content.project.clone()));
+                checked.kinds.insert((event.action.clone(), event.project.clone()));
                 checked.events += 1;
                 bytes += line.len();
-                request.push(NewEvent::from(draft));
+                request.push(event);
             }
             Err(problem) => {
                 eprintln!(
@@ -148,7 +153,7 @@ fn check(path: &Path) -> anyhow::Result<Checked> {
             }
         }
         if request.len() == MAX_REQUEST_EVENTS || bytes >= REQUEST_BYTES || (line.is_empty() && !request.is_empty()) {
-            let body = wire::json(&NewEvents::Several(std::mem::take(&mut request)));
+            let body = json(&NewEvents::Several(std::mem::take(&mut request)));
             spool.write_all(body.as_bytes())?;
             checked.requests.push((first_line, body.len()));
             bytes = 0;
@@ -169,18 +174,21 @@ fn read_line(
     line: &[u8],
     number: usize,
     keys: &mut HashMap<String, (usize, [u8; 32])>,
-) -> anyhow::Result<Option<Draft>> {
+) -> anyhow::Result<Option<NewEvent>> {
     let text = std::str::from_utf8(line).ok().context("it is not UTF-8 text")?.trim();
     if text.is_empty() {
         return Ok(None);
     }
-    let draft = Draft::read(&Value::document(text)?)?;
+    let event: NewEvent = input::parse(text)?;
+    let draft = Draft::try_from(event.clone())?;
     if let Some(key) = &draft.idempotency_key {
-        let digest = Sha256::digest(wire::json(&NewEvent::from(draft.clone()))).into();
+        let digest =
+            Sha256::digest(json(&NewEvent { key: event.key.clone().filter(|key| !key.is_empty()), ..event.clone() }))
+                .into();
         let (first, first_digest) = *keys.entry(key.clone()).or_insert((number, digest));
         ensure!(first_digest == digest, "idempotencyKey is used on line {first} for an event with other content");
     }
-    Ok(Some(draft))
+    Ok(Some(event))
 }
 
 async fn send_file(client: &Client, repository: &Repository, checked: &Checked) -> anyhow::Result<()> {
@@ -192,7 +200,7 @@ async fn send_file(client: &Client, repository: &Repository, checked: &Checked) 
         let answer = client.call(Method::POST, &events_of(repository), body).await.with_context(|| {
             format!("stopped at the request that starts on line {line}, with the {sent} events before it published")
         })?;
-        let Receipts::Several { mut items } = parse(&answer)? else { bail!("the worker's answer is not a list") };
+        let mut items = parse::<Receipts>(&answer)?.items.context("the worker's answer is not a list")?;
         sent += items.len();
         progress.set_position(sent as u64);
         if progress.is_hidden() && sent / 100_000 > (sent - items.len()) / 100_000 {

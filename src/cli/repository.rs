@@ -1,9 +1,9 @@
 //! `repository` and `changes`.
 
 use super::client::{Client, parse};
-use super::output::{exactly, excerpt, or_dash, say, table};
-use crate::http::wire::{self, Change, List, RepositoryView};
+use super::output::{print_events, say, table};
 use crate::model::names::{Repository, Sequence};
+use crate::service::types::{self, List, RepositoryView};
 
 /// List or erase repositories
 #[derive(clap::Subcommand)]
@@ -53,7 +53,7 @@ pub async fn changes(client: &Client, Changes { repository, after, limit }: Chan
     let (after, answer) = match after {
         Some(after) => (after, page(after).await?),
         None => {
-            let (head, mut back) = (parse::<wire::Changes>(&page(Sequence(i64::MAX)).await?)?.head, i64::from(limit));
+            let (head, mut back) = (parse::<types::Changes>(&page(Sequence(i64::MAX)).await?)?.head, i64::from(limit));
             loop {
                 let after = Sequence((head.0 - back).max(0));
                 match page(after).await {
@@ -64,18 +64,8 @@ pub async fn changes(client: &Client, Changes { repository, after, limit }: Chan
             }
         }
     };
-    client.show(&answer, |page: wire::Changes| {
+    client.show(&answer, |page: types::Changes| {
         print_events(&page.items, &format!("No events after {after}."));
         page.next.into_iter().for_each(|next| say!("\nThe head is {}. For more: --after {next}", page.head));
     })
-}
-
-pub fn print_events(events: &[Change], empty: &str) {
-    let rows = events.iter().map(|event| {
-        let key = event.key.as_ref().map(|key| key.as_str());
-        let [key, artifact, data] = [key, event.artifact_id.as_deref(), event.data.as_ref().map(|data| data.get())]
-            .map(|text| or_dash(text.map(|text| excerpt(text, 50))));
-        [event.sequence.to_string(), exactly(event.timestamp), event.action.to_string(), key, artifact, data]
-    });
-    table(["SEQUENCE", "AT", "ACTION", "KEY", "ARTIFACT", "DATA"], rows, empty);
 }

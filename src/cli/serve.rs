@@ -3,7 +3,6 @@
 use std::net::{SocketAddr, TcpListener};
 
 use actix_web::dev::{Server, ServerHandle};
-use actix_web::web;
 use anyhow::{Context, bail};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::net::TcpSocket;
@@ -13,11 +12,12 @@ use super::Reported;
 use crate::actors::{Launch, Running, System};
 use crate::config::presence::Presence;
 use crate::config::{AdminToken, Flags, Root, RootLock, Settings, Watcher};
-use crate::http::{self, Service};
+use crate::http::{self, HttpState};
 use crate::log;
 use crate::model::history::HOW_TO_END_A_HOLD;
 use crate::model::secret::Secret;
 use crate::model::token::{Caller, TokenHash};
+use crate::service::Service;
 use crate::store::private::Private;
 use crate::store::seal::{self, Sealer};
 use crate::store::{Conn, Database, Pool, history, migrate, tokens};
@@ -123,9 +123,9 @@ impl Worker {
         let actors = launch.start()?;
         actors.ready().await?;
 
-        let service = web::Data::new(Service::new(system.clone(), variable_token));
-        let api = spawn(http::serve(service.clone(), api, (descriptors / 4).clamp(8, MAX_CONNECTIONS) as usize)?);
-        let metrics = spawn(http::serve_metrics(service, metrics)?);
+        let state = HttpState::new(Service::new(system.clone(), variable_token));
+        let api = spawn(http::serve(state.clone(), api, (descriptors / 4).clamp(8, MAX_CONNECTIONS) as usize)?);
+        let metrics = spawn(http::serve_metrics(state, metrics)?);
         tracing::info!(
             code = "worker.started",
             worker = %system.worker,

@@ -1,10 +1,12 @@
+use indicatif::HumanBytes;
+
 use super::client::{Client, Health, parse};
 use super::history;
 use super::output::{excerpt, or_dash, plain, say, table, when};
-use crate::http::wire::{AttemptView, List, SubscriptionView};
 use crate::model::attempt::ErrorCode;
 use crate::model::names::{Repository, SubscriptionId};
 use crate::model::progress::State;
+use crate::service::types::{AttemptView, List, RetentionHolder, StorageView, SubscriptionView};
 
 /// More would bury the first.
 const MOST_EXPLAINED: usize = 20;
@@ -19,6 +21,9 @@ pub struct Args {
     id: Option<SubscriptionId>,
     #[command(flatten)]
     selection: Selection,
+    /// Only what the events and the history take, and who holds retention back
+    #[arg(long, conflicts_with_all = ["id", "repository", "state"])]
+    disk: bool,
 }
 
 #[derive(clap::Args)]
@@ -39,7 +44,10 @@ impl Selection {
     }
 }
 
-pub async fn run(client: &Client, Args { id, selection }: Args) -> anyhow::Result<()> {
+pub async fn run(client: &Client, Args { id, selection, disk }: Args) -> anyhow::Result<()> {
+    if disk {
+        return client.show(&client.get("/storage").await?, print_storage);
+    }
     let is_held = !client.json && warn_of_ill_health(client).await?;
     let answer = match &id {
         Some(id) => client.get(&format!("/subscriptions/{id}")).await?,
@@ -83,7 +91,25 @@ pub async fn run(client: &Client, Args { id, selection }: Args) -> anyhow::Resul
     if let more @ 1.. = troubled.count() {
         say!("\n{more} more need a look: `hookrail status ID` explains one.");
     }
-    Ok(())
+    // Only an admin may see it.
+    match (id, client.get("/storage").await) {
+        (None, Ok(answer)) => parse(&answer).inspect(|_| say!("")).map(print_storage),
+        _ => Ok(()),
+    }
+}
+
+fn print_storage(storage: StorageView) {
+    let [events, history, parked] =
+        [storage.events_bytes, storage.history_bytes, storage.parked_bytes].map(|size| HumanBytes(size.unsigned_abs()));
+    let kept = storage.event_retention.map_or("ever".into(), |period| period.to_string());
+    say!(
+        "Disk: events {events}, kept for {kept}; history {history}, kept for {}; parked events {parked}.",
+        storage.attempt_retention
+    );
+    for RetentionHolder { subscription, repository, state, sequence, timestamp } in storage.held_back_by {
+        let published = when(Some(timestamp));
+        say!("  {subscription} ({state}) holds retention back at {repository}:{sequence}, published {published}.");
+    }
 }
 
 /// Returns whether the worker is held.
@@ -126,7 +152,7 @@ async fn explain(client: &Client, view: &SubscriptionView) {
         }
         (_, Some(sequence)) => {
             say!(
-                "\n{id} is {state} at event {sequence}. Failed attempts: {}, the first {}.",
+                "\n{id} is {state} at event {sequence}. Failed attempts since it began failing: {}, the first {}.",
                 view.failures,
                 when(view.failing_since)
             )
@@ -137,11 +163,11 @@ async fn explain(client: &Client, view: &SubscriptionView) {
     explain_change_of_order(view);
     if let Some((code, reason)) = view.error_code.zip(view.reason.as_deref()) {
         say!("  Cause:   {code}: {}", plain(reason));
-        let last = client.get(&format!("/subscriptions/{id}/attempts?outcome=failure&limit=5")).await;
+        let sequence = stuck_on.map(|sequence| sequence.to_string()).unwrap_or_default();
         let last =
-            last.and_then(|answer| parse::<List<AttemptView>>(&answer)).map(|list| list.items).unwrap_or_default();
-        if let Some(text) = last.iter().find(|attempt| Some(attempt.sequence) == stuck_on).and_then(AttemptView::answer)
-        {
+            client.get(&format!("/subscriptions/{id}/attempts?outcome=failure&limit=1&sequence={sequence}")).await;
+        let last = last.and_then(|answer| parse::<List<AttemptView>>(&answer)).ok();
+        if let Some(text) = last.as_ref().and_then(|list| list.items.first()?.answer()) {
             say!("  Answer:  {}", excerpt(text, 200));
         }
         say!("  To do:   {}", code.advice());

@@ -5,11 +5,15 @@ use awc::http::Method;
 use super::client::Client;
 use super::output::{or_dash, say, table};
 use super::status;
-use crate::http::wire::{self, List, NewSecret, RetryFields, RotationFields, SubscriptionFields, SubscriptionView};
+use crate::model::input::{Invalid, Object};
 use crate::model::names::{Repository, SubscriptionId};
 use crate::model::order::{Order, RateLimit};
-use crate::model::subscription::Format;
+use crate::model::retry::RetryFields;
+use crate::model::subscription::{Format, RotationFields, SubscriptionFields};
+use crate::model::time::Period;
+use crate::model::{filter, headers};
 use crate::outbound::keys::read_secret;
+use crate::service::types::{List, NewSecret, SubscriptionView, json};
 
 /// Add, edit and remove subscriptions while the worker runs
 #[derive(clap::Subcommand)]
@@ -60,7 +64,7 @@ Examples:
         secret_file: Option<PathBuf>,
         /// [default: 24h]
         #[arg(long, value_name = "DURATION")]
-        overlap: Option<String>,
+        overlap: Option<Period>,
     },
 }
 
@@ -83,16 +87,16 @@ pub struct Fields {
     projects: Option<String>,
     /// The first pause after a failure
     #[arg(long, value_name = "DURATION")]
-    retry_first: Option<String>,
+    retry_first: Option<Period>,
     /// The longest pause
     #[arg(long, value_name = "DURATION")]
-    retry_max: Option<String>,
+    retry_max: Option<Period>,
     /// Park an event after this many retries
     #[arg(long, value_name = "N", value_parser = clearable::<u32>)]
     retry_limit: Option<Clearable<u32>>,
     /// Disable it after failing this long
-    #[arg(long, value_name = "DURATION")]
-    disable_after: Option<String>,
+    #[arg(long, value_name = "DURATION", value_parser = clearable::<Period>)]
+    disable_after: Option<Clearable<Period>>,
     /// A request header. Repeat it for each; together they replace the old ones
     #[arg(long = "header", value_name = "NAME: VALUE")]
     headers: Vec<String>,
@@ -125,20 +129,21 @@ fn secret_in(file: Option<&Path>) -> anyhow::Result<Option<String>> {
 
 impl Fields {
     fn into_body(self) -> anyhow::Result<SubscriptionFields> {
-        let text = |given: Option<String>| given.map(|text| Some(text).filter(|text| !text.is_empty()));
-        let headers = wire::headers(self.headers.iter().map(String::as_str))?;
+        let headers = headers::from_lines(self.headers.iter().map(String::as_str))?;
+        let actions = self.actions.map(|list| filter::entries(list.split(','))).transpose();
+        let retry = RetryFields { first: self.retry_first, max: self.retry_max, limit: self.retry_limit };
         Ok(SubscriptionFields {
             url: self.url,
             secret: secret_in(self.secret_file.as_deref())?,
-            name: text(self.name),
+            name: self.name.map(|name| Some(name).filter(|name| !name.is_empty())),
             format: self.format,
-            actions: self.actions.map(|list| wire::list(list.split(','))),
-            projects: self.projects.map(|list| wire::list(list.split(','))),
-            retry: RetryFields { first: self.retry_first, max: self.retry_max, limit: self.retry_limit },
-            disable_after: text(self.disable_after),
-            headers: (!self.headers.is_empty()).then_some(headers),
+            actions: actions.map_err(|problem| Invalid::new("actions", problem))?,
+            projects: self.projects.map(|list| filter::entries(list.split(','))).transpose()?,
+            retry: Some(Some(Object(retry))),
+            disable_after: self.disable_after,
+            headers: (!self.headers.is_empty()).then_some(Some(headers)),
             batch: self.batch,
-            order: self.order,
+            order: self.order.map(Some),
             concurrency: self.concurrency,
             rate_limit: self.rate_limit,
             ..SubscriptionFields::default()
@@ -156,13 +161,12 @@ pub async fn run(client: &Client, command: Command) -> anyhow::Result<()> {
     };
     match command {
         Command::Add { id, repository, fields } => {
-            let (id, repository) = (id.map(|id| id.to_string()), repository.map(|name| name.to_string()));
             let body = SubscriptionFields { id, repository, ..fields.into_body()? };
             client.show(&client.post("/subscriptions", &body).await?, saved("Added", body.secret.is_some()))
         }
         Command::Edit { id, fields } => {
             let body = fields.into_body()?;
-            let answer = client.call(Method::PATCH, &format!("/subscriptions/{id}"), wire::json(&body)).await?;
+            let answer = client.call(Method::PATCH, &format!("/subscriptions/{id}"), json(&body)).await?;
             client.show(&answer, saved("Changed", body.secret.is_some()))
         }
         Command::Remove { id } => {

@@ -2,8 +2,10 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::client::Client;
 use super::output::{exactly, or_dash, say, table, when};
-use crate::http::wire::{List, NewToken, TokenFields, TokenView};
-use crate::model::token::Role;
+use crate::model::names::Repository;
+use crate::model::time::Period;
+use crate::model::token::{Role, TokenFields};
+use crate::service::types::{List, NewToken, TokenView};
 
 /// Make, list and revoke tokens
 #[derive(clap::Subcommand)]
@@ -26,9 +28,9 @@ Examples:
         role: Role,
         /// The only repository that it sees. Never for admin, always for manage
         #[arg(long)]
-        repository: Option<String>,
+        repository: Option<Repository>,
         #[arg(long, value_name = "DURATION")]
-        expires_in: Option<String>,
+        expires_in: Option<Period>,
     },
     /// List them
     #[command(after_help = "Example:\n  hookrail token list")]

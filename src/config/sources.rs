@@ -8,7 +8,7 @@ use toml_edit::{Document, Item};
 
 use super::{Problems, Root};
 use crate::files::{self, Lines};
-use crate::model::fields::Value;
+use crate::model::input;
 use crate::model::retry::Policy;
 
 /// Each setting, and the variable that it is also read from.
@@ -144,7 +144,7 @@ impl Sources {
     pub fn defaults(&mut self) -> Option<Policy> {
         let (item, origin) = self.in_file("defaults")?;
         let (json, mut policy) = (to_json(item).to_string(), Policy::default());
-        let read = Value::document(&json).and_then(|table| policy.update(&table.object(&["retry", "disableAfter"])?));
+        let read = input::parse(&json).and_then(|fields| policy.update(fields));
         read.map_or_else(|invalid| self.refuse(&format!("{origin}:"), invalid), |()| Some(policy))
     }
 

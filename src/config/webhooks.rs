@@ -6,9 +6,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
 use super::Problems;
 use crate::files::{self, Lines};
-use crate::model::fields::{Invalid, Value};
+use crate::model::input::{self, Invalid, Members};
 use crate::model::names::SubscriptionId;
 use crate::model::subscription::Subscription;
 
@@ -27,22 +30,27 @@ pub fn read_text(path: &Path) -> io::Result<String> {
 }
 
 /// The entries, each still as it was written.
-pub fn entries(text: &str) -> Result<Vec<Value<'_>>, Invalid> {
-    let document = Value::document(text)?.object(&["webhooks"])?;
-    let list = document.require("webhooks")?;
-    match list.list()? {
-        entries if entries.len() <= MAX_ENTRIES => Ok(entries.map(|entry| entry.unnamed()).collect()),
-        _ => Err(list.invalid(format_args!("is over the limit of {MAX_ENTRIES} entries"))),
+pub fn entries(text: &str) -> Result<Vec<&RawValue>, Invalid> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct File<'a> {
+        #[serde(borrow)]
+        webhooks: Vec<&'a RawValue>,
+    }
+    match input::parse(text)? {
+        File { webhooks } if webhooks.len() <= MAX_ENTRIES => Ok(webhooks),
+        _ => Err(Invalid::new("webhooks", format_args!("is over the limit of {MAX_ENTRIES} entries"))),
     }
 }
 
 /// An entry's field, whatever else is wrong with the entry.
-pub fn member<'a>(entry: &Value<'a>, name: &str) -> Option<Value<'a>> {
-    entry.members().ok()?.into_iter().rev().find(|(key, _)| key == name).map(|(_, value)| value)
+fn member<'a>(entry: &'a RawValue, name: &str) -> Option<&'a RawValue> {
+    let Members(members) = input::parse(entry.get()).ok()?;
+    members.into_iter().rev().find(|(key, _)| key == name).map(|(_, value)| value)
 }
 
-pub fn id_of(entry: &Value) -> Option<SubscriptionId> {
-    member(entry, "id")?.parse().ok()
+pub fn id_of(entry: &RawValue) -> Option<SubscriptionId> {
+    serde_json::from_str(member(entry, "id")?.get()).ok()
 }
 
 impl WebhooksFile {
@@ -55,13 +63,14 @@ impl WebhooksFile {
     pub fn parse(path: &Path, text: &str) -> (Self, Problems) {
         let (mut file, mut problems) = (Self { path: path.to_owned(), ..Self::default() }, Vec::new());
         let lines = Lines::of(text);
-        let line_of = |value: &Value| lines.at(value.json().as_ptr().addr() - text.as_ptr().addr());
+        let line_of = |value: &RawValue| lines.at(value.get().as_ptr().addr() - text.as_ptr().addr());
         let entries = entries(text).unwrap_or_else(|invalid| {
             problems.push(format!("{}: {invalid}", path.display()));
             Vec::new()
         });
-        for (entry, number) in entries.iter().zip(1..) {
-            let read = Subscription::declared(entry).and_then(|subscription| match file.lines.get(&subscription.id) {
+        for (entry, number) in entries.into_iter().zip(1..) {
+            let read = input::parse(entry.get()).and_then(Subscription::declared);
+            let read = read.and_then(|subscription| match file.lines.get(&subscription.id) {
                 Some(line) => Err(Invalid::new("id", format_args!("is already used on line {line}"))),
                 None => Ok(subscription),
             });
@@ -71,13 +80,12 @@ impl WebhooksFile {
                     file.entries.push(Arc::new(subscription));
                 }
                 Err(invalid) => {
-                    let field =
-                        invalid.field.split('.').fold(entry.clone(), |at, name| member(&at, name).unwrap_or(at));
+                    let field = invalid.field.split('.').fold(entry, |at, name| member(at, name).unwrap_or(at));
                     let id = id_of(entry).map(|id| format!(" ({id})")).unwrap_or_default();
                     problems.push(format!(
                         "{}, line {}: entry {number}{id}: {invalid}",
                         path.display(),
-                        line_of(&field)
+                        line_of(field)
                     ));
                 }
             }

@@ -5,10 +5,7 @@ mod console;
 mod error;
 mod input;
 mod monitor;
-mod ops;
-mod service;
-mod throttle;
-pub mod wire;
+mod state;
 
 use std::net::TcpListener;
 use std::time::Duration;
@@ -20,7 +17,7 @@ use actix_web::middleware::{DefaultHeaders, Next, from_fn};
 use actix_web::{App, HttpServer, web};
 use actix_web_prom::PrometheusMetricsBuilder;
 
-pub use self::service::Service;
+pub use self::state::HttpState;
 
 /// Longer than the idle time of most proxies' and clients' pools, so that they close first.
 const KEEP_ALIVE: Duration = Duration::from_secs(75);
@@ -28,16 +25,16 @@ const KEEP_ALIVE: Duration = Duration::from_secs(75);
 const STOP_SECONDS: u64 = 12;
 
 /// The API and the console. `connections` leaves file descriptors for deliveries.
-pub fn serve(service: web::Data<Service>, listener: TcpListener, connections: usize) -> anyhow::Result<Server> {
+pub fn serve(state: web::Data<HttpState>, listener: TcpListener, connections: usize) -> anyhow::Result<Server> {
     let meter = PrometheusMetricsBuilder::new("hookrail")
-        .registry(service.system.meters.registry.clone())
+        .registry(state.service.system.meters.registry.clone())
         .mask_unmatched_patterns("unmatched")
         .build()
         .map_err(anyhow::Error::from_boxed)?;
     let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get() / 2).clamp(1, 4);
     let server = HttpServer::new(move || {
         App::new()
-            .app_data(service.clone())
+            .app_data(state.clone())
             .configure(api::routes)
             .configure(monitor::health_routes)
             .configure(console::routes)
@@ -51,10 +48,10 @@ pub fn serve(service: web::Data<Service>, listener: TcpListener, connections: us
 }
 
 /// On a thread of its own, so that it answers while the API is flooded.
-pub fn serve_metrics(service: web::Data<Service>, listener: TcpListener) -> anyhow::Result<Server> {
+pub fn serve_metrics(state: web::Data<HttpState>, listener: TcpListener) -> anyhow::Result<Server> {
     let server = HttpServer::new(move || {
         App::new()
-            .app_data(service.clone())
+            .app_data(state.clone())
             .configure(monitor::health_routes)
             .route("/metrics", web::get().to(monitor::metrics))
     });

@@ -3,9 +3,9 @@
 use actix_web::{HttpResponse, guard, web};
 use serde::Serialize;
 
-use super::Service;
-use super::error::Result;
+use super::state::HttpState;
 use crate::actors::health::{Condition, Problem};
+use crate::service::Result;
 
 #[derive(Serialize)]
 struct Health {
@@ -28,8 +28,8 @@ fn answer(status: Condition, problems: Vec<String>, held: bool) -> HttpResponse 
     response.json(Health { status, problems, held, version: env!("CARGO_PKG_VERSION") })
 }
 
-async fn health(service: web::Data<Service>) -> HttpResponse {
-    let problems = service.system.problems();
+async fn health(state: web::Data<HttpState>) -> HttpResponse {
+    let problems = state.service.system.problems();
     answer(
         Condition::of(&problems),
         problems.iter().map(ToString::to_string).collect(),
@@ -37,13 +37,13 @@ async fn health(service: web::Data<Service>) -> HttpResponse {
     )
 }
 
-async fn life(service: web::Data<Service>) -> HttpResponse {
-    match service.system.supervisor_answers().await {
+async fn life(state: web::Data<HttpState>) -> HttpResponse {
+    match state.service.system.supervisor_answers().await {
         true => answer(Condition::Ok, Vec::new(), false),
         false => answer(Condition::Unavailable, vec!["the supervisor does not answer".into()], false),
     }
 }
 
-pub async fn metrics(service: web::Data<Service>) -> Result<HttpResponse> {
-    Ok(HttpResponse::Ok().content_type(prometheus::TEXT_FORMAT).body(service.system.scrape().await?))
+pub async fn metrics(state: web::Data<HttpState>) -> Result<HttpResponse> {
+    Ok(HttpResponse::Ok().content_type(prometheus::TEXT_FORMAT).body(state.service.system.scrape().await?))
 }

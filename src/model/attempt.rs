@@ -5,6 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::names::{Action, Sequence};
+use super::subscription::Format;
 use super::time::Timestamp;
 use super::words;
 
@@ -79,6 +80,11 @@ pub enum Blame {
 }
 
 impl Outcome {
+    /// Whether the request did not reach a receiver that was able to judge it.
+    pub fn is_unreached(&self) -> bool {
+        matches!(self.status, None | Some(429 | 502..=504))
+    }
+
     pub fn blame(&self) -> Blame {
         match self.status {
             // Not 401, 403 and 404, which is how a wrong secret or URL answers every event.
@@ -95,6 +101,11 @@ impl From<Failure> for Outcome {
     }
 }
 
+words! {
+    /// Why a request was sent. A retry has the trigger of the first try.
+    Trigger { Live = "live", Replay = "replay", Resend = "resend", Test = "test" }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Attempt {
     pub sequence: Sequence,
@@ -104,6 +115,9 @@ pub struct Attempt {
     pub at: Timestamp,
     pub duration: Duration,
     pub outcome: Outcome,
+    /// Version 1 recorded neither.
+    pub trigger: Option<Trigger>,
+    pub format: Option<Format>,
 }
 
 impl Attempt {

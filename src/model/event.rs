@@ -4,8 +4,13 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
 use bytes::Bytes;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use utoipa::ToSchema;
 
-use super::fields::{Invalid, Value};
+use super::input::{self, Invalid, refuse_nul};
+use super::json::depth;
 use super::names::{Action, EventKey, Sequence};
 use super::time::Timestamp;
 
@@ -26,15 +31,18 @@ impl Data {
         Self(json.into())
     }
 
-    fn read(value: &Value) -> Result<Self, Invalid> {
-        let json = value.json();
+    fn check(json: Box<RawValue>) -> Result<Self, Invalid> {
+        let json = String::from(Box::<str>::from(json));
         if json.len() > MAX_DATA_BYTES {
             return Err(Invalid::too_large("data", "is over the limit of 1 MiB"));
         }
-        if depth(json) > MAX_DATA_DEPTH {
-            return Err(value.invalid(format_args!("is nested deeper than the limit of {MAX_DATA_DEPTH} levels")));
+        if depth(&json) > MAX_DATA_DEPTH {
+            return Err(Invalid::new(
+                "data",
+                format_args!("is nested deeper than the limit of {MAX_DATA_DEPTH} levels"),
+            ));
         }
-        Ok(Self(Bytes::copy_from_slice(json.as_bytes())))
+        Ok(Self(json.into()))
     }
 
     pub fn bytes(&self) -> &Bytes {
@@ -44,33 +52,10 @@ impl Data {
     pub fn as_str(&self) -> &str {
         std::str::from_utf8(&self.0).expect("data is only ever made from a string")
     }
-}
 
-impl serde::Serialize for Data {
-    fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        let raw: &serde_json::value::RawValue =
-            serde_json::from_str(self.as_str()).map_err(serde::ser::Error::custom)?;
-        raw.serialize(out)
+    pub fn to_raw(&self) -> Option<Box<RawValue>> {
+        RawValue::from_string(self.as_str().to_owned()).ok()
     }
-}
-
-/// How deeply valid JSON nests.
-fn depth(json: &str) -> usize {
-    let (mut level, mut deepest, mut in_string) = (0, 0, false);
-    let mut bytes = json.bytes();
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'\\' => _ = bytes.next(),
-            b'"' => in_string = !in_string,
-            b'[' | b'{' if !in_string => {
-                level += 1;
-                deepest = deepest.max(level);
-            }
-            b']' | b'}' if !in_string => level -= 1,
-            _ => {}
-        }
-    }
-    deepest
 }
 
 /// What a publisher says.
@@ -105,31 +90,81 @@ pub struct Draft {
     pub idempotency_key: Option<String>,
 }
 
-impl Draft {
-    pub fn read(value: &Value) -> Result<Self, Invalid> {
-        let fields = value.object(&["action", "artifactId", "detail", "project", "key", "data", "idempotencyKey"])?;
-        let text = |name| match fields.optional::<String>(name)? {
-            Some(text) if text.len() > MAX_FIELD_BYTES => {
-                Err(Invalid::too_large(name, format_args!("is over the limit of {MAX_FIELD_BYTES} bytes")))
+/// An event as a publisher writes it.
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct NewEvent {
+    pub action: Action,
+    #[schema(max_length = 2048, pattern = r"^[^\x00]*$")]
+    pub artifact_id: Option<String>,
+    #[schema(max_length = 2048, pattern = r"^[^\x00]*$")]
+    pub detail: Option<String>,
+    #[schema(max_length = 2048, pattern = r"^[^\x00]*$")]
+    pub project: Option<String>,
+    /// What the event is about, such as an order's id. A subscription with the order `key` keeps the
+    /// events of each key in order.
+    #[schema(max_length = 256, pattern = r"^[^\x00]*$")]
+    pub key: Option<String>,
+    /// Any JSON, up to 1 MiB and 128 levels deep. It is delivered byte for byte.
+    #[schema(value_type = Option<Value>)]
+    pub data: Option<Box<RawValue>>,
+    /// Makes one event in the repository, however often it is published.
+    #[schema(max_length = 2048, pattern = r"^[^\x00]*$")]
+    pub idempotency_key: Option<String>,
+}
+
+impl TryFrom<NewEvent> for Draft {
+    type Error = Invalid;
+
+    fn try_from(event: NewEvent) -> Result<Self, Invalid> {
+        let checked = |field, given: Option<String>, limit| match given.as_deref() {
+            Some(text) if text.len() > limit => {
+                Err(Invalid::too_large(field, format_args!("is over the limit of {limit} bytes")))
             }
-            text => Ok(text),
+            text => refuse_nul(field, text.unwrap_or_default()).map(|()| given),
         };
-        let key = fields.optional::<String>("key")?.filter(|key| !key.is_empty()).map(|key| {
-            key.parse()
-                .map_err(|_| Invalid::too_large("key", format_args!("is over the limit of {MAX_KEY_BYTES} bytes")))
-        });
         Ok(Self {
             content: Content {
-                action: fields.require("action")?.parse()?,
-                artifact_id: text("artifactId")?,
-                detail: text("detail")?,
-                project: text("project")?,
-                key: key.transpose()?,
-                data: fields.get("data").map(Data::read).transpose()?,
+                action: event.action,
+                artifact_id: checked("artifactId", event.artifact_id, MAX_FIELD_BYTES)?,
+                detail: checked("detail", event.detail, MAX_FIELD_BYTES)?,
+                project: checked("project", event.project, MAX_FIELD_BYTES)?,
+                key: checked("key", event.key, MAX_KEY_BYTES)?.and_then(|key| key.parse().ok()),
+                data: event.data.map(Data::check).transpose()?,
             },
             // An empty key is what an unset variable becomes. Taken as a key, it would drop all events but the first.
-            idempotency_key: text("idempotencyKey")?.filter(|key| !key.is_empty()),
+            idempotency_key: checked("idempotencyKey", event.idempotency_key, MAX_FIELD_BYTES)?
+                .filter(|key| !key.is_empty()),
         })
+    }
+}
+
+/// One event or a list of them, as the body of a publish.
+pub struct Publication {
+    pub drafts: Vec<Draft>,
+    pub is_list: bool,
+}
+
+impl Publication {
+    pub fn parse(text: &str) -> Result<Self, Invalid> {
+        let draft = |text| Draft::try_from(input::parse::<NewEvent>(text)?);
+        if !text.trim_start().starts_with('[') {
+            return Ok(Self { drafts: vec![draft(text)?], is_list: false });
+        }
+        // A list of these takes no memory, however long it is.
+        let count = serde_json::from_str::<Vec<IgnoredAny>>(text).map(|items| items.len());
+        if count.or_else(|_| input::raw(text).map(|_| 0))? > MAX_REQUEST_EVENTS {
+            let problem = format_args!("the request is over the limit of {MAX_REQUEST_EVENTS} events");
+            return Err(Invalid::too_large("", problem));
+        }
+        let items: Vec<&RawValue> = serde_json::from_str(text).map_err(|_| Invalid::new("", "expected a list"))?;
+        let drafts = items.into_iter().zip(1..).map(|(item, number): (_, usize)| {
+            let numbered =
+                |it: Invalid| Invalid { field: String::new(), problem: format!("event {number}: {it}"), ..it };
+            draft(item.get()).map_err(numbered)
+        });
+        Ok(Self { drafts: drafts.collect::<Result<_, _>>()?, is_list: true })
     }
 }
 
@@ -159,6 +194,8 @@ pub struct Event {
     pub sequence: Sequence,
     pub timestamp: Timestamp,
     pub content: Content,
+    /// Its content is gone but for the action, and it is never sent.
+    pub is_erased: bool,
 }
 
 impl Event {
@@ -166,7 +203,14 @@ impl Event {
     pub fn test(now: Timestamp) -> Self {
         let content =
             Content { action: Action::test(), artifact_id: None, detail: None, project: None, key: None, data: None };
-        Self { sequence: Sequence::ZERO, timestamp: now, content }
+        Self { sequence: Sequence::ZERO, timestamp: now, content, is_erased: false }
+    }
+
+    /// Keeps the key, by which a schedule knows the event's lane.
+    pub fn erase(&mut self) {
+        let content = &mut self.content;
+        (content.artifact_id, content.detail, content.project, content.data) = Default::default();
+        self.is_erased = true;
     }
 }
 
@@ -175,21 +219,20 @@ mod tests {
     use super::*;
 
     fn read(json: &str) -> Result<Draft, Invalid> {
-        Draft::read(&Value::document(json)?)
+        input::parse::<NewEvent>(json)?.try_into()
     }
 
     #[test]
     fn data_keeps_its_bytes_and_null_means_absent() {
         let data = r#"{"z":1, "a":1.10,"z":1e400,"s":"\u0000\ud800"}"#;
         let draft = read(&format!(r#"{{"action":"a","detail":null,"data": {data} }}"#)).unwrap();
-        assert_eq!(serde_json::to_string(&draft.content.data).unwrap(), data);
+        assert_eq!(draft.content.data.unwrap().as_str(), data);
         assert_eq!(draft.content.detail, None);
         assert_eq!(read(r#"{"action":"a","data":null}"#).unwrap().content.data, None);
     }
 
     #[test]
-    fn depth_counts_only_brackets_outside_strings() {
-        assert_eq!(depth(r#"[{"a":"[[\"[[\\"},[]]"#), 2);
+    fn data_nests_up_to_its_limit() {
         let nested = |n| format!(r#"{{"action":"a","data":{}{}}}"#, "[".repeat(n), "]".repeat(n));
         assert!(read(&nested(128)).is_ok());
         assert!(read(&nested(129)).unwrap_err().problem.contains("128 levels"));

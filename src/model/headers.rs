@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::MASK;
-use super::fields::{Invalid, Value};
+use super::input::{Invalid, Members, shown};
 use super::secret::{Secret, exposed};
 
 const MAX_HEADERS: usize = 20;
@@ -37,32 +37,43 @@ pub struct Header {
     pub value: Secret,
 }
 
-/// Reads an object of headers. A masked value stands for that of the same header in `kept`.
-pub fn read(object: &Value, kept: &[Header]) -> Result<Vec<Header>, Invalid> {
+/// Headers as they are given. A value may be any JSON here, so that no error names a header before its name is checked.
+pub type HeaderFields = Members<serde_json::Value>;
+
+/// Reads lines of `Name: value`.
+pub fn from_lines<'a>(lines: impl IntoIterator<Item = &'a str>) -> Result<HeaderFields, Invalid> {
+    let lines = lines.into_iter().filter(|line| !line.trim().is_empty());
+    let pairs = lines.map(|line| line.split_once(':').map(|(name, value)| (name.trim().into(), value.trim().into())));
+    pairs.collect::<Option<_>>().map(Members).ok_or_else(|| Invalid::new("headers", "must each look like Name: value"))
+}
+
+/// Checks the given headers. A masked value stands for that of the same header in `kept`.
+pub fn read(Members(given): HeaderFields, kept: &[Header]) -> Result<Vec<Header>, Invalid> {
     let mut headers: Vec<Header> = Vec::new();
-    for (name, value) in object.members()? {
+    for (name, value) in given {
+        let invalid = |problem| Invalid::new(format!("headers.{}", shown(&name)), problem);
         let lower = name.to_ascii_lowercase();
         let same_name = |header: &&Header| header.name.eq_ignore_ascii_case(&name);
         if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "!#$%&'*+-.^_`|~".contains(c)) {
             // Not named in the error: a whole "Authorization: Bearer ..." line is a likely slip.
-            return Err(object.invalid("has a name that is not a valid header name"));
+            return Err(Invalid::new("headers", "has a name that is not a valid header name"));
         }
         if RESERVED.contains(&lower.as_str()) || RESERVED_PREFIXES.iter().any(|prefix| lower.starts_with(prefix)) {
-            return Err(value.invalid("is set by Hookrail and cannot be replaced"));
+            return Err(invalid("is set by Hookrail and cannot be replaced"));
         }
         if headers.iter().any(|header| same_name(&header)) {
-            return Err(value.invalid("is given twice"));
+            return Err(invalid("is given twice"));
         }
-        let secret = match value.text()? {
-            text if text == MASK => match kept.iter().find(same_name) {
+        let secret = match value.as_str().ok_or_else(|| invalid("must be a string"))? {
+            MASK => match kept.iter().find(same_name) {
                 Some(header) => header.value.clone(),
-                None => return Err(value.invalid("is masked, but has no value to keep; give the value again")),
+                None => return Err(invalid("is masked, but has no value to keep; give the value again")),
             },
             text if text.contains(MASK) && kept.iter().any(|header| same_name(&header)) => {
-                return Err(value.invalid("has *** beside other text; keep the mask as it is, or give the whole value"));
+                return Err(invalid("has *** beside other text; keep the mask as it is, or give the whole value"));
             }
             text if text.chars().any(|c| c.is_control() && c != '\t') => {
-                return Err(value.invalid("must not contain a line break or another control character"));
+                return Err(invalid("must not contain a line break or another control character"));
             }
             text => Secret::hide(text.trim()),
         };
@@ -70,7 +81,7 @@ pub fn read(object: &Value, kept: &[Header]) -> Result<Vec<Header>, Invalid> {
     }
     let bytes: usize = headers.iter().map(|header| header.name.len() + header.value.expose().len()).sum();
     if headers.len() > MAX_HEADERS || bytes > MAX_BYTES {
-        return Err(object.invalid(format_args!("are over the limit of {MAX_HEADERS} headers and 8 KiB")));
+        return Err(Invalid::new("headers", format_args!("are over the limit of {MAX_HEADERS} headers and 8 KiB")));
     }
     Ok(headers)
 }

@@ -3,10 +3,11 @@
 pub mod advice;
 pub mod attempt;
 pub mod event;
-pub mod fields;
 pub mod filter;
 pub mod headers;
 pub mod history;
+pub mod input;
+pub mod json;
 pub mod names;
 pub mod order;
 pub mod page;
@@ -27,11 +28,11 @@ pub const MASK: &str = "***";
 macro_rules! words {
     ($(#[$doc:meta])* $name:ident { $($(#[$about:meta])* $variant:ident = $word:literal),+ $(,)? }) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[derive(diesel::expression::AsExpression, diesel::deserialize::FromSqlRow)]
         #[diesel(sql_type = diesel::sql_types::Text)]
         pub enum $name {
-            $($(#[$about])* #[serde(rename = $word)] $variant),+
+            $($(#[$about])* $variant),+
         }
 
         impl $name {
@@ -44,7 +45,8 @@ macro_rules! words {
             }
         }
 
-        // The derive does not see a `rename` that comes from a macro.
+        $crate::model::serde_as_text!($name);
+
         impl utoipa::PartialSchema for $name {
             fn schema() -> utoipa::openapi::RefOr<utoipa::openapi::Schema> {
                 let text = utoipa::openapi::ObjectBuilder::new().schema_type(utoipa::openapi::Type::String);

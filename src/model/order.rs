@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::fields::{Invalid, Object};
+use super::input::{Edit, Invalid, apply, within};
 use super::words;
 
 const DEFAULT_CONCURRENCY: u32 = 16;
@@ -21,6 +21,7 @@ words! {
 
 /// Requests a second.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, ToSchema)]
+#[serde(try_from = "f64")]
 #[schema(example = 10)]
 pub struct RateLimit(f64);
 
@@ -35,12 +36,20 @@ impl RateLimit {
     }
 }
 
+impl TryFrom<f64> for RateLimit {
+    type Error = &'static str;
+
+    fn try_from(rate: f64) -> Result<Self, Self::Error> {
+        let is_valid = rate > 0.0 && rate <= 1e6;
+        is_valid.then_some(Self(rate)).ok_or("must be a number of requests a second, above 0 and at most 1000000")
+    }
+}
+
 impl FromStr for RateLimit {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let rate = text.parse().ok().filter(|rate: &f64| *rate > 0.0 && *rate <= 1e6);
-        rate.map(Self).ok_or("must be a number of requests a second, above 0 and at most 1000000")
+        text.parse().unwrap_or(f64::NAN).try_into()
     }
 }
 
@@ -68,19 +77,17 @@ pub struct Pace {
 }
 
 impl Pace {
-    pub fn update(&mut self, fields: &Object) -> Result<(), Invalid> {
-        if fields.mentions("order") {
-            self.order = fields.optional("order")?.unwrap_or_default();
-        }
-        fields.update("concurrency", &mut self.concurrency, |count| count.number(1, MAX_CONCURRENCY))?;
+    pub fn update(&mut self, order: Edit<Order>, concurrency: Edit<u32>, rate: Edit<RateLimit>) -> Result<(), Invalid> {
+        self.order = order.map_or(self.order, Option::unwrap_or_default);
+        apply(concurrency, &mut self.concurrency, within("concurrency", 1, MAX_CONCURRENCY))?;
         self.concurrency = match self.order {
-            Order::Feed if fields.get("concurrency").is_some() => {
+            Order::Feed if concurrency.flatten().is_some() => {
                 let problem = "needs the order key or none; the feed order has one request out at a time";
                 return Err(Invalid::new("concurrency", problem));
             }
             Order::Feed => None,
             Order::Key | Order::None => self.concurrency.or(Some(DEFAULT_CONCURRENCY)),
         };
-        fields.update("rateLimit", &mut self.rate_limit, |rate| rate.json().parse().map_err(|why| rate.invalid(why)))
+        apply(rate, &mut self.rate_limit, Ok)
     }
 }

@@ -48,4 +48,6 @@ pub struct NextPage {
     pub head: Sequence,
     /// How many changes to subscriptions there had been, at most, when its events were published.
     pub change_count: i64,
+    /// The feed's last erasure that is known to have come before the page was read.
+    pub last_erasure: i64,
 }

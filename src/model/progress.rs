@@ -32,7 +32,23 @@ pub const MAX_LAGGING: usize = 2500;
 
 words! {
     /// What someone has asked a subscription's owner to send, between its own requests.
-    CommandKind { Test = "test", Retry = "retry", RetryAll = "retry_all" }
+    CommandKind { Test = "test", Retry = "retry", RetryAll = "retry_all", Resend = "resend", ResendMany = "resend_many" }
+}
+
+impl CommandKind {
+    /// Whether it sends many events, while nobody waits for its answer.
+    pub fn is_bulk(self) -> bool {
+        matches!(self, Self::RetryAll | Self::ResendMany)
+    }
+}
+
+/// The last move of the cursor backwards.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Replay {
+    /// The events up to here had had their turn before.
+    pub through: Sequence,
+    /// They go one request at a time.
+    pub is_serial: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,10 +108,14 @@ pub struct LaneId {
 
 impl LaneId {
     pub fn of(event: &Event, order: Order) -> Self {
+        Self::new(event.sequence, event.content.key.as_ref(), order)
+    }
+
+    pub fn new(sequence: Sequence, key: Option<&EventKey>, order: Order) -> Self {
         match order {
             Order::Feed => Self::default(),
-            Order::Key => Self { key: event.content.key.clone(), event: None },
-            Order::None => Self { key: event.content.key.clone(), event: Some(event.sequence) },
+            Order::Key => Self { key: key.cloned(), event: None },
+            Order::None => Self { key: key.cloned(), event: Some(sequence) },
         }
     }
 }

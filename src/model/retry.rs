@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use serde_with::rust::double_option;
 use utoipa::ToSchema;
 
-use super::fields::{Invalid, Object, Value};
+use super::input::{Edit, Invalid, Object, apply, within};
 use super::time::Period;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -35,18 +36,38 @@ impl Retry {
         spread.max(asked.unwrap_or_default()).min(self.max.0)
     }
 
-    fn update(&mut self, value: &Value) -> Result<(), Invalid> {
-        let fields = value.object(&["first", "max", "limit"])?;
-        let first = fields.get("first").map(positive).transpose()?;
-        let max = fields.get("max").map(positive).transpose()?;
+    fn update(&mut self, RetryFields { first, max, limit }: RetryFields) -> Result<(), Invalid> {
+        let (first, max) =
+            (first.map(positive("retry.first")).transpose()?, max.map(positive("retry.max")).transpose()?);
         // The one that is not given makes room for the one that is.
         self.first = first.unwrap_or(self.first.min(max.unwrap_or(self.max)));
         self.max = max.unwrap_or(self.max.max(self.first));
         if self.first > self.max {
             return Err(Invalid::new("retry.first", "must not be longer than retry.max"));
         }
-        fields.update("limit", &mut self.limit, |limit| limit.number(0, 1_000_000))
+        apply(limit, &mut self.limit, within("retry.limit", 0, 1_000_000))
     }
+}
+
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Copy, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RetryFields {
+    pub first: Option<Period>,
+    pub max: Option<Period>,
+    #[schema(value_type = Option<u32>, maximum = 1000000)]
+    #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
+    pub limit: Edit<u32>,
+}
+
+/// The part of a subscription's fields that the settings have defaults for.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct PolicyFields {
+    #[serde(with = "double_option")]
+    pub retry: Edit<Object<RetryFields>>,
+    #[serde(with = "double_option")]
+    pub disable_after: Edit<Period>,
 }
 
 /// All that a subscription does about failures.
@@ -59,18 +80,18 @@ pub struct Policy {
 }
 
 impl Policy {
-    pub fn update(&mut self, fields: &Object) -> Result<(), Invalid> {
-        match fields.get("retry") {
-            Some(retry) => self.retry.update(retry)?,
-            None if fields.mentions("retry") => self.retry = Retry::default(),
+    pub fn update(&mut self, PolicyFields { retry, disable_after }: PolicyFields) -> Result<(), Invalid> {
+        match retry {
+            Some(Some(Object(retry))) => self.retry.update(retry)?,
+            Some(None) => self.retry = Retry::default(),
             None => {}
         }
-        fields.update("disableAfter", &mut self.disable_after, positive)
+        apply(disable_after, &mut self.disable_after, positive("disableAfter"))
     }
 }
 
-pub fn positive(value: &Value) -> Result<Period, Invalid> {
-    value.parse::<Period>()?.positive().map_err(|problem| value.invalid(problem))
+pub fn positive(field: &str) -> impl FnOnce(Period) -> Result<Period, Invalid> {
+    move |period| period.positive().map_err(|problem| Invalid::new(field, problem))
 }
 
 #[cfg(test)]
@@ -99,7 +120,7 @@ mod tests {
     fn one_bound_given_alone_moves_the_other() {
         let read = |json| {
             let (mut policy, text) = (Policy::default(), format!(r#"{{"retry":{json}}}"#));
-            policy.update(&Value::document(&text)?.object(&["retry"])?)?;
+            policy.update(crate::model::input::parse(&text)?)?;
             Ok::<_, Invalid>(format!("{} {}", policy.retry.first, policy.retry.max))
         };
         assert_eq!(read(r#"{"max":"1s"}"#).unwrap(), "1s 1s");

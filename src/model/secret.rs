@@ -4,9 +4,10 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use base64::Engine;
-use base64::engine::general_purpose::STANDARD as BASE64;
+use base64::engine::general_purpose::{GeneralPurpose, PAD_INDIFFERENT, STANDARD as BASE64};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
+use serde_with::{As, DefaultOnNull, OneOrMany, Same};
 
 use super::time::Timestamp;
 
@@ -30,20 +31,26 @@ impl Secret {
         self.0.expose_secret()
     }
 
-    /// The key that the `standard` format signs with.
+    /// The key that the `standard` format signs with. As in that format's own libraries, the prefix and the
+    /// padding may be left out.
     pub fn standard_key(&self) -> Result<Vec<u8>, &'static str> {
-        let key = self.expose().strip_prefix("whsec_").and_then(|encoded| BASE64.decode(encoded).ok());
+        const LENIENT: GeneralPurpose =
+            GeneralPurpose::new(&base64::alphabet::STANDARD, PAD_INDIFFERENT.with_decode_allow_trailing_bits(true));
+        let key = LENIENT.decode(self.expose().strip_prefix("whsec_").unwrap_or(self.expose())).ok();
         key.filter(|key| key.len() >= MIN_BYTES)
             .ok_or("must be whsec_ and the base64 of at least 16 bytes, for the standard format")
     }
 }
 
+/// Takes a secret as it was pasted or saved: the space and any byte order mark around it are no part of it.
 impl FromStr for Secret {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let text = text.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}'));
         match text.len() {
             ..MIN_BYTES => Err("must be at least 16 bytes long"),
+            _ if text.contains('\0') => Err("must not contain a NUL character"),
             MIN_BYTES..=MAX_SECRET_BYTES => Ok(Self::hide(text)),
             _ => Err("must be at most 4096 bytes long"),
         }
@@ -86,7 +93,9 @@ pub enum Signing {
     Stored {
         #[serde(with = "exposed")]
         current: Secret,
-        previous: Option<Retiring>,
+        /// Oldest first. Version 1 stored one or null.
+        #[serde(with = "As::<DefaultOnNull<OneOrMany<Same>>>")]
+        previous: Vec<Retiring>,
     },
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::{Duration, Instant};
 
-use chrono::{DateTime, SecondsFormat, TimeDelta, Utc};
+use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime, SecondsFormat, TimeDelta, Utc};
 use diesel::deserialize::FromSqlRow;
 use diesel::expression::AsExpression;
 use utoipa::ToSchema;
@@ -18,7 +18,20 @@ use super::serde_as_text;
 pub struct Timestamp(pub DateTime<Utc>);
 
 impl Timestamp {
+    pub const FAR_PAST: Self = Self(DateTime::UNIX_EPOCH);
     pub const FAR_FUTURE: Self = Self(DateTime::<Utc>::MAX_UTC);
+
+    /// A time as a person types it: with its zone, in UTC without one, or as a duration before `now`.
+    pub fn typed(text: &str, now: Self) -> Result<Self, &'static str> {
+        let plain = text.trim().trim_end_matches(" UTC").replacen(' ', "T", 1);
+        let forms = ["%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%dT%H:%M"];
+        let in_utc = forms.iter().find_map(|form| NaiveDateTime::parse_from_str(&plain, form).ok());
+        let in_utc = in_utc.or_else(|| Some(plain.parse::<NaiveDate>().ok()?.and_time(NaiveTime::MIN)));
+        in_utc
+            .map_or_else(|| text.parse(), |time| time.and_utc().to_rfc3339().parse())
+            .or_else(|_| text.trim().trim_end_matches(" ago").parse::<Period>().map(|ago| now - ago))
+            .map_err(|_| "must be a time such as 2027-01-31, 2027-01-31 09:30 (both UTC), 2027-01-31T09:30:00+01:00, or 2h for that long ago")
+    }
 
     /// `3 min ago` or `in 12 s`.
     pub fn relative_to(self, now: Self) -> String {
@@ -52,10 +65,11 @@ impl std::ops::Sub<Period> for Timestamp {
 }
 
 impl FromStr for Timestamp {
-    type Err = chrono::ParseError;
+    type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        text.parse().map(Self)
+        let time = text.trim().parse().ok().filter(|time: &DateTime<Utc>| (1..=9999).contains(&time.year()));
+        time.map(Self).ok_or("must be a time such as 2027-01-31T09:30:00Z; in a URL, write the + of a zone as %2B")
     }
 }
 
@@ -156,6 +170,19 @@ mod tests {
     fn a_period_reads_back_as_written() {
         for text in ["0s", "200ms", "1500ms", "12s", "90s", "15m", "1h", "24h", "7d"] {
             assert_eq!(text.parse::<Period>().unwrap().to_string(), text);
+        }
+    }
+
+    #[test]
+    fn a_time_is_taken_as_people_type_it() {
+        let now: Timestamp = "2027-01-31T02:00:00Z".parse().unwrap();
+        for text in
+            ["2027-01-31", " 2027-01-31 00:00", "2027-01-31T00:00:00", "2027-01-31T01:00:00+01:00", "2h", "2h ago"]
+        {
+            assert_eq!(Timestamp::typed(text, now), Ok(now - Period::seconds(7200)), "{text}");
+        }
+        for bad in ["", "31.1.2027", "2027-02-30", "-4714-01-01", "4711"] {
+            assert!(Timestamp::typed(bad, now).is_err(), "{bad}");
         }
     }
 

@@ -2,9 +2,11 @@
 
 use diesel::deserialize::FromSqlRow;
 use diesel::expression::AsExpression;
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+use utoipa::ToSchema;
 
-use super::fields::{Invalid, Value};
+use super::input::{Invalid, refuse_nul};
 use super::names::{Repository, random_hex};
 use super::retry::positive;
 use super::secret::Secret;
@@ -76,21 +78,25 @@ impl Caller {
     }
 }
 
-/// The body of the call that makes a token.
-pub struct TokenRequest {
-    pub holder: Caller,
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct TokenFields {
+    #[schema(min_length = 1, max_length = 200, pattern = r"^[^\x00]*$")]
+    pub name: String,
+    pub role: Role,
+    /// Never for `admin`, always for `manage`.
+    pub repository: Option<Repository>,
     pub expires_in: Option<Period>,
 }
 
-impl TokenRequest {
-    pub fn read(body: &Value) -> Result<Self, Invalid> {
-        let fields = body.object(&["name", "role", "repository", "expiresIn"])?;
-        let name = fields.require("name")?.text()?;
+impl TokenFields {
+    /// Returns who holds the token, and for how long.
+    pub fn check(self) -> Result<(Caller, Option<Period>), Invalid> {
+        let Self { name, role, repository, expires_in } = self;
+        refuse_nul("name", &name)?;
         if name.trim().is_empty() || name.chars().count() > 200 {
             return Err(Invalid::new("name", "must be 1 to 200 characters long"));
         }
-        let role = fields.require("role")?.parse()?;
-        let repository = fields.optional::<Repository>("repository")?;
         let problem = match (role, &repository) {
             (Role::Admin, Some(_)) => Some("cannot be set for an admin token"),
             (Role::Manage, None) => Some("is required for a manage token"),
@@ -102,7 +108,6 @@ impl TokenRequest {
         if let Some(problem) = problem {
             return Err(Invalid::new("repository", problem));
         }
-        let expires_in = fields.get("expiresIn").map(positive).transpose()?;
-        Ok(Self { holder: Caller { name, role, repository }, expires_in })
+        Ok((Caller { name, role, repository }, expires_in.map(positive("expiresIn")).transpose()?))
     }
 }

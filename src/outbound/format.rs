@@ -140,7 +140,7 @@ fn write_envelope(
 
 fn write_event(body: &mut BodyWriter, repository: &Repository, format: Format, event: &Event, id: &str) {
     static EMPTY: Bytes = Bytes::from_static(b"{}");
-    let Event { sequence, timestamp, content } = event;
+    let Event { sequence, timestamp, content, .. } = event;
     let (action, timestamp) = (content.action.as_str(), *timestamp);
     let (artifact_id, detail) = (content.artifact_id.as_deref(), content.detail.as_deref());
     let data = content.data.as_ref().map(|data| data.bytes());

@@ -17,11 +17,11 @@ use crate::model::time::Timestamp;
 /// Half of the second within which a changed file is in use; a waiting subscription looks this often.
 pub const SECRET_FRESHNESS: Duration = Duration::from_millis(450);
 
-/// Reads a secret file: its text, trimmed. `what` names it in the failure.
+/// Reads a secret file. `what` names it in the failure.
 pub fn read_secret(path: &Path, what: &str) -> Result<Secret, Fault> {
     let text = files::read_text(path, 64 << 10)
         .map_err(|error| Fault::of_io(&error, ErrorCode::Secret, &format!("cannot read {what}")))?;
-    text.trim().parse().map_err(|problem| Fault::failed(ErrorCode::Secret, format!("the secret in {what} {problem}")))
+    text.parse().map_err(|problem| Fault::failed(ErrorCode::Secret, format!("the secret in {what} {problem}")))
 }
 
 /// The key that a format makes of a secret.
@@ -51,10 +51,10 @@ impl Keyring {
                 vec![self.read(current, "secretFile")?, self.read(next, "nextSecretFile")?]
             }
             Signing::Files { current, .. } => vec![self.read(current, "secretFile")?],
-            Signing::Stored { current, previous: Some(previous) } if room_for_two && now < previous.until => {
-                vec![previous.secret.clone(), current.clone()]
+            Signing::Stored { current, .. } => {
+                let retiring = subscription.retiring_secrets(now).map(|old| &old.secret);
+                retiring.chain([current]).cloned().collect()
             }
-            Signing::Stored { current, .. } => vec![current.clone()],
         })
     }
 

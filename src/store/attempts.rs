@@ -1,29 +1,33 @@
-//! The history of attempts. They are written with their cursors, by `progress::save`.
+//! The history of attempts. They are written with their cursors, by `saves`.
 
 use std::collections::HashMap;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use diesel::prelude::*;
-use diesel::sql_types::{Array, BigInt, Bool};
+use diesel::sql_types::{Array, BigInt, Bool, Integer, Nullable};
 
 use super::conn::Conn;
 use super::error::Result;
 use super::rows::failure;
 use super::schema::attempts;
 use super::seal::Sealer;
-use super::statement::sql_file;
+use super::statement::{Param, Statement, column, sql_file};
 use super::types::{SubscriptionKey, signed, unsigned};
-use crate::model::attempt::{Attempt, ErrorCode, Outcome};
+use crate::model::attempt::{Attempt, ErrorCode, Outcome, Trigger};
 use crate::model::names::{Action, Sequence};
+use crate::model::subscription::Format;
 use crate::model::time::Timestamp;
 
 pub struct Recorded {
     /// Rises within its subscription.
     pub id: i64,
     pub attempt: Attempt,
+    /// The events of a batch, if it lacks any sequence in its range.
+    pub sequences: Option<Vec<Sequence>>,
 }
 
-#[derive(Queryable, Selectable)]
+#[derive(QueryableByName)]
 #[diesel(table_name = attempts)]
 struct AttemptRow {
     subscription: SubscriptionKey,
@@ -37,12 +41,15 @@ struct AttemptRow {
     error_code: Option<ErrorCode>,
     reason: Option<String>,
     response: Option<Vec<u8>>,
+    format: Option<Format>,
+    trigger: Option<Trigger>,
+    sequences: Option<Vec<Sequence>>,
 }
 
 impl AttemptRow {
     /// Without a key, the response body is left out.
     fn open(self, sealer: Option<&Sealer>) -> Recorded {
-        let Self { subscription, sequence, last_sequence, at, action, .. } = self;
+        let Self { subscription, sequence, last_sequence, at, action, format, .. } = self;
         let opened = |(sealer, sealed): (&Sealer, Vec<u8>)| sealer.open(&place(subscription), &sealed).ok();
         let outcome = Outcome {
             status: self.status.and_then(|status| status.try_into().ok()),
@@ -51,7 +58,10 @@ impl AttemptRow {
             retry_after: None,
         };
         let duration = Duration::from_millis(unsigned(self.duration_ms).into());
-        Recorded { id: self.write, attempt: Attempt { sequence, last_sequence, action, at, duration, outcome } }
+        let usual = if sequence == Sequence::ZERO { Some(Trigger::Test) } else { format.and(Some(Trigger::Live)) };
+        let trigger = self.trigger.or(usual);
+        let attempt = Attempt { sequence, last_sequence, action, at, duration, outcome, trigger, format };
+        Recorded { id: self.write, attempt, sequences: self.sequences }
     }
 }
 
@@ -64,20 +74,27 @@ pub(super) fn seal_response(sealer: &Sealer, key: SubscriptionKey, attempt: &Att
     (!response.is_empty()).then(|| sealer.seal(&place(key), response))
 }
 
-pub(super) async fn find(
+/// The attempt with this id, which carried the event `sequence`.
+pub async fn find(
     conn: &mut Conn,
     sealer: Option<&Sealer>,
     key: SubscriptionKey,
+    sequence: Sequence,
     id: i64,
 ) -> Result<Option<Recorded>> {
-    let found = conn.optional(attempts::table.find((key, id)).select(AttemptRow::as_select())).await?;
-    Ok(found.map(|row: AttemptRow| row.open(sealer)))
+    let sql = "SELECT * FROM hookrail.attempts_with($1, $2) WHERE write = $3";
+    Ok(conn.optional(Statement(sql, &[&key, &sequence, &id])).await?.map(|row: AttemptRow| row.open(sealer)))
 }
 
 #[derive(Clone, Copy)]
 pub struct Selection {
     pub succeeded: Option<bool>,
-    pub before: Option<i64>,
+    /// Only those that carried this event, and whether the filter wants it. Version 1 did not record which
+    /// events a batch left out, so its batches go by that.
+    pub event: Option<(Sequence, bool)>,
+    pub since: Timestamp,
+    /// A time and an id.
+    pub before: (Timestamp, i64),
     pub limit: usize,
 }
 
@@ -86,18 +103,89 @@ pub async fn list(
     conn: &mut Conn,
     sealer: Option<&Sealer>,
     key: SubscriptionKey,
-    which: Selection,
+    Selection { succeeded, event, since, before, limit }: Selection,
 ) -> Result<Vec<Recorded>> {
-    let mut query = attempts::table
-        .filter(attempts::subscription.eq(key).and(attempts::write.lt(which.before.unwrap_or(i64::MAX))))
-        .order(attempts::write.desc())
-        .limit(signed(which.limit).into())
-        .select(AttemptRow::as_select())
-        .into_boxed();
-    if let Some(succeeded) = which.succeeded {
-        query = query.filter(attempts::error_code.is_null().eq(succeeded));
+    fn statement(source: &str) -> String {
+        include_str!("sql/attempts_list.sql").replace("{source}", source)
     }
-    Ok(conn.all(query).await?.into_iter().map(|row: AttemptRow| row.open(sealer)).collect())
+    static ANY: LazyLock<String> = LazyLock::new(|| {
+        statement("hookrail.attempts WHERE subscription = $1 AND ($6 IS NULL OR $6 = (error_code IS NULL))")
+    });
+    static FAILED: LazyLock<String> = LazyLock::new(|| {
+        statement("hookrail.attempts WHERE subscription = $1 AND num_nulls(error_code) = 0 AND error_code IS NOT NULL")
+    });
+    static OF_EVENT: LazyLock<String> = LazyLock::new(|| {
+        statement(
+            "hookrail.attempts_with($1, $7) WHERE ($6 IS NULL OR $6 = (error_code IS NULL)) \
+             AND (format IS NOT NULL OR $8 OR $7 IN (sequence, last_sequence))",
+        )
+    });
+    let (sql, more): (&str, &[&dyn Param]) = match (&event, succeeded) {
+        (Some((sequence, is_wanted)), _) => (&OF_EVENT, &[&succeeded, sequence, is_wanted]),
+        (None, Some(false)) => (&FAILED, &[]),
+        (None, _) => (&ANY, &[&succeeded]),
+    };
+    let limit = signed(limit);
+    let params = [&[&key as &dyn Param, &since, &before.0, &before.1, &limit], more].concat();
+    Ok(conn.all(Statement(sql, &params)).await?.into_iter().map(|row: AttemptRow| row.open(sealer)).collect())
+}
+
+#[derive(Default)]
+pub struct EventHistory {
+    /// Newest first. The first success is among them, if there was one.
+    pub attempts: Vec<Recorded>,
+    /// With those that are left out.
+    pub count: i64,
+}
+
+/// The newest `most` attempts of one event, for each of these subscriptions that made any. Each comes with
+/// whether its filter wants the event.
+pub async fn of_event(
+    conn: &mut Conn,
+    sealer: Option<&Sealer>,
+    subscriptions: &[(SubscriptionKey, bool)],
+    sequence: Sequence,
+    most: usize,
+) -> Result<HashMap<SubscriptionKey, EventHistory>> {
+    #[derive(QueryableByName)]
+    struct Row {
+        #[diesel(embed)]
+        attempt: AttemptRow,
+        #[diesel(sql_type = BigInt)]
+        attempts: i64,
+    }
+    let (keys, wanted) = (column(subscriptions, |it| it.0), column(subscriptions, |it| it.1));
+    let mut histories = HashMap::<_, EventHistory>::new();
+    for Row { attempt, attempts } in
+        conn.all(sql_file!("attempts_of_event", keys, sequence, signed(most), wanted)).await?
+    {
+        let history = histories.entry(attempt.subscription).or_default();
+        history.attempts.push(attempt.open(sealer));
+        history.count = attempts;
+    }
+    Ok(histories)
+}
+
+/// What a subscription had done before some time, and how long the first attempts after it took.
+#[derive(QueryableByName)]
+pub struct Totals {
+    #[diesel(sql_type = BigInt)]
+    pub successes: i64,
+    #[diesel(sql_type = BigInt)]
+    pub failures: i64,
+    #[diesel(sql_type = Nullable<Integer>)]
+    pub median_ms: Option<i32>,
+}
+
+/// The totals at each of these times, which are `width` apart. `sample` is at least the subscription's concurrency.
+pub async fn totals(
+    conn: &mut Conn,
+    key: SubscriptionKey,
+    times: &[Timestamp],
+    width: Duration,
+    sample: u32,
+) -> Result<Vec<Totals>> {
+    conn.all(sql_file!("attempts_plot", key, times, signed(width.as_secs()), signed(sample))).await
 }
 
 /// Whether each of the last `count` attempts of these subscriptions succeeded, oldest first.

@@ -10,10 +10,12 @@ use super::error::Result;
 use super::schema::{commands, from_now, statement_timestamp};
 use super::seal::Sealer;
 use super::types::{SubscriptionKey, interval};
-use super::{parked, progress};
+use super::{feed, parked, progress, resends};
 use crate::model::event::Event;
-use crate::model::names::Sequence;
+use crate::model::names::{Repository, Sequence};
 use crate::model::progress::{Command, CommandKind};
+use crate::model::schedule::Record;
+use crate::model::subscription::Subscription;
 use crate::model::time::Timestamp;
 
 /// Runs within [`super::manage`]. A command that is not begun within `lifetime` is not carried out.
@@ -38,9 +40,14 @@ pub async fn leave(
     conn.one(diesel::insert_into(commands::table).values(command).returning(commands::id)).await
 }
 
-/// The next command, with the event that it sends. Those that someone waits for come first, and those
-/// that have no event left are removed.
-pub async fn next(conn: &mut Conn, key: SubscriptionKey, now: Timestamp) -> Result<Option<(Command, Event)>> {
+/// The next command, with the event that it sends. Those that someone waits for come first, and a resend
+/// of many last. Those that have no event left are removed.
+pub async fn next(
+    conn: &mut Conn,
+    key: SubscriptionKey,
+    subscription: &Subscription,
+    now: Timestamp,
+) -> Result<Option<(Command, Event)>> {
     let query = commands::table
         .filter(commands::subscription.eq(key).and(commands::write.is_null()))
         .filter(commands::expires_at.is_null().or(commands::expires_at.gt(statement_timestamp().nullable())))
@@ -54,6 +61,9 @@ pub async fn next(conn: &mut Conn, key: SubscriptionKey, now: Timestamp) -> Resu
         let event = match kind {
             CommandKind::Test => Some(Event::test(now)),
             CommandKind::Retry => parked::find(conn, key, sequence).await?,
+            CommandKind::Resend | CommandKind::ResendMany => {
+                event_to_resend(conn, key, &subscription.repository, sequence).await?.filter(|event| !event.is_erased)
+            }
             CommandKind::RetryAll => parked::first_after(conn, key, sequence)
                 .await?
                 .filter(|event| last.is_none_or(|last| event.sequence <= last)),
@@ -63,21 +73,37 @@ pub async fn next(conn: &mut Conn, key: SubscriptionKey, now: Timestamp) -> Resu
             None => conn.execute(diesel::delete(commands::table.find((key, id)))).await?,
         };
     }
-    Ok(None)
+    resends::next(conn, key, subscription).await
 }
 
-/// The command has sent the event `sequence`, in the attempt with the id `write`.
+/// From the feed, or else from the subscription's parked copies.
+pub async fn event_to_resend(
+    conn: &mut Conn,
+    key: SubscriptionKey,
+    repository: &Repository,
+    sequence: Sequence,
+) -> Result<Option<Event>> {
+    match feed::find(conn, repository, sequence).await? {
+        None => parked::find(conn, key, sequence).await,
+        found => Ok(found),
+    }
+}
+
+/// The command has made an attempt, which has the id `write`.
 pub(super) async fn note_attempt(
     conn: &mut Conn,
     key: SubscriptionKey,
     command: Command,
-    sequence: Sequence,
+    record: &Record,
     write: i64,
 ) -> Result<()> {
     let row = diesel::update(commands::table.find((key, command.id)));
     match command.kind {
-        CommandKind::RetryAll => conn.execute(row.set(commands::sequence.eq(sequence))).await.map(drop),
-        CommandKind::Test | CommandKind::Retry => conn.execute(row.set(commands::write.eq(write))).await.map(drop),
+        CommandKind::RetryAll => conn.execute(row.set(commands::sequence.eq(record.attempt.sequence))).await.map(drop),
+        CommandKind::ResendMany => resends::note_attempt(conn, key, command.id, record).await,
+        CommandKind::Test | CommandKind::Retry | CommandKind::Resend => {
+            conn.execute(row.set(commands::write.eq(write))).await.map(drop)
+        }
     }
 }
 
@@ -86,17 +112,25 @@ pub async fn stop_retrying_all(conn: &mut Conn, key: SubscriptionKey) -> Result<
     conn.execute(diesel::delete(retries)).await.map(drop)
 }
 
+pub async fn is_retrying_all(conn: &mut Conn, key: SubscriptionKey) -> Result<bool> {
+    let retries = commands::table.filter(commands::subscription.eq(key).and(commands::kind.eq(CommandKind::RetryAll)));
+    conn.one(diesel::select(diesel::dsl::exists(retries))).await
+}
+
 pub enum Answer {
     NotYet,
-    Attempted(Recorded),
-    /// Its subscription or its parked event is gone.
+    Attempted(Box<Recorded>),
+    /// Its subscription or its event is gone.
     Dropped,
 }
 
 pub async fn answer_to(conn: &mut Conn, sealer: Option<&Sealer>, key: SubscriptionKey, id: i64) -> Result<Answer> {
-    Ok(match conn.optional(commands::table.find((key, id)).select(commands::write)).await? {
-        Some(Some(write)) => attempts::find(conn, sealer, key, write).await?.map_or(Answer::Dropped, Answer::Attempted),
-        Some(None) => Answer::NotYet,
+    let row = commands::table.find((key, id)).select((commands::sequence, commands::write));
+    Ok(match conn.optional::<(Option<Sequence>, _)>(row).await? {
+        Some((sequence, Some(write))) => attempts::find(conn, sealer, key, sequence.unwrap_or_default(), write)
+            .await?
+            .map_or(Answer::Dropped, |recorded| Answer::Attempted(recorded.into())),
+        Some((_, None)) => Answer::NotYet,
         None => Answer::Dropped,
     })
 }

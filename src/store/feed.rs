@@ -2,19 +2,22 @@
 
 use std::sync::LazyLock;
 
+use diesel::dsl::not;
 use diesel::prelude::*;
-use diesel::sql_types::{BigInt, Bool, Nullable};
+use diesel::sql_types::{BigInt, Bool, Nullable, Timestamptz};
 
 use super::conn::Conn;
 use super::error::Result;
 use super::rows::{EventRow, SequenceRow};
-use super::schema::{advance_head, events, feeds};
+use super::schema::{self, advance_head, events, feeds};
 use super::statement::{Param, Statement, sql_file};
 use super::types::signed;
 use crate::model::event::Event;
 use crate::model::filter::Filter;
-use crate::model::names::{Action, Repository, Sequence};
+use crate::model::names::{Action, EventKey, Repository, Sequence};
+use crate::model::order::Order;
 use crate::model::schedule::LaneRead;
+use crate::model::time::Timestamp;
 
 const LACKS_EVENTS: &str = "a connection leads to a server that lacks the newest events";
 /// Events without a key are in no index, so a read of them looks at no more than this many.
@@ -54,6 +57,56 @@ impl PageQuery {
 pub async fn page(conn: &mut Conn, repository: &Repository, after: Sequence, limit: Limit) -> Result<Vec<Event>> {
     static QUERY: LazyLock<PageQuery> = LazyLock::new(|| PageQuery::of("hookrail.events WHERE repository = $1"));
     QUERY.run(conn, repository, after, limit, &[]).await
+}
+
+/// As [`page`], without the erased events.
+pub async fn unerased_page(
+    conn: &mut Conn,
+    repository: &Repository,
+    after: Sequence,
+    limit: Limit,
+) -> Result<Vec<Event>> {
+    static QUERY: LazyLock<PageQuery> =
+        LazyLock::new(|| PageQuery::of("hookrail.events WHERE repository = $1 AND NOT erased"));
+    QUERY.run(conn, repository, after, limit, &[]).await
+}
+
+pub async fn find(conn: &mut Conn, repository: &Repository, sequence: Sequence) -> Result<Option<Event>> {
+    let found = conn.optional(events::table.find((repository, sequence)).select(EventRow::as_select())).await?;
+    Ok(found.map(|row: EventRow| row.into()))
+}
+
+/// The last sequence from before `moment`. With none, it is the last that is no longer kept.
+pub async fn last_before(conn: &mut Conn, repository: &Repository, moment: Timestamp) -> Result<Sequence> {
+    conn.one(diesel::select(schema::last_before(repository, moment))).await
+}
+
+/// How many events a feed has after `after` and up to `through`, erased ones too.
+pub async fn count(conn: &mut Conn, repository: &Repository, after: Sequence, through: Sequence) -> Result<i64> {
+    let within = events::repository.eq(repository).and(events::sequence.gt(after)).and(events::sequence.le(through));
+    let ordinals = events::table.filter(within).select(events::ordinal).limit(1);
+    let first: Option<i64> = conn.optional(ordinals.order(events::sequence)).await?;
+    let last: Option<i64> = conn.optional(ordinals.order(events::sequence.desc())).await?;
+    Ok(first.zip(last).map_or(0, |(first, last)| last + 1 - first))
+}
+
+/// The last event after `after` that must be done before this one is sent, in this order.
+pub async fn predecessor(
+    conn: &mut Conn,
+    repository: &Repository,
+    after: Sequence,
+    event: &Event,
+    order: Order,
+) -> Result<Option<(Sequence, Option<EventKey>)>> {
+    let between = events::sequence.gt(after).and(events::sequence.lt(event.sequence));
+    let earlier = events::table.filter(events::repository.eq(repository).and(between).and(not(events::erased)));
+    let earlier = earlier.order(events::sequence.desc()).limit(1).select((events::sequence, events::key));
+    match (order, &event.content.key) {
+        (Order::Feed, _) => conn.optional(earlier).await,
+        (Order::Key, Some(key)) => conn.optional(earlier.filter(events::key.eq(key))).await,
+        (Order::Key, None) => conn.optional(earlier.filter(events::key.is_null())).await,
+        (Order::None, _) => Ok(None),
+    }
 }
 
 /// A page of a feed whose head is known to be past `after`, and the sequence up to which nothing is left out.
@@ -138,6 +191,9 @@ pub struct Extent {
     /// Nothing up to here is kept.
     #[diesel(sql_type = BigInt)]
     pub trimmed: Sequence,
+    /// When that event was published, if that is known.
+    #[diesel(sql_type = Nullable<Timestamptz>)]
+    pub trimmed_at: Option<Timestamp>,
     /// On request, and not by retention.
     #[diesel(sql_type = Bool)]
     pub erased: bool,
@@ -158,7 +214,7 @@ pub async fn next_wanted(
 ) -> Result<Option<Sequence>> {
     for _ in 0..10 {
         let query = events::table
-            .filter(events::repository.eq(repository).and(events::sequence.gt(after)))
+            .filter(events::repository.eq(repository).and(events::sequence.gt(after)).and(not(events::erased)))
             .order(events::sequence)
             .select((events::sequence, events::action, events::project));
         let seen: Vec<(Sequence, Action, Option<String>)> = conn.all(query.limit(1000)).await?;
@@ -176,15 +232,6 @@ pub async fn recent_actions(conn: &mut Conn, repository: &Repository) -> Result<
     let newest = events::table.filter(events::repository.eq(repository)).order(events::sequence.desc()).limit(5000);
     let actions: Vec<Action> = conn.all(newest.select(events::action)).await?;
     Ok(std::collections::BTreeSet::from_iter(actions).into_iter().take(100).collect())
-}
-
-/// The sequence after which a feed has `count` events up to `through`.
-pub async fn step_back(conn: &mut Conn, repository: &Repository, through: Sequence, count: usize) -> Result<Sequence> {
-    let last = events::table
-        .filter(events::repository.eq(repository).and(events::sequence.le(through)))
-        .order(events::sequence.desc())
-        .limit(signed(count).into());
-    Ok(conn.all(last.select(events::sequence)).await?.pop().map_or(through, Sequence::previous))
 }
 
 #[derive(QueryableByName)]

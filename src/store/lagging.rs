@@ -35,7 +35,10 @@ pub(super) fn from_json(json: &str) -> Result<Vec<LaggingLane>> {
         let stuck = stuck.map(|(failure, since)| Stuck { tries, strikes, failure, since, next_attempt_at });
         LaggingLane { id, cursor: Sequence(cursor), stuck }
     };
-    Ok(serde_json::from_str::<Vec<Row>>(json).map_err(StoreError::unreadable)?.into_iter().map(read).collect())
+    let mut lanes =
+        Vec::from_iter(serde_json::from_str::<Vec<Row>>(json).map_err(StoreError::unreadable)?.into_iter().map(read));
+    lanes.sort_unstable_by(|a, b| a.id.cmp(&b.id));
+    Ok(lanes)
 }
 
 #[derive(QueryableByName)]

@@ -27,6 +27,7 @@ const FUNCTIONS: &[&str] = files!(
     "functions/time",
     "functions/publish",
     "functions/feeds",
+    "functions/lookups",
     "functions/history",
     "functions/sequencing",
     "functions/subscriptions",

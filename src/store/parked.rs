@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use diesel::dsl::{exists, max};
+use diesel::dsl::{exists, max, not};
 use diesel::prelude::*;
 use diesel::sql_types::BigInt;
 
@@ -20,8 +20,10 @@ pub async fn park(
     repository: &Repository,
     sequences: &[Sequence],
 ) -> Result<()> {
-    let copy =
-        events::table.filter(events::repository.eq(repository).and(events::sequence.eq_any(sequences))).select((
+    let copy = events::table
+        .filter(events::repository.eq(repository).and(events::sequence.eq_any(sequences)))
+        .filter(not(events::erased))
+        .select((
             key.into_sql::<BigInt>(),
             events::sequence,
             events::stamped_at,
@@ -42,7 +44,8 @@ pub async fn remove(conn: &mut Conn, key: SubscriptionKey, sequences: &[Sequence
 }
 
 pub async fn page(conn: &mut Conn, key: SubscriptionKey, after: Sequence, limit: Limit) -> Result<Vec<Event>> {
-    static QUERY: LazyLock<PageQuery> = LazyLock::new(|| PageQuery::of("hookrail.parked WHERE subscription = $1"));
+    static QUERY: LazyLock<PageQuery> =
+        LazyLock::new(|| PageQuery::of("(SELECT *, false AS erased FROM hookrail.parked) p WHERE subscription = $1"));
     QUERY.run(conn, &key, after, limit, &[]).await
 }
 
@@ -56,6 +59,12 @@ pub async fn find(conn: &mut Conn, key: SubscriptionKey, sequence: Sequence) -> 
 
 pub(super) async fn last(conn: &mut Conn, key: SubscriptionKey) -> Result<Option<Sequence>> {
     conn.one(parked::table.filter(parked::subscription.eq(key)).select(max(parked::sequence))).await
+}
+
+/// Those of these subscriptions that have parked the event.
+pub async fn holders(conn: &mut Conn, keys: &[SubscriptionKey], sequence: Sequence) -> Result<Vec<SubscriptionKey>> {
+    let copies = parked::table.filter(parked::subscription.eq_any(keys).and(parked::sequence.eq(sequence)));
+    conn.all(copies.select(parked::subscription)).await
 }
 
 pub async fn any_after(conn: &mut Conn, key: SubscriptionKey, after: Sequence) -> Result<bool> {

@@ -8,12 +8,12 @@ use super::definition::Definition;
 use super::error::Result;
 use super::lagging;
 use super::rows::{ProgressRow, unpack_open};
-use super::schema::progress;
+use super::schema::{progress, subscriptions};
 use super::statement::{column, sql_file};
 use super::types::{SubscriptionKey, signed};
 use crate::model::names::Sequence;
 use crate::model::order::Order;
-use crate::model::progress::{Position, Progress, Window};
+use crate::model::progress::{Position, Progress, Replay, Window};
 use crate::model::schedule::{Stored, Version};
 use crate::model::sharing::WorkerId;
 use crate::model::time::Timestamp;
@@ -49,6 +49,12 @@ struct LoadedRow {
     has_commands: bool,
     #[diesel(sql_type = BigInt)]
     change_count: i64,
+    #[diesel(sql_type = BigInt)]
+    last_erasure: i64,
+    #[diesel(sql_type = BigInt)]
+    replayed_through: Sequence,
+    #[diesel(sql_type = Bool)]
+    replay_is_serial: bool,
     #[diesel(sql_type = Nullable<Text>)]
     rules: Option<String>,
     #[diesel(sql_type = Nullable<Binary>)]
@@ -72,6 +78,8 @@ impl LoadedRow {
             last_parked,
             has_commands,
             change_count,
+            last_erasure: self.last_erasure,
+            replay: Replay { through: self.replayed_through, is_serial: self.replay_is_serial },
         };
         let definition = self.rules.map(|rules| Definition::read(&rules, self.endpoint)).transpose()?;
         Ok(StoredProgress { owner: self.owner, stored, definition })
@@ -89,6 +97,11 @@ pub async fn load(
     let keys = column(wanted, |(key, _)| key);
     let rows: Vec<LoadedRow> = conn.all(sql_file!("progress_load", keys, epochs, revisions, writes)).await?;
     Ok(rows.into_iter().map(|row| (row.subscription, row.read())).collect())
+}
+
+/// What one subscription is done with. `None` if it has been deleted.
+pub async fn stored(conn: &mut Conn, key: SubscriptionKey) -> Result<Option<Stored>> {
+    load(conn, &[(key, None)]).await?.pop().map(|(_, found)| Ok(found?.stored)).transpose()
 }
 
 /// Keeps the owner from writing until the transaction ends. Also returns the order in force.
@@ -117,8 +130,14 @@ pub async fn overrule(conn: &mut Conn, key: SubscriptionKey, old: &Progress, new
     conn.execute(diesel::update(progress::table.filter(progress::subscription.eq(key))).set(change)).await.map(drop)
 }
 
-/// Forgets what is done past the cursor. The progress is locked.
-pub async fn clear_window(conn: &mut Conn, key: SubscriptionKey) -> Result<()> {
+/// Forgets what is done past the cursor, which is about to move back to `after`. The progress is locked.
+pub async fn begin_replay(conn: &mut Conn, key: SubscriptionKey, after: Sequence, replay: Replay) -> Result<()> {
+    let subscription = subscriptions::table.find(key);
+    let noted =
+        (subscriptions::replayed_through.eq(replay.through), subscriptions::replay_is_serial.eq(replay.is_serial));
+    conn.execute(diesel::update(subscription).set(noted)).await?;
+    let started_later = subscription.filter(subscriptions::started_after.gt(after));
+    conn.execute(diesel::update(started_later).set(subscriptions::started_after.eq(after))).await?;
     let row = progress::table.filter(progress::subscription.eq(key).and(progress::frontier.is_not_null()));
     let empty = (progress::frontier.eq(None::<Sequence>), progress::open.eq(None::<Vec<u8>>), progress::undone.eq(0));
     conn.execute(diesel::update(row).set((empty, progress::epoch.eq(progress::epoch + 1)))).await?;

@@ -1,5 +1,6 @@
 //! Repositories. One exists once it is named, so there is no table of them.
 
+use diesel::dsl;
 use diesel::prelude::*;
 
 use super::conn::Conn;
@@ -16,6 +17,12 @@ use crate::model::subscription::Maker;
 /// Each with its head, by name. An erased one is left out until it is used again.
 pub async fn list(conn: &mut Conn, after: Option<&Repository>, limit: usize) -> Result<Vec<Head>> {
     conn.all(sql_file!("repositories_list", after.map_or("", Repository::as_str), signed(limit))).await
+}
+
+pub async fn exists(conn: &mut Conn, repository: &Repository) -> Result<bool> {
+    let followed = dsl::exists(subscriptions::table.filter(subscriptions::repository.eq(repository)));
+    let has_token = dsl::exists(tokens::table.filter(tokens::repository.eq(repository)));
+    Ok(feed::head(conn, repository).await? > Sequence::ZERO || conn.one(diesel::select(followed.or(has_token))).await?)
 }
 
 pub enum Erasure {
@@ -39,7 +46,7 @@ pub async fn erase(conn: &mut Conn, repository: &Repository) -> Result<Erasure> 
     conn.execute(diesel::delete(tokens::table.filter(tokens::repository.eq(repository)))).await?;
     let head = feed::head(conn, repository).await?;
     if head > Sequence::ZERO {
-        record_trim(conn, repository, head, true).await?;
+        record_trim(conn, repository, head, None).await?;
     }
     Ok(Erasure::Begun(keys))
 }

@@ -1,39 +1,58 @@
 //! Removes old rows, each statement a bounded step, so that deliveries go on beside it.
 
+use std::time::{Duration, Instant};
+
 use diesel::dsl::{IntervalDsl, min};
 use diesel::prelude::*;
-use diesel::sql_types::BigInt;
+use diesel::sql_types::{BigInt, Bool, Nullable, Timestamptz};
 
 use super::conn::Conn;
 use super::error::Result;
-use super::feed;
-use super::rows::{KeyRow, SequenceRow};
+use super::rows::KeyRow;
 use super::schema::{ago, attempts, commands, events, feeds, meta, sign_ins, statement_timestamp, states, trims};
 use super::statement::sql_file;
 use super::types::SubscriptionKey;
+use super::{feed, resends, submissions};
 use crate::model::names::{Repository, Sequence};
 use crate::model::time::Timestamp;
 
-/// Successes of each subscription. Failures go by age alone, unless a tenant could pile them up.
+/// A tenant could pile up failures and repeats, so each of their subscriptions keeps so many of each.
 const KEPT: i64 = 10_000;
+/// Judging repeats reads the history around them, so one subscription gets only this much of a run.
+const TIME_FOR_REPEATS: Duration = Duration::from_secs(5);
 
-/// The attempts of one subscription that are to go whatever their age.
 #[derive(QueryableByName)]
 struct Surplus {
     #[diesel(sql_type = BigInt)]
     key: SubscriptionKey,
-    /// The successes up to this one.
-    #[diesel(sql_type = BigInt)]
-    successes: i64,
-    /// The failures up to this write.
-    #[diesel(sql_type = BigInt)]
-    failures: i64,
+    #[diesel(sql_type = Bool)]
+    has_old: bool,
+    /// How many of its first failures are to go.
+    #[diesel(sql_type = Nullable<BigInt>)]
+    failures: Option<i64>,
+    /// Its repeats up to then are to go.
+    #[diesel(sql_type = Nullable<Timestamptz>)]
+    repeats: Option<Timestamp>,
 }
 
-/// Removes the attempts that are too old or too many, and those of deleted subscriptions.
+/// Removes the attempts that are too old or too many, and those of deleted subscriptions. An event's first
+/// success goes by age alone.
 pub async fn trim_attempts(conn: &mut Conn, older_than: Timestamp) -> Result<()> {
-    for surplus in conn.all(sql_file!("retention_surplus", older_than, KEPT)).await? {
-        remove_attempts(conn, surplus, older_than).await?;
+    for Surplus { key, has_old, failures, repeats } in
+        conn.all(sql_file!("retention_surplus", older_than, KEPT)).await?
+    {
+        if has_old {
+            remove_attempts(conn, key, older_than).await?;
+        }
+        if let Some(count) = failures {
+            while conn.execute(sql_file!("retention_trim_failures", key, count)).await? > 0 {}
+        }
+        if let Some(through) = repeats {
+            let began = Instant::now();
+            while began.elapsed() < TIME_FOR_REPEATS
+                && conn.execute(sql_file!("retention_trim_repeats", key, through)).await? > 0
+            {}
+        }
     }
     for KeyRow { subscription } in conn.all(sql_file!("retention_orphans")).await? {
         erase_attempts(conn, subscription).await?;
@@ -42,22 +61,22 @@ pub async fn trim_attempts(conn: &mut Conn, older_than: Timestamp) -> Result<()>
 }
 
 pub async fn erase_attempts(conn: &mut Conn, key: SubscriptionKey) -> Result<()> {
-    remove_attempts(conn, Surplus { key, successes: 0, failures: 0 }, Timestamp::FAR_FUTURE).await
+    remove_attempts(conn, key, Timestamp::FAR_FUTURE).await
 }
 
-async fn remove_attempts(conn: &mut Conn, surplus: Surplus, older_than: Timestamp) -> Result<()> {
+async fn remove_attempts(conn: &mut Conn, key: SubscriptionKey, older_than: Timestamp) -> Result<()> {
     #[derive(QueryableByName)]
     #[diesel(table_name = attempts)]
-    struct LastSeen {
-        write: i64,
+    struct LastRemoved {
+        at: Timestamp,
     }
-    let (Surplus { key, successes, failures }, mut after) = (surplus, 0i64);
-    loop {
-        let last =
-            conn.optional(sql_file!("retention_trim_attempts", key, after, older_than, successes, failures)).await?;
-        let Some(LastSeen { write }) = last else { return Ok(()) };
-        after = write;
+    let mut from = Timestamp::FAR_PAST;
+    while let Some(LastRemoved { at }) =
+        conn.optional(sql_file!("retention_trim_attempts", key, from, older_than)).await?
+    {
+        from = at;
     }
+    Ok(())
 }
 
 /// Removes the events that are too old, and that no subscription waits for.
@@ -77,16 +96,30 @@ async fn trim_feed(conn: &mut Conn, repository: &Repository, older_than: Timesta
     let extent = feed::extent(conn, repository).await?;
     let cursors = states::view.filter(states::repository.eq(repository)).select(min(states::cursor));
     let through = conn.one::<Option<Sequence>>(cursors).await?.map_or(extent.head, |cursor| cursor.min(extent.head));
+    let through = resends::lowest_cursor(conn, repository).await?.map_or(through, |cursor| cursor.min(through));
     let Some(last) = remove_events(conn, repository, (extent.trimmed, through), older_than).await? else {
         return Ok(false);
     };
-    record_trim(conn, repository, last, false).await.map(|()| true)
+    record_trim(conn, repository, last.sequence, Some(last.stamped_at)).await.map(|()| true)
 }
 
-pub(super) async fn record_trim(conn: &mut Conn, repository: &Repository, last: Sequence, erased: bool) -> Result<()> {
-    let trim = (trims::through.eq(last), trims::erased.eq(erased));
+/// `stamped_at` is that of the last event that retention removed. It is `None` for an erasure.
+pub(super) async fn record_trim(
+    conn: &mut Conn,
+    repository: &Repository,
+    last: Sequence,
+    stamped_at: Option<Timestamp>,
+) -> Result<()> {
+    let trim = (trims::through.eq(last), trims::erased.eq(stamped_at.is_none()), trims::stamped_at.eq(stamped_at));
     let insert = diesel::insert_into(trims::table).values((trims::repository.eq(repository), trim));
     conn.execute(insert.on_conflict(trims::repository).do_update().set(trim)).await.map(drop)
+}
+
+#[derive(QueryableByName)]
+#[diesel(table_name = events)]
+struct Removed {
+    sequence: Sequence,
+    stamped_at: Timestamp,
 }
 
 /// Removes up to 5000 events and about 32 MiB from the start of a range, and returns the last.
@@ -95,9 +128,8 @@ async fn remove_events(
     repository: &Repository,
     (after, through): (Sequence, Sequence),
     older_than: Timestamp,
-) -> Result<Option<Sequence>> {
-    let last = conn.optional(sql_file!("retention_remove_events", repository, after, through, older_than)).await?;
-    Ok(last.map(|SequenceRow { sequence }| sequence))
+) -> Result<Option<Removed>> {
+    conn.optional(sql_file!("retention_remove_events", repository, after, through, older_than)).await
 }
 
 /// Removes what is left of erased repositories' events.
@@ -113,7 +145,7 @@ pub async fn finish_erasing(conn: &mut Conn, only: Option<&Repository>) -> Resul
     for (repository, through) in conn.all(unfinished).await? {
         let mut after = Sequence::ZERO;
         while let Some(last) = remove_events(conn, &repository, (after, through), Timestamp::FAR_FUTURE).await? {
-            after = last;
+            after = last.sequence;
         }
     }
     Ok(())
@@ -121,6 +153,7 @@ pub async fn finish_erasing(conn: &mut Conn, only: Option<&Repository>) -> Resul
 
 pub async fn remove_expired(conn: &mut Conn) -> Result<()> {
     conn.execute(diesel::delete(sign_ins::table.filter(sign_ins::expires_at.lt(statement_timestamp())))).await?;
+    submissions::remove_expired(conn).await?;
     let unclaimed = commands::expires_at.lt(ago(1.minute()).nullable());
     conn.execute(diesel::delete(commands::table.filter(unclaimed))).await.map(drop)
 }

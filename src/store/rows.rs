@@ -40,12 +40,14 @@ pub struct EventRow {
     project: Option<String>,
     key: Option<EventKey>,
     data: Option<String>,
+    erased: bool,
 }
 
 impl From<EventRow> for Event {
-    fn from(EventRow { sequence, stamped_at, action, artifact_id, detail, project, key, data }: EventRow) -> Self {
+    fn from(row: EventRow) -> Self {
+        let EventRow { sequence, stamped_at, action, artifact_id, detail, project, key, data, erased } = row;
         let content = Content { action, artifact_id, detail, project, key, data: data.map(Data::stored) };
-        Self { sequence, timestamp: stamped_at, content }
+        Self { sequence, timestamp: stamped_at, content, is_erased: erased }
     }
 }
 

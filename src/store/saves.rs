@@ -11,11 +11,11 @@ use super::rows::{KeyRow, pack_open};
 use super::seal::Sealer;
 use super::statement::{OneOrMany, Param, Statement, column, sql_file};
 use super::types::{SubscriptionKey, signed};
-use super::{commands, parked};
-use crate::model::attempt::Attempt;
+use super::{commands, erasure, parked};
+use crate::model::attempt::{Attempt, Trigger};
 use crate::model::names::{EventKey, Repository, Sequence};
 use crate::model::progress::{LaggingLane, LaneId};
-use crate::model::schedule::{Save, SendReason};
+use crate::model::schedule::{Flight, Save, SendReason};
 
 #[derive(Clone)]
 pub struct KeyedSave {
@@ -28,7 +28,22 @@ struct AttemptRow<'a> {
     write: i64,
     /// In this save, up to and including this attempt.
     successes: i64,
+    failures: i64,
     attempt: &'a Attempt,
+    flight: &'a Flight,
+}
+
+impl AttemptRow<'_> {
+    /// The usual trigger is stored as null, which keeps it out of an index.
+    fn trigger(&self) -> Option<Trigger> {
+        self.attempt.trigger.filter(|trigger| *trigger != Trigger::Live)
+    }
+
+    /// As the text of an array, since an array of arrays cannot be unnested row by row.
+    fn sequences(&self) -> Option<String> {
+        let listed = || Vec::from_iter(self.flight.sequences.iter().map(Sequence::to_string)).join(",");
+        self.flight.has_gaps().then(|| format!("{{{}}}", listed()))
+    }
 }
 
 struct LaneRow<'a> {
@@ -39,10 +54,11 @@ struct LaneRow<'a> {
 
 impl KeyedSave {
     fn attempts(&self) -> impl Iterator<Item = AttemptRow<'_>> {
-        let mut successes = 0;
+        let (mut successes, mut failures) = (0, 0);
         self.save.new_records().zip(self.save.version.writes + 1..).map(move |(record, write)| {
             successes += i64::from(record.attempt.succeeded());
-            AttemptRow { key: self.key, write, successes, attempt: &record.attempt }
+            failures += i64::from(!record.attempt.succeeded());
+            AttemptRow { key: self.key, write, successes, failures, attempt: &record.attempt, flight: &record.flight }
         })
     }
 
@@ -93,6 +109,7 @@ pub async fn save(conn: &mut Conn, sealer: Option<&Sealer>, saves: &[&KeyedSave]
             column(&windows, |w| w.map(|w| w.frontier)),
             column(&windows, |w| w.map(pack_open)),
             column(&windows, |w| w.map_or(0, |w| w.undone)),
+            column(&saves, |it| it.attempts().last().map_or(0, |row| row.failures)),
             column(&attempts, |a| a.key),
             column(&attempts, |a| a.write),
             column(&attempts, |a| a.successes),
@@ -105,6 +122,10 @@ pub async fn save(conn: &mut Conn, sealer: Option<&Sealer>, saves: &[&KeyedSave]
             column(&failures, |f| f.map(|f| f.code)),
             column(&failures, |f| f.map(|f| &f.reason)),
             column(&attempts, |a| seal_response(sealer?, a.key, a.attempt)),
+            column(&attempts, |a| (!a.attempt.succeeded()).then_some(a.failures)),
+            column(&attempts, |a| a.attempt.format),
+            column(&attempts, AttemptRow::trigger),
+            column(&attempts, AttemptRow::sequences),
             column(&lanes, |l| l.key),
             column(&lanes, |l| l.id.key.as_ref().map_or("", EventKey::as_str)),
             column(&lanes, |l| l.id.event.unwrap_or(Sequence::ZERO)),
@@ -128,7 +149,7 @@ pub async fn save_successes(
     saves: &[&KeyedSave],
 ) -> Result<HashSet<SubscriptionKey>> {
     fn statement(value: &str, row: &str) -> String {
-        let values = Vec::from_iter((1..=10).map(|number| format!("{value}(${number})"))).join(", ");
+        let values = Vec::from_iter((1..=12).map(|number| format!("{value}(${number})"))).join(", ");
         include_str!("sql/progress_save_successes.sql").replace("{values}", &values).replace("{row}", row)
     }
     static ONE: LazyLock<String> = LazyLock::new(|| statement("", "p.subscription = g.key AND p.lap = g.writes / 64"));
@@ -149,12 +170,14 @@ pub async fn save_successes(
         &OneOrMany::of(&all, |(a, _)| a.attempt.outcome.status.map(i32::from)),
         &OneOrMany::of(&all, |(a, _)| &a.attempt.action),
         &OneOrMany::of(&all, |(a, _)| seal_response(sealer?, a.key, a.attempt)),
+        &OneOrMany::of(&all, |(a, _)| a.attempt.format),
+        &OneOrMany::of(&all, |(a, _)| a.trigger()),
     ];
     let saved: Vec<KeyRow> = conn.all(Statement(if all.len() == 1 { &ONE } else { &MANY }, params)).await?;
     Ok(saved.into_iter().map(|row| row.subscription).collect())
 }
 
-/// As [`save`], and also parks, unparks and answers commands, within the caller's transaction.
+/// As [`save`], and also parks, unparks, answers commands and follows an erasure, within the caller's transaction.
 /// Returns whether the version was still current.
 pub async fn save_with_effects(
     conn: &mut Conn,
@@ -173,9 +196,12 @@ pub async fn save_with_effects(
     if !save.unparks.is_empty() {
         parked::remove(conn, *key, &save.unparks).await?;
     }
+    if !save.maybe_erased.is_empty() {
+        erasure::erase_answers(conn, repository, &[*key], &save.maybe_erased).await?;
+    }
     for (record, write) in save.new_records().zip(save.version.writes + 1..) {
         if let SendReason::Command(command) = record.flight.reason {
-            commands::note_attempt(conn, *key, command, record.attempt.sequence, write).await?;
+            commands::note_attempt(conn, *key, command, record, write).await?;
         }
     }
     Ok(true)

@@ -1,6 +1,6 @@
 //! The tables and views that diesel's queries use, as `migrations/` makes them. A test compares the two.
 
-use diesel::sql_types::{BigInt, Interval, Text};
+use diesel::sql_types::{BigInt, Interval, Text, Timestamptz};
 
 diesel::table! {
     hookrail.meta (only_row) {
@@ -40,6 +40,7 @@ diesel::table! {
         digest -> Nullable<Binary>,
         data -> Nullable<Text>,
         key -> Nullable<Text>,
+        erased -> Bool,
     }
 }
 
@@ -58,6 +59,21 @@ diesel::table! {
         repository -> Text,
         through -> BigInt,
         erased -> Bool,
+        stamped_at -> Nullable<Timestamptz>,
+    }
+}
+
+diesel::table! {
+    hookrail.erasures (repository) {
+        repository -> Text,
+        change_count -> BigInt,
+    }
+}
+
+diesel::table! {
+    hookrail.keys_to_erase (repository, sequence) {
+        repository -> Text,
+        sequence -> BigInt,
     }
 }
 
@@ -72,6 +88,11 @@ diesel::table! {
         fingerprint -> Nullable<Integer>,
         detached_at -> Nullable<Timestamptz>,
         awaits_file -> Bool,
+        started_after -> BigInt,
+        forgotten_through -> BigInt,
+        replayed_through -> BigInt,
+        replay_is_serial -> Bool,
+        repeats_checked_to -> Timestamptz,
     }
 }
 
@@ -100,6 +121,7 @@ diesel::table! {
         open -> Nullable<Binary>,
         undone -> BigInt,
         wakes -> BigInt,
+        all_failures -> BigInt,
     }
 }
 
@@ -119,7 +141,7 @@ diesel::table! {
 }
 
 diesel::table! {
-    hookrail.attempts (subscription, write) {
+    hookrail.attempts (subscription, at, write) {
         subscription -> BigInt,
         write -> BigInt,
         successes -> BigInt,
@@ -132,6 +154,10 @@ diesel::table! {
         error_code -> Nullable<Text>,
         reason -> Nullable<Text>,
         response -> Nullable<Binary>,
+        all_failures -> Nullable<BigInt>,
+        format -> Nullable<Text>,
+        trigger -> Nullable<Text>,
+        sequences -> Nullable<Array<BigInt>>,
     }
 }
 
@@ -158,6 +184,34 @@ diesel::table! {
         expires_at -> Nullable<Timestamptz>,
         write -> Nullable<BigInt>,
         last_sequence -> Nullable<BigInt>,
+    }
+}
+
+diesel::table! {
+    hookrail.resends (subscription) {
+        subscription -> BigInt,
+        id -> BigInt,
+        cursor -> BigInt,
+        through -> BigInt,
+        done_through -> BigInt,
+        key -> Nullable<Text>,
+        action -> Nullable<Text>,
+        since -> Timestamptz,
+        until -> Nullable<Timestamptz>,
+        total -> BigInt,
+        delivered -> BigInt,
+        failed -> BigInt,
+        started_at -> Timestamptz,
+        ended_at -> Nullable<Timestamptz>,
+        cancelled -> Bool,
+    }
+}
+
+diesel::table! {
+    hookrail.submissions (hash) {
+        hash -> Binary,
+        submitted_at -> Timestamptz,
+        answer -> Nullable<Binary>,
     }
 }
 
@@ -250,6 +304,8 @@ diesel::view! {
         order_in_force -> Text,
         frontier -> Nullable<BigInt>,
         undone -> BigInt,
+        started_after -> BigInt,
+        forgotten_through -> BigInt,
         declared_by -> Nullable<Array<BigInt>>,
     }
 }
@@ -290,6 +346,7 @@ diesel::view! {
 }
 
 diesel::allow_tables_to_appear_in_same_query!(declarations, progress, states, workers);
+diesel::allow_tables_to_appear_in_same_query!(resends, subscriptions);
 diesel::allow_tables_to_appear_in_same_query!(events, feeds, parked, trims);
 
 #[diesel::declare_sql_function]
@@ -305,6 +362,9 @@ extern "SQL" {
 
     #[sql_name = "hookrail.last_heartbeat"]
     fn last_heartbeat() -> Nullable<Timestamptz>;
+
+    #[sql_name = "hookrail.last_before"]
+    fn last_before(repository: Text, moment: Timestamptz) -> BigInt;
 
     #[sql_name = "hookrail.advance"]
     fn advance_head(repository: Text, head: BigInt) -> BigInt;

@@ -30,11 +30,15 @@ impl FromStr for Sealer {
     fn from_str(digits: &str) -> Result<Self, Self::Err> {
         let mut key = [0; 32];
         hex::decode_to_slice(digits, &mut key).map_err(|_| "must be 64 hex digits, as from `openssl rand -hex 32`")?;
-        Ok(Self(XChaCha20Poly1305::new(&key.into())))
+        Ok(Self::with_key(key))
     }
 }
 
 impl Sealer {
+    pub(super) fn with_key(key: [u8; 32]) -> Self {
+        Self(XChaCha20Poly1305::new(&key.into()))
+    }
+
     pub(super) fn seal(&self, place: &str, plain: &[u8]) -> Vec<u8> {
         let nonce: [u8; NONCE_BYTES] = rand::random();
         let sealed = self.0.encrypt(&nonce.into(), Payload { msg: plain, aad: place.as_bytes() });

@@ -202,7 +202,10 @@ fn placements(
                 return Some(kept);
             }
             let (sequence, timestamp) = appended.next()?;
-            events.push((offer.repository.clone(), Event { sequence, timestamp, content: draft.content.clone() }));
+            events.push((
+                offer.repository.clone(),
+                Event { sequence, timestamp, content: draft.content.clone(), is_erased: false },
+            ));
             Some(sequence)
         };
         let sequences: Vec<_> = answers.iter().zip(offer.drafts).map_while(place).collect();

@@ -17,7 +17,7 @@ use crate::model::names::{Repository, Sequence, SubscriptionId};
 use crate::model::order::Order;
 use crate::model::progress::{MAX_LAGGING, Progress, State, WaitsFor};
 use crate::model::sharing::WorkerId;
-use crate::model::subscription::Maker;
+use crate::model::subscription::{Maker, Rules};
 use crate::model::time::Timestamp;
 
 pub struct Status {
@@ -159,6 +159,44 @@ pub async fn list(
     }
     let keys = conn.all(query.limit(signed(limit).into()).select(states::key)).await?;
     load_in_order(conn, &keys).await
+}
+
+/// A subscription, as far as the story of an event goes.
+#[derive(Queryable, Selectable)]
+#[diesel(table_name = states)]
+struct FollowerRow {
+    key: SubscriptionKey,
+    id: SubscriptionId,
+    rules: String,
+    state: State,
+    started_after: Sequence,
+    forgotten_through: Sequence,
+}
+
+pub struct Follower {
+    pub key: SubscriptionKey,
+    pub id: SubscriptionId,
+    pub rules: Rules,
+    pub state: State,
+    /// The events up to here were never due.
+    pub started_after: Sequence,
+    /// Attempts of the events up to here may have been removed.
+    pub forgotten_through: Sequence,
+}
+
+/// In the order of their ids.
+pub async fn followers(
+    conn: &mut Conn,
+    scope: &Scope,
+    after: Option<&SubscriptionId>,
+    limit: usize,
+) -> Result<Vec<Follower>> {
+    let query = scope.query().filter(states::id.gt(after.map_or("", SubscriptionId::as_str)));
+    let rows = conn.all(query.limit(signed(limit).into()).select(FollowerRow::as_select())).await?;
+    let read = |FollowerRow { key, id, rules, state, started_after, forgotten_through }| {
+        Ok(Follower { key, id, rules: Definition::read(&rules, None)?.rules, state, started_after, forgotten_through })
+    };
+    rows.into_iter().map(read).collect()
 }
 
 /// Those whose id, name or repository holds `text`, the troubled ones first.

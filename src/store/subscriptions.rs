@@ -35,9 +35,14 @@ pub async fn create(conn: &mut Conn, sealer: &Sealer, subscription: &Subscriptio
     }
     let Subscription { id, repository, .. } = subscription;
     let names = (subscriptions::id.eq(id), subscriptions::repository.eq(repository), subscriptions::maker.eq(maker));
-    let insert = diesel::insert_into(subscriptions::table).values((names, Columns::of(sealer, subscription)));
+    let head = feed::head(conn, repository).await?;
+    let insert = diesel::insert_into(subscriptions::table).values((
+        names,
+        subscriptions::started_after.eq(head),
+        Columns::of(sealer, subscription),
+    ));
     let key: SubscriptionKey = conn.one(insert.returning(subscriptions::key)).await?;
-    let start = (progress::subscription.eq(key), progress::cursor.eq(feed::head(conn, repository).await?));
+    let start = (progress::subscription.eq(key), progress::cursor.eq(head));
     conn.execute(diesel::insert_into(progress::table).values(start)).await.map(drop)
 }
 

@@ -10,13 +10,13 @@ use diesel::pg::{Pg, PgValue};
 use diesel::serialize::{self, IsNull, Output, ToSql};
 use diesel::sql_types::{Array, BigInt, Binary, Bool, Integer, Nullable, Text, Timestamptz};
 
-use crate::model::attempt::ErrorCode;
+use crate::model::attempt::{ErrorCode, Trigger};
 use crate::model::history::HistoryChange;
 use crate::model::names::{Action, EventKey, Repository, Sequence, SubscriptionId};
 use crate::model::order::Order;
 use crate::model::progress::{CommandKind, Hold, State};
 use crate::model::sharing::WorkerId;
-use crate::model::subscription::Maker;
+use crate::model::subscription::{Format, Maker};
 use crate::model::time::Timestamp;
 use crate::model::token::{Role, TokenHash};
 
@@ -118,6 +118,7 @@ spelled!(
     CommandKind,
     ErrorCode,
     EventKey,
+    Format,
     HistoryChange,
     Hold,
     Maker,
@@ -125,7 +126,8 @@ spelled!(
     Repository,
     Role,
     State,
-    SubscriptionId
+    SubscriptionId,
+    Trigger
 );
 
 typed!(TokenHash => Binary);

@@ -8,6 +8,10 @@ use crate::support::*;
 /// A token of another repository gets 404 where its role would have let it in.
 const ROUTES: &[(&str, &str, &str)] = &[
     ("POST", "/repositories/{repository}/events", "publish"),
+    ("GET", "/repositories/{repository}/events", "read manage"),
+    ("GET", "/repositories/{repository}/events/{sequence}", "read manage"),
+    ("DELETE", "/repositories/{repository}/events", ""),
+    ("DELETE", "/repositories/{repository}/events/{sequence}", ""),
     ("GET", "/repositories/{repository}/changes", "read manage"),
     ("GET", "/repositories", "read manage"),
     ("GET", "/subscriptions", "read manage"),
@@ -19,6 +23,10 @@ const ROUTES: &[(&str, &str, &str)] = &[
     ("POST", "/subscriptions/{id}/retry", "manage"),
     ("POST", "/subscriptions/{id}/skip", "manage"),
     ("POST", "/subscriptions/{id}/replay", "manage"),
+    ("POST", "/subscriptions/{id}/resend", "manage"),
+    ("GET", "/subscriptions/{id}/resend", "read manage"),
+    ("DELETE", "/subscriptions/{id}/resend", "manage"),
+    ("GET", "/subscriptions/{id}/resend/count", "manage"),
     ("POST", "/subscriptions/{id}/test", "manage"),
     ("POST", "/subscriptions/{id}/rotate-secret", "manage"),
     ("GET", "/subscriptions/{id}/attempts", "read manage"),
@@ -28,11 +36,14 @@ const ROUTES: &[(&str, &str, &str)] = &[
     ("POST", "/subscriptions/{id}/parked/{sequence}/retry", "manage"),
     ("DELETE", "/subscriptions/{id}/parked/{sequence}", "manage"),
     ("DELETE", "/subscriptions/{id}", "manage"),
+    ("GET", "/storage", ""),
     ("GET", "/tokens", ""),
     ("POST", "/tokens", ""),
     ("DELETE", "/tokens/{id}", ""),
     ("DELETE", "/repositories/{repository}", ""),
 ];
+
+const PAST: &str = "2020-01-01T00:00:00Z";
 
 #[test]
 fn every_route_lets_in_exactly_the_listed_callers() {
@@ -58,6 +69,7 @@ fn every_route_lets_in_exactly_the_listed_callers() {
         admin.act(&id, "pause");
         let parked = admin.publish("acme", "a");
         admin.post(&format!("/subscriptions/{id}/skip"), json!({"sequence": parked.to_string()})).expect(200);
+        admin.post(&format!("/subscriptions/{id}/resend"), json!({"since": PAST})).expect(202);
         (id, parked, admin.publish("acme", "a"))
     };
     for (method, route, allowed) in ROUTES {
@@ -70,7 +82,9 @@ fn every_route_lets_in_exactly_the_listed_callers() {
             };
             let id = if route.starts_with("/tokens/") { token() } else { id.clone() };
             let body = match route.rsplit('/').next().unwrap() {
+                _ if matches!(*method, "GET" | "DELETE") => json!({}),
                 "events" => json!({"action": "a"}),
+                "resend" => json!({"sequence": parked.to_string()}),
                 "subscriptions" => json!({"repository": "acme", "url": receiver.url()}),
                 "skip" => json!({"sequence": next.to_string()}),
                 "replay" => json!({"after": "0"}),
@@ -79,7 +93,14 @@ fn every_route_lets_in_exactly_the_listed_callers() {
             };
             let path =
                 route.replace("{repository}", "acme").replace("{id}", &id).replace("{sequence}", &parked.to_string());
-            api.call(method, &path, &body.to_string())
+            let query = match (*method, route.rsplit('/').next().unwrap()) {
+                ("DELETE", "events") => "?key=k".into(),
+                (_, "count") => format!("?since={PAST}"),
+                _ => String::new(),
+            };
+            let misspelt = api.call(method, &format!("{path}?sequnce=1"), &body.to_string());
+            assert!(misspelt.status == 401 || misspelt.refused(400).starts_with("sequnce is not"), "{method} {route}");
+            api.call(method, &(path + &query), &body.to_string())
         };
         let target = prepare();
         call(&admin.without_token(), &target).refused(401);

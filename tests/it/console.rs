@@ -1,7 +1,10 @@
 //! The console: in a real browser, and over plain HTTP for what a browser would not send.
 
+mod events;
+mod forms;
+
 use crate::support::browser::Browser;
-use crate::support::http::Response;
+use crate::support::visitor::Visitor;
 use crate::support::*;
 
 const SCRIPT: &str = "<script>document.title='run'</script>";
@@ -89,50 +92,6 @@ fn a_customer_looks_after_a_webhook_in_the_browser() {
     assert_eq!(browser.complaints(), [] as [Value; 0]);
 }
 
-/// Someone who is signed in.
-struct Visitor<'a> {
-    worker: &'a Worker,
-    cookie: String,
-    token: Value,
-}
-
-impl<'a> Visitor<'a> {
-    fn new(worker: &'a Worker, role: &str) -> Self {
-        let token = worker.api().post("/tokens", json!({"name": "n", "role": role})).expect(201);
-        let link = token["signInUrl"].as_str().unwrap().strip_prefix(&worker.url()).unwrap().to_owned();
-        let answer = http::get(worker.address(), &link);
-        let cookie = answer.headers.get("set-cookie").unwrap();
-        assert!(
-            cookie.contains("HttpOnly") && cookie.contains("SameSite=") && answer.headers.get("location") == Some("/")
-        );
-        assert_has(&http::get(worker.address(), &link).body, "has been used");
-        Self { worker, cookie: cookie.split(';').next().unwrap().to_owned(), token }
-    }
-
-    fn send(&self, method: &str, path: &str, site: &str, body: &str) -> Response {
-        http::request(
-            self.worker.address(),
-            method,
-            path,
-            &[("Cookie", &self.cookie), ("Sec-Fetch-Site", site)],
-            body.as_bytes(),
-        )
-        .unwrap()
-    }
-
-    fn get(&self, path: &str) -> Response {
-        self.send("GET", path, "none", "")
-    }
-
-    fn proof(&self) -> String {
-        format!("csrf={}", &self.get("/").body.split("name=\"csrf\" value=\"").nth(1).unwrap()[..64])
-    }
-
-    fn post(&self, path: &str, fields: &str) -> Response {
-        self.send("POST", path, "same-origin", &format!("{}&{fields}", self.proof()))
-    }
-}
-
 #[test]
 fn a_change_needs_our_own_form_the_right_role_and_a_token_that_still_stands() {
     let (worker, api, _receiver) = subscribed(json!({}));
@@ -170,7 +129,7 @@ fn a_stuck_subscription_says_why_and_each_risky_action_asks_and_works() {
     api.publish_many("releases", 2);
     api.wait_subscription("hook", json!({"state": "failing"}));
     let page = admin.get("/subscriptions/hook").body;
-    ["Stuck on event #1", "answered 422", "unknown field", "Next try", "skip it"]
+    ["Stuck on event #1", "answered 422", "unknown field", "Tried 1 time<", "Next try", "skip it"]
         .iter()
         .for_each(|part| assert_has(&page, part));
 

@@ -176,3 +176,45 @@ fn our_receivers_take_every_signed_format_in_a_rotation_and_refuse_another_secre
         process.wait_line(&says.replace("ID", &format!("{name}-arkvory:1")));
     }
 }
+
+#[test]
+fn each_old_secret_signs_until_its_own_overlap_ends() {
+    let (_worker, api, receiver) = subscribed(json!({}));
+    let rotate = |overlap: &str| api.post("/subscriptions/hook/rotate-secret", json!({"overlap": overlap}));
+    let mut secrets = vec![SECRET.to_owned()];
+    for overlap in ["1h", "1ms"].into_iter().chain(["1h"; 9]) {
+        secrets.push(rotate(overlap).expect(200)["secret"].as_str().unwrap().to_owned());
+    }
+    let signing = |secrets: &[String]| {
+        let request = receiver.wait_accepted(api.publish("releases", "a"));
+        Vec::from_iter((0..secrets.len()).filter(|place| is_standard(&secrets[*place], &request)))
+    };
+    assert_has(&rotate("1h").refused(400), "10 old secrets");
+    assert_eq!(signing(&secrets), [0, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11]);
+    assert_eq!(api.subscription("hook")["oldSecretsUntil"].as_array().unwrap().len(), 10);
+    secrets.push(rotate("0s").expect(200)["secret"].as_str().unwrap().to_owned());
+    assert_eq!(signing(&secrets), [12]);
+}
+
+#[test]
+fn a_pasted_secret_means_the_same_in_the_api_and_in_a_file() {
+    let bare = NEXT_SECRET.strip_prefix("whsec_").unwrap();
+    let pasted = [
+        format!(" {NEXT_SECRET}\r\n"),
+        format!("\u{feff}{NEXT_SECRET}\u{a0}"),
+        bare.into(),
+        NEXT_SECRET.replace('=', ""),
+    ];
+    let (worker, receiver) = (Worker::new(), Receiver::start());
+    let entries = pasted.iter().zip(0..).map(|(text, n)| {
+        let file = worker.write(&format!("secret-{n}"), text);
+        worker.entry(&format!("file-{n}"), "releases", &receiver, json!({"format": "standard", "secretFile": file}))
+    });
+    worker.declare(&Vec::from_iter(entries));
+    let worker = worker.start();
+    for (text, n) in pasted.iter().zip(0..) {
+        worker.api().subscribe(&format!("api-{n}"), "releases", &receiver, json!({"secret": text}));
+    }
+    worker.api().publish("releases", "a");
+    assert!(receiver.wait(8).iter().all(|request| is_standard(NEXT_SECRET, request)));
+}

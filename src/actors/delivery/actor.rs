@@ -57,6 +57,7 @@ enum Done {
     PageRead(Option<NextPage>),
     OpenRead(Vec<Sequence>, Vec<Event>),
     LaneRead(LaneRead, Vec<Event>, Sequence),
+    ErasedRead(Vec<Sequence>),
     CommandRead(Option<Box<(Command, Event)>>),
     AttemptEnded(Flight, Result<Sent, Trouble>),
     /// The pauses after our own trouble.
@@ -122,6 +123,7 @@ impl Handler<Done> for DeliveryActor {
             Done::PageRead(next) => schedule.page_read(next),
             Done::OpenRead(asked, events) => schedule.open_read(&asked, events),
             Done::LaneRead(read, events, through) => schedule.lane_read(read, events, through),
+            Done::ErasedRead(erased) => schedule.erased_read(&erased),
             Done::CommandRead(next) => schedule.command_read(next.map(|next| *next)),
             Done::AttemptEnded(flight, Ok(Sent { attempt, client })) => {
                 crash::point(format_args!("unsaved-{}", assignment.id));
@@ -194,7 +196,7 @@ impl DeliveryActor {
             match schedule.next(now, permit) {
                 Step::Send { flight, first, rest } => {
                     let deadline = deadline.expect("a schedule sends only with a permit");
-                    let attempt = self.sender.send(schedule.subscription(), &first, &rest, deadline);
+                    let attempt = self.sender.send(schedule.subscription(), flight.trigger, &first, &rest, deadline);
                     self.work.push(attempt.map(|sent| Done::AttemptEnded(flight, sent)));
                 }
                 Step::Load(version) => {
@@ -206,8 +208,9 @@ impl DeliveryActor {
                     self.start_work(async move |it| Done::Saved(database::save(&it, save, is_tenants).await));
                 }
                 Step::ReadFeed(after) => {
-                    let it = self.assignment.clone();
-                    self.feed_read.replace(async move { Done::PageRead(database::next_page(&it, after).await) });
+                    let (it, erasure) = (self.assignment.clone(), schedule.last_erasure());
+                    self.feed_read
+                        .replace(async move { Done::PageRead(database::next_page(&it, after, erasure).await) });
                 }
                 Step::ReadOpen(asked) => self.start_work(async |it| {
                     let events = database::open_events(&it, &asked).await;
@@ -217,8 +220,14 @@ impl DeliveryActor {
                     let (events, through) = database::lane_page(&it, &read).await;
                     Done::LaneRead(read, events, through)
                 }),
+                Step::ReadErased { held, after } => {
+                    self.start_work(async move |it| Done::ErasedRead(database::erased_events(&it, &held, after).await))
+                }
                 Step::ReadCommand => {
-                    self.start_work(async |it| Done::CommandRead(database::next_command(&it).await.map(Box::new)))
+                    let to = schedule.subscription().clone();
+                    self.start_work(async move |it| {
+                        Done::CommandRead(database::next_command(&it, &to).await.map(Box::new))
+                    })
                 }
                 Step::Wait(until) => return self.wait(until, permit, now.steady),
                 Step::Stop => return ctx.stop(),

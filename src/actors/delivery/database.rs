@@ -16,7 +16,7 @@ use crate::model::progress::Command;
 use crate::model::schedule::{LaneRead, Loaded, Save, Version};
 use crate::model::subscription::Subscription;
 use crate::store::saves::{self, KeyedSave};
-use crate::store::{self, Conn, Pool, alerts, commands, feed};
+use crate::store::{self, Conn, Pool, alerts, commands, erasure, feed};
 
 /// `work` is told whether it has failed before.
 async fn persist<T>(assignment: &Assignment, work: impl AsyncFn(bool) -> Result<T, Trouble>) -> T {
@@ -55,11 +55,16 @@ pub async fn load(assignment: &Assignment, known: Option<(Version, Arc<Subscript
 }
 
 /// Waits until the feed has events after `after`. It may also return `None`, and is then asked again.
-pub async fn next_page(assignment: &Assignment, after: Sequence) -> Option<NextPage> {
+pub async fn next_page(assignment: &Assignment, after: Sequence, last_erasure: i64) -> Option<NextPage> {
     // After trouble it does not wait, since only an answer shows that the trouble is over.
     persist(assignment, async |has_failed| {
-        let request =
-            PageRequest { key: assignment.key, repository: assignment.repository.clone(), after, wait: !has_failed };
+        let request = PageRequest {
+            key: assignment.key,
+            repository: assignment.repository.clone(),
+            after,
+            last_erasure,
+            wait: !has_failed,
+        };
         assignment.context.system.feed.ask(|reply| FeedMessage::Next(request, reply)).await
     })
     .await
@@ -75,9 +80,14 @@ pub async fn lane_page(assignment: &Assignment, read: &LaneRead) -> (Vec<Event>,
     query(assignment, pool, async |conn| feed::lane_page(conn, &assignment.repository, read).await).await
 }
 
-pub async fn next_command(assignment: &Assignment) -> Option<(Command, Event)> {
+pub async fn erased_events(assignment: &Assignment, held: &[Sequence], after: Sequence) -> Vec<Sequence> {
+    let pool = &assignment.context.system.pools.feed;
+    query(assignment, pool, async |conn| erasure::check(conn, &assignment.repository, held, after).await).await
+}
+
+pub async fn next_command(assignment: &Assignment, subscription: &Subscription) -> Option<(Command, Event)> {
     let pool = &assignment.context.system.pools.shared;
-    query(assignment, pool, async |conn| commands::next(conn, assignment.key, clock::now()).await).await
+    query(assignment, pool, async |conn| commands::next(conn, assignment.key, subscription, clock::now()).await).await
 }
 
 /// Returns whether the version was still current. The usual save is grouped with other subscriptions'.

@@ -9,7 +9,7 @@ use super::assignment::DeliveryContext;
 use crate::actors::messages::MetricsMessage;
 use crate::actors::trouble::Trouble;
 use crate::clock;
-use crate::model::attempt::Attempt;
+use crate::model::attempt::{Attempt, Trigger};
 use crate::model::event::Event;
 use crate::model::secret::Secret;
 use crate::model::subscription::Subscription;
@@ -70,11 +70,13 @@ impl Sender {
     pub fn send(
         &mut self,
         to: &Arc<Subscription>,
+        trigger: Trigger,
         first: &Event,
         rest: &[Event],
         deadline: tokio::time::Instant,
     ) -> impl Future<Output = Result<Sent, Trouble>> + use<> {
         let (sequence, action) = (first.sequence, first.content.action.clone());
+        let (trigger, format) = (Some(trigger), Some(to.rules.format));
         let last_sequence = to.rules.batch.map(|_| rest.last().unwrap_or(first).sequence);
         let (at, began, context) = (clock::now(), Instant::now(), self.context.clone());
         let message = Message::new(&to.repository, &to.rules, first, &Vec::from_iter(rest));
@@ -95,7 +97,8 @@ impl Sender {
                 Err(Fault::Failed(failure)) => failure.into(),
                 Err(Fault::Internal(reason)) => return Err(Trouble::Internal(reason)),
             };
-            let attempt = Attempt { sequence, last_sequence, action, at, duration: began.elapsed(), outcome };
+            let attempt =
+                Attempt { sequence, last_sequence, action, at, duration: began.elapsed(), outcome, trigger, format };
             let report = MetricsMessage::Attempted { succeeded: attempt.succeeded(), duration: attempt.duration };
             context.system.metrics.tell(report);
             Ok(Sent { attempt, client })

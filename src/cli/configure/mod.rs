@@ -16,6 +16,7 @@ use self::plan::{Change, Wanted};
 use super::output::{quoted, say};
 use crate::config::presence::Presence;
 use crate::config::{Flags, Live, Root, read_authorities};
+use crate::model::filter;
 use crate::model::names::SubscriptionId;
 use crate::outbound::guard::AllowList;
 use crate::outbound::keys::{SECRET_FRESHNESS, read_secret};
@@ -79,7 +80,7 @@ impl Set {
             secret: read_secret(&self.webhook_secret_file, "--webhook-secret-file")?,
             next_secret: next.transpose()?,
             actions: self.webhook_actions,
-            networks: crate::http::wire::list(networks.split(',')).unwrap_or_default(),
+            networks: filter::entries(networks.split(','))?.unwrap_or_default(),
             authority: authority.transpose()?.map(|(pem, _)| pem),
         })
     }

@@ -4,6 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
+use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 use toml_edit::{Array, DocumentMut};
 
@@ -12,12 +13,13 @@ use crate::config::ledger::{Detachment, Ledger};
 use crate::config::webhooks::{self, WebhooksFile};
 use crate::config::{Flags, Live, Root, Settings};
 use crate::files;
-use crate::http::wire::json;
-use crate::model::fields::Value;
+use crate::model::filter;
+use crate::model::input::{self, Members};
 use crate::model::names::{SubscriptionId, random_hex};
 use crate::model::secret::{Secret, Signing};
 use crate::model::subscription::Subscription;
 use crate::outbound::keys;
+use crate::service::types::json;
 
 pub struct Wanted {
     pub id: SubscriptionId,
@@ -68,7 +70,7 @@ pub fn make(root: &Root, change: &Change) -> anyhow::Result<Plan> {
     let old_text = read(&path)?.unwrap_or_else(|| webhooks::EMPTY.into());
     let old = webhooks::entries(&old_text).with_context(|| path.display().to_string())?;
     let place = old.iter().position(|entry| webhooks::id_of(entry).as_ref() == Some(id));
-    let mut entries = Vec::from_iter(old.iter().map(|entry| entry.json().to_owned()));
+    let mut entries = Vec::from_iter(old.iter().map(|entry| entry.get().to_owned()));
     let mut plan =
         Plan { writes: Writes::default(), ledger: Ledger::read(root)?, leftovers: secret_files(root, id).into() };
 
@@ -79,7 +81,7 @@ pub fn make(root: &Root, change: &Change) -> anyhow::Result<Plan> {
     let mut settings = old_settings.clone();
     match (change, place) {
         (Change::Set(wanted), _) => {
-            let entry = entry(root, wanted, place.map(|place| &old[place]))?;
+            let entry = entry(root, wanted, place.map(|place| old[place]))?;
             entries.splice(place.map_or(old.len()..old.len(), |place| place..place + 1), [entry]);
             for (file, secret) in
                 secret_files(root, id).into_iter().zip([&wanted.secret].into_iter().chain(&wanted.next_secret))
@@ -116,28 +118,26 @@ pub fn make(root: &Root, change: &Change) -> anyhow::Result<Plan> {
 }
 
 /// The entry's text: the flags' fields, and then those of the old entry that there is no flag for.
-fn entry(root: &Root, wanted: &Wanted, old: Option<&Value>) -> anyhow::Result<String> {
+fn entry(root: &Root, wanted: &Wanted, old: Option<&RawValue>) -> anyhow::Result<String> {
     let [secret, next] = secret_files(root, &wanted.id).map(|file| file.to_str().map(|file| json(&file)));
+    let actions = wanted.actions.as_ref().map(|list| filter::entries::<String>(list.split(','))).transpose()?;
     let ours = [
         ("id", Some(json(&wanted.id))),
         ("repository", Some(json(&wanted.repository))),
         ("url", Some(json(&wanted.url.trim()))),
         ("secretFile", Some(secret.context("the root's path is not UTF-8")?)),
         ("nextSecretFile", next.filter(|_| wanted.next_secret.is_some())),
-        (
-            "actions",
-            wanted.actions.as_ref().map(|list| json(&crate::http::wire::list(list.split(',')).unwrap_or_default())),
-        ),
+        ("actions", actions.map(|list| json(&list.unwrap_or_default()))),
     ];
-    let members = old.map(Value::members).transpose()?.unwrap_or_default();
+    let Members::<&RawValue>(members) = input::parse(old.map_or("{}", RawValue::get))?;
     let kept = members.iter().filter(|(name, _)| ours.iter().all(|(our, _)| our != name));
     let given = ours.iter().filter_map(|(name, value)| Some((*name, value.as_deref()?)));
-    let lines = given.chain(kept.map(|(name, value)| (name.as_str(), value.json())));
+    let lines = given.chain(kept.map(|(name, value)| (name.as_str(), value.get())));
     let lines = Vec::from_iter(lines.map(|(name, value)| format!("      {}: {value}", json(&name))));
     let text = format!("{{\n{}\n    }}", lines.join(",\n"));
 
     let subscription =
-        Subscription::declared(&Value::document(&text)?).map_err(|invalid| match invalid.field.as_str() {
+        input::parse(&text).and_then(Subscription::declared).map_err(|invalid| match invalid.field.as_str() {
             "repository" | "url" | "actions" => anyhow!("--webhook-{invalid}"),
             _ => anyhow!("in {}, entry {}: {invalid}", root.webhooks_file().display(), wanted.id),
         })?;

@@ -4,12 +4,12 @@ use actix_web::http::Method;
 use utoipa::OpenApi as _;
 use utoipa::openapi::path::{Operation, PathItem};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
-use utoipa::openapi::{Content, Info, OpenApi, Ref, ResponseBuilder};
+use utoipa::openapi::{Content, Info, OpenApi, Ref, RefOr, Required, ResponseBuilder};
 
-use crate::http::wire::{ErrorBody, Verdict};
+use crate::service::ErrorBody;
 
 #[derive(utoipa::OpenApi)]
-#[openapi(components(schemas(ErrorBody, Verdict)))]
+#[openapi(components(schemas(ErrorBody)))]
 struct Shared;
 
 const ERRORS: [(&str, &str); 10] = [
@@ -45,6 +45,12 @@ pub fn complete(mut document: OpenApi) -> OpenApi {
     document.components.get_or_insert_default().add_security_scheme("token", bearer);
     for (path, mut item) in std::mem::take(&mut document.paths.paths) {
         for (_, operation) in operations(&mut item) {
+            // utoipa can only say that a body may be null, which generators of clients take for another type.
+            if let (Some("rotate_secret"), Some(RefOr::T(body))) =
+                (operation.operation_id.as_deref(), &mut operation.request_body)
+            {
+                body.required = Some(Required::False);
+            }
             for (status, meaning) in ERRORS {
                 let body = Content::new(Some(Ref::from_schema_name("ErrorBody")));
                 let response = ResponseBuilder::new().description(meaning).content("application/json", body);

@@ -1,10 +1,15 @@
 use actix_web::{HttpRequest, HttpResponse, web};
 
-use crate::http::error::Result;
-use crate::http::input::{Params, segment};
-use crate::http::ops::Session;
-use crate::http::wire::{Changes, List, NewEvents, Receipts, RepositoryView};
+use super::request::query;
+use crate::http::input::segment;
+use crate::http::state::HttpState;
+use crate::model::event::Publication;
 use crate::model::names::{Repository, Sequence};
+use crate::service::types::{
+    Change, Changes, DeliveryPage, ErasureQuery, EventQuery, List, NewEvents, Receipts, RepositoryPage, RepositoryView,
+    SequencePage, Story,
+};
+use crate::service::{Result, Session};
 
 /// Publish one event, or a list of them.
 #[utoipa::path(
@@ -15,32 +20,76 @@ use crate::model::names::{Repository, Sequence};
     )
 )]
 pub async fn publish(session: Session, request: HttpRequest, payload: web::Payload) -> Result<HttpResponse> {
-    let (receipts, is_repeat) = session.publish(segment(&request, "repository")?, &request, payload).await?;
+    let repository = segment(&request, "repository")?;
+    session.may_publish_to(&repository)?;
+    let mut body = HttpState::of(&request).publishes.read(&request, payload).await?;
+    let publication = Publication::parse(&body.text()?)?;
+    body.discard();
+    let (receipts, is_repeat) = session.publish(repository, publication).await?;
     Ok(if is_repeat { HttpResponse::Ok() } else { HttpResponse::Created() }.json(receipts))
 }
 
-/// Read a feed. A page ends near 4 MiB.
+/// Find events. A search that must scan is bounded, so a page may be short or empty and still have a `next`.
 #[utoipa::path(
-    get, path = "/repositories/{repository}/changes",
-    params(
-        ("repository" = Repository, Path), ("after" = Option<Sequence>, Query),
-        ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000),
-    ),
+    get, path = "/repositories/{repository}/events", params(("repository" = Repository, Path), EventQuery),
+    responses((status = 200, description = "Newest first. A page ends near 4 MiB.", body = List<Change>))
+)]
+pub async fn find_events(session: Session, request: HttpRequest) -> Result<web::Json<List<Change>>> {
+    session.find_events(&segment(&request, "repository")?, &query(&request)?).await.map(web::Json)
+}
+
+/// Read an event, with what each subscription did with it.
+#[utoipa::path(
+    get, path = "/repositories/{repository}/events/{sequence}",
+    params(("repository" = Repository, Path), ("sequence" = Sequence, Path), DeliveryPage),
+    responses((status = 200, description = "The event and its deliveries.", body = Story))
+)]
+pub async fn get_event(session: Session, request: HttpRequest) -> Result<web::Json<Story>> {
+    let (repository, sequence) = (segment(&request, "repository")?, segment(&request, "sequence")?);
+    session.story(&repository, sequence, query(&request)?).await.map(web::Json)
+}
+
+/// Erase an event's content. Its sequence and its idempotency key stay taken.
+#[utoipa::path(
+    delete, path = "/repositories/{repository}/events/{sequence}",
+    params(("repository" = Repository, Path), ("sequence" = Sequence, Path)),
+    responses((status = 204, description = "Erased. No worker begins a request with it any more."))
+)]
+pub async fn erase_event(session: Session, request: HttpRequest) -> Result<HttpResponse> {
+    session.erase_event(&segment(&request, "repository")?, segment(&request, "sequence")?).await?;
+    Ok(HttpResponse::NoContent().finish())
+}
+
+/// Erase the content of all events that have a key.
+#[utoipa::path(
+    delete, path = "/repositories/{repository}/events", params(("repository" = Repository, Path), ErasureQuery),
+    responses((
+        status = 204, description = "Erased. No worker begins a request with them any more.",
+        headers(("Hookrail-Erased" = u32, description = "How many events this call erased.")),
+    ))
+)]
+pub async fn erase_events(session: Session, request: HttpRequest) -> Result<HttpResponse> {
+    let ErasureQuery { key } = query(&request)?;
+    let count = session.erase_key(&segment(&request, "repository")?, key).await?;
+    Ok(HttpResponse::NoContent().insert_header(("Hookrail-Erased", count)).finish())
+}
+
+/// Read a feed, without its erased events. A page ends near 4 MiB.
+#[utoipa::path(
+    get, path = "/repositories/{repository}/changes", params(("repository" = Repository, Path), SequencePage),
     responses((status = 200, description = "The events after `after`.", body = Changes))
 )]
-pub async fn list_changes(session: Session, request: HttpRequest, query: Params) -> Result<web::Json<Changes>> {
-    let after = query.get("after")?.unwrap_or_default();
-    session.changes(&segment(&request, "repository")?, after, query.limit()?).await.map(web::Json)
+pub async fn list_changes(session: Session, request: HttpRequest) -> Result<web::Json<Changes>> {
+    session.changes(&segment(&request, "repository")?, query(&request)?).await.map(web::Json)
 }
 
 /// List repositories.
 #[utoipa::path(
-    get, path = "/repositories",
-    params(("after" = Option<Repository>, Query), ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000)),
+    get, path = "/repositories", params(RepositoryPage),
     responses((status = 200, description = "By name.", body = List<RepositoryView>))
 )]
-pub async fn list_repositories(session: Session, query: Params) -> Result<web::Json<List<RepositoryView>>> {
-    session.repositories(query.get("after")?, query.limit()?).await.map(web::Json)
+pub async fn list_repositories(session: Session, request: HttpRequest) -> Result<web::Json<List<RepositoryView>>> {
+    session.repositories(query(&request)?).await.map(web::Json)
 }
 
 /// Erase a repository's events, subscriptions, attempts and tokens. Its head stays.
@@ -49,6 +98,6 @@ pub async fn list_repositories(session: Session, query: Params) -> Result<web::J
     responses((status = 204, description = "Erased."))
 )]
 pub async fn erase_repository(session: Session, request: HttpRequest) -> Result<HttpResponse> {
-    session.erase(&segment(&request, "repository")?).await?;
+    session.erase_repository(&segment(&request, "repository")?).await?;
     Ok(HttpResponse::NoContent().finish())
 }

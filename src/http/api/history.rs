@@ -1,10 +1,10 @@
 use actix_web::{HttpRequest, HttpResponse, web};
 
-use crate::http::error::Result;
-use crate::http::input::{Params, segment, subscription_id};
-use crate::http::ops::Session;
-use crate::http::wire::{AttemptView, Change, List, StuckView, Verdict};
+use super::request::query;
+use crate::http::input::{segment, subscription_id};
 use crate::model::names::{Sequence, SubscriptionId};
+use crate::service::types::{AttemptQuery, AttemptView, Change, List, SequencePage, StorageView, StuckView};
+use crate::service::{Result, Session};
 
 /// Send a signed `webhook.test`, whatever the filters and the state.
 #[utoipa::path(
@@ -12,53 +12,34 @@ use crate::model::names::{Sequence, SubscriptionId};
     responses((status = 200, description = "The attempt, which may have failed.", body = AttemptView))
 )]
 pub async fn test(session: Session, request: HttpRequest) -> Result<web::Json<AttemptView>> {
-    session.send(&subscription_id(&request)?, None).await.map(web::Json)
+    session.test(&subscription_id(&request)?).await.map(web::Json)
 }
 
 /// List attempts.
 #[utoipa::path(
-    get, path = "/subscriptions/{id}/attempts",
-    params(
-        ("id" = SubscriptionId, Path), ("outcome" = Option<Verdict>, Query), ("after" = Option<i64>, Query),
-        ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000),
-    ),
+    get, path = "/subscriptions/{id}/attempts", params(("id" = SubscriptionId, Path), AttemptQuery),
     responses((status = 200, description = "Newest first.", body = List<AttemptView>))
 )]
-pub async fn list_attempts(
-    session: Session,
-    request: HttpRequest,
-    query: Params,
-) -> Result<web::Json<List<AttemptView>>> {
-    let id = subscription_id(&request)?;
-    session.attempts(&id, query.get("outcome")?, query.get("after")?, query.limit()?).await.map(web::Json)
+pub async fn list_attempts(session: Session, request: HttpRequest) -> Result<web::Json<List<AttemptView>>> {
+    session.attempts(&subscription_id(&request)?, &query(&request)?).await.map(web::Json)
 }
 
 /// List the events that have failed and wait for a retry.
 #[utoipa::path(
-    get, path = "/subscriptions/{id}/stuck",
-    params(
-        ("id" = SubscriptionId, Path), ("after" = Option<Sequence>, Query),
-        ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000),
-    ),
+    get, path = "/subscriptions/{id}/stuck", params(("id" = SubscriptionId, Path), SequencePage),
     responses((status = 200, description = "Oldest first.", body = List<StuckView>))
 )]
-pub async fn list_stuck(session: Session, request: HttpRequest, query: Params) -> Result<web::Json<List<StuckView>>> {
-    let after = query.get("after")?.unwrap_or_default();
-    session.stuck(&subscription_id(&request)?, after, query.limit()?).await.map(web::Json)
+pub async fn list_stuck(session: Session, request: HttpRequest) -> Result<web::Json<List<StuckView>>> {
+    session.stuck(&subscription_id(&request)?, query(&request)?).await.map(web::Json)
 }
 
 /// List parked events.
 #[utoipa::path(
-    get, path = "/subscriptions/{id}/parked",
-    params(
-        ("id" = SubscriptionId, Path), ("after" = Option<Sequence>, Query),
-        ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000),
-    ),
+    get, path = "/subscriptions/{id}/parked", params(("id" = SubscriptionId, Path), SequencePage),
     responses((status = 200, description = "Oldest first.", body = List<Change>))
 )]
-pub async fn list_parked(session: Session, request: HttpRequest, query: Params) -> Result<web::Json<List<Change>>> {
-    let after = query.get("after")?.unwrap_or_default();
-    session.parked(&subscription_id(&request)?, after, query.limit()?).await.map(web::Json)
+pub async fn list_parked(session: Session, request: HttpRequest) -> Result<web::Json<List<Change>>> {
+    session.parked(&subscription_id(&request)?, query(&request)?).await.map(web::Json)
 }
 
 /// Send a parked event again. A success unparks it.
@@ -68,7 +49,7 @@ pub async fn list_parked(session: Session, request: HttpRequest, query: Params) 
     responses((status = 200, description = "The attempt, which may have failed.", body = AttemptView))
 )]
 pub async fn retry_parked(session: Session, request: HttpRequest) -> Result<web::Json<AttemptView>> {
-    session.send(&subscription_id(&request)?, Some(segment(&request, "sequence")?)).await.map(web::Json)
+    session.retry_parked(&subscription_id(&request)?, segment(&request, "sequence")?).await.map(web::Json)
 }
 
 /// Send all parked events again, oldest first, in turn with live events. Each is tried once.
@@ -90,4 +71,10 @@ pub async fn retry_all_parked(session: Session, request: HttpRequest) -> Result<
 pub async fn discard_parked(session: Session, request: HttpRequest) -> Result<HttpResponse> {
     session.discard_parked(&subscription_id(&request)?, segment(&request, "sequence")?).await?;
     Ok(HttpResponse::NoContent().finish())
+}
+
+/// Show what the events and the history take on disk, and which subscriptions hold retention back.
+#[utoipa::path(get, path = "/storage", responses((status = 200, description = "For the whole database.", body = StorageView)))]
+pub async fn get_storage(session: Session) -> Result<web::Json<StorageView>> {
+    session.storage().await.map(web::Json)
 }

@@ -3,6 +3,8 @@
 mod document;
 mod events;
 mod history;
+mod request;
+mod resends;
 mod subscriptions;
 mod tokens;
 
@@ -10,14 +12,12 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use actix_web::http::{Method, header};
-use actix_web::{FromRequest, HttpRequest, HttpResponse, ResponseError, Route, dev, web};
-use futures_util::future::LocalBoxFuture;
+use actix_web::{HttpResponse, ResponseError, Route, web};
 use utoipa::OpenApi;
 
-use super::Service;
-use super::error::{ApiError, Code, Result};
-use super::ops::Session;
-use crate::model::token::TokenHash;
+use self::request::{Expectations, Expected};
+use crate::service::types::json;
+use crate::service::{Code, Error, Session};
 
 const PREFIX: &str = "/api/v1";
 
@@ -37,61 +37,47 @@ macro_rules! handlers {
 }
 
 handlers!(
-    events::{publish, list_changes, list_repositories, erase_repository},
+    events::{
+        publish, find_events, get_event, erase_event, erase_events, list_changes, list_repositories, erase_repository
+    },
     subscriptions::{
         list_subscriptions, create_subscription, get_subscription, edit_subscription, delete_subscription,
         pause, resume, retry, skip, replay, rotate_secret
     },
-    history::{test, list_attempts, list_stuck, list_parked, retry_parked, retry_all_parked, discard_parked},
+    history::{test, list_attempts, list_stuck, list_parked, retry_parked, retry_all_parked, discard_parked, get_storage},
+    resends::{resend, get_resend, cancel_resend, count_resend},
     tokens::{list_tokens, create_token, revoke_token}
 );
 
 pub fn routes(app: &mut web::ServiceConfig) {
-    static DOCUMENT: LazyLock<String> = LazyLock::new(|| super::wire::json(&document::complete(Handlers::openapi())));
-    let mut paths: BTreeMap<String, Vec<(Method, Route)>> = BTreeMap::new();
+    static DOCUMENT: LazyLock<String> = LazyLock::new(|| json(&document::complete(Handlers::openapi())));
+    let mut paths: BTreeMap<String, (Vec<(Method, Route)>, Expectations)> = BTreeMap::new();
     for (path, mut item) in Handlers::openapi().paths.paths {
         for (method, operation) in document::operations(&mut item) {
             let route = operation.operation_id.as_deref().and_then(route_of);
-            paths.entry(path.clone()).or_default().extend(route.map(|route| (method, route)));
+            let (routes, Expectations(expected)) = paths.entry(path.clone()).or_default();
+            expected.insert(method.clone(), Expected::by(operation));
+            routes.extend(route.map(|route| (method, route)));
         }
     }
     let document = web::to(async || HttpResponse::Ok().content_type("application/json").body(DOCUMENT.as_str()));
-    paths.insert("/openapi.json".into(), vec![(Method::GET, document)]);
+    paths.insert("/openapi.json".into(), (vec![(Method::GET, document)], Expectations::default()));
 
     // In this order a fixed word comes before a {parameter} in the same place.
-    let scope = paths.into_iter().fold(web::scope(PREFIX), |scope, (path, routes)| {
+    let scope = paths.into_iter().fold(web::scope(PREFIX), |scope, (path, (routes, expectations))| {
         let allowed = Vec::from_iter(routes.iter().map(|(method, _)| method.as_str())).join(", ");
-        let resource =
-            web::resource(path).default_service(web::to(move || std::future::ready(refuse_method(&allowed))));
+        let resource = web::resource(path)
+            .app_data(expectations)
+            .default_service(web::to(move || std::future::ready(refuse_method(&allowed))));
         scope.service(
             routes.into_iter().fold(resource, |resource, (method, route)| resource.route(route.method(method))),
         )
     });
-    app.service(scope.default_service(web::to(async |_: Session| ApiError::not_found("route").error_response())));
+    app.service(scope.default_service(web::to(async |_: Session| Error::not_found("route").error_response())));
 }
 
 fn refuse_method(allowed: &str) -> HttpResponse {
-    let mut response =
-        ApiError::new(Code::MethodNotAllowed, format_args!("this route takes {allowed}")).error_response();
+    let mut response = Error::new(Code::MethodNotAllowed, format_args!("this route takes {allowed}")).error_response();
     allowed.parse().map(|allowed| response.headers_mut().insert(header::ALLOW, allowed)).ok();
     response
-}
-
-impl FromRequest for Session {
-    type Error = ApiError;
-    type Future = LocalBoxFuture<'static, Result<Self>>;
-
-    fn from_request(request: &HttpRequest, _: &mut dev::Payload) -> Self::Future {
-        let service = Service::of(request);
-        let credentials =
-            request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        let token = credentials
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-            .map(|(_, token)| TokenHash::of(token.trim()));
-        Box::pin(async move {
-            let token = token
-                .ok_or_else(|| ApiError::new(Code::Unauthorized, "send a token, as Authorization: Bearer <token>"))?;
-            Ok(Self { caller: service.authenticate(token).await?, service })
-        })
-    }
 }

@@ -1,28 +1,22 @@
 use actix_web::{HttpRequest, HttpResponse, web};
 
-use crate::http::error::Result;
-use crate::http::input::{Params, subscription_id};
-use crate::http::ops::Session;
-use crate::http::wire::{List, NewSecret, Replay, RotationFields, Skip, SubscriptionFields, SubscriptionView};
-use crate::model::fields::Value;
-use crate::model::names::{Repository, Sequence, SubscriptionId};
-use crate::model::progress::State;
+use super::request::{body, query};
+use crate::http::input::subscription_id;
+use crate::model::names::SubscriptionId;
+use crate::model::subscription::{RotationFields, SubscriptionFields};
 use crate::model::token::Right;
+use crate::service::types::{List, NewSecret, ReplayFields, Skip, SubscriptionQuery, SubscriptionView};
+use crate::service::{Result, Session};
 
 type View = Result<web::Json<SubscriptionView>>;
 
 /// List subscriptions.
 #[utoipa::path(
-    get, path = "/subscriptions",
-    params(
-        ("repository" = Option<Repository>, Query), ("state" = Option<State>, Query),
-        ("after" = Option<SubscriptionId>, Query), ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000),
-    ),
+    get, path = "/subscriptions", params(SubscriptionQuery),
     responses((status = 200, description = "By id.", body = List<SubscriptionView>))
 )]
-pub async fn list_subscriptions(session: Session, query: Params) -> Result<web::Json<List<SubscriptionView>>> {
-    let (repository, state) = (query.get("repository")?, query.get("state")?);
-    session.subscriptions(repository, state, query.get("after")?, query.limit()?).await.map(web::Json)
+pub async fn list_subscriptions(session: Session, request: HttpRequest) -> Result<web::Json<List<SubscriptionView>>> {
+    session.subscriptions(query(&request)?).await.map(web::Json)
 }
 
 /// Create a subscription. It gets the events that are published from now on.
@@ -35,8 +29,8 @@ pub async fn create_subscription(
     request: HttpRequest,
     payload: web::Payload,
 ) -> Result<HttpResponse> {
-    let body = session.body(&request, payload).await?;
-    Ok(HttpResponse::Created().json(session.create(&body.text()?).await?))
+    let fields = body(&session, Right::Manage, &request, payload).await?;
+    Ok(HttpResponse::Created().json(session.create(fields).await?))
 }
 
 /// Read a subscription.
@@ -54,8 +48,8 @@ pub async fn get_subscription(session: Session, request: HttpRequest) -> View {
     responses((status = 200, description = "The subscription.", body = SubscriptionView))
 )]
 pub async fn edit_subscription(session: Session, request: HttpRequest, payload: web::Payload) -> View {
-    let body = session.body(&request, payload).await?;
-    session.edit(&subscription_id(&request)?, &body.text()?).await.map(web::Json)
+    let fields = body(&session, Right::Manage, &request, payload).await?;
+    session.edit(&subscription_id(&request)?, fields).await.map(web::Json)
 }
 
 /// Delete a subscription, with its cursor, attempts and parked events.
@@ -98,39 +92,32 @@ pub async fn retry(session: Session, request: HttpRequest) -> View {
     get_subscription(session, request).await
 }
 
-/// The one field of a body.
-async fn sequence_in(session: &Session, request: &HttpRequest, payload: web::Payload, field: &str) -> Result<Sequence> {
-    session.require(Right::Manage)?;
-    let body = session.body(request, payload).await?;
-    Ok(Value::document(&body.text()?)?.object(&[field])?.require(field)?.parse()?)
-}
-
 /// Park a stuck event, or in the `feed` order the one that is next in line, and go on with the one after it.
 #[utoipa::path(
     post, path = "/subscriptions/{id}/skip", params(("id" = SubscriptionId, Path)), request_body = Skip,
     responses((status = 200, description = "The subscription.", body = SubscriptionView))
 )]
 pub async fn skip(session: Session, request: HttpRequest, payload: web::Payload) -> View {
-    let sequence = sequence_in(&session, &request, payload, "sequence").await?;
+    let Skip { sequence } = body(&session, Right::Manage, &request, payload).await?;
     session.skip(&subscription_id(&request)?, sequence).await?;
     get_subscription(session, request).await
 }
 
 /// Move the cursor back, to send events again with the same ids.
 #[utoipa::path(
-    post, path = "/subscriptions/{id}/replay", params(("id" = SubscriptionId, Path)), request_body = Replay,
+    post, path = "/subscriptions/{id}/replay", params(("id" = SubscriptionId, Path)), request_body = ReplayFields,
     responses((status = 200, description = "The subscription.", body = SubscriptionView))
 )]
 pub async fn replay(session: Session, request: HttpRequest, payload: web::Payload) -> View {
-    let after = sequence_in(&session, &request, payload, "after").await?;
-    session.replay(&subscription_id(&request)?, after).await?;
+    let fields = body(&session, Right::Manage, &request, payload).await?;
+    session.replay(&subscription_id(&request)?, fields).await?;
     get_subscription(session, request).await
 }
 
-/// Replace the secret. Both sign until the overlap ends, except in the `archyl` format.
+/// Replace the secret. Each old one signs too until its overlap ends, except in the `archyl` format.
 #[utoipa::path(
     post, path = "/subscriptions/{id}/rotate-secret", params(("id" = SubscriptionId, Path)),
-    request_body = Option<RotationFields>,
+    request_body = RotationFields,
     responses((status = 200, description = "The new secret, which is not shown again.", body = NewSecret))
 )]
 pub async fn rotate_secret(
@@ -138,6 +125,6 @@ pub async fn rotate_secret(
     request: HttpRequest,
     payload: web::Payload,
 ) -> Result<web::Json<NewSecret>> {
-    let body = session.body(&request, payload).await?;
-    session.rotate(&subscription_id(&request)?, &body.text()?).await.map(web::Json)
+    let fields = body(&session, Right::Manage, &request, payload).await?;
+    session.rotate(&subscription_id(&request)?, fields).await.map(web::Json)
 }

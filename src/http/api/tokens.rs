@@ -1,18 +1,18 @@
 use actix_web::{HttpRequest, HttpResponse, web};
 
-use crate::http::error::Result;
-use crate::http::input::{Params, origin};
-use crate::http::ops::Session;
-use crate::http::wire::{List, NewToken, TokenFields, TokenView};
+use super::request::{body, query};
+use crate::http::input::origin;
+use crate::model::token::{Right, TokenFields};
+use crate::service::types::{List, NewToken, TokenPage, TokenView};
+use crate::service::{Result, Session};
 
 /// List tokens.
 #[utoipa::path(
-    get, path = "/tokens",
-    params(("after" = Option<String>, Query), ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000)),
+    get, path = "/tokens", params(TokenPage),
     responses((status = 200, description = "By id.", body = List<TokenView>))
 )]
-pub async fn list_tokens(session: Session, query: Params) -> Result<web::Json<List<TokenView>>> {
-    session.tokens(query.text("after"), query.limit()?).await.map(web::Json)
+pub async fn list_tokens(session: Session, request: HttpRequest) -> Result<web::Json<List<TokenView>>> {
+    session.tokens(query(&request)?).await.map(web::Json)
 }
 
 /// Make a token.
@@ -21,8 +21,8 @@ pub async fn list_tokens(session: Session, query: Params) -> Result<web::Json<Li
     responses((status = 201, description = "The token, which is not shown again.", body = NewToken))
 )]
 pub async fn create_token(session: Session, request: HttpRequest, payload: web::Payload) -> Result<HttpResponse> {
-    let body = session.body(&request, payload).await?;
-    Ok(HttpResponse::Created().json(session.create_token(&body.text()?, &origin(&request)).await?))
+    let fields = body(&session, Right::Administer, &request, payload).await?;
+    Ok(HttpResponse::Created().json(session.create_token(fields, &origin(&request)).await?))
 }
 
 /// Revoke a token, and end its sign-ins.

@@ -1,28 +1,85 @@
-use actix_web::HttpRequest;
-use maud::html;
+//! The list of feeds, and each feed's events. Both are searched.
 
-use super::layout::{self, Section};
+use actix_web::HttpRequest;
+use maud::{Markup, html};
+
+use super::controls::{Filled, correctable};
+use super::layout::{self, Page, Section, go_to};
+use super::params::Params;
 use super::parts::{self, link};
 use super::visitor::Visitor;
-use super::{Page, go_to};
-use crate::http::input::{Params, segment};
+use super::{notices, search};
+use crate::http::input::segment;
 use crate::model::names::Repository;
 use crate::model::token::Right;
+use crate::service::types::{DeliveryPage, List, PageSize, RepositoryPage, RepositoryView};
+use crate::service::{Error, Result};
+
+/// With more feeds than this, a search must name one.
+const MOST_SEARCHED: usize = 20;
+
+/// The page of the event that the search box names outright, if there is such an event. Otherwise the text may be a key.
+async fn named_page(visitor: &Visitor, query: &Params, repository: Option<&Repository>) -> Option<String> {
+    let (repository, sequence) = search::named_event(query.text("q"), repository)?;
+    let story = visitor.story(&repository, sequence, DeliveryPage::default()).await;
+    story.is_ok().then(|| parts::event_path(&repository, sequence))
+}
 
 pub async fn list(visitor: Visitor, query: Params) -> Page {
-    if let Some(repository) = visitor.caller.repository.clone().or(query.get("repository")?) {
-        return Ok(go_to(&format!("/feeds/{repository}")));
-    }
     let after = query.get::<Repository>("after")?;
-    let page = visitor.repositories(after.clone(), 100).await?;
-    let content = html! {
-        .heading {
-            h1 { "Feeds" }
-            form.search role="search" action="/feeds" {
-                input type="search" name="repository" placeholder="Go to a repository" aria-label="Go to a repository"
-                    pattern=r"[A-Za-z0-9][A-Za-z0-9_\-]{0,63}";
-            }
+    let page = visitor.repositories(RepositoryPage { after: after.clone(), limit: Some(PageSize(100)) }).await?;
+    let names = Vec::from_iter(page.items.iter().map(|repository| repository.name.clone()));
+    let is_search = search::is_asked(&query) && after.is_none();
+    if let Some(path) = named_page(&visitor, &query, None).await {
+        return Ok(go_to(&path));
+    }
+    let only = visitor.caller.repository.clone().or(names.first().filter(|_| is_search && names.len() == 1).cloned());
+    let found = match query.get::<Repository>("repository").map(|chosen| chosen.or(only)) {
+        Ok(Some(chosen)) if visitor.has_repository(&chosen).await? => {
+            return Ok(go_to(&search::path(&chosen, &query, &[])));
         }
+        Ok(Some(_)) => Err(Error::not_found("repository").about("repository")),
+        Ok(None) if is_search && names.len() <= MOST_SEARCHED => search_all(&visitor, &names, &query).await,
+        other => other.map(|_| table(&page, &query, after.is_some())),
+    };
+    let (results, error) = match found {
+        Ok(results) => (results, None),
+        Err(error) => (table(&page, &Params::default(), after.is_some()), Some(correctable(error)?)),
+    };
+    let form = Filled { labels: search::LABELS, values: &query, error: error.as_ref() };
+    let content = html! { .heading { h1 { "Feeds" } } (search::form(&form, "/feeds", Some(&names), &[])) (results) };
+    Ok(layout::page_with(form.status(), &visitor, Section::Search, "Feeds", content))
+}
+
+async fn search_all(visitor: &Visitor, names: &[Repository], query: &Params) -> Result<Markup> {
+    let mut sections = Vec::new();
+    for name in names {
+        let results = search::run(visitor, name, query, 10, 1).await?;
+        if !results.is_empty() || results.others.next.is_some() {
+            sections.push(html! {
+                .card {
+                    .toolbar {
+                        h2 { (name) }
+                        @if results.is_empty() { span.muted { "Nothing among the newest events." } }
+                        @if results.others.next.is_some() { a.button href=(search::path(name, query, &[])) { "Search further" } }
+                    }
+                    (results.rows(name, query))
+                }
+            });
+        }
+    }
+    Ok(html! {
+        @if sections.is_empty() { .card { (parts::empty("No event matches", html! { p { "Every feed was searched to its start." } })) } }
+        @for section in sections { (section) }
+    })
+}
+
+fn table(page: &List<RepositoryView>, query: &Params, is_later: bool) -> Markup {
+    let path = |after: &str| {
+        link("/feeds", &Vec::from_iter(query.pairs().filter(|it| it.0 != "after").chain([("after", after)])))
+    };
+    html! {
+        @if search::is_asked(query) { p.notice { "There are too many feeds to search them all. Choose the one to search." } }
         .card {
             @if page.items.is_empty() {
                 (parts::empty("No feeds yet", html! {
@@ -33,35 +90,61 @@ pub async fn list(visitor: Visitor, query: Params) -> Page {
                 table {
                     thead { tr { th { "Repository" } th.end { "Latest event" } } }
                     tbody {
-                        @for repository in &page.items {
-                            tr { td.lead { a href={ "/feeds/" (repository.name) } { (repository.name) } } td.end.mono { "#" (repository.head) } }
+                        @for RepositoryView { name, head } in &page.items {
+                            tr { td.lead { a href=(search::path(name, query, &[])) { (name) } } td.end.mono { "#" (head) } }
                         }
                     }
                 }
             }
         }
-        (parts::pager(after.map(|_| ("/feeds".into(), "First")), page.next.map(|next| (link("/feeds", &[("after", &next)]), "Next"))))
-    };
-    Ok(layout::page(&visitor, Section::Feeds, "Feeds", content))
+        (parts::pager(is_later.then(|| (path(""), "First")), page.next.as_ref().map(|next| (path(next), "Next"))))
+    }
 }
 
 pub async fn show(visitor: Visitor, request: HttpRequest, query: Params) -> Page {
-    let (repository, before) = (segment::<Repository>(&request, "repository")?, query.get("before")?);
-    let page = visitor.latest(&repository, before, 25).await?;
-    let path = format!("/feeds/{repository}");
+    let repository = &segment::<Repository>(&request, "repository").map_err(|_| Error::not_found("repository"))?;
+    if !visitor.has_repository(repository).await? {
+        return Err(Error::not_found("repository").into());
+    }
+    if let Some(path) = named_page(&visitor, &query, Some(repository)).await {
+        return Ok(go_to(&path));
+    }
+    let (results, error) = match search::run(&visitor, repository, &query, 25, 5).await {
+        Ok(results) => (Some(results), None),
+        Err(error) => (None, Some(correctable(error)?)),
+    };
+    let form = Filled { labels: search::LABELS, values: &query, error: error.as_ref() };
+    let (is_search, path) =
+        (search::is_asked(&query), |before: &str| search::path(repository, &query, &[("before", before)]));
     let content = html! {
         @if visitor.caller.repository.is_none() { (parts::back("/feeds", "Feeds")) }
         .heading {
-            div { h1 { (repository) } p.muted { "Its events, newest first." } }
+            div {
+                h1 { (repository) }
+                p.muted { "Its events" @if let key @ [_, ..] = query.all("key") { " with the key " code { (key.concat()) } } ", newest first." }
+            }
             @if visitor.caller.may(Right::Manage) { a.button href={ "/new-subscription?repository=" (repository) } { "Subscribe" } }
         }
-        #live {
-            .card {
-                @for event in &page.items { (parts::event(event, html! {})) }
-                @if page.items.is_empty() { (parts::empty("No events", html! { p { "Events appear here as they are published." } })) }
+        (notices::general(&query)?)
+        (search::form(&form, &format!("/feeds/{repository}"), None, &visitor.recent_actions(repository).await?))
+        @if let Some(results) = &results {
+            // A search may scan, so only the plain list refreshes itself.
+            .stack id=[(!is_search).then_some("live")] {
+                .card {
+                    (results.rows(repository, &query))
+                    @match (results.is_empty(), &results.others.next) {
+                        (true, Some(next)) => (parts::empty("Nothing yet", html! { p { "The events from #" (next) " on were searched. Go on with the older ones, or narrow the time." } })),
+                        (true, None) if is_search => (parts::empty("No event matches", html! { p { "The feed was searched to its start, or to the time that you gave." } })),
+                        (true, None) => (parts::empty("No events", html! { p { "Events appear here as they are published." } })),
+                        _ => {},
+                    }
+                }
+                (parts::pager(
+                    (!query.text("before").is_empty()).then(|| (path(""), "Newest")),
+                    results.others.next.as_ref().map(|next| (path(next), if is_search { "Search older events" } else { "Older" })),
+                ))
             }
-            (parts::pager(before.map(|_| (path.clone(), "Newest")), page.next.map(|next| (format!("{path}?before={next}"), "Older"))))
         }
     };
-    Ok(layout::page(&visitor, Section::Feeds, repository.as_str(), content))
+    Ok(layout::page_with(form.status(), &visitor, Section::Search, repository.as_str(), content))
 }

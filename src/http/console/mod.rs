@@ -2,26 +2,38 @@
 //! value, and the content security policy runs no script but our one file.
 
 mod actions;
-mod deliveries;
+mod attempts;
+mod controls;
+mod event;
 mod feeds;
 mod form;
+mod form_values;
 mod layout;
+mod notices;
 mod overview;
+mod params;
+mod parked;
 mod parts;
 mod plot;
+mod questions;
+mod resend;
+mod search;
+mod settings;
 mod sign_in;
-mod stuck;
+mod submit;
 mod subscription;
 mod tokens;
+mod trouble;
 mod visitor;
 
-use actix_web::http::{StatusCode, header};
+use actix_web::HttpResponse;
+use actix_web::http::header;
 use actix_web::middleware::DefaultHeaders;
 use actix_web::web::{self, get, post};
-use actix_web::{HttpResponse, ResponseError};
-use maud::html;
 
-use super::error::{ApiError, Code};
+use self::layout::Page;
+use self::submit::form;
+use crate::service::Error;
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
                       form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
@@ -44,48 +56,24 @@ pub fn routes(app: &mut web::ServiceConfig) {
             .route("/sign-in", post().to(sign_in::submit))
             .route("/sign-out", post().to(sign_in::sign_out))
             .route("/new-subscription", get().to(form::show_new))
-            .route("/new-subscription", post().to(form::create))
+            .route("/new-subscription", form(form::create))
             .route("/subscriptions/{id}", get().to(subscription::show))
             .route("/subscriptions/{id}/edit", get().to(form::show_edit))
-            .route("/subscriptions/{id}/edit", post().to(form::edit))
-            .route("/subscriptions/{id}/{action}", get().to(actions::ask))
-            .route("/subscriptions/{id}/{action}", post().to(actions::perform))
+            .route("/subscriptions/{id}/edit", form(form::edit))
+            .route("/subscriptions/{id}/resend", get().to(resend::ask))
+            .route("/subscriptions/{id}/resend", form(resend::begin))
+            .route("/subscriptions/{id}/{action}", get().to(questions::show))
+            .route("/subscriptions/{id}/{action}", form(questions::answer))
             .route("/feeds", get().to(feeds::list))
             .route("/feeds/{repository}", get().to(feeds::show))
             .route("/feeds/{repository}/actions", get().to(form::seen_actions))
+            .route("/feeds/{repository}/events/{sequence}", get().to(event::show))
+            .route("/feeds/{repository}/events/{sequence}/erase", get().to(event::ask_to_erase))
+            .route("/feeds/{repository}/events/{sequence}/erase", form(event::erase))
             .route("/tokens", get().to(tokens::list))
-            .route("/tokens", post().to(tokens::create))
+            .route("/tokens", form(tokens::create))
             .route("/tokens/{id}/revoke", get().to(tokens::ask_to_revoke))
-            .route("/tokens/{id}/revoke", post().to(tokens::revoke))
-            .default_service(web::to(async || Page::Err(ApiError::not_found("page").into()))),
+            .route("/tokens/{id}/revoke", form(tokens::revoke))
+            .default_service(web::to(async || Page::Err(Error::not_found("page").into()))),
     );
-}
-
-type Page = Result<HttpResponse, Refusal>;
-
-/// An error as a page.
-#[derive(Debug, thiserror::Error)]
-#[error(transparent)]
-pub struct Refusal(#[from] ApiError);
-
-impl ResponseError for Refusal {
-    fn status_code(&self) -> StatusCode {
-        self.0.status_code()
-    }
-
-    fn error_response(&self) -> HttpResponse {
-        let title = match self.0.code {
-            Code::Unauthorized => return go_to("/sign-in"),
-            Code::NotFound => "Not found",
-            Code::Forbidden => "Not allowed",
-            Code::Unavailable | Code::RateLimited => "Try again in a moment",
-            _ => "That did not work",
-        };
-        let content = html! { p { (parts::sentence(&self.0.message)) } a.button href="/" { "Back to the overview" } };
-        layout::bare(self.status_code(), title, content)
-    }
-}
-
-fn go_to(path: &str) -> HttpResponse {
-    HttpResponse::SeeOther().insert_header((header::LOCATION, path)).finish()
 }

@@ -1,14 +1,14 @@
 use maud::{Markup, html};
 
-use super::layout::{self, Section};
+use super::layout::{self, Page, Section};
+use super::params::Params;
 use super::parts::{self, link};
 use super::visitor::Visitor;
-use super::{Page, actions, plot};
-use crate::http::input::Params;
-use crate::http::ops::Overview;
-use crate::http::wire::SubscriptionView;
+use super::{notices, plot};
 use crate::model::progress::State;
 use crate::model::token::Right;
+use crate::service::Overview;
+use crate::service::types::SubscriptionView;
 
 const PAGE: u32 = 50;
 
@@ -29,12 +29,12 @@ pub async fn show(visitor: Visitor, query: Params) -> Page {
         .heading {
             h1 { "Subscriptions" }
             form.search role="search" action="/" {
-                input type="search" name="q" value=(text) placeholder="Search by name, id or repository" aria-label="Search";
+                input type="search" name="q" value=(text) placeholder="Filter by name, id or repository" aria-label="Filter the subscriptions";
                 @if let Some(state) = state { input type="hidden" name="state" value=(state); }
             }
             @if may_add { a.button.primary href="/new-subscription" { "New subscription" } }
         }
-        (actions::outcome(&query))
+        (notices::general(&query)?)
         #live {
             nav.tabs aria-label="States" {
                 @for choice in [None].into_iter().chain(State::ALL.iter().copied().map(Some)) {
@@ -61,7 +61,7 @@ pub async fn show(visitor: Visitor, query: Params) -> Page {
             ))
         }
     };
-    Ok(layout::page(&visitor, Section::Subscriptions, "Subscriptions", content))
+    Ok(layout::page(&visitor, Section::Subscriptions(None), "Subscriptions", content))
 }
 
 fn table(rows: &[(SubscriptionView, Vec<bool>)]) -> Markup {
@@ -75,8 +75,12 @@ fn table(rows: &[(SubscriptionView, Vec<bool>)]) -> Markup {
                             a.clip href={ "/subscriptions/" (view.id) } { (parts::title_of(view)) }
                             small.clip { span.mono { (view.id) } " · " (view.repository) }
                         }
-                        td { (parts::badge(view.state)) @if let Some(code) = view.error_code { small.mono { (code) } } }
-                        td.end { (parts::number(view.backlog)) @if view.parked > 0 { small { (parts::number(view.parked)) " parked" } } }
+                        td {
+                            (parts::badge(view.state))
+                            @if let Some(code) = view.error_code { small.mono { (code) } }
+                            @if view.parked > 0 { small.warn { (parts::number(view.parked)) " parked, not delivered" } }
+                        }
+                        td.end { (parts::number(view.backlog)) }
                         td.wide { (parts::time_or(view.last_success_at, "Never")) }
                         td.wide { (plot::spark(outcomes)) }
                     }

@@ -3,14 +3,14 @@
 use maud::{Markup, html};
 
 use crate::clock;
-use crate::http::error::ApiError;
-use crate::http::input::Params;
-use crate::http::wire::{Change, SubscriptionView};
+use crate::model::names::{Repository, Sequence};
 use crate::model::progress::State;
 use crate::model::time::Timestamp;
+use crate::service::types::{Change, SubscriptionView};
 
-/// As much of an event's data as a list shows.
-const DATA_BYTES: usize = 16 << 10;
+pub const TIME_HINT: &str = "Such as 2027-01-31 09:30, in UTC, or 2h for that long ago.";
+/// As much of an event as its row shows.
+const EXCERPT_BYTES: usize = 120;
 
 pub fn capital(text: &str) -> String {
     let mut characters = text.chars();
@@ -38,6 +38,11 @@ pub fn time(at: Timestamp) -> Markup {
     html! { time datetime=(at) title=(at) { (at.relative_to(clock::now())) } }
 }
 
+/// `2027-01-31 09:30:00 UTC`, which the fields for a time take too.
+pub fn exact_time(at: Timestamp) -> Markup {
+    html! { time datetime=(at) title=(at) { (at.0.format("%Y-%m-%d %H:%M:%S UTC")) } }
+}
+
 pub fn time_or(at: Option<Timestamp>, otherwise: &str) -> Markup {
     at.map_or_else(|| html! { span.muted { (otherwise) } }, time)
 }
@@ -48,6 +53,10 @@ pub fn badge(state: State) -> Markup {
 
 pub fn title_of(view: &SubscriptionView) -> &str {
     view.rules.name.as_deref().filter(|name| !name.trim().is_empty()).unwrap_or(view.id.as_str())
+}
+
+pub fn old_secrets(view: &SubscriptionView) -> Markup {
+    html! { @for until in &view.old_secrets_until { "An old secret signs too until " (exact_time(*until)) ". " } }
 }
 
 /// A path with those of the parameters that are not empty.
@@ -83,97 +92,42 @@ pub fn copyable(id: &str, label: &str, value: &str) -> Markup {
     }
 }
 
-/// A row that opens to show the whole event.
-pub fn event(event: &Change, controls: Markup) -> Markup {
-    let data = event.data.as_ref().map(|data| data.get());
-    let facts = [("Artifact", &event.artifact_id), ("Detail", &event.detail), ("Project", &event.project)];
+pub fn event_path(repository: &Repository, sequence: Sequence) -> String {
+    format!("/feeds/{repository}/events/{sequence}")
+}
+
+pub fn event_link(repository: &Repository, sequence: Sequence) -> Markup {
+    html! { a href=(event_path(repository, sequence)) { "#" (sequence) } }
+}
+
+/// The start of a text, or the part around `sought` with that marked.
+fn excerpt(text: &str, sought: &str) -> Markup {
+    let place = Some(sought)
+        .filter(|it| !it.is_empty())
+        .and_then(|it| text.to_ascii_lowercase().find(&it.to_ascii_lowercase()));
+    let (from, to) = place.map_or((0, 0), |place| (place, place + sought.len()));
+    let start = text.floor_char_boundary(from.saturating_sub(16));
     html! {
-        .entry id={ "event-" (event.sequence) } {
-            details {
-                summary.event {
-                    span.mono.muted { "#" (event.sequence) }
-                    strong.clip { (event.action) }
-                    span.clip.muted.mono.wide { @if let Some(text) = event.artifact_id.as_deref().or(data) { (text[..text.floor_char_boundary(120)]) } }
-                    span.muted.end { (time(event.timestamp)) }
+        @if start > 0 { "…" }
+        (text[start..from]) @if to > from { mark { (text[from..to]) } } (text[to..text.floor_char_boundary(to + EXCERPT_BYTES)])
+    }
+}
+
+/// A row that leads to the event's page.
+pub fn event(repository: &Repository, event: &Change, sought: &str, controls: Markup) -> Markup {
+    let texts = [event.data.as_ref().map(|data| data.get()), event.artifact_id.as_deref(), event.detail.as_deref()];
+    html! {
+        .entry id={ "event-" (repository) "-" (event.sequence) } {
+            a.event href=(event_path(repository, event.sequence)) {
+                span.mono.muted { "#" (event.sequence) }
+                span.clip { strong { (event.action) } @if let Some(key) = &event.key { " " code { (key) } } }
+                span.clip.muted.mono.excerpt {
+                    @if event.erased { "Erased" }
+                    @if let Some(text) = texts.into_iter().flatten().next() { (excerpt(text, sought)) }
                 }
-                .opened {
-                    dl.facts {
-                        dt { "Published" } dd { (event.timestamp) }
-                        @for (label, text) in facts { @if let Some(text) = text { dt { (label) } dd { (text) } } }
-                        @if let Some(key) = &event.key { dt { "Key" } dd { (key) } }
-                    }
-                    @if let Some(data) = data {
-                        pre tabindex="0" { (data[..data.floor_char_boundary(DATA_BYTES)]) @if data.len() > DATA_BYTES { " … (cut short)" } }
-                    }
-                }
+                span.muted.end { (time(event.timestamp)) }
             }
             (controls)
         }
-    }
-}
-
-/// What was typed into a form, and what was wrong with it.
-pub struct Filled<'a> {
-    pub values: &'a Params,
-    pub error: Option<&'a ApiError>,
-}
-
-impl Filled<'_> {
-    /// The error, if it is about this field or a part of it.
-    pub fn problem(&self, name: &str) -> Option<String> {
-        let error = self.error.filter(|error| {
-            error.field == name || error.field.strip_prefix(name).is_some_and(|rest| rest.starts_with('.'))
-        })?;
-        Some(sentence(error.message.strip_prefix(&format!("{name} ")).unwrap_or(&error.message)))
-    }
-
-    /// An error that belongs to none of these fields.
-    pub fn other_problem(&self, names: &[&str]) -> Markup {
-        let error = self.error.filter(|_| names.iter().all(|name| self.problem(name).is_none()));
-        html! { @if let Some(error) = error { p.notice.bad role="alert" { (sentence(&error.message)) } } }
-    }
-
-    pub fn note(&self, name: &str, hint: &str) -> Markup {
-        html! {
-            @match self.problem(name) {
-                Some(problem) => p.problem id={ (name) "-note" } role="alert" { (problem) },
-                None => p.hint id={ (name) "-note" } { (hint) },
-            }
-        }
-    }
-
-    fn field(&self, name: &str, label: &str, hint: &str, control: Markup) -> Markup {
-        html! { .field { label for=(name) { (label) } (control) (self.note(name, hint)) } }
-    }
-
-    pub fn bare_input(&self, name: &str, example: &str, label: Option<&str>) -> Markup {
-        let wrong = self.problem(name).is_some();
-        html! {
-            input id=(name) name=(name) value=(self.values.text(name)) placeholder=(example) list={ (name) "-choices" }
-                autocomplete="off" spellcheck="false" aria-label=[label] aria-describedby={ (name) "-note" }
-                aria-invalid=[wrong.then_some("true")] autofocus[wrong];
-        }
-    }
-
-    pub fn input(&self, name: &str, label: &str, example: &str, hint: &str) -> Markup {
-        self.field(name, label, hint, self.bare_input(name, example, None))
-    }
-
-    pub fn lines(&self, name: &str, label: &str, example: &str, hint: &str) -> Markup {
-        let wrong = self.problem(name).is_some();
-        let control = html! {
-            textarea id=(name) name=(name) rows="2" placeholder=(example) spellcheck="false" aria-describedby={ (name) "-note" }
-                aria-invalid=[wrong.then_some("true")] autofocus[wrong] { (self.values.text(name)) }
-        };
-        self.field(name, label, hint, control)
-    }
-
-    pub fn select(&self, name: &str, label: &str, choices: &[(&str, &str)], hint: &str) -> Markup {
-        let control = html! {
-            select id=(name) name=(name) aria-describedby={ (name) "-note" } {
-                @for (value, text) in choices { option value=(value) selected[*value == self.values.text(name)] { (text) } }
-            }
-        };
-        self.field(name, label, hint, control)
     }
 }

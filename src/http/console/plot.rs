@@ -1,12 +1,42 @@
 //! Plots of attempts, as inline SVG. Each says in words what it shows.
 
+use std::time::Duration;
+
 use maud::{Markup, html};
 
-use super::parts::{counted, number, time};
+use super::parts::{counted, number};
+use super::visitor::Visitor;
 use crate::clock;
-use crate::http::wire::{AttemptView, Verdict};
+use crate::model::names::SubscriptionId;
+use crate::model::time::Timestamp;
+use crate::model::words;
+use crate::service::{Bar, Plot, Result};
 
-const COLUMNS: usize = 60;
+words! {
+    Span { Hour = "hour", Day = "day", Week = "week" }
+}
+
+impl Span {
+    /// The width of a bar, and how many there are.
+    fn bars(self) -> (Duration, u32) {
+        let (minutes, count) = match self {
+            Self::Hour => (1, 60),
+            Self::Day => (30, 48),
+            Self::Week => (180, 56),
+        };
+        (Duration::from_secs(60 * minutes), count)
+    }
+
+    /// The shortest that shows an attempt of this time.
+    pub fn reaching(at: Option<Timestamp>) -> Self {
+        let age = at.map_or(Duration::ZERO, |at| clock::now().since(at));
+        Self::ALL.iter().copied().find(|span| age < span.bars().0 * (span.bars().1 - 1)).unwrap_or(Self::Week)
+    }
+
+    pub async fn read(self, visitor: &Visitor, id: &SubscriptionId) -> Result<Plot> {
+        visitor.plot(id, self.bars().0, self.bars().1).await
+    }
+}
 
 /// A mark for each of the latest attempts. Failures are taller as well as red.
 pub fn spark(outcomes: &[bool]) -> Markup {
@@ -25,71 +55,58 @@ pub fn spark(outcomes: &[bool]) -> Markup {
     }
 }
 
-#[derive(Clone, Default)]
-struct Column {
-    failures: usize,
-    milliseconds: Vec<u64>,
-}
-
-impl Column {
-    fn median(&self) -> u64 {
-        self.milliseconds.get(self.milliseconds.len() / 2).copied().unwrap_or_default()
-    }
-}
-
-/// Attempts and their latency, from the oldest of these until now.
-pub fn history(attempts: &[AttemptView]) -> Markup {
-    let Some(start) = attempts.iter().map(|attempt| attempt.at).min() else { return html! {} };
-    let span = clock::now().since(start).as_secs_f64().max(1.0);
-    let mut columns = vec![Column::default(); COLUMNS];
-    for attempt in attempts {
-        let column =
-            &mut columns[((attempt.at.since(start).as_secs_f64() / span * COLUMNS as f64) as usize).min(COLUMNS - 1)];
-        column.failures += usize::from(attempt.outcome == Verdict::Failure);
-        column.milliseconds.push(attempt.duration_ms);
-    }
-    columns.iter_mut().for_each(|column| column.milliseconds.sort_unstable());
-    let most = columns.iter().map(|column| column.milliseconds.len()).max().unwrap_or_default().max(1);
-    let slowest = columns.iter().map(Column::median).max().unwrap_or_default().max(1);
-    let failed: usize = columns.iter().map(|column| column.failures).sum();
-    let used = || columns.iter().enumerate().filter(|(_, column)| !column.milliseconds.is_empty());
-    let bar = |class: &str, place: usize, from: f64, to: f64| {
-        html! { rect class=(class) x=(place * 10 + 1) width="8" y=(format!("{:.1}", 100.0 - 100.0 * to)) height=(format!("{:.1}", 100.0 * (to - from))) {} }
+/// Attempts and their latency. `path` gives the page's address with some parameters changed.
+pub fn history(Plot { bars, sample }: &Plot, span: Span, path: impl Fn(&[(&str, &str)]) -> String) -> Markup {
+    let most = bars.iter().map(|bar| bar.successes + bar.failures).max().unwrap_or_default().max(1);
+    let slowest = bars.iter().filter_map(|bar| bar.median_ms).max().unwrap_or_default().max(1);
+    let sum = |of: fn(&Bar) -> i64| number(bars.iter().map(of).sum::<i64>());
+    let (succeeded, failed) = (sum(|bar| bar.successes), sum(|bar| bar.failures));
+    let rect = |class: &str, place: usize, from: f64, to: f64| {
+        // Anything at all must be seen.
+        let height = if to > from { (100.0 * (to - from)).max(2.0) } else { return html! {} };
+        html! { rect class=(class) x=(place * 10 + 1) width="8" y=(format!("{:.1}", 100.0 - 100.0 * from - height)) height=(format!("{height:.1}")) {} }
     };
-    let figure = |caption: Markup, words: String, top: String, bars: Markup| {
+    let figure = |caption: Markup, words: String, top: String, drawing: Markup| {
         html! {
             figure.card.plot {
                 figcaption { (caption) }
                 .scale { span { (top) } span { "0" } }
-                svg viewBox="0 0 600 100" preserveAspectRatio="none" role="img" aria-label=(words) { (bars) }
-                .axis { (time(start)) span { "now" } }
+                svg viewBox={ "0 0 " (bars.len() * 10) " 100" } preserveAspectRatio="none" role="img" aria-label=(words) { (drawing) }
+                .axis { span { "1 " (span) " ago" } span { "now" } }
             }
         }
     };
     let counts = html! {
-        @for (place, column) in used() {
-            @let (all, bad) = (column.milliseconds.len(), column.failures);
-            g {
-                title { (all - bad) " delivered, " (bad) " failed" }
-                (bar("bad", place, 0.0, bad as f64 / most as f64))
-                (bar("good", place, bad as f64 / most as f64, all as f64 / most as f64))
+        @for (place, bar) in bars.iter().enumerate().filter(|(_, bar)| bar.successes + bar.failures > 0) {
+            @let (bad, all) = (bar.failures as f64 / most as f64, (bar.successes + bar.failures) as f64 / most as f64);
+            @let (since, until) = (bar.start.to_string(), (bar.start + span.bars().0).to_string());
+            a href={ (path(&[("span", span.as_str()), ("since", &since), ("until", &until)])) "#attempts" } tabindex="-1" {
+                title { "From " (bar.start.0.format("%a %H:%M UTC")) ": " (number(bar.successes)) " succeeded, " (number(bar.failures)) " failed" }
+                (rect("good", place, bad, all))
+                (rect("bad", place, 0.0, bad))
             }
         }
     };
     let latencies = html! {
-        @for (place, column) in used() {
-            g { title { (column.median()) " ms" } (bar("neutral", place, 0.0, (column.median() as f64 / slowest as f64).max(0.02))) }
+        @for (place, median) in bars.iter().enumerate().filter_map(|(place, bar)| Some((place, bar.median_ms?))) {
+            g { title { (median) " ms" } (rect("neutral", place, 0.0, (f64::from(median) / f64::from(slowest)).max(0.02))) }
         }
     };
     let legend = html! {
-        strong { "Attempts" }
-        span.key.good { (number((attempts.len() - failed) as i64)) " delivered" }
-        span.key.bad { (number(failed as i64)) " failed" }
+        strong { "Attempts in the last " (span) }
+        span.key.good { (succeeded) " succeeded" }
+        span.key.bad { (failed) " failed" }
     };
+    let sampled = html! { strong { "Latency" } span.key.neutral { "median of each bar's first " (sample) } };
     html! {
-        .plots {
-            (figure(legend, format!("{failed} of the last {} attempts failed", attempts.len()), most.to_string(), counts))
-            (figure(html! { strong { "Latency" } span.key.neutral { "median" } }, format!("Median latency was at most {slowest} ms"), format!("{slowest} ms"), latencies))
+        nav #spans.choices aria-label="Time shown" {
+            @for choice in Span::ALL {
+                a.chip href=(path(&[("span", choice.as_str())])) aria-current=[(*choice == span).then_some("page")] { "Last " (choice) }
+            }
+        }
+        #plots.plots {
+            (figure(legend, format!("In the last {span}, {succeeded} attempts succeeded and {failed} failed"), number(most), counts))
+            (figure(sampled, format!("Median latency was at most {slowest} ms"), format!("{slowest} ms"), latencies))
         }
     }
 }

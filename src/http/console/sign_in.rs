@@ -1,21 +1,15 @@
-use std::time::Duration;
-
 use actix_web::cookie::{Cookie, SameSite};
 use actix_web::http::StatusCode;
 use actix_web::{HttpRequest, HttpResponse, web};
 use maud::html;
 
+use super::layout::{self, Page, go_to};
+use super::params::Params;
+use super::parts;
 use super::visitor::{COOKIE, Visitor, refuse_other_sites};
-use super::{Page, go_to, layout, parts};
-use crate::clock;
-use crate::http::Service;
-use crate::http::error::{ApiError, Code, Result};
-use crate::http::input::Params;
-use crate::model::names::random_hex;
-use crate::model::token::{Right, TokenHash};
-use crate::store::tokens::{self, SignIn};
-
-const SESSION_LIFETIME: Duration = Duration::from_secs(12 * 3600);
+use crate::http::state::HttpState;
+use crate::model::token::TokenHash;
+use crate::service::{Code, Error, Result};
 
 fn page(problem: Option<&str>) -> HttpResponse {
     let content = html! {
@@ -41,43 +35,40 @@ fn cookie(request: &HttpRequest, value: String) -> Cookie<'static> {
     Cookie::build(COOKIE, value).path("/").http_only(true).same_site(SameSite::Lax).secure(secure).finish()
 }
 
-async fn begin_session(service: &Service, request: &HttpRequest, token: TokenHash) -> Result<HttpResponse> {
-    match service.authenticate(token).await {
-        Ok(caller) if caller.may(Right::Read) => {}
-        Ok(_) => return Ok(page(Some("this token can only publish"))),
-        Err(ApiError { code: Code::Unauthorized, message, .. }) => return Ok(page(Some(&message))),
-        Err(error) => return Err(error),
-    }
-    let (code, until) = (random_hex::<32>(), clock::now() + SESSION_LIFETIME);
-    tokens::add_sign_in(&mut service.pool.get().await?, SignIn::Session, TokenHash::of(&code), token, until).await?;
-    let mut response = go_to("/");
-    _ = response.add_cookie(&cookie(request, code));
-    Ok(response)
-}
-
-async fn take(service: &Service, kind: SignIn, code: TokenHash) -> Result<Option<TokenHash>> {
-    Ok(tokens::take_sign_in(&mut service.pool.get().await?, kind, code).await?)
-}
-
-pub async fn show(service: web::Data<Service>, request: HttpRequest, query: Params) -> Page {
-    if query.text("code").is_empty() {
-        return Ok(page(None));
-    }
-    match take(&service, SignIn::Link, TokenHash::of(query.text("code"))).await? {
-        Some(token) => Ok(begin_session(&service, &request, token).await?),
-        None => Ok(page(Some("this link has been used or has expired; ask for a new one, or sign in with a token"))),
+fn enter(request: &HttpRequest, signed_in: Result<String>) -> Page {
+    match signed_in {
+        Ok(code) => {
+            let mut response = go_to("/");
+            _ = response.add_cookie(&cookie(request, code));
+            Ok(response)
+        }
+        Err(Error { code: Code::Unauthorized, message, .. }) => Ok(page(Some(&message))),
+        Err(error) => Err(error.into()),
     }
 }
 
-pub async fn submit(service: web::Data<Service>, request: HttpRequest, payload: web::Payload) -> Page {
-    refuse_other_sites(&request)?;
-    let form = Params::parse(&service.sign_ins.read(&request, payload).await?.text()?)?;
-    Ok(begin_session(&service, &request, TokenHash::of(form.text("token"))).await?)
+async fn read_form(state: &HttpState, request: &HttpRequest, payload: web::Payload) -> Result<Params> {
+    refuse_other_sites(request)?;
+    Params::parse(&state.strangers.read(request, payload).await?.text()?)
+}
+
+pub async fn show(state: web::Data<HttpState>, request: HttpRequest, query: Params) -> Page {
+    match query.text("code") {
+        "" => Ok(page(None)),
+        link => enter(&request, state.service.sign_in_by_link(link).await),
+    }
+}
+
+pub async fn submit(state: web::Data<HttpState>, request: HttpRequest, payload: web::Payload) -> Page {
+    let token = TokenHash::of(read_form(&state, &request, payload).await?.text("token"));
+    enter(&request, state.service.sign_in(token).await)
 }
 
 pub async fn sign_out(visitor: Visitor, request: HttpRequest, payload: web::Payload) -> Page {
-    visitor.form(&request, payload).await?;
-    take(&visitor.service, SignIn::Session, visitor.code).await?;
+    if !visitor.has_sent(&read_form(HttpState::of(&request), &request, payload).await?) {
+        return Err(Error::new(Code::Forbidden, "this form is from an earlier sign-in; open the page again").into());
+    }
+    visitor.service.sign_out(&visitor.code).await?;
     let mut response = go_to("/sign-in");
     _ = response.add_removal_cookie(&cookie(&request, String::new()));
     Ok(response)

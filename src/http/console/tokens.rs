@@ -1,15 +1,17 @@
-use actix_web::http::StatusCode;
-use actix_web::{HttpRequest, ResponseError, web};
+use actix_web::{HttpRequest, web};
 use maud::html;
 
-use super::layout::{self, Section};
-use super::parts::{self, Filled, link};
+use super::controls::{Filled, Labels, correctable};
+use super::layout::{self, Page, Section, go_to};
+use super::notices;
+use super::params::Params;
+use super::parts::{self, link};
 use super::visitor::Visitor;
-use super::{Page, actions, go_to};
-use crate::http::input::{Params, origin};
-use crate::http::wire::{self, TokenFields};
-use crate::model::token::Role;
+use crate::http::input::origin;
+use crate::model::token::{Role, TokenFields};
+use crate::service::types::TokenPage;
 
+const LABELS: Labels = &[("name", "Name"), ("role", "Role"), ("repository", "Repository"), ("expiresIn", "Expires in")];
 const ROLES: &[(&str, &str)] = &[
     ("publish", "Publish: an application"),
     ("manage", "Manage: a customer's own webhooks"),
@@ -18,15 +20,15 @@ const ROLES: &[(&str, &str)] = &[
 ];
 
 pub async fn list(visitor: Visitor, query: Params) -> Page {
-    render(&visitor, &query, &Filled { values: &Params::default(), error: None }).await
+    render(&visitor, &query, &Filled { labels: LABELS, values: &Params::default(), error: None }).await
 }
 
 async fn render(visitor: &Visitor, query: &Params, form: &Filled<'_>) -> Page {
-    let page = visitor.tokens(query.text("after"), 100).await?;
+    let page = visitor.tokens(TokenPage { after: query.get("after")?, limit: None }).await?;
     let first = (!query.text("after").is_empty()).then(|| ("/tokens".into(), "First"));
     let content = html! {
         .heading { h1 { "Tokens" } }
-        (actions::outcome(query))
+        (notices::general(query)?)
         .split {
             div {
                 .card {
@@ -53,49 +55,41 @@ async fn render(visitor: &Visitor, query: &Params, form: &Filled<'_>) -> Page {
             form.card.padded.fields method="post" action="/tokens" {
                 h2 { "New token" }
                 (visitor.proof())
-                (form.other_problem(&["name", "role", "repository", "expiresIn"]))
-                (form.input("name", "Name", "Who or what it is for", ""))
-                (form.select("role", "Role", ROLES, ""))
-                (form.input("repository", "Repository", "All", "The only one that it sees. Manage needs one."))
-                (form.input("expiresIn", "Expires in", "Never", "Such as 12h or 90d."))
+                (form.summary())
+                (form.input("name", "Who or what it is for", ""))
+                (form.select("role", ROLES, ""))
+                (form.input("repository", "All", "The only one that it sees. Manage needs one."))
+                (form.input("expiresIn", "Never", "Such as 12h or 90d."))
                 .buttons { button.primary { "Make token" } }
             }
         }
     };
-    Ok(layout::page_with(
-        form.error.map_or(StatusCode::OK, ResponseError::status_code),
-        visitor,
-        Section::Tokens,
-        "Tokens",
-        content,
-    ))
+    Ok(layout::page_with(form.status(), visitor, Section::Tokens, "Tokens", content))
 }
 
-pub async fn create(visitor: Visitor, request: HttpRequest, payload: web::Payload) -> Page {
-    let values = visitor.form(&request, payload).await?;
-    let role = values.get("role")?.unwrap_or(Role::Publish);
-    let fields = TokenFields {
-        name: values.text("name").into(),
-        role,
-        repository: values.get("repository")?,
-        expires_in: values.get("expiresIn")?,
+pub async fn create(visitor: &Visitor, request: &HttpRequest, values: &Params) -> Page {
+    let (name, role) = (values.text("name"), values.get("role")?.unwrap_or(Role::Publish));
+    let made = async {
+        let (repository, expires_in) = (values.get("repository")?, values.get("expiresIn")?);
+        visitor.create_token(TokenFields { name: name.into(), role, repository, expires_in }, &origin(request)).await
     };
-    let made = match visitor.create_token(&wire::json(&fields), &origin(&request)).await {
+    let made = match made.await {
         Ok(made) => made,
         Err(error) => {
-            return render(&visitor, &Params::default(), &Filled { values: &values, error: Some(&error) }).await;
+            let form = Filled { labels: LABELS, values, error: Some(&correctable(error)?) };
+            return render(visitor, &Params::default(), &form).await;
         }
     };
     let content = html! {
         .card.padded.fields.narrow data-address="/tokens" {
             h1 { "The token is made" }
             p { "Copy it now. " strong { "It is not shown again." } }
-            (parts::copyable("token", &fields.name, &made.token))
+            (parts::copyable("token", name, &made.token))
             @if role != Role::Publish { (parts::copyable("link", "A link that signs in once, within 15 minutes", &made.sign_in_url)) }
             .buttons { a.button.primary href="/tokens" { "Continue" } }
         }
     };
-    Ok(layout::page(&visitor, Section::Tokens, "The token is made", content))
+    Ok(layout::page(visitor, Section::Tokens, "The token is made", content))
 }
 
 pub async fn ask_to_revoke(visitor: Visitor, id: web::Path<String>) -> Page {
@@ -112,8 +106,7 @@ pub async fn ask_to_revoke(visitor: Visitor, id: web::Path<String>) -> Page {
     Ok(layout::page(&visitor, Section::Tokens, "Revoke a token", content))
 }
 
-pub async fn revoke(visitor: Visitor, id: web::Path<String>, request: HttpRequest, payload: web::Payload) -> Page {
-    visitor.form(&request, payload).await?;
-    visitor.revoke_token(&id).await?;
+pub async fn revoke(visitor: &Visitor, request: &HttpRequest, _: &Params) -> Page {
+    visitor.revoke_token(request.match_info().query("id")).await?;
     Ok(go_to("/tokens?done=revoke"))
 }

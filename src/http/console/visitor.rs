@@ -1,25 +1,23 @@
-//! Who is signed in. A session stands for a token, which is checked again at every request.
+//! Who is signed in, and whether a form came from our own pages.
 
 use std::ops::Deref;
 
-use actix_web::{FromRequest, HttpRequest, dev, web};
-use futures_util::future::LocalBoxFuture;
+use actix_web::HttpRequest;
 use maud::{Markup, html};
 use subtle::ConstantTimeEq;
 
-use super::Refusal;
-use crate::http::Service;
-use crate::http::error::{ApiError, Code, Result};
-use crate::http::input::Params;
-use crate::http::ops::Session;
+use super::params::Params;
+use crate::http::state::HttpState;
+use crate::model::names::random_hex;
 use crate::model::token::TokenHash;
-use crate::store::tokens;
+use crate::service::{Code, Error, Result, Session};
 
 pub const COOKIE: &str = "hookrail_session";
 
 pub struct Visitor {
     session: Session,
-    pub code: TokenHash,
+    /// The cookie's value.
+    pub code: String,
     /// Made from the cookie, which another site cannot read.
     csrf: String,
 }
@@ -33,39 +31,26 @@ impl Deref for Visitor {
 }
 
 impl Visitor {
-    async fn find(request: &HttpRequest) -> Result<Self> {
-        let signed_out = || ApiError::new(Code::Unauthorized, "sign in first");
-        let cookie = request.cookie(COOKIE).ok_or_else(signed_out)?;
-        let (service, code) = (Service::of(request), TokenHash::of(cookie.value()));
-        let token = tokens::find_session(&mut service.pool.get().await?, code).await?.ok_or_else(signed_out)?;
-        let csrf = hex::encode(TokenHash::of(&format!("csrf {}", cookie.value())).0);
-        Ok(Self { session: Session { caller: service.authenticate(token).await?, service }, code, csrf })
+    pub async fn find(request: &HttpRequest) -> Result<Self> {
+        let cookie = request.cookie(COOKIE).ok_or_else(|| Error::new(Code::Unauthorized, "sign in first"))?;
+        let (service, code) = (HttpState::of(request).service.clone(), cookie.value().to_owned());
+        let csrf = hex::encode(TokenHash::of(&format!("csrf {code}")).0);
+        Ok(Self { session: Session { caller: service.signed_in(&code).await?, service }, code, csrf })
     }
 
     /// Goes into every form that is posted.
     pub fn proof(&self) -> Markup {
-        html! { input type="hidden" name="csrf" value=(self.csrf); }
+        proof(&self.csrf)
     }
 
-    /// The fields of a form that came from one of our own pages.
-    pub async fn form(&self, request: &HttpRequest, payload: web::Payload) -> Result<Params> {
-        refuse_other_sites(request)?;
-        let form = Params::parse(&self.body(request, payload).await?.text()?)?;
-        match form.text("csrf").as_bytes().ct_eq(self.csrf.as_bytes()).into() {
-            true => Ok(form),
-            false => Err(ApiError::new(Code::Forbidden, "this form is from an earlier sign-in; open the page again")),
-        }
+    pub fn has_sent(&self, form: &Params) -> bool {
+        form.text("csrf").as_bytes().ct_eq(self.csrf.as_bytes()).into()
     }
 }
 
-impl FromRequest for Visitor {
-    type Error = Refusal;
-    type Future = LocalBoxFuture<'static, Result<Self, Refusal>>;
-
-    fn from_request(request: &HttpRequest, _: &mut dev::Payload) -> Self::Future {
-        let request = request.clone();
-        Box::pin(async move { Ok(Self::find(&request).await?) })
-    }
+/// `once` tells a second click on this form from a click on another copy of it.
+pub fn proof(csrf: &str) -> Markup {
+    html! { input type="hidden" name="csrf" value=(csrf); input type="hidden" name="once" value=(random_hex::<12>()); }
 }
 
 /// Browsers say where a form was posted from. This also guards signing in, which has no session yet.
@@ -78,5 +63,5 @@ pub fn refuse_other_sites(request: &HttpRequest) -> Result<()> {
         }
         (None, None) => true,
     };
-    is_ours.then_some(()).ok_or_else(|| ApiError::new(Code::Forbidden, "this form was sent from another site"))
+    is_ours.then_some(()).ok_or_else(|| Error::new(Code::Forbidden, "this form was sent from another site"))
 }

@@ -1,10 +1,13 @@
-//! Tests and retries of parked events. One is under way at a time.
+//! Tests, resends and retries of parked events. One is under way at a time.
 
 use std::time::{Duration, Instant};
 
 use crate::model::attempt::{Blame, Outcome};
 use crate::model::event::Event;
-use crate::model::progress::Command;
+use crate::model::progress::{Command, CommandKind};
+
+/// For a subscription with no `retry.limit`: one event must not hold up a resend for ever.
+const RESEND_RETRIES: u32 = 3;
 
 #[derive(Default)]
 pub enum Stage {
@@ -21,10 +24,11 @@ pub enum Stage {
 #[derive(Default)]
 pub struct Commands {
     pub stage: Stage,
-    /// Only a command that someone waits for goes before then.
-    pub paused_until: Option<Instant>,
-    /// The parked events in a row that did not reach a working receiver.
-    unreached: u32,
+    /// The id of the last command that failed, which the next two are about.
+    failing: i64,
+    paused_until: Option<Instant>,
+    /// Its failures in a row.
+    failures: u32,
 }
 
 impl Commands {
@@ -42,13 +46,34 @@ impl Commands {
         }
     }
 
-    /// Takes in the retry of a parked event. One that is refused holds no other up, but a receiver that
-    /// is down or overloaded gets the usual pauses.
-    pub fn note_retry(&mut self, outcome: &Outcome, now: Instant, pause: impl Fn(u32) -> Duration) {
-        let is_unreached = matches!(outcome.status, None | Some(429 | 502..=504));
-        self.unreached = if is_unreached { self.unreached.saturating_add(1) } else { 0 };
-        let pauses = if outcome.blame() == Blame::Overload { self.unreached } else { self.unreached.saturating_sub(2) };
-        self.paused_until = (pauses > 0).then(|| now + pause(pauses));
+    pub fn paused_until(&self, command: Command) -> Option<Instant> {
+        self.paused_until.filter(|_| command.id == self.failing)
+    }
+
+    pub fn end_pause(&mut self) {
+        self.paused_until = None;
+    }
+
+    /// Takes in an attempt of a bulk command, and returns whether its event is tried again.
+    ///
+    /// Parked events are tried once each, with the usual pauses for a receiver that is down. A resend stays with its
+    /// event while the receiver is down. It gives the event up if that is refused, or fails `retries` more times.
+    pub fn note_outcome(
+        &mut self,
+        command: Command,
+        outcome: &Outcome,
+        retries: Option<u32>,
+        now: Instant,
+        pause: impl Fn(u32) -> Duration,
+    ) -> bool {
+        let is_resend = command.kind == CommandKind::ResendMany;
+        let earlier = if std::mem::replace(&mut self.failing, command.id) == command.id { self.failures } else { 0 };
+        let may_pass = outcome.failure.is_some() && outcome.blame() != Blame::Event;
+        let counts = outcome.is_unreached() || (is_resend && may_pass && earlier < retries.unwrap_or(RESEND_RETRIES));
+        self.failures = if counts { earlier.saturating_add(1) } else { 0 };
+        let spared = if is_resend || outcome.blame() == Blame::Overload { 0 } else { 2 };
+        self.paused_until = (self.failures > spared).then(|| now + pause(self.failures - spared));
+        is_resend && counts
     }
 
     pub fn look_for_the_next(&mut self) {

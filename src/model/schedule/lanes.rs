@@ -195,6 +195,17 @@ impl Lanes {
         }
     }
 
+    /// Takes the content from these events, which are in rising order. Each is passed over when its turn comes.
+    pub fn erase(&mut self, sequences: &[Sequence]) {
+        for event in self.lanes.values_mut().flat_map(|lane| &mut lane.queue) {
+            if sequences.binary_search(&event.sequence).is_ok() {
+                self.load.remove(event);
+                event.erase();
+                self.load.add(event);
+            }
+        }
+    }
+
     /// The lane waits for a retry of its first event. Meanwhile its events need no memory.
     pub fn stick(&mut self, id: &LaneId, retrying: Retrying) {
         self.lanes.entry(id.clone()).or_default().retrying = Some(Box::new(retrying));

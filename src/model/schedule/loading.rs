@@ -7,12 +7,14 @@
 use super::Schedule;
 use super::batching::Batching;
 use super::brake::Brake;
+use super::erasure::Erasures;
 use super::failing::Failing;
 use super::lane::{Lag, Lane, Retrying};
 use super::lanes::{Lanes, Limits};
 use super::step::{Loaded, Step, Stored};
 use super::storage::{Storage, UnderWay};
 use crate::model::attempt::ErrorCode;
+use crate::model::names::Sequence;
 use crate::model::order::Order;
 use crate::model::progress::{Hold, LaggingLane, LaneId, Progress, Stuck};
 use crate::model::time::{Moment, Period, Timestamp};
@@ -38,11 +40,17 @@ impl Schedule {
             batching: Default::default(),
             failing: Default::default(),
             storage: Storage::new(&stored, now),
+            erasures: Erasures::since(stored.last_erasure),
+            replay: stored.replay,
             last_sent_at: since_success.and_then(|time| now.steady.checked_sub(time)),
             wake_round: 0,
             wake_at: None,
         };
         schedule.commands.changed(stored.has_commands);
+        if stored.last_erasure > 0 {
+            // An eraser may be waiting to hear that the owner knows.
+            schedule.storage.save_soon();
+        }
         schedule.restore(stored, now);
         // A restart with other settings often fixes these. An early try must use up no retry.
         schedule.retry_now_after(&[ErrorCode::Blocked, ErrorCode::Secret], now);
@@ -67,6 +75,8 @@ impl Schedule {
 
     pub fn loaded(&mut self, Loaded { stored, subscription }: Loaded, now: Moment) {
         self.storage.take_in(&stored, now);
+        self.note_erasure(stored.last_erasure);
+        self.replay = stored.replay;
         let earlier = std::mem::replace(&mut self.subscription, subscription);
         let mut must_wake = earlier.retry_conditions() != self.subscription.retry_conditions();
         if stored.version != self.storage.version {
@@ -98,16 +108,21 @@ impl Schedule {
         self.hold = if is_disabling { Some(Hold::Disabled) } else { progress.hold };
         for LaggingLane { id, cursor, .. } in &lagging {
             if self.lanes.get(id).filter(|lane| lane.lag.is_some()).and_then(Lane::cursor) == Some(cursor.previous()) {
-                self.lanes.finish(id, *cursor);
-                self.failing.excuse();
-                if self.lanes.iter().all(|(_, lane)| lane.retrying.is_none()) {
-                    self.brake = Brake::default();
-                }
+                self.give_up_stuck(id, *cursor);
             }
         }
         self.lanes.compare_with(lagging);
         self.enqueue_all();
         self.storage.save_soon();
+    }
+
+    /// The event that a lane is stuck on was skipped or erased.
+    pub(super) fn give_up_stuck(&mut self, id: &LaneId, sequence: Sequence) {
+        self.lanes.finish(id, sequence);
+        self.failing.excuse();
+        if self.lanes.iter().all(|(_, lane)| lane.retrying.is_none()) {
+            self.brake = Brake::default();
+        }
     }
 
     /// Starts from the stored state. The outcomes of requests that are under way go to the history alone.
@@ -142,6 +157,7 @@ impl Schedule {
             self.storage.save_when_idle();
         }
         self.enqueue_all();
+        self.erasures.must_check |= self.erasures.last > 0 && !self.lanes.is_empty();
         self.slots.outdated = self.slots.flights;
         self.storage.unsaved.iter_mut().for_each(|record| (record.parks, record.disables) = (false, false));
         if let Some(attempt) = self.storage.unsaved.last().map(|record| record.attempt.clone()) {

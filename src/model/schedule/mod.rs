@@ -8,6 +8,7 @@
 mod batching;
 mod brake;
 mod commands;
+mod erasure;
 mod failing;
 mod lane;
 mod lanes;
@@ -29,6 +30,7 @@ use std::time::{Duration, Instant};
 use self::batching::Batching;
 use self::brake::Brake;
 use self::commands::Commands;
+use self::erasure::Erasures;
 use self::failing::Failing;
 use self::lanes::Lanes;
 use self::lookahead::Lookahead;
@@ -36,7 +38,7 @@ pub use self::step::{Flight, LaneRead, Loaded, Permit, Record, Save, SendReason,
 use self::storage::Storage;
 use self::turns::{Queues, Turn};
 use super::order::Order;
-use super::progress::Hold;
+use super::progress::{Hold, Replay};
 use super::subscription::Subscription;
 use super::time::Moment;
 
@@ -57,6 +59,8 @@ pub struct Schedule {
     batching: Batching,
     failing: Failing,
     storage: Storage,
+    erasures: Erasures,
+    replay: Replay,
     /// When the last request began, as far as `rateLimit` is concerned.
     last_sent_at: Option<Instant>,
     /// Rises each time that the waits for a retry are ended.
@@ -74,6 +78,8 @@ struct Slots {
     retries: u32,
     /// Those of them from before an operator moved the cursor. Nothing is sent beside them.
     outdated: u32,
+    /// Those of them that no other may begin beside.
+    alone: u32,
     lane_reads: u32,
     is_reading_open: bool,
 }
@@ -94,6 +100,9 @@ impl Schedule {
         if permit == Permit::Stop || !self.storage.is_current() {
             return Step::Wait(None);
         }
+        if !self.erasures.are_settled() {
+            return self.check_for_erased().unwrap_or(Step::Wait(None));
+        }
         self.follow_order();
         if permit == Permit::Send
             && let Some(step) = self.use_a_slot(now)
@@ -106,7 +115,8 @@ impl Schedule {
     /// Gives a free slot to the first kind of work that has a use for it, beginning where the last left off.
     fn use_a_slot(&mut self, now: Moment) -> Option<Step> {
         let taken = self.slots.flights + u32::from(self.commands.holds_a_slot());
-        if taken >= self.concurrency() || self.slots.outdated > 0 || self.must_wait(self.next_rate_slot(), now) {
+        let is_blocked = self.slots.outdated > 0 || self.slots.alone > 0;
+        if taken >= self.concurrency() || is_blocked || self.must_wait(self.next_rate_slot(), now) {
             return None;
         }
         let may_deliver = self.hold.is_none()

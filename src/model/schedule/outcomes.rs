@@ -9,7 +9,7 @@ use super::lane::{Lane, Retrying};
 use super::step::{Flight, Record, SendReason};
 use crate::model::attempt::{Attempt, Blame, ErrorCode, Failure};
 use crate::model::order::Order;
-use crate::model::progress::{CommandKind, Hold, Stuck};
+use crate::model::progress::{Command, CommandKind, Hold, Stuck};
 use crate::model::subscription::Format;
 use crate::model::time::{Moment, Timestamp};
 
@@ -22,6 +22,7 @@ impl Schedule {
             attempt,
             parks: false,
             disables: false,
+            is_tried_again: false,
             recovers: false,
             failures: 0,
             next_attempt_at: None,
@@ -29,7 +30,7 @@ impl Schedule {
         };
         match (reason, failure) {
             (SendReason::Command(command), _) if command.kind == CommandKind::Test => {}
-            (SendReason::Command(_), _) => self.parked_event_tried(&record, now, jitter),
+            (SendReason::Command(command), _) => self.event_resent(command, &mut record, now, jitter),
             // An operator has skipped its event or moved the cursor, and that stands.
             _ if !self.is_still_wanted(&record) => self.pass_rest_of_batch(&record.attempt),
             (_, None) => self.succeeded(&record, now),
@@ -77,14 +78,23 @@ impl Schedule {
         }
     }
 
-    fn parked_event_tried(&mut self, record: &Record, now: Moment, jitter: f64) {
-        let (retry, outcome) = (self.subscription.rules.policy.retry, &record.attempt.outcome);
+    fn event_resent(&mut self, command: Command, record: &mut Record, now: Moment, jitter: f64) {
+        let (retry, outcome) = (self.subscription.rules.policy.retry, record.attempt.outcome.clone());
         let pause = |tries| retry.pause(tries, jitter, outcome.retry_after);
-        self.commands.note_retry(outcome, now.steady, pause);
-        match record.attempt.succeeded() {
-            true => self.receiver_took_one(record, now),
-            false => self.apply_brake(record, now, pause),
+        if command.kind.is_bulk() {
+            record.is_tried_again = self.commands.note_outcome(command, &outcome, retry.limit, now.steady, pause);
         }
+        if !record.attempt.succeeded() {
+            return self.apply_brake(record, now, pause);
+        }
+        // If the event was next in its lane, that need not send it again.
+        let (Record { flight, attempt, .. }, is_feed) = (&*record, self.lanes.order == Order::Feed);
+        let cursor = self.lanes.get(&flight.lane).and_then(Lane::cursor).or(is_feed.then(|| self.scan.frontier()));
+        if flight.epoch == self.storage.version.epoch && cursor == Some(attempt.sequence.previous()) {
+            self.lanes.finish(&flight.lane, attempt.sequence);
+            self.scan.advance_to(attempt.sequence);
+        }
+        self.receiver_took_one(record, now);
     }
 
     /// In the `feed` order, the pause of the one lane is already that of the whole subscription.
@@ -159,7 +169,8 @@ impl Schedule {
 
     pub(super) fn end_all_waits(&mut self, now: Moment) {
         self.wake_round = self.wake_round.wrapping_add(1);
-        (self.brake.until, self.commands.paused_until) = (None, None);
+        self.brake.until = None;
+        self.commands.end_pause();
         self.end_waits_if(now, |_| true);
     }
 

@@ -1,4 +1,4 @@
-//! Sends tests and parked events, in the same slots and lanes as the live events.
+//! Sends tests, resends and parked events, in the same slots and lanes as the live events.
 
 use super::Schedule;
 use super::commands::Stage;
@@ -19,8 +19,9 @@ impl Schedule {
             Stage::Ready(ready) => (ready.0, LaneId::of(&ready.1, self.lanes.order)),
             Stage::None | Stage::Reading { .. } | Stage::Sending => return None,
         };
-        let paused_until = self.commands.paused_until.max(self.brake.until.map(|until| until.steady));
-        if command.kind == CommandKind::RetryAll && self.must_wait(paused_until, now) {
+        let paused_until = self.commands.paused_until(command).max(self.brake.until.map(|until| until.steady));
+        let is_held = command.kind == CommandKind::ResendMany && self.hold.is_some();
+        if is_held || (command.kind.is_bulk() && self.must_wait(paused_until, now)) {
             return None;
         }
         match self.lanes.get(&lane).map(|lane| lane.activity) {

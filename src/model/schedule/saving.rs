@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::Schedule;
 use super::step::{Record, Save, SendReason, Step};
 use super::storage::{UnderWay, Urgency};
+use crate::model::attempt::Trigger;
 use crate::model::names::Sequence;
 use crate::model::order::Order;
 use crate::model::progress::Progress;
@@ -34,6 +35,10 @@ impl Schedule {
         let successes = records.iter().filter(|record| record.attempt.succeeded());
         let delivered = successes.flat_map(|record| &record.flight.sequences).copied();
         let unparks = Vec::from_iter(delivered.filter(|it| *it <= storage.last_parked && *it != Sequence::ZERO));
+        let overtaken = records.iter().filter(|it| it.flight.last_erasure != self.erasures.last && !it.is_recorded);
+        let answered =
+            overtaken.filter(|it| it.flight.trigger != Trigger::Test && !it.attempt.outcome.response.is_empty());
+        let maybe_erased = Vec::from_iter(answered.flat_map(|record| &record.flight.sequences).copied());
         if known.failing_since.or(known.unsuccessful_since).is_some()
             && progress.failing_since.or(progress.unsuccessful_since).is_none()
             && let Some(last) = records.iter_mut().rfind(|record| record.attempt.succeeded())
@@ -45,12 +50,23 @@ impl Schedule {
                 && attempt.succeeded()
                 && (storage.order, position.order) == (Order::Feed, Order::Feed)
                 && unparks.is_empty()
+                && maybe_erased.is_empty()
+                && !flight.has_gaps()
                 && caught_up.is_empty()
                 && progress == Progress { cursor: attempt.through(), last_success_at: Some(attempt.ended_at()), ..known.clone() });
 
         let version = storage.version;
-        let save =
-            Arc::new(Save { version, progress, position, lagging, caught_up, records, unparks, is_plain_success });
+        let save = Arc::new(Save {
+            version,
+            progress,
+            position,
+            lagging,
+            caught_up,
+            records,
+            unparks,
+            maybe_erased,
+            is_plain_success,
+        });
         (storage.must_save, storage.under_way) = (Urgency::None, Some(UnderWay::Save(save.clone())));
         Step::Save(save)
     }

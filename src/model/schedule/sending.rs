@@ -7,11 +7,12 @@ use super::batching::MAX_BATCH_BYTES;
 use super::lane::Activity;
 use super::step::{Flight, LaneRead, SendReason, Step};
 use super::turns::{Queues, Turn};
+use crate::model::attempt::Trigger;
 use crate::model::event::Event;
 use crate::model::names::Sequence;
 use crate::model::order::Order;
 use crate::model::page::NextPage;
-use crate::model::progress::LaneId;
+use crate::model::progress::{CommandKind, LaneId};
 use crate::model::time::Moment;
 
 /// As many as a worker has connections for.
@@ -150,8 +151,20 @@ impl Schedule {
         let slot = self.next_rate_slot().filter(|slot| now.steady <= *slot + RATE_SLACK);
         self.last_sent_at = Some(slot.unwrap_or(now.steady));
         let events = std::iter::once(&first).chain(&rest);
+        let trigger = match reason {
+            SendReason::Command(command) if command.kind == CommandKind::Test => Trigger::Test,
+            SendReason::Command(_) => Trigger::Resend,
+            _ if first.sequence <= self.replay.through => Trigger::Replay,
+            _ => Trigger::Live,
+        };
+        // Retries are spaced by their pauses, and one that hangs must not hold up the live events.
+        let is_alone = (trigger, reason) == (Trigger::Replay, SendReason::Live) && self.replay.is_serial;
+        self.slots.alone += u32::from(is_alone);
         let flight = Flight {
             reason,
+            trigger,
+            is_alone,
+            last_erasure: self.erasures.last,
             sequences: events.clone().map(|event| event.sequence).collect(),
             bytes: events.map(|event| event.content.weight()).sum(),
             lane,
@@ -166,6 +179,9 @@ impl Schedule {
     pub(super) fn land(&mut self, flight: Flight) {
         self.slots.flights -= 1;
         self.slots.retries -= u32::from(flight.reason == SendReason::Retry);
+        self.slots.alone -= u32::from(flight.is_alone);
+        self.erasures.must_check |= flight.last_erasure != self.erasures.last
+            && self.lanes.get(&flight.lane).is_some_and(|lane| lane.retrying.is_some());
         if matches!(flight.reason, SendReason::Command(_)) {
             self.commands.look_for_the_next();
         }
@@ -235,6 +251,7 @@ impl Schedule {
         if next.as_ref().is_some_and(|next| next.change_count > self.storage.change_count) {
             self.reload();
         }
+        let next = next.filter(|next| next.last_erasure >= self.erasures.last);
         self.scan.receive(next.map(|next| (next.page, next.head)));
         self.brake.head_moved(self.scan.head());
     }

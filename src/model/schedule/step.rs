@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::model::attempt::Attempt;
+use crate::model::attempt::{Attempt, Trigger};
 use crate::model::event::Event;
-use crate::model::names::Sequence;
-use crate::model::progress::{Command, LaggingLane, LaneId, Position, Progress};
+use crate::model::names::{EventKey, Sequence};
+use crate::model::order::Order;
+use crate::model::progress::{Command, LaggingLane, LaneId, Position, Progress, Replay};
 use crate::model::subscription::Subscription;
 use crate::model::time::Timestamp;
 
@@ -33,6 +34,11 @@ pub enum Step {
     ReadOpen(Vec<Sequence>),
     /// Answered by `lane_read`.
     ReadLane(LaneRead),
+    /// Answered by `erased_read`, with those that are erased of these events and of the first one after `after`.
+    ReadErased {
+        held: Vec<Sequence>,
+        after: Sequence,
+    },
     /// Answered by `command_read`.
     ReadCommand,
     /// One request. Answered by `attempt_ended` or `attempt_abandoned`.
@@ -67,14 +73,25 @@ pub enum SendReason {
 #[derive(Clone, Debug)]
 pub struct Flight {
     pub reason: SendReason,
+    pub trigger: Trigger,
     /// Of its events.
     pub sequences: Vec<Sequence>,
     pub(super) bytes: usize,
     pub(super) lane: LaneId,
+    /// No other request begins while it is out.
+    pub(super) is_alone: bool,
     /// What these were when it began.
+    pub(super) last_erasure: i64,
     pub(super) epoch: i64,
     pub(super) wake_round: u32,
     pub(super) brake_round: u32,
+}
+
+impl Flight {
+    /// Whether it is a batch that lacks some sequence between its first and its last.
+    pub fn has_gaps(&self) -> bool {
+        self.sequences.windows(2).any(|pair| pair[0].next() != pair[1])
+    }
 }
 
 /// An attempt, and what followed from it.
@@ -85,6 +102,8 @@ pub struct Record {
     /// Its event is given up, and is to be copied to the parked ones.
     pub parks: bool,
     pub disables: bool,
+    /// A resend of many events tries this one again.
+    pub is_tried_again: bool,
     /// It ended the subscription's failing.
     pub recovers: bool,
     /// The subscription's failed attempts so far, and when this one's event is tried again.
@@ -117,6 +136,8 @@ pub struct Save {
     pub records: Vec<Record>,
     /// Events that were delivered, and may have been parked before.
     pub unparks: Vec<Sequence>,
+    /// Events that may have been erased while their request was out. Then its answer must not be kept.
+    pub maybe_erased: Vec<Sequence>,
     /// It is one success of the `feed` order, which changes only the cursor and the time of the last success.
     pub is_plain_success: bool,
 }
@@ -127,10 +148,10 @@ impl Save {
         self.records.iter().filter(|record| !record.is_recorded)
     }
 
-    /// Whether it also parks or unparks events, disables the subscription, or answers a command.
+    /// Whether it also parks or unparks events, disables the subscription, answers a command or follows an erasure.
     pub fn has_effects(&self) -> bool {
         let has_effect = |it: &Record| it.parks || it.disables || matches!(it.flight.reason, SendReason::Command(_));
-        !self.unparks.is_empty() || self.records.iter().any(has_effect)
+        !self.unparks.is_empty() || !self.maybe_erased.is_empty() || self.records.iter().any(has_effect)
     }
 
     pub fn writes(&self) -> i64 {
@@ -144,7 +165,7 @@ pub struct Stored {
     pub version: Version,
     pub progress: Progress,
     pub position: Position,
-    /// Left out if the version is the known one.
+    /// In the order of their ids. Left out if the version is the known one.
     pub lagging: Vec<LaggingLane>,
     /// Rises each time that an operator ends the waits for a retry.
     pub wakes: i64,
@@ -152,6 +173,35 @@ pub struct Stored {
     pub has_commands: bool,
     /// How many changes to any subscription or lease there have been.
     pub change_count: i64,
+    /// What that count was at the last erasure in its feed.
+    pub last_erasure: i64,
+    pub replay: Replay,
+}
+
+impl Stored {
+    /// The sequence past which no event has had its turn.
+    pub fn frontier(&self) -> Sequence {
+        self.position.window.as_ref().map_or(self.progress.cursor, |window| window.frontier)
+    }
+
+    pub fn is_done(&self, sequence: Sequence, key: Option<&EventKey>) -> bool {
+        let Some(window) = self.position.window.as_ref().filter(|_| sequence > self.progress.cursor) else {
+            return sequence <= self.progress.cursor;
+        };
+        let lane = LaneId::new(sequence, key, self.position.order);
+        let row = self.lagging.binary_search_by(|row| row.id.cmp(&lane)).ok().map(|place| &self.lagging[place]);
+        sequence <= window.frontier
+            && window.open.binary_search(&sequence).is_err()
+            && row.is_none_or(|row| sequence <= row.cursor)
+    }
+
+    /// Whether this event has failed, and waits for a retry.
+    pub fn is_stuck_on(&self, sequence: Sequence) -> bool {
+        match self.position.order {
+            Order::Feed => self.progress.tries > 0 && self.progress.cursor == sequence.previous(),
+            _ => self.lagging.iter().any(|row| row.stuck.is_some() && row.cursor == sequence.previous()),
+        }
+    }
 }
 
 pub struct Loaded {

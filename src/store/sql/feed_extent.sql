@@ -1,6 +1,6 @@
--- One statement, so that the four values agree with each other while retention runs.
+-- One statement, so that the values agree with each other while retention runs.
 SELECT coalesce((SELECT head FROM hookrail.feed($1)), 0) AS head,
-       coalesce(t.through, 0) AS trimmed, coalesce(t.erased, false) AS erased,
+       coalesce(t.through, 0) AS trimmed, coalesce(t.erased, false) AS erased, t.stamped_at AS trimmed_at,
        (SELECT sequence FROM hookrail.events WHERE repository = $1 AND sequence > coalesce(t.through, 0)
         ORDER BY sequence LIMIT 1) AS oldest
 FROM (SELECT) always LEFT JOIN hookrail.trims t ON t.repository = $1

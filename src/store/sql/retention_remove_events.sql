@@ -6,6 +6,6 @@ WITH gone AS (
             SELECT ctid, stamped_at, sum(coalesce(octet_length(data), 0)) OVER (ORDER BY sequence) AS bytes
             FROM hookrail.events WHERE repository = $1 AND sequence > $2 AND sequence <= $3 ORDER BY sequence LIMIT 5000) first
         WHERE stamped_at < $4 AND bytes <= 33554432))
-    RETURNING sequence
+    RETURNING sequence, stamped_at
 )
-SELECT max(sequence) AS sequence FROM gone HAVING count(*) > 0
+SELECT max(sequence) AS sequence, max(stamped_at) AS stamped_at FROM gone HAVING count(*) > 0

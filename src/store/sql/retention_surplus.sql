@@ -1,11 +1,14 @@
--- The subscriptions that have attempts from before $1, or more than $2 of a kind that is limited.
-SELECT key, p.successes - $2 AS successes, coalesce(f.write, 0) AS failures
-FROM hookrail.subscriptions s CROSS JOIN hookrail.current_progress(key) p
-LEFT JOIN LATERAL (
-    SELECT write FROM hookrail.attempts
-    WHERE s.maker = 'tenant' AND coalesce(p.unsuccessful_since, p.failing_since) IS NOT NULL AND p.writes - p.successes > $2
-      AND subscription = key AND error_code IS NOT NULL ORDER BY write DESC OFFSET $2 LIMIT 1) f ON true
-WHERE f.write IS NOT NULL
-   OR (SELECT at FROM hookrail.attempts WHERE subscription = key ORDER BY write LIMIT 1) < $1
-   OR (p.successes > $2 AND p.successes - $2 >= (
-          SELECT successes FROM hookrail.attempts WHERE subscription = key AND error_code IS NULL ORDER BY write LIMIT 1))
+-- The subscriptions that have attempts from before $1, and the tenants' that have more than $2 failures or repeats.
+SELECT * FROM (
+    SELECT key, (SELECT at < $1 FROM hookrail.attempts WHERE subscription = key ORDER BY at LIMIT 1) IS TRUE AS has_old,
+           (SELECT p.all_failures - $2 FROM (
+                SELECT all_failures FROM hookrail.attempts
+                WHERE s.maker = 'tenant' AND subscription = key AND num_nulls(error_code) = 0 AND error_code IS NOT NULL
+                ORDER BY at LIMIT 1) oldest
+            WHERE coalesce(oldest.all_failures, 1) <= p.all_failures - $2) AS failures,
+           (SELECT at FROM hookrail.attempts
+            WHERE s.maker = 'tenant' AND p.successes > $2 AND subscription = key AND num_nulls(error_code) = 1
+              AND trigger IS NOT NULL AND at > s.repeats_checked_to
+            ORDER BY at DESC OFFSET $2 LIMIT 1) AS repeats
+    FROM hookrail.subscriptions s CROSS JOIN hookrail.current_progress(key) p OFFSET 0) checked
+WHERE has_old OR failures IS NOT NULL OR repeats IS NOT NULL

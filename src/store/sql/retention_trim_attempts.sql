@@ -1,10 +1,11 @@
--- Looks at 5000 attempts of the subscription $1 after the write $2. It removes those from before $3, the
--- successes up to the count $4 and the failures up to the write $5, and returns a row if more may follow.
-WITH seen AS MATERIALIZED (
-    SELECT ctid, write, at < $3 OR (write <= $5 AND error_code IS NOT NULL) AS old,
-           successes <= $4 AS early, error_code IS NULL AS succeeded
-    FROM hookrail.attempts WHERE subscription = $1 AND write > $2 ORDER BY write LIMIT 5000
-), gone AS (
-    DELETE FROM hookrail.attempts WHERE ctid = ANY (ARRAY(SELECT ctid FROM seen WHERE old OR (early AND succeeded)))
+-- Removes up to 5000 attempts of the subscription $1 from the time $2 on and before $3, and notes that their events'
+-- history is incomplete. It returns a row if more may follow.
+WITH gone AS (
+    DELETE FROM hookrail.attempts WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM hookrail.attempts WHERE subscription = $1 AND at >= $2 AND at < $3 ORDER BY at LIMIT 5000))
+    RETURNING at, coalesce(last_sequence, sequence) AS through
+), noted AS (
+    UPDATE hookrail.subscriptions SET forgotten_through = (SELECT max(through) FROM gone)
+    WHERE key = $1 AND forgotten_through < (SELECT max(through) FROM gone)
 )
-SELECT max(write) AS write FROM seen HAVING count(*) = 5000 AND (bool_or(old OR early) OR max(write) < $5)
+SELECT max(at) AS at FROM gone HAVING count(*) = 5000

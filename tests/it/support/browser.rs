@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use super::postgres::free_port;
 use super::process::{Process, scratch};
 use super::wait::eventually;
-use super::{http, wait};
+use super::{Api, Worker, http, wait};
 
 pub struct Browser {
     address: SocketAddr,
@@ -62,6 +62,12 @@ impl Browser {
 
     pub fn open(&self, url: &str) {
         self.call("POST", "/url", json!({"url": url})).unwrap();
+    }
+
+    pub fn sign_in(&self, worker: &Worker, api: &Api) {
+        self.open(&worker.url());
+        self.fill("token", &format!("{}\n", api.token.as_ref().unwrap()));
+        self.see("Sign out");
     }
 
     pub fn evaluate(&self, expression: &str) -> Value {

@@ -16,6 +16,7 @@ pub mod receiver;
 pub mod reply;
 pub mod sql;
 pub mod tls;
+pub mod visitor;
 pub mod wait;
 pub mod worker;
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use crate::model::event::Event;
 use crate::model::names::Sequence;
 use crate::model::order::Order;
-use crate::model::progress::{Command, CommandKind, Hold, LaggingLane, LaneId};
+use crate::model::progress::{Command, CommandKind, Hold, LaggingLane, LaneId, Replay};
 use crate::model::schedule::{Save, SendReason, Stored};
 
 #[derive(Clone, Default)]
@@ -115,7 +115,8 @@ impl Database {
         Some(sequence)
     }
 
-    pub fn replay(&mut self, after: Sequence) {
+    pub fn replay(&mut self, after: Sequence, is_serial: bool) {
+        self.stored.replay = Replay { through: self.stored.frontier().max(self.stored.replay.through), is_serial };
         let had_window = self.stored.position.window.take().is_some();
         self.stored.version.epoch += i64::from(had_window || after != self.stored.progress.cursor);
         self.stored.progress.move_to(after);

@@ -50,7 +50,7 @@ fn moody_receiver(seed: u64) -> world::Receiver {
 }
 
 fn disturb(world: &mut World, changes_order: bool) -> anyhow::Result<()> {
-    let id = world.random.random();
+    let id: i64 = world.random.random();
     let command = |kind| (Command { id, kind }, Sequence::ZERO);
     match world.random.random_range(0..32) {
         0..3 => world.crash_worker()?,
@@ -67,13 +67,20 @@ fn disturb(world: &mut World, changes_order: bool) -> anyhow::Result<()> {
         15 if world.random.random_ratio(1, 3) => {
             let after = Sequence((world.database.stored.progress.cursor.0 - world.random.random_range(0..20)).max(0));
             world.witness.may_repeat.extend(world.feed.iter().map(|event| event.sequence).filter(|it| *it > after));
-            world.steer(|database, _| database.replay(after));
+            world.steer(|database, _| database.replay(after, id % 2 == 0));
         }
         16 => world.steer(|database, _| database.commands.push_front(command(CommandKind::Test))),
         17 => world.steer(|database, _| database.commands.push_back(command(CommandKind::RetryAll))),
         choice @ 18..22 if choice < 20 || changes_order => {
             let edit = *(if choice < 20 { &OTHER_EDITS[..] } else { &ORDERS }).choose(&mut world.random).unwrap();
             world.edit(&format!("{{{edit}}}"));
+        }
+        22 | 23 => {
+            let recent = &world.feed[world.feed.len().saturating_sub(30)..];
+            let Some(chosen) = recent.choose(&mut world.random).cloned() else { return Ok(()) };
+            world.erase(|event| {
+                event.sequence == chosen.sequence || (id % 2 == 0 && event.content.key == chosen.content.key)
+            });
         }
         _ => {}
     }

@@ -172,3 +172,15 @@ fn parked_events_are_not_poured_over_a_receiver_that_is_down() {
         assert_eq!(world.database.parked.len(), 4);
     }
 }
+
+#[test]
+fn erasing_the_stuck_event_frees_its_lane_at_once() {
+    for (order, status) in [("feed", 422), ("key", 422), ("key", 503), ("none", 500)] {
+        let mut world = refusing(status, order);
+        world.publish("bad", "a");
+        world.run_for(HOUR).unwrap();
+        world.erase(is_bad);
+        assert_healthy_events_flow(&mut world, 1);
+        assert_eq!(world.database.stored.progress.failing_since, None);
+    }
+}

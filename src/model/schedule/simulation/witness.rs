@@ -32,7 +32,7 @@ impl Witness {
     }
 
     fn may_be_unwanted(&self, event: &Event) -> bool {
-        self.has_filtered && event.content.action.as_str() == "other"
+        event.is_erased || (self.has_filtered && event.content.action.as_str() == "other")
     }
 
     pub fn check_slot(&self, first: &Event, order: Order, concurrency: u32) -> anyhow::Result<()> {

@@ -12,7 +12,7 @@ use super::database::Database;
 use super::witness::Witness;
 use crate::model::attempt::{Attempt, Outcome};
 use crate::model::event::{Content, Event};
-use crate::model::fields::Value;
+use crate::model::input::parse;
 use crate::model::names::Sequence;
 use crate::model::order::Order;
 use crate::model::page::{NextPage, Page};
@@ -37,10 +37,16 @@ pub enum Sabotage {
 enum Answer {
     Load,
     Save(Arc<Save>),
-    Open(Vec<Sequence>),
-    Lane(LaneRead),
+    /// These two are read when they are asked for, so an erasure may overtake them.
+    Open(Vec<Sequence>, Vec<Event>),
+    Lane(LaneRead, Vec<Event>),
     Command,
-    Attempt { number: usize, flight: Flight, attempt: Box<Attempt> },
+    Erased(Vec<Sequence>),
+    Attempt {
+        number: usize,
+        flight: Flight,
+        attempt: Box<Attempt>,
+    },
     Reload,
 }
 
@@ -64,6 +70,8 @@ pub struct World {
     permit: Permit,
     answers: BTreeMap<(Duration, u64), Answer>,
     feed_read: Option<(Sequence, Duration)>,
+    /// The feed as a cache may still have it, and the last erasure that this reflects.
+    cached: Option<(Vec<Event>, i64)>,
     /// As of the last commit that waited for the disk.
     durable: Database,
     /// The events of requests whose outcome has not been stored.
@@ -76,7 +84,7 @@ pub struct World {
 impl World {
     pub fn new(seed: u64, fields: &str) -> Self {
         let body = format!(r#"{{"repository":"r","url":"https://a.example",{fields}}}"#);
-        let made = Subscription::create(&Value::document(&body).unwrap(), Maker::Operator, None, Policy::default());
+        let made = Subscription::create(parse(&body).unwrap(), Maker::Operator, None, Policy::default());
         Self {
             random: StdRng::seed_from_u64(seed),
             feed: Vec::new(),
@@ -93,6 +101,7 @@ impl World {
             permit: Permit::Send,
             answers: BTreeMap::new(),
             feed_read: None,
+            cached: None,
             durable: Database::default(),
             in_flight: Vec::new(),
             most_slots: 0,
@@ -121,9 +130,18 @@ impl World {
         self.answer_within(30, Answer::Reload);
     }
 
+    pub fn erase(&mut self, is_meant: impl Fn(&Event) -> bool) {
+        self.cached = Some((self.feed.clone(), self.database.stored.last_erasure));
+        self.feed.iter_mut().filter(|event| is_meant(event)).for_each(Event::erase);
+        self.steer(|database, feed| {
+            database.stored.last_erasure = database.stored.change_count + 1;
+            feed.iter().filter(|event| event.is_erased).for_each(|event| _ = database.parked.remove(&event.sequence));
+        });
+    }
+
     pub fn edit(&mut self, body: &str) {
         let mut edited = (*self.subscription).clone();
-        edited.edit(&Value::document(body).unwrap(), Maker::Operator).unwrap();
+        edited.edit(parse(body).unwrap(), Maker::Operator).unwrap();
         let wakes = edited.retry_conditions() != self.subscription.retry_conditions();
         self.witness.has_filtered |= edited.rules.filter.actions.is_some();
         self.subscription = Arc::new(edited);
@@ -207,8 +225,23 @@ impl World {
                     self.answer_within(5, Answer::Save(save));
                 }
                 Step::ReadFeed(after) => self.feed_read = Some((after, self.elapsed + Duration::from_millis(1))),
-                Step::ReadOpen(asked) => self.answer_within(5, Answer::Open(asked)),
-                Step::ReadLane(read) => self.answer_within(5, Answer::Lane(read)),
+                Step::ReadOpen(asked) => {
+                    let events = self.feed.iter().filter(|it| asked.contains(&it.sequence)).cloned().collect();
+                    self.answer_within(30, Answer::Open(asked, events));
+                }
+                Step::ReadLane(read) => {
+                    let order = if read.lane.event.is_some() { Order::None } else { Order::Key };
+                    let within = self.feed.iter().filter(|it| read.after < it.sequence && it.sequence <= read.through);
+                    let events =
+                        within.filter(|it| LaneId::of(it, order) == read.lane).take(read.most).cloned().collect();
+                    self.answer_within(5, Answer::Lane(read, events));
+                }
+                Step::ReadErased { held, after } => {
+                    let next = self.feed.iter().find(|event| event.sequence > after);
+                    let asked = self.feed.iter().filter(|event| held.contains(&event.sequence) || Some(*event) == next);
+                    let erased = asked.filter(|event| event.is_erased).map(|event| event.sequence).collect();
+                    self.answer_within(5, Answer::Erased(erased));
+                }
                 Step::ReadCommand => self.answer_within(5, Answer::Command),
                 Step::Send { flight, first, rest } => self.send(schedule, flight, &first, &rest)?,
                 Step::Wait(until) => return Ok(Some(until.map_or(Duration::MAX, |until| until - self.start.steady))),
@@ -227,6 +260,12 @@ impl World {
         if let Some((rate, last)) = rules.pace.rate_limit.zip(self.last_sent_at.replace(self.elapsed)) {
             ensure!(self.elapsed - last + Duration::from_millis(5) >= rate.interval(), "the rate limit is broken");
         }
+        let erased = self.feed.iter().find(|event| event.is_erased && flight.sequences.contains(&event.sequence));
+        ensure!(
+            erased.is_none() || schedule.last_erasure() < self.database.stored.last_erasure,
+            "an erased event is sent"
+        );
+        ensure!(schedule.slots.alone <= 1, "two requests of a serial replay are out");
         let is_command = matches!(flight.reason, SendReason::Command(_));
         if !is_command {
             ensure!(schedule.hold.is_none(), "a request begins while the subscription is held");
@@ -253,6 +292,8 @@ impl World {
             at: self.now().wall,
             duration: Duration::ZERO,
             outcome: Outcome::answered(status, Default::default(), None),
+            trigger: Some(flight.trigger),
+            format: None,
         };
         if self.sabotage == Some(Sabotage::FreeLaneEarly) {
             schedule.enqueue(flight.lane.clone());
@@ -269,25 +310,28 @@ impl World {
         // A page that was read for another subscription may begin earlier.
         let next = self.feed.partition_point(|event| event.sequence <= after);
         let (from, to) = (next.saturating_sub(self.random.random_range(0..3)), next + self.random.random_range(1..40));
-        let events = self.feed[from..to.min(self.feed.len())].to_vec();
+        let cached = self.cached.take().filter(|(feed, _)| feed.len() > next);
+        let (feed, last_erasure) =
+            cached.as_ref().map_or((&self.feed, self.database.stored.last_erasure), |it| (&it.0, it.1));
+        let events = feed[from..to.min(feed.len())].to_vec();
         let page = Page::new(after.min(events[0].sequence.previous()), events[events.len() - 1].sequence, events);
-        schedule.page_read(Some(NextPage { page, head, change_count: self.database.stored.change_count }));
+        schedule.page_read(Some(NextPage {
+            page,
+            head,
+            change_count: self.database.stored.change_count,
+            last_erasure,
+        }));
     }
 
     fn answer(&mut self, schedule: &mut Schedule, answer: Answer) -> anyhow::Result<()> {
-        let (now, feed) = (self.now(), self.feed.iter());
+        let now = self.now();
         match answer {
             Answer::Reload => schedule.reload(),
             Answer::Load => schedule.loaded(self.loaded(), now),
             Answer::Save(save) => self.answer_save(schedule, Arc::unwrap_or_clone(save))?,
-            Answer::Open(asked) => {
-                schedule.open_read(&asked, feed.filter(|it| asked.contains(&it.sequence)).cloned().collect())
-            }
-            Answer::Lane(read) => {
-                let order = if read.lane.event.is_some() { Order::None } else { Order::Key };
-                let within = feed.filter(|event| read.after < event.sequence && event.sequence <= read.through);
-                let events =
-                    Vec::from_iter(within.filter(|it| LaneId::of(it, order) == read.lane).take(read.most).cloned());
+            Answer::Open(asked, events) => schedule.open_read(&asked, events),
+            Answer::Erased(erased) => schedule.erased_read(&erased),
+            Answer::Lane(read, events) => {
                 let through = events.last().map_or(read.through, |last| last.sequence);
                 schedule.lane_read(read, events, through);
             }
@@ -312,6 +356,7 @@ impl World {
         let is_answered = !self.random.random_ratio(self.unanswered_saves, 100);
         let is_saved = (is_answered || self.random.random()) && self.database.save(&save);
         if is_saved {
+            self.feed.iter().filter(|it| it.is_erased).for_each(|it| _ = self.database.parked.remove(&it.sequence));
             self.witness.check_stored(&self.feed, &self.database)?;
             if save.has_effects() {
                 self.durable = self.database.clone();

@@ -1,0 +1,43 @@
+-- Finding events by time, and attempts by event.
+
+-- The last sequence of a feed from before `moment`; with none, the last that is no longer kept. Timestamps rise with
+-- sequences, so a binary search needs no index of its own.
+CREATE FUNCTION hookrail.last_before(name text, moment timestamptz) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    low bigint := coalesce((SELECT t.through FROM hookrail.trims t WHERE t.repository = name), 0);
+    high bigint := coalesce((SELECT head FROM hookrail.feed(name)), 0);
+    middle bigint;
+    probe record;
+BEGIN
+    WHILE low < high LOOP
+        middle := low + (high - low) / 2;
+        SELECT e.sequence, e.stamped_at INTO probe FROM hookrail.events e
+        WHERE e.repository = name AND e.sequence > middle ORDER BY e.sequence LIMIT 1;
+        IF probe.stamped_at < moment THEN
+            low := probe.sequence;
+        ELSE
+            high := middle;
+        END IF;
+    END LOOP;
+    RETURN low;
+END $$;
+
+-- The attempts of a subscription whose range of sequences overlaps this one. The index attempts_by_sequence sorts attempts
+-- by the width of their range in hex digits, and an attempt of one width begins less than 16^width before its end.
+CREATE FUNCTION hookrail.attempts_overlapping(key bigint, low bigint, high bigint) RETURNS SETOF hookrail.attempts
+LANGUAGE sql STABLE AS $$
+    SELECT found.*
+    FROM (SELECT coalesce(length(to_hex(nullif(a.last_sequence - a.sequence, 0))), 0) AS width FROM hookrail.attempts a
+          WHERE a.subscription = key ORDER BY 1 DESC LIMIT 1) widest,
+    generate_series(0, least(widest.width, 15)) digits,
+    LATERAL (
+        SELECT * FROM hookrail.attempts a
+        WHERE a.subscription = key AND coalesce(length(to_hex(nullif(a.last_sequence - a.sequence, 0))), 0) = digits
+          AND a.sequence > low - (1::bigint << 4 * digits) AND a.sequence <= high AND coalesce(a.last_sequence, a.sequence) >= low
+        OFFSET 0) found
+$$;
+
+-- The attempts of a subscription that carried an event, alone or in a batch.
+CREATE FUNCTION hookrail.attempts_with(key bigint, event bigint) RETURNS SETOF hookrail.attempts LANGUAGE sql STABLE AS $$
+    SELECT * FROM hookrail.attempts_overlapping(key, event, event) a WHERE a.sequences IS NULL OR event = ANY (a.sequences)
+$$;

@@ -1,0 +1,140 @@
+//! An event's page: what each subscription did with it, and all of its content.
+
+use actix_web::HttpRequest;
+use maud::{Markup, html};
+
+use super::actions::{Action, labelled_button};
+use super::layout::{self, Page, Section, go_to};
+use super::params::Params;
+use super::parts::{self, counted, link};
+use super::visitor::Visitor;
+use super::{attempts, notices};
+use crate::http::input::segment;
+use crate::model::json::indented;
+use crate::model::names::{Repository, Sequence};
+use crate::model::progress::State;
+use crate::model::token::Right;
+use crate::service::types::{Change, Delivery, DeliveryPage, DeliveryState, NotSentCause, Story};
+use crate::service::{Code, Error, Result};
+
+fn named_in(request: &HttpRequest) -> Result<(Repository, Sequence)> {
+    let names = segment(request, "repository").ok().zip(segment(request, "sequence").ok());
+    names.ok_or_else(|| Error::not_found("event"))
+}
+
+pub async fn show(visitor: Visitor, request: HttpRequest, query: Params) -> Page {
+    let ((repository, sequence), after) = (named_in(&request)?, query.get("after")?);
+    let Story { id, event, deliveries, next } = visitor.story(&repository, sequence, DeliveryPage { after }).await?;
+    let resent_by = deliveries.iter().filter(|delivery| delivery.subscription.as_str() == query.text("subscription"));
+    let resent = resent_by.flat_map(|delivery| &delivery.attempts).find(|attempt| attempt.id == query.text("attempt"));
+    let path = parts::event_path(&repository, sequence);
+    let content = html! {
+        (parts::back(&format!("/feeds/{repository}"), repository.as_str()))
+        #live {
+            #heading.heading {
+                div { h1 { (event.action) " " span.muted { "#" (sequence) } } p.muted { "Published " (parts::time(event.timestamp)) } }
+                @if visitor.caller.may(Right::Administer) && !event.erased { a.button.danger href={ (path) "/erase" } { "Erase…" } }
+            }
+            @if let Some(attempt) = resent { (notices::of_attempt(&repository, attempt)) }
+            @for delivery in &deliveries { (delivery_card(&visitor, &repository, &event, delivery)) }
+            @if deliveries.is_empty() { .card { (parts::empty("Not sent", html! { p { "No subscription follows this feed." } })) } }
+            (parts::pager(None, next.map(|next| (link(&path, &[("after", &next)]), "More subscriptions"))))
+            (content_card(&repository, &id, &event))
+        }
+    };
+    Ok(layout::page(&visitor, Section::Feeds(Some(&repository)), &id, content))
+}
+
+fn delivery_card(visitor: &Visitor, repository: &Repository, event: &Change, delivery: &Delivery) -> Markup {
+    let Delivery { subscription: id, state, cause, .. } = delivery;
+    let (class, word) = match (state, cause) {
+        (_, Some(NotSentCause::HistoryExpired)) => ("", "History expired"),
+        (DeliveryState::Delivered, _) => ("active", "Delivered"),
+        (DeliveryState::Waiting, _) => ("", "Waiting"),
+        (DeliveryState::Failing, _) => ("failing", "Failing"),
+        (DeliveryState::Parked, _) => ("paused", "Parked"),
+        (DeliveryState::NotSent, _) => ("", "Not sent"),
+    };
+    let may_send = !event.erased && *state != DeliveryState::Waiting && delivery.subscription_state != State::Detached;
+    let was_never_due = matches!(cause, Some(NotSentCause::BeforeSubscription | NotSentCause::Filtered));
+    let label = if was_never_due { "Send anyway" } else { "Resend" };
+    html! {
+        section.card id={ "delivery-" (id) } {
+            .toolbar {
+                h2.clip { a href={ "/subscriptions/" (id) } { (delivery.name.as_deref().filter(|it| !it.trim().is_empty()).unwrap_or(id.as_str())) } }
+                span class={ "badge " (class) } { (word) }
+                span.muted { (delivery.explanation()) }
+                @if may_send { (labelled_button(visitor, id, Action::ResendEvent, Some(event.sequence), label)) }
+            }
+            @for attempt in &delivery.attempts { (attempts::row(repository, id, attempt, None, html! {})) }
+            @if delivery.attempt_count > delivery.attempts.len() as i64 {
+                p.group { a href={ "/subscriptions/" (id) "?sequence=" (event.sequence) "#attempts" } { "See all " (counted(delivery.attempt_count, "attempt")) } }
+            }
+        }
+    }
+}
+
+fn content_card(repository: &Repository, id: &str, event: &Change) -> Markup {
+    let facts = [
+        ("Idempotency key", &event.idempotency_key),
+        ("Artifact", &event.artifact_id),
+        ("Project", &event.project),
+        ("Detail", &event.detail),
+    ];
+    html! {
+        section #content.card.padded aria-label="Content" {
+            dl.facts {
+                dt { "Id" } dd.mono { (id) }
+                dt { "Published" } dd { (event.timestamp) }
+                @if let Some(key) = &event.key { dt { "Key" } dd { a href=(link(&format!("/feeds/{repository}"), &[("key", key.as_str())])) { (key) } } }
+                @for (label, text) in facts { @if let Some(text) = text { dt { (label) } dd { (text) } } }
+            }
+            @match &event.data {
+                Some(data) => {
+                    .heading { h2 { "Data" } button type="button" data-copy="data" { "Copy" } }
+                    pre #data.whole tabindex="0" { (indented(data.get())) }
+                },
+                None if event.erased => p.notice { "Its content is erased, and it is never sent again." },
+                None => p.muted { "It has no data." },
+            }
+        }
+    }
+}
+
+pub async fn ask_to_erase(visitor: Visitor, request: HttpRequest) -> Page {
+    visitor.require(Right::Administer)?;
+    let (repository, sequence) = named_in(&request)?;
+    let Story { id, event, .. } = visitor.story(&repository, sequence, DeliveryPage::default()).await?;
+    let (path, title) = (parts::event_path(&repository, sequence), format!("Erase event #{sequence}?"));
+    let content = html! {
+        (parts::back(&path, &id))
+        form.card.padded.fields.narrow method="post" action={ (path) "/erase" } {
+            h1 { (title) }
+            (visitor.proof())
+            p { "Its content leaves the feed, the parked events and the stored answers. A subscription that has not had it yet never gets it. This cannot be undone." }
+            @if let Some(key) = &event.key {
+                fieldset aria-label="What to erase" {
+                    label.option { input type="radio" name="scope" value="event" checked; strong { "Only this event" } }
+                    label.option { input type="radio" name="scope" value="key"; strong { "Every event with the key " code { (key) } } }
+                }
+            }
+            .buttons { button.primary.danger { "Erase" } a.button href=(path) { "Cancel" } }
+        }
+    };
+    Ok(layout::page(&visitor, Section::Feeds(Some(&repository)), &title, content))
+}
+
+pub async fn erase(visitor: &Visitor, request: &HttpRequest, values: &Params) -> Page {
+    visitor.require(Right::Administer)?;
+    let (repository, sequence) = named_in(request)?;
+    let Story { event, .. } = visitor.story(&repository, sequence, DeliveryPage::default()).await?;
+    let count = match (values.text("scope"), event.key) {
+        ("key", None) => {
+            let message = "this event is erased already, and its key with it; open another event with that key";
+            return Err(Error::new(Code::Conflict, message).into());
+        }
+        ("key", key) => visitor.erase_key(&repository, key).await?,
+        _ => visitor.erase_event(&repository, sequence).await.map(|()| 1)?,
+    };
+    Ok(go_to(&link(&format!("/feeds/{repository}"), &[("done", "erase"), ("count", &count.to_string())])))
+}

@@ -1,0 +1,149 @@
+//! From a subscription to the values of its form, and from those to the fields of a create or an edit.
+
+use super::params::Params;
+use crate::model::filter::{self, ActionPattern};
+use crate::model::headers;
+use crate::model::input::{Invalid, Object};
+use crate::model::retry::{Policy, RetryFields};
+use crate::model::subscription::{Format, SubscriptionFields};
+use crate::model::time::Period;
+use crate::model::token::TokenHash;
+use crate::service::Result;
+use crate::service::types::{SubscriptionView, json};
+
+/// The inputs, in the order of their digests in `was`.
+const INPUTS: [&str; 17] = [
+    "name",
+    "url",
+    "format",
+    "action",
+    "actions",
+    "projects",
+    "order",
+    "policy",
+    "retry.limit",
+    "retry.first",
+    "retry.max",
+    "disableAfter",
+    "batch",
+    "concurrency",
+    "rateLimit",
+    "headers",
+    "secret",
+];
+
+/// Equal for an input as it was shown, and as a browser sends it back untouched.
+fn digest(values: &Params, name: &str) -> String {
+    let between_lines = if matches!(name, "projects" | "headers") { "\n" } else { "" };
+    let lines =
+        |value: &String| Vec::from_iter(value.split(['\r', '\n']).filter(|it| !it.is_empty())).join(between_lines);
+    let given = values.all(name).iter().map(|value| lines(value).trim().to_owned()).filter(|value| !value.is_empty());
+    hex::encode(&TokenHash::of(&json(&std::collections::BTreeSet::from_iter(given))).0[..8])
+}
+
+/// The form remembers what it showed, so that only what a person changed is saved. Someone else may have changed the rest.
+fn remembering(mut values: Params) -> Params {
+    values.add("was", INPUTS.map(|name| digest(&values, name)).join("."));
+    values
+}
+
+fn is_changed(values: &Params, name: &str) -> bool {
+    let shown = INPUTS.iter().zip(values.text("was").split('.')).find(|(input, _)| **input == name);
+    shown.is_none_or(|(_, shown)| shown != digest(values, name))
+}
+
+pub fn has_changes(values: &Params) -> bool {
+    INPUTS.iter().any(|name| is_changed(values, name))
+}
+
+fn add_policy(values: &mut Params, policy: &Policy) {
+    values.add("policy", if policy.retry.limit.is_some() { "move-on" } else { "hold" });
+    policy.retry.limit.into_iter().for_each(|limit| values.add("retry.limit", limit));
+    policy.disable_after.into_iter().for_each(|after| values.add("disableAfter", after));
+}
+
+pub fn of_new(repository: &str, defaults: &Policy) -> Params {
+    let mut values = Params::default();
+    values.add("repository", repository);
+    add_policy(&mut values, defaults);
+    remembering(values)
+}
+
+pub fn of_existing(view: &SubscriptionView) -> Params {
+    let (rules, mut values) = (&view.rules, Params::default());
+    values.add("name", rules.name.as_deref().unwrap_or_default());
+    values.add("url", view.url.as_deref().unwrap_or_default());
+    values.add("format", rules.format);
+    rules.filter.actions.iter().flatten().for_each(|pattern| values.add("action", pattern));
+    values.add("projects", rules.filter.projects.as_deref().unwrap_or_default().join("\n"));
+    add_policy(&mut values, &rules.policy);
+    values.add("retry.first", rules.policy.retry.first);
+    values.add("retry.max", rules.policy.retry.max);
+    rules.batch.into_iter().for_each(|batch| values.add("batch", batch));
+    values.add("order", rules.pace.order);
+    rules.pace.concurrency.into_iter().for_each(|count| values.add("concurrency", count));
+    rules.pace.rate_limit.into_iter().for_each(|rate| values.add("rateLimit", rate));
+    values.add("headers", String::from_iter(view.headers.iter().map(|(name, mask)| format!("{name}: {mask}\n"))));
+    remembering(values)
+}
+
+fn retry_limit(values: &Params) -> Result<Option<u32>> {
+    match (values.text("policy"), values.number("retry.limit")?) {
+        ("move-on", limit) => Ok(limit.or(Some(3))),
+        (_, Some(_)) if is_changed(values, "retry.limit") => {
+            Err(Invalid::new("retry.limit", "counts only if you choose to move on; choose that, or clear the number")
+                .into())
+        }
+        _ => Ok(None),
+    }
+}
+
+/// Commas part names too, except in one that the subscription has already.
+fn projects(values: &Params, old: Option<&SubscriptionView>) -> Option<Vec<String>> {
+    let known = old.and_then(|old| old.rules.filter.projects.as_deref()).unwrap_or_default();
+    let names = values
+        .text("projects")
+        .lines()
+        .flat_map(|line| line.splitn(if known.iter().any(|name| name == line.trim()) { 1 } else { usize::MAX }, ','));
+    filter::entries(names).unwrap_or_else(|never| match never {})
+}
+
+fn actions(values: &Params) -> Result<Option<Vec<ActionPattern>>> {
+    let typed = values.text("actions").split([',', ' ']);
+    let all = values.all("action").iter().map(String::as_str).chain(typed);
+    Ok(filter::entries(all).map_err(|problem| Invalid::new("actions", problem))?)
+}
+
+/// A pause that is emptied becomes the `usual` one, which its input then shows.
+pub fn fields(values: &Params, old: Option<&SubscriptionView>, usual: &Policy) -> Result<SubscriptionFields> {
+    let given = |names: &[&str]| old.is_none() || names.iter().any(|name| is_changed(values, name));
+    let pause =
+        |name, usual: Period| values.get(name).map(|typed| typed.or(old.map(|_| usual)).filter(|_| given(&[name])));
+    let (format, secret) = (values.get::<Format>("format")?, values.get::<String>("secret")?);
+    if secret.is_some() && format.is_some_and(Format::is_chat) {
+        return Err(Invalid::new("secret", "is not used in a chat message; clear it, or choose another format").into());
+    }
+    let retry = RetryFields {
+        first: pause("retry.first", usual.retry.first)?,
+        max: pause("retry.max", usual.retry.max)?,
+        limit: given(&["policy", "retry.limit"]).then_some(retry_limit(values)?),
+    };
+    Ok(SubscriptionFields {
+        id: values.get("id")?,
+        repository: values.get("repository")?,
+        url: given(&["url"]).then_some(values.require("url")?),
+        secret,
+        name: given(&["name"]).then_some(values.get("name")?),
+        format: format.filter(|_| given(&["format"])),
+        actions: given(&["action", "actions"]).then_some(actions(values)?),
+        projects: given(&["projects"]).then(|| projects(values, old)),
+        retry: Some(Some(Object(retry))),
+        disable_after: given(&["disableAfter"]).then_some(values.get("disableAfter")?),
+        headers: given(&["headers"]).then_some(Some(headers::from_lines(values.text("headers").lines())?)),
+        batch: given(&["batch"]).then_some(values.number("batch")?),
+        order: values.get("order")?.filter(|_| given(&["order"])).map(Some),
+        concurrency: given(&["concurrency"]).then_some(values.number("concurrency")?),
+        rate_limit: given(&["rateLimit"]).then_some(values.get("rateLimit")?),
+        ..SubscriptionFields::default()
+    })
+}

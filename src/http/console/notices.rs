@@ -1,0 +1,93 @@
+//! What a page says of the action that led to it. A link chooses only among these sentences, and they go by the
+//! subscription's present state, so that none claims more than has happened.
+
+use maud::{Markup, html};
+
+use super::params::Params;
+use super::parts::{self, counted};
+use super::visitor::Visitor;
+use crate::model::names::{Repository, Sequence};
+use crate::model::progress::State;
+use crate::service::Result;
+use crate::service::types::{AttemptView, SubscriptionView};
+
+fn notice(class: &str, text: impl maud::Render) -> Markup {
+    html! { p #notice class={ "notice " (class) } role="status" { (text) } }
+}
+
+/// For a page that is about no one subscription.
+pub fn general(query: &Params) -> Result<Markup> {
+    Ok(match (query.text("done"), query.number("count")?) {
+        ("delete", _) => notice("good", "The subscription is deleted."),
+        ("revoke", _) => notice("good", "The token is revoked, and its sign-ins have ended."),
+        ("erase", Some(count)) => notice("good", format!("Erased {}.", counted(count, "event"))),
+        _ => html! {},
+    })
+}
+
+pub fn narrowed_filters(backlog: i64) -> Markup {
+    let waiting = counted(backlog, "event");
+    notice(
+        "warn",
+        format!(
+            "Saved. The filters apply to the {waiting} that waited too: any that no longer match are passed over, and not sent."
+        ),
+    )
+}
+
+pub async fn of_subscription(visitor: &Visitor, view: &SubscriptionView, query: &Params) -> Result<Markup> {
+    let count = query.get::<i64>("count")?.unwrap_or_default();
+    let is_held = !matches!(view.state, State::Active | State::Failing);
+    // `then` is what follows from the action, if the subscription sends.
+    let unless_held = |done: &str, then: &str| match is_held {
+        true => notice("warn", format!("{done} Nothing is sent while the subscription is {}.", view.state)),
+        false => notice(if view.state == State::Active { "good" } else { "" }, format!("{done} {then}")),
+    };
+    Ok(match query.text("done") {
+        "edit" => unless_held("Saved.", "The change applies to the next attempt."),
+        "narrow" => narrowed_filters(count),
+        "unchanged" => notice("", "Nothing was changed."),
+        "resume" if !is_held => unless_held("Resumed.", "Any events that waited are sent in order."),
+        "retry" => unless_held("The wait is ended.", "The result shows below."),
+        "skip" => unless_held("The event is parked.", "The later ones no longer wait for it."),
+        "discard" => notice("good", "The parked event is discarded."),
+        "replay" if count == 0 => notice("warn", "Nothing is sent again: the subscription has sent no later event."),
+        "replay" => unless_held(
+            &format!("Moved back over {}.", counted(count, "event")),
+            "Those that match the filters are sent again.",
+        ),
+        "retry-all" => html! { div data-lasting { (retrying_all(visitor, view, count).await?) } },
+        _ => match (query.get("event")?, query.get("attempt")?) {
+            (Some(sequence), Some(id)) => {
+                let attempt = visitor.attempt(&view.id, sequence, id).await?;
+                attempt.map(|attempt| of_attempt(&view.repository, &attempt)).unwrap_or_default()
+            }
+            _ => html! {},
+        },
+    })
+}
+
+/// `count` is how many were parked when it began.
+async fn retrying_all(visitor: &Visitor, view: &SubscriptionView, count: i64) -> Result<Markup> {
+    let left = counted(view.parked, "event");
+    Ok(match (visitor.is_retrying_all_parked(&view.id).await?, view.parked) {
+        _ if count == 0 => notice("", "Nothing was parked, so nothing is sent."),
+        (true, _) => notice("", format!("Trying each parked event once, oldest first. Still parked: {left}.")),
+        (false, 0) => notice("good", "Nothing is parked any more."),
+        (false, _) => {
+            notice("bad", format!("The retries have ended, and {left} did not arrive. They are still parked."))
+        }
+    })
+}
+
+/// How a test, a resend or a parked event's retry went.
+pub fn of_attempt(repository: &Repository, attempt: &AttemptView) -> Markup {
+    let what = match attempt.sequence {
+        Sequence::ZERO => html! { "The test" },
+        sequence => html! { "Event " (parts::event_link(repository, sequence)) },
+    };
+    match &attempt.reason {
+        Some(reason) => notice("bad", html! { (what) " failed: " (reason) "." }),
+        None => notice("good", html! { (what) " was delivered, in " (attempt.duration_ms) " ms." }),
+    }
+}

@@ -1,0 +1,31 @@
+//! The tab with a subscription's parked events.
+
+use maud::{Markup, html};
+
+use super::actions::{Action, button};
+use super::params::Params;
+use super::parts::{self, link};
+use super::visitor::Visitor;
+use crate::service::Result;
+use crate::service::types::{PageSize, SequencePage, SubscriptionView};
+
+pub async fn tab(visitor: &Visitor, view: &SubscriptionView, query: &Params) -> Result<Markup> {
+    let after = query.get("after")?;
+    let page = visitor.parked(&view.id, SequencePage { after, limit: Some(PageSize(25)) }).await?;
+    let path = |after: &str| link(&format!("/subscriptions/{}", view.id), &[("tab", "parked"), ("after", after)]);
+    Ok(html! {
+        #parked.card {
+            @if page.items.is_empty() {
+                (parts::empty("Nothing is parked", html! { p { "An event that is skipped, or runs out of retries, is kept here until you send it again." } }))
+            } @else {
+                .toolbar { span.muted { "The subscription moved past these without delivering them." } (button(visitor, &view.id, Action::RetryAll, None)) }
+            }
+            @for event in &page.items {
+                (parts::event(&view.repository, event, "", html! {
+                    .buttons { @for action in [Action::RetryParked, Action::Discard] { (button(visitor, &view.id, action, Some(event.sequence))) } }
+                }))
+            }
+        }
+        (parts::pager(after.map(|_| (path(""), "Oldest")), page.next.map(|next| (path(&next), "Newer"))))
+    })
+}

@@ -1,0 +1,133 @@
+//! Sending many events again: choosing them, seeing how many they are, and following the progress.
+
+use actix_web::HttpRequest;
+use maud::{Markup, html};
+
+use super::actions::{Action, button};
+use super::controls::{Filled, Labels, correctable};
+use super::layout::{self, Page, Section, go_to};
+use super::params::Params;
+use super::parts::{self, TIME_HINT, counted, exact_time, number};
+use super::visitor::Visitor;
+use crate::clock;
+use crate::http::input::subscription_id;
+use crate::model::input::required;
+use crate::model::progress::State;
+use crate::model::token::Right;
+use crate::service::types::{ResendQuery, ResendState, SubscriptionView};
+use crate::service::{Code, Result};
+
+const LABELS: Labels = &[("since", "Published since"), ("until", "And before"), ("key", "Key"), ("action", "Action")];
+/// An ended resend is shown for this long.
+const SHOWN_FOR: std::time::Duration = std::time::Duration::from_secs(3600);
+
+/// With no end given it ends now, so that the count still holds when it begins.
+fn read(values: &Params) -> Result<ResendQuery> {
+    let since = required("since", values.time("since")?)?;
+    let until = values.time("until")?.or(Some(clock::now().max(since)));
+    Ok(ResendQuery { since, until, key: values.get("key")?, action: values.get("action")? })
+}
+
+fn describe(ResendQuery { since, until, key, action }: &ResendQuery) -> Markup {
+    html! {
+        "published from " (exact_time(*since))
+        @if let Some(until) = until { " to " (exact_time(*until)) }
+        @if let Some(key) = key { ", with the key " code { (key) } }
+        @if let Some(action) = action { ", with the action " code { (action) } }
+    }
+}
+
+pub async fn ask(visitor: Visitor, request: HttpRequest, values: Params) -> Page {
+    visitor.require(Right::Manage)?;
+    let view = visitor.subscription(&subscription_id(&request)?).await?;
+    if values.text("step") != "count" {
+        return Ok(choose(&visitor, &view, &Filled { labels: LABELS, values: &values, error: None }));
+    }
+    let counted = async { Ok((visitor.count_resend(&view.id, read(&values)?).await?.total, read(&values)?)) };
+    match counted.await {
+        Ok((total, query)) => Ok(confirm(&visitor, &view, &values, &query, total)),
+        Err(error) => Ok(choose(&visitor, &view, &Filled { labels: LABELS, values: &values, error: Some(&error) })),
+    }
+}
+
+pub async fn begin(visitor: &Visitor, request: &HttpRequest, values: &Params) -> Page {
+    visitor.require(Right::Manage)?;
+    let view = visitor.subscription(&subscription_id(request)?).await?;
+    match async { visitor.begin_resend(&view.id, read(values)?).await }.await {
+        Ok(_) => Ok(go_to(&format!("/subscriptions/{}", view.id))),
+        Err(error) => Ok(choose(visitor, &view, &Filled { labels: LABELS, values, error: Some(&correctable(error)?) })),
+    }
+}
+
+fn choose(visitor: &Visitor, view: &SubscriptionView, form: &Filled) -> actix_web::HttpResponse {
+    let page = format!("/subscriptions/{}", view.id);
+    let content = html! {
+        (parts::back(&page, parts::title_of(view)))
+        form.card.padded.fields.narrow action={ (page) "/resend" } {
+            h1 { "Resend events" }
+            (form.summary())
+            p { "They are sent again in order, one at a time and in turn with new events. You see how many before anything is sent." }
+            input type="hidden" name="step" value="count";
+            .pair { (form.input("since", "2h", TIME_HINT)) (form.input("until", "Now", "")) }
+            .pair { (form.input("key", "Any", "")) (form.input("action", "Any", "")) }
+            .buttons { button.primary { "Count the events" } a.button href=(page) { "Cancel" } }
+        }
+    };
+    layout::page_with(form.status(), visitor, Section::Subscriptions(Some(&view.repository)), "Resend events", content)
+}
+
+fn confirm(
+    visitor: &Visitor,
+    view: &SubscriptionView,
+    typed: &Params,
+    query: &ResendQuery,
+    total: i64,
+) -> actix_web::HttpResponse {
+    let (page, events) = (format!("/subscriptions/{}", view.id), counted(total, "event"));
+    let title = if total == 0 { "No events to resend".into() } else { format!("Resend {events}?") };
+    let typed_again = parts::link(
+        &format!("{page}/resend"),
+        &Vec::from_iter(LABELS.iter().map(|(name, _)| (*name, typed.text(name)))),
+    );
+    let content = html! {
+        (parts::back(&page, parts::title_of(view)))
+        form.card.padded.fields.narrow method="post" action={ (page) "/resend" } {
+            h1 { (title) }
+            (visitor.proof())
+            p { "This counts the events " (describe(query)) ", that match the subscription's filters and have had their turn. Those that still wait are sent anyway." }
+            @if total > 0 { p { "They keep their ids, so a receiver that drops duplicates will drop those that it has." } }
+            input type="hidden" name="since" value=(query.since);
+            @if let Some(until) = query.until { input type="hidden" name="until" value=(until); }
+            @for name in ["key", "action"] { input type="hidden" name=(name) value=(typed.text(name)); }
+            .buttons { @if total > 0 { button.primary { "Resend " (events) } } a.button href=(typed_again) { "Choose others" } }
+        }
+    };
+    layout::page(visitor, Section::Subscriptions(Some(&view.repository)), &title, content)
+}
+
+pub async fn progress(visitor: &Visitor, view: &SubscriptionView) -> Result<Markup> {
+    let resend = match visitor.last_resend(&view.id).await {
+        Ok(resend) if resend.ended_at.is_none_or(|at| clock::now().since(at) < SHOWN_FOR) => resend,
+        Err(error) if error.code != Code::NotFound => return Err(error),
+        _ => return Ok(html! {}),
+    };
+    let query = ResendQuery { since: resend.since, until: resend.until, key: resend.key, action: resend.action };
+    let is_running = resend.state == ResendState::Running;
+    Ok(html! {
+        section #resend.trouble.bad[resend.failed > 0].calm[resend.failed == 0] aria-label="Resend" {
+            h2 {
+                @match resend.state { ResendState::Running => "Resending", ResendState::Done => "Resend finished", ResendState::Cancelled => "Resend cancelled" }
+                ": " (number(resend.delivered)) " of " (counted(resend.total, "event")) " delivered"
+                @if resend.failed > 0 { ", " (number(resend.failed)) " failed" }
+            }
+            p {
+                "Events " (describe(&query)) ". "
+                @if is_running && !matches!(view.state, State::Active | State::Failing) { "It waits while the subscription is " (view.state) "." }
+            }
+            @if is_running {
+                progress value=(resend.delivered + resend.failed) max=(resend.total) aria-label="Events tried" {}
+                .buttons { (button(visitor, &view.id, Action::CancelResend, None)) }
+            }
+        }
+    })
+}

@@ -1,0 +1,141 @@
+//! The search box for events, and what it finds in one feed.
+
+use maud::{Markup, html};
+
+use super::controls::{Filled, Labels};
+use super::params::Params;
+use super::parts::{self, link};
+use super::visitor::Visitor;
+use crate::model::names::{Action, Repository, Sequence};
+use crate::service::types::{Change, EventQuery, List, PageSize};
+use crate::service::{Error, Result};
+
+pub const LABELS: Labels =
+    &[("q", "Search"), ("repository", "Repository"), ("action", "Action"), ("since", "Since"), ("until", "Before")];
+/// The parameters that make up a search.
+const CRITERIA: [&str; 5] = ["q", "key", "action", "since", "until"];
+
+pub fn is_asked(query: &Params) -> bool {
+    CRITERIA.iter().any(|name| !query.text(name).is_empty())
+}
+
+/// The same search in this feed, with some parameters changed.
+pub fn path(repository: &Repository, query: &Params, changes: &[(&str, &str)]) -> String {
+    let kept = CRITERIA.into_iter().filter(|name| changes.iter().all(|(changed, _)| changed != name));
+    let parameters = kept.map(|name| (name, query.text(name))).chain(changes.iter().copied());
+    link(&format!("/feeds/{repository}"), &Vec::from_iter(parameters))
+}
+
+/// The event that the text names outright: by its id, or in a known repository as `#128`.
+pub fn named_event(text: &str, repository: Option<&Repository>) -> Option<(Repository, Sequence)> {
+    let by_number = || Some((repository?.clone(), text.strip_prefix('#')?.parse().ok()?));
+    let by_id = |(name, place): (&str, &str)| Some((name.parse().ok()?, place.split('-').next()?.parse().ok()?));
+    text.split_once(':').and_then(by_id).or_else(by_number)
+}
+
+/// `repositories` are offered where none is chosen yet.
+pub fn form(form: &Filled, target: &str, repositories: Option<&[Repository]>, actions: &[Action]) -> Markup {
+    html! {
+        form.card.finder role="search" action=(target) {
+            (form.summary())
+            .copyable {
+                input #q type="search" name="q" value=(form.values.text("q")) autofocus[form.error.is_none()]
+                    placeholder="An event's id or number, a key, or any text in its data" aria-label="Find an event";
+                button.primary { "Search" }
+            }
+            .filters {
+                @if let Some(names) = repositories {
+                    (form.input("repository", "Any", ""))
+                    datalist #repository-choices { @for name in names { option value=(name) {} } }
+                }
+                (form.input("action", "Any", ""))
+                datalist #action-choices { @for action in actions { option value=(action) {} } }
+                (form.input("since", "2h, or 2027-01-31 09:30 UTC", ""))
+                (form.input("until", "Now", ""))
+            }
+        }
+    }
+}
+
+pub struct Results {
+    /// The events whose key or idempotency key is the text, and whether more have that key.
+    exact: Vec<Change>,
+    has_more_of_key: bool,
+    /// Those that have the text anywhere else. With no text, all that meet the filters.
+    pub others: List<Change>,
+    /// The event whose number the text is.
+    numbered: Option<Change>,
+}
+
+/// `rounds` is how many bounded scans it makes while it finds nothing.
+pub async fn run(
+    visitor: &Visitor,
+    repository: &Repository,
+    query: &Params,
+    size: usize,
+    rounds: usize,
+) -> Result<Results> {
+    let filters = EventQuery {
+        key: query.get("key")?,
+        action: query.get("action")?,
+        since: query.time("since")?,
+        until: query.time("until")?,
+        after: query.get("before")?,
+        limit: Some(PageSize(size)),
+        ..EventQuery::default()
+    };
+    let (text, mut exact, mut has_more_of_key, mut numbered) = (query.get::<String>("q")?, Vec::new(), false, None);
+    if let Some(text) = text.as_ref().filter(|_| filters.after.is_none()) {
+        if let Ok(key) = text.parse() {
+            let found = visitor.find_events(repository, &EventQuery { key: Some(key), ..filters.clone() }).await?;
+            (exact, has_more_of_key) = (found.items, found.next.is_some());
+        }
+        let named = EventQuery { idempotency_key: Some(text.clone()), ..filters.clone() };
+        exact.extend(visitor.find_events(repository, &named).await?.items);
+        exact.sort_by_key(|event| std::cmp::Reverse(event.sequence));
+        exact.dedup_by_key(|event| event.sequence);
+        if let Some(sequence) = text.parse().ok().filter(|it: &Sequence| it.0 < i64::MAX) {
+            let just_that =
+                EventQuery { after: Some(sequence.next()), limit: Some(PageSize(1)), ..EventQuery::default() };
+            numbered =
+                visitor.find_events(repository, &just_that).await?.items.pop().filter(|it| it.sequence == sequence);
+        }
+    }
+    let about_the_box = |error: Error| match error.message.strip_prefix("contains ") {
+        Some(problem) => Error::new(error.code, problem).about("q"),
+        None => error,
+    };
+    let mut scan = EventQuery { contains: text, ..filters };
+    let mut others = visitor.find_text(repository, &scan).await.map_err(about_the_box)?;
+    for _ in 1..rounds {
+        let Some(next) = others.next.as_ref().filter(|_| others.items.is_empty() && exact.is_empty()) else { break };
+        scan.after = next.parse().ok();
+        others = visitor.find_text(repository, &scan).await?;
+    }
+    others.items.retain(|event| exact.iter().all(|shown| shown.sequence != event.sequence));
+    Ok(Results { exact, has_more_of_key, others, numbered })
+}
+
+impl Results {
+    pub fn is_empty(&self) -> bool {
+        self.exact.is_empty() && self.others.items.is_empty() && self.numbered.is_none()
+    }
+
+    pub fn rows(&self, repository: &Repository, query: &Params) -> Markup {
+        let text = query.text("q");
+        let group = |title: Markup, events: &[Change]| {
+            html! {
+                @if !events.is_empty() && !text.is_empty() { h3.group { (title) } }
+                @for event in events { (parts::event(repository, event, text, html! {})) }
+            }
+        };
+        let all_of_key = path(repository, query, &[("q", ""), ("key", text)]);
+        html! {
+            (group(html! { "With this key or idempotency key" @if self.has_more_of_key { " · " a href=(all_of_key) { "Show all" } } }, &self.exact))
+            (group(html! { "With this text" }, &self.others.items))
+            @if let Some(event) = &self.numbered {
+                p.group { "Or did you mean the event with this number, " (parts::event_link(repository, event.sequence)) " " (event.action) "?" }
+            }
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! The tab with a subscription's settings.
+
+use maud::{Markup, html};
+
+use super::actions::{Action, button};
+use super::parts::{self, counted};
+use super::visitor::Visitor;
+use crate::model::order::Order;
+use crate::service::types::{Source, SubscriptionView};
+
+pub fn tab(visitor: &Visitor, view: &SubscriptionView) -> Markup {
+    let (rules, retry) = (&view.rules, view.rules.policy.retry);
+    let words = |words: Vec<&str>, none: &str| html! { @if words.is_empty() { (none) } @for word in words { code { (word) } " " } };
+    let is_api = view.source == Source::Api;
+    html! {
+        .card.padded {
+            @if !is_api {
+                p.notice {
+                    "This subscription is read-only here. It is defined in "
+                    @match view.file.as_deref() { Some(path) => code { (path) }, None => "a worker's subscription file" }
+                    ": change it there, or with " code { "hookrail configure" } "."
+                }
+            }
+            dl.facts {
+                dt { "Id" } dd.mono { (view.id) }
+                dt { "URL" } dd.mono { (view.url.as_deref().unwrap_or("Known only to its worker")) }
+                dt { "Format" } dd { (rules.format) @if let Some(batch) = rules.batch { ", in batches of up to " (batch) } }
+                dt { "Order" }
+                dd {
+                    @match (rules.pace.order, rules.pace.concurrency) {
+                        (Order::Key, Some(count)) => { "By key, with up to " (counted(count, "request")) " at once." },
+                        (Order::None, Some(count)) => { "None, with up to " (counted(count, "request")) " at once." },
+                        _ => "All in order, one request at a time.",
+                    }
+                    @if let Some(rate) = rules.pace.rate_limit { " At most " (rate) " a second." }
+                }
+                dt { "Actions" } dd { (words(rules.filter.actions.iter().flatten().map(|pattern| pattern.as_str()).collect(), "All")) }
+                dt { "Projects" } dd { (words(rules.filter.projects.iter().flatten().map(String::as_str).collect(), "All")) }
+                dt { "Headers" } dd { (words(view.headers.keys().map(String::as_str).collect(), "None")) }
+                @if !view.old_secrets_until.is_empty() { dt { "Secrets" } dd { (parts::old_secrets(view)) } }
+                dt { "On failure" }
+                dd {
+                    @match retry.limit {
+                        Some(limit) => { "Tries " (counted(limit, "more time")) ", then parks the event and moves on." },
+                        None => "Keeps trying, and holds the line.",
+                    }
+                    " The pause grows from " (retry.first) " to " (retry.max) "."
+                    @if let Some(after) = rules.policy.disable_after { " Disabled after failing for " (after) "." }
+                }
+            }
+            .buttons {
+                (button(visitor, &view.id, Action::Replay, None))
+                @if is_api && !rules.format.is_chat() { (button(visitor, &view.id, Action::Rotate, None)) }
+                @if is_api { (button(visitor, &view.id, Action::Delete, None)) }
+            }
+        }
+    }
+}

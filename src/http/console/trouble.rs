@@ -1,0 +1,120 @@
+//! What a subscription's page says first, if it does not send or has events stuck.
+
+use maud::{Markup, html};
+
+use super::actions::{Action, button, labelled_button};
+use super::params::Params;
+use super::parts::{self, counted, link, time};
+use super::visitor::Visitor;
+use crate::clock;
+use crate::model::progress::{State, WaitsFor};
+use crate::service::Result;
+use crate::service::types::{AttemptOutcome, AttemptQuery, AttemptView, PageSize, SequencePage, SubscriptionView};
+
+pub async fn panels(visitor: &Visitor, view: &SubscriptionView, query: &Params) -> Result<Markup> {
+    if view.state == State::Active {
+        return Ok(html! {
+            @if view.parked > 0 {
+                p #parked-warning.notice.warn {
+                    "It sends new events, but has moved past " (counted(view.parked, "event")) " without a success. "
+                    a href={ "/subscriptions/" (view.id) "?tab=parked" } { "See the parked events" }
+                }
+            }
+        });
+    }
+    let (outcome, sequence, limit) = (Some(AttemptOutcome::Failure), view.failing_sequence, Some(PageSize(1)));
+    let last =
+        visitor.attempts(&view.id, &AttemptQuery { outcome, sequence, limit, ..AttemptQuery::default() }).await?;
+    let after = query.get("stuck-after")?;
+    let stuck = visitor.stuck(&view.id, SequencePage { after, limit: Some(PageSize(10)) }).await?;
+    let tries = stuck.items.first().filter(|_| !view.is_parallel()).map(|event| event.tries);
+    let path = |after: &str| link(&format!("/subscriptions/{}", view.id), &[("stuck-after", after)]) + "#stuck";
+    Ok(html! {
+        (summary(visitor, view, last.items.first(), tries))
+        @if view.is_parallel() && view.stuck > 0 {
+            #stuck.card {
+                table aria-label="Stuck events" {
+                    thead {
+                        tr { th { "Key" } th { "Stuck on" } th.wide { "Why" } th.end.wide { "Tries" } th.end { "Waiting" } th.end.wide { "Next try" } th aria-label="Actions" {} }
+                    }
+                    tbody {
+                        @for event in &stuck.items {
+                            tr id={ "stuck-" (event.sequence) } {
+                                td.lead { @match &event.key { Some(key) => span.mono.clip title=(key) { (key) }, None => span.muted { "No key" } } }
+                                td.mono { (parts::event_link(&view.repository, event.sequence)) }
+                                td.wide { (parts::sentence(&event.reason)) }
+                                td.end.wide { (event.tries) }
+                                td.end { (parts::number(event.waiting)) }
+                                td.end.wide {
+                                    @if view.state == State::Failing { (event.next_attempt_at.filter(|at| *at > clock::now()).map_or(html! { "Now" }, time)) }
+                                }
+                                td.end { (button(visitor, &view.id, Action::Skip, Some(event.sequence))) }
+                            }
+                        }
+                    }
+                }
+            }
+            (parts::pager(after.map(|_| (path(""), "Oldest")), stuck.next.map(|next| (path(&next), "More stuck events"))))
+        }
+    })
+}
+
+/// `tries` are those of the event that the whole subscription is stuck on.
+fn summary(visitor: &Visitor, view: &SubscriptionView, last: Option<&AttemptView>, tries: Option<i32>) -> Markup {
+    let (stuck_on, is_parallel) = (view.failing_sequence, view.is_parallel());
+    let is_bad = matches!(view.state, State::Failing | State::Disabled);
+    let next_try = view.next_attempt_at.filter(|at| *at > clock::now());
+    html! {
+        section #state.trouble.bad[is_bad] aria-labelledby="trouble" {
+            h2 #trouble {
+                @match (view.state, stuck_on) {
+                    (State::Failing, Some(_)) if is_parallel => { (counted(view.stuck, "event")) " stuck" },
+                    (State::Failing, Some(sequence)) => a href=(parts::event_path(&view.repository, sequence)) { "Stuck on event #" (sequence) },
+                    (State::Disabled, Some(sequence)) => a href=(parts::event_path(&view.repository, sequence)) { "Disabled at event #" (sequence) },
+                    (State::Detached, _) => "No running worker's file declares this subscription",
+                    (state, _) => (parts::capital(state.as_str())),
+                }
+                @if let Some(attempt) = last.filter(|_| is_bad && !is_parallel && stuck_on.is_some()) { " " span.mono.muted { (attempt.action) } }
+            }
+            p {
+                (counted(view.backlog, "event")) " waiting. "
+                @match (view.state, stuck_on) {
+                    (State::Failing, None) => "Its last events failed and were parked. It is failing until the receiver accepts one.",
+                    (State::Failing, _) if is_parallel => {
+                        "Nothing is lost. " (view.waits_for.map_or("A stuck event holds up only those that must follow it.", WaitsFor::explanation))
+                    },
+                    _ => "Nothing is lost: the backlog is sent in order once this is cleared.",
+                }
+            }
+            dl.facts {
+                @if let (Some(code), Some(reason)) = (view.error_code, &view.reason) {
+                    dt { "Why" } dd { (parts::sentence(reason)) " " code { (code) } }
+                    @if let Some(answer) = last.and_then(AttemptView::answer) { dt { "It answered" } dd { pre tabindex="0" { (answer) } } }
+                    @if let Some(tries) = tries { dt { "This event" } dd { "Tried " (counted(tries, "time")) } }
+                    @if let Some(since) = view.failing_since { dt { "Failing since" } dd { (time(since)) ", with " (counted(view.failures, "failed attempt")) " in all" } }
+                }
+                dt { "Next try" }
+                dd {
+                    @match view.state {
+                        State::Failing if view.backlog == 0 => "With the next event",
+                        State::Failing => (next_try.map_or(html! { "Now" }, time)),
+                        State::Detached => "When it is back in the file. After 7 days it is forgotten.",
+                        State::Disabled => "When it is re-enabled",
+                        _ => "When it is resumed",
+                    }
+                }
+                @if let Some(code) = view.error_code { dt { "What to do" } dd { (code.advice()) } }
+            }
+            .buttons {
+                @match view.state {
+                    State::Failing if view.backlog == 0 => a.button href={ "/subscriptions/" (view.id) "?tab=parked" } { "See the parked events" },
+                    State::Failing => (button(visitor, &view.id, Action::Retry, None)),
+                    State::Detached => (button(visitor, &view.id, Action::Delete, None)),
+                    State::Disabled => (labelled_button(visitor, &view.id, Action::Resume, None, "Re-enable")),
+                    _ => (button(visitor, &view.id, Action::Resume, None)),
+                }
+                @if stuck_on.is_some() && !is_parallel { (button(visitor, &view.id, Action::Skip, stuck_on)) }
+            }
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! An event's data as text. It is never parsed into values, which would change numbers, escapes and repeated keys.
+
+use std::collections::BTreeSet;
+
+/// Deeper levels are indented no further, so that the text grows by a bounded factor.
+const DEEPEST_INDENT: usize = 12;
+
+/// Each byte of valid JSON, and whether it is part of a string.
+fn bytes(json: &str) -> impl Iterator<Item = (u8, bool)> {
+    let (mut in_string, mut is_escaped) = (false, false);
+    json.bytes().map(move |byte| {
+        let was_in_string = in_string;
+        in_string ^= byte == b'"' && !is_escaped;
+        is_escaped = byte == b'\\' && !is_escaped;
+        (byte, was_in_string || in_string)
+    })
+}
+
+/// How deeply valid JSON nests.
+pub fn depth(json: &str) -> usize {
+    let (mut level, mut deepest) = (0, 0);
+    for byte in bytes(json) {
+        match byte {
+            (b'[' | b'{', false) => {
+                level += 1;
+                deepest = deepest.max(level);
+            }
+            (b']' | b'}', false) => level -= 1,
+            _ => {}
+        }
+    }
+    deepest
+}
+
+/// Valid JSON, or the start of it, with one value a line. Only the space between values changes.
+pub fn indented(json: &str) -> String {
+    let (mut out, mut level, mut has_just_opened) = (Vec::with_capacity(json.len() * 2), 0usize, false);
+    let new_line = |out: &mut Vec<u8>, level: usize| {
+        out.push(b'\n');
+        out.resize(out.len() + 2 * level.min(DEEPEST_INDENT), b' ');
+    };
+    for (byte, in_string) in bytes(json).filter(|(byte, in_string)| *in_string || !byte.is_ascii_whitespace()) {
+        let closes = !in_string && matches!(byte, b']' | b'}');
+        level = level.saturating_sub(closes.into());
+        if closes != has_just_opened {
+            new_line(&mut out, level);
+        }
+        out.push(byte);
+        has_just_opened = !in_string && matches!(byte, b'[' | b'{');
+        level += usize::from(has_just_opened);
+        match (byte, in_string) {
+            (b',', false) => new_line(&mut out, level),
+            (b':', false) => out.push(b' '),
+            _ => {}
+        }
+    }
+    String::from_utf8_lossy(&out).into_owned()
+}
+
+/// A text as it was typed, and as the usual JSON writers spell it within a string: Python's escapes all that is not
+/// ASCII, PHP's also the slash, and Go's the characters of HTML.
+pub fn spellings(text: &str) -> BTreeSet<String> {
+    let escaped = serde_json::Value::from(text).to_string();
+    let escaped = &escaped[1..escaped.len() - 1];
+    let with_codes = |text: &str, needs_code: fn(char) -> bool| {
+        String::from_iter(text.chars().map(|c| match needs_code(c) {
+            true => c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect(),
+            false => c.to_string(),
+        }))
+    };
+    // The text may be a part of a string, or a piece of JSON with its own quotes.
+    let spell = |text: &str| {
+        let ascii = with_codes(text, |c| !c.is_ascii());
+        [text.into(), ascii.replace('/', r"\/"), ascii, with_codes(text, |c| "<>&".contains(c))]
+    };
+    [text, escaped].into_iter().flat_map(spell).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn depth_counts_only_brackets_outside_strings() {
+        assert_eq!(depth(r#"[{"a":"[[\"[[\\"},[]]"#), 2);
+    }
+
+    #[test]
+    fn indenting_changes_only_the_space_between_values() {
+        let lines = ["{", r#"  "z": 1.10,"#, r#"  "z": ["#, "    {},", r#"    "é, \"{ \\""#, "  ]", "}"];
+        assert_eq!(indented(r#"{"z" :1.10,"z":[ { }, "é, \"{ \\"]}"#), lines.join("\n"));
+    }
+}

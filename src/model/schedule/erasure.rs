@@ -1,0 +1,79 @@
+//! Keeps erased events from being sent out of memory.
+//!
+//! An erasure changes the stored version, so the next save fails and the load after it tells of the erasure. The
+//! schedule then drops its pages, asks which events of its lanes are erased, and sends nothing until it knows. Its
+//! next save shows the eraser that it has got this far.
+
+use super::Schedule;
+use super::lane::Activity;
+use super::step::Step;
+use crate::model::names::Sequence;
+use crate::model::order::Order;
+
+#[derive(Default)]
+pub struct Erasures {
+    /// Names the last erasure that is known.
+    pub last: i64,
+    /// The lanes may hold an erased event, or be stuck on one.
+    pub must_check: bool,
+    is_checking: bool,
+}
+
+impl Erasures {
+    pub fn since(last: i64) -> Self {
+        Self { last, ..Self::default() }
+    }
+
+    pub fn are_settled(&self) -> bool {
+        !self.must_check && !self.is_checking
+    }
+}
+
+impl Schedule {
+    /// A page must have been read after this erasure to be of use.
+    pub fn last_erasure(&self) -> i64 {
+        self.erasures.last
+    }
+
+    pub(super) fn note_erasure(&mut self, last: i64) {
+        if std::mem::replace(&mut self.erasures.last, last) != last {
+            self.scan.restart_at(self.scan.frontier());
+            self.commands.changed(true);
+            self.erasures.must_check = true;
+            self.storage.save_soon();
+        }
+    }
+
+    /// The reads that are under way end first, since they may bring erased events.
+    pub(super) fn check_for_erased(&mut self) -> Option<Step> {
+        if self.erasures.is_checking || self.slots.lane_reads > 0 || self.slots.is_reading_open {
+            return None;
+        }
+        (self.erasures.must_check, self.erasures.is_checking) = (false, true);
+        let held = self.lanes.iter().flat_map(|(_, lane)| {
+            let stuck_on = lane.retrying.as_ref().and(lane.cursor()).map(Sequence::next);
+            lane.queue.iter().map(|event| event.sequence).chain(stuck_on)
+        });
+        Some(Step::ReadErased { held: held.collect(), after: self.scan.frontier() })
+    }
+
+    /// `erased` is in rising order.
+    pub fn erased_read(&mut self, erased: &[Sequence]) {
+        self.erasures.is_checking = false;
+        if erased.is_empty() {
+            return;
+        }
+        self.lanes.erase(erased);
+        // In a long wait, the lane of the `feed` order has handed its event back to the scan.
+        let past_the_scan = erased.last().filter(|it| self.lanes.order == Order::Feed && **it > self.scan.frontier());
+        // A lane with a request out is checked again when that has ended.
+        let stuck = self.lanes.iter().filter(|(_, lane)| lane.retrying.is_some() && lane.activity != Activity::Sending);
+        let freed = Vec::from_iter(stuck.filter_map(|(id, lane)| {
+            let stuck_on = lane.cursor().map(Sequence::next).or(past_the_scan.copied())?;
+            erased.binary_search(&stuck_on).is_ok().then(|| (id.clone(), stuck_on))
+        }));
+        freed.iter().for_each(|(id, sequence)| self.give_up_stuck(id, *sequence));
+        self.enqueue_all();
+        self.storage.save_soon();
+    }
+}

@@ -1,0 +1,219 @@
+//! Making and editing a subscription from the fields that a user gave.
+
+use super::{Endpoint, Format, Maker, Rules, Subscription, SubscriptionFields};
+use crate::model::filter::Filter;
+use crate::model::headers;
+use crate::model::input::{Invalid, apply, refuse_nul, required, within};
+use crate::model::names::{Repository, SubscriptionId};
+use crate::model::order::{Order, Pace};
+use crate::model::receiver_url::ReceiverUrl;
+use crate::model::retry::{Policy, PolicyFields};
+use crate::model::secret::{Secret, Signing};
+use crate::model::time::Period;
+
+/// A tenant cannot have an event retried more often than this.
+const TENANT_FIRST_PAUSE: Period = Period::seconds(1);
+const TENANT_CONCURRENCY: u32 = 64;
+const MAX_NAME_BYTES: usize = 2048;
+
+fn parse_url(text: &str) -> Result<ReceiverUrl, Invalid> {
+    text.parse().map_err(|problem| Invalid::new("url", problem))
+}
+
+/// The API must not be able to make a worker read a file.
+fn refuse_files(fields: &SubscriptionFields) -> Result<(), Invalid> {
+    let given = [("secretFile", &fields.secret_file), ("nextSecretFile", &fields.next_secret_file)];
+    match given.into_iter().find(|(_, path)| path.is_some()) {
+        Some((field, _)) => Err(Invalid::new(field, "is only for the subscription file; give secret instead")),
+        None => Ok(()),
+    }
+}
+
+impl Subscription {
+    /// An entry of the subscription file.
+    pub fn declared(mut fields: SubscriptionFields) -> Result<Self, Invalid> {
+        if fields.secret.is_some() {
+            return Err(Invalid::new("secret", "is only for the API; name a secretFile instead"));
+        }
+        let (current, next) = (fields.secret_file.take(), fields.next_secret_file.take());
+        let mut subscription = Self::new(fields, Maker::File, Policy::default())?;
+        subscription.set_secret_files(current, next).map(|()| subscription)
+    }
+
+    /// One that the API makes, and its secret. `own` is the caller's repository.
+    pub fn create(
+        mut fields: SubscriptionFields,
+        by: Maker,
+        own: Option<&Repository>,
+        mut policy: Policy,
+    ) -> Result<(Self, Option<Secret>), Invalid> {
+        refuse_files(&fields)?;
+        if by == Maker::Tenant {
+            if fields.id.is_some() {
+                return Err(Invalid::new("id", "is made by Hookrail for a manage token; leave it out"));
+            }
+            policy.retry.first = policy.retry.first.max(TENANT_FIRST_PAUSE);
+            policy.retry.max = policy.retry.max.max(TENANT_FIRST_PAUSE);
+        }
+        fields.id.get_or_insert_with(SubscriptionId::random);
+        fields.repository = fields.repository.or(own.cloned());
+        let given = fields.secret.take();
+        let mut subscription = Self::new(fields, by, policy)?;
+        let secret = subscription.set_secret(given)?;
+        Ok((subscription, secret))
+    }
+
+    /// Applies an edit that came through the API, and returns the secret if that set one.
+    pub fn edit(&mut self, mut fields: SubscriptionFields, by: Maker) -> Result<Option<Secret>, Invalid> {
+        refuse_files(&fields)?;
+        let changes = [
+            ("id", fields.id.as_ref().is_some_and(|id| *id != self.id)),
+            ("repository", fields.repository.as_ref().is_some_and(|name| *name != self.repository)),
+        ];
+        if let Some((field, _)) = changes.into_iter().find(|(_, is_changed)| *is_changed) {
+            return Err(Invalid::new(field, "cannot be changed; create another subscription"));
+        }
+        let (was_chat, secret) = (self.rules.format.is_chat(), fields.secret.take());
+        let given = fields.url.as_deref().map(parse_url).transpose()?;
+        let whole_url_given = given.as_ref().is_some_and(|url| !url.has_masked_path());
+        if let Some(url) = given {
+            self.move_to(url, fields.headers.is_some(), by)?;
+        }
+        self.update(fields, by)?;
+        if was_chat && !self.rules.format.is_chat() && !whole_url_given {
+            return Err(Invalid::new("url", "must be given again, because this format shows its path"));
+        }
+        self.set_secret(secret)
+    }
+
+    fn new(mut fields: SubscriptionFields, by: Maker, policy: Policy) -> Result<Self, Invalid> {
+        let (id, repository) = (required("id", fields.id.take())?, required("repository", fields.repository.take())?);
+        let url = parse_url(required("url", fields.url.as_deref())?)?;
+        let format = if by == Maker::File { Format::Arkvory } else { Format::Standard };
+        let mut subscription = Self {
+            id,
+            repository,
+            rules: Rules { name: None, format, filter: Filter::default(), policy, batch: None, pace: Pace::default() },
+            endpoint: Endpoint {
+                url: url.unmask(None).map_err(|problem| Invalid::new("url", problem))?,
+                tenant_url: by == Maker::Tenant,
+                headers: Vec::new(),
+                signing: Signing::Unsigned,
+            },
+        };
+        subscription.update(fields, by)?;
+        Ok(subscription)
+    }
+
+    fn move_to(&mut self, url: ReceiverUrl, headers_are_given: bool, by: Maker) -> Result<(), Invalid> {
+        let endpoint = &mut self.endpoint;
+        let url = url.unmask(Some(&endpoint.url)).map_err(|problem| Invalid::new("url", problem))?;
+        if url.origin() != endpoint.url.origin() {
+            if !endpoint.headers.is_empty() && !headers_are_given {
+                return Err(Invalid::new("headers", "must be given again when the URL moves to another origin"));
+            }
+            endpoint.headers.clear();
+        }
+        if url != endpoint.url {
+            endpoint.url = url;
+            endpoint.tenant_url = by == Maker::Tenant;
+        }
+        Ok(())
+    }
+
+    fn update(&mut self, fields: SubscriptionFields, by: Maker) -> Result<(), Invalid> {
+        let (rules, endpoint) = (&mut self.rules, &mut self.endpoint);
+        let (first_pause, concurrency) = (rules.policy.retry.first, rules.pace.concurrency);
+        rules.format = fields.format.unwrap_or(rules.format);
+        rules.filter.update(fields.actions, fields.projects)?;
+        rules.policy.update(PolicyFields { retry: fields.retry, disable_after: fields.disable_after })?;
+        rules.pace.update(fields.order, fields.concurrency, fields.rate_limit)?;
+        apply(fields.batch, &mut rules.batch, within("batch", 2, 1000))?;
+        apply(fields.name, &mut rules.name, |name| match name.len() {
+            ..=MAX_NAME_BYTES => refuse_nul("name", &name).map(|()| name),
+            _ => Err(Invalid::new("name", format_args!("must be at most {MAX_NAME_BYTES} bytes long"))),
+        })?;
+        if let Some(given) = fields.headers {
+            endpoint.headers = headers::read(given.unwrap_or_default(), &endpoint.headers)?;
+        }
+
+        if rules.format == Format::Arkvory && endpoint.url.has_query() {
+            return Err(Invalid::new("url", "must not have a query in the arkvory format"));
+        }
+        if rules.batch.is_some() && rules.format != Format::Standard {
+            return Err(Invalid::new("batch", "needs the standard format"));
+        }
+        if rules.batch.is_some() && rules.pace.order != Order::Feed {
+            return Err(Invalid::new("batch", "needs the feed order; clear it, or leave the order as feed"));
+        }
+        if by == Maker::Tenant && rules.pace.concurrency > concurrency.max(Some(TENANT_CONCURRENCY)) {
+            return Err(Invalid::new("concurrency", format_args!("must be at most {TENANT_CONCURRENCY}")));
+        }
+        if by == Maker::Tenant && rules.policy.retry.first < TENANT_FIRST_PAUSE.min(first_pause) {
+            return Err(Invalid::new("retry.first", format_args!("must be at least {TENANT_FIRST_PAUSE}")));
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::input::parse;
+
+    fn create(fields: &str, by: Maker) -> Result<Subscription, Invalid> {
+        let body = format!(r#"{{"repository":"r",{fields}}}"#);
+        Subscription::create(parse(&body)?, by, None, Policy::default()).map(|(made, _)| made)
+    }
+
+    fn edit(subscription: &Subscription, body: &str, by: Maker) -> Result<Subscription, Invalid> {
+        let mut edited = subscription.clone();
+        edited.edit(parse(body)?, by).map(|_| edited)
+    }
+
+    #[test]
+    fn the_api_cannot_name_a_file() {
+        let refused = create(r#""url":"https://a.example","secretFile":"/etc/passwd""#, Maker::Operator);
+        assert_eq!(refused.unwrap_err().field, "secretFile");
+    }
+
+    #[test]
+    fn masks_sent_back_change_nothing() {
+        let made = create(r#""url":"https://a.example/p?k=1","headers":{"X-Key":"v"}"#, Maker::Operator).unwrap();
+        let body = r#"{"url":"https://a.example/p?***","headers":{"X-Key":"***"},"secret":"***"}"#;
+        assert_eq!(edit(&made, body, Maker::Tenant).unwrap(), made);
+    }
+
+    #[test]
+    fn header_values_never_follow_a_url_to_another_origin() {
+        let made = create(r#""url":"https://a.example","headers":{"X-Key":"v"}"#, Maker::Operator).unwrap();
+        let moved = |rest| edit(&made, &format!(r#"{{"url":"https://b.example"{rest}}}"#), Maker::Operator);
+        assert_eq!(moved("").unwrap_err().field, "headers");
+        assert_eq!(moved(r#","headers":{"X-Key":"***"}"#).unwrap_err().field, "headers.X-Key");
+        assert!(moved(r#","headers":null"#).unwrap().endpoint.headers.is_empty());
+    }
+
+    #[test]
+    fn a_change_of_format_does_not_uncover_a_chat_url() {
+        let made = create(r#""url":"https://chat.example/T0/B0/key","format":"slack""#, Maker::Operator).unwrap();
+        for body in [r#"{"format":"standard"}"#, r#"{"format":"standard","url":"https://chat.example/***"}"#] {
+            assert_eq!(edit(&made, body, Maker::Operator).unwrap_err().field, "url");
+        }
+    }
+
+    #[test]
+    fn whoever_last_set_the_url_decides_the_allow_list() {
+        let made = create(r#""url":"https://a.example""#, Maker::Tenant).unwrap();
+        let by_operator = edit(&made, r#"{"url":"https://b.example"}"#, Maker::Operator).unwrap();
+        let by_tenant = edit(&by_operator, r#"{"url":"https://b.example/admin"}"#, Maker::Tenant).unwrap();
+        assert_eq!([&made, &by_operator, &by_tenant].map(|s| s.endpoint.tenant_url), [true, false, true]);
+    }
+
+    #[test]
+    fn a_tenant_cannot_retry_faster_than_once_a_second() {
+        for retry in [r#"{"first":"999ms"}"#, r#"{"max":"10ms"}"#] {
+            let refused = create(&format!(r#""url":"https://a.example","retry":{retry}"#), Maker::Tenant);
+            assert_eq!(refused.unwrap_err().field, "retry.first");
+        }
+    }
+}

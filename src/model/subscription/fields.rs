@@ -1,0 +1,78 @@
+//! A subscription as users write it, in the API and in the file.
+
+use serde::{Deserialize, Serialize};
+use serde_with::rust::double_option;
+use utoipa::ToSchema;
+
+use super::Format;
+use crate::model::filter::ActionPattern;
+use crate::model::headers::HeaderFields;
+use crate::model::input::{Edit, Object};
+use crate::model::names::{Repository, SubscriptionId};
+use crate::model::order::{Order, RateLimit};
+use crate::model::retry::RetryFields;
+use crate::model::time::Period;
+
+/// A new subscription needs `url`, and `repository` unless the token has one. In an edit, a field
+/// that is left out stays as it is, null clears it, and a mask means unchanged.
+#[serde_with::skip_serializing_none]
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct SubscriptionFields {
+    pub id: Option<SubscriptionId>,
+    pub repository: Option<Repository>,
+    #[schema(max_length = 2048, pattern = r"^https?://[^\s#]+$", example = "https://example.com/hooks")]
+    pub url: Option<String>,
+    /// Made when absent. The `standard` format needs `whsec_<base64>`.
+    #[schema(min_length = 16, max_length = 4096)]
+    pub secret: Option<String>,
+    #[schema(value_type = Option<String>, max_length = 2048, pattern = r"^[^\x00]*$")]
+    #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
+    pub name: Edit<String>,
+    pub format: Option<Format>,
+    #[schema(value_type = Option<Vec<ActionPattern>>, min_items = 1, max_items = 1000)]
+    #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
+    pub actions: Edit<Vec<ActionPattern>>,
+    #[schema(value_type = Option<Vec<String>>, min_items = 1, max_items = 1000)]
+    #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
+    pub projects: Edit<Vec<String>>,
+    #[schema(value_type = Option<RetryFields>)]
+    #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
+    pub retry: Edit<Object<RetryFields>>,
+    #[schema(value_type = Option<Period>)]
+    #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
+    pub disable_after: Edit<Period>,
+    #[schema(value_type = Option<std::collections::BTreeMap<String, String>>)]
+    #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
+    pub headers: Edit<HeaderFields>,
+    #[schema(value_type = Option<u32>, minimum = 2, maximum = 1000)]
+    #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
+    pub batch: Edit<u32>,
+    #[schema(value_type = Option<Order>)]
+    #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
+    pub order: Edit<Order>,
+    /// For the orders `key` and `none`: 16 when absent, and at most 64 for a tenant.
+    #[schema(value_type = Option<u32>, minimum = 1, maximum = 1000)]
+    #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
+    pub concurrency: Edit<u32>,
+    /// The most requests a second, evenly spaced.
+    #[schema(value_type = Option<f64>, exclusive_minimum = 0, maximum = 1000000)]
+    #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
+    pub rate_limit: Edit<RateLimit>,
+    /// Only the subscription file may have these two.
+    #[schema(ignore)]
+    pub secret_file: Option<String>,
+    #[schema(ignore)]
+    pub next_secret_file: Option<String>,
+}
+
+#[serde_with::skip_serializing_none]
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RotationFields {
+    /// Made when absent.
+    #[schema(min_length = 16, max_length = 4096)]
+    pub secret: Option<String>,
+    /// How long the old secret signs too: 24h when absent. With `0s` every old secret stops at once.
+    pub overlap: Option<Period>,
+}

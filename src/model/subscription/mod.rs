@@ -1,0 +1,78 @@
+//! What a subscription is. The file and the API share this one model and its validation.
+
+mod editing;
+mod fields;
+mod secrets;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+pub use self::fields::{RotationFields, SubscriptionFields};
+use super::filter::Filter;
+use super::headers::Header;
+use super::names::{Repository, SubscriptionId};
+use super::order::Pace;
+use super::receiver_url::ReceiverUrl;
+use super::retry::Policy;
+use super::secret::Signing;
+use super::words;
+
+words! {
+    /// The shape of the request, and how it is signed.
+    Format { Arkvory = "arkvory", Standard = "standard", Archyl = "archyl", Slack = "slack", Teams = "teams" }
+}
+
+impl Format {
+    /// Chat services take no signature: the URL's path is the credential.
+    pub fn is_chat(self) -> bool {
+        matches!(self, Self::Slack | Self::Teams)
+    }
+}
+
+words! {
+    /// Who made a subscription, or is changing it.
+    Maker { File = "file", Operator = "operator", Tenant = "tenant" }
+}
+
+/// The part of a subscription that is no secret.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Rules {
+    pub name: Option<String>,
+    pub format: Format,
+    #[serde(flatten)]
+    pub filter: Filter,
+    #[serde(flatten)]
+    pub policy: Policy,
+    /// The most events in one request.
+    pub batch: Option<u32>,
+    #[serde(flatten)]
+    pub pace: Pace,
+}
+
+/// The part that is stored only encrypted.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Endpoint {
+    pub url: ReceiverUrl,
+    /// A tenant set the URL, so the tenants' allow-list applies.
+    pub tenant_url: bool,
+    pub headers: Vec<Header>,
+    pub signing: Signing,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Subscription {
+    pub id: SubscriptionId,
+    pub repository: Repository,
+    pub rules: Rules,
+    pub endpoint: Endpoint,
+}
+
+impl Subscription {
+    /// What is sent, where to, and the policy. Only an edit of these can fix a failure, so only such an
+    /// edit ends the wait for a retry.
+    pub fn retry_conditions(&self) -> impl PartialEq + Serialize + '_ {
+        let Rules { name: _, format, filter, policy, batch, pace } = &self.rules;
+        (format, filter, policy, batch, pace.order, &self.endpoint)
+    }
+}

@@ -1,0 +1,93 @@
+//! Setting and rotating a subscription's signing secret.
+
+use std::path::PathBuf;
+
+use super::{Format, RotationFields, Subscription};
+use crate::model::MASK;
+use crate::model::input::{Invalid, refuse_nul, required};
+use crate::model::secret::{Retiring, Secret, Signing};
+use crate::model::time::{Period, Timestamp};
+
+/// Each adds a signature to every request.
+const MAX_RETIRING: usize = 10;
+const USUAL_OVERLAP: Period = Period::seconds(24 * 3600);
+
+fn parse(given: Option<String>) -> Result<Option<Secret>, Invalid> {
+    given.map(|text| text.parse().map_err(|problem| Invalid::new("secret", problem))).transpose()
+}
+
+impl Subscription {
+    /// The old secrets that still sign, oldest first.
+    pub fn retiring_secrets(&self, now: Timestamp) -> impl Iterator<Item = &Retiring> {
+        self.endpoint.signing.retiring(self.rules.format, now)
+    }
+
+    /// Replaces the secret, and returns the new one. Each old one signs until its own overlap ends.
+    pub fn rotate(&mut self, fields: RotationFields, now: Timestamp) -> Result<Secret, Invalid> {
+        let (secret, format) = (parse(fields.secret)?.unwrap_or_else(Secret::random), self.rules.format);
+        let (Signing::Stored { current, .. }, false) = (&self.endpoint.signing, format.is_chat()) else {
+            return Err(Invalid::new("", format_args!("the {format} format has no secret to rotate")));
+        };
+        let overlap = fields.overlap.unwrap_or(USUAL_OVERLAP).0;
+        let latest = Retiring { secret: current.clone(), until: now + overlap };
+        let mut previous = Vec::from_iter(self.retiring_secrets(now).cloned().chain([latest]));
+        previous.retain(|old| old.secret != secret && !overlap.is_zero() && format != Format::Archyl);
+        if previous.len() > MAX_RETIRING {
+            let problem = format_args!(
+                "must be 0s, which ends them all, while {MAX_RETIRING} old secrets still sign; or wait until one has ended"
+            );
+            return Err(Invalid::new("overlap", problem));
+        }
+        self.endpoint.signing = Signing::Stored { current: secret.clone(), previous };
+        self.check_secret(true).map(|()| secret)
+    }
+
+    /// Takes the API's `secret`, and returns the secret if it is new and in use. A chat format keeps its
+    /// secret unused, so that changing back loses nothing.
+    pub(super) fn set_secret(&mut self, given: Option<String>) -> Result<Option<Secret>, Invalid> {
+        let is_signed = !self.rules.format.is_chat();
+        let needs_one = is_signed && self.endpoint.signing == Signing::Unsigned;
+        let secret = parse(given.filter(|text| text != MASK))?.or_else(|| needs_one.then(Secret::random));
+        if let Some(current) = secret.clone() {
+            self.endpoint.signing = Signing::Stored { current, previous: Vec::new() };
+        }
+        self.check_secret(secret.is_some())?;
+        Ok(secret.filter(|_| is_signed))
+    }
+
+    pub(super) fn set_secret_files(&mut self, current: Option<String>, next: Option<String>) -> Result<(), Invalid> {
+        let path = |field, text: String| match PathBuf::from(text.trim()) {
+            path if path.is_absolute() => refuse_nul(field, &text).map(|()| path),
+            _ => Err(Invalid::new(field, "must be an absolute path")),
+        };
+        if !self.rules.format.is_chat() {
+            self.endpoint.signing = Signing::Files {
+                current: path("secretFile", required("secretFile", current)?)?,
+                next: next.map(|text| path("nextSecretFile", text)).transpose()?,
+            };
+        }
+        Ok(())
+    }
+
+    fn check_secret(&mut self, is_new: bool) -> Result<(), Invalid> {
+        if let (Format::Standard, Signing::Stored { current, previous }) =
+            (self.rules.format, &mut self.endpoint.signing)
+        {
+            let advice = if is_new { "" } else { "; the present one is not, so give a new one" };
+            current.standard_key().map_err(|problem| Invalid::new("secret", format_args!("{problem}{advice}")))?;
+            previous.retain(|old| old.secret.standard_key().is_ok());
+        }
+        Ok(())
+    }
+}
+
+impl Signing {
+    /// The old secrets that still sign in this format, oldest first.
+    pub fn retiring(&self, format: Format, now: Timestamp) -> impl Iterator<Item = &Retiring> {
+        let previous = match self {
+            Self::Stored { previous, .. } if format != Format::Archyl && !format.is_chat() => &previous[..],
+            _ => &[],
+        };
+        previous.iter().filter(move |old| now < old.until)
+    }
+}

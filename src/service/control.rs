@@ -1,0 +1,140 @@
+//! Steering a subscription. These work from any worker: they change the database, and the owner
+//! reads that before its next request.
+
+use super::feeds::{gone, start_at};
+use super::types::ReplayFields;
+use super::{Code, Cost, Error, Result, Session};
+use crate::model::input::Invalid;
+use crate::model::names::{Sequence, SubscriptionId};
+use crate::model::order::Order;
+use crate::model::progress::{Hold, Progress, Replay};
+use crate::store::status::Status;
+use crate::store::{Conn, commands, feed, lagging, parked, progress};
+
+impl Session {
+    async fn steer<T>(
+        &self,
+        id: &SubscriptionId,
+        cost: Cost,
+        steer: impl AsyncFnOnce(&mut Conn, &Status, &mut Progress, Order) -> Result<T>,
+    ) -> Result<T> {
+        self.change(id, cost, async |conn, status| {
+            let (before, order) = progress::lock(conn, status.key).await?;
+            let mut progress = before.clone();
+            let result = steer(conn, &status, &mut progress, order).await?;
+            progress::overrule(conn, status.key, &before, &progress).await?;
+            Ok(result)
+        })
+        .await
+    }
+
+    pub async fn pause(&self, id: &SubscriptionId) -> Result<()> {
+        self.steer(id, Cost::Change, async |conn, status, progress, _| {
+            progress.hold = Some(Hold::Paused);
+            Ok(commands::stop_retrying_all(conn, status.key).await?)
+        })
+        .await
+    }
+
+    pub async fn resume(&self, id: &SubscriptionId) -> Result<()> {
+        self.steer(id, Cost::Send, async |conn, status, progress, _| {
+            if progress.resume() {
+                lagging::forget_failures(conn, status.key).await?;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    pub async fn retry_now(&self, id: &SubscriptionId) -> Result<()> {
+        self.change(id, Cost::Send, async |conn, status| Ok(progress::end_waits(conn, &[status.key]).await?)).await
+    }
+
+    pub async fn skip(&self, id: &SubscriptionId, sequence: Sequence) -> Result<()> {
+        // Looked for first, since every other change, and the owner's saves, wait for what follows.
+        let (seen, next, is_last) = self.look_ahead(id, sequence).await?;
+        let skip = async |conn: &mut Conn, status: &Status, progress: &mut Progress, order| {
+            if order != Order::Feed {
+                if !lagging::skip(conn, status.key, sequence).await? {
+                    let message = format_args!(
+                        "event {sequence} is not stuck, and in the order {order} only a stuck event can be skipped"
+                    );
+                    return Err(Error::new(Code::Conflict, message));
+                }
+                parked::park(conn, status.key, &status.repository, &[sequence]).await?;
+                return Ok(status.repository.clone());
+            }
+            let still_holds = status.key == seen.key
+                && status.definition.rules.filter == seen.definition.rules.filter
+                && (seen.progress.cursor..sequence).contains(&progress.cursor);
+            if next != Some(sequence) || !still_holds {
+                let instead = match next {
+                    Some(next) if next != sequence => format!("event {next} is"),
+                    Some(_) => "the subscription has just changed".into(),
+                    None => "no wanted event is waiting, among the next 10,000".into(),
+                };
+                return Err(Error::new(
+                    Code::Conflict,
+                    format_args!("event {sequence} is not next in line: {instead}"),
+                ));
+            }
+            parked::park(conn, status.key, &status.repository, &[sequence]).await?;
+            progress.move_to(sequence);
+            if is_last {
+                progress.settle();
+            }
+            Ok(status.repository.clone())
+        };
+        let repository = self.steer(id, Cost::Change, skip).await?;
+        tracing::warn!(code = "webhook.parked", subscription = %id, %repository, %sequence, skipped = true);
+        Ok(())
+    }
+
+    /// Returns how many events the cursor has moved back over.
+    pub async fn replay(&self, id: &SubscriptionId, fields: ReplayFields) -> Result<i64> {
+        self.steer(id, Cost::Send, async |conn, status, progress, _| {
+            let stored = progress::stored(conn, status.key).await?.ok_or_else(|| Error::not_found("subscription"))?;
+            let (repository, cursor) = (&status.repository, progress.cursor);
+            let after = match (fields.after, fields.since) {
+                (Some(after), None) if after > cursor => {
+                    return Err(Invalid::new("after", format_args!("must not be above the cursor, {cursor}")).into());
+                }
+                (Some(after), None) => after,
+                (None, Some(since)) => start_at(conn, repository, since).await?,
+                (Some(_), Some(_)) => return Err(Invalid::new("since", "cannot be given beside after").into()),
+                (None, None) => return Err(Invalid::new("after", "or since is required").into()),
+            };
+            if after >= stored.frontier() {
+                return Ok(0);
+            } else if after > cursor {
+                let problem = "lies past an event that is stuck or under way; give an earlier time, or resend instead";
+                return Err(Invalid::new("since", problem).into());
+            }
+            let extent = feed::extent(conn, repository).await?;
+            if after < extent.trimmed {
+                return Err(gone(&extent));
+            }
+            let through = stored.frontier().max(stored.replay.through);
+            progress::begin_replay(conn, status.key, after, Replay { through, is_serial: self.caller.is_tenant() })
+                .await?;
+            progress.move_to(after);
+            Ok(feed::count(conn, repository, after, stored.frontier()).await?
+                - stored.position.window.map_or(0, |it| it.undone))
+        })
+        .await
+    }
+
+    /// The subscription, and in the `feed` order the event that is next in line and whether none follows `sequence`.
+    async fn look_ahead(&self, id: &SubscriptionId, sequence: Sequence) -> Result<(Status, Option<Sequence>, bool)> {
+        self.pay(Cost::Change)?;
+        let conn = &mut self.conn().await?;
+        let status = self.find(conn, id).await?;
+        if status.window_order.is_some() {
+            return Ok((status, None, false));
+        }
+        let (repository, filter) = (&status.repository, &status.definition.rules.filter);
+        let next = feed::next_wanted(conn, repository, status.progress.cursor, filter).await?;
+        let is_last = feed::next_wanted(conn, repository, sequence, filter).await?.is_none();
+        Ok((status, next, is_last))
+    }
+}

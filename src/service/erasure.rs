@@ -1,0 +1,86 @@
+//! Erasing an event, the events of a key, or a whole repository.
+
+use std::time::Duration;
+
+use super::feeds::sequenced;
+use super::state::TOKEN_MEMORY;
+use super::{Code, Error, Result, Session, poll};
+use crate::model::input::Invalid;
+use crate::model::names::{EventKey, Repository, Sequence};
+use crate::model::token::Right;
+use crate::store::erasure::{self, Witness};
+use crate::store::leases::LEASE;
+use crate::store::repositories::{self, Erasure};
+use crate::store::{self, feed, retention};
+
+/// A worker that does not answer has lost its lease by then.
+const TIME_TO_CONFIRM: Duration = LEASE.saturating_add(Duration::from_secs(5));
+
+impl Session {
+    pub async fn erase_event(&self, repository: &Repository, sequence: Sequence) -> Result<()> {
+        self.require(Right::Administer)?;
+        let witnesses = {
+            let conn = &mut self.conn().await?;
+            // One that retention has removed may still have parked copies and answers.
+            let was_trimmed = sequence > Sequence::ZERO && sequence <= feed::extent(conn, repository).await?.trimmed;
+            if !was_trimmed && feed::find(conn, repository, sequence).await?.is_none() {
+                return Err(Error::not_found("event"));
+            }
+            erasure::erase(conn, repository, &[sequence]).await?
+        };
+        self.finish_erasure(repository, &witnesses).await
+    }
+
+    /// Erases the events with this key that were committed before the call, and returns how many there were.
+    pub async fn erase_key(&self, repository: &Repository, key: Option<EventKey>) -> Result<usize> {
+        self.require(Right::Administer)?;
+        let key = key.ok_or_else(|| Invalid::new("key", "is required, and must not be empty"))?;
+        sequenced(self.service.system.flush([repository.clone()])).await?;
+        let (mut count, mut conn) = (0, self.conn().await?);
+        let mut through = feed::extent(&mut conn, repository).await?.head;
+        erasure::erase_resends(&mut conn, repository, &key).await?;
+        // The last step finds nothing. It still has the workers confirm, which an earlier call may have failed to do.
+        let witnesses = loop {
+            let sequences = erasure::next_of_key(&mut conn, repository, &key, through).await?;
+            let witnesses = erasure::erase(&mut conn, repository, &sequences).await?;
+            count += sequences.len();
+            match sequences.last() {
+                Some(oldest) => through = oldest.previous(),
+                None => break witnesses,
+            }
+        };
+        drop(conn);
+        self.finish_erasure(repository, &witnesses).await.map(|()| count)
+    }
+
+    /// Waits until no worker can begin a request with the erased content.
+    async fn finish_erasure(&self, repository: &Repository, witnesses: &[Witness]) -> Result<()> {
+        let confirmed = async || {
+            let is_held = self.service.system.is_held();
+            Ok((is_held || erasure::is_confirmed(&mut self.conn().await?, witnesses).await?).then_some(()))
+        };
+        let is_confirmed = poll(TIME_TO_CONFIRM, confirmed).await?.is_some();
+        erasure::erase_keys(&mut self.conn().await?, Some(repository)).await?;
+        let late = "the content is erased from the database, but a worker has not confirmed that yet; try again";
+        is_confirmed.then_some(()).ok_or_else(|| Error::new(Code::Unavailable, late))
+    }
+
+    pub async fn erase_repository(&self, repository: &Repository) -> Result<()> {
+        self.require(Right::Administer)?;
+        sequenced(self.service.system.flush([repository.clone()])).await?;
+        let conn = &mut self.conn().await?;
+        let keys = match store::manage(conn, async |conn| repositories::erase(conn, repository).await).await? {
+            Erasure::Begun(keys) => keys,
+            Erasure::Refused(id) => {
+                let message = format_args!("the subscription file declares {id} on this repository; detach it first");
+                return Err(Error::new(Code::Conflict, message));
+            }
+        };
+        for key in keys {
+            retention::erase_attempts(conn, key).await?;
+        }
+        retention::finish_erasing(conn, Some(repository)).await?;
+        tokio::time::sleep(TOKEN_MEMORY).await;
+        Ok(())
+    }
+}

@@ -1,0 +1,74 @@
+//! Why a call was refused.
+
+use std::fmt::Display;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::actors::Trouble;
+use crate::model::input::Invalid;
+use crate::model::words;
+use crate::store::StoreError;
+
+words! {
+    Code {
+        InvalidInput = "invalid_input", Unauthorized = "unauthorized", Forbidden = "forbidden", NotFound = "not_found",
+        MethodNotAllowed = "method_not_allowed", Conflict = "conflict", Gone = "gone", TooLarge = "too_large",
+        RateLimited = "rate_limited", Internal = "internal", Unavailable = "unavailable",
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub code: Code,
+    pub message: String,
+    /// The field that is to blame, for a form to show the message by.
+    pub field: String,
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl Error {
+    pub fn new(code: Code, message: impl Display) -> Self {
+        Self { code, message: message.to_string(), field: String::new() }
+    }
+
+    pub fn not_found(what: &str) -> Self {
+        Self::new(Code::NotFound, format_args!("there is no such {what}"))
+    }
+
+    pub fn about(self, field: &str) -> Self {
+        Self { field: field.into(), ..self }
+    }
+}
+
+impl From<Invalid> for Error {
+    fn from(invalid: Invalid) -> Self {
+        Self::new(if invalid.too_large { Code::TooLarge } else { Code::InvalidInput }, &invalid).about(&invalid.field)
+    }
+}
+
+/// The cause may name the database's host or user, so it is for the log, not for a tenant.
+impl From<Trouble> for Error {
+    fn from(trouble: Trouble) -> Self {
+        trouble.log("api");
+        match trouble.may_pass() {
+            true => Self::new(Code::Unavailable, "Hookrail cannot use its database right now; try again"),
+            false => Self::new(Code::Internal, "Hookrail met an error of its own; the worker's log has the cause"),
+        }
+    }
+}
+
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        Trouble::from(error).into()
+    }
+}
+
+/// An error as the API writes it.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct ErrorBody {
+    pub code: Code,
+    pub message: String,
+}

@@ -1,0 +1,124 @@
+//! Publishing, and reading feeds.
+
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::types::{Change, Changes, List, PageSize, Receipt, Receipts, RepositoryPage, RepositoryView, SequencePage};
+use super::{Code, Error, Result, Session};
+use crate::actors::Trouble;
+use crate::model::event::{self, Publication};
+use crate::model::names::{Action, Repository, Sequence};
+use crate::model::time::Timestamp;
+use crate::model::token::Right;
+use crate::store::feed::{self, Extent, Head, Limit};
+use crate::store::sequencing::Placement;
+use crate::store::{Conn, repositories};
+
+pub(super) const PAGE_BYTES: usize = 4 << 20;
+const SEQUENCER_PATIENCE: Duration = Duration::from_secs(20);
+
+pub(super) async fn sequenced<T>(answer: impl Future<Output = Result<T, Trouble>>) -> Result<T> {
+    let late = |_| Error::new(Code::Unavailable, "too many events are waiting for their sequence; try again");
+    Ok(timeout(SEQUENCER_PATIENCE, answer).await.map_err(late)??)
+}
+
+pub(super) fn gone(extent: &Extent) -> Error {
+    let left = extent.oldest.map_or("none is left".into(), |oldest| format!("the oldest that is left is {oldest}"));
+    Error::new(Code::Gone, format_args!("the events up to {} are no longer kept; {left}", extent.trimmed))
+        .about("after")
+}
+
+/// The sequence that the events from `since` on follow. It is refused if retention has removed some of them.
+pub(super) async fn start_at(conn: &mut Conn, repository: &Repository, since: Timestamp) -> Result<Sequence> {
+    let extent = feed::extent(conn, repository).await?;
+    if let Some(last) = extent.trimmed_at.filter(|last| since <= *last) {
+        let message = format_args!("the events up to {last} are no longer kept; give a later time");
+        return Err(Error::new(Code::Gone, message).about("since"));
+    }
+    Ok(feed::last_before(conn, repository, since).await?)
+}
+
+impl Session {
+    pub fn may_publish_to(&self, repository: &Repository) -> Result<()> {
+        self.require_in(Right::Publish, repository)?;
+        match repository.is_reserved() {
+            true => Err(Error::new(Code::Forbidden, "the repository hookrail is reserved for notices")),
+            false => Ok(()),
+        }
+    }
+
+    /// Also says whether it was only a repeat.
+    pub async fn publish(&self, repository: Repository, publication: Publication) -> Result<(Receipts, bool)> {
+        self.may_publish_to(&repository)?;
+        let Publication { drafts, is_list } = publication;
+        let conflict = |index: usize| {
+            let which = if is_list { format!("event {}: ", index + 1) } else { String::new() };
+            Error::new(
+                Code::Conflict,
+                format_args!("{which}idempotencyKey was already used for an event with other content"),
+            )
+        };
+        let (drafts, places) = event::deduplicate(drafts).map_err(conflict)?;
+        match sequenced(self.service.system.publish(repository.clone(), drafts)).await? {
+            Placement::Conflict(distinct) => {
+                Err(conflict(places.iter().position(|place| *place == distinct).unwrap_or(0)))
+            }
+            Placement::Accepted { sequences, any_new } => {
+                let receipt =
+                    |sequence: &Sequence| Receipt { id: format!("{repository}:{sequence}"), sequence: *sequence };
+                let items = Vec::from_iter(places.iter().filter_map(|place| sequences.get(*place)).map(receipt));
+                let (id, sequence) = items.last().map(|last| (last.id.clone(), last.sequence)).unzip();
+                Ok((Receipts { id, sequence, items: is_list.then_some(items) }, !any_new && !places.is_empty()))
+            }
+        }
+    }
+
+    pub async fn changes(&self, repository: &Repository, page: SequencePage) -> Result<Changes> {
+        self.require_in(Right::Read, repository)?;
+        let (after, limit) =
+            (page.after.unwrap_or_default(), Limit { events: PageSize::or_usual(page.limit), bytes: PAGE_BYTES });
+        let conn = &mut self.conn().await?;
+        // The extent is read second, so that what retention took meanwhile is not a silent gap.
+        let mut events = feed::unerased_page(conn, repository, after, limit).await?;
+        let extent = feed::extent(conn, repository).await?;
+        if after < extent.trimmed {
+            if !extent.erased {
+                return Err(gone(&extent));
+            }
+            events = feed::unerased_page(conn, repository, extent.trimmed, limit).await?;
+        }
+        let last = events.last().map(|event| event.sequence);
+        let head = extent.head.max(last.unwrap_or_default());
+        Ok(Changes {
+            items: events.into_iter().map(Change::from).collect(),
+            head,
+            next: last.filter(|last| *last < head),
+        })
+    }
+
+    /// Whether an event, a subscription or a token has named it.
+    pub async fn has_repository(&self, repository: &Repository) -> Result<bool> {
+        self.require_in(Right::Read, repository)?;
+        Ok(self.caller.repository.is_some() || repositories::exists(&mut self.conn().await?, repository).await?)
+    }
+
+    pub async fn recent_actions(&self, repository: &Repository) -> Result<Vec<Action>> {
+        self.require_in(Right::Read, repository)?;
+        Ok(feed::recent_actions(&mut self.conn().await?, repository).await?)
+    }
+
+    pub async fn repositories(&self, RepositoryPage { after, limit }: RepositoryPage) -> Result<List<RepositoryView>> {
+        self.require(Right::Read)?;
+        let limit = PageSize::or_usual(limit);
+        let conn = &mut self.conn().await?;
+        let found = match &self.caller.repository {
+            Some(own) if after.as_ref().is_some_and(|after| after >= own) => Vec::new(),
+            Some(own) => vec![Head { repository: own.clone(), head: feed::extent(conn, own).await?.head }],
+            None => repositories::list(conn, after.as_ref(), limit + 1).await?,
+        };
+        let items =
+            found.into_iter().map(|Head { repository, head }| RepositoryView { name: repository, head }).collect();
+        Ok(List::page(items, limit, |repository| repository.name.to_string()))
+    }
+}

@@ -1,0 +1,208 @@
+//! A subscription's attempts, its stuck and parked events, and the disk that all these take.
+
+use std::time::Duration;
+
+use super::feeds::PAGE_BYTES;
+use super::search::check_period;
+use super::types::{
+    AttemptCursor, AttemptOutcome, AttemptQuery, AttemptView, Change, List, PageSize, RetentionHolder, SequencePage,
+    StorageView, StuckView,
+};
+use super::{Result, Session};
+use crate::clock;
+use crate::model::attempt::Failure;
+use crate::model::names::{Sequence, SubscriptionId};
+use crate::model::subscription::Rules;
+use crate::model::time::{Period, Timestamp};
+use crate::model::token::Right;
+use crate::outbound::format::Message;
+use crate::store::attempts::{self, Recorded, Selection};
+use crate::store::feed::{self, Limit};
+use crate::store::storage::{self, Holder, Usage};
+use crate::store::{lagging, parked};
+
+/// As much of a request's body as a list shows.
+const BODY_BYTES: usize = 64 << 10;
+/// A bar's latency is the median of its first attempts, at least so many.
+const LATENCY_SAMPLE: u32 = 9;
+
+pub struct SentRequest {
+    pub attempt: AttemptView,
+    /// Made anew from its events. `None` for a test, or if any of them is erased or no longer kept.
+    pub body: Option<String>,
+    pub is_cut_short: bool,
+    pub is_parked: bool,
+}
+
+pub struct Plot {
+    pub bars: Vec<Bar>,
+    /// How many attempts a bar's median is of, at most.
+    pub sample: u32,
+}
+
+pub struct Bar {
+    pub start: Timestamp,
+    pub successes: i64,
+    pub failures: i64,
+    pub median_ms: Option<i32>,
+}
+
+impl Session {
+    pub(super) fn attempt_view(&self, Recorded { id, attempt, sequences }: Recorded) -> AttemptView {
+        let is_kept = attempt.outcome.status.filter(|_| self.service.system.sealer.is_some());
+        let response = is_kept.map(|_| String::from_utf8_lossy(&attempt.outcome.response).into_owned());
+        AttemptView {
+            id: id.to_string(),
+            sequence: attempt.sequence,
+            last_sequence: attempt.last_sequence,
+            sequences,
+            trigger: attempt.trigger,
+            format: attempt.format,
+            at: attempt.at,
+            outcome: if attempt.succeeded() { AttemptOutcome::Success } else { AttemptOutcome::Failure },
+            status: attempt.outcome.status,
+            error_code: attempt.outcome.failure.as_ref().map(|failure| failure.code),
+            reason: attempt.outcome.failure.map(|failure| self.reason(failure)),
+            duration_ms: attempt.duration.as_millis() as u64,
+            response: self.caller.may(Right::Manage).then_some(response),
+            action: attempt.action,
+        }
+    }
+
+    /// Newest first.
+    pub async fn attempts(&self, id: &SubscriptionId, query: &AttemptQuery) -> Result<List<AttemptView>> {
+        let (conn, limit) = (&mut self.conn().await?, PageSize::or_usual(query.limit));
+        let status = self.find(conn, id).await?;
+        check_period(query.since, query.until)?;
+        let mut event = None;
+        if let Some(sequence) = query.sequence {
+            let found = feed::find(conn, &status.repository, sequence).await?;
+            event = Some((sequence, found.is_none_or(|event| status.definition.rules.filter.wants(&event))));
+        }
+        let ends = [query.after.map(|AttemptCursor(at, id)| (at, id)), query.until.map(|until| (until, i64::MIN))];
+        let which = Selection {
+            succeeded: query.outcome.map(|outcome| outcome == AttemptOutcome::Success),
+            event,
+            since: query.since.unwrap_or(Timestamp::FAR_PAST),
+            before: ends.into_iter().flatten().min().unwrap_or((Timestamp::FAR_FUTURE, 0)),
+            limit: limit + 1,
+        };
+        let found = attempts::list(conn, self.sealer_if_any(), status.key, which).await?;
+        let List { items, next } = List::page(found, limit, |last| AttemptCursor(last.attempt.at, last.id).to_string());
+        Ok(List { items: items.into_iter().map(|recorded| self.attempt_view(recorded)).collect(), next })
+    }
+
+    /// The attempt with this id, which carried the event `sequence`.
+    pub async fn attempt(&self, id: &SubscriptionId, sequence: Sequence, attempt: i64) -> Result<Option<AttemptView>> {
+        let conn = &mut self.conn().await?;
+        let key = self.find(conn, id).await?.key;
+        Ok(attempts::find(conn, self.sealer_if_any(), key, sequence, attempt).await?.map(|it| self.attempt_view(it)))
+    }
+
+    /// Adds to each attempt what it sent.
+    pub async fn sent_requests(&self, id: &SubscriptionId, attempts: Vec<AttemptView>) -> Result<Vec<SentRequest>> {
+        let conn = &mut self.conn().await?;
+        let status = self.find(conn, id).await?;
+        let (present, mut requests) = (&status.definition.rules, Vec::new());
+        for attempt in attempts {
+            let range = attempt.sequence..=attempt.last_sequence.unwrap_or(attempt.sequence);
+            let may_be_parked = status.parked > 0 && range.start() == range.end();
+            let copy = if may_be_parked { parked::find(conn, status.key, attempt.sequence).await? } else { None };
+            let (is_parked, span) = (copy.is_some(), (range.end().0 - range.start().0 + 1).min(1000));
+            let limit = Limit { events: span.try_into().unwrap_or(1), bytes: BODY_BYTES };
+            let found = match copy {
+                Some(event) => vec![event],
+                None => feed::page(conn, &status.repository, attempt.sequence.previous(), limit).await?,
+            };
+            let carried = Vec::from_iter(found.iter().filter(|event| match (&attempt.sequences, attempt.format) {
+                (Some(listed), _) => listed.binary_search(&event.sequence).is_ok(),
+                (None, Some(_)) => range.contains(&event.sequence),
+                (None, None) => {
+                    event.sequence == attempt.sequence
+                        || (range.contains(&event.sequence) && present.filter.wants(event))
+                }
+            }));
+            let (mut body, mut is_cut_short) = (None, found.last().is_some_and(|last| last.sequence < *range.end()));
+            if let [first, rest @ ..] = &*carried
+                && first.sequence == attempt.sequence
+                && carried.iter().all(|event| !event.is_erased)
+            {
+                let (format, batch) = (attempt.format.unwrap_or(present.format), attempt.last_sequence.map(|_| 1));
+                let message =
+                    Message::new(&status.repository, &Rules { format, batch, ..present.clone() }, first, rest);
+                let mut bytes = message.body.pieces().flatten().copied();
+                body = Some(String::from_utf8_lossy(&Vec::from_iter(bytes.by_ref().take(BODY_BYTES))).into_owned());
+                is_cut_short |= bytes.next().is_some();
+            }
+            requests.push(SentRequest { attempt, body, is_cut_short, is_parked });
+        }
+        Ok(requests)
+    }
+
+    /// The last `count` stretches of this width, oldest first. The last one holds the present.
+    pub async fn plot(&self, id: &SubscriptionId, width: Duration, count: u32) -> Result<Plot> {
+        let (conn, now) = (&mut self.conn().await?, clock::now());
+        let status = self.find(conn, id).await?;
+        let into_last = now.since(Timestamp::FAR_PAST).as_micros() % width.as_micros();
+        let start = now - Period(width * (count - 1) + Duration::from_micros(into_last as u64));
+        let times = Vec::from_iter((0..=count).map(|number| start + width * number));
+        let sample = LATENCY_SAMPLE.max(status.definition.rules.pace.concurrency.unwrap_or(1));
+        let totals = attempts::totals(conn, status.key, &times, width, sample).await?;
+        let bars = totals.iter().zip(totals.iter().skip(1)).zip(times).map(|((before, after), start)| Bar {
+            start,
+            successes: (after.successes - before.successes).max(0),
+            failures: (after.failures - before.failures).max(0),
+            median_ms: before.median_ms,
+        });
+        Ok(Plot { bars: bars.collect(), sample })
+    }
+
+    pub async fn storage(&self) -> Result<StorageView> {
+        self.require(Right::Administer)?;
+        let settings = &self.service.system.settings;
+        let cutoff = settings.event_retention.map(|kept| clock::now() - kept);
+        let Usage { sizes, holders } = storage::usage(&mut self.conn().await?, cutoff).await?;
+        let holder = |Holder { id, repository, state, sequence, stamped_at }| RetentionHolder {
+            subscription: id,
+            repository,
+            state,
+            sequence,
+            timestamp: stamped_at,
+        };
+        Ok(StorageView {
+            events_bytes: sizes.events,
+            history_bytes: sizes.history,
+            parked_bytes: sizes.parked,
+            event_retention: settings.event_retention,
+            attempt_retention: settings.attempt_retention,
+            held_back_by: holders.into_iter().map(holder).collect(),
+        })
+    }
+
+    pub async fn stuck(&self, id: &SubscriptionId, page: SequencePage) -> Result<List<StuckView>> {
+        let (after, limit) = (page.after.unwrap_or_default(), PageSize::or_usual(page.limit));
+        let conn = &mut self.conn().await?;
+        let key = self.find(conn, id).await?.key;
+        let views = lagging::stuck(conn, key, after, limit + 1).await?.into_iter().map(|event| StuckView {
+            key: event.key,
+            sequence: event.sequence,
+            tries: event.tries,
+            error_code: event.error_code,
+            reason: self.reason(Failure::new(event.error_code, event.reason)),
+            failing_since: event.failing_since,
+            next_attempt_at: event.next_attempt_at,
+            waiting: event.waiting,
+        });
+        Ok(List::page(views.collect(), limit, |view| view.sequence.to_string()))
+    }
+
+    pub async fn parked(&self, id: &SubscriptionId, page: SequencePage) -> Result<List<Change>> {
+        let (after, limit) = (page.after.unwrap_or_default(), PageSize::or_usual(page.limit));
+        let conn = &mut self.conn().await?;
+        let key = self.find(conn, id).await?.key;
+        let events = parked::page(conn, key, after, Limit { events: limit, bytes: PAGE_BYTES }).await?;
+        let last = events.last().map_or(after, |event| event.sequence);
+        let next = parked::any_after(conn, key, last).await?.then(|| last.to_string());
+        Ok(List { items: events.into_iter().map(Change::from).collect(), next })
+    }
+}

@@ -1,0 +1,94 @@
+//! Sending many events again, beside the live ones.
+
+use super::feeds::start_at;
+use super::search::check_period;
+use super::types::{ResendCount, ResendQuery, ResendState, ResendView};
+use super::{Code, Cost, Error, Result, Session};
+use crate::model::names::SubscriptionId;
+use crate::store::resends::{self, Resend, Selection};
+use crate::store::status::Status;
+use crate::store::{self, Conn, feed, progress};
+
+/// They are counted before it begins, and sent one at a time.
+const MOST_EVENTS: i64 = 1_000_000;
+
+fn view(resend: Resend) -> ResendView {
+    let Resend { selection, total, delivered, failed, started_at, ended_at, cancelled, .. } = resend;
+    let Selection { since, until, key, action, .. } = selection;
+    let state = match (ended_at, cancelled) {
+        (None, _) => ResendState::Running,
+        (_, true) => ResendState::Cancelled,
+        _ => ResendState::Done,
+    };
+    ResendView { state, since, until, key, action, total, delivered, failed, started_at, ended_at }
+}
+
+/// The events that a query means, and how many they are.
+async fn select(conn: &mut Conn, status: &Status, query: ResendQuery) -> Result<(Selection, i64)> {
+    let (ResendQuery { since, until, key, action }, repository) = (query, &status.repository);
+    check_period(Some(since), until)?;
+    let stored = progress::stored(conn, status.key).await?.ok_or_else(|| Error::not_found("subscription"))?;
+    let (cursor, mut through) = (start_at(conn, repository, since).await?, stored.frontier());
+    if let Some(until) = until {
+        through = through.min(feed::last_before(conn, repository, until).await?);
+    }
+    let too_many = || {
+        let message = "that time has more events than the limit of 1,000,000; give a shorter one, or replay instead";
+        Error::new(Code::TooLarge, message).about("since")
+    };
+    if key.is_none() && feed::count(conn, repository, cursor, through).await? > MOST_EVENTS {
+        return Err(too_many());
+    }
+    let selection = Selection { cursor, through, done_through: stored.progress.cursor, key, action, since, until };
+    let source = (repository, &status.definition.rules.filter);
+    let total = resends::count(conn, status.key, source, selection.clone(), MOST_EVENTS).await?;
+    Ok((selection, total.ok_or_else(too_many)?))
+}
+
+async fn last_resend(conn: &mut Conn, status: &Status) -> Result<ResendView> {
+    resends::find(conn, status.key).await?.map(view).ok_or_else(|| Error::not_found("resend"))
+}
+
+impl Session {
+    pub async fn count_resend(&self, id: &SubscriptionId, query: ResendQuery) -> Result<ResendCount> {
+        self.pay(Cost::Send)?;
+        let conn = &mut self.conn().await?;
+        let status = self.find(conn, id).await?;
+        Ok(ResendCount { total: select(conn, &status, query).await?.1 })
+    }
+
+    pub async fn begin_resend(&self, id: &SubscriptionId, query: ResendQuery) -> Result<ResendView> {
+        self.pay(Cost::Send)?;
+        let conn = &mut self.conn().await?;
+        let seen = self.find(conn, id).await?;
+        self.refuse_to_send(&seen)?;
+        // Counted first, since every other change waits for what follows.
+        let (selection, total) = select(conn, &seen, query).await?;
+        store::manage(conn, async |conn| {
+            let status = Some(self.find(conn, id).await?).filter(|status| status.key == seen.key);
+            let status = status.ok_or_else(|| Error::not_found("subscription"))?;
+            if resends::find(conn, status.key).await?.is_some_and(|last| last.ended_at.is_none()) {
+                return Err(Error::new(Code::Conflict, "another resend is running; wait for it, or cancel it"));
+            }
+            resends::begin(conn, status.key, &selection, total).await?;
+            last_resend(conn, &status).await
+        })
+        .await
+    }
+
+    /// The one that is running, or else the last.
+    pub async fn last_resend(&self, id: &SubscriptionId) -> Result<ResendView> {
+        let conn = &mut self.conn().await?;
+        let status = self.find(conn, id).await?;
+        last_resend(conn, &status).await
+    }
+
+    /// A request that is in flight still ends.
+    pub async fn cancel_resend(&self, id: &SubscriptionId) -> Result<ResendView> {
+        self.change(id, Cost::Change, async |conn, status| {
+            resends::cancel(conn, status.key).await?;
+            last_resend(conn, &status).await
+        })
+        .await
+    }
+}

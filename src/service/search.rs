@@ -1,0 +1,81 @@
+//! Finding events.
+
+use super::feeds::PAGE_BYTES;
+use super::types::{Change, EventQuery, List, PageSize};
+use super::{Result, Session};
+use crate::model::event::MAX_FIELD_BYTES;
+use crate::model::input::Invalid;
+use crate::model::names::{Repository, Sequence};
+use crate::model::time::Timestamp;
+use crate::model::token::Right;
+use crate::store::feed::{self, Limit};
+use crate::store::search::{self, Criteria, Found, Matches};
+
+/// A match takes time in proportion to the length of the text.
+const MAX_TEXT_BYTES: usize = 256;
+
+pub(super) fn check_period(since: Option<Timestamp>, until: Option<Timestamp>) -> Result<(), Invalid> {
+    match since.zip(until) {
+        Some((since, until)) if until < since => Err(Invalid::new("until", "must not be earlier than since")),
+        _ => Ok(()),
+    }
+}
+
+impl From<Found> for Change {
+    fn from(Found { event, idempotency_key }: Found) -> Self {
+        Self { idempotency_key, ..event.into() }
+    }
+}
+
+impl Session {
+    /// Newest first. A page may be short, or empty, and still have a `next`.
+    pub async fn find_events(&self, repository: &Repository, query: &EventQuery) -> Result<List<Change>> {
+        self.search(repository, query, false).await
+    }
+
+    /// As [`Self::find_events`], where `contains` may also be in the detail, or be the action, the project or the
+    /// artifact's id.
+    pub async fn find_text(&self, repository: &Repository, query: &EventQuery) -> Result<List<Change>> {
+        self.search(repository, query, true).await
+    }
+
+    async fn search(&self, repository: &Repository, query: &EventQuery, in_any_field: bool) -> Result<List<Change>> {
+        self.require_in(Right::Read, repository)?;
+        check_period(query.since, query.until)?;
+        let lengths = [
+            ("contains", &query.contains, MAX_TEXT_BYTES),
+            ("idempotencyKey", &query.idempotency_key, MAX_FIELD_BYTES),
+        ];
+        if let Some((field, _, most)) =
+            lengths.iter().find(|(_, text, most)| text.as_ref().is_some_and(|it| it.len() > *most))
+        {
+            return Err(Invalid::new(*field, format_args!("must be at most {most} bytes long")).into());
+        }
+        let conn = &mut self.conn().await?;
+        let extent = feed::extent(conn, repository).await?;
+        let (mut after, mut through) = (extent.trimmed, query.after.map_or(extent.head, Sequence::previous));
+        if let Some(since) = query.since {
+            after = after.max(feed::last_before(conn, repository, since).await?);
+        }
+        if let Some(until) = query.until {
+            through = through.min(feed::last_before(conn, repository, until).await?);
+        }
+        if let Some(key) = &query.idempotency_key {
+            let named = search::by_idempotency_key(conn, repository, key).await?.unwrap_or_default();
+            (after, through) = (after.max(named.previous()), through.min(named));
+        }
+        let criteria = Criteria {
+            after,
+            through,
+            key: query.key.as_ref(),
+            action: query.action.as_ref(),
+            project: query.project.as_deref(),
+            artifact_id: query.artifact_id.as_deref(),
+            contains: query.contains.as_deref(),
+            in_any_field,
+        };
+        let limit = Limit { events: PageSize::or_usual(query.limit), bytes: PAGE_BYTES };
+        let Matches { found, reached } = search::find(conn, repository, &criteria, limit).await?;
+        Ok(List { items: found.into_iter().map(Change::from).collect(), next: reached.map(|last| last.to_string()) })
+    }
+}

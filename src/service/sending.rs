@@ -1,0 +1,126 @@
+//! Having a subscription's owner send something beside the live events: a test, one event again, or the parked ones.
+
+use std::time::Duration;
+
+use super::story::missing;
+use super::types::AttemptView;
+use super::{Code, Cost, Error, Result, Session, poll};
+use crate::actors::health::Problem;
+use crate::model::attempt::REQUEST_DEADLINE;
+use crate::model::event::Event;
+use crate::model::names::{Sequence, SubscriptionId};
+use crate::model::progress::CommandKind;
+use crate::store::commands::{self, Answer};
+use crate::store::status::Status;
+use crate::store::{Conn, feed, parked, progress};
+
+/// A request that is in flight goes first.
+const TIME_TO_BEGIN: Duration = REQUEST_DEADLINE.saturating_add(Duration::from_secs(2));
+
+/// An event that has yet to arrive for the first time must not arrive ahead of those before it.
+async fn refuse_overtaking(conn: &mut Conn, status: &Status, event: &Event) -> Result<()> {
+    let stored = progress::stored(conn, status.key).await?.ok_or_else(|| Error::not_found("subscription"))?;
+    let has_had_its_turn = event.sequence <= stored.replay.through;
+    if has_had_its_turn || stored.is_done(event.sequence, event.content.key.as_ref()) {
+        return Ok(());
+    }
+    match feed::predecessor(conn, &status.repository, stored.progress.cursor, event, stored.position.order).await? {
+        Some((earlier, key)) if !stored.is_done(earlier, key.as_ref()) => Err(Error::new(
+            Code::Conflict,
+            format_args!(
+                "event {} has not had its turn yet, and would overtake event {earlier}; it is sent in order",
+                event.sequence
+            ),
+        )),
+        _ => Ok(()),
+    }
+}
+
+impl Session {
+    /// Says that nothing is sent, while that is so. A tenant is not told what to do about it.
+    pub fn hold_notice(&self) -> Option<String> {
+        self.service.system.is_held().then(|| match self.caller.repository {
+            None => Problem::Held.to_string(),
+            Some(_) => "nothing is sent until the operator has confirmed a restore of the database".to_owned(),
+        })
+    }
+
+    pub(super) fn refuse_to_send(&self, status: &Status) -> Result<()> {
+        let detached = || "this subscription is detached: no worker's file declares it".to_owned();
+        let reason = self.hold_notice().or_else(|| status.detached.then(detached));
+        reason.map_or(Ok(()), |reason| Err(Error::new(Code::Conflict, reason)))
+    }
+
+    pub async fn test(&self, id: &SubscriptionId) -> Result<AttemptView> {
+        self.send(id, CommandKind::Test, None, async |_, _| Ok(())).await
+    }
+
+    pub async fn retry_parked(&self, id: &SubscriptionId, sequence: Sequence) -> Result<AttemptView> {
+        self.send(id, CommandKind::Retry, Some(sequence), async |conn, status| {
+            parked::find(conn, status.key, sequence).await?.map(drop).ok_or_else(|| Error::not_found("parked event"))
+        })
+        .await
+    }
+
+    /// Sends one event, whatever the filters and also while the subscription is paused.
+    pub async fn resend(&self, id: &SubscriptionId, sequence: Sequence) -> Result<AttemptView> {
+        self.send(id, CommandKind::Resend, Some(sequence), async |conn, status| {
+            match commands::event_to_resend(conn, status.key, &status.repository, sequence).await? {
+                None => Err(missing(conn, &status.repository, sequence).await),
+                Some(event) if event.is_erased => {
+                    Err(Error::new(Code::Gone, format_args!("event {sequence} is erased")))
+                }
+                Some(event) => refuse_overtaking(conn, status, &event).await,
+            }
+        })
+        .await
+    }
+
+    /// Leaves the command if `check` allows it, and waits for its attempt.
+    async fn send(
+        &self,
+        id: &SubscriptionId,
+        kind: CommandKind,
+        sequence: Option<Sequence>,
+        check: impl AsyncFnOnce(&mut Conn, &Status) -> Result<()>,
+    ) -> Result<AttemptView> {
+        let leave = async |conn: &mut Conn, status: Status| {
+            self.refuse_to_send(&status)?;
+            check(conn, &status).await?;
+            Ok((status.key, commands::leave(conn, status.key, kind, sequence, Some(TIME_TO_BEGIN)).await?))
+        };
+        let (key, command) = self.change(id, Cost::Send, leave).await?;
+        let answer =
+            async || match commands::answer_to(&mut self.conn().await?, self.sealer_if_any(), key, command).await? {
+                Answer::NotYet => Ok(None),
+                Answer::Attempted(recorded) => Ok(Some(self.attempt_view(*recorded))),
+                Answer::Dropped => Err(Error::not_found(sequence.map_or("subscription", |_| "event any more"))),
+            };
+        let late = "no worker sent this in time, or the subscription's rateLimit left no room for it; try again";
+        poll(2 * TIME_TO_BEGIN, answer).await?.ok_or_else(|| Error::new(Code::Unavailable, late))
+    }
+
+    pub async fn is_retrying_all_parked(&self, id: &SubscriptionId) -> Result<bool> {
+        let conn = &mut self.conn().await?;
+        let key = self.find(conn, id).await?.key;
+        Ok(commands::is_retrying_all(conn, key).await?)
+    }
+
+    pub async fn retry_all_parked(&self, id: &SubscriptionId) -> Result<()> {
+        self.change(id, Cost::Send, async |conn, status| {
+            self.refuse_to_send(&status)?;
+            commands::stop_retrying_all(conn, status.key).await?;
+            commands::leave(conn, status.key, CommandKind::RetryAll, None, None).await?;
+            Ok(())
+        })
+        .await
+    }
+
+    pub async fn discard_parked(&self, id: &SubscriptionId, sequence: Sequence) -> Result<()> {
+        self.change(id, Cost::Change, async |conn, status| {
+            let was_parked = parked::remove(conn, status.key, &[sequence]).await?;
+            was_parked.then_some(()).ok_or_else(|| Error::not_found("parked event"))
+        })
+        .await
+    }
+}

@@ -1,0 +1,108 @@
+//! What became of one event.
+
+use std::collections::{HashMap, HashSet};
+
+use super::feeds::gone;
+use super::types::{Change, Delivery, DeliveryPage, DeliveryState, NotSentCause, Story};
+use super::{Error, Result, Session};
+use crate::model::event::Event;
+use crate::model::names::{Repository, Sequence};
+use crate::model::schedule::Stored;
+use crate::model::token::Right;
+use crate::store::attempts::{self, EventHistory};
+use crate::store::status::{self, Follower, Scope};
+use crate::store::{Conn, feed, parked, progress, search};
+
+const MOST_DELIVERIES: usize = 1000;
+/// The subscriptions share this many attempts, and each gets at most a hundred.
+const MOST_ATTEMPTS: usize = 2000;
+
+/// What is on record of an event at one subscription.
+struct Evidence<'a> {
+    follower: &'a Follower,
+    stored: &'a Stored,
+    history: &'a EventHistory,
+    is_parked: bool,
+}
+
+impl Evidence<'_> {
+    fn has_succeeded(&self) -> bool {
+        self.history.attempts.iter().any(|recorded| recorded.attempt.succeeded())
+    }
+
+    fn may_have_expired(&self, event: &Event) -> bool {
+        !self.has_succeeded() && event.sequence <= self.follower.forgotten_through
+    }
+
+    fn judge(&self, event: &Event) -> Result<DeliveryState, NotSentCause> {
+        let (sequence, content) = (event.sequence, &event.content);
+        let is_done = self.stored.is_done(sequence, content.key.as_ref());
+        let is_wanted = self.follower.rules.filter.wants(event);
+        match () {
+            () if self.has_succeeded() => Ok(DeliveryState::Delivered),
+            () if self.is_parked => Ok(DeliveryState::Parked),
+            () if !is_done && is_wanted && self.stored.is_stuck_on(sequence) => Ok(DeliveryState::Failing),
+            () if !is_done && is_wanted => Ok(DeliveryState::Waiting),
+            () if sequence <= self.follower.started_after => Err(NotSentCause::BeforeSubscription),
+            () if self.may_have_expired(event) && (is_wanted || event.is_erased) => Err(NotSentCause::HistoryExpired),
+            () if event.is_erased => Err(NotSentCause::Erased),
+            () if !is_wanted => Err(NotSentCause::Filtered),
+            () => Err(NotSentCause::Discarded),
+        }
+    }
+}
+
+impl Session {
+    pub async fn story(&self, repository: &Repository, sequence: Sequence, page: DeliveryPage) -> Result<Story> {
+        self.require_in(Right::Read, repository)?;
+        let (conn, scope) = (&mut self.conn().await?, Scope { repository: Some(repository.clone()), ..self.scope() });
+        let mut followers = status::followers(conn, &scope, page.after.as_ref(), MOST_DELIVERIES + 1).await?;
+        let next = followers.get(MOST_DELIVERIES).and(followers.get(MOST_DELIVERIES - 1)).map(|it| it.id.to_string());
+        followers.truncate(MOST_DELIVERIES);
+
+        // An event moves from waiting to parked to delivered, and is looked for in that order, so it cannot slip through.
+        let unknown_versions = Vec::from_iter(followers.iter().map(|follower| (follower.key, None)));
+        let mut stored = HashMap::<_, _>::from_iter(progress::load(conn, &unknown_versions).await?);
+        let keys = Vec::from_iter(followers.iter().map(|follower| follower.key));
+        let parked_by = HashSet::<_>::from_iter(parked::holders(conn, &keys, sequence).await?);
+        let found = match (search::one(conn, repository, sequence).await?, parked_by.iter().next()) {
+            (None, Some(key)) => {
+                parked::find(conn, *key, sequence).await?.map(|event| search::Found { event, idempotency_key: None })
+            }
+            (found, _) => found,
+        };
+        let Some(found) = found else { return Err(missing(conn, repository, sequence).await) };
+        let wanted = Vec::from_iter(followers.iter().map(|it| (it.key, it.rules.filter.wants(&found.event))));
+        let most = (MOST_ATTEMPTS / keys.len().max(1)).min(100);
+        let mut histories = attempts::of_event(conn, self.sealer_if_any(), &wanted, sequence, most).await?;
+
+        let mut deliveries = Vec::new();
+        for follower in followers {
+            let Some(progress) = stored.remove(&follower.key).transpose()? else { continue };
+            let (history, is_parked) =
+                (histories.remove(&follower.key).unwrap_or_default(), parked_by.contains(&follower.key));
+            let evidence = Evidence { follower: &follower, stored: &progress.stored, history: &history, is_parked };
+            let judgement = evidence.judge(&found.event);
+            deliveries.push(Delivery {
+                history_expired: evidence.may_have_expired(&found.event) && sequence > follower.started_after,
+                state: judgement.unwrap_or(DeliveryState::NotSent),
+                cause: judgement.err(),
+                attempts: history.attempts.into_iter().map(|recorded| self.attempt_view(recorded)).collect(),
+                attempt_count: history.count,
+                subscription: follower.id,
+                name: follower.rules.name,
+                subscription_state: follower.state,
+            });
+        }
+        Ok(Story { id: format!("{repository}:{sequence}"), event: Change::from(found), deliveries, next })
+    }
+}
+
+/// Says why a feed does not have an event.
+pub(super) async fn missing(conn: &mut Conn, repository: &Repository, sequence: Sequence) -> Error {
+    match feed::extent(conn, repository).await {
+        Ok(extent) if sequence > Sequence::ZERO && sequence <= extent.trimmed => gone(&extent).about("sequence"),
+        Ok(_) => Error::not_found("event"),
+        Err(error) => error.into(),
+    }
+}

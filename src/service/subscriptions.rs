@@ -1,0 +1,198 @@
+//! Making, reading, editing and deleting subscriptions.
+
+use super::feeds::sequenced;
+use super::types::{List, NewSecret, PageSize, Source, SubscriptionQuery, SubscriptionView};
+use super::{Code, Cost, Error, Result, Session};
+use crate::clock;
+use crate::model::MASK;
+use crate::model::attempt::{ErrorCode, Failure};
+use crate::model::names::SubscriptionId;
+use crate::model::progress::State;
+use crate::model::secret::Secret;
+use crate::model::subscription::{Maker, RotationFields, Subscription, SubscriptionFields};
+use crate::model::token::Right;
+use crate::store::seal::{HOW_TO_MAKE_A_KEY, Sealer};
+use crate::store::status::{self, Scope, Status};
+use crate::store::{self, attempts, progress, retention, subscriptions};
+
+const MAX_OF_TENANT: u32 = 20;
+
+pub struct Overview {
+    pub counts: Vec<(State, u32)>,
+    /// Each with whether its latest attempts succeeded, oldest first.
+    pub rows: Vec<(SubscriptionView, Vec<bool>)>,
+}
+
+fn refuse_file(status: &Status) -> Result<()> {
+    match status.maker {
+        Maker::File => Err(Error::new(
+            Code::Conflict,
+            "this subscription belongs to a subscription file; change it there, or with `hookrail configure`",
+        )),
+        _ => Ok(()),
+    }
+}
+
+impl Session {
+    pub(super) fn sealer_if_any(&self) -> Option<&Sealer> {
+        self.service.system.sealer.as_ref()
+    }
+
+    fn sealer(&self) -> Result<&Sealer> {
+        self.sealer_if_any().ok_or_else(|| {
+            let message =
+                format_args!("this worker has no secret key to encrypt a subscription with: {HOW_TO_MAKE_A_KEY}");
+            Error::new(Code::Conflict, message)
+        })
+    }
+
+    /// What lies behind a name on the operator's network is for the operator alone.
+    pub(super) fn reason(&self, failure: Failure) -> String {
+        match failure.code {
+            ErrorCode::Blocked if self.caller.repository.is_some() => "the receiver's address is not allowed".into(),
+            _ => failure.reason,
+        }
+    }
+
+    fn view(&self, status: Status, secret: Option<Secret>) -> SubscriptionView {
+        let (system, Status { id, repository, definition, progress, .. }) = (&self.service.system, &status);
+        let declared = system.declared().subscriptions.get(&status.key).map(|declared| declared.endpoint.clone());
+        let shows_file = declared.is_some() && self.caller.may(Right::Administer);
+        let endpoint = declared.or_else(|| definition.endpoint(system.sealer.as_ref(), id, repository).ok());
+        let url = endpoint.as_ref().map(|endpoint| match self.caller.may(Right::Manage) {
+            true => endpoint.url.masked(definition.rules.format.is_chat()),
+            false => endpoint.url.origin().to_owned(),
+        });
+        let retiring = endpoint.iter().flat_map(|to| to.signing.retiring(definition.rules.format, clock::now()));
+        SubscriptionView {
+            url,
+            old_secrets_until: retiring.map(|old| old.until).collect(),
+            headers: endpoint.into_iter().flat_map(|to| to.headers).map(|header| (header.name, MASK.into())).collect(),
+            source: if status.maker == Maker::File { Source::File } else { Source::Api },
+            file: shows_file.then(|| system.declared().file.display().to_string()),
+            tenant: status.maker == Maker::Tenant,
+            state: progress.state(status.detached),
+            cursor: progress.cursor,
+            head: status.head,
+            backlog: status.backlog,
+            next_sequence: status.next.map(|(sequence, _)| sequence),
+            failing_sequence: status.stuck_sequence,
+            stuck: status.stuck,
+            waits_for: status.waits_for.filter(|_| progress.hold.is_none() && !status.detached),
+            finishing_order: status.window_order.filter(|order| *order != definition.rules.pace.order),
+            oldest_waiting_at: status.next.map(|(_, at)| at),
+            parked: status.parked,
+            failures: progress.failures,
+            error_code: progress.failure.as_ref().map(|failure| failure.code),
+            reason: progress.failure.clone().map(|failure| self.reason(failure)),
+            failing_since: progress.failing_since,
+            next_attempt_at: progress.next_attempt_at.filter(|_| progress.hold.is_none() && !status.detached),
+            last_success_at: progress.last_success_at,
+            owner: status.owner.map(|worker| worker.to_string()),
+            secret: secret.map(|secret| secret.expose().to_owned()),
+            id: status.id,
+            repository: status.repository,
+            rules: status.definition.rules,
+        }
+    }
+
+    pub async fn subscription(&self, id: &SubscriptionId) -> Result<SubscriptionView> {
+        Ok(self.view(self.find(&mut self.conn().await?, id).await?, None))
+    }
+
+    pub async fn subscriptions(&self, query: SubscriptionQuery) -> Result<List<SubscriptionView>> {
+        let (SubscriptionQuery { repository, state, after, .. }, limit) =
+            (query.clone(), PageSize::or_usual(query.limit));
+        repository.as_ref().map_or_else(|| self.require(Right::Read), |named| self.require_in(Right::Read, named))?;
+        let scope = Scope { repository: repository.or(self.caller.repository.clone()), ..self.scope() };
+        let found = status::list(&mut self.conn().await?, &scope, state, after.as_ref(), limit + 1).await?;
+        Ok(List::page(found.into_iter().map(|status| self.view(status, None)).collect(), limit, |view| {
+            view.id.to_string()
+        }))
+    }
+
+    pub async fn overview(&self, text: &str, state: Option<State>, skip: usize, limit: usize) -> Result<Overview> {
+        self.require(Right::Read)?;
+        let (conn, scope) = (&mut self.conn().await?, self.scope());
+        let found = status::search(conn, &scope, text, state, skip, limit).await?;
+        let mut outcomes =
+            attempts::recent_outcomes(conn, &Vec::from_iter(found.iter().map(|status| status.key)), 24).await?;
+        let rows = found.into_iter().map(|status| {
+            let outcomes = outcomes.remove(&status.key).unwrap_or_default();
+            (self.view(status, None), outcomes)
+        });
+        Ok(Overview { rows: rows.collect(), counts: status::count(conn, &scope, text).await? })
+    }
+
+    pub async fn create(&self, fields: SubscriptionFields) -> Result<SubscriptionView> {
+        self.pay(Cost::Change)?;
+        let (system, maker) = (&self.service.system, self.caller.maker());
+        let own = self.caller.repository.as_ref();
+        let (subscription, secret) = Subscription::create(fields, maker, own, system.settings.defaults)?;
+        let Subscription { id, repository, .. } = &subscription;
+        self.require_in(Right::Manage, repository)?;
+        let sealer = self.sealer()?;
+        sequenced(system.flush([repository.clone()])).await?;
+        let made = store::manage(&mut self.conn().await?, async |conn| {
+            if let Some(other) = status::find(conn, &Scope::default(), id).await? {
+                let by =
+                    if other.detached { "a detached subscription; delete that first" } else { "another subscription" };
+                return Err(Error::new(Code::Conflict, format_args!("id is already used by {by}")).about("id"));
+            }
+            if maker == Maker::Tenant && subscriptions::made_by_tenants(conn, repository).await? >= MAX_OF_TENANT {
+                let message = format_args!("this repository is at the limit of {MAX_OF_TENANT} subscriptions");
+                return Err(Error::new(Code::Conflict, message));
+            }
+            subscriptions::create(conn, sealer, &subscription, maker).await?;
+            self.find(conn, id).await
+        })
+        .await?;
+        Ok(self.view(made, secret))
+    }
+
+    async fn rewrite<T>(
+        &self,
+        id: &SubscriptionId,
+        edit: impl FnOnce(&mut Subscription) -> Result<T>,
+    ) -> Result<(Status, T)> {
+        self.change(id, Cost::Change, async |conn, status| {
+            refuse_file(&status)?;
+            let sealer = self.sealer()?;
+            let mut subscription = status.definition.open(Some(sealer), id, &status.repository)?;
+            let before = subscription.clone();
+            let result = edit(&mut subscription)?;
+            if subscription.retry_conditions() != before.retry_conditions() {
+                if status.progress.failing_since.is_some() {
+                    self.pay(Cost::Send)?;
+                }
+                progress::end_waits(conn, &[status.key]).await?;
+            }
+            subscriptions::update(conn, sealer, status.key, &subscription).await?;
+            Ok((self.find(conn, id).await?, result))
+        })
+        .await
+    }
+
+    pub async fn edit(&self, id: &SubscriptionId, fields: SubscriptionFields) -> Result<SubscriptionView> {
+        let edit = |subscription: &mut Subscription| Ok(subscription.edit(fields, self.caller.maker())?);
+        let (status, secret) = self.rewrite(id, edit).await?;
+        Ok(self.view(status, secret))
+    }
+
+    pub async fn rotate(&self, id: &SubscriptionId, fields: RotationFields) -> Result<NewSecret> {
+        let (_, secret) = self.rewrite(id, |subscription| Ok(subscription.rotate(fields, clock::now())?)).await?;
+        Ok(NewSecret { secret: secret.expose().to_owned() })
+    }
+
+    pub async fn delete(&self, id: &SubscriptionId) -> Result<()> {
+        let delete = async |conn: &mut _, status: Status| {
+            if !status.detached {
+                refuse_file(&status)?;
+            }
+            subscriptions::delete(conn, &[status.key]).await?;
+            Ok(status.key)
+        };
+        let key = self.change(id, Cost::Change, delete).await?;
+        Ok(retention::erase_attempts(&mut self.conn().await?, key).await?)
+    }
+}

@@ -1,0 +1,210 @@
+//! Events, their feeds, and what became of each.
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use utoipa::{IntoParams, ToSchema};
+
+use super::{AttemptView, PageSize};
+use crate::model::event::{Content, Event, NewEvent};
+use crate::model::names::{Action, EventKey, Repository, Sequence, SubscriptionId};
+use crate::model::progress::State;
+use crate::model::time::Timestamp;
+use crate::model::words;
+
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+pub enum NewEvents {
+    One(NewEvent),
+    /// Up to 1000, published all or not at all.
+    Several(Vec<NewEvent>),
+}
+
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct Receipt {
+    #[schema(example = "releases:128")]
+    pub id: String,
+    pub sequence: Sequence,
+}
+
+/// The event's id and sequence. For a list they are those of its last event.
+#[serde_with::skip_serializing_none]
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Receipts {
+    #[schema(value_type = String, required, example = "releases:128")]
+    pub id: Option<String>,
+    #[schema(value_type = Sequence, required)]
+    pub sequence: Option<Sequence>,
+    /// For a list: one for each of its events, in order.
+    #[schema(nullable = false)]
+    pub items: Option<Vec<Receipt>>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Change {
+    pub sequence: Sequence,
+    pub action: Action,
+    pub artifact_id: Option<String>,
+    pub detail: Option<String>,
+    pub timestamp: Timestamp,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub project: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<EventKey>,
+    #[schema(value_type = Option<Value>)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub data: Option<Box<RawValue>>,
+    /// Only when events are searched for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idempotency_key: Option<String>,
+    /// Its content is gone, and it is never sent.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub erased: bool,
+}
+
+impl From<Event> for Change {
+    fn from(Event { sequence, timestamp, content, is_erased: erased }: Event) -> Self {
+        let Content { action, artifact_id, detail, project, key, data } = content;
+        let (key, data) = (key.filter(|_| !erased), data.and_then(|data| data.to_raw()));
+        Self { sequence, action, artifact_id, detail, timestamp, project, key, data, idempotency_key: None, erased }
+    }
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Changes {
+    pub items: Vec<Change>,
+    pub head: Sequence,
+    /// The last item's sequence when more may follow.
+    pub next: Option<Sequence>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct RepositoryView {
+    pub name: Repository,
+    pub head: Sequence,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase")]
+#[into_params(parameter_in = Query)]
+pub struct SequencePage {
+    pub after: Option<Sequence>,
+    #[param(value_type = Option<u32>, minimum = 1, maximum = 1000)]
+    pub limit: Option<PageSize>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase")]
+#[into_params(parameter_in = Query)]
+pub struct RepositoryPage {
+    pub after: Option<Repository>,
+    #[param(value_type = Option<u32>, minimum = 1, maximum = 1000)]
+    pub limit: Option<PageSize>,
+}
+
+/// An event must meet all that is given.
+#[derive(Clone, Default, Serialize, Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase")]
+#[into_params(parameter_in = Query)]
+pub struct EventQuery {
+    pub key: Option<EventKey>,
+    pub idempotency_key: Option<String>,
+    pub artifact_id: Option<String>,
+    pub action: Option<Action>,
+    pub project: Option<String>,
+    /// Published at this time or later.
+    pub since: Option<Timestamp>,
+    /// Published before this time.
+    pub until: Option<Timestamp>,
+    /// Text in the data. The letters A to Z match in either case.
+    pub contains: Option<String>,
+    /// The `next` of the page before.
+    pub after: Option<Sequence>,
+    #[param(value_type = Option<u32>, minimum = 1, maximum = 1000)]
+    pub limit: Option<PageSize>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase")]
+#[into_params(parameter_in = Query)]
+pub struct ErasureQuery {
+    /// The key of the events to erase.
+    #[param(value_type = EventKey, required)]
+    pub key: Option<EventKey>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase")]
+#[into_params(parameter_in = Query)]
+pub struct DeliveryPage {
+    /// The `next` of the page before, for more `deliveries`.
+    pub after: Option<SubscriptionId>,
+}
+
+words! {
+    DeliveryState { Delivered = "delivered", Waiting = "waiting", Failing = "failing", Parked = "parked", NotSent = "not_sent" }
+}
+
+words! {
+    /// Why no success is on record, and none is due.
+    NotSentCause {
+        BeforeSubscription = "before_subscription", Filtered = "filtered", Discarded = "discarded", Erased = "erased",
+        HistoryExpired = "history_expired",
+    }
+}
+
+/// What one subscription did with an event.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Delivery {
+    pub subscription: SubscriptionId,
+    pub name: Option<String>,
+    pub subscription_state: State,
+    /// `delivered` only with a 2xx on record.
+    pub state: DeliveryState,
+    /// For `not_sent`. With `history_expired` the event may well have arrived.
+    pub cause: Option<NotSentCause>,
+    /// No success is on record, and retention may have removed one.
+    pub history_expired: bool,
+    /// The newest, and the first success.
+    pub attempts: Vec<AttemptView>,
+    /// All that are on record.
+    pub attempt_count: i64,
+}
+
+impl Delivery {
+    /// What became of the event, in words.
+    pub fn explanation(&self) -> String {
+        match (self.state, self.cause) {
+            (_, Some(NotSentCause::BeforeSubscription)) => "It was published before the subscription began.".into(),
+            (_, Some(NotSentCause::Filtered)) => "The subscription's filters passed over it.".into(),
+            (_, Some(NotSentCause::Discarded)) => {
+                "It was given up: discarded after it was parked, or passed over by the filters of that time.".into()
+            }
+            (_, Some(NotSentCause::Erased)) => "It was erased before it arrived.".into(),
+            (_, Some(NotSentCause::HistoryExpired)) => {
+                "Its history has expired, so it is no longer known whether it arrived.".into()
+            }
+            (DeliveryState::Delivered, _) => "The receiver accepted it.".into(),
+            (DeliveryState::Parked, _) => "The subscription moved past it, and keeps it until it is sent again.".into(),
+            _ if !matches!(self.subscription_state, State::Active | State::Failing) => {
+                format!("It waits while the subscription is {}.", self.subscription_state)
+            }
+            (DeliveryState::Failing, _) => "It has failed, and will be tried again.".into(),
+            _ => "It waits for its turn.".into(),
+        }
+    }
+}
+
+/// An event, and what each subscription did with it.
+#[derive(Serialize, ToSchema)]
+pub struct Story {
+    #[schema(example = "releases:128")]
+    pub id: String,
+    #[serde(flatten)]
+    pub event: Change,
+    /// By the subscription's id, up to 1000.
+    pub deliveries: Vec<Delivery>,
+    /// Pass it as `after` for more deliveries. Null if there are no more.
+    pub next: Option<String>,
+}

@@ -1,0 +1,178 @@
+//! Subscriptions as they are shown, and the calls that steer them.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::PageSize;
+use crate::model::attempt::ErrorCode;
+use crate::model::names::{Action, EventKey, Repository, Sequence, SubscriptionId};
+use crate::model::order::Order;
+use crate::model::progress::{State, WaitsFor};
+use crate::model::subscription::Rules;
+use crate::model::time::Timestamp;
+use crate::model::words;
+
+words! {
+    Source { File = "file", Api = "api" }
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SubscriptionView {
+    pub id: SubscriptionId,
+    pub repository: Repository,
+    /// Masked. Null for an entry of another worker's file, where there is no secret key.
+    pub url: Option<String>,
+    #[serde(flatten)]
+    pub rules: Rules,
+    /// Their values are masked.
+    pub headers: BTreeMap<String, String>,
+    /// When each of its old secrets stops signing, oldest secret first.
+    pub old_secrets_until: Vec<Timestamp>,
+    pub source: Source,
+    /// The file that declares it on the worker that answers. For an admin only.
+    pub file: Option<String>,
+    /// Whether a tenant made it.
+    pub tenant: bool,
+    pub state: State,
+    /// It is done with every event up to here.
+    pub cursor: Sequence,
+    pub head: Sequence,
+    /// How many events it is not done with, whether or not the filters will want them.
+    pub backlog: i64,
+    /// The first of them.
+    pub next_sequence: Option<Sequence>,
+    /// The first event that is stuck.
+    pub failing_sequence: Option<Sequence>,
+    /// How many events are stuck, each holding up the later ones of its key.
+    pub stuck: i64,
+    /// Set while the events that are not stuck wait too.
+    pub waits_for: Option<WaitsFor>,
+    /// After a change of `order`: the earlier order, until the events that were begun under it are done.
+    pub finishing_order: Option<Order>,
+    pub oldest_waiting_at: Option<Timestamp>,
+    pub parked: i64,
+    /// Failed attempts since it began failing.
+    pub failures: u32,
+    pub error_code: Option<ErrorCode>,
+    pub reason: Option<String>,
+    pub failing_since: Option<Timestamp>,
+    pub next_attempt_at: Option<Timestamp>,
+    pub last_success_at: Option<Timestamp>,
+    /// The worker that runs it.
+    pub owner: Option<String>,
+    /// Only in the answer that sets it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret: Option<String>,
+}
+
+impl SubscriptionView {
+    /// Whether the order in force lets events overtake each other.
+    pub fn is_parallel(&self) -> bool {
+        self.finishing_order.unwrap_or(self.rules.pace.order) != Order::Feed
+    }
+}
+
+#[derive(Clone, Default, Serialize, Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase")]
+#[into_params(parameter_in = Query)]
+pub struct SubscriptionQuery {
+    pub repository: Option<Repository>,
+    pub state: Option<State>,
+    pub after: Option<SubscriptionId>,
+    #[param(value_type = Option<u32>, minimum = 1, maximum = 1000)]
+    pub limit: Option<PageSize>,
+}
+
+/// An event that has failed, and is waiting for its next try.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StuckView {
+    pub key: Option<EventKey>,
+    pub sequence: Sequence,
+    pub tries: i32,
+    pub error_code: ErrorCode,
+    pub reason: String,
+    pub failing_since: Option<Timestamp>,
+    /// Null if it is due now, or the subscription sends nothing.
+    pub next_attempt_at: Option<Timestamp>,
+    /// How many later events wait for it, whether or not the filters will want them.
+    pub waiting: i64,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Skip {
+    /// Of a stuck event, or in the `feed` order of the one that is next in line.
+    pub sequence: Sequence,
+}
+
+/// Give one of the two.
+#[serde_with::skip_serializing_none]
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ReplayFields {
+    /// The new cursor.
+    pub after: Option<Sequence>,
+    /// The events that were published at this time or later are sent again.
+    pub since: Option<Timestamp>,
+}
+
+/// Give `sequence` for one event, or `since` and any of the rest for many.
+#[serde_with::skip_serializing_none]
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ResendFields {
+    pub sequence: Option<Sequence>,
+    /// Published at this time or later.
+    pub since: Option<Timestamp>,
+    /// Published before this time.
+    pub until: Option<Timestamp>,
+    pub key: Option<EventKey>,
+    pub action: Option<Action>,
+}
+
+#[derive(Clone, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct ResendQuery {
+    /// Published at this time or later.
+    pub since: Timestamp,
+    /// Published before this time.
+    pub until: Option<Timestamp>,
+    pub key: Option<EventKey>,
+    pub action: Option<Action>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct ResendCount {
+    pub total: i64,
+}
+
+words! {
+    ResendState { Running = "running", Done = "done", Cancelled = "cancelled" }
+}
+
+/// A resend of many events.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ResendView {
+    pub state: ResendState,
+    pub since: Timestamp,
+    pub until: Option<Timestamp>,
+    pub key: Option<EventKey>,
+    pub action: Option<Action>,
+    /// How many events it had when it began.
+    pub total: i64,
+    pub delivered: i64,
+    /// The events that it gave up on.
+    pub failed: i64,
+    pub started_at: Timestamp,
+    pub ended_at: Option<Timestamp>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct NewSecret {
+    pub secret: String,
+}

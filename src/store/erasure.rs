@@ -1,0 +1,130 @@
+//! Erasing the content of events: from the feed, the parked copies and the receivers' answers.
+//! `model::schedule` drops it from the workers' memory.
+
+use diesel::dsl::not;
+use diesel::prelude::*;
+
+use super::conn::Conn;
+use super::error::Result;
+use super::leases::LEASE;
+use super::manage::manage;
+use super::rows::{KeyRow, RepositoryRow, SequenceRow};
+use super::schema::{erasures, events, meta, parked, progress, resends, subscriptions};
+use super::statement::{column, sql_file};
+use super::types::{SubscriptionKey, signed};
+use crate::model::names::{EventKey, Repository, Sequence};
+use crate::model::sharing::WorkerId;
+
+/// A step holds up the saves of the feed's subscriptions, so it looks up about this many histories.
+const LOOKUPS_IN_A_STEP: usize = 2000;
+
+/// A subscription's owner and writes at an erasure. Its next write shows that it knows of that.
+#[derive(Queryable)]
+pub struct Witness {
+    key: SubscriptionKey,
+    owner: Option<WorkerId>,
+    writes: i64,
+}
+
+async fn followers(conn: &mut Conn, repository: &Repository) -> Result<Vec<SubscriptionKey>> {
+    conn.all(subscriptions::table.filter(subscriptions::repository.eq(repository)).select(subscriptions::key)).await
+}
+
+/// Makes the pages that were read so far useless. Runs within [`manage`].
+async fn note_erasure(conn: &mut Conn, repository: &Repository) -> Result<()> {
+    let count: i64 = conn.one(meta::table.find(true).select(meta::change_count)).await?;
+    let (name, count) = (erasures::repository.eq(repository), erasures::change_count.eq(count));
+    let insert = diesel::insert_into(erasures::table).values((name, count));
+    conn.execute(insert.on_conflict(erasures::repository).do_update().set(count)).await.map(drop)
+}
+
+/// Erases these events, wherever they still are. Returns what [`is_confirmed`] needs.
+pub async fn erase(conn: &mut Conn, repository: &Repository, sequences: &[Sequence]) -> Result<Vec<Witness>> {
+    manage(conn, async |conn| {
+        let keys = followers(conn, repository).await?;
+        // First, so that no save parks a copy or stores an answer behind this transaction's back.
+        let rows = progress::table.filter(progress::subscription.eq_any(&keys));
+        let revised = diesel::update(rows).set(progress::revision.eq(progress::revision + 1));
+        let witnesses =
+            conn.all(revised.returning((progress::subscription, progress::owner, progress::writes))).await?;
+        note_erasure(conn, repository).await?;
+        conn.execute(sql_file!("erasure_events", repository, sequences)).await?;
+        let copies = parked::subscription.eq_any(&keys).and(parked::sequence.eq_any(sequences));
+        conn.execute(diesel::delete(parked::table.filter(copies))).await?;
+        erase_answers(conn, repository, &keys, sequences).await.map(|()| witnesses)
+    })
+    .await
+}
+
+/// As many of a key's events up to `through` as one step takes, newest first, so that a subscription's backlog goes
+/// before its past. After those in the feed come the parked copies that have outlived theirs.
+pub async fn next_of_key(
+    conn: &mut Conn,
+    repository: &Repository,
+    key: &EventKey,
+    through: Sequence,
+) -> Result<Vec<Sequence>> {
+    let keys = followers(conn, repository).await?;
+    let most = i64::from(signed((LOOKUPS_IN_A_STEP / keys.len().max(1)).max(10)));
+    let in_feed = events::table
+        .filter(events::repository.eq(repository).and(events::key.eq(key)).and(events::sequence.le(through)))
+        .filter(not(events::erased));
+    let found = conn.all(in_feed.order(events::sequence.desc()).limit(most).select(events::sequence)).await?;
+    if !found.is_empty() {
+        return Ok(found);
+    }
+    let copies = parked::subscription.eq_any(&keys).and(parked::key.eq(key)).and(parked::sequence.le(through));
+    let copies = parked::table.filter(copies).select(parked::sequence).distinct();
+    conn.all(copies.order(parked::sequence.desc()).limit(most)).await
+}
+
+/// Drops the resends that name this key.
+pub async fn erase_resends(conn: &mut Conn, repository: &Repository, key: &EventKey) -> Result<()> {
+    let keys = followers(conn, repository).await?;
+    let naming = resends::table.filter(resends::subscription.eq_any(&keys).and(resends::key.eq(key)));
+    conn.execute(diesel::delete(naming)).await.map(drop)
+}
+
+pub(super) async fn erase_answers(
+    conn: &mut Conn,
+    repository: &Repository,
+    keys: &[SubscriptionKey],
+    sequences: &[Sequence],
+) -> Result<()> {
+    conn.execute(sql_file!("erasure_answers", repository, keys, sequences)).await.map(drop)
+}
+
+/// Whether every owner knows of the erasure, or can no longer send.
+pub async fn is_confirmed(conn: &mut Conn, witnesses: &[Witness]) -> Result<bool> {
+    let (keys, owners) = (column(witnesses, |it| it.key), column(witnesses, |it| it.owner));
+    let (writes, lease) = (column(witnesses, |it| it.writes), signed(LEASE.as_secs()));
+    Ok(conn.all::<KeyRow>(sql_file!("erasure_unconfirmed", keys, owners, writes, lease)).await?.is_empty())
+}
+
+/// Takes the keys from the erased events that no subscription needs them for any more.
+pub async fn erase_keys(conn: &mut Conn, only: Option<&Repository>) -> Result<()> {
+    loop {
+        let due: Vec<RepositoryRow> = conn.all(sql_file!("erasure_keys_due", only)).await?;
+        if due.is_empty() {
+            return Ok(());
+        }
+        for RepositoryRow { repository } in &due {
+            manage(conn, async |conn| {
+                note_erasure(conn, repository).await?;
+                conn.execute(sql_file!("erasure_keys", repository)).await
+            })
+            .await?;
+        }
+    }
+}
+
+/// Which are erased of the events `held`, and of the first one after `after`, in rising order.
+pub async fn check(
+    conn: &mut Conn,
+    repository: &Repository,
+    held: &[Sequence],
+    after: Sequence,
+) -> Result<Vec<Sequence>> {
+    let rows: Vec<SequenceRow> = conn.all(sql_file!("erasure_check", repository, held, after)).await?;
+    Ok(rows.into_iter().map(|row| row.sequence).collect())
+}

@@ -1,0 +1,169 @@
+//! A subscription's resend of many events. Its owner sends them one at a time, as commands.
+
+use diesel::dsl::{min, not};
+use diesel::prelude::*;
+
+use super::conn::Conn;
+use super::error::Result;
+use super::schema::{events, resends, statement_timestamp, subscriptions};
+use super::types::SubscriptionKey;
+use super::{feed, progress};
+use crate::model::event::Event;
+use crate::model::filter::Filter;
+use crate::model::names::{Action, EventKey, Repository, Sequence};
+use crate::model::progress::{Command, CommandKind};
+use crate::model::schedule::{Record, Stored};
+use crate::model::subscription::Subscription;
+use crate::model::time::Timestamp;
+
+/// Which events are meant: those after `cursor` and up to `through` that the subscription wants and is done with.
+#[derive(Clone, Queryable, Selectable, Insertable)]
+#[diesel(table_name = resends)]
+pub struct Selection {
+    pub cursor: Sequence,
+    pub through: Sequence,
+    /// The subscription is known to be done with every event up to here.
+    pub done_through: Sequence,
+    pub key: Option<EventKey>,
+    pub action: Option<Action>,
+    pub since: Timestamp,
+    pub until: Option<Timestamp>,
+}
+
+#[derive(Queryable, Selectable)]
+#[diesel(table_name = resends)]
+pub struct Resend {
+    id: i64,
+    #[diesel(embed)]
+    pub selection: Selection,
+    pub total: i64,
+    pub delivered: i64,
+    pub failed: i64,
+    pub started_at: Timestamp,
+    pub ended_at: Option<Timestamp>,
+    pub cancelled: bool,
+}
+
+/// Goes through the events of a selection, reading none of their content.
+struct Walk<'a> {
+    subscription: SubscriptionKey,
+    repository: &'a Repository,
+    filter: &'a Filter,
+    selection: Selection,
+    stored: Option<Stored>,
+}
+
+impl Walk<'_> {
+    /// Looks at up to `count` more events, and returns those that are meant. `None` at the end.
+    async fn step(&mut self, conn: &mut Conn, count: i64) -> Result<Option<Vec<Sequence>>> {
+        let Selection { cursor, through, done_through, key, action, .. } = &self.selection;
+        let mut query = events::table
+            .filter(events::repository.eq(self.repository).and(not(events::erased)))
+            .filter(events::sequence.gt(cursor).and(events::sequence.le(through)))
+            .order(events::sequence)
+            .limit(count)
+            .select((events::sequence, events::action, events::project, events::key))
+            .into_boxed();
+        if let Some(key) = key {
+            query = query.filter(events::key.eq(key));
+        }
+        if let Some(action) = action {
+            query = query.filter(events::action.eq(action));
+        }
+        let seen: Vec<(Sequence, Action, Option<String>, Option<EventKey>)> = conn.all(query).await?;
+        let Some(&(last, ..)) = seen.last() else { return Ok(None) };
+        if last > *done_through && self.stored.is_none() {
+            self.stored = progress::stored(conn, self.subscription).await?;
+        }
+        let meant = seen.iter().filter(|(sequence, action, project, key)| {
+            self.filter.matches(action, project.as_deref())
+                && (sequence <= done_through
+                    || self.stored.as_ref().is_some_and(|it| it.is_done(*sequence, key.as_ref())))
+        });
+        let meant = meant.map(|(sequence, ..)| *sequence).collect();
+        self.selection.cursor = last;
+        Ok(Some(meant))
+    }
+}
+
+/// How many events a selection has. `None` if that takes a look at more than `most`.
+pub async fn count(
+    conn: &mut Conn,
+    subscription: SubscriptionKey,
+    (repository, filter): (&Repository, &Filter),
+    selection: Selection,
+    most: i64,
+) -> Result<Option<i64>> {
+    const STEP: i64 = 10_000;
+    let (mut walk, mut total) = (Walk { subscription, repository, filter, selection, stored: None }, 0);
+    for _ in 0..=most / STEP {
+        let Some(meant) = walk.step(conn, STEP).await? else { return Ok(Some(total)) };
+        total += meant.len() as i64;
+    }
+    Ok(None)
+}
+
+/// The last one, which may have ended.
+pub async fn find(conn: &mut Conn, key: SubscriptionKey) -> Result<Option<Resend>> {
+    conn.optional(resends::table.find(key).select(Resend::as_select())).await
+}
+
+/// Replaces one that has ended. Runs within [`super::manage`].
+pub async fn begin(conn: &mut Conn, key: SubscriptionKey, selection: &Selection, total: i64) -> Result<()> {
+    progress::revise(conn, key).await?;
+    conn.execute(diesel::delete(resends::table.find(key))).await?;
+    let names = (resends::subscription.eq(key), resends::id.eq(rand::random::<i64>()), resends::total.eq(total));
+    let ended = (total == 0).then(|| resends::ended_at.eq(statement_timestamp().nullable()));
+    conn.execute(diesel::insert_into(resends::table).values((names, selection, ended))).await.map(drop)
+}
+
+/// Does nothing if it has ended. Runs within [`super::manage`].
+pub async fn cancel(conn: &mut Conn, key: SubscriptionKey) -> Result<()> {
+    progress::revise(conn, key).await?;
+    let running = resends::table.find(key).filter(resends::ended_at.is_null());
+    let end = (resends::ended_at.eq(statement_timestamp().nullable()), resends::cancelled.eq(true));
+    conn.execute(diesel::update(running).set(end)).await.map(drop)
+}
+
+/// The next event to send. A resend that has none left is ended.
+pub(super) async fn next(
+    conn: &mut Conn,
+    key: SubscriptionKey,
+    Subscription { repository, rules, .. }: &Subscription,
+) -> Result<Option<(Command, Event)>> {
+    let Some(Resend { id, selection, ended_at: None, .. }) = find(conn, key).await? else { return Ok(None) };
+    let mut walk = Walk { subscription: key, repository, filter: &rules.filter, selection, stored: None };
+    // The very next event is usually meant.
+    let mut count = 4;
+    while let Some(meant) = walk.step(conn, count).await? {
+        for sequence in meant {
+            if let Some(event) = feed::find(conn, repository, sequence).await?.filter(|event| !event.is_erased) {
+                return Ok(Some((Command { id, kind: CommandKind::ResendMany }, event)));
+            }
+        }
+        count = (count * 8).min(10_000);
+    }
+    let running = resends::table.find(key).filter(resends::id.eq(id).and(resends::ended_at.is_null()));
+    conn.execute(diesel::update(running).set(resends::ended_at.eq(statement_timestamp().nullable()))).await?;
+    Ok(None)
+}
+
+pub(super) async fn note_attempt(conn: &mut Conn, key: SubscriptionKey, id: i64, record: &Record) -> Result<()> {
+    if record.is_tried_again {
+        return Ok(());
+    }
+    let delivered = i64::from(record.attempt.succeeded());
+    let change = (
+        resends::cursor.eq(record.attempt.sequence),
+        resends::delivered.eq(resends::delivered + delivered),
+        resends::failed.eq(resends::failed + (1 - delivered)),
+    );
+    conn.execute(diesel::update(resends::table.find(key).filter(resends::id.eq(id))).set(change)).await.map(drop)
+}
+
+/// The events after this are still needed by a resend.
+pub(super) async fn lowest_cursor(conn: &mut Conn, repository: &Repository) -> Result<Option<Sequence>> {
+    let followers = subscriptions::table.filter(subscriptions::repository.eq(repository)).select(subscriptions::key);
+    let running = resends::table.filter(resends::subscription.eq_any(followers).and(resends::ended_at.is_null()));
+    conn.one(running.select(min(resends::cursor))).await
+}

@@ -1,0 +1,156 @@
+//! Finding events, newest first. A key, an idempotency key and a time are looked up; for all else the feed is
+//! scanned, a bounded stretch at a time.
+
+use std::sync::LazyLock;
+
+use diesel::prelude::*;
+use diesel::sql_types::{BigInt, Bool};
+
+use super::conn::Conn;
+use super::error::Result;
+use super::feed::Limit;
+use super::rows::EventRow;
+use super::schema::events;
+use super::statement::{Param, Statement};
+use super::types::signed;
+use crate::model::event::Event;
+use crate::model::json::spellings;
+use crate::model::names::{Action, EventKey, Repository, Sequence};
+
+/// One call scans at most this many events, and this much of their data.
+const MOST_EVENTS: i64 = 200_000;
+const MOST_BYTES: i64 = 128 << 20;
+const FIRST_STRETCH: i64 = 2000;
+const STRETCH_BYTES: i64 = 32 << 20;
+
+pub struct Criteria<'a> {
+    /// The events after this sequence, and up to `through`.
+    pub after: Sequence,
+    pub through: Sequence,
+    pub key: Option<&'a EventKey>,
+    pub action: Option<&'a Action>,
+    pub project: Option<&'a str>,
+    pub artifact_id: Option<&'a str>,
+    /// Text in the data, in any case of the letters A to Z.
+    pub contains: Option<&'a str>,
+    /// Whether that text may also be in the detail, or be the action, the project or the artifact's id.
+    pub in_any_field: bool,
+}
+
+pub struct Found {
+    pub event: Event,
+    pub idempotency_key: Option<String>,
+}
+
+impl Found {
+    fn new(event: EventRow, once: Option<String>) -> Self {
+        Self { event: event.into(), idempotency_key: once.and_then(|once| Some(once.split_once('/')?.1.to_owned())) }
+    }
+}
+
+pub struct Matches {
+    pub found: Vec<Found>,
+    /// The search has got down to this sequence, and more may lie below it.
+    pub reached: Option<Sequence>,
+}
+
+#[derive(QueryableByName)]
+#[diesel(table_name = events)]
+struct MatchRow {
+    #[diesel(embed)]
+    event: EventRow,
+    once: Option<String>,
+    #[diesel(sql_type = Bool)]
+    fills_page: bool,
+}
+
+#[derive(QueryableByName)]
+struct Stretch {
+    #[diesel(sql_type = BigInt)]
+    sequence: Sequence,
+    #[diesel(sql_type = BigInt)]
+    events: i64,
+    #[diesel(sql_type = BigInt)]
+    bytes: i64,
+}
+
+/// A statement, for all events and for those of one key.
+struct Variants([String; 2]);
+
+impl Variants {
+    fn of(sql: &str, key_condition: &str) -> Self {
+        Self(["", key_condition].map(|condition| sql.replace("{key}", condition)))
+    }
+
+    async fn run<T: QueryableByName<diesel::pg::Pg> + Send + 'static>(
+        &self,
+        conn: &mut Conn,
+        params: &[&dyn Param],
+        key: Option<&EventKey>,
+    ) -> Result<Vec<T>> {
+        let params = Vec::from_iter(params.iter().copied().chain(key.map(|key| key as &dyn Param)));
+        conn.all(Statement(&self.0[usize::from(key.is_some())], &params)).await
+    }
+}
+
+fn like_pattern(text: String) -> String {
+    format!("%{}%", text.to_ascii_lowercase().replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_"))
+}
+
+pub async fn by_idempotency_key(conn: &mut Conn, repository: &Repository, key: &str) -> Result<Option<Sequence>> {
+    let named = events::table.filter(events::once.eq(format!("{repository}/{key}")));
+    conn.optional(named.select(events::sequence)).await
+}
+
+pub async fn one(conn: &mut Conn, repository: &Repository, sequence: Sequence) -> Result<Option<Found>> {
+    let row = events::table.find((repository, sequence)).select((EventRow::as_select(), events::once));
+    Ok(conn.optional(row).await?.map(|(event, once)| Found::new(event, once)))
+}
+
+pub async fn find(conn: &mut Conn, repository: &Repository, criteria: &Criteria<'_>, limit: Limit) -> Result<Matches> {
+    static STRETCH: LazyLock<Variants> =
+        LazyLock::new(|| Variants::of(include_str!("sql/search_stretch.sql"), "AND key = $6"));
+    static MATCHES: LazyLock<Variants> =
+        LazyLock::new(|| Variants::of(include_str!("sql/search_matches.sql"), "AND key = $11 AND NOT erased"));
+
+    let Criteria { after, mut through, key, action, project, artifact_id, contains, in_any_field } = *criteria;
+    let patterns = contains.map(|text| Vec::from_iter(spellings(text).into_iter().map(like_pattern)));
+    let whole_text = contains.filter(|_| in_any_field);
+    let must_scan = action.is_some() || project.is_some() || artifact_id.is_some() || contains.is_some();
+    let (mut found, mut scanned_events, mut scanned_bytes) = (Vec::<Found>::new(), 0, 0);
+    loop {
+        let mut lowest = after;
+        if must_scan {
+            let events = (3 * scanned_events).clamp(FIRST_STRETCH, MOST_EVENTS / 4).min(MOST_EVENTS - scanned_events);
+            let bytes = if contains.is_some() { STRETCH_BYTES } else { i64::MAX };
+            let params: &[&dyn Param] = &[repository, &after, &through, &events, &bytes];
+            let Some(stretch) = STRETCH.run::<Stretch>(conn, params, key).await?.pop() else { break };
+            scanned_events += stretch.events;
+            scanned_bytes += if contains.is_some() { stretch.bytes } else { 0 };
+            if stretch.events == events || stretch.bytes >= bytes {
+                lowest = stretch.sequence.previous();
+            }
+        }
+        // One more than the page takes shows whether there is a next one.
+        let taken: usize = found.iter().map(|it| it.event.content.weight()).sum();
+        let (events, bytes) =
+            (signed(limit.events + 1 - found.len()), signed(limit.bytes.saturating_sub(taken).max(1)));
+        let params: &[&dyn Param] =
+            &[repository, &lowest, &through, &events, &bytes, &action, &project, &artifact_id, &patterns, &whole_text];
+        let rows: Vec<MatchRow> = MATCHES.run(conn, params, key).await?;
+        let is_full = rows.last().is_some_and(|last| last.fills_page) || found.len() + rows.len() > limit.events;
+        found.extend(rows.into_iter().map(|row| Found::new(row.event, row.once)));
+        if is_full {
+            found.truncate(limit.events);
+            return Ok(Matches { reached: found.last().map(|last| last.event.sequence), found });
+        }
+        if lowest <= after {
+            break;
+        }
+        if scanned_events >= MOST_EVENTS || scanned_bytes >= MOST_BYTES {
+            return Ok(Matches { found, reached: Some(lowest.next()) });
+        }
+        through = lowest;
+    }
+    Ok(Matches { found, reached: None })
+}

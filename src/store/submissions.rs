@@ -1,0 +1,61 @@
+//! The console's forms that have been submitted. A second submission of one gets the answer to the first.
+
+use diesel::dsl::IntervalDsl;
+use diesel::prelude::*;
+
+use super::conn::Conn;
+use super::error::Result;
+use super::schema::{ago, submissions};
+use super::seal::Sealer;
+use crate::model::token::TokenHash;
+
+const PLACE: &str = "answer to a form";
+
+/// An answer may show a secret, so it is sealed with a key that is made from the submission and never stored.
+pub struct Submission {
+    hash: TokenHash,
+    sealer: Sealer,
+}
+
+pub enum Claim {
+    First,
+    UnderWay,
+    /// `None` if the answer is no longer kept.
+    Answered(Option<Vec<u8>>),
+}
+
+impl Submission {
+    /// `identity` has the sign-in's cookie, and all that was submitted.
+    pub fn new(identity: &str) -> Self {
+        let sealer = Sealer::with_key(TokenHash::of(&format!("key {identity}")).0);
+        Self { hash: TokenHash::of(&format!("name {identity}")), sealer }
+    }
+
+    pub async fn claim(&self, conn: &mut Conn) -> Result<Claim> {
+        let insert = diesel::insert_into(submissions::table).values(submissions::hash.eq(self.hash));
+        if conn.execute(insert.on_conflict_do_nothing()).await? > 0 {
+            return Ok(Claim::First);
+        }
+        let row = submissions::table.find(self.hash).select(submissions::answer);
+        let sealed: Option<Vec<u8>> = conn.optional(row).await?.flatten();
+        Ok(sealed.map_or(Claim::UnderWay, |sealed| Claim::Answered(self.sealer.open(PLACE, &sealed).ok())))
+    }
+
+    pub async fn answer(&self, conn: &mut Conn, answer: &[u8]) -> Result<()> {
+        let sealed = submissions::answer.eq(self.sealer.seal(PLACE, answer));
+        conn.execute(diesel::update(submissions::table.find(self.hash)).set(sealed)).await.map(drop)
+    }
+
+    /// It was refused, and may be submitted again.
+    pub async fn release(&self, conn: &mut Conn) -> Result<()> {
+        conn.execute(diesel::delete(submissions::table.find(self.hash))).await.map(drop)
+    }
+}
+
+/// An answer is kept for a minute, and the submission for as long as its sign-in may last.
+pub(super) async fn remove_expired(conn: &mut Conn) -> Result<()> {
+    let older_than = |age| submissions::table.filter(submissions::submitted_at.lt(ago(age)));
+    conn.execute(diesel::delete(older_than(12.hours()))).await?;
+    let answered = older_than(1.minute()).filter(submissions::answer.ne(Vec::<u8>::new()));
+    conn.execute(diesel::update(answered).set(submissions::answer.eq(Vec::<u8>::new()))).await.map(drop)
+}

@@ -1,0 +1,130 @@
+//! Erasing the content of events.
+
+use crate::story::states;
+use crate::support::*;
+
+const EVENTS: &str = "/repositories/releases/events";
+
+fn personal(key: &str) -> Value {
+    json!({"action": "a", "key": key, "artifactId": "personal", "detail": "personal", "project": "personal", "data": "personal"})
+}
+
+fn echoing(status: u16) -> impl FnMut(&Request) -> Reply + Send {
+    move |request| Reply::new(status, &[], &request.body)
+}
+
+#[test]
+fn the_content_leaves_every_place_and_the_sequence_and_idempotency_key_stay_taken() {
+    let (worker, api, receiver) = subscribed(json!({"retry": {"limit": 0}}));
+    let batches = Receiver::answering(echoing(200));
+    api.subscribe("batches", "releases", &batches, json!({"batch": 10}));
+    receiver.answer(echoing(422));
+    let event = with(personal("personal"), json!({"idempotencyKey": "once"}));
+    api.post(EVENTS, json!([{"action": "a", "data": "kept"}, event, {"action": "a"}])).expect(201);
+    ["hook", "batches"].iter().for_each(|id| _ = api.wait_cursor(id, 3));
+
+    assert_has(&worker.cli(&["event", "erase", "releases:2", "--yes"]).ok(), "Erased releases:2");
+    api.delete(&format!("{EVENTS}/2")).expect(204);
+    let paths = ["/subscriptions/hook/attempts", "/subscriptions/batches/attempts", EVENTS, &format!("{EVENTS}/2")];
+    let everything = paths.map(|path| api.get(path).expect(200).to_string()).concat() + &worker.database().dump();
+    assert!(!everything.contains("personal"), "{everything}");
+    assert_has(&api.attempts("hook")[2].to_string(), "kept");
+    for list in ["/subscriptions/hook/parked", "/repositories/releases/changes"] {
+        assert_eq!(field(&api.items(list), "sequence"), ["1", "3"]);
+    }
+    assert_eq!(states(&api, 2), ["batches delivered", "hook not_sent erased"]);
+    assert_eq!(api.get(&format!("{EVENTS}/2")).expect(200)["erased"], true);
+
+    assert_eq!(api.post(EVENTS, &event).expect(200)["sequence"], "2");
+    api.post(EVENTS, with(event, json!({"data": "other"}))).refused(409);
+    api.post("/subscriptions/hook/resend", json!({"sequence": "2"})).refused(410);
+    // The worker still has the page that it first sent from.
+    api.post("/subscriptions/hook/replay", json!({"after": "0"})).expect(200);
+    api.wait_cursor("hook", api.publish("releases", "a"));
+    assert_eq!(receiver.sequences(), [1, 2, 3, 1, 3, 4]);
+    api.delete(&format!("{EVENTS}/9")).refused(404);
+    for query in ["", "?key=", "?key"] {
+        assert_has(&api.delete(&format!("{EVENTS}{query}")).refused(400), "key is required");
+    }
+}
+
+#[test]
+fn no_worker_sends_what_it_holds_in_memory_and_a_late_answer_is_not_stored() {
+    for fields in [json!({}), json!({"order": "key", "concurrency": 1}), json!({"order": "none", "concurrency": 1})] {
+        let (worker, api, receiver) = subscribed(fields);
+        worker.wait_started("hook");
+        let other = Worker::on(worker.database()).start();
+        let gate = Gate::default();
+        let held = gate.clone();
+        receiver.answer(move |request| Reply::wait(&held).then(echoing(200)(request)));
+        let pair = [personal("personal"), json!({"action": "a", "key": "b"})];
+        api.post(EVENTS, Value::from_iter(pair.iter().cycle().take(200).cloned())).expect(201);
+        receiver.wait(1);
+
+        let answer = other.api().delete(&format!("{EVENTS}?key=personal"));
+        assert_eq!((answer.status, answer.headers.get("hookrail-erased")), (204, Some("100")));
+        gate.open();
+        api.wait_subscription("hook", json!({"cursor": "200", "backlog": 0}));
+        assert_eq!(receiver.sequences(), Vec::from_iter([1].into_iter().chain((2..=200).step_by(2))));
+        assert!(!api.get("/subscriptions/hook/attempts?limit=1000").body.contains("personal"));
+        // The keys that the subscription still went by follow, with retention or the next erasure.
+        api.delete(&format!("{EVENTS}?key=none")).expect(204);
+        assert!(!worker.database().dump().contains("personal"));
+    }
+}
+
+#[test]
+fn erasing_a_stuck_event_frees_those_behind_it_and_spends_no_other_s_retry() {
+    for order in ["feed", "key"] {
+        let (_worker, api, receiver) = subscribed(json!({"order": order, "retry": never_again()}));
+        receiver.answer(|request| Reply::status(if matches!(request.sequence(), 1 | 4) { 422 } else { 204 }));
+        for key in ["a", "a", "a", "b", "b"] {
+            api.publish_event("releases", personal(key));
+        }
+        api.wait_subscription("hook", json!({"stuck": if order == "key" { 2 } else { 1 }}));
+        ["2", "1"].iter().for_each(|sequence| _ = api.delete(&format!("{EVENTS}/{sequence}")).expect(204));
+        api.wait_subscription("hook", json!({"stuck": 1, "failingSequence": "4", "backlog": 2}));
+        api.delete(&format!("{EVENTS}?key=b")).expect(204);
+        api.wait_subscription("hook", json!({"state": "active", "cursor": "5", "backlog": 0}));
+        let mut sent = receiver.sequences();
+        sent.sort_unstable();
+        assert_eq!(sent, [1, 3, 4]);
+    }
+}
+
+#[test]
+fn a_key_is_erased_from_the_inbox_and_from_copies_that_outlived_their_events() {
+    let (worker, receiver) =
+        (Worker::new().env("HOOKRAIL_EVENT_RETENTION", "1ms").start(), Receiver::answering(echoing(422)));
+    let api = worker.api();
+    api.subscribe("hook", "releases", &receiver, json!({"retry": {"limit": 0}}));
+    api.publish_event("releases", personal("k"));
+    until("the event to go", || api.get("/repositories/releases/changes").status == 410);
+    assert_eq!(states(&api, 1), ["hook parked"]);
+    api.act("hook", "pause");
+    let publish = "SELECT hookrail.publish('releases', 'a', '\"personal\"', key => 'k') FROM generate_series(1, 12000)";
+    worker.database().connect().run(publish);
+    assert_has(&worker.cli(&["event", "erase", "releases", "--key", "k", "--yes"]).ok(), "Erased 12001 ");
+    assert!(!(worker.database().dump() + &api.get("/subscriptions/hook/attempts").body).contains("personal"));
+    api.act("hook", "resume");
+    api.wait_subscription("hook", json!({"cursor": "12001", "parked": 0}));
+    assert_eq!(receiver.count(), 1);
+}
+
+#[test]
+fn the_answer_waits_for_a_worker_that_could_still_send() {
+    let (worker, api, receiver) = subscribed(json!({}));
+    api.wait_cursor("hook", api.publish_event("releases", personal("k")));
+    let (other, sql) = (Worker::on(worker.database()).start(), worker.database().connect());
+    worker.signal(Signal::SIGSTOP);
+    let eraser = other.api();
+    std::thread::scope(|threads| {
+        let call = threads.spawn(|| eraser.delete(&format!("{EVENTS}/1")));
+        until("the content to go", || sql.value("SELECT erased FROM hookrail.events") == "t");
+        (0..20).for_each(|_| _ = eraser.subscription("hook"));
+        assert!(!call.is_finished());
+        worker.signal(Signal::SIGCONT);
+        call.join().unwrap().expect(204);
+    });
+    assert_eq!(receiver.count(), 1);
+}

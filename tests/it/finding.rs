@@ -1,0 +1,92 @@
+//! Finding events.
+
+use crate::support::*;
+
+#[track_caller]
+fn found(api: &Api, query: &str) -> String {
+    field(&api.items(&format!("/repositories/shop/events?{query}")), "sequence").join(" ")
+}
+
+#[test]
+fn events_are_found_newest_first_by_each_field_and_by_all_together() {
+    let worker = Worker::new().start();
+    let api = worker.api();
+    for event in [
+        r#"{"action":"order.paid","key":"a","idempotencyKey":"x/1","data":{"name":"M\u00fcller","url":"a\/b"}}"#,
+        r#"{"action":"order.sent","key":"a","artifactId":"7","project":"web","data":"100% \"Müller\""}"#,
+        r#"{"action":"order.paid","key":" a","detail":"Müller","data":"100 a_b"}"#,
+    ] {
+        api.publish_event("shop", event);
+    }
+    api.publish_event("other", json!({"action": "order.paid", "key": "a", "idempotencyKey": "y"}));
+    // The sequences jump, as after a failover.
+    worker.cli(&["advance", "shop", "--to", "1800000000000000"]).ok();
+    api.publish("shop", "late");
+    let all = api.items("/repositories/shop/events");
+    let times = field(&all, "timestamp");
+    for (query, expected) in [
+        ("key=a", "2 1"),
+        ("key=%20a", "3"),
+        ("key=a&action=order.paid", "1"),
+        ("idempotencyKey=x/1", "1"),
+        ("idempotencyKey=x/1&action=order.sent", ""),
+        ("idempotencyKey=y", ""),
+        ("artifactId=7", "2"),
+        ("project=web", "2"),
+        ("contains=m%C3%BCLLER", "2 1"),
+        ("contains=a/b", "1"),
+        ("contains=%22M%C3%BCller%22", "2 1"),
+        ("contains=100%25", "2"),
+        ("contains=a_b", "3"),
+        (&format!("since={}", times[2]), "1800000000000001 3 2"),
+        (&format!("since={}&until={}", times[2], times[0]), "3 2"),
+        ("until=2020-01-01T00:00:00Z", ""),
+        ("since=2999-01-01T00:00:00%2B01:00", ""),
+        ("after=3&limit=1", "2"),
+    ] {
+        assert_eq!(found(&api, query), expected, "{query}");
+    }
+    assert_eq!(all[3], with(api.items("/repositories/shop/changes").remove(0), json!({"idempotencyKey": "x/1"})));
+    let next = |limit| api.get(&format!("/repositories/shop/events?key=a&limit={limit}")).json()["next"].take();
+    assert_eq!([next(1), next(2)], [json!("2"), Value::Null]);
+    for (query, cause) in [
+        ("since=yesterday", "since must be a time"),
+        ("key=a&key=b", "key is given twice"),
+        ("contains=%00", "NUL"),
+        ("limit=0", "limit must be"),
+        (&format!("since={}&until={}", times[0], times[1]), "until must not be earlier"),
+    ] {
+        assert_has(&api.get(&format!("/repositories/shop/events?{query}")).refused(400), cause);
+    }
+    assert_has(
+        &worker.cli(&["event", "find", "shop", "müller", "--since", "1h", "--key", "a"]).ok(),
+        "event show shop:2",
+    );
+}
+
+#[test]
+fn a_scan_is_bounded_and_goes_on_with_no_gap() {
+    let worker = Worker::new().start();
+    let api = worker.api();
+    api.publish("shop", "first");
+    // Matches lie on both sides of where the first call stops.
+    worker.database().connect().run(
+        "INSERT INTO hookrail.events (repository, sequence, ordinal, stamped_at, action, data)
+         SELECT 'shop', n, n, now(), 'a', CASE WHEN n IN (2, 10000, 10001, 208000, 208001) THEN '\"needle\"' ELSE '\"hay\"' END
+         FROM generate_series(2, 210000) n;
+         UPDATE hookrail.feeds SET head = 210000, total = 210000",
+    );
+    assert_eq!(api.get("/repositories/shop/events?contains=needle").expect(200)["next"], "10001");
+    assert_eq!(found(&api, "contains=needle"), "208001 208000 10001");
+    assert_eq!(found(&api, "contains=needle&after=10001"), "10000 2");
+    assert_has(&worker.cli(&["event", "find", "shop", "--action", "first"]).ok(), "shop:1`");
+}
+
+#[test]
+fn a_page_of_large_events_ends_near_its_size() {
+    let worker = Worker::new().start();
+    let api = worker.api();
+    (0..6).for_each(|_| _ = api.publish_event("shop", json!({"action": "a", "data": "x".repeat(1_000_000)})));
+    assert_eq!([found(&api, "contains=xx"), found(&api, "after=2")], ["6 5 4 3 2", "1"]);
+    assert_eq!(api.get("/repositories/shop/events").expect(200)["next"], "2");
+}

@@ -1,0 +1,109 @@
+//! The console over plain HTTP, as a browser with scripts off uses it.
+
+use serde_json::{Value, json};
+
+use super::http::{self, Response};
+use super::{Worker, assert_has};
+
+/// Someone who is signed in.
+pub struct Visitor<'a> {
+    worker: &'a Worker,
+    cookie: String,
+    pub token: Value,
+}
+
+impl<'a> Visitor<'a> {
+    pub fn new(worker: &'a Worker, role: &str) -> Self {
+        let token = worker.api().post("/tokens", json!({"name": "n", "role": role})).expect(201);
+        let link = token["signInUrl"].as_str().unwrap().strip_prefix(&worker.url()).unwrap().to_owned();
+        let answer = http::get(worker.address(), &link);
+        let cookie = answer.headers.get("set-cookie").unwrap();
+        assert!(
+            cookie.contains("HttpOnly") && cookie.contains("SameSite=") && answer.headers.get("location") == Some("/")
+        );
+        assert_has(&http::get(worker.address(), &link).body, "has been used");
+        Self { worker, cookie: cookie.split(';').next().unwrap().to_owned(), token }
+    }
+
+    pub fn send(&self, method: &str, path: &str, site: &str, body: &str) -> Response {
+        http::request(
+            self.worker.address(),
+            method,
+            path,
+            &[("Cookie", &self.cookie), ("Sec-Fetch-Site", site)],
+            body.as_bytes(),
+        )
+        .unwrap()
+    }
+
+    pub fn get(&self, path: &str) -> Response {
+        self.send("GET", path, "none", "")
+    }
+
+    pub fn proof(&self) -> String {
+        format!("csrf={}", &self.get("/").body.split("name=\"csrf\" value=\"").nth(1).unwrap()[..64])
+    }
+
+    pub fn post(&self, path: &str, fields: &str) -> Response {
+        self.send("POST", path, "same-origin", &format!("{}&{fields}", self.proof()))
+    }
+
+    /// The first form on a page that posts to `action`, with the values that it shows.
+    #[track_caller]
+    pub fn form(&self, page: &str, action: &str) -> Form {
+        Form::of(&self.get(page).body, action)
+    }
+
+    pub fn submit(&self, form: &Form) -> Response {
+        let body = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(&form.fields).finish();
+        self.send("POST", &form.action, "same-origin", &body)
+    }
+
+    /// The page that a submitted form leads to.
+    pub fn follow(&self, form: &Form) -> String {
+        let answer = self.submit(form);
+        answer.headers.get("location").map_or(answer.body.clone(), |path| self.get(path).body)
+    }
+}
+
+#[derive(Clone)]
+pub struct Form {
+    action: String,
+    fields: Vec<(String, String)>,
+}
+
+impl Form {
+    #[track_caller]
+    pub fn of(page: &str, action: &str) -> Self {
+        let text =
+            |html: &str| html.replace("&quot;", "\"").replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&");
+        let attribute =
+            |tag: &str, name: &str| Some(text(tag.split_once(&format!(" {name}=\""))?.1.split('"').next()?));
+        let start = format!("method=\"post\" action=\"{action}\"");
+        let form = page.split_once(&start).unwrap_or_else(|| panic!("no form for {action} in {page}")).1;
+        let (mut fields, mut select) = (Vec::<(String, String)>::new(), String::new());
+        for (tag, after) in form.split("</form>").next().unwrap().split('<').filter_map(|it| it.split_once('>')) {
+            let (name, value) =
+                (attribute(tag, "name").unwrap_or_default(), attribute(tag, "value").unwrap_or_default());
+            let is_unticked = (tag.contains("\"radio\"") || tag.contains("\"checkbox\"")) && !tag.contains(" checked");
+            match tag.split(' ').next().unwrap() {
+                "input" if !is_unticked => fields.push((name, value)),
+                "textarea" => fields.push((name, text(after).replace('\n', "\r\n"))),
+                "select" => select = name,
+                "option" if select.is_empty() => {}
+                "option" if tag.contains(" selected") || fields.iter().all(|(name, _)| *name != select) => {
+                    fields.retain(|(name, _)| *name != select);
+                    fields.push((select.clone(), value));
+                }
+                _ => {}
+            }
+        }
+        Self { action: action.into(), fields }
+    }
+
+    pub fn with(mut self, name: &str, value: &str) -> Self {
+        self.fields.retain(|(field, _)| field != name);
+        self.fields.push((name.into(), value.into()));
+        self
+    }
+}
