@@ -25,11 +25,12 @@ have_need() {
         postgresql) have_postgresql ;;
         chromium) have_browser ;;
         compiler) have cc ;;
+        venv) python3 -c 'import ensurepip' 2>/dev/null ;;
         *) have "$1" ;;
     esac
 }
 
-# need NAME...: a program, or one of postgresql, chromium and compiler.
+# need NAME...: a program, or one of postgresql, chromium, compiler and venv.
 need() {
     for name; do have_need "$name" || missing="$missing $name"; done
 }
@@ -38,6 +39,7 @@ packages_for() {
     case $1 in
         compiler) echo build-essential ;;
         node) echo nodejs ;;
+        venv) echo python3-venv ;;
         promtool) if apt-cache show promtool 2>/dev/null | grep -q .; then echo promtool; else echo prometheus; fi ;;
         chromium) is_ubuntu || echo chromium chromium-driver ;;
         *) echo "$1" ;;

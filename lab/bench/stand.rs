@@ -104,7 +104,7 @@ impl Stand {
     /// Replaces the subscriptions and their receiver.
     pub async fn subscribe(&mut self, like: Backlog) -> anyhow::Result<Receiver> {
         let Backlog { subscriptions: count, batch, concurrency, manner, .. } = like;
-        self.each_subscription(Method::DELETE, "").await?;
+        self.each_subscription(Method::DELETE, "", "").await?;
         let receiver = Receiver::start(&self.site.scratch, manner).await?;
         let series: u32 = rand::random();
         self.subscriptions = (0..count).map(|number| format!("s{series}-{number}")).collect();
@@ -135,12 +135,12 @@ impl Stand {
             false => receiver.exactly(earlier + backlog.subscriptions * backlog.events).await?,
         };
         let peak_memory = machine::peak_memory(self.worker.id()?)?;
-        self.each_subscription(Method::POST, "/pause").await?;
+        self.each_subscription(Method::POST, "/pause", "").await?;
         Ok(Drained { rate: (tally.events - earlier) as f64 / (tally.last_at - began), peak_memory })
     }
 
     pub async fn publish_paused(&self, backlog: Backlog) -> anyhow::Result<()> {
-        self.each_subscription(Method::POST, "/pause").await?;
+        self.each_subscription(Method::POST, "/pause", "").await?;
         let at_once = ((8 << 20) / backlog.event_bytes).min(1000);
         for done in (0..backlog.events).step_by(at_once) {
             let event = event(backlog.event_bytes);
@@ -159,14 +159,14 @@ impl Stand {
         self.sql.batch_execute("CHECKPOINT").await?;
         self.worker = self.site.start().await?;
         let began = clock();
-        self.each_subscription(Method::POST, "/resume").await.map(|()| began)
+        self.each_subscription(Method::POST, "/resume", "").await.map(|()| began)
     }
 
-    async fn each_subscription(&self, method: Method, verb: &str) -> anyhow::Result<()> {
+    pub async fn each_subscription(&self, method: Method, verb: &str, body: &str) -> anyhow::Result<()> {
         // Sixteen at a time: all of a small set start together, and a large one floods nothing.
         for ids in self.subscriptions.chunks(16) {
             let call = async |id| {
-                self.worker.api.call(method.clone(), &format!("/subscriptions/{id}{verb}"), String::new()).await
+                self.worker.api.call(method.clone(), &format!("/subscriptions/{id}{verb}"), body.into()).await
             };
             try_join_all(ids.iter().map(call)).await?;
         }

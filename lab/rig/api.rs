@@ -11,7 +11,7 @@ use super::{PATIENCE, signature};
 #[derive(Clone)]
 pub struct Api {
     client: awc::Client,
-    address: SocketAddr,
+    pub address: SocketAddr,
 }
 
 impl Api {

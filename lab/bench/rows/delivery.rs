@@ -10,7 +10,7 @@ use crate::bench::stand::{ACTION, Backlog, Drained};
 
 const PLAIN_BACKLOG: u64 = 100_000;
 
-/// Gives 100 subscriptions a history as long as retention keeps, if `$1` is 10,000.
+/// Gives 100 subscriptions a history of `$1` attempts each.
 const FILL_HISTORY: &str = "
     INSERT INTO hookrail.attempts (subscription, write, successes, sequence, at, duration_ms, status, action)
     SELECT key, n, n, n, now(), 1, 204, $2 FROM generate_series(1, $1::bigint) n, hookrail.subscriptions

@@ -2,6 +2,7 @@
 
 mod delivery;
 mod footprint;
+mod history;
 mod latency;
 mod parallel;
 mod publishing;
@@ -48,6 +49,10 @@ pub enum Row {
     Idle,
     /// Ten times the backlog, and ten times the history
     Tenfold,
+    /// Finding events and attempts among a million of each
+    Lookups,
+    /// Resending and erasing events
+    Resend,
 }
 
 /// One pass over the rows. What they are compared with is measured once in it.
@@ -72,6 +77,8 @@ impl<'a> Run<'a> {
             Row::KeysStuck => parallel::behind_a_stuck_key(self).await,
             Row::Keys => parallel::loopback(self).await,
             Row::Tenfold => delivery::tenfold(self).await,
+            Row::Lookups => history::lookups(self).await,
+            Row::Resend => history::resend_and_erase(self).await,
             Row::Http => publishing::http(self).await,
             Row::Sql => publishing::sql(self).await,
             Row::Latency => latency::steady(self).await,

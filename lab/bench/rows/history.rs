@@ -1,0 +1,148 @@
+//! Finding, resending and erasing events, with a week of history.
+
+use std::time::Instant;
+
+use anyhow::{Context, anyhow, ensure};
+use awc::http::Method;
+use chrono::{SecondsFormat, TimeDelta, Utc};
+use serde_json::json;
+
+use super::Run;
+use crate::bench::figures::Target::{AtLeast, AtMost};
+use crate::bench::figures::{Figure, quantile};
+use crate::bench::receiver::clock;
+use crate::bench::stand::{Backlog, REPOSITORY, Stand};
+
+/// Just within the retention of attempts.
+const SPREAD: TimeDelta = TimeDelta::hours(167);
+const SAMPLES: usize = 200;
+
+/// `$1` events of 200 bytes, four for each key, and one attempt at each, of which every fiftieth failed.
+const FILL: &str = "
+    WITH given AS (SELECT n, now() - (($1 - n)::float8 / $1) * interval '167 hours' AS at FROM generate_series(1, $1::bigint) n),
+    events AS (
+        INSERT INTO hookrail.events (repository, sequence, ordinal, stamped_at, action, key, data)
+        SELECT 'bench', n, n, at, 'order.paid', 'order-' || n % ($1 / 4),
+               rpad('{\"order\":' || n || ',\"text\":\"' || (SELECT string_agg(md5(n || '-' || part), '') FROM generate_series(1, 6) part), 198) || '\"}'
+        FROM given
+    ), head AS (
+        INSERT INTO hookrail.feeds VALUES ('bench', $1, $1, now())
+    ), cursors AS (
+        UPDATE hookrail.progress SET cursor = $1, writes = $1, lap = $1 / 64, successes = $1 - $1 / 50, all_failures = $1 / 50
+    )
+    INSERT INTO hookrail.attempts (subscription, write, successes, all_failures, sequence, at, duration_ms, status, action, error_code, reason, format)
+    SELECT key, n, n - n / 50, CASE WHEN n % 50 = 0 THEN n / 50 END, n, at, 20 + n % 40, CASE WHEN n % 50 = 0 THEN 500 ELSE 204 END, 'order.paid',
+           CASE WHEN n % 50 = 0 THEN 'http_5xx' END, CASE WHEN n % 50 = 0 THEN 'the receiver answered 500' END, 'standard'
+    FROM given, hookrail.subscriptions";
+
+/// Each with its path, and a text that shows that it found something.
+const LOOKUPS: [(&str, &str, &str); 9] = [
+    ("Events by key", "/api/v1/repositories/bench/events?key=order-{key}", "order.paid"),
+    ("Events by time", "/api/v1/repositories/bench/events?until={time}&limit=25", "order.paid"),
+    ("An event with its deliveries", "/api/v1/repositories/bench/events/{sequence}", "durationMs"),
+    ("Attempts by sequence", "/api/v1/subscriptions/hook/attempts?sequence={sequence}", "durationMs"),
+    ("Attempts by time", "/api/v1/subscriptions/hook/attempts?until={time}&limit=25", "durationMs"),
+    ("Failed attempts", "/api/v1/subscriptions/hook/attempts?outcome=failure&limit=20", "http_5xx"),
+    ("An event's page", "/feeds/bench/events/{sequence}", "attempt-hook"),
+    ("A subscription's page, last hour", "/subscriptions/hook?span=hour", "attempt-hook"),
+    ("A subscription's page, last week", "/subscriptions/hook?span=week", "attempt-hook"),
+];
+
+/// A worker with a history, and a client that has both a token and a sign-in.
+struct Archive {
+    stand: Stand,
+    events: u64,
+    client: awc::Client,
+}
+
+impl Archive {
+    async fn new(run: &Run<'_>, events: u64) -> anyhow::Result<Self> {
+        let mut stand = run.stand().await?;
+        let subscription = json!({ "id": "hook", "repository": REPOSITORY, "url": "http://127.0.0.1/never-called" });
+        stand.worker.api.subscribe(subscription).await?;
+        stand.stop_worker().await?;
+        stand.sql.execute(FILL, &[&events.cast_signed()]).await?;
+        // As autovacuum would have in the course of that week.
+        stand.sql.batch_execute("VACUUM ANALYZE").await?;
+        stand.sql.batch_execute("CHECKPOINT").await?;
+        stand.worker = stand.site.start().await?;
+
+        let (token, builder) = (&stand.site.token, || awc::Client::builder().disable_redirects());
+        let sign_in = builder().finish().post(format!("http://{}/sign-in", stand.worker.api.address));
+        let answer = sign_in.send_body(format!("token={token}")).await.map_err(|error| anyhow!("{error}"))?;
+        let cookie = answer.headers().get("set-cookie").context("no cookie")?.to_str()?.split(';').next();
+        let client = builder()
+            .add_default_header(("cookie", cookie.unwrap_or_default()))
+            .add_default_header(("authorization", format!("Bearer {token}")))
+            .finish();
+        Ok(Self { stand, events, client })
+    }
+
+    /// Milliseconds for one lookup of something drawn at random.
+    async fn time(&self, path: &str, proof: &str) -> anyhow::Result<f64> {
+        let time = Utc::now() - TimeDelta::seconds(rand::random_range(0..SPREAD.num_seconds() * 9 / 10));
+        let path = path
+            .replace("{key}", &rand::random_range(0..self.events / 4).to_string())
+            .replace("{sequence}", &rand::random_range(1..=self.events).to_string())
+            .replace("{time}", &time.to_rfc3339_opts(SecondsFormat::Secs, true));
+        let (request, began) =
+            (self.client.get(format!("http://{}{path}", self.stand.worker.api.address)), Instant::now());
+        let body = request.send().await.map_err(|error| anyhow!("{error}"))?.body().await?;
+        let took = began.elapsed().as_secs_f64() * 1000.0;
+        ensure!(String::from_utf8_lossy(&body).contains(proof), "{path} found nothing");
+        Ok(took)
+    }
+
+    /// Seconds to find the first event by its data, from the newest on.
+    async fn time_scan(&self) -> anyhow::Result<f64> {
+        let (mut after, began) = (String::new(), Instant::now());
+        loop {
+            let path = format!("/repositories/{REPOSITORY}/events?contains=%22order%22:1,&after={after}");
+            let page = self.stand.worker.api.call(Method::GET, &path, String::new()).await?;
+            let Some(next) = page["next"].as_str() else {
+                ensure!(page["items"][0]["sequence"] == "1", "the scan did not find the first event");
+                return Ok(began.elapsed().as_secs_f64());
+            };
+            after = next.into();
+        }
+    }
+}
+
+pub async fn lookups(run: &mut Run<'_>) -> anyhow::Result<Vec<Figure>> {
+    let (few, many) = (Archive::new(run, 1000).await?, Archive::new(run, run.count(1_000_000)).await?);
+    let mut figures = Vec::new();
+    for (work, path, proof) in LOOKUPS {
+        let (mut small, mut large) = (Vec::new(), Vec::new());
+        for _ in 0..SAMPLES {
+            small.push(few.time(path, proof).await?);
+            large.push(many.time(path, proof).await?);
+        }
+        let figure = Figure::new(format!("Among a million: {}", work.to_lowercase()), quantile(large, 0.5), "ms");
+        figures.push(figure.against("a thousand", quantile(small, 0.5)).target(AtMost(2.0)));
+    }
+    let rate = many.events as f64 / many.time_scan().await?;
+    figures.push(Figure::new("Among a million: text in the data", rate, "events/s").target(AtLeast(200_000.0)));
+    Ok(figures)
+}
+
+pub async fn resend_and_erase(run: &mut Run<'_>) -> anyhow::Result<Vec<Figure>> {
+    let (mut stand, events) = (run.stand().await?, run.count(10_000));
+    let receiver = stand.subscribe(Backlog::new(1, 0)).await?;
+    stand.drain_to(&receiver, Backlog::new(1, events), 0).await?;
+    // The receiver counts each subscription's events once, so the resend goes to a new one.
+    let receiver = stand.subscribe(Backlog::new(1, 0)).await?;
+    let (api, began) = (&stand.worker.api, clock());
+    stand.each_subscription(Method::POST, "/resend", r#"{"since":"2020-01-01T00:00:00Z"}"#).await?;
+    let resent = events as f64 / (receiver.exactly(events).await?.last_at - began);
+
+    let mut erasures = Vec::new();
+    for sequence in 1..=20 {
+        let began = clock();
+        api.call(Method::DELETE, &format!("/repositories/{REPOSITORY}/events/{sequence}"), String::new()).await?;
+        erasures.push((clock() - began) * 1000.0);
+    }
+    Ok(vec![
+        Figure::new("Resend of many events", resent, "events/s"),
+        Figure::new("Erasing an event", quantile(erasures, 0.5), "ms"),
+    ])
+}
