@@ -8,7 +8,7 @@ import { createServer } from 'node:http';
 export function verify(secret, headers, body) {
   const mac = (key, prefix, encoding) => createHmac('sha256', key).update(prefix).update(body).digest(encoding);
   const isRecent = (seconds) => Math.abs(Date.now() / 1000 - Number(seconds)) <= 300;
-  // In a rotation a header has two signatures, and either will do.
+  // In a rotation a header has several signatures, and any will do.
   const has = (header, separator, signature) => header.split(separator).some((candidate) => {
     const [given, wanted] = [Buffer.from(candidate), Buffer.from(signature)];
     return given.length === wanted.length && timingSafeEqual(given, wanted);
@@ -17,7 +17,7 @@ export function verify(secret, headers, body) {
   if (headers['webhook-signature']) {
     const key = Buffer.from(secret.replace(/^whsec_/, ''), 'base64');
     const { 'webhook-id': id, 'webhook-timestamp': time } = headers;
-    return secret.startsWith('whsec_') && isRecent(time)
+    return key.length >= 16 && isRecent(time)
       && has(headers['webhook-signature'], ' ', `v1,${mac(key, `${id}.${time}.`, 'base64')}`);
   }
   if (headers['x-arkvory-signature']) {

@@ -11,6 +11,15 @@ import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 
+def standard_key(secret: str) -> bytes:
+    """The prefix and the padding are optional. Empty if the secret is not base64."""
+    text = secret.removeprefix("whsec_").rstrip("=")
+    try:
+        return base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
+    except ValueError:
+        return b""
+
+
 def verify(secret: str, headers, body: bytes) -> bool:
     """Whether a request is Hookrail's. `body` is the bytes as they arrived."""
 
@@ -20,15 +29,15 @@ def verify(secret: str, headers, body: bytes) -> bool:
     def is_recent(seconds):
         return seconds.isdecimal() and abs(int(time.time()) - int(seconds[:20])) <= 300
 
-    # In a rotation a header has two signatures, and either will do.
+    # In a rotation a header has several signatures, and any will do.
     def has(name, separator, signature):
         candidates = headers.get(name, "").split(separator)
         return any(hmac.compare_digest(given.encode(), signature.encode()) for given in candidates)
 
-    if "webhook-signature" in headers and secret.startswith("whsec_"):
-        key, sent = base64.b64decode(secret[6:]), headers.get("webhook-timestamp", "")
+    if "webhook-signature" in headers:
+        key, sent = standard_key(secret), headers.get("webhook-timestamp", "")
         digest = base64.b64encode(mac(key, f"{headers.get('webhook-id')}.{sent}.")).decode()
-        return is_recent(sent) and has("webhook-signature", " ", f"v1,{digest}")
+        return len(key) >= 16 and is_recent(sent) and has("webhook-signature", " ", f"v1,{digest}")
     if "x-arkvory-signature" in headers:
         sent = headers.get("x-arkvory-timestamp", "")
         return is_recent(sent) and has("x-arkvory-signature", ",", "sha256=" + mac(secret.encode(), f"{sent}.").hex())

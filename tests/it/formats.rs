@@ -138,7 +138,14 @@ fn a_file_s_two_secrets_sign_in_order_and_each_attempt_is_signed_anew() {
 #[test]
 fn our_receivers_take_every_signed_format_in_a_rotation_and_refuse_another_secret() {
     let worker = Worker::new().start();
-    let (api, secret) = (worker.api(), worker.write("secret", SECRET));
+    let bare = SECRET.trim_start_matches("whsec_").trim_end_matches('=');
+    for secret in [SECRET, bare] {
+        try_our_receivers(&worker, secret);
+    }
+}
+
+fn try_our_receivers(worker: &Worker, text: &str) {
+    let (api, secret) = (worker.api(), worker.write("secret", text));
     let [mut node, mut python] = ["node", "python3"].map(Command::new);
     node.arg(project("examples/receiver.mjs")).arg(&secret).arg("0");
     python.arg(project("examples/receiver.py")).arg(&secret).arg("0");
@@ -148,7 +155,7 @@ fn our_receivers_take_every_signed_format_in_a_rotation_and_refuse_another_secre
         ("python", &mut python, "handled ID"),
         ("listen", &mut listen, "ID verified"),
     ] {
-        let process = Process::start(command);
+        let (process, name) = (Process::start(command), format!("{name}{}", text.len()));
         let line = process.wait_line("istening on ");
         let url = line.split(' ').find(|word| word.starts_with("http")).unwrap().trim_end_matches('.');
         for (kind, fields) in [
@@ -165,7 +172,7 @@ fn our_receivers_take_every_signed_format_in_a_rotation_and_refuse_another_secre
             )
             .expect(201);
             assert_eq!(api.act(id, "test")["status"], 401, "{id}");
-            rotate(json!({"secret": SECRET}));
+            rotate(json!({"secret": text}));
             api.publish_event(id, json!({"action": "a", "data": "é😀"}));
             api.wait_cursor(id, 1);
             if kind != "archyl" {
