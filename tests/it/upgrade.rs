@@ -267,6 +267,37 @@ fn attempts_show_their_responses() {
 }
 
 #[test]
+fn old_attempts_are_found_by_event_counted_in_plots_and_sent_again() {
+    let upgraded = Upgraded::start();
+    let api = &upgraded.api;
+    let delivery = |sequence: u64| {
+        let story = api.get(&format!("/repositories/releases/events/{sequence}")).expect(200);
+        story["deliveries"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|it| it["subscription"] == "operator-active")
+            .unwrap()
+            .clone()
+    };
+    let [first, second, new] = [1, 2, 4].map(delivery);
+    assert_eq!([&first["state"], &second["state"], &new["state"]], ["delivered", "parked", "delivered"]);
+    let why = |delivery: &Value| json!([delivery["attempts"][0]["trigger"], delivery["attempts"][0]["format"]]);
+    assert_eq!(
+        [why(&first), why(&second), why(&new)],
+        [json!([null, null]), json!([null, null]), json!(["live", "standard"])]
+    );
+
+    let cookie = [("Cookie", KNOWN["cookie"].as_str().unwrap())];
+    let page = http::request(upgraded.worker.address(), "GET", "/subscriptions/operator-active", &cookie, b"").unwrap();
+    assert_has(&page.body, "5 succeeded");
+    assert_has(&page.body, "1 failed");
+
+    assert_eq!(api.post("/subscriptions/operator-active/resend", json!({"sequence": "1"})).expect(200)["status"], 204);
+    assert_eq!(delivery(1)["attemptCount"], 2);
+}
+
+#[test]
 fn feeds_take_in_the_inbox_and_go_on_without_a_jump() {
     let upgraded = Upgraded::start();
     let api = &upgraded.api;

@@ -37,7 +37,7 @@ pub async fn show(visitor: Visitor, request: HttpRequest, query: Params) -> Page
             }
             @if let Some(attempt) = resent { (notices::of_attempt(&repository, attempt)) }
             @for delivery in &deliveries { (delivery_card(&visitor, &repository, &event, delivery)) }
-            @if deliveries.is_empty() { .card { (parts::empty("Not sent", html! { p { "No subscription follows this feed." } })) } }
+            @if deliveries.is_empty() { .card { (parts::empty("No subscriptions", html! { p { "None follows this feed now. A deleted one takes its history with it." } })) } }
             (parts::pager(None, next.map(|next| (link(&path, &[("after", &next)]), "More subscriptions"))))
             (content_card(&repository, &id, &event))
         }
