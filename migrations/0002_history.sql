@@ -66,13 +66,6 @@ CREATE TABLE hookrail.erasures (
     change_count bigint NOT NULL
 );
 
--- Erased events that still have their key, because a subscription that sends in parallel has yet to pass them.
-CREATE TABLE hookrail.keys_to_erase (
-    repository text COLLATE "C" NOT NULL,
-    sequence   bigint NOT NULL,
-    PRIMARY KEY (repository, sequence)
-);
-
 -- In the orders 'key' and 'none', an event up to the frontier is done unless it is open, or past the cursor of its
 -- lane's row in hookrail.lagging. The frontier is null when all of them are done.
 ALTER TABLE hookrail.progress
@@ -153,7 +146,11 @@ CREATE TABLE hookrail.resends (
     failed       bigint NOT NULL DEFAULT 0,
     started_at   timestamptz NOT NULL DEFAULT clock_timestamp(),
     ended_at     timestamptz,
-    cancelled    boolean NOT NULL DEFAULT false
+    cancelled    boolean NOT NULL DEFAULT false,
+    -- While it waits to try an event again: which, why, and until when.
+    failing_sequence bigint,
+    reason           text,
+    next_attempt_at  timestamptz
 );
 
 -- The console's forms that have been submitted, so that none acts twice.

@@ -16,13 +16,6 @@ SELECT s.key, s.id, s.repository, s.maker, s.rules, s.endpoint, s.detached_at, s
        CASE WHEN s.maker = 'file' THEN ARRAY(SELECT d.worker FROM hookrail.declarations d WHERE d.subscription = s.key) END AS declared_by
 FROM hookrail.subscriptions s, hookrail.current_progress(s.key) p;
 
--- The sequence that all of a feed's subscriptions in the orders 'key' and 'none' are done through.
-CREATE FUNCTION hookrail.passed_in_parallel(name text) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN (SELECT coalesce(min(s.cursor), 9223372036854775807) FROM hookrail.states s
-            WHERE s.repository = name AND (s.order_in_force <> 'feed' OR s.rules::json ->> 'order' <> 'feed'));
-END $$;
-
 -- The backlog costs three more lookups a row, and more where events have overtaken each other.
 CREATE VIEW hookrail.statuses AS
 SELECT s.key, s.id, s.repository, s.maker, s.rules, s.endpoint, s.detached_at, s.owner, s.state,

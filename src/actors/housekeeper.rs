@@ -15,7 +15,7 @@ use super::trouble::Trouble;
 use crate::clock;
 use crate::store::alerts::{self, Alert};
 use crate::store::declarations::{self, Dropped};
-use crate::store::{self, Conn, erasure, retention};
+use crate::store::{self, Conn, retention};
 
 const SECOND: Duration = Duration::from_secs(1);
 const LONGEST_REST: Duration = Duration::from_secs(60);
@@ -117,7 +117,6 @@ async fn prune(system: &System) -> store::Result<()> {
     }
     retention::trim_attempts(conn, clock::now() - system.settings.attempt_retention).await?;
     retention::finish_erasing(conn, None).await?;
-    erasure::erase_keys(conn, None).await?;
     if let Some(kept) = system.settings.event_retention {
         retention::trim_feeds(conn, clock::now() - kept).await?;
     }

@@ -13,7 +13,7 @@ use super::output::{plain, print_events, say, table};
 use crate::model::json::indented;
 use crate::model::names::{Action, EventKey, Repository, Sequence};
 use crate::model::time::Timestamp;
-use crate::service::types::{Change, Delivery, ErasureQuery, EventQuery, List, NotSentCause, PageSize, json};
+use crate::service::types::{Change, Changes, Delivery, ErasureQuery, EventQuery, List, PageSize, json};
 
 /// Find an event, see what became of it, or erase it
 #[derive(clap::Subcommand)]
@@ -114,10 +114,24 @@ async fn erase_key(client: &Client, repository: &Repository, query: ErasureQuery
     let (headers, _) = client.call_with_headers(Method::DELETE, &path, String::new()).await?;
     let count = headers.get("hookrail-erased").and_then(|count| count.to_str().ok()?.parse().ok());
     let count: u64 = count.context("the worker did not say how many it erased")?;
+    if count == 0 {
+        refuse_unknown(client, repository).await?;
+    }
     client.show(&serde_json::json!({"erased": count}).to_string(), |_: serde::de::IgnoredAny| match count {
         0 => say!("Nothing was erased: no event of {repository} has that key."),
         _ => say!("Erased {count} of the events of {repository}."),
     })
+}
+
+/// A mistyped name must not read as "there is no such event".
+async fn refuse_unknown(client: &Client, repository: &Repository) -> anyhow::Result<()> {
+    let after_all = format!("/repositories/{repository}/changes?after={}", i64::MAX);
+    let Changes { head, .. } = parse(&client.get(&after_all).await?)?;
+    anyhow::ensure!(
+        head > Sequence::ZERO,
+        "nothing was ever published to {repository}; `hookrail repository list` has the names"
+    );
+    Ok(())
 }
 
 /// Goes on through the pages of a scan until it has enough.
@@ -136,6 +150,9 @@ async fn find(client: &Client, args: Find) -> anyhow::Result<()> {
         if query.after.is_none() || found.items.len() >= wanted {
             break;
         }
+    }
+    if found.items.is_empty() {
+        refuse_unknown(client, &repository).await?;
     }
     client.show(&json(&found), |List::<Change> { items, next }| {
         print_events(&items, &format!("No event of {repository} matches."));
@@ -174,8 +191,8 @@ async fn show(client: &Client, EventId(repository, sequence): EventId) -> anyhow
             say!("\nNo subscription follows {repository}.");
         }
         for delivery in &deliveries {
-            let is_unknown = delivery.cause == Some(NotSentCause::HistoryExpired);
-            let state = if is_unknown { "unknown".into() } else { delivery.state.as_str().replace('_', " ") };
+            let state =
+                if delivery.is_unknown() { "unknown".into() } else { delivery.state.as_str().replace('_', " ") };
             say!("\n{}: {state}. {}", delivery.subscription, delivery.explanation());
             if !delivery.attempts.is_empty() {
                 print_attempts(&delivery.attempts);

@@ -3,7 +3,7 @@ use awc::http::Method;
 use super::client::{Client, parse, time};
 use super::control::report_attempt;
 use super::event::EventId;
-use super::output::say;
+use super::output::{plain, say, when};
 use crate::model::names::{Action, EventKey, Sequence, SubscriptionId};
 use crate::model::progress::State;
 use crate::model::time::Timestamp;
@@ -68,14 +68,23 @@ pub async fn run(client: &Client, Args { id, event, since, narrowing, cancel, ..
         (None, Some(_)) => client.post(&path, &ResendFields { sequence: None, since, until, key, action }).await?,
         (None, None) => client.call(if cancel { Method::DELETE } else { Method::GET }, &path, String::new()).await?,
     };
-    client.show(&answer, |ResendView { state, total, delivered, failed, .. }| {
+    client.show(&answer, |resend: ResendView| {
+        let ResendView { state, total, delivered, failed, next_attempt_at, .. } = resend;
         match (state, total) {
             (ResendState::Done, 0) => say!("Nothing is sent again: no event that {id} wants and is done with matches."),
             _ => say!("The resend is {state}: {delivered} of {total} delivered, {failed} failed."),
         }
+        resend.shortfall().into_iter().for_each(|shortfall| say!("{shortfall}"));
         if state == ResendState::Running {
             if !matches!(view.state, State::Active | State::Failing) {
                 say!("It waits while {id} is {}.", view.state);
+            } else if let Some((sequence, reason)) = resend.failing_sequence.zip(resend.reason) {
+                let due =
+                    next_attempt_at.filter(|at| *at > crate::clock::now()).map_or("now".into(), |at| when(Some(at)));
+                say!(
+                    "It waits at event {sequence}: {}. Next try: {due}, or with `hookrail retry {id}`.",
+                    plain(&reason)
+                );
             }
             say!("`hookrail resend {id} --status` shows its progress, and `--cancel` stops it.");
         }

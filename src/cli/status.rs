@@ -5,7 +5,7 @@ use super::history;
 use super::output::{excerpt, or_dash, plain, say, table, when};
 use crate::model::attempt::ErrorCode;
 use crate::model::names::{Repository, SubscriptionId};
-use crate::model::progress::State;
+use crate::model::progress::{State, WaitsFor};
 use crate::service::types::{AttemptView, List, RetentionHolder, StorageView, SubscriptionView};
 
 /// More would bury the first.
@@ -82,6 +82,7 @@ pub async fn run(client: &Client, Args { id, selection, disk }: Args) -> anyhow:
     let mut troubled = views.iter().filter(|view| {
         view.state != State::Active
             || view.parked > 0
+            || view.waits_for.is_some()
             || view.finishing_order.is_some()
             || (view.owner.is_none() && !is_held)
     });
@@ -131,6 +132,7 @@ async fn explain(client: &Client, view: &SubscriptionView) {
             )
         }
         (State::Active, _) if view.finishing_order.is_some() => say!("\n{id} is changing its order."),
+        (State::Active, _) if view.waits_for.is_some() => say!("\n{id} is waiting."),
         (State::Active, _) if view.parked == 0 => {
             say!("\n{id} has no worker to run it. If that lasts, look at the workers' logs.")
         }
@@ -176,7 +178,8 @@ async fn explain(client: &Client, view: &SubscriptionView) {
     let skippable = stuck_on
         .filter(|_| matches!(view.error_code, Some(ErrorCode::Http4xx | ErrorCode::Http5xx | ErrorCode::Timeout)));
     let steps = [
-        (*state == State::Failing && view.backlog > 0).then(|| (format!("retry {name}"), "try again now")),
+        ((*state == State::Failing && view.backlog > 0) || view.waits_for == Some(WaitsFor::Receiver))
+            .then(|| (format!("retry {name}"), "try again now")),
         matches!(state, State::Paused | State::Disabled)
             .then(|| (format!("resume {name}"), "send the backlog, in order")),
         skippable.map(|sequence| (format!("skip {name} {sequence}"), "park this event and go on")),

@@ -206,10 +206,9 @@ impl Event {
         Self { sequence: Sequence::ZERO, timestamp: now, content, is_erased: false }
     }
 
-    /// Keeps the key, by which a schedule knows the event's lane.
     pub fn erase(&mut self) {
         let content = &mut self.content;
-        (content.artifact_id, content.detail, content.project, content.data) = Default::default();
+        (content.artifact_id, content.detail, content.project, content.key, content.data) = Default::default();
         self.is_erased = true;
     }
 }

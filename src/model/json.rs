@@ -1,7 +1,5 @@
 //! An event's data as text. It is never parsed into values, which would change numbers, escapes and repeated keys.
 
-use std::collections::BTreeSet;
-
 /// Deeper levels are indented no further, so that the text grows by a bounded factor.
 const DEEPEST_INDENT: usize = 12;
 
@@ -55,25 +53,6 @@ pub fn indented(json: &str) -> String {
         }
     }
     String::from_utf8_lossy(&out).into_owned()
-}
-
-/// A text as it was typed, and as the usual JSON writers spell it within a string: Python's escapes all that is not
-/// ASCII, PHP's also the slash, and Go's the characters of HTML.
-pub fn spellings(text: &str) -> BTreeSet<String> {
-    let escaped = serde_json::Value::from(text).to_string();
-    let escaped = &escaped[1..escaped.len() - 1];
-    let with_codes = |text: &str, needs_code: fn(char) -> bool| {
-        String::from_iter(text.chars().map(|c| match needs_code(c) {
-            true => c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect(),
-            false => c.to_string(),
-        }))
-    };
-    // The text may be a part of a string, or a piece of JSON with its own quotes.
-    let spell = |text: &str| {
-        let ascii = with_codes(text, |c| !c.is_ascii());
-        [text.into(), ascii.replace('/', r"\/"), ascii, with_codes(text, |c| "<>&".contains(c))]
-    };
-    [text, escaped].into_iter().flat_map(spell).collect()
 }
 
 #[cfg(test)]

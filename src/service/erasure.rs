@@ -28,7 +28,7 @@ impl Session {
             }
             erasure::erase(conn, repository, &[sequence]).await?
         };
-        self.finish_erasure(repository, &witnesses).await
+        self.await_confirmation(&witnesses).await
     }
 
     /// Erases the events with this key that were committed before the call, and returns how many there were.
@@ -50,17 +50,16 @@ impl Session {
             }
         };
         drop(conn);
-        self.finish_erasure(repository, &witnesses).await.map(|()| count)
+        self.await_confirmation(&witnesses).await.map(|()| count)
     }
 
     /// Waits until no worker can begin a request with the erased content.
-    async fn finish_erasure(&self, repository: &Repository, witnesses: &[Witness]) -> Result<()> {
+    async fn await_confirmation(&self, witnesses: &[Witness]) -> Result<()> {
         let confirmed = async || {
             let is_held = self.service.system.is_held();
             Ok((is_held || erasure::is_confirmed(&mut self.conn().await?, witnesses).await?).then_some(()))
         };
         let is_confirmed = poll(TIME_TO_CONFIRM, confirmed).await?.is_some();
-        erasure::erase_keys(&mut self.conn().await?, Some(repository)).await?;
         let late = "the content is erased from the database, but a worker has not confirmed that yet; try again";
         is_confirmed.then_some(()).ok_or_else(|| Error::new(Code::Unavailable, late))
     }

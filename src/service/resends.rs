@@ -5,7 +5,7 @@ use super::search::check_period;
 use super::types::{ResendCount, ResendQuery, ResendState, ResendView};
 use super::{Code, Cost, Error, Result, Session};
 use crate::model::names::SubscriptionId;
-use crate::store::resends::{self, Resend, Selection};
+use crate::store::resends::{self, Resend, Selection, Wait};
 use crate::store::status::Status;
 use crate::store::{self, Conn, feed, progress};
 
@@ -13,14 +13,31 @@ use crate::store::{self, Conn, feed, progress};
 const MOST_EVENTS: i64 = 1_000_000;
 
 fn view(resend: Resend) -> ResendView {
-    let Resend { selection, total, delivered, failed, started_at, ended_at, cancelled, .. } = resend;
+    let Resend { selection, total, delivered, failed, started_at, ended_at, cancelled, wait, .. } = resend;
     let Selection { since, until, key, action, .. } = selection;
     let state = match (ended_at, cancelled) {
         (None, _) => ResendState::Running,
         (_, true) => ResendState::Cancelled,
         _ => ResendState::Done,
     };
-    ResendView { state, since, until, key, action, total, delivered, failed, started_at, ended_at }
+    let Wait { failing_sequence, reason, next_attempt_at } = if ended_at.is_none() { wait } else { Wait::default() };
+    // A filter that was widened meanwhile adds events.
+    let total = total.max(delivered + failed);
+    ResendView {
+        state,
+        since,
+        until,
+        key,
+        action,
+        total,
+        delivered,
+        failed,
+        failing_sequence,
+        reason,
+        next_attempt_at,
+        started_at,
+        ended_at,
+    }
 }
 
 /// The events that a query means, and how many they are.

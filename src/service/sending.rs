@@ -21,10 +21,13 @@ const TIME_TO_BEGIN: Duration = REQUEST_DEADLINE.saturating_add(Duration::from_s
 async fn refuse_overtaking(conn: &mut Conn, status: &Status, event: &Event) -> Result<()> {
     let stored = progress::stored(conn, status.key).await?.ok_or_else(|| Error::not_found("subscription"))?;
     let has_had_its_turn = event.sequence <= stored.replay.through;
-    if has_had_its_turn || stored.is_done(event.sequence, event.content.key.as_ref()) {
+    let filter = &status.definition.rules.filter;
+    if has_had_its_turn || !filter.wants(event) || stored.is_done(event.sequence, event.content.key.as_ref()) {
         return Ok(());
     }
-    match feed::predecessor(conn, &status.repository, stored.progress.cursor, event, stored.position.order).await? {
+    match feed::predecessor(conn, &status.repository, stored.progress.cursor, event, (stored.position.order, filter))
+        .await?
+    {
         Some((earlier, key)) if !stored.is_done(earlier, key.as_ref()) => Err(Error::new(
             Code::Conflict,
             format_args!(

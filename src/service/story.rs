@@ -84,7 +84,7 @@ impl Session {
             let evidence = Evidence { follower: &follower, stored: &progress.stored, history: &history, is_parked };
             let judgement = evidence.judge(&found.event);
             deliveries.push(Delivery {
-                history_expired: evidence.may_have_expired(&found.event) && sequence > follower.started_after,
+                history_expired: evidence.may_have_expired(&found.event),
                 state: judgement.unwrap_or(DeliveryState::NotSent),
                 cause: judgement.err(),
                 attempts: history.attempts.into_iter().map(|recorded| self.attempt_view(recorded)).collect(),

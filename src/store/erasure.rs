@@ -1,18 +1,19 @@
 //! Erasing the content of events: from the feed, the parked copies and the receivers' answers.
 //! `model::schedule` drops it from the workers' memory.
 
-use diesel::dsl::not;
 use diesel::prelude::*;
+use diesel::sql_types::BigInt;
 
 use super::conn::Conn;
 use super::error::Result;
 use super::leases::LEASE;
 use super::manage::manage;
-use super::rows::{KeyRow, RepositoryRow, SequenceRow};
+use super::rows::{KeyRow, SequenceRow};
 use super::schema::{erasures, events, meta, parked, progress, resends, subscriptions};
 use super::statement::{column, sql_file};
 use super::types::{SubscriptionKey, signed};
 use crate::model::names::{EventKey, Repository, Sequence};
+use crate::model::schedule::{ErasureCheck, ErasureFindings};
 use crate::model::sharing::WorkerId;
 
 /// A step holds up the saves of the feed's subscriptions, so it looks up about this many histories.
@@ -67,8 +68,7 @@ pub async fn next_of_key(
     let keys = followers(conn, repository).await?;
     let most = i64::from(signed((LOOKUPS_IN_A_STEP / keys.len().max(1)).max(10)));
     let in_feed = events::table
-        .filter(events::repository.eq(repository).and(events::key.eq(key)).and(events::sequence.le(through)))
-        .filter(not(events::erased));
+        .filter(events::repository.eq(repository).and(events::key.eq(key)).and(events::sequence.le(through)));
     let found = conn.all(in_feed.order(events::sequence.desc()).limit(most).select(events::sequence)).await?;
     if !found.is_empty() {
         return Ok(found);
@@ -101,30 +101,19 @@ pub async fn is_confirmed(conn: &mut Conn, witnesses: &[Witness]) -> Result<bool
     Ok(conn.all::<KeyRow>(sql_file!("erasure_unconfirmed", keys, owners, writes, lease)).await?.is_empty())
 }
 
-/// Takes the keys from the erased events that no subscription needs them for any more.
-pub async fn erase_keys(conn: &mut Conn, only: Option<&Repository>) -> Result<()> {
-    loop {
-        let due: Vec<RepositoryRow> = conn.all(sql_file!("erasure_keys_due", only)).await?;
-        if due.is_empty() {
-            return Ok(());
-        }
-        for RepositoryRow { repository } in &due {
-            manage(conn, async |conn| {
-                note_erasure(conn, repository).await?;
-                conn.execute(sql_file!("erasure_keys", repository)).await
-            })
-            .await?;
-        }
-    }
+#[derive(QueryableByName)]
+struct CountRow {
+    #[diesel(sql_type = BigInt)]
+    count: i64,
 }
 
-/// Which are erased of the events `held`, and of the first one after `after`, in rising order.
-pub async fn check(
-    conn: &mut Conn,
-    repository: &Repository,
-    held: &[Sequence],
-    after: Sequence,
-) -> Result<Vec<Sequence>> {
-    let rows: Vec<SequenceRow> = conn.all(sql_file!("erasure_check", repository, held, after)).await?;
-    Ok(rows.into_iter().map(|row| row.sequence).collect())
+pub async fn check(conn: &mut Conn, repository: &Repository, asked: &ErasureCheck) -> Result<ErasureFindings> {
+    let ErasureCheck { held, after, stretches } = asked;
+    let erased: Vec<SequenceRow> = conn.all(sql_file!("erasure_check", repository, held, after)).await?;
+    let (keys, are_single) =
+        (column(stretches, |it| it.lane.key.as_ref()), column(stretches, |it| it.lane.event.is_some()));
+    let (after, through) = (column(stretches, |it| it.after), column(stretches, |it| it.through));
+    let left: Vec<CountRow> =
+        conn.all(sql_file!("erasure_recount", repository, keys, are_single, after, through)).await?;
+    Ok(ErasureFindings { erased: column(&erased, |row| row.sequence), left: column(&left, |row| row.count) })
 }

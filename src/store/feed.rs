@@ -90,23 +90,30 @@ pub async fn count(conn: &mut Conn, repository: &Repository, after: Sequence, th
     Ok(first.zip(last).map_or(0, |(first, last)| last + 1 - first))
 }
 
-/// The last event after `after` that must be done before this one is sent, in this order.
+/// The last event after `after` that must be done before this one is sent, in this order and under this filter.
+/// It looks no further back than 1000 events, and takes the last of those for wanted.
 pub async fn predecessor(
     conn: &mut Conn,
     repository: &Repository,
     after: Sequence,
     event: &Event,
-    order: Order,
+    (order, filter): (Order, &Filter),
 ) -> Result<Option<(Sequence, Option<EventKey>)>> {
+    const FURTHEST: usize = 1000;
     let between = events::sequence.gt(after).and(events::sequence.lt(event.sequence));
-    let earlier = events::table.filter(events::repository.eq(repository).and(between).and(not(events::erased)));
-    let earlier = earlier.order(events::sequence.desc()).limit(1).select((events::sequence, events::key));
-    match (order, &event.content.key) {
-        (Order::Feed, _) => conn.optional(earlier).await,
-        (Order::Key, Some(key)) => conn.optional(earlier.filter(events::key.eq(key))).await,
-        (Order::Key, None) => conn.optional(earlier.filter(events::key.is_null())).await,
-        (Order::None, _) => Ok(None),
-    }
+    let earlier = events::table
+        .filter(events::repository.eq(repository).and(between).and(not(events::erased)))
+        .order(events::sequence.desc())
+        .limit(FURTHEST as i64)
+        .select((events::sequence, events::key, events::action, events::project));
+    let seen: Vec<(Sequence, Option<EventKey>, Action, Option<String>)> = match (order, &event.content.key) {
+        (Order::Feed, _) => conn.all(earlier).await?,
+        (Order::Key, Some(key)) => conn.all(earlier.filter(events::key.eq(key))).await?,
+        (Order::Key, None) => conn.all(earlier.filter(events::key.is_null())).await?,
+        (Order::None, _) => return Ok(None),
+    };
+    let wanted = seen.iter().find(|(.., action, project)| filter.matches(action, project.as_deref()));
+    Ok(wanted.or(seen.get(FURTHEST - 1)).map(|(sequence, key, ..)| (*sequence, key.clone())))
 }
 
 /// A page of a feed whose head is known to be past `after`, and the sequence up to which nothing is left out.
@@ -136,9 +143,9 @@ pub async fn lane_page(conn: &mut Conn, repository: &Repository, read: &LaneRead
     fn query(condition: &str) -> PageQuery {
         PageQuery::of(&format!("hookrail.events WHERE repository = $1 AND sequence <= $5 {condition}"))
     }
-    static ANY: LazyLock<PageQuery> = LazyLock::new(|| query(""));
+    static ANY: LazyLock<PageQuery> = LazyLock::new(|| query("AND NOT erased"));
     static KEYED: LazyLock<PageQuery> = LazyLock::new(|| query("AND key = $6"));
-    static UNKEYED: LazyLock<PageQuery> = LazyLock::new(|| query("AND key IS NULL"));
+    static UNKEYED: LazyLock<PageQuery> = LazyLock::new(|| query("AND key IS NULL AND NOT erased"));
 
     let LaneRead { lane, after, mut through, most } = read.clone();
     if lane.key.is_none() && through.0 - after.0 > UNKEYED_SEARCH {

@@ -39,6 +39,7 @@ pub mod status;
 pub mod storage;
 pub mod submissions;
 pub mod subscriptions;
+mod text_pattern;
 pub mod tokens;
 mod types;
 

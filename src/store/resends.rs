@@ -42,6 +42,17 @@ pub struct Resend {
     pub started_at: Timestamp,
     pub ended_at: Option<Timestamp>,
     pub cancelled: bool,
+    #[diesel(embed)]
+    pub wait: Wait,
+}
+
+/// Set while it waits to try an event again.
+#[derive(Default, Queryable, Selectable, AsChangeset)]
+#[diesel(table_name = resends, treat_none_as_null = true)]
+pub struct Wait {
+    pub failing_sequence: Option<Sequence>,
+    pub reason: Option<String>,
+    pub next_attempt_at: Option<Timestamp>,
 }
 
 /// Goes through the events of a selection, reading none of their content.
@@ -149,16 +160,20 @@ pub(super) async fn next(
 }
 
 pub(super) async fn note_attempt(conn: &mut Conn, key: SubscriptionKey, id: i64, record: &Record) -> Result<()> {
+    let (attempt, row) = (&record.attempt, diesel::update(resends::table.find(key).filter(resends::id.eq(id))));
     if record.is_tried_again {
-        return Ok(());
+        let reason = attempt.outcome.failure.as_ref().map(|failure| failure.reason.to_string());
+        let wait = Wait { failing_sequence: Some(attempt.sequence), reason, next_attempt_at: record.next_attempt_at };
+        return conn.execute(row.set(wait)).await.map(drop);
     }
-    let delivered = i64::from(record.attempt.succeeded());
+    let delivered = i64::from(attempt.succeeded());
     let change = (
-        resends::cursor.eq(record.attempt.sequence),
+        Wait::default(),
+        resends::cursor.eq(attempt.sequence),
         resends::delivered.eq(resends::delivered + delivered),
         resends::failed.eq(resends::failed + (1 - delivered)),
     );
-    conn.execute(diesel::update(resends::table.find(key).filter(resends::id.eq(id))).set(change)).await.map(drop)
+    conn.execute(row.set(change)).await.map(drop)
 }
 
 /// The events after this are still needed by a resend.

@@ -71,13 +71,6 @@ diesel::table! {
 }
 
 diesel::table! {
-    hookrail.keys_to_erase (repository, sequence) {
-        repository -> Text,
-        sequence -> BigInt,
-    }
-}
-
-diesel::table! {
     hookrail.subscriptions (key) {
         key -> BigInt,
         id -> Text,
@@ -204,6 +197,9 @@ diesel::table! {
         started_at -> Timestamptz,
         ended_at -> Nullable<Timestamptz>,
         cancelled -> Bool,
+        failing_sequence -> Nullable<BigInt>,
+        reason -> Nullable<Text>,
+        next_attempt_at -> Nullable<Timestamptz>,
     }
 }
 

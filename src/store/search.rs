@@ -12,9 +12,9 @@ use super::feed::Limit;
 use super::rows::EventRow;
 use super::schema::events;
 use super::statement::{Param, Statement};
+use super::text_pattern::TextPattern;
 use super::types::signed;
 use crate::model::event::Event;
-use crate::model::json::spellings;
 use crate::model::names::{Action, EventKey, Repository, Sequence};
 
 /// One call scans at most this many events, and this much of their data.
@@ -93,10 +93,6 @@ impl Variants {
     }
 }
 
-fn like_pattern(text: String) -> String {
-    format!("%{}%", text.to_ascii_lowercase().replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_"))
-}
-
 pub async fn by_idempotency_key(conn: &mut Conn, repository: &Repository, key: &str) -> Result<Option<Sequence>> {
     let named = events::table.filter(events::once.eq(format!("{repository}/{key}")));
     conn.optional(named.select(events::sequence)).await
@@ -111,10 +107,10 @@ pub async fn find(conn: &mut Conn, repository: &Repository, criteria: &Criteria<
     static STRETCH: LazyLock<Variants> =
         LazyLock::new(|| Variants::of(include_str!("sql/search_stretch.sql"), "AND key = $6"));
     static MATCHES: LazyLock<Variants> =
-        LazyLock::new(|| Variants::of(include_str!("sql/search_matches.sql"), "AND key = $11 AND NOT erased"));
+        LazyLock::new(|| Variants::of(include_str!("sql/search_matches.sql"), "AND key = $12"));
 
     let Criteria { after, mut through, key, action, project, artifact_id, contains, in_any_field } = *criteria;
-    let patterns = contains.map(|text| Vec::from_iter(spellings(text).into_iter().map(like_pattern)));
+    let (like, regex) = contains.map(TextPattern::new).map_or((None, None), |it| (Some(it.like), it.regex));
     let whole_text = contains.filter(|_| in_any_field);
     let must_scan = action.is_some() || project.is_some() || artifact_id.is_some() || contains.is_some();
     let (mut found, mut scanned_events, mut scanned_bytes) = (Vec::<Found>::new(), 0, 0);
@@ -135,8 +131,19 @@ pub async fn find(conn: &mut Conn, repository: &Repository, criteria: &Criteria<
         let taken: usize = found.iter().map(|it| it.event.content.weight()).sum();
         let (events, bytes) =
             (signed(limit.events + 1 - found.len()), signed(limit.bytes.saturating_sub(taken).max(1)));
-        let params: &[&dyn Param] =
-            &[repository, &lowest, &through, &events, &bytes, &action, &project, &artifact_id, &patterns, &whole_text];
+        let params: &[&dyn Param] = &[
+            repository,
+            &lowest,
+            &through,
+            &events,
+            &bytes,
+            &action,
+            &project,
+            &artifact_id,
+            &like,
+            &whole_text,
+            &regex,
+        ];
         let rows: Vec<MatchRow> = MATCHES.run(conn, params, key).await?;
         let is_full = rows.last().is_some_and(|last| last.fills_page) || found.len() + rows.len() > limit.events;
         found.extend(rows.into_iter().map(|row| Found::new(row.event, row.once)));

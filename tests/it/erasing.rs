@@ -67,8 +67,6 @@ fn no_worker_sends_what_it_holds_in_memory_and_a_late_answer_is_not_stored() {
         api.wait_subscription("hook", json!({"cursor": "200", "backlog": 0}));
         assert_eq!(receiver.sequences(), Vec::from_iter([1].into_iter().chain((2..=200).step_by(2))));
         assert!(!api.get("/subscriptions/hook/attempts?limit=1000").body.contains("personal"));
-        // The keys that the subscription still went by follow, with retention or the next erasure.
-        api.delete(&format!("{EVENTS}?key=none")).expect(204);
         assert!(!worker.database().dump().contains("personal"));
     }
 }
@@ -89,6 +87,31 @@ fn erasing_a_stuck_event_frees_those_behind_it_and_spends_no_other_s_retry() {
         let mut sent = receiver.sequences();
         sent.sort_unstable();
         assert_eq!(sent, [1, 3, 4]);
+    }
+}
+
+#[test]
+fn a_key_goes_at_once_whatever_is_stuck_or_paused_and_the_backlog_stays_right() {
+    for (order, backlog) in [("key", 202), ("none", 2)] {
+        let (worker, api, receiver) = subscribed(json!({"order": order, "retry": never_again()}));
+        receiver.answer(|request| Reply::status(if request.sequence() <= 3 { 422 } else { 204 }));
+        let three = [json!({"action": "a", "key": "b"}), json!({"action": "a"}), personal("personal")];
+        api.post(EVENTS, Value::from_iter(three.iter().cycle().take(303).cloned())).expect(201);
+        api.wait_subscription("hook", json!({"stuck": 3, "backlog": backlog / 2 * 3}));
+        api.act("hook", "pause");
+
+        api.delete(&format!("{EVENTS}?key=personal")).expect(204);
+        assert_eq!(worker.database().connect().value("SELECT count(*) FROM hookrail.events WHERE key <> 'b'"), "0");
+        api.wait_subscription("hook", json!({"stuck": 2, "backlog": backlog}));
+        assert!(!worker.database().dump().contains("personal"));
+        let waiting = Vec::from_iter(api.items("/subscriptions/hook/stuck").iter().map(|it| it["waiting"].clone()));
+        assert_eq!(waiting, [backlog / 2 - 1; 2]);
+        assert_has(&worker.cli(&["event", "show", "releases:3"]).ok(), "A failed attempt may still have brought it");
+
+        receiver.answer_status(204);
+        api.act("hook", "resume");
+        api.wait_subscription("hook", json!({"state": "active", "cursor": "303", "backlog": 0}));
+        assert_eq!(receiver.count(), 303 + 2 - if order == "key" { 100 } else { 0 });
     }
 }
 

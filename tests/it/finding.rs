@@ -65,6 +65,38 @@ fn events_are_found_newest_first_by_each_field_and_by_all_together() {
 }
 
 #[test]
+fn text_is_found_however_its_json_is_escaped_or_spaced() {
+    let worker = Worker::new().start();
+    let api = worker.api();
+    for data in [
+        r#"{"order":4711,"tags":[1,2],"to":"bob+tag@x.com","name":"O'Brien & Jürgen 😀","path":"c:\\a(b)"}"#,
+        r#"{ "order" : 4711, "tags": [1, 2], "to": "bob\u002Btag@x.com", "name": "O\u0027Brien \u0026 J\u00FCrgen \uD83D\uDE00" }"#,
+        r#"{"order":47110,"was":4711,"tags":[1,3,2],"to":"bob-tag@x.com","name":"O Brien & Jurgen","note":"a, b"}"#,
+    ] {
+        api.publish_event("shop", format!(r#"{{"action":"a","data":{data}}}"#).as_str());
+    }
+    for (text, expected) in [
+        (r#""order": 4711,"#, "2 1"),
+        (r#"{"order":4711,"tags":[1,2]"#, "2 1"),
+        ("[1, 2]", "2 1"),
+        ("bob+tag@x.com", "2 1"),
+        ("o'brien & Jürgen 😀", "2 1"),
+        ("ü", "2 1"),
+        (r"c:\a(b)", "1"),
+        ("a, b", "3"),
+        ("a,b", ""),
+        (".*", ""),
+        ("***=", ""),
+    ] {
+        assert_eq!(found(&api, &serde_urlencoded::to_string([("contains", text)]).unwrap()), expected, "{text}");
+    }
+    assert_has(&worker.cli(&["event", "find", "shop", "absent"]).ok(), "No event of shop matches");
+    for command in [&["event", "find", "shpo", "4711"][..], &["event", "erase", "shpo", "--key", "k", "--yes"]] {
+        assert_has(&worker.cli(command).fails(1), "nothing was ever published to shpo");
+    }
+}
+
+#[test]
 fn a_scan_is_bounded_and_goes_on_with_no_gap() {
     let worker = Worker::new().start();
     let api = worker.api();

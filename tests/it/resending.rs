@@ -1,6 +1,7 @@
 //! Sending events again: one, many, or by a replay from some time.
 
 use crate::story::states;
+use crate::support::visitor::Visitor;
 use crate::support::*;
 
 const PAST: &str = "2020-01-01T00:00:00Z";
@@ -51,6 +52,45 @@ fn a_resend_overtakes_nothing_and_frees_the_event_that_is_stuck() {
         api.post(RESEND, json!({"sequence": "1"})).expect(200);
         api.wait_subscription("hook", json!({"state": "active", "cursor": "2", "backlog": 0}));
         assert_eq!(receiver.sequences(), [1, 1, 2]);
+    }
+}
+
+#[test]
+fn an_event_that_the_filters_leave_out_neither_overtakes_nor_is_overtaken() {
+    let (_worker, api, receiver) = subscribed(json!({"actions": ["wanted"]}));
+    api.act("hook", "pause");
+    ["other", "wanted", "wanted", "other"].iter().for_each(|action| _ = api.publish("releases", action));
+    assert_has(&api.post(RESEND, json!({"sequence": "3"})).refused(409), "would overtake event 2");
+    ["4", "2"].iter().for_each(|sequence| _ = api.post(RESEND, json!({"sequence": sequence})).expect(200));
+    assert_eq!(receiver.sequences(), [4, 2]);
+}
+
+#[test]
+fn a_resend_says_where_it_waits_and_goes_on_when_that_event_is_erased() {
+    for order in ["feed", "key"] {
+        let (worker, api, receiver) = subscribed(json!({"order": order, "retry": never_again()}));
+        api.publish_many("releases", 4);
+        api.wait_cursor("hook", 4);
+        receiver.answer(|request| Reply::status(if request.sequence() == 2 { 500 } else { 204 }));
+        api.post(RESEND, json!({"since": PAST})).expect(202);
+        until("it to wait", || api.get(RESEND).json()["failingSequence"] == "2");
+        let status = || worker.cli(&["resend", "hook", "--status"]).ok();
+        assert_has(&status(), "It waits at event 2: the receiver answered 500. Next try: in ");
+        assert_has(&Visitor::new(&worker, "admin").get("/subscriptions/hook").body, "Retry now");
+        api.delete("/repositories/releases/events/2").expect(204);
+        assert_eq!(ended(&api), json!(["done", 4, 3, 0]));
+        assert_has(&status(), "It passed over 1 that had been erased");
+    }
+}
+
+#[test]
+fn a_pause_that_the_receiver_asks_of_a_resend_is_shown() {
+    let (worker, api, receiver) = subscribed(json!({"order": "key", "retry": never_again()}));
+    api.wait_cursor("hook", api.publish("releases", "a"));
+    receiver.answer_status(429);
+    api.post(RESEND, json!({"sequence": "1"})).expect(200);
+    for shown in [worker.cli(&["status"]).ok(), Visitor::new(&worker, "admin").get("/subscriptions/hook").body] {
+        assert_has(&shown, "asked for a pause");
     }
 }
 
@@ -106,7 +146,8 @@ fn a_resend_outlasts_an_outage_gives_up_what_is_refused_waits_for_a_resume_and_i
     api.publish_many("releases", 4);
     api.wait_cursor("hook", 4);
     receiver.answer(|request| match (request.sequence(), request.index) {
-        (1, ..10) => Reply::status(502),
+        (1, ..9) => Reply::status(502),
+        (1, 9) => Reply::status(500),
         (2, _) => Reply::status(422),
         (3, _) => Reply::status(500),
         _ => Reply::status(204),

@@ -1,5 +1,6 @@
 //! What became of one event, and finding its attempts.
 
+use crate::support::visitor::Visitor;
 use crate::support::*;
 
 /// Each subscription's state, with the cause if there is one.
@@ -62,7 +63,7 @@ fn an_event_that_a_batch_left_out_is_never_called_delivered() {
 
 #[test]
 fn an_expired_history_is_said_to_be_so() {
-    let (mut worker, api, _receiver) = subscribed(json!({}));
+    let (mut worker, api, receiver) = subscribed(json!({}));
     api.publish_many("releases", 2);
     api.wait_cursor("hook", 2);
     worker.database().connect().run("UPDATE hookrail.attempts SET at = at - interval '8 days' WHERE sequence = 1");
@@ -71,6 +72,17 @@ fn an_expired_history_is_said_to_be_so() {
     until("the attempt to go", || states(&api, 1) == ["hook not_sent history_expired"]);
     assert_eq!(states(&api, 2), ["hook delivered"]);
     assert_has(&worker.cli(&["event", "show", "releases:1"]).ok(), "hook: unknown. Its history has expired");
+
+    // Neither of these says that it never arrived.
+    api.patch("/subscriptions/hook", json!({"actions": ["other"]})).expect(200);
+    assert_has(&worker.cli(&["event", "show", "releases:1"]).ok(), "hook: unknown. The subscription's filters");
+    api.subscribe("late", "releases", &receiver, json!({}));
+    api.post("/subscriptions/late/resend", json!({"sequence": "2"})).expect(200);
+    worker.database().connect().run("UPDATE hookrail.attempts SET at = at - interval '8 days'");
+    worker.restart();
+    until("the resend to go", || states(&worker.api(), 2)[1] == "late not_sent before_subscription");
+    let page = Visitor::new(&worker, "admin").get("/feeds/releases/events/2").body;
+    assert!(page.contains("History expired") && !page.contains("Not sent"), "{page}");
 }
 
 #[test]

@@ -22,7 +22,7 @@ use crate::model::event::Event;
 use crate::model::names::Sequence;
 use crate::model::page::NextPage;
 use crate::model::progress::Command;
-use crate::model::schedule::{Flight, LaneRead, Loaded, Permit, Schedule, Step};
+use crate::model::schedule::{ErasureCheck, ErasureFindings, Flight, LaneRead, Loaded, Permit, Schedule, Step};
 use crate::model::secret::Signing;
 use crate::outbound::keys::SECRET_FRESHNESS;
 
@@ -57,7 +57,7 @@ enum Done {
     PageRead(Option<NextPage>),
     OpenRead(Vec<Sequence>, Vec<Event>),
     LaneRead(LaneRead, Vec<Event>, Sequence),
-    ErasedRead(Vec<Sequence>),
+    ErasedRead(Box<(ErasureCheck, ErasureFindings)>),
     CommandRead(Option<Box<(Command, Event)>>),
     AttemptEnded(Flight, Result<Sent, Trouble>),
     /// The pauses after our own trouble.
@@ -123,7 +123,7 @@ impl Handler<Done> for DeliveryActor {
             Done::PageRead(next) => schedule.page_read(next),
             Done::OpenRead(asked, events) => schedule.open_read(&asked, events),
             Done::LaneRead(read, events, through) => schedule.lane_read(read, events, through),
-            Done::ErasedRead(erased) => schedule.erased_read(&erased),
+            Done::ErasedRead(read) => schedule.erased_read(&read.0, read.1),
             Done::CommandRead(next) => schedule.command_read(next.map(|next| *next)),
             Done::AttemptEnded(flight, Ok(Sent { attempt, client })) => {
                 crash::point(format_args!("unsaved-{}", assignment.id));
@@ -220,9 +220,10 @@ impl DeliveryActor {
                     let (events, through) = database::lane_page(&it, &read).await;
                     Done::LaneRead(read, events, through)
                 }),
-                Step::ReadErased { held, after } => {
-                    self.start_work(async move |it| Done::ErasedRead(database::erased_events(&it, &held, after).await))
-                }
+                Step::ReadErased(asked) => self.start_work(async move |it| {
+                    let findings = database::check_erasure(&it, &asked).await;
+                    Done::ErasedRead(Box::new((asked, findings)))
+                }),
                 Step::ReadCommand => {
                     let to = schedule.subscription().clone();
                     self.start_work(async move |it| {

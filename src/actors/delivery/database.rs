@@ -13,7 +13,7 @@ use crate::model::event::Event;
 use crate::model::names::Sequence;
 use crate::model::page::NextPage;
 use crate::model::progress::Command;
-use crate::model::schedule::{LaneRead, Loaded, Save, Version};
+use crate::model::schedule::{ErasureCheck, ErasureFindings, LaneRead, Loaded, Save, Version};
 use crate::model::subscription::Subscription;
 use crate::store::saves::{self, KeyedSave};
 use crate::store::{self, Conn, Pool, alerts, commands, erasure, feed};
@@ -80,9 +80,9 @@ pub async fn lane_page(assignment: &Assignment, read: &LaneRead) -> (Vec<Event>,
     query(assignment, pool, async |conn| feed::lane_page(conn, &assignment.repository, read).await).await
 }
 
-pub async fn erased_events(assignment: &Assignment, held: &[Sequence], after: Sequence) -> Vec<Sequence> {
+pub async fn check_erasure(assignment: &Assignment, asked: &ErasureCheck) -> ErasureFindings {
     let pool = &assignment.context.system.pools.feed;
-    query(assignment, pool, async |conn| erasure::check(conn, &assignment.repository, held, after).await).await
+    query(assignment, pool, async |conn| erasure::check(conn, &assignment.repository, asked).await).await
 }
 
 pub async fn next_command(assignment: &Assignment, subscription: &Subscription) -> Option<(Command, Event)> {

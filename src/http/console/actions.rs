@@ -8,6 +8,7 @@ use super::params::Params;
 use super::parts::{self, link};
 use super::visitor::Visitor;
 use crate::http::input::segment;
+use crate::model::input::Invalid;
 use crate::model::names::{Sequence, SubscriptionId};
 use crate::model::subscription::RotationFields;
 use crate::model::token::Right;
@@ -91,6 +92,9 @@ pub async fn act(visitor: &Visitor, view: &SubscriptionView, action: Action, val
         Action::Skip => visitor.skip(id, values.require("sequence")?).await?,
         Action::Replay => {
             let fields = ReplayFields { after: values.get("after")?, since: values.time("since")? };
+            if fields.after.is_some() == fields.since.is_some() {
+                return Err(Invalid::new("", "fill in one of the two: an event's number, or a time").into());
+            }
             count = Some(visitor.replay(id, fields).await?);
         }
         Action::Discard => visitor.discard_parked(id, values.require("sequence")?).await?,

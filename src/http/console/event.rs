@@ -47,13 +47,13 @@ pub async fn show(visitor: Visitor, request: HttpRequest, query: Params) -> Page
 
 fn delivery_card(visitor: &Visitor, repository: &Repository, event: &Change, delivery: &Delivery) -> Markup {
     let Delivery { subscription: id, state, cause, .. } = delivery;
-    let (class, word) = match (state, cause) {
-        (_, Some(NotSentCause::HistoryExpired)) => ("", "History expired"),
-        (DeliveryState::Delivered, _) => ("active", "Delivered"),
-        (DeliveryState::Waiting, _) => ("", "Waiting"),
-        (DeliveryState::Failing, _) => ("failing", "Failing"),
-        (DeliveryState::Parked, _) => ("paused", "Parked"),
-        (DeliveryState::NotSent, _) => ("", "Not sent"),
+    let (class, word) = match state {
+        _ if delivery.is_unknown() => ("", "History expired"),
+        DeliveryState::Delivered => ("active", "Delivered"),
+        DeliveryState::Waiting => ("", "Waiting"),
+        DeliveryState::Failing => ("failing", "Failing"),
+        DeliveryState::Parked => ("paused", "Parked"),
+        DeliveryState::NotSent => ("", "Not sent"),
     };
     let may_send = !event.erased && *state != DeliveryState::Waiting && delivery.subscription_state != State::Detached;
     let was_never_due = matches!(cause, Some(NotSentCause::BeforeSubscription | NotSentCause::Filtered));

@@ -12,17 +12,14 @@ use super::{notices, search};
 use crate::http::input::segment;
 use crate::model::names::Repository;
 use crate::model::token::Right;
-use crate::service::types::{DeliveryPage, List, PageSize, RepositoryPage, RepositoryView};
+use crate::service::types::{List, PageSize, RepositoryPage, RepositoryView};
 use crate::service::{Error, Result};
 
 /// With more feeds than this, a search must name one.
 const MOST_SEARCHED: usize = 20;
 
-/// The page of the event that the search box names outright, if there is such an event. Otherwise the text may be a key.
-async fn named_page(visitor: &Visitor, query: &Params, repository: Option<&Repository>) -> Option<String> {
-    let (repository, sequence) = search::named_event(query.text("q"), repository)?;
-    let story = visitor.story(&repository, sequence, DeliveryPage::default()).await;
-    story.is_ok().then(|| parts::event_path(&repository, sequence))
+fn no_match(named: &Option<Markup>) -> &'static str {
+    if named.is_some() { "No other event matches" } else { "No event matches" }
 }
 
 pub async fn list(visitor: Visitor, query: Params) -> Page {
@@ -30,16 +27,16 @@ pub async fn list(visitor: Visitor, query: Params) -> Page {
     let page = visitor.repositories(RepositoryPage { after: after.clone(), limit: Some(PageSize(100)) }).await?;
     let names = Vec::from_iter(page.items.iter().map(|repository| repository.name.clone()));
     let is_search = search::is_asked(&query) && after.is_none();
-    if let Some(path) = named_page(&visitor, &query, None).await {
-        return Ok(go_to(&path));
-    }
+    let named = search::named(&visitor, &query, None).await?;
     let only = visitor.caller.repository.clone().or(names.first().filter(|_| is_search && names.len() == 1).cloned());
     let found = match query.get::<Repository>("repository").map(|chosen| chosen.or(only)) {
         Ok(Some(chosen)) if visitor.has_repository(&chosen).await? => {
             return Ok(go_to(&search::path(&chosen, &query, &[])));
         }
         Ok(Some(_)) => Err(Error::not_found("repository").about("repository")),
-        Ok(None) if is_search && names.len() <= MOST_SEARCHED => search_all(&visitor, &names, &query).await,
+        Ok(None) if is_search && names.len() <= MOST_SEARCHED => {
+            search_all(&visitor, &names, &query, no_match(&named)).await
+        }
         other => other.map(|_| table(&page, &query, after.is_some())),
     };
     let (results, error) = match found {
@@ -47,11 +44,11 @@ pub async fn list(visitor: Visitor, query: Params) -> Page {
         Err(error) => (table(&page, &Params::default(), after.is_some()), Some(correctable(error)?)),
     };
     let form = Filled { labels: search::LABELS, values: &query, error: error.as_ref() };
-    let content = html! { .heading { h1 { "Feeds" } } (search::form(&form, "/feeds", Some(&names), &[])) (results) };
+    let content = html! { .heading { h1 { "Feeds" } } (search::form(&form, "/feeds", Some(&names), &[])) (named.unwrap_or_default()) (results) };
     Ok(layout::page_with(form.status(), &visitor, Section::Search, "Feeds", content))
 }
 
-async fn search_all(visitor: &Visitor, names: &[Repository], query: &Params) -> Result<Markup> {
+async fn search_all(visitor: &Visitor, names: &[Repository], query: &Params, no_match: &str) -> Result<Markup> {
     let mut sections = Vec::new();
     for name in names {
         let results = search::run(visitor, name, query, 10, 1).await?;
@@ -69,7 +66,7 @@ async fn search_all(visitor: &Visitor, names: &[Repository], query: &Params) -> 
         }
     }
     Ok(html! {
-        @if sections.is_empty() { .card { (parts::empty("No event matches", html! { p { "Every feed was searched to its start." } })) } }
+        @if sections.is_empty() { .card { (parts::empty(no_match, html! { p { "Every feed was searched to its start." } })) } }
         @for section in sections { (section) }
     })
 }
@@ -106,9 +103,7 @@ pub async fn show(visitor: Visitor, request: HttpRequest, query: Params) -> Page
     if !visitor.has_repository(repository).await? {
         return Err(Error::not_found("repository").into());
     }
-    if let Some(path) = named_page(&visitor, &query, Some(repository)).await {
-        return Ok(go_to(&path));
-    }
+    let named = search::named(&visitor, &query, Some(repository)).await?;
     let (results, error) = match search::run(&visitor, repository, &query, 25, 5).await {
         Ok(results) => (Some(results), None),
         Err(error) => (None, Some(correctable(error)?)),
@@ -127,6 +122,7 @@ pub async fn show(visitor: Visitor, request: HttpRequest, query: Params) -> Page
         }
         (notices::general(&query)?)
         (search::form(&form, &format!("/feeds/{repository}"), None, &visitor.recent_actions(repository).await?))
+        @if let Some(named) = &named { (named) }
         @if let Some(results) = &results {
             // A search may scan, so only the plain list refreshes itself.
             .stack id=[(!is_search).then_some("live")] {
@@ -134,7 +130,7 @@ pub async fn show(visitor: Visitor, request: HttpRequest, query: Params) -> Page
                     (results.rows(repository, &query))
                     @match (results.is_empty(), &results.others.next) {
                         (true, Some(next)) => (parts::empty("Nothing yet", html! { p { "The events from #" (next) " on were searched. Go on with the older ones, or narrow the time." } })),
-                        (true, None) if is_search => (parts::empty("No event matches", html! { p { "The feed was searched to its start, or to the time that you gave." } })),
+                        (true, None) if is_search => (parts::empty(no_match(&named), html! { p { "The feed was searched to its start, or to the time that you gave." } })),
                         (true, None) => (parts::empty("No events", html! { p { "Events appear here as they are published." } })),
                         _ => {},
                     }

@@ -12,6 +12,31 @@ use crate::model::input::{Invalid, refuse_nul, required, shown};
 use crate::model::time::Timestamp;
 use crate::service::{Error, Result};
 
+/// A mistyped filter must not show the unfiltered page, so a page's query may have only these.
+const QUERY_NAMES: &[&str] = &[
+    "action",
+    "after",
+    "attempt",
+    "before",
+    "count",
+    "done",
+    "event",
+    "key",
+    "outcome",
+    "q",
+    "repository",
+    "sequence",
+    "since",
+    "skip",
+    "span",
+    "state",
+    "step",
+    "stuck-after",
+    "subscription",
+    "tab",
+    "until",
+];
+
 /// An empty field counts as absent, and the space around a value is dropped.
 #[derive(Clone, Default)]
 pub struct Params(BTreeMap<String, Vec<String>>);
@@ -69,6 +94,13 @@ impl FromRequest for Params {
     type Future = Ready<Result<Self>>;
 
     fn from_request(request: &HttpRequest, _: &mut dev::Payload) -> Self::Future {
-        ready(Self::parse(request.query_string()))
+        ready(Self::parse(request.query_string()).and_then(|query| {
+            match query.0.keys().find(|name| !QUERY_NAMES.contains(&name.as_str())) {
+                Some(name) => {
+                    Err(Invalid::new("", format_args!("the address has the unknown parameter {}", shown(name))).into())
+                }
+                None => Ok(query),
+            }
+        }))
     }
 }

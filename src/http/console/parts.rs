@@ -47,6 +47,10 @@ pub fn time_or(at: Option<Timestamp>, otherwise: &str) -> Markup {
     at.map_or_else(|| html! { span.muted { (otherwise) } }, time)
 }
 
+pub fn due(at: Option<Timestamp>) -> Markup {
+    at.filter(|at| *at > clock::now()).map_or(html! { "Now" }, time)
+}
+
 pub fn badge(state: State) -> Markup {
     html! { span class={ "badge " (state) } { (capital(state.as_str())) } }
 }

@@ -94,7 +94,7 @@ fn confirm(
         form.card.padded.fields.narrow method="post" action={ (page) "/resend" } {
             h1 { (title) }
             (visitor.proof())
-            p { "This counts the events " (describe(query)) ", that match the subscription's filters and have had their turn. Those that still wait are sent anyway." }
+            p { "This counts the events " (describe(query)) ", that match the subscription's filters. It includes any that were discarded, or are older than the subscription. Those that still wait are left out, and arrive in their turn." }
             @if total > 0 { p { "They keep their ids, so a receiver that drops duplicates will drop those that it has." } }
             input type="hidden" name="since" value=(query.since);
             @if let Some(until) = query.until { input type="hidden" name="until" value=(until); }
@@ -111,8 +111,10 @@ pub async fn progress(visitor: &Visitor, view: &SubscriptionView) -> Result<Mark
         Err(error) if error.code != Code::NotFound => return Err(error),
         _ => return Ok(html! {}),
     };
+    let (is_running, shortfall) = (resend.state == ResendState::Running, resend.shortfall());
     let query = ResendQuery { since: resend.since, until: resend.until, key: resend.key, action: resend.action };
-    let is_running = resend.state == ResendState::Running;
+    let is_held = !matches!(view.state, State::Active | State::Failing);
+    let failing = resend.failing_sequence.zip(resend.reason).filter(|_| !is_held);
     Ok(html! {
         section #resend.trouble.bad[resend.failed > 0].calm[resend.failed == 0] aria-label="Resend" {
             h2 {
@@ -122,11 +124,18 @@ pub async fn progress(visitor: &Visitor, view: &SubscriptionView) -> Result<Mark
             }
             p {
                 "Events " (describe(&query)) ". "
-                @if is_running && !matches!(view.state, State::Active | State::Failing) { "It waits while the subscription is " (view.state) "." }
+                @if is_running && is_held { "It waits while the subscription is " (view.state) "." }
+                @if let Some((sequence, reason)) = &failing {
+                    "It waits at event " (parts::event_link(&view.repository, *sequence)) ": " (reason) ". Next try: " (parts::due(resend.next_attempt_at)) "."
+                }
+                (shortfall.unwrap_or_default())
             }
             @if is_running {
                 progress value=(resend.delivered + resend.failed) max=(resend.total) aria-label="Events tried" {}
-                .buttons { (button(visitor, &view.id, Action::CancelResend, None)) }
+                .buttons {
+                    @if failing.is_some() { (button(visitor, &view.id, Action::Retry, None)) }
+                    (button(visitor, &view.id, Action::CancelResend, None))
+                }
             }
         }
     })

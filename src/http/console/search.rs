@@ -2,12 +2,12 @@
 
 use maud::{Markup, html};
 
-use super::controls::{Filled, Labels};
+use super::controls::{Filled, Labels, correctable};
 use super::params::Params;
 use super::parts::{self, link};
 use super::visitor::Visitor;
 use crate::model::names::{Action, Repository, Sequence};
-use crate::service::types::{Change, EventQuery, List, PageSize};
+use crate::service::types::{Change, DeliveryPage, EventQuery, List, PageSize};
 use crate::service::{Error, Result};
 
 pub const LABELS: Labels =
@@ -26,11 +26,25 @@ pub fn path(repository: &Repository, query: &Params, changes: &[(&str, &str)]) -
     link(&format!("/feeds/{repository}"), &Vec::from_iter(parameters))
 }
 
-/// The event that the text names outright: by its id, or in a known repository as `#128`.
-pub fn named_event(text: &str, repository: Option<&Repository>) -> Option<(Repository, Sequence)> {
+/// The event that the text names: by its id or that of a batch, or in a known repository as `#128`.
+fn named_event(text: &str, repository: Option<&Repository>) -> Option<(Repository, Sequence)> {
     let by_number = || Some((repository?.clone(), text.strip_prefix('#')?.parse().ok()?));
-    let by_id = |(name, place): (&str, &str)| Some((name.parse().ok()?, place.split('-').next()?.parse().ok()?));
+    let by_id = |(name, place): (&str, &str)| {
+        let first = place.split_once('-').filter(|(_, last)| last.parse::<Sequence>().is_ok()).map_or(place, |it| it.0);
+        Some((name.parse().ok()?, first.parse().ok()?))
+    };
     text.split_once(':').and_then(by_id).or_else(by_number)
+}
+
+/// A card with that event, if there is one. It stands beside the other matches, since a key may look just the same.
+pub async fn named(visitor: &Visitor, query: &Params, repository: Option<&Repository>) -> Result<Option<Markup>> {
+    let Some((repository, sequence)) = named_event(query.text("q"), repository) else { return Ok(None) };
+    match visitor.story(&repository, sequence, DeliveryPage::default()).await {
+        Ok(story) => Ok(Some(html! {
+            .card { h3.group { "With the id " (story.id) } (parts::event(&repository, &story.event, "", html! {})) }
+        })),
+        Err(error) => correctable(error).map(|_| None),
+    }
 }
 
 /// `repositories` are offered where none is chosen yet.

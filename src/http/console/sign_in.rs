@@ -52,8 +52,9 @@ async fn read_form(state: &HttpState, request: &HttpRequest, payload: web::Paylo
     Params::parse(&state.strangers.read(request, payload).await?.text()?)
 }
 
-pub async fn show(state: web::Data<HttpState>, request: HttpRequest, query: Params) -> Page {
-    match query.text("code") {
+pub async fn show(state: web::Data<HttpState>, request: HttpRequest) -> Page {
+    // Mail programs add parameters of their own to a link.
+    match Params::parse(request.query_string())?.text("code") {
         "" => Ok(page(None)),
         link => enter(&request, state.service.sign_in_by_link(link).await),
     }

@@ -6,7 +6,6 @@ use super::actions::{Action, button, labelled_button};
 use super::params::Params;
 use super::parts::{self, counted, link, time};
 use super::visitor::Visitor;
-use crate::clock;
 use crate::model::progress::{State, WaitsFor};
 use crate::service::Result;
 use crate::service::types::{AttemptOutcome, AttemptQuery, AttemptView, PageSize, SequencePage, SubscriptionView};
@@ -14,6 +13,12 @@ use crate::service::types::{AttemptOutcome, AttemptQuery, AttemptView, PageSize,
 pub async fn panels(visitor: &Visitor, view: &SubscriptionView, query: &Params) -> Result<Markup> {
     if view.state == State::Active {
         return Ok(html! {
+            @if let Some(cause) = view.waits_for {
+                section #state.trouble aria-label="Waiting" {
+                    p { (cause.explanation()) @if cause == WaitsFor::Receiver { " Next try: " (parts::due(view.next_attempt_at)) "." } }
+                    @if cause == WaitsFor::Receiver { .buttons { (button(visitor, &view.id, Action::Retry, None)) } }
+                }
+            }
             @if view.parked > 0 {
                 p #parked-warning.notice.warn {
                     "It sends new events, but has moved past " (counted(view.parked, "event")) " without a success. "
@@ -46,7 +51,7 @@ pub async fn panels(visitor: &Visitor, view: &SubscriptionView, query: &Params) 
                                 td.end.wide { (event.tries) }
                                 td.end { (parts::number(event.waiting)) }
                                 td.end.wide {
-                                    @if view.state == State::Failing { (event.next_attempt_at.filter(|at| *at > clock::now()).map_or(html! { "Now" }, time)) }
+                                    @if view.state == State::Failing { (parts::due(event.next_attempt_at)) }
                                 }
                                 td.end { (button(visitor, &view.id, Action::Skip, Some(event.sequence))) }
                             }
@@ -63,7 +68,6 @@ pub async fn panels(visitor: &Visitor, view: &SubscriptionView, query: &Params) 
 fn summary(visitor: &Visitor, view: &SubscriptionView, last: Option<&AttemptView>, tries: Option<i32>) -> Markup {
     let (stuck_on, is_parallel) = (view.failing_sequence, view.is_parallel());
     let is_bad = matches!(view.state, State::Failing | State::Disabled);
-    let next_try = view.next_attempt_at.filter(|at| *at > clock::now());
     html! {
         section #state.trouble.bad[is_bad] aria-labelledby="trouble" {
             h2 #trouble {
@@ -97,7 +101,7 @@ fn summary(visitor: &Visitor, view: &SubscriptionView, last: Option<&AttemptView
                 dd {
                     @match view.state {
                         State::Failing if view.backlog == 0 => "With the next event",
-                        State::Failing => (next_try.map_or(html! { "Now" }, time)),
+                        State::Failing => (parts::due(view.next_attempt_at)),
                         State::Detached => "When it is back in the file. After 7 days it is forgotten.",
                         State::Disabled => "When it is re-enabled",
                         _ => "When it is resumed",

@@ -2,8 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use crate::model::attempt::{Blame, Outcome};
+use crate::model::attempt::{Attempt, Blame};
 use crate::model::event::Event;
+use crate::model::names::Sequence;
 use crate::model::progress::{Command, CommandKind};
 
 /// For a subscription with no `retry.limit`: one event must not hold up a resend for ever.
@@ -24,11 +25,23 @@ pub enum Stage {
 #[derive(Default)]
 pub struct Commands {
     pub stage: Stage,
-    /// The id of the last command that failed, which the next two are about.
-    failing: i64,
+    /// What failed last, which the rest is about.
+    failing: Subject,
     paused_until: Option<Instant>,
     /// Its failures in a row.
     failures: u32,
+    /// Those of them that reached the receiver.
+    strikes: u32,
+}
+
+/// A command's id. A resend's failures are those of one event, so it has that too.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct Subject(i64, Option<Sequence>);
+
+impl Subject {
+    fn of(command: Command, sequence: Sequence) -> Self {
+        Self(command.id, (command.kind == CommandKind::ResendMany).then_some(sequence))
+    }
 }
 
 impl Commands {
@@ -46,8 +59,8 @@ impl Commands {
         }
     }
 
-    pub fn paused_until(&self, command: Command) -> Option<Instant> {
-        self.paused_until.filter(|_| command.id == self.failing)
+    pub fn paused_until(&self, command: Command, sequence: Sequence) -> Option<Instant> {
+        self.paused_until.filter(|_| Subject::of(command, sequence) == self.failing)
     }
 
     pub fn end_pause(&mut self) {
@@ -61,16 +74,20 @@ impl Commands {
     pub fn note_outcome(
         &mut self,
         command: Command,
-        outcome: &Outcome,
+        Attempt { sequence, outcome, .. }: &Attempt,
         retries: Option<u32>,
         now: Instant,
         pause: impl Fn(u32) -> Duration,
     ) -> bool {
-        let is_resend = command.kind == CommandKind::ResendMany;
-        let earlier = if std::mem::replace(&mut self.failing, command.id) == command.id { self.failures } else { 0 };
+        let (is_resend, subject) = (command.kind == CommandKind::ResendMany, Subject::of(command, *sequence));
+        if std::mem::replace(&mut self.failing, subject) != subject {
+            (self.failures, self.strikes) = (0, 0);
+        }
         let may_pass = outcome.failure.is_some() && outcome.blame() != Blame::Event;
-        let counts = outcome.is_unreached() || (is_resend && may_pass && earlier < retries.unwrap_or(RESEND_RETRIES));
-        self.failures = if counts { earlier.saturating_add(1) } else { 0 };
+        let counts =
+            outcome.is_unreached() || (is_resend && may_pass && self.strikes < retries.unwrap_or(RESEND_RETRIES));
+        self.failures = if counts { self.failures.saturating_add(1) } else { 0 };
+        self.strikes += u32::from(counts && !outcome.is_unreached());
         let spared = if is_resend || outcome.blame() == Blame::Overload { 0 } else { 2 };
         self.paused_until = (self.failures > spared).then(|| now + pause(self.failures - spared));
         is_resend && counts

@@ -3,10 +3,12 @@
 //! An erasure changes the stored version, so the next save fails and the load after it tells of the erasure. The
 //! schedule then drops its pages, asks which events of its lanes are erased, and sends nothing until it knows. Its
 //! next save shows the eraser that it has got this far.
+//!
+//! An erased event has lost its key, so it is in no lane. The events that lagging lanes have passed over are counted anew.
 
 use super::Schedule;
 use super::lane::Activity;
-use super::step::Step;
+use super::step::{ErasureCheck, ErasureFindings, Step};
 use crate::model::names::Sequence;
 use crate::model::order::Order;
 
@@ -54,16 +56,15 @@ impl Schedule {
             let stuck_on = lane.retrying.as_ref().and(lane.cursor()).map(Sequence::next);
             lane.queue.iter().map(|event| event.sequence).chain(stuck_on)
         });
-        Some(Step::ReadErased { held: held.collect(), after: self.scan.frontier() })
+        let held = held.chain(self.lanes.unread().iter().copied()).collect();
+        Some(Step::ReadErased(ErasureCheck { held, after: self.scan.frontier(), stretches: self.lanes.stretches() }))
     }
 
-    /// `erased` is in rising order.
-    pub fn erased_read(&mut self, erased: &[Sequence]) {
+    pub fn erased_read(&mut self, asked: &ErasureCheck, ErasureFindings { erased, left }: ErasureFindings) {
         self.erasures.is_checking = false;
-        if erased.is_empty() {
-            return;
-        }
-        self.lanes.erase(erased);
+        // A request that failed meanwhile has put its lane's queue back.
+        let are_counts_current = asked.stretches == self.lanes.stretches();
+        self.erasures.must_check |= !are_counts_current;
         // In a long wait, the lane of the `feed` order has handed its event back to the scan.
         let past_the_scan = erased.last().filter(|it| self.lanes.order == Order::Feed && **it > self.scan.frontier());
         // A lane with a request out is checked again when that has ended.
@@ -73,6 +74,10 @@ impl Schedule {
             erased.binary_search(&stuck_on).is_ok().then(|| (id.clone(), stuck_on))
         }));
         freed.iter().for_each(|(id, sequence)| self.give_up_stuck(id, *sequence));
+        self.lanes.erase(&erased);
+        if are_counts_current {
+            self.lanes.recount(asked.stretches.iter().map(|stretch| &stretch.lane).zip(left));
+        }
         self.enqueue_all();
         self.storage.save_soon();
     }

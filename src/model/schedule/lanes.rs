@@ -8,6 +8,7 @@ use std::time::Instant;
 use foldhash::{HashMap, HashSet};
 
 use super::lane::{Activity, Lag, Lane, Retrying};
+use super::step::Stretch;
 use crate::model::event::Event;
 use crate::model::names::Sequence;
 use crate::model::order::Order;
@@ -53,6 +54,7 @@ pub struct Lanes {
     lanes: HashMap<LaneId, Lane>,
     /// Open events that are not in memory. They must be read before any lane goes on.
     unread: Vec<Sequence>,
+    /// How many events up to the scan's frontier are neither done nor known to be erased.
     undone: i64,
     lagging: usize,
     load: Load,
@@ -121,7 +123,7 @@ impl Lanes {
     pub fn admit(&mut self, event: &Event, is_wanted: impl FnOnce() -> bool) -> Option<LaneId> {
         let (id, depth) = (LaneId::of(event, self.order), self.depth());
         let is_new = !self.lanes.contains_key(&id);
-        if is_new && !is_wanted() {
+        if (is_new && !is_wanted()) || (event.is_erased && self.order != Order::Feed) {
             return None;
         }
         self.undone += 1;
@@ -163,7 +165,7 @@ impl Lanes {
     /// Takes the events of [`Self::unread`].
     pub fn fill_open(&mut self, events: Vec<Event>) {
         self.unread = Vec::new();
-        for event in events {
+        for event in events.into_iter().filter(|event| !event.is_erased) {
             self.load.add(&event);
             self.lanes.entry(LaneId::of(&event, self.order)).or_default().queue.push_back(event);
         }
@@ -183,11 +185,11 @@ impl Lanes {
     /// Marks the lane's first event, which has this sequence, as done.
     pub fn finish(&mut self, id: &LaneId, sequence: Sequence) {
         let Some(lane) = self.lanes.get_mut(id) else { return };
+        self.undone -= i64::from(lane.queue.front().is_none_or(|first| !first.is_erased));
         while let Some(event) = lane.queue.pop_front_if(|event| event.sequence <= sequence) {
             self.load.remove(&event);
         }
         lane.retrying = None;
-        self.undone -= 1;
         if let Some(lag) = &mut lane.lag {
             lag.read_through = lag.read_through.max(sequence);
             self.changed.insert(id.clone());
@@ -195,13 +197,42 @@ impl Lanes {
         }
     }
 
-    /// Takes the content from these events, which are in rising order. Each is passed over when its turn comes.
+    /// Drops these events, which are in rising order. One whose request may be out only loses its content.
     pub fn erase(&mut self, sequences: &[Sequence]) {
-        for event in self.lanes.values_mut().flat_map(|lane| &mut lane.queue) {
-            if sequences.binary_search(&event.sequence).is_ok() {
-                self.load.remove(event);
-                event.erase();
-                self.load.add(event);
+        let is_erased = |sequence: &Sequence| sequences.binary_search(sequence).is_ok();
+        self.unread.retain(|sequence| !is_erased(sequence));
+        let touched = self.lanes.iter().filter(|(_, lane)| lane.queue.iter().any(|event| is_erased(&event.sequence)));
+        for id in Vec::from_iter(touched.map(|(id, _)| id.clone())) {
+            let Some(lane) = self.lanes.get_mut(&id) else { continue };
+            lane.queue.iter().for_each(|event| self.load.remove(event));
+            lane.queue.iter_mut().filter(|event| is_erased(&event.sequence)).for_each(Event::erase);
+            let out = lane.queue.front().filter(|_| lane.activity == Activity::Sending).map(|first| first.sequence);
+            lane.queue.retain(|event| !event.is_erased || Some(event.sequence) == out);
+            lane.queue.iter().for_each(|event| self.load.add(event));
+            self.changed.extend(lane.lag.map(|_| id.clone()));
+            self.end_lag_if_caught_up(&id);
+        }
+    }
+
+    pub fn stretches(&self) -> Vec<Stretch> {
+        let mut stretches = Vec::from_iter(self.lanes.iter().filter_map(|(id, lane)| {
+            let lag = lane.lag.filter(|_| lane.has_unread())?;
+            Some(Stretch { lane: id.clone(), after: lag.read_through, through: lag.last_passed })
+        }));
+        stretches.sort_unstable();
+        stretches
+    }
+
+    /// Takes how many events each of [`Self::stretches`] has.
+    pub fn recount<'a>(&mut self, stretches: impl Iterator<Item = (&'a LaneId, i64)>) {
+        let queued = self.lanes.values().flat_map(|lane| &lane.queue).filter(|event| !event.is_erased).count();
+        self.undone = (queued + self.unread.len()) as i64;
+        for (id, count) in stretches {
+            self.undone += count;
+            if let (0, Some(Lane { lag: Some(lag), retrying: None, .. })) = (count, self.lanes.get_mut(id)) {
+                lag.read_through = lag.last_passed;
+                self.changed.insert(id.clone());
+                self.end_lag_if_caught_up(id);
             }
         }
     }

@@ -34,7 +34,9 @@ use self::erasure::Erasures;
 use self::failing::Failing;
 use self::lanes::Lanes;
 use self::lookahead::Lookahead;
-pub use self::step::{Flight, LaneRead, Loaded, Permit, Record, Save, SendReason, Step, Stored, Version};
+pub use self::step::{
+    ErasureCheck, ErasureFindings, Flight, LaneRead, Loaded, Permit, Record, Save, SendReason, Step, Stored, Version,
+};
 use self::storage::Storage;
 use self::turns::{Queues, Turn};
 use super::order::Order;

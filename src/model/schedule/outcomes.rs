@@ -82,7 +82,10 @@ impl Schedule {
         let (retry, outcome) = (self.subscription.rules.policy.retry, record.attempt.outcome.clone());
         let pause = |tries| retry.pause(tries, jitter, outcome.retry_after);
         if command.kind.is_bulk() {
-            record.is_tried_again = self.commands.note_outcome(command, &outcome, retry.limit, now.steady, pause);
+            record.is_tried_again =
+                self.commands.note_outcome(command, &record.attempt, retry.limit, now.steady, pause);
+            let until = self.commands.paused_until(command, record.attempt.sequence);
+            record.next_attempt_at = until.map(|until| now.wall + (until - now.steady));
         }
         if !record.attempt.succeeded() {
             return self.apply_brake(record, now, pause);

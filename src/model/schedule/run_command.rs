@@ -11,15 +11,16 @@ use crate::model::time::Moment;
 
 impl Schedule {
     pub(super) fn run_command(&mut self, now: Moment) -> Option<Step> {
-        let (command, lane) = match &self.commands.stage {
+        let (command, sequence, lane) = match &self.commands.stage {
             Stage::Unread => {
                 self.commands.stage = Stage::Reading { is_outdated: false };
                 return Some(Step::ReadCommand);
             }
-            Stage::Ready(ready) => (ready.0, LaneId::of(&ready.1, self.lanes.order)),
+            Stage::Ready(ready) => (ready.0, ready.1.sequence, LaneId::of(&ready.1, self.lanes.order)),
             Stage::None | Stage::Reading { .. } | Stage::Sending => return None,
         };
-        let paused_until = self.commands.paused_until(command).max(self.brake.until.map(|until| until.steady));
+        let paused_until =
+            self.commands.paused_until(command, sequence).max(self.brake.until.map(|until| until.steady));
         let is_held = command.kind == CommandKind::ResendMany && self.hold.is_some();
         if is_held || (command.kind.is_bulk() && self.must_wait(paused_until, now)) {
             return None;

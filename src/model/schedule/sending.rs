@@ -267,7 +267,12 @@ impl Schedule {
     /// `events` are all that the lane has after `read.after`, up to `through`.
     pub fn lane_read(&mut self, read: LaneRead, events: Vec<Event>, through: Sequence) {
         self.slots.lane_reads -= 1;
-        if self.lanes.get(&read.lane).is_some_and(|lane| lane.activity == Activity::Reading) {
+        if let Some(lane) = self.lanes.get(&read.lane).filter(|lane| lane.activity == Activity::Reading) {
+            // The event that it is stuck on has just been erased, and the next must not inherit its tries.
+            let stuck_on = lane.cursor().filter(|it| lane.retrying.is_some() && *it == read.after).map(Sequence::next);
+            if let Some(erased) = stuck_on.filter(|it| events.first().is_none_or(|first| first.sequence != *it)) {
+                self.give_up_stuck(&read.lane, erased);
+            }
             self.lanes.fill(&read.lane, (read.after, through), events);
             self.storage.save_when_idle();
             self.enqueue(read.lane);

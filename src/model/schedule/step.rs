@@ -34,11 +34,8 @@ pub enum Step {
     ReadOpen(Vec<Sequence>),
     /// Answered by `lane_read`.
     ReadLane(LaneRead),
-    /// Answered by `erased_read`, with those that are erased of these events and of the first one after `after`.
-    ReadErased {
-        held: Vec<Sequence>,
-        after: Sequence,
-    },
+    /// Answered by `erased_read`.
+    ReadErased(ErasureCheck),
     /// Answered by `command_read`.
     ReadCommand,
     /// One request. Answered by `attempt_ended` or `attempt_abandoned`.
@@ -59,6 +56,29 @@ pub struct LaneRead {
     pub after: Sequence,
     pub through: Sequence,
     pub most: usize,
+}
+
+/// The events of a lagging lane that are neither done nor in its queue.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Stretch {
+    pub lane: LaneId,
+    pub after: Sequence,
+    pub through: Sequence,
+}
+
+/// Asks what an erasure has left of the events that the lanes have.
+#[derive(Debug)]
+pub struct ErasureCheck {
+    pub held: Vec<Sequence>,
+    pub after: Sequence,
+    pub stretches: Vec<Stretch>,
+}
+
+pub struct ErasureFindings {
+    /// Those that are erased of the held events and of the first one after `after`, in rising order.
+    pub erased: Vec<Sequence>,
+    /// How many events each stretch has left.
+    pub left: Vec<i64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -65,7 +65,7 @@ pub struct Change {
 impl From<Event> for Change {
     fn from(Event { sequence, timestamp, content, is_erased: erased }: Event) -> Self {
         let Content { action, artifact_id, detail, project, key, data } = content;
-        let (key, data) = (key.filter(|_| !erased), data.and_then(|data| data.to_raw()));
+        let data = data.and_then(|data| data.to_raw());
         Self { sequence, action, artifact_id, detail, timestamp, project, key, data, idempotency_key: None, erased }
     }
 }
@@ -173,26 +173,34 @@ pub struct Delivery {
 }
 
 impl Delivery {
+    /// It is not due, and may have arrived at a time that the history no longer has.
+    pub fn is_unknown(&self) -> bool {
+        self.state == DeliveryState::NotSent && self.history_expired
+    }
+
     /// What became of the event, in words.
     pub fn explanation(&self) -> String {
-        match (self.state, self.cause) {
-            (_, Some(NotSentCause::BeforeSubscription)) => "It was published before the subscription began.".into(),
-            (_, Some(NotSentCause::Filtered)) => "The subscription's filters passed over it.".into(),
+        let present = match (self.state, self.cause) {
+            (_, Some(NotSentCause::BeforeSubscription)) => "It was published before the subscription began.",
+            (_, Some(NotSentCause::Filtered)) => "The subscription's filters do not match it.",
             (_, Some(NotSentCause::Discarded)) => {
-                "It was given up: discarded after it was parked, or passed over by the filters of that time.".into()
+                "It was given up: discarded after it was parked, or passed over by the filters of that time."
             }
-            (_, Some(NotSentCause::Erased)) => "It was erased before it arrived.".into(),
-            (_, Some(NotSentCause::HistoryExpired)) => {
-                "Its history has expired, so it is no longer known whether it arrived.".into()
+            (_, Some(NotSentCause::Erased)) if self.attempt_count > 0 => {
+                "It was erased before any success. A failed attempt may still have brought it to the receiver."
             }
-            (DeliveryState::Delivered, _) => "The receiver accepted it.".into(),
-            (DeliveryState::Parked, _) => "The subscription moved past it, and keeps it until it is sent again.".into(),
+            (_, Some(NotSentCause::Erased)) => "It was erased, and no attempt is on record.",
+            (_, Some(NotSentCause::HistoryExpired)) => "",
+            (DeliveryState::Delivered, _) => "The receiver accepted it.",
+            (DeliveryState::Parked, _) => "The subscription moved past it, and keeps it until it is sent again.",
             _ if !matches!(self.subscription_state, State::Active | State::Failing) => {
-                format!("It waits while the subscription is {}.", self.subscription_state)
+                &format!("It waits while the subscription is {}.", self.subscription_state)
             }
-            (DeliveryState::Failing, _) => "It has failed, and will be tried again.".into(),
-            _ => "It waits for its turn.".into(),
-        }
+            (DeliveryState::Failing, _) => "It has failed, and will be tried again.",
+            _ => "It waits for its turn.",
+        };
+        let past = "Its history has expired, so it is no longer known whether it has ever arrived.";
+        format!("{present} {}", if self.history_expired { past } else { "" }).trim().into()
     }
 }
 

@@ -168,8 +168,21 @@ pub struct ResendView {
     pub delivered: i64,
     /// The events that it gave up on.
     pub failed: i64,
+    /// While it waits to try an event again: which, why, and until when.
+    pub failing_sequence: Option<Sequence>,
+    pub reason: Option<String>,
+    pub next_attempt_at: Option<Timestamp>,
     pub started_at: Timestamp,
     pub ended_at: Option<Timestamp>,
+}
+
+impl ResendView {
+    /// Says why one that is done has tried fewer events than it had.
+    pub fn shortfall(&self) -> Option<String> {
+        let count = self.total - self.delivered - self.failed;
+        (self.state == ResendState::Done && count > 0)
+            .then(|| format!("It passed over {count} that had been erased, or that the filters no longer matched."))
+    }
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]

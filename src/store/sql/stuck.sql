@@ -4,7 +4,7 @@ SELECT l.key, l.sequence, l.tries, l.error_code, l.reason, l.failing_since,
        CASE WHEN s.order_in_force = 'feed' THEN (SELECT backlog - 1 FROM hookrail.statuses WHERE key = $1)
             WHEN s.order_in_force = 'none' THEN 0
             WHEN l.key IS NULL THEN (SELECT count(*) FROM hookrail.events e
-                                     WHERE e.repository = s.repository AND e.key IS NULL AND e.sequence > l.sequence)
+                                     WHERE e.repository = s.repository AND e.key IS NULL AND NOT e.erased AND e.sequence > l.sequence)
             ELSE (SELECT count(*) FROM hookrail.events e
                   WHERE e.repository = s.repository AND e.key = l.key AND e.sequence > l.sequence) END AS waiting
 FROM hookrail.states s, LATERAL (

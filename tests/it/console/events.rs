@@ -78,18 +78,22 @@ fn the_search_box_takes_an_id_a_number_a_key_or_text_in_any_feed() {
     api.publish_event("shop", json!({"action": "b", "idempotencyKey": "once", "artifactId": "77", "data": "blue"}));
     let admin = Visitor::new(&worker, "admin");
     let leads_to = |path: &str| admin.get(path).headers.get("location").unwrap_or_default().to_owned();
-    assert_eq!(leads_to("/feeds?q=+shop:1"), "/feeds/shop/events/1");
-    assert_eq!(leads_to("/feeds/releases?q=%231"), "/feeds/releases/events/1");
     assert_eq!(leads_to("/feeds?q=x&repository=shop"), "/feeds/shop?q=x");
-    let found = |query: &str| {
-        let page = admin.get(&format!("/feeds?{query}")).body;
+    let rows = |path: &str| {
+        let page = admin.get(path).body;
         Vec::from_iter(page.split("id=\"event-").skip(1).map(|row| row.split('"').next().unwrap())).join(" ")
     };
+    let found = |query: &str| rows(&format!("/feeds?{query}"));
     let queries = ["q=user:1", "q=once", "q=77", "q=BLUE", "q=blue&action=b", "since=1h", "until=1h"];
     assert_eq!(
         queries.map(found),
         ["releases-1", "shop-1", "shop-1", "releases-1 shop-1", "shop-1", "releases-1 shop-1", ""]
     );
+    // A key or a text may look like an id.
+    api.publish_event("shop", json!({"action": "b", "key": "shop:1", "data": "#1"}));
+    let paths = ["/feeds?q=+shop:1", "/feeds/shop?q=%231", "/feeds/releases?q=shop:1-2", "/feeds?q=shop:1-blue"];
+    assert_eq!(paths.map(rows), ["shop-1 shop-2", "shop-1 shop-2", "shop-1", ""]);
+    assert_has(&admin.get("/subscriptions/hook?sequnce=1").body, "unknown parameter sequnce");
     assert_has(&admin.get("/feeds/releases?q=%3Cb%3E").body, "<mark>&lt;b&gt;</mark>");
     assert_has(&admin.get("/feeds/shop?since=soon").body, "Since: Must be a time");
     ["/feeds/shpo", "/feeds?repository=shpo"]

@@ -73,6 +73,14 @@ impl Database {
             && lane.is_none_or(|lane| event.sequence <= lane.cursor)
     }
 
+    pub fn check_backlog(&self, feed: &[Event]) -> anyhow::Result<()> {
+        let Some(window) = &self.stored.position.window else { return Ok(()) };
+        let reached = feed.iter().take_while(|event| event.sequence <= window.frontier);
+        let undone = reached.filter(|event| !event.is_erased && !self.is_done(event)).count();
+        anyhow::ensure!(window.undone == undone as i64, "the backlog is wrong: {window:?}, not {undone}");
+        Ok(())
+    }
+
     pub fn revise(&mut self) {
         self.stored.version.revision += 1;
         self.stored.change_count += 1;

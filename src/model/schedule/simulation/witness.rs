@@ -56,9 +56,8 @@ impl Witness {
 
     pub fn check_stored(&self, feed: &[Event], database: &Database) -> anyhow::Result<()> {
         let (cursor, window) = (database.stored.progress.cursor, database.stored.position.window.as_ref());
-        let mut undone = 0;
         for event in feed.iter().take_while(|event| event.sequence <= window.map_or(cursor, |it| it.frontier)) {
-            let is_done = database.is_done(event);
+            let is_done = event.is_erased || database.is_done(event);
             let is_kept = self.accepted.contains(&event.sequence) || database.parked.contains(&event.sequence);
             ensure!(
                 !is_done || is_kept || self.may_be_unwanted(event),
@@ -66,9 +65,7 @@ impl Witness {
                 event.sequence
             );
             ensure!(is_done || event.sequence > cursor, "the cursor has passed {}", event.sequence);
-            undone += i64::from(!is_done);
         }
-        ensure!(window.is_none_or(|window| window.undone == undone), "the backlog is wrong: {window:?}, not {undone}");
         ensure!(window.is_some() || database.lagging.is_empty(), "a lagging lane has outlived its window");
         Ok(())
     }

@@ -19,7 +19,9 @@ use crate::model::page::{NextPage, Page};
 use crate::model::progress::LaneId;
 use crate::model::retry::Policy;
 use crate::model::schedule::lanes::Limits;
-use crate::model::schedule::{Flight, LaneRead, Loaded, Permit, Save, Schedule, SendReason, Step};
+use crate::model::schedule::{
+    ErasureCheck, ErasureFindings, Flight, LaneRead, Loaded, Permit, Save, Schedule, SendReason, Step,
+};
 use crate::model::subscription::{Maker, Subscription};
 use crate::model::time::{Moment, Timestamp};
 
@@ -36,12 +38,15 @@ pub enum Sabotage {
 
 enum Answer {
     Load,
-    Save(Arc<Save>),
+    Save {
+        save: Arc<Save>,
+        has_recounted: bool,
+    },
     /// These two are read when they are asked for, so an erasure may overtake them.
     Open(Vec<Sequence>, Vec<Event>),
     Lane(LaneRead, Vec<Event>),
     Command,
-    Erased(Vec<Sequence>),
+    Erased(ErasureCheck, ErasureFindings),
     Attempt {
         number: usize,
         flight: Flight,
@@ -182,6 +187,12 @@ impl World {
         self.answers.insert((at, self.random.random()), answer);
     }
 
+    fn of_lane(&self, lane: &LaneId, after: Sequence, through: Sequence) -> impl Iterator<Item = &Event> {
+        let order = if lane.event.is_some() { Order::None } else { Order::Key };
+        let within = self.feed.iter().filter(move |it| after < it.sequence && it.sequence <= through);
+        within.filter(move |it| !it.is_erased && LaneId::of(it, order) == *lane)
+    }
+
     fn loaded(&self) -> Loaded {
         Loaded { stored: self.database.load(), subscription: self.subscription.clone() }
     }
@@ -222,7 +233,7 @@ impl World {
                     if self.sabotage == Some(Sabotage::SkipWaitForSave) {
                         schedule.saved(self.now(), |_| ());
                     }
-                    self.answer_within(5, Answer::Save(save));
+                    self.answer_within(5, Answer::Save { save, has_recounted: schedule.erasures.are_settled() });
                 }
                 Step::ReadFeed(after) => self.feed_read = Some((after, self.elapsed + Duration::from_millis(1))),
                 Step::ReadOpen(asked) => {
@@ -230,17 +241,17 @@ impl World {
                     self.answer_within(30, Answer::Open(asked, events));
                 }
                 Step::ReadLane(read) => {
-                    let order = if read.lane.event.is_some() { Order::None } else { Order::Key };
-                    let within = self.feed.iter().filter(|it| read.after < it.sequence && it.sequence <= read.through);
-                    let events =
-                        within.filter(|it| LaneId::of(it, order) == read.lane).take(read.most).cloned().collect();
+                    let events = self.of_lane(&read.lane, read.after, read.through).take(read.most).cloned().collect();
                     self.answer_within(5, Answer::Lane(read, events));
                 }
-                Step::ReadErased { held, after } => {
-                    let next = self.feed.iter().find(|event| event.sequence > after);
-                    let asked = self.feed.iter().filter(|event| held.contains(&event.sequence) || Some(*event) == next);
-                    let erased = asked.filter(|event| event.is_erased).map(|event| event.sequence).collect();
-                    self.answer_within(5, Answer::Erased(erased));
+                Step::ReadErased(asked) => {
+                    let next = self.feed.iter().find(|event| event.sequence > asked.after);
+                    let named = self.feed.iter().filter(|it| asked.held.contains(&it.sequence) || Some(*it) == next);
+                    let erased = named.filter(|event| event.is_erased).map(|event| event.sequence).collect();
+                    let left =
+                        asked.stretches.iter().map(|it| self.of_lane(&it.lane, it.after, it.through).count() as i64);
+                    let findings = ErasureFindings { erased, left: left.collect() };
+                    self.answer_within(5, Answer::Erased(asked, findings));
                 }
                 Step::ReadCommand => self.answer_within(5, Answer::Command),
                 Step::Send { flight, first, rest } => self.send(schedule, flight, &first, &rest)?,
@@ -328,9 +339,11 @@ impl World {
         match answer {
             Answer::Reload => schedule.reload(),
             Answer::Load => schedule.loaded(self.loaded(), now),
-            Answer::Save(save) => self.answer_save(schedule, Arc::unwrap_or_clone(save))?,
+            Answer::Save { save, has_recounted } => {
+                self.answer_save(schedule, Arc::unwrap_or_clone(save), has_recounted)?
+            }
             Answer::Open(asked, events) => schedule.open_read(&asked, events),
-            Answer::Erased(erased) => schedule.erased_read(&erased),
+            Answer::Erased(asked, findings) => schedule.erased_read(&asked, findings),
             Answer::Lane(read, events) => {
                 let through = events.last().map_or(read.through, |last| last.sequence);
                 schedule.lane_read(read, events, through);
@@ -349,7 +362,7 @@ impl World {
         Ok(())
     }
 
-    fn answer_save(&mut self, schedule: &mut Schedule, mut save: Save) -> anyhow::Result<()> {
+    fn answer_save(&mut self, schedule: &mut Schedule, mut save: Save, has_recounted: bool) -> anyhow::Result<()> {
         if self.sabotage == Some(Sabotage::ForgetLagging) {
             save.lagging.clear();
         }
@@ -358,6 +371,9 @@ impl World {
         if is_saved {
             self.feed.iter().filter(|it| it.is_erased).for_each(|it| _ = self.database.parked.remove(&it.sequence));
             self.witness.check_stored(&self.feed, &self.database)?;
+            if has_recounted {
+                self.database.check_backlog(&self.feed)?;
+            }
             if save.has_effects() {
                 self.durable = self.database.clone();
             }

@@ -1,0 +1,8 @@
+-- How many events each lane of the feed $1 has left in a stretch. A lane is a key $2, which may be null, or else one event ($3).
+SELECT CASE WHEN l.is_one_event OR l.key IS NULL
+            THEN (SELECT count(*) FROM hookrail.events e
+                  WHERE e.repository = $1 AND e.sequence > l.after AND e.sequence <= l.through
+                    AND NOT e.erased AND (l.is_one_event OR e.key IS NULL))
+            ELSE (SELECT count(*) FROM hookrail.events e
+                  WHERE e.repository = $1 AND e.key = l.key AND e.sequence > l.after AND e.sequence <= l.through) END AS count
+FROM unnest($2, $3, $4, $5) WITH ORDINALITY l (key, is_one_event, after, through, place) ORDER BY l.place

@@ -1,0 +1,60 @@
+//! Finds a text in JSON, however the writer of that has escaped or spaced it.
+
+/// Both are for text whose letters A to Z are in lower case.
+pub struct TextPattern {
+    /// For `LIKE`: the parts that are always written alike. It is quick, and passes every match.
+    pub like: String,
+    /// For `~`, if the text has other parts.
+    pub regex: Option<String>,
+}
+
+/// No JSON writer escapes these.
+fn is_plain(c: char) -> bool {
+    c.is_ascii_alphanumeric() || "-_.@ ".contains(c)
+}
+
+fn is_punctuation(c: char) -> bool {
+    "{}[]:,".contains(c)
+}
+
+/// A regular expression for exactly this text.
+fn literal(text: &str) -> String {
+    let escape = |c: char| (c.is_ascii() && !c.is_ascii_alphanumeric()).then_some('\\').into_iter().chain([c]);
+    text.chars().flat_map(escape).collect()
+}
+
+/// A regular expression for a character: as it is, by its code, or by its short escape.
+fn any_spelling(c: char) -> String {
+    let code = String::from_iter(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
+    let quoted = serde_json::Value::from(c.to_string()).to_string().replace('/', r"\/");
+    let mut spellings = vec![literal(&c.to_string()), literal(&quoted[1..quoted.len() - 1]), literal(&code)];
+    spellings.dedup();
+    format!("(?:{})", spellings.join("|"))
+}
+
+impl TextPattern {
+    pub fn new(text: &str) -> Self {
+        let text = text.to_ascii_lowercase();
+        // In a piece of JSON, the space around the punctuation means nothing.
+        let is_json = text.contains(['"', '{', '[']);
+        let (mut like, mut regex) = (String::from("%"), String::new());
+        for (at, c) in text.char_indices() {
+            let is_spacing = || {
+                text[..at].trim_end().ends_with(is_punctuation) || text[at..].trim_start().starts_with(is_punctuation)
+            };
+            if is_json && c.is_whitespace() && is_spacing() {
+                continue;
+            } else if is_plain(c) {
+                like += &c.to_string().replace('_', r"\_");
+                regex += &literal(&c.to_string());
+                continue;
+            }
+            if !like.ends_with('%') {
+                like.push('%');
+            }
+            let space = if is_json && is_punctuation(c) { r"\s*" } else { "" };
+            regex += &format!("{space}{}{space}", any_spelling(c));
+        }
+        Self { like: like + "%", regex: (!text.chars().all(is_plain)).then_some(regex) }
+    }
+}
