@@ -184,3 +184,18 @@ fn erasing_the_stuck_event_frees_its_lane_at_once() {
         assert_eq!(world.database.stored.progress.failing_since, None);
     }
 }
+
+#[test]
+fn an_event_gets_none_of_the_tries_of_the_one_that_was_erased_before_it() {
+    // With pauses this short, a retry may read its lane before the schedule hears of the erasure.
+    for seed in 0..40 {
+        let mut world = World::new(seed, r#""order":"key","retry":{"first":"10ms","max":"10ms"}"#);
+        world.receiver = Box::new(|_, _| 422);
+        (0..2).for_each(|_| world.publish("bad", "a"));
+        world.run_for(Duration::from_millis(300)).unwrap();
+        let first = world.feed[0].sequence;
+        world.erase(|event| event.sequence == first);
+        world.run_for(Duration::from_millis(300)).unwrap();
+        assert!(world.witness.tried.contains(&world.feed[1].sequence));
+    }
+}

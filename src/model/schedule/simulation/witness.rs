@@ -13,6 +13,7 @@ use crate::model::progress::LaneId;
 #[derive(Default)]
 pub struct Witness {
     pub accepted: BTreeSet<Sequence>,
+    pub tried: BTreeSet<Sequence>,
     /// Skipped, or out of retries.
     pub given_up: BTreeSet<Sequence>,
     /// Those that a crash or a replay excuses a repeat of.

@@ -277,6 +277,8 @@ impl World {
             "an erased event is sent"
         );
         ensure!(schedule.slots.alone <= 1, "two requests of a serial replay are out");
+        let is_first_try = self.witness.tried.insert(first.sequence);
+        ensure!(!is_first_try || flight.reason != SendReason::Retry, "{} has another event's tries", first.sequence);
         let is_command = matches!(flight.reason, SendReason::Command(_));
         if !is_command {
             ensure!(schedule.hold.is_none(), "a request begins while the subscription is held");
