@@ -72,9 +72,17 @@ impl Handler<ReadyForGroup> for RecorderActor {
         start_work(self, ctx, async move {
             // Saves first: an actor that replaces a crashed one must see the last save of that one.
             let (pool, sealer) = (&system.pools.recorder, system.sealer.as_ref());
-            write(pool, successes, async |conn, all| saves::save_successes(conn, sealer, all).await).await;
-            write(pool, others, async |conn, all| saves::save(conn, sealer, all).await).await;
-            load(pool, loads).await;
+            // Each is boxed, or the largest would be copied for every group.
+            if !successes.is_empty() {
+                Box::pin(write(pool, successes, async |conn, all| saves::save_successes(conn, sealer, all).await))
+                    .await;
+            }
+            if !others.is_empty() {
+                Box::pin(write(pool, others, async |conn, all| saves::save(conn, sealer, all).await)).await;
+            }
+            if !loads.is_empty() {
+                Box::pin(load(pool, loads)).await;
+            }
             ReadyForGroup
         });
     }
@@ -85,9 +93,6 @@ async fn write(
     group: Vec<(KeyedSave, Reply<bool>)>,
     statement: impl AsyncFnOnce(&mut Conn, &[&KeyedSave]) -> store::Result<HashSet<SubscriptionKey>>,
 ) {
-    if group.is_empty() {
-        return;
-    }
     let all = Vec::from_iter(group.iter().map(|(save, _)| save));
     let saved = async { statement(&mut pool.get().await?, &all).await }.await;
     for (KeyedSave { key, .. }, reply) in group {
@@ -96,9 +101,6 @@ async fn write(
 }
 
 async fn load(pool: &Pool, group: Vec<Load>) {
-    if group.is_empty() {
-        return;
-    }
     let wanted = Vec::from_iter(group.iter().map(|load| (load.key, load.known)));
     let found = async { progress::load(&mut pool.get().await?, &wanted).await }.await;
     let mut found = found.map(HashMap::<_, _>::from_iter);

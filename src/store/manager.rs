@@ -43,7 +43,8 @@ impl managed::Manager for Manager {
     type Error = anyhow::Error;
 
     async fn create(&self) -> anyhow::Result<Connection> {
-        let mut connection = self.database.connect(self.purpose == Purpose::Command).await?;
+        // Boxed, since it is large and would be copied each time that a connection is taken from a pool.
+        let mut connection = Box::pin(self.database.connect(self.purpose == Purpose::Command)).await?;
         if self.purpose == Purpose::AsyncCommit && !connection.pooled {
             let set = connection.socket.carry(connection.diesel.batch_execute("SET synchronous_commit = off"));
             tokio::time::timeout(USUAL, set).await??;
