@@ -38,7 +38,6 @@ impl Session {
         sequenced(self.service.system.flush([repository.clone()])).await?;
         let (mut count, mut conn) = (0, self.conn().await?);
         let mut through = feed::extent(&mut conn, repository).await?.head;
-        erasure::erase_resends(&mut conn, repository, &key).await?;
         // The last step finds nothing. It still has the workers confirm, which an earlier call may have failed to do.
         let witnesses = loop {
             let sequences = erasure::next_of_key(&mut conn, repository, &key, through).await?;

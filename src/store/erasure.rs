@@ -9,7 +9,7 @@ use super::error::Result;
 use super::leases::LEASE;
 use super::manage::manage;
 use super::rows::{KeyRow, SequenceRow};
-use super::schema::{erasures, events, meta, parked, progress, resends, subscriptions};
+use super::schema::{erasures, events, meta, parked, progress, subscriptions};
 use super::statement::{column, sql_file};
 use super::types::{SubscriptionKey, signed};
 use crate::model::names::{EventKey, Repository, Sequence};
@@ -50,6 +50,7 @@ pub async fn erase(conn: &mut Conn, repository: &Repository, sequences: &[Sequen
             conn.all(revised.returning((progress::subscription, progress::owner, progress::writes))).await?;
         note_erasure(conn, repository).await?;
         conn.execute(sql_file!("erasure_events", repository, sequences)).await?;
+        conn.execute(sql_file!("erasure_resends", repository, keys, sequences)).await?;
         let copies = parked::subscription.eq_any(&keys).and(parked::sequence.eq_any(sequences));
         conn.execute(diesel::delete(parked::table.filter(copies))).await?;
         erase_answers(conn, repository, &keys, sequences).await.map(|()| witnesses)
@@ -76,13 +77,6 @@ pub async fn next_of_key(
     let copies = parked::subscription.eq_any(&keys).and(parked::key.eq(key)).and(parked::sequence.le(through));
     let copies = parked::table.filter(copies).select(parked::sequence).distinct();
     conn.all(copies.order(parked::sequence.desc()).limit(most)).await
-}
-
-/// Drops the resends that name this key.
-pub async fn erase_resends(conn: &mut Conn, repository: &Repository, key: &EventKey) -> Result<()> {
-    let keys = followers(conn, repository).await?;
-    let naming = resends::table.filter(resends::subscription.eq_any(&keys).and(resends::key.eq(key)));
-    conn.execute(diesel::delete(naming)).await.map(drop)
 }
 
 pub(super) async fn erase_answers(

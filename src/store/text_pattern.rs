@@ -8,6 +8,9 @@ pub struct TextPattern {
     pub regex: Option<String>,
 }
 
+/// Any space between values, or within a string.
+const SPACE: &str = r"(?:\s|\\[tnfr]|\\u000[9acd])*";
+
 /// No JSON writer escapes these.
 fn is_plain(c: char) -> bool {
     c.is_ascii_alphanumeric() || "-_.@ ".contains(c)
@@ -40,9 +43,10 @@ impl TextPattern {
         let (mut like, mut regex) = (String::from("%"), String::new());
         for (at, c) in text.char_indices() {
             let is_spacing = || {
-                text[..at].trim_end().ends_with(is_punctuation) || text[at..].trim_start().starts_with(is_punctuation)
+                text[..at].trim_ascii_end().ends_with(is_punctuation)
+                    || text[at..].trim_ascii_start().starts_with(is_punctuation)
             };
-            if is_json && c.is_whitespace() && is_spacing() {
+            if is_json && c.is_ascii_whitespace() && is_spacing() {
                 continue;
             } else if is_plain(c) {
                 like += &c.to_string().replace('_', r"\_");
@@ -52,7 +56,7 @@ impl TextPattern {
             if !like.ends_with('%') {
                 like.push('%');
             }
-            let space = if is_json && is_punctuation(c) { r"\s*" } else { "" };
+            let space = if is_json && is_punctuation(c) { SPACE } else { "" };
             regex += &format!("{space}{}{space}", any_spelling(c));
         }
         Self { like: like + "%", regex: (!text.chars().all(is_plain)).then_some(regex) }

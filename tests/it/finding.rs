@@ -71,7 +71,7 @@ fn text_is_found_however_its_json_is_escaped_or_spaced() {
     for data in [
         r#"{"order":4711,"tags":[1,2],"to":"bob+tag@x.com","name":"O'Brien & Jürgen 😀","path":"c:\\a(b)"}"#,
         r#"{ "order" : 4711, "tags": [1, 2], "to": "bob\u002Btag@x.com", "name": "O\u0027Brien \u0026 J\u00FCrgen \uD83D\uDE00" }"#,
-        r#"{"order":47110,"was":4711,"tags":[1,3,2],"to":"bob-tag@x.com","name":"O Brien & Jurgen","note":"a, b"}"#,
+        r#"{"order":47110,"was":4711,"tags":[1,3,2],"to":"bob-tag@x.com","name":"O Brien & Jurgen","note":"a, b","log":"[x]:\n\ttwo\u3000[3]"}"#,
     ] {
         api.publish_event("shop", format!(r#"{{"action":"a","data":{data}}}"#).as_str());
     }
@@ -85,6 +85,7 @@ fn text_is_found_however_its_json_is_escaped_or_spaced() {
         (r"c:\a(b)", "1"),
         ("a, b", "3"),
         ("a,b", ""),
+        ("[x]:\n\ttwo\u{3000}[3]", "3"),
         (".*", ""),
         ("***=", ""),
     ] {

@@ -77,10 +77,27 @@ fn a_resend_says_where_it_waits_and_goes_on_when_that_event_is_erased() {
         let status = || worker.cli(&["resend", "hook", "--status"]).ok();
         assert_has(&status(), "It waits at event 2: the receiver answered 500. Next try: in ");
         assert_has(&Visitor::new(&worker, "admin").get("/subscriptions/hook").body, "Retry now");
+        let gate = receiver.hold(204);
         api.delete("/repositories/releases/events/2").expect(204);
+        assert_eq!(api.get(RESEND).json()["failingSequence"], Value::Null);
+        gate.open();
         assert_eq!(ended(&api), json!(["done", 4, 3, 0]));
         assert_has(&status(), "It passed over 1 that had been erased");
     }
+}
+
+#[test]
+fn a_resend_goes_on_when_its_event_is_delivered_and_keeps_no_erased_key() {
+    let (worker, api, receiver) = subscribed(json!({"retry": never_again()}));
+    api.wait_cursor("hook", api.publish_event("releases", json!({"action": "a", "key": "personal"})));
+    receiver.answer_status(500);
+    api.post(RESEND, json!({"since": PAST, "key": "personal"})).expect(202);
+    until("it to wait", || api.get(RESEND).json()["failingSequence"] == "1");
+    receiver.answer_status(204);
+    api.post(RESEND, json!({"sequence": "1"})).expect(200);
+    assert_eq!(ended(&api), json!(["done", 1, 1, 0]));
+    api.delete("/repositories/releases/events/1").expect(204);
+    assert!(!worker.database().dump().contains("personal"));
 }
 
 #[test]

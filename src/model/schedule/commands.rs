@@ -63,6 +63,13 @@ impl Commands {
         self.paused_until.filter(|_| Subject::of(command, sequence) == self.failing)
     }
 
+    /// A resend that waits at this event need not, since the receiver has taken it.
+    pub fn note_success(&mut self, sequence: Sequence) {
+        if self.failing.1 == Some(sequence) {
+            self.end_pause();
+        }
+    }
+
     pub fn end_pause(&mut self) {
         self.paused_until = None;
     }

@@ -90,6 +90,7 @@ impl Schedule {
         if !record.attempt.succeeded() {
             return self.apply_brake(record, now, pause);
         }
+        self.commands.note_success(record.attempt.sequence);
         // If the event was next in its lane, that need not send it again.
         let (Record { flight, attempt, .. }, is_feed) = (&*record, self.lanes.order == Order::Feed);
         let cursor = self.lanes.get(&flight.lane).and_then(Lane::cursor).or(is_feed.then(|| self.scan.frontier()));
