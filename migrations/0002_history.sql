@@ -149,6 +149,7 @@ CREATE TABLE hookrail.resends (
     cancelled    boolean NOT NULL DEFAULT false,
     -- While it waits to try an event again: which, why, and until when.
     failing_sequence bigint,
+    error_code       text,
     reason           text,
     next_attempt_at  timestamptz
 );

@@ -4,6 +4,7 @@ use super::feeds::start_at;
 use super::search::check_period;
 use super::types::{ResendCount, ResendQuery, ResendState, ResendView};
 use super::{Code, Cost, Error, Result, Session};
+use crate::model::attempt::Failure;
 use crate::model::names::SubscriptionId;
 use crate::store::resends::{self, Resend, Selection, Wait};
 use crate::store::status::Status;
@@ -12,7 +13,7 @@ use crate::store::{self, Conn, feed, progress};
 /// They are counted before it begins, and sent one at a time.
 const MOST_EVENTS: i64 = 1_000_000;
 
-fn view(resend: Resend) -> ResendView {
+fn view(session: &Session, resend: Resend) -> ResendView {
     let Resend { selection, total, delivered, failed, started_at, ended_at, cancelled, wait, .. } = resend;
     let Selection { since, until, key, action, .. } = selection;
     let state = match (ended_at, cancelled) {
@@ -20,7 +21,9 @@ fn view(resend: Resend) -> ResendView {
         (_, true) => ResendState::Cancelled,
         _ => ResendState::Done,
     };
-    let Wait { failing_sequence, reason, next_attempt_at } = if ended_at.is_none() { wait } else { Wait::default() };
+    let Wait { failing_sequence, error_code, reason, next_attempt_at } =
+        if ended_at.is_none() { wait } else { Wait::default() };
+    let reason = error_code.zip(reason).map(|(code, reason)| session.reason(Failure::new(code, reason)));
     // A filter that was widened meanwhile adds events.
     let total = total.max(delivered + failed);
     ResendView {
@@ -62,8 +65,8 @@ async fn select(conn: &mut Conn, status: &Status, query: ResendQuery) -> Result<
     Ok((selection, total.ok_or_else(too_many)?))
 }
 
-async fn last_resend(conn: &mut Conn, status: &Status) -> Result<ResendView> {
-    resends::find(conn, status.key).await?.map(view).ok_or_else(|| Error::not_found("resend"))
+async fn last_resend(session: &Session, conn: &mut Conn, status: &Status) -> Result<ResendView> {
+    resends::find(conn, status.key).await?.map(|resend| view(session, resend)).ok_or_else(|| Error::not_found("resend"))
 }
 
 impl Session {
@@ -88,7 +91,7 @@ impl Session {
                 return Err(Error::new(Code::Conflict, "another resend is running; wait for it, or cancel it"));
             }
             resends::begin(conn, status.key, &selection, total).await?;
-            last_resend(conn, &status).await
+            last_resend(self, conn, &status).await
         })
         .await
     }
@@ -97,14 +100,14 @@ impl Session {
     pub async fn last_resend(&self, id: &SubscriptionId) -> Result<ResendView> {
         let conn = &mut self.conn().await?;
         let status = self.find(conn, id).await?;
-        last_resend(conn, &status).await
+        last_resend(self, conn, &status).await
     }
 
     /// A request that is in flight still ends.
     pub async fn cancel_resend(&self, id: &SubscriptionId) -> Result<ResendView> {
         self.change(id, Cost::Change, async |conn, status| {
             resends::cancel(conn, status.key).await?;
-            last_resend(conn, &status).await
+            last_resend(self, conn, &status).await
         })
         .await
     }

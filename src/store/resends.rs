@@ -8,6 +8,7 @@ use super::error::Result;
 use super::schema::{events, resends, statement_timestamp, subscriptions};
 use super::types::SubscriptionKey;
 use super::{feed, progress};
+use crate::model::attempt::ErrorCode;
 use crate::model::event::Event;
 use crate::model::filter::Filter;
 use crate::model::names::{Action, EventKey, Repository, Sequence};
@@ -51,6 +52,7 @@ pub struct Resend {
 #[diesel(table_name = resends, treat_none_as_null = true)]
 pub struct Wait {
     pub failing_sequence: Option<Sequence>,
+    pub error_code: Option<ErrorCode>,
     pub reason: Option<String>,
     pub next_attempt_at: Option<Timestamp>,
 }
@@ -162,8 +164,13 @@ pub(super) async fn next(
 pub(super) async fn note_attempt(conn: &mut Conn, key: SubscriptionKey, id: i64, record: &Record) -> Result<()> {
     let (attempt, row) = (&record.attempt, diesel::update(resends::table.find(key).filter(resends::id.eq(id))));
     if record.is_tried_again {
-        let reason = attempt.outcome.failure.as_ref().map(|failure| failure.reason.to_string());
-        let wait = Wait { failing_sequence: Some(attempt.sequence), reason, next_attempt_at: record.next_attempt_at };
+        let (error_code, reason) = attempt.outcome.failure.as_ref().map(|it| (it.code, it.reason.clone())).unzip();
+        let wait = Wait {
+            failing_sequence: Some(attempt.sequence),
+            error_code,
+            reason,
+            next_attempt_at: record.next_attempt_at,
+        };
         return conn.execute(row.set(wait)).await.map(drop);
     }
     let delivered = i64::from(attempt.succeeded());

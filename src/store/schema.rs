@@ -198,6 +198,7 @@ diesel::table! {
         ended_at -> Nullable<Timestamptz>,
         cancelled -> Bool,
         failing_sequence -> Nullable<BigInt>,
+        error_code -> Nullable<Text>,
         reason -> Nullable<Text>,
         next_attempt_at -> Nullable<Timestamptz>,
     }

@@ -101,6 +101,19 @@ fn a_resend_goes_on_when_its_event_is_delivered_and_keeps_no_erased_key() {
 }
 
 #[test]
+fn a_resend_tells_a_tenant_nothing_of_an_address_that_is_refused() {
+    let (worker, receiver) = (Worker::new().start(), Receiver::start());
+    let (api, tenant) = (worker.api(), worker.api().as_role("manage", Some("shop")));
+    api.publish("shop", "a");
+    let made = tenant.post("/subscriptions", json!({"url": receiver.url()})).expect(201);
+    let resend = format!("/subscriptions/{}/resend", made["id"].as_str().unwrap());
+    tenant.post(&resend, json!({"since": PAST})).expect(202);
+    let reason = |api: &Api| eventually("it to wait", || api.get(&resend).json()["reason"].as_str().map(String::from));
+    assert_eq!(reason(&tenant), "the receiver's address is not allowed");
+    assert_has(&reason(&api), "has a loopback address");
+}
+
+#[test]
 fn a_pause_that_the_receiver_asks_of_a_resend_is_shown() {
     let (worker, api, receiver) = subscribed(json!({"order": "key", "retry": never_again()}));
     api.wait_cursor("hook", api.publish("releases", "a"));
