@@ -7,12 +7,11 @@ use awc::http::Method;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::client::{Client, parse, time};
-use super::history::print_attempts;
+use super::client::{Client, parse};
+use super::history::{Times, print_attempts};
 use super::output::{plain, print_events, say, table};
 use crate::model::json::indented;
 use crate::model::names::{Action, EventKey, Repository, Sequence};
-use crate::model::time::Timestamp;
 use crate::service::types::{Change, Changes, Delivery, ErasureQuery, EventQuery, List, PageSize, json};
 
 /// Find an event, see what became of it, or erase it
@@ -69,12 +68,8 @@ pub struct Find {
     action: Option<Action>,
     #[arg(long, value_name = "TEXT")]
     project: Option<String>,
-    /// From this time on, such as '2027-01-31 09:30' (UTC), or 2h for that long ago
-    #[arg(long, value_name = "TIME", value_parser = time)]
-    since: Option<Timestamp>,
-    /// Before this time
-    #[arg(long, value_name = "TIME", value_parser = time)]
-    until: Option<Timestamp>,
+    #[command(flatten)]
+    times: Times,
     #[arg(long, default_value = "20")]
     limit: PageSize,
     /// Go on below this event
@@ -136,7 +131,17 @@ async fn refuse_unknown(client: &Client, repository: &Repository) -> anyhow::Res
 
 /// Goes on through the pages of a scan until it has enough.
 async fn find(client: &Client, args: Find) -> anyhow::Result<()> {
-    let Find { repository, key, idempotency_key, artifact_id, action, project, since, until, after, .. } = args;
+    let Find {
+        repository,
+        key,
+        idempotency_key,
+        artifact_id,
+        action,
+        project,
+        times: Times { since, until },
+        after,
+        ..
+    } = args;
     let (contains, PageSize(wanted)) = (args.text.or(args.contains), args.limit);
     let mut query =
         EventQuery { key, idempotency_key, artifact_id, action, project, since, until, contains, after, limit: None };

@@ -9,6 +9,16 @@ use crate::service::types::{
     AttemptCursor, AttemptOutcome, AttemptQuery, AttemptView, Change, List, PageSize, StuckView,
 };
 
+#[derive(clap::Args)]
+pub struct Times {
+    /// From this time on, such as '2027-01-31 09:30' (UTC), or 2h for that long ago
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub since: Option<Timestamp>,
+    /// Before this time
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub until: Option<Timestamp>,
+}
+
 /// List a subscription's attempts, newest first
 #[derive(clap::Args)]
 #[command(
@@ -22,12 +32,8 @@ pub struct Attempts {
     /// Only those that carried this event
     #[arg(long)]
     sequence: Option<Sequence>,
-    /// From this time on, such as '2027-01-31 09:30' (UTC), or 2h for that long ago
-    #[arg(long, value_name = "TIME", value_parser = time)]
-    since: Option<Timestamp>,
-    /// Before this time
-    #[arg(long, value_name = "TIME", value_parser = time)]
-    until: Option<Timestamp>,
+    #[command(flatten)]
+    times: Times,
     #[arg(long, default_value = "20")]
     limit: PageSize,
     /// Go on after an earlier page: its `next` in the JSON
@@ -57,7 +63,7 @@ pub enum Parked {
 }
 
 pub async fn attempts(client: &Client, args: Attempts) -> anyhow::Result<()> {
-    let Attempts { id, outcome, sequence, since, until, limit, after } = args;
+    let Attempts { id, outcome, sequence, times: Times { since, until }, limit, after } = args;
     let query = AttemptQuery { outcome, sequence, since, until, after, limit: Some(limit) };
     let answer = client.get_with(&format!("/subscriptions/{id}/attempts"), &query).await?;
     client.show(&answer, |list: List<AttemptView>| print_attempts(&list.items))

@@ -5,7 +5,6 @@ use super::control::report_attempt;
 use super::event::EventId;
 use super::output::{plain, say, when};
 use crate::model::names::{Action, EventKey, Sequence, SubscriptionId};
-use crate::model::progress::State;
 use crate::model::time::Timestamp;
 use crate::service::types::{ResendCount, ResendFields, ResendQuery, ResendState, ResendView, SubscriptionView};
 
@@ -76,7 +75,7 @@ pub async fn run(client: &Client, Args { id, event, since, narrowing, cancel, ..
         }
         resend.shortfall().into_iter().for_each(|shortfall| say!("{shortfall}"));
         if state == ResendState::Running {
-            if !matches!(view.state, State::Active | State::Failing) {
+            if !view.state.sends() {
                 say!("It waits while {id} is {}.", view.state);
             } else if let Some((sequence, reason)) = resend.failing_sequence.zip(resend.reason) {
                 let due =

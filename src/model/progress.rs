@@ -17,6 +17,12 @@ words! {
     State { Active = "active", Failing = "failing", Paused = "paused", Disabled = "disabled", Detached = "detached" }
 }
 
+impl State {
+    pub fn sends(self) -> bool {
+        matches!(self, Self::Active | Self::Failing)
+    }
+}
+
 words! {
     /// Why a subscription that sends in parallel begins no new events.
     WaitsFor {

@@ -41,10 +41,10 @@ pub struct Session {
 async fn poll<T>(patience: Duration, ask: impl AsyncFn() -> Result<Option<T>>) -> Result<Option<T>> {
     let began = Instant::now();
     while began.elapsed() < patience {
-        tokio::time::sleep((began.elapsed() / 4).clamp(Duration::from_millis(10), Duration::from_millis(200))).await;
         if let Some(answer) = ask().await? {
             return Ok(Some(answer));
         }
+        tokio::time::sleep((began.elapsed() / 4).clamp(Duration::from_millis(10), Duration::from_millis(200))).await;
     }
     Ok(None)
 }

@@ -53,6 +53,16 @@ impl Evidence<'_> {
 }
 
 impl Session {
+    /// The event of [`Self::story`], without reading its deliveries while the feed has it.
+    pub async fn event(&self, repository: &Repository, sequence: Sequence) -> Result<Change> {
+        self.require_in(Right::Read, repository)?;
+        let found = search::one(&mut self.conn().await?, repository, sequence).await?;
+        match found {
+            Some(found) => Ok(found.into()),
+            None => Ok(self.story(repository, sequence, DeliveryPage::default()).await?.event),
+        }
+    }
+
     pub async fn story(&self, repository: &Repository, sequence: Sequence, page: DeliveryPage) -> Result<Story> {
         self.require_in(Right::Read, repository)?;
         let (conn, scope) = (&mut self.conn().await?, Scope { repository: Some(repository.clone()), ..self.scope() });

@@ -4,7 +4,7 @@ use maud::{Markup, html};
 
 use super::actions::{Action, button};
 use super::params::Params;
-use super::parts::{self, link, time};
+use super::parts::{self, time};
 use super::plot::{self, Span};
 use super::visitor::Visitor;
 use crate::model::attempt::Trigger;
@@ -26,9 +26,8 @@ pub async fn tab(visitor: &Visitor, view: &SubscriptionView, query: &Params) -> 
     let requests = visitor.sent_requests(&view.id, page.items).await?;
     // This page's address, with some parameters changed.
     let path = |changes: &[(&str, &str)]| {
-        let kept = ["span", "outcome", "sequence", "since", "until"].map(|name| (name, query.text(name)));
-        let kept = kept.into_iter().filter(|(name, _)| changes.iter().all(|(changed, _)| changed != name));
-        link(&format!("/subscriptions/{}", view.id), &Vec::from_iter(kept.chain(changes.iter().copied())))
+        let kept = ["span", "outcome", "sequence", "since", "until"];
+        parts::link_keeping(&format!("/subscriptions/{}", view.id), query, &kept, changes)
     };
     let list = |changes: &[(&str, &str)]| path(changes) + "#attempts";
     let is_narrowed = sequence.is_some() || since.is_some() || until.is_some();

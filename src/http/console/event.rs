@@ -61,7 +61,7 @@ fn delivery_card(visitor: &Visitor, repository: &Repository, event: &Change, del
     html! {
         section.card id={ "delivery-" (id) } {
             .toolbar {
-                h2.clip { a href={ "/subscriptions/" (id) } { (delivery.name.as_deref().filter(|it| !it.trim().is_empty()).unwrap_or(id.as_str())) } }
+                h2.clip { a href={ "/subscriptions/" (id) } { (parts::name_or_id(delivery.name.as_deref(), id)) } }
                 span class={ "badge " (class) } { (word) }
                 span.muted { (delivery.explanation()) }
                 @if may_send { (labelled_button(visitor, id, Action::ResendEvent, Some(event.sequence), label)) }
@@ -104,7 +104,7 @@ fn content_card(repository: &Repository, id: &str, event: &Change) -> Markup {
 pub async fn ask_to_erase(visitor: Visitor, request: HttpRequest) -> Page {
     visitor.require(Right::Administer)?;
     let (repository, sequence) = named_in(&request)?;
-    let Story { id, event, .. } = visitor.story(&repository, sequence, DeliveryPage::default()).await?;
+    let (id, event) = (format!("{repository}:{sequence}"), visitor.event(&repository, sequence).await?);
     let (path, title) = (parts::event_path(&repository, sequence), format!("Erase event #{sequence}?"));
     let content = html! {
         (parts::back(&path, &id))
@@ -127,7 +127,7 @@ pub async fn ask_to_erase(visitor: Visitor, request: HttpRequest) -> Page {
 pub async fn erase(visitor: &Visitor, request: &HttpRequest, values: &Params) -> Page {
     visitor.require(Right::Administer)?;
     let (repository, sequence) = named_in(request)?;
-    let Story { event, .. } = visitor.story(&repository, sequence, DeliveryPage::default()).await?;
+    let event = visitor.event(&repository, sequence).await?;
     let count = match (values.text("scope"), event.key) {
         ("key", None) => {
             let message = "this event is erased already, and its key with it; open another event with that key";

@@ -37,7 +37,7 @@ pub fn narrowed_filters(backlog: i64) -> Markup {
 
 pub async fn of_subscription(visitor: &Visitor, view: &SubscriptionView, query: &Params) -> Result<Markup> {
     let count = query.get::<i64>("count")?.unwrap_or_default();
-    let is_held = !matches!(view.state, State::Active | State::Failing);
+    let is_held = !view.state.sends();
     // `then` is what follows from the action, if the subscription sends.
     let unless_held = |done: &str, then: &str| match is_held {
         true => notice("warn", format!("{done} Nothing is sent while the subscription is {}.", view.state)),

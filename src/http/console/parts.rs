@@ -2,8 +2,9 @@
 
 use maud::{Markup, html};
 
+use super::params::Params;
 use crate::clock;
-use crate::model::names::{Repository, Sequence};
+use crate::model::names::{Repository, Sequence, SubscriptionId};
 use crate::model::progress::State;
 use crate::model::time::Timestamp;
 use crate::service::types::{Change, SubscriptionView};
@@ -56,7 +57,11 @@ pub fn badge(state: State) -> Markup {
 }
 
 pub fn title_of(view: &SubscriptionView) -> &str {
-    view.rules.name.as_deref().filter(|name| !name.trim().is_empty()).unwrap_or(view.id.as_str())
+    name_or_id(view.rules.name.as_deref(), &view.id)
+}
+
+pub fn name_or_id<'a>(name: Option<&'a str>, id: &'a SubscriptionId) -> &'a str {
+    name.filter(|name| !name.trim().is_empty()).unwrap_or(id.as_str())
 }
 
 pub fn old_secrets(view: &SubscriptionView) -> Markup {
@@ -68,6 +73,12 @@ pub fn link(path: &str, parameters: &[(&str, &str)]) -> String {
     let given = parameters.iter().filter(|(_, value)| !value.is_empty());
     let query = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish();
     if query.is_empty() { path.to_owned() } else { format!("{path}?{query}") }
+}
+
+/// A path with the `kept` parameters of a query, some of them changed.
+pub fn link_keeping(path: &str, query: &Params, kept: &[&str], changes: &[(&str, &str)]) -> String {
+    let unchanged = kept.iter().filter(|name| changes.iter().all(|(changed, _)| changed != *name));
+    link(path, &Vec::from_iter(unchanged.map(|name| (*name, query.text(name))).chain(changes.iter().copied())))
 }
 
 pub fn back(path: &str, text: &str) -> Markup {

@@ -12,7 +12,6 @@ use super::visitor::Visitor;
 use crate::clock;
 use crate::http::input::subscription_id;
 use crate::model::input::required;
-use crate::model::progress::State;
 use crate::model::token::Right;
 use crate::service::types::{ResendQuery, ResendState, SubscriptionView};
 use crate::service::{Code, Result};
@@ -113,7 +112,7 @@ pub async fn progress(visitor: &Visitor, view: &SubscriptionView) -> Result<Mark
     };
     let (is_running, shortfall) = (resend.state == ResendState::Running, resend.shortfall());
     let query = ResendQuery { since: resend.since, until: resend.until, key: resend.key, action: resend.action };
-    let is_held = !matches!(view.state, State::Active | State::Failing);
+    let is_held = !view.state.sends();
     let failing = resend.failing_sequence.zip(resend.reason).filter(|_| !is_held);
     Ok(html! {
         section #resend.trouble.bad[resend.failed > 0].calm[resend.failed == 0] aria-label="Resend" {

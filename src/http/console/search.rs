@@ -4,10 +4,10 @@ use maud::{Markup, html};
 
 use super::controls::{Filled, Labels, correctable};
 use super::params::Params;
-use super::parts::{self, link};
+use super::parts;
 use super::visitor::Visitor;
 use crate::model::names::{Action, Repository, Sequence};
-use crate::service::types::{Change, DeliveryPage, EventQuery, List, PageSize};
+use crate::service::types::{Change, EventQuery, List, PageSize};
 use crate::service::{Error, Result};
 
 pub const LABELS: Labels =
@@ -21,9 +21,7 @@ pub fn is_asked(query: &Params) -> bool {
 
 /// The same search in this feed, with some parameters changed.
 pub fn path(repository: &Repository, query: &Params, changes: &[(&str, &str)]) -> String {
-    let kept = CRITERIA.into_iter().filter(|name| changes.iter().all(|(changed, _)| changed != name));
-    let parameters = kept.map(|name| (name, query.text(name))).chain(changes.iter().copied());
-    link(&format!("/feeds/{repository}"), &Vec::from_iter(parameters))
+    parts::link_keeping(&format!("/feeds/{repository}"), query, &CRITERIA, changes)
 }
 
 /// The event that the text names: by its id or that of a batch, or in a known repository as `#128`.
@@ -39,9 +37,9 @@ fn named_event(text: &str, repository: Option<&Repository>) -> Option<(Repositor
 /// A card with that event, if there is one. It stands beside the other matches, since a key may look just the same.
 pub async fn named(visitor: &Visitor, query: &Params, repository: Option<&Repository>) -> Result<Option<Markup>> {
     let Some((repository, sequence)) = named_event(query.text("q"), repository) else { return Ok(None) };
-    match visitor.story(&repository, sequence, DeliveryPage::default()).await {
-        Ok(story) => Ok(Some(html! {
-            .card { h3.group { "With the id " (story.id) } (parts::event(&repository, &story.event, "", html! {})) }
+    match visitor.event(&repository, sequence).await {
+        Ok(event) => Ok(Some(html! {
+            .card { h3.group { "With the id " (repository) ":" (sequence) } (parts::event(&repository, &event, "", html! {})) }
         })),
         Err(error) => correctable(error).map(|_| None),
     }

@@ -25,7 +25,7 @@ pub async fn show(visitor: Visitor, request: actix_web::HttpRequest, query: Para
         Tab::Parked => parked::tab(&visitor, view, &query).await?,
         Tab::Settings => settings::tab(&visitor, view),
     };
-    let is_running = matches!(view.state, State::Active | State::Failing);
+    let is_running = view.state.sends();
     let content = html! {
         (parts::back("/", "Subscriptions"))
         #live {

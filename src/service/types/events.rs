@@ -193,7 +193,7 @@ impl Delivery {
             (_, Some(NotSentCause::HistoryExpired)) => "",
             (DeliveryState::Delivered, _) => "The receiver accepted it.",
             (DeliveryState::Parked, _) => "The subscription moved past it, and keeps it until it is sent again.",
-            _ if !matches!(self.subscription_state, State::Active | State::Failing) => {
+            _ if !self.subscription_state.sends() => {
                 &format!("It waits while the subscription is {}.", self.subscription_state)
             }
             (DeliveryState::Failing, _) => "It has failed, and will be tried again.",
