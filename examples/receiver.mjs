@@ -1,4 +1,4 @@
-// A receiver for all three signed formats, with nothing but Node.
+// A receiver for all the signed formats, with nothing but Node.
 //   node receiver.mjs SECRET_FILE [PORT]
 import { createHmac, timingSafeEqual } from 'node:crypto';
 import { readFileSync } from 'node:fs';
@@ -38,7 +38,10 @@ const server = createServer((request, response) => {
     const body = Buffer.concat(chunks);
     if (!verify(secret, request.headers, body)) return response.writeHead(401).end('bad signature');
     const message = JSON.parse(body);
-    for (const event of message.type === 'batch' && !message.id ? message.data : [message]) {
+    // In the svix format the body is the event's data alone, so the id is in a header.
+    const events = request.headers['svix-id'] ? [{ id: request.headers['webhook-id'] }]
+      : message.type === 'batch' && !message.id ? message.data : [message];
+    for (const event of events) {
       const id = event.id ?? `${event.event}@${event.timestamp}`;
       if (!seen.has(id)) console.log('handled', id);
       seen.add(id);

@@ -1,4 +1,4 @@
-"""A receiver for all three signed formats, with nothing but Python.
+"""A receiver for all the signed formats, with nothing but Python.
 
     python3 receiver.py SECRET_FILE [PORT]
 """
@@ -53,6 +53,8 @@ class Receiver(BaseHTTPRequestHandler):
         if not verify(self.server.secret, self.headers, body):
             return self.send_error(401, "bad signature")
         message = json.loads(body)
+        if "svix-id" in self.headers:  # The body is the event's data alone, so the id is in a header.
+            message = {"id": self.headers["webhook-id"]}
         for event in message["data"] if message.get("type") == "batch" and "id" not in message else [message]:
             key = event.get("id") or f"{event['event']}@{event['timestamp']}"
             if key not in self.seen:

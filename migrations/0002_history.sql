@@ -162,4 +162,58 @@ CREATE TABLE hookrail.submissions (
     answer       bytea
 );
 
+-- What the subscription was called and where it sent, when the alert was raised.
+ALTER TABLE hookrail.alerts ADD COLUMN name text, ADD COLUMN origin text;
+
+-- Of a token that stands for access to the portal: the hash of the admin token that opened it.
+ALTER TABLE hookrail.tokens ADD COLUMN issued_by bytea;
+CREATE INDEX ON hookrail.tokens (created_at, id) WHERE issued_by IS NULL;
+CREATE INDEX ON hookrail.tokens (repository);
+
+-- A tenant's sign-in has its repository, and the page that it came from.
+ALTER TABLE hookrail.sign_ins ADD COLUMN tenant text COLLATE "C", ADD COLUMN return_url text;
+
+-- The catalogue.
+CREATE TABLE hookrail.actions (
+    name        text COLLATE "C" PRIMARY KEY,
+    description text NOT NULL,
+    example     text
+);
+
+CREATE TABLE hookrail.repository_settings (
+    repository text COLLATE "C" PRIMARY KEY,
+    notify     text[] NOT NULL,
+    return_url text
+);
+
+-- The latest news of a subscription for one address, from when it is in trouble until its recovery has been told.
+CREATE TABLE hookrail.reports (
+    subscription    bigint NOT NULL,
+    topic           text NOT NULL,
+    address         text COLLATE "C" NOT NULL,
+    news            text NOT NULL,
+    since           timestamptz NOT NULL,
+    error_code      text,
+    reason          text,
+    -- As it was when the trouble was noted. Another one is a recovery.
+    last_success_at timestamptz,
+    noted_at        timestamptz NOT NULL DEFAULT clock_timestamp(),
+    is_unsent       boolean NOT NULL DEFAULT true,
+    PRIMARY KEY (subscription, topic, address)
+);
+CREATE INDEX ON hookrail.reports (address, topic) WHERE is_unsent;
+
+CREATE TABLE hookrail.mailboxes (
+    address       text COLLATE "C" NOT NULL,
+    topic         text NOT NULL,
+    -- From then on its earlier mails no longer count.
+    rested_at     timestamptz NOT NULL DEFAULT now(),
+    next_mail_at  timestamptz NOT NULL DEFAULT now(),
+    refusals      integer NOT NULL DEFAULT 0,
+    -- The worker that is writing to it.
+    claimed_by    bigint,
+    claimed_until timestamptz,
+    PRIMARY KEY (address, topic)
+);
+
 ALTER TABLE hookrail.inbox ADD COLUMN key text;

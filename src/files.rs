@@ -62,6 +62,11 @@ impl Lines {
         Self(text.match_indices('\n').map(|(offset, _)| offset).collect())
     }
 
+    /// `part` is a slice of `text`, which these are the lines of.
+    pub fn of_part(&self, text: &str, part: &str) -> usize {
+        self.at(part.as_ptr().addr() - text.as_ptr().addr())
+    }
+
     pub fn at(&self, offset: usize) -> usize {
         self.0.partition_point(|end| *end < offset) + 1
     }

@@ -1,4 +1,4 @@
-//! What every TLS client here starts from: receivers, the database and the command line.
+//! What every TLS client here starts from: receivers, the database, the mail server and the command line.
 
 use std::sync::{Arc, LazyLock};
 
@@ -27,13 +27,14 @@ pub fn system_roots() -> RootCertStore {
     ROOTS.clone()
 }
 
-/// The certificates of a PEM file, as trust anchors.
-pub fn read_roots(pem: &str) -> anyhow::Result<RootCertStore> {
+/// The certificates of a PEM file, each fit to be a trust anchor.
+pub fn read_roots(pem: &str) -> anyhow::Result<Vec<CertificateDer<'static>>> {
     let lines: Vec<&str> = pem.lines().map(str::trim).collect();
-    let mut roots = RootCertStore::empty();
+    let mut roots = Vec::new();
     for certificate in CertificateDer::pem_slice_iter(lines.join("\n").as_bytes()) {
         let certificate = certificate.ok().context("it is not valid PEM")?;
-        roots.add(certificate).context("it holds a damaged certificate")?;
+        RootCertStore::empty().add(certificate.clone()).context("it holds a damaged certificate")?;
+        roots.push(certificate);
     }
     ensure!(!roots.is_empty(), "it holds no certificate (expected PEM, starting with -----BEGIN CERTIFICATE-----)");
     Ok(roots)

@@ -8,7 +8,7 @@ const client = createClient<paths>({
   baseUrl: process.env.HOOKRAIL_URL,
   headers: { authorization: `Bearer ${process.env.HOOKRAIL_TOKEN}` },
 });
-const { GET, POST, PATCH, DELETE } = client;
+const { GET, POST, PATCH, PUT, DELETE } = client;
 const documented = Object.entries<object>(JSON.parse(readFileSync('openapi.json', 'utf8')).paths);
 const uncalled = new Set(documented.flatMap(([path, item]) => Object.keys(item).map((method) => `${method} ${path}`)));
 const total = uncalled.size;
@@ -60,6 +60,15 @@ assert.equal((await ok(GET('/api/v1/subscriptions/{id}/resend', hook))).state, '
 await ok(DELETE('/api/v1/subscriptions/{id}/resend', hook));
 assert.equal((await ok(POST('/api/v1/subscriptions/{id}/replay', { ...hook, body: { since } }))).cursor, '0');
 await ok(POST('/api/v1/subscriptions/{id}/resume', hook));
+
+const [action, named] = [{ params: { path: { name: '2fa.on' } } }, { params: { path: { repository } } }];
+await ok(PUT('/api/v1/actions/{name}', { ...action, body: { description: 'On', example: { a: 1 } } }));
+assert.deepEqual((await ok(GET('/api/v1/actions'))).items, [await ok(GET('/api/v1/actions/{name}', action))]);
+await ok(DELETE('/api/v1/actions/{name}', action));
+assert.match((await ok(POST('/api/v1/repositories/{repository}/portal', named))).url, /sign-in/);
+await ok(DELETE('/api/v1/repositories/{repository}/portal', named));
+await ok(PUT('/api/v1/repositories/{repository}', { ...named, body: { notify: ['a@b.example'] } }));
+assert.deepEqual((await ok(GET('/api/v1/repositories/{repository}', named))).notify, ['a@b.example']);
 await ok(POST('/api/v1/subscriptions/{id}/retry', hook));
 
 assert((await ok(GET('/api/v1/storage'))).eventsBytes > 0);

@@ -55,6 +55,14 @@ assert call("replay", hook, body=m.ReplayFields(since=past)).cursor == "0"
 call("resume", hook)
 call("retry", hook)
 
+assert call("put_action", "2fa.on", body=m.ActionFields(description="On", example={"a": 1})).example == {"a": 1}
+assert call("get_action", "2fa.on").description == call("list_actions").items[0].description == "On"
+call("delete_action", "2fa.on")
+assert call("open_portal", repository).url != call("open_portal", repository, body=m.PortalFields(expires_in="1h")).url
+call("close_portal", repository)
+call("set_repository", repository, body=m.RepositoryFields(notify=["a@b.example"]))
+assert call("get_repository", repository).notify == ["a@b.example"]
+
 assert call("get_storage").events_bytes > 0
 token = call("create_token", body=m.TokenFields(name="python", role=m.Role.READ))
 assert token.id in [found.id for found in call("list_tokens").items]

@@ -165,13 +165,16 @@ BEGIN
     PERFORM hookrail.stamp(NULL, false);
 END $$;
 
--- Drops all that could reach the original's receivers or let its users in. The events stay.
+-- Drops all that could reach the original's receivers and mailboxes, or let its users in. The events stay.
 CREATE FUNCTION hookrail.forget_original() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE hookrail.meta m SET key_check = NULL WHERE m.only_row;
     DELETE FROM hookrail.progress;
     DELETE FROM hookrail.subscriptions;
     DELETE FROM hookrail.alerts;
+    DELETE FROM hookrail.repository_settings;
+    DELETE FROM hookrail.reports;
+    DELETE FROM hookrail.mailboxes;
     DELETE FROM hookrail.sign_ins;
     DELETE FROM hookrail.submissions;
     DELETE FROM hookrail.tokens;

@@ -17,8 +17,8 @@ BEGIN
         PERFORM hookrail.refuse('repository must be 1 to 64 letters, digits, _ and -, starting with a letter or digit');
     ELSIF repository = 'hookrail' THEN
         PERFORM hookrail.refuse('the repository hookrail is reserved for notices');
-    ELSIF (octet_length(action) <= 128 AND action COLLATE "C" ~ '^[A-Za-z][A-Za-z0-9._-]*$') IS NOT TRUE THEN
-        PERFORM hookrail.refuse('action must be 1 to 128 letters, digits, ., _ and -, starting with a letter');
+    ELSIF (octet_length(action) <= 128 AND action COLLATE "C" ~ '^[A-Za-z0-9][A-Za-z0-9._-]*$') IS NOT TRUE THEN
+        PERFORM hookrail.refuse('action must be 1 to 128 letters, digits, ., _ and -, starting with a letter or digit');
     ELSIF greatest(octet_length(artifact_id), octet_length(detail), octet_length(project), octet_length(idempotency_key)) > 2048 THEN
         PERFORM hookrail.refuse(CASE
             WHEN octet_length(artifact_id) > 2048 THEN 'artifact_id'
@@ -64,14 +64,4 @@ CREATE OR REPLACE FUNCTION hookrail.publish(
     detail text DEFAULT NULL, project text DEFAULT NULL, idempotency_key text DEFAULT NULL, key text DEFAULT NULL
 ) RETURNS void LANGUAGE sql AS $$
     SELECT hookrail.publish(repository, action, data::text, artifact_id, detail, project, idempotency_key, key)
-$$;
-
--- Publishes a notice about a subscription, unless that one follows the notices itself.
-CREATE FUNCTION hookrail.notice(action text, id text, repository text, error_code text, failing_since timestamptz)
-RETURNS void LANGUAGE sql AS $$
-    INSERT INTO hookrail.inbox (repository, action, data)
-    SELECT 'hookrail', action, row_to_json(facts)::text
-    FROM (SELECT id AS subscription, repository, error_code AS "errorCode",
-                 to_char(failing_since AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"') AS "failingSince") facts
-    WHERE repository <> 'hookrail'
 $$;

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, WrapFuture};
 
+use super::address::Reply;
 use super::crash;
 use super::kind::ActorKind;
-use super::mail::Reply;
 use super::messages::{FeedMessage, PageRequest};
 use super::system::System;
 use super::trouble::Trouble;

@@ -40,11 +40,13 @@ pub enum Problem {
     FileMissing,
     #[error("a subscription has no worker to run it")]
     NoOwner,
+    #[error("mail waits, because the mail server cannot be used")]
+    Mail,
 }
 
 impl Problem {
     /// One of each name, the worst first.
-    pub(super) const KINDS: [Self; 12] = [
+    pub(super) const KINDS: [Self; 13] = [
         Self::Database,
         Self::Locked,
         Self::Publishing,
@@ -57,6 +59,7 @@ impl Problem {
         Self::Configuration,
         Self::FileMissing,
         Self::NoOwner,
+        Self::Mail,
     ];
 
     /// For metrics and the log.
@@ -74,6 +77,7 @@ impl Problem {
             Self::Configuration => "configuration",
             Self::FileMissing => "file_missing",
             Self::NoOwner => "no_owner",
+            Self::Mail => "mail",
         }
     }
 

@@ -7,15 +7,15 @@ use std::time::Duration;
 use actix::{Actor, AsyncContext, Context, Handler, Message};
 use tokio::time::sleep;
 
+use super::address::start_work;
 use super::crash;
 use super::kind::ActorKind;
-use super::mail::start_work;
 use super::system::System;
 use super::trouble::Trouble;
 use crate::clock;
 use crate::store::alerts::{self, Alert};
 use crate::store::declarations::{self, Dropped};
-use crate::store::{self, Conn, retention};
+use crate::store::{self, Conn, Definition, retention};
 
 const SECOND: Duration = Duration::from_secs(1);
 const LONGEST_REST: Duration = Duration::from_secs(60);
@@ -88,7 +88,10 @@ async fn sweep(system: &System, conn: &mut Conn) -> store::Result<()> {
         }};
     }
     let since = clock::now() - system.settings.alert_after;
-    let (cleared, raised) = (alerts::clear(conn, since).await?, alerts::raise(conn, since).await?);
+    let origin_of = |alert: &Alert, stored: &Definition| {
+        Some(system.endpoint(alert.subscription, (&alert.id, &alert.repository), stored)?.url.origin().to_owned())
+    };
+    let (cleared, raised) = (alerts::clear(conn, since).await?, alerts::raise(conn, since, origin_of).await?);
     cleared.into_iter().for_each(|alert| log!(info, "webhook.alert_cleared", alert));
     for alert in raised {
         if alert.tenant {

@@ -3,6 +3,6 @@ use crate::model::words;
 words! {
     ActorKind {
         Supervisor = "supervisor", Delivery = "delivery", Feed = "feed", Metrics = "metrics",
-        Sequencer = "sequencer", Recorder = "recorder", Housekeeper = "housekeeper",
+        Sequencer = "sequencer", Recorder = "recorder", Housekeeper = "housekeeper", Mailer = "mailer",
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use actix::Message;
 
-use super::mail::Reply;
+use super::address::Reply;
 use crate::model::event::{Draft, Event};
 use crate::model::names::{Repository, Sequence};
 use crate::model::page::NextPage;

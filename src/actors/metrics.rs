@@ -10,10 +10,10 @@ use actix::{Actor, Context, Handler, Message};
 use prometheus::core::Collector;
 use prometheus::{Gauge, GaugeVec, Opts, TextEncoder};
 
+use super::address::{Reply, start_work};
 use super::crash;
 use super::health::Problem;
 use super::kind::ActorKind;
-use super::mail::{Reply, start_work};
 use super::messages::MetricsMessage;
 use super::system::System;
 use super::trouble::Trouble;
@@ -109,7 +109,7 @@ const GAUGES: [(&str, &str, Reading); 7] = [
         status.next.map_or(0.0, |(_, at)| now.since(at).as_secs_f64())
     }),
     ("hookrail_parked_events", "Events that it moved past without a 2xx.", |status, _| status.parked as f64),
-    ("hookrail_tenant_subscription", "1 if a tenant made it.", |status, _| (status.maker == Maker::Tenant).into()),
+    ("hookrail_tenant_subscription", "1 if it is a tenant's.", |status, _| (status.maker == Maker::Tenant).into()),
     ("hookrail_subscription_paused", "1 while it is paused.", |status, _| {
         (status.progress.state(status.detached) == State::Paused).into()
     }),

@@ -4,6 +4,7 @@
 //! Each actor keeps its state in its struct. It starts slow work as a future of its context, and takes the
 //! result in as a message. Actors know each other only by the types in `messages`.
 
+mod address;
 mod crash;
 mod delivery;
 mod feed;
@@ -11,7 +12,7 @@ pub mod health;
 mod housekeeper;
 mod kind;
 mod lease;
-mod mail;
+mod mailer;
 mod messages;
 mod meters;
 mod metrics;

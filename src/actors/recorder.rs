@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use actix::{Actor, Context, Handler, Message};
 
+use super::address::{Reply, start_work};
 use super::crash;
 use super::kind::ActorKind;
-use super::mail::{Reply, start_work};
 use super::messages::{Load, RecorderMessage};
 use super::system::System;
 use crate::store::saves::{self, KeyedSave};

@@ -9,9 +9,9 @@ use actix_rt::task::JoinHandle;
 use futures_util::FutureExt;
 use tokio::time::{sleep, timeout};
 
+use super::address::Address;
 use super::health::Problem;
 use super::kind::ActorKind;
-use super::mail::Address;
 use super::system::System;
 use crate::model::names::SubscriptionId;
 

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use actix::{Actor, AsyncContext, Context, Handler, Message, SpawnHandle};
 use tokio::time::sleep;
 
+use super::address::start_work;
 use super::crash;
 use super::kind::ActorKind;
-use super::mail::start_work;
 use super::messages::{FeedMessage, Flush, MetricsMessage, Publish, SequencerMessage, SupervisorMessage};
 use super::rehearsal::Rehearsals;
 use super::system::System;

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
+use super::address::Address;
 use super::health::{Health, Problem, SILENCE};
 use super::kind::ActorKind;
-use super::mail::Address;
 use super::messages::{
     FeedMessage, Flush, MetricsMessage, Publish, RecorderMessage, SequencerMessage, SupervisorMessage,
 };
@@ -16,12 +16,12 @@ use super::trouble::Trouble;
 use crate::config::Settings;
 use crate::model::event::Draft;
 use crate::model::history::{History, Installation};
-use crate::model::names::Repository;
+use crate::model::names::{Repository, SubscriptionId};
 use crate::model::sharing::WorkerId;
-use crate::model::subscription::Subscription;
+use crate::model::subscription::{Endpoint, Subscription};
 use crate::store::seal::Sealer;
 use crate::store::sequencing::Placement;
-use crate::store::{Database, Pools, SubscriptionKey};
+use crate::store::{Database, Definition, Pools, SubscriptionKey};
 
 /// What this worker's file declares.
 #[derive(Default)]
@@ -44,6 +44,8 @@ pub struct System {
     /// How many subscriptions this worker runs.
     pub(super) running: AtomicUsize,
     pub(super) declared: RwLock<DeclaredSubscriptions>,
+    /// Held from when a mail is claimed until its outcome is stored. A worker that stops waits for it, and keeps it.
+    pub(super) mail_in_flight: tokio::sync::Mutex<()>,
     pub(super) supervisor: Address<SupervisorMessage>,
     pub(super) sequencer: Address<SequencerMessage>,
     pub(super) recorder: Address<RecorderMessage>,
@@ -69,6 +71,7 @@ impl System {
             known_installations: RwLock::new(known_installations.into()),
             running: 0.into(),
             declared: RwLock::default(),
+            mail_in_flight: Default::default(),
             supervisor: Address::new(ActorKind::Supervisor),
             sequencer: Address::new(ActorKind::Sequencer),
             recorder: Address::new(ActorKind::Recorder),
@@ -96,6 +99,17 @@ impl System {
 
     pub fn declared(&self) -> RwLockReadGuard<'_, DeclaredSubscriptions> {
         self.declared.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Returns `None` for an entry of another worker's file, where there is no secret key.
+    pub fn endpoint(
+        &self,
+        key: SubscriptionKey,
+        (id, repository): (&SubscriptionId, &Repository),
+        stored: &Definition,
+    ) -> Option<Endpoint> {
+        let declared = self.declared().subscriptions.get(&key).map(|declared| declared.endpoint.clone());
+        declared.or_else(|| stored.endpoint(self.sealer.as_ref(), id, repository).ok())
     }
 
     /// Returns when the events are on disk. No two of them may share an idempotency key.

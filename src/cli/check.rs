@@ -9,6 +9,7 @@ use crate::config::presence::Presence;
 use crate::config::webhooks::WebhooksFile;
 use crate::config::{Flags, Reading, Root, Settings, Watcher};
 use crate::outbound::keys::{self, Keyring};
+use crate::outbound::mail::{MailError, Smtp};
 use crate::outbound::resolver::known_addresses;
 use crate::store::migrate::{self, Schema};
 use crate::store::seal::{self, Sealer};
@@ -31,6 +32,9 @@ pub async fn run(root: &Root, mut flags: Flags, json: bool) -> anyhow::Result<()
     let more = Vec::from_iter(reading.all_problems().0.into_iter().filter(|problem| !problems.contains(problem)));
     problems.extend(more);
     problems.extend(entries(&reading));
+    problems.extend(
+        mail_server(&settings, &reading).await.err().map(|error| format!("cannot use the mail server: {error}")),
+    );
     problems.extend(root.admin_token(true).err().map(|error| format!("{error:#}")));
     let key = root.secret_key(true).inspect_err(|error| problems.push(format!("{error:#}")));
     let reported = if running.is_some() { problems_of_running_worker(root).await } else { Vec::new() };
@@ -54,6 +58,7 @@ pub async fn run(root: &Root, mut flags: Flags, json: bool) -> anyhow::Result<()
             count => say!("Subscription file: right, with its secrets ({count} in {}).", reading.file.path.display()),
         }
         say!("Database: {database}.");
+        settings.portal.mail.iter().for_each(|_| say!("Mail server: it answers, and lets the worker in."));
     } else {
         problems.iter().for_each(|problem| say!("problem: {}", plain(problem)));
     }
@@ -63,6 +68,13 @@ pub async fn run(root: &Root, mut flags: Flags, json: bool) -> anyhow::Result<()
 async fn problems_of_running_worker(root: &Root) -> Vec<String> {
     let health = async { Client::find(root, false)?.health().await };
     health.await.map(|health| health.problems).unwrap_or_default()
+}
+
+async fn mail_server(settings: &Settings, reading: &Reading) -> Result<(), MailError> {
+    match (&settings.portal.mail, &reading.network) {
+        (Some(mail), Ok(network)) => Smtp::new(&mail.server, network)?.check().await,
+        _ => Ok(()),
+    }
 }
 
 /// Secrets, and the addresses that need no lookup.

@@ -121,6 +121,10 @@ impl Client {
         self.call(Method::POST, path, json(body)).await
     }
 
+    pub async fn put(&self, path: &str, body: &impl Serialize) -> anyhow::Result<String> {
+        self.call(Method::PUT, path, json(body)).await
+    }
+
     /// A POST that has no body.
     pub async fn act(&self, path: &str) -> anyhow::Result<String> {
         self.call(Method::POST, path, String::new()).await
@@ -158,6 +162,13 @@ impl Client {
 
 pub fn parse<T: DeserializeOwned>(answer: &str) -> anyhow::Result<T> {
     serde_json::from_str(answer).context("the worker's answer is not understood; is it another version?")
+}
+
+/// The value of a flag that is cleared by an empty one.
+pub type Clearable<T> = Option<T>;
+
+pub fn clearable<T: std::str::FromStr>(text: &str) -> Result<Clearable<T>, T::Err> {
+    (!text.is_empty()).then(|| text.parse()).transpose()
 }
 
 /// For a flag that takes a time.

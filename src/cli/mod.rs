@@ -1,5 +1,6 @@
 //! The command line. It exits with 0, with 1 for a failure, and with 2 for wrong usage.
 
+mod action;
 mod adopt;
 mod advance;
 mod check;
@@ -120,6 +121,9 @@ Examples:
     Changes(repository::Changes),
     #[command(subcommand)]
     Repository(repository::Command),
+    #[command(subcommand, visible_alias = "actions")]
+    Action(action::Command),
+    Portal(repository::Portal),
     #[command(subcommand)]
     Token(token::Command),
     Migrate(migrate::Args),
@@ -172,6 +176,8 @@ async fn run(Cli { root, json, command }: Cli) -> anyhow::Result<()> {
         Command::Parked(command) => history::parked(&client()?, command).await,
         Command::Changes(args) => repository::changes(&client()?, args).await,
         Command::Repository(command) => repository::run(&client()?, command).await,
+        Command::Action(command) => action::run(&client()?, command).await,
+        Command::Portal(args) => repository::portal(&client()?, args).await,
         Command::Token(command) => token::run(&client()?, command).await,
         Command::Migrate(args) => migrate::run(root, args).await,
         Command::Adopt(args) => adopt::run(root, args, json).await,

@@ -197,7 +197,11 @@ async fn settle_key(
 async fn settle_admin_token(root: &Root, conn: &mut Conn, mut token: Secret) -> anyhow::Result<TokenHash> {
     loop {
         let (hash, holder) = (TokenHash::of(token.expose()), Caller::admin("admin.token"));
-        if conn.transaction(async |conn| tokens::register(conn, hash, &holder, None).await).await?.is_some() {
+        if conn
+            .transaction(async |conn| tokens::register(conn, hash, &holder, Default::default()).await)
+            .await?
+            .is_some()
+        {
             return Ok(hash);
         }
         token = root.make_admin_token()?;

@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 
 use awc::http::Method;
 
-use super::client::Client;
+use super::client::{Clearable, Client, clearable};
 use super::output::{or_dash, say, table};
 use super::status;
 use crate::model::input::{Invalid, Object};
@@ -76,7 +76,7 @@ pub struct Fields {
     /// Free text
     #[arg(long)]
     name: Option<String>,
-    /// standard (the default), arkvory, archyl, slack or teams
+    /// standard (the default), arkvory, archyl, svix, slack or teams
     #[arg(long)]
     format: Option<Format>,
     /// Only these actions, or prefixes such as 'artifact.*'
@@ -115,12 +115,9 @@ pub struct Fields {
     /// Take the secret from this file [default: a random one]
     #[arg(long, value_name = "FILE")]
     secret_file: Option<PathBuf>,
-}
-
-type Clearable<T> = Option<T>;
-
-fn clearable<T: std::str::FromStr>(text: &str) -> Result<Clearable<T>, T::Err> {
-    (!text.is_empty()).then(|| text.parse()).transpose()
+    /// Hand it over to the repository's customer. --tenant=false takes it back
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    tenant: Option<bool>,
 }
 
 fn secret_in(file: Option<&Path>) -> anyhow::Result<Option<String>> {
@@ -146,6 +143,7 @@ impl Fields {
             order: self.order.map(Some),
             concurrency: self.concurrency,
             rate_limit: self.rate_limit,
+            tenant: self.tenant,
             ..SubscriptionFields::default()
         })
     }
@@ -155,6 +153,11 @@ pub async fn run(client: &Client, command: Command) -> anyhow::Result<()> {
     let saved = |done, secret_is_known: bool| {
         move |view: SubscriptionView| {
             say!("{done} {}, which follows {} from after event {}.", view.id, view.repository, view.cursor);
+            for pattern in &view.unknown_actions {
+                say!(
+                    "Is {pattern} spelled right? It matches nothing in the catalogue, and none of the feed's newest events."
+                );
+            }
             status::explain_change_of_order(&view);
             view.secret.filter(|_| !secret_is_known).into_iter().for_each(|secret| show_secret(&secret));
         }

@@ -5,7 +5,7 @@ use super::output::{exactly, or_dash, say, table, when};
 use crate::model::names::Repository;
 use crate::model::time::Period;
 use crate::model::token::{Role, TokenFields};
-use crate::service::types::{List, NewToken, TokenView};
+use crate::service::types::{List, NewToken, TokenQuery, TokenView};
 
 /// Make, list and revoke tokens
 #[derive(clap::Subcommand)]
@@ -32,9 +32,13 @@ Examples:
         #[arg(long, value_name = "DURATION")]
         expires_in: Option<Period>,
     },
-    /// List them
-    #[command(after_help = "Example:\n  hookrail token list")]
-    List,
+    /// List those that still work, newest first
+    #[command(after_help = "Examples:\n  hookrail token list\n  hookrail token list --contains acme")]
+    List {
+        /// Only those with this in their id, name, role or repository
+        #[arg(long, value_name = "TEXT")]
+        contains: Option<String>,
+    },
     /// Revoke one, and end its sign-ins
     #[command(visible_alias = "remove", after_help = "Example:\n  hookrail token revoke tok_5f0c9a3e1b7d2c48")]
     Revoke { id: String },
@@ -51,13 +55,17 @@ pub async fn run(client: &Client, command: Command) -> anyhow::Result<()> {
                 }
             })
         }
-        Command::List => client.show(&client.all("/tokens", "").await?, |list: List<TokenView>| {
-            let rows = list.items.into_iter().map(|token| {
-                let (made, expires) = (exactly(token.created_at), when(token.expires_at));
-                [token.id, token.name, token.role.to_string(), or_dash(token.repository), made, expires]
-            });
-            table(["ID", "NAME", "ROLE", "REPOSITORY", "MADE", "EXPIRES"], rows, "No tokens.");
-        }),
+        Command::List { contains } => {
+            let query = serde_urlencoded::to_string(TokenQuery { contains, ..TokenQuery::default() })?;
+            client.show(&client.all("/tokens", &query).await?, |list: List<TokenView>| {
+                let rows = list.items.into_iter().map(|token| {
+                    let (made, expires) = (exactly(token.created_at), when(token.expires_at));
+                    let name = if token.own { format!("{} (in use here)", token.name) } else { token.name };
+                    [token.id, name, token.role.to_string(), or_dash(token.repository), made, expires]
+                });
+                table(["ID", "NAME", "ROLE", "REPOSITORY", "MADE", "EXPIRES"], rows, "No tokens.");
+            })
+        }
         Command::Revoke { id } => {
             client.delete(&format!("/tokens/{}", utf8_percent_encode(&id, NON_ALPHANUMERIC))).await?;
             client.done(format_args!("Revoked {id}."))

@@ -21,6 +21,7 @@ pub struct Arrival<'a> {
 pub fn verify<'a>(secret: &Secret, headers: &'a HeaderMap, body: &[u8]) -> Arrival<'a> {
     let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
     let found = [
+        (Format::Svix, "svix-signature", "svix-id", Some("svix-timestamp")),
         (Format::Standard, "webhook-signature", "webhook-id", Some("webhook-timestamp")),
         (Format::Arkvory, "x-arkvory-signature", "x-arkvory-delivery", Some("x-arkvory-timestamp")),
         (Format::Archyl, "x-archyl-signature", "x-archyl-delivery", None),
@@ -35,7 +36,7 @@ pub fn verify<'a>(secret: &Secret, headers: &'a HeaderMap, body: &[u8]) -> Arriv
         let key = keys::key(secret, format).map_err(|fault| fault.to_string())?;
         let (key, signed_at) = (key.expose_secret(), time.unwrap_or_default());
         let (expected, separator) = match format {
-            Format::Standard => (signature::standard(key, id, signed_at, [body]), ' '),
+            Format::Standard | Format::Svix => (signature::standard(key, id, signed_at, [body]), ' '),
             Format::Arkvory => (signature::arkvory(key, signed_at, [body]), ','),
             _ => (signature::archyl(key, [body]), ','),
         };

@@ -1,6 +1,7 @@
 //! What the operator writes, and what else lives in the root folder.
 
 pub mod ledger;
+pub mod portal;
 pub mod presence;
 mod root;
 mod settings;
@@ -18,7 +19,7 @@ pub use self::watcher::{Configuration, Reading, Watcher};
 pub struct Problems(pub Vec<String>);
 
 impl Problems {
-    fn or<T>(self, value: T) -> Result<T, Self> {
+    pub fn or<T>(self, value: T) -> Result<T, Self> {
         if self.0.is_empty() { Ok(value) } else { Err(self) }
     }
 }

@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::Context;
-use rustls::RootCertStore;
+use rustls::pki_types::CertificateDer;
 
+use super::portal::{PortalFlags, PortalSettings};
 use super::sources::{Given, Sources};
 use super::{Problems, Root};
 use crate::model::retry::Policy;
@@ -61,6 +62,8 @@ pub struct Flags {
     /// How long delivered events are kept [default: for ever]
     #[arg(long, value_name = "DURATION")]
     pub event_retention: Option<String>,
+    #[command(flatten)]
+    pub portal: PortalFlags,
     /// Go by the flags and the file alone.
     #[arg(skip)]
     pub ignore_variables: bool,
@@ -77,6 +80,7 @@ pub struct Settings {
     pub attempt_retention: Period,
     pub event_retention: Option<Period>,
     pub defaults: Policy,
+    pub portal: PortalSettings,
 }
 
 impl Settings {
@@ -103,6 +107,7 @@ impl Settings {
                 .map_or(Period::seconds(7 * 24 * 3600), |Retention(period)| period),
             event_retention: from.parsed("event-retention", &flags.event_retention).map(|Retention(period)| period),
             defaults: from.defaults().unwrap_or_default(),
+            portal: PortalSettings::load(&mut from, &flags.portal),
         };
         (settings, from.problems)
     }
@@ -141,10 +146,10 @@ impl Live {
             list.map_or_else(|problem| from.refuse(&format!("{}:", all[0].origin), problem), Some).unwrap_or_default()
         });
         let ca_files = Vec::from_iter(authorities.iter().map(|file| from.path(file)));
-        let mut roots = RootCertStore::empty();
+        let mut roots = Vec::new();
         for (given, path) in authorities.iter().zip(&ca_files) {
             match read_authorities(path) {
-                Ok((_, found)) => roots.roots.extend(found.roots),
+                Ok((_, found)) => roots.extend(found),
                 Err(error) => from.problems.0.push(format!("{}: {error:#}", given.origin)),
             }
         }
@@ -153,7 +158,7 @@ impl Live {
 }
 
 /// A PEM file's text, and the authorities in it.
-pub fn read_authorities(path: &Path) -> anyhow::Result<(String, RootCertStore)> {
+pub fn read_authorities(path: &Path) -> anyhow::Result<(String, Vec<CertificateDer<'static>>)> {
     let read = || {
         let pem = files::read_text(path, 16 << 20)?;
         tls::read_roots(&pem).map(|roots| (pem, roots))

@@ -25,6 +25,12 @@ const SETTINGS: &[(&str, Option<&str>)] = &[
     ("alert-after", None),
     ("attempt-retention", None),
     ("event-retention", None),
+    ("public-url", None),
+    ("portal-name", None),
+    ("portal-logo", None),
+    ("tenant-formats", None),
+    ("smtp-url", None),
+    ("mail-from", None),
 ];
 
 /// An empty one counts as unset, since Compose and systemd pass those on.

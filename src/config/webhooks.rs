@@ -63,7 +63,7 @@ impl WebhooksFile {
     pub fn parse(path: &Path, text: &str) -> (Self, Problems) {
         let (mut file, mut problems) = (Self { path: path.to_owned(), ..Self::default() }, Vec::new());
         let lines = Lines::of(text);
-        let line_of = |value: &RawValue| lines.at(value.get().as_ptr().addr() - text.as_ptr().addr());
+        let line_of = |value: &RawValue| lines.of_part(text, value.get());
         let entries = entries(text).unwrap_or_else(|invalid| {
             problems.push(format!("{}: {invalid}", path.display()));
             Vec::new()

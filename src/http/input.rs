@@ -93,9 +93,3 @@ pub fn segment<T: FromStr<Err: Display>>(request: &HttpRequest, name: &str) -> R
 pub fn subscription_id(request: &HttpRequest) -> Result<SubscriptionId> {
     segment(request, "id").map_err(|_| Error::not_found("subscription"))
 }
-
-/// Where the caller reached us, for links.
-pub fn origin(request: &HttpRequest) -> String {
-    let connection = request.connection_info();
-    format!("{}://{}", if connection.scheme() == "https" { "https" } else { "http" }, connection.host())
-}

@@ -37,7 +37,7 @@ pub fn serve(state: web::Data<HttpState>, listener: TcpListener, connections: us
             .app_data(state.clone())
             .configure(api::routes)
             .configure(monitor::health_routes)
-            .configure(console::routes)
+            .configure(|app| console::routes(app, state.portal()))
             .wrap(meter.clone())
             .wrap(from_fn(fold_unknown_methods))
             .wrap(DefaultHeaders::new().add(("Cache-Control", "no-store")).add(("X-Content-Type-Options", "nosniff")))

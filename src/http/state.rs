@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use actix_web::{HttpRequest, web};
 
 use super::input::Budget;
+use crate::config::portal::PortalSettings;
 use crate::model::event::MAX_REQUEST_BYTES;
 use crate::model::names::Repository;
 use crate::model::token::{Caller, Role};
@@ -34,6 +35,21 @@ impl HttpState {
 
     pub(super) fn of(request: &HttpRequest) -> &web::Data<Self> {
         request.app_data().expect("every app is given the state")
+    }
+
+    pub(super) fn portal(&self) -> &PortalSettings {
+        &self.service.system.settings.portal
+    }
+
+    /// Where links lead: `--public-url`, or else where the caller reached us.
+    pub(super) fn origin(request: &HttpRequest) -> String {
+        let connection = request.connection_info();
+        match &Self::of(request).portal().public_url {
+            Some(url) => url.as_str().into(),
+            None => {
+                format!("{}://{}", if connection.scheme() == "https" { "https" } else { "http" }, connection.host())
+            }
+        }
     }
 
     /// For the body of any call but a publish. Each tenant has its own.

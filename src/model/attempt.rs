@@ -38,6 +38,11 @@ impl Failure {
     pub fn new(code: ErrorCode, reason: impl Into<String>) -> Self {
         Self { code, reason: reason.into() }
     }
+
+    /// The reason as a tenant may read it. What lies behind a name on the operator's network is for the operator alone.
+    pub fn public_reason(self) -> String {
+        if self.code == ErrorCode::Blocked { "the receiver's address is not allowed".into() } else { self.reason }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -31,14 +31,14 @@ impl Data {
         Self(json.into())
     }
 
-    fn check(json: Box<RawValue>) -> Result<Self, Invalid> {
+    pub(super) fn check(field: &str, json: Box<RawValue>) -> Result<Self, Invalid> {
         let json = String::from(Box::<str>::from(json));
         if json.len() > MAX_DATA_BYTES {
-            return Err(Invalid::too_large("data", "is over the limit of 1 MiB"));
+            return Err(Invalid::too_large(field, "is over the limit of 1 MiB"));
         }
         if depth(&json) > MAX_DATA_DEPTH {
             return Err(Invalid::new(
-                "data",
+                field,
                 format_args!("is nested deeper than the limit of {MAX_DATA_DEPTH} levels"),
             ));
         }
@@ -131,7 +131,7 @@ impl TryFrom<NewEvent> for Draft {
                 detail: checked("detail", event.detail, MAX_FIELD_BYTES)?,
                 project: checked("project", event.project, MAX_FIELD_BYTES)?,
                 key: checked("key", event.key, MAX_KEY_BYTES)?.and_then(|key| key.parse().ok()),
-                data: event.data.map(Data::check).transpose()?,
+                data: event.data.map(|json| Data::check("data", json)).transpose()?,
             },
             // An empty key is what an unset variable becomes. Taken as a key, it would drop all events but the first.
             idempotency_key: checked("idempotencyKey", event.idempotency_key, MAX_FIELD_BYTES)?

@@ -12,11 +12,11 @@ use super::names::Action;
 use super::serde_as_text;
 
 /// Every event is compared with every entry, on the thread that all subscriptions share.
-const MAX_ENTRIES: usize = 1000;
+pub(super) const MAX_ENTRIES: usize = 1000;
 
 /// An exact action, or a prefix such as `artifact.*`.
 #[derive(Clone, Debug, PartialEq, Eq, ToSchema)]
-#[schema(pattern = r"^[A-Za-z][A-Za-z0-9._-]{0,127}(\.\*)?$", example = "artifact.*")]
+#[schema(pattern = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,127}(\.\*)?$", example = "artifact.*")]
 pub struct ActionPattern(String);
 
 impl ActionPattern {
@@ -24,7 +24,7 @@ impl ActionPattern {
         &self.0
     }
 
-    fn matches(&self, action: &str) -> bool {
+    pub fn matches(&self, action: &str) -> bool {
         match self.0.strip_suffix('*') {
             Some(prefix) => action.starts_with(prefix),
             None => action == self.0,
@@ -46,7 +46,7 @@ impl FromStr for ActionPattern {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         match text.strip_suffix(".*").unwrap_or(text).parse::<Action>() {
             Ok(_) => Ok(Self(text.to_owned())),
-            Err(_) => Err("must list actions such as artifact.publish, or prefixes such as artifact.*"),
+            Err(_) => Err("must list actions such as order.paid, or prefixes such as order.*"),
         }
     }
 }

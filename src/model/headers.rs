@@ -59,7 +59,7 @@ pub fn read(Members(given): HeaderFields, kept: &[Header]) -> Result<Vec<Header>
             return Err(Invalid::new("headers", "has a name that is not a valid header name"));
         }
         if RESERVED.contains(&lower.as_str()) || RESERVED_PREFIXES.iter().any(|prefix| lower.starts_with(prefix)) {
-            return Err(invalid("is set by Hookrail and cannot be replaced"));
+            return Err(invalid("is set for every request, and cannot be replaced"));
         }
         if headers.iter().any(|header| same_name(&header)) {
             return Err(invalid("is given twice"));

@@ -246,7 +246,7 @@ mod tests {
             (r#"{"retry":{"limit":"hunter2, expected x"}}"#, "retry.limit must be a whole number, from 0 on"),
             (r#"{"retry":["hunter2"]}"#, "retry must be an object"),
             (r#"{"retry":{"hunter":1}}"#, "retry.hunter is not a known field (known: first, max, limit)"),
-            (r#"{"format":"hunter2"}"#, "format must be one of arkvory, standard, archyl, slack, teams"),
+            (r#"{"format":"hunter2"}"#, "format must be one of arkvory, standard, archyl, svix, slack, teams"),
             (r#"{"actions":"hunter2 field `x"}"#, "actions must be a list"),
             (r#"{"url":1,"url":2}"#, "url must be a string"),
             (r#"{"name":"a","name":"b"}"#, "name is given twice"),

@@ -2,16 +2,21 @@
 
 pub mod advice;
 pub mod attempt;
+pub mod catalogue;
 pub mod event;
 pub mod filter;
 pub mod headers;
 pub mod history;
 pub mod input;
 pub mod json;
+pub mod links;
+pub mod mailbox;
 pub mod names;
+pub mod notice;
 pub mod order;
 pub mod page;
 pub mod progress;
+pub mod reader;
 pub mod receiver_url;
 pub mod retry;
 pub mod schedule;

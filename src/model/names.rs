@@ -56,11 +56,11 @@ name!(
 name!(
     /// An event's type, such as `artifact.publish`.
     Action,
-    "^[A-Za-z][A-Za-z0-9._-]{0,127}$",
+    "^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$",
     128,
-    |c: char| c.is_ascii_alphabetic(),
+    |c: char| c.is_ascii_alphanumeric(),
     |c| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-'),
-    "must be 1 to 128 letters, digits, ., _ and -, starting with a letter"
+    "must be 1 to 128 letters, digits, ., _ and -, starting with a letter or digit"
 );
 
 name!(
@@ -162,7 +162,7 @@ mod tests {
             assert!(bad.parse::<Repository>().is_err(), "{bad:?}");
         }
         assert!("artifact.publish".parse::<Action>().is_ok());
-        assert!("1.a".parse::<Action>().is_err());
+        assert!("2fa.enabled".parse::<Action>().is_ok() && ".a".parse::<Action>().is_err());
         assert!("-ci_2".parse::<SubscriptionId>().is_ok());
         assert!("CI".parse::<SubscriptionId>().is_err());
         assert!("".parse::<SubscriptionId>().is_err());

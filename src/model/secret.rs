@@ -31,14 +31,14 @@ impl Secret {
         self.0.expose_secret()
     }
 
-    /// The key that the `standard` format signs with. As in that format's own libraries, the prefix and the
+    /// The key that Standard Webhooks signs with. As in its own libraries, the prefix and the
     /// padding may be left out.
     pub fn standard_key(&self) -> Result<Vec<u8>, &'static str> {
         const LENIENT: GeneralPurpose =
             GeneralPurpose::new(&base64::alphabet::STANDARD, PAD_INDIFFERENT.with_decode_allow_trailing_bits(true));
         let key = LENIENT.decode(self.expose().strip_prefix("whsec_").unwrap_or(self.expose())).ok();
         key.filter(|key| key.len() >= MIN_BYTES)
-            .ok_or("must be whsec_ and the base64 of at least 16 bytes, for the standard format")
+            .ok_or("must be whsec_ and the base64 of at least 16 bytes, for this format")
     }
 }
 

@@ -33,6 +33,11 @@ impl Timestamp {
             .map_err(|_| "must be a time such as 2027-01-31, 2027-01-31 09:30 (both UTC), 2027-01-31T09:30:00+01:00, or 2h for that long ago")
     }
 
+    /// `2027-01-31 09:30:00 UTC`, which [`Self::typed`] takes too.
+    pub fn exactly(self) -> impl fmt::Display {
+        self.0.format("%Y-%m-%d %H:%M:%S UTC")
+    }
+
     /// `3 min ago` or `in 12 s`.
     pub fn relative_to(self, now: Self) -> String {
         match self <= now {

@@ -65,16 +65,22 @@ impl BodyWriter {
     /// Writes the object `fields` with `data`, untouched, as its last member.
     pub fn with_data(&mut self, fields: &impl Serialize, data: &Bytes) {
         self.begin_data(fields);
+        self.data(data);
+        self.text("}");
+    }
+
+    pub fn data(&mut self, data: &Bytes) {
         if data.len() < PIECE_BYTES {
             self.open.extend_from_slice(data);
         } else {
             self.done.extend([std::mem::take(&mut self.open).into(), data.clone()]);
         }
-        self.text("}");
     }
 
     pub fn finish(mut self) -> Body {
         self.done.push_back(self.open.into());
+        // awc takes an empty piece for the end of the body.
+        self.done.retain(|piece| !piece.is_empty());
         Body(self.done)
     }
 }

@@ -19,7 +19,7 @@ use super::link::{Link, Trace};
 use super::resolver::Resolver;
 use super::{Fault, Network};
 use crate::model::attempt::{ErrorCode, Outcome, REQUEST_DEADLINE};
-use crate::model::subscription::{Format, Subscription};
+use crate::model::subscription::Subscription;
 
 const MAX_RESPONSE_BYTES: usize = 4 << 10;
 /// The status decides, so a body is waited for only long enough to be of use in the history.
@@ -92,7 +92,7 @@ impl Client {
     fn post(&self, pool: &awc::Client, request: &Request) -> awc::SendClientRequest {
         let mut post = pool.post(self.uri.clone());
         // Each family of receivers has seen its own spelling, and some compare it exactly.
-        if self.route.subscription.rules.format != Format::Standard {
+        if !self.route.subscription.rules.format.has_standard_signature() {
             post = post.camel_case();
         }
         for (name, value) in self.headers.iter().chain(&request.headers) {

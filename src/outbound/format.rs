@@ -13,6 +13,9 @@ use crate::model::names::{Action, EventKey, Repository, Sequence, random_hex};
 use crate::model::subscription::{Format, Rules};
 use crate::model::time::Timestamp;
 
+const STANDARD_HEADERS: [&str; 3] = ["webhook-signature", "webhook-id", "webhook-timestamp"];
+const SVIX_HEADERS: [&str; 3] = ["svix-signature", "svix-id", "svix-timestamp"];
+
 pub struct Request {
     pub headers: Vec<(HeaderName, HeaderValue)>,
     pub body: Body,
@@ -95,15 +98,24 @@ impl Message {
                 header("x-archyl-delivery", id),
                 header("x-archyl-event", action.to_string()),
             ],
-            Format::Standard => vec![
-                header("webhook-signature", each(" ", &|key| signature::standard(key, &id, &timestamp, body.pieces()))),
-                header("webhook-id", id),
-                header("webhook-timestamp", timestamp),
-            ],
+            Format::Standard | Format::Svix => {
+                let values =
+                    [each(" ", &|key| signature::standard(key, &id, &timestamp, body.pieces())), id, timestamp];
+                let also = (format == Format::Svix).then(|| SVIX_HEADERS.into_iter().zip(values.clone()));
+                let all = STANDARD_HEADERS.into_iter().zip(values).chain(also.into_iter().flatten());
+                all.map(|(name, value)| header(name, value)).collect()
+            }
             Format::Slack | Format::Teams => Vec::new(),
         };
         Request { headers, body }
     }
+}
+
+/// The body of a request for one event, as text.
+pub fn body_of(repository: &Repository, format: Format, event: &Event) -> String {
+    let mut body = BodyWriter::new();
+    write_event(&mut body, repository, format, event, &event_id(repository, event));
+    String::from_utf8_lossy(&Vec::from_iter(body.finish().pieces()).concat()).into_owned()
 }
 
 fn header(name: &'static str, value: String) -> (HeaderName, HeaderValue) {
@@ -159,6 +171,7 @@ fn write_event(body: &mut BodyWriter, repository: &Repository, format: Format, e
             let fields = Standard { r#type: action, timestamp, id, artifact_id, detail, project, key };
             body.with_data(&fields, data.unwrap_or(&EMPTY));
         }
+        Format::Svix => body.data(data.unwrap_or(&EMPTY)),
         Format::Slack => body.json(&chat::slack(id, event)),
         Format::Teams => body.json(&chat::teams(id, event)),
     }

@@ -26,12 +26,12 @@ pub fn read_secret(path: &Path, what: &str) -> Result<Secret, Fault> {
 
 /// The key that a format makes of a secret.
 pub fn key(secret: &Secret, format: Format) -> Result<SecretSlice<u8>, Fault> {
-    match format {
-        Format::Standard => secret
+    match format.has_standard_signature() {
+        true => secret
             .standard_key()
             .map(Into::into)
             .map_err(|problem| Fault::failed(ErrorCode::Secret, format!("the secret {problem}"))),
-        _ => Ok(secret.expose().as_bytes().to_vec().into()),
+        false => Ok(secret.expose().as_bytes().to_vec().into()),
     }
 }
 

@@ -1,4 +1,4 @@
-//! What we send: the address guard, the client, formats and signatures.
+//! What we send: the address guard, the client, formats, signatures and mail.
 
 mod body;
 mod chat;
@@ -10,6 +10,7 @@ pub mod guard;
 mod interim;
 pub mod keys;
 mod link;
+pub mod mail;
 pub mod resolver;
 pub mod signature;
 
@@ -18,7 +19,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use nix::errno::Errno;
-use rustls::{ClientConfig, RootCertStore};
+use rustls::ClientConfig;
+use rustls::pki_types::CertificateDer;
 
 pub use self::client::Client;
 use self::guard::AllowList;
@@ -30,14 +32,14 @@ use crate::tls;
 pub struct Network {
     allowed: AllowList,
     allowed_for_tenants: AllowList,
-    extra_roots: RootCertStore,
+    extra_roots: Vec<CertificateDer<'static>>,
     tls: Arc<ClientConfig>,
 }
 
 impl Network {
-    pub fn new(allowed: AllowList, allowed_for_tenants: AllowList, extra_roots: RootCertStore) -> Self {
+    pub fn new(allowed: AllowList, allowed_for_tenants: AllowList, extra_roots: Vec<CertificateDer<'static>>) -> Self {
         let mut roots = tls::system_roots();
-        roots.extend(extra_roots.roots.iter().cloned());
+        roots.add_parsable_certificates(extra_roots.iter().cloned());
         let mut config = tls::builder().with_root_certificates(roots).with_no_client_auth();
         config.alpn_protocols = vec![b"http/1.1".to_vec()];
         Self { allowed, allowed_for_tenants, extra_roots, tls: Arc::new(config) }
@@ -60,7 +62,7 @@ impl PartialEq for Network {
     fn eq(&self, other: &Self) -> bool {
         self.allowed == other.allowed
             && self.allowed_for_tenants == other.allowed_for_tenants
-            && self.extra_roots.roots == other.extra_roots.roots
+            && self.extra_roots == other.extra_roots
     }
 }
 

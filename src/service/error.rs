@@ -54,8 +54,8 @@ impl From<Trouble> for Error {
     fn from(trouble: Trouble) -> Self {
         trouble.log("api");
         match trouble.may_pass() {
-            true => Self::new(Code::Unavailable, "Hookrail cannot use its database right now; try again"),
-            false => Self::new(Code::Internal, "Hookrail met an error of its own; the worker's log has the cause"),
+            true => Self::new(Code::Unavailable, "the server cannot use its database right now; try again"),
+            false => Self::new(Code::Internal, "the server met an error of its own; its log has the cause"),
         }
     }
 }

@@ -8,7 +8,7 @@ use super::types::{Change, Changes, List, PageSize, Receipt, Receipts, Repositor
 use super::{Code, Error, Result, Session};
 use crate::actors::Trouble;
 use crate::model::event::{self, Publication};
-use crate::model::names::{Action, Repository, Sequence};
+use crate::model::names::{Repository, Sequence};
 use crate::model::time::Timestamp;
 use crate::model::token::Right;
 use crate::store::feed::{self, Extent, Head, Limit};
@@ -103,9 +103,9 @@ impl Session {
         Ok(self.caller.repository.is_some() || repositories::exists(&mut self.conn().await?, repository).await?)
     }
 
-    pub async fn recent_actions(&self, repository: &Repository) -> Result<Vec<Action>> {
+    pub async fn has_projects(&self, repository: &Repository) -> Result<bool> {
         self.require_in(Right::Read, repository)?;
-        Ok(feed::recent_actions(&mut self.conn().await?, repository).await?)
+        Ok(feed::has_projects(&mut self.conn().await?, repository).await?)
     }
 
     pub async fn repositories(&self, RepositoryPage { after, limit }: RepositoryPage) -> Result<List<RepositoryView>> {

@@ -1,11 +1,14 @@
 //! What a caller can do, typed in and out. The API and the console both go through here, and every operation
 //! checks the caller's role and repository itself. Nothing here knows of HTTP.
 
+mod catalogue;
 mod control;
 mod erasure;
 mod error;
 mod feeds;
 mod history;
+mod ownership;
+mod portal;
 mod resends;
 mod search;
 mod sending;
@@ -21,13 +24,15 @@ pub mod types;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use self::catalogue::KnownActions;
 pub use self::error::{Code, Error, ErrorBody, Result};
 pub use self::history::{Bar, Plot, SentRequest};
+pub use self::sign_ins::Entrance;
 pub use self::state::Service;
 pub use self::submissions::Submitted;
 pub use self::subscriptions::Overview;
 use crate::model::names::{Repository, SubscriptionId};
-use crate::model::token::{Caller, Right};
+use crate::model::token::{Caller, Right, TokenHash};
 use crate::store::status::{self, Scope, Status};
 use crate::store::{self, Conn};
 
@@ -35,6 +40,7 @@ use crate::store::{self, Conn};
 pub struct Session {
     pub service: Arc<Service>,
     pub caller: Caller,
+    token: TokenHash,
 }
 
 /// Asks ever less often until there is an answer. `None` if `patience` has run out.

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use super::Session;
 use super::error::{Code, Error, Result};
 use super::throttle::Throttle;
 use crate::actors::System;
@@ -45,7 +46,11 @@ impl Service {
         }
     }
 
-    pub async fn authenticate(&self, token: TokenHash) -> Result<Caller> {
+    pub async fn session(self: Arc<Self>, token: TokenHash) -> Result<Session> {
+        Ok(Session { caller: self.authenticate(token).await?, service: self, token })
+    }
+
+    pub(super) async fn authenticate(&self, token: TokenHash) -> Result<Caller> {
         if self.admin == Some(token) {
             return Ok(Caller::admin("admin"));
         }
@@ -60,8 +65,9 @@ impl Service {
             None => {
                 let asked_at = Instant::now();
                 let found = tokens::find(&mut self.system.pools.for_tokens().get().await?, token).await?;
-                let found =
-                    found.ok_or_else(|| Error::new(Code::Unauthorized, "the token is not known, or was revoked"))?;
+                let found = found.ok_or_else(|| {
+                    Error::new(Code::Unauthorized, "the token is not known, has expired or was revoked")
+                })?;
                 let (caller, expires_at) = (found.holder(), found.expires_at);
                 let mut all = remembered();
                 all.retain(|_, known| is_recent(known));

@@ -1,11 +1,13 @@
 //! Making, reading, editing and deleting subscriptions.
 
 use super::feeds::sequenced;
+use super::ownership::check_room_for_tenant;
 use super::types::{List, NewSecret, PageSize, Source, SubscriptionQuery, SubscriptionView};
 use super::{Code, Cost, Error, Result, Session};
 use crate::clock;
 use crate::model::MASK;
-use crate::model::attempt::{ErrorCode, Failure};
+use crate::model::attempt::Failure;
+use crate::model::input::Invalid;
 use crate::model::names::SubscriptionId;
 use crate::model::progress::State;
 use crate::model::secret::Secret;
@@ -13,9 +15,7 @@ use crate::model::subscription::{Maker, RotationFields, Subscription, Subscripti
 use crate::model::token::Right;
 use crate::store::seal::{HOW_TO_MAKE_A_KEY, Sealer};
 use crate::store::status::{self, Scope, Status};
-use crate::store::{self, attempts, progress, retention, subscriptions};
-
-const MAX_OF_TENANT: u32 = 20;
+use crate::store::{self, Conn, attempts, progress, retention, subscriptions};
 
 pub struct Overview {
     pub counts: Vec<(State, u32)>,
@@ -46,19 +46,15 @@ impl Session {
         })
     }
 
-    /// What lies behind a name on the operator's network is for the operator alone.
     pub(super) fn reason(&self, failure: Failure) -> String {
-        match failure.code {
-            ErrorCode::Blocked if self.caller.repository.is_some() => "the receiver's address is not allowed".into(),
-            _ => failure.reason,
-        }
+        if self.caller.repository.is_some() { failure.public_reason() } else { failure.reason }
     }
 
     fn view(&self, status: Status, secret: Option<Secret>) -> SubscriptionView {
         let (system, Status { id, repository, definition, progress, .. }) = (&self.service.system, &status);
-        let declared = system.declared().subscriptions.get(&status.key).map(|declared| declared.endpoint.clone());
-        let shows_file = declared.is_some() && self.caller.may(Right::Administer);
-        let endpoint = declared.or_else(|| definition.endpoint(system.sealer.as_ref(), id, repository).ok());
+        let shows_file =
+            system.declared().subscriptions.contains_key(&status.key) && self.caller.may(Right::Administer);
+        let endpoint = system.endpoint(status.key, (id, repository), definition);
         let url = endpoint.as_ref().map(|endpoint| match self.caller.may(Right::Manage) {
             true => endpoint.url.masked(definition.rules.format.is_chat()),
             false => endpoint.url.origin().to_owned(),
@@ -90,6 +86,7 @@ impl Session {
             last_success_at: progress.last_success_at,
             owner: status.owner.map(|worker| worker.to_string()),
             secret: secret.map(|secret| secret.expose().to_owned()),
+            unknown_actions: Vec::new(),
             id: status.id,
             repository: status.repository,
             rules: status.definition.rules,
@@ -124,9 +121,14 @@ impl Session {
         Ok(Overview { rows: rows.collect(), counts: status::count(conn, &scope, text).await? })
     }
 
-    pub async fn create(&self, fields: SubscriptionFields) -> Result<SubscriptionView> {
+    pub async fn create(&self, mut fields: SubscriptionFields) -> Result<SubscriptionView> {
         self.pay(Cost::Change)?;
-        let (system, maker) = (&self.service.system, self.caller.maker());
+        let (system, maker) = (&self.service.system, self.asked_owner(&fields)?.unwrap_or(self.caller.maker()));
+        if self.caller.is_tenant() && fields.id.is_some() {
+            return Err(Invalid::new("id", "is made by Hookrail for a manage token; leave it out").into());
+        }
+        fields.format = fields.format.or(self.allowed_formats().and_then(|allowed| allowed.first().copied()));
+        fields.format.map_or(Ok(()), |format| self.check_format(format))?;
         let own = self.caller.repository.as_ref();
         let (subscription, secret) = Subscription::create(fields, maker, own, system.settings.defaults)?;
         let Subscription { id, repository, .. } = &subscription;
@@ -139,48 +141,77 @@ impl Session {
                     if other.detached { "a detached subscription; delete that first" } else { "another subscription" };
                 return Err(Error::new(Code::Conflict, format_args!("id is already used by {by}")).about("id"));
             }
-            if maker == Maker::Tenant && subscriptions::made_by_tenants(conn, repository).await? >= MAX_OF_TENANT {
-                let message = format_args!("this repository is at the limit of {MAX_OF_TENANT} subscriptions");
-                return Err(Error::new(Code::Conflict, message));
+            if maker == Maker::Tenant {
+                check_room_for_tenant(conn, repository).await?;
             }
             subscriptions::create(conn, sealer, &subscription, maker).await?;
             self.find(conn, id).await
         })
         .await?;
-        Ok(self.view(made, secret))
+        Ok(self.with_unknown_actions(self.view(made, secret)).await)
     }
 
-    async fn rewrite<T>(
+    /// The change is made by now, and its answer may show a secret for the only time. So this cannot fail.
+    async fn with_unknown_actions(&self, view: SubscriptionView) -> SubscriptionView {
+        let patterns = view.rules.filter.actions.as_deref().unwrap_or_default();
+        SubscriptionView {
+            unknown_actions: self.unknown_actions(&view.repository, patterns).await.unwrap_or_default(),
+            ..view
+        }
+    }
+
+    /// Runs within [`Self::change`], and returns the new status.
+    pub(super) async fn rewrite<T>(
         &self,
-        id: &SubscriptionId,
+        conn: &mut Conn,
+        status: Status,
         edit: impl FnOnce(&mut Subscription) -> Result<T>,
     ) -> Result<(Status, T)> {
-        self.change(id, Cost::Change, async |conn, status| {
-            refuse_file(&status)?;
-            let sealer = self.sealer()?;
-            let mut subscription = status.definition.open(Some(sealer), id, &status.repository)?;
-            let before = subscription.clone();
-            let result = edit(&mut subscription)?;
-            if subscription.retry_conditions() != before.retry_conditions() {
-                if status.progress.failing_since.is_some() {
-                    self.pay(Cost::Send)?;
-                }
-                progress::end_waits(conn, &[status.key]).await?;
+        refuse_file(&status)?;
+        let sealer = self.sealer()?;
+        let mut subscription = status.definition.open(Some(sealer), &status.id, &status.repository)?;
+        let before = subscription.clone();
+        let result = edit(&mut subscription)?;
+        if subscription.rules.format != before.rules.format {
+            self.check_format(subscription.rules.format)?;
+        }
+        if subscription.retry_conditions() != before.retry_conditions() {
+            if status.progress.failing_since.is_some() {
+                self.pay(Cost::Send)?;
             }
-            subscriptions::update(conn, sealer, status.key, &subscription).await?;
-            Ok((self.find(conn, id).await?, result))
-        })
-        .await
+            progress::end_waits(conn, &[status.key]).await?;
+        }
+        subscriptions::update(conn, sealer, status.key, &subscription).await?;
+        Ok((self.find(conn, &status.id).await?, result))
     }
 
     pub async fn edit(&self, id: &SubscriptionId, fields: SubscriptionFields) -> Result<SubscriptionView> {
-        let edit = |subscription: &mut Subscription| Ok(subscription.edit(fields, self.caller.maker())?);
-        let (status, secret) = self.rewrite(id, edit).await?;
-        Ok(self.view(status, secret))
+        self.require(Right::Manage)?;
+        let (owner, sets_actions) = (self.asked_owner(&fields)?, fields.actions.is_some());
+        let is_handed_over =
+            owner == Some(Maker::Tenant) && self.find(&mut self.conn().await?, id).await?.maker != Maker::Tenant;
+        let (status, secret) = match is_handed_over {
+            true => self.hand_over(id, fields).await?,
+            false => {
+                let edit = async |conn: &mut Conn, status: Status| {
+                    if owner == Some(Maker::Operator) && status.maker == Maker::Tenant {
+                        subscriptions::set_owner(conn, status.key, Maker::Operator).await?;
+                    }
+                    let by = owner.unwrap_or(self.caller.maker());
+                    self.rewrite(conn, status, |subscription| Ok(subscription.edit(fields, by)?)).await
+                };
+                self.change(id, Cost::Change, edit).await?
+            }
+        };
+        let view = self.view(status, secret);
+        Ok(if sets_actions { self.with_unknown_actions(view).await } else { view })
     }
 
     pub async fn rotate(&self, id: &SubscriptionId, fields: RotationFields) -> Result<NewSecret> {
-        let (_, secret) = self.rewrite(id, |subscription| Ok(subscription.rotate(fields, clock::now())?)).await?;
+        let rotate = async |conn: &mut Conn, status| {
+            self.rewrite(conn, status, |subscription| Ok(subscription.rotate(fields, clock::now())?)).await
+        };
+        let (_, secret) = self.change(id, Cost::Change, rotate).await?;
         Ok(NewSecret { secret: secret.expose().to_owned() })
     }
 

@@ -2,43 +2,67 @@
 
 use std::time::Duration;
 
+use super::sign_ins::LINK_LIFETIME;
 use super::state::TOKEN_MEMORY;
-use super::types::{List, NewToken, PageSize, TokenPage, TokenView};
+use super::types::{List, NewToken, PageSize, TokenCursor, TokenQuery, TokenView};
 use super::{Code, Error, Result, Session};
 use crate::clock;
+use crate::model::links::WebUrl;
 use crate::model::names::random_hex;
-use crate::model::token::{Right, TokenFields, TokenHash, random_token};
-use crate::store::tokens::{self, SignIn, Token};
-
-const LINK_LIFETIME: Duration = Duration::from_secs(15 * 60);
-
-fn view(Token { id, name, role, repository, created_at, expires_at }: Token) -> TokenView {
-    TokenView { id, name, role, repository, created_at, expires_at }
-}
+use crate::model::time::Timestamp;
+use crate::model::token::{Caller, Right, TokenFields, TokenHash, random_token};
+use crate::store::sign_ins::{self, Kind, SignIn};
+use crate::store::tokens::{self, Terms, Token};
 
 impl Session {
-    pub async fn tokens(&self, page: TokenPage) -> Result<List<TokenView>> {
-        let (after, limit) = (page.after.as_deref().unwrap_or_default(), PageSize::or_usual(page.limit));
+    fn token_view(&self, Token { id, hash, name, role, repository, created_at, expires_at }: Token) -> TokenView {
+        TokenView { id, name, role, repository, created_at, expires_at, own: hash == self.token }
+    }
+
+    /// Those that still work, newest first.
+    pub async fn tokens(&self, TokenQuery { contains, after, limit }: TokenQuery) -> Result<List<TokenView>> {
         self.require(Right::Administer)?;
-        let found = tokens::list(&mut self.conn().await?, after, limit + 1).await?;
-        Ok(List::page(found.into_iter().map(view).collect(), limit, |token| token.id.clone()))
+        let (text, limit) = (contains.as_deref().unwrap_or_default().trim(), PageSize::or_usual(limit));
+        let before = after.as_ref().map_or((Timestamp::FAR_FUTURE, ""), |TokenCursor(at, id)| (*at, id));
+        let found = tokens::list(&mut self.conn().await?, text, before, limit + 1).await?;
+        let views = found.into_iter().map(|token| self.token_view(token)).collect();
+        Ok(List::page(views, limit, |last| TokenCursor(last.created_at, last.id.clone()).to_string()))
+    }
+
+    async fn find_token(&self, id: &str) -> Result<Token> {
+        self.require(Right::Administer)?;
+        let found = if id.contains('\0') { None } else { tokens::get(&mut self.conn().await?, id).await? };
+        found.ok_or_else(|| Error::not_found("token"))
     }
 
     pub async fn token(&self, id: &str) -> Result<TokenView> {
-        self.require(Right::Administer)?;
-        let found = if id.contains('\0') { None } else { tokens::get(&mut self.conn().await?, id).await? };
-        found.map(view).ok_or_else(|| Error::not_found("token"))
+        Ok(self.token_view(self.find_token(id).await?))
     }
 
     /// `origin` is where the sign-in link leads.
     pub async fn create_token(&self, fields: TokenFields, origin: &str) -> Result<NewToken> {
         self.require(Right::Administer)?;
         let (holder, expires_in) = fields.check()?;
-        let (token, code, now) = (random_token(), random_hex::<32>(), clock::now());
-        let (hash, conn) = (TokenHash::of(token.expose()), &mut self.conn().await?);
-        tokens::add_sign_in(conn, SignIn::Link, TokenHash::of(&code), hash, now + LINK_LIFETIME).await?;
-        let expires_at = expires_in.map(|period| now + period.0);
-        let made = conn.transaction(async |conn| tokens::register(conn, hash, &holder, expires_at).await).await?;
+        let terms = Terms { expires_at: expires_in.map(|period| clock::now() + period.0), issued_by: None };
+        self.issue(&holder, terms, (LINK_LIFETIME, None), origin).await
+    }
+
+    /// Makes a token, and a link that has this lifetime and way back.
+    pub(super) async fn issue(
+        &self,
+        holder: &Caller,
+        terms: Terms,
+        (lifetime, return_url): (Duration, Option<WebUrl>),
+        origin: &str,
+    ) -> Result<NewToken> {
+        let (token, code) = (random_token(), random_hex::<32>());
+        let tenant = holder.repository.clone().filter(|_| holder.is_tenant());
+        let link = SignIn { token_hash: TokenHash::of(token.expose()), tenant, return_url };
+        let store = async |conn: &mut _| {
+            sign_ins::add(conn, Kind::Link, TokenHash::of(&code), &link, clock::now() + lifetime).await?;
+            tokens::register(conn, link.token_hash, holder, terms).await
+        };
+        let made = self.conn().await?.transaction(store).await?;
         let made = made.ok_or_else(|| Error::new(Code::Unavailable, "the token could not be made; try again"))?;
         Ok(NewToken {
             id: made.id,
@@ -48,8 +72,8 @@ impl Session {
     }
 
     pub async fn revoke_token(&self, id: &str) -> Result<()> {
-        let token = self.token(id).await?;
-        tokens::revoke(&mut self.conn().await?, &token.id).await?;
+        let token = self.find_token(id).await?;
+        tokens::revoke(&mut self.conn().await?, token.hash).await?;
         tokio::time::sleep(TOKEN_MEMORY).await;
         Ok(())
     }

@@ -1,43 +1,84 @@
 //! Alerts are rows, so that each is raised once and cleared once, across restarts and workers.
 
 use diesel::prelude::*;
+use diesel::sql_types::{Binary, Nullable, Text};
 
 use super::conn::Conn;
+use super::definition::{Definition, json};
 use super::error::Result;
 use super::schema::alerts;
-use super::statement::{Statement, sql_file};
+use super::statement::{Statement, column, sql_file};
+use super::types::SubscriptionKey;
 use crate::model::attempt::ErrorCode;
 use crate::model::names::{Repository, SubscriptionId};
-use crate::model::progress::Progress;
+use crate::model::notice::{Notice, NoticeAction};
 use crate::model::time::Timestamp;
 
 #[derive(QueryableByName)]
 #[diesel(table_name = alerts)]
 pub struct Alert {
+    pub subscription: SubscriptionKey,
     pub id: SubscriptionId,
     pub repository: Repository,
     pub tenant: bool,
     pub error_code: Option<ErrorCode>,
     pub failing_since: Timestamp,
+    name: Option<String>,
+    origin: Option<String>,
 }
 
-/// Raises an alert, with its notice, for each subscription that has been failing since `since`.
-pub async fn raise(conn: &mut Conn, since: Timestamp) -> Result<Vec<Alert>> {
-    conn.all(sql_file!("alerts_raise", since)).await
+impl Alert {
+    fn notice(&self) -> Notice {
+        Notice {
+            subscription: self.id.clone(),
+            repository: self.repository.clone(),
+            error_code: self.error_code,
+            failing_since: Some(self.failing_since),
+            name: self.name.clone(),
+            origin: self.origin.clone(),
+        }
+    }
+}
+
+/// Raises alerts, with their notices, for subscriptions that have been failing since `since`. Runs within a transaction.
+pub async fn raise(
+    conn: &mut Conn,
+    since: Timestamp,
+    origin_of: impl Fn(&Alert, &Definition) -> Option<String>,
+) -> Result<Vec<Alert>> {
+    #[derive(QueryableByName)]
+    struct Row {
+        #[diesel(embed)]
+        alert: Alert,
+        #[diesel(sql_type = Text)]
+        rules: String,
+        #[diesel(sql_type = Nullable<Binary>)]
+        endpoint: Option<Vec<u8>>,
+    }
+    let described = |Row { alert, rules, endpoint }| match Definition::read(&rules, endpoint) {
+        Ok(definition) => Alert { origin: origin_of(&alert, &definition), name: definition.rules.name, ..alert },
+        Err(_) => alert,
+    };
+    let raised = Vec::from_iter(conn.all(sql_file!("alerts_raise", since)).await?.into_iter().map(described));
+    if !raised.is_empty() {
+        let (names, origins) = (column(&raised, |it| it.name.as_ref()), column(&raised, |it| it.origin.as_ref()));
+        conn.execute(sql_file!("alerts_describe", column(&raised, |it| it.subscription), names, origins)).await?;
+    }
+    publish(conn, NoticeAction::AlertRaised, &column(&raised, Alert::notice)).await.map(|()| raised)
 }
 
 /// Clears those whose subscription has recovered, or was paused, detached or deleted. `since` is as for [`raise`].
 pub async fn clear(conn: &mut Conn, since: Timestamp) -> Result<Vec<Alert>> {
-    conn.all(sql_file!("alerts_clear", since)).await
+    let cleared = conn.all(sql_file!("alerts_clear", since)).await?;
+    publish(conn, NoticeAction::AlertCleared, &column(&cleared, Alert::notice)).await.map(|()| cleared)
 }
 
-pub async fn notice_disabled(
-    conn: &mut Conn,
-    id: &SubscriptionId,
-    repository: &Repository,
-    progress: &Progress,
-) -> Result<()> {
-    let code = progress.failure.as_ref().map(|failure| failure.code);
-    let sql = "SELECT hookrail.notice('webhook.disabled', $1, $2, $3, $4)";
-    conn.execute(Statement(sql, &[id, repository, &code, &progress.unsuccessful_since])).await.map(drop)
+/// Leaves out the notices about a subscription that follows the notices itself.
+pub async fn publish(conn: &mut Conn, action: NoticeAction, notices: &[Notice]) -> Result<()> {
+    let data = column(notices.iter().filter(|notice| !notice.repository.is_reserved()), json);
+    if !data.is_empty() {
+        let sql = "INSERT INTO hookrail.inbox (repository, action, data) SELECT 'hookrail', $1, unnest($2)";
+        conn.execute(Statement(sql, &[&action.as_str(), &data])).await?;
+    }
+    Ok(())
 }

@@ -74,6 +74,21 @@ pub(super) fn seal_response(sealer: &Sealer, key: SubscriptionKey, attempt: &Att
     (!response.is_empty()).then(|| sealer.seal(&place(key), response))
 }
 
+/// Drops what receivers answered to a subscription, in bounded steps.
+pub async fn drop_answers(conn: &mut Conn, key: SubscriptionKey) -> Result<()> {
+    #[derive(QueryableByName)]
+    #[diesel(table_name = attempts)]
+    struct Place {
+        at: Timestamp,
+        write: i64,
+    }
+    let mut done = Some(Place { at: Timestamp::FAR_PAST, write: i64::MIN });
+    while let Some(Place { at, write }) = done {
+        done = conn.optional(sql_file!("attempts_drop_answers", key, at, write)).await?;
+    }
+    Ok(())
+}
+
 /// The attempt with this id, which carried the event `sequence`.
 pub async fn find(
     conn: &mut Conn,

@@ -5,6 +5,7 @@ use super::seal::Sealer;
 use crate::model::names::{Repository, SubscriptionId};
 use crate::model::subscription::{Endpoint, Rules, Subscription};
 
+#[derive(PartialEq)]
 pub struct Definition {
     pub rules: Rules,
     sealed_endpoint: Option<Vec<u8>>,

@@ -12,6 +12,7 @@ use super::rows::{EventRow, SequenceRow};
 use super::schema::{self, advance_head, events, feeds};
 use super::statement::{Param, Statement, sql_file};
 use super::types::signed;
+use crate::model::catalogue::MAX_ACTIONS;
 use crate::model::event::Event;
 use crate::model::filter::Filter;
 use crate::model::names::{Action, EventKey, Repository, Sequence};
@@ -234,11 +235,17 @@ pub async fn next_wanted(
     Ok(None)
 }
 
-/// Up to 100 of the actions among a feed's newest events, by name.
+/// Up to [`MAX_ACTIONS`] of the actions among a feed's newest events, by name.
 pub async fn recent_actions(conn: &mut Conn, repository: &Repository) -> Result<Vec<Action>> {
     let newest = events::table.filter(events::repository.eq(repository)).order(events::sequence.desc()).limit(5000);
     let actions: Vec<Action> = conn.all(newest.select(events::action)).await?;
-    Ok(std::collections::BTreeSet::from_iter(actions).into_iter().take(100).collect())
+    Ok(std::collections::BTreeSet::from_iter(actions).into_iter().take(MAX_ACTIONS).collect())
+}
+
+/// Whether any of a feed's newest events has a project.
+pub async fn has_projects(conn: &mut Conn, repository: &Repository) -> Result<bool> {
+    let newest = events::table.filter(events::repository.eq(repository)).order(events::sequence.desc()).limit(1000);
+    Ok(conn.all(newest.select(events::project.is_not_null())).await?.contains(&true))
 }
 
 #[derive(QueryableByName)]

@@ -31,6 +31,7 @@ const FUNCTIONS: &[&str] = files!(
     "functions/history",
     "functions/sequencing",
     "functions/subscriptions",
+    "functions/mail",
     "functions/workers"
 );
 

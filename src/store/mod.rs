@@ -5,6 +5,7 @@
 
 pub mod alerts;
 pub mod attempts;
+pub mod catalogue;
 pub mod commands;
 mod conn;
 mod connect;
@@ -16,6 +17,7 @@ pub mod feed;
 pub mod history;
 pub mod lagging;
 pub mod leases;
+pub mod mail;
 mod manage;
 mod manager;
 pub mod migrate;
@@ -34,6 +36,7 @@ pub mod seal;
 pub mod search;
 pub mod sequencing;
 mod session;
+pub mod sign_ins;
 mod statement;
 pub mod status;
 pub mod storage;
@@ -45,6 +48,7 @@ mod types;
 
 pub use self::conn::Conn;
 pub use self::connect::Database;
+pub use self::definition::Definition;
 pub use self::error::{Result, StoreError};
 pub use self::manage::manage;
 pub use self::pool::{Pool, Pools};

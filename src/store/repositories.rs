@@ -1,4 +1,4 @@
-//! Repositories. One exists once it is named, so there is no table of them.
+//! Repositories. One exists once it is named, so only those with settings have a row.
 
 use diesel::dsl;
 use diesel::prelude::*;
@@ -7,11 +7,13 @@ use super::conn::Conn;
 use super::error::Result;
 use super::feed::{self, Head};
 use super::retention::record_trim;
-use super::schema::{subscriptions, tokens};
+use super::schema::{repository_settings, sign_ins, subscriptions, tokens};
 use super::statement::{column, sql_file};
 use super::subscriptions::delete;
 use super::types::{SubscriptionKey, signed};
+use crate::model::links::WebUrl;
 use crate::model::names::{Repository, Sequence, SubscriptionId};
+use crate::model::notice::MailAddress;
 use crate::model::subscription::Maker;
 
 /// Each with its head, by name. An erased one is left out until it is used again.
@@ -22,7 +24,33 @@ pub async fn list(conn: &mut Conn, after: Option<&Repository>, limit: usize) -> 
 pub async fn exists(conn: &mut Conn, repository: &Repository) -> Result<bool> {
     let followed = dsl::exists(subscriptions::table.filter(subscriptions::repository.eq(repository)));
     let has_token = dsl::exists(tokens::table.filter(tokens::repository.eq(repository)));
-    Ok(feed::head(conn, repository).await? > Sequence::ZERO || conn.one(diesel::select(followed.or(has_token))).await?)
+    let is_named = diesel::select(followed.or(has_token).or(dsl::exists(repository_settings::table.find(repository))));
+    Ok(feed::head(conn, repository).await? > Sequence::ZERO || conn.one(is_named).await?)
+}
+
+#[derive(Default, Queryable, Selectable, Insertable, AsChangeset)]
+#[diesel(table_name = repository_settings, treat_none_as_null = true)]
+pub struct RepositorySettings {
+    pub notify: Vec<MailAddress>,
+    pub return_url: Option<WebUrl>,
+}
+
+pub async fn settings(conn: &mut Conn, repository: &Repository) -> Result<RepositorySettings> {
+    let row = repository_settings::table.find(repository).select(RepositorySettings::as_select());
+    Ok(conn.optional(row).await?.unwrap_or_default())
+}
+
+/// Runs within a transaction, and holds the settings until that ends.
+pub async fn lock_settings(conn: &mut Conn, repository: &Repository) -> Result<RepositorySettings> {
+    let name = repository_settings::repository.eq(repository);
+    let insert = diesel::insert_into(repository_settings::table).values((name, RepositorySettings::default()));
+    let upsert = insert.on_conflict(repository_settings::repository).do_update().set(name);
+    conn.one(upsert.returning(RepositorySettings::as_returning())).await
+}
+
+/// Follows [`lock_settings`].
+pub async fn save_settings(conn: &mut Conn, repository: &Repository, settings: &RepositorySettings) -> Result<()> {
+    conn.execute(diesel::update(repository_settings::table.find(repository)).set(settings)).await.map(drop)
 }
 
 pub enum Erasure {
@@ -44,6 +72,8 @@ pub async fn erase(conn: &mut Conn, repository: &Repository) -> Result<Erasure> 
     let keys = column(&found, |(key, ..)| *key);
     delete(conn, &keys).await?;
     conn.execute(diesel::delete(tokens::table.filter(tokens::repository.eq(repository)))).await?;
+    conn.execute(diesel::delete(sign_ins::table.filter(sign_ins::tenant.eq(repository)))).await?;
+    conn.execute(diesel::delete(repository_settings::table.find(repository))).await?;
     let head = feed::head(conn, repository).await?;
     if head > Sequence::ZERO {
         record_trim(conn, repository, head, None).await?;

@@ -9,10 +9,10 @@ use diesel::sql_types::{BigInt, Bool, Nullable, Timestamptz};
 use super::conn::Conn;
 use super::error::Result;
 use super::rows::KeyRow;
-use super::schema::{ago, attempts, commands, events, feeds, meta, sign_ins, statement_timestamp, states, trims};
+use super::schema::{ago, attempts, commands, events, feeds, meta, states, trims};
 use super::statement::sql_file;
 use super::types::SubscriptionKey;
-use super::{feed, resends, submissions};
+use super::{feed, resends, sign_ins, submissions, tokens};
 use crate::model::names::{Repository, Sequence};
 use crate::model::time::Timestamp;
 
@@ -152,7 +152,8 @@ pub async fn finish_erasing(conn: &mut Conn, only: Option<&Repository>) -> Resul
 }
 
 pub async fn remove_expired(conn: &mut Conn) -> Result<()> {
-    conn.execute(diesel::delete(sign_ins::table.filter(sign_ins::expires_at.lt(statement_timestamp())))).await?;
+    sign_ins::remove_expired(conn).await?;
+    tokens::remove_ended(conn).await?;
     submissions::remove_expired(conn).await?;
     let unclaimed = commands::expires_at.lt(ago(1.minute()).nullable());
     conn.execute(diesel::delete(commands::table.filter(unclaimed))).await.map(drop)

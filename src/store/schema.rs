@@ -220,6 +220,51 @@ diesel::table! {
         tenant -> Bool,
         error_code -> Nullable<Text>,
         failing_since -> Timestamptz,
+        name -> Nullable<Text>,
+        origin -> Nullable<Text>,
+    }
+}
+
+diesel::table! {
+    hookrail.actions (name) {
+        name -> Text,
+        description -> Text,
+        example -> Nullable<Text>,
+    }
+}
+
+diesel::table! {
+    hookrail.repository_settings (repository) {
+        repository -> Text,
+        notify -> Array<Text>,
+        return_url -> Nullable<Text>,
+    }
+}
+
+diesel::table! {
+    hookrail.reports (subscription, topic, address) {
+        subscription -> BigInt,
+        topic -> Text,
+        address -> Text,
+        news -> Text,
+        since -> Timestamptz,
+        error_code -> Nullable<Text>,
+        reason -> Nullable<Text>,
+        last_success_at -> Nullable<Timestamptz>,
+        noted_at -> Timestamptz,
+        is_unsent -> Bool,
+    }
+}
+
+diesel::table! {
+    hookrail.mailboxes (address, topic) {
+        address -> Text,
+        topic -> Text,
+        rested_at -> Timestamptz,
+        next_mail_at -> Timestamptz,
+        refusals -> Integer,
+        claimed_by -> Nullable<BigInt>,
+        claimed_until -> Nullable<Timestamptz>,
     }
 }
 
@@ -256,6 +301,7 @@ diesel::table! {
         created_at -> Timestamptz,
         expires_at -> Nullable<Timestamptz>,
         revoked -> Bool,
+        issued_by -> Nullable<Binary>,
     }
 }
 
@@ -265,6 +311,8 @@ diesel::table! {
         token_hash -> Binary,
         is_link -> Bool,
         expires_at -> Timestamptz,
+        tenant -> Nullable<Text>,
+        return_url -> Nullable<Text>,
     }
 }
 

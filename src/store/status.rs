@@ -134,7 +134,7 @@ async fn load(conn: &mut Conn, query: Query<'_>) -> Result<Vec<Status>> {
 }
 
 /// The keys are chosen first, so that only their backlogs are worked out.
-async fn load_in_order(conn: &mut Conn, keys: &[SubscriptionKey]) -> Result<Vec<Status>> {
+pub async fn load_in_order(conn: &mut Conn, keys: &[SubscriptionKey]) -> Result<Vec<Status>> {
     let found = load(conn, statuses::view.filter(statuses::key.eq_any(keys)).into_boxed()).await?;
     let mut by_key = HashMap::<_, _>::from_iter(found.into_iter().map(|status| (status.key, status)));
     Ok(keys.iter().filter_map(|key| by_key.remove(key)).collect())

@@ -51,6 +51,10 @@ pub async fn update(conn: &mut Conn, sealer: &Sealer, key: SubscriptionKey, subs
     revise(conn, key).await
 }
 
+pub async fn set_owner(conn: &mut Conn, key: SubscriptionKey, owner: Maker) -> Result<()> {
+    conn.execute(diesel::update(subscriptions::table.find(key)).set(subscriptions::maker.eq(owner))).await.map(drop)
+}
+
 /// Their attempts are left for [`super::retention::erase_attempts`].
 pub async fn delete(conn: &mut Conn, keys: &[SubscriptionKey]) -> Result<()> {
     // Progress first, which is the order in which the owner's save locks them.

@@ -12,7 +12,9 @@ use diesel::sql_types::{Array, BigInt, Binary, Bool, Integer, Nullable, Text, Ti
 
 use crate::model::attempt::{ErrorCode, Trigger};
 use crate::model::history::HistoryChange;
+use crate::model::links::WebUrl;
 use crate::model::names::{Action, EventKey, Repository, Sequence, SubscriptionId};
+use crate::model::notice::{MailAddress, News, Topic};
 use crate::model::order::Order;
 use crate::model::progress::{CommandKind, Hold, State};
 use crate::model::sharing::WorkerId;
@@ -121,13 +123,17 @@ spelled!(
     Format,
     HistoryChange,
     Hold,
+    MailAddress,
     Maker,
+    News,
     Order,
     Repository,
     Role,
     State,
     SubscriptionId,
-    Trigger
+    Topic,
+    Trigger,
+    WebUrl
 );
 
 typed!(TokenHash => Binary);

@@ -36,6 +36,14 @@ const ROUTES: &[(&str, &str, &str)] = &[
     ("POST", "/subscriptions/{id}/parked/{sequence}/retry", "manage"),
     ("DELETE", "/subscriptions/{id}/parked/{sequence}", "manage"),
     ("DELETE", "/subscriptions/{id}", "manage"),
+    ("GET", "/actions", "read manage"),
+    ("PUT", "/actions/{name}", ""),
+    ("GET", "/actions/{name}", "read manage"),
+    ("DELETE", "/actions/{name}", ""),
+    ("POST", "/repositories/{repository}/portal", ""),
+    ("DELETE", "/repositories/{repository}/portal", ""),
+    ("GET", "/repositories/{repository}", ""),
+    ("PUT", "/repositories/{repository}", ""),
     ("GET", "/storage", ""),
     ("GET", "/tokens", ""),
     ("POST", "/tokens", ""),
@@ -91,8 +99,11 @@ fn every_route_lets_in_exactly_the_listed_callers() {
                 "tokens" => json!({"name": "n", "role": "admin"}),
                 _ => json!({}),
             };
-            let path =
-                route.replace("{repository}", "acme").replace("{id}", &id).replace("{sequence}", &parked.to_string());
+            let path = route
+                .replace("{repository}", "acme")
+                .replace("{name}", "a.b")
+                .replace("{id}", &id)
+                .replace("{sequence}", &parked.to_string());
             let query = match (*method, route.rsplit('/').next().unwrap()) {
                 ("DELETE", "events") => "?key=k".into(),
                 (_, "count") => format!("?since={PAST}"),
@@ -106,7 +117,8 @@ fn every_route_lets_in_exactly_the_listed_callers() {
         call(&admin.without_token(), &target).refused(401);
         call(&admin.with_token("hr_unknown"), &target).refused(401);
         for (role, (own, foreign)) in roles.iter().zip(own.iter().zip(&foreign)) {
-            match (allowed.contains(role), *method == "GET" && !route.contains('{')) {
+            match (allowed.contains(role), *method == "GET" && (!route.contains('{') || route.starts_with("/actions")))
+            {
                 (false, _) => _ = (call(own, &target).refused(403), call(foreign, &target).refused(403)),
                 (true, false) => _ = call(foreign, &target).refused(404),
                 (true, true) => assert!(!call(foreign, &target).expect(200).to_string().contains("acme")),

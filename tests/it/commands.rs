@@ -26,8 +26,9 @@ fn the_demo_s_curl_line_and_link_work_and_it_cleans_up() {
     run(Command::new("sh").args(["-c", &demo.wait_line("curl ")]).env("no_proxy", "*")).ok();
     demo.wait_line("releases:13  verified");
     let link = demo.wait_line("/sign-in");
-    let (address, target) = link.trim().trim_start_matches("http://").split_once('/').unwrap();
-    assert_eq!(http::get(address.parse().unwrap(), &format!("/{target}")).headers.get("location"), Some("/"));
+    let (address, code) = link.trim().trim_start_matches("http://").split_once("/sign-in?").unwrap();
+    let signed_in = http::request(address.parse().unwrap(), "POST", "/sign-in", &[], code.as_bytes()).unwrap();
+    assert_eq!(signed_in.headers.get("location"), Some("/"));
     demo.signal(Signal::SIGINT);
     assert!(demo.wait().success());
     assert!(!std::path::Path::new(demo.wait_line("Starting").rsplit(' ').next().unwrap()).exists());

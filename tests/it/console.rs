@@ -2,6 +2,8 @@
 
 mod events;
 mod forms;
+mod portal;
+mod sign_in;
 
 use crate::support::browser::Browser;
 use crate::support::visitor::Visitor;
@@ -28,15 +30,16 @@ fn a_customer_looks_after_a_webhook_in_the_browser() {
     browser.fill("token", "hr_wrong\n");
     browser.see("The token is not known");
     browser.fill("token", &format!("{}\n", api.as_role("manage", Some("acme")).token.unwrap()));
-    browser.see("No subscriptions yet");
+    browser.see("No endpoints yet");
 
     browser.click("Create the first one");
     browser.fill("name", SCRIPT);
     browser.fill("url", "http://example.com/");
     browser.click("order.paid");
+    browser.click("More options");
     browser.on("//input[@value='move-on']", "POST", "click", json!({}));
     browser.fill("retry.limit", "0");
-    browser.click("Create subscription");
+    browser.click("Create endpoint");
     browser.on("//*[@id='url-note'][starts-with(., 'Must use https')]", "GET", "text", json!({}));
     assert_eq!(browser.value("name"), SCRIPT);
     browser.fill("url", &format!("{}\n", receiver.url()));
@@ -62,7 +65,7 @@ fn a_customer_looks_after_a_webhook_in_the_browser() {
     browser.see(&format!("answer {SCRIPT}"));
     assert_eq!(
         browser.evaluate("[document.scripts.length, document.title]"),
-        json!([1, format!("{SCRIPT} · Hookrail")])
+        json!([1, format!("{SCRIPT} · Webhooks")])
     );
     receiver.answer_status(204);
     browser.click("Retry");
@@ -86,7 +89,7 @@ fn a_customer_looks_after_a_webhook_in_the_browser() {
     browser.click("Back to the overview");
     browser.see("Active");
     assert!(!browser.text().contains("Another customer"));
-    browser.click("Feeds");
+    browser.click("Events");
     browser.click("#2");
     browser.see(&format!("payload {SCRIPT}"));
     assert_eq!(browser.complaints(), [] as [Value; 0]);

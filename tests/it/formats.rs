@@ -71,6 +71,28 @@ fn archyl() {
 }
 
 #[test]
+fn svix() {
+    let (requests, bodies) = both_kinds("svix");
+    assert_eq!(bodies, [r#"{"k": 1}"#, "{}"]);
+    for name in ["id", "timestamp", "signature"] {
+        assert_eq!(requests[0].header(&format!("svix-{name}")), requests[0].header(&format!("webhook-{name}")));
+    }
+    assert!(is_standard(SECRET, &requests[0]) && requests[0].header("svix-id") == "releases:1");
+
+    let (_worker, api, receiver) = subscribed(json!({"format": "svix"}));
+    let large = json!(["é".repeat(100_000)]);
+    api.publish_event("releases", json!({"action": "a", "data": large}));
+    assert!(receiver.wait(1)[0].json() == large && is_standard(SECRET, &receiver.wait(1)[0]));
+    for (wrong, field) in [
+        (json!({"headers": {"Svix-Id": "1"}}), "headers"),
+        (json!({"secret": "!".repeat(20)}), "secret"),
+        (json!({"batch": 2}), "batch"),
+    ] {
+        assert!(api.patch("/subscriptions/hook", wrong).refused(400).starts_with(field));
+    }
+}
+
+#[test]
 fn standard() {
     let (requests, bodies) = both_kinds("standard");
     let expected = [
@@ -161,6 +183,7 @@ fn try_our_receivers(worker: &Worker, text: &str) {
         for (kind, fields) in [
             ("standard", json!({})),
             ("batch", json!({"batch": 10})),
+            ("svix", json!({"format": "svix"})),
             ("arkvory", json!({"format": "arkvory"})),
             ("archyl", json!({"format": "archyl"})),
         ] {

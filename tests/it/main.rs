@@ -2,6 +2,7 @@
 
 mod access;
 mod batches;
+mod catalogue;
 mod commands;
 mod configure;
 mod console;
@@ -15,8 +16,10 @@ mod failover;
 mod file;
 mod finding;
 mod formats;
+mod hand_over;
 mod health;
 mod keys;
+mod mail;
 mod monitoring;
 mod overload;
 mod pacing;

@@ -27,7 +27,7 @@ fn archyl_s_policy_parks_then_disables_and_drops_nothing() {
         api.wait_subscription("hook", json!({"state": "disabled"}))["cursor"].as_str().unwrap().parse().unwrap();
     worker.wait_log_with("webhook.disabled", json!({"subscription": "hook"}));
     let notice = administrators.wait(1)[0].json();
-    let facts = json!({"subscription": "hook", "repository": "releases", "errorCode": "http_5xx", "failingSince": notice["data"]["failingSince"].as_str().unwrap()});
+    let facts = json!({"subscription": "hook", "repository": "releases", "errorCode": "http_5xx", "failingSince": notice["data"]["failingSince"].as_str().unwrap(), "name": null, "origin": receiver.origin()});
     assert_eq!((&notice["type"], &notice["data"]), (&json!("webhook.disabled"), &facts));
 
     receiver.answer_status(200);

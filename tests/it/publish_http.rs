@@ -46,7 +46,7 @@ fn a_refusal_names_its_cause_and_publishes_nothing() {
     let refusals = [
         (json!({"action": "a", "colour": 1}).to_string(), 400, "colour"),
         (json!({"data": 1}).to_string(), 400, "action is required"),
-        (json!({"action": "1a"}).to_string(), 400, "action must"),
+        (json!({"action": ".a"}).to_string(), 400, "action must"),
         (json!({"action": "a", "detail": "\0"}).to_string(), 400, "NUL"),
         (json!({"action": "a", "detail": 5}).to_string(), 400, "detail must be a string"),
         (json!([{"action": "a"}, {"action": ""}]).to_string(), 400, "event 2"),

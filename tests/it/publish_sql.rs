@@ -80,7 +80,7 @@ fn bad_input_raises_at_once() {
         ("NULL, 'a'", "repository must"),
         ("E'r\\n', 'a'", "repository must"),
         ("'hookrail', 'a'", "reserved"),
-        ("'r', '9'", "action must"),
+        ("'r', '-9'", "action must"),
         ("'r', 'a', '{'", "json"),
         ("'r', 'a', to_json(repeat('x', 1048576))", "1 MiB"),
         ("'r', 'a', repeat('[', 129) || repeat(']', 129)", "128 levels"),
@@ -105,7 +105,7 @@ fn only_a_granted_role_may_publish_and_it_gets_nothing_else() {
         "TABLE hookrail.inbox",
         "TABLE hookrail.events",
         "SELECT hookrail.advance('r', 5)",
-        "SELECT hookrail.notice('a', 'b', 'c', NULL, now())",
+        "SELECT hookrail.recipients('a', 'tenant')",
     ] {
         assert_has(&granted.try_run(forbidden).unwrap_err(), "permission denied");
     }

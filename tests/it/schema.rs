@@ -33,7 +33,8 @@ fn diesel_s_schema_matches_the_database() {
         let stored = sql.run(&format!(
             "SELECT format(CASE WHEN attnotnull OR relkind = 'v' THEN '%s -> %s' ELSE '%s -> Nullable<%s>' END, attname,
                            CASE typname WHEN 'int8' THEN 'BigInt' WHEN 'int4' THEN 'Integer' WHEN 'bytea' THEN 'Binary'
-                                        WHEN '_int8' THEN 'Array<BigInt>' ELSE initcap(typname) END)
+                                        WHEN '_int8' THEN 'Array<BigInt>' WHEN '_text' THEN 'Array<Text>'
+                                        ELSE initcap(typname) END)
              FROM pg_attribute JOIN pg_class c ON c.oid = attrelid JOIN pg_type t ON t.oid = atttypid
              WHERE attrelid = 'hookrail.{name}'::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum"
         ));

@@ -355,9 +355,10 @@ fn tokens_keep_their_roles_and_sign_ins_hold() {
     let home = |cookie: &str| http::request(address, "GET", "/", &[("Cookie", cookie)], b"").unwrap().body;
     assert_has(&home(KNOWN["cookie"].as_str().unwrap()), "operator-failing");
     let link = KNOWN["signInLink"].as_str().unwrap();
-    let portal = home(http::get(address, link).headers.get("set-cookie").unwrap().split(';').next().unwrap());
+    let portal =
+        home(visitor::use_link(&upgraded.worker, link).headers.get("set-cookie").unwrap().split(';').next().unwrap());
     assert!(portal.contains(id("tenant-failing")) && !portal.contains("operator-failing"), "{portal}");
-    assert_eq!(http::get(address, link).status, 403);
+    assert_eq!(visitor::use_link(&upgraded.worker, link).status, 403);
 }
 
 #[test]

@@ -204,8 +204,8 @@ impl DeliveryActor {
                     self.start_work(async |it| Done::Loaded(database::load(&it, known).await.map(Box::new)));
                 }
                 Step::Save(save) => {
-                    let is_tenants = schedule.subscription().endpoint.tenant_url;
-                    self.start_work(async move |it| Done::Saved(database::save(&it, save, is_tenants).await));
+                    let subscription = schedule.subscription().clone();
+                    self.start_work(async move |it| Done::Saved(database::save(&it, save, &subscription).await));
                 }
                 Step::ReadFeed(after) => {
                     let (it, erasure) = (self.assignment.clone(), schedule.last_erasure());

@@ -11,6 +11,7 @@ use crate::actors::trouble::Trouble;
 use crate::clock;
 use crate::model::event::Event;
 use crate::model::names::Sequence;
+use crate::model::notice::{Notice, NoticeAction};
 use crate::model::page::NextPage;
 use crate::model::progress::Command;
 use crate::model::schedule::{ErasureCheck, ErasureFindings, LaneRead, Loaded, Save, Version};
@@ -91,23 +92,32 @@ pub async fn next_command(assignment: &Assignment, subscription: &Subscription) 
 }
 
 /// Returns whether the version was still current. The usual save is grouped with other subscriptions'.
-pub async fn save(assignment: &Assignment, save: Arc<Save>, is_tenants: bool) -> Result<bool, Trouble> {
+pub async fn save(assignment: &Assignment, save: Arc<Save>, of: &Subscription) -> Result<bool, Trouble> {
     let keyed = KeyedSave { key: assignment.key, save };
     match keyed.save.has_effects() {
-        true => Box::pin(save_with_effects(assignment, &keyed, is_tenants)).await,
+        true => Box::pin(save_with_effects(assignment, &keyed, of)).await,
         false => assignment.context.system.recorder.ask(|reply| RecorderMessage::Save(keyed, reply)).await,
     }
 }
 
-async fn save_with_effects(assignment: &Assignment, keyed: &KeyedSave, is_tenants: bool) -> Result<bool, Trouble> {
+async fn save_with_effects(assignment: &Assignment, keyed: &KeyedSave, of: &Subscription) -> Result<bool, Trouble> {
     let (Assignment { id, repository, noticed_at, .. }, system) = (assignment, &assignment.context.system);
     // A tenant who keeps re-enabling must not bury the other notices.
     let is_worth_a_notice = keyed.save.new_records().any(|record| record.disables)
-        && (!is_tenants || noticed_at.get().is_none_or(|at| at.elapsed() >= system.settings.alert_after.0));
+        && (!of.endpoint.tenant_url || noticed_at.get().is_none_or(|at| at.elapsed() >= system.settings.alert_after.0));
     let together = async |conn: &mut Conn| {
         let is_saved = saves::save_with_effects(conn, system.sealer.as_ref(), repository, keyed).await?;
         if is_saved && is_worth_a_notice {
-            alerts::notice_disabled(conn, id, repository, &keyed.save.progress).await?;
+            let progress = &keyed.save.progress;
+            let notice = Notice {
+                subscription: id.clone(),
+                repository: repository.clone(),
+                error_code: progress.failure.as_ref().map(|failure| failure.code),
+                failing_since: progress.unsuccessful_since,
+                name: of.rules.name.clone(),
+                origin: Some(of.endpoint.url.origin().to_owned()),
+            };
+            alerts::publish(conn, NoticeAction::Disabled, &[notice]).await?;
         }
         Ok::<_, Trouble>(is_saved)
     };

@@ -12,12 +12,13 @@ use super::roster::Roster;
 use super::sharing::{self, Survey};
 use super::state::{Declaration, Phase, SupervisorState};
 use super::{files, heartbeat};
+use crate::actors::address::{Address, start_work};
 use crate::actors::crash;
 use crate::actors::feed::FeedActor;
 use crate::actors::health::Problem;
 use crate::actors::housekeeper::{self, HousekeeperActor};
 use crate::actors::kind::ActorKind;
-use crate::actors::mail::{Address, start_work};
+use crate::actors::mailer::{self, MailerActor};
 use crate::actors::messages::SupervisorMessage;
 use crate::actors::metrics::MetricsActor;
 use crate::actors::recorder::RecorderActor;
@@ -51,7 +52,8 @@ pub struct SupervisorActor {
 struct Member {
     history: History,
     heartbeat: SpawnHandle,
-    _housekeeper: Option<Child>,
+    /// The housekeeper and the mailer.
+    _chores: Vec<Child>,
     has_announced_leaving: bool,
 }
 
@@ -326,16 +328,21 @@ impl SupervisorActor {
         state.joined_floor.set(Some(history.floor));
         // Not before, or it could forget a subscription that the file has brought back. A database that is held
         // keeps all it has.
-        let housekeeper = (!history.held).then(|| {
+        let mut chores = Vec::new();
+        if !history.held {
             membership::remember(&state, &history.installation);
             let (address, shared) = (Address::<housekeeper::Due>::new(ActorKind::Housekeeper), system.clone());
-            Child::spawn(supervise(&system, &address, None, move || HousekeeperActor::new(&shared)))
-        });
+            chores.push(Child::spawn(supervise(&system, &address, None, move || HousekeeperActor::new(&shared))));
+            chores.extend(system.settings.portal.mail.clone().map(|mail| {
+                let (address, context) = (Address::<mailer::Due>::new(ActorKind::Mailer), state.delivery.clone());
+                Child::spawn(supervise(&system, &address, None, move || MailerActor::new(&context, &mail)))
+            }));
+        }
         let heartbeat = start_work(self, ctx, async move {
             heartbeat::run(&state.delivery).await;
             LeasesLost
         });
-        self.member = Some(Member { history, heartbeat, _housekeeper: housekeeper, has_announced_leaving: false });
+        self.member = Some(Member { history, heartbeat, _chores: chores, has_announced_leaving: false });
         self.pending.survey = true;
     }
 

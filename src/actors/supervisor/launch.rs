@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::actor::SupervisorActor;
 use super::state::{Declaration, Phase, SupervisorState};
@@ -21,6 +22,8 @@ use crate::outbound::resolver::Resolver;
 
 /// For the last requests, and then for saving them. More would only wait for a database that is away.
 const STOP_PATIENCE: Duration = REQUEST_DEADLINE.saturating_add(Duration::from_secs(3));
+/// Of that, for a mail that is being sent. One that is cut off may be sent again.
+const MAIL_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Launch {
     pub system: Arc<System>,
@@ -83,9 +86,11 @@ impl Running {
 
     /// Finishes the requests in flight, saves them, and hands every subscription over.
     pub async fn stop(&self) {
+        let (system, deadline) = (self.state.system(), Instant::now() + STOP_PATIENCE);
+        let _no_more_mail = timeout(MAIL_PATIENCE, system.mail_in_flight.lock()).await;
         self.state.is_stopping.set(true);
-        self.state.system().supervisor.tell(SupervisorMessage::Stop);
-        _ = tokio::time::timeout(STOP_PATIENCE, self.reach(|phase| matches!(phase, Phase::Left))).await;
+        system.supervisor.tell(SupervisorMessage::Stop);
+        _ = timeout_at(deadline, self.reach(|phase| matches!(phase, Phase::Left))).await;
     }
 
     async fn reach(&self, wanted: fn(&Phase) -> bool) -> Phase {

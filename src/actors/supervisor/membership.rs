@@ -56,7 +56,7 @@ pub async fn declare(
             let (root, has_key) = (state.root_identity.as_deref(), system.sealer.is_some());
             leases::join(conn, NewWorker { id: system.worker, root, has_key }, &history.life, starting).await?;
             if let Some(token) = state.admin_token {
-                tokens::register(conn, token, &Caller::admin("admin.token"), None).await?;
+                tokens::register(conn, token, &Caller::admin("admin.token"), Default::default()).await?;
             }
         }
         let mut forgotten = Vec::new();

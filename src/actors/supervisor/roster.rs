@@ -4,9 +4,9 @@ use std::cell::Cell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use crate::actors::address::Address;
 use crate::actors::delivery::{Assignment, DeliveryActor, DeliveryContext};
 use crate::actors::kind::ActorKind;
-use crate::actors::mail::Address;
 use crate::actors::messages::{Reload, SupervisorMessage};
 use crate::actors::restart::{Child, supervise};
 use crate::store::SubscriptionKey;

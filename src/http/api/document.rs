@@ -46,7 +46,7 @@ pub fn complete(mut document: OpenApi) -> OpenApi {
     for (path, mut item) in std::mem::take(&mut document.paths.paths) {
         for (_, operation) in operations(&mut item) {
             // utoipa can only say that a body may be null, which generators of clients take for another type.
-            if let (Some("rotate_secret"), Some(RefOr::T(body))) =
+            if let (Some("rotate_secret" | "open_portal"), Some(RefOr::T(body))) =
                 (operation.operation_id.as_deref(), &mut operation.request_body)
             {
                 body.required = Some(Required::False);

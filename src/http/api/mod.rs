@@ -3,6 +3,7 @@
 mod document;
 mod events;
 mod history;
+mod portal;
 mod request;
 mod resends;
 mod subscriptions;
@@ -46,6 +47,9 @@ handlers!(
     },
     history::{test, list_attempts, list_stuck, list_parked, retry_parked, retry_all_parked, discard_parked, get_storage},
     resends::{resend, get_resend, cancel_resend, count_resend},
+    portal::{
+        list_actions, get_action, put_action, delete_action, open_portal, close_portal, get_repository, set_repository
+    },
     tokens::{list_tokens, create_token, revoke_token}
 );
 

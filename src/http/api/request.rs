@@ -64,8 +64,8 @@ impl FromRequest for Session {
         Box::pin(async move {
             let token = token
                 .ok_or_else(|| Error::new(Code::Unauthorized, "send a token, as Authorization: Bearer <token>"))?;
-            let caller = service.authenticate(token).await?;
-            Ok(checked.map(|()| Self { service, caller })?)
+            let session = service.session(token).await?;
+            Ok(checked.map(|()| session)?)
         })
     }
 }

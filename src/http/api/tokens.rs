@@ -1,15 +1,15 @@
 use actix_web::{HttpRequest, HttpResponse, web};
 
 use super::request::{body, query};
-use crate::http::input::origin;
+use crate::http::state::HttpState;
 use crate::model::token::{Right, TokenFields};
-use crate::service::types::{List, NewToken, TokenPage, TokenView};
+use crate::service::types::{List, NewToken, TokenQuery, TokenView};
 use crate::service::{Result, Session};
 
-/// List tokens.
+/// List the tokens that still work.
 #[utoipa::path(
-    get, path = "/tokens", params(TokenPage),
-    responses((status = 200, description = "By id.", body = List<TokenView>))
+    get, path = "/tokens", params(TokenQuery),
+    responses((status = 200, description = "Newest first.", body = List<TokenView>))
 )]
 pub async fn list_tokens(session: Session, request: HttpRequest) -> Result<web::Json<List<TokenView>>> {
     session.tokens(query(&request)?).await.map(web::Json)
@@ -22,10 +22,10 @@ pub async fn list_tokens(session: Session, request: HttpRequest) -> Result<web::
 )]
 pub async fn create_token(session: Session, request: HttpRequest, payload: web::Payload) -> Result<HttpResponse> {
     let fields = body(&session, Right::Administer, &request, payload).await?;
-    Ok(HttpResponse::Created().json(session.create_token(fields, &origin(&request)).await?))
+    Ok(HttpResponse::Created().json(session.create_token(fields, &HttpState::origin(&request)).await?))
 }
 
-/// Revoke a token, and end its sign-ins.
+/// Revoke a token, and end its sign-ins and the portal links that it made.
 #[utoipa::path(
     delete, path = "/tokens/{id}", params(("id" = String, Path)),
     responses((status = 204, description = "No worker takes it any more."))

@@ -137,6 +137,7 @@ pub fn reveal(visitor: &Visitor, view: &SubscriptionView, title: &str, secret: &
             (notice)
             p { "Give this secret to the receiver, which verifies each request with it. " strong { "It is not shown again." } }
             (parts::copyable("secret", "Signing secret", secret))
+            p { (parts::how_to_verify(view.rules.format)) }
             .buttons { a.button.primary href=(page) { "Continue" } }
         }
     };

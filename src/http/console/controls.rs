@@ -1,11 +1,15 @@
 //! The controls of a form, with what was typed into them and what was wrong with it.
 
+use std::borrow::Cow;
+
 use actix_web::ResponseError;
 use actix_web::http::StatusCode;
 use maud::{Markup, html};
 
 use super::params::Params;
 use super::parts::sentence;
+use super::visitor::Visitor;
+use crate::model::reader::Reader;
 use crate::service::{Code, Error, Result};
 
 /// Each field's name in the service's errors, and its label.
@@ -15,6 +19,7 @@ pub struct Filled<'a> {
     pub labels: Labels,
     pub values: &'a Params,
     pub error: Option<&'a Error>,
+    reader: Reader,
 }
 
 /// Returns the error if a person can put it right in the form. Trouble of ours is passed on.
@@ -22,13 +27,18 @@ pub fn correctable(error: Error) -> Result<Error> {
     if matches!(error.code, Code::Unavailable | Code::Internal) { Err(error) } else { Ok(error) }
 }
 
-impl Filled<'_> {
+impl<'a> Filled<'a> {
+    /// Its labels, hints and errors are put in the visitor's terms.
+    pub fn new(visitor: &Visitor, labels: Labels, values: &'a Params, error: Option<&'a Error>) -> Self {
+        Self { labels, values, error, reader: visitor.look.reader }
+    }
+
     pub fn status(&self) -> StatusCode {
         self.error.map_or(StatusCode::OK, ResponseError::status_code)
     }
 
-    pub fn label(&self, name: &str) -> &'static str {
-        self.labels.iter().find(|(field, _)| *field == name).map_or("", |(_, label)| label)
+    pub fn label(&self, name: &str) -> Cow<'static, str> {
+        self.reader.words(self.labels.iter().find(|(field, _)| *field == name).map_or("", |(_, label)| label))
     }
 
     /// A message with labels in place of the API's names for fields, where those are no ordinary words.
@@ -39,7 +49,7 @@ impl Filled<'_> {
             }
             _ => word.to_owned(),
         });
-        sentence(&Vec::from_iter(words).join(" "))
+        sentence(&self.reader.words(&Vec::from_iter(words).join(" ")))
     }
 
     /// The error, if it is about this field or a part of it.
@@ -56,7 +66,8 @@ impl Filled<'_> {
 
     /// Any error, whether or not its field is on the page.
     pub fn summary(&self) -> Markup {
-        let labelled = self.labels.iter().find_map(|(name, label)| Some(format!("{label}: {}", self.problem(name)?)));
+        let labelled =
+            self.labels.iter().find_map(|(name, _)| Some(format!("{}: {}", self.label(name), self.problem(name)?)));
         let text = labelled.or_else(|| Some(self.in_our_words(&self.error?.message)));
         html! { @if let Some(text) = text { p.notice.bad role="alert" { (text) } } }
     }
@@ -65,7 +76,7 @@ impl Filled<'_> {
         html! {
             @match self.problem(name) {
                 Some(problem) => p.problem id={ (name) "-note" } { (problem) },
-                None => p.hint id={ (name) "-note" } { (hint) },
+                None => p.hint id={ (name) "-note" } { (self.reader.words(hint)) },
             }
         }
     }

@@ -29,7 +29,7 @@ pub async fn show(visitor: Visitor, request: HttpRequest, query: Params) -> Page
     let resent = resent_by.flat_map(|delivery| &delivery.attempts).find(|attempt| attempt.id == query.text("attempt"));
     let path = parts::event_path(&repository, sequence);
     let content = html! {
-        (parts::back(&format!("/feeds/{repository}"), repository.as_str()))
+        (parts::back(&format!("/feeds/{repository}"), if visitor.look.is_customer() { "Events" } else { repository.as_str() }))
         #live {
             #heading.heading {
                 div { h1 { (event.action) " " span.muted { "#" (sequence) } } p.muted { "Published " (parts::time(event.timestamp)) } }
@@ -37,8 +37,8 @@ pub async fn show(visitor: Visitor, request: HttpRequest, query: Params) -> Page
             }
             @if let Some(attempt) = resent { (notices::of_attempt(&repository, attempt)) }
             @for delivery in &deliveries { (delivery_card(&visitor, &repository, &event, delivery)) }
-            @if deliveries.is_empty() { .card { (parts::empty("No subscriptions", html! { p { "None follows this feed now. A deleted one takes its history with it." } })) } }
-            (parts::pager(None, next.map(|next| (link(&path, &[("after", &next)]), "More subscriptions"))))
+            @if deliveries.is_empty() { .card { (parts::empty(&visitor.say("No subscriptions"), html! { p { "None gets these events now. A deleted one takes its history with it." } })) } }
+            (parts::pager(None, next.map(|next| (link(&path, &[("after", &next)]), "More"))))
             (content_card(&repository, &id, &event))
         }
     };
@@ -63,7 +63,7 @@ fn delivery_card(visitor: &Visitor, repository: &Repository, event: &Change, del
             .toolbar {
                 h2.clip { a href={ "/subscriptions/" (id) } { (parts::name_or_id(delivery.name.as_deref(), id)) } }
                 span class={ "badge " (class) } { (word) }
-                span.muted { (delivery.explanation()) }
+                span.muted { (visitor.say(&delivery.explanation())) }
                 @if may_send { (labelled_button(visitor, id, Action::ResendEvent, Some(event.sequence), label)) }
             }
             @for attempt in &delivery.attempts { (attempts::row(repository, id, attempt, None, html! {})) }
@@ -90,10 +90,7 @@ fn content_card(repository: &Repository, id: &str, event: &Change) -> Markup {
                 @for (label, text) in facts { @if let Some(text) = text { dt { (label) } dd { (text) } } }
             }
             @match &event.data {
-                Some(data) => {
-                    .heading { h2 { "Data" } button type="button" data-copy="data" { "Copy" } }
-                    pre #data.whole tabindex="0" { (indented(data.get())) }
-                },
+                Some(data) => (parts::copyable_text("data", "Data", &indented(data.get()))),
                 None if event.erased => p.notice { "Its content is erased, and it is never sent again." },
                 None => p.muted { "It has no data." },
             }
@@ -131,7 +128,7 @@ pub async fn erase(visitor: &Visitor, request: &HttpRequest, values: &Params) ->
     let count = match (values.text("scope"), event.key) {
         ("key", None) => {
             let message = "this event is erased already, and its key with it; open another event with that key";
-            return Err(Error::new(Code::Conflict, message).into());
+            return Err(Error::new(Code::Conflict, message));
         }
         ("key", key) => visitor.erase_key(&repository, key).await?,
         _ => visitor.erase_event(&repository, sequence).await.map(|()| 1)?,

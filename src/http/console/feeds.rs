@@ -43,7 +43,7 @@ pub async fn list(visitor: Visitor, query: Params) -> Page {
         Ok(results) => (results, None),
         Err(error) => (table(&page, &Params::default(), after.is_some()), Some(correctable(error)?)),
     };
-    let form = Filled { labels: search::LABELS, values: &query, error: error.as_ref() };
+    let form = Filled::new(&visitor, search::LABELS, &query, error.as_ref());
     let content = html! { .heading { h1 { "Feeds" } } (search::form(&form, "/feeds", Some(&names), &[])) (named.unwrap_or_default()) (results) };
     Ok(layout::page_with(form.status(), &visitor, Section::Search, "Feeds", content))
 }
@@ -101,27 +101,29 @@ fn table(page: &List<RepositoryView>, query: &Params, is_later: bool) -> Markup 
 pub async fn show(visitor: Visitor, request: HttpRequest, query: Params) -> Page {
     let repository = &segment::<Repository>(&request, "repository").map_err(|_| Error::not_found("repository"))?;
     if !visitor.has_repository(repository).await? {
-        return Err(Error::not_found("repository").into());
+        return Err(Error::not_found("repository"));
     }
     let named = search::named(&visitor, &query, Some(repository)).await?;
     let (results, error) = match search::run(&visitor, repository, &query, 25, 5).await {
         Ok(results) => (Some(results), None),
         Err(error) => (None, Some(correctable(error)?)),
     };
-    let form = Filled { labels: search::LABELS, values: &query, error: error.as_ref() };
+    let form = Filled::new(&visitor, search::LABELS, &query, error.as_ref());
+    let is_customer = visitor.look.is_customer();
+    let title = if is_customer { "Events" } else { repository.as_str() };
     let (is_search, path) =
         (search::is_asked(&query), |before: &str| search::path(repository, &query, &[("before", before)]));
     let content = html! {
         @if visitor.caller.repository.is_none() { (parts::back("/feeds", "Feeds")) }
         .heading {
             div {
-                h1 { (repository) }
-                p.muted { "Its events" @if let key @ [_, ..] = query.all("key") { " with the key " code { (key.concat()) } } ", newest first." }
+                h1 { (title) }
+                p.muted { @if is_customer { "Your events" } @else { "Its events" } @if let key @ [_, ..] = query.all("key") { " with the key " code { (key.concat()) } } ", newest first." }
             }
-            @if visitor.caller.may(Right::Manage) { a.button href={ "/new-subscription?repository=" (repository) } { "Subscribe" } }
+            @if visitor.caller.may(Right::Manage) && !is_customer { a.button href={ "/new-subscription?repository=" (repository) } { "Subscribe" } }
         }
-        (notices::general(&query)?)
-        (search::form(&form, &format!("/feeds/{repository}"), None, &visitor.recent_actions(repository).await?))
+        (notices::general(&visitor, &query)?)
+        (search::form(&form, &format!("/feeds/{repository}"), None, &Vec::from_iter(visitor.known_actions(Some(repository)).await?.into_keys())))
         @if let Some(named) = &named { (named) }
         @if let Some(results) = &results {
             // A search may scan, so only the plain list refreshes itself.
@@ -130,7 +132,7 @@ pub async fn show(visitor: Visitor, request: HttpRequest, query: Params) -> Page
                     (results.rows(repository, &query))
                     @match (results.is_empty(), &results.others.next) {
                         (true, Some(next)) => (parts::empty("Nothing yet", html! { p { "The events from #" (next) " on were searched. Go on with the older ones, or narrow the time." } })),
-                        (true, None) if is_search => (parts::empty(no_match(&named), html! { p { "The feed was searched to its start, or to the time that you gave." } })),
+                        (true, None) if is_search => (parts::empty(no_match(&named), html! { p { "All were searched, back to the first or to the time that you gave." } })),
                         (true, None) => (parts::empty("No events", html! { p { "Events appear here as they are published." } })),
                         _ => {},
                     }
@@ -142,5 +144,5 @@ pub async fn show(visitor: Visitor, request: HttpRequest, query: Params) -> Page
             }
         }
     };
-    Ok(layout::page_with(form.status(), &visitor, Section::Search, repository.as_str(), content))
+    Ok(layout::page_with(form.status(), &visitor, Section::Search, title, content))
 }

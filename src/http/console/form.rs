@@ -1,6 +1,5 @@
 //! The form that creates or edits a subscription.
 
-use actix_web::http::StatusCode;
 use actix_web::{HttpRequest, HttpResponse};
 use maud::{Markup, html};
 
@@ -9,20 +8,16 @@ use super::controls::{Filled, Labels, correctable};
 use super::layout::{self, Page, Section, go_to};
 use super::params::Params;
 use super::visitor::Visitor;
-use super::{form_values, notices, parts};
-use crate::http::input::{segment, subscription_id};
-use crate::model::names::Repository;
+use super::{catalogue, form_values, notices, parts};
+use crate::http::input::subscription_id;
+use crate::model::MASK;
+use crate::model::subscription::{Format, SubscriptionFields};
 use crate::model::token::Right;
 use crate::service::types::{PageSize, RepositoryPage, Source, SubscriptionView};
-use crate::service::{Error, Result};
+use crate::service::{Code, Error, Result};
 
-const FORMATS: &[(&str, &str)] = &[
-    ("standard", "Standard Webhooks"),
-    ("slack", "Slack message"),
-    ("teams", "Microsoft Teams message"),
-    ("arkvory", "Arkvory"),
-    ("archyl", "Archyl"),
-];
+const OPERATOR_FORMATS: &[Format] =
+    &[Format::Standard, Format::Slack, Format::Teams, Format::Svix, Format::Arkvory, Format::Archyl];
 const ORDERS: &[(&str, &str)] = &[
     ("feed", "All in order, one request at a time"),
     ("key", "In order for each key, keys side by side"),
@@ -46,12 +41,17 @@ const LABELS: Labels = &[
     ("rateLimit", "Requests a second"),
     ("headers", "Headers"),
     ("secret", "Secret"),
+    ("tenant", "Owner"),
 ];
-const FOLDED_FIELDS: [&str; 9] =
-    ["id", "retry.first", "retry.max", "disableAfter", "batch", "concurrency", "rateLimit", "headers", "secret"];
+/// An error in any other field unfolds "More options".
+const MAIN_FIELDS: [&str; 5] = ["name", "repository", "url", "format", "actions"];
+
+pub fn formats_for(visitor: &Visitor) -> &[Format] {
+    if visitor.look.is_customer() { visitor.look.portal().offered_formats() } else { OPERATOR_FORMATS }
+}
 
 pub async fn show_new(visitor: Visitor, query: Params) -> Page {
-    let values = form_values::of_new(query.text("repository"), &visitor.service.system.settings.defaults);
+    let values = form_values::of_new(&query, &visitor.service.system.settings.defaults);
     render(&visitor, None, &values, None).await
 }
 
@@ -64,17 +64,35 @@ pub async fn show_edit(visitor: Visitor, request: HttpRequest) -> Page {
 }
 
 pub async fn create(visitor: &Visitor, _: &HttpRequest, values: &Params) -> Page {
-    let defaults = &visitor.service.system.settings.defaults;
-    match async { visitor.create(form_values::fields(values, None, defaults)?).await }.await {
+    let mut values = values.clone();
+    match async { visitor.create(read(visitor, None, &mut values).await?).await }.await {
         Ok(view) => Ok(saved(visitor, &view, "The subscription is created", "", 0)),
-        Err(error) => render(visitor, None, values, Some(correctable(error)?)).await,
+        Err(error) => render(visitor, None, &values, Some(correctable(error)?)).await,
     }
 }
 
+/// Questions the new actions that match nothing known, once: they are noted in `values`, and the form comes back.
+async fn read(visitor: &Visitor, old: Option<&SubscriptionView>, values: &mut Params) -> Result<SubscriptionFields> {
+    let fields = form_values::fields(values, old, &visitor.service.system.settings.defaults)?;
+    let repository =
+        old.map(|view| &view.repository).or(visitor.caller.repository.as_ref()).or(fields.repository.as_ref());
+    let (Some(repository), Some(Some(patterns))) = (repository, &fields.actions) else { return Ok(fields) };
+    let had = old.and_then(|view| view.rules.filter.actions.as_deref()).unwrap_or_default();
+    let mut unknown = visitor.unknown_actions(repository, patterns).await?;
+    unknown.retain(|pattern| !had.contains(pattern) && values.all("confirmed").iter().all(|it| it != pattern.as_str()));
+    if unknown.is_empty() {
+        return Ok(fields);
+    }
+    unknown.iter().for_each(|pattern| values.add("confirmed", pattern));
+    let named = Vec::from_iter(unknown.iter().map(|pattern| format!("“{pattern}”"))).join(", ");
+    let question =
+        format_args!("no known action matches {named}. Check the spelling, or send the form again if it is right");
+    Err(Error::new(Code::InvalidInput, question).about("actions"))
+}
+
 pub async fn edit(visitor: &Visitor, request: &HttpRequest, values: &Params) -> Page {
-    let (old, defaults) =
-        (visitor.subscription(&subscription_id(request)?).await?, &visitor.service.system.settings.defaults);
-    match async { visitor.edit(&old.id, form_values::fields(values, Some(&old), defaults)?).await }.await {
+    let (old, values) = (visitor.subscription(&subscription_id(request)?).await?, &mut values.clone());
+    match async { visitor.edit(&old.id, read(visitor, Some(&old), values).await?).await }.await {
         Ok(view) => {
             let done = match old.backlog > 0 && !view.rules.filter.covers(&old.rules.filter) {
                 true => "narrow",
@@ -91,38 +109,20 @@ fn saved(visitor: &Visitor, view: &SubscriptionView, title: &str, done: &str, ba
     let narrowed = (done == "narrow").then_some(backlog);
     let count = narrowed.map(|count| count.to_string()).unwrap_or_default();
     match &view.secret {
-        Some(secret) => {
-            reveal(visitor, view, title, secret, narrowed.map(notices::narrowed_filters).unwrap_or_default())
-        }
+        Some(secret) => reveal(
+            visitor,
+            view,
+            &visitor.say(title),
+            secret,
+            narrowed.map(notices::narrowed_filters).unwrap_or_default(),
+        ),
         None => go_to(&parts::link(&format!("/subscriptions/{}", view.id), &[("done", done), ("count", &count)])),
     }
 }
 
-/// A box for each action that the feed has had lately, or that is ticked.
-async fn action_choices(visitor: &Visitor, repository: Option<&Repository>, ticked: &[String]) -> Result<Markup> {
-    let mut choices = ticked.to_vec();
-    if let Some(repository) = repository.filter(|repository| visitor.caller.sees(repository)) {
-        choices.extend(visitor.recent_actions(repository).await?.iter().map(ToString::to_string));
-    }
-    choices.sort_unstable();
-    choices.dedup();
-    let ticked: std::collections::HashSet<_> = ticked.iter().collect();
-    Ok(html! {
-        #seen-actions.choices {
-            @for action in &choices { label.chip { input type="checkbox" name="action" value=(action) checked[ticked.contains(action)]; (action) } }
-        }
-    })
-}
-
-/// For the page's script, when another repository is chosen.
-pub async fn seen_actions(visitor: Visitor, request: HttpRequest, query: Params) -> Page {
-    let choices = action_choices(&visitor, Some(&segment(&request, "repository")?), query.all("action")).await?;
-    Ok(layout::respond(StatusCode::OK, choices))
-}
-
 async fn render(visitor: &Visitor, old: Option<&SubscriptionView>, values: &Params, error: Option<Error>) -> Page {
     visitor.require(Right::Manage)?;
-    let form = Filled { labels: LABELS, values, error: error.as_ref() };
+    let form = Filled::new(visitor, LABELS, values, error.as_ref());
     let fixed = old.map(|view| view.repository.clone()).or(visitor.caller.repository.clone());
     let known = if fixed.is_none() {
         visitor.repositories(RepositoryPage { after: None, limit: Some(PageSize(1000)) }).await?.items
@@ -130,71 +130,108 @@ async fn render(visitor: &Visitor, old: Option<&SubscriptionView>, values: &Para
         Vec::new()
     };
     let repository = fixed.clone().or(form.values.get("repository").ok().flatten());
-    let actions = action_choices(visitor, repository.as_ref(), form.values.all("action")).await?;
+    let actions = catalogue::choices(visitor, repository.as_ref(), form.values.all("action")).await?;
+    let is_customer = visitor.look.is_customer();
+    let mut formats = formats_for(visitor).to_vec();
+    formats.extend(old.map(|view| view.rules.format).filter(|present| !formats_for(visitor).contains(present)));
+    let shows_projects = match fixed.as_ref().filter(|_| is_customer && values.text("projects").is_empty()) {
+        Some(own) => visitor.has_projects(own).await?,
+        None => true,
+    };
     let (title, back, target) = match old {
         Some(view) => (
             format!("Edit {}", parts::title_of(view)),
             format!("/subscriptions/{}", view.id),
             format!("/subscriptions/{}/edit", view.id),
         ),
-        None => ("New subscription".into(), "/".into(), "/new-subscription".into()),
+        None => (visitor.say("New subscription").into(), "/".into(), "/new-subscription".into()),
     };
-    let (moves_on, retry) = (form.values.text("policy") == "move-on", visitor.service.system.settings.defaults.retry);
+    let delivery = delivery_fields(&form, shows_projects);
     let content = html! {
-        (parts::back(&back, old.map_or("Subscriptions", parts::title_of)))
+        (parts::back(&back, old.map_or(&visitor.say("Subscriptions"), parts::title_of)))
         form.card.padded.fields.narrow method="post" action=(target) {
             h1 { (title) }
             (visitor.proof())
             input type="hidden" name="was" value=(values.text("was"));
+            @for pattern in values.all("confirmed") { input type="hidden" name="confirmed" value=(pattern); }
             (form.summary())
-            (form.input("name", "Deploy pipeline", "Optional. It helps you find it again."))
+            (form.input("name", "Production", "Optional. It helps you find it again."))
             @if fixed.is_none() {
                 (form.input("repository", "releases", "The stream of events that it follows. It gets only new ones."))
                 datalist #repository-choices { @for repository in &known { option value=(repository.name) {} } }
             }
-            (form.input("url", "https://example.com/webhooks", if old.is_some() { "Leave *** as it is to keep what it hides." } else { "HTTPS. It has 10 seconds to answer with a 2xx status." }))
-            (form.select("format", FORMATS, "Standard Webhooks has verifying libraries for most languages."))
+            (form.input("url", "https://example.com/webhooks", if values.text("url").contains(MASK) { "Leave *** as it is to keep what it hides." } else { "HTTPS. It has 10 seconds to answer with a 2xx status." }))
+            @match &*formats {
+                [only] => input type="hidden" name="format" value=(only);,
+                _ => (form.select("format", &Vec::from_iter(formats.iter().map(|it| (it.as_str(), parts::format_name(*it)))), "")),
+            }
             fieldset {
-                legend { "Actions" }
+                legend { (form.label("actions")) }
                 (actions)
-                (form.bare_input("actions", "Others, such as artifact.* or stage.added"))
+                (form.bare_input("actions", "Others, by name or with a prefix and .*"))
                 (form.note("actions", "Choose none to receive everything."))
             }
-            (form.lines("projects", "", "One a line, or with commas between. Leave it empty to receive every project's events."))
-            (form.select("order", ORDERS, "With keys, a slow receiver gets many requests at once, and a refused event holds up only its own key."))
-            fieldset {
-                legend { "When the receiver fails" }
-                label.option {
-                    input type="radio" name="policy" value="hold" checked[!moves_on];
-                    span { strong { "Keep trying, and hold the line" } small { "Later events wait, so all arrive in order." } }
-                }
-                label.option {
-                    input type="radio" name="policy" value="move-on" checked[moves_on];
-                    span {
-                        strong { "Try " (form.bare_input("retry.limit", "3")) " more times, and move on" }
-                        small { "The event is then parked, and you can retry it later." }
-                    }
-                }
-                (form.note("retry.limit", ""))
-            }
-            details.more open[FOLDED_FIELDS.iter().any(|name| form.problem(name).is_some())] {
+            @if !is_customer { (delivery) }
+            details.more open[LABELS.iter().any(|(name, _)| !MAIN_FIELDS.contains(name) && form.problem(name).is_some())] {
                 summary { "More options" }
                 .fields {
-                    @if old.is_none() && !visitor.caller.is_tenant() { (form.input("id", "", "Its name in the API and in metrics. Made for you if empty.")) }
-                    .pair {
-                        (form.input("retry.first", &retry.first.to_string(), "It doubles with each failure."))
-                        (form.input("retry.max", &retry.max.to_string(), "Such as 30s, 15m or 1h."))
-                        (form.input("disableAfter", "Never", "The backlog is kept."))
-                        (form.input("batch", "One", "2 to 1000, for Standard Webhooks with all in order."))
-                        (form.input("concurrency", "16", "For the orders that send side by side."))
-                        (form.input("rateLimit", "No limit", "They are evenly spaced."))
-                    }
-                    (form.lines("headers", "Authorization: Bearer …", "One a line. Their values are not shown again."))
-                    (form.input("secret", "", if old.is_some() { "Leave it empty to keep the present one. A new one replaces it at once." } else { "Made for you if empty." }))
+                    @if is_customer { (delivery) }
+                    (rare_fields(visitor, &form, old.is_some(), formats.contains(&Format::Standard)))
                 }
             }
-            .buttons { button.primary { @if old.is_some() { "Save" } @else { "Create subscription" } } a.button href=(back) { "Cancel" } }
+            .buttons { button.primary { @if old.is_some() { "Save" } @else { (visitor.say("Create subscription")) } } a.button href=(back) { "Cancel" } }
         }
     };
     Ok(layout::page_with(form.status(), visitor, Section::Subscriptions(fixed.as_ref()), &title, content))
+}
+
+fn delivery_fields(form: &Filled, shows_projects: bool) -> Markup {
+    let moves_on = form.values.text("policy") == "move-on";
+    html! {
+        @if shows_projects { (form.lines("projects", "", "One a line, or with commas between. Leave it empty to receive every project's events.")) }
+        (form.select("order", ORDERS, "With keys, a slow receiver gets many requests at once, and a refused event holds up only its own key."))
+        fieldset {
+            legend { "When the receiver fails" }
+            label.option {
+                input type="radio" name="policy" value="hold" checked[!moves_on];
+                span { strong { "Keep trying, and hold the line" } small { "Later events wait, so all arrive in order." } }
+            }
+            label.option {
+                input type="radio" name="policy" value="move-on" checked[moves_on];
+                span {
+                    strong { "Try " (form.bare_input("retry.limit", "3")) " more times, and move on" }
+                    small { "The event is then parked, and you can retry it later." }
+                }
+            }
+            (form.note("retry.limit", ""))
+        }
+    }
+}
+
+fn rare_fields(visitor: &Visitor, form: &Filled, is_edit: bool, may_batch: bool) -> Markup {
+    let (retry, is_customer) = (visitor.service.system.settings.defaults.retry, visitor.look.is_customer());
+    html! {
+        @if !is_edit && !is_customer { (form.input("id", "", "Its name in the API and in metrics. Made for you if empty.")) }
+        .pair {
+            (form.input("retry.first", &retry.first.to_string(), "It doubles with each failure."))
+            (form.input("retry.max", &retry.max.to_string(), "Such as 30s, 15m or 1h."))
+            (form.input("disableAfter", "Never", "The backlog is kept."))
+            @if may_batch { (form.input("batch", "One", "2 to 1000, for Standard Webhooks with all in order.")) }
+            (form.input("concurrency", "16", "For the orders that send side by side."))
+            (form.input("rateLimit", "No limit", "They are evenly spaced."))
+        }
+        (form.lines("headers", "Authorization: Bearer …", "One a line. Their values are not shown again."))
+        (form.input("secret", "", if is_edit { "Leave it empty to keep the present one. A new one replaces it at once." } else { "Made for you if empty." }))
+        @if is_customer { input type="hidden" name="tenant" value=(form.values.text("tenant")); }
+        @else {
+            label.option {
+                input type="checkbox" name="tenant" value="true" checked[form.values.text("tenant") == "true"];
+                span {
+                    strong { "It is the customer's" }
+                    small { "They manage it in the portal, under the tenants' limits and allow-list. Handing it over drops its stored answers, and needs its headers again." }
+                }
+            }
+            (form.note("tenant", ""))
+        }
+    }
 }

@@ -12,7 +12,7 @@ use crate::service::Result;
 use crate::service::types::{SubscriptionView, json};
 
 /// The inputs, in the order of their digests in `was`.
-const INPUTS: [&str; 17] = [
+const INPUTS: [&str; 18] = [
     "name",
     "url",
     "format",
@@ -30,6 +30,7 @@ const INPUTS: [&str; 17] = [
     "rateLimit",
     "headers",
     "secret",
+    "tenant",
 ];
 
 /// Equal for an input as it was shown, and as a browser sends it back untouched.
@@ -62,9 +63,10 @@ fn add_policy(values: &mut Params, policy: &Policy) {
     policy.disable_after.into_iter().for_each(|after| values.add("disableAfter", after));
 }
 
-pub fn of_new(repository: &str, defaults: &Policy) -> Params {
+pub fn of_new(query: &Params, defaults: &Policy) -> Params {
     let mut values = Params::default();
-    values.add("repository", repository);
+    values.add("repository", query.text("repository"));
+    query.all("action").iter().for_each(|action| values.add("action", action));
     add_policy(&mut values, defaults);
     remembering(values)
 }
@@ -84,6 +86,7 @@ pub fn of_existing(view: &SubscriptionView) -> Params {
     rules.pace.concurrency.into_iter().for_each(|count| values.add("concurrency", count));
     rules.pace.rate_limit.into_iter().for_each(|rate| values.add("rateLimit", rate));
     values.add("headers", String::from_iter(view.headers.iter().map(|(name, mask)| format!("{name}: {mask}\n"))));
+    values.add("tenant", if view.tenant { "true" } else { "" });
     remembering(values)
 }
 
@@ -144,6 +147,10 @@ pub fn fields(values: &Params, old: Option<&SubscriptionView>, usual: &Policy) -
         order: values.get("order")?.filter(|_| given(&["order"])).map(Some),
         concurrency: given(&["concurrency"]).then_some(values.number("concurrency")?),
         rate_limit: given(&["rateLimit"]).then_some(values.get("rateLimit")?),
+        tenant: values
+            .get("tenant")?
+            .or(old.filter(|_| !values.text("was").is_empty()).map(|_| false))
+            .filter(|_| given(&["tenant"])),
         ..SubscriptionFields::default()
     })
 }

@@ -1,50 +1,16 @@
-//! What surrounds every page, and the page for an error.
+//! What surrounds every page.
 
+use actix_web::HttpResponse;
 use actix_web::http::{StatusCode, header};
-use actix_web::{FromRequest, HttpRequest, HttpResponse, ResponseError, dev};
-use futures_util::future::LocalBoxFuture;
 use maud::{DOCTYPE, Markup, html};
 
+use super::look::Look;
 use super::parts::sentence;
 use super::visitor::Visitor;
 use crate::model::names::Repository;
 use crate::model::token::Right;
-use crate::service::{Code, Error};
 
-pub type Page = Result<HttpResponse, PageError>;
-
-#[derive(Debug, thiserror::Error)]
-#[error(transparent)]
-pub struct PageError(#[from] pub Error);
-
-impl ResponseError for PageError {
-    fn status_code(&self) -> StatusCode {
-        self.0.status_code()
-    }
-
-    fn error_response(&self) -> HttpResponse {
-        let title = match self.0.code {
-            Code::Unauthorized => return go_to("/sign-in"),
-            Code::NotFound => "Not found",
-            Code::Gone => "No longer kept",
-            Code::Forbidden => "Not allowed",
-            Code::Unavailable | Code::RateLimited => "Try again in a moment",
-            _ => "That did not work",
-        };
-        let content = html! { p { (sentence(&self.0.message)) } a.button href="/" { "Back to the overview" } };
-        bare(self.status_code(), title, content)
-    }
-}
-
-impl FromRequest for Visitor {
-    type Error = PageError;
-    type Future = LocalBoxFuture<'static, Result<Self, PageError>>;
-
-    fn from_request(request: &HttpRequest, _: &mut dev::Payload) -> Self::Future {
-        let request = request.clone();
-        Box::pin(async move { Ok(Self::find(&request).await?) })
-    }
-}
+pub type Page = crate::service::Result<HttpResponse>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Section<'a> {
@@ -53,6 +19,8 @@ pub enum Section<'a> {
     Feeds(Option<&'a Repository>),
     /// A page with a larger search box of its own.
     Search,
+    Catalogue,
+    Signatures,
     Tokens,
 }
 
@@ -64,7 +32,7 @@ pub fn respond(status: StatusCode, markup: Markup) -> HttpResponse {
     HttpResponse::build(status).content_type("text/html; charset=utf-8").body(markup.into_string())
 }
 
-fn document(status: StatusCode, title: &str, body: Markup) -> HttpResponse {
+fn document(look: &Look, status: StatusCode, title: &str, body: Markup) -> HttpResponse {
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -72,24 +40,31 @@ fn document(status: StatusCode, title: &str, body: Markup) -> HttpResponse {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta name="color-scheme" content="light dark";
-                title { (title) " · Hookrail" }
-                link rel="icon" href="/assets/icon.svg";
+                title { (title) " · " (look.name()) }
+                link rel="icon" href=(look.icon());
                 link rel="stylesheet" href="/assets/console.css";
                 script src="/assets/console.js" defer {}
             }
-            body { (body) }
+            body data-account=[&look.account] {
+                (body)
+                @if look.account.is_some() {
+                    template #other-account {
+                        main.bare { .card.padded role="alert" {
+                            h1 { "The account has changed" }
+                            p { "This browser has signed in to another account in another tab, and can be in only one at a time." }
+                            a.button.primary href="/" { "Continue with that account" }
+                        } }
+                    }
+                }
+            }
         }
     };
     respond(status, page)
 }
 
-fn brand() -> Markup {
-    html! { a.brand href="/" { img src="/assets/icon.svg" alt="" width="24" height="24"; span { "Hookrail" } } }
-}
-
 /// A page with no navigation.
-pub fn bare(status: StatusCode, title: &str, content: Markup) -> HttpResponse {
-    document(status, title, html! { main.bare { (brand()) .card.padded { h1 { (title) } (content) } } })
+pub fn bare(look: &Look, status: StatusCode, title: &str, content: Markup) -> HttpResponse {
+    document(look, status, title, html! { main.bare { (look.brand()) .card.padded { h1 { (title) } (content) } } })
 }
 
 pub fn page(visitor: &Visitor, section: Section, title: &str, content: Markup) -> HttpResponse {
@@ -103,22 +78,28 @@ pub fn page_with(
     title: &str,
     content: Markup,
 ) -> HttpResponse {
-    let caller = &visitor.caller;
+    let (caller, look) = (&visitor.caller, &visitor.look);
+    let within = caller.repository.as_ref().map_or(caller.role.as_str(), |own| own.as_str());
     let (current, repository) = match section {
         Section::Subscriptions(repository) => ("/", repository),
         Section::Feeds(repository) => ("/feeds", repository),
         Section::Search => ("/feeds", None),
+        Section::Catalogue => ("/event-types", None),
+        Section::Signatures => ("/signatures", None),
         Section::Tokens => ("/tokens", None),
     };
     let link =
         |path: &str, text: &str| html! { a href=(path) aria-current=[(path == current).then_some("page")] { (text) } };
     let body = html! {
         a.skip-link href="#main" { "Skip to the content" }
+        @if let Some((url, text)) = look.way_back() { nav.way-back aria-label="Leave" { a href=(url) { "← " (text) } } }
         header.top {
-            (brand())
+            (look.brand())
             nav aria-label="Sections" {
-                (link("/", "Subscriptions"))
-                (link("/feeds", "Feeds"))
+                (link("/", &visitor.say("Subscriptions")))
+                (link("/feeds", if look.is_customer() { "Events" } else { "Feeds" }))
+                (link("/event-types", &visitor.say("Actions")))
+                @if look.is_customer() { (link("/signatures", "Signatures")) }
                 @if caller.may(Right::Administer) { (link("/tokens", "Tokens")) }
             }
             @if section != Section::Search {
@@ -129,7 +110,7 @@ pub fn page_with(
             }
             form.account method="post" action="/sign-out" {
                 (visitor.proof())
-                span.who { (caller.name) " · " (caller.repository.as_ref().map_or(caller.role.as_str(), |own| own.as_str())) }
+                span.who { (caller.name) @if caller.name != within { " · " (within) } }
                 button.quiet { "Sign out" }
             }
         }
@@ -137,7 +118,7 @@ pub fn page_with(
             p.notice.bad #offline role="status" hidden { "This page cannot be refreshed right now, so it may be out of date." }
             @if let Some(notice) = visitor.hold_notice() {
                 p.notice.bad #held role="alert" {
-                    @for (place, part) in sentence(&notice).split('`').enumerate() {
+                    @for (place, part) in sentence(&visitor.say(&notice)).split('`').enumerate() {
                         @if place % 2 == 0 { (part) } @else { code { (part) } }
                     }
                 }
@@ -145,5 +126,5 @@ pub fn page_with(
             (content)
         }
     };
-    document(status, title, body)
+    document(look, status, title, body)
 }

@@ -3,12 +3,15 @@
 
 mod actions;
 mod attempts;
+mod catalogue;
 mod controls;
+mod errors;
 mod event;
 mod feeds;
 mod form;
 mod form_values;
 mod layout;
+mod look;
 mod notices;
 mod overview;
 mod params;
@@ -24,34 +27,42 @@ mod submit;
 mod subscription;
 mod tokens;
 mod trouble;
+mod verify;
 mod visitor;
 
 use actix_web::HttpResponse;
 use actix_web::http::header;
-use actix_web::middleware::DefaultHeaders;
+use actix_web::middleware::{DefaultHeaders, from_fn};
 use actix_web::web::{self, get, post};
 
 use self::layout::Page;
 use self::submit::form;
+use crate::config::portal::{Logo, PortalSettings};
 use crate::service::Error;
 
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
-                      form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
+                      form-action 'self'; base-uri 'none'; frame-ancestors 'none'; img-src 'self'";
 
-pub fn routes(app: &mut web::ServiceConfig) {
+pub fn routes(app: &mut web::ServiceConfig, portal: &PortalSettings) {
+    let policy = match &portal.logo {
+        Some(Logo::Elsewhere(url)) => format!("{POLICY} {}", url.origin()),
+        _ => POLICY.into(),
+    };
     let asset = |kind: &'static str, text: &'static str| {
         get().to(move || async move { HttpResponse::Ok().content_type(kind).body(text) })
     };
     let headers = DefaultHeaders::new()
-        .add((header::CONTENT_SECURITY_POLICY, POLICY))
+        .add((header::CONTENT_SECURITY_POLICY, policy))
         .add((header::REFERRER_POLICY, "same-origin"));
     app.service(
         web::scope("")
+            .wrap(from_fn(errors::show_as_page))
             .wrap(headers)
             .route("/", get().to(overview::show))
             .route("/assets/console.css", asset("text/css; charset=utf-8", include_str!("assets/console.css")))
             .route("/assets/console.js", asset("text/javascript; charset=utf-8", include_str!("assets/console.js")))
             .route("/assets/icon.svg", asset("image/svg+xml", include_str!("assets/icon.svg")))
+            .route("/assets/logo", get().to(look::logo))
             .route("/sign-in", get().to(sign_in::show))
             .route("/sign-in", post().to(sign_in::submit))
             .route("/sign-out", post().to(sign_in::sign_out))
@@ -66,14 +77,17 @@ pub fn routes(app: &mut web::ServiceConfig) {
             .route("/subscriptions/{id}/{action}", form(questions::answer))
             .route("/feeds", get().to(feeds::list))
             .route("/feeds/{repository}", get().to(feeds::show))
-            .route("/feeds/{repository}/actions", get().to(form::seen_actions))
+            .route("/feeds/{repository}/actions", get().to(catalogue::choices_of_feed))
             .route("/feeds/{repository}/events/{sequence}", get().to(event::show))
             .route("/feeds/{repository}/events/{sequence}/erase", get().to(event::ask_to_erase))
             .route("/feeds/{repository}/events/{sequence}/erase", form(event::erase))
+            .route("/event-types", get().to(catalogue::list))
+            .route("/event-types/{name}", get().to(catalogue::show))
+            .route("/signatures", get().to(verify::show))
             .route("/tokens", get().to(tokens::list))
             .route("/tokens", form(tokens::create))
             .route("/tokens/{id}/revoke", get().to(tokens::ask_to_revoke))
             .route("/tokens/{id}/revoke", form(tokens::revoke))
-            .default_service(web::to(async || Page::Err(Error::not_found("page").into()))),
+            .default_service(web::to(async || Page::Err(Error::not_found("page")))),
     );
 }

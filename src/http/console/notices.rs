@@ -16,9 +16,9 @@ fn notice(class: &str, text: impl maud::Render) -> Markup {
 }
 
 /// For a page that is about no one subscription.
-pub fn general(query: &Params) -> Result<Markup> {
+pub fn general(visitor: &Visitor, query: &Params) -> Result<Markup> {
     Ok(match (query.text("done"), query.number("count")?) {
-        ("delete", _) => notice("good", "The subscription is deleted."),
+        ("delete", _) => notice("good", visitor.say("The subscription is deleted.")),
         ("revoke", _) => notice("good", "The token is revoked, and its sign-ins have ended."),
         ("erase", Some(count)) => notice("good", format!("Erased {}.", counted(count, "event"))),
         _ => html! {},
@@ -40,7 +40,9 @@ pub async fn of_subscription(visitor: &Visitor, view: &SubscriptionView, query: 
     let is_held = !view.state.sends();
     // `then` is what follows from the action, if the subscription sends.
     let unless_held = |done: &str, then: &str| match is_held {
-        true => notice("warn", format!("{done} Nothing is sent while the subscription is {}.", view.state)),
+        true => {
+            notice("warn", visitor.say(&format!("{done} Nothing is sent while the subscription is {}.", view.state)))
+        }
         false => notice(if view.state == State::Active { "good" } else { "" }, format!("{done} {then}")),
     };
     Ok(match query.text("done") {
@@ -51,7 +53,7 @@ pub async fn of_subscription(visitor: &Visitor, view: &SubscriptionView, query: 
         "retry" => unless_held("The wait is ended.", "The result shows below."),
         "skip" => unless_held("The event is parked.", "The later ones no longer wait for it."),
         "discard" => notice("good", "The parked event is discarded."),
-        "replay" if count == 0 => notice("warn", "Nothing is sent again: the subscription has sent no later event."),
+        "replay" if count == 0 => notice("warn", "Nothing is sent again: no later event has been sent."),
         "replay" => unless_held(
             &format!("Moved back over {}.", counted(count, "event")),
             "Those that match the filters are sent again.",

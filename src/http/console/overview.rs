@@ -23,18 +23,19 @@ pub async fn show(visitor: Visitor, query: Params) -> Page {
         let skip = if skip == 0 { String::new() } else { skip.to_string() };
         link("/", &[("q", text), ("state", state.map_or("", State::as_str)), ("skip", &skip)])
     };
+    let (title, is_customer) = (visitor.say("Subscriptions"), visitor.look.is_customer());
     let may_add = visitor.caller.may(Right::Manage);
     let (next, is_narrowed) = (skip.saturating_add(PAGE), !text.is_empty() || state.is_some() || skip > 0);
     let content = html! {
         .heading {
-            h1 { "Subscriptions" }
+            h1 { (title) }
             form.search role="search" action="/" {
-                input type="search" name="q" value=(text) placeholder="Filter by name, id or repository" aria-label="Filter the subscriptions";
+                input type="search" name="q" value=(text) placeholder=(if is_customer { "Filter by name or id" } else { "Filter by name, id or repository" }) aria-label=(visitor.say("Filter the subscriptions"));
                 @if let Some(state) = state { input type="hidden" name="state" value=(state); }
             }
-            @if may_add { a.button.primary href="/new-subscription" { "New subscription" } }
+            @if may_add { a.button.primary href="/new-subscription" { (visitor.say("New subscription")) } }
         }
-        (notices::general(&query)?)
+        (notices::general(&visitor, &query)?)
         #live {
             nav.tabs aria-label="States" {
                 @for choice in [None].into_iter().chain(State::ALL.iter().copied().map(Some)) {
@@ -46,11 +47,14 @@ pub async fn show(visitor: Visitor, query: Params) -> Page {
                 }
             }
             .card {
-                @if !rows.is_empty() { (table(&rows)) }
-                @else if is_narrowed { (parts::empty("Nothing matches", html! { p { a href="/" { "Show all subscriptions" } } })) }
+                @if !rows.is_empty() { (table(&visitor, &rows)) }
+                @else if is_narrowed { (parts::empty("Nothing matches", html! { p { a href="/" { (visitor.say("Show all subscriptions")) } } })) }
                 @else {
-                    (parts::empty("No subscriptions yet", html! {
-                        p { "A subscription sends a repository's events to your URL: signed, in order, and again until they arrive." }
+                    (parts::empty(&visitor.say("No subscriptions yet"), html! {
+                        p {
+                            @if is_customer { "An endpoint is a URL of yours that we send events to" } @else { "A subscription sends a repository's events to your URL" }
+                            ": signed, in order, and again until they arrive."
+                        }
                         @if may_add { a.button.primary href="/new-subscription" { "Create the first one" } }
                     }))
                 }
@@ -61,19 +65,24 @@ pub async fn show(visitor: Visitor, query: Params) -> Page {
             ))
         }
     };
-    Ok(layout::page(&visitor, Section::Subscriptions(None), "Subscriptions", content))
+    Ok(layout::page(&visitor, Section::Subscriptions(None), &title, content))
 }
 
-fn table(rows: &[(SubscriptionView, Vec<bool>)]) -> Markup {
+fn table(visitor: &Visitor, rows: &[(SubscriptionView, Vec<bool>)]) -> Markup {
     html! {
         table {
-            thead { tr { th { "Subscription" } th { "State" } th.end { "Backlog" } th.wide { "Last success" } th.wide { "Recent attempts" } } }
+            thead { tr { th { (visitor.say("Subscription")) } th { "State" } th.end { "Backlog" } th.wide { "Last success" } th.wide { "Recent attempts" } } }
             tbody {
                 @for (view, outcomes) in rows {
                     tr id={ "row-" (view.id) } {
                         td.lead {
                             a.clip href={ "/subscriptions/" (view.id) } { (parts::title_of(view)) }
-                            small.clip { span.mono { (view.id) } " · " (view.repository) }
+                            small.clip {
+                                @match view.url.as_ref().filter(|_| visitor.look.is_customer()) {
+                                    Some(url) => span.mono { (url) },
+                                    None => { span.mono { (view.id) } " · " (view.repository) },
+                                }
+                            }
                         }
                         td {
                             (parts::badge(view.state))

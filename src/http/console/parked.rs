@@ -18,7 +18,7 @@ pub async fn tab(visitor: &Visitor, view: &SubscriptionView, query: &Params) -> 
             @if page.items.is_empty() {
                 (parts::empty("Nothing is parked", html! { p { "An event that is skipped, or runs out of retries, is kept here until you send it again." } }))
             } @else {
-                .toolbar { span.muted { "The subscription moved past these without delivering them." } (button(visitor, &view.id, Action::RetryAll, None)) }
+                .toolbar { span.muted { (visitor.say("The subscription moved past these without delivering them.")) } (button(visitor, &view.id, Action::RetryAll, None)) }
             }
             @for event in &page.items {
                 (parts::event(&view.repository, event, "", html! {

@@ -6,6 +6,8 @@ use super::params::Params;
 use crate::clock;
 use crate::model::names::{Repository, Sequence, SubscriptionId};
 use crate::model::progress::State;
+pub use crate::model::reader::{capital, counted, number, sentence};
+use crate::model::subscription::Format;
 use crate::model::time::Timestamp;
 use crate::service::types::{Change, SubscriptionView};
 
@@ -13,35 +15,12 @@ pub const TIME_HINT: &str = "Such as 2027-01-31 09:30, in UTC, or 2h for that lo
 /// As much of an event as its row shows.
 const EXCERPT_BYTES: usize = 120;
 
-pub fn capital(text: &str) -> String {
-    let mut characters = text.chars();
-    characters.next().into_iter().flat_map(char::to_uppercase).chain(characters).collect()
-}
-
-/// One of our messages, as a page shows it.
-pub fn sentence(message: &str) -> String {
-    capital(message) + "."
-}
-
-/// `12,345`.
-pub fn number(count: impl Into<i64>) -> String {
-    let digits = count.into().to_string();
-    let groups = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy);
-    Vec::from_iter(groups).join(",")
-}
-
-pub fn counted(count: impl Into<i64>, thing: &str) -> String {
-    let count = count.into();
-    format!("{} {thing}{}", number(count), if count == 1 { "" } else { "s" })
-}
-
 pub fn time(at: Timestamp) -> Markup {
     html! { time datetime=(at) title=(at) { (at.relative_to(clock::now())) } }
 }
 
-/// `2027-01-31 09:30:00 UTC`, which the fields for a time take too.
 pub fn exact_time(at: Timestamp) -> Markup {
-    html! { time datetime=(at) title=(at) { (at.0.format("%Y-%m-%d %H:%M:%S UTC")) } }
+    html! { time datetime=(at) title=(at) { (at.exactly()) } }
 }
 
 pub fn time_or(at: Option<Timestamp>, otherwise: &str) -> Markup {
@@ -104,6 +83,28 @@ pub fn copyable(id: &str, label: &str, value: &str) -> Markup {
             label for=(id) { (label) }
             .copyable { input.mono id=(id) readonly value=(value); button type="button" data-copy=(id) { "Copy" } }
         }
+    }
+}
+
+pub fn copyable_text(id: &str, title: &str, text: &str) -> Markup {
+    html! {
+        .heading { h2 { (title) } button type="button" data-copy=(id) { "Copy" } }
+        pre.whole id=(id) tabindex="0" { (text) }
+    }
+}
+
+pub fn how_to_verify(format: Format) -> Markup {
+    html! { a href={ "/signatures?format=" (format) } target="_blank" { "How to verify its signature" } }
+}
+
+pub fn format_name(format: Format) -> &'static str {
+    match format {
+        Format::Standard => "Standard Webhooks",
+        Format::Slack => "Slack message",
+        Format::Teams => "Microsoft Teams message",
+        Format::Svix => "Svix (the data alone)",
+        Format::Arkvory => "Arkvory",
+        Format::Archyl => "Archyl",
     }
 }
 

@@ -32,7 +32,7 @@ pub async fn show(visitor: Visitor, request: HttpRequest, mut query: Params) -> 
         let gone = || Error::new(Code::Conflict, "that event is no longer stuck, so there is nothing to skip");
         query.add("sequence", asked.filter(is_stuck).ok_or_else(gone)?);
     }
-    ask(&visitor, &view, action, &Filled { labels: LABELS, values: &query, error: None })
+    ask(&visitor, &view, action, &Filled::new(&visitor, LABELS, &query, None))
 }
 
 pub async fn answer(visitor: &Visitor, request: &HttpRequest, values: &Params) -> Page {
@@ -40,9 +40,9 @@ pub async fn answer(visitor: &Visitor, request: &HttpRequest, values: &Params) -
     let (view, action) = (visitor.subscription(&subscription_id(request)?).await?, Action::of(request)?);
     match actions::act(visitor, &view, action, values).await {
         Err(error) if action.asks_first() => {
-            ask(visitor, &view, action, &Filled { labels: LABELS, values, error: Some(&correctable(error)?) })
+            ask(visitor, &view, action, &Filled::new(visitor, LABELS, values, Some(&correctable(error)?)))
         }
-        result => Ok(result?),
+        result => result,
     }
 }
 
@@ -68,7 +68,7 @@ fn ask(visitor: &Visitor, view: &SubscriptionView, action: Action, form: &Filled
         Action::Replay => (
             "Send events again?".into(),
             html! {
-                p { "A replay moves the subscription back: new events wait until it has caught up. Events keep their ids, so a receiver that drops duplicates will drop these." }
+                p { (visitor.say("A replay moves the subscription back: new events wait until it has caught up. Events keep their ids, so a receiver that drops duplicates will drop these.")) }
                 p { "To send only some, while new events go on, " a href={ (page) "/resend" } { "resend them" } " instead." }
                 (form.input("after", "", &format!("It is done through event #{}. 0 starts from the first event.", view.cursor)))
                 (form.input("since", "2h", parts::TIME_HINT))

@@ -27,12 +27,12 @@ fn read(values: &Params) -> Result<ResendQuery> {
     Ok(ResendQuery { since, until, key: values.get("key")?, action: values.get("action")? })
 }
 
-fn describe(ResendQuery { since, until, key, action }: &ResendQuery) -> Markup {
+fn describe(visitor: &Visitor, ResendQuery { since, until, key, action }: &ResendQuery) -> Markup {
     html! {
         "published from " (exact_time(*since))
         @if let Some(until) = until { " to " (exact_time(*until)) }
         @if let Some(key) = key { ", with the key " code { (key) } }
-        @if let Some(action) = action { ", with the action " code { (action) } }
+        @if let Some(action) = action { (visitor.say(", with the action ")) code { (action) } }
     }
 }
 
@@ -40,12 +40,12 @@ pub async fn ask(visitor: Visitor, request: HttpRequest, values: Params) -> Page
     visitor.require(Right::Manage)?;
     let view = visitor.subscription(&subscription_id(&request)?).await?;
     if values.text("step") != "count" {
-        return Ok(choose(&visitor, &view, &Filled { labels: LABELS, values: &values, error: None }));
+        return Ok(choose(&visitor, &view, &Filled::new(&visitor, LABELS, &values, None)));
     }
     let counted = async { Ok((visitor.count_resend(&view.id, read(&values)?).await?.total, read(&values)?)) };
     match counted.await {
         Ok((total, query)) => Ok(confirm(&visitor, &view, &values, &query, total)),
-        Err(error) => Ok(choose(&visitor, &view, &Filled { labels: LABELS, values: &values, error: Some(&error) })),
+        Err(error) => Ok(choose(&visitor, &view, &Filled::new(&visitor, LABELS, &values, Some(&error)))),
     }
 }
 
@@ -54,7 +54,7 @@ pub async fn begin(visitor: &Visitor, request: &HttpRequest, values: &Params) ->
     let view = visitor.subscription(&subscription_id(request)?).await?;
     match async { visitor.begin_resend(&view.id, read(values)?).await }.await {
         Ok(_) => Ok(go_to(&format!("/subscriptions/{}", view.id))),
-        Err(error) => Ok(choose(visitor, &view, &Filled { labels: LABELS, values, error: Some(&correctable(error)?) })),
+        Err(error) => Ok(choose(visitor, &view, &Filled::new(visitor, LABELS, values, Some(&correctable(error)?)))),
     }
 }
 
@@ -93,7 +93,7 @@ fn confirm(
         form.card.padded.fields.narrow method="post" action={ (page) "/resend" } {
             h1 { (title) }
             (visitor.proof())
-            p { "This counts the events " (describe(query)) ", that match the subscription's filters. It includes any that were discarded, or are older than the subscription. Those that still wait are left out, and arrive in their turn." }
+            p { "This counts the events " (describe(visitor, query)) (visitor.say(", that match the subscription's filters. It includes any that were discarded, or are older than the subscription. Those that still wait are left out, and arrive in their turn.")) }
             @if total > 0 { p { "They keep their ids, so a receiver that drops duplicates will drop those that it has." } }
             input type="hidden" name="since" value=(query.since);
             @if let Some(until) = query.until { input type="hidden" name="until" value=(until); }
@@ -122,8 +122,8 @@ pub async fn progress(visitor: &Visitor, view: &SubscriptionView) -> Result<Mark
                 @if resend.failed > 0 { ", " (number(resend.failed)) " failed" }
             }
             p {
-                "Events " (describe(&query)) ". "
-                @if is_running && is_held { "It waits while the subscription is " (view.state) "." }
+                "Events " (describe(visitor, &query)) ". "
+                @if is_running && is_held { (visitor.say("It waits while the subscription is ")) (view.state) "." }
                 @if let Some((sequence, reason)) = &failing {
                     "It waits at event " (parts::event_link(&view.repository, *sequence)) ": " (reason) ". Next try: " (parts::due(resend.next_attempt_at)) "."
                 }

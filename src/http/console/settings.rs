@@ -24,7 +24,11 @@ pub fn tab(visitor: &Visitor, view: &SubscriptionView) -> Markup {
             dl.facts {
                 dt { "Id" } dd.mono { (view.id) }
                 dt { "URL" } dd.mono { (view.url.as_deref().unwrap_or("Known only to its worker")) }
-                dt { "Format" } dd { (rules.format) @if let Some(batch) = rules.batch { ", in batches of up to " (batch) } }
+                dt { "Format" } dd {
+                    (parts::format_name(rules.format)) @if let Some(batch) = rules.batch { ", in batches of up to " (batch) }
+                    @if !rules.format.is_chat() { " · " (parts::how_to_verify(rules.format)) }
+                }
+                @if view.tenant && !visitor.look.is_customer() { dt { "Owner" } dd { "The customer, who manages it in the portal." } }
                 dt { "Order" }
                 dd {
                     @match (rules.pace.order, rules.pace.concurrency) {
@@ -34,8 +38,10 @@ pub fn tab(visitor: &Visitor, view: &SubscriptionView) -> Markup {
                     }
                     @if let Some(rate) = rules.pace.rate_limit { " At most " (rate) " a second." }
                 }
-                dt { "Actions" } dd { (words(rules.filter.actions.iter().flatten().map(|pattern| pattern.as_str()).collect(), "All")) }
-                dt { "Projects" } dd { (words(rules.filter.projects.iter().flatten().map(String::as_str).collect(), "All")) }
+                dt { (visitor.say("Actions")) } dd { (words(rules.filter.actions.iter().flatten().map(|pattern| pattern.as_str()).collect(), "All")) }
+                @if rules.filter.projects.is_some() || !visitor.look.is_customer() {
+                    dt { "Projects" } dd { (words(rules.filter.projects.iter().flatten().map(String::as_str).collect(), "All")) }
+                }
                 dt { "Headers" } dd { (words(view.headers.keys().map(String::as_str).collect(), "None")) }
                 @if !view.old_secrets_until.is_empty() { dt { "Secrets" } dd { (parts::old_secrets(view)) } }
                 dt { "On failure" }

@@ -7,16 +7,17 @@ use actix_web::{HttpRequest, HttpResponse, ResponseError, Route, web};
 use maud::{PreEscaped, html};
 use serde::{Deserialize, Serialize};
 
-use super::layout::{self, Page, PageError, go_to};
+use super::layout::{self, Page, go_to};
 use super::params::Params;
 use super::parts::{capital, sentence};
-use super::visitor::{Visitor, proof, refuse_other_sites};
+use super::sign_in::way_in;
+use super::visitor::{Visitor, look_of, proof, refuse_other_sites};
 use crate::http::state::HttpState;
 use crate::service::types::json;
 use crate::service::{Code, Error, Submitted};
 
 /// The fields that a person does not see.
-const INTERNAL: [&str; 3] = ["csrf", "once", "was"];
+const INTERNAL: [&str; 5] = ["csrf", "account", "once", "was", "confirmed"];
 
 /// The route of a form that `handle` carries out.
 pub fn form(handle: impl AsyncFn(&Visitor, &HttpRequest, &Params) -> Page + Copy + 'static) -> Route {
@@ -27,24 +28,23 @@ pub fn form(handle: impl AsyncFn(&Visitor, &HttpRequest, &Params) -> Page + Copy
         let values = Params::parse(&budget.read(&request, payload).await?.text()?)?;
         let visitor = match found {
             Ok(visitor) if visitor.has_sent(&values) => visitor,
-            Ok(visitor) => {
-                let message = format_args!("this form is from an earlier sign-in; you are now {}", visitor.caller.name);
-                return Ok(keep(&request, &values, Some(&visitor), &Error::new(Code::Forbidden, message)));
+            Ok(visitor) if visitor.look.account.as_deref() == Some(values.text("account")) => {
+                let error = Error::new(Code::Forbidden, "this form is from an earlier sign-in, so nothing was done");
+                return Ok(keep(&request, &values, Some(&visitor), &error).await);
             }
-            Err(error) => return Ok(keep(&request, &values, None, &error)),
+            Ok(visitor) => return Ok(of_another_account(&visitor)),
+            Err(error) => return Ok(keep(&request, &values, None, &error).await),
         };
         // A double click hangs up on the first request, which must still finish and leave its answer.
         let work = actix_rt::spawn(async move {
             match once(&visitor, &request, &values, handle).await {
-                Err(PageError(error))
-                    if matches!(error.code, Code::Unavailable | Code::RateLimited | Code::Internal) =>
-                {
-                    Ok(keep(&request, &values, Some(&visitor), &error))
+                Err(error) if matches!(error.code, Code::Unavailable | Code::RateLimited | Code::Internal) => {
+                    Ok(keep(&request, &values, Some(&visitor), &error).await)
                 }
                 page => page,
             }
         });
-        work.await.map_err(|_| Error::new(Code::Internal, "Hookrail met an error of its own"))?
+        work.await.map_err(|_| Error::new(Code::Internal, "the server met an error of its own"))?
     })
 }
 
@@ -105,29 +105,39 @@ async fn once(
     }
 }
 
+/// What was typed is neither shown nor sent on: it is another account's, and may hold its credentials.
+fn of_another_account(visitor: &Visitor) -> HttpResponse {
+    let content = html! {
+        p role="alert" { "This form is from an earlier sign-in to another account, so nothing was done. This browser is now signed in as " strong { (visitor.caller.name) } "." }
+        a.button.primary href="/" { "Continue with that account" }
+    };
+    layout::bare(&visitor.look, StatusCode::FORBIDDEN, "The account has changed", content)
+}
+
 /// A page that needs no database, holds all that was typed, and sends it again.
-fn keep(request: &HttpRequest, values: &Params, visitor: Option<&Visitor>, error: &Error) -> HttpResponse {
-    let is_signed_out = error.code == Code::Unauthorized;
+async fn keep(request: &HttpRequest, values: &Params, visitor: Option<&Visitor>, error: &Error) -> HttpResponse {
+    let (is_signed_out, look) = (error.code == Code::Unauthorized, look_of(request, error).await);
     let typed = Vec::from_iter(values.pairs().filter(|(name, value)| !INTERNAL.contains(name) && !value.is_empty()));
     let content = html! {
         @if is_signed_out {
             p.notice.bad role="alert" { "Your sign-in has ended, so nothing was done." }
-            p { a href="/sign-in" target="_blank" { "Sign in again in a new tab" } ", or open a new sign-in link. Then come back here." }
+            @if look.is_customer() { (way_in(&look, true)) }
+            @else { p { a href="/sign-in" target="_blank" { "Sign in again in a new tab" } ", or open a new sign-in link. Then come back here." } }
         } @else {
-            p.notice.bad role="alert" { (sentence(&error.message)) }
+            p.notice.bad role="alert" { (sentence(&look.reader.words(&error.message))) }
         }
         form.fields method="post" action=(request.path()) {
-            (visitor.map_or_else(|| proof(values.text("csrf")), Visitor::proof))
-            @for (name, value) in values.pairs().filter(|(name, _)| !matches!(*name, "csrf" | "once")) {
+            (visitor.map_or_else(|| proof(values.text("csrf"), values.text("account")), Visitor::proof))
+            @for (name, value) in values.pairs().filter(|(name, _)| !matches!(*name, "csrf" | "account" | "once")) {
                 input type="hidden" name=(name) value=(value);
             }
             @if !typed.is_empty() {
                 p { "What you entered is kept on this page:" }
-                dl.facts { @for (name, value) in typed { dt { (capital(name)) } dd { (value) } } }
+                dl.facts { @for (name, value) in typed { dt { (capital(&look.reader.words(name))) } dd { (value) } } }
             }
             .buttons { button.primary { "Send it again" } a.button href="/" { "Cancel" } }
         }
     };
     let status = if is_signed_out { StatusCode::FORBIDDEN } else { error.status_code() };
-    layout::bare(status, "That did not go through", content)
+    layout::bare(&look, status, "That did not go through", content)
 }

@@ -27,12 +27,15 @@ pub async fn show(visitor: Visitor, request: actix_web::HttpRequest, query: Para
     };
     let is_running = view.state.sends();
     let content = html! {
-        (parts::back("/", "Subscriptions"))
+        (parts::back("/", &visitor.say("Subscriptions")))
         #live {
             #heading.heading {
                 div {
                     h1 { (parts::title_of(view)) " " (parts::badge(view.state)) }
-                    p.muted { a href={ "/feeds/" (view.repository) } { (view.repository) } @if let Some(url) = &view.url { " → " span.mono { (url) } } }
+                    p.muted {
+                        @if !visitor.look.is_customer() { a href={ "/feeds/" (view.repository) } { (view.repository) } @if view.url.is_some() { " → " } }
+                        @if let Some(url) = &view.url { span.mono { (url) } }
+                    }
                 }
                 .buttons {
                     @if view.state != State::Detached { (button(&visitor, &view.id, Action::Test, None)) }

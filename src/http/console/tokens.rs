@@ -7,9 +7,9 @@ use super::notices;
 use super::params::Params;
 use super::parts::{self, link};
 use super::visitor::Visitor;
-use crate::http::input::origin;
+use crate::http::state::HttpState;
 use crate::model::token::{Role, TokenFields};
-use crate::service::types::TokenPage;
+use crate::service::types::TokenQuery;
 
 const LABELS: Labels = &[("name", "Name"), ("role", "Role"), ("repository", "Repository"), ("expiresIn", "Expires in")];
 const ROLES: &[(&str, &str)] = &[
@@ -20,19 +20,28 @@ const ROLES: &[(&str, &str)] = &[
 ];
 
 pub async fn list(visitor: Visitor, query: Params) -> Page {
-    render(&visitor, &query, &Filled { labels: LABELS, values: &Params::default(), error: None }).await
+    render(&visitor, &query, &Filled::new(&visitor, LABELS, &Params::default(), None)).await
 }
 
 async fn render(visitor: &Visitor, query: &Params, form: &Filled<'_>) -> Page {
-    let page = visitor.tokens(TokenPage { after: query.get("after")?, limit: None }).await?;
-    let first = (!query.text("after").is_empty()).then(|| ("/tokens".into(), "First"));
+    let page =
+        visitor.tokens(TokenQuery { contains: query.get("q")?, after: query.get("after")?, limit: None }).await?;
+    let (text, path) = (query.text("q"), |after: &str| link("/tokens", &[("q", query.text("q")), ("after", after)]));
+    let first = (!query.text("after").is_empty()).then(|| (path(""), "Newest"));
     let content = html! {
-        .heading { h1 { "Tokens" } }
-        (notices::general(query)?)
+        .heading {
+            h1 { "Tokens" }
+            form.search role="search" action="/tokens" {
+                input type="search" name="q" value=(text) placeholder="Filter by name, role or repository" aria-label="Filter the tokens";
+            }
+        }
+        (notices::general(visitor, query)?)
         .split {
             div {
                 .card {
-                    @if page.items.is_empty() {
+                    @if page.items.is_empty() && !text.is_empty() {
+                        (parts::empty("Nothing matches", html! { p { a href="/tokens" { "Show all tokens" } } }))
+                    } @else if page.items.is_empty() {
                         (parts::empty("No tokens yet", html! { p { "Make one for each application and customer, so that each can be revoked alone." } }))
                     } @else {
                         table {
@@ -40,7 +49,7 @@ async fn render(visitor: &Visitor, query: &Params, form: &Filled<'_>) -> Page {
                             tbody {
                                 @for token in &page.items {
                                     tr {
-                                        td.lead { strong.clip { (token.name) } small.clip { "made " (parts::time(token.created_at)) } }
+                                        td.lead { strong.clip { (token.name) } small.clip { "made " (parts::time(token.created_at)) @if token.own { " · you are signed in with it" } } }
                                         td { (token.role) small { (token.repository.as_ref().map_or("all repositories", |own| own.as_str())) } }
                                         td.wide { (parts::time_or(token.expires_at, "Never")) }
                                         td.end { a.button href={ "/tokens/" (token.id) "/revoke" } { "Revoke…" } }
@@ -50,7 +59,7 @@ async fn render(visitor: &Visitor, query: &Params, form: &Filled<'_>) -> Page {
                         }
                     }
                 }
-                (parts::pager(first, page.next.map(|next| (link("/tokens", &[("after", &next)]), "Next"))))
+                (parts::pager(first, page.next.map(|next| (path(&next), "Older"))))
             }
             form.card.padded.fields method="post" action="/tokens" {
                 h2 { "New token" }
@@ -71,13 +80,15 @@ pub async fn create(visitor: &Visitor, request: &HttpRequest, values: &Params) -
     let (name, role) = (values.text("name"), values.get("role")?.unwrap_or(Role::Publish));
     let made = async {
         let (repository, expires_in) = (values.get("repository")?, values.get("expiresIn")?);
-        visitor.create_token(TokenFields { name: name.into(), role, repository, expires_in }, &origin(request)).await
+        visitor
+            .create_token(TokenFields { name: name.into(), role, repository, expires_in }, &HttpState::origin(request))
+            .await
     };
     let made = match made.await {
         Ok(made) => made,
         Err(error) => {
-            let form = Filled { labels: LABELS, values, error: Some(&correctable(error)?) };
-            return render(visitor, &Params::default(), &form).await;
+            let error = correctable(error)?;
+            return render(visitor, &Params::default(), &Filled::new(visitor, LABELS, values, Some(&error))).await;
         }
     };
     let content = html! {
@@ -99,7 +110,10 @@ pub async fn ask_to_revoke(visitor: Visitor, id: web::Path<String>) -> Page {
         form.card.padded.fields.narrow method="post" action={ "/tokens/" (token.id) "/revoke" } {
             h1 { "Revoke " (token.name) "?" }
             (visitor.proof())
-            p { "Whatever uses this " (token.role) " token is refused from now on, and whoever signed in with it is signed out. This cannot be undone." }
+            @if token.own {
+                p.notice.warn role="alert" { "You are signed in with this token, and will be signed out. To get back in you need another one, so make that first." }
+            }
+            p { "Whatever uses this " (token.role) " token is refused from now on, and whoever signed in with it is signed out. " @if token.role == Role::Admin { "So are the customers whom it let into the portal. " } "This cannot be undone." }
             .buttons { button.primary.danger { "Revoke" } a.button href="/tokens" { "Cancel" } }
         }
     };

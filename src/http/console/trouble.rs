@@ -40,7 +40,7 @@ pub async fn panels(visitor: &Visitor, view: &SubscriptionView, query: &Params) 
             #stuck.card {
                 table aria-label="Stuck events" {
                     thead {
-                        tr { th { "Key" } th { "Stuck on" } th.wide { "Why" } th.end.wide { "Tries" } th.end { "Waiting" } th.end.wide { "Next try" } th aria-label="Actions" {} }
+                        tr { th { "Key" } th { "Stuck on" } th.wide { "Why" } th.end.wide { "Tries" } th.end { "Waiting" } th.end.wide { "Next try" } th aria-label="Skip" {} }
                     }
                     tbody {
                         @for event in &stuck.items {
@@ -107,7 +107,7 @@ fn summary(visitor: &Visitor, view: &SubscriptionView, last: Option<&AttemptView
                         _ => "When it is resumed",
                     }
                 }
-                @if let Some(code) = view.error_code { dt { "What to do" } dd { (code.advice()) } }
+                @if let Some(code) = view.error_code { dt { "What to do" } dd { (visitor.say(code.advice())) } }
             }
             .buttons {
                 @match view.state {

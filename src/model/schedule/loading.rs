@@ -43,6 +43,7 @@ impl Schedule {
             erasures: Erasures::since(stored.last_erasure),
             replay: stored.replay,
             last_sent_at: since_success.and_then(|time| now.steady.checked_sub(time)),
+            hand_overs: 0,
             wake_round: 0,
             wake_at: None,
         };
@@ -78,6 +79,10 @@ impl Schedule {
         self.note_erasure(stored.last_erasure);
         self.replay = stored.replay;
         let earlier = std::mem::replace(&mut self.subscription, subscription);
+        if self.subscription.disowns_answers_of(&earlier) {
+            self.hand_overs += 1;
+            self.storage.unsaved.iter_mut().for_each(|record| record.attempt.outcome.response.clear());
+        }
         let mut must_wake = earlier.retry_conditions() != self.subscription.retry_conditions();
         if stored.version != self.storage.version {
             let (progress, version, order) = (stored.progress.clone(), stored.version, stored.position.order);

@@ -67,6 +67,8 @@ pub struct Schedule {
     last_sent_at: Option<Instant>,
     /// Rises each time that the waits for a retry are ended.
     wake_round: u32,
+    /// Rises when the answers to earlier requests must no longer be stored.
+    hand_overs: u32,
     /// The earliest time that some work was found to wait for.
     wake_at: Option<Instant>,
 }

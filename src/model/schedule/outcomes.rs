@@ -15,7 +15,10 @@ use crate::model::time::{Moment, Timestamp};
 
 impl Schedule {
     /// `jitter` is from 0 to 1.
-    pub fn attempt_ended(&mut self, flight: Flight, attempt: Attempt, now: Moment, jitter: f64) {
+    pub fn attempt_ended(&mut self, flight: Flight, mut attempt: Attempt, now: Moment, jitter: f64) {
+        if flight.hand_overs != self.hand_overs {
+            attempt.outcome.response.clear();
+        }
         let (reason, failure) = (flight.reason, attempt.outcome.failure.clone());
         let mut record = Record {
             flight,

@@ -169,6 +169,7 @@ impl Schedule {
             bytes: events.map(|event| event.content.weight()).sum(),
             lane,
             epoch: self.storage.version.epoch,
+            hand_overs: self.hand_overs,
             wake_round: self.wake_round,
             brake_round: self.brake.round,
         };

@@ -103,6 +103,7 @@ pub struct Flight {
     /// What these were when it began.
     pub(super) last_erasure: i64,
     pub(super) epoch: i64,
+    pub(super) hand_overs: u32,
     pub(super) wake_round: u32,
     pub(super) brake_round: u32,
 }

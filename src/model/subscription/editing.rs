@@ -1,22 +1,19 @@
 //! Making and editing a subscription from the fields that a user gave.
 
+use super::hand_over::{TENANT_CONCURRENCY, TENANT_FIRST_PAUSE, slow_for_tenants};
 use super::{Endpoint, Format, Maker, Rules, Subscription, SubscriptionFields};
 use crate::model::filter::Filter;
-use crate::model::headers;
+use crate::model::headers::{self, Header};
 use crate::model::input::{Invalid, apply, refuse_nul, required, within};
 use crate::model::names::{Repository, SubscriptionId};
 use crate::model::order::{Order, Pace};
 use crate::model::receiver_url::ReceiverUrl;
 use crate::model::retry::{Policy, PolicyFields};
 use crate::model::secret::{Secret, Signing};
-use crate::model::time::Period;
 
-/// A tenant cannot have an event retried more often than this.
-const TENANT_FIRST_PAUSE: Period = Period::seconds(1);
-const TENANT_CONCURRENCY: u32 = 64;
 const MAX_NAME_BYTES: usize = 2048;
 
-fn parse_url(text: &str) -> Result<ReceiverUrl, Invalid> {
+pub(super) fn parse_url(text: &str) -> Result<ReceiverUrl, Invalid> {
     text.parse().map_err(|problem| Invalid::new("url", problem))
 }
 
@@ -35,12 +32,15 @@ impl Subscription {
         if fields.secret.is_some() {
             return Err(Invalid::new("secret", "is only for the API; name a secretFile instead"));
         }
+        if fields.tenant.is_some() {
+            return Err(Invalid::new("tenant", "is only for the API; a file's subscriptions are the operator's"));
+        }
         let (current, next) = (fields.secret_file.take(), fields.next_secret_file.take());
         let mut subscription = Self::new(fields, Maker::File, Policy::default())?;
         subscription.set_secret_files(current, next).map(|()| subscription)
     }
 
-    /// One that the API makes, and its secret. `own` is the caller's repository.
+    /// One that the API makes for this owner, and its secret. `own` is the caller's repository.
     pub fn create(
         mut fields: SubscriptionFields,
         by: Maker,
@@ -49,11 +49,7 @@ impl Subscription {
     ) -> Result<(Self, Option<Secret>), Invalid> {
         refuse_files(&fields)?;
         if by == Maker::Tenant {
-            if fields.id.is_some() {
-                return Err(Invalid::new("id", "is made by Hookrail for a manage token; leave it out"));
-            }
-            policy.retry.first = policy.retry.first.max(TENANT_FIRST_PAUSE);
-            policy.retry.max = policy.retry.max.max(TENANT_FIRST_PAUSE);
+            slow_for_tenants(&mut policy);
         }
         fields.id.get_or_insert_with(SubscriptionId::random);
         fields.repository = fields.repository.or(own.cloned());
@@ -139,6 +135,13 @@ impl Subscription {
 
         if rules.format == Format::Arkvory && endpoint.url.has_query() {
             return Err(Invalid::new("url", "must not have a query in the arkvory format"));
+        }
+        let is_svix_s = |header: &Header| header.name.to_ascii_lowercase().starts_with("svix-");
+        if rules.format == Format::Svix && endpoint.headers.iter().any(is_svix_s) {
+            return Err(Invalid::new(
+                "headers",
+                "must not start with svix- in the svix format, which sets those itself",
+            ));
         }
         if rules.batch.is_some() && rules.format != Format::Standard {
             return Err(Invalid::new("batch", "needs the standard format"));

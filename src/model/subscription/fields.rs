@@ -23,7 +23,7 @@ pub struct SubscriptionFields {
     pub repository: Option<Repository>,
     #[schema(max_length = 2048, pattern = r"^https?://[^\s#]+$", example = "https://example.com/hooks")]
     pub url: Option<String>,
-    /// Made when absent. The `standard` format needs `whsec_<base64>`.
+    /// Made when absent. The formats `standard` and `svix` need `whsec_<base64>`.
     #[schema(min_length = 16, max_length = 4096)]
     pub secret: Option<String>,
     #[schema(value_type = Option<String>, max_length = 2048, pattern = r"^[^\x00]*$")]
@@ -59,6 +59,8 @@ pub struct SubscriptionFields {
     #[schema(value_type = Option<f64>, exclusive_minimum = 0, maximum = 1000000)]
     #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
     pub rate_limit: Edit<RateLimit>,
+    /// An admin hands the subscription over to the repository's tenants with true, and takes it back with false.
+    pub tenant: Option<bool>,
     /// Only the subscription file may have these two.
     #[schema(ignore)]
     pub secret_file: Option<String>,

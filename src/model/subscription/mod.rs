@@ -2,6 +2,7 @@
 
 mod editing;
 mod fields;
+mod hand_over;
 mod secrets;
 
 use serde::{Deserialize, Serialize};
@@ -19,7 +20,7 @@ use super::words;
 
 words! {
     /// The shape of the request, and how it is signed.
-    Format { Arkvory = "arkvory", Standard = "standard", Archyl = "archyl", Slack = "slack", Teams = "teams" }
+    Format { Arkvory = "arkvory", Standard = "standard", Archyl = "archyl", Svix = "svix", Slack = "slack", Teams = "teams" }
 }
 
 impl Format {
@@ -27,10 +28,15 @@ impl Format {
     pub fn is_chat(self) -> bool {
         matches!(self, Self::Slack | Self::Teams)
     }
+
+    /// Whether it is signed as Standard Webhooks says, with a secret in base64.
+    pub fn has_standard_signature(self) -> bool {
+        matches!(self, Self::Standard | Self::Svix)
+    }
 }
 
 words! {
-    /// Who made a subscription, or is changing it.
+    /// Whose a subscription is, or who is changing it.
     Maker { File = "file", Operator = "operator", Tenant = "tenant" }
 }
 
@@ -54,7 +60,7 @@ pub struct Rules {
 #[serde(rename_all = "camelCase")]
 pub struct Endpoint {
     pub url: ReceiverUrl,
-    /// A tenant set the URL, so the tenants' allow-list applies.
+    /// A tenant set the URL or was handed it, so the tenants' allow-list applies.
     pub tenant_url: bool,
     pub headers: Vec<Header>,
     pub signing: Signing,

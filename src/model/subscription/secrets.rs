@@ -70,8 +70,8 @@ impl Subscription {
     }
 
     fn check_secret(&mut self, is_new: bool) -> Result<(), Invalid> {
-        if let (Format::Standard, Signing::Stored { current, previous }) =
-            (self.rules.format, &mut self.endpoint.signing)
+        if let (true, Signing::Stored { current, previous }) =
+            (self.rules.format.has_standard_signature(), &mut self.endpoint.signing)
         {
             let advice = if is_new { "" } else { "; the present one is not, so give a new one" };
             current.standard_key().map_err(|problem| Invalid::new("secret", format_args!("{problem}{advice}")))?;

@@ -3,6 +3,7 @@
 
 mod attempts;
 mod events;
+mod portal;
 mod subscriptions;
 mod system;
 
@@ -14,6 +15,7 @@ use utoipa::ToSchema;
 
 pub use self::attempts::*;
 pub use self::events::*;
+pub use self::portal::*;
 pub use self::subscriptions::*;
 pub use self::system::*;
 use crate::model::serde_as_text;

@@ -7,6 +7,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::PageSize;
 use crate::model::attempt::ErrorCode;
+use crate::model::filter::ActionPattern;
 use crate::model::names::{Action, EventKey, Repository, Sequence, SubscriptionId};
 use crate::model::order::Order;
 use crate::model::progress::{State, WaitsFor};
@@ -34,7 +35,7 @@ pub struct SubscriptionView {
     pub source: Source,
     /// The file that declares it on the worker that answers. For an admin only.
     pub file: Option<String>,
-    /// Whether a tenant made it.
+    /// Whether it is the tenants' own: one of them made it, or it was handed over.
     pub tenant: bool,
     pub state: State,
     /// It is done with every event up to here.
@@ -66,6 +67,9 @@ pub struct SubscriptionView {
     /// Only in the answer that sets it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secret: Option<String>,
+    /// Only in the answer that sets `actions`: those that match nothing in the catalogue or among the feed's newest events.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unknown_actions: Vec<ActionPattern>,
 }
 
 impl SubscriptionView {

@@ -1,22 +1,48 @@
 //! Tokens, and the use of the disk.
 
+use std::fmt;
+use std::str::FromStr;
+
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::PageSize;
 use crate::model::names::{Repository, Sequence, SubscriptionId};
 use crate::model::progress::State;
+use crate::model::serde_as_text;
 use crate::model::time::{Period, Timestamp};
 use crate::model::token::Role;
 
-#[derive(Clone, Default, Serialize, Deserialize, IntoParams)]
-#[serde(rename_all = "camelCase")]
+#[derive(Default, Serialize, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-pub struct TokenPage {
-    pub after: Option<String>,
+pub struct TokenQuery {
+    /// A part of the id, the name, the role or the repository.
+    pub contains: Option<String>,
+    #[param(value_type = Option<String>)]
+    pub after: Option<TokenCursor>,
     #[param(value_type = Option<u32>, minimum = 1, maximum = 1000)]
     pub limit: Option<PageSize>,
 }
+
+/// When a token was made, and its id.
+pub struct TokenCursor(pub Timestamp, pub String);
+
+impl FromStr for TokenCursor {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parts = text.split_once('_').and_then(|(at, id)| Some(Self(at.parse().ok()?, id.into())));
+        parts.ok_or("must be the next of an earlier page")
+    }
+}
+
+impl fmt::Display for TokenCursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}_{}", self.0, self.1)
+    }
+}
+
+serde_as_text!(TokenCursor);
 
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -27,6 +53,8 @@ pub struct TokenView {
     pub repository: Option<Repository>,
     pub created_at: Timestamp,
     pub expires_at: Option<Timestamp>,
+    /// Whether it is the one that made this call.
+    pub own: bool,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]

@@ -1,9 +1,6 @@
 -- Clears the alerts whose subscription has recovered, or was paused, detached or deleted. One that has been failing
 -- since $1 keeps its alert, even if the key that was stuck first is not any more.
-WITH cleared AS (
-    DELETE FROM hookrail.alerts a WHERE (
-        SELECT s.failing_since <= greatest(a.failing_since, $1) AND s.state IN ('failing', 'disabled')
-        FROM hookrail.states s WHERE s.key = a.subscription) IS NOT TRUE
-    RETURNING *
-)
-SELECT *, hookrail.notice('webhook.alert_cleared', id, repository, error_code, failing_since) FROM cleared
+DELETE FROM hookrail.alerts a WHERE (
+    SELECT s.failing_since <= greatest(a.failing_since, $1) AND s.state IN ('failing', 'disabled')
+    FROM hookrail.states s WHERE s.key = a.subscription) IS NOT TRUE
+RETURNING *

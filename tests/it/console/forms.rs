@@ -97,6 +97,7 @@ fn a_notice_says_what_happened_and_a_figure_what_it_counts() {
     let page = || admin.get(retried.headers.get("location").unwrap()).body;
     until("the retries to end", || page().contains("2 events did not arrive"));
     assert!(!page().contains("notice good"));
+    api.put("/actions/other", "").expect(200);
     assert_has(&admin.follow(&admin.form(EDIT, EDIT).with("actions", "other")), "apply to the 1 event that waited");
     api.act("hook", "resume");
     api.wait_subscription("hook", json!({"state": "active", "backlog": 0}));
@@ -112,7 +113,7 @@ fn input_is_taken_as_meant_or_asked_about_and_every_error_is_shown() {
         ("retry.limit", "5", "Retries: Counts only if you choose to move on"),
         ("retry.limit", "many", "Retries: Must be a whole number"),
         ("concurrency", "4", "Requests at once: Needs the order"),
-        ("headers", "Host: x", "Headers: Host is set by Hookrail"),
+        ("headers", "Host: x", "Headers: Host is set for every request"),
         ("id", "other", "Id: Cannot be changed"),
     ] {
         assert_has(&admin.submit(&admin.form(EDIT, EDIT).with(name, value)).body, message);

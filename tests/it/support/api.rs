@@ -62,6 +62,11 @@ impl Api {
     }
 
     #[track_caller]
+    pub fn put(&self, path: &str, body: impl ToString) -> Response {
+        self.call("PUT", path, &body.to_string())
+    }
+
+    #[track_caller]
     pub fn patch(&self, path: &str, body: impl ToString) -> Response {
         self.call("PATCH", path, &body.to_string())
     }

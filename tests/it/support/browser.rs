@@ -34,7 +34,7 @@ impl Browser {
                 "--disable-background-networking",
                 "--disable-component-update",
                 "--disable-sync",
-                "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+                "--host-resolver-rules=MAP localhost 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
                 "--window-size=1280,900",
             ]
             .map(String::from),
@@ -62,6 +62,21 @@ impl Browser {
 
     pub fn open(&self, url: &str) {
         self.call("POST", "/url", json!({"url": url})).unwrap();
+    }
+
+    pub fn tab(&self) -> Value {
+        self.call("GET", "/window", json!({})).unwrap()
+    }
+
+    /// Opens a tab, goes to it, and returns it.
+    pub fn new_tab(&self) -> Value {
+        let tab = self.call("POST", "/window/new", json!({})).unwrap()["handle"].take();
+        self.switch_to(&tab);
+        tab
+    }
+
+    pub fn switch_to(&self, tab: &Value) {
+        self.call("POST", "/window", json!({"handle": tab})).unwrap();
     }
 
     pub fn sign_in(&self, worker: &Worker, api: &Api) {

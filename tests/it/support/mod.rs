@@ -14,6 +14,7 @@ pub mod process;
 pub mod proxy;
 pub mod receiver;
 pub mod reply;
+pub mod smtp;
 pub mod sql;
 pub mod tls;
 pub mod visitor;

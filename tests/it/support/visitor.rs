@@ -5,24 +5,46 @@ use serde_json::{Value, json};
 use super::http::{self, Response};
 use super::{Worker, assert_has};
 
-/// Someone who is signed in.
 pub struct Visitor<'a> {
     worker: &'a Worker,
     cookie: String,
     pub token: Value,
 }
 
+/// Opens a sign-in link, and presses its button.
+pub fn use_link(worker: &Worker, link: &str) -> Response {
+    let stranger = Visitor::stranger(worker);
+    stranger.submit(&stranger.form(&link[link.find("/sign-in").unwrap()..], "/sign-in"))
+}
+
+pub fn unescaped(html: &str) -> String {
+    html.replace("&quot;", "\"").replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
+}
+
 impl<'a> Visitor<'a> {
+    pub fn stranger(worker: &'a Worker) -> Self {
+        Self { worker, cookie: "other=1".into(), token: Value::Null }
+    }
+
+    /// Signed in with a new token.
     pub fn new(worker: &'a Worker, role: &str) -> Self {
         let token = worker.api().post("/tokens", json!({"name": "n", "role": role})).expect(201);
-        let link = token["signInUrl"].as_str().unwrap().strip_prefix(&worker.url()).unwrap().to_owned();
-        let answer = http::get(worker.address(), &link);
+        Self { token: token.clone(), ..Self::by_link(worker, token["signInUrl"].as_str().unwrap()) }
+    }
+
+    pub fn in_portal(worker: &'a Worker, repository: &str, fields: Value) -> Self {
+        let link = worker.api().post(&format!("/repositories/{repository}/portal"), fields).expect(201);
+        Self::by_link(worker, link["url"].as_str().unwrap())
+    }
+
+    pub fn by_link(worker: &'a Worker, link: &str) -> Self {
+        let answer = use_link(worker, link);
         let cookie = answer.headers.get("set-cookie").unwrap();
         assert!(
             cookie.contains("HttpOnly") && cookie.contains("SameSite=") && answer.headers.get("location") == Some("/")
         );
-        assert_has(&http::get(worker.address(), &link).body, "has been used");
-        Self { worker, cookie: cookie.split(';').next().unwrap().to_owned(), token }
+        assert_has(&use_link(worker, link).body, "has been used");
+        Self { cookie: cookie.split(';').next().unwrap().to_owned(), ..Self::stranger(worker) }
     }
 
     pub fn send(&self, method: &str, path: &str, site: &str, body: &str) -> Response {
@@ -75,10 +97,8 @@ pub struct Form {
 impl Form {
     #[track_caller]
     pub fn of(page: &str, action: &str) -> Self {
-        let text =
-            |html: &str| html.replace("&quot;", "\"").replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&");
         let attribute =
-            |tag: &str, name: &str| Some(text(tag.split_once(&format!(" {name}=\""))?.1.split('"').next()?));
+            |tag: &str, name: &str| Some(unescaped(tag.split_once(&format!(" {name}=\""))?.1.split('"').next()?));
         let start = format!("method=\"post\" action=\"{action}\"");
         let form = page.split_once(&start).unwrap_or_else(|| panic!("no form for {action} in {page}")).1;
         let (mut fields, mut select) = (Vec::<(String, String)>::new(), String::new());
@@ -88,7 +108,7 @@ impl Form {
             let is_unticked = (tag.contains("\"radio\"") || tag.contains("\"checkbox\"")) && !tag.contains(" checked");
             match tag.split(' ').next().unwrap() {
                 "input" if !is_unticked => fields.push((name, value)),
-                "textarea" => fields.push((name, text(after).replace('\n', "\r\n"))),
+                "textarea" => fields.push((name, unescaped(after).replace('\n', "\r\n"))),
                 "select" => select = name,
                 "option" if select.is_empty() => {}
                 "option" if tag.contains(" selected") || fields.iter().all(|(name, _)| *name != select) => {

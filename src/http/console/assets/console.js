@@ -1,13 +1,33 @@
-// Every page works without this. It adds refreshing, copying, and offering a feed's actions.
+// Every page works without this. It adds refreshing, copying, offering a feed's actions, and noticing a change of account.
 'use strict';
 
 const REFRESH_MS = 2000;
 
+// A browser has one sign-in for all its tabs. A tab of the account before must not pass for the present one's.
+const { account } = document.body.dataset;
+function isOurs(other) {
+  if (!account || !other || other === account) return true;
+  const notice = document.getElementById('other-account');
+  if (notice) document.body.replaceChildren(notice.content);
+  document.title = 'The account has changed';
+  return false;
+}
+const tabs = new BroadcastChannel('account');
+tabs.onmessage = ({ data }) => isOurs(data);
+tabs.postMessage(account);
+
+// A link that a browser loads ahead of time, unseen, is not used up.
+const useLink = () => document.getElementById('by-link')?.submit();
+if (document.prerendering) document.addEventListener('prerenderingchange', useLink);
+else useLink();
+
 async function fetchElement(url, id) {
   const response = await fetch(url, { signal: AbortSignal.timeout(10000) });
+  const page = new DOMParser().parseFromString(await response.text(), 'text/html');
+  if (!isOurs(page.body.dataset.account)) throw new Error('another account');
   // Signed out, or what the page shows is gone: let the server say so.
   if (id === 'live' && (response.redirected || [404, 410].includes(response.status))) location.reload();
-  const element = new DOMParser().parseFromString(await response.text(), 'text/html').getElementById(id);
+  const element = page.getElementById(id);
   if (!element) throw new Error(`no #${id}`);
   return element;
 }
@@ -50,6 +70,7 @@ async function refresh() {
   if (!live) return;
   if (!document.hidden) {
     const fresh = await fetchElement(location.href, 'live').catch(() => null);
+    if (!live.isConnected) return;
     document.getElementById('offline').hidden = fresh !== null;
     if (fresh) patch(live, fresh);
   }
@@ -76,7 +97,7 @@ document.getElementById('retry.limit')?.addEventListener('input', ({ target }) =
 });
 
 document.getElementById('repository')?.addEventListener('change', async ({ target }) => {
-  const choices = document.getElementById('seen-actions');
+  const choices = document.getElementById('known-actions');
   if (!choices) return;
   const ticked = new URLSearchParams(new FormData(target.form).getAll('action').map((action) => ['action', action]));
   const url = `/feeds/${encodeURIComponent(target.value.trim())}/actions?${ticked}`;

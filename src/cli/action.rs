@@ -1,0 +1,138 @@
+//! `hookrail action`: the catalogue.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::Reported;
+use super::client::{Client, parse};
+use super::output::{excerpt, or_dash, plain, say, table};
+use crate::config::Problems;
+use crate::files::{self, Lines};
+use crate::model::catalogue::{ActionFields, MAX_ACTIONS};
+use crate::model::input::{self, Invalid};
+use crate::model::names::Action;
+use crate::model::reader::counted;
+use crate::service::types::{ActionView, List};
+
+/// Keep the catalogue of actions that the portal offers
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Add or replace those of a file. If any is wrong, nothing is changed
+    #[command(after_help = "\
+The file is JSON:
+  {\"actions\": [{\"name\": \"order.paid\", \"description\": \"An order was paid.\", \"example\": {\"order\": 42}}]}
+
+Examples:
+  hookrail action load actions.json
+  hookrail action load actions.json --prune")]
+    Load {
+        file: PathBuf,
+        /// Also remove those that the file does not have
+        #[arg(long)]
+        prune: bool,
+    },
+    /// List them
+    #[command(after_help = "Example:\n  hookrail action list")]
+    List,
+    /// Remove one. Its events are still published and delivered
+    #[command(after_help = "Example:\n  hookrail action remove order.paid")]
+    Remove { name: Action },
+}
+
+pub async fn run(client: &Client, command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Load { file, prune } => load(client, &file, prune).await,
+        Command::List => client.show(&client.all("/actions", "").await?, |list: List<ActionView>| {
+            let rows = list.items.iter().map(|ActionView { name, description, example }| {
+                [name.to_string(), excerpt(description, 70), or_dash(example.as_ref().map(|it| excerpt(it.get(), 30)))]
+            });
+            table(
+                ["ACTION", "DESCRIPTION", "EXAMPLE"],
+                rows,
+                "The catalogue is empty. Fill it with `hookrail action load`.",
+            );
+        }),
+        Command::Remove { name } => {
+            client.delete(&format!("/actions/{name}")).await?;
+            client.done(format_args!("Removed {name}."))
+        }
+    }
+}
+
+async fn load(client: &Client, path: &Path, prune: bool) -> anyhow::Result<()> {
+    let text = files::read_text(path, 128 << 20).with_context(|| format!("cannot read {}", path.display()))?;
+    let mut wanted = read(path, &text).map_err(|Problems(all)| {
+        all.iter().for_each(|problem| eprintln!("error: {}", plain(problem)));
+        Reported
+    })?;
+    let (total, present) = (wanted.len(), parse::<List<ActionView>>(&client.all("/actions", "").await?)?.items);
+    let mut others = Vec::new();
+    for ActionView { name, description, example } in present {
+        let is_same = |new: &ActionFields| {
+            new.description.as_deref().unwrap_or_default().trim() == description
+                && new.example.as_deref().map(RawValue::get) == example.as_deref().map(RawValue::get)
+        };
+        match wanted.get(&name) {
+            Some(new) if is_same(new) => _ = wanted.remove(&name),
+            Some(_) => {}
+            None => others.push(name),
+        }
+    }
+    let removed = if prune { &others[..] } else { &[] };
+    let count = total + others.len() - removed.len();
+    anyhow::ensure!(
+        count <= MAX_ACTIONS,
+        "that would make {count} actions, over the limit of {MAX_ACTIONS}; see --prune"
+    );
+    for name in removed {
+        client.delete(&format!("/actions/{name}")).await?;
+    }
+    for (name, fields) in &wanted {
+        client.put(&format!("/actions/{name}"), fields).await.with_context(|| format!("cannot store {name}"))?;
+    }
+    let (changed, removed) = (wanted.len(), removed.len());
+    match client.json {
+        true => say!("{}", serde_json::json!({"loaded": total, "changed": changed, "removed": removed})),
+        false => say!("Loaded {}: {changed} new or changed, and {removed} removed.", counted(total as i64, "action")),
+    }
+    Ok(())
+}
+
+/// Its errors name every entry that is wrong, with its line.
+fn read(path: &Path, text: &str) -> Result<HashMap<Action, ActionFields>, Problems> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct File<'a> {
+        #[serde(borrow)]
+        actions: Vec<&'a RawValue>,
+    }
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Entry {
+        name: Action,
+        description: Option<String>,
+        example: Option<Box<RawValue>>,
+    }
+    let text = text.replace("\r\n", "\n");
+    let File { actions } = input::parse(&text).map_err(|invalid| format!("{}: {invalid}", path.display()))?;
+    if actions.len() > MAX_ACTIONS {
+        return Err(format!("{}: actions is over the limit of {MAX_ACTIONS} entries", path.display()).into());
+    }
+    let (lines, mut all, mut problems) = (Lines::of(&text), HashMap::new(), Problems::default());
+    for (entry, number) in actions.into_iter().zip(1..) {
+        let added = input::parse(entry.get()).and_then(|Entry { name, description, example }| {
+            let fields = ActionFields { description, example };
+            fields.clone().check(name.clone())?;
+            all.insert(name, fields).map_or(Ok(()), |_| Err(Invalid::new("name", "is used by an earlier entry too")))
+        });
+        let line = lines.of_part(&text, entry.get());
+        problems
+            .0
+            .extend(added.err().map(|invalid| format!("{}, line {line}: entry {number}: {invalid}", path.display())));
+    }
+    problems.or(all)
+}

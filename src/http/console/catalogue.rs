@@ -1,0 +1,126 @@
+//! The pages that say which actions there are, and the form's boxes for them.
+
+use std::collections::{BTreeMap, HashSet};
+
+use actix_web::HttpRequest;
+use maud::{Markup, html};
+
+use super::layout::{self, Page, Section};
+use super::params::Params;
+use super::parts::{self, link};
+use super::visitor::Visitor;
+use crate::http::input::segment;
+use crate::model::catalogue::prefix;
+use crate::model::json::indented;
+use crate::model::names::Repository;
+use crate::model::token::Right;
+use crate::service::{Error, KnownActions, Result};
+
+/// With more boxes than this, a group is folded unless it has a ticked one.
+const MOST_UNFOLDED: usize = 24;
+
+/// Names and their descriptions by prefix. Those with no prefix come first.
+type Groups<'a> = BTreeMap<Option<&'a str>, BTreeMap<&'a str, &'a str>>;
+
+fn grouped<'a>(known: &'a KnownActions, others: &'a [String]) -> Groups<'a> {
+    let (mut groups, known) = (Groups::new(), known.iter().map(|(name, text)| (name.as_str(), text.as_str())));
+    for (name, description) in others.iter().map(|name| (name.as_str(), "")).chain(known) {
+        groups.entry(prefix(name)).or_default().insert(name, description);
+    }
+    groups
+}
+
+/// A box for each action that is known or ticked, and one for each prefix.
+pub async fn choices(visitor: &Visitor, repository: Option<&Repository>, ticked: &[String]) -> Result<Markup> {
+    let known = visitor.known_actions(repository).await?;
+    let (groups, ticked) = (grouped(&known, ticked), HashSet::<&str>::from_iter(ticked.iter().map(String::as_str)));
+    let choice = |name: &str, description: &str| {
+        html! {
+            label.choice {
+                input type="checkbox" name="action" value=(name) checked[ticked.contains(name)];
+                span { span.mono { (name) } @if !description.is_empty() { " " small { (description) } } }
+            }
+        }
+    };
+    Ok(html! {
+        #known-actions.groups {
+            @for (prefix, members) in &groups {
+                @let all = prefix.map(|prefix| format!("{prefix}.*"));
+                @let named = Vec::from_iter(members.iter().filter(|(name, _)| all.as_deref() != Some(name)));
+                details open[known.len() <= MOST_UNFOLDED || members.keys().any(|name| ticked.contains(name))] {
+                    summary { (prefix.unwrap_or("Without a prefix")) " " span.count { (named.len()) } }
+                    @for (name, description) in named { (choice(name, description)) }
+                    @if let Some(all) = &all { (choice(all, "All of this group, also those that are added later.")) }
+                }
+            }
+        }
+    })
+}
+
+/// For the form's script, when another repository is chosen.
+pub async fn choices_of_feed(visitor: Visitor, request: HttpRequest, query: Params) -> Page {
+    let boxes = choices(&visitor, Some(&segment(&request, "repository")?), query.all("action")).await?;
+    Ok(layout::respond(actix_web::http::StatusCode::OK, boxes))
+}
+
+pub async fn list(visitor: Visitor, query: Params) -> Page {
+    let (mut known, text) = (visitor.known_actions(visitor.caller.repository.as_ref()).await?, query.text("q"));
+    let sought = text.to_lowercase();
+    known.retain(|name, description| format!("{name} {description}").to_lowercase().contains(&sought));
+    let title = visitor.say("Actions");
+    let content = html! {
+        .heading {
+            h1 { (title) }
+            form.search role="search" action="/event-types" {
+                input type="search" name="q" value=(text) placeholder="Filter by name or description" aria-label="Filter the list";
+            }
+        }
+        .card {
+            @for (prefix, members) in grouped(&known, &[]) {
+                @if let Some(prefix) = prefix { h3.group { (prefix) } }
+                @for (name, description) in members {
+                    .entry { a.kind href={ "/event-types/" (name) } { strong.mono { (name) } span.muted { (description) } } }
+                }
+            }
+            @if !known.is_empty() {
+            } @else if !text.is_empty() { (parts::empty("Nothing matches", html! { p { a href="/event-types" { "Show all" } } })) }
+            @else if visitor.look.is_customer() { (parts::empty("No event types yet", html! { p { "They appear here with your first events." } })) }
+            @else {
+                (parts::empty("The catalogue is empty", html! {
+                    p { "It tells customers what they can subscribe to, before their first event:" }
+                    pre { "hookrail action load actions.json" }
+                }))
+            }
+        }
+    };
+    Ok(layout::page(&visitor, Section::Catalogue, &title, content))
+}
+
+pub async fn show(visitor: Visitor, request: HttpRequest) -> Page {
+    let name = segment(&request, "name").map_err(|_| Error::not_found("action"))?;
+    let own = visitor.caller.repository.as_ref();
+    let description = visitor.known_actions(own).await?.remove(&name).ok_or_else(|| Error::not_found("action"))?;
+    let format = visitor.look.portal().offered_formats().iter().find(|format| !format.is_chat());
+    let entry =
+        visitor.action(&name).await.map(Some).or_else(|error| super::controls::correctable(error).map(|_| None))?;
+    let body = entry.zip(format).and_then(|(entry, format)| visitor.example_body(&entry, *format));
+    let content = html! {
+        (parts::back("/event-types", &visitor.say("Actions")))
+        .heading {
+            div { h1 { (name) } p.muted.text { (description) } }
+            .buttons {
+                @if let Some(own) = own { a.button href=(link(&format!("/feeds/{own}"), &[("action", name.as_str())])) { "See its events" } }
+                @if visitor.caller.may(Right::Manage) {
+                    a.button.primary href=(link("/new-subscription", &[("action", name.as_str())])) { (visitor.say("New subscription")) }
+                }
+            }
+        }
+        .card.padded {
+            @match body {
+                Some(body) => (parts::copyable_text("example", "Example of a request's body", &indented(&body))),
+                None => p.muted { "There is no example of it." },
+            }
+        }
+    };
+    Ok(layout::page(&visitor, Section::Catalogue, name.as_str(), content))
+}

@@ -1,0 +1,47 @@
+//! Making an operator's subscription the tenants', and the limits that theirs have.
+
+use super::editing::parse_url;
+use super::{Maker, Subscription, SubscriptionFields};
+use crate::model::input::Invalid;
+use crate::model::retry::Policy;
+use crate::model::secret::Secret;
+use crate::model::time::Period;
+
+/// A tenant cannot have an event retried more often than this.
+pub(super) const TENANT_FIRST_PAUSE: Period = Period::seconds(1);
+pub(super) const TENANT_CONCURRENCY: u32 = 64;
+
+pub(super) fn slow_for_tenants(policy: &mut Policy) {
+    policy.retry.first = policy.retry.first.max(TENANT_FIRST_PAUSE);
+    policy.retry.max = policy.retry.max.max(TENANT_FIRST_PAUSE);
+}
+
+impl Subscription {
+    /// As [`Self::edit`], for one that becomes the tenants'. They can point it at any path of its origin and read the
+    /// answers, so no credential goes along unless it is given again. The signing secret stays: it opens nothing
+    /// but the receiver, which is theirs.
+    pub fn hand_over(&mut self, fields: SubscriptionFields) -> Result<Option<Secret>, Invalid> {
+        let again = |field, what| Invalid::new(field, format_args!("must be given again {what}, to hand it over"));
+        let endpoint = &mut self.endpoint;
+        let url = fields.url.as_deref().map(parse_url).transpose()?;
+        if (endpoint.url.has_query() || self.rules.format.is_chat()) && url.is_none_or(|url| url.unmask(None).is_err())
+        {
+            return Err(again("url", "with what *** hides"));
+        }
+        if !endpoint.headers.is_empty() && fields.headers.is_none() {
+            return Err(again("headers", "or cleared"));
+        }
+        endpoint.headers.clear();
+        endpoint.tenant_url = true;
+        slow_for_tenants(&mut self.rules.policy);
+        self.rules.pace.concurrency = self.rules.pace.concurrency.min(Some(TENANT_CONCURRENCY));
+        self.edit(fields, Maker::Tenant)
+    }
+
+    /// Whether the answers to requests that were made as `earlier` must not be stored any more. A tenant could
+    /// read them, and they were made with other credentials or into the operator's network.
+    pub fn disowns_answers_of(&self, earlier: &Self) -> bool {
+        let (now, then) = (&self.endpoint, &earlier.endpoint);
+        now.tenant_url && (!then.tenant_url || now.headers != then.headers)
+    }
+}

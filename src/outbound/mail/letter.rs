@@ -1,0 +1,160 @@
+//! What a mail says. It is plain text, and of users' text it has only a subscription's name, quoted on one line.
+
+use lettre::Message;
+use lettre::message::Mailbox;
+use lettre::message::header::{ContentType, HeaderName, HeaderValue};
+
+use super::server::MailError;
+use crate::model::attempt::Failure;
+use crate::model::links::{PublicUrl, WebUrl};
+use crate::model::names::{Repository, SubscriptionId};
+use crate::model::notice::{MailAddress, News, Topic};
+use crate::model::reader::{Reader, counted, number, sentence};
+use crate::model::time::Timestamp;
+
+const NAME_CHARACTERS: usize = 80;
+
+/// The news of one subscription.
+pub struct Item {
+    pub news: News,
+    pub id: SubscriptionId,
+    pub repository: Repository,
+    pub name: Option<String>,
+    pub origin: Option<String>,
+    pub failure: Option<Failure>,
+    pub since: Timestamp,
+    pub backlog: i64,
+    pub parked: i64,
+    /// The product's page that opens the portal for its repository.
+    pub return_url: Option<WebUrl>,
+}
+
+pub struct Letter<'a> {
+    pub topic: Topic,
+    /// The worst first.
+    pub items: &'a [Item],
+    /// How many subscriptions it is about, with those that have no item.
+    pub total: usize,
+    pub product: Option<&'a str>,
+    pub public_url: Option<&'a PublicUrl>,
+}
+
+/// With no character that could end the quotation, begin a line, or turn the text around it.
+fn quoted(name: &str) -> String {
+    let is_unsafe = |c: char| c.is_control() || matches!(c, '"' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let mut characters = name.trim().chars().map(|c| if is_unsafe(c) { ' ' } else { c });
+    let start = String::from_iter(characters.by_ref().take(NAME_CHARACTERS));
+    format!("\"{start}{}\"", characters.next().map_or("", |_| "…"))
+}
+
+fn predicate(news: News) -> &'static str {
+    match news {
+        News::Failing => "is failing",
+        News::Disabled => "is disabled",
+        News::Recovered => "has recovered",
+    }
+}
+
+impl Letter<'_> {
+    /// `id` is the same when the same mail is sent again, so that mail programs drop the duplicate.
+    pub fn message(&self, from: &Mailbox, to: &MailAddress, id: &str) -> Result<Message, MailError> {
+        // Keeps out-of-office replies away, by RFC 3834.
+        let automatic = HeaderValue::new(HeaderName::new_from_ascii_str("Auto-Submitted"), "auto-generated".into());
+        Message::builder()
+            .from(from.clone())
+            .to(to.0.clone().into())
+            .subject(self.subject())
+            .message_id(Some(format!("<{id}@{}>", from.email.domain())))
+            .raw_header(automatic)
+            .header(ContentType::TEXT_PLAIN)
+            .body(self.body())
+            .map_err(|error| MailError::Refused(error.to_string()))
+    }
+
+    fn subject(&self) -> String {
+        let reader = self.topic.reader();
+        let about = match (self.items, reader) {
+            ([only], Reader::Customer) => {
+                let place = only.origin.as_deref().and_then(|origin| origin.split_once("://"));
+                format!("Your webhook endpoint {} {}", place.map_or(only.id.as_str(), |it| it.1), predicate(only.news))
+            }
+            ([only], Reader::Operator) => {
+                format!("The subscription {} on {} {}", only.id, only.repository, predicate(only.news))
+            }
+            (items, _) => {
+                let state = match items.first().map(|worst| worst.news) {
+                    Some(News::Recovered) => "have recovered",
+                    _ if items.len() == self.total && items.iter().all(|item| item.news != News::Recovered) => {
+                        "need attention"
+                    }
+                    _ => "have changed, and some need attention",
+                };
+                format!("{} {} {state}", number(self.total as i64), reader.words("webhook subscriptions"))
+            }
+        };
+        match self.product.filter(|_| reader == Reader::Customer).or((reader == Reader::Operator).then_some("Hookrail"))
+        {
+            Some(sender) => format!("[{sender}] {about}"),
+            None => about,
+        }
+    }
+
+    fn body(&self) -> String {
+        let mut parts = Vec::from_iter(self.items.iter().map(|item| self.part(item)));
+        if let more @ 1.. = self.total - self.items.len() {
+            let place = self.public_url.map(|url| format!(" See them all at {}/", url.as_str())).unwrap_or_default();
+            parts.push(format!("There is news of {} more.{place}\n", number(more as i64)));
+        }
+        parts.join("\n\n")
+    }
+
+    fn part(&self, item: &Item) -> String {
+        let (reader, is_over) = (self.topic.reader(), item.news == News::Recovered);
+        let mut facts = Vec::new();
+        facts.extend(item.name.as_deref().map(|name| ("Name", quoted(name))));
+        facts.extend(item.origin.clone().map(|origin| ("Sends to", origin)));
+        facts.push(("Id", item.id.to_string()));
+        if reader == Reader::Operator {
+            let owner = if self.topic == Topic::Tenants { ", whose tenants own it" } else { "" };
+            facts.push(("Repository", format!("{}{owner}", item.repository)));
+        }
+        facts.extend(item.failure.clone().map(|failure| {
+            let reason = if reader == Reader::Customer { failure.public_reason() } else { failure.reason };
+            (if is_over { "It failed because" } else { "Why" }, sentence(&reason))
+        }));
+        facts.push((if is_over { "It failed from" } else { "Failing since" }, item.since.exactly().to_string()));
+        let parked = match item.parked {
+            0 => String::new(),
+            count => format!(". Given up and parked, until you retry them: {}", number(count)),
+        };
+        facts.push(("Waiting", counted(item.backlog, "event") + &parked));
+
+        let outlook = match item.news {
+            News::Failing => "Deliveries are tried again by themselves, and the waiting events are kept.",
+            News::Disabled => "Nothing is sent until you re-enable it. The waiting events are kept, and follow then.",
+            News::Recovered => "It accepts deliveries again, and any waiting events follow.",
+        };
+        let advice = item.failure.as_ref().filter(|_| !is_over).map(|failure| reader.words(failure.code.advice()));
+        let subject = if reader == Reader::Customer { "Your webhook endpoint" } else { "A subscription" };
+        let facts = String::from_iter(facts.into_iter().map(|(label, text)| format!("  {label}: {text}\n")));
+        let advice = advice.map(|advice| format!("{advice}\n")).unwrap_or_default();
+        format!("{subject} {}.\n\n{facts}\n{outlook}\n{advice}\n{}", predicate(item.news), self.where_to_go(item))
+    }
+
+    fn where_to_go(&self, item: &Item) -> String {
+        let page = self.public_url.map(|url| format!("{}/subscriptions/{}", url.as_str(), item.id));
+        let settings = format!(
+            "the webhook settings of your {}account",
+            self.product.map(|it| format!("{it} ")).unwrap_or_default()
+        );
+        match (self.topic.reader(), page, &item.return_url) {
+            (Reader::Operator, Some(page), _) => format!("See {page}\nor run: hookrail status {}\n", item.id),
+            (Reader::Operator, None, _) => format!("Run: hookrail status {}\n", item.id),
+            (Reader::Customer, page, entrance) => {
+                let entrance = entrance.as_ref().map_or(".".into(), |url| format!(":\n{url}"));
+                let page = page.map(|page| format!("If you have them open already, its page is:\n{page}\n"));
+                format!("Open {settings}{entrance}\n{}", page.unwrap_or_default())
+            }
+        }
+    }
+}

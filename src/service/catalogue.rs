@@ -1,0 +1,89 @@
+//! The catalogue of actions, and which actions a feed is known to have.
+
+use std::collections::BTreeMap;
+
+use super::feeds::PAGE_BYTES;
+use super::types::{ActionPage, ActionView, List, PageSize};
+use super::{Code, Error, Result, Session};
+use crate::clock;
+use crate::model::catalogue::{ActionFields, CatalogueEntry, MAX_ACTIONS};
+use crate::model::event::Event;
+use crate::model::filter::ActionPattern;
+use crate::model::names::{Action, Repository, Sequence};
+use crate::model::notice::NoticeAction;
+use crate::model::subscription::Format;
+use crate::model::token::Right;
+use crate::outbound::format;
+use crate::store::{catalogue, feed};
+
+/// Each with its description, which is empty for one that was only seen.
+pub type KnownActions = BTreeMap<Action, String>;
+
+impl Session {
+    pub async fn actions(&self, ActionPage { after, limit }: ActionPage) -> Result<List<ActionView>> {
+        self.require(Right::Read)?;
+        let (conn, limit) = (&mut self.conn().await?, PageSize::or_usual(limit));
+        let (entries, has_more) = catalogue::page(conn, after.as_ref(), limit, PAGE_BYTES).await?;
+        let next = entries.last().filter(|_| has_more).map(|last| last.name.to_string());
+        Ok(List { items: entries.into_iter().map(ActionView::from).collect(), next })
+    }
+
+    pub async fn action(&self, name: &Action) -> Result<CatalogueEntry> {
+        self.require(Right::Read)?;
+        catalogue::find(&mut self.conn().await?, name).await?.ok_or_else(|| Error::not_found("action"))
+    }
+
+    /// The body of a request with an action's example.
+    pub fn example_body(&self, entry: &CatalogueEntry, format: Format) -> Option<String> {
+        let mut event = Event { sequence: Sequence(128), ..Event::test(clock::now()) };
+        (event.content.action, event.content.data) = (entry.name.clone(), Some(entry.example.clone()?));
+        let repository = self.caller.repository.clone().or("example".parse().ok())?;
+        Some(format::body_of(&repository, format, &event))
+    }
+
+    pub async fn put_action(&self, name: Action, fields: ActionFields) -> Result<ActionView> {
+        self.require(Right::Administer)?;
+        let entry = fields.check(name)?;
+        match self.conn().await?.transaction(async |conn| catalogue::put(conn, &entry).await).await? {
+            true => Ok(entry.into()),
+            false => {
+                Err(Error::new(Code::Conflict, format_args!("the catalogue is at the limit of {MAX_ACTIONS} actions")))
+            }
+        }
+    }
+
+    pub async fn remove_action(&self, name: &Action) -> Result<()> {
+        self.require(Right::Administer)?;
+        let was_there = catalogue::remove(&mut self.conn().await?, name).await?;
+        was_there.then_some(()).ok_or_else(|| Error::not_found("action"))
+    }
+
+    /// Those of the catalogue, and those that the feed has had lately.
+    pub async fn known_actions(&self, repository: Option<&Repository>) -> Result<KnownActions> {
+        self.require(Right::Read)?;
+        let undescribed = |action| (action, String::new());
+        if repository.is_some_and(Repository::is_reserved) {
+            return Ok(NoticeAction::ALL.iter().filter_map(|it| it.as_str().parse().ok()).map(undescribed).collect());
+        }
+        let (conn, mut known) = (&mut self.conn().await?, KnownActions::new());
+        if let Some(repository) = repository.filter(|repository| self.caller.sees(repository)) {
+            known.extend(feed::recent_actions(conn, repository).await?.into_iter().map(undescribed));
+        }
+        known.extend(catalogue::descriptions(conn).await?);
+        Ok(known)
+    }
+
+    /// The patterns that match no known action, and so may be slips. While no action is known, none can be judged.
+    pub async fn unknown_actions(
+        &self,
+        repository: &Repository,
+        patterns: &[ActionPattern],
+    ) -> Result<Vec<ActionPattern>> {
+        if patterns.is_empty() {
+            return Ok(Vec::new());
+        }
+        let known = self.known_actions(Some(repository)).await?;
+        let is_unknown = |pattern: &&ActionPattern| known.keys().all(|action| !pattern.matches(action.as_str()));
+        Ok(patterns.iter().filter(|_| !known.is_empty()).filter(is_unknown).cloned().collect())
+    }
+}

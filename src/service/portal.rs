@@ -1,0 +1,81 @@
+//! Letting a customer into the portal, and saying who is told by mail.
+
+use super::sign_ins::{LINK_LIFETIME, SESSION_LIFETIME};
+use super::state::TOKEN_MEMORY;
+use super::types::{PortalFields, PortalLink, RepositoryFields, RepositorySettingsView};
+use super::{Error, Result, Session};
+use crate::clock;
+use crate::model::input::Invalid;
+use crate::model::names::Repository;
+use crate::model::notice::MailAddress;
+use crate::model::time::Period;
+use crate::model::token::{Right, Role, TokenFields};
+use crate::store::repositories::{self, RepositorySettings};
+use crate::store::tokens::{self, Terms};
+
+const LONGEST_ACCESS: Period = Period::seconds(7 * 24 * 3600);
+const MAX_ADDRESSES: usize = 20;
+
+fn without_repeats(given: Vec<MailAddress>) -> Result<Vec<MailAddress>, Invalid> {
+    if given.len() > MAX_ADDRESSES {
+        return Err(Invalid::new("notify", format_args!("must list at most {MAX_ADDRESSES} addresses")));
+    }
+    let mut seen = std::collections::HashSet::new();
+    Ok(given.into_iter().filter(|address| seen.insert(address.as_str().to_lowercase())).collect())
+}
+
+impl Session {
+    /// `origin` is where the link leads.
+    pub async fn open_portal(&self, repository: Repository, fields: PortalFields, origin: &str) -> Result<PortalLink> {
+        self.require(Right::Administer)?;
+        let PortalFields { return_url, expires_in } = fields;
+        if expires_in > Some(LONGEST_ACCESS) {
+            return Err(Invalid::new("expiresIn", format_args!("must be at most {LONGEST_ACCESS}")).into());
+        }
+        let name = repository.to_string();
+        let (holder, expires_in) =
+            TokenFields { name, role: Role::Manage, repository: Some(repository), expires_in }.check()?;
+        let (link, access) = expires_in.map_or((LINK_LIFETIME, LINK_LIFETIME + SESSION_LIFETIME), |it| (it.0, it.0));
+        let terms = Terms { expires_at: Some(clock::now() + access), issued_by: Some(self.token) };
+        Ok(PortalLink { url: self.issue(&holder, terms, (link, return_url), origin).await?.sign_in_url })
+    }
+
+    /// Ends every link and sign-in that [`Self::open_portal`] made for this repository.
+    pub async fn close_portal(&self, repository: &Repository) -> Result<()> {
+        self.require(Right::Administer)?;
+        tokens::close_portal(&mut self.conn().await?, repository).await?;
+        tokio::time::sleep(TOKEN_MEMORY).await;
+        Ok(())
+    }
+
+    fn settings_view(&self, name: Repository, settings: RepositorySettings) -> RepositorySettingsView {
+        let (RepositorySettings { notify, return_url }, portal) = (settings, &self.service.system.settings.portal);
+        RepositorySettingsView { name, notify, return_url, sends_mail: portal.mail.is_some() }
+    }
+
+    pub async fn repository_settings(&self, repository: Repository) -> Result<RepositorySettingsView> {
+        self.require(Right::Administer)?;
+        let settings = repositories::settings(&mut self.conn().await?, &repository).await?;
+        Ok(self.settings_view(repository, settings))
+    }
+
+    pub async fn set_repository(
+        &self,
+        repository: Repository,
+        fields: RepositoryFields,
+    ) -> Result<RepositorySettingsView> {
+        self.require(Right::Administer)?;
+        let notify = fields.notify.map(|given| without_repeats(given.unwrap_or_default())).transpose()?;
+        let change = async |conn: &mut _| {
+            let old = repositories::lock_settings(conn, &repository).await?;
+            let new = RepositorySettings {
+                notify: notify.unwrap_or(old.notify),
+                return_url: fields.return_url.unwrap_or(old.return_url),
+            };
+            repositories::save_settings(conn, &repository, &new).await?;
+            Ok::<_, Error>(new)
+        };
+        let settings = self.conn().await?.transaction(change).await?;
+        Ok(self.settings_view(repository, settings))
+    }
+}

@@ -1,0 +1,75 @@
+//! The catalogue of actions.
+
+use diesel::prelude::*;
+use diesel::sql_types::Bool;
+
+use super::conn::Conn;
+use super::error::Result;
+use super::schema::actions;
+use super::statement::{Statement, sql_file};
+use super::types::signed;
+use crate::model::catalogue::{CatalogueEntry, MAX_ACTIONS};
+use crate::model::event::Data;
+use crate::model::names::Action;
+
+#[derive(Queryable, QueryableByName)]
+#[diesel(table_name = actions)]
+struct Row {
+    name: Action,
+    description: String,
+    example: Option<String>,
+}
+
+impl From<Row> for CatalogueEntry {
+    fn from(Row { name, description, example }: Row) -> Self {
+        Self { name, description, example: example.map(Data::stored) }
+    }
+}
+
+/// Runs within a transaction. Returns false if the action is new and the catalogue is full.
+pub async fn put(conn: &mut Conn, entry: &CatalogueEntry) -> Result<bool> {
+    conn.execute(Statement("SELECT pg_advisory_xact_lock(1752133483, 3)", &[])).await?;
+    if conn.one::<i64>(actions::table.filter(actions::name.ne(&entry.name)).count()).await? >= MAX_ACTIONS as i64 {
+        return Ok(false);
+    }
+    let facts =
+        (actions::description.eq(&entry.description), actions::example.eq(entry.example.as_ref().map(Data::as_str)));
+    let insert = diesel::insert_into(actions::table).values((actions::name.eq(&entry.name), facts));
+    conn.execute(insert.on_conflict(actions::name).do_update().set(facts)).await.map(|_| true)
+}
+
+/// Returns whether it was there.
+pub async fn remove(conn: &mut Conn, name: &Action) -> Result<bool> {
+    Ok(conn.transaction(async |conn| conn.execute(diesel::delete(actions::table.find(name))).await).await? > 0)
+}
+
+pub async fn find(conn: &mut Conn, name: &Action) -> Result<Option<CatalogueEntry>> {
+    Ok(conn.optional::<Row>(actions::table.find(name)).await?.map(Into::into))
+}
+
+/// By name, up to `limit` and about `bytes` of examples. Also says whether more follow.
+pub async fn page(
+    conn: &mut Conn,
+    after: Option<&Action>,
+    limit: usize,
+    bytes: usize,
+) -> Result<(Vec<CatalogueEntry>, bool)> {
+    #[derive(QueryableByName)]
+    struct Measured {
+        #[diesel(embed)]
+        entry: Row,
+        #[diesel(sql_type = Bool)]
+        fits: bool,
+    }
+    let after = after.map_or("", Action::as_str);
+    let found: Vec<Measured> = conn.all(sql_file!("catalogue_page", after, signed(limit + 1), signed(bytes))).await?;
+    let count = found.len();
+    let page = Vec::from_iter(found.into_iter().take(limit).filter(|it| it.fits).map(|it| it.entry.into()));
+    let has_more = page.len() < count;
+    Ok((page, has_more))
+}
+
+/// Every action, with its description.
+pub async fn descriptions(conn: &mut Conn) -> Result<Vec<(Action, String)>> {
+    conn.all(actions::table.select((actions::name, actions::description))).await
+}

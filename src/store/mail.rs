@@ -1,0 +1,112 @@
+//! Who is to be told what by mail.
+//!
+//! There is no queue of mails. A report holds the latest news of one subscription for one address, and a mail tells
+//! all of an address's unsent reports. So a mail server that is away, or a receiver that flaps, piles nothing up.
+
+use std::time::Duration;
+
+use diesel::prelude::*;
+use diesel::sql_types::BigInt;
+
+use super::conn::Conn;
+use super::error::Result;
+use super::schema::{from_now, mailboxes, reports};
+use super::statement::{Statement, column, sql_file};
+use super::types::{SubscriptionKey, interval, signed, unsigned};
+use crate::model::attempt::{ErrorCode, Failure};
+use crate::model::mailbox::Allowance;
+use crate::model::notice::{MailAddress, News, Topic};
+use crate::model::sharing::WorkerId;
+use crate::model::time::Timestamp;
+
+/// One worker at a time changes reports and mailboxes. None holds this while it talks to the mail server.
+async fn exclusively<T>(conn: &mut Conn, work: impl AsyncFnOnce(&mut Conn) -> Result<T>) -> Result<T> {
+    conn.transaction(async |conn| {
+        conn.execute(Statement("SELECT pg_advisory_xact_lock(1752133483, 4)", &[])).await?;
+        work(conn).await
+    })
+    .await
+}
+
+/// Brings the reports in line with the subscriptions. Those that have been failing since `since` are news.
+pub async fn note_news(conn: &mut Conn, since: Timestamp) -> Result<()> {
+    exclusively(conn, async |conn| {
+        conn.execute(sql_file!("mail_drop_unwanted")).await?;
+        conn.execute(sql_file!("mail_note_recoveries")).await?;
+        conn.execute(sql_file!("mail_note_trouble", since)).await?;
+        conn.execute(sql_file!("mail_keep_mailboxes")).await.map(drop)
+    })
+    .await
+}
+
+#[derive(QueryableByName)]
+#[diesel(table_name = reports)]
+pub struct Report {
+    pub subscription: SubscriptionKey,
+    pub news: News,
+    pub since: Timestamp,
+    error_code: Option<ErrorCode>,
+    reason: Option<String>,
+    pub noted_at: Timestamp,
+}
+
+impl Report {
+    pub fn failure(&self) -> Option<Failure> {
+        super::rows::failure(self.error_code, self.reason.clone())
+    }
+}
+
+/// A mailbox that one worker may write to.
+pub struct Claim {
+    worker: WorkerId,
+    pub address: MailAddress,
+    pub topic: Topic,
+    pub allowance: Allowance,
+    /// The worst first.
+    pub reports: Vec<Report>,
+}
+
+/// The claim lasts for `time`, or until the worker has left or died.
+pub async fn claim(conn: &mut Conn, worker: WorkerId, time: Duration) -> Result<Option<Claim>> {
+    #[derive(QueryableByName)]
+    #[diesel(table_name = mailboxes)]
+    struct Row {
+        address: MailAddress,
+        topic: Topic,
+        refusals: i32,
+        #[diesel(sql_type = BigInt)]
+        owed_seconds: i64,
+    }
+    exclusively(conn, async |conn| {
+        let found = conn.optional(sql_file!("mail_claim", worker, signed(time.as_secs()))).await?;
+        let Some(Row { address, topic, refusals, owed_seconds }) = found else { return Ok(None) };
+        // "disabled", "failing" and "recovered" are in the order of the alphabet.
+        let sql = "SELECT * FROM hookrail.due_reports($1, $2) ORDER BY news, since, subscription";
+        let reports = conn.all(Statement(sql, &[&address, &topic])).await?;
+        let owed = Duration::from_secs(unsigned(owed_seconds).into());
+        let allowance = Allowance { owed, pause: Duration::ZERO, refusals: unsigned(refusals) };
+        Ok(Some(Claim { worker, address, topic, allowance, reports }))
+    })
+    .await
+}
+
+/// Ends a claim. With `is_told`, its reports need no other mail.
+pub async fn release(conn: &mut Conn, claim: &Claim, allowance: Allowance, is_told: bool) -> Result<()> {
+    let Claim { worker, address, topic, reports, .. } = claim;
+    let change = (
+        mailboxes::claimed_by.eq(None::<WorkerId>),
+        mailboxes::claimed_until.eq(None::<Timestamp>),
+        mailboxes::rested_at.eq(from_now(interval(allowance.owed))),
+        mailboxes::next_mail_at.eq(from_now(interval(allowance.pause))),
+        mailboxes::refusals.eq(signed(allowance.refusals)),
+    );
+    exclusively(conn, async |conn| {
+        if is_told {
+            let (keys, times) = (column(reports, |it| it.subscription), column(reports, |it| it.noted_at));
+            conn.execute(sql_file!("mail_mark_sent", address, topic, keys, times)).await?;
+        }
+        let ours = mailboxes::table.find((address, topic)).filter(mailboxes::claimed_by.eq(worker));
+        conn.execute(diesel::update(ours).set(change)).await.map(drop)
+    })
+    .await
+}

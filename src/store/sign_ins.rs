@@ -1,0 +1,64 @@
+//! The console's one-time links and sessions. Each stands for a token, and only its hash is stored.
+
+use diesel::dsl::IntervalDsl;
+use diesel::prelude::*;
+
+use super::conn::Conn;
+use super::error::Result;
+use super::schema::{ago, sign_ins, statement_timestamp};
+use crate::model::links::WebUrl;
+use crate::model::names::Repository;
+use crate::model::time::Timestamp;
+use crate::model::token::TokenHash;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    /// Good for one use.
+    Link,
+    Session,
+}
+
+#[derive(Queryable, Selectable, Insertable)]
+#[diesel(table_name = sign_ins)]
+pub struct SignIn {
+    pub token_hash: TokenHash,
+    /// The repository of a tenant's token.
+    pub tenant: Option<Repository>,
+    pub return_url: Option<WebUrl>,
+}
+
+pub async fn add(conn: &mut Conn, kind: Kind, code: TokenHash, sign_in: &SignIn, until: Timestamp) -> Result<()> {
+    let facts = (sign_ins::hash.eq(code), sign_ins::is_link.eq(kind == Kind::Link), sign_ins::expires_at.eq(until));
+    conn.execute(diesel::insert_into(sign_ins::table).values((facts, sign_in))).await.map(drop)
+}
+
+#[diesel::dsl::auto_type]
+fn unexpired(kind: Kind, code: TokenHash) -> _ {
+    let is_link: bool = kind == Kind::Link;
+    let now: statement_timestamp = statement_timestamp();
+    sign_ins::table.filter(sign_ins::hash.eq(code).and(sign_ins::is_link.eq(is_link)).and(sign_ins::expires_at.gt(now)))
+}
+
+pub async fn find_session(conn: &mut Conn, code: TokenHash) -> Result<Option<SignIn>> {
+    conn.optional(unexpired(Kind::Session, code).select(SignIn::as_select())).await
+}
+
+/// A link or a session, also one that has ended. It lets nobody in.
+pub async fn recall(conn: &mut Conn, code: TokenHash) -> Result<Option<SignIn>> {
+    conn.optional(sign_ins::table.find(code).select(SignIn::as_select())).await
+}
+
+/// Uses up a link or ends a session, within a transaction. Returns `None` if it had ended already.
+pub async fn end(conn: &mut Conn, kind: Kind, code: TokenHash) -> Result<Option<SignIn>> {
+    // Well before now, so that it stays ended for a call that began earlier, and when the clock is set back.
+    let end = diesel::update(unexpired(kind, code)).set(sign_ins::expires_at.eq(ago(1.day())));
+    conn.optional(end.returning(SignIn::as_returning())).await
+}
+
+/// A tenant's is kept for a week, to show its way back.
+pub async fn remove_expired(conn: &mut Conn) -> Result<()> {
+    let is_over = sign_ins::tenant.is_null().and(sign_ins::expires_at.lt(statement_timestamp()));
+    conn.execute(diesel::delete(sign_ins::table.filter(is_over.or(sign_ins::expires_at.lt(ago(8.days()))))))
+        .await
+        .map(drop)
+}
