@@ -195,7 +195,7 @@ CREATE TABLE hookrail.reports (
     since           timestamptz NOT NULL,
     error_code      text,
     reason          text,
-    -- As it was when the trouble was noted. Another one is a recovery.
+    -- As it was last seen during the trouble.
     last_success_at timestamptz,
     noted_at        timestamptz NOT NULL DEFAULT clock_timestamp(),
     is_unsent       boolean NOT NULL DEFAULT true,

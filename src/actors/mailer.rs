@@ -181,6 +181,7 @@ impl Post {
                 since: report.since,
                 backlog: status.backlog,
                 parked: status.parked,
+                has_retry_limit: status.definition.rules.policy.retry.limit.is_some(),
                 return_url: repositories::settings(conn, &status.repository).await?.return_url,
                 name: status.definition.rules.name,
                 id: status.id,
@@ -194,7 +195,8 @@ impl Post {
     async fn send(&self, claim: &Claim, items: &[Item]) -> Option<Result<(), MailError>> {
         let portal = &self.system().settings.portal;
         let (product, public_url) = (portal.name.as_deref(), portal.public_url.as_ref());
-        let letter = Letter { topic: claim.topic, items, total: claim.reports.len(), product, public_url };
+        let recovered = claim.reports.iter().filter(|report| report.news == News::Recovered).count();
+        let letter = Letter { topic: claim.topic, items, total: claim.reports.len(), recovered, product, public_url };
         let content = Vec::from_iter(claim.reports.iter().map(|report| (report.subscription, report.noted_at)));
         let id = hex::encode(&TokenHash::of(&format!("{} {} {content:?}", claim.address, claim.topic)).0[..16]);
         items.first()?;
@@ -210,8 +212,8 @@ impl Post {
         {
             return Ok(server.clone());
         }
-        let (url, trusted) = (self.settings.server.clone(), network.clone());
-        let made = tokio::task::spawn_blocking(move || Smtp::new(&url, &trusted)).await;
+        let (settings, trusted) = (self.settings.clone(), network.clone());
+        let made = tokio::task::spawn_blocking(move || Smtp::new(&settings, &trusted)).await;
         let server = Rc::new(made.map_err(|error| MailError::Server(error.to_string()))??);
         self.server.replace(Some((network, server.clone())));
         Ok(server)

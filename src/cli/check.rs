@@ -58,7 +58,11 @@ pub async fn run(root: &Root, mut flags: Flags, json: bool) -> anyhow::Result<()
             count => say!("Subscription file: right, with its secrets ({count} in {}).", reading.file.path.display()),
         }
         say!("Database: {database}.");
-        settings.portal.mail.iter().for_each(|_| say!("Mail server: it answers, and lets the worker in."));
+        settings
+            .portal
+            .mail
+            .iter()
+            .for_each(|_| say!("Mail server: it answers, and accepts the login and the sender."));
     } else {
         problems.iter().for_each(|problem| say!("problem: {}", plain(problem)));
     }
@@ -72,7 +76,7 @@ async fn problems_of_running_worker(root: &Root) -> Vec<String> {
 
 async fn mail_server(settings: &Settings, reading: &Reading) -> Result<(), MailError> {
     match (&settings.portal.mail, &reading.network) {
-        (Some(mail), Ok(network)) => Smtp::new(&mail.server, network)?.check().await,
+        (Some(mail), Ok(network)) => Smtp::new(mail, network)?.check().await,
         _ => Ok(()),
     }
 }

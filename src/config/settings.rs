@@ -44,7 +44,7 @@ pub struct Flags {
     /// Private networks that receivers may be on, with commas between; or `loopback`
     #[arg(long, value_name = "CIDRS")]
     pub allow_private: Option<String>,
-    /// The same, for URLs that a tenant set
+    /// The same, for tenants' subscriptions
     #[arg(long, value_name = "CIDRS")]
     pub tenant_allow_private: Option<String>,
     /// Certificate authorities (PEM) to trust beside the system's

@@ -197,8 +197,8 @@ impl Session {
                     if owner == Some(Maker::Operator) && status.maker == Maker::Tenant {
                         subscriptions::set_owner(conn, status.key, Maker::Operator).await?;
                     }
-                    let by = owner.unwrap_or(self.caller.maker());
-                    self.rewrite(conn, status, |subscription| Ok(subscription.edit(fields, by)?)).await
+                    let (by, owner) = (owner.unwrap_or(self.caller.maker()), owner.unwrap_or(status.maker));
+                    self.rewrite(conn, status, |subscription| Ok(subscription.edit(fields, by, owner)?)).await
                 };
                 self.change(id, Cost::Change, edit).await?
             }

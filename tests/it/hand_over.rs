@@ -17,8 +17,8 @@ fn an_imported_subscription_is_the_customer_s_under_their_allow_list_and_limits(
     assert_has(&create(json!({"repository": "hookrail"})).refused(400), "tenant");
     tenant.patch(PATH, json!({"tenant": false})).refused(403);
     tenant.post("/subscriptions", json!({"url": receiver.url(), "tenant": false})).refused(403);
-    // Another URL in the same words is the customer's too.
-    api.patch(PATH, json!({"tenant": true, "url": receiver.url() + "2"})).expect(200);
+    // The customer reads the answers, whoever types the URL in.
+    api.patch(PATH, json!({"url": receiver.url() + "2"})).expect(200);
     assert_eq!(tenant.act("hook", "test")["errorCode"], "blocked");
 
     (1..20).for_each(|_| _ = create(json!({})).expect(201));
@@ -31,6 +31,9 @@ fn an_imported_subscription_is_the_customer_s_under_their_allow_list_and_limits(
     );
     api.patch(PATH, json!({"tenant": false})).expect(200);
     tenant.get(PATH).refused(404);
+    assert_eq!(api.act("hook", "test")["errorCode"], "blocked");
+    api.patch(PATH, json!({"url": receiver.url()})).expect(200);
+    assert_eq!(api.act("hook", "test")["status"], 204);
 }
 
 #[test]

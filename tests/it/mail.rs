@@ -135,6 +135,30 @@ fn only_a_success_is_told_as_a_recovery_and_a_refused_address_stays_the_operator
 }
 
 #[test]
+fn a_skip_beside_successes_is_no_recovery_and_the_next_trouble_is_told_with_what_becomes_of_its_events() {
+    let smtp = Smtp::start();
+    let receiver = Receiver::answering(|request| Reply::status(if request.action() == "bad" { 422 } else { 204 }));
+    let worker = mailing(Worker::new(), &smtp).start();
+    let (api, sql) = (worker.api(), worker.database().connect());
+    notify(&api, "acme", &[CUSTOMER]);
+    api.subscribe("hook", "acme", &receiver, json!({"tenant": true, "order": "none", "retry": never_again()}));
+    api.publish("acme", "bad");
+    assert_has(&smtp.wait(CUSTOMER, 1).text, "tried again by themselves");
+    api.publish("acme", "good");
+    until("the success to be noted", || sql.value("SELECT count(last_success_at) FROM hookrail.reports") == "1");
+    api.post("/subscriptions/hook/skip", json!({"sequence": "1"})).expect(200);
+    api.wait_subscription("hook", json!({"state": "active"}));
+    notify(&api, "other", &["dev@other.example"]);
+    break_one(&api, "witness", "other", &Receiver::closed());
+    smtp.wait("dev@other.example", 1);
+
+    api.patch("/subscriptions/hook", json!({"retry": {"limit": 0}})).expect(200);
+    api.publish("acme", "bad");
+    let again = smtp.wait(CUSTOMER, 2);
+    assert!(again.subject.ends_with("is failing") && again.text.contains("only when you retry them"), "{again:?}");
+}
+
+#[test]
 fn mail_outlasts_the_server_and_the_worker_and_two_workers_send_it_once() {
     let (smtp, database, receiver) = (Smtp::start(), Database::new(), Receiver::with_status(500));
     smtp.change(|it| it.is_away = true);
@@ -190,7 +214,7 @@ fn a_wide_outage_and_a_flapping_tenant_make_few_mails_and_hold_nobody_else_up() 
     until("all to be disabled", || api.items("/subscriptions?state=disabled").len() == 45);
     notify(&api, "hookrail", &["nobody@operator.example", ON_CALL]);
     let digest = smtp.wait(ON_CALL, 1);
-    assert!(digest.subject.contains("45 webhook subscriptions") && digest.text.contains("25 more"), "{digest:?}");
+    assert!(digest.subject.ends_with("subscriptions: 45 in trouble") && digest.text.contains("25 more"), "{digest:?}");
     assert_has(&worker.wait_log("mail.refused").to_string(), "no such user");
 
     // Its first mails are used up. The news that follows waits, and only the latest is kept.
@@ -225,6 +249,7 @@ fn the_password_goes_only_to_a_verified_server() {
     let url = |scheme, rest| format!("{scheme}://me%40shop.example:hunter2%2F%23@127.0.0.1:{}{rest}", smtp.port);
     let worker = mailing(Worker::new(), &smtp).env("HOOKRAIL_SMTP_URL", url("smtp", "?tls=required"));
     let check = |worker: &Worker, problem| assert_has(&worker.cli(&["check"]).fails(1), problem);
+    check(&mailing(Worker::new(), &smtp), "log in first");
     check(&worker, "STARTTLS is not supported");
     smtp.use_tls(&authority.issue(&["127.0.0.1"]));
     check(&worker, "UnknownIssuer");

@@ -59,8 +59,9 @@ impl Subscription {
         Ok((subscription, secret))
     }
 
-    /// Applies an edit that came through the API, and returns the secret if that set one.
-    pub fn edit(&mut self, mut fields: SubscriptionFields, by: Maker) -> Result<Option<Secret>, Invalid> {
+    /// Applies an edit that came through the API, and returns the secret if that set one. `by` decides the limits, and
+    /// `owner` the allow-list of a new URL: tenants read the answers, whoever has typed it in.
+    pub fn edit(&mut self, mut fields: SubscriptionFields, by: Maker, owner: Maker) -> Result<Option<Secret>, Invalid> {
         refuse_files(&fields)?;
         let changes = [
             ("id", fields.id.as_ref().is_some_and(|id| *id != self.id)),
@@ -73,8 +74,9 @@ impl Subscription {
         let given = fields.url.as_deref().map(parse_url).transpose()?;
         let whole_url_given = given.as_ref().is_some_and(|url| !url.has_masked_path());
         if let Some(url) = given {
-            self.move_to(url, fields.headers.is_some(), by)?;
+            self.move_to(url, fields.headers.is_some(), owner)?;
         }
+        self.endpoint.tenant_url |= fields.tenant == Some(true);
         self.update(fields, by)?;
         if was_chat && !self.rules.format.is_chat() && !whole_url_given {
             return Err(Invalid::new("url", "must be given again, because this format shows its path"));
@@ -101,7 +103,7 @@ impl Subscription {
         Ok(subscription)
     }
 
-    fn move_to(&mut self, url: ReceiverUrl, headers_are_given: bool, by: Maker) -> Result<(), Invalid> {
+    fn move_to(&mut self, url: ReceiverUrl, headers_are_given: bool, owner: Maker) -> Result<(), Invalid> {
         let endpoint = &mut self.endpoint;
         let url = url.unmask(Some(&endpoint.url)).map_err(|problem| Invalid::new("url", problem))?;
         if url.origin() != endpoint.url.origin() {
@@ -112,7 +114,7 @@ impl Subscription {
         }
         if url != endpoint.url {
             endpoint.url = url;
-            endpoint.tenant_url = by == Maker::Tenant;
+            endpoint.tenant_url = owner == Maker::Tenant;
         }
         Ok(())
     }
@@ -171,7 +173,7 @@ mod tests {
 
     fn edit(subscription: &Subscription, body: &str, by: Maker) -> Result<Subscription, Invalid> {
         let mut edited = subscription.clone();
-        edited.edit(parse(body)?, by).map(|_| edited)
+        edited.edit(parse(body)?, by, by).map(|_| edited)
     }
 
     #[test]
@@ -202,14 +204,6 @@ mod tests {
         for body in [r#"{"format":"standard"}"#, r#"{"format":"standard","url":"https://chat.example/***"}"#] {
             assert_eq!(edit(&made, body, Maker::Operator).unwrap_err().field, "url");
         }
-    }
-
-    #[test]
-    fn whoever_last_set_the_url_decides_the_allow_list() {
-        let made = create(r#""url":"https://a.example""#, Maker::Tenant).unwrap();
-        let by_operator = edit(&made, r#"{"url":"https://b.example"}"#, Maker::Operator).unwrap();
-        let by_tenant = edit(&by_operator, r#"{"url":"https://b.example/admin"}"#, Maker::Tenant).unwrap();
-        assert_eq!([&made, &by_operator, &by_tenant].map(|s| s.endpoint.tenant_url), [true, false, true]);
     }
 
     #[test]

@@ -32,10 +32,9 @@ impl Subscription {
             return Err(again("headers", "or cleared"));
         }
         endpoint.headers.clear();
-        endpoint.tenant_url = true;
         slow_for_tenants(&mut self.rules.policy);
         self.rules.pace.concurrency = self.rules.pace.concurrency.min(Some(TENANT_CONCURRENCY));
-        self.edit(fields, Maker::Tenant)
+        self.edit(fields, Maker::Tenant, Maker::Tenant)
     }
 
     /// Whether the answers to requests that were made as `earlier` must not be stored any more. A tenant could

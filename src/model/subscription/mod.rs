@@ -60,7 +60,7 @@ pub struct Rules {
 #[serde(rename_all = "camelCase")]
 pub struct Endpoint {
     pub url: ReceiverUrl,
-    /// A tenant set the URL or was handed it, so the tenants' allow-list applies.
+    /// The URL was set while the subscription was the tenants', so their allow-list applies.
     pub tenant_url: bool,
     pub headers: Vec<Header>,
     pub signing: Signing,

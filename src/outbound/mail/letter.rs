@@ -25,6 +25,7 @@ pub struct Item {
     pub since: Timestamp,
     pub backlog: i64,
     pub parked: i64,
+    pub has_retry_limit: bool,
     /// The product's page that opens the portal for its repository.
     pub return_url: Option<WebUrl>,
 }
@@ -35,6 +36,7 @@ pub struct Letter<'a> {
     pub items: &'a [Item],
     /// How many subscriptions it is about, with those that have no item.
     pub total: usize,
+    pub recovered: usize,
     pub product: Option<&'a str>,
     pub public_url: Option<&'a PublicUrl>,
 }
@@ -81,15 +83,14 @@ impl Letter<'_> {
             ([only], Reader::Operator) => {
                 format!("The subscription {} on {} {}", only.id, only.repository, predicate(only.news))
             }
-            (items, _) => {
-                let state = match items.first().map(|worst| worst.news) {
-                    Some(News::Recovered) => "have recovered",
-                    _ if items.len() == self.total && items.iter().all(|item| item.news != News::Recovered) => {
-                        "need attention"
-                    }
-                    _ => "have changed, and some need attention",
-                };
-                format!("{} {} {state}", number(self.total as i64), reader.words("webhook subscriptions"))
+            _ => {
+                let (things, troubled) = (reader.words("Webhook subscriptions"), self.total - self.recovered);
+                let counts =
+                    [(troubled, "in trouble"), (self.recovered, "recovered")].into_iter().filter(|it| it.0 > 0);
+                format!(
+                    "{things}: {}",
+                    Vec::from_iter(counts.map(|(count, state)| format!("{} {state}", number(count as i64)))).join(", ")
+                )
             }
         };
         match self.product.filter(|_| reader == Reader::Customer).or((reader == Reader::Operator).then_some("Hookrail"))
@@ -114,10 +115,11 @@ impl Letter<'_> {
         facts.extend(item.name.as_deref().map(|name| ("Name", quoted(name))));
         facts.extend(item.origin.clone().map(|origin| ("Sends to", origin)));
         facts.push(("Id", item.id.to_string()));
-        if reader == Reader::Operator {
-            let owner = if self.topic == Topic::Tenants { ", whose tenants own it" } else { "" };
-            facts.push(("Repository", format!("{}{owner}", item.repository)));
-        }
+        let owner = if self.topic == Topic::Tenants { ", whose tenants own it" } else { "" };
+        facts.push((
+            if reader == Reader::Customer { "Account" } else { "Repository" },
+            format!("{}{owner}", item.repository),
+        ));
         facts.extend(item.failure.clone().map(|failure| {
             let reason = if reader == Reader::Customer { failure.public_reason() } else { failure.reason };
             (if is_over { "It failed because" } else { "Why" }, sentence(&reason))
@@ -130,6 +132,9 @@ impl Letter<'_> {
         facts.push(("Waiting", counted(item.backlog, "event") + &parked));
 
         let outlook = match item.news {
+            News::Failing if item.has_retry_limit => {
+                "Each event is tried only so often, and is then parked. Parked events are kept, and are sent only when you retry them."
+            }
             News::Failing => "Deliveries are tried again by themselves, and the waiting events are kept.",
             News::Disabled => "Nothing is sent until you re-enable it. The waiting events are kept, and follow then.",
             News::Recovered => "It accepts deliveries again, and any waiting events follow.",

@@ -4,10 +4,12 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use lettre::message::Mailbox;
-use lettre::transport::smtp::authentication::Credentials;
-use lettre::transport::smtp::client::{Certificate, Tls, TlsParameters};
+use lettre::transport::smtp::authentication::{Credentials, DEFAULT_MECHANISMS};
+use lettre::transport::smtp::client::{AsyncSmtpConnection, Certificate, TlsParameters};
+use lettre::transport::smtp::commands::Mail;
+use lettre::transport::smtp::extension::ClientId;
 use lettre::transport::smtp::{self, SUBMISSION_PORT, SUBMISSIONS_PORT};
-use lettre::{AsyncSmtpTransport, AsyncTransport, Message, Tokio1Executor};
+use lettre::{Address, Message};
 use percent_encoding::percent_decode_str;
 use tokio::time::timeout;
 use url::Url;
@@ -15,6 +17,7 @@ use url::Url;
 use crate::outbound::Network;
 
 const TIME_TO_LOG_IN: Duration = Duration::from_secs(15);
+const TIME_TO_QUIT: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 pub struct MailSettings {
@@ -87,14 +90,18 @@ pub enum MailError {
     Refused(String),
 }
 
-pub struct Smtp(AsyncSmtpTransport<Tokio1Executor>);
+pub struct Smtp {
+    url: SmtpUrl,
+    sender: Address,
+    tls: Option<TlsParameters>,
+}
 
 impl Smtp {
     /// The longest that [`Self::send`] takes.
     pub const PATIENCE: Duration = Duration::from_secs(60);
 
     /// It trusts what receivers are trusted by. This reads the system's authorities from the disk.
-    pub fn new(url: &SmtpUrl, network: &Network) -> Result<Self, MailError> {
+    pub fn new(MailSettings { server: url, sender }: &MailSettings, network: &Network) -> Result<Self, MailError> {
         let parameters = || {
             let mut tls = TlsParameters::builder(url.host.clone());
             for root in &network.extra_roots {
@@ -102,39 +109,62 @@ impl Smtp {
             }
             tls.build()
         };
-        let tls = match url.encryption {
-            Encryption::FromTheStart => parameters().map(Tls::Wrapper),
-            Encryption::StartTls => parameters().map(Tls::Required),
-            Encryption::None => Ok(Tls::None),
-        };
-        let tls = tls.map_err(|error| MailError::Server(error.to_string()))?;
-        let mut builder = AsyncSmtpTransport::<Tokio1Executor>::builder_dangerous(&url.host).port(url.port).tls(tls);
-        if let Some(credentials) = url.credentials.clone() {
-            builder = builder.credentials(credentials);
-        }
-        Ok(Self(builder.build()))
+        let tls = (url.encryption != Encryption::None).then(parameters).transpose();
+        Ok(Self {
+            url: url.clone(),
+            sender: sender.email.clone(),
+            tls: tls.map_err(|error| MailError::Server(error.to_string()))?,
+        })
     }
 
-    /// Connects and logs in, and sends nothing.
+    async fn log_in(&self) -> Result<AsyncSmtpConnection, smtp::Error> {
+        let (SmtpUrl { host, port, encryption, credentials }, name) = (&self.url, ClientId::default());
+        let tls_for = |wanted| self.tls.clone().filter(|_| *encryption == wanted);
+        let mut connection = AsyncSmtpConnection::connect_tokio1(
+            (host.as_str(), *port),
+            None,
+            &name,
+            tls_for(Encryption::FromTheStart),
+            None,
+        )
+        .await?;
+        if let Some(tls) = tls_for(Encryption::StartTls) {
+            connection.starttls(tls, &name).await?;
+        }
+        if let Some(credentials) = credentials {
+            connection.auth(DEFAULT_MECHANISMS, credentials).await?;
+        }
+        Ok(connection)
+    }
+
+    /// Logs in and names the sender, and sends nothing.
     pub async fn check(&self) -> Result<(), MailError> {
-        match timeout(TIME_TO_LOG_IN, self.0.test_connection()).await {
-            Ok(Ok(true)) => Ok(()),
-            Ok(Ok(false)) => Err(MailError::Server("it closed the connection".into())),
-            Ok(Err(error)) => Err(MailError::Server(error.to_string())),
-            Err(_) => Err(MailError::Server(format!(
+        let probe = async {
+            let mut connection = self.log_in().await?;
+            connection.command(Mail::new(Some(self.sender.clone()), Vec::new())).await?;
+            Ok::<_, smtp::Error>(_ = connection.quit().await)
+        };
+        let late = |_| {
+            format!(
                 "no answer within {} s; smtps:// is usually for port 465, and smtp:// for 587",
                 TIME_TO_LOG_IN.as_secs()
-            ))),
-        }
+            )
+        };
+        let answered = timeout(TIME_TO_LOG_IN, probe).await.map_err(late);
+        answered.and_then(|result| result.map_err(|error| error.to_string())).map_err(MailError::Server)
     }
 
     pub async fn send(&self, message: Message) -> Result<(), MailError> {
-        let reason = match timeout(Self::PATIENCE - TIME_TO_LOG_IN, self.0.send(message)).await {
-            Ok(Ok(_)) => return Ok(()),
+        let hand_in = async {
+            let mut connection = self.log_in().await?;
+            connection.send(message.envelope(), &message.formatted()).await.map(|_| connection)
+        };
+        let reason = match timeout(Self::PATIENCE - TIME_TO_LOG_IN, hand_in).await {
+            Ok(Ok(mut connection)) => return Ok(_ = timeout(TIME_TO_QUIT, connection.quit()).await),
             Ok(Err(error)) => error.to_string(),
             Err(_) => "the server did not answer in time".into(),
         };
-        // A reply's code does not say whether it is about the login or the recipient.
+        // A reply's code does not say whether it is about the login, the sender or the recipient.
         self.check().await.and(Err(MailError::Refused(reason)))
     }
 }

@@ -1,11 +1,11 @@
 -- Makes a report for each recipient of a subscription that is disabled, or has been failing since $1, unless that is
--- the last that they were told. One that is disabled anew is news, since whoever re-enabled it thinks it works.
+-- the last that they were told. Trouble that has begun anew is news, since whoever ended the last thinks it is fixed.
 INSERT INTO hookrail.reports (subscription, topic, address, news, since, error_code, reason, last_success_at)
 SELECT p.subscription, r.topic, r.address, coalesce(p.hold, 'failing'), p.failing_since, p.error_code, p.reason, p.last_success_at
 FROM hookrail.progress p, LATERAL (SELECT * FROM hookrail.subscriptions WHERE key = p.subscription LIMIT 1) s,
      hookrail.recipients(s.repository, s.maker) r
 WHERE p.failing_since IS NOT NULL AND (p.hold = 'disabled' OR p.hold IS NULL AND p.failing_since <= $1)
-  AND (SELECT told.news = coalesce(p.hold, 'failing') AND (p.hold IS NULL OR told.since = p.failing_since) FROM hookrail.reports told
+  AND (SELECT told.news = coalesce(p.hold, 'failing') AND told.since = p.failing_since FROM hookrail.reports told
        WHERE (told.subscription, told.topic, told.address) = (p.subscription, r.topic, r.address)) IS NOT TRUE
 ON CONFLICT (subscription, topic, address) DO UPDATE
 SET (news, since, error_code, reason, last_success_at, noted_at, is_unsent)

@@ -146,7 +146,7 @@ impl World {
 
     pub fn edit(&mut self, body: &str) {
         let mut edited = (*self.subscription).clone();
-        edited.edit(parse(body).unwrap(), Maker::Operator).unwrap();
+        edited.edit(parse(body).unwrap(), Maker::Operator, Maker::Operator).unwrap();
         let wakes = edited.retry_conditions() != self.subscription.retry_conditions();
         self.witness.has_filtered |= edited.rules.filter.actions.is_some();
         self.subscription = Arc::new(edited);
