@@ -9,7 +9,7 @@ services:
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
     restart: unless-stopped
-    stop_grace_period: 30s
+    stop_grace_period: 45s
     environment:
       DATABASE_URL: postgres://hookrail:${POSTGRES_PASSWORD:?set it in .env}@database/hookrail
       HOOKRAIL_ADMIN_TOKEN: ${HOOKRAIL_ADMIN_TOKEN:?set it in .env}

@@ -40,6 +40,7 @@ packages_for() {
         compiler) echo build-essential ;;
         node) echo nodejs ;;
         venv) echo python3-venv ;;
+        tinyproxy) echo tinyproxy-bin ;;
         promtool) if apt-cache show promtool 2>/dev/null | grep -q .; then echo promtool; else echo prometheus; fi ;;
         chromium) is_ubuntu || echo chromium chromium-driver ;;
         *) echo "$1" ;;

@@ -7,6 +7,7 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier};
+use x509_parser::prelude::{FromDer, X509Certificate};
 
 pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::aws_lc_rs::default_provider())
@@ -27,15 +28,35 @@ pub fn system_roots() -> RootCertStore {
     ROOTS.clone()
 }
 
-/// The certificates of a PEM file, each fit to be a trust anchor.
-pub fn read_roots(pem: &str) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    let lines: Vec<&str> = pem.lines().map(str::trim).collect();
-    let mut roots = Vec::new();
-    for certificate in CertificateDer::pem_slice_iter(lines.join("\n").as_bytes()) {
-        let certificate = certificate.ok().context("it is not valid PEM")?;
-        RootCertStore::empty().add(certificate.clone()).context("it holds a damaged certificate")?;
-        roots.push(certificate);
+/// Trusts the system's authorities and these.
+pub fn for_receivers<'a>(authorities: impl IntoIterator<Item = &'a CertificateDer<'static>>) -> ClientConfig {
+    let mut roots = system_roots();
+    roots.add_parsable_certificates(authorities.into_iter().cloned());
+    let mut config = builder().with_root_certificates(roots).with_no_client_auth();
+    config.alpn_protocols = vec![b"http/1.1".to_vec()];
+    config
+}
+
+/// PEM is ASCII, so the encoding of the comments around it does not matter. Its lines may be indented.
+pub fn pem_text(bytes: &[u8]) -> String {
+    Vec::from_iter(encoding_rs::UTF_8.decode(bytes).0.lines().map(str::trim)).join("\n")
+}
+
+/// The certificates of a PEM file, or the one of a DER file.
+pub fn read_certificates(bytes: &[u8]) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+    if matches!(X509Certificate::from_der(bytes), Ok(([], _))) {
+        return Ok(vec![bytes.to_vec().into()]);
     }
-    ensure!(!roots.is_empty(), "it holds no certificate (expected PEM, starting with -----BEGIN CERTIFICATE-----)");
-    Ok(roots)
+    let all: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem_text(bytes).as_bytes()).collect();
+    let all = all.ok().context("it is not valid PEM, which needs its line breaks")?;
+    ensure!(!all.is_empty(), "it holds no certificate (expected PEM, starting with -----BEGIN CERTIFICATE-----)");
+    ensure!(all.iter().all(|der| X509Certificate::from_der(der).is_ok()), "it holds a damaged certificate");
+    Ok(all)
+}
+
+/// As [`read_certificates`], each fit to be a trust anchor.
+pub fn read_roots(bytes: &[u8]) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+    let all = read_certificates(bytes)?;
+    ensure!(all.iter().all(|der| webpki::anchor_from_trusted_cert(der).is_ok()), "it holds a damaged certificate");
+    Ok(all)
 }

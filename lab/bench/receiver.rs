@@ -6,13 +6,15 @@ use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::process::Stdio;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, anyhow, ensure};
 use clap::Args;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
 use tokio::process::Child;
+use tokio_rustls::TlsAcceptor;
 
 use super::keys::Keys;
 use crate::rig::PATIENCE;
@@ -27,6 +29,9 @@ pub struct Manner {
     /// Note how long ago each event's `data.sent` was
     #[arg(long)]
     pub timed: bool,
+    /// Take the events over TLS
+    #[arg(long)]
+    pub tls: bool,
 }
 
 /// Times are in seconds of [`clock`].
@@ -41,21 +46,31 @@ pub struct Tally {
 pub struct Receiver {
     _process: Child,
     address: SocketAddr,
+    /// Its address for TLS, and its certificate.
+    tls: Option<(SocketAddr, String)>,
 }
 
 impl Receiver {
     pub async fn start(scratch: &Scratch, manner: Manner) -> anyhow::Result<Self> {
         let mut command = scratch.command(std::env::current_exe()?);
         command.arg("receive").args(manner.delay_ms.map(|delay| format!("--delay-ms={delay}")));
+        command.args(manner.tls.then_some("--tls"));
         let mut process =
             command.args(manner.timed.then_some("--timed")).stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
         let mut lines = BufReader::new(process.stdout.take().context("the receiver has no output")?).lines();
-        let address = lines.next_line().await?.context("the receiver did not start")?.parse()?;
-        Ok(Self { _process: process, address })
+        let (address, tls) = serde_json::from_str(&lines.next_line().await?.context("the receiver did not start")?)?;
+        Ok(Self { _process: process, address, tls })
     }
 
     pub fn url(&self, subscription: &str) -> String {
-        format!("http://{}/{subscription}", self.address)
+        match &self.tls {
+            Some((address, _)) => format!("https://{address}/{subscription}"),
+            None => format!("http://{}/{subscription}", self.address),
+        }
+    }
+
+    pub fn certificate(&self) -> Option<&str> {
+        self.tls.as_ref().map(|(_, pem)| pem.as_str())
     }
 
     /// Waits for at least so many events, for as long as more keep coming.
@@ -63,7 +78,11 @@ impl Receiver {
         let client = awc::Client::builder().timeout(PATIENCE).finish();
         let (mut before, mut moved) = (0, Instant::now());
         loop {
-            let mut response = client.get(self.url("tally")).send().await.map_err(|error| anyhow!("{error}"))?;
+            let mut response = client
+                .get(format!("http://{}/tally", self.address))
+                .send()
+                .await
+                .map_err(|error| anyhow!("{error}"))?;
             let tally: Tally = serde_json::from_slice(&response.body().await?)?;
             ensure!(tally.misplaced == 0, "{} requests were repeated, out of order or unreadable", tally.misplaced);
             if tally.events >= events {
@@ -91,11 +110,33 @@ pub fn clock() -> f64 {
 
 pub async fn serve(manner: Manner) -> anyhow::Result<()> {
     let book = Rc::<RefCell<Book>>::default();
-    println!("{}", wire::listen(move |stream| converse(Connection::new(stream), book.clone(), manner)).await?);
+    let tls = if manner.tls { Some(listen_with_tls(book.clone(), manner).await?) } else { None };
+    let address = wire::listen(move |stream| converse(Connection::new(stream), book.clone(), manner)).await?;
+    println!("{}", serde_json::json!([address, tls]));
     std::future::pending().await
 }
 
-async fn converse(mut connection: Connection, book: Rc<RefCell<Book>>, manner: Manner) -> Option<()> {
+/// Returns its address and its certificate.
+async fn listen_with_tls(book: Rc<RefCell<Book>>, manner: Manner) -> anyhow::Result<(SocketAddr, String)> {
+    let made = rcgen::generate_simple_self_signed(["127.0.0.1".into()])?;
+    let provider = rustls::crypto::aws_lc_rs::default_provider().into();
+    let config = rustls::ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth();
+    let acceptor =
+        TlsAcceptor::from(Arc::new(config.with_single_cert(vec![made.cert.der().clone()], made.signing_key.into())?));
+    let serve = move |stream| {
+        let (handshake, book) = (acceptor.accept(stream), book.clone());
+        async move { converse(Connection::new(handshake.await.ok()?), book, manner).await }
+    };
+    Ok((wire::listen(serve).await?, made.cert.pem()))
+}
+
+async fn converse(
+    mut connection: Connection<impl AsyncRead + AsyncWrite + Unpin>,
+    book: Rc<RefCell<Book>>,
+    manner: Manner,
+) -> Option<()> {
     loop {
         let answer = connection.next(|request| {
             let (mut book, key) = (book.borrow_mut(), key_in(request.body));

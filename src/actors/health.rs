@@ -40,19 +40,22 @@ pub enum Problem {
     FileMissing,
     #[error("a subscription has no worker to run it")]
     NoOwner,
+    #[error("deliveries wait, because the proxy is down or refuses our credentials")]
+    Proxy,
     #[error("mail waits, because the mail server cannot be used")]
     Mail,
 }
 
 impl Problem {
     /// One of each name, the worst first.
-    pub(super) const KINDS: [Self; 13] = [
+    pub(super) const KINDS: [Self; 14] = [
         Self::Database,
         Self::Locked,
         Self::Publishing,
         Self::Delivering,
         Self::Away(ActorKind::Supervisor),
         Self::Held,
+        Self::Proxy,
         Self::Crashing(ActorKind::Supervisor),
         Self::Internal,
         Self::Sharing,
@@ -77,6 +80,7 @@ impl Problem {
             Self::Configuration => "configuration",
             Self::FileMissing => "file_missing",
             Self::NoOwner => "no_owner",
+            Self::Proxy => "proxy",
             Self::Mail => "mail",
         }
     }

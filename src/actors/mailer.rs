@@ -11,7 +11,6 @@ use tokio::time::sleep;
 
 use super::address::start_work;
 use super::crash;
-use super::delivery::DeliveryContext;
 use super::health::{Mark, Problem};
 use super::kind::ActorKind;
 use super::system::System;
@@ -43,7 +42,7 @@ pub struct MailerActor {
 
 /// What a turn needs.
 struct Post {
-    context: Rc<DeliveryContext>,
+    system: Arc<System>,
     settings: MailSettings,
     /// With the authorities that it was made for.
     server: RefCell<Option<(Arc<Network>, Rc<Smtp>)>>,
@@ -66,8 +65,8 @@ enum TurnEnded {
 }
 
 impl MailerActor {
-    pub fn new(context: &Rc<DeliveryContext>, settings: &MailSettings) -> Self {
-        let post = Post { context: context.clone(), settings: settings.clone(), server: None.into() };
+    pub fn new(system: &Arc<System>, settings: &MailSettings) -> Self {
+        let post = Post { system: system.clone(), settings: settings.clone(), server: None.into() };
         Self { post: Rc::new(post), next_look: Instant::now(), failures: 0, mark: None }
     }
 }
@@ -87,7 +86,7 @@ impl Handler<Due> for MailerActor {
         crash::point(ActorKind::Mailer);
         let (post, must_look) = (self.post.clone(), self.next_look <= Instant::now());
         // A claim holds only while the worker's own row does.
-        if !post.system().health.has_heartbeat() {
+        if !post.system.health.has_heartbeat() {
             ctx.notify_later(Due, SECOND / 20);
             return;
         }
@@ -113,7 +112,7 @@ impl Handler<TurnEnded> for MailerActor {
             TurnEnded::NothingDue => SECOND,
             TurnEnded::Answered => Duration::ZERO,
             TurnEnded::ServerAway(reason) => {
-                self.post.system().health.mark(&mut self.mark, Problem::Mail, Instant::now(), &reason);
+                self.post.system.health.mark(&mut self.mark, Problem::Mail, Instant::now(), &reason);
                 self.failures += 1;
                 tracing::warn!(code = "mail.failed", attempts = self.failures, reason);
                 (SECOND / 2 * (1 << self.failures.min(6))).min(LONGEST_PAUSE)
@@ -128,18 +127,14 @@ impl Handler<TurnEnded> for MailerActor {
 }
 
 impl Post {
-    fn system(&self) -> &System {
-        &self.context.system
-    }
-
     async fn look_for_news(&self) -> store::Result<TurnEnded> {
-        let (system, began) = (self.system(), Instant::now());
+        let (system, began) = (&self.system, Instant::now());
         mail::note_news(&mut system.pools.shared.get().await?, clock::now() - system.settings.alert_after).await?;
         Ok(TurnEnded::LookedForNews(began.elapsed()))
     }
 
     async fn send_one(&self) -> store::Result<TurnEnded> {
-        let (system, pool) = (self.system(), &self.system().pools.shared);
+        let (system, pool) = (&self.system, &self.system.pools.shared);
         let _in_flight = system.mail_in_flight.lock().await;
         let mut conn = pool.get().await?;
         let Some(claim) = mail::claim(&mut conn, system.worker, CLAIM).await? else { return Ok(TurnEnded::NothingDue) };
@@ -173,7 +168,7 @@ impl Post {
         let mut items = Vec::new();
         for report in claim.reports.iter().take(MOST_ITEMS) {
             let Some(status) = status::load_in_order(conn, &[report.subscription]).await?.pop() else { continue };
-            let endpoint = self.system().endpoint(status.key, (&status.id, &status.repository), &status.definition);
+            let endpoint = self.system.endpoint(status.key, (&status.id, &status.repository), &status.definition);
             items.push(Item {
                 news: report.news,
                 origin: endpoint.map(|endpoint| endpoint.url.origin().to_owned()),
@@ -193,7 +188,7 @@ impl Post {
 
     /// Returns `None` if there is nothing to tell any more.
     async fn send(&self, claim: &Claim, items: &[Item]) -> Option<Result<(), MailError>> {
-        let portal = &self.system().settings.portal;
+        let portal = &self.system.settings.portal;
         let (product, public_url) = (portal.name.as_deref(), portal.public_url.as_ref());
         let recovered = claim.reports.iter().filter(|report| report.news == News::Recovered).count();
         let letter = Letter { topic: claim.topic, items, total: claim.reports.len(), recovered, product, public_url };
@@ -207,7 +202,7 @@ impl Post {
     }
 
     async fn server(&self) -> Result<Rc<Smtp>, MailError> {
-        let network = self.context.network.borrow().clone();
+        let network = self.system.network();
         if let Some((_, server)) = self.server.borrow().as_ref().filter(|(made_for, _)| Arc::ptr_eq(made_for, &network))
         {
             return Ok(server.clone());

@@ -19,6 +19,7 @@ use crate::model::history::{History, Installation};
 use crate::model::names::{Repository, SubscriptionId};
 use crate::model::sharing::WorkerId;
 use crate::model::subscription::{Endpoint, Subscription};
+use crate::outbound::Network;
 use crate::store::seal::Sealer;
 use crate::store::sequencing::Placement;
 use crate::store::{Database, Definition, Pools, SubscriptionKey};
@@ -37,6 +38,7 @@ pub struct System {
     pub sealer: Option<Sealer>,
     pub meters: Meters,
     pub(super) health: Health,
+    pub(super) network: RwLock<Arc<Network>>,
     /// As the sequencer's last step found it. None before the first.
     history: RwLock<Option<History>>,
     /// The installations that this worker or its root has sent for, oldest first.
@@ -56,6 +58,7 @@ pub struct System {
 impl System {
     pub fn new(
         settings: Settings,
+        network: Arc<Network>,
         database: &Database,
         sealer: Option<Sealer>,
         known_installations: Vec<Installation>,
@@ -67,6 +70,7 @@ impl System {
             meters: Meters::new()?,
             pools: Pools::new(database),
             health: Health::default(),
+            network: network.into(),
             history: RwLock::default(),
             known_installations: RwLock::new(known_installations.into()),
             running: 0.into(),
@@ -78,6 +82,11 @@ impl System {
             feed: Address::new(ActorKind::Feed),
             metrics: Address::new(ActorKind::Metrics),
         }))
+    }
+
+    /// The allow-lists, authorities and proxy in force.
+    pub fn network(&self) -> Arc<Network> {
+        self.network.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     pub(super) fn history(&self) -> Option<History> {

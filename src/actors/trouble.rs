@@ -12,6 +12,10 @@ pub enum Trouble {
     Store(#[from] StoreError),
     #[error("the {0} actor is being restarted")]
     Away(ActorKind),
+    #[error("the request was cancelled, because the worker's lease ran out")]
+    LeaseRanOut,
+    #[error("{0}")]
+    Proxy(String),
     #[error("{0}")]
     Internal(String),
 }
@@ -19,11 +23,15 @@ pub enum Trouble {
 impl Trouble {
     /// Whether trying again may help.
     pub fn may_pass(&self) -> bool {
-        matches!(self, Self::Store(StoreError::Unavailable(_)) | Self::Away(_))
+        matches!(self, Self::Store(StoreError::Unavailable(_)) | Self::Away(_) | Self::LeaseRanOut | Self::Proxy(_))
     }
 
     pub fn code(&self) -> &'static str {
-        if matches!(self, Self::Store(StoreError::Unavailable(_))) { "unavailable" } else { "internal" }
+        match self {
+            Self::Store(StoreError::Unavailable(_)) | Self::LeaseRanOut => "unavailable",
+            Self::Proxy(_) => "proxy",
+            _ => "internal",
+        }
     }
 
     /// Logs at most a line a second for each code, however many meet the same trouble.

@@ -10,7 +10,8 @@ use crate::config::webhooks::WebhooksFile;
 use crate::config::{Flags, Reading, Root, Settings, Watcher};
 use crate::outbound::keys::{self, Keyring};
 use crate::outbound::mail::{MailError, Smtp};
-use crate::outbound::resolver::known_addresses;
+use crate::outbound::resolver::Resolver;
+use crate::outbound::tls::Certificates;
 use crate::store::migrate::{self, Schema};
 use crate::store::seal::{self, Sealer};
 use crate::store::{declarations, history, private, subscriptions};
@@ -35,6 +36,7 @@ pub async fn run(root: &Root, mut flags: Flags, json: bool) -> anyhow::Result<()
     problems.extend(
         mail_server(&settings, &reading).await.err().map(|error| format!("cannot use the mail server: {error}")),
     );
+    problems.extend(proxy(&settings, &reading).await.err().map(|error| error.to_string()));
     problems.extend(root.admin_token(true).err().map(|error| format!("{error:#}")));
     let key = root.secret_key(true).inspect_err(|error| problems.push(format!("{error:#}")));
     let reported = if running.is_some() { problems_of_running_worker(root).await } else { Vec::new() };
@@ -81,18 +83,28 @@ async fn mail_server(settings: &Settings, reading: &Reading) -> Result<(), MailE
     }
 }
 
-/// Secrets, and the addresses that need no lookup.
+async fn proxy(settings: &Settings, reading: &Reading) -> anyhow::Result<()> {
+    let Some(proxy) = reading.network.as_ref().ok().and_then(|network| network.proxy.as_ref()) else { return Ok(()) };
+    Ok(proxy.check(&Resolver::new(&settings.dns_servers)?).await?)
+}
+
+/// Secrets, certificates, and the addresses that need no lookup.
 fn entries(reading: &Reading) -> Vec<String> {
     let (keyring, mut problems) = (Keyring::default(), Vec::new());
     for entry in &reading.file.entries {
         let secrets = keyring.secrets(entry, clock::now());
         let keys =
             secrets.and_then(|all| all.iter().try_for_each(|secret| keys::key(secret, entry.rules.format).map(drop)));
-        let addresses = known_addresses(&entry.endpoint.url.host()).unwrap_or_default();
-        let guard = reading.network.as_ref().map_or(Ok(()), |network| network.check(&entry.endpoint, &addresses));
-        problems.extend(
-            [keys, guard].into_iter().filter_map(Result::err).map(|fault| reading.file.problem(&entry.id, fault)),
-        );
+        let guard = reading.network.as_ref().map_or(Ok(()), |network| network.check_known(&entry.endpoint));
+        let certificates =
+            keyring.material(&entry.endpoint.access).map_err(|fault| fault.to_string()).and_then(|material| {
+                Certificates::read(&material)
+                    .and_then(|it| it.check_unexpired(clock::now()))
+                    .map_err(|invalid| invalid.to_string())
+            });
+        let found =
+            [keys, guard].into_iter().filter_map(Result::err).map(|fault| fault.to_string()).chain(certificates.err());
+        problems.extend(found.map(|problem| reading.file.problem(&entry.id, problem)));
     }
     problems
 }

@@ -70,7 +70,7 @@ pub async fn send(client: &Client, path: &str) -> anyhow::Result<()> {
 pub fn report_attempt(client: &Client, answer: &str) -> anyhow::Result<()> {
     client.show(answer, |attempt: AttemptView| {
         match attempt.error_code.zip(attempt.reason.as_deref()) {
-            Some((code, reason)) => say!("Failed ({code}): {}.\n{}", plain(reason), code.advice()),
+            Some((code, reason)) => say!("Failed ({code}): {}.\n{}", plain(reason), code.advice(reason)),
             None => say!("Delivered: {} in {} ms.", attempt.status.unwrap_or_default(), attempt.duration_ms),
         }
         attempt.answer().into_iter().for_each(|text| say!("Answer: {}", excerpt(text, 500)));

@@ -1,5 +1,6 @@
 //! The command line. It exits with 0, with 1 for a failure, and with 2 for wrong usage.
 
+mod access;
 mod action;
 mod adopt;
 mod advance;

@@ -111,7 +111,8 @@ impl Worker {
         // A private database outlives a reboot, which changes the identity of a lock.
         let root_identity =
             if private.is_some() { Some("private".into()) } else { lock.as_ref().and_then(RootLock::identity) };
-        let system = System::new(settings, &database, sealer, root.known_installations()?)?;
+        let system =
+            System::new(settings, configuration.network.clone(), &database, sealer, root.known_installations()?)?;
         let launch = Launch {
             system: system.clone(),
             watcher,

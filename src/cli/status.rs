@@ -172,7 +172,7 @@ async fn explain(client: &Client, view: &SubscriptionView) {
         if let Some(text) = last.as_ref().and_then(|list| list.items.first()?.answer()) {
             say!("  Answer:  {}", excerpt(text, 200));
         }
-        say!("  To do:   {}", code.advice());
+        say!("  To do:   {}", code.advice(view.reason.as_deref().unwrap_or_default()));
     }
     let name = if id.as_str().starts_with('-') { format!("-- {id}") } else { id.to_string() };
     let skippable = stuck_on

@@ -2,6 +2,7 @@ use std::path::{Path, PathBuf};
 
 use awc::http::Method;
 
+use super::access::AccessFlags;
 use super::client::{Clearable, Client, clearable};
 use super::output::{or_dash, say, table};
 use super::status;
@@ -109,15 +110,20 @@ pub struct Fields {
     /// With --order key or none: the most requests at once [default: 16]
     #[arg(long, value_name = "N", value_parser = clearable::<u32>)]
     concurrency: Option<Clearable<u32>>,
-    /// The most requests a second, evenly spaced
+    /// The most requests a second, evenly spaced [default: 1 for slack, 2 for teams]
     #[arg(long, value_name = "N", value_parser = clearable::<RateLimit>)]
     rate_limit: Option<Clearable<RateLimit>>,
+    /// How long the receiver has to answer, from 1s to 30s [default: 10s]
+    #[arg(long, value_name = "DURATION", value_parser = clearable::<Period>)]
+    timeout: Option<Clearable<Period>>,
     /// Take the secret from this file [default: a random one]
     #[arg(long, value_name = "FILE")]
     secret_file: Option<PathBuf>,
     /// Hand it over to the repository's customer. --tenant=false takes it back
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
     tenant: Option<bool>,
+    #[command(flatten)]
+    access: AccessFlags,
 }
 
 fn secret_in(file: Option<&Path>) -> anyhow::Result<Option<String>> {
@@ -144,7 +150,8 @@ impl Fields {
             concurrency: self.concurrency,
             rate_limit: self.rate_limit,
             tenant: self.tenant,
-            ..SubscriptionFields::default()
+            timeout: self.timeout,
+            ..self.access.into_fields()?
         })
     }
 }
@@ -153,6 +160,7 @@ pub async fn run(client: &Client, command: Command) -> anyhow::Result<()> {
     let saved = |done, secret_is_known: bool| {
         move |view: SubscriptionView| {
             say!("{done} {}, which follows {} from after event {}.", view.id, view.repository, view.cursor);
+            view.warning.iter().for_each(|warning| say!("But {warning}."));
             for pattern in &view.unknown_actions {
                 say!(
                     "Is {pattern} spelled right? It matches nothing in the catalogue, and none of the feed's newest events."

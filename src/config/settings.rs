@@ -15,7 +15,7 @@ use crate::model::retry::Policy;
 use crate::model::secret::Secret;
 use crate::model::time::Period;
 use crate::outbound::Network;
-use crate::outbound::guard::AllowList;
+use crate::outbound::proxy::Proxy;
 use crate::{files, tls};
 
 #[derive(Clone, Default, clap::Args)]
@@ -47,11 +47,20 @@ pub struct Flags {
     /// The same, for tenants' subscriptions
     #[arg(long, value_name = "CIDRS")]
     pub tenant_allow_private: Option<String>,
-    /// Certificate authorities (PEM) to trust beside the system's
+    /// Certificate authorities (PEM or DER) to trust beside the system's
     #[arg(long, value_name = "FILE")]
     pub ca_file: Option<String>,
-    /// Name server for receivers' names [default: those of /etc/resolv.conf]
-    #[arg(long, value_name = "ADDRESS")]
+    /// An HTTP proxy that all requests go through, as http://user:password@host:3128
+    #[arg(long, value_name = "URL")]
+    pub proxy: Option<String>,
+    /// Names and networks that are reached without it, with commas between
+    #[arg(long, value_name = "LIST")]
+    pub no_proxy: Option<String>,
+    /// Give the proxy the names of your own URLs, for one that filters by itself. Tenants' are always checked here
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    pub proxy_resolves: Option<String>,
+    /// Name servers for receivers' names, asked in order [default: those of /etc/resolv.conf]
+    #[arg(long, value_name = "ADDRESSES")]
     pub dns_server: Option<String>,
     /// How long trouble lasts before an alert is raised [default: 15m]
     #[arg(long, value_name = "DURATION")]
@@ -75,7 +84,7 @@ pub struct Settings {
     pub postgres_bin: Option<PathBuf>,
     pub listen: SocketAddr,
     pub metrics_listen: SocketAddr,
-    pub dns_server: Option<SocketAddr>,
+    pub dns_servers: Vec<SocketAddr>,
     pub alert_after: Period,
     pub attempt_retention: Period,
     pub event_retention: Option<Period>,
@@ -92,6 +101,8 @@ impl Settings {
     /// A wrong setting is left at its default.
     pub fn load_what_is_right(root: &Root, flags: &Flags) -> (Self, Problems) {
         let mut from = Sources::open(root, !flags.ignore_variables);
+        let name_servers = from.all("dns-server", &flags.dns_server);
+        let NameServers(dns_servers) = from.list(&name_servers);
         let mut address = |name, flag, port| {
             from.parsed(name, flag).map_or((Ipv4Addr::LOCALHOST, port).into(), |Address(address)| address)
         };
@@ -100,7 +111,7 @@ impl Settings {
             metrics_listen: address("metrics-listen", &flags.metrics_listen, 8471),
             database_url: from.one("database-url", &flags.database.database_url).map(|url| Secret::hide(url.text)),
             postgres_bin: from.one("postgres-bin", &flags.database.postgres_bin).map(|folder| from.path(&folder)),
-            dns_server: from.parsed("dns-server", &flags.dns_server).map(|NameServer(address)| address),
+            dns_servers,
             alert_after: from.parsed("alert-after", &flags.alert_after).unwrap_or(Period::seconds(15 * 60)),
             attempt_retention: from
                 .parsed("attempt-retention", &flags.attempt_retention)
@@ -141,10 +152,7 @@ impl Live {
                 .filter_map(|(name, given)| Some((name.to_owned(), given.filter(|given| !given.in_file)?.clone())))
                 .collect();
 
-        let [ours, tenants] = [ours, tenants].map(|all| {
-            let list = Vec::from_iter(all.iter().map(|given| given.text.as_str())).join(",").parse::<AllowList>();
-            list.map_or_else(|problem| from.refuse(&format!("{}:", all[0].origin), problem), Some).unwrap_or_default()
-        });
+        let (ours, tenants, proxy) = (from.list(&ours), from.list(&tenants), read_proxy(&mut from, flags));
         let ca_files = Vec::from_iter(authorities.iter().map(|file| from.path(file)));
         let mut roots = Vec::new();
         for (given, path) in authorities.iter().zip(&ca_files) {
@@ -153,15 +161,27 @@ impl Live {
                 Err(error) => from.problems.0.push(format!("{}: {error:#}", given.origin)),
             }
         }
-        Self { network: from.problems.or(Network::new(ours, tenants, roots)), ca_files, webhooks_file, overridden }
+        Self {
+            network: from.problems.or(Network::new(ours, tenants, roots, proxy)),
+            ca_files,
+            webhooks_file,
+            overridden,
+        }
     }
 }
 
-/// A PEM file's text, and the authorities in it.
-pub fn read_authorities(path: &Path) -> anyhow::Result<(String, Vec<CertificateDer<'static>>)> {
+fn read_proxy(from: &mut Sources, flags: &Flags) -> Option<Proxy> {
+    let exceptions = from.all("no-proxy", &flags.no_proxy);
+    let (exceptions, resolves) =
+        (from.list(&exceptions), from.parsed("proxy-resolves", &flags.proxy_resolves).unwrap_or(false));
+    from.parsed("proxy", &flags.proxy).map(|url| Proxy { url, exceptions, resolves })
+}
+
+/// A file's bytes, and the authorities in it.
+pub fn read_authorities(path: &Path) -> anyhow::Result<(Vec<u8>, Vec<CertificateDer<'static>>)> {
     let read = || {
-        let pem = files::read_text(path, 16 << 20)?;
-        tls::read_roots(&pem).map(|roots| (pem, roots))
+        let bytes = files::read_bytes(path, 16 << 20)?;
+        tls::read_roots(&bytes).map(|roots| (bytes, roots))
     };
     read().with_context(|| format!("cannot use {}", path.display()))
 }
@@ -177,14 +197,16 @@ impl FromStr for Address {
     }
 }
 
-struct NameServer(SocketAddr);
+#[derive(Default)]
+struct NameServers(Vec<SocketAddr>);
 
-impl FromStr for NameServer {
+impl FromStr for NameServers {
     type Err = &'static str;
 
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let address = text.parse().or_else(|_| text.parse::<IpAddr>().map(|ip| (ip, 53).into()));
-        address.map(Self).map_err(|_| "must be an IP address, with a port unless that is 53")
+    fn from_str(list: &str) -> Result<Self, Self::Err> {
+        let address = |text: &str| text.parse().or_else(|_| text.parse::<IpAddr>().map(|ip| (ip, 53).into()));
+        let all = list.split(',').map(str::trim).filter(|text| !text.is_empty()).map(address);
+        all.collect::<Result<_, _>>().map(Self).map_err(|_| "each must be an IP address, with a port unless that is 53")
     }
 }
 

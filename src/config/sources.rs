@@ -21,6 +21,9 @@ const SETTINGS: &[(&str, Option<&str>)] = &[
     ("allow-private", Some("ARKVORY_WEBHOOKS_ALLOW_PRIVATE")),
     ("tenant-allow-private", None),
     ("ca-file", Some("ARKVORY_WEBHOOKS_CA_FILE")),
+    ("proxy", None),
+    ("no-proxy", None),
+    ("proxy-resolves", None),
     ("dns-server", None),
     ("alert-after", None),
     ("attempt-retention", None),
@@ -116,7 +119,7 @@ impl Sources {
         let Some((item, origin)) = self.in_file(name) else { return Vec::new() };
         let texts = match item.as_array() {
             Some(list) => list.iter().map(|value| value.as_str()).collect(),
-            None => item.as_str().map(|text| vec![text]),
+            None => item.as_str().or(item.as_bool().map(|is| if is { "true" } else { "false" })).map(|text| vec![text]),
         };
         let given = |text: &str| Given { text: text.trim().to_owned(), origin: origin.clone(), in_file: true };
         match texts.map(|texts| texts.into_iter().map(given).collect()) {
@@ -136,6 +139,13 @@ impl Sources {
     pub fn parsed<T: FromStr<Err: Display>>(&mut self, name: &str, flag: &Option<String>) -> Option<T> {
         let given = self.one(name, flag)?;
         given.text.parse().map_or_else(|problem| self.refuse(&given.origin, problem), Some)
+    }
+
+    /// Several values, as one text with commas between.
+    pub fn list<T: FromStr<Err: Display> + Default>(&mut self, given: &[Given]) -> T {
+        let text = Vec::from_iter(given.iter().map(|given| given.text.as_str())).join(",");
+        let origin = given.first().map_or("", |first| &first.origin);
+        text.parse().map_or_else(|problem| self.refuse(&format!("{origin}:"), problem), Some).unwrap_or_default()
     }
 
     /// A relative path in the file starts from the file's folder.

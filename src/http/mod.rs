@@ -18,11 +18,12 @@ use actix_web::{App, HttpServer, web};
 use actix_web_prom::PrometheusMetricsBuilder;
 
 pub use self::state::HttpState;
+use crate::model::attempt::LONGEST_TIMEOUT;
 
 /// Longer than the idle time of most proxies' and clients' pools, so that they close first.
 const KEEP_ALIVE: Duration = Duration::from_secs(75);
 /// For a test's request that is in flight at a stop.
-const STOP_SECONDS: u64 = 12;
+const STOP_SECONDS: u64 = LONGEST_TIMEOUT.0.as_secs() + 2;
 
 /// The API and the console. `connections` leaves file descriptors for deliveries.
 pub fn serve(state: web::Data<HttpState>, listener: TcpListener, connections: usize) -> anyhow::Result<Server> {

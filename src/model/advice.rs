@@ -1,21 +1,48 @@
-//! What to do about a failure, in the words that the command line and the console share.
+//! What to do about a failure, in the words that the command line, the console and mail share.
 
 use super::attempt::ErrorCode;
 use super::progress::WaitsFor;
 
 impl ErrorCode {
-    pub fn advice(self) -> &'static str {
-        match self {
-            Self::Blocked => "Use a public address, or have the operator allow the receiver's network.",
-            Self::Timeout => "Have the receiver answer within 10 s: it should queue the work and answer at once.",
-            Self::Network => "Check that the receiver is up, and its name, port and firewall.",
-            Self::Tls => "Fix the receiver's certificate, or have the operator trust its authority.",
-            Self::Redirect => "Change the subscription's URL to the final one.",
-            Self::Http4xx => {
-                "With 401, 403 or 404, check the secret and the path. With 429, set a rate limit. If it can never take this event, skip it."
+    /// `reason` is that of the failure. Where the receiver has answered, it ends with the status.
+    pub fn advice(self, reason: &str) -> &'static str {
+        match (self, reason.rsplit(' ').next().and_then(|status| status.parse::<u16>().ok())) {
+            (Self::Blocked, _) => "Use a public address, or have the operator allow the receiver's network.",
+            (Self::Timeout, _) | (Self::Http4xx, Some(408)) => {
+                "Check the firewall and the receiver's load. It should queue its work and answer at once; else raise the timeout."
             }
-            Self::Http5xx => "Look at the receiver's own log. Nothing is lost while it is being fixed.",
-            Self::Secret => "Fix the secret file: the worker must be able to read it, and it needs 16 bytes.",
+            (Self::Network, _) if reason.contains("host name") => {
+                "Check the spelling of the host name, its DNS records and the name servers."
+            }
+            (Self::Network, _) if reason.contains("proxy") => {
+                "Check that the receiver is up, and that the proxy may connect to its address and port."
+            }
+            (Self::Network, _) => "Check that the receiver is up, and its name, port and firewall.",
+            (Self::Tls, _) if reason.contains("client certificate") => {
+                "Give the subscription a current client certificate from an authority that the receiver trusts."
+            }
+            (Self::Tls, _) => "Change the receiver's certificate or TLS settings, as the reason says.",
+            (Self::Redirect, _) => "Change the subscription's URL to the final one.",
+            (Self::Auth, _) => "Check the OAuth2 token URL, client id, client secret, scope and audience.",
+            (Self::Http4xx, Some(401)) => {
+                "Check that the receiver has the signing secret and the right time, and gets the credentials that it wants."
+            }
+            (Self::Http4xx, Some(403)) => {
+                "Check the signing secret and any credentials, and that no firewall in front of the receiver refuses us."
+            }
+            (Self::Http4xx, Some(404 | 405)) => "Check the URL's path, and that the receiver takes a POST there.",
+            (Self::Http4xx, Some(410)) => {
+                "The receiver says that this URL is gone. Give the subscription another, or delete it."
+            }
+            (Self::Http4xx, Some(413)) => {
+                "The event is too large for the receiver. Raise its limit, or skip the event."
+            }
+            (Self::Http4xx, Some(429)) => {
+                "The receiver wants fewer requests. Set a rate limit below its own, or raise that."
+            }
+            (Self::Http4xx, _) => "Read its answer. If it can never take this event, skip it.",
+            (Self::Http5xx, _) => "Look at the receiver's own log. Nothing is lost while it is being fixed.",
+            (Self::Secret, _) => "Fix the file that the reason names. The worker must be able to read it.",
         }
     }
 }

@@ -5,18 +5,21 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::names::{Action, Sequence};
+use super::retry::Retry;
 use super::subscription::Format;
-use super::time::Timestamp;
+use super::time::{Period, Timestamp};
 use super::words;
 
-/// How long a receiver has to answer, with DNS, connecting and TLS.
-pub const REQUEST_DEADLINE: Duration = Duration::from_secs(10);
+/// How long a receiver has to answer, with the token, DNS, connecting and TLS.
+pub const USUAL_TIMEOUT: Period = Period::seconds(10);
+pub const SHORTEST_TIMEOUT: Period = Period::seconds(1);
+pub const LONGEST_TIMEOUT: Period = Period::seconds(30);
 
 words! {
     /// Why an attempt failed.
     ErrorCode {
         Blocked = "blocked", Timeout = "timeout", Network = "network", Tls = "tls", Redirect = "redirect",
-        Http4xx = "http_4xx", Http5xx = "http_5xx", Secret = "secret",
+        Http4xx = "http_4xx", Http5xx = "http_5xx", Secret = "secret", Auth = "auth",
     }
 }
 
@@ -30,7 +33,7 @@ impl ErrorCode {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Failure {
     pub code: ErrorCode,
-    /// The cause in our own words. It is logged, so it holds no URL, secret or part of an answer.
+    /// The cause in our own words. It is logged, so it holds no URL, secret or part of the receiver's answer.
     pub reason: String,
 }
 
@@ -41,7 +44,12 @@ impl Failure {
 
     /// The reason as a tenant may read it. What lies behind a name on the operator's network is for the operator alone.
     pub fn public_reason(self) -> String {
-        if self.code == ErrorCode::Blocked { "the receiver's address is not allowed".into() } else { self.reason }
+        match (self.code, self.reason.split_once(" has ")) {
+            (ErrorCode::Blocked, whose) => {
+                format!("{}'s address is not allowed", whose.map_or("the receiver", |it| it.0))
+            }
+            _ => self.reason,
+        }
     }
 }
 
@@ -64,12 +72,22 @@ impl Outcome {
             400..500 => failure(ErrorCode::Http4xx, ""),
             _ => failure(ErrorCode::Http5xx, ""),
         };
-        Self {
-            status: Some(status),
-            failure,
-            response,
-            retry_after: retry_after.filter(|_| matches!(status, 429 | 503)),
-        }
+        Self { status: Some(status), failure, response, retry_after }
+    }
+
+    /// A 2xx whose body reports the error `reported`, which counts as the status.
+    pub fn reported_in_body(status: u16, reported: u16, response: Bytes, retry_after: Option<Duration>) -> Self {
+        let mut outcome = Self::answered(reported, response, retry_after);
+        let reason = format!("the receiver answered {status}, with a body that reports the error {reported}");
+        outcome.failure = outcome.failure.map(|failure| Failure { reason, ..failure });
+        outcome
+    }
+
+    /// The pause after the failure `tries`. `Retry-After` replaces it where the receiver is overloaded, and otherwise only
+    /// lengthens it: error pages often say 0, which would use the retries up at once.
+    pub fn pause(&self, retry: &Retry, tries: u32, jitter: f64) -> Duration {
+        let usual = if self.blame() == Blame::Overload { Duration::ZERO } else { retry.pause(tries, jitter, None) };
+        retry.pause(tries, jitter, self.retry_after).max(usual)
     }
 }
 

@@ -29,6 +29,11 @@ pub struct RateLimit(f64);
 impl Eq for RateLimit {}
 
 impl RateLimit {
+    /// What Slack documents for an incoming webhook.
+    pub const SLACK: Self = Self(1.0);
+    /// Teams allows four in a second, and sixty in thirty seconds.
+    pub const TEAMS: Self = Self(2.0);
+
     /// The time from one request to the next.
     pub fn interval(self) -> Duration {
         const TEN_YEARS: f64 = 3650.0 * 86_400.0;

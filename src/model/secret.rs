@@ -27,6 +27,11 @@ impl Secret {
         Self::hide(format!("whsec_{}", BASE64.encode(rand::random::<[u8; 32]>())))
     }
 
+    /// The value of a header for HTTP Basic authentication.
+    pub fn basic(user: &str, password: &str) -> Self {
+        Self::hide(format!("Basic {}", BASE64.encode(format!("{user}:{password}"))))
+    }
+
     pub fn expose(&self) -> &str {
         self.0.expose_secret()
     }
@@ -42,12 +47,16 @@ impl Secret {
     }
 }
 
-/// Takes a secret as it was pasted or saved: the space and any byte order mark around it are no part of it.
+/// A secret as it was pasted or saved: the space and any byte order mark around it are no part of it.
+pub fn trimmed(text: &str) -> &str {
+    text.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}'))
+}
+
 impl FromStr for Secret {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let text = text.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}'));
+        let text = trimmed(text);
         match text.len() {
             ..MIN_BYTES => Err("must be at least 16 bytes long"),
             _ if text.contains('\0') => Err("must not contain a NUL character"),

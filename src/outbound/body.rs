@@ -17,6 +17,10 @@ const PIECE_BYTES: usize = 32 << 10;
 pub struct Body(VecDeque<Bytes>);
 
 impl Body {
+    pub fn of(text: String) -> Self {
+        Self([text.into()].into())
+    }
+
     pub fn pieces(&self) -> impl Iterator<Item = &[u8]> {
         self.0.iter().map(|piece| &piece[..])
     }

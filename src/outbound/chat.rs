@@ -73,6 +73,18 @@ pub fn teams(id: &str, event: &Event) -> Value {
     json!({"type": "message", "attachments": [{"contentType": "application/vnd.microsoft.card.adaptive", "contentUrl": null, "content": card}]})
 }
 
+/// The status that Teams reports in the body of a 200, as its documentation tells senders to look for.
+pub fn error_in_teams_answer(body: &[u8]) -> Option<u16> {
+    const WITHOUT_A_STATUS: [&str; 2] = ["Webhook message delivery failed", "System.Net.Http.HttpRequestException"];
+    let text = String::from_utf8_lossy(body);
+    let status = text
+        .split_once("Microsoft Teams endpoint returned HTTP error ")
+        .and_then(|(_, rest)| rest.get(..3)?.parse().ok());
+    status
+        .filter(|status| (400..600).contains(status))
+        .or(WITHOUT_A_STATUS.iter().any(|it| text.contains(it)).then_some(502))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

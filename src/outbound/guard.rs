@@ -1,7 +1,7 @@
 //! Which addresses a request may go to. Pure: it opens no socket.
 
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::str::FromStr;
 use std::sync::LazyLock;
 
@@ -14,7 +14,7 @@ pub enum Refusal {
     Private,
     LinkLocal,
     Metadata,
-    /// An IPv6 form that reaches an IPv4 address: NAT64, 6to4, Teredo.
+    /// An IPv6 form that reaches an IPv4 address: 6to4, Teredo, or NAT64 under a local prefix.
     Translated,
     Multicast,
     Reserved,
@@ -34,20 +34,38 @@ impl fmt::Display for Refusal {
     }
 }
 
-/// The first match names the refusal.
+/// By IANA's registries of special-purpose addresses. The first match names the refusal.
 const REFUSED: &[(Refusal, &str)] = &[
     (Refusal::Loopback, "loopback"),
     (Refusal::Metadata, "168.63.129.16, 169.254.169.254"),
     (Refusal::Private, "10.0.0.0/8, 100.64.0.0/10, 172.16.0.0/12, 192.168.0.0/16, fc00::/7, fec0::/10"),
     (Refusal::LinkLocal, "169.254.0.0/16, fe80::/10"),
-    (Refusal::Translated, "192.88.99.0/24, 64:ff9b::/96, 64:ff9b:1::/48, 2001::/32, 2002::/16"),
+    (Refusal::Translated, "192.88.99.0/24, 64:ff9b:1::/48, 2001::/32, 2002::/16"),
     (Refusal::Multicast, "224.0.0.0/4, ff00::/8"),
     (
         Refusal::Reserved,
         "0.0.0.0/8, 192.0.0.0/24, 192.0.2.0/24, 198.18.0.0/15, 198.51.100.0/24, 203.0.113.0/24, 240.0.0.0/4",
     ),
-    (Refusal::Reserved, "::/96, 100::/64, 2001:db8::/32, 3fff::/20, 5f00::/16"),
+    (Refusal::Reserved, "2001::/23, 2001:db8::/32, 3fff::/20"),
+    // All but 2000::/3, from which alone global addresses are given out.
+    (Refusal::Reserved, "::/3, 4000::/2, 8000::/1"),
 ];
+
+/// What those registries mark as globally reachable, within the ranges above. The first is NAT64's well-known prefix.
+const GLOBAL: &str =
+    "64:ff9b::/96, 2001:1::1, 2001:1::2, 2001:1::3, 2001:3::/32, 2001:4:112::/48, 2001:20::/28, 2001:30::/28";
+
+/// The IPv4 address that a translator takes this one to.
+fn inside(address: IpAddr) -> Option<IpAddr> {
+    let IpAddr::V6(address) = address else { return None };
+    let bits = match address.segments() {
+        [0x64, 0xff9b, 0, 0, 0, 0, ..] | [0x64, 0xff9b, 1, ..] => address.to_bits(),
+        [0x2002, ..] => address.to_bits() >> 80,
+        [0x2001, 0, ..] => !address.to_bits(),
+        _ => return None,
+    };
+    Some(Ipv4Addr::from_bits(bits as u32).into())
+}
 
 /// The ranges that an operator has opened.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -58,10 +76,12 @@ impl AllowList {
         static RANGES: LazyLock<Vec<(Refusal, AllowList)>> = LazyLock::new(|| {
             REFUSED.iter().map(|(kind, ranges)| (*kind, ranges.parse().expect("the table is valid"))).collect()
         });
+        static REACHABLE: LazyLock<AllowList> = LazyLock::new(|| GLOBAL.parse().expect("the table is valid"));
         let address = address.to_canonical();
         match RANGES.iter().find(|(_, ranges)| ranges.contains(address)) {
-            Some((kind, _)) if !self.contains(address) => Err(*kind),
-            _ => Ok(()),
+            Some((kind, _)) if !self.contains(address) && !REACHABLE.contains(address) => Err(*kind),
+            // Allowing a translator's range opens no private address behind it.
+            _ => inside(address).map_or(Ok(()), |inner| self.check(inner)),
         }
     }
 
@@ -71,7 +91,7 @@ impl AllowList {
         other.0.iter().all(|range| self.0.iter().any(|ours| within(range, ours)))
     }
 
-    fn contains(&self, address: IpAddr) -> bool {
+    pub(super) fn contains(&self, address: IpAddr) -> bool {
         self.0.iter().any(|range| range.contains(address))
     }
 }
@@ -93,7 +113,7 @@ impl FromStr for AllowList {
 
 #[cfg(test)]
 mod tests {
-    use std::net::{Ipv4Addr, Ipv6Addr};
+    use std::net::Ipv6Addr;
 
     use proptest::prelude::*;
 
@@ -141,6 +161,13 @@ mod tests {
             "::10.0.0.1",
             "64:ff9b:1::1",
             "100::1",
+            "100:0:0:1::1",
+            "2001:2::1",
+            "2001:10::1",
+            "2001:1f:ffff::1",
+            "2001:1::4",
+            "::ffff:0:10.0.0.1",
+            "64:ff9b::10.0.0.1",
             "2001:db8::1",
             "3fff:fff::1",
             "5f00::1",
@@ -152,7 +179,17 @@ mod tests {
         ] {
             assert!(check("", refused).is_err(), "{refused}");
         }
-        for public in ["2001:1::1", "2001:db9::1", "2003::1", "3fff:1000::1", "2606:4700::1", "::ffff:8.8.8.8"] {
+        for public in [
+            "2001:1::1",
+            "2001:200::1",
+            "2001:20::1",
+            "64:ff9b::8.8.8.8",
+            "2001:db9::1",
+            "2003::1",
+            "3fff:1000::1",
+            "2606:4700::1",
+            "::ffff:8.8.8.8",
+        ] {
             assert_eq!(check("", public), Ok(()), "{public}");
         }
     }
@@ -185,8 +222,11 @@ mod tests {
             let bits = u128::from(inner.to_bits());
             let (nat64, six_to_four) = (0x0064_ff9b << 96 | bits, 0x2002 << 112 | bits << 80);
             let teredo = 0x2001_0000 << 96 | (bits ^ 0xffff_ffff);
-            for wrapped in [nat64, six_to_four, teredo] {
-                prop_assert_eq!(guard.check(Ipv6Addr::from_bits(wrapped).into()), Err(Refusal::Translated));
+            let opened: AllowList = "64:ff9b::/32, 2002::/16, 2001::/32".parse().unwrap();
+            for wrapped in [nat64, nat64 | 1 << 80, six_to_four, teredo] {
+                let (address, judged) = (Ipv6Addr::from_bits(wrapped).into(), guard.check(inner.into()));
+                prop_assert_eq!(guard.check(address), if wrapped == nat64 { judged } else { Err(Refusal::Translated) });
+                prop_assert_eq!(opened.check(address), judged);
             }
         }
     }

@@ -1,27 +1,46 @@
-//! The keys that sign a request right now.
+//! The keys, certificates and secrets that a request uses right now.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use secrecy::SecretSlice;
 
 use super::Fault;
 use crate::files;
 use crate::model::attempt::ErrorCode;
-use crate::model::secret::{Secret, Signing};
-use crate::model::subscription::{Format, Subscription};
+use crate::model::secret::{Secret, Signing, trimmed};
+use crate::model::subscription::{Access, Format, Material, Subscription};
 use crate::model::time::Timestamp;
 
 /// Half of the second within which a changed file is in use; a waiting subscription looks this often.
 pub const SECRET_FRESHNESS: Duration = Duration::from_millis(450);
+/// Room for a bundle of authorities.
+const MAX_FILE_BYTES: u64 = 1 << 20;
 
-/// Reads a secret file. `what` names it in the failure.
+/// `what` names the file in the failure.
+fn read_file(path: &Path, what: &str) -> Result<Bytes, Fault> {
+    let bytes = files::read_bytes(path, MAX_FILE_BYTES);
+    bytes.map(Bytes::from).map_err(|error| Fault::of_io(&error, ErrorCode::Secret, &format!("cannot read {what}")))
+}
+
+fn text_in(bytes: &[u8], what: &str) -> Result<String, Fault> {
+    let text = files::text(bytes)
+        .ok_or_else(|| Fault::failed(ErrorCode::Secret, format!("cannot read {what}: it is not UTF-8 text")));
+    text.map(|text| trimmed(&text).into())
+}
+
+fn secret_in(bytes: &[u8], what: &str) -> Result<Secret, Fault> {
+    text_in(bytes, what)?
+        .parse()
+        .map_err(|problem| Fault::failed(ErrorCode::Secret, format!("the secret in {what} {problem}")))
+}
+
+/// Reads a file with a signing secret.
 pub fn read_secret(path: &Path, what: &str) -> Result<Secret, Fault> {
-    let text = files::read_text(path, 64 << 10)
-        .map_err(|error| Fault::of_io(&error, ErrorCode::Secret, &format!("cannot read {what}")))?;
-    text.parse().map_err(|problem| Fault::failed(ErrorCode::Secret, format!("the secret in {what} {problem}")))
+    secret_in(&read_file(path, what)?, what)
 }
 
 /// The key that a format makes of a secret.
@@ -35,22 +54,32 @@ pub fn key(secret: &Secret, format: Format) -> Result<SecretSlice<u8>, Fault> {
     }
 }
 
-/// Secret files that were read a moment ago.
+/// What an [`Access`] holds or names. It cannot be printed.
+#[derive(PartialEq)]
+pub struct AccessMaterial {
+    /// The client certificate and its key.
+    pub pair: Option<(Bytes, Bytes)>,
+    pub(super) ca: Option<Bytes>,
+    pub(super) client_secret: Option<Secret>,
+}
+
+/// Files that were read a moment ago.
 #[derive(Default)]
 pub struct Keyring {
-    recent: RefCell<(Option<Instant>, HashMap<PathBuf, Secret>)>,
+    recent: RefCell<(Option<Instant>, HashMap<PathBuf, Bytes>)>,
 }
 
 impl Keyring {
-    /// The secrets in force, the older first.
+    /// The signing secrets in force, the older first.
     pub fn secrets(&self, subscription: &Subscription, now: Timestamp) -> Result<Vec<Secret>, Fault> {
         let room_for_two = subscription.rules.format != Format::Archyl;
+        let read = |path, what| secret_in(&self.read(path, what)?, what);
         Ok(match &subscription.endpoint.signing {
             Signing::Unsigned => Vec::new(),
             Signing::Files { current, next: Some(next) } if room_for_two => {
-                vec![self.read(current, "secretFile")?, self.read(next, "nextSecretFile")?]
+                vec![read(current, "secretFile")?, read(next, "nextSecretFile")?]
             }
-            Signing::Files { current, .. } => vec![self.read(current, "secretFile")?],
+            Signing::Files { current, .. } => vec![read(current, "secretFile")?],
             Signing::Stored { current, .. } => {
                 let retiring = subscription.retiring_secrets(now).map(|old| &old.secret);
                 retiring.chain([current]).cloned().collect()
@@ -58,17 +87,37 @@ impl Keyring {
         })
     }
 
-    fn read(&self, path: &Path, what: &str) -> Result<Secret, Fault> {
-        let (since, secrets) = &mut *self.recent.borrow_mut();
+    pub fn material(&self, access: &Access) -> Result<AccessMaterial, Fault> {
+        let bytes = |material: &Material, what| match material {
+            Material::File(path) => self.read(path, what),
+            Material::Text(text) => Ok(Bytes::copy_from_slice(text.expose().as_bytes())),
+        };
+        let pair = access.client_certificate.as_ref().map(|pair| {
+            Ok((bytes(&pair.certificate, "clientCertificate.certificate")?, bytes(&pair.key, "clientCertificate.key")?))
+        });
+        let client_secret = access.oauth2.as_ref().map(|client| {
+            const WHAT: &str = "oauth2.clientSecretFile";
+            let text = Some(text_in(&bytes(&client.client_secret, WHAT)?, WHAT)?).filter(|text| !text.is_empty());
+            text.map(Secret::hide).ok_or_else(|| Fault::failed(ErrorCode::Secret, format!("{WHAT} is empty")))
+        });
+        Ok(AccessMaterial {
+            pair: pair.transpose()?,
+            ca: access.ca.as_ref().map(|ca| bytes(ca, "ca")).transpose()?,
+            client_secret: client_secret.transpose()?,
+        })
+    }
+
+    fn read(&self, path: &Path, what: &str) -> Result<Bytes, Fault> {
+        let (since, files) = &mut *self.recent.borrow_mut();
         if since.is_none_or(|since| since.elapsed() > SECRET_FRESHNESS) {
             *since = Some(Instant::now());
-            secrets.clear();
+            files.clear();
         }
-        if let Some(secret) = secrets.get(path) {
-            return Ok(secret.clone());
+        if let Some(bytes) = files.get(path) {
+            return Ok(bytes.clone());
         }
-        let secret = read_secret(path, what)?;
-        secrets.insert(path.to_owned(), secret.clone());
-        Ok(secret)
+        let bytes = read_file(path, what)?;
+        files.insert(path.to_owned(), bytes.clone());
+        Ok(bytes)
     }
 }

@@ -1,6 +1,7 @@
 //! What a caller can do, typed in and out. The API and the console both go through here, and every operation
 //! checks the caller's role and repository itself. Nothing here knows of HTTP.
 
+mod access;
 mod catalogue;
 mod control;
 mod erasure;

@@ -6,7 +6,7 @@ use super::story::missing;
 use super::types::AttemptView;
 use super::{Code, Cost, Error, Result, Session, poll};
 use crate::actors::health::Problem;
-use crate::model::attempt::REQUEST_DEADLINE;
+use crate::model::attempt::USUAL_TIMEOUT;
 use crate::model::event::Event;
 use crate::model::names::{Sequence, SubscriptionId};
 use crate::model::progress::CommandKind;
@@ -15,7 +15,9 @@ use crate::store::status::Status;
 use crate::store::{Conn, feed, parked, progress};
 
 /// A request that is in flight goes first.
-const TIME_TO_BEGIN: Duration = REQUEST_DEADLINE.saturating_add(Duration::from_secs(2));
+fn time_to_begin(status: &Status) -> Duration {
+    status.definition.rules.timeout.max(USUAL_TIMEOUT).0 + Duration::from_secs(2)
+}
 
 /// An event that has yet to arrive for the first time must not arrive ahead of those before it.
 async fn refuse_overtaking(conn: &mut Conn, status: &Status, event: &Event) -> Result<()> {
@@ -90,17 +92,18 @@ impl Session {
         let leave = async |conn: &mut Conn, status: Status| {
             self.refuse_to_send(&status)?;
             check(conn, &status).await?;
-            Ok((status.key, commands::leave(conn, status.key, kind, sequence, Some(TIME_TO_BEGIN)).await?))
+            let patience = time_to_begin(&status);
+            Ok((status.key, commands::leave(conn, status.key, kind, sequence, Some(patience)).await?, patience))
         };
-        let (key, command) = self.change(id, Cost::Send, leave).await?;
+        let (key, command, patience) = self.change(id, Cost::Send, leave).await?;
         let answer =
             async || match commands::answer_to(&mut self.conn().await?, self.sealer_if_any(), key, command).await? {
                 Answer::NotYet => Ok(None),
                 Answer::Attempted(recorded) => Ok(Some(self.attempt_view(*recorded))),
                 Answer::Dropped => Err(Error::not_found(sequence.map_or("subscription", |_| "event any more"))),
             };
-        let late = "no worker sent this in time, or the subscription's rateLimit left no room for it; try again";
-        poll(2 * TIME_TO_BEGIN, answer).await?.ok_or_else(|| Error::new(Code::Unavailable, late))
+        let late = "no worker could send this in time, or the subscription's rateLimit left no room for it; try again";
+        poll(2 * patience, answer).await?.ok_or_else(|| Error::new(Code::Unavailable, late))
     }
 
     pub async fn is_retrying_all_parked(&self, id: &SubscriptionId) -> Result<bool> {

@@ -6,7 +6,7 @@ use super::{Code, Error, Result, Session, poll};
 use crate::store::submissions::{Claim, Submission};
 
 /// Longer than a test or an erasure waits.
-const TIME_TO_ANSWER: Duration = Duration::from_secs(30);
+const TIME_TO_ANSWER: Duration = Duration::from_secs(70);
 
 pub enum Submitted {
     /// It is to be carried out, and then settled.

@@ -3,7 +3,7 @@
 use super::feeds::sequenced;
 use super::ownership::check_room_for_tenant;
 use super::types::{List, NewSecret, PageSize, Source, SubscriptionQuery, SubscriptionView};
-use super::{Code, Cost, Error, Result, Session};
+use super::{Code, Cost, Error, Result, Session, access};
 use crate::clock;
 use crate::model::MASK;
 use crate::model::attempt::Failure;
@@ -11,8 +11,9 @@ use crate::model::input::Invalid;
 use crate::model::names::SubscriptionId;
 use crate::model::progress::State;
 use crate::model::secret::Secret;
-use crate::model::subscription::{Maker, RotationFields, Subscription, SubscriptionFields};
+use crate::model::subscription::{Access, CertificateFields, Maker, RotationFields, Subscription, SubscriptionFields};
 use crate::model::token::Right;
+use crate::outbound::Fault;
 use crate::store::seal::{HOW_TO_MAKE_A_KEY, Sealer};
 use crate::store::status::{self, Scope, Status};
 use crate::store::{self, Conn, attempts, progress, retention, subscriptions};
@@ -55,13 +56,19 @@ impl Session {
         let shows_file =
             system.declared().subscriptions.contains_key(&status.key) && self.caller.may(Right::Administer);
         let endpoint = system.endpoint(status.key, (id, repository), definition);
-        let url = endpoint.as_ref().map(|endpoint| match self.caller.may(Right::Manage) {
-            true => endpoint.url.masked(definition.rules.format.is_chat()),
-            false => endpoint.url.origin().to_owned(),
-        });
+        let url = endpoint.as_ref().map(|endpoint| self.shown_url(&endpoint.url, definition.rules.format.is_chat()));
+        let (access, mask) = (endpoint.as_ref().map(|endpoint| &endpoint.access), || Some(MASK.to_owned()));
+        let (subject, expires_at) = access.and_then(access::describe).unzip();
         let retiring = endpoint.iter().flat_map(|to| to.signing.retiring(definition.rules.format, clock::now()));
         SubscriptionView {
             url,
+            client_certificate: access
+                .and_then(|it| it.client_certificate.as_ref())
+                .map(|_| CertificateFields { certificate: mask(), key: mask() }),
+            client_certificate_subject: subject,
+            client_certificate_expires_at: expires_at,
+            ca: access.and_then(|it| it.ca.as_ref()).and_then(|_| mask()),
+            oauth2: access.and_then(|it| it.oauth2.as_ref()).map(|client| self.shown_client(client)),
             old_secrets_until: retiring.map(|old| old.until).collect(),
             headers: endpoint.into_iter().flat_map(|to| to.headers).map(|header| (header.name, MASK.into())).collect(),
             source: if status.maker == Maker::File { Source::File } else { Source::Api },
@@ -86,6 +93,7 @@ impl Session {
             last_success_at: progress.last_success_at,
             owner: status.owner.map(|worker| worker.to_string()),
             secret: secret.map(|secret| secret.expose().to_owned()),
+            warning: None,
             unknown_actions: Vec::new(),
             id: status.id,
             repository: status.repository,
@@ -133,6 +141,7 @@ impl Session {
         let (subscription, secret) = Subscription::create(fields, maker, own, system.settings.defaults)?;
         let Subscription { id, repository, .. } = &subscription;
         self.require_in(Right::Manage, repository)?;
+        access::check_changes(&subscription.endpoint.access, &Access::default())?;
         let sealer = self.sealer()?;
         sequenced(system.flush([repository.clone()])).await?;
         let made = store::manage(&mut self.conn().await?, async |conn| {
@@ -148,16 +157,23 @@ impl Session {
             self.find(conn, id).await
         })
         .await?;
-        Ok(self.with_unknown_actions(self.view(made, secret)).await)
+        Ok(self.saved_view(made, secret, true).await)
     }
 
     /// The change is made by now, and its answer may show a secret for the only time. So this cannot fail.
-    async fn with_unknown_actions(&self, view: SubscriptionView) -> SubscriptionView {
-        let patterns = view.rules.filter.actions.as_deref().unwrap_or_default();
-        SubscriptionView {
-            unknown_actions: self.unknown_actions(&view.repository, patterns).await.unwrap_or_default(),
-            ..view
-        }
+    async fn saved_view(&self, status: Status, secret: Option<Secret>, sets_actions: bool) -> SubscriptionView {
+        let system = &self.service.system;
+        let endpoint = system.endpoint(status.key, (&status.id, &status.repository), &status.definition);
+        let warning = match endpoint.map(|endpoint| system.network().check_known(&endpoint)) {
+            Some(Err(Fault::Failed(failure))) => {
+                Some(format!("nothing will be delivered, because {}", self.reason(failure)))
+            }
+            _ => None,
+        };
+        let view = self.view(status, secret);
+        let patterns = view.rules.filter.actions.as_deref().filter(|_| sets_actions).unwrap_or_default();
+        let unknown_actions = self.unknown_actions(&view.repository, patterns).await.unwrap_or_default();
+        SubscriptionView { warning, unknown_actions, ..view }
     }
 
     /// Runs within [`Self::change`], and returns the new status.
@@ -172,6 +188,7 @@ impl Session {
         let mut subscription = status.definition.open(Some(sealer), &status.id, &status.repository)?;
         let before = subscription.clone();
         let result = edit(&mut subscription)?;
+        access::check_changes(&subscription.endpoint.access, &before.endpoint.access)?;
         if subscription.rules.format != before.rules.format {
             self.check_format(subscription.rules.format)?;
         }
@@ -203,8 +220,7 @@ impl Session {
                 self.change(id, Cost::Change, edit).await?
             }
         };
-        let view = self.view(status, secret);
-        Ok(if sets_actions { self.with_unknown_actions(view).await } else { view })
+        Ok(self.saved_view(status, secret, sets_actions).await)
     }
 
     pub async fn rotate(&self, id: &SubscriptionId, fields: RotationFields) -> Result<NewSecret> {

@@ -81,7 +81,7 @@ fn a_filter_that_matches_nothing_known_is_questioned() {
     let customer = Visitor::in_portal(&worker, "releases", json!({}));
     let page = customer.get(NEW).body;
     ["\"order.paid\"", "&lt;i&gt;Paid", "\"order.*\"", "\"seen.once\""].iter().for_each(|part| assert_has(&page, part));
-    assert!(!page.contains("private") && !customer.get("/feeds/other/actions").body.contains("private"));
+    assert!(!page.contains("private.") && !customer.get("/feeds/other/actions").body.contains("private."));
     let typed = Form::of(&page, NEW).with("url", &receiver.url()).with("actions", "order.payed, order.paid");
     let asked = customer.submit(&typed).body;
     assert_has(&asked, "No known event type matches “order.payed”. Check");

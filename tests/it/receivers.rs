@@ -180,7 +180,7 @@ fn each_kind_of_failure_has_its_code() {
 fn certificates_are_verified_and_a_ca_file_is_taken_up_while_running() {
     let (worker, authority) = (Worker::new().start(), Authority::new());
     let (api, good) = (worker.api(), Receiver::with_tls(&authority.issue(&["127.0.0.1"])));
-    assert_fails(&first_attempt(&api, "good", &good.url()), "tls", "--ca-file");
+    assert_fails(&first_attempt(&api, "good", &good.url()), "tls", "authority is not trusted");
     assert_eq!(good.count(), 0);
 
     let posing = Authority::posing_as_server(&["127.0.0.1"]);
@@ -201,7 +201,9 @@ fn certificates_are_verified_and_a_ca_file_is_taken_up_while_running() {
 fn retry_after_lengthens_the_pause_up_to_its_maximum() {
     let worker = Worker::new().start();
     let api = worker.api();
-    for (id, status, asked, expected) in [("a", 429, "600", 600), ("b", 503, "999999", 3600), ("c", 500, "600", 100)] {
+    for (id, status, asked, expected) in
+        [("a", 429, "600", 600), ("b", 503, "999999", 3600), ("c", 403, "600.5", 600), ("d", 500, "0", 100)]
+    {
         let receiver = Receiver::answering(move |_| Reply::new(status, &[("Retry-After", asked)], ""));
         api.subscribe(id, id, &receiver, json!({"retry": {"first": "100s", "max": "1h"}}));
         api.publish(id, "a");

@@ -44,7 +44,7 @@ pub async fn batched(run: &mut Run<'_>) -> anyhow::Result<Vec<Figure>> {
 }
 
 pub async fn slow(run: &mut Run<'_>) -> anyhow::Result<Vec<Figure>> {
-    let manner = Manner { delay_ms: Some(50), timed: false };
+    let manner = Manner { delay_ms: Some(50), timed: false, tls: false };
     let drained = run.stand().await?.drain(Backlog { manner, ..Backlog::new(100, run.count(150)) }).await?;
     // The clock stops as the last request arrives, so its answer is added here.
     let events = 100.0 * run.count(150) as f64;

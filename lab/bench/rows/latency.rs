@@ -10,7 +10,7 @@ use crate::bench::figures::{Figure, quantile};
 use crate::bench::receiver::{Manner, Receiver};
 use crate::bench::stand::{Backlog, EVENT_BYTES, REPOSITORY, Stand, data, event, publish_statement};
 
-const TIMED: Manner = Manner { delay_ms: None, timed: true };
+const TIMED: Manner = Manner { delay_ms: None, timed: true, tls: false };
 const SPACING: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy)]

@@ -39,6 +39,8 @@ pub enum Row {
     Slow,
     /// 1 subscription in the order key, whose receiver takes 50 ms
     KeysSlow,
+    /// The same over TLS
+    KeysTls,
     /// The same with a million events behind a stuck key
     KeysStuck,
     /// 1 subscription in the order key, whose receiver answers at once
@@ -74,6 +76,7 @@ impl<'a> Run<'a> {
             Row::Batch => delivery::batched(self).await,
             Row::Slow => delivery::slow(self).await,
             Row::KeysSlow => parallel::slow(self).await,
+            Row::KeysTls => parallel::over_tls(self).await,
             Row::KeysStuck => parallel::behind_a_stuck_key(self).await,
             Row::Keys => parallel::loopback(self).await,
             Row::Tenfold => delivery::tenfold(self).await,

@@ -8,7 +8,7 @@ use crate::bench::machine;
 use crate::bench::receiver::{Manner, clock};
 use crate::bench::stand::{ACTION, Backlog, Drained, REPOSITORY};
 
-const SLOW: Manner = Manner { delay_ms: Some(50), timed: false };
+const SLOW: Manner = Manner { delay_ms: Some(50), timed: false, tls: false };
 const POSSIBLE_PER_SLOT: f64 = 20.0;
 
 /// Ten seconds' worth of the ordinary keys' events. With `Keys::HalfOn`, as many again are on that key.
@@ -19,10 +19,16 @@ fn slow_backlog(run: &Run<'_>, concurrency: u32, keys: Keys) -> Backlog {
 }
 
 /// The clock stops as the last request arrives, so its answer is added here.
+fn slow_rate(backlog: Backlog, drained: Drained) -> f64 {
+    let events = backlog.timed as f64;
+    events / (events / drained.rate + 0.05)
+}
+
 fn slow_figure(work: String, backlog: Backlog, drained: Drained, share: f64) -> Figure {
-    let (events, slots) = (backlog.timed as f64, f64::from(backlog.concurrency.unwrap_or(1)));
-    let figure = Figure::new(work, events / (events / drained.rate + 0.05), "events/s");
-    figure.against("what is possible", POSSIBLE_PER_SLOT * slots).target(AtLeast(share))
+    let possible = POSSIBLE_PER_SLOT * f64::from(backlog.concurrency.unwrap_or(1));
+    Figure::new(work, slow_rate(backlog, drained), "events/s")
+        .against("what is possible", possible)
+        .target(AtLeast(share))
 }
 
 pub async fn slow(run: &mut Run<'_>) -> anyhow::Result<Vec<Figure>> {
@@ -42,6 +48,15 @@ pub async fn slow(run: &mut Run<'_>) -> anyhow::Result<Vec<Figure>> {
         }
     }
     Ok(figures)
+}
+
+/// Its 500 handshakes are timed too.
+pub async fn over_tls(run: &mut Run<'_>) -> anyhow::Result<Vec<Figure>> {
+    let backlog = slow_backlog(run, 500, Keys::Even);
+    let plain = run.stand().await?.drain(backlog).await?;
+    let encrypted = run.stand().await?.drain(Backlog { manner: Manner { tls: true, ..SLOW }, ..backlog }).await?;
+    let figure = Figure::new("By key, 50 ms, concurrency 500, over TLS", slow_rate(backlog, encrypted), "events/s");
+    Ok(vec![figure.against("plain HTTP", slow_rate(backlog, plain)).target(AtLeast(0.9))])
 }
 
 pub async fn behind_a_stuck_key(run: &mut Run<'_>) -> anyhow::Result<Vec<Figure>> {

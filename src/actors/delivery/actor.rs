@@ -23,11 +23,11 @@ use crate::model::names::Sequence;
 use crate::model::page::NextPage;
 use crate::model::progress::Command;
 use crate::model::schedule::{ErasureCheck, ErasureFindings, Flight, LaneRead, Loaded, Permit, Schedule, Step};
-use crate::model::secret::Signing;
 use crate::outbound::keys::SECRET_FRESHNESS;
 
-/// The failures that a changed secret file may fix.
+/// The failures that a changed secret, certificate or authority may fix.
 const SECRET_FAILURES: &[ErrorCode] = &[ErrorCode::Secret, ErrorCode::Http4xx];
+const ACCESS_FAILURES: &[ErrorCode] = &[ErrorCode::Secret, ErrorCode::Http4xx, ErrorCode::Tls, ErrorCode::Auth];
 
 pub struct DeliveryActor {
     assignment: Rc<Assignment>,
@@ -84,7 +84,7 @@ impl Handler<Reload> for DeliveryActor {
         let Some(schedule) = &mut self.schedule else { return self.missed_a_change = true };
         schedule.reload();
         if self.sender.follow_network() {
-            schedule.retry_now_after(&[ErrorCode::Blocked, ErrorCode::Tls], clock::moment());
+            schedule.retry_now_after(&[ErrorCode::Blocked, ErrorCode::Tls, ErrorCode::Auth], clock::moment());
         }
     }
 }
@@ -100,8 +100,8 @@ impl Handler<Done> for DeliveryActor {
             let (subscription, repository) = (assignment.id.as_str(), assignment.repository.as_str());
             tracing::info!(code = "webhook.started", subscription, repository, cursor = %loaded.stored.progress.cursor);
             let schedule = self.schedule.insert(Box::new(Schedule::new(*loaded, now)));
-            if watches_secret(schedule) {
-                self.sender.follow_secrets(schedule.subscription());
+            if watches_files(schedule) {
+                self.sender.follow_files(schedule.subscription());
             }
             if self.missed_a_change {
                 self.handle(Reload, ctx);
@@ -141,17 +141,20 @@ impl Handler<Done> for DeliveryActor {
                 schedule.reload();
             }
             Done::TimeIsUp => {
-                if watches_secret(schedule) && self.sender.follow_secrets(schedule.subscription()) {
-                    schedule.retry_now_after(SECRET_FAILURES, now);
+                if watches_files(schedule) && self.sender.follow_files(schedule.subscription()) {
+                    schedule.retry_now_after(fixable_by_files(schedule), now);
                 }
             }
         }
     }
 }
 
-fn watches_secret(schedule: &Schedule) -> bool {
-    matches!(schedule.subscription().endpoint.signing, Signing::Files { .. })
-        && schedule.has_failed_with(SECRET_FAILURES)
+fn fixable_by_files(schedule: &Schedule) -> &'static [ErrorCode] {
+    if schedule.subscription().endpoint.access.files().next().is_some() { ACCESS_FAILURES } else { SECRET_FAILURES }
+}
+
+fn watches_files(schedule: &Schedule) -> bool {
+    schedule.subscription().endpoint.reads_files() && schedule.has_failed_with(fixable_by_files(schedule))
 }
 
 impl DeliveryActor {
@@ -179,12 +182,11 @@ impl DeliveryActor {
     /// Starts all the work that the schedule has now.
     fn start_steps(&mut self, ctx: &mut Context<Self>) {
         crash::point(format_args!("delivery-{}", self.assignment.id));
-        let (is_ending, now, deadline) =
-            (self.assignment.is_ending.get(), clock::moment(), self.assignment.context.lease.deadline());
-        let permit = match deadline {
+        let (is_ending, now) = (self.assignment.is_ending.get(), clock::moment());
+        let permit = match self.assignment.context.lease.allows_a_request() {
             _ if is_ending => Permit::Stop,
-            Some(_) => Permit::Send,
-            None => Permit::Wait,
+            true => Permit::Send,
+            false => Permit::Wait,
         };
         loop {
             let Some(schedule) = &mut self.schedule else {
@@ -195,8 +197,7 @@ impl DeliveryActor {
             };
             match schedule.next(now, permit) {
                 Step::Send { flight, first, rest } => {
-                    let deadline = deadline.expect("a schedule sends only with a permit");
-                    let attempt = self.sender.send(schedule.subscription(), flight.trigger, &first, &rest, deadline);
+                    let attempt = self.sender.send(schedule.subscription(), flight.trigger, &first, &rest);
                     self.work.push(attempt.map(|sent| Done::AttemptEnded(flight, sent)));
                 }
                 Step::Load(version) => {
@@ -245,7 +246,7 @@ impl DeliveryActor {
             // The request that met trouble is no longer to be made.
             self.sending = Backoff::default();
         }
-        let secret_check = watches_secret(schedule).then(|| now + SECRET_FRESHNESS);
+        let secret_check = watches_files(schedule).then(|| now + SECRET_FRESHNESS);
         let wake_at = [until, secret_check, self.sender.close_idle(now)].into_iter().flatten().min();
         // A timer that is too early does no harm, and setting one for each request would cost time.
         if let Some(at) = wake_at.filter(|at| self.timer.as_ref().is_none_or(|timer| *at < timer.deadline().into_std()))

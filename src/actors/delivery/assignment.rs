@@ -1,6 +1,6 @@
 //! What a DeliveryActor is given, and what outlives its crashes.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,7 +10,6 @@ use crate::actors::lease::Lease;
 use crate::actors::system::System;
 use crate::actors::trouble::Trouble;
 use crate::model::names::{Repository, SubscriptionId};
-use crate::outbound::Network;
 use crate::outbound::keys::Keyring;
 use crate::outbound::resolver::Resolver;
 use crate::store::SubscriptionKey;
@@ -19,7 +18,6 @@ use crate::store::SubscriptionKey;
 pub struct DeliveryContext {
     pub system: Arc<System>,
     pub lease: Lease,
-    pub network: RefCell<Arc<Network>>,
     pub resolver: Rc<Resolver>,
     pub keyring: Keyring,
 }
@@ -50,11 +48,21 @@ impl Backoff {
 
     /// Reports the trouble, and returns how long to wait before the next try.
     pub fn failed(&mut self, assignment: &Assignment, trouble: &Trouble) -> Duration {
-        let problem = if trouble.may_pass() { Problem::Delivering } else { Problem::Internal };
+        let problem = match trouble {
+            Trouble::Proxy(_) => Problem::Proxy,
+            _ if trouble.may_pass() => Problem::Delivering,
+            _ => Problem::Internal,
+        };
         assignment.context.system.health.mark(&mut self.mark, problem, Instant::now(), trouble);
         self.failures += 1;
         let (subscription, attempts) = (assignment.id.as_str(), self.failures);
-        tracing::warn!(code = "webhook.step_failed", subscription, errorCode = trouble.code(), attempts, reason = %trouble);
+        match problem {
+            // Every request of every subscription meets it.
+            Problem::Proxy => trouble.log("delivery"),
+            _ => {
+                tracing::warn!(code = "webhook.step_failed", subscription, errorCode = trouble.code(), attempts, reason = %trouble)
+            }
+        }
         Duration::from_millis(125 << attempts.min(5))
     }
 }

@@ -334,8 +334,8 @@ impl SupervisorActor {
             let (address, shared) = (Address::<housekeeper::Due>::new(ActorKind::Housekeeper), system.clone());
             chores.push(Child::spawn(supervise(&system, &address, None, move || HousekeeperActor::new(&shared))));
             chores.extend(system.settings.portal.mail.clone().map(|mail| {
-                let (address, context) = (Address::<mailer::Due>::new(ActorKind::Mailer), state.delivery.clone());
-                Child::spawn(supervise(&system, &address, None, move || MailerActor::new(&context, &mail)))
+                let (address, shared) = (Address::<mailer::Due>::new(ActorKind::Mailer), system.clone());
+                Child::spawn(supervise(&system, &address, None, move || MailerActor::new(&shared, &mail)))
             }));
         }
         let heartbeat = start_work(self, ctx, async move {

@@ -1,15 +1,17 @@
 //! Reads the worker's files again, and reports what came of it.
 
+use std::sync::PoisonError;
+
 use super::roster::Roster;
 use super::state::SupervisorState;
 use crate::actors::health::Problem;
 use crate::config::Reading;
 
-/// Puts the allow-lists and authorities in force. Returns the reading if its subscription file is right.
+/// Puts the allow-lists, the authorities and the proxy in force. Returns the reading if its subscription file is right.
 pub fn read(state: &SupervisorState, roster: &Roster) -> Option<Reading> {
-    let (reading, in_force) = (state.watcher.borrow_mut().read(), &state.delivery.network);
-    if let Some(network) = reading.network.as_ref().ok().filter(|network| **network != *in_force.borrow()) {
-        in_force.replace(network.clone());
+    let (reading, in_force) = (state.watcher.borrow_mut().read(), &state.system().network);
+    if let Some(network) = reading.network.as_ref().ok().filter(|network| **network != state.system().network()) {
+        *in_force.write().unwrap_or_else(PoisonError::into_inner) = network.clone();
         roster.reload(|_| true);
     }
     if !reading.problems.0.is_empty() {

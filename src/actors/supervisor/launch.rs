@@ -16,13 +16,13 @@ use crate::actors::restart::{Child, supervise};
 use crate::actors::system::System;
 use crate::actors::watchdog;
 use crate::config::{Configuration, Problems, Root, Watcher};
-use crate::model::attempt::REQUEST_DEADLINE;
+use crate::model::attempt::USUAL_TIMEOUT;
 use crate::model::token::TokenHash;
 use crate::outbound::resolver::Resolver;
 
-/// For the last requests, and then for saving them. More would only wait for a database that is away.
-const STOP_PATIENCE: Duration = REQUEST_DEADLINE.saturating_add(Duration::from_secs(3));
-/// Of that, for a mail that is being sent. One that is cut off may be sent again.
+/// After the last requests. More would only wait for a database that is away.
+const TIME_TO_SAVE: Duration = Duration::from_secs(3);
+/// For a mail that is being sent. One that is cut off may be sent again.
 const MAIL_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Launch {
@@ -39,12 +39,11 @@ pub struct Launch {
 impl Launch {
     pub fn start(self) -> anyhow::Result<Running> {
         let Self { system, watcher, configuration, root, root_identity, admin_token } = self;
-        let Configuration { network, file, detached } = configuration;
+        let Configuration { file, detached, .. } = configuration;
         let delivery = DeliveryContext {
             system: system.clone(),
             lease: Default::default(),
-            network: network.into(),
-            resolver: Rc::new(Resolver::new(system.settings.dns_server)?),
+            resolver: Rc::new(Resolver::new(&system.settings.dns_servers)?),
             keyring: Default::default(),
         };
         let state = Rc::new(SupervisorState {
@@ -86,11 +85,17 @@ impl Running {
 
     /// Finishes the requests in flight, saves them, and hands every subscription over.
     pub async fn stop(&self) {
-        let (system, deadline) = (self.state.system(), Instant::now() + STOP_PATIENCE);
+        let (system, lease) = (self.state.system(), &self.state.delivery.lease);
         let _no_more_mail = timeout(MAIL_PATIENCE, system.mail_in_flight.lock()).await;
         self.state.is_stopping.set(true);
         system.supervisor.tell(SupervisorMessage::Stop);
-        _ = timeout_at(deadline, self.reach(|phase| matches!(phase, Phase::Left))).await;
+        let (at_least, mut left) =
+            (Instant::now() + USUAL_TIMEOUT.0, std::pin::pin!(self.reach(|phase| matches!(phase, Phase::Left))));
+        // Requests may still begin until the supervisor has told their actors, so the end is worked out after that.
+        if timeout_at(at_least, &mut left).await.is_err() {
+            _ = timeout_at(lease.last_deadline().map_or(at_least, |last| last.max(at_least)) + TIME_TO_SAVE, left)
+                .await;
+        }
     }
 
     async fn reach(&self, wanted: fn(&Phase) -> bool) -> Phase {

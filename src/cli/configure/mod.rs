@@ -18,6 +18,8 @@ use crate::config::presence::Presence;
 use crate::config::{Flags, Live, Root, read_authorities};
 use crate::model::filter;
 use crate::model::names::SubscriptionId;
+use crate::model::subscription::Subscription;
+use crate::outbound::Fault;
 use crate::outbound::guard::AllowList;
 use crate::outbound::keys::{SECRET_FRESHNESS, read_secret};
 
@@ -62,7 +64,7 @@ struct Set {
     /// A private network to allow, or `loopback`. It stays until the last subscription is detached
     #[arg(long, value_name = "CIDR")]
     webhook_allow_private: Vec<String>,
-    /// A certificate authority (PEM) to trust. It stays as long
+    /// A certificate authority (PEM or DER) to trust. It stays as long
     #[arg(long, value_name = "FILE")]
     webhook_ca_file: Option<PathBuf>,
 }
@@ -127,12 +129,17 @@ fn apply(root: &Root, change: &Change) -> anyhow::Result<()> {
             return Err(cause.context("the worker did not take the change, so the old files were restored"));
         }
     };
+    let refusal = plan.entry.as_ref().and_then(|entry| refusal_by_the_guard(root, entry));
     plan.finish(root, in_force)?;
     match change {
         Change::Set(wanted) => say!("Configured {} in {}.", wanted.id, root.webhooks_file().display()),
         Change::Detach(id) => say!("Detached {id}. Its position is forgotten."),
     }
+    if let Some(fault) = &refusal {
+        say!("Nothing will be delivered, because {fault}. Run this again with --webhook-allow-private.");
+    }
     match in_force {
+        true if refusal.is_some() => {}
         true => say!("The worker has the change in force."),
         false => say!("No worker runs on {}: nothing is sent until one starts there.", root.path().display()),
     }
@@ -143,6 +150,15 @@ fn apply(root: &Root, change: &Change) -> anyhow::Result<()> {
         );
     }
     Ok(())
+}
+
+/// Judges as the running worker does, or else by the settings.
+fn refusal_by_the_guard(root: &Root, entry: &Subscription) -> Option<Fault> {
+    let running = Presence::read(root);
+    let allow_private =
+        running.as_ref().and_then(|worker| worker.overridden.get("allow-private")).map(|it| it.text.clone());
+    let flags = Flags { allow_private, ignore_variables: running.is_some(), ..Flags::default() };
+    Live::load(root, &flags).network.ok()?.check_known(&entry.endpoint).err()
 }
 
 fn refuse_overrides(root: &Root, change: &Change) -> anyhow::Result<()> {

@@ -2,6 +2,7 @@
 //! after, so the configuration is valid between any two steps.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, anyhow, ensure};
 use serde_json::value::RawValue;
@@ -29,8 +30,7 @@ pub struct Wanted {
     pub next_secret: Option<Secret>,
     pub actions: Option<String>,
     pub networks: Vec<String>,
-    /// PEM.
-    pub authority: Option<String>,
+    pub authority: Option<Vec<u8>>,
 }
 
 pub enum Change {
@@ -41,6 +41,8 @@ pub enum Change {
 pub struct Plan {
     pub writes: Writes,
     pub ledger: Ledger,
+    /// The subscription that is set.
+    pub entry: Option<Arc<Subscription>>,
     /// Files that are no longer needed once the change is in force.
     leftovers: Vec<PathBuf>,
 }
@@ -71,8 +73,12 @@ pub fn make(root: &Root, change: &Change) -> anyhow::Result<Plan> {
     let old = webhooks::entries(&old_text).with_context(|| path.display().to_string())?;
     let place = old.iter().position(|entry| webhooks::id_of(entry).as_ref() == Some(id));
     let mut entries = Vec::from_iter(old.iter().map(|entry| entry.get().to_owned()));
-    let mut plan =
-        Plan { writes: Writes::default(), ledger: Ledger::read(root)?, leftovers: secret_files(root, id).into() };
+    let mut plan = Plan {
+        writes: Writes::default(),
+        ledger: Ledger::read(root)?,
+        entry: None,
+        leftovers: secret_files(root, id).into(),
+    };
 
     let file_alone = Flags { ignore_variables: true, ..Flags::default() };
     Settings::load(root, &file_alone)?;
@@ -102,7 +108,8 @@ pub fn make(root: &Root, change: &Change) -> anyhow::Result<Plan> {
     let list = if entries.is_empty() { String::new() } else { format!("\n    {}\n  ", entries.join(",\n    ")) };
     let text = format!("{{\n  \"webhooks\": [{list}]\n}}\n");
     let (file, problems) = WebhooksFile::parse(&path, &text);
-    ensure!(problems.0.is_empty(), "the file has to be mended first: {problems}");
+    ensure!(problems.0.is_empty(), "the file has to be fixed first: {problems}");
+    plan.entry = file.entries.iter().find(|entry| entry.id == *id).cloned();
     for entry in &file.entries {
         if let Signing::Files { current, next } = &entry.endpoint.signing {
             plan.leftovers.retain(|file| file != current && Some(file) != next.as_ref());
@@ -151,7 +158,7 @@ fn entry(root: &Root, wanted: &Wanted, old: Option<&RawValue>) -> anyhow::Result
 fn widen(root: &Root, wanted: &Wanted, settings: &mut DocumentMut, plan: &mut Plan) {
     let authority = wanted.authority.as_ref().map(|pem| {
         let name = format!("ca-{}.pem", hex::encode(&Sha256::digest(pem)[..6]));
-        plan.writes.put(root.webhooks_folder().join(&name), pem.as_str());
+        plan.writes.put(root.webhooks_folder().join(&name), pem.as_slice());
         format!("webhooks/{name}")
     });
     let Ledger { networks, authorities, .. } = &mut plan.ledger;

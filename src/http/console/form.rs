@@ -42,9 +42,20 @@ const LABELS: Labels = &[
     ("headers", "Headers"),
     ("secret", "Secret"),
     ("tenant", "Owner"),
+    ("timeout", "Timeout"),
+    ("clientCertificate.certificate", "Client certificate"),
+    ("clientCertificate.key", "Its private key"),
+    ("clientCertificate", "Client certificate"),
+    ("ca", "Authority to trust"),
+    ("oauth2.tokenUrl", "Token URL"),
+    ("oauth2.clientId", "Client id"),
+    ("oauth2.clientSecret", "Client secret"),
+    ("oauth2.scope", "Scope"),
+    ("oauth2.audience", "Audience"),
+    ("oauth2", "OAuth2"),
 ];
 /// An error in any other field unfolds "More options".
-const MAIN_FIELDS: [&str; 5] = ["name", "repository", "url", "format", "actions"];
+const MAIN_FIELDS: [&str; 8] = ["name", "repository", "url", "format", "actions", "clientCertificate", "ca", "oauth2"];
 
 pub fn formats_for(visitor: &Visitor) -> &[Format] {
     if visitor.look.is_customer() { visitor.look.portal().offered_formats() } else { OPERATOR_FORMATS }
@@ -106,6 +117,7 @@ pub async fn edit(visitor: &Visitor, request: &HttpRequest, values: &Params) -> 
 }
 
 fn saved(visitor: &Visitor, view: &SubscriptionView, title: &str, done: &str, backlog: i64) -> HttpResponse {
+    let done = if view.warning.is_some() { "blocked" } else { done };
     let narrowed = (done == "narrow").then_some(backlog);
     let count = narrowed.map(|count| count.to_string()).unwrap_or_default();
     match &view.secret {
@@ -114,7 +126,7 @@ fn saved(visitor: &Visitor, view: &SubscriptionView, title: &str, done: &str, ba
             view,
             &visitor.say(title),
             secret,
-            narrowed.map(notices::narrowed_filters).unwrap_or_default(),
+            html! { @if view.warning.is_some() { (notices::blocked(visitor)) } @else { (narrowed.map(notices::narrowed_filters).unwrap_or_default()) } },
         ),
         None => go_to(&parts::link(&format!("/subscriptions/{}", view.id), &[("done", done), ("count", &count)])),
     }
@@ -160,7 +172,7 @@ async fn render(visitor: &Visitor, old: Option<&SubscriptionView>, values: &Para
                 (form.input("repository", "releases", "The stream of events that it follows. It gets only new ones."))
                 datalist #repository-choices { @for repository in &known { option value=(repository.name) {} } }
             }
-            (form.input("url", "https://example.com/webhooks", if values.text("url").contains(MASK) { "Leave *** as it is to keep what it hides." } else { "HTTPS. It has 10 seconds to answer with a 2xx status." }))
+            (form.input("url", "https://example.com/webhooks", if values.text("url").contains(MASK) { "Leave *** as it is to keep what it hides." } else { "HTTPS. It should answer with a 2xx status within 10 seconds." }))
             @match &*formats {
                 [only] => input type="hidden" name="format" value=(only);,
                 _ => (form.select("format", &Vec::from_iter(formats.iter().map(|it| (it.as_str(), parts::format_name(*it)))), "")),
@@ -172,13 +184,14 @@ async fn render(visitor: &Visitor, old: Option<&SubscriptionView>, values: &Para
                 (form.note("actions", "Choose none to receive everything."))
             }
             @if !is_customer { (delivery) }
-            details.more open[LABELS.iter().any(|(name, _)| !MAIN_FIELDS.contains(name) && form.problem(name).is_some())] {
+            details.more open[LABELS.iter().any(|(name, _)| !MAIN_FIELDS.contains(&name.split('.').next().unwrap_or(name)) && form.problem(name).is_some())] {
                 summary { "More options" }
                 .fields {
                     @if is_customer { (delivery) }
                     (rare_fields(visitor, &form, old.is_some(), formats.contains(&Format::Standard)))
                 }
             }
+            (access_fields(&form))
             .buttons { button.primary { @if old.is_some() { "Save" } @else { (visitor.say("Create subscription")) } } a.button href=(back) { "Cancel" } }
         }
     };
@@ -208,6 +221,32 @@ fn delivery_fields(form: &Filled, shows_projects: bool) -> Markup {
     }
 }
 
+fn access_fields(form: &Filled) -> Markup {
+    let is_open = |names: &[&str]| names.iter().any(|name| form.problem(name).is_some());
+    html! {
+        details.more open[is_open(&["clientCertificate", "ca"])] {
+            summary { "Client certificate and private authority" }
+            .fields {
+                (form.lines("clientCertificate.certificate", "-----BEGIN CERTIFICATE-----", "For a receiver that demands one. PEM, with its chain."))
+                (form.lines("clientCertificate.key", "-----BEGIN PRIVATE KEY-----", "It is not shown again. Empty both to remove them."))
+                (form.lines("ca", "-----BEGIN CERTIFICATE-----", "If the receiver's own certificate is from a private authority."))
+            }
+        }
+        details.more open[is_open(&["oauth2"])] {
+            summary { "OAuth2" }
+            .fields {
+                (form.input("oauth2.tokenUrl", "https://example.com/oauth/token", "Each request then has a bearer token, got with client credentials. Empty all to remove it."))
+                .pair {
+                    (form.input("oauth2.clientId", "", ""))
+                    (form.input("oauth2.clientSecret", "", "It is not shown again."))
+                    (form.input("oauth2.scope", "", "Optional. With spaces between."))
+                    (form.input("oauth2.audience", "", "Optional."))
+                }
+            }
+        }
+    }
+}
+
 fn rare_fields(visitor: &Visitor, form: &Filled, is_edit: bool, may_batch: bool) -> Markup {
     let (retry, is_customer) = (visitor.service.system.settings.defaults.retry, visitor.look.is_customer());
     html! {
@@ -218,7 +257,8 @@ fn rare_fields(visitor: &Visitor, form: &Filled, is_edit: bool, may_batch: bool)
             (form.input("disableAfter", "Never", "The backlog is kept."))
             @if may_batch { (form.input("batch", "One", "2 to 1000, for Standard Webhooks with all in order.")) }
             (form.input("concurrency", "16", "For the orders that send side by side."))
-            (form.input("rateLimit", "No limit", "They are evenly spaced."))
+            (form.input("rateLimit", "No limit", "They are evenly spaced. Slack gets 1 unless you say, and Teams 2."))
+            (form.input("timeout", "10s", "How long it has to answer: 1s to 30s."))
         }
         (form.lines("headers", "Authorization: Bearer …", "One a line. Their values are not shown again."))
         (form.input("secret", "", if is_edit { "Leave it empty to keep the present one. A new one replaces it at once." } else { "Made for you if empty." }))

@@ -5,14 +5,18 @@ use crate::model::filter::{self, ActionPattern};
 use crate::model::headers;
 use crate::model::input::{Invalid, Object};
 use crate::model::retry::{Policy, RetryFields};
-use crate::model::subscription::{Format, SubscriptionFields};
+use crate::model::subscription::{CertificateFields, Format, OAuth2Fields, SubscriptionFields};
 use crate::model::time::Period;
 use crate::model::token::TokenHash;
 use crate::service::Result;
 use crate::service::types::{SubscriptionView, json};
 
+const PAIR: [&str; 2] = ["clientCertificate.certificate", "clientCertificate.key"];
+const CLIENT: [&str; 5] =
+    ["oauth2.tokenUrl", "oauth2.clientId", "oauth2.clientSecret", "oauth2.scope", "oauth2.audience"];
+
 /// The inputs, in the order of their digests in `was`.
-const INPUTS: [&str; 18] = [
+const INPUTS: [&str; 27] = [
     "name",
     "url",
     "format",
@@ -31,6 +35,15 @@ const INPUTS: [&str; 18] = [
     "headers",
     "secret",
     "tenant",
+    "timeout",
+    "ca",
+    PAIR[0],
+    PAIR[1],
+    CLIENT[0],
+    CLIENT[1],
+    CLIENT[2],
+    CLIENT[3],
+    CLIENT[4],
 ];
 
 /// Equal for an input as it was shown, and as a browser sends it back untouched.
@@ -86,6 +99,15 @@ pub fn of_existing(view: &SubscriptionView) -> Params {
     rules.pace.concurrency.into_iter().for_each(|count| values.add("concurrency", count));
     rules.pace.rate_limit.into_iter().for_each(|rate| values.add("rateLimit", rate));
     values.add("headers", String::from_iter(view.headers.iter().map(|(name, mask)| format!("{name}: {mask}\n"))));
+    values.add("timeout", rules.timeout);
+    let pair = view.client_certificate.iter().flat_map(|it| PAIR.into_iter().zip([&it.certificate, &it.key]));
+    let client = view.oauth2.iter().flat_map(|it| {
+        let [scope, audience] = [&it.scope, &it.audience].map(|given| given.as_ref().unwrap_or(&None));
+        CLIENT.into_iter().zip([&it.token_url, &it.client_id, &it.client_secret, scope, audience])
+    });
+    for (name, value) in pair.chain(client).chain([("ca", &view.ca)]) {
+        values.add(name, value.as_deref().unwrap_or_default());
+    }
     values.add("tenant", if view.tenant { "true" } else { "" });
     remembering(values)
 }
@@ -131,7 +153,18 @@ pub fn fields(values: &Params, old: Option<&SubscriptionView>, usual: &Policy) -
         max: pause("retry.max", usual.retry.max)?,
         limit: given(&["policy", "retry.limit"]).then_some(retry_limit(values)?),
     };
+    // A group of inputs is cleared by emptying all of them. One that is emptied alone is refused as empty.
+    let group = |names: &[&str]| given(names).then(|| names.iter().any(|name| !values.text(name).is_empty()));
+    let text = |name: &str| given(&[name]).then(|| values.text(name).to_owned());
+    let pair = CertificateFields { certificate: text(PAIR[0]), key: text(PAIR[1]) };
+    let [token_url, client_id, client_secret, scope, audience] = CLIENT.map(text);
+    let (scope, audience) = (scope.map(Some), audience.map(Some));
+    let client = OAuth2Fields { token_url, client_id, client_secret, scope, audience, client_secret_file: None };
     Ok(SubscriptionFields {
+        timeout: given(&["timeout"]).then_some(values.get("timeout")?),
+        client_certificate: group(&PAIR).map(|is_filled| is_filled.then_some(Object(pair))),
+        ca: given(&["ca"]).then_some(values.get("ca")?),
+        oauth2: group(&CLIENT).map(|is_filled| is_filled.then_some(Object(client))),
         id: values.get("id")?,
         repository: values.get("repository")?,
         url: given(&["url"]).then_some(values.require("url")?),

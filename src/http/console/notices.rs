@@ -6,6 +6,7 @@ use maud::{Markup, html};
 use super::params::Params;
 use super::parts::{self, counted};
 use super::visitor::Visitor;
+use crate::model::attempt::ErrorCode;
 use crate::model::names::{Repository, Sequence};
 use crate::model::progress::State;
 use crate::service::Result;
@@ -23,6 +24,12 @@ pub fn general(visitor: &Visitor, query: &Params) -> Result<Markup> {
         ("erase", Some(count)) => notice("good", format!("Erased {}.", counted(count, "event"))),
         _ => html! {},
     })
+}
+
+pub fn blocked(visitor: &Visitor) -> Markup {
+    let text =
+        format!("Saved, but nothing will be delivered: the address is not allowed. {}", ErrorCode::Blocked.advice(""));
+    notice("warn", visitor.say(&text))
 }
 
 pub fn narrowed_filters(backlog: i64) -> Markup {
@@ -47,6 +54,7 @@ pub async fn of_subscription(visitor: &Visitor, view: &SubscriptionView, query: 
     };
     Ok(match query.text("done") {
         "edit" => unless_held("Saved.", "The change applies to the next attempt."),
+        "blocked" => blocked(visitor),
         "narrow" => narrowed_filters(count),
         "unchanged" => notice("", "Nothing was changed."),
         "resume" if !is_held => unless_held("Resumed.", "Any events that waited are sent in order."),

@@ -36,13 +36,26 @@ pub fn tab(visitor: &Visitor, view: &SubscriptionView) -> Markup {
                         (Order::None, Some(count)) => { "None, with up to " (counted(count, "request")) " at once." },
                         _ => "All in order, one request at a time.",
                     }
-                    @if let Some(rate) = rules.pace.rate_limit { " At most " (rate) " a second." }
+                    @if let Some(rate) = rules.rate_limit() { " At most " (rate) " a second." }
                 }
                 dt { (visitor.say("Actions")) } dd { (words(rules.filter.actions.iter().flatten().map(|pattern| pattern.as_str()).collect(), "All")) }
                 @if rules.filter.projects.is_some() || !visitor.look.is_customer() {
                     dt { "Projects" } dd { (words(rules.filter.projects.iter().flatten().map(String::as_str).collect(), "All")) }
                 }
                 dt { "Headers" } dd { (words(view.headers.keys().map(String::as_str).collect(), "None")) }
+                dt { "Timeout" } dd { (rules.timeout) }
+                @if view.client_certificate.is_some() {
+                    dt { "Client certificate" }
+                    dd {
+                        (view.client_certificate_subject.as_deref().unwrap_or("Set"))
+                        @if let Some(end) = view.client_certificate_expires_at { ", valid until " (parts::exact_time(end)) }
+                    }
+                }
+                @if view.ca.is_some() { dt { "Authority" } dd { "It also trusts one of its own." } }
+                @if let Some(client) = &view.oauth2 {
+                    dt { "OAuth2" }
+                    dd { "As " code { (client.client_id.as_deref().unwrap_or_default()) } " at " span.mono { (client.token_url.as_deref().unwrap_or_default()) } }
+                }
                 @if !view.old_secrets_until.is_empty() { dt { "Secrets" } dd { (parts::old_secrets(view)) } }
                 dt { "On failure" }
                 dd {

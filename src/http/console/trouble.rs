@@ -107,7 +107,7 @@ fn summary(visitor: &Visitor, view: &SubscriptionView, last: Option<&AttemptView
                         _ => "When it is resumed",
                     }
                 }
-                @if let Some(code) = view.error_code { dt { "What to do" } dd { (visitor.say(code.advice())) } }
+                @if let Some(code) = view.error_code { dt { "What to do" } dd { (visitor.say(code.advice(view.reason.as_deref().unwrap_or_default()))) } }
             }
             .buttons {
                 @match view.state {

@@ -170,7 +170,7 @@ impl Schedule {
     }
 
     fn next_rate_slot(&self) -> Option<Instant> {
-        Some(self.last_sent_at? + self.subscription.rules.pace.rate_limit?.interval())
+        Some(self.last_sent_at? + self.subscription.rules.rate_limit()?.interval())
     }
 
     /// Whether `until` lies ahead. If so, [`Self::next`] asks to be called again by then.

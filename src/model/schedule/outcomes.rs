@@ -83,7 +83,7 @@ impl Schedule {
 
     fn event_resent(&mut self, command: Command, record: &mut Record, now: Moment, jitter: f64) {
         let (retry, outcome) = (self.subscription.rules.policy.retry, record.attempt.outcome.clone());
-        let pause = |tries| retry.pause(tries, jitter, outcome.retry_after);
+        let pause = |tries| outcome.pause(&retry, tries, jitter);
         if command.kind.is_bulk() {
             record.is_tried_again =
                 self.commands.note_outcome(command, &record.attempt, retry.limit, now.steady, pause);
@@ -129,7 +129,7 @@ impl Schedule {
         let (Record { flight, attempt, .. }, sent) = (&*record, sent(record));
         let (policy, outcome) = (self.subscription.rules.policy, &attempt.outcome);
         let blame = outcome.blame();
-        let pause = |tries| policy.retry.pause(tries, jitter, outcome.retry_after);
+        let pause = |tries| outcome.pause(&policy.retry, tries, jitter);
         let is_over_the_limit =
             |count| !failure.code.is_local() && policy.retry.limit.is_some_and(|limit| count > limit);
 

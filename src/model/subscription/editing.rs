@@ -1,7 +1,8 @@
 //! Making and editing a subscription from the fields that a user gave.
 
 use super::hand_over::{TENANT_CONCURRENCY, TENANT_FIRST_PAUSE, slow_for_tenants};
-use super::{Endpoint, Format, Maker, Rules, Subscription, SubscriptionFields};
+use super::{Access, Endpoint, Format, Maker, Rules, Subscription, SubscriptionFields};
+use crate::model::attempt::{LONGEST_TIMEOUT, SHORTEST_TIMEOUT, USUAL_TIMEOUT};
 use crate::model::filter::Filter;
 use crate::model::headers::{self, Header};
 use crate::model::input::{Invalid, apply, refuse_nul, required, within};
@@ -74,10 +75,14 @@ impl Subscription {
         let given = fields.url.as_deref().map(parse_url).transpose()?;
         let whole_url_given = given.as_ref().is_some_and(|url| !url.has_masked_path());
         if let Some(url) = given {
-            self.move_to(url, fields.headers.is_some(), owner)?;
+            self.move_to(url, &fields, owner)?;
         }
         self.endpoint.tenant_url |= fields.tenant == Some(true);
+        let token_url = |access: &Access| access.oauth2.as_ref().map(|client| client.token_url.clone());
+        let earlier_token_url = token_url(&self.endpoint.access);
         self.update(fields, by)?;
+        let has_new_token_url = token_url(&self.endpoint.access).is_some_and(|url| Some(url) != earlier_token_url);
+        self.endpoint.tenant_url |= has_new_token_url && owner == Maker::Tenant;
         if was_chat && !self.rules.format.is_chat() && !whole_url_given {
             return Err(Invalid::new("url", "must be given again, because this format shows its path"));
         }
@@ -91,25 +96,35 @@ impl Subscription {
         let mut subscription = Self {
             id,
             repository,
-            rules: Rules { name: None, format, filter: Filter::default(), policy, batch: None, pace: Pace::default() },
+            rules: Rules {
+                name: None,
+                format,
+                filter: Filter::default(),
+                policy,
+                batch: None,
+                pace: Pace::default(),
+                timeout: USUAL_TIMEOUT,
+            },
             endpoint: Endpoint {
                 url: url.unmask(None).map_err(|problem| Invalid::new("url", problem))?,
                 tenant_url: by == Maker::Tenant,
                 headers: Vec::new(),
                 signing: Signing::Unsigned,
+                access: Access::default(),
             },
         };
         subscription.update(fields, by)?;
         Ok(subscription)
     }
 
-    fn move_to(&mut self, url: ReceiverUrl, headers_are_given: bool, owner: Maker) -> Result<(), Invalid> {
+    fn move_to(&mut self, url: ReceiverUrl, fields: &SubscriptionFields, owner: Maker) -> Result<(), Invalid> {
         let endpoint = &mut self.endpoint;
         let url = url.unmask(Some(&endpoint.url)).map_err(|problem| Invalid::new("url", problem))?;
         if url.origin() != endpoint.url.origin() {
-            if !endpoint.headers.is_empty() && !headers_are_given {
+            if !endpoint.headers.is_empty() && fields.headers.is_none() {
                 return Err(Invalid::new("headers", "must be given again when the URL moves to another origin"));
             }
+            endpoint.access.require_again(fields, "when the URL moves to another origin")?;
             endpoint.headers.clear();
         }
         if url != endpoint.url {
@@ -119,9 +134,11 @@ impl Subscription {
         Ok(())
     }
 
-    fn update(&mut self, fields: SubscriptionFields, by: Maker) -> Result<(), Invalid> {
+    fn update(&mut self, mut fields: SubscriptionFields, by: Maker) -> Result<(), Invalid> {
         let (rules, endpoint) = (&mut self.rules, &mut self.endpoint);
         let (first_pause, concurrency) = (rules.policy.retry.first, rules.pace.concurrency);
+        endpoint.access.update(&mut fields, by)?;
+        rules.timeout = fields.timeout.map_or(rules.timeout, |given| given.unwrap_or(USUAL_TIMEOUT));
         rules.format = fields.format.unwrap_or(rules.format);
         rules.filter.update(fields.actions, fields.projects)?;
         rules.policy.update(PolicyFields { retry: fields.retry, disable_after: fields.disable_after })?;
@@ -137,6 +154,17 @@ impl Subscription {
 
         if rules.format == Format::Arkvory && endpoint.url.has_query() {
             return Err(Invalid::new("url", "must not have a query in the arkvory format"));
+        }
+        if !(SHORTEST_TIMEOUT..=LONGEST_TIMEOUT).contains(&rules.timeout) {
+            return Err(Invalid::new("timeout", format_args!("must be from {SHORTEST_TIMEOUT} to {LONGEST_TIMEOUT}")));
+        }
+        if endpoint.access.client_certificate.is_some() && !endpoint.url.is_https() {
+            return Err(Invalid::new("clientCertificate", "needs a URL that starts with https://"));
+        }
+        if endpoint.access.oauth2.is_some()
+            && endpoint.headers.iter().any(|it| it.name.eq_ignore_ascii_case("authorization"))
+        {
+            return Err(Invalid::new("headers", "must not have Authorization beside oauth2, which sets that itself"));
         }
         let is_svix_s = |header: &Header| header.name.to_ascii_lowercase().starts_with("svix-");
         if rules.format == Format::Svix && endpoint.headers.iter().any(is_svix_s) {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::rust::double_option;
 use utoipa::ToSchema;
 
-use super::Format;
+use super::{CertificateFields, Format, OAuth2Fields};
 use crate::model::filter::ActionPattern;
 use crate::model::headers::HeaderFields;
 use crate::model::input::{Edit, Object};
@@ -55,10 +55,25 @@ pub struct SubscriptionFields {
     #[schema(value_type = Option<u32>, minimum = 1, maximum = 1000)]
     #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
     pub concurrency: Edit<u32>,
-    /// The most requests a second, evenly spaced.
+    /// The most requests a second, evenly spaced. When absent, 1 for `slack`, 2 for `teams`, and otherwise no limit.
     #[schema(value_type = Option<f64>, exclusive_minimum = 0, maximum = 1000000)]
     #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
     pub rate_limit: Edit<RateLimit>,
+    /// How long the receiver has to answer: 1s to 30s, and 10s when absent.
+    #[schema(value_type = Option<Period>)]
+    #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
+    pub timeout: Edit<Period>,
+    /// Shown to a receiver or a token server that asks for one.
+    #[schema(value_type = Option<CertificateFields>)]
+    #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
+    pub client_certificate: Edit<Object<CertificateFields>>,
+    /// PEM: authorities that this subscription alone trusts, beside the worker's.
+    #[schema(value_type = Option<String>)]
+    #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
+    pub ca: Edit<String>,
+    #[schema(value_type = Option<OAuth2Fields>)]
+    #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
+    pub oauth2: Edit<Object<OAuth2Fields>>,
     /// An admin hands the subscription over to the repository's tenants with true, and takes it back with false.
     pub tenant: Option<bool>,
     /// Only the subscription file may have these two.

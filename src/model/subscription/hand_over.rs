@@ -31,6 +31,10 @@ impl Subscription {
         if !endpoint.headers.is_empty() && fields.headers.is_none() {
             return Err(again("headers", "or cleared"));
         }
+        endpoint.access.require_again(&fields, "to hand it over")?;
+        if endpoint.access.oauth2.as_ref().is_some_and(|client| client.token_url.has_query()) {
+            endpoint.access.oauth2 = None;
+        }
         endpoint.headers.clear();
         slow_for_tenants(&mut self.rules.policy);
         self.rules.pace.concurrency = self.rules.pace.concurrency.min(Some(TENANT_CONCURRENCY));
@@ -41,6 +45,6 @@ impl Subscription {
     /// read them, and they were made with other credentials or into the operator's network.
     pub fn disowns_answers_of(&self, earlier: &Self) -> bool {
         let (now, then) = (&self.endpoint, &earlier.endpoint);
-        now.tenant_url && (!then.tenant_url || now.headers != then.headers)
+        now.tenant_url && (!then.tenant_url || now.headers != then.headers || now.access != then.access)
     }
 }

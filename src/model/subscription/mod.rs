@@ -1,5 +1,6 @@
 //! What a subscription is. The file and the API share this one model and its validation.
 
+mod access;
 mod editing;
 mod fields;
 mod hand_over;
@@ -8,14 +9,17 @@ mod secrets;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+pub use self::access::{Access, CertificateFields, Material, OAuth2, OAuth2Fields};
 pub use self::fields::{RotationFields, SubscriptionFields};
+use super::attempt::USUAL_TIMEOUT;
 use super::filter::Filter;
 use super::headers::Header;
 use super::names::{Repository, SubscriptionId};
-use super::order::Pace;
+use super::order::{Pace, RateLimit};
 use super::receiver_url::ReceiverUrl;
 use super::retry::Policy;
 use super::secret::Signing;
+use super::time::Period;
 use super::words;
 
 words! {
@@ -53,6 +57,23 @@ pub struct Rules {
     pub batch: Option<u32>,
     #[serde(flatten)]
     pub pace: Pace,
+    #[serde(default = "usual_timeout")]
+    pub timeout: Period,
+}
+
+fn usual_timeout() -> Period {
+    USUAL_TIMEOUT
+}
+
+impl Rules {
+    /// The one that is set, or else the chat service's own.
+    pub fn rate_limit(&self) -> Option<RateLimit> {
+        self.pace.rate_limit.or(match self.format {
+            Format::Slack => Some(RateLimit::SLACK),
+            Format::Teams => Some(RateLimit::TEAMS),
+            _ => None,
+        })
+    }
 }
 
 /// The part that is stored only encrypted.
@@ -64,6 +85,14 @@ pub struct Endpoint {
     pub tenant_url: bool,
     pub headers: Vec<Header>,
     pub signing: Signing,
+    #[serde(default)]
+    pub access: Access,
+}
+
+impl Endpoint {
+    pub fn reads_files(&self) -> bool {
+        matches!(self.signing, Signing::Files { .. }) || self.access.files().next().is_some()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -78,7 +107,7 @@ impl Subscription {
     /// What is sent, where to, and the policy. Only an edit of these can fix a failure, so only such an
     /// edit ends the wait for a retry.
     pub fn retry_conditions(&self) -> impl PartialEq + Serialize + '_ {
-        let Rules { name: _, format, filter, policy, batch, pace } = &self.rules;
-        (format, filter, policy, batch, pace.order, &self.endpoint)
+        let Rules { name: _, format, filter, policy, batch, pace, timeout } = &self.rules;
+        (format, filter, policy, batch, pace.order, timeout, &self.endpoint)
     }
 }

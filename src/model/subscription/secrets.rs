@@ -1,10 +1,9 @@
 //! Setting and rotating a subscription's signing secret.
 
-use std::path::PathBuf;
-
+use super::access::absolute_path;
 use super::{Format, RotationFields, Subscription};
 use crate::model::MASK;
-use crate::model::input::{Invalid, refuse_nul, required};
+use crate::model::input::{Invalid, required};
 use crate::model::secret::{Retiring, Secret, Signing};
 use crate::model::time::{Period, Timestamp};
 
@@ -56,10 +55,7 @@ impl Subscription {
     }
 
     pub(super) fn set_secret_files(&mut self, current: Option<String>, next: Option<String>) -> Result<(), Invalid> {
-        let path = |field, text: String| match PathBuf::from(text.trim()) {
-            path if path.is_absolute() => refuse_nul(field, &text).map(|()| path),
-            _ => Err(Invalid::new(field, "must be an absolute path")),
-        };
+        let path = |field, text: String| absolute_path(field, &text);
         if !self.rules.format.is_chat() {
             self.endpoint.signing = Signing::Files {
                 current: path("secretFile", required("secretFile", current)?)?,

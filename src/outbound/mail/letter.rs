@@ -139,7 +139,11 @@ impl Letter<'_> {
             News::Disabled => "Nothing is sent until you re-enable it. The waiting events are kept, and follow then.",
             News::Recovered => "It accepts deliveries again, and any waiting events follow.",
         };
-        let advice = item.failure.as_ref().filter(|_| !is_over).map(|failure| reader.words(failure.code.advice()));
+        let advice = item
+            .failure
+            .as_ref()
+            .filter(|_| !is_over)
+            .map(|failure| reader.words(failure.code.advice(&failure.reason)));
         let subject = if reader == Reader::Customer { "Your webhook endpoint" } else { "A subscription" };
         let facts = String::from_iter(facts.into_iter().map(|(label, text)| format!("  {label}: {text}\n")));
         let advice = advice.map(|advice| format!("{advice}\n")).unwrap_or_default();

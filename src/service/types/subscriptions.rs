@@ -11,7 +11,7 @@ use crate::model::filter::ActionPattern;
 use crate::model::names::{Action, EventKey, Repository, Sequence, SubscriptionId};
 use crate::model::order::Order;
 use crate::model::progress::{State, WaitsFor};
-use crate::model::subscription::Rules;
+use crate::model::subscription::{CertificateFields, OAuth2Fields, Rules};
 use crate::model::time::Timestamp;
 use crate::model::words;
 
@@ -30,6 +30,15 @@ pub struct SubscriptionView {
     pub rules: Rules,
     /// Their values are masked.
     pub headers: BTreeMap<String, String>,
+    /// Masked.
+    pub client_certificate: Option<CertificateFields>,
+    /// Null where the worker that answers cannot read it.
+    pub client_certificate_subject: Option<String>,
+    pub client_certificate_expires_at: Option<Timestamp>,
+    /// Masked.
+    pub ca: Option<String>,
+    /// Its secret is masked, and its URL as `url` is.
+    pub oauth2: Option<OAuth2Fields>,
     /// When each of its old secrets stops signing, oldest secret first.
     pub old_secrets_until: Vec<Timestamp>,
     pub source: Source,
@@ -67,6 +76,9 @@ pub struct SubscriptionView {
     /// Only in the answer that sets it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secret: Option<String>,
+    /// Only in the answer to a create or an edit: why nothing will be delivered, if that is known already.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
     /// Only in the answer that sets `actions`: those that match nothing in the catalogue or among the feed's newest events.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unknown_actions: Vec<ActionPattern>,

@@ -1,8 +1,9 @@
--- Drops the answers of up to 5000 attempts of the subscription $1, after the time $2 and the write $3. It returns the last of them.
+-- Drops what receivers and token servers answered in up to 5000 attempts of the subscription $1, after the time $2 and the write $3. It returns the last of them.
 WITH step AS (
-    SELECT ctid AS place, at, write, response IS NOT NULL AS has_answer FROM hookrail.attempts
+    SELECT ctid AS place, at, write, response IS NOT NULL OR error_code = 'auth' AS has_answer FROM hookrail.attempts
     WHERE subscription = $1 AND (at, write) > ($2, $3) ORDER BY at, write LIMIT 5000
 ), dropped AS (
-    UPDATE hookrail.attempts SET response = NULL WHERE ctid = ANY (ARRAY(SELECT place FROM step WHERE has_answer))
+    UPDATE hookrail.attempts SET response = NULL, reason = CASE error_code WHEN 'auth' THEN 'no token could be fetched' ELSE reason END
+    WHERE ctid = ANY (ARRAY(SELECT place FROM step WHERE has_answer))
 )
 SELECT at, write FROM step ORDER BY at DESC, write DESC LIMIT 1

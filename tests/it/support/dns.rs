@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use hickory_resolver::proto::op::{Message, ResponseCode};
-use hickory_resolver::proto::rr::{RData, Record};
+use hickory_resolver::proto::rr::{RData, Record, RecordType};
 use tokio::net::UdpSocket;
 use tokio::task::JoinHandle;
 
@@ -17,24 +18,33 @@ type Names = HashMap<String, Option<Vec<IpAddr>>>;
 pub struct Dns {
     pub address: SocketAddr,
     names: Arc<Mutex<Names>>,
+    /// How late it answers, if it is one that leaves AAAA unanswered.
+    delay: Arc<Mutex<Option<Duration>>>,
     server: JoinHandle<()>,
 }
 
 impl Dns {
     pub fn start() -> Self {
-        let socket = RUNTIME.block_on(UdpSocket::bind("127.0.0.1:0")).unwrap();
+        let socket = Arc::new(RUNTIME.block_on(UdpSocket::bind("127.0.0.1:0")).unwrap());
         let (address, names) = (socket.local_addr().unwrap(), Arc::<Mutex<Names>>::default());
-        let known = names.clone();
+        let delay = Arc::<Mutex<Option<Duration>>>::default();
+        let (known, lateness) = (names.clone(), delay.clone());
         let server = RUNTIME.spawn(async move {
             let mut packet = [0; 1500];
             while let Ok((length, client)) = socket.recv_from(&mut packet).await {
-                let answer = answer(&packet[..length], &known.lock().unwrap());
-                if let Some(answer) = answer {
-                    _ = socket.send_to(&answer, client).await;
-                }
+                let (socket, delay) = (socket.clone(), *lateness.lock().unwrap());
+                let Some(answer) = answer(&packet[..length], &known.lock().unwrap(), delay.is_some()) else { continue };
+                tokio::spawn(async move {
+                    tokio::time::sleep(delay.unwrap_or_default()).await;
+                    socket.send_to(&answer, client).await
+                });
             }
         });
-        Self { address, names, server }
+        Self { address, names, delay, server }
+    }
+
+    pub fn delay_and_drop_ipv6(&self, delay: Duration) {
+        *self.delay.lock().unwrap() = Some(delay);
     }
 
     /// Gives a name these addresses, in this order and with no time to live.
@@ -50,11 +60,13 @@ impl Dns {
     }
 }
 
-fn answer(packet: &[u8], names: &Names) -> Option<Vec<u8>> {
+fn answer(packet: &[u8], names: &Names, drops_ipv6: bool) -> Option<Vec<u8>> {
     let question = Message::from_vec(packet).ok()?;
     let query = question.queries.first()?;
     let name = query.name().to_ascii().to_lowercase();
-    if names.iter().any(|(ignored, addresses)| addresses.is_none() && name.ends_with(ignored)) {
+    if (drops_ipv6 && query.query_type() == RecordType::AAAA)
+        || names.iter().any(|(ignored, addresses)| addresses.is_none() && name.ends_with(ignored))
+    {
         return None;
     }
     let mut reply = Message::response(question.metadata.id, question.metadata.op_code);

@@ -47,6 +47,20 @@ impl Certificates {
         self.openssl(&format!("x509 -req -in {name}.csr {signer} -extfile extensions {arguments} -out {name}.crt"));
     }
 
+    /// Makes a certificate of X.509 version 1, which OpenSSL from 3.2 on makes only when it is asked to.
+    #[track_caller]
+    pub fn issue_v1(&self, name: &str, common_name: &str, issuer: &str) {
+        let key = format!("-newkey rsa:2048 -nodes -keyout {name}.key -subj /CN={common_name}");
+        let signer = format!("-CA {issuer}.crt -CAkey {issuer}.key -days 30 -out {name}.crt");
+        if self.openssl("req -help").contains("-x509v1") {
+            fs::write(self.0.join("bare.cnf"), "[req]\ndistinguished_name=dn\n[dn]\n").unwrap();
+            self.openssl(&format!("req -new -x509v1 -config bare.cnf {key} {signer}"));
+        } else {
+            self.openssl(&format!("req -new {key} -out {name}.csr"));
+            self.openssl(&format!("x509 -req -in {name}.csr -CAcreateserial {signer}"));
+        }
+    }
+
     pub fn read(&self, file: &str) -> String {
         fs::read_to_string(self.0.join(file)).unwrap()
     }

@@ -1,0 +1,65 @@
+//! Where requests may go, by which way, and whom they trust.
+
+use std::net::IpAddr;
+
+use rustls::ClientConfig;
+use rustls::pki_types::CertificateDer;
+
+use super::Fault;
+use super::guard::AllowList;
+use super::proxy::Proxy;
+use super::resolver::known_addresses;
+use crate::model::attempt::ErrorCode;
+use crate::model::subscription::Endpoint;
+
+/// A connection is made for one, and dropped with it.
+pub struct Network {
+    allowed: AllowList,
+    allowed_for_tenants: AllowList,
+    pub proxy: Option<Proxy>,
+    pub(super) extra_roots: Vec<CertificateDer<'static>>,
+    /// Each subscription makes its own from this.
+    pub(super) tls: ClientConfig,
+}
+
+impl Network {
+    pub fn new(
+        allowed: AllowList,
+        allowed_for_tenants: AllowList,
+        extra_roots: Vec<CertificateDer<'static>>,
+        proxy: Option<Proxy>,
+    ) -> Self {
+        Self { allowed, allowed_for_tenants, proxy, tls: crate::tls::for_receivers(&extra_roots), extra_roots }
+    }
+
+    /// One refused address refuses them all.
+    pub(super) fn check(&self, endpoint: &Endpoint, addresses: &[IpAddr]) -> Result<(), Fault> {
+        let (allowed, setting) = match endpoint.tenant_url {
+            true => (&self.allowed_for_tenants, "--tenant-allow-private"),
+            false => (&self.allowed, "--allow-private"),
+        };
+        addresses.iter().try_for_each(|address| allowed.check(*address)).map_err(|kind| {
+            let reason = format!("the receiver has {kind}; add its network to {setting} to allow it");
+            Fault::failed(ErrorCode::Blocked, reason)
+        })
+    }
+
+    /// Judges those of an endpoint's URLs that need no lookup.
+    pub fn check_known(&self, endpoint: &Endpoint) -> Result<(), Fault> {
+        let check = |host| self.check(endpoint, &known_addresses(&host).unwrap_or_default());
+        check(endpoint.url.host())?;
+        endpoint
+            .access
+            .oauth2
+            .as_ref()
+            .map_or(Ok(()), |client| check(client.token_url.host()).map_err(Fault::of_token_server))
+    }
+}
+
+impl PartialEq for Network {
+    fn eq(&self, other: &Self) -> bool {
+        let Self { allowed, allowed_for_tenants, proxy, extra_roots, tls: _ } = self;
+        (allowed, allowed_for_tenants, proxy, extra_roots)
+            == (&other.allowed, &other.allowed_for_tenants, &other.proxy, &other.extra_roots)
+    }
+}

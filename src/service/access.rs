@@ -1,0 +1,48 @@
+//! A subscription's client certificate, authority and OAuth2 client: checking them, and showing them.
+
+use super::Session;
+use crate::clock;
+use crate::model::MASK;
+use crate::model::input::Invalid;
+use crate::model::receiver_url::ReceiverUrl;
+use crate::model::subscription::{Access, OAuth2, OAuth2Fields};
+use crate::model::time::Timestamp;
+use crate::model::token::Right;
+use crate::outbound::keys::Keyring;
+use crate::outbound::tls::{self, Certificates};
+
+fn certificates(access: &Access) -> Result<Certificates, Invalid> {
+    Certificates::read(&Keyring::default().material(access).map_err(|fault| Invalid::new("", fault))?)
+}
+
+/// A certificate that has expired since it was saved does not stand in the way of other edits.
+pub(super) fn check_changes(access: &Access, before: &Access) -> Result<(), Invalid> {
+    match (access.client_certificate != before.client_certificate, access.ca != before.ca) {
+        (true, _) => certificates(access)?.check_unexpired(clock::now()),
+        (false, true) => certificates(access).map(drop),
+        (false, false) => Ok(()),
+    }
+}
+
+/// The client certificate's subject, and when it expires.
+pub(super) fn describe(access: &Access) -> Option<(String, Timestamp)> {
+    access.client_certificate.as_ref()?;
+    tls::describe(&Keyring::default().material(access).ok()?.pair?.0)
+}
+
+impl Session {
+    pub(super) fn shown_url(&self, url: &ReceiverUrl, mask_path: bool) -> String {
+        if self.caller.may(Right::Manage) { url.masked(mask_path) } else { url.origin().to_owned() }
+    }
+
+    pub(super) fn shown_client(&self, client: &OAuth2) -> OAuth2Fields {
+        OAuth2Fields {
+            token_url: Some(self.shown_url(&client.token_url, false)),
+            client_id: Some(if self.caller.may(Right::Manage) { client.client_id.clone() } else { MASK.into() }),
+            client_secret: Some(MASK.into()),
+            scope: Some(client.scope.clone()),
+            audience: Some(client.audience.clone()),
+            client_secret_file: None,
+        }
+    }
+}

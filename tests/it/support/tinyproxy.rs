@@ -1,0 +1,46 @@
+//! A real HTTP proxy.
+
+use tempfile::TempDir;
+
+use super::postgres::free_port;
+use super::process::{Process, scratch};
+
+pub struct Tinyproxy {
+    process: Process,
+    _folder: TempDir,
+}
+
+impl Tinyproxy {
+    /// It lets the user `me` with the password `hunter2` connect to these ports.
+    pub fn start(port: u16, destinations: &[u16]) -> Self {
+        let folder = scratch();
+        let (settings, allowed) = (
+            folder.path().join("conf"),
+            String::from_iter(destinations.iter().map(|it| format!("ConnectPort {it}\n"))),
+        );
+        std::fs::write(
+            &settings,
+            format!("Listen 127.0.0.1\nPort {port}\nLogLevel Info\nBasicAuth me hunter2\n{allowed}"),
+        )
+        .unwrap();
+        let process = Process::start(std::process::Command::new("tinyproxy").arg("-dc").arg(settings));
+        process.wait_line("Accepting connections");
+        Self { process, _folder: folder }
+    }
+
+    /// Also returns its URL.
+    pub fn anywhere(destinations: &[u16]) -> (Self, String) {
+        let port = free_port();
+        (Self::start(port, destinations), format!("http://me:hunter2@127.0.0.1:{port}"))
+    }
+
+    /// How often it was asked for this host and port, once that is at least `times`.
+    #[track_caller]
+    pub fn wait_tunnels(&self, target: &str, times: usize) -> usize {
+        super::eventually(target, || Some(self.tunnels(target)).filter(|count| *count >= times))
+    }
+
+    pub fn tunnels(&self, target: &str) -> usize {
+        self.process.text().matches(&format!("CONNECT {target} HTTP")).count()
+    }
+}
