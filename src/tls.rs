@@ -28,15 +28,6 @@ pub fn system_roots() -> RootCertStore {
     ROOTS.clone()
 }
 
-/// Trusts the system's authorities and these.
-pub fn for_receivers<'a>(authorities: impl IntoIterator<Item = &'a CertificateDer<'static>>) -> ClientConfig {
-    let mut roots = system_roots();
-    roots.add_parsable_certificates(authorities.into_iter().cloned());
-    let mut config = builder().with_root_certificates(roots).with_no_client_auth();
-    config.alpn_protocols = vec![b"http/1.1".to_vec()];
-    config
-}
-
 /// PEM is ASCII, so the encoding of the comments around it does not matter. Its lines may be indented.
 pub fn pem_text(bytes: &[u8]) -> String {
     Vec::from_iter(encoding_rs::UTF_8.decode(bytes).0.lines().map(str::trim)).join("\n")

@@ -34,13 +34,17 @@ impl Trouble {
         }
     }
 
-    /// Logs at most a line a second for each code, however many meet the same trouble.
     pub fn log(&self, part: &str) {
+        self.log_for(part, None);
+    }
+
+    /// Logs at most a line a second for each code, however many meet the same trouble.
+    pub fn log_for(&self, part: &str, subscription: Option<&str>) {
         static LAST: Mutex<BTreeMap<&str, Instant>> = Mutex::new(BTreeMap::new());
         let mut last = LAST.lock().unwrap_or_else(PoisonError::into_inner);
         if last.get(self.code()).is_none_or(|last| last.elapsed() >= Duration::from_secs(1)) {
             last.insert(self.code(), Instant::now());
-            tracing::warn!(code = "worker.step_failed", part, errorCode = self.code(), reason = %self);
+            tracing::warn!(code = "worker.step_failed", part, subscription, errorCode = self.code(), reason = %self);
         }
     }
 }

@@ -1,10 +1,11 @@
 //! The flags for a subscription's client certificate, authority and OAuth2 client.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Context;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
+use rustls::pki_types::PrivateKeyDer;
 
 use crate::model::input::Object;
 use crate::model::subscription::{CertificateFields, OAuth2Fields, SubscriptionFields};
@@ -18,7 +19,7 @@ pub struct AccessFlags {
     client_certificate: Option<String>,
     /// Its private key, not encrypted
     #[arg(long, value_name = "FILE")]
-    client_key: Option<PathBuf>,
+    client_key: Option<String>,
     /// An authority that this subscription alone trusts
     #[arg(long, value_name = "FILE")]
     ca: Option<String>,
@@ -28,7 +29,7 @@ pub struct AccessFlags {
     #[arg(long, value_name = "ID")]
     oauth2_client_id: Option<String>,
     #[arg(long, value_name = "FILE")]
-    oauth2_client_secret_file: Option<PathBuf>,
+    oauth2_client_secret_file: Option<String>,
     /// With spaces between
     #[arg(long, value_name = "TEXT")]
     oauth2_scope: Option<String>,
@@ -36,36 +37,48 @@ pub struct AccessFlags {
     oauth2_audience: Option<String>,
 }
 
-fn read<T>(flag: &str, path: &Path, make: impl FnOnce(Vec<u8>) -> anyhow::Result<T>) -> anyhow::Result<T> {
-    let made = files::read_bytes(path, 1 << 20).map_err(Into::into).and_then(make);
-    made.with_context(|| format!("cannot use {} as {flag}", path.display()))
+fn read<T>(flag: &str, path: &str, make: impl FnOnce(Vec<u8>) -> anyhow::Result<T>) -> anyhow::Result<T> {
+    let made = files::read_bytes(Path::new(path), 1 << 20).map_err(Into::into).and_then(make);
+    made.with_context(|| format!("cannot use {path} as {flag}"))
+}
+
+fn pem(label: &str, der: &[u8]) -> String {
+    format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", BASE64.encode(der))
 }
 
 /// As PEM, whatever the file has.
 fn certificates(flag: &str, path: &str) -> anyhow::Result<String> {
-    let pem = |der: &[u8]| format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", BASE64.encode(der));
-    read(flag, path.as_ref(), |bytes| Ok(tls::read_certificates(&bytes)?.iter().map(|der| pem(der)).collect()))
+    read(flag, path, |bytes| Ok(tls::read_certificates(&bytes)?.iter().map(|der| pem("CERTIFICATE", der)).collect()))
+}
+
+fn key(bytes: Vec<u8>) -> anyhow::Result<String> {
+    Ok(match PrivateKeyDer::try_from(&*bytes) {
+        Ok(PrivateKeyDer::Pkcs1(_)) => pem("RSA PRIVATE KEY", &bytes),
+        Ok(PrivateKeyDer::Sec1(_)) => pem("EC PRIVATE KEY", &bytes),
+        Ok(_) => pem("PRIVATE KEY", &bytes),
+        Err(_) => tls::pem_text(&bytes),
+    })
 }
 
 impl AccessFlags {
-    /// An empty certificate, authority or token URL clears all that belongs to it.
+    /// An empty certificate, key, authority, token URL or client secret clears all that belongs to it.
     pub fn into_fields(self) -> anyhow::Result<SubscriptionFields> {
-        let key =
-            self.client_key.map(|path| read("--client-key", &path, |bytes| Ok(tls::pem_text(&bytes)))).transpose()?;
-        let client_certificate = match (self.client_certificate.as_deref(), key) {
+        let client_certificate = match (self.client_certificate.as_deref(), self.client_key.as_deref()) {
             (None, None) => None,
-            (Some(""), _) => Some(None),
-            (path, key) => {
-                let certificate = path.map(|path| certificates("--client-certificate", path)).transpose()?;
-                Some(Some(Object(CertificateFields { certificate, key })))
-            }
+            (Some(""), _) | (_, Some("")) => Some(None),
+            (certificate_file, key_file) => Some(Some(Object(CertificateFields {
+                certificate: certificate_file.map(|path| certificates("--client-certificate", path)).transpose()?,
+                key: key_file.map(|path| read("--client-key", path, key)).transpose()?,
+            }))),
         };
+        let clears_client = [&self.oauth2_token_url, &self.oauth2_client_secret_file].contains(&&Some(String::new()));
         let secret = |bytes: Vec<u8>| files::text(&bytes).map(Into::into).context("it is not UTF-8 text");
         let client = OAuth2Fields {
             token_url: self.oauth2_token_url,
             client_id: self.oauth2_client_id,
             client_secret: self
                 .oauth2_client_secret_file
+                .filter(|_| !clears_client)
                 .map(|path| read("--oauth2-client-secret-file", &path, secret))
                 .transpose()?,
             scope: self.oauth2_scope.map(Some),
@@ -76,8 +89,10 @@ impl AccessFlags {
         Ok(SubscriptionFields {
             client_certificate,
             ca: ca.transpose()?,
-            oauth2: (client != OAuth2Fields::default())
-                .then(|| (client.token_url.as_deref() != Some("")).then_some(Object(client))),
+            oauth2: match clears_client {
+                true => Some(None),
+                false => (client != OAuth2Fields::default()).then_some(Some(Object(client))),
+            },
             ..SubscriptionFields::default()
         })
     }

@@ -162,7 +162,7 @@ async fn run(Cli { root, json, command }: Cli) -> anyhow::Result<()> {
         Command::Check(flags) => check::run(root, flags, json).await,
         Command::Publish(args) => publish::run(client, args).await,
         Command::Listen(args) => listen::run(root, args, json).await,
-        Command::Configure(args) => configure::run(root, args),
+        Command::Configure(args) => configure::run(root, args).await,
         Command::Subscription(command) => subscription::run(&client()?, command).await,
         Command::Event(command) => event::run(&client()?, command).await,
         Command::Attempts(args) => history::attempts(&client()?, args).await,

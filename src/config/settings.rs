@@ -146,11 +146,16 @@ impl Live {
         let ours = from.all("allow-private", &flags.allow_private);
         let tenants = from.all("tenant-allow-private", &flags.tenant_allow_private);
         let authorities = from.all("ca-file", &flags.ca_file);
-        let overridden =
-            [("webhooks-file", file.as_ref()), ("allow-private", ours.first()), ("ca-file", authorities.first())]
-                .into_iter()
-                .filter_map(|(name, given)| Some((name.to_owned(), given.filter(|given| !given.in_file)?.clone())))
-                .collect();
+        let name_servers = from.all("dns-server", &flags.dns_server);
+        let overridden = [
+            ("webhooks-file", file.as_ref()),
+            ("allow-private", ours.first()),
+            ("ca-file", authorities.first()),
+            ("dns-server", name_servers.first()),
+        ]
+        .into_iter()
+        .filter_map(|(name, given)| Some((name.to_owned(), given.filter(|given| !given.in_file)?.clone())))
+        .collect();
 
         let (ours, tenants, proxy) = (from.list(&ours), from.list(&tenants), read_proxy(&mut from, flags));
         let ca_files = Vec::from_iter(authorities.iter().map(|file| from.path(file)));
@@ -174,7 +179,7 @@ fn read_proxy(from: &mut Sources, flags: &Flags) -> Option<Proxy> {
     let exceptions = from.all("no-proxy", &flags.no_proxy);
     let (exceptions, resolves) =
         (from.list(&exceptions), from.parsed("proxy-resolves", &flags.proxy_resolves).unwrap_or(false));
-    from.parsed("proxy", &flags.proxy).map(|url| Proxy { url, exceptions, resolves })
+    from.parsed("proxy", &flags.proxy).map(|url| Proxy::new(url, exceptions, resolves))
 }
 
 /// A file's bytes, and the authorities in it.

@@ -1,6 +1,6 @@
 //! What to do about a failure, in the words that the command line, the console and mail share.
 
-use super::attempt::ErrorCode;
+use super::attempt::{ErrorCode, PROXY_TROUBLE};
 use super::progress::WaitsFor;
 
 impl ErrorCode {
@@ -11,16 +11,26 @@ impl ErrorCode {
             (Self::Timeout, _) | (Self::Http4xx, Some(408)) => {
                 "Check the firewall and the receiver's load. It should queue its work and answer at once; else raise the timeout."
             }
+            (Self::Tls | Self::Network | Self::Secret, _)
+                if reason.contains("client certificate") || reason.contains("certificate expired on") =>
+            {
+                "Give the subscription a current client certificate from an authority that the receiver trusts."
+            }
+            (Self::Auth, _) if reason.starts_with("no token could be fetched") => {
+                "Check the OAuth2 token URL, and that its server is up and has a certificate that is trusted."
+            }
+            (Self::Auth, Some(429 | 500..)) => "The token server is busy or failing. Nothing is lost meanwhile.",
             (Self::Network, _) if reason.contains("host name") => {
                 "Check the spelling of the host name, its DNS records and the name servers."
             }
+            (Self::Network, _) if reason.contains("the sender") => "Try again later. Events wait, and none is lost.",
+            (Self::Network, _) if reason.starts_with(PROXY_TROUBLE) => {
+                "Check the proxy, and the worker's setting for it."
+            }
             (Self::Network, _) if reason.contains("proxy") => {
-                "Check that the receiver is up, and that the proxy may connect to its address and port."
+                "Check that the receiver is up, and that the proxy allows this worker, and that address and port."
             }
             (Self::Network, _) => "Check that the receiver is up, and its name, port and firewall.",
-            (Self::Tls, _) if reason.contains("client certificate") => {
-                "Give the subscription a current client certificate from an authority that the receiver trusts."
-            }
             (Self::Tls, _) => "Change the receiver's certificate or TLS settings, as the reason says.",
             (Self::Redirect, _) => "Change the subscription's URL to the final one.",
             (Self::Auth, _) => "Check the OAuth2 token URL, client id, client secret, scope and audience.",

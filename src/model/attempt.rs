@@ -15,6 +15,9 @@ pub const USUAL_TIMEOUT: Period = Period::seconds(10);
 pub const SHORTEST_TIMEOUT: Period = Period::seconds(1);
 pub const LONGEST_TIMEOUT: Period = Period::seconds(30);
 
+/// How the reason begins when a test meets trouble with the operator's proxy.
+pub const PROXY_TROUBLE: &str = "the proxy cannot be used";
+
 words! {
     /// Why an attempt failed.
     ErrorCode {
@@ -47,6 +50,9 @@ impl Failure {
         match (self.code, self.reason.split_once(" has ")) {
             (ErrorCode::Blocked, whose) => {
                 format!("{}'s address is not allowed", whose.map_or("the receiver", |it| it.0))
+            }
+            (ErrorCode::Network, _) if self.reason.starts_with(PROXY_TROUBLE) => {
+                "the sender cannot reach the network just now".into()
             }
             _ => self.reason,
         }

@@ -15,7 +15,7 @@ use super::resolver::Resolver;
 use super::route::Route;
 use super::{Fault, Network, chat};
 use crate::clock;
-use crate::model::attempt::Outcome;
+use crate::model::attempt::{ErrorCode, Outcome};
 use crate::model::event::Event;
 use crate::model::secret::Secret;
 use crate::model::subscription::{Format, Subscription};
@@ -88,11 +88,14 @@ impl Channel {
 
     /// All of it, with the fetching of a token, ends at `deadline`.
     pub async fn deliver(&self, client: &mut Client, rendered: Rendered, deadline: Instant) -> Result<Outcome, Fault> {
-        let answer = match &self.tokens {
-            None => client.send(&rendered.sign(), deadline).await?,
-            Some(tokens) => Box::pin(send_authorized(tokens, client, rendered, deadline)).await?,
-        };
-        Ok(self.judge(answer))
+        self.route.check_certificate()?;
+        let Some(tokens) = &self.tokens else { return Ok(self.judge(client.send(&rendered.sign(), deadline).await?)) };
+        match Box::pin(send_authorized(tokens, client, rendered, deadline)).await {
+            Err(Fault::Failed(failure)) if failure.code == ErrorCode::Auth => {
+                Ok(Outcome { retry_after: tokens.retry_after(), ..failure.into() })
+            }
+            answer => Ok(self.judge(answer?)),
+        }
     }
 
     fn judge(&self, Answer { status, body, retry_after }: Answer) -> Outcome {
@@ -127,9 +130,10 @@ async fn send_authorized(
     request.headers.push(token.header());
     let answer = client.send(&request, deadline).await?;
     if answer.status != 401 {
-        return Ok(answer);
+        return Ok(token.masked_in(answer));
     }
+    let token = tokens.get(Some(&token), deadline).await?;
     request.headers.pop();
-    request.headers.push(tokens.get(Some(&token), deadline).await?.header());
-    client.send(&request, deadline).await
+    request.headers.push(token.header());
+    Ok(token.masked_in(client.send(&request, deadline).await?))
 }

@@ -86,8 +86,15 @@ impl Client {
         Rc::ptr_eq(&self.route, route)
     }
 
-    /// With the pool gone, a second round dials. So this repeats once at most.
     pub(super) async fn send(&mut self, request: &Request, deadline: Instant) -> Result<Answer, Fault> {
+        match self.exchange(request, deadline).await {
+            Err(fault) => Err(Box::pin(self.route.blame(fault, &self.trace)).await),
+            answer => answer,
+        }
+    }
+
+    /// With the pool gone, a second round dials. So this repeats once at most.
+    async fn exchange(&mut self, request: &Request, deadline: Instant) -> Result<Answer, Fault> {
         loop {
             self.trace.reset(deadline);
             let pool = self.pool.take().unwrap_or_else(|| self.new_pool());
@@ -110,7 +117,7 @@ impl Client {
                 Ok(Err(SendRequestError::Connect(_) | SendRequestError::Send(_) | SendRequestError::Response(_)))
                     if was_kept && !self.trace.heard.get() => {}
                 Ok(Err(error)) => return self.explain(error),
-                Err(_) => return Box::pin(self.explain_timeout()).await,
+                Err(_) => return self.explain_timeout(),
             }
         }
     }
@@ -147,14 +154,14 @@ impl Client {
         awc::Client::builder().connector(connector).disable_redirects().disable_timeout().no_default_headers().finish()
     }
 
-    async fn explain_timeout(&self) -> Result<Answer, Fault> {
+    fn explain_timeout(&self) -> Result<Answer, Fault> {
         let was_still_reading = self.trace.taken_after_answer.get().is_some_and(|at| at.elapsed() < STILL_READING);
         match self.trace.status.get() {
             // It has answered, and does not want the rest of the request.
             Some(status) if self.trace.taken_after_answer.get().is_some() && !was_still_reading => {
                 Ok(Answer::of_status(status))
             }
-            _ => Err(self.route.explain_timeout(self.trace.stage.get()).await),
+            _ => Err(self.route.explain_timeout(self.trace.stage.get())),
         }
     }
 

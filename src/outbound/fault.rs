@@ -2,7 +2,7 @@ use std::io;
 
 use nix::errno::Errno;
 
-use crate::model::attempt::{ErrorCode, Failure};
+use crate::model::attempt::{ErrorCode, Failure, PROXY_TROUBLE};
 
 /// Why a request got no answer. Only a failure is counted against the receiver.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -10,7 +10,7 @@ pub enum Fault {
     #[error("{}", .0.reason)]
     Failed(Failure),
     /// The proxy is down, or refuses our credentials.
-    #[error("the proxy cannot be used: {0}")]
+    #[error("{PROXY_TROUBLE}: {0}")]
     Proxy(String),
     #[error("{0}")]
     Internal(String),

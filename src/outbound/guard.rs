@@ -55,16 +55,23 @@ const REFUSED: &[(Refusal, &str)] = &[
 const GLOBAL: &str =
     "64:ff9b::/96, 2001:1::1, 2001:1::2, 2001:1::3, 2001:3::/32, 2001:4:112::/48, 2001:20::/28, 2001:30::/28";
 
-/// The IPv4 address that a translator takes this one to.
-fn inside(address: IpAddr) -> Option<IpAddr> {
-    let IpAddr::V6(address) = address else { return None };
-    let bits = match address.segments() {
-        [0x64, 0xff9b, 0, 0, 0, 0, ..] | [0x64, 0xff9b, 1, ..] => address.to_bits(),
-        [0x2002, ..] => address.to_bits() >> 80,
-        [0x2001, 0, ..] => !address.to_bits(),
-        _ => return None,
-    };
-    Some(Ipv4Addr::from_bits(bits as u32).into())
+/// The IPv4 addresses that a translator may take this one to.
+fn inside(address: IpAddr) -> Vec<Ipv4Addr> {
+    let IpAddr::V6(address) = address else { return Vec::new() };
+    let (bits, ending) = (address.to_bits(), |bits: u128| Ipv4Addr::from_bits(bits as u32));
+    match address.segments() {
+        [0x64, 0xff9b, 0, 0, 0, 0, ..] => vec![ending(bits)],
+        // A local prefix has 48, 56, 64 or 96 bits, and RFC 6052 leaves the ninth byte out. Zeros are padding.
+        [0x64, 0xff9b, 1, ..] => {
+            let packed = bits >> 64 << 56 | bits & ((1 << 56) - 1);
+            let readings = [40, 32, 24, 0].map(|shift| ending(packed >> shift));
+            let possible = Vec::from_iter(readings.into_iter().filter(|inner| inner.octets()[0] != 0));
+            if possible.is_empty() { readings.into() } else { possible }
+        }
+        [0x2002, ..] => vec![ending(bits >> 80)],
+        [0x2001, 0, ..] => vec![ending(!bits)],
+        _ => Vec::new(),
+    }
 }
 
 /// The ranges that an operator has opened.
@@ -81,7 +88,7 @@ impl AllowList {
         match RANGES.iter().find(|(_, ranges)| ranges.contains(address)) {
             Some((kind, _)) if !self.contains(address) && !REACHABLE.contains(address) => Err(*kind),
             // Allowing a translator's range opens no private address behind it.
-            _ => inside(address).map_or(Ok(()), |inner| self.check(inner)),
+            _ => inside(address).into_iter().try_for_each(|inner| self.check(inner.into())),
         }
     }
 
@@ -208,6 +215,16 @@ mod tests {
         }
     }
 
+    #[test]
+    fn a_local_nat64_prefix_of_any_length_hides_no_private_address() {
+        let opened: AllowList = "64:ff9b:1::/48".parse().unwrap();
+        let check = |address: &str| opened.check(format!("64:ff9b:1:{address}").parse().unwrap());
+        for private in ["a00:0:100:808:808", "a:0:1:808:808", "0:a:0:108:808", ":10.0.0.1"] {
+            assert_eq!(check(private), Err(Refusal::Private), "{private}");
+        }
+        assert_eq!(["808:8:800::", ":8.8.8.8", ":"].map(check), [Ok(()), Ok(()), Err(Refusal::Reserved)]);
+    }
+
     proptest! {
         #![proptest_config(seeded())]
 
@@ -226,7 +243,7 @@ mod tests {
             for wrapped in [nat64, nat64 | 1 << 80, six_to_four, teredo] {
                 let (address, judged) = (Ipv6Addr::from_bits(wrapped).into(), guard.check(inner.into()));
                 prop_assert_eq!(guard.check(address), if wrapped == nat64 { judged } else { Err(Refusal::Translated) });
-                prop_assert_eq!(opened.check(address), judged);
+                prop_assert!(judged.is_ok() == opened.check(address).is_ok());
             }
         }
     }

@@ -36,6 +36,8 @@ pub struct Trace {
     pub stage: Cell<Stage>,
     /// It did not go over a kept connection.
     pub dialled: Cell<bool>,
+    /// Its connection goes through the proxy. This outlasts the request, as the connection does.
+    pub is_tunnelled: Cell<bool>,
     pub dial_fault: RefCell<Option<Fault>>,
     /// The receiver sent something.
     pub heard: Cell<bool>,

@@ -1,14 +1,17 @@
 //! Where requests may go, by which way, and whom they trust.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use rustls::ClientConfig;
 use rustls::pki_types::CertificateDer;
+use tokio::time::{Instant, timeout_at};
+use url::Host;
 
 use super::Fault;
 use super::guard::AllowList;
 use super::proxy::Proxy;
-use super::resolver::known_addresses;
+use super::resolver::{Resolver, known_addresses};
 use crate::model::attempt::ErrorCode;
 use crate::model::subscription::Endpoint;
 
@@ -29,7 +32,7 @@ impl Network {
         extra_roots: Vec<CertificateDer<'static>>,
         proxy: Option<Proxy>,
     ) -> Self {
-        Self { allowed, allowed_for_tenants, proxy, tls: crate::tls::for_receivers(&extra_roots), extra_roots }
+        Self { allowed, allowed_for_tenants, proxy, tls: super::tls::trusting(&extra_roots), extra_roots }
     }
 
     /// One refused address refuses them all.
@@ -42,6 +45,27 @@ impl Network {
             let reason = format!("the receiver has {kind}; add its network to {setting} to allow it");
             Fault::failed(ErrorCode::Blocked, reason)
         })
+    }
+
+    /// The proxy, unless this name is exempt from it.
+    pub(super) fn proxy_for(&self, host: &Host<&str>) -> Option<&Proxy> {
+        self.proxy.as_ref().filter(|proxy| !matches!(host, Host::Domain(name) if proxy.exempts_name(name)))
+    }
+
+    /// The proxy, if it is given this host's name and we do not look that up.
+    pub(super) fn proxy_that_resolves(&self, endpoint: &Endpoint, host: &Host<&str>) -> Option<&Proxy> {
+        self.proxy_for(host).filter(|proxy| proxy.resolves && !endpoint.tenant_url && known_addresses(host).is_none())
+    }
+
+    /// Also judges the receiver's name, if a name server answers soon.
+    pub async fn check_with_lookup(&self, endpoint: &Endpoint, resolver: &Resolver) -> Result<(), Fault> {
+        let (host, deadline) = (endpoint.url.host(), Instant::now() + Duration::from_secs(2));
+        if self.proxy_that_resolves(endpoint, &host).is_none()
+            && let Ok(Ok(addresses)) = timeout_at(deadline, resolver.addresses(host, deadline)).await
+        {
+            self.check(endpoint, &addresses)?;
+        }
+        self.check_known(endpoint)
     }
 
     /// Judges those of an endpoint's URLs that need no lookup.

@@ -1,5 +1,6 @@
 //! A subscription's OAuth2 token, by the client credentials grant of RFC 6749, section 4.4.
 
+use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use super::body::Body;
 use super::client::{Answer, BodyWanted, Client};
 use super::format::Request;
 use super::route::Route;
+use crate::model::MASK;
 use crate::model::attempt::ErrorCode;
 use crate::model::secret::Secret;
 use crate::model::subscription::OAuth2;
@@ -42,6 +44,15 @@ impl Token {
     pub fn header(&self) -> (HeaderName, HeaderValue) {
         (AUTHORIZATION, self.header.clone())
     }
+
+    /// Some receivers quote the token, and their answers are stored.
+    pub fn masked_in(&self, answer: Answer) -> Answer {
+        let (token, body) = (String::from_utf8_lossy(self.header.as_bytes()), String::from_utf8_lossy(&answer.body));
+        match token.strip_prefix("Bearer ").filter(|token| body.contains(token)) {
+            Some(token) => Answer { body: body.replace(token, MASK).into(), ..answer },
+            None => answer,
+        }
+    }
 }
 
 pub struct Tokens {
@@ -50,6 +61,7 @@ pub struct Tokens {
     secret: Secret,
     /// Whoever holds this asks the server. The others wait, and share its answer.
     state: Mutex<State>,
+    retry_after: Cell<Option<Duration>>,
 }
 
 #[derive(Default)]
@@ -85,7 +97,12 @@ fn encoded(text: &str) -> String {
 
 impl Tokens {
     pub fn new(route: &Rc<Route>, client: OAuth2, secret: Secret) -> Self {
-        Self { route: route.clone(), client, secret, state: Mutex::default() }
+        Self { route: route.clone(), client, secret, state: Mutex::default(), retry_after: Cell::default() }
+    }
+
+    /// The pause that the server asked for in its last answer.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.retry_after.get()
     }
 
     /// A token other than the one that the receiver has `refused`.
@@ -158,7 +175,9 @@ impl Tokens {
         let request = Request { headers: Vec::new(), body: Body::of(form.finish()) };
         let mut client =
             Client::new(&self.route, token_url, headers, BodyWanted { bytes: MAX_ANSWER_BYTES, patience: None })?;
-        let Answer { status, body, .. } = client.send(&request, deadline).await.map_err(Fault::of_token_server)?;
+        let answer = client.send(&request, deadline).await;
+        self.retry_after.set(answer.as_ref().ok().and_then(|answer| answer.retry_after));
+        let Answer { status, body, .. } = answer.map_err(Fault::of_token_server)?;
         Ok((status, serde_json::from_slice(&body).unwrap_or_default()))
     }
 
@@ -174,7 +193,7 @@ impl Tokens {
                 .join(": ");
         let (secret, basic) = (self.secret.expose(), self.basic());
         for spelling in [basic.expose().trim_start_matches("Basic "), &encoded(secret), secret] {
-            said = said.replace(spelling, crate::model::MASK);
+            said = said.replace(spelling, MASK);
         }
         let line =
             said.lines().next().unwrap_or_default().chars().filter(|c| matches!(c, ' '..='~')).take(REASON_CHARACTERS);

@@ -7,15 +7,16 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use tokio::net::TcpStream;
-use url::Host;
 
 use super::keys::AccessMaterial;
 use super::link::{Socket, Stage, Trace};
 use super::proxy::Proxy;
-use super::resolver::{Resolver, known_addresses};
+use super::resolver::Resolver;
 use super::tls::Tls;
 use super::{Fault, Network, tcp};
-use crate::model::attempt::ErrorCode;
+use crate::clock;
+use crate::model::attempt::{ErrorCode, Failure};
+use crate::model::input::Invalid;
 use crate::model::receiver_url::ReceiverUrl;
 use crate::model::subscription::Subscription;
 
@@ -26,6 +27,10 @@ pub struct Route {
     tls: Tls,
 }
 
+fn unusable(invalid: Invalid) -> Fault {
+    Fault::failed(ErrorCode::Secret, invalid.to_string())
+}
+
 impl Route {
     pub fn new(
         subscription: Arc<Subscription>,
@@ -33,13 +38,16 @@ impl Route {
         resolver: Rc<Resolver>,
         material: &AccessMaterial,
     ) -> Result<Self, Fault> {
-        let tls =
-            Tls::new(&network, material).map_err(|invalid| Fault::failed(ErrorCode::Secret, invalid.to_string()))?;
-        Ok(Self { subscription, network, resolver, tls })
+        Ok(Self { tls: Tls::new(&network, material).map_err(unusable)?, subscription, network, resolver })
+    }
+
+    pub fn check_certificate(&self) -> Result<(), Fault> {
+        self.tls.check_unexpired(clock::now()).map_err(unusable)
     }
 
     /// `url` is the receiver's or the token server's.
     pub async fn dial(&self, url: &ReceiverUrl, trace: &Trace) -> Result<Box<dyn Socket>, Fault> {
+        trace.is_tunnelled.set(false);
         let stream = self.connect(url, trace).await?;
         let socket: Box<dyn Socket> = match url.is_https() {
             true => {
@@ -54,11 +62,8 @@ impl Route {
 
     async fn connect(&self, url: &ReceiverUrl, trace: &Trace) -> Result<TcpStream, Fault> {
         let (host, port, endpoint) = (url.host(), url.port(), &self.subscription.endpoint);
-        let proxy =
-            self.network.proxy.as_ref().filter(|proxy| !matches!(host, Host::Domain(name) if proxy.exempts_name(name)));
-        if let Some(proxy) =
-            proxy.filter(|proxy| proxy.resolves && !endpoint.tenant_url && known_addresses(&host).is_none())
-        {
+        let proxy = self.network.proxy_for(&host);
+        if let Some(proxy) = self.network.proxy_that_resolves(endpoint, &host) {
             return self.tunnel(proxy, &[format!("{host}:{port}")], trace).await;
         }
         trace.stage.set(Stage::Resolving);
@@ -78,28 +83,38 @@ impl Route {
 
     async fn tunnel(&self, proxy: &Proxy, targets: &[String], trace: &Trace) -> Result<TcpStream, Fault> {
         trace.stage.set(Stage::Tunnel);
+        trace.is_tunnelled.set(true);
         tcp::first_to_succeed(targets, trace.deadline(), |target| {
             proxy.tunnel(&self.resolver, target, trace.deadline())
         })
         .await
     }
 
-    pub async fn explain_timeout(&self, stage: Stage) -> Fault {
+    /// A tunnel that breaks or stays silent is the receiver's failure only if the proxy is alive.
+    pub async fn blame(&self, fault: Fault, trace: &Trace) -> Fault {
+        match (&fault, &self.network.proxy) {
+            (Fault::Failed(Failure { code: ErrorCode::Network | ErrorCode::Timeout, .. }), Some(proxy))
+                if trace.is_tunnelled.get() =>
+            {
+                proxy.probe(&self.resolver).await.err().unwrap_or(fault)
+            }
+            _ => fault,
+        }
+    }
+
+    pub fn explain_timeout(&self, stage: Stage) -> Fault {
         let within = format!("within {} s", self.subscription.rules.timeout.0.as_secs_f64());
-        let what = match (stage, &self.network.proxy) {
-            (Stage::Resolving, _) => {
+        let what = match stage {
+            Stage::Resolving => {
                 return Fault::failed(
                     ErrorCode::Network,
                     format!("the host name could not be resolved: no name server answered {within}"),
                 );
             }
-            (Stage::Tunnel, Some(proxy)) => match proxy.check(&self.resolver).await {
-                Ok(()) => "the proxy did not reach the receiver",
-                Err(down) => return down,
-            },
-            (Stage::Connecting | Stage::Tunnel, _) => "the receiver did not accept the connection",
-            (Stage::Handshake, _) => "the receiver did not finish the TLS handshake",
-            (Stage::Request, _) => "the receiver did not answer",
+            Stage::Tunnel => "the proxy did not reach the receiver",
+            Stage::Connecting => "the receiver did not accept the connection",
+            Stage::Handshake => "the receiver did not finish the TLS handshake",
+            Stage::Request => "the receiver did not answer",
         };
         Fault::failed(ErrorCode::Timeout, format!("{what} {within}"))
     }

@@ -124,8 +124,8 @@ fn the_file_names_paths_and_a_renewed_pair_is_taken_up_at_once() {
     api.publish("releases", "a");
     other.wait(1);
     assert_has(
-        api.wait_subscription("hook", json!({"errorCode": "tls"}))["reason"].as_str().unwrap(),
-        "client certificate expired",
+        api.wait_subscription("hook", json!({"errorCode": "secret"}))["reason"].as_str().unwrap(),
+        "clientCertificate.certificate expired",
     );
     worker.write("client.crt", made.pem("one"));
     api.wait_subscription(
@@ -145,6 +145,7 @@ fn the_command_line_and_the_portal_set_and_clear_them() {
     let (api, made) = (worker.api(), certificates(&worker));
     let (receiver, file) = (demanding(&made, json!({})), |name: &str| worker.root().join(name).display().to_string());
     made.openssl("x509 -in ca.crt -outform DER -out ca.der");
+    made.openssl("pkey -in one.key -outform DER -out key.der");
     let add = [
         "subscription",
         "add",
@@ -162,7 +163,7 @@ fn the_command_line_and_the_portal_set_and_clear_them() {
         .cli(
             &[
                 &add[..],
-                &["--ca", &file("ca.der"), "--client-certificate", &file("one.crt"), "--client-key", &file("one.key")],
+                &["--ca", &file("ca.der"), "--client-certificate", &file("one.crt"), "--client-key", &file("key.der")],
             ]
             .concat(),
         )
@@ -178,7 +179,9 @@ fn the_command_line_and_the_portal_set_and_clear_them() {
     assert_has(&customer.get("/subscriptions/hook?tab=settings").body, "CN=two, valid until");
     customer
         .submit(&customer.form(edit, edit).with("clientCertificate.certificate", "").with("clientCertificate.key", ""));
-    worker.cli(&["subscription", "edit", "hook", "--ca=", "--timeout="]).ok();
+    worker
+        .cli(&["subscription", "edit", "hook", "--ca=", "--timeout=", "--client-key=", "--oauth2-client-secret-file="])
+        .ok();
     api.wait_subscription("hook", json!({"clientCertificate": null, "ca": null, "timeout": "10s"}));
 }
 

@@ -93,12 +93,13 @@ fn one_token_serves_all_requests_of_one_subscription_and_is_renewed_once_after_a
     assert_eq!((&api.act("twin", "test")["status"], issuer.issued()), (&json!(204), 3));
 
     // A receiver that refuses every token gets two requests for an attempt, and no more.
-    issuer.receiver.answer_status(401);
+    issuer.receiver.answer(|request| Reply::new(401, &[], format!("No {}.", request.header("authorization"))));
     let before = issuer.receiver.count();
     assert_eq!(
         (&api.act("hook", "test")["errorCode"], issuer.receiver.count() - before, issuer.issued()),
         (&json!("http_4xx"), 2, 4)
     );
+    assert_eq!(api.act("hook", "test")["response"], "No Bearer ***.");
 }
 
 #[test]
@@ -240,4 +241,21 @@ fn the_file_the_command_line_and_the_console_take_it() {
     assert_has(&issuer.server.requests().pop().unwrap().body, "scope=more");
     worker.cli(&["subscription", "edit", "cli", "--oauth2-token-url="]).ok();
     assert_eq!(api.subscription("cli")["oauth2"], Value::Null);
+}
+
+#[test]
+fn a_token_server_s_retry_after_is_honoured() {
+    let (worker, issuer) = (Worker::new().start(), Issuer::start(3600, false));
+    issuer.server.answer(|_| Reply::new(429, &[("Retry-After", "600")], ""));
+    worker.api().subscribe(
+        "hook",
+        "releases",
+        &issuer.receiver,
+        json!({"oauth2": issuer.client(), "retry": {"first": "1s", "max": "1h"}}),
+    );
+    worker.api().publish("releases", "a");
+    let view = worker.api().wait_subscription("hook", json!({"errorCode": "auth"}));
+    let time = |name: &str| view[name].as_str().unwrap().parse::<chrono::DateTime<chrono::Utc>>().unwrap();
+    assert!((time("nextAttemptAt") - time("failingSince")).num_seconds() >= 600, "{view}");
+    assert_has(&worker.cli(&["test", "hook"]).fails(1), "The token server is busy");
 }

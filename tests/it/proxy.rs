@@ -1,8 +1,23 @@
 //! Requests through the operator's proxy.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use crate::support::postgres::free_port;
 use crate::support::tinyproxy::Tinyproxy;
+use crate::support::visitor::Visitor;
 use crate::support::*;
+
+fn is_for_a_tunnel(request: &Request) -> bool {
+    request.target.contains(':')
+}
+
+/// A proxy that answers for each destination as it is told.
+fn mock(answer: impl Fn(&str) -> Reply + Send + Sync + 'static) -> Receiver {
+    Receiver::answering(
+        move |request| if is_for_a_tunnel(request) { answer(&request.target) } else { Reply::status(400) },
+    )
+}
 
 #[test]
 fn the_proxy_is_asked_for_the_checked_address_and_its_refusal_is_one_subscription_s() {
@@ -44,7 +59,7 @@ fn the_proxy_is_asked_for_the_checked_address_and_its_refusal_is_one_subscriptio
 
 #[test]
 fn a_proxy_that_resolves_gets_the_operator_s_names_and_never_a_tenant_s() {
-    let (dns, asked) = (Dns::start(), Receiver::with_status(403));
+    let (dns, asked) = (Dns::start(), mock(|_| Reply::status(403)));
     dns.set("theirs.test", &["127.0.0.1"]);
     dns.set("private.test", &["127.0.0.9"]);
     let worker = Worker::new().env("HOOKRAIL_DNS_SERVER", dns.address).no_env("HOOKRAIL_ALLOW_PRIVATE");
@@ -65,7 +80,9 @@ fn a_proxy_that_resolves_gets_the_operator_s_names_and_never_a_tenant_s() {
         json!({"url": "https://theirs.test", "tenant": true, "oauth2": client("https://private.test")}),
     ];
     assert_eq!(codes.map(test), ["network", "blocked", "network", "blocked", "auth", "blocked"]);
-    let requests = Vec::from_iter(asked.requests().iter().map(|it| format!("{} {}", it.method, it.target)));
+    let requests = Vec::from_iter(
+        asked.requests().iter().filter(|it| is_for_a_tunnel(it)).map(|it| format!("{} {}", it.method, it.target)),
+    );
     assert_eq!(requests, ["CONNECT unknown.test:443", "CONNECT 127.0.0.1:8443", "CONNECT tokens.test:443"]);
 }
 
@@ -97,6 +114,12 @@ fn a_proxy_that_is_down_silent_or_refuses_our_credentials_uses_up_no_retries() {
     meets("it does not answer");
     assert_eq!((api.attempts("hook").len(), receiver.connections()), (0, 0));
     assert_has(api.act("hook", "test")["reason"].as_str().unwrap(), "the proxy cannot be used");
+    worker.wait_log_with("worker.step_failed", json!({"errorCode": "proxy", "subscription": "hook"}));
+    let (stranger, elsewhere) = (free_port(), "Allow 127.0.0.9");
+    let _not_for_us = Tinyproxy::with_settings(stranger, elsewhere);
+    use_proxy(&worker, &format!("http://me:hunter2@127.0.0.1:{stranger}"));
+    meets("it does not allow this worker");
+    assert_has(&worker.cli(&["check"]).fails(1), "it does not allow this worker");
 
     use_proxy(&worker, &format!("http://me:hunter2@127.0.0.1:{port}"));
     api.wait_subscription("hook", json!({"cursor": "3", "parked": 0, "state": "active"}));
@@ -106,8 +129,7 @@ fn a_proxy_that_is_down_silent_or_refuses_our_credentials_uses_up_no_retries() {
 
 #[test]
 fn a_living_proxy_that_cannot_reach_a_receiver_in_time_is_that_receiver_s_timeout() {
-    let proxy =
-        Receiver::answering(|request| if request.method == "CONNECT" { Reply::hang() } else { Reply::status(400) });
+    let proxy = mock(|_| Reply::hang());
     let worker = Worker::new().env("HOOKRAIL_PROXY", proxy.origin()).start();
     worker.api().subscribe("hook", "releases", &Receiver::closed(), json!({"timeout": "1s", "retry": never_again()}));
     worker.api().publish("releases", "a");
@@ -115,4 +137,49 @@ fn a_living_proxy_that_cannot_reach_a_receiver_in_time_is_that_receiver_s_timeou
         "hook",
         json!({"errorCode": "timeout", "reason": "the proxy did not reach the receiver within 1 s"}),
     );
+}
+
+#[test]
+fn a_refusal_is_a_destination_s_while_another_is_served_whatever_its_status() {
+    let refuses_all = Arc::new(AtomicBool::new(false));
+    let is_refusing = refuses_all.clone();
+    let proxy = mock(move |target| match target.rsplit(':').next().unwrap() {
+        _ if is_refusing.load(Ordering::Relaxed) => Reply::status(403),
+        port => Reply::status(port.parse().unwrap()),
+    });
+    let worker =
+        Worker::new().env("HOOKRAIL_PROXY", proxy.origin()).env("HOOKRAIL_TENANT_ALLOW_PRIVATE", "loopback").start();
+    let api = worker.api();
+    let test = |port: u16| {
+        let fields =
+            json!({"repository": "acme", "tenant": true, "url": format!("https://127.0.0.1:{port}"), "timeout": "1s"});
+        let id = api.post("/subscriptions", fields).expect(201)["id"].as_str().unwrap().to_owned();
+        (api.act(&id, "test")["reason"].as_str().unwrap().to_owned(), id)
+    };
+    let (reason, id) = test(407);
+    assert_has(&reason, "the proxy cannot be used: it wants credentials");
+    let told = Visitor::in_portal(&worker, "acme", json!({})).get(&format!("/subscriptions/{id}")).body;
+    assert!(told.contains("cannot reach the network") && !told.contains("proxy"), "{told}");
+    test(200);
+    for status in [407, 403, 405] {
+        assert_eq!(test(status).0, format!("the proxy refuses this destination, and answered {status}"));
+    }
+    refuses_all.store(true, Ordering::Relaxed);
+    until("our own refusal", || test(403).0.contains("it does not allow this worker"));
+}
+
+#[test]
+fn a_proxy_that_stops_during_a_request_uses_up_no_retry() {
+    let (receiver, port) =
+        (Receiver::answering(|it| if it.index == 0 { Reply::hang() } else { Reply::status(204) }), free_port());
+    let start = || Tinyproxy::start(port, &[receiver.address.port()]);
+    let (proxy, worker) =
+        (start(), Worker::new().env("HOOKRAIL_PROXY", format!("http://me:hunter2@127.0.0.1:{port}")).start());
+    worker.api().subscribe("hook", "releases", &receiver, json!({"retry": {"limit": 0}}));
+    worker.api().publish("releases", "a");
+    receiver.wait(1);
+    drop(proxy);
+    worker.wait_health("degraded");
+    let _proxy = start();
+    worker.api().wait_subscription("hook", json!({"cursor": "1", "parked": 0, "state": "active"}));
 }

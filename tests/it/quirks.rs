@@ -186,8 +186,10 @@ fn advice_fits_the_cause_and_a_url_that_will_be_blocked_is_said_to_be() {
     assert_has(&added, "nothing will be delivered, because the receiver has a loopback address");
     assert!(api.patch("/subscriptions/hook", json!({"name": "n"})).expect(200).get("warning").is_none());
 
-    let strict = Worker::new().no_env("HOOKRAIL_ALLOW_PRIVATE").start();
-    let (secret, url) = (strict.write("given.secret", SECRET), receiver.url());
+    let dns = Dns::start();
+    dns.set("inside.test", &["127.0.0.1"]);
+    let strict = Worker::new().no_env("HOOKRAIL_ALLOW_PRIVATE").env("HOOKRAIL_DNS_SERVER", dns.address).start();
+    let (secret, url) = (strict.write("given.secret", SECRET), "https://inside.test".to_owned());
     let configure = [
         "configure",
         "--webhook",

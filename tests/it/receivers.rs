@@ -183,15 +183,21 @@ fn certificates_are_verified_and_a_ca_file_is_taken_up_while_running() {
     assert_fails(&first_attempt(&api, "good", &good.url()), "tls", "authority is not trusted");
     assert_eq!(good.count(), 0);
 
-    let posing = Authority::posing_as_server(&["127.0.0.1"]);
-    worker.write("config/ca.pem", (authority.pem() + &posing.certificate).replace('\n', "\r\n"));
+    let [posing, misnamed, old, stranger] =
+        [("127.0.0.1", 2200), ("other.test", 2200), ("127.0.0.1", 2020), ("127.0.0.1", 2200)]
+            .map(|(name, year)| Authority::posing_as_server(name, year));
+    let trusted = authority.pem() + &posing.certificate + &misnamed.certificate + &old.certificate;
+    worker.write("config/ca.pem", trusted.replace('\n', "\r\n"));
     worker.write("config/hookrail.toml", "ca-file = \"ca.pem\"");
     good.wait_accepted(1);
     let identities = [
         ("expired", authority.issue_expired(&["127.0.0.1"]), "expired"),
         ("misnamed", authority.issue(&["other.test"]), "another name"),
-        ("posing", posing, "CA:FALSE"),
+        ("posing-misnamed", misnamed, "another name"),
+        ("posing-expired", old, "expired"),
+        ("posing-stranger", stranger, "give this very certificate as the ca"),
     ];
+    assert_eq!(first_attempt(&api, "posing", &Receiver::with_tls(&posing).url())["errorCode"], Value::Null);
     for (id, identity, reason) in identities {
         assert_fails(&first_attempt(&api, id, &Receiver::with_tls(&identity).url()), "tls", reason);
     }

@@ -58,7 +58,7 @@ impl Backoff {
         let (subscription, attempts) = (assignment.id.as_str(), self.failures);
         match problem {
             // Every request of every subscription meets it.
-            Problem::Proxy => trouble.log("delivery"),
+            Problem::Proxy => trouble.log_for("delivery", Some(subscription)),
             _ => {
                 tracing::warn!(code = "webhook.step_failed", subscription, errorCode = trouble.code(), attempts, reason = %trouble)
             }

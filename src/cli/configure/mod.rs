@@ -15,13 +15,14 @@ use nix::unistd::geteuid;
 use self::plan::{Change, Wanted};
 use super::output::{quoted, say};
 use crate::config::presence::Presence;
-use crate::config::{Flags, Live, Root, read_authorities};
+use crate::config::{Flags, Live, Root, Settings, read_authorities};
 use crate::model::filter;
 use crate::model::names::SubscriptionId;
 use crate::model::subscription::Subscription;
 use crate::outbound::Fault;
 use crate::outbound::guard::AllowList;
 use crate::outbound::keys::{SECRET_FRESHNESS, read_secret};
+use crate::outbound::resolver::Resolver;
 
 const WORKER_PATIENCE: Duration = Duration::from_secs(20);
 
@@ -88,13 +89,13 @@ impl Set {
     }
 }
 
-pub fn run(root: &Root, args: Args) -> anyhow::Result<()> {
+pub async fn run(root: &Root, args: Args) -> anyhow::Result<()> {
     let change = match args.webhook_detach {
         Some(id) => Change::Detach(id),
         None => Change::Set(args.set.context("--webhook is missing")?.read()?),
     };
     let acting_as = root.become_owner()?;
-    apply(root, &change).map_err(|error| match (acting_as, error.downcast_ref().map(io::Error::kind)) {
+    apply(root, &change).await.map_err(|error| match (acting_as, error.downcast_ref().map(io::Error::kind)) {
         (Some(uid), Some(io::ErrorKind::PermissionDenied)) => {
             anyhow!(
                 "{error:#}. It must belong to the worker's user: chown -R {uid} {}",
@@ -105,7 +106,7 @@ pub fn run(root: &Root, args: Args) -> anyhow::Result<()> {
     })
 }
 
-fn apply(root: &Root, change: &Change) -> anyhow::Result<()> {
+async fn apply(root: &Root, change: &Change) -> anyhow::Result<()> {
     let folder = root.webhooks_folder();
     if !folder.exists() {
         // So that a refusal leaves nothing behind.
@@ -129,7 +130,10 @@ fn apply(root: &Root, change: &Change) -> anyhow::Result<()> {
             return Err(cause.context("the worker did not take the change, so the old files were restored"));
         }
     };
-    let refusal = plan.entry.as_ref().and_then(|entry| refusal_by_the_guard(root, entry));
+    let refusal = match &plan.entry {
+        Some(entry) => refusal_by_the_guard(root, entry).await,
+        None => None,
+    };
     plan.finish(root, in_force)?;
     match change {
         Change::Set(wanted) => say!("Configured {} in {}.", wanted.id, root.webhooks_file().display()),
@@ -153,12 +157,13 @@ fn apply(root: &Root, change: &Change) -> anyhow::Result<()> {
 }
 
 /// Judges as the running worker does, or else by the settings.
-fn refusal_by_the_guard(root: &Root, entry: &Subscription) -> Option<Fault> {
+async fn refusal_by_the_guard(root: &Root, entry: &Subscription) -> Option<Fault> {
     let running = Presence::read(root);
-    let allow_private =
-        running.as_ref().and_then(|worker| worker.overridden.get("allow-private")).map(|it| it.text.clone());
-    let flags = Flags { allow_private, ignore_variables: running.is_some(), ..Flags::default() };
-    Live::load(root, &flags).network.ok()?.check_known(&entry.endpoint).err()
+    let [allow_private, dns_server] =
+        ["allow-private", "dns-server"].map(|name| Some(running.as_ref()?.overridden.get(name)?.text.clone()));
+    let flags = Flags { allow_private, dns_server, ignore_variables: running.is_some(), ..Flags::default() };
+    let resolver = Resolver::new(&Settings::load_what_is_right(root, &flags).0.dns_servers).ok()?;
+    Live::load(root, &flags).network.ok()?.check_with_lookup(&entry.endpoint, &resolver).await.err()
 }
 
 fn refuse_overrides(root: &Root, change: &Change) -> anyhow::Result<()> {

@@ -172,7 +172,7 @@ async fn render(visitor: &Visitor, old: Option<&SubscriptionView>, values: &Para
                 (form.input("repository", "releases", "The stream of events that it follows. It gets only new ones."))
                 datalist #repository-choices { @for repository in &known { option value=(repository.name) {} } }
             }
-            (form.input("url", "https://example.com/webhooks", if values.text("url").contains(MASK) { "Leave *** as it is to keep what it hides." } else { "HTTPS. It should answer with a 2xx status within 10 seconds." }))
+            (form.input("url", "https://example.com/webhooks", if values.text("url").contains(MASK) { "Leave *** as it is to keep what it hides." } else { "HTTPS. It should answer with a 2xx status within the timeout: 10 seconds, unless you change it." }))
             @match &*formats {
                 [only] => input type="hidden" name="format" value=(only);,
                 _ => (form.select("format", &Vec::from_iter(formats.iter().map(|it| (it.as_str(), parts::format_name(*it)))), "")),

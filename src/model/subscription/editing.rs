@@ -74,6 +74,7 @@ impl Subscription {
         let (was_chat, secret) = (self.rules.format.is_chat(), fields.secret.take());
         let given = fields.url.as_deref().map(parse_url).transpose()?;
         let whole_url_given = given.as_ref().is_some_and(|url| !url.has_masked_path());
+        let was_tenant_s = self.endpoint.tenant_url;
         if let Some(url) = given {
             self.move_to(url, &fields, owner)?;
         }
@@ -81,8 +82,11 @@ impl Subscription {
         let token_url = |access: &Access| access.oauth2.as_ref().map(|client| client.token_url.clone());
         let earlier_token_url = token_url(&self.endpoint.access);
         self.update(fields, by)?;
-        let has_new_token_url = token_url(&self.endpoint.access).is_some_and(|url| Some(url) != earlier_token_url);
-        self.endpoint.tenant_url |= has_new_token_url && owner == Maker::Tenant;
+        // One mark stands for both URLs, so it goes only when neither is the tenant's.
+        if let Some(url) = token_url(&self.endpoint.access) {
+            self.endpoint.tenant_url |=
+                if Some(url) == earlier_token_url { was_tenant_s } else { owner == Maker::Tenant };
+        }
         if was_chat && !self.rules.format.is_chat() && !whole_url_given {
             return Err(Invalid::new("url", "must be given again, because this format shows its path"));
         }
@@ -224,6 +228,20 @@ mod tests {
         assert_eq!(moved("").unwrap_err().field, "headers");
         assert_eq!(moved(r#","headers":{"X-Key":"***"}"#).unwrap_err().field, "headers.X-Key");
         assert!(moved(r#","headers":null"#).unwrap().endpoint.headers.is_empty());
+    }
+
+    #[test]
+    fn a_tenant_s_token_url_stays_under_the_tenants_allow_list() {
+        let client = r#""oauth2":{"tokenUrl":"https://inside.example/a","clientId":"a","clientSecret":"b"}"#;
+        let made = create(&format!(r#""url":"https://a.example",{client}"#), Maker::Tenant).unwrap();
+        let is_tenant_s = |rest| {
+            edit(&made, &format!(r#"{{"url":"https://a.example/b"{rest}}}"#), Maker::Operator)
+                .unwrap()
+                .endpoint
+                .tenant_url
+        };
+        let rests = ["", r#","oauth2":{"tokenUrl":"https://inside.example/b"}"#, r#","oauth2":null"#];
+        assert_eq!(rests.map(is_tenant_s), [true, false, false]);
     }
 
     #[test]

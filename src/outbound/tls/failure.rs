@@ -45,12 +45,15 @@ pub fn of_hanging_up(kind: ErrorKind, offered: Option<bool>) -> Option<String> {
     Some(format!("the receiver closed the connection without an answer{guess}"))
 }
 
-fn of_certificate(problem: &CertificateError) -> String {
-    let inner = match problem {
-        CertificateError::Other(other) => other.0.downcast_ref::<webpki::Error>(),
+pub fn of_webpki(problem: &CertificateError) -> Option<&webpki::Error> {
+    match problem {
+        CertificateError::Other(other) => other.0.downcast_ref(),
         _ => None,
-    };
-    let reason = match (problem, inner) {
+    }
+}
+
+fn of_certificate(problem: &CertificateError) -> String {
+    let reason = match (problem, of_webpki(problem)) {
         (CertificateError::UnknownIssuer, _) => {
             "the certificate's authority is not trusted; have the receiver send its whole chain, or give a private authority as the ca"
         }
@@ -77,8 +80,7 @@ fn of_certificate(problem: &CertificateError) -> String {
             _,
         ) => "the certificate's signature is false, or uses SHA-1 or RSA below 2048 bits; make it again",
         (_, Some(webpki::Error::CaUsedAsEndEntity)) => {
-            "the certificate is marked as an authority, as `openssl req -x509` does by default; \
-             make it again with -addext basicConstraints=critical,CA:FALSE"
+            "the certificate is self-signed, or marked as an authority; to trust it, give this very certificate as the ca"
         }
         (_, Some(webpki::Error::UnsupportedCertVersion)) => {
             "the certificate is of X.509 version 1, as `openssl x509 -req` makes without extensions; \

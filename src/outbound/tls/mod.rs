@@ -2,6 +2,7 @@
 
 mod failure;
 mod identity;
+mod trust;
 
 use std::cell::OnceCell;
 use std::io;
@@ -20,12 +21,13 @@ use url::Host;
 
 use self::identity::Identity;
 pub use self::identity::describe;
+pub(super) use self::trust::trusting;
 use super::keys::AccessMaterial;
 use super::{Fault, Network};
 use crate::model::attempt::ErrorCode;
 use crate::model::input::Invalid;
 use crate::model::time::Timestamp;
-use crate::{clock, tls};
+use crate::tls;
 
 /// rustls keeps eight sessions for each server, and needs room for one more than the receiver and the token server.
 const SESSIONS: usize = 32;
@@ -89,7 +91,7 @@ impl Tls {
         self.connector.get_or_init(|| {
             let mut config = match &*self.certificates.authorities {
                 [] => self.network.tls.clone(),
-                own => tls::for_receivers(self.network.extra_roots.iter().chain(own)),
+                own => trusting(self.network.extra_roots.iter().chain(own)),
             };
             config.resumption = Resumption::in_memory_sessions(SESSIONS);
             config.client_auth_cert_resolver = self.offer.clone();
@@ -97,13 +99,12 @@ impl Tls {
         })
     }
 
+    /// An expired client certificate is not shown, and neither is a connection that was made with it used.
+    pub fn check_unexpired(&self, now: Timestamp) -> Result<(), Invalid> {
+        self.certificates.check_unexpired(now)
+    }
+
     pub async fn connect(&self, host: Host<&str>, stream: TcpStream) -> Result<TlsStream<TcpStream>, Fault> {
-        if let Some(expired) = self.certificates.identity.as_ref().filter(|it| it.expires_at < clock::now()) {
-            return Err(Fault::failed(
-                ErrorCode::Tls,
-                format!("the client certificate expired on {}", expired.expires_at.exactly()),
-            ));
-        }
         let name = match host {
             Host::Ipv4(address) => ServerName::from(IpAddr::from(address)),
             Host::Ipv6(address) => ServerName::from(IpAddr::from(address)),

@@ -13,11 +13,12 @@ pub struct Tinyproxy {
 impl Tinyproxy {
     /// It lets the user `me` with the password `hunter2` connect to these ports.
     pub fn start(port: u16, destinations: &[u16]) -> Self {
+        Self::with_settings(port, &String::from_iter(destinations.iter().map(|it| format!("ConnectPort {it}\n"))))
+    }
+
+    pub fn with_settings(port: u16, allowed: &str) -> Self {
         let folder = scratch();
-        let (settings, allowed) = (
-            folder.path().join("conf"),
-            String::from_iter(destinations.iter().map(|it| format!("ConnectPort {it}\n"))),
-        );
+        let settings = folder.path().join("conf");
         std::fs::write(
             &settings,
             format!("Listen 127.0.0.1\nPort {port}\nLogLevel Info\nBasicAuth me hunter2\n{allowed}"),

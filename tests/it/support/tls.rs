@@ -17,18 +17,19 @@ pub struct Identity {
 
 impl Authority {
     pub fn new() -> Self {
-        Self::named(&[])
+        Self::of(params(&[]))
     }
 
-    fn named(names: &[&str]) -> Self {
-        let mut params = params(names);
+    fn of(mut params: CertificateParams) -> Self {
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
     }
 
     /// What `openssl req -x509` makes: a server's certificate that is marked as an authority.
-    pub fn posing_as_server(names: &[&str]) -> Identity {
-        let authority = Self::named(names);
+    pub fn posing_as_server(name: &str, until_year: i32) -> Identity {
+        let mut params = params(&[name]);
+        params.not_after = rcgen::date_time_ymd(until_year, 1, 1);
+        let authority = Self::of(params);
         Identity { certificate: authority.pem(), key: authority.0.key().serialize_pem() }
     }
 

@@ -1,0 +1,232 @@
+//! The operator's HTTP proxy, and tunnels through it by CONNECT (RFC 9110, section 9.3.6).
+
+mod settings;
+
+use std::net::IpAddr;
+use std::sync::PoisonError;
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::{Instant, timeout_at};
+use url::Host;
+
+pub use self::settings::{NoProxy, ProxyUrl};
+use super::resolver::{Resolver, known_addresses};
+use super::{Fault, tcp};
+use crate::model::attempt::ErrorCode;
+
+const MAX_HEAD_BYTES: usize = 16 << 10;
+const TIME_TO_SHOW_LIFE: Duration = Duration::from_secs(2);
+const TIME_TO_REFUSE: Duration = Duration::from_millis(500);
+const KEEP_VERDICT: Duration = Duration::from_secs(1);
+/// A request that names no destination, so that no proxy passes it on. A living one refuses it.
+const PROBE: &str = "CONNECT HTTP/1.1\r\n";
+
+pub struct Proxy {
+    url: ProxyUrl,
+    exceptions: NoProxy,
+    /// It is given the names of the operator's URLs, and filters them itself.
+    pub(super) resolves: bool,
+    /// The last two destinations that it opened a tunnel to, the newer one first.
+    opened: std::sync::Mutex<[Option<String>; 2]>,
+    /// The last answer of `check_serves_others`, and its time. Whoever holds this asks, and the others wait.
+    verdict: tokio::sync::Mutex<Option<(Instant, Result<bool, Fault>)>>,
+}
+
+impl PartialEq for Proxy {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.url, &self.exceptions, self.resolves) == (&other.url, &other.exceptions, other.resolves)
+    }
+}
+
+fn connect_to(target: &str) -> String {
+    format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n")
+}
+
+impl Proxy {
+    pub fn new(url: ProxyUrl, exceptions: NoProxy, resolves: bool) -> Self {
+        Self { url, exceptions, resolves, opened: Default::default(), verdict: Default::default() }
+    }
+
+    pub(super) fn exempts_name(&self, name: &str) -> bool {
+        let is_within = |rest: &str| rest.is_empty() || rest.ends_with('.');
+        let name = name.trim_end_matches('.');
+        self.exceptions
+            .domains
+            .iter()
+            .any(|domain| domain.is_empty() || name.strip_suffix(domain).is_some_and(is_within))
+    }
+
+    /// A proxy on another machine would take a loopback address for its own.
+    pub(super) fn exempts_addresses(&self, addresses: &[IpAddr]) -> bool {
+        let is_loopback = |address: &IpAddr| address.to_canonical().is_loopback();
+        let is_elsewhere = !known_addresses(&self.host()).is_some_and(|own| own.iter().all(is_loopback));
+        addresses
+            .iter()
+            .all(|it| self.exceptions.networks.contains(it.to_canonical()) || (is_elsewhere && is_loopback(it)))
+    }
+
+    fn host(&self) -> Host<&str> {
+        match &self.url.host {
+            Host::Domain(name) => Host::Domain(name),
+            Host::Ipv4(address) => Host::Ipv4(*address),
+            Host::Ipv6(address) => Host::Ipv6(*address),
+        }
+    }
+
+    /// Sends a request's first line and headers, and returns the connection and the status. `None` is no HTTP answer.
+    async fn ask(
+        &self,
+        resolver: &Resolver,
+        start: &str,
+        deadline: Instant,
+    ) -> Result<(TcpStream, Option<u16>), Fault> {
+        let open =
+            async { tcp::connect(&resolver.addresses(self.host(), deadline).await?, self.url.port, deadline).await };
+        let mut stream = open.await.map_err(|fault| match fault {
+            Fault::Failed(failure) => Fault::Proxy(failure.reason),
+            ours => ours,
+        })?;
+        let credentials = self.url.credentials.as_ref().map(|it| format!("Proxy-Authorization: {}\r\n", it.expose()));
+        let sent = stream.write_all(format!("{start}{}\r\n", credentials.unwrap_or_default()).as_bytes()).await;
+        let status = if sent.is_ok() { read_status(&mut stream).await } else { None };
+        Ok((stream, status))
+    }
+
+    /// What this status says, if it is about us and not about a destination.
+    fn refusal_of_us(&self, status: u16) -> Fault {
+        Fault::Proxy(match status {
+            // tinyproxy answers wrong credentials with 401.
+            401 | 407 if self.url.credentials.is_some() => format!("it refuses our credentials with {status}"),
+            401 | 407 => format!("it wants credentials, and answered {status}"),
+            405 | 501 => format!("it does not take CONNECT, and answered {status}"),
+            _ => format!("it does not allow this worker, and answered {status}"),
+        })
+    }
+
+    /// `target` is a host and a port.
+    pub(super) async fn tunnel(
+        &self,
+        resolver: &Resolver,
+        target: &str,
+        deadline: Instant,
+    ) -> Result<TcpStream, Fault> {
+        let reason = match self.ask(resolver, &connect_to(target), deadline).await? {
+            (stream, Some(200..300)) => {
+                let mut opened = self.opened.lock().unwrap_or_else(PoisonError::into_inner);
+                if opened[0].as_deref() != Some(target) {
+                    *opened = [Some(target.into()), opened[0].take()];
+                }
+                return Ok(stream);
+            }
+            (_, Some(status @ (500 | 502..))) => {
+                format!("the proxy could not reach the receiver, and answered {status}")
+            }
+            (_, Some(status)) => match (self.check_serves_others(resolver, target).await?, status) {
+                (true, _) => format!("the proxy refuses this destination, and answered {status}"),
+                (false, 401 | 405 | 407 | 501) => return Err(self.refusal_of_us(status)),
+                (false, _) => {
+                    self.check(resolver).await?;
+                    format!("the proxy refuses this destination or this worker, and answered {status}")
+                }
+            },
+            (_, None) => {
+                self.check(resolver).await.map(|()| "the proxy dropped the request for this destination".into())?
+            }
+        };
+        Err(Fault::failed(ErrorCode::Network, reason))
+    }
+
+    /// No status tells a refusal of one destination from a refusal of us: Squid says 407 for some destinations, and 403
+    /// to a client that it does not know. So this asks for a destination that it allowed before, and sends nothing there.
+    /// `false` means that there is none.
+    async fn check_serves_others(&self, resolver: &Resolver, refused: &str) -> Result<bool, Fault> {
+        let mut verdict = self.verdict.lock().await;
+        if let Some((_, recent)) = verdict.as_ref().filter(|(at, _)| at.elapsed() < KEEP_VERDICT) {
+            return recent.clone();
+        }
+        let opened = self.opened.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let Some(other) = opened.into_iter().flatten().find(|other| other != refused) else { return Ok(false) };
+        // A refusal comes at once. Silence means that it is trying to connect.
+        let deadline = Instant::now() + TIME_TO_REFUSE;
+        let found = match timeout_at(deadline, self.ask(resolver, &connect_to(&other), deadline)).await {
+            Ok(Ok((_, Some(status @ (400..=499 | 501))))) => Err(self.refusal_of_us(status)),
+            Ok(Err(fault)) => Err(fault),
+            Ok(Ok(_)) | Err(_) => Ok(true),
+        };
+        verdict.insert((Instant::now(), found)).1.clone()
+    }
+
+    /// Fails if it is down or silent. Returns the status with which it refuses `PROBE`, unless it hangs up.
+    pub(super) async fn probe(&self, resolver: &Resolver) -> Result<Option<u16>, Fault> {
+        let deadline = Instant::now() + TIME_TO_SHOW_LIFE;
+        let ask = async || {
+            let asked = timeout_at(deadline, self.ask(resolver, PROBE, deadline)).await;
+            Ok(asked.map_err(|_| Fault::Proxy("it does not answer".into()))??.1)
+        };
+        match ask().await? {
+            // One that is stopping may still take a connection.
+            None => ask().await,
+            status => Ok(status),
+        }
+    }
+
+    /// Whether it speaks HTTP, and does not turn this worker away whatever that asks for.
+    pub async fn check(&self, resolver: &Resolver) -> Result<(), Fault> {
+        match self.probe(resolver).await? {
+            Some(status @ (401 | 403 | 407)) => Err(self.refusal_of_us(status)),
+            Some(_) => Ok(()),
+            None => Err(Fault::Proxy("it gives no HTTP answer".into())),
+        }
+    }
+}
+
+/// The receiver says nothing before we have, so no byte of the tunnel is read with the head.
+async fn read_status(stream: &mut TcpStream) -> Option<u16> {
+    let mut bytes = Vec::with_capacity(512);
+    while bytes.len() < MAX_HEAD_BYTES && stream.read_buf(&mut bytes).await.ok()? > 0 {
+        let mut headers = [httparse::EMPTY_HEADER; 64];
+        let mut head = httparse::Response::new(&mut headers);
+        if head.parse(&bytes).ok()?.is_complete() {
+            return head.code;
+        }
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn proxy(url: &str, exceptions: &str) -> Proxy {
+        Proxy::new(url.parse().unwrap(), exceptions.parse().unwrap(), false)
+    }
+
+    #[test]
+    fn an_exception_covers_its_own_names_and_addresses_only() {
+        let far = proxy("http://proxy.example:3128", " Corp.example, .a.example,*.b.example 10.20.0.0/16,192.168.1.1,");
+        let names =
+            ["corp.example", "x.corp.example.", "a.example", "x.b.example", "notcorp.example", "corp.example.evil"];
+        assert_eq!(names.map(|name| far.exempts_name(name)), [true, true, true, true, false, false]);
+        let exempts = |proxy: &Proxy, list: &str| {
+            proxy.exempts_addresses(&Vec::from_iter(list.split(' ').map(|it| it.parse().unwrap())))
+        };
+        assert_eq!(
+            ["10.20.0.1", "192.168.1.1", "::1", "10.21.0.1", "10.20.0.1 8.8.8.8"].map(|it| exempts(&far, it)),
+            [true, true, true, false, false]
+        );
+        assert!(!exempts(&proxy("http://localhost:3128", ""), "127.0.0.1"));
+        assert!(exempts(&proxy("http://a", "*"), "8.8.8.8") && proxy("http://a", "*").exempts_name("any.example"));
+        assert!(
+            ["a.example:443", "10.2/16", "a.*.example", "10.2"].iter().all(|wrong| wrong.parse::<NoProxy>().is_err())
+        );
+    }
+
+    #[test]
+    fn a_wrong_url_is_not_repeated() {
+        for wrong in ["hunter2:3128", "socks5://u:hunter2@a", "http://u:hunter2/x@a", "http://u:1#hunter2@a"] {
+            assert!(wrong.parse::<ProxyUrl>().is_err_and(|problem| !problem.contains("hunter2")), "{wrong}");
+        }
+    }
+}
