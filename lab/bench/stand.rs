@@ -110,7 +110,9 @@ impl Stand {
         self.subscriptions = (0..count).map(|number| format!("s{series}-{number}")).collect();
         for id in &self.subscriptions {
             let mut fields = json!({ "id": id, "repository": REPOSITORY, "url": receiver.url(id), "batch": batch });
-            fields["ca"] = json!(receiver.certificate());
+            if let Some(certificate) = receiver.certificate() {
+                fields["ca"] = json!(certificate);
+            }
             if let Some(concurrency) = concurrency {
                 (fields["order"], fields["concurrency"]) = (json!("key"), json!(concurrency));
             }
