@@ -96,12 +96,9 @@ fn entries(reading: &Reading) -> Vec<String> {
         let keys =
             secrets.and_then(|all| all.iter().try_for_each(|secret| keys::key(secret, entry.rules.format).map(drop)));
         let guard = reading.network.as_ref().map_or(Ok(()), |network| network.check_known(&entry.endpoint));
-        let certificates =
-            keyring.material(&entry.endpoint.access).map_err(|fault| fault.to_string()).and_then(|material| {
-                Certificates::read(&material)
-                    .and_then(|it| it.check_unexpired(clock::now()))
-                    .map_err(|invalid| invalid.to_string())
-            });
+        let certificates = Certificates::load(&keyring, &entry.endpoint.access)
+            .and_then(|it| it.check_unexpired(clock::now()))
+            .map_err(|invalid| invalid.to_string());
         let found =
             [keys, guard].into_iter().filter_map(Result::err).map(|fault| fault.to_string()).chain(certificates.err());
         problems.extend(found.map(|problem| reading.file.problem(&entry.id, problem)));

@@ -243,7 +243,7 @@ mod tests {
             for wrapped in [nat64, nat64 | 1 << 80, six_to_four, teredo] {
                 let (address, judged) = (Ipv6Addr::from_bits(wrapped).into(), guard.check(inner.into()));
                 prop_assert_eq!(guard.check(address), if wrapped == nat64 { judged } else { Err(Refusal::Translated) });
-                prop_assert!(judged.is_ok() == opened.check(address).is_ok());
+                prop_assert_eq!(opened.check(address), judged);
             }
         }
     }

@@ -84,10 +84,11 @@ impl Route {
     async fn tunnel(&self, proxy: &Proxy, targets: &[String], trace: &Trace) -> Result<TcpStream, Fault> {
         trace.stage.set(Stage::Tunnel);
         trace.is_tunnelled.set(true);
-        tcp::first_to_succeed(targets, trace.deadline(), |target| {
-            proxy.tunnel(&self.resolver, target, trace.deadline())
-        })
-        .await
+        let open = |target| proxy.tunnel(&self.resolver, target, trace.deadline());
+        // The proxy has judged such a failure already, so `blame` need not ask it again.
+        tcp::first_to_succeed(targets, trace.deadline(), |target| open(target.as_str()))
+            .await
+            .inspect_err(|_| trace.is_tunnelled.set(false))
     }
 
     /// A tunnel that breaks or stays silent is the receiver's failure only if the proxy is alive.

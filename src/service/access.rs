@@ -11,15 +11,12 @@ use crate::model::token::Right;
 use crate::outbound::keys::Keyring;
 use crate::outbound::tls::{self, Certificates};
 
-fn certificates(access: &Access) -> Result<Certificates, Invalid> {
-    Certificates::read(&Keyring::default().material(access).map_err(|fault| Invalid::new("", fault))?)
-}
-
 /// A certificate that has expired since it was saved does not stand in the way of other edits.
 pub(super) fn check_changes(access: &Access, before: &Access) -> Result<(), Invalid> {
+    let certificates = || Certificates::load(&Keyring::default(), access);
     match (access.client_certificate != before.client_certificate, access.ca != before.ca) {
-        (true, _) => certificates(access)?.check_unexpired(clock::now()),
-        (false, true) => certificates(access).map(drop),
+        (true, _) => certificates()?.check_unexpired(clock::now()),
+        (false, true) => certificates().map(drop),
         (false, false) => Ok(()),
     }
 }

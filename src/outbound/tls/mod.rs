@@ -22,10 +22,11 @@ use url::Host;
 use self::identity::Identity;
 pub use self::identity::describe;
 pub(super) use self::trust::trusting;
-use super::keys::AccessMaterial;
+use super::keys::{AccessMaterial, Keyring};
 use super::{Fault, Network};
 use crate::model::attempt::ErrorCode;
 use crate::model::input::Invalid;
+use crate::model::subscription::Access;
 use crate::model::time::Timestamp;
 use crate::tls;
 
@@ -39,7 +40,11 @@ pub struct Certificates {
 }
 
 impl Certificates {
-    pub fn read(material: &AccessMaterial) -> Result<Self, Invalid> {
+    pub fn load(keyring: &Keyring, access: &Access) -> Result<Self, Invalid> {
+        Self::read(&keyring.material(access).map_err(|fault| Invalid::new("", fault))?)
+    }
+
+    fn read(material: &AccessMaterial) -> Result<Self, Invalid> {
         let authorities = material.ca.as_deref().map(tls::read_roots).transpose();
         Ok(Self {
             authorities: authorities
