@@ -4,6 +4,7 @@ use std::fs;
 use std::rc::Rc;
 
 use anyhow::Context;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{SysconfVar, sysconf};
 
 use crate::rig::postgres::Postgres;
@@ -24,6 +25,12 @@ pub async fn describe() -> anyhow::Result<String> {
         settings.get::<_, &str>(1),
         std::env::temp_dir().display(),
     ))
+}
+
+/// Some rows hold more connections than the usual limit of 1,024 open files allows. Receivers inherit the new limit.
+pub fn raise_open_file_limit() -> anyhow::Result<()> {
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    Ok(setrlimit(Resource::RLIMIT_NOFILE, soft.max(8192).min(hard), hard)?)
 }
 
 /// The most memory that a process has had resident, in MiB.

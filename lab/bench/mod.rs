@@ -8,6 +8,7 @@ mod machine;
 pub mod receiver;
 mod rows;
 mod stand;
+mod steady;
 
 use std::path::PathBuf;
 
@@ -15,7 +16,7 @@ use anyhow::Context;
 use clap::{Args, ValueEnum};
 
 use self::figures::Table;
-use self::rows::{Row, Run};
+use self::rows::{Row, Run, Trouble};
 use crate::rig::worker::find_binary;
 
 #[derive(Args)]
@@ -32,12 +33,16 @@ pub struct Options {
     /// A tenth of the events and of the waiting: rough figures, quickly
     #[arg(long)]
     short: bool,
+    /// In the row neighbours, cause only this trouble
+    #[arg(long, value_enum, value_name = "TROUBLE")]
+    only: Option<Trouble>,
     /// Keep the logs of the workers and of PostgreSQL in this folder
     #[arg(long)]
     logs: Option<PathBuf>,
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
+    machine::raise_open_file_limit()?;
     println!("{}\n", machine::describe().await?);
     let rows = if options.rows.is_empty() { Row::value_variants() } else { &options.rows };
     let mut table = Table::default();

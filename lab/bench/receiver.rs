@@ -34,6 +34,11 @@ pub struct Manner {
     pub tls: bool,
 }
 
+impl Manner {
+    pub const SLOW: Self = Self { delay_ms: Some(50), timed: false, tls: false };
+    pub const TIMED: Self = Self { delay_ms: None, timed: true, tls: false };
+}
+
 /// Times are in seconds of [`clock`].
 #[derive(Default, Serialize, Deserialize)]
 pub struct Tally {
@@ -143,7 +148,7 @@ async fn converse(
             if request.path == "/tally" {
                 return None;
             } else if key == Some(Keys::STUCK) {
-                return Some(REFUSED);
+                return Some(wire::REFUSED);
             } else if book.enter(request, key, manner.timed).is_none() {
                 book.tally.misplaced += 1;
             }
@@ -162,8 +167,6 @@ async fn converse(
         }
     }
 }
-
-const REFUSED: &[u8] = b"HTTP/1.1 422 No\r\ncontent-length: 0\r\n\r\n";
 
 /// It comes before the data, so the body need not be parsed.
 fn key_in(body: &[u8]) -> Option<&str> {

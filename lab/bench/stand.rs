@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use anyhow::ensure;
+use anyhow::{Context, anyhow, ensure};
 use awc::http::Method;
 use futures_util::future::try_join_all;
 use nix::sys::signal::Signal;
@@ -14,8 +14,8 @@ use super::receiver::{Manner, Receiver, clock};
 use super::{Options, machine};
 use crate::rig::postgres::Postgres;
 use crate::rig::scratch::Scratch;
-use crate::rig::wait_until;
 use crate::rig::worker::{Site, Worker, new_token};
+use crate::rig::{PATIENCE, wait_until};
 
 pub const REPOSITORY: &str = "bench";
 pub const ACTION: &str = "order.paid";
@@ -31,6 +31,13 @@ pub fn data(bytes: usize) -> String {
 
 pub fn event(bytes: usize) -> String {
     format!(r#"{{"action":"{ACTION}","data":{}}}"#, data(bytes))
+}
+
+pub fn with_key(event: &str, key: Option<String>) -> String {
+    match key {
+        Some(key) => format!(r#"{{"key":"{key}",{}"#, &event[1..]),
+        None => event.to_owned(),
+    }
 }
 
 pub fn publish_statement() -> String {
@@ -83,10 +90,19 @@ pub struct Drained {
 
 impl Stand {
     pub async fn new(options: &Options) -> anyhow::Result<Self> {
+        Self::with_flags(options, Vec::new()).await
+    }
+
+    /// Its worker lets tenants' subscriptions reach the lab's receivers.
+    pub async fn for_tenants(options: &Options) -> anyhow::Result<Self> {
+        Self::with_flags(options, vec!["--tenant-allow-private=loopback".into()]).await
+    }
+
+    async fn with_flags(options: &Options, flags: Vec<String>) -> anyhow::Result<Self> {
         let scratch = Rc::new(Scratch::new(options.logs.as_deref())?);
         let postgres = Postgres::start(scratch.clone()).await?;
         let (binary, database) = (options.binary.clone(), postgres.database.clone());
-        let site = Site { binary, scratch, name: "worker".into(), database, token: new_token(), flags: Vec::new() };
+        let site = Site { binary, scratch, name: "worker".into(), database, token: new_token(), flags };
         let (worker, sql) = (site.start().await?, site.database.connect().await?);
         Ok(Self { worker, sql, postgres, site, subscriptions: Vec::new() })
     }
@@ -95,6 +111,19 @@ impl Stand {
         let status = self.worker.end(Signal::SIGTERM).await?;
         ensure!(status.success(), "the worker stopped with {status}");
         Ok(())
+    }
+
+    /// Returns a client that has both the admin token and a sign-in to the console.
+    pub async fn sign_in(&self) -> anyhow::Result<awc::Client> {
+        let (token, builder) = (&self.site.token, || awc::Client::builder().disable_redirects().timeout(PATIENCE));
+        let sign_in = builder().finish().post(format!("http://{}/sign-in", self.worker.api.address));
+        let answer = sign_in.send_body(format!("token={token}")).await.map_err(|error| anyhow!("{error}"))?;
+        let cookie = answer.headers().get("set-cookie").context("no cookie")?.to_str()?.split(';').next();
+        let client = builder()
+            .add_default_header(("cookie", cookie.unwrap_or_default()))
+            .add_default_header(("authorization", format!("Bearer {token}")))
+            .finish();
+        Ok(client)
     }
 
     pub async fn await_running(&self, subscriptions: usize) -> anyhow::Result<()> {
@@ -144,14 +173,16 @@ impl Stand {
 
     pub async fn publish_paused(&self, backlog: Backlog) -> anyhow::Result<()> {
         self.each_subscription(Method::POST, "/pause", "").await?;
+        self.fill(REPOSITORY, backlog).await
+    }
+
+    /// Publishes the backlog's events to this repository.
+    pub async fn fill(&self, repository: &str, backlog: Backlog) -> anyhow::Result<()> {
         let at_once = ((8 << 20) / backlog.event_bytes).min(1000);
         for done in (0..backlog.events).step_by(at_once) {
             let event = event(backlog.event_bytes);
-            let events = (done..backlog.events).take(at_once).map(|number| match backlog.keys.of(number) {
-                Some(key) => format!(r#"{{"key":"{key}",{}"#, &event[1..]),
-                None => event.clone(),
-            });
-            self.worker.api.publish(REPOSITORY, format!("[{}]", Vec::from_iter(events).join(","))).await?;
+            let events = (done..backlog.events).take(at_once).map(|number| with_key(&event, backlog.keys.of(number)));
+            self.worker.api.publish(repository, format!("[{}]", Vec::from_iter(events).join(","))).await?;
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 pub mod api;
 pub mod postgres;
+pub mod relay;
 pub mod scratch;
 pub mod signature;
 pub mod wire;

@@ -6,6 +6,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
 pub const ACCEPTED: &[u8] = b"HTTP/1.1 204 No Content\r\n\r\n";
+pub const REFUSED: &[u8] = b"HTTP/1.1 422 No\r\ncontent-length: 0\r\n\r\n";
 
 pub struct Request<'a> {
     pub path: &'a str,

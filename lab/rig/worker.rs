@@ -1,7 +1,7 @@
 //! One `hookrail serve` process, and what its log has said.
 
 use std::collections::HashSet;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, BufWriter, Write};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
@@ -11,6 +11,7 @@ use std::thread::JoinHandle;
 
 use anyhow::{Context, bail, ensure};
 use nix::sys::signal::Signal;
+use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::process::Child;
 
@@ -36,6 +37,7 @@ pub struct Log {
     listen: Option<SocketAddr>,
     pub metrics_listen: Option<SocketAddr>,
     last_line: String,
+    pub lines: u64,
     pub running: HashSet<String>,
     /// The subscription of each `webhook.started`, in order.
     pub started: Vec<String>,
@@ -76,7 +78,7 @@ impl Site {
 
     pub async fn start(&self) -> anyhow::Result<Worker> {
         let (output, input) = std::io::pipe()?;
-        let mut file = self.scratch.log(&self.name)?;
+        let mut file = BufWriter::new(self.scratch.log(&self.name)?);
         let mut process = (self.scratch.command(&self.binary))
             .args(["serve", "--listen=127.0.0.1:0", "--metrics-listen=127.0.0.1:0", "--allow-private=loopback"])
             .args(&self.flags)
@@ -93,8 +95,13 @@ impl Site {
         let log = SharedLog::default();
         let shared = log.clone();
         let reader = std::thread::spawn(move || {
-            for line in BufReader::new(output).lines().map_while(Result::ok) {
-                _ = file.write_all(format!("{line}\n").as_bytes());
+            let mut output = BufReader::with_capacity(64 << 10, output);
+            while let Some(Ok(line)) = (&mut output).lines().next() {
+                _ = writeln!(file, "{line}");
+                // A burst of lines takes few writes, and the file is still complete whenever the worker is quiet.
+                if output.buffer().is_empty() {
+                    _ = file.flush();
+                }
                 shared.lock().read(line);
             }
         });
@@ -108,14 +115,24 @@ impl Site {
     }
 }
 
+/// The fields of a log line that the lab uses. They are borrowed, so that reading keeps up with a large start.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct LogFields<'a> {
+    code: Option<&'a str>,
+    subscription: Option<&'a str>,
+    listen: Option<&'a str>,
+    metrics_listen: Option<&'a str>,
+}
+
 impl Log {
     fn read(&mut self, line: String) {
-        let fields: Value = serde_json::from_str(&line).unwrap_or_default();
-        let subscription = fields["subscription"].as_str().unwrap_or_default();
-        match fields["code"].as_str() {
+        let fields: LogFields = serde_json::from_str(&line).unwrap_or_default();
+        let subscription = fields.subscription.unwrap_or_default();
+        match fields.code {
             Some("worker.started") => {
-                let address = |name| fields[name].as_str().and_then(|text| text.parse().ok());
-                (self.listen, self.metrics_listen) = (address("listen"), address("metricsListen"));
+                let address = |text: Option<&str>| text?.parse().ok();
+                (self.listen, self.metrics_listen) = (address(fields.listen), address(fields.metrics_listen));
             }
             Some("webhook.started") => {
                 self.running.insert(subscription.to_owned());
@@ -126,6 +143,7 @@ impl Log {
             Some("webhook.restarted") => self.crashes.push(line.clone()),
             _ => {}
         }
+        self.lines += 1;
         self.last_line = line;
     }
 }

@@ -1,5 +1,7 @@
 //! How fast a backlog drains.
 
+use std::time::Duration;
+
 use serde_json::json;
 
 use super::Run;
@@ -7,6 +9,7 @@ use crate::bench::figures::Figure;
 use crate::bench::figures::Target::{AtLeast, AtMost};
 use crate::bench::receiver::Manner;
 use crate::bench::stand::{ACTION, Backlog, Drained};
+use crate::rig::relay::Relay;
 
 const PLAIN_BACKLOG: u64 = 100_000;
 
@@ -44,12 +47,26 @@ pub async fn batched(run: &mut Run<'_>) -> anyhow::Result<Vec<Figure>> {
 }
 
 pub async fn slow(run: &mut Run<'_>) -> anyhow::Result<Vec<Figure>> {
-    let manner = Manner { delay_ms: Some(50), timed: false, tls: false };
+    let manner = Manner::SLOW;
     let drained = run.stand().await?.drain(Backlog { manner, ..Backlog::new(100, run.count(150)) }).await?;
     // The clock stops as the last request arrives, so its answer is added here.
     let events = 100.0 * run.count(150) as f64;
     let figure = Figure::new("100 receivers that take 50 ms", events / (events / drained.rate + 0.05), "events/s");
     Ok(vec![figure.against("what is possible", 2000.0).target(AtLeast(0.9))])
+}
+
+/// The clock stops at the last arrival, so the rate is that of the slowest subscription.
+pub async fn far_database(run: &mut Run<'_>) -> anyhow::Result<Vec<Figure>> {
+    let rate_of_each = async |subscriptions| {
+        let mut stand = run.stand().await?;
+        let relay = Relay::start(stand.site.database.address, Duration::from_millis(1))?;
+        // The drain starts a new worker, which connects through the relay.
+        stand.site.database = stand.site.database.through(relay.address);
+        anyhow::Ok(stand.drain(Backlog::new(subscriptions, run.count(1200))).await?.rate / subscriptions as f64)
+    };
+    let (alone, together) = (rate_of_each(1).await?, rate_of_each(8).await?);
+    let figure = Figure::new("2 ms to the database, each of 8 subscriptions", together, "events/s");
+    Ok(vec![figure.against("one alone", alone).target(AtLeast(0.8))])
 }
 
 pub async fn tenfold(run: &mut Run<'_>) -> anyhow::Result<Vec<Figure>> {

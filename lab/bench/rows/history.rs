@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{anyhow, ensure};
 use awc::http::Method;
 use chrono::{SecondsFormat, TimeDelta, Utc};
 use serde_json::json;
@@ -67,14 +67,7 @@ impl Archive {
         stand.sql.batch_execute("CHECKPOINT").await?;
         stand.worker = stand.site.start().await?;
 
-        let (token, builder) = (&stand.site.token, || awc::Client::builder().disable_redirects());
-        let sign_in = builder().finish().post(format!("http://{}/sign-in", stand.worker.api.address));
-        let answer = sign_in.send_body(format!("token={token}")).await.map_err(|error| anyhow!("{error}"))?;
-        let cookie = answer.headers().get("set-cookie").context("no cookie")?.to_str()?.split(';').next();
-        let client = builder()
-            .add_default_header(("cookie", cookie.unwrap_or_default()))
-            .add_default_header(("authorization", format!("Bearer {token}")))
-            .finish();
+        let client = stand.sign_in().await?;
         Ok(Self { stand, events, client })
     }
 

@@ -10,7 +10,6 @@ use crate::bench::figures::{Figure, quantile};
 use crate::bench::receiver::{Manner, Receiver};
 use crate::bench::stand::{Backlog, EVENT_BYTES, REPOSITORY, Stand, data, event, publish_statement};
 
-const TIMED: Manner = Manner { delay_ms: None, timed: true, tls: false };
 const SPACING: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy)]
@@ -43,7 +42,7 @@ fn milliseconds(work: &str, latencies: &[f64], share: f64) -> Figure {
 
 pub async fn steady(run: &mut Run<'_>) -> anyhow::Result<Vec<Figure>> {
     let mut stand = run.stand().await?;
-    let receiver = stand.subscribe(Backlog { manner: TIMED, ..Backlog::new(1, 0) }).await?;
+    let receiver = stand.subscribe(Backlog { manner: Manner::TIMED, ..Backlog::new(1, 0) }).await?;
     let http = sample(&stand, &receiver, Way::Http, run.count(400)).await?;
     let sql = sample(&stand, &receiver, Way::Sql, run.count(300)).await?;
     Ok(vec![
@@ -60,7 +59,7 @@ pub async fn after_quiet(run: &mut Run<'_>) -> anyhow::Result<Vec<Figure>> {
     let mut stands = Vec::new();
     for (way, name, bound) in [(Way::Http, "HTTP", 5.0), (Way::Sql, "SQL", 50.0)] {
         let mut stand = run.stand().await?;
-        let receiver = stand.subscribe(Backlog { manner: TIMED, ..Backlog::new(1, 0) }).await?;
+        let receiver = stand.subscribe(Backlog { manner: Manner::TIMED, ..Backlog::new(1, 0) }).await?;
         sample(&stand, &receiver, way, 10).await?;
         stands.push((stand, receiver, way, name, bound));
     }
@@ -87,7 +86,7 @@ pub async fn with_old_transaction(run: &mut Run<'_>) -> anyhow::Result<Vec<Figur
     bulk.exactly(events).await?;
     stand.sql.batch_execute("CHECKPOINT").await?;
 
-    let receiver = stand.subscribe(Backlog { manner: TIMED, ..Backlog::new(1, 0) }).await?;
+    let receiver = stand.subscribe(Backlog { manner: Manner::TIMED, ..Backlog::new(1, 0) }).await?;
     let latencies = sample(&stand, &receiver, Way::Sql, run.count(300)).await?;
     old.batch_execute("COMMIT").await?;
     Ok(vec![milliseconds("SQL publish to arrival, old transaction, p99", &latencies, 0.99).target(AtMost(50.0))])

@@ -4,14 +4,17 @@ mod delivery;
 mod footprint;
 mod history;
 mod latency;
+mod neighbours;
 mod parallel;
 mod publishing;
+mod scale;
 
 use std::collections::HashMap;
 use std::time::Duration;
 
 use clap::ValueEnum;
 
+pub use self::neighbours::Trouble;
 use super::figures::Figure;
 use super::stand::{Drained, Stand};
 use super::{Options, bare};
@@ -27,6 +30,8 @@ pub enum Row {
     Batch,
     /// 16 HTTP publishers of single events, end to end
     Http,
+    /// 64 HTTP publishers of single events, to receivers that take 50 ms
+    HttpSlow,
     /// 16 SQL publishers, against a plain insert
     Sql,
     /// From publishing to arrival, at 50 events a second
@@ -55,6 +60,12 @@ pub enum Row {
     Lookups,
     /// Resending and erasing events
     Resend,
+    /// One repository's deliveries and publishes while another causes trouble
+    Neighbours,
+    /// Calls, a restart and scrapes among 100,000 subscriptions
+    Scale,
+    /// 8 subscriptions against 1, with a round trip of 2 ms to the database
+    FarDatabase,
 }
 
 /// One pass over the rows. What they are compared with is measured once in it.
@@ -83,12 +94,16 @@ impl<'a> Run<'a> {
             Row::Lookups => history::lookups(self).await,
             Row::Resend => history::resend_and_erase(self).await,
             Row::Http => publishing::http(self).await,
+            Row::HttpSlow => publishing::http_to_slow_receivers(self).await,
             Row::Sql => publishing::sql(self).await,
             Row::Latency => latency::steady(self).await,
             Row::Quiet => latency::after_quiet(self).await,
             Row::OldTransaction => latency::with_old_transaction(self).await,
             Row::Memory => footprint::memory(self).await,
             Row::Idle => footprint::idle(self).await,
+            Row::Neighbours => neighbours::measure(self).await,
+            Row::Scale => scale::measure(self).await,
+            Row::FarDatabase => delivery::far_database(self).await,
         }
     }
 

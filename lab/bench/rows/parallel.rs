@@ -8,14 +8,13 @@ use crate::bench::machine;
 use crate::bench::receiver::{Manner, clock};
 use crate::bench::stand::{ACTION, Backlog, Drained, REPOSITORY};
 
-const SLOW: Manner = Manner { delay_ms: Some(50), timed: false, tls: false };
 const POSSIBLE_PER_SLOT: f64 = 20.0;
 
 /// Ten seconds' worth of the ordinary keys' events. With `Keys::HalfOn`, as many again are on that key.
 fn slow_backlog(run: &Run<'_>, concurrency: u32, keys: Keys) -> Backlog {
     let timed = run.count(200 * u64::from(concurrency));
     let events = if matches!(keys, Keys::HalfOn(_)) { 2 * timed } else { timed };
-    Backlog { timed, keys, concurrency: Some(concurrency), manner: SLOW, ..Backlog::new(1, events) }
+    Backlog { timed, keys, concurrency: Some(concurrency), manner: Manner::SLOW, ..Backlog::new(1, events) }
 }
 
 /// The clock stops as the last request arrives, so its answer is added here.
@@ -54,7 +53,8 @@ pub async fn slow(run: &mut Run<'_>) -> anyhow::Result<Vec<Figure>> {
 pub async fn over_tls(run: &mut Run<'_>) -> anyhow::Result<Vec<Figure>> {
     let backlog = slow_backlog(run, 500, Keys::Even);
     let plain = run.stand().await?.drain(backlog).await?;
-    let encrypted = run.stand().await?.drain(Backlog { manner: Manner { tls: true, ..SLOW }, ..backlog }).await?;
+    let encrypted =
+        run.stand().await?.drain(Backlog { manner: Manner { tls: true, ..Manner::SLOW }, ..backlog }).await?;
     let figure = Figure::new("By key, 50 ms, concurrency 500, over TLS", slow_rate(backlog, encrypted), "events/s");
     Ok(vec![figure.against("plain HTTP", slow_rate(backlog, plain)).target(AtLeast(0.9))])
 }

@@ -1,18 +1,24 @@
 //! How fast many publishers get their events in.
 
+use std::cell::Cell;
 use std::time::{Duration, Instant};
 
+use anyhow::ensure;
 use awc::http::Method;
 use futures_util::future::try_join_all;
+use serde_json::json;
 
 use super::Run;
 use crate::bench::figures::Figure;
 use crate::bench::figures::Target::AtLeast;
-use crate::bench::receiver::clock;
-use crate::bench::stand::{Backlog, EVENT_BYTES, REPOSITORY, Stand, data, event, publish_statement};
+use crate::bench::keys::Keys;
+use crate::bench::receiver::{Manner, Receiver, clock};
+use crate::bench::stand::{Backlog, EVENT_BYTES, REPOSITORY, Stand, data, event, publish_statement, with_key};
 use crate::rig::wait_until;
 
 const PUBLISHERS: u64 = 16;
+const MANY_PUBLISHERS: usize = 64;
+const REPOSITORIES: usize = 512;
 
 pub async fn http(run: &mut Run<'_>) -> anyhow::Result<Vec<Figure>> {
     let bare = run.bare_rate(1).await?;
@@ -31,6 +37,53 @@ pub async fn http(run: &mut Run<'_>) -> anyhow::Result<Vec<Figure>> {
     let figure =
         Figure::new("16 HTTP publishers, end to end", tally.events as f64 / (tally.last_at - began), "events/s");
     Ok(vec![figure.against("the bare loop", bare).target(AtLeast(0.13))])
+}
+
+pub async fn http_to_slow_receivers(run: &mut Run<'_>) -> anyhow::Result<Vec<Figure>> {
+    let (bare, events) = (run.bare_rate(1).await?, run.count(60_000));
+    let figure = |remark, rate| {
+        Figure::new(format!("64 HTTP publishers, 50 ms, {remark}"), rate, "events/s").against("the bare loop", bare)
+    };
+    Ok(vec![
+        figure("by key", by_key(run, events, EVENT_BYTES).await?).target(AtLeast(0.23)),
+        figure("512 repositories", by_repository(run, events).await?).target(AtLeast(0.23)),
+        figure("by key, 10 KB events", by_key(run, events / 4, 10_000).await?),
+    ])
+}
+
+async fn by_key(run: &Run<'_>, events: u64, event_bytes: usize) -> anyhow::Result<f64> {
+    let mut stand = run.stand().await?;
+    let like = Backlog { concurrency: Some(1000), manner: Manner::SLOW, ..Backlog::new(1, events) };
+    let receiver = stand.subscribe(like).await?;
+    end_to_end(&stand, &receiver, &[REPOSITORY.into()], Backlog { event_bytes, keys: Keys::Even, ..like }).await
+}
+
+async fn by_repository(run: &Run<'_>, events: u64) -> anyhow::Result<f64> {
+    let stand = run.stand().await?;
+    let receiver = Receiver::start(&stand.site.scratch, Manner::SLOW).await?;
+    let repositories = Vec::from_iter((0..REPOSITORIES).map(|number| format!("r{number}")));
+    for name in &repositories {
+        stand.worker.api.subscribe(json!({ "repository": name, "url": receiver.url(name) })).await?;
+    }
+    stand.await_running(REPOSITORIES).await?;
+    end_to_end(&stand, &receiver, &repositories, Backlog::new(1, events)).await
+}
+
+/// Publishes single events to the repositories in turn. Returns events a second, up to the last arrival.
+async fn end_to_end(stand: &Stand, receiver: &Receiver, repositories: &[String], load: Backlog) -> anyhow::Result<f64> {
+    let paths = Vec::from_iter(repositories.iter().map(|name| format!("/repositories/{name}/events")));
+    let (event, next, began) = (event(load.event_bytes), Cell::new(0), clock());
+    try_join_all((0..MANY_PUBLISHERS).map(async |_| {
+        while next.get() < load.events {
+            let number = next.replace(next.get() + 1);
+            let (path, body) = (&paths[number as usize % paths.len()], with_key(&event, load.keys.of(number)));
+            let status = stand.worker.api.status(Method::POST, path, body).await?;
+            ensure!(status.is_success(), "{path} answered {status}");
+        }
+        Ok(())
+    }))
+    .await?;
+    Ok(load.events as f64 / (receiver.exactly(load.events).await?.last_at - began))
 }
 
 pub async fn sql(run: &mut Run<'_>) -> anyhow::Result<Vec<Figure>> {
