@@ -139,7 +139,8 @@ impl Troublemaker {
 
 /// Returns `None` for a trouble that needs no subscriptions.
 fn subscription_fields(trouble: Trouble) -> Option<Value> {
-    let actions = (0..1000).map(|number| format!("never.{number}"));
+    // They are as long as the events' action, so that a comparison of lengths does not rule them out.
+    let actions = (0..1000).map(|number| format!("order.{number:04}"));
     match trouble {
         Trouble::Filters => Some(json!({ "batch": 1000, "actions": Vec::from_iter(actions) })),
         Trouble::StalledBatches => Some(json!({ "batch": 1000 })),
