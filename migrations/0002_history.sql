@@ -30,7 +30,17 @@ ALTER TABLE hookrail.meta
     -- This may be a copy, so no worker sends until it is adopted.
     ADD COLUMN held              boolean NOT NULL DEFAULT false,
     -- The last heartbeat of the workers whose rows are gone.
-    ADD COLUMN last_heartbeat_at timestamptz;
+    ADD COLUMN last_heartbeat_at timestamptz,
+    -- hookrail.changes may lack the changes up to the first count. Retention takes those up to the second next.
+    ADD COLUMN forgotten_changes bigint NOT NULL DEFAULT 0,
+    ADD COLUMN old_changes       bigint NOT NULL DEFAULT 0;
+
+-- The subscriptions that each of the last changes touched.
+CREATE TABLE hookrail.changes (
+    change_count bigint NOT NULL,
+    subscription bigint NOT NULL,
+    PRIMARY KEY (change_count, subscription)
+);
 
 ALTER TABLE hookrail.workers RENAME COLUMN alive_at TO heartbeat_at;
 
@@ -46,6 +56,8 @@ ALTER TABLE hookrail.subscriptions
     ADD COLUMN replay_is_serial   boolean NOT NULL DEFAULT false,
     -- Retention has removed the surplus repeats up to here.
     ADD COLUMN repeats_checked_to timestamptz NOT NULL DEFAULT 'epoch';
+DROP INDEX hookrail.subscriptions_repository_idx;
+CREATE INDEX ON hookrail.subscriptions (repository, id);
 -- A fingerprint now covers only the fields whose edit ends the wait for a retry.
 -- Version 1 kept only the newest successes, and did not record where a subscription started.
 UPDATE hookrail.subscriptions s
@@ -79,6 +91,7 @@ ALTER TABLE hookrail.progress
     ADD COLUMN wakes          bigint NOT NULL DEFAULT 0,
     -- All its failed attempts, as `successes` counts the others.
     ADD COLUMN all_failures   bigint NOT NULL DEFAULT 0;
+CREATE INDEX ON hookrail.progress (hold);
 
 ALTER TABLE hookrail.attempts
     -- Of a failure: progress.all_failures up to then. The attempts in any stretch of time are counted by a subtraction.
@@ -123,6 +136,7 @@ CREATE TABLE hookrail.lagging (
     PRIMARY KEY (subscription, key, event)
 ) WITH (fillfactor = 70);
 
+-- From now on `data` is null while the feed has the event. Retention copies it before it removes that.
 ALTER TABLE hookrail.parked ADD COLUMN key text COLLATE "C";
 
 -- 'retry_all' has tried the parked events up to `sequence`, and ends with this one.

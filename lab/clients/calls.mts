@@ -71,6 +71,7 @@ await ok(PUT('/api/v1/repositories/{repository}', { ...named, body: { notify: ['
 assert.deepEqual((await ok(GET('/api/v1/repositories/{repository}', named))).notify, ['a@b.example']);
 await ok(POST('/api/v1/subscriptions/{id}/retry', hook));
 
+assert(Array.isArray((await ok(GET('/api/v1/summary'))).troubled));
 assert((await ok(GET('/api/v1/storage'))).eventsBytes > 0);
 const token = await ok(POST('/api/v1/tokens', { body: { name: 'typescript', role: 'read' } }));
 await ok(GET('/api/v1/tokens'));

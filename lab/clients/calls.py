@@ -63,6 +63,7 @@ call("close_portal", repository)
 call("set_repository", repository, body=m.RepositoryFields(notify=["a@b.example"]))
 assert call("get_repository", repository).notify == ["a@b.example"]
 
+assert isinstance(call("get_summary").troubled, list)
 assert call("get_storage").events_bytes > 0
 token = call("create_token", body=m.TokenFields(name="python", role=m.Role.READ))
 assert token.id in [found.id for found in call("list_tokens").items]

@@ -39,3 +39,10 @@ LEFT JOIN LATERAL (SELECT e.sequence, e.ordinal, e.stamped_at FROM hookrail.even
 LATERAL (SELECT count(*) AS lagging, count(*) FILTER (WHERE l.tries > 0), min(l.cursor) FILTER (WHERE l.tries > 0) + 1 AS sequence,
                 CASE WHEN bool_and(l.next_attempt_at IS NOT NULL OR l.tries = 0) THEN min(l.next_attempt_at) END AS next_attempt_at
          FROM hookrail.lagging l WHERE s.frontier IS NOT NULL AND l.subscription = s.key) stuck;
+
+-- A parked event has its own data only once retention has removed it from its feed.
+CREATE VIEW hookrail.parked_events AS
+SELECT p.subscription, p.sequence, p.stamped_at, p.action, p.artifact_id, p.detail, p.project, p.key, false AS erased,
+       coalesce(p.data, (SELECT e.data FROM hookrail.events e WHERE e.sequence = p.sequence
+                         AND e.repository = (SELECT s.repository FROM hookrail.subscriptions s WHERE s.key = p.subscription))) AS data
+FROM hookrail.parked p;

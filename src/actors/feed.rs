@@ -2,9 +2,9 @@
 //! waits here and costs no query: the sequencer says when a head moves.
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, WrapFuture};
 
@@ -17,12 +17,16 @@ use super::trouble::Trouble;
 use crate::model::event::Event;
 use crate::model::names::{Repository, Sequence};
 use crate::model::page::{NextPage, Page};
+use crate::model::shares::{Account, Room};
 use crate::store::feed::{self, Limit};
 use crate::store::{Pool, SubscriptionKey};
 
 const CACHE_BYTES: usize = 8 << 20;
-/// Pages get smaller as those in use near this, so that many backlogs at once still fit.
-const PAGES_BYTES: usize = 32 << 20;
+/// A page's size goes by the memory that its repository has left, within these.
+const SMALLEST_PAGE: usize = 4 << 10;
+const LARGEST_PAGE: usize = 512 << 10;
+/// A subscription whose repository has no memory left is sent away after this, and asks again.
+const PAUSE_WITHOUT_ROOM: Duration = Duration::from_millis(100);
 const SWEEP: Duration = Duration::from_secs(10);
 
 struct Waiter {
@@ -30,8 +34,8 @@ struct Waiter {
     reply: Reply<Option<NextPage>>,
 }
 
-#[derive(Default)]
 struct Feed {
+    memory: Account,
     /// `None` until it has been looked up.
     head: Option<Sequence>,
     /// The highest head that has been announced, which may be newer than a lookup's answer.
@@ -42,27 +46,60 @@ struct Feed {
     last_erasure: i64,
     /// The cached pages, by their `through`.
     pages: BTreeMap<Sequence, Arc<Page>>,
-    waiters: BTreeMap<Sequence, HashMap<SubscriptionKey, Waiter>>,
+    /// By where they are, and who. Each is there once, since a new request replaces its last.
+    waiters: BTreeMap<(Sequence, SubscriptionKey), Waiter>,
+    /// The places whose page is ordered or being read, and those of them that wait for their turn.
     reading: HashSet<Sequence>,
+    to_read: VecDeque<Sequence>,
 }
 
 impl Feed {
-    fn found(&self, page: &Arc<Page>, last_erasure: i64) -> Result<Option<NextPage>, Trouble> {
+    fn new(memory: Account) -> Self {
+        let (announced, pages, waiters, reading, to_read) = Default::default();
+        Self { memory, head: None, announced, change_count: 0, last_erasure: 0, pages, waiters, reading, to_read }
+    }
+
+    fn found(&self, page: &Arc<Page>, last_erasure: i64) -> NextPage {
         let change_count = if page.through <= self.announced { self.change_count } else { i64::MAX };
-        Ok(Some(NextPage { page: page.clone(), head: self.head.unwrap_or(page.through), change_count, last_erasure }))
+        let head = self.head.unwrap_or(page.through);
+        NextPage { page: page.clone(), head, change_count, last_erasure, read_time: Duration::ZERO }
+    }
+
+    /// The first place from `from` on where someone waits.
+    fn next_place(&self, from: Sequence) -> Option<Sequence> {
+        self.waiters.range((from, SubscriptionKey::BEFORE_ALL)..).next().map(|((place, _), _)| *place)
+    }
+
+    fn take_waiters(&mut self, places: Range<Sequence>) -> Vec<Waiter> {
+        let range = (places.start, SubscriptionKey::BEFORE_ALL)..(places.end, SubscriptionKey::BEFORE_ALL);
+        self.waiters.extract_if(range, |_, _| true).map(|(_, waiter)| waiter).collect()
+    }
+
+    /// Pages get smaller as memory is used, so that many backlogs at once still fit. Returns `None` if there is no room.
+    fn page_bytes(&mut self) -> Option<usize> {
+        if self.memory.room() == Room::None {
+            self.pages.clear();
+        }
+        match self.memory.room() {
+            Room::Plenty => Some((self.memory.spare() / 32).clamp(SMALLEST_PAGE, LARGEST_PAGE)),
+            Room::Little => Some(SMALLEST_PAGE),
+            Room::None => None,
+        }
     }
 }
 
 pub struct FeedActor {
-    system: Arc<System>,
     pool: Pool,
-    feeds: HashMap<Repository, Feed>,
+    feeds: HashMap<Repository, Box<Feed>>,
     /// The cached pages, oldest first, with their sizes.
     cached: VecDeque<(Repository, Sequence, usize)>,
     cached_bytes: usize,
     to_look_up: Vec<Repository>,
-    to_read: VecDeque<(Repository, Sequence)>,
+    /// The feeds that have pages to read. They take turns, a page at a time.
+    to_read: VecDeque<Repository>,
     running: usize,
+    /// Those whose repository has no memory left.
+    turned_away: Vec<Waiter>,
     /// Answers to queries from before the last restart of the database are dropped.
     era: u64,
 }
@@ -87,28 +124,27 @@ impl Handler<FeedMessage> for FeedActor {
                     if let Some(feed) = self.feeds.get_mut(&repository) {
                         (feed.announced, feed.change_count) = (feed.announced.max(head), change_count);
                         feed.head = feed.head.map(|known| known.max(head));
-                        self.serve(&repository, ..head);
+                        self.serve(&repository, Sequence::ZERO..head);
                     }
                 }
             }
             FeedMessage::DatabaseRestarted => {
                 self.era += 1;
                 (self.to_look_up, self.to_read, self.cached, self.cached_bytes) = Default::default();
-                answer(self.feeds.drain().flat_map(|(_, feed)| feed.waiters.into_values().flatten()), &Ok(None));
+                answer(self.feeds.drain().flat_map(|(_, feed)| feed.waiters.into_values()), &Ok(None));
             }
         }
         self.query(ctx);
     }
 }
 
-fn answer(waiters: impl IntoIterator<Item = (SubscriptionKey, Waiter)>, answer: &Result<Option<NextPage>, Trouble>) {
-    waiters.into_iter().for_each(|(_, waiter)| _ = waiter.reply.send(answer.clone()));
+fn answer(waiters: impl IntoIterator<Item = Waiter>, answer: &Result<Option<NextPage>, Trouble>) {
+    waiters.into_iter().for_each(|waiter| _ = waiter.reply.send(answer.clone()));
 }
 
 impl FeedActor {
     pub fn new(system: &Arc<System>) -> Self {
         Self {
-            system: system.clone(),
             pool: system.pools.feed.clone(),
             feeds: HashMap::new(),
             cached: VecDeque::new(),
@@ -116,42 +152,48 @@ impl FeedActor {
             to_look_up: Vec::new(),
             to_read: VecDeque::new(),
             running: 0,
+            turned_away: Vec::new(),
             era: 0,
         }
     }
 
     fn take_request(
         &mut self,
-        PageRequest { key, repository, after, last_erasure, wait }: PageRequest,
+        PageRequest { key, repository, after, last_erasure, wait, memory }: PageRequest,
         reply: Reply<Option<NextPage>>,
     ) {
         crash::point(ActorKind::Feed);
         let feed = self.feeds.entry(repository.clone()).or_insert_with(|| {
             self.to_look_up.push(repository.clone());
-            Feed::default()
+            Box::new(Feed::new(memory.clone()))
         });
+        // A repository whose subscriptions had all stopped has a new account.
+        feed.memory = memory;
         if last_erasure > feed.last_erasure {
             (feed.last_erasure, feed.pages) = (last_erasure, BTreeMap::new());
         }
         if !wait && feed.head.is_some_and(|head| head <= after) {
             return drop(reply.send(Ok(None)));
         }
-        feed.waiters.entry(after).or_default().insert(key, Waiter { wait, reply });
-        self.serve(&repository, after..=after);
+        feed.waiters.insert((after, key), Waiter { wait, reply });
+        self.serve(&repository, after..after.next());
     }
 
     /// Answers those waiting at these places from the cache, or orders the pages that they need.
-    fn serve(&mut self, repository: &Repository, places: impl std::ops::RangeBounds<Sequence>) {
+    fn serve(&mut self, repository: &Repository, places: Range<Sequence>) {
         let Some((head, feed)) = self.feeds.get_mut(repository).and_then(|feed| Some((feed.head?, feed))) else {
             return;
         };
-        for after in Vec::from_iter(feed.waiters.range(places).map(|(after, _)| *after).filter(|after| *after < head)) {
+        let mut from = places.start;
+        while let Some(after) = feed.next_place(from).filter(|after| *after < places.end.min(head)) {
+            from = after.next();
             let cached = feed.pages.range(after..).map(|(_, page)| page).find(|page| page.through > after);
             if let Some(page) = cached.filter(|page| page.after <= after) {
                 let found = feed.found(page, feed.last_erasure);
-                answer(feed.waiters.remove(&after).unwrap_or_default(), &found);
+                answer(feed.take_waiters(after..from), &Ok(Some(found)));
             } else if feed.reading.insert(after) {
-                self.to_read.push_back((repository.clone(), after));
+                self.to_read.extend(feed.to_read.is_empty().then(|| repository.clone()));
+                feed.to_read.push_back(after);
             }
         }
     }
@@ -160,11 +202,15 @@ impl FeedActor {
         while self.running < self.pool.capacity() {
             if !self.to_look_up.is_empty() {
                 self.look_up(ctx);
-            } else if let Some((repository, after)) = self.to_read.pop_front() {
-                self.read(repository, after, ctx);
+            } else if let Some(repository) = self.to_read.pop_front() {
+                self.read(repository, ctx);
             } else {
-                return;
+                break;
             }
+        }
+        if !self.turned_away.is_empty() {
+            let waiters = std::mem::take(&mut self.turned_away);
+            ctx.run_later(PAUSE_WITHOUT_ROOM, |_, _| answer(waiters, &Ok(None)));
         }
     }
 
@@ -192,7 +238,7 @@ impl FeedActor {
             Ok(heads) => names.iter().zip(heads).for_each(|(repository, head)| this.learn_head(repository, head)),
             Err(error) => {
                 let feeds = names.iter().filter_map(|repository| this.feeds.remove(repository));
-                answer(feeds.flat_map(|feed| feed.waiters.into_values().flatten()), &Err(error.into()));
+                answer(feeds.flat_map(|feed| feed.waiters.into_values()), &Err(error.into()));
             }
         });
     }
@@ -200,58 +246,61 @@ impl FeedActor {
     fn learn_head(&mut self, repository: &Repository, head: Sequence) {
         let Some(feed) = self.feeds.get_mut(repository) else { return };
         let head = *feed.head.insert(head.max(feed.announced));
-        for (_, waiters) in feed.waiters.range_mut(head..) {
-            answer(waiters.extract_if(|_, waiter| !waiter.wait), &Ok(None));
-        }
-        self.serve(repository, ..head);
+        let unwilling = feed.waiters.extract_if((head, SubscriptionKey::BEFORE_ALL).., |_, waiter| !waiter.wait);
+        answer(unwilling.map(|(_, waiter)| waiter), &Ok(None));
+        self.serve(repository, Sequence::ZERO..head);
     }
 
-    fn read(&mut self, repository: Repository, after: Sequence, ctx: &mut Context<Self>) {
+    fn read(&mut self, repository: Repository, ctx: &mut Context<Self>) {
         let Some(feed) = self.feeds.get_mut(&repository) else { return };
+        let Some(after) = feed.to_read.pop_front() else { return };
+        self.to_read.extend((!feed.to_read.is_empty()).then(|| repository.clone()));
         // Another page may have served them since this one was ordered.
-        if !feed.waiters.contains_key(&after) {
+        if feed.next_place(after) != Some(after) {
             feed.reading.remove(&after);
             return;
         }
-        let (last_erasure, bytes) = (feed.last_erasure, self.page_bytes());
-        let (pool, name, limit) = (self.pool.clone(), repository.clone(), Limit { events: bytes / 512, bytes });
-        let query = async move { feed::next_page(&mut pool.get().await?, &name, after, limit).await };
+        let Some(bytes) = feed.page_bytes() else {
+            feed.reading.remove(&after);
+            return self.turned_away.extend(feed.take_waiters(after..after.next()));
+        };
+        let (last_erasure, pool, name) = (feed.last_erasure, self.pool.clone(), repository.clone());
+        let query = async move {
+            let (conn, began) = (&mut pool.get().await?, Instant::now());
+            let found = feed::next_page(conn, &name, after, Limit { events: bytes / 512, bytes }).await?;
+            Ok::<_, Trouble>((found, began.elapsed()))
+        };
         self.run(ctx, query, move |this, found| {
             let Some(feed) = this.feeds.get_mut(&repository) else { return };
             feed.reading.remove(&after);
-            let (events, through) = match found {
+            let ((events, through), time) = match found {
                 Ok(found) => found,
-                Err(error) => return answer(feed.waiters.remove(&after).unwrap_or_default(), &Err(error.into())),
+                Err(trouble) => return answer(feed.take_waiters(after..after.next()), &Err(trouble)),
             };
-            let page = Page::new(after, through, events);
+            events.iter().for_each(|event| event.content.charge_to(&feed.memory));
+            let (page, waiters) = (Page::new(after, through, events), feed.take_waiters(after..through));
             feed.head = feed.head.max(Some(through));
-            let found = feed.found(&page, last_erasure);
-            answer(feed.waiters.extract_if(after..through, |_, _| true).flat_map(|(_, waiters)| waiters), &found);
+            let read_time = time.div_f64(waiters.len().max(1) as f64);
+            answer(waiters, &Ok(Some(NextPage { read_time, ..feed.found(&page, last_erasure) })));
             this.cache(repository, page, last_erasure);
         });
     }
 
     /// A step gives each feed's events consecutive sequences. Many are read back in pages instead.
     fn take_in(&mut self, appended: Vec<(Repository, Event)>, change_count: i64) {
-        if appended.iter().map(|(_, event)| event.content.weight()).sum::<usize>() > self.page_bytes() {
-            return;
-        }
         let mut by_feed = HashMap::<_, Vec<_>>::new();
         for (repository, event) in appended.into_iter().filter(|(repository, _)| self.feeds.contains_key(repository)) {
             by_feed.entry(repository).or_default().push(event);
         }
         for (repository, events) in by_feed {
-            if let (Some(first), Some(last)) = (events.first(), events.last()) {
+            let Some((feed, (first, last))) = self.feeds.get_mut(&repository).zip(events.first().zip(events.last())) else {
+                continue;
+            };
+            if feed.page_bytes().is_some_and(|most| events.iter().map(|event| event.content.weight()).sum::<usize>() <= 2 * most) {
+                events.iter().for_each(|event| event.content.charge_to(&feed.memory));
                 self.cache(repository, Page::new(first.sequence.previous(), last.sequence, events), change_count);
             }
         }
-    }
-
-    /// The size of the next page: a part of what is free, and never less than an equal share: slow receivers hold their pages long.
-    fn page_bytes(&self) -> usize {
-        let free = PAGES_BYTES.saturating_sub(Page::bytes_in_use());
-        let share = PAGES_BYTES / self.system.running.load(Ordering::Relaxed).max(1);
-        (free / 32).max(share).clamp(4 << 10, 512 << 10)
     }
 
     /// The page reflects all erasures up to the change `as_of`.
@@ -276,10 +325,7 @@ impl FeedActor {
     fn sweep(&mut self) {
         self.evict(0);
         self.feeds.retain(|_, feed| {
-            feed.waiters.retain(|_, waiters| {
-                waiters.retain(|_, waiter| !waiter.reply.is_closed());
-                !waiters.is_empty()
-            });
+            feed.waiters.retain(|_, waiter| !waiter.reply.is_closed());
             feed.head.is_none() || !feed.reading.is_empty() || !feed.waiters.is_empty()
         });
     }

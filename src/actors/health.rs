@@ -48,7 +48,7 @@ pub enum Problem {
 
 impl Problem {
     /// One of each name, the worst first.
-    pub(super) const KINDS: [Self; 14] = [
+    pub const KINDS: [Self; 14] = [
         Self::Database,
         Self::Locked,
         Self::Publishing,

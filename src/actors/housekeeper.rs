@@ -2,9 +2,10 @@
 //! subscriptions: the database sees to it that each thing happens once.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use actix::{Actor, AsyncContext, Context, Handler, Message};
+use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
 use super::address::start_work;
@@ -19,6 +20,8 @@ use crate::store::{self, Conn, Definition, retention};
 
 const SECOND: Duration = Duration::from_secs(1);
 const LONGEST_REST: Duration = Duration::from_secs(60);
+/// Looking for alerts reads every subscription in trouble, so it gets at most this part of the time.
+const ALERTS_SHARE: u32 = 20;
 
 pub struct HousekeeperActor {
     system: Arc<System>,
@@ -71,15 +74,22 @@ impl Handler<Due> for HousekeeperActor {
 
 /// Returns the time until it is due again.
 async fn check_alerts(system: &System) -> Duration {
-    let checked = async { system.pools.shared.get().await?.transaction(async |conn| sweep(system, conn).await).await };
-    if let Err(error) = checked.await {
-        Trouble::from(error).log(ActorKind::Housekeeper.as_str());
+    let checked = async {
+        let mut conn = system.pools.shared.get().await?;
+        conn.transaction(async |conn| sweep(system, conn).await).await
+    };
+    match checked.await {
+        Ok(took) => (took * ALERTS_SHARE).clamp(SECOND, 10 * SECOND),
+        Err(error) => {
+            Trouble::from(error).log(ActorKind::Housekeeper.as_str());
+            SECOND
+        }
     }
-    SECOND
 }
 
-/// Logs before the commit: if that then fails, a second page is better than none.
-async fn sweep(system: &System, conn: &mut Conn) -> store::Result<()> {
+/// Logs before the commit: if that then fails, a second page is better than none. Returns how long it took to find
+/// nothing, or zero if more may be due.
+async fn sweep(system: &System, conn: &mut Conn) -> store::Result<Duration> {
     macro_rules! log {
         ($level:ident, $code:literal, $alert:expr) => {{
             let Alert { id, repository, error_code, failing_since, .. } = $alert;
@@ -87,11 +97,14 @@ async fn sweep(system: &System, conn: &mut Conn) -> store::Result<()> {
             tracing::$level!(code = $code, subscription = %id, %repository, errorCode = error_code, failingSince = %failing_since)
         }};
     }
-    let since = clock::now() - system.settings.alert_after;
+    let (since, began) = (clock::now() - system.settings.alert_after, Instant::now());
     let origin_of = |alert: &Alert, stored: &Definition| {
         Some(system.endpoint(alert.subscription, (&alert.id, &alert.repository), stored)?.url.origin().to_owned())
     };
     let (cleared, raised) = (alerts::clear(conn, since).await?, alerts::raise(conn, since, origin_of).await?);
+    if cleared.is_empty() && raised.is_empty() {
+        return Ok(began.elapsed());
+    }
     cleared.into_iter().for_each(|alert| log!(info, "webhook.alert_cleared", alert));
     for alert in raised {
         if alert.tenant {
@@ -100,7 +113,8 @@ async fn sweep(system: &System, conn: &mut Conn) -> store::Result<()> {
             log!(error, "webhook.alert_raised", alert)
         }
     }
-    Ok(())
+    _ = spawn_blocking(crate::log::flush).await;
+    Ok(Duration::ZERO)
 }
 
 /// Returns the time until it is due again.

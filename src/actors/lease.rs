@@ -59,8 +59,7 @@ impl Lease {
     }
 
     /// Runs a request that ends by itself at `deadline`. Returns `None`, and drops it, if the lease runs out before.
-    pub async fn while_held<T>(&self, deadline: Instant, request: impl Future<Output = T>) -> Option<T> {
-        let mut request = std::pin::pin!(request);
+    pub async fn while_held<T>(&self, deadline: Instant, mut request: impl Future<Output = T> + Unpin) -> Option<T> {
         loop {
             match self.ends_at()? {
                 end if end >= deadline => return Some(request.await),

@@ -10,6 +10,7 @@ use crate::model::event::{Draft, Event};
 use crate::model::names::{Repository, Sequence};
 use crate::model::page::NextPage;
 use crate::model::schedule::Version;
+use crate::model::shares::Account;
 use crate::store::SubscriptionKey;
 use crate::store::progress::StoredProgress;
 use crate::store::saves::KeyedSave;
@@ -76,14 +77,23 @@ pub struct PageRequest {
     pub last_erasure: i64,
     /// Whether to wait until there are any, or else to answer with `None`.
     pub wait: bool,
+    /// What the repository's events count against while they are in memory.
+    pub memory: Account,
 }
 
 #[derive(Message)]
 #[rtype("()")]
 pub enum RecorderMessage {
-    /// Is answered with whether the save's version was still current.
-    Save(KeyedSave, Reply<bool>),
+    Save(SaveRequest),
     Load(Load),
+}
+
+/// Is answered with whether the save's version was still current.
+pub struct SaveRequest {
+    pub keyed: KeyedSave,
+    /// How long after the answer its next save is likely to come, if it has more to send.
+    pub next_in: Option<Duration>,
+    pub reply: Reply<bool>,
 }
 
 /// Is answered with `None` if the subscription has been deleted.
@@ -98,5 +108,4 @@ pub struct Load {
 pub enum MetricsMessage {
     Attempted { succeeded: bool, duration: Duration },
     Published(u32),
-    Scrape(Reply<String>),
 }

@@ -1,7 +1,7 @@
 //! Gives events their sequences, after their commit. Each step takes in what SQL publishers left in
 //! the inbox, then all waiting HTTP publishes behind it, and learns what other workers did.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -27,6 +27,8 @@ const PAUSE_AFTER_TROUBLE: Duration = Duration::from_millis(200);
 /// A step takes no more requests once it has this much. Its bytes are copied twice on their way out.
 const MAX_STEP_EVENTS: usize = 5000;
 const MAX_STEP_BYTES: usize = 4 << 20;
+/// One repository fills only this part of a step, so that the others' requests need not wait behind all of its own.
+const REPOSITORY_PART: usize = 4;
 
 pub(super) struct SequencerActor {
     system: Arc<System>,
@@ -144,18 +146,25 @@ impl SequencerActor {
     /// so that it is judged against what was really stored. One whose caller has given up is dropped.
     fn take_publishes(&mut self) -> Vec<Publish> {
         let (mut taken, mut keys, mut events, mut bytes) = (Vec::new(), HashSet::new(), 0, 0);
+        let mut of_repositories = HashMap::<_, (usize, usize)>::new();
         for publish in std::mem::take(&mut self.publishes).into_iter().filter(|publish| !publish.reply.is_closed()) {
             let Publish { repository, drafts, .. } = &publish;
             let own_keys = drafts.iter().filter_map(|draft| Some((repository.clone(), draft.idempotency_key.clone()?)));
-            if events >= MAX_STEP_EVENTS || bytes >= MAX_STEP_BYTES || own_keys.clone().any(|key| keys.contains(&key)) {
+            let (its_events, its_bytes) = of_repositories.entry(repository.clone()).or_default();
+            let is_full = events.max(*its_events * REPOSITORY_PART) >= MAX_STEP_EVENTS
+                || bytes.max(*its_bytes * REPOSITORY_PART) >= MAX_STEP_BYTES;
+            if is_full || own_keys.clone().any(|key| keys.contains(&key)) {
                 self.publishes.push_back(publish);
                 continue;
             }
             keys.extend(own_keys);
-            events += drafts.len();
-            bytes += drafts.iter().map(|draft| draft.content.weight()).sum::<usize>();
+            let weight = drafts.iter().map(|draft| draft.content.weight()).sum::<usize>();
+            (events, bytes) = (events + drafts.len(), bytes + weight);
+            (*its_events, *its_bytes) = (*its_events + drafts.len(), *its_bytes + weight);
             taken.push(publish);
         }
+        // Those who had a turn go behind those who had none.
+        self.publishes.make_contiguous().sort_by_key(|it| of_repositories.get(&it.repository).is_some_and(|(events, _)| *events > 0));
         taken
     }
 

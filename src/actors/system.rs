@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
 use super::address::Address;
@@ -43,8 +42,6 @@ pub struct System {
     history: RwLock<Option<History>>,
     /// The installations that this worker or its root has sent for, oldest first.
     pub(super) known_installations: RwLock<Arc<[Installation]>>,
-    /// How many subscriptions this worker runs.
-    pub(super) running: AtomicUsize,
     pub(super) declared: RwLock<DeclaredSubscriptions>,
     /// Held from when a mail is claimed until its outcome is stored. A worker that stops waits for it, and keeps it.
     pub(super) mail_in_flight: tokio::sync::Mutex<()>,
@@ -73,7 +70,6 @@ impl System {
             network: network.into(),
             history: RwLock::default(),
             known_installations: RwLock::new(known_installations.into()),
-            running: 0.into(),
             declared: RwLock::default(),
             mail_in_flight: Default::default(),
             supervisor: Address::new(ActorKind::Supervisor),
@@ -130,10 +126,6 @@ impl System {
     pub async fn flush(&self, repositories: impl IntoIterator<Item = Repository>) -> Result<(), Trouble> {
         let repositories = repositories.into_iter().collect();
         self.sequencer.ask(|reply| SequencerMessage::Flush(Flush { repositories, reply })).await
-    }
-
-    pub async fn scrape(&self) -> Result<String, Trouble> {
-        self.metrics.ask(MetricsMessage::Scrape).await
     }
 
     pub fn problems(&self) -> Vec<Problem> {

@@ -8,7 +8,8 @@ use crate::clock;
 use crate::config::presence::Presence;
 use crate::config::webhooks::WebhooksFile;
 use crate::config::{Flags, Reading, Root, Settings, Watcher};
-use crate::outbound::keys::{self, Keyring};
+use crate::outbound::keys;
+use crate::outbound::key_files::Keyring;
 use crate::outbound::mail::{MailError, Smtp};
 use crate::outbound::resolver::Resolver;
 use crate::outbound::tls::Certificates;
@@ -28,8 +29,7 @@ pub async fn run(root: &Root, mut flags: Flags, json: bool) -> anyhow::Result<()
     }
     let (settings, problems) = Settings::load_what_is_right(root, &flags);
     let mut problems = problems.0;
-    let mut watcher = Watcher::new(root.clone(), flags);
-    let reading = watcher.read();
+    let reading = Watcher::new(root.clone(), flags).read();
     let more = Vec::from_iter(reading.all_problems().0.into_iter().filter(|problem| !problems.contains(problem)));
     problems.extend(more);
     problems.extend(entries(&reading));
@@ -56,7 +56,7 @@ pub async fn run(root: &Root, mut flags: Flags, json: bool) -> anyhow::Result<()
     } else if let (Ok(database), []) = (database, &*problems) {
         say!("Settings: right.");
         match reading.file.entries.len() {
-            0 => say!("Subscription file: nothing is declared in {}.", watcher.presence.webhooks_file.display()),
+            0 => say!("Subscription file: nothing is declared in {}.", reading.receipt.webhooks_file.display()),
             count => say!("Subscription file: right, with its secrets ({count} in {}).", reading.file.path.display()),
         }
         say!("Database: {database}.");
@@ -90,8 +90,9 @@ async fn proxy(settings: &Settings, reading: &Reading) -> anyhow::Result<()> {
 
 /// Secrets, certificates, and the addresses that need no lookup.
 fn entries(reading: &Reading) -> Vec<String> {
-    let (keyring, mut problems) = (Keyring::default(), Vec::new());
+    let mut problems = Vec::new();
     for entry in &reading.file.entries {
+        let keyring = Keyring::read(entry.endpoint.files());
         let secrets = keyring.secrets(entry, clock::now());
         let keys =
             secrets.and_then(|all| all.iter().try_for_each(|secret| keys::key(secret, entry.rules.format).map(drop)));

@@ -42,7 +42,7 @@ pub struct Args {
 }
 
 pub async fn run(Args { once }: Args) -> anyhow::Result<()> {
-    log::start_as(true, tracing::Level::ERROR);
+    log::start_as(true, log::LogLevel::Error);
     let stop = stop_signal()?;
     let scratch = tempfile::Builder::new().prefix("hookrail-demo-").tempdir()?;
     let root = Root::find(Some(scratch.path().to_owned()))?;

@@ -145,7 +145,9 @@ struct Reported;
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    let Err(error) = actix::System::new().block_on(run(cli)) else { return ExitCode::SUCCESS };
+    let ended = std::panic::catch_unwind(|| actix::System::new().block_on(run(cli)));
+    crate::log::flush();
+    let Err(error) = ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic)) else { return ExitCode::SUCCESS };
     if !error.is::<Reported>() {
         eprintln!("error: {}", plain(&format!("{error:#}")));
     }

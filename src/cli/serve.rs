@@ -22,11 +22,8 @@ use crate::store::private::Private;
 use crate::store::seal::{self, Sealer};
 use crate::store::{Conn, Database, Pool, history, migrate, tokens};
 
-/// Of the API, and never more than a quarter of the file descriptors. Each may buffer some 300 KiB.
-const MAX_CONNECTIONS: u64 = 1024;
-
 pub async fn run(root: &Root, flags: Flags) -> anyhow::Result<()> {
-    log::start();
+    log::start(Settings::load_what_is_right(root, &flags).0.log_level);
     let (mut hangup, mut stop) = (signal(SignalKind::hangup())?, Box::pin(stop_signal()?));
     let worker = tokio::select! {
         started = Worker::start(root, flags) => started.map_err(|error| {
@@ -120,12 +117,13 @@ impl Worker {
             root: root.clone(),
             root_identity,
             admin_token: file_token,
+            file_descriptors: descriptors,
         };
         let actors = launch.start()?;
         actors.ready().await?;
 
         let state = HttpState::new(Service::new(system.clone(), variable_token));
-        let api = spawn(http::serve(state.clone(), api, (descriptors / 4).clamp(8, MAX_CONNECTIONS) as usize)?);
+        let api = spawn(http::serve(state.clone(), api, descriptors)?);
         let metrics = spawn(http::serve_metrics(state, metrics)?);
         tracing::info!(
             code = "worker.started",
@@ -155,10 +153,10 @@ fn spawn(server: Server) -> ServerHandle {
 }
 
 /// Each subscription that is sending holds a socket, and the usual soft limit is 1024.
-fn raise_descriptor_limit() -> u64 {
+fn raise_descriptor_limit() -> usize {
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or((1024, 1024));
     let wanted = hard.min(1 << 20);
-    setrlimit(Resource::RLIMIT_NOFILE, wanted, hard).map_or(soft, |()| wanted)
+    setrlimit(Resource::RLIMIT_NOFILE, wanted, hard).map_or(soft, |()| wanted) as usize
 }
 
 fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {

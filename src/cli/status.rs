@@ -1,4 +1,4 @@
-use indicatif::HumanBytes;
+use indicatif::{HumanBytes, HumanCount};
 
 use super::client::{Client, Health, parse};
 use super::history;
@@ -6,13 +6,14 @@ use super::output::{excerpt, or_dash, plain, say, table, when};
 use crate::model::attempt::ErrorCode;
 use crate::model::names::{Repository, SubscriptionId};
 use crate::model::progress::{State, WaitsFor};
-use crate::service::types::{AttemptView, List, RetentionHolder, StorageView, SubscriptionView};
+use crate::service::types::{AttemptView, List, RetentionHolder, StorageView, SubscriptionView, Summary};
 
 /// More would bury the first.
 const MOST_EXPLAINED: usize = 20;
+const MOST_LISTED: u32 = 50;
 const MOST_STUCK: i64 = 5;
 
-/// Show each subscription's state and backlog, why it fails, and what to do
+/// Show the subscriptions' state and backlog, why they fail, and what to do. Of more than 50, only those in trouble
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  hookrail status\n  hookrail status ci\n  hookrail status --state failing --json")]
 pub struct Args {
@@ -49,15 +50,14 @@ pub async fn run(client: &Client, Args { id, selection, disk }: Args) -> anyhow:
         return client.show(&client.get("/storage").await?, print_storage);
     }
     let is_held = !client.json && warn_of_ill_health(client).await?;
-    let answer = match &id {
-        Some(id) => client.get(&format!("/subscriptions/{id}")).await?,
-        None => selection.fetch(client).await?,
-    };
     if client.json {
-        say!("{answer}");
+        say!("{}", fetch(client, id.as_ref(), &selection).await?);
         return Ok(());
     }
-    let mut views = if id.is_some() { vec![parse(&answer)?] } else { parse::<List<SubscriptionView>>(&answer)?.items };
+    let (mut views, empty) = match &id {
+        Some(_) => (vec![parse(&fetch(client, id.as_ref(), &selection).await?)?], ""),
+        None => summarize(client, &selection).await?,
+    };
     views.sort_by_key(|view| (!matches!(view.state, State::Failing | State::Disabled), view.state == State::Active));
     let rows = views.iter().map(|view| {
         let next_try = view.next_attempt_at.filter(|at| *at > crate::clock::now());
@@ -77,7 +77,7 @@ pub async fn run(client: &Client, Args { id, selection, disk }: Args) -> anyhow:
         ]
     });
     let header = ["ID", "REPOSITORY", "STATE", "BACKLOG", "PARKED", "LAST SUCCESS", "CAUSE", "NEXT TRY"];
-    table(header, rows, "No subscriptions. Add one with `hookrail subscription add` or `hookrail configure`.");
+    table(header, rows, empty);
 
     let mut troubled = views.iter().filter(|view| {
         view.state != State::Active
@@ -97,6 +97,34 @@ pub async fn run(client: &Client, Args { id, selection, disk }: Args) -> anyhow:
         (None, Ok(answer)) => parse(&answer).inspect(|_| say!("")).map(print_storage),
         _ => Ok(()),
     }
+}
+
+async fn fetch(client: &Client, id: Option<&SubscriptionId>, selection: &Selection) -> anyhow::Result<String> {
+    match id {
+        Some(id) => client.get(&format!("/subscriptions/{id}")).await,
+        None => selection.fetch(client).await,
+    }
+}
+
+/// Many subscriptions are counted, and only those in trouble listed. Also returns what to say if the list is empty.
+async fn summarize(client: &Client, selection: &Selection) -> anyhow::Result<(Vec<SubscriptionView>, &'static str)> {
+    if selection.state.is_none() {
+        let repository = selection.repository.as_ref().map_or("", Repository::as_str);
+        let Summary { active, failing, disabled, paused, detached, troubled } =
+            parse(&client.get(&format!("/summary?repository={repository}")).await?)?;
+        let counts = [(active, State::Active), (failing, State::Failing), (disabled, State::Disabled), (paused, State::Paused), (detached, State::Detached)];
+        let total: u32 = counts.iter().map(|(count, _)| count).sum();
+        if total > MOST_LISTED {
+            let parts = counts.iter().filter(|(count, _)| *count > 0).map(|(count, state)| format!("{} {state}", HumanCount((*count).into())));
+            say!("{} subscriptions: {}.", HumanCount(total.into()), Vec::from_iter(parts).join(", "));
+            if total - active > troubled.len() as u32 {
+                say!("These are the first {} that need a look. `--state failing` lists all of one state.", troubled.len());
+            }
+            return Ok((troubled, "None needs a look. `hookrail subscription list` lists them all."));
+        }
+    }
+    let views = parse::<List<SubscriptionView>>(&selection.fetch(client).await?)?.items;
+    Ok((views, "No subscriptions. Add one with `hookrail subscription add` or `hookrail configure`."))
 }
 
 fn print_storage(storage: StorageView) {

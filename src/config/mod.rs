@@ -12,7 +12,7 @@ pub mod webhooks;
 pub use self::root::{AdminToken, Root, RootLock};
 pub use self::settings::{DatabaseFlags, Flags, Live, Settings, read_authorities};
 pub use self::sources::variable;
-pub use self::watcher::{Configuration, Reading, Watcher};
+pub use self::watcher::{Configuration, Reading, Receipt, Watcher};
 
 /// Everything that is wrong with a piece of configuration.
 #[derive(Clone, Debug, Default)]

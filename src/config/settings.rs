@@ -11,6 +11,7 @@ use rustls::pki_types::CertificateDer;
 use super::portal::{PortalFlags, PortalSettings};
 use super::sources::{Given, Sources};
 use super::{Problems, Root};
+use crate::log::LogLevel;
 use crate::model::retry::Policy;
 use crate::model::secret::Secret;
 use crate::model::time::Period;
@@ -62,6 +63,9 @@ pub struct Flags {
     /// Name servers for receivers' names, asked in order [default: those of /etc/resolv.conf]
     #[arg(long, value_name = "ADDRESSES")]
     pub dns_server: Option<String>,
+    /// The least severe lines to log: info, warn or error. Alerts are always logged [default: info]
+    #[arg(long, value_name = "LEVEL")]
+    pub log_level: Option<String>,
     /// How long trouble lasts before an alert is raised [default: 15m]
     #[arg(long, value_name = "DURATION")]
     pub alert_after: Option<String>,
@@ -85,6 +89,7 @@ pub struct Settings {
     pub listen: SocketAddr,
     pub metrics_listen: SocketAddr,
     pub dns_servers: Vec<SocketAddr>,
+    pub log_level: LogLevel,
     pub alert_after: Period,
     pub attempt_retention: Period,
     pub event_retention: Option<Period>,
@@ -112,6 +117,7 @@ impl Settings {
             database_url: from.one("database-url", &flags.database.database_url).map(|url| Secret::hide(url.text)),
             postgres_bin: from.one("postgres-bin", &flags.database.postgres_bin).map(|folder| from.path(&folder)),
             dns_servers,
+            log_level: from.parsed("log-level", &flags.log_level).unwrap_or(LogLevel::Info),
             alert_after: from.parsed("alert-after", &flags.alert_after).unwrap_or(Period::seconds(15 * 60)),
             attempt_retention: from
                 .parsed("attempt-retention", &flags.attempt_retention)

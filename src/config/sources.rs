@@ -25,6 +25,7 @@ const SETTINGS: &[(&str, Option<&str>)] = &[
     ("no-proxy", None),
     ("proxy-resolves", None),
     ("dns-server", None),
+    ("log-level", None),
     ("alert-after", None),
     ("attempt-retention", None),
     ("event-retention", None),

@@ -1,6 +1,7 @@
 //! Reads the configuration that may change, and notices when it has. It goes by what the paths lead
 //! to now, so renames, symlink swaps and network disks all count.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use super::ledger::{Detachment, Ledger};
 use super::presence::Presence;
 use super::settings::Live;
+use super::sources::Given;
 use super::webhooks::{self, WebhooksFile};
 use super::{Flags, Problems, Root};
 use crate::outbound::Network;
@@ -21,6 +23,16 @@ pub struct Reading {
     pub file: WebhooksFile,
     pub problems: Problems,
     pub detached: Vec<Detachment>,
+    pub receipt: Receipt,
+}
+
+/// What [`Watcher::report`] says of a reading, even if the files have been read again since.
+#[derive(Clone, Default)]
+pub struct Receipt {
+    pub webhooks_file: PathBuf,
+    file_was_read: bool,
+    overridden: BTreeMap<String, Given>,
+    mark: String,
 }
 
 /// A reading in which nothing is wrong.
@@ -28,12 +40,13 @@ pub struct Configuration {
     pub network: Arc<Network>,
     pub file: WebhooksFile,
     pub detached: Vec<Detachment>,
+    pub receipt: Receipt,
 }
 
 impl Reading {
     pub fn whole(self) -> Result<Configuration, Problems> {
         self.all_problems().or(())?;
-        Ok(Configuration { network: self.network?, file: self.file, detached: self.detached })
+        Ok(Configuration { network: self.network?, file: self.file, detached: self.detached, receipt: self.receipt })
     }
 
     pub fn all_problems(&self) -> Problems {
@@ -57,7 +70,6 @@ pub struct Watcher {
     /// Each file as it was just before it was read.
     read: Vec<(PathBuf, Stamp)>,
     last_look: Vec<Stamp>,
-    file_was_read: bool,
     /// Once it has been in force, its absence is a slip.
     file_is_needed: bool,
     pub presence: Presence,
@@ -70,7 +82,6 @@ impl Watcher {
             flags,
             read: Vec::new(),
             last_look: Vec::new(),
-            file_was_read: false,
             file_is_needed: false,
             presence: Presence::default(),
         }
@@ -86,7 +97,7 @@ impl Watcher {
 
     pub fn read(&mut self) -> Reading {
         self.read.clear();
-        self.file_was_read = false;
+        let mut receipt = Receipt::default();
         self.watch(Ledger::path(&self.root));
         let ledger = Ledger::read(&self.root);
         self.watch(self.root.settings_file());
@@ -94,25 +105,25 @@ impl Watcher {
         live.ca_files.into_iter().for_each(|path| self.watch(path));
 
         let (file, mut problems) = match live.webhooks_file {
-            Ok(given) => self.read_subscriptions(given),
+            Ok(given) => self.read_subscriptions(given, &mut receipt),
             Err(problems) => (WebhooksFile::default(), problems),
         };
         let ledger = ledger.unwrap_or_else(|error| {
             problems.0.push(format!("{error:#}"));
             Ledger::default()
         });
-        (self.presence.mark, self.presence.overridden) = (ledger.mark, live.overridden);
-        Reading { network: live.network.map(Arc::new), file, problems, detached: ledger.detached }
+        (receipt.mark, receipt.overridden) = (ledger.mark, live.overridden);
+        Reading { network: live.network.map(Arc::new), file, problems, detached: ledger.detached, receipt }
     }
 
-    fn read_subscriptions(&mut self, given: Option<PathBuf>) -> (WebhooksFile, Problems) {
+    fn read_subscriptions(&mut self, given: Option<PathBuf>, receipt: &mut Receipt) -> (WebhooksFile, Problems) {
         let required = given.is_some() || self.file_is_needed;
         let path = given.unwrap_or_else(|| self.root.webhooks_file());
         self.watch(path.clone());
-        self.presence.webhooks_file = path.clone();
+        receipt.webhooks_file = path.clone();
         match webhooks::read_text(&path) {
             Ok(text) => {
-                self.file_was_read = true;
+                receipt.file_was_read = true;
                 WebhooksFile::parse(&path, &text)
             }
             Err(error) if error.kind() == ErrorKind::NotFound && !required => Default::default(),
@@ -125,10 +136,11 @@ impl Watcher {
         self.read.push((path, stamp));
     }
 
-    /// Says that the last reading is in force, or why not.
-    pub fn report(&mut self, problem: Option<String>) {
-        self.file_is_needed |= self.file_was_read && problem.is_none();
-        self.presence.problem = problem;
+    /// Says that a reading is in force, or why not.
+    pub fn report(&mut self, Receipt { webhooks_file, file_was_read, overridden, mark }: Receipt, problem: Option<String>) {
+        self.file_is_needed |= file_was_read && problem.is_none();
+        let webhooks_file = if webhooks_file.as_os_str().is_empty() { self.presence.webhooks_file.clone() } else { webhooks_file };
+        self.presence = Presence { webhooks_file, overridden, mark, problem, ..std::mem::take(&mut self.presence) };
         self.presence.write(&self.root);
     }
 }

@@ -1,6 +1,8 @@
 //! What we serve: the API, the console, metrics and health.
 
 mod api;
+mod calls;
+mod connections;
 mod console;
 mod error;
 mod input;
@@ -17,6 +19,7 @@ use actix_web::middleware::{DefaultHeaders, Next, from_fn};
 use actix_web::{App, HttpServer, web};
 use actix_web_prom::PrometheusMetricsBuilder;
 
+use self::connections::Connections;
 pub use self::state::HttpState;
 use crate::model::attempt::LONGEST_TIMEOUT;
 
@@ -24,9 +27,13 @@ use crate::model::attempt::LONGEST_TIMEOUT;
 const KEEP_ALIVE: Duration = Duration::from_secs(75);
 /// For a test's request that is in flight at a stop.
 const STOP_SECONDS: u64 = LONGEST_TIMEOUT.0.as_secs() + 2;
+/// Of the API. Each may buffer some 300 KiB and has two file descriptors, of which they never take more than a quarter.
+const MAX_CONNECTIONS: usize = 1024;
+const MAX_METRICS_CONNECTIONS: usize = 32;
 
-/// The API and the console. `connections` leaves file descriptors for deliveries.
-pub fn serve(state: web::Data<HttpState>, listener: TcpListener, connections: usize) -> anyhow::Result<Server> {
+/// The API and the console.
+pub fn serve(state: web::Data<HttpState>, listener: TcpListener, file_descriptors: usize) -> anyhow::Result<Server> {
+    let connections = Connections::new((file_descriptors / 8).clamp(8, MAX_CONNECTIONS));
     let meter = PrometheusMetricsBuilder::new("hookrail")
         .registry(state.service.system.meters.registry.clone())
         .mask_unmatched_patterns("unmatched")
@@ -39,12 +46,14 @@ pub fn serve(state: web::Data<HttpState>, listener: TcpListener, connections: us
             .configure(api::routes)
             .configure(monitor::health_routes)
             .configure(|app| console::routes(app, state.portal()))
+            .wrap(from_fn(calls::count_answer))
             .wrap(meter.clone())
             .wrap(from_fn(fold_unknown_methods))
             .wrap(DefaultHeaders::new().add(("Cache-Control", "no-store")).add(("X-Content-Type-Options", "nosniff")))
     });
     let server =
-        server.workers(threads).max_connections(connections / threads).keep_alive(KEEP_ALIVE).tcp_nodelay(true);
+        server.workers(threads).max_connections(connections.most_accepted().div_ceil(threads)).keep_alive(KEEP_ALIVE).tcp_nodelay(true);
+    let server = server.on_connect(move |stream, data| connections.accept(stream, data));
     Ok(server.disable_signals().shutdown_timeout(STOP_SECONDS).listen(listener)?.run())
 }
 
@@ -56,7 +65,9 @@ pub fn serve_metrics(state: web::Data<HttpState>, listener: TcpListener) -> anyh
             .configure(monitor::health_routes)
             .route("/metrics", web::get().to(monitor::metrics))
     });
-    Ok(server.workers(1).max_connections(64).disable_signals().listen(listener)?.run())
+    let connections = Connections::new(MAX_METRICS_CONNECTIONS);
+    let server = server.workers(1).max_connections(connections.most_accepted());
+    Ok(server.on_connect(move |stream, data| connections.accept(stream, data)).disable_signals().listen(listener)?.run())
 }
 
 /// Each made-up method would add series to the metrics, so all are refused under one name.

@@ -1,7 +1,11 @@
 //! `/healthz`, `/livez` and `/metrics`. They need no token, so the first two name no subscription.
 
+use std::convert::Infallible;
+
 use actix_web::{HttpResponse, guard, web};
+use futures_util::{FutureExt, StreamExt, stream};
 use serde::Serialize;
+use tokio::task::yield_now;
 
 use super::state::HttpState;
 use crate::actors::health::{Condition, Problem};
@@ -45,5 +49,7 @@ async fn life(state: web::Data<HttpState>) -> HttpResponse {
 }
 
 pub async fn metrics(state: web::Data<HttpState>) -> Result<HttpResponse> {
-    Ok(HttpResponse::Ok().content_type(prometheus::TEXT_FORMAT).body(state.service.system.scrape().await?))
+    // Between two pieces the thread answers probes.
+    let pieces = stream::iter(state.scraper.scrape().await?).then(|piece| yield_now().map(|()| Ok::<_, Infallible>(piece.into())));
+    Ok(HttpResponse::Ok().content_type(prometheus::TEXT_FORMAT).streaming(pieces))
 }

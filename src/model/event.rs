@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::ops::Deref;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use serde::de::IgnoredAny;
@@ -12,6 +14,7 @@ use utoipa::ToSchema;
 use super::input::{self, Invalid, refuse_nul};
 use super::json::depth;
 use super::names::{Action, EventKey, Sequence};
+use super::shares::{Account, Claim};
 use super::time::Timestamp;
 
 pub const MAX_DATA_BYTES: usize = 1 << 20;
@@ -70,6 +73,11 @@ pub struct Content {
 }
 
 impl Content {
+    /// With no field but the action.
+    pub fn of(action: Action) -> Self {
+        Self { action, artifact_id: None, detail: None, project: None, key: None, data: None }
+    }
+
     /// About the memory that it takes, and at least its size in any request but a chat message.
     pub fn weight(&self) -> usize {
         /// A control character takes six bytes in JSON.
@@ -83,10 +91,43 @@ impl Content {
     }
 }
 
+/// Content that is in memory once, however many subscriptions hold its event.
+#[derive(Clone, Debug)]
+pub struct SharedContent(Arc<(Content, OnceLock<Claim>)>);
+
+impl SharedContent {
+    /// Counts it against `account` until its last holder has dropped it.
+    pub fn charge_to(&self, account: &Account) {
+        self.0.1.get_or_init(|| account.claim(self.weight()));
+    }
+}
+
+impl From<Content> for SharedContent {
+    fn from(content: Content) -> Self {
+        Self(Arc::new((content, OnceLock::new())))
+    }
+}
+
+impl Deref for SharedContent {
+    type Target = Content;
+
+    fn deref(&self) -> &Content {
+        &self.0.0
+    }
+}
+
+impl PartialEq for SharedContent {
+    fn eq(&self, other: &Self) -> bool {
+        **self == **other
+    }
+}
+
+impl Eq for SharedContent {}
+
 /// An event that has no sequence yet.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Draft {
-    pub content: Content,
+    pub content: SharedContent,
     pub idempotency_key: Option<String>,
 }
 
@@ -132,7 +173,8 @@ impl TryFrom<NewEvent> for Draft {
                 project: checked("project", event.project, MAX_FIELD_BYTES)?,
                 key: checked("key", event.key, MAX_KEY_BYTES)?.and_then(|key| key.parse().ok()),
                 data: event.data.map(|json| Data::check("data", json)).transpose()?,
-            },
+            }
+            .into(),
             // An empty key is what an unset variable becomes. Taken as a key, it would drop all events but the first.
             idempotency_key: checked("idempotencyKey", event.idempotency_key, MAX_FIELD_BYTES)?
                 .filter(|key| !key.is_empty()),
@@ -193,7 +235,7 @@ pub fn deduplicate(drafts: Vec<Draft>) -> Result<(Vec<Draft>, Vec<usize>), usize
 pub struct Event {
     pub sequence: Sequence,
     pub timestamp: Timestamp,
-    pub content: Content,
+    pub content: SharedContent,
     /// Its content is gone but for the action, and it is never sent.
     pub is_erased: bool,
 }
@@ -201,15 +243,11 @@ pub struct Event {
 impl Event {
     /// What "send a test" sends. It is in no feed.
     pub fn test(now: Timestamp) -> Self {
-        let content =
-            Content { action: Action::test(), artifact_id: None, detail: None, project: None, key: None, data: None };
-        Self { sequence: Sequence::ZERO, timestamp: now, content, is_erased: false }
+        Self { sequence: Sequence::ZERO, timestamp: now, content: Content::of(Action::test()).into(), is_erased: false }
     }
 
     pub fn erase(&mut self) {
-        let content = &mut self.content;
-        (content.artifact_id, content.detail, content.project, content.key, content.data) = Default::default();
-        self.is_erased = true;
+        (self.content, self.is_erased) = (Content::of(self.content.action.clone()).into(), true);
     }
 }
 
@@ -225,7 +263,7 @@ mod tests {
     fn data_keeps_its_bytes_and_null_means_absent() {
         let data = r#"{"z":1, "a":1.10,"z":1e400,"s":"\u0000\ud800"}"#;
         let draft = read(&format!(r#"{{"action":"a","detail":null,"data": {data} }}"#)).unwrap();
-        assert_eq!(draft.content.data.unwrap().as_str(), data);
+        assert_eq!(draft.content.data.as_ref().unwrap().as_str(), data);
         assert_eq!(draft.content.detail, None);
         assert_eq!(read(r#"{"action":"a","data":null}"#).unwrap().content.data, None);
     }

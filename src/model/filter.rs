@@ -1,6 +1,7 @@
 //! Which events a subscription wants.
 
 use std::fmt;
+use std::ops::Deref;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -11,7 +12,6 @@ use super::input::{Edit, Invalid, apply, refuse_nul};
 use super::names::Action;
 use super::serde_as_text;
 
-/// Every event is compared with every entry, on the thread that all subscriptions share.
 pub(super) const MAX_ENTRIES: usize = 1000;
 
 /// An exact action, or a prefix such as `artifact.*`.
@@ -51,12 +51,69 @@ impl FromStr for ActionPattern {
     }
 }
 
+impl AsRef<str> for ActionPattern {
+    fn as_ref(&self) -> &str {
+        &self.0
+    }
+}
+
+/// A filter's list, in the order in which it was given. It is searched by bisection, since every event is looked up in it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Vec<T>", into = "Vec<T>")]
+pub struct Entries<T: AsRef<str> + Clone> {
+    given: Box<[T]>,
+    /// The places in `given`, in the order of their texts.
+    sorted: Box<[usize]>,
+}
+
+impl<T: AsRef<str> + Clone> Entries<T> {
+    /// Whether an entry is `start` followed by `end`.
+    fn has(&self, start: &str, end: &str) -> bool {
+        let compare = |place: &usize| {
+            let entry = self.given[*place].as_ref().as_bytes();
+            let (its_start, its_end) = entry.split_at(start.len().min(entry.len()));
+            (its_start, its_end).cmp(&(start.as_bytes(), end.as_bytes()))
+        };
+        self.sorted.binary_search_by(compare).is_ok()
+    }
+}
+
+impl Entries<ActionPattern> {
+    fn match_action(&self, action: &str) -> bool {
+        self.has(action, "") || action.match_indices('.').any(|(dot, _)| self.has(&action[..dot], ".*"))
+    }
+}
+
+impl<T: AsRef<str> + Clone> From<Vec<T>> for Entries<T> {
+    fn from(given: Vec<T>) -> Self {
+        let mut sorted = Box::from_iter(0..given.len());
+        sorted.sort_unstable_by_key(|place| given[*place].as_ref());
+        Self { given: given.into(), sorted }
+    }
+}
+
+impl<T: AsRef<str> + Clone> From<Entries<T>> for Vec<T> {
+    fn from(entries: Entries<T>) -> Self {
+        entries.given.into()
+    }
+}
+
+impl<T: AsRef<str> + Clone> Deref for Entries<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.given
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Filter {
     /// Null means every action.
-    pub actions: Option<Vec<ActionPattern>>,
+    #[schema(value_type = Option<Vec<ActionPattern>>)]
+    pub actions: Option<Entries<ActionPattern>>,
     /// Null means every event, with or without a project.
-    pub projects: Option<Vec<String>>,
+    #[schema(value_type = Option<Vec<String>>)]
+    pub projects: Option<Entries<String>>,
 }
 
 impl Filter {
@@ -65,20 +122,19 @@ impl Filter {
     }
 
     pub fn matches(&self, action: &Action, project: Option<&str>) -> bool {
-        let actions = self.actions.as_ref();
-        let projects = self.projects.as_ref();
-        actions.is_none_or(|patterns| patterns.iter().any(|pattern| pattern.matches(action.as_str())))
-            && projects.is_none_or(|names| names.iter().any(|name| Some(name.as_str()) == project))
+        self.actions.as_ref().is_none_or(|patterns| patterns.match_action(action.as_str()))
+            && self.projects.as_ref().is_none_or(|names| project.is_some_and(|project| names.has(project, "")))
     }
 
     /// Whether it wants every event that `other` wants.
     pub fn covers(&self, other: &Self) -> bool {
-        fn covers<T>(ours: &Option<Vec<T>>, theirs: &Option<Vec<T>>, includes: impl Fn(&T, &T) -> bool) -> bool {
-            let has = |ours: &[T], their| ours.iter().any(|our| includes(our, their));
-            ours.as_ref().is_none_or(|ours| theirs.as_ref().is_some_and(|theirs| theirs.iter().all(|it| has(ours, it))))
-        }
-        covers(&self.actions, &other.actions, |our, their| our.matches(their.as_str()))
-            && covers(&self.projects, &other.projects, String::eq)
+        let covers_actions = self.actions.as_ref().is_none_or(|ours| {
+            other.actions.as_ref().is_some_and(|theirs| theirs.iter().all(|it| ours.match_action(it.as_str())))
+        });
+        let covers_projects = self.projects.as_ref().is_none_or(|ours| {
+            other.projects.as_ref().is_some_and(|theirs| theirs.iter().all(|it| ours.has(it, "")))
+        });
+        covers_actions && covers_projects
     }
 
     pub fn update(&mut self, actions: Edit<Vec<ActionPattern>>, projects: Edit<Vec<String>>) -> Result<(), Invalid> {
@@ -96,10 +152,10 @@ impl Filter {
     }
 }
 
-fn check_length<T>(field: &str, list: Vec<T>) -> Result<Vec<T>, Invalid> {
+fn check_length<T: AsRef<str> + Clone>(field: &str, list: Vec<T>) -> Result<Entries<T>, Invalid> {
     match list.len() {
         0 => Err(Invalid::new(field, "must not be empty; leave it out to receive everything")),
-        1..=MAX_ENTRIES => Ok(list),
+        1..=MAX_ENTRIES => Ok(list.into()),
         _ => Err(Invalid::new(field, format_args!("must list at most {MAX_ENTRIES} entries"))),
     }
 }
@@ -112,12 +168,27 @@ pub fn entries<'a, T: FromStr>(typed: impl IntoIterator<Item = &'a str>) -> Resu
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::model::seeded;
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn the_search_finds_what_a_look_at_every_entry_finds(
+            texts in prop::collection::vec(r"[ab][ab.-]{0,3}(\.\*)?", 0..30), action in "[ab][ab.-]{0,5}",
+        ) {
+            let patterns = Entries::from(Vec::from_iter(texts.iter().map(|text| text.parse::<ActionPattern>().unwrap())));
+            prop_assert_eq!(patterns.match_action(&action), patterns.iter().any(|pattern| pattern.matches(&action)));
+        }
+    }
 
     #[test]
     fn a_prefix_matches_below_its_dot_only() {
         let filter =
-            Filter { actions: Some(vec!["artifact.*".parse().unwrap(), "ping".parse().unwrap()]), projects: None };
+            Filter { actions: Some(vec!["artifact.*".parse().unwrap(), "ping".parse().unwrap()].into()), projects: None };
         let matches = |action: &str| filter.matches(&action.parse().unwrap(), None);
         assert!(matches("artifact.a") && matches("artifact.a.b") && matches("ping"));
         assert!(!matches("artifact") && !matches("artifacts.a") && !matches("ping.a"));
@@ -128,7 +199,7 @@ mod tests {
 
     #[test]
     fn a_project_filter_leaves_out_events_without_one() {
-        let filter = Filter { actions: None, projects: Some(vec!["web".into()]) };
+        let filter = Filter { actions: None, projects: Some(vec!["web".into()].into()) };
         let matches = |project| filter.matches(&Action::test(), project);
         assert!(matches(Some("web")) && !matches(Some("api")) && !matches(None));
     }

@@ -3,6 +3,7 @@
 pub mod advice;
 pub mod attempt;
 pub mod catalogue;
+pub mod debt;
 pub mod event;
 pub mod filter;
 pub mod headers;
@@ -21,6 +22,7 @@ pub mod receiver_url;
 pub mod retry;
 pub mod schedule;
 pub mod secret;
+pub mod shares;
 pub mod sharing;
 pub mod subscription;
 pub mod time;

@@ -1,12 +1,10 @@
 //! A stretch of a feed, which the subscriptions that follow it share.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use super::event::Event;
 use super::names::Sequence;
-
-static BYTES_IN_USE: AtomicUsize = AtomicUsize::new(0);
 
 /// All that a feed has after `after`, up to and including `through`.
 #[derive(Debug)]
@@ -20,23 +18,11 @@ pub struct Page {
 impl Page {
     pub fn new(after: Sequence, through: Sequence, events: Vec<Event>) -> Arc<Self> {
         let bytes = events.iter().map(|event| event.content.weight()).sum();
-        BYTES_IN_USE.fetch_add(bytes, Ordering::Relaxed);
         Arc::new(Self { after, through, events, bytes })
-    }
-
-    /// The size of all the pages that anyone holds.
-    pub fn bytes_in_use() -> usize {
-        BYTES_IN_USE.load(Ordering::Relaxed)
     }
 
     pub fn events_after(&self, sequence: Sequence) -> &[Event] {
         &self.events[self.events.partition_point(|event| event.sequence <= sequence)..]
-    }
-}
-
-impl Drop for Page {
-    fn drop(&mut self) {
-        BYTES_IN_USE.fetch_sub(self.bytes, Ordering::Relaxed);
     }
 }
 
@@ -50,4 +36,6 @@ pub struct NextPage {
     pub change_count: i64,
     /// The feed's last erasure that is known to have come before the page was read.
     pub last_erasure: i64,
+    /// This subscription's part of the time that the database took to read it.
+    pub read_time: Duration,
 }

@@ -30,11 +30,15 @@ words! {
         Receiver = "receiver",
         /// Too many are stuck or far behind.
         Keys = "keys",
+        /// A tenant's subscription has as many parked events as it may have.
+        Parked = "parked",
     }
 }
 
 /// A subscription begins no new events while this many of its lanes lag.
 pub const MAX_LAGGING: usize = 2500;
+/// With this many parked, a tenant's subscription goes on retrying an event that it would park.
+pub const MAX_PARKED_OF_TENANT: u32 = 10_000;
 
 words! {
     /// What someone has asked a subscription's owner to send, between its own requests.

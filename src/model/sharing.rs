@@ -1,7 +1,7 @@
 //! Which worker should run which subscription. Every worker computes the same plan from the same
 //! rows and acts on its own part, so nobody leads. A plan moves as few subscriptions as it can.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use diesel::deserialize::FromSqlRow;
 use diesel::expression::AsExpression;
@@ -16,39 +16,47 @@ impl std::fmt::Display for WorkerId {
     }
 }
 
+/// Subscriptions that are alike as far as sharing goes.
 #[derive(Clone, Debug)]
-pub struct Share {
-    /// Whoever holds the lease.
+pub struct Group {
+    /// Whoever holds their leases.
     pub owner: Option<WorkerId>,
-    /// The workers that can run it and are taking work.
+    /// The workers that can run them and are taking work.
     pub able: Vec<WorkerId>,
+    pub size: usize,
 }
 
-/// The worker for each share, if any is able.
-pub fn plan(shares: &[Share]) -> Vec<Option<WorkerId>> {
+/// How many of each group each worker is to run. A group that nobody is able to run has no worker. The time that this takes
+/// grows with the groups and the moves, and not with the subscriptions that stay.
+pub fn plan(groups: &[Group]) -> Vec<BTreeMap<WorkerId, usize>> {
     let mut loads: HashMap<WorkerId, usize> = HashMap::new();
-    let mut plan: Vec<_> = shares.iter().map(|share| share.owner.filter(|owner| share.able.contains(owner))).collect();
-    for worker in plan.iter().flatten() {
-        *loads.entry(*worker).or_default() += 1;
+    let staying = |group: &Group| group.owner.filter(|owner| group.able.contains(owner)).map(|owner| (owner, group.size));
+    let mut plan = Vec::from_iter(groups.iter().map(|group| BTreeMap::from_iter(staying(group))));
+    for (worker, count) in plan.iter().flatten() {
+        *loads.entry(*worker).or_default() += count;
     }
 
     // Those with the least choice go first. Each move lowers the sum of the squared loads, so this ends.
-    let mut order: Vec<usize> = (0..shares.len()).collect();
-    order.sort_by_key(|&index| (plan[index].is_some(), shares[index].able.len()));
+    let mut order = Vec::from_iter(0..groups.len());
+    order.sort_by_key(|&index| (!plan[index].is_empty(), groups[index].able.len()));
     let mut moved = true;
     while std::mem::take(&mut moved) {
         for &index in &order {
-            let load = |worker: &WorkerId| loads.get(worker).copied().unwrap_or_default();
-            let Some(&lightest) = shares[index].able.iter().min_by_key(|worker| (load(worker), **worker)) else {
-                continue;
-            };
-            if plan[index].is_none_or(|current| load(&current) > load(&lightest) + 1) {
-                if let Some(current) = plan[index].replace(lightest) {
-                    loads.entry(current).and_modify(|load| *load -= 1);
+            let (group, runners) = (&groups[index], &mut plan[index]);
+            loop {
+                let load = |worker: &WorkerId| (loads.get(worker).copied().unwrap_or_default(), *worker);
+                let Some((least, lightest)) = group.able.iter().map(load).min() else { break };
+                if runners.values().sum::<usize>() == group.size {
+                    let heaviest = runners.iter().filter(|(_, count)| **count > 0).map(|(worker, _)| load(worker)).max();
+                    let Some((_, heaviest)) = heaviest.filter(|(most, _)| *most > least + 1) else { break };
+                    runners.entry(heaviest).and_modify(|count| *count -= 1);
+                    loads.entry(heaviest).and_modify(|load| *load -= 1);
                 }
+                *runners.entry(lightest).or_default() += 1;
                 *loads.entry(lightest).or_default() += 1;
                 moved = true;
             }
+            runners.retain(|_, count| *count > 0);
         }
     }
     plan
@@ -61,40 +69,42 @@ mod tests {
     use super::*;
     use crate::model::seeded;
 
-    fn share(owner: Option<i64>, able: impl IntoIterator<Item = i64>) -> Share {
-        Share { owner: owner.map(WorkerId), able: able.into_iter().map(WorkerId).collect() }
+    fn group(owner: Option<i64>, able: impl IntoIterator<Item = i64>, size: usize) -> Group {
+        Group { owner: owner.map(WorkerId), able: able.into_iter().map(WorkerId).collect(), size }
     }
 
     #[test]
     fn a_newcomer_takes_its_part_and_nothing_else_moves() {
-        let shares: Vec<_> = (0..12).map(|n| share(Some(n % 2), 0..3)).collect();
-        let moved: Vec<_> = plan(&shares).into_iter().zip(&shares).filter(|(to, share)| *to != share.owner).collect();
-        assert_eq!(moved.len(), 4);
-        assert!(moved.iter().all(|(to, _)| *to == Some(WorkerId(2))));
+        let planned = plan(&[group(Some(0), 0..3, 6), group(Some(1), 0..3, 6)]);
+        assert_eq!(planned, [0, 1].map(|owner| BTreeMap::from([(WorkerId(owner), 4), (WorkerId(2), 2)])));
     }
 
     proptest! {
         #![proptest_config(seeded())]
 
         #[test]
-        fn loads_differ_by_at_most_one(workers in 1i64..6, owners in prop::collection::vec(prop::option::of(0i64..7), 0..60)) {
-            let planned = plan(&owners.into_iter().map(|owner| share(owner, 0..workers)).collect::<Vec<_>>());
-            let loads: Vec<_> = (0..workers).map(|id| planned.iter().filter(|to| **to == Some(WorkerId(id))).count()).collect();
-            prop_assert_eq!(loads.iter().sum::<usize>(), planned.len());
+        fn loads_differ_by_at_most_one(
+            workers in 1i64..6, rows in prop::collection::vec((prop::option::of(0i64..7), 1usize..40), 0..8),
+        ) {
+            let planned = plan(&Vec::from_iter(rows.iter().map(|(owner, size)| group(*owner, 0..workers, *size))));
+            let loads = Vec::from_iter((0..workers).map(|id| planned.iter().filter_map(|to| to.get(&WorkerId(id))).sum::<usize>()));
+            prop_assert_eq!(loads.iter().sum::<usize>(), rows.iter().map(|(_, size)| size).sum::<usize>());
             prop_assert!(loads.iter().max().unwrap() - loads.iter().min().unwrap() <= 1);
         }
 
         #[test]
         fn a_plan_uses_only_able_workers_and_is_final(
-            rows in prop::collection::vec((prop::option::of(0i64..4), prop::collection::btree_set(0i64..4, 0..4)), 0..40),
+            rows in prop::collection::vec((prop::option::of(0i64..4), prop::collection::btree_set(0i64..4, 0..4), 1usize..9), 0..12),
         ) {
-            let mut shares: Vec<_> = rows.into_iter().map(|(owner, able)| share(owner, able)).collect();
-            let planned = plan(&shares);
-            for (share, to) in shares.iter_mut().zip(&planned) {
-                prop_assert!(to.map_or(share.able.is_empty(), |to| share.able.contains(&to)));
-                share.owner = *to;
+            let (groups, mut carried_out) = (Vec::from_iter(rows.into_iter().map(|(owner, able, size)| group(owner, able, size))), Vec::new());
+            for (group, runners) in groups.iter().zip(plan(&groups)) {
+                prop_assert_eq!(runners.values().sum::<usize>(), if group.able.is_empty() { 0 } else { group.size });
+                prop_assert!(runners.keys().all(|worker| group.able.contains(worker)));
+                carried_out.extend(runners.into_iter().map(|(worker, size)| Group { owner: Some(worker), size, ..group.clone() }));
             }
-            prop_assert_eq!(plan(&shares), planned);
+            for (group, runners) in carried_out.iter().zip(plan(&carried_out)) {
+                prop_assert_eq!(runners, BTreeMap::from([(group.owner.unwrap(), group.size)]));
+            }
         }
     }
 }

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 /// Smaller data is cheaper to copy than to track. awc copies what it is given, so it gets no more
 /// than this at a time.
-const PIECE_BYTES: usize = 32 << 10;
+pub const PIECE_BYTES: usize = 32 << 10;
 
 #[derive(Clone, Debug, Default)]
 pub struct Body(VecDeque<Bytes>);

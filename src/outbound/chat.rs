@@ -89,15 +89,14 @@ pub fn error_in_teams_answer(body: &[u8]) -> Option<u16> {
 mod tests {
     use super::*;
     use crate::model::event::Data;
+    use crate::model::event::Content;
     use crate::model::time::Timestamp;
 
     fn event(text: &str) -> Event {
-        let mut event = Event::test(Timestamp(chrono::DateTime::UNIX_EPOCH));
-        let content = &mut event.content;
-        (content.artifact_id, content.detail, content.project) =
-            (Some(text.into()), Some(text.into()), Some(text.into()));
-        content.data = Some(Data::stored(json!(text).to_string()));
-        event
+        let (event, field) = (Event::test(Timestamp(chrono::DateTime::UNIX_EPOCH)), || Some(text.to_owned()));
+        let data = Some(Data::stored(json!(text).to_string()));
+        let content = Content { artifact_id: field(), detail: field(), project: field(), data, ..Content::clone(&event.content) };
+        Event { content: content.into(), ..event }
     }
 
     #[test]

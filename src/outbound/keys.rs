@@ -1,30 +1,17 @@
 //! The keys, certificates and secrets that a request uses right now.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
-use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::path::Path;
 
 use bytes::Bytes;
 use secrecy::SecretSlice;
 
 use super::Fault;
+use super::key_files::Keyring;
 use crate::files;
 use crate::model::attempt::ErrorCode;
 use crate::model::secret::{Secret, Signing, trimmed};
 use crate::model::subscription::{Access, Format, Material, Subscription};
 use crate::model::time::Timestamp;
-
-/// Half of the second within which a changed file is in use; a waiting subscription looks this often.
-pub const SECRET_FRESHNESS: Duration = Duration::from_millis(450);
-/// Room for a bundle of authorities.
-const MAX_FILE_BYTES: u64 = 1 << 20;
-
-/// `what` names the file in the failure.
-fn read_file(path: &Path, what: &str) -> Result<Bytes, Fault> {
-    let bytes = files::read_bytes(path, MAX_FILE_BYTES);
-    bytes.map(Bytes::from).map_err(|error| Fault::of_io(&error, ErrorCode::Secret, &format!("cannot read {what}")))
-}
 
 fn text_in(bytes: &[u8], what: &str) -> Result<String, Fault> {
     let text = files::text(bytes)
@@ -40,7 +27,7 @@ fn secret_in(bytes: &[u8], what: &str) -> Result<Secret, Fault> {
 
 /// Reads a file with a signing secret.
 pub fn read_secret(path: &Path, what: &str) -> Result<Secret, Fault> {
-    secret_in(&read_file(path, what)?, what)
+    secret_in(&Keyring::read([&path.to_owned()]).bytes(path, what)?, what)
 }
 
 /// The key that a format makes of a secret.
@@ -63,17 +50,11 @@ pub struct AccessMaterial {
     pub(super) client_secret: Option<Secret>,
 }
 
-/// Files that were read a moment ago.
-#[derive(Default)]
-pub struct Keyring {
-    recent: RefCell<(Option<Instant>, HashMap<PathBuf, Bytes>)>,
-}
-
 impl Keyring {
     /// The signing secrets in force, the older first.
     pub fn secrets(&self, subscription: &Subscription, now: Timestamp) -> Result<Vec<Secret>, Fault> {
         let room_for_two = subscription.rules.format != Format::Archyl;
-        let read = |path, what| secret_in(&self.read(path, what)?, what);
+        let read = |path, what| secret_in(&self.bytes(path, what)?, what);
         Ok(match &subscription.endpoint.signing {
             Signing::Unsigned => Vec::new(),
             Signing::Files { current, next: Some(next) } if room_for_two => {
@@ -89,7 +70,7 @@ impl Keyring {
 
     pub fn material(&self, access: &Access) -> Result<AccessMaterial, Fault> {
         let bytes = |material: &Material, what| match material {
-            Material::File(path) => self.read(path, what),
+            Material::File(path) => self.bytes(path, what),
             Material::Text(text) => Ok(Bytes::copy_from_slice(text.expose().as_bytes())),
         };
         let pair = access.client_certificate.as_ref().map(|pair| {
@@ -105,19 +86,5 @@ impl Keyring {
             ca: access.ca.as_ref().map(|ca| bytes(ca, "ca")).transpose()?,
             client_secret: client_secret.transpose()?,
         })
-    }
-
-    fn read(&self, path: &Path, what: &str) -> Result<Bytes, Fault> {
-        let (since, files) = &mut *self.recent.borrow_mut();
-        if since.is_none_or(|since| since.elapsed() > SECRET_FRESHNESS) {
-            *since = Some(Instant::now());
-            files.clear();
-        }
-        if let Some(bytes) = files.get(path) {
-            return Ok(bytes.clone());
-        }
-        let bytes = read_file(path, what)?;
-        files.insert(path.to_owned(), bytes.clone());
-        Ok(bytes)
     }
 }

@@ -9,6 +9,7 @@ mod fault;
 pub mod format;
 pub mod guard;
 mod interim;
+pub mod key_files;
 pub mod keys;
 mod link;
 pub mod mail;
@@ -23,6 +24,7 @@ mod tcp;
 pub mod tls;
 
 pub use self::attempt::Channel;
+pub use self::body::PIECE_BYTES;
 pub use self::client::Client;
 pub use self::fault::Fault;
 pub use self::network::Network;

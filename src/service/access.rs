@@ -8,12 +8,12 @@ use crate::model::receiver_url::ReceiverUrl;
 use crate::model::subscription::{Access, OAuth2, OAuth2Fields};
 use crate::model::time::Timestamp;
 use crate::model::token::Right;
-use crate::outbound::keys::Keyring;
+use crate::outbound::key_files::Keyring;
 use crate::outbound::tls::{self, Certificates};
 
 /// A certificate that has expired since it was saved does not stand in the way of other edits.
 pub(super) fn check_changes(access: &Access, before: &Access) -> Result<(), Invalid> {
-    let certificates = || Certificates::load(&Keyring::default(), access);
+    let certificates = || Certificates::load(&Keyring::read(access.files()), access);
     match (access.client_certificate != before.client_certificate, access.ca != before.ca) {
         (true, _) => certificates()?.check_unexpired(clock::now()),
         (false, true) => certificates().map(drop),
@@ -24,7 +24,7 @@ pub(super) fn check_changes(access: &Access, before: &Access) -> Result<(), Inva
 /// The client certificate's subject, and when it expires.
 pub(super) fn describe(access: &Access) -> Option<(String, Timestamp)> {
     access.client_certificate.as_ref()?;
-    tls::describe(&Keyring::default().material(access).ok()?.pair?.0)
+    tls::describe(&Keyring::read(access.files()).material(access).ok()?.pair?.0)
 }
 
 impl Session {

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::feeds::PAGE_BYTES;
 use super::types::{ActionPage, ActionView, List, PageSize};
 use super::{Code, Error, Result, Session};
 use crate::clock;
 use crate::model::catalogue::{ActionFields, CatalogueEntry, MAX_ACTIONS};
-use crate::model::event::Event;
+use crate::model::event::{Content, Event};
 use crate::model::filter::ActionPattern;
 use crate::model::names::{Action, Repository, Sequence};
 use crate::model::notice::NoticeAction;
@@ -23,7 +22,7 @@ impl Session {
     pub async fn actions(&self, ActionPage { after, limit }: ActionPage) -> Result<List<ActionView>> {
         self.require(Right::Read)?;
         let (conn, limit) = (&mut self.conn().await?, PageSize::or_usual(limit));
-        let (entries, has_more) = catalogue::page(conn, after.as_ref(), limit, PAGE_BYTES).await?;
+        let (entries, has_more) = catalogue::page(conn, after.as_ref(), limit, self.page_bytes()).await?;
         let next = entries.last().filter(|_| has_more).map(|last| last.name.to_string());
         Ok(List { items: entries.into_iter().map(ActionView::from).collect(), next })
     }
@@ -35,8 +34,8 @@ impl Session {
 
     /// The body of a request with an action's example.
     pub fn example_body(&self, entry: &CatalogueEntry, format: Format) -> Option<String> {
-        let mut event = Event { sequence: Sequence(128), ..Event::test(clock::now()) };
-        (event.content.action, event.content.data) = (entry.name.clone(), Some(entry.example.clone()?));
+        let content = Content { data: Some(entry.example.clone()?), ..Content::of(entry.name.clone()) };
+        let event = Event { sequence: Sequence(128), content: content.into(), ..Event::test(clock::now()) };
         let repository = self.caller.repository.clone().or("example".parse().ok())?;
         Some(format::body_of(&repository, format, &event))
     }

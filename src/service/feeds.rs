@@ -15,7 +15,6 @@ use crate::store::feed::{self, Extent, Head, Limit};
 use crate::store::sequencing::Placement;
 use crate::store::{Conn, repositories};
 
-pub(super) const PAGE_BYTES: usize = 4 << 20;
 const SEQUENCER_PATIENCE: Duration = Duration::from_secs(20);
 
 pub(super) async fn sequenced<T>(answer: impl Future<Output = Result<T, Trouble>>) -> Result<T> {
@@ -76,9 +75,8 @@ impl Session {
 
     pub async fn changes(&self, repository: &Repository, page: SequencePage) -> Result<Changes> {
         self.require_in(Right::Read, repository)?;
-        let (after, limit) =
-            (page.after.unwrap_or_default(), Limit { events: PageSize::or_usual(page.limit), bytes: PAGE_BYTES });
-        let conn = &mut self.conn().await?;
+        let (conn, after) = (&mut self.conn().await?, page.after.unwrap_or_default());
+        let limit = Limit { events: PageSize::or_usual(page.limit), bytes: self.page_bytes() };
         // The extent is read second, so that what retention took meanwhile is not a silent gap.
         let mut events = feed::unerased_page(conn, repository, after, limit).await?;
         let extent = feed::extent(conn, repository).await?;

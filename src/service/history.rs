@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use super::feeds::PAGE_BYTES;
 use super::search::check_period;
 use super::types::{
     AttemptCursor, AttemptOutcome, AttemptQuery, AttemptView, Change, List, PageSize, RetentionHolder, SequencePage,
@@ -200,7 +199,7 @@ impl Session {
         let (after, limit) = (page.after.unwrap_or_default(), PageSize::or_usual(page.limit));
         let conn = &mut self.conn().await?;
         let key = self.find(conn, id).await?.key;
-        let events = parked::page(conn, key, after, Limit { events: limit, bytes: PAGE_BYTES }).await?;
+        let events = parked::page(conn, key, after, Limit { events: limit, bytes: self.page_bytes() }).await?;
         let last = events.last().map_or(after, |event| event.sequence);
         let next = parked::any_after(conn, key, last).await?.then(|| last.to_string());
         Ok(List { items: events.into_iter().map(Change::from).collect(), next })

@@ -11,28 +11,35 @@ mod history;
 mod ownership;
 mod portal;
 mod resends;
+mod scrape;
 mod search;
 mod sending;
+mod shares;
 mod sign_ins;
 mod state;
 mod story;
 mod submissions;
 mod subscriptions;
-mod throttle;
 mod tokens;
 pub mod types;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tokio::sync::OwnedSemaphorePermit;
+
 pub use self::catalogue::KnownActions;
 pub use self::error::{Code, Error, ErrorBody, Result};
 pub use self::history::{Bar, Plot, SentRequest};
+pub use self::scrape::Scraper;
+pub use self::shares::CallerShare;
+use self::shares::Cost;
 pub use self::sign_ins::Entrance;
 pub use self::state::Service;
 pub use self::submissions::Submitted;
 pub use self::subscriptions::Overview;
 use crate::model::names::{Repository, SubscriptionId};
+use crate::model::shares::Room;
 use crate::model::token::{Caller, Right, TokenHash};
 use crate::store::status::{self, Scope, Status};
 use crate::store::{self, Conn};
@@ -41,7 +48,9 @@ use crate::store::{self, Conn};
 pub struct Session {
     pub service: Arc<Service>,
     pub caller: Caller,
+    pub share: Arc<CallerShare>,
     token: TokenHash,
+    _call: OwnedSemaphorePermit,
 }
 
 /// Asks ever less often until there is an answer. `None` if `patience` has run out.
@@ -54,13 +63,6 @@ async fn poll<T>(patience: Duration, ask: impl AsyncFn() -> Result<Option<T>>) -
         tokio::time::sleep((began.elapsed() / 4).clamp(Duration::from_millis(10), Duration::from_millis(200))).await;
     }
     Ok(None)
-}
-
-/// What a call on a subscription counts as for a tenant.
-#[derive(Clone, Copy)]
-enum Cost {
-    Send,
-    Change,
 }
 
 impl Session {
@@ -78,20 +80,16 @@ impl Session {
 
     fn pay(&self, cost: Cost) -> Result<()> {
         self.require(Right::Manage)?;
-        let throttle = match cost {
-            Cost::Send => &self.service.sends,
-            Cost::Change => &self.service.changes,
-        };
-        match &self.caller.repository {
-            Some(own) if !throttle.allows(own, Instant::now()) => {
-                Err(Error::new(Code::RateLimited, "too many calls of this kind; try again in a second"))
-            }
-            _ => Ok(()),
-        }
+        self.share.pay(cost)
     }
 
     async fn conn(&self) -> Result<Conn> {
-        Ok(self.service.pool.get().await?)
+        self.share.connection(&self.service.pool).await
+    }
+
+    /// Where a page of events ends. It is short for a caller who has many answers yet to read.
+    fn page_bytes(&self) -> usize {
+        if self.share.answers.room() == Room::Plenty { 4 << 20 } else { 64 << 10 }
     }
 
     fn scope(&self) -> Scope {

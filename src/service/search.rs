@@ -1,6 +1,5 @@
 //! Finding events.
 
-use super::feeds::PAGE_BYTES;
 use super::types::{Change, EventQuery, List, PageSize};
 use super::{Result, Session};
 use crate::model::event::MAX_FIELD_BYTES;
@@ -74,7 +73,7 @@ impl Session {
             contains: query.contains.as_deref(),
             in_any_field,
         };
-        let limit = Limit { events: PageSize::or_usual(query.limit), bytes: PAGE_BYTES };
+        let limit = Limit { events: PageSize::or_usual(query.limit), bytes: self.page_bytes() };
         let Matches { found, reached } = search::find(conn, repository, &criteria, limit).await?;
         Ok(List { items: found.into_iter().map(Change::from).collect(), next: reached.map(|last| last.to_string()) })
     }

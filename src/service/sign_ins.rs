@@ -37,7 +37,7 @@ impl Service {
 
     /// As [`Self::sign_in`], with the code of a link, which is then used up.
     pub async fn sign_in_by_link(&self, link: &str, earlier: Option<&str>) -> Result<String> {
-        let (link, mut conn) = (TokenHash::of(link), self.pool.get().await?);
+        let (link, mut conn) = (TokenHash::of(link), self.conn_for_sign_in().await?);
         let found = sign_ins::recall(&mut conn, link).await?.ok_or_else(spent)?;
         // A browser that opens its own link again, as from its history, is let on.
         if let Some(code) = earlier
@@ -68,13 +68,13 @@ impl Service {
             }
             Ok::<_, Error>(sign_ins::add(conn, Kind::Session, TokenHash::of(&code), &sign_in, until).await?)
         };
-        self.pool.get().await?.transaction(store).await?;
+        self.conn_for_sign_in().await?.transaction(store).await?;
         Ok(code)
     }
 
     /// Also returns the way back to the product.
     pub async fn signed_in(self: Arc<Self>, code: &str) -> Result<(Session, Option<WebUrl>)> {
-        let mut conn = self.pool.get().await?;
+        let mut conn = self.conn_for_sign_in().await?;
         let found = sign_ins::find_session(&mut conn, TokenHash::of(code)).await?;
         let found = found.ok_or_else(|| Error::new(Code::Unauthorized, "sign in first"))?;
         let return_url = way_back(&mut conn, &found).await?;
@@ -84,14 +84,14 @@ impl Service {
 
     /// `code` is that of a link or of a session.
     pub async fn entrance(&self, code: &str) -> Result<Entrance> {
-        let conn = &mut self.pool.get().await?;
+        let conn = &mut self.conn_for_sign_in().await?;
         let Some(found) = sign_ins::recall(conn, TokenHash::of(code)).await? else { return Ok(Entrance::default()) };
         Ok(Entrance { is_tenant: found.tenant.is_some(), return_url: way_back(conn, &found).await? })
     }
 
     pub async fn sign_out(&self, code: &str) -> Result<()> {
         let end = async |conn: &mut Conn| sign_ins::end(conn, Kind::Session, TokenHash::of(code)).await.map(drop);
-        Ok(self.pool.get().await?.transaction(end).await?)
+        Ok(self.conn_for_sign_in().await?.transaction(end).await?)
     }
 }
 

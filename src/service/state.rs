@@ -1,37 +1,53 @@
 //! What every call shares, and who is calling.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
+
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
 
 use super::Session;
 use super::error::{Code, Error, Result};
-use super::throttle::Throttle;
+use super::shares::{CallerShares, make_room};
 use crate::actors::System;
 use crate::clock;
 use crate::model::time::Timestamp;
 use crate::model::token::{Caller, TokenHash};
-use crate::store::{Pool, tokens};
+use crate::store::{Conn, Pool, tokens};
 
 /// A token is taken on trust this long after it was looked up, which saves a publish a query.
 /// Whoever revokes one waits as long before answering.
 pub const TOKEN_MEMORY: Duration = Duration::from_millis(250);
+/// A token that was valid this recently is looked up ahead of those that anyone can make up.
+const FAMILIAR_FOR: Duration = Duration::from_secs(3600);
+const STRANGERS_PATIENCE: Duration = Duration::from_secs(5);
 
+#[derive(Clone)]
 struct Remembered {
     caller: Caller,
     expires_at: Option<Timestamp>,
     asked_at: Instant,
+    /// One call is looking it up again, before its time is over and all would have to.
+    is_being_renewed: bool,
 }
 
 pub struct Service {
     pub system: Arc<System>,
     pub(super) pool: Pool,
-    /// Tenants' calls that cause a request, and all their other changes.
-    pub(super) sends: Throttle,
-    pub(super) changes: Throttle,
+    shares: CallerShares,
+    /// Unknown tokens get one connection at a time, and so do sign-ins.
+    unknown_tokens: Arc<Semaphore>,
+    sign_ins: Arc<Semaphore>,
     /// Of `HOOKRAIL_ADMIN_TOKEN`, which is not in the database.
     admin: Option<TokenHash>,
     remembered: Mutex<HashMap<TokenHash, Remembered>>,
+}
+
+async fn in_turn(turns: &Arc<Semaphore>, pool: impl FnOnce() -> Pool) -> Result<Conn> {
+    let turn = timeout(STRANGERS_PATIENCE, turns.clone().acquire_owned()).await;
+    let turn = turn.map_err(|_| Error::new(Code::Unavailable, "the server cannot use its database right now; try again"))?;
+    Ok(pool().get().await?.keeping(turn))
 }
 
 impl Service {
@@ -39,41 +55,59 @@ impl Service {
         Self {
             pool: system.pools.api.clone(),
             system,
-            sends: Throttle::new(20, Duration::from_secs(1)),
-            changes: Throttle::new(100, Duration::from_millis(200)),
+            shares: CallerShares::new(),
+            unknown_tokens: Semaphore::new(1).into(),
+            sign_ins: Semaphore::new(1).into(),
             admin,
             remembered: Mutex::default(),
         }
     }
 
     pub async fn session(self: Arc<Self>, token: TokenHash) -> Result<Session> {
-        Ok(Session { caller: self.authenticate(token).await?, service: self, token })
+        let caller = self.authenticate(token).await?;
+        let share = self.shares.of(&caller, token);
+        Ok(Session { _call: share.begin_call()?, share, caller, service: self, token })
+    }
+
+    /// For someone who is not known yet.
+    pub(super) async fn conn_for_sign_in(&self) -> Result<Conn> {
+        in_turn(&self.sign_ins, || self.pool.clone()).await
+    }
+
+    fn remembered(&self) -> MutexGuard<'_, HashMap<TokenHash, Remembered>> {
+        self.remembered.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Returns `None` if this call is to look the token up.
+    fn recall(&self, token: TokenHash) -> Option<Remembered> {
+        let mut all = self.remembered();
+        let known = all.get_mut(&token).filter(|known| known.asked_at.elapsed() < TOKEN_MEMORY)?;
+        let must_renew = known.asked_at.elapsed() > TOKEN_MEMORY / 2 && !std::mem::replace(&mut known.is_being_renewed, true);
+        (!must_renew).then(|| known.clone())
+    }
+
+    async fn look_up(&self, token: TokenHash) -> Result<Remembered> {
+        let (is_familiar, pool) = (self.remembered().contains_key(&token), || self.system.pools.for_tokens().clone());
+        let mut conn = if is_familiar { pool().get().await? } else { in_turn(&self.unknown_tokens, pool).await? };
+        let asked_at = Instant::now();
+        let Some(found) = tokens::find(&mut conn, token).await? else {
+            self.remembered().remove(&token);
+            return Err(Error::new(Code::Unauthorized, "the token is not known, has expired or was revoked"));
+        };
+        let known = Remembered { caller: found.holder(), expires_at: found.expires_at, asked_at, is_being_renewed: false };
+        let mut all = self.remembered();
+        make_room(&mut all, |known| known.asked_at.elapsed() < FAMILIAR_FOR);
+        all.insert(token, known.clone());
+        Ok(known)
     }
 
     pub(super) async fn authenticate(&self, token: TokenHash) -> Result<Caller> {
         if self.admin == Some(token) {
             return Ok(Caller::admin("admin"));
         }
-        let remembered = || self.remembered.lock().unwrap_or_else(PoisonError::into_inner);
-        let is_recent = |known: &Remembered| known.asked_at.elapsed() < TOKEN_MEMORY;
-        let known = remembered()
-            .get(&token)
-            .filter(|known| is_recent(known))
-            .map(|known| (known.caller.clone(), known.expires_at));
-        let (caller, expires_at) = match known {
+        let Remembered { caller, expires_at, .. } = match self.recall(token) {
             Some(known) => known,
-            None => {
-                let asked_at = Instant::now();
-                let found = tokens::find(&mut self.system.pools.for_tokens().get().await?, token).await?;
-                let found = found.ok_or_else(|| {
-                    Error::new(Code::Unauthorized, "the token is not known, has expired or was revoked")
-                })?;
-                let (caller, expires_at) = (found.holder(), found.expires_at);
-                let mut all = remembered();
-                all.retain(|_, known| is_recent(known));
-                all.insert(token, Remembered { caller: caller.clone(), expires_at, asked_at });
-                (caller, expires_at)
-            }
+            None => self.look_up(token).await?,
         };
         match expires_at {
             Some(end) if end <= clock::now() => Err(Error::new(Code::Unauthorized, "the token has expired")),

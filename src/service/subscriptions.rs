@@ -1,14 +1,16 @@
 //! Making, reading, editing and deleting subscriptions.
 
+use std::collections::HashMap;
+
 use super::feeds::sequenced;
 use super::ownership::check_room_for_tenant;
-use super::types::{List, NewSecret, PageSize, Source, SubscriptionQuery, SubscriptionView};
+use super::types::{List, NewSecret, PageSize, Source, SubscriptionQuery, SubscriptionView, Summary, SummaryQuery};
 use super::{Code, Cost, Error, Result, Session, access};
 use crate::clock;
 use crate::model::MASK;
 use crate::model::attempt::Failure;
 use crate::model::input::Invalid;
-use crate::model::names::SubscriptionId;
+use crate::model::names::{Repository, SubscriptionId};
 use crate::model::progress::State;
 use crate::model::secret::Secret;
 use crate::model::subscription::{Access, CertificateFields, Maker, RotationFields, Subscription, SubscriptionFields};
@@ -108,18 +110,40 @@ impl Session {
     pub async fn subscriptions(&self, query: SubscriptionQuery) -> Result<List<SubscriptionView>> {
         let (SubscriptionQuery { repository, state, after, .. }, limit) =
             (query.clone(), PageSize::or_usual(query.limit));
-        repository.as_ref().map_or_else(|| self.require(Right::Read), |named| self.require_in(Right::Read, named))?;
-        let scope = Scope { repository: repository.or(self.caller.repository.clone()), ..self.scope() };
+        let scope = self.scope_within(repository)?;
         let found = status::list(&mut self.conn().await?, &scope, state, after.as_ref(), limit + 1).await?;
         Ok(List::page(found.into_iter().map(|status| self.view(status, None)).collect(), limit, |view| {
             view.id.to_string()
         }))
     }
 
+    fn scope_within(&self, repository: Option<Repository>) -> Result<Scope> {
+        repository.as_ref().map_or_else(|| self.require(Right::Read), |named| self.require_in(Right::Read, named))?;
+        Ok(Scope { repository: repository.or(self.caller.repository.clone()), ..self.scope() })
+    }
+
+    pub async fn summary(&self, SummaryQuery { repository }: SummaryQuery) -> Result<Summary> {
+        const MOST: usize = 50;
+        let (scope, conn) = (self.scope_within(repository)?, &mut self.conn().await?);
+        let counts = HashMap::<_, _>::from_iter(status::count(conn, &scope, "").await?);
+        let mut troubled = status::find_page(conn, &scope, "", None, ("", 0), MOST).await?;
+        troubled.retain(|status| status.progress.state(status.detached) != State::Active);
+        troubled.extend(status::with_parked(conn, &scope, MOST - troubled.len()).await?);
+        let count = |state| counts.get(&state).copied().unwrap_or_default();
+        Ok(Summary {
+            active: count(State::Active),
+            failing: count(State::Failing),
+            disabled: count(State::Disabled),
+            paused: count(State::Paused),
+            detached: count(State::Detached),
+            troubled: troubled.into_iter().map(|status| self.view(status, None)).collect(),
+        })
+    }
+
     pub async fn overview(&self, text: &str, state: Option<State>, skip: usize, limit: usize) -> Result<Overview> {
         self.require(Right::Read)?;
         let (conn, scope) = (&mut self.conn().await?, self.scope());
-        let found = status::search(conn, &scope, text, state, skip, limit).await?;
+        let found = status::find_page(conn, &scope, text, state, ("", skip), limit).await?;
         let mut outcomes =
             attempts::recent_outcomes(conn, &Vec::from_iter(found.iter().map(|status| status.key)), 24).await?;
         let rows = found.into_iter().map(|status| {

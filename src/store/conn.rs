@@ -42,6 +42,7 @@ pub struct Conn {
     state: State,
     in_transaction: bool,
     least_patience: Duration,
+    kept: Option<Box<dyn Send + Sync>>,
 }
 
 /// A query whose rows can be read as `T`.
@@ -51,7 +52,13 @@ impl<'q, T, Q: LoadQuery<'q, AsyncPgConnection, T> + RunQueryDsl<AsyncPgConnecti
 
 impl Conn {
     pub(super) fn new(object: Object<Manager>, pool: managed::Pool<Manager>) -> Self {
-        Self { object: Some(object), pool, state: State::Ready, in_transaction: false, least_patience: USUAL }
+        Self { object: Some(object), pool, state: State::Ready, in_transaction: false, least_patience: USUAL, kept: None }
+    }
+
+    /// `guard` is dropped with it.
+    pub fn keeping(mut self, guard: impl Send + Sync + 'static) -> Self {
+        self.kept = Some(Box::new(guard));
+        self
     }
 
     /// For work that nobody waits for, and that must finish however slow it is.

@@ -12,15 +12,18 @@ use sha2::{Digest, Sha256};
 use super::conn::Conn;
 use super::definition::{json, seal_endpoint};
 use super::error::Result;
-use super::rows::RepositoryRow;
+use super::rows::{KeyRow, RepositoryRow};
 use super::schema::{self, ago, declarations, detachments, states};
 use super::seal::Sealer;
 use super::statement::{column, sql_file};
 use super::types::SubscriptionKey;
-use super::{progress, subscriptions};
+use super::{changes, progress, subscriptions};
 use crate::model::names::{Repository, Sequence, SubscriptionId};
 use crate::model::sharing::WorkerId;
 use crate::model::subscription::{Maker, Subscription};
+
+/// The actors' thread seals so many in one go.
+const ENTRIES_AT_ONCE: usize = 500;
 
 /// The repositories of those that have no row yet.
 pub async fn newly_followed(conn: &mut Conn, entries: &[Arc<Subscription>]) -> Result<Vec<Repository>> {
@@ -42,6 +45,8 @@ struct Written {
     id: SubscriptionId,
     #[diesel(sql_type = Bool)]
     edited: bool,
+    #[diesel(sql_type = Bool)]
+    is_written: bool,
 }
 
 /// Makes these the subscriptions that a worker declares. New ones start at their feed's head, or at
@@ -53,7 +58,9 @@ pub async fn declare(
     entries: &[Arc<Subscription>],
     start_by: Option<Sequence>,
 ) -> Result<HashMap<SubscriptionKey, Arc<Subscription>>> {
-    let rows: Vec<Written> = conn
+    let mut rows = Vec::<Written>::new();
+    for entries in entries.chunks(ENTRIES_AT_ONCE) {
+    rows.extend(conn
         .all(sql_file!(
             "declarations_write",
             column(entries, |entry| &entry.id),
@@ -63,13 +70,16 @@ pub async fn declare(
             column(entries, |entry| fingerprint(entry)),
             start_by,
         ))
-        .await?;
+        .await?);
+    }
     progress::end_waits(conn, &column(rows.iter().filter(|row| row.edited), |row| row.key)).await?;
 
     let by_id: HashMap<_, _> = entries.iter().map(|entry| (&entry.id, entry)).collect();
     let declared: HashMap<_, _> =
         rows.iter().filter_map(|row| Some((row.key, Arc::clone(by_id.get(&row.id)?)))).collect();
-    conn.execute(sql_file!("declarations_replace", worker, column(declared.keys(), |key| key))).await?;
+    let moved: Vec<KeyRow> = conn.all(sql_file!("declarations_replace", worker, column(declared.keys(), |key| key))).await?;
+    let written = rows.iter().filter(|row| row.is_written).map(|row| row.key);
+    changes::note(conn, &Vec::from_iter(written.chain(moved.iter().map(|row| row.subscription)))).await?;
     Ok(declared)
 }
 
@@ -90,6 +100,7 @@ const DROPPED: (states::key, states::id, states::repository, states::cursor) =
 /// Detaches those of these that no worker declares. A file that is missing, as on a volume that is not
 /// mounted, is not an empty one: their week begins only when a worker that has a file has detached them.
 pub async fn detach(conn: &mut Conn, keys: &[SubscriptionKey], file_is_missing: bool) -> Result<Vec<Dropped>> {
+    changes::note(conn, keys).await?;
     conn.all(sql_file!("declarations_detach", keys, file_is_missing)).await
 }
 

@@ -4,6 +4,7 @@
 use diesel::prelude::*;
 use diesel::sql_types::BigInt;
 
+use super::changes;
 use super::conn::Conn;
 use super::error::Result;
 use super::leases::LEASE;
@@ -48,6 +49,7 @@ pub async fn erase(conn: &mut Conn, repository: &Repository, sequences: &[Sequen
         let revised = diesel::update(rows).set(progress::revision.eq(progress::revision + 1));
         let witnesses =
             conn.all(revised.returning((progress::subscription, progress::owner, progress::writes))).await?;
+        changes::note(conn, &keys).await?;
         note_erasure(conn, repository).await?;
         conn.execute(sql_file!("erasure_events", repository, sequences)).await?;
         conn.execute(sql_file!("erasure_resends", repository, keys, sequences)).await?;

@@ -9,15 +9,15 @@ use diesel::pg::Pg;
 use diesel::prelude::*;
 use diesel::sql_types::{Bool, Nullable, Text};
 
+use super::changes;
 use super::conn::Conn;
 use super::error::{Result, StoreError};
-use super::schema::{ago, current_life, last_heartbeat, meta, progress, states, workers};
-use super::statement::{Statement, sql_file};
+use super::rows::KeyRow;
+use super::schema::{ago, current_life, declarations, last_heartbeat, meta, progress, workers};
+use super::statement::{Statement, column, sql_file};
 use super::types::{SubscriptionKey, interval};
 use crate::model::history::Life;
-use crate::model::names::{Repository, SubscriptionId};
 use crate::model::sharing::WorkerId;
-use crate::model::time::Timestamp;
 
 /// After this much silence a worker's subscriptions are taken from it.
 pub const LEASE: Duration = Duration::from_secs(15);
@@ -61,8 +61,13 @@ pub async fn reap(conn: &mut Conn) -> Result<()> {
 async fn remove(conn: &mut Conn, which: impl BoxableExpression<workers::table, Pg, SqlType = Bool>) -> Result<()> {
     conn.execute(diesel::update(meta::table.find(true)).set(meta::last_heartbeat_at.eq(last_heartbeat()))).await?;
     let which: Box<dyn BoxableExpression<workers::table, Pg, SqlType = Bool>> = Box::new(which);
-    conn.execute(diesel::delete(workers::table).filter(which)).await?;
-    conn.execute(sql_file!("leases_free_orphans")).await.map(drop)
+    let gone: Vec<WorkerId> = conn.all(workers::table.filter(which).select(workers::id).for_update()).await?;
+    let theirs = declarations::table.filter(declarations::worker.eq_any(&gone));
+    let mut changed = conn.all(diesel::delete(theirs).returning(declarations::subscription)).await?;
+    conn.execute(diesel::delete(workers::table.filter(workers::id.eq_any(&gone)))).await?;
+    let freed: Vec<KeyRow> = conn.all(sql_file!("leases_free_orphans")).await?;
+    changed.extend(column(&freed, |row| row.subscription));
+    changes::note(conn, &changed).await
 }
 
 #[derive(Clone, PartialEq, Eq, Queryable)]
@@ -113,38 +118,19 @@ pub async fn end_stuck_sessions(conn: &mut Conn) -> Result<()> {
     conn.execute(sql_file!("leases_end_stuck_sessions")).await.map(drop)
 }
 
-/// A subscription, as far as sharing goes.
-#[derive(Queryable, Selectable)]
-#[diesel(table_name = states)]
-pub struct Entry {
-    pub key: SubscriptionKey,
-    pub id: SubscriptionId,
-    pub repository: Repository,
-    pub owner: Option<WorkerId>,
-    /// Differs after any change that its owner must read.
-    pub stamp: i64,
-    /// None for one that the API made.
-    pub declared_by: Option<Vec<WorkerId>>,
-    pub detached_at: Option<Timestamp>,
-    /// It was detached by a worker whose file is missing.
-    pub awaits_file: bool,
-}
-
-pub async fn survey(conn: &mut Conn) -> Result<Vec<Entry>> {
-    conn.all(states::view.select(Entry::as_select()).order(states::key)).await
-}
-
 /// Takes those of these that have no owner.
 pub async fn claim(conn: &mut Conn, worker: WorkerId, keys: &[SubscriptionKey]) -> Result<()> {
     let free = progress::table
         .filter(progress::subscription.eq_any(keys).and(progress::owner.is_null()))
         .filter(exists(workers::table.find(worker)));
     let change = (progress::owner.eq(worker), progress::epoch.eq(progress::epoch + 1));
-    conn.execute(diesel::update(free).set(change)).await.map(drop)
+    conn.execute(diesel::update(free).set(change)).await?;
+    changes::note(conn, keys).await
 }
 
 pub async fn release(conn: &mut Conn, worker: WorkerId, keys: &[SubscriptionKey]) -> Result<()> {
     let owned = progress::table.filter(progress::subscription.eq_any(keys).and(progress::owner.eq(worker)));
     let change = (progress::owner.eq(None::<WorkerId>), progress::epoch.eq(progress::epoch + 1));
-    conn.execute(diesel::update(owned).set(change)).await.map(drop)
+    conn.execute(diesel::update(owned).set(change)).await?;
+    changes::note(conn, keys).await
 }

@@ -6,6 +6,7 @@
 pub mod alerts;
 pub mod attempts;
 pub mod catalogue;
+pub mod changes;
 pub mod commands;
 mod conn;
 mod connect;
@@ -14,6 +15,7 @@ mod definition;
 pub mod erasure;
 mod error;
 pub mod feed;
+pub mod gauges;
 pub mod history;
 pub mod lagging;
 pub mod leases;

@@ -1,4 +1,5 @@
-//! Events that a subscription moved past without a 2xx. They are copies, which outlive retention.
+//! Events that a subscription moved past without a 2xx. They outlive retention, which gives each a copy of its
+//! data before it removes the event from the feed.
 
 use std::sync::LazyLock;
 
@@ -10,9 +11,11 @@ use super::conn::Conn;
 use super::error::Result;
 use super::feed::{Limit, PageQuery};
 use super::schema::{events, parked};
+use super::statement::sql_file;
 use super::types::SubscriptionKey;
 use crate::model::event::Event;
 use crate::model::names::{Repository, Sequence};
+use crate::model::time::Timestamp;
 
 pub async fn park(
     conn: &mut Conn,
@@ -31,10 +34,30 @@ pub async fn park(
             events::artifact_id,
             events::detail,
             events::project,
-            events::data,
             events::key,
         ));
-    conn.execute(diesel::insert_into(parked::table).values(copy).on_conflict_do_nothing()).await.map(drop)
+    let columns = (
+        parked::subscription,
+        parked::sequence,
+        parked::stamped_at,
+        parked::action,
+        parked::artifact_id,
+        parked::detail,
+        parked::project,
+        parked::key,
+    );
+    let insert = diesel::insert_into(parked::table).values(copy).into_columns(columns);
+    conn.execute(insert.on_conflict_do_nothing()).await.map(drop)
+}
+
+/// Copies the data of some of the parked events that retention is about to remove. Returns whether there were any.
+pub(super) async fn copy_data(
+    conn: &mut Conn,
+    repository: &Repository,
+    (after, through): (Sequence, Sequence),
+    older_than: Timestamp,
+) -> Result<bool> {
+    Ok(conn.execute(sql_file!("parked_copy_data", repository, after, through, older_than)).await? > 0)
 }
 
 /// Returns whether any of them was parked.
@@ -44,8 +67,7 @@ pub async fn remove(conn: &mut Conn, key: SubscriptionKey, sequences: &[Sequence
 }
 
 pub async fn page(conn: &mut Conn, key: SubscriptionKey, after: Sequence, limit: Limit) -> Result<Vec<Event>> {
-    static QUERY: LazyLock<PageQuery> =
-        LazyLock::new(|| PageQuery::of("(SELECT *, false AS erased FROM hookrail.parked) p WHERE subscription = $1"));
+    static QUERY: LazyLock<PageQuery> = LazyLock::new(|| PageQuery::of("hookrail.parked_events WHERE subscription = $1"));
     QUERY.run(conn, &key, after, limit, &[]).await
 }
 

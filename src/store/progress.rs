@@ -6,11 +6,11 @@ use diesel::sql_types::{BigInt, Binary, Bool, Nullable, Text};
 use super::conn::Conn;
 use super::definition::Definition;
 use super::error::Result;
-use super::lagging;
 use super::rows::{ProgressRow, unpack_open};
 use super::schema::{progress, subscriptions};
 use super::statement::{column, sql_file};
-use super::types::{SubscriptionKey, signed};
+use super::types::{SubscriptionKey, signed, unsigned};
+use super::{changes, lagging};
 use crate::model::names::Sequence;
 use crate::model::order::Order;
 use crate::model::progress::{Position, Progress, Replay, Window};
@@ -55,6 +55,8 @@ struct LoadedRow {
     replayed_through: Sequence,
     #[diesel(sql_type = Bool)]
     replay_is_serial: bool,
+    #[diesel(sql_type = Nullable<BigInt>)]
+    parked_of_tenant: Option<i64>,
     #[diesel(sql_type = Nullable<Text>)]
     rules: Option<String>,
     #[diesel(sql_type = Nullable<Binary>)]
@@ -80,6 +82,7 @@ impl LoadedRow {
             change_count,
             last_erasure: self.last_erasure,
             replay: Replay { through: self.replayed_through, is_serial: self.replay_is_serial },
+            parked_of_tenant: self.parked_of_tenant.map(unsigned),
         };
         let definition = self.rules.map(|rules| Definition::read(&rules, self.endpoint)).transpose()?;
         Ok(StoredProgress { owner: self.owner, stored, definition })
@@ -127,7 +130,8 @@ pub async fn overrule(conn: &mut Conn, key: SubscriptionKey, old: &Progress, new
         progress::unsuccessful_since.eq(new.unsuccessful_since),
         progress::next_attempt_at.eq(new.next_attempt_at),
     );
-    conn.execute(diesel::update(progress::table.filter(progress::subscription.eq(key))).set(change)).await.map(drop)
+    conn.execute(diesel::update(progress::table.filter(progress::subscription.eq(key))).set(change)).await?;
+    changes::note(conn, &[key]).await
 }
 
 /// Forgets what is done past the cursor, which is about to move back to `after`. The progress is locked.
@@ -147,7 +151,8 @@ pub async fn begin_replay(conn: &mut Conn, key: SubscriptionKey, after: Sequence
 /// Has the owner read its subscription again.
 pub async fn revise(conn: &mut Conn, key: SubscriptionKey) -> Result<()> {
     let row = progress::table.filter(progress::subscription.eq(key));
-    conn.execute(diesel::update(row).set(progress::revision.eq(progress::revision + 1))).await.map(drop)
+    conn.execute(diesel::update(row).set(progress::revision.eq(progress::revision + 1))).await?;
+    changes::note(conn, &[key]).await
 }
 
 /// Ends all waits for a retry, and has the owners read their subscriptions again.
@@ -158,5 +163,6 @@ pub async fn end_waits(conn: &mut Conn, keys: &[SubscriptionKey]) -> Result<()> 
         progress::next_attempt_at.eq(None::<Timestamp>),
     );
     conn.execute(diesel::update(progress::table.filter(progress::subscription.eq_any(keys))).set(change)).await?;
+    changes::note(conn, keys).await?;
     lagging::end_waits(conn, keys).await
 }

@@ -47,7 +47,7 @@ impl From<EventRow> for Event {
     fn from(row: EventRow) -> Self {
         let EventRow { sequence, stamped_at, action, artifact_id, detail, project, key, data, erased } = row;
         let content = Content { action, artifact_id, detail, project, key, data: data.map(Data::stored) };
-        Self { sequence, timestamp: stamped_at, content, is_erased: erased }
+        Self { sequence, timestamp: stamped_at, content: content.into(), is_erased: erased }
     }
 }
 

@@ -16,6 +16,15 @@ diesel::table! {
         rejoined_at -> Nullable<Timestamptz>,
         held -> Bool,
         last_heartbeat_at -> Nullable<Timestamptz>,
+        forgotten_changes -> BigInt,
+        old_changes -> BigInt,
+    }
+}
+
+diesel::table! {
+    hookrail.changes (change_count, subscription) {
+        change_count -> BigInt,
+        subscription -> BigInt,
     }
 }
 

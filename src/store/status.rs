@@ -7,15 +7,15 @@ use diesel::prelude::*;
 use diesel::sql_types::{BigInt, Text};
 
 use super::conn::Conn;
-use super::definition::Definition;
+use super::definition::{Definition, json};
 use super::error::Result;
 use super::rows::{KeyRow, ProgressRow};
 use super::schema::{states, statuses};
-use super::statement::{Statement, column};
+use super::statement::{Param, Statement, column};
 use super::types::{SubscriptionKey, signed, unsigned};
 use crate::model::names::{Repository, Sequence, SubscriptionId};
 use crate::model::order::Order;
-use crate::model::progress::{MAX_LAGGING, Progress, State, WaitsFor};
+use crate::model::progress::{MAX_LAGGING, MAX_PARKED_OF_TENANT, Progress, State, WaitsFor};
 use crate::model::sharing::WorkerId;
 use crate::model::subscription::{Maker, Rules};
 use crate::model::time::Timestamp;
@@ -108,12 +108,15 @@ async fn load(conn: &mut Conn, query: Query<'_>) -> Result<Vec<Status>> {
         statuses::last_success_at,
     );
     let read = |(row, progress): (StatusRow, ProgressRow)| {
+        let definition = Definition::read(&row.rules, row.endpoint)?;
+        let would_park = row.stuck > 0 && definition.rules.policy.retry.limit.is_some();
+        let has_no_room_to_park = would_park && row.maker == Maker::Tenant && row.parked >= MAX_PARKED_OF_TENANT.into();
         Ok(Status {
             key: row.key,
             id: row.id,
             repository: row.repository,
             maker: row.maker,
-            definition: Definition::read(&row.rules, row.endpoint)?,
+            definition,
             detached: row.detached_at.is_some(),
             owner: row.owner,
             progress: progress.into(),
@@ -127,7 +130,8 @@ async fn load(conn: &mut Conn, query: Query<'_>) -> Result<Vec<Status>> {
             waits_for: row
                 .is_braked
                 .then_some(WaitsFor::Receiver)
-                .or((row.lagging >= MAX_LAGGING as i64).then_some(WaitsFor::Keys)),
+                .or((row.lagging >= MAX_LAGGING as i64).then_some(WaitsFor::Keys))
+                .or(has_no_room_to_park.then_some(WaitsFor::Parked)),
         })
     };
     conn.all(query.select((StatusRow::as_select(), progress))).await?.into_iter().map(read).collect()
@@ -153,9 +157,13 @@ pub async fn list(
     after: Option<&SubscriptionId>,
     limit: usize,
 ) -> Result<Vec<Status>> {
-    let mut query = scope.query().filter(states::id.gt(after.map_or("", SubscriptionId::as_str)));
-    if let Some(state) = state {
-        query = query.filter(states::state.eq(state));
+    let after = after.map_or("", SubscriptionId::as_str);
+    let mut query = scope.query().filter(states::id.gt(after));
+    match state {
+        // The few that are in trouble are found by their own indexes.
+        Some(state) if state != State::Active => return find_page(conn, scope, "", Some(state), (after, 0), limit).await,
+        Some(state) => query = query.filter(states::state.eq(state)),
+        None => {}
     }
     let keys = conn.all(query.limit(signed(limit).into()).select(states::key)).await?;
     load_in_order(conn, &keys).await
@@ -199,23 +207,44 @@ pub async fn followers(
     rows.into_iter().map(read).collect()
 }
 
-/// Those whose id, name or repository holds `text`, the troubled ones first.
-pub async fn search(
+/// `sql/status_found.sql`, followed by `rest`. The parameters of that begin with `$5`.
+async fn query_found<T: QueryableByName<Pg> + Send + 'static>(
+    conn: &mut Conn,
+    Scope { repository, only_tenants }: &Scope,
+    text: &str,
+    rest: &str,
+    more: &[&dyn Param],
+) -> Result<Vec<T>> {
+    let (condition, suspects) = match repository {
+        Some(_) => ("repository = $1", "SELECT key FROM hookrail.subscriptions WHERE repository = $1"),
+        None => (
+            "$1 IS NULL",
+            "SELECT subscription FROM hookrail.progress WHERE failing_since IS NOT NULL \
+             UNION SELECT subscription FROM hookrail.progress WHERE hold IS NOT NULL \
+             UNION SELECT key FROM hookrail.subscriptions WHERE detached_at IS NOT NULL",
+        ),
+    };
+    let sql = include_str!("sql/status_found.sql").replace("{scope}", condition).replace("{suspects}", suspects) + rest;
+    let quoted = json(&text);
+    let in_json = &quoted[1..quoted.len() - 1];
+    conn.all(Statement(&sql, &[&[repository as &dyn Param, only_tenants, &text, &in_json], more].concat())).await
+}
+
+/// Those whose id, name or repository holds `text`, the troubled ones first. They begin after an id, and skip so many.
+pub async fn find_page(
     conn: &mut Conn,
     scope: &Scope,
     text: &str,
     state: Option<State>,
-    skip: usize,
+    (after, skip): (&str, usize),
     limit: usize,
 ) -> Result<Vec<Status>> {
-    let sql = concat!(include_str!("sql/status_found.sql"), include_str!("sql/status_search.sql"));
-    let (Scope { repository, only_tenants }, skip, limit) = (scope, signed(skip), signed(limit));
-    let found: Vec<KeyRow> =
-        conn.all(Statement(sql, &[repository, only_tenants, &text, &state, &skip, &limit])).await?;
+    let (sql, skip, limit) = (include_str!("sql/status_search.sql"), signed(skip), signed(limit));
+    let found: Vec<KeyRow> = query_found(conn, scope, text, sql, &[&state, &after, &skip, &limit]).await?;
     load_in_order(conn, &column(&found, |row| row.subscription)).await
 }
 
-/// How many [`search`] finds in each state that has any.
+/// How many [`find_page`] finds in each state. A state with none may be left out.
 pub async fn count(conn: &mut Conn, scope: &Scope, text: &str) -> Result<Vec<(State, u32)>> {
     #[derive(QueryableByName)]
     struct Count {
@@ -224,11 +253,12 @@ pub async fn count(conn: &mut Conn, scope: &Scope, text: &str) -> Result<Vec<(St
         #[diesel(sql_type = BigInt)]
         count: i64,
     }
-    let sql = concat!(include_str!("sql/status_found.sql"), include_str!("sql/status_count.sql"));
-    let counts: Vec<Count> = conn.all(Statement(sql, &[&scope.repository, &scope.only_tenants, &text])).await?;
+    let counts: Vec<Count> = query_found(conn, scope, text, include_str!("sql/status_count.sql"), &[]).await?;
     Ok(counts.into_iter().map(|row| (row.state, unsigned(row.count))).collect())
 }
 
-pub async fn owned_by(conn: &mut Conn, worker: WorkerId) -> Result<Vec<Status>> {
-    load(conn, statuses::view.filter(statuses::owner.eq(worker)).into_boxed()).await
+/// Active ones that have parked events.
+pub async fn with_parked(conn: &mut Conn, scope: &Scope, limit: usize) -> Result<Vec<Status>> {
+    let found: Vec<KeyRow> = query_found(conn, scope, "", include_str!("sql/status_with_parked.sql"), &[&signed(limit)]).await?;
+    load_in_order(conn, &column(&found, |row| row.subscription)).await
 }

@@ -5,11 +5,11 @@ use diesel::prelude::*;
 use super::conn::Conn;
 use super::definition::{json, seal_endpoint};
 use super::error::{Result, StoreError};
-use super::feed;
 use super::progress::revise;
 use super::schema::{progress, subscriptions};
 use super::seal::{self, Sealer};
 use super::types::{SubscriptionKey, unsigned};
+use super::{changes, feed};
 use crate::model::names::{Repository, SubscriptionId};
 use crate::model::subscription::{Maker, Subscription};
 
@@ -43,7 +43,8 @@ pub async fn create(conn: &mut Conn, sealer: &Sealer, subscription: &Subscriptio
     ));
     let key: SubscriptionKey = conn.one(insert.returning(subscriptions::key)).await?;
     let start = (progress::subscription.eq(key), progress::cursor.eq(head));
-    conn.execute(diesel::insert_into(progress::table).values(start)).await.map(drop)
+    conn.execute(diesel::insert_into(progress::table).values(start)).await?;
+    changes::note(conn, &[key]).await
 }
 
 pub async fn update(conn: &mut Conn, sealer: &Sealer, key: SubscriptionKey, subscription: &Subscription) -> Result<()> {
@@ -52,14 +53,16 @@ pub async fn update(conn: &mut Conn, sealer: &Sealer, key: SubscriptionKey, subs
 }
 
 pub async fn set_owner(conn: &mut Conn, key: SubscriptionKey, owner: Maker) -> Result<()> {
-    conn.execute(diesel::update(subscriptions::table.find(key)).set(subscriptions::maker.eq(owner))).await.map(drop)
+    conn.execute(diesel::update(subscriptions::table.find(key)).set(subscriptions::maker.eq(owner))).await?;
+    revise(conn, key).await
 }
 
 /// Their attempts are left for [`super::retention::erase_attempts`].
 pub async fn delete(conn: &mut Conn, keys: &[SubscriptionKey]) -> Result<()> {
     // Progress first, which is the order in which the owner's save locks them.
     conn.execute(diesel::delete(progress::table.filter(progress::subscription.eq_any(keys)))).await?;
-    conn.execute(diesel::delete(subscriptions::table.filter(subscriptions::key.eq_any(keys)))).await.map(drop)
+    conn.execute(diesel::delete(subscriptions::table.filter(subscriptions::key.eq_any(keys)))).await?;
+    changes::note(conn, keys).await
 }
 
 pub async fn made_by_tenants(conn: &mut Conn, repository: &Repository) -> Result<u32> {

@@ -27,6 +27,10 @@ use crate::model::token::{Role, TokenHash};
 #[diesel(sql_type = BigInt)]
 pub struct SubscriptionKey(pub(super) i64);
 
+impl SubscriptionKey {
+    pub const BEFORE_ALL: Self = Self(0);
+}
+
 /// A count as PostgreSQL takes it, which has only signed types.
 pub fn signed(count: impl TryInto<i32>) -> i32 {
     count.try_into().unwrap_or(i32::MAX)

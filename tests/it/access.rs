@@ -45,6 +45,7 @@ const ROUTES: &[(&str, &str, &str)] = &[
     ("GET", "/repositories/{repository}", ""),
     ("PUT", "/repositories/{repository}", ""),
     ("GET", "/storage", ""),
+    ("GET", "/summary", ""),
     ("GET", "/tokens", ""),
     ("POST", "/tokens", ""),
     ("DELETE", "/tokens/{id}", ""),

@@ -2,32 +2,37 @@
 
 use std::pin::Pin;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::{self, Poll};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use actix::{Actor, ActorContext, ActorFuture, AsyncContext, Context, Handler, Message};
 use futures_util::FutureExt;
 use tokio::time::{Sleep, sleep, sleep_until};
 
 use super::assignment::{Assignment, Backoff};
-use super::sender::{Sender, Sent};
+use super::sender::{Request, Sender};
+use super::shares::RequestSlot;
 use super::work::{Many, Single};
 use super::{database, report};
 use crate::actors::crash;
 use crate::actors::messages::Reload;
 use crate::actors::trouble::Trouble;
 use crate::clock;
-use crate::model::attempt::ErrorCode;
+use crate::model::attempt::{Attempt, ErrorCode};
 use crate::model::event::Event;
 use crate::model::names::Sequence;
 use crate::model::page::NextPage;
 use crate::model::progress::Command;
 use crate::model::schedule::{ErasureCheck, ErasureFindings, Flight, LaneRead, Loaded, Permit, Schedule, Step};
-use crate::outbound::keys::SECRET_FRESHNESS;
+use crate::outbound::Network;
+use crate::outbound::key_files::SECRET_FRESHNESS;
 
 /// The failures that a changed secret, certificate or authority may fix.
 const SECRET_FAILURES: &[ErrorCode] = &[ErrorCode::Secret, ErrorCode::Http4xx];
 const ACCESS_FAILURES: &[ErrorCode] = &[ErrorCode::Secret, ErrorCode::Http4xx, ErrorCode::Tls, ErrorCode::Auth];
+/// An actor that has run for this long lets the others run first.
+const TIME_SLICE: Duration = Duration::from_millis(2);
 
 pub struct DeliveryActor {
     assignment: Rc<Assignment>,
@@ -37,12 +42,18 @@ pub struct DeliveryActor {
     missed_a_change: bool,
     /// Whether a message has come since the schedule was last asked what to do.
     has_news: bool,
-    sender: Sender,
+    sender: Rc<Sender>,
+    /// The allow-lists, authorities and proxy that its failures were under.
+    network: Arc<Network>,
     work: Many<Done>,
     /// Apart from the other work, because a new one replaces it.
     feed_read: Single<Done>,
     timer: Option<Pin<Box<Sleep>>>,
     awaits_lease: bool,
+    awaits_slot: bool,
+    /// One that it has waited for, and not used yet.
+    slot: Option<RequestSlot>,
+    is_reading_files: bool,
     saving: Backoff,
     sending: Backoff,
 }
@@ -59,11 +70,13 @@ enum Done {
     LaneRead(LaneRead, Vec<Event>, Sequence),
     ErasedRead(Box<(ErasureCheck, ErasureFindings)>),
     CommandRead(Option<Box<(Command, Event)>>),
-    AttemptEnded(Flight, Result<Sent, Trouble>),
+    AttemptEnded(Flight, Result<Attempt, Trouble>),
     /// The pauses after our own trouble.
     MaySaveAgain,
     MaySendAgain(Flight),
     LeaseRenewed,
+    SlotGranted(Option<RequestSlot>),
+    FilesRead { have_changed: bool },
     TimeIsUp,
 }
 
@@ -83,7 +96,7 @@ impl Handler<Reload> for DeliveryActor {
         self.has_news = true;
         let Some(schedule) = &mut self.schedule else { return self.missed_a_change = true };
         schedule.reload();
-        if self.sender.follow_network() {
+        if !Arc::ptr_eq(&std::mem::replace(&mut self.network, self.assignment.context.system.network()), &self.network) {
             schedule.retry_now_after(&[ErrorCode::Blocked, ErrorCode::Tls, ErrorCode::Auth], clock::moment());
         }
     }
@@ -99,10 +112,8 @@ impl Handler<Done> for DeliveryActor {
             let Done::Loaded(Some(loaded)) = done else { return ctx.stop() };
             let (subscription, repository) = (assignment.id.as_str(), assignment.repository.as_str());
             tracing::info!(code = "webhook.started", subscription, repository, cursor = %loaded.stored.progress.cursor);
-            let schedule = self.schedule.insert(Box::new(Schedule::new(*loaded, now)));
-            if watches_files(schedule) {
-                self.sender.follow_files(schedule.subscription());
-            }
+            self.schedule = Some(Box::new(Schedule::new(*loaded, now)));
+            self.look_at_files();
             if self.missed_a_change {
                 self.handle(Reload, ctx);
             }
@@ -113,22 +124,27 @@ impl Handler<Done> for DeliveryActor {
             Done::Loaded(None) => ctx.stop(),
             Done::Saved(Ok(true)) => {
                 self.saving = Backoff::default();
-                schedule.saved(now, |record| report::log(assignment, record));
+                let is_of_tenant = schedule.subscription().endpoint.tenant_url;
+                schedule.saved(now, |record| report::log(assignment, record, is_of_tenant));
             }
             Done::Saved(Ok(false)) | Done::MaySaveAgain => schedule.save_unconfirmed(),
             Done::Saved(Err(trouble)) => {
                 let pause = self.saving.failed(assignment, &trouble);
                 self.work.push(sleep(pause).map(|()| Done::MaySaveAgain));
             }
-            Done::PageRead(next) => schedule.page_read(next),
+            Done::PageRead(next) => {
+                next.iter().filter(|next| !next.read_time.is_zero()).for_each(|next| assignment.share.charge_statement(next.read_time));
+                // The mailbox is empty by now, so each `Reload` up to that count has been handled.
+                schedule.has_heard_of(assignment.context.heard_of.get());
+                schedule.page_read(next);
+            }
             Done::OpenRead(asked, events) => schedule.open_read(&asked, events),
             Done::LaneRead(read, events, through) => schedule.lane_read(read, events, through),
             Done::ErasedRead(read) => schedule.erased_read(&read.0, read.1),
             Done::CommandRead(next) => schedule.command_read(next.map(|next| *next)),
-            Done::AttemptEnded(flight, Ok(Sent { attempt, client })) => {
+            Done::AttemptEnded(flight, Ok(attempt)) => {
                 crash::point(format_args!("unsaved-{}", assignment.id));
                 self.sending = Backoff::default();
-                client.into_iter().for_each(|client| self.sender.keep(client, now.steady));
                 schedule.attempt_ended(flight, attempt, now, rand::random());
             }
             Done::AttemptEnded(flight, Err(trouble)) => {
@@ -140,11 +156,14 @@ impl Handler<Done> for DeliveryActor {
                 self.awaits_lease = false;
                 schedule.reload();
             }
-            Done::TimeIsUp => {
-                if watches_files(schedule) && self.sender.follow_files(schedule.subscription()) {
+            Done::SlotGranted(slot) => (self.awaits_slot, self.slot) = (false, slot),
+            Done::FilesRead { have_changed } => {
+                self.is_reading_files = false;
+                if have_changed {
                     schedule.retry_now_after(fixable_by_files(schedule), now);
                 }
             }
+            Done::TimeIsUp => self.look_at_files(),
         }
     }
 }
@@ -164,11 +183,15 @@ impl DeliveryActor {
             schedule: None,
             missed_a_change: false,
             has_news: false,
-            sender: Sender::new(&assignment.context),
+            sender: Sender::new(assignment),
+            network: assignment.context.system.network(),
             work: Many::new(),
             feed_read: Single::new(),
             timer: None,
             awaits_lease: false,
+            awaits_slot: false,
+            slot: None,
+            is_reading_files: false,
             saving: Backoff::default(),
             sending: Backoff::default(),
         }
@@ -183,12 +206,14 @@ impl DeliveryActor {
     fn start_steps(&mut self, ctx: &mut Context<Self>) {
         crash::point(format_args!("delivery-{}", self.assignment.id));
         let (is_ending, now) = (self.assignment.is_ending.get(), clock::moment());
-        let permit = match self.assignment.context.lease.allows_a_request() {
-            _ if is_ending => Permit::Stop,
-            true => Permit::Send,
-            false => Permit::Wait,
-        };
+        let has_lease = self.assignment.context.lease.allows_a_request();
         loop {
+            let permit = match self.assignment.share.permit(now.steady) {
+                _ if is_ending => Permit::Stop,
+                _ if !has_lease => Permit::Wait,
+                Permit::Wait if self.slot.is_some() => Permit::Sparing,
+                permit => permit,
+            };
             let Some(schedule) = &mut self.schedule else {
                 if is_ending {
                     ctx.stop();
@@ -197,7 +222,9 @@ impl DeliveryActor {
             };
             match schedule.next(now, permit) {
                 Step::Send { flight, first, rest } => {
-                    let attempt = self.sender.send(schedule.subscription(), flight.trigger, &first, &rest);
+                    let slot = self.slot.take().unwrap_or_else(|| self.assignment.share.take_slot());
+                    let request = Request { to: schedule.subscription().clone(), first, rest, slot };
+                    let attempt = self.sender.clone().send(&flight, request);
                     self.work.push(attempt.map(|sent| Done::AttemptEnded(flight, sent)));
                 }
                 Step::Load(version) => {
@@ -205,8 +232,8 @@ impl DeliveryActor {
                     self.start_work(async |it| Done::Loaded(database::load(&it, known).await.map(Box::new)));
                 }
                 Step::Save(save) => {
-                    let subscription = schedule.subscription().clone();
-                    self.start_work(async move |it| Done::Saved(database::save(&it, save, &subscription).await));
+                    let (to, has_more) = (schedule.subscription().clone(), schedule.has_more_to_send());
+                    self.start_work(async move |it| Done::Saved(database::save(&it, save, &to, has_more).await));
                 }
                 Step::ReadFeed(after) => {
                     let (it, erasure) = (self.assignment.clone(), schedule.last_erasure());
@@ -231,17 +258,35 @@ impl DeliveryActor {
                         Done::CommandRead(database::next_command(&it, &to).await.map(Box::new))
                     })
                 }
-                Step::Wait(until) => return self.wait(until, permit, now.steady),
+                Step::Wait(until) => {
+                    self.await_permit(permit, has_lease);
+                    return self.wait(until, now.steady);
+                }
                 Step::Stop => return ctx.stop(),
             }
         }
     }
 
-    fn wait(&mut self, until: Option<Instant>, permit: Permit, now: Instant) {
-        if permit == Permit::Wait && !std::mem::replace(&mut self.awaits_lease, true) {
+    /// Looks whether the files of a failing subscription have changed.
+    fn look_at_files(&mut self) {
+        let Some(schedule) = self.schedule.as_ref().filter(|it| watches_files(it) && !self.is_reading_files) else { return };
+        let (sender, to) = (self.sender.clone(), schedule.subscription().clone());
+        self.is_reading_files = true;
+        self.work.push(async move { Done::FilesRead { have_changed: sender.follow_files(&to).await } });
+    }
+
+    fn await_permit(&mut self, permit: Permit, has_lease: bool) {
+        if permit == Permit::Wait && !has_lease && !std::mem::replace(&mut self.awaits_lease, true) {
             self.start_work(async |it| it.context.lease.until_valid().map(|()| Done::LeaseRenewed).await);
+        } else if permit == Permit::Wait && has_lease && !std::mem::replace(&mut self.awaits_slot, true) {
+            self.start_work(async |it| Done::SlotGranted(it.share.wait_for_slot().await));
         }
+    }
+
+    fn wait(&mut self, until: Option<Instant>, now: Instant) {
         let Some(schedule) = &self.schedule else { return };
+        // After a long wait the stored state is read again, which must not cost it its turn.
+        self.slot.take_if(|_| !schedule.is_loading());
         if schedule.is_at_rest() {
             // The request that met trouble is no longer to be made.
             self.sending = Backoff::default();
@@ -273,14 +318,23 @@ impl ActorFuture<DeliveryActor> for Driver {
         ctx: &mut Context<DeliveryActor>,
         task: &mut task::Context<'_>,
     ) -> Poll<()> {
-        while ctx.state().alive() {
+        let began = Instant::now();
+        let state = loop {
+            if !ctx.state().alive() {
+                break Poll::Ready(());
+            } else if began.elapsed() > TIME_SLICE {
+                task.waker().wake_by_ref();
+                break Poll::Pending;
+            }
             // All that is ready is handled before the next steps, so that outcomes share a save.
             match actor.poll_done(task) {
                 Some(done) => actor.handle(done, ctx),
                 None if std::mem::take(&mut actor.has_news) => actor.start_steps(ctx),
-                None => return Poll::Pending,
+                None => break Poll::Pending,
             }
-        }
-        Poll::Ready(())
+        };
+        let now = Instant::now();
+        actor.assignment.share.charge(now - began, now);
+        state
     }
 }

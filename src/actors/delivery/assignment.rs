@@ -5,12 +5,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::shares::{RepositoryShare, WorkerShares};
 use crate::actors::health::{Mark, Problem};
 use crate::actors::lease::Lease;
 use crate::actors::system::System;
 use crate::actors::trouble::Trouble;
 use crate::model::names::{Repository, SubscriptionId};
-use crate::outbound::keys::Keyring;
+use crate::outbound::key_files::KeyFiles;
 use crate::outbound::resolver::Resolver;
 use crate::store::SubscriptionKey;
 
@@ -19,7 +20,10 @@ pub struct DeliveryContext {
     pub system: Arc<System>,
     pub lease: Lease,
     pub resolver: Rc<Resolver>,
-    pub keyring: Keyring,
+    pub key_files: KeyFiles,
+    pub shares: Rc<WorkerShares>,
+    /// The actors have been told of every change to their subscriptions up to this count.
+    pub heard_of: Cell<i64>,
 }
 
 /// A subscription that this worker runs.
@@ -28,6 +32,7 @@ pub struct Assignment {
     pub key: SubscriptionKey,
     pub id: SubscriptionId,
     pub repository: Repository,
+    pub share: Rc<RepositoryShare>,
     /// The actor is to finish the requests in flight, save their outcomes, and stop.
     pub is_ending: Cell<bool>,
     /// When administrators were last told that the subscription is disabled.

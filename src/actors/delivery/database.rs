@@ -6,7 +6,7 @@ use std::time::Instant;
 use tokio::time::sleep;
 
 use super::assignment::{Assignment, Backoff};
-use crate::actors::messages::{FeedMessage, Load, PageRequest, RecorderMessage};
+use crate::actors::messages::{FeedMessage, Load, PageRequest, RecorderMessage, SaveRequest};
 use crate::actors::trouble::Trouble;
 use crate::clock;
 use crate::model::event::Event;
@@ -31,7 +31,11 @@ async fn persist<T>(assignment: &Assignment, work: impl AsyncFn(bool) -> Result<
 }
 
 async fn query<T>(assignment: &Assignment, pool: &Pool, query: impl AsyncFn(&mut Conn) -> store::Result<T>) -> T {
-    persist(assignment, async |_| Ok(query(&mut pool.get().await?).await?)).await
+    persist(assignment, async |_| assignment.share.use_database(pool, async |conn| Ok(query(conn).await?)).await).await
+}
+
+fn charge(assignment: &Assignment, events: &[Event]) {
+    events.iter().for_each(|event| event.content.charge_to(&assignment.share.memory));
 }
 
 /// Returns `None` if the subscription was deleted, or has another owner.
@@ -65,6 +69,7 @@ pub async fn next_page(assignment: &Assignment, after: Sequence, last_erasure: i
             after,
             last_erasure,
             wait: !has_failed,
+            memory: assignment.share.memory.clone(),
         };
         assignment.context.system.feed.ask(|reply| FeedMessage::Next(request, reply)).await
     })
@@ -73,12 +78,16 @@ pub async fn next_page(assignment: &Assignment, after: Sequence, last_erasure: i
 
 pub async fn open_events(assignment: &Assignment, sequences: &[Sequence]) -> Vec<Event> {
     let pool = &assignment.context.system.pools.feed;
-    query(assignment, pool, async |conn| feed::pick(conn, &assignment.repository, sequences).await).await
+    let events = query(assignment, pool, async |conn| feed::pick(conn, &assignment.repository, sequences).await).await;
+    charge(assignment, &events);
+    events
 }
 
 pub async fn lane_page(assignment: &Assignment, read: &LaneRead) -> (Vec<Event>, Sequence) {
     let pool = &assignment.context.system.pools.feed;
-    query(assignment, pool, async |conn| feed::lane_page(conn, &assignment.repository, read).await).await
+    let page = query(assignment, pool, async |conn| feed::lane_page(conn, &assignment.repository, read).await).await;
+    charge(assignment, &page.0);
+    page
 }
 
 pub async fn check_erasure(assignment: &Assignment, asked: &ErasureCheck) -> ErasureFindings {
@@ -92,11 +101,12 @@ pub async fn next_command(assignment: &Assignment, subscription: &Subscription) 
 }
 
 /// Returns whether the version was still current. The usual save is grouped with other subscriptions'.
-pub async fn save(assignment: &Assignment, save: Arc<Save>, of: &Subscription) -> Result<bool, Trouble> {
+pub async fn save(assignment: &Assignment, save: Arc<Save>, of: &Subscription, has_more: bool) -> Result<bool, Trouble> {
+    let next_in = save.records.last().filter(|_| has_more).map(|record| record.attempt.duration);
     let keyed = KeyedSave { key: assignment.key, save };
     match keyed.save.has_effects() {
         true => Box::pin(save_with_effects(assignment, &keyed, of)).await,
-        false => assignment.context.system.recorder.ask(|reply| RecorderMessage::Save(keyed, reply)).await,
+        false => assignment.context.system.recorder.ask(|reply| RecorderMessage::Save(SaveRequest { keyed, next_in, reply })).await,
     }
 }
 
@@ -121,7 +131,7 @@ async fn save_with_effects(assignment: &Assignment, keyed: &KeyedSave, of: &Subs
         }
         Ok::<_, Trouble>(is_saved)
     };
-    let is_saved = system.pools.shared.get().await?.transaction(together).await?;
+    let is_saved = assignment.share.use_database(&system.pools.shared, async |conn| conn.transaction(together).await).await?;
     if is_saved && is_worth_a_notice {
         noticed_at.set(Some(Instant::now()));
     }

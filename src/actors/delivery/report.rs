@@ -1,13 +1,18 @@
 //! The log lines about an attempt. They are written once it is saved.
 
+use std::time::Instant;
+
 use super::assignment::Assignment;
+use crate::log;
 use crate::model::schedule::{Record, SendReason};
 
-pub fn log(assignment: &Assignment, record: &Record) {
+pub fn log(assignment: &Assignment, record: &Record, is_of_tenant: bool) {
+    // The history has every attempt, so a tenant's flood of them need not fill the log too.
+    let may_log = || !is_of_tenant || assignment.share.may_log(Instant::now()) || { log::count_dropped(); false };
     let (subscription, repository) = (assignment.id.as_str(), assignment.repository.as_str());
     let (sequence, outcome) = (record.attempt.sequence, &record.attempt.outcome);
     let error_code = outcome.failure.as_ref().map(|failure| failure.code.as_str());
-    if let (Some(failure), SendReason::Live | SendReason::Retry) = (&outcome.failure, record.flight.reason) {
+    if let (Some(failure), SendReason::Live | SendReason::Retry) = (&outcome.failure, record.flight.reason) && may_log() {
         tracing::warn!(
             code = "webhook.step_failed",
             subscription,
@@ -19,10 +24,10 @@ pub fn log(assignment: &Assignment, record: &Record) {
             nextAttemptAt = record.next_attempt_at.map(tracing::field::display)
         );
     }
-    if record.recovers {
+    if record.recovers && may_log() {
         tracing::info!(code = "webhook.recovered", subscription, repository, %sequence);
     }
-    if record.parks {
+    if record.parks && may_log() {
         tracing::warn!(code = "webhook.parked", subscription, repository, %sequence, errorCode = error_code);
     }
     if record.disables {

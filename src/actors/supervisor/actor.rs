@@ -4,12 +4,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use actix::{Actor, AsyncContext, Context, Handler, Message, SpawnHandle};
+use actix::{Actor, AsyncContext, Context, Handler, Message, SpawnHandle, WrapFuture};
 use tokio::time::{sleep, timeout};
 
+use super::directory::Directory;
 use super::membership::{self, Declared, Occasion};
-use super::roster::Roster;
-use super::sharing::{self, Survey};
+use super::sharing::{self, LEASES_AT_ONCE, Sharing, Survey};
 use super::state::{Declaration, Phase, SupervisorState};
 use super::{files, heartbeat};
 use crate::actors::address::{Address, start_work};
@@ -41,7 +41,8 @@ pub struct SupervisorActor {
     core_actors: Vec<Child>,
     /// `None` until the worker has joined the others.
     member: Option<Member>,
-    roster: Roster,
+    sharing: Sharing,
+    is_looking_at_files: bool,
     pending: Pending,
     job: Option<SpawnHandle>,
     /// When the present run of jobs began.
@@ -60,11 +61,13 @@ struct Member {
 /// The work that waits for its turn, in the order in which it is done.
 #[derive(Default)]
 struct Pending {
-    look_at_files: bool,
     read_files: bool,
+    reading: Option<Reading>,
     remove_expired_peers: bool,
     declare: Option<Reading>,
     survey: bool,
+    /// The next survey reads every subscription.
+    survey_all: bool,
     /// Files that are in force once the survey is done.
     report: Option<Reading>,
 }
@@ -88,6 +91,11 @@ enum Done {
 #[rtype("()")]
 struct LeasesLost;
 
+/// It has a reading if the files were read.
+#[derive(Message)]
+#[rtype("()")]
+struct LookedAtFiles(Option<Reading>);
+
 impl Actor for SupervisorActor {
     type Context = Context<Self>;
 
@@ -106,7 +114,7 @@ impl Actor for SupervisorActor {
             start!(sequencer, SequencerActor),
         ];
         ctx.run_interval(LOOK, |this, ctx| {
-            this.pending.look_at_files = true;
+            this.look_at_files(ctx);
             this.advance(ctx);
         });
         self.advance(ctx);
@@ -120,11 +128,14 @@ impl Handler<SupervisorMessage> for SupervisorActor {
         match message {
             SupervisorMessage::Changed | SupervisorMessage::Stop => self.pending.survey = true,
             SupervisorMessage::DatabaseRestarted => {
-                self.pending.survey = true;
-                self.roster.reload(|_| true);
+                (self.pending.survey, self.pending.survey_all) = (true, true);
+                self.sharing.roster.reload(|_| true);
             }
             SupervisorMessage::PeerExpired => self.pending.remove_expired_peers = true,
-            SupervisorMessage::ReloadFiles => self.pending.read_files = true,
+            SupervisorMessage::ReloadFiles => {
+ self.pending.read_files = true;
+ self.look_at_files(ctx);
+}
             SupervisorMessage::Ping(reply) => _ = reply.send(Ok(())),
         }
         self.advance(ctx);
@@ -137,6 +148,16 @@ impl Handler<LeasesLost> for SupervisorActor {
     fn handle(&mut self, _: LeasesLost, ctx: &mut Context<Self>) {
         tracing::warn!(code = "worker.leases_lost");
         self.drop_membership(ctx);
+        self.advance(ctx);
+    }
+}
+
+impl Handler<LookedAtFiles> for SupervisorActor {
+    type Result = ();
+
+    fn handle(&mut self, LookedAtFiles(reading): LookedAtFiles, ctx: &mut Context<Self>) {
+        self.is_looking_at_files = false;
+        self.pending.reading = reading.or(self.pending.reading.take());
         self.advance(ctx);
     }
 }
@@ -156,13 +177,13 @@ impl Handler<Done> for SupervisorActor {
                 (self.pending.survey, self.pending.report) = (true, self.pending.declare.take());
                 match result {
                     Ok(declared) => {
-                        membership::put_in_force(&self.state, &self.roster, declared.subscriptions);
+                        membership::put_in_force(&self.state, &self.sharing.roster, declared.subscriptions);
                         self.state.declaration.replace(declaration);
                     }
                     Err(problems) => self.pending.report.iter_mut().for_each(|it| it.problems = problems.clone()),
                 }
             }
-            Done::Surveyed(survey) => match sharing::follow_plan(&self.state, &mut self.roster, survey) {
+            Done::Surveyed(survey) => match self.sharing.follow_plan(&self.state, survey) {
                 Some(changes) => self.start_job(ctx, async |state| {
                     Ok(sharing::change_leases(state.system(), changes).await.map(|()| Done::Changed)?)
                 }),
@@ -171,10 +192,7 @@ impl Handler<Done> for SupervisorActor {
             Done::Changed => self.pending.survey = true,
             Done::Failed(trouble) => self.pause_after(&trouble, ctx),
             Done::Paused => {}
-            Done::Ready => {
-                self.state.watcher.borrow_mut().report(None);
-                self.state.phase.send_replace(Phase::Ready);
-            }
+            Done::Ready => _ = self.state.phase.send_replace(Phase::Ready),
             Done::AnnouncedLeaving => self.member.iter_mut().for_each(|member| member.has_announced_leaving = true),
             Done::Left => {
                 self.has_left = true;
@@ -190,14 +208,16 @@ impl Handler<Done> for SupervisorActor {
 impl SupervisorActor {
     pub fn new(state: &Rc<SupervisorState>) -> Self {
         state.delivery.lease.end();
+        state.delivery.heard_of.set(0);
         // The supervisor before this one may have read the files and got no further.
         let pending = Pending { read_files: !state.is_starting(), ..Pending::default() };
-        let (core_actors, roster) = Default::default();
+        let (core_actors, sharing) = Default::default();
         Self {
             state: state.clone(),
             core_actors,
             member: None,
-            roster,
+            sharing,
+            is_looking_at_files: false,
             pending,
             job: None,
             busy_since: None,
@@ -224,13 +244,24 @@ impl SupervisorActor {
         }
     }
 
+    /// It is no job, so that a disk which hangs does not stop the sharing.
+    fn look_at_files(&mut self, ctx: &mut Context<Self>) {
+        if !self.state.is_starting() && !self.state.is_stopping.get() && !std::mem::replace(&mut self.is_looking_at_files, true) {
+            let (state, must_read) = (self.state.clone(), std::mem::take(&mut self.pending.read_files));
+            start_work(self, ctx, async move { LookedAtFiles(files::look(&state, must_read).await) });
+        }
+    }
+
     fn serve(&mut self, ctx: &mut Context<Self>) {
         crash::point(ActorKind::Supervisor);
         let take = std::mem::take::<bool>;
-        if take(&mut self.pending.read_files)
-            || (take(&mut self.pending.look_at_files) && self.state.watcher.borrow_mut().has_news())
-        {
-            (self.pending.declare, self.pending.report) = (files::read(&self.state, &self.roster), None);
+        if let Some(reading) = self.pending.reading.take() {
+            files::apply_network(&self.state, &self.sharing.roster, &reading);
+            (self.pending.declare, self.pending.report) = (None, None);
+            match reading.problems.0.is_empty() {
+                true => self.pending.declare = Some(reading),
+                false => _ = ctx.spawn(files::report(&self.state, reading).into_actor(self)),
+            }
         }
         if take(&mut self.pending.remove_expired_peers) {
             self.start_job(ctx, async |state| manage(state.system(), leases::reap).await);
@@ -247,8 +278,11 @@ impl SupervisorActor {
 
     /// Gives up each subscription as soon as its requests have ended, and leaves after the last.
     fn hand_over(&mut self, ctx: &mut Context<Self>) {
-        self.roster.end_except(|_| false);
-        let Some(member) = self.member.as_ref().filter(|_| !self.roster.is_empty()) else {
+        self.sharing.roster.end_all();
+        self.sharing.roster.forget_stopped();
+        // The last step frees all that is left in one statement, which must be quick.
+        let has_more = !self.sharing.roster.is_empty() || self.sharing.directory.count_of(self.state.system().worker) > LEASES_AT_ONCE;
+        let Some(member) = self.member.as_ref().filter(|_| has_more) else {
             self.drop_membership(ctx);
             return self.start_job(ctx, async |state| {
                 let (system, worker) = (state.system(), state.system().worker);
@@ -296,22 +330,27 @@ impl SupervisorActor {
 
     fn survey(&mut self, ctx: &mut Context<Self>) {
         if self.state.system().is_held() {
-            sharing::report_the_unowned(&self.state, &[], true);
+            sharing::report_the_unowned(&self.state, &Directory::default(), true);
             return self.settle(ctx);
         }
-        self.start_job(ctx, async |state| Ok(Done::Surveyed(sharing::survey(state.system()).await?)));
+        if std::mem::take(&mut self.pending.survey_all) {
+            self.sharing.directory.through = None;
+        }
+        let known = self.sharing.directory.through;
+        self.start_job(ctx, async move |state| Ok(Done::Surveyed(sharing::survey(state.system(), known).await?)));
     }
 
     /// The actors are as the files and the database want them.
     fn settle(&mut self, ctx: &mut Context<Self>) {
         self.state.marks.borrow_mut().sharing = None;
         if let Some(reading) = self.pending.report.take() {
-            files::report(&self.state, &reading);
+            ctx.spawn(files::report(&self.state, reading).into_actor(self));
         }
         let took = self.busy_since.take().map_or(Duration::ZERO, |since| since.elapsed());
         if self.state.is_starting() && !self.state.is_stopping.get() {
             self.start_job(ctx, async |state| {
                 state.delivery.lease.until_first_renewed().await;
+                files::report_start(&state).await;
                 Ok(Done::Ready)
             });
             self.busy_since = None;
@@ -323,14 +362,13 @@ impl SupervisorActor {
 
     fn become_member(&mut self, Declared { history, subscriptions }: Declared, ctx: &mut Context<Self>) {
         let (state, system) = (self.state.clone(), self.state.system().clone());
-        membership::put_in_force(&state, &self.roster, subscriptions);
+        membership::put_in_force(&state, &self.sharing.roster, subscriptions);
         state.delivery.lease.set_held(history.held);
         state.joined_floor.set(Some(history.floor));
         // Not before, or it could forget a subscription that the file has brought back. A database that is held
         // keeps all it has.
         let mut chores = Vec::new();
         if !history.held {
-            membership::remember(&state, &history.installation);
             let (address, shared) = (Address::<housekeeper::Due>::new(ActorKind::Housekeeper), system.clone());
             chores.push(Child::spawn(supervise(&system, &address, None, move || HousekeeperActor::new(&shared))));
             chores.extend(system.settings.portal.mail.clone().map(|mail| {
@@ -339,7 +377,7 @@ impl SupervisorActor {
             }));
         }
         let heartbeat = start_work(self, ctx, async move {
-            heartbeat::run(&state.delivery).await;
+            heartbeat::run(&state).await;
             LeasesLost
         });
         self.member = Some(Member { history, heartbeat, _chores: chores, has_announced_leaving: false });
@@ -351,7 +389,8 @@ impl SupervisorActor {
         let Some(member) = self.member.take() else { return };
         self.job.take().into_iter().chain([member.heartbeat]).for_each(|work| _ = ctx.cancel_future(work));
         self.state.delivery.lease.end();
-        self.roster = Roster::default();
+        self.state.delivery.heard_of.set(0);
+        self.sharing = Sharing::default();
     }
 }
 

@@ -1,12 +1,15 @@
-//! Renews the worker's leases, and watches the other workers' heartbeats.
+//! Renews the worker's leases, and watches the other workers' heartbeats. It has a thread of its own, so that no
+//! amount of work on the actors' thread can cost the leases.
 
 use std::time::Duration;
 
+use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::actors::delivery::DeliveryContext;
+use super::state::SupervisorState;
 use crate::actors::health::Problem;
 use crate::actors::messages::SupervisorMessage;
+use crate::actors::system::System;
 use crate::actors::trouble::Trouble;
 use crate::store::StoreError;
 use crate::store::leases::{self, Heartbeat};
@@ -14,9 +17,27 @@ use crate::store::leases::{self, Heartbeat};
 const BEAT: Duration = Duration::from_secs(1);
 /// After an outage of the database every lease looks expired. Others get this long to come back.
 const GRACE: Duration = Duration::from_secs(3);
+/// An actors' thread that has not heard so many beats is stuck. The beats then stop, and others take over.
+const MOST_UNHEARD: usize = 10;
 
 /// Returns when the leases have been taken from this worker.
-pub async fn run(DeliveryContext { system, lease, .. }: &DeliveryContext) {
+pub async fn run(state: &SupervisorState) {
+    let (system, (renewals, mut heard)) = (state.system().clone(), mpsc::channel(MOST_UNHEARD));
+    state.heartbeats.spawn_fn(move || {
+        actix_rt::spawn(async move {
+            tokio::select! {
+                () = beat(&system, &renewals) => {}
+                () = renewals.closed() => {}
+            }
+        });
+    });
+    while let Some(sent_at) = heard.recv().await {
+        state.delivery.lease.renew(sent_at);
+    }
+}
+
+/// `renewals` is told when each beat that got through was sent.
+async fn beat(system: &System, renewals: &mpsc::Sender<Instant>) {
     let (mut known_peers, mut well_since, mut last_beat) = (Vec::new(), Instant::now(), Instant::now());
     let mut locked = None;
     while let Some(history) = system.history() {
@@ -32,8 +53,8 @@ pub async fn run(DeliveryContext { system, lease, .. }: &DeliveryContext) {
         match beat.await {
             Ok((Heartbeat::Lost, _)) => return,
             Ok((Heartbeat::Renewed { obstacle }, peers)) => {
-                lease.renew(sent_at);
                 system.health.note_heartbeat();
+                _ = renewals.send(sent_at).await;
                 system.health.mark_if(&mut locked, Problem::Locked, obstacle);
                 if std::mem::replace(&mut last_beat, sent_at).elapsed() > GRACE {
                     well_since = Instant::now();

@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::actor::SupervisorActor;
 use super::state::{Declaration, Phase, SupervisorState};
-use crate::actors::delivery::DeliveryContext;
+use crate::actors::delivery::{DeliveryContext, WorkerShares};
 use crate::actors::messages::SupervisorMessage;
 use crate::actors::restart::{Child, supervise};
 use crate::actors::system::System;
@@ -34,21 +34,26 @@ pub struct Launch {
     pub root_identity: Option<String>,
     /// The hash of the root's `admin.token`, which must go on working when the database has lost its row.
     pub admin_token: Option<TokenHash>,
+    pub file_descriptors: usize,
 }
 
 impl Launch {
     pub fn start(self) -> anyhow::Result<Running> {
-        let Self { system, watcher, configuration, root, root_identity, admin_token } = self;
-        let Configuration { file, detached, .. } = configuration;
+        let Self { system, watcher, configuration, root, root_identity, admin_token, file_descriptors } = self;
+        let Configuration { file, detached, receipt, .. } = configuration;
         let delivery = DeliveryContext {
             system: system.clone(),
             lease: Default::default(),
             resolver: Rc::new(Resolver::new(&system.settings.dns_servers)?),
-            keyring: Default::default(),
+            key_files: Default::default(),
+            shares: WorkerShares::new(file_descriptors),
+            heard_of: 0.into(),
         };
         let state = Rc::new(SupervisorState {
             delivery: Rc::new(delivery),
-            watcher: watcher.into(),
+            watcher: Arc::new(watcher.into()),
+            first_receipt: receipt,
+            heartbeats: actix::Arbiter::new(),
             declaration: Rc::new(Declaration { file, detached }).into(),
             root,
             root_identity,

@@ -1,6 +1,8 @@
 //! This worker among the others: its joining, and what its file declares.
 
-use std::sync::PoisonError;
+use std::sync::{Arc, PoisonError};
+
+use tokio::task::spawn_blocking;
 
 use super::roster::Roster;
 use super::state::{Declaration, SupervisorState};
@@ -70,6 +72,9 @@ pub async fn declare(
         )))
     };
     let outcome = store::manage(&mut system.pools.shared.get().await?, change).await?;
+    if outcome.is_ok() && occasion == Occasion::Joining && !history.held {
+        remember(state, &history.installation).await;
+    }
     Ok(outcome.map(|(declared, forgotten)| {
         forgotten.iter().for_each(housekeeper::log_pruned);
         Declared { history, subscriptions: DeclaredSubscriptions { file: file.path.clone(), subscriptions: declared } }
@@ -85,15 +90,16 @@ pub fn put_in_force(state: &SupervisorState, roster: &Roster, new: DeclaredSubsc
 
 /// Notes that this worker is about to send for an installation, so that it and its root go on by
 /// themselves when that one is restored.
-pub fn remember(state: &SupervisorState, installation: &Installation) {
+async fn remember(state: &SupervisorState, installation: &Installation) {
     let system = state.system();
     let known = system.known_installations();
     if known.contains(installation) {
         return;
     }
-    let known = Vec::from_iter(known.iter().chain([installation]).cloned());
-    if let Err(error) = state.root.remember_installations(&known) {
+    let known = Arc::<[_]>::from_iter(known.iter().chain([installation]).cloned());
+    let (root, to_write) = (state.root.clone(), known.clone());
+    if let Ok(Err(error)) = spawn_blocking(move || root.remember_installations(&to_write)).await {
         tracing::warn!(code = "worker.root_unwritable", reason = format!("{error:#}"));
     }
-    *system.known_installations.write().unwrap_or_else(PoisonError::into_inner) = known.into();
+    *system.known_installations.write().unwrap_or_else(PoisonError::into_inner) = known;
 }

@@ -2,6 +2,7 @@
 //! one joins the workers anew and starts from the stored cursors.
 
 mod actor;
+mod directory;
 mod files;
 mod heartbeat;
 mod launch;

@@ -1,23 +1,24 @@
 //! The DeliveryActors that this worker runs.
 
-use std::cell::Cell;
-use std::collections::HashMap;
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
+use futures_util::FutureExt;
+
+use super::directory::Listing;
 use crate::actors::address::Address;
 use crate::actors::delivery::{Assignment, DeliveryActor, DeliveryContext};
 use crate::actors::kind::ActorKind;
 use crate::actors::messages::{Reload, SupervisorMessage};
 use crate::actors::restart::{Child, supervise};
 use crate::store::SubscriptionKey;
-use crate::store::leases::Entry;
 
 struct Running {
     assignment: Rc<Assignment>,
     address: Address<Reload>,
     /// The stamp of its row, when the actor was last told to read that.
     stamp: i64,
-    has_stopped: Rc<Cell<bool>>,
     _task: Child,
 }
 
@@ -31,58 +32,87 @@ impl Drop for Running {
 }
 
 #[derive(Default)]
-pub struct Roster(HashMap<SubscriptionKey, Running>);
+pub struct Roster {
+    running: HashMap<SubscriptionKey, Running>,
+    /// Those that have been told to stop.
+    ending: HashSet<SubscriptionKey>,
+    /// Those that have stopped, and are still in `running`.
+    stopped: Rc<RefCell<Vec<SubscriptionKey>>>,
+}
 
 impl Roster {
     pub fn has(&self, key: SubscriptionKey) -> bool {
-        self.0.contains_key(&key)
+        self.running.contains_key(&key)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.running.is_empty()
     }
 
     /// Starts the subscription's actor, or tells the one that runs if the row has changed.
-    pub fn run(&mut self, context: &Rc<DeliveryContext>, entry: &Entry) {
-        let running = self.0.entry(entry.key).or_insert_with(|| start(context, entry));
-        if std::mem::replace(&mut running.stamp, entry.stamp) != entry.stamp {
+    pub fn run(&mut self, context: &Rc<DeliveryContext>, key: SubscriptionKey, listing: &Listing) {
+        let running = self.running.entry(key).or_insert_with(|| start(context, key, listing, self.stopped.clone()));
+        if std::mem::replace(&mut running.stamp, listing.stamp) != listing.stamp {
             running.address.tell(Reload);
         }
     }
 
     /// Has these actors read their subscription again.
     pub fn reload(&self, wanted: impl Fn(SubscriptionKey) -> bool) {
-        self.0.iter().filter(|(key, _)| wanted(**key)).for_each(|(_, running)| running.address.tell(Reload));
+        self.running.iter().filter(|(key, _)| wanted(**key)).for_each(|(_, running)| running.address.tell(Reload));
     }
 
-    /// Has all other actors finish their requests and stop, and forgets those that have stopped.
-    pub fn end_except(&mut self, keep: impl Fn(SubscriptionKey) -> bool) {
-        for running in self.0.values().filter(|running| !keep(running.assignment.key)) {
-            if !running.assignment.is_ending.replace(true) {
-                running.address.tell(Reload);
-            }
+    /// Has the actor finish its requests and stop.
+    pub fn end(&mut self, key: SubscriptionKey) {
+        let Some(running) = self.running.get(&key).filter(|it| !it.assignment.is_ending.replace(true)) else { return };
+        match running.address.has_actor() {
+            true => running.address.tell(Reload),
+            false => return drop(self.running.remove(&key)),
         }
+        self.ending.insert(key);
+    }
+
+    pub fn end_all(&mut self) {
+        if self.ending.len() < self.running.len() {
+            Vec::from_iter(self.running.keys().copied()).into_iter().for_each(|key| self.end(key));
+        }
+    }
+
+    /// Returns their keys.
+    pub fn forget_stopped(&mut self) -> Vec<SubscriptionKey> {
+        let mut stopped = self.stopped.take();
         // An actor that has crashed has nothing left to finish.
-        self.0.retain(|_, it| !it.has_stopped.get() && (!it.assignment.is_ending.get() || it.address.has_actor()));
+        stopped.extend(self.ending.iter().filter(|key| self.running.get(key).is_none_or(|it| !it.address.has_actor())));
+        for key in &stopped {
+            self.running.remove(key);
+            self.ending.remove(key);
+        }
+        stopped
     }
 }
 
-fn start(context: &Rc<DeliveryContext>, entry: &Entry) -> Running {
+fn start(
+    context: &Rc<DeliveryContext>,
+    key: SubscriptionKey,
+    Listing { id, repository, stamp, .. }: &Listing,
+    stopped: Rc<RefCell<Vec<SubscriptionKey>>>,
+) -> Running {
     let assignment = Rc::new(Assignment {
         context: context.clone(),
-        key: entry.key,
-        id: entry.id.clone(),
-        repository: entry.repository.clone(),
+        key,
+        id: id.clone(),
+        repository: repository.clone(),
+        share: context.shares.of(repository),
         is_ending: false.into(),
         noticed_at: None.into(),
     });
-    let (address, has_stopped) = (Address::new(ActorKind::Delivery), Rc::new(Cell::new(false)));
-    let (its_assignment, system, flag) = (assignment.clone(), context.system.clone(), has_stopped.clone());
-    let lives = supervise(&system, &address, Some(entry.id.clone()), move || DeliveryActor::new(&its_assignment));
-    let task = Child::spawn(async move {
-        lives.await;
-        flag.set(true);
-        system.supervisor.tell(SupervisorMessage::Changed);
-    });
-    Running { assignment, address, stamp: entry.stamp, has_stopped, _task: task }
+    let (address, its_assignment, system) = (Address::new(ActorKind::Delivery), assignment.clone(), context.system.clone());
+    let lives = supervise(&system, &address, Some(id.clone()), move || DeliveryActor::new(&its_assignment));
+    let task = Child::spawn(lives.map(move |()| {
+        if stopped.borrow().is_empty() {
+            system.supervisor.tell(SupervisorMessage::Changed);
+        }
+        stopped.borrow_mut().push(key);
+    }));
+    Running { assignment, address, stamp: *stamp, _task: task }
 }

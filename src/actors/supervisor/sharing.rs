@@ -2,27 +2,32 @@
 //! stopped, so a handover repeats nothing.
 
 use std::collections::HashSet;
-use std::sync::atomic::Ordering;
 
+use super::directory::{Class, Directory};
 use super::roster::Roster;
 use super::state::SupervisorState;
 use crate::actors::health::Problem;
 use crate::actors::system::System;
-use crate::model::sharing::{self, Share};
+use crate::model::sharing::{self, Group};
+use crate::store::changes::{self, Changes};
 use crate::store::declarations::{self, Dropped};
-use crate::store::leases::{self, Entry, Peer};
+use crate::store::leases::{self, Peer};
 use crate::store::{self, Conn, SubscriptionKey};
+
+/// Every other change waits for one of leases. And the first actors can start while the next leases are taken.
+pub const LEASES_AT_ONCE: usize = 2000;
 
 pub struct Survey {
     peers: Vec<Peer>,
-    entries: Vec<Entry>,
+    changes: Changes,
 }
 
-pub async fn survey(system: &System) -> store::Result<Survey> {
+pub async fn survey(system: &System, known: Option<i64>) -> store::Result<Survey> {
     let conn = &mut system.pools.shared.get().await?;
-    Ok(Survey { peers: leases::peers(conn).await?, entries: leases::survey(conn).await? })
+    Ok(Survey { peers: leases::peers(conn).await?, changes: changes::since(conn, known).await? })
 }
 
+#[derive(Default)]
 pub struct LeaseChanges {
     claims: Vec<SubscriptionKey>,
     releases: Vec<SubscriptionKey>,
@@ -30,40 +35,62 @@ pub struct LeaseChanges {
     has_file: bool,
 }
 
-/// Starts and ends actors by this worker's part of the plan, and returns the changes of leases that it needs.
-pub fn follow_plan(
-    state: &SupervisorState,
-    roster: &mut Roster,
-    Survey { peers, entries }: Survey,
-) -> Option<LeaseChanges> {
-    let (system, me) = (state.system(), state.system().worker);
-    let willing = peers.iter().filter(|peer| if peer.id == me { !state.is_stopping.get() } else { peer.takes_work });
-    let shares = Vec::from_iter(entries.iter().map(|entry| {
-        let able =
-            willing.clone().filter(|peer| entry.declared_by.as_ref().map_or(peer.has_key, |by| by.contains(&peer.id)));
-        Share { owner: entry.owner, able: able.map(|peer| peer.id).collect() }
-    }));
-    let plan = sharing::plan(&shares);
-    let chosen = |wanted: &dyn Fn(&Entry, bool) -> bool| {
-        let planned = entries.iter().zip(&plan).filter(|(entry, planned)| wanted(entry, **planned == Some(me)));
-        Vec::from_iter(planned.map(|(entry, _)| entry.key))
-    };
+/// What this worker knows of the sharing, and does for it.
+#[derive(Default)]
+pub struct Sharing {
+    pub directory: Directory,
+    pub roster: Roster,
+    /// The subscriptions that the last plan took from this worker.
+    leaving: HashSet<SubscriptionKey>,
+}
 
-    let kept: HashSet<_> = chosen(&|entry, mine| mine && entry.owner == Some(me)).into_iter().collect();
-    system.running.store(kept.len(), Ordering::Relaxed);
-    roster.end_except(|key| kept.contains(&key));
-    entries.iter().filter(|entry| kept.contains(&entry.key)).for_each(|entry| roster.run(&state.delivery, entry));
+impl Sharing {
+    /// Starts and ends actors by this worker's part of the plan, and returns the changes of leases that it needs.
+    pub fn follow_plan(&mut self, state: &SupervisorState, Survey { peers, changes }: Survey) -> Option<LeaseChanges> {
+        let (me, through) = (state.system().worker, changes.through);
+        let mut touched = self.directory.take_in(changes);
+        touched.extend(self.roster.forget_stopped());
+        touched.extend(self.leaving.drain());
 
-    let claims = chosen(&|entry, mine| mine && entry.owner.is_none());
-    let releases = chosen(&|entry, mine| !mine && entry.owner == Some(me) && !roster.has(entry.key));
-    let has_file = state.declaration.borrow().file.was_found();
-    let undeclared = chosen(&|entry, _| {
-        (entry.detached_at.is_none() || (entry.awaits_file && has_file))
-            && entry.declared_by.as_ref().is_some_and(Vec::is_empty)
-    });
-    report_the_unowned(state, &entries, has_file);
-    let is_settled = claims.is_empty() && releases.is_empty() && undeclared.is_empty();
-    (!is_settled).then_some(LeaseChanges { claims, releases, undeclared, has_file })
+        let mut wanted = self.plan(state, &peers);
+        for key in touched.into_iter().chain(self.leaving.iter().copied()) {
+            match self.directory.get(key).filter(|it| it.class.owner == Some(me) && !self.leaving.contains(&key)) {
+                Some(listing) => self.roster.run(&state.delivery, key, listing),
+                None => self.roster.end(key),
+            }
+        }
+        state.delivery.heard_of.set(through);
+        wanted.releases.extend(self.leaving.iter().filter(|key| !self.roster.has(**key)).take(LEASES_AT_ONCE));
+        report_the_unowned(state, &self.directory, wanted.has_file);
+        let is_settled = wanted.claims.is_empty() && wanted.releases.is_empty() && wanted.undeclared.is_empty();
+        (!is_settled).then_some(wanted)
+    }
+
+    /// Fills `leaving`, and returns what is to be claimed and detached.
+    fn plan(&mut self, state: &SupervisorState, peers: &[Peer]) -> LeaseChanges {
+        let (me, classes) = (state.system().worker, self.directory.classes());
+        let willing = peers.iter().filter(|peer| if peer.id == me { !state.is_stopping.get() } else { peer.takes_work });
+        let groups = Vec::from_iter(classes.iter().map(|(class, keys)| {
+            let is_able = |peer: &&Peer| class.declared_by.as_ref().map_or(peer.has_key, |by| by.contains(&peer.id));
+            Group { owner: class.owner, able: willing.clone().filter(is_able).map(|peer| peer.id).collect(), size: keys.len() }
+        }));
+        let mut wanted = LeaseChanges { has_file: state.declaration.borrow().file.was_found(), ..Default::default() };
+        for ((class, keys), runners) in classes.iter().zip(sharing::plan(&groups)) {
+            let mine = runners.get(&me).copied().unwrap_or_default();
+            if class.owner.is_none() {
+                // Each worker takes another stretch of them.
+                let others = runners.range(..me).map(|(_, count)| count).sum();
+                wanted.claims.extend(keys.iter().skip(others).take(mine.min(LEASES_AT_ONCE - wanted.claims.len())));
+            } else if class.owner == Some(me) {
+                self.leaving.extend(keys.iter().rev().take(keys.len() - mine));
+            }
+            let may_detach = !class.is_detached || (class.awaits_file && wanted.has_file);
+            if may_detach && class.declared_by.as_ref().is_some_and(Vec::is_empty) {
+                wanted.undeclared.extend(keys);
+            }
+        }
+        wanted
+    }
 }
 
 pub async fn change_leases(system: &System, changes: LeaseChanges) -> store::Result<()> {
@@ -78,14 +105,14 @@ pub async fn change_leases(system: &System, changes: LeaseChanges) -> store::Res
     Ok(())
 }
 
-pub fn report_the_unowned(state: &SupervisorState, entries: &[Entry], has_file: bool) {
+pub fn report_the_unowned(state: &SupervisorState, directory: &Directory, has_file: bool) {
     let (health, marks) = (&state.system().health, &mut *state.marks.borrow_mut());
-    let waiting = entries.iter().find(|entry| entry.awaits_file && !has_file);
-    health.mark_if(
-        &mut marks.file_missing,
-        Problem::FileMissing,
-        waiting.map(|entry| format!("no file declares {}", entry.id)),
-    );
-    let unowned = entries.iter().find(|entry| entry.owner.is_none() && entry.detached_at.is_none());
-    health.mark_if(&mut marks.no_owner, Problem::NoOwner, unowned.map(|entry| format!("nobody runs {}", entry.id)));
+    let example = |of: &dyn Fn(&Class) -> bool| {
+        let (_, keys) = directory.classes().iter().find(|(class, _)| of(class))?;
+        Some(&directory.get(*keys.first()?)?.id)
+    };
+    let waiting = example(&|class| class.awaits_file && !has_file);
+    health.mark_if(&mut marks.file_missing, Problem::FileMissing, waiting.map(|id| format!("no file declares {id}")));
+    let unowned = example(&|class| class.owner.is_none() && !class.is_detached);
+    health.mark_if(&mut marks.no_owner, Problem::NoOwner, unowned.map(|id| format!("nobody runs {id}")));
 }

@@ -4,14 +4,15 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use tokio::sync::watch;
+use actix::Arbiter;
+use tokio::sync::{Mutex, watch};
 
 use crate::actors::delivery::DeliveryContext;
 use crate::actors::health::Mark;
 use crate::actors::system::System;
 use crate::config::ledger::Detachment;
 use crate::config::webhooks::WebhooksFile;
-use crate::config::{Problems, Root, Watcher};
+use crate::config::{Problems, Receipt, Root, Watcher};
 use crate::model::names::Sequence;
 use crate::model::token::TokenHash;
 
@@ -31,7 +32,11 @@ pub struct Declaration {
 
 pub struct SupervisorState {
     pub delivery: Rc<DeliveryContext>,
-    pub watcher: RefCell<Watcher>,
+    pub watcher: Arc<Mutex<Watcher>>,
+    /// Of the reading that the worker started with.
+    pub first_receipt: Receipt,
+    /// The heartbeat's own thread.
+    pub heartbeats: Arbiter,
     /// The last one that was right.
     pub declaration: RefCell<Rc<Declaration>>,
     pub root: Root,

@@ -21,7 +21,8 @@ use crate::model::names::SubscriptionId;
 use crate::model::subscription::Subscription;
 use crate::outbound::Fault;
 use crate::outbound::guard::AllowList;
-use crate::outbound::keys::{SECRET_FRESHNESS, read_secret};
+use crate::outbound::key_files::SECRET_FRESHNESS;
+use crate::outbound::keys::read_secret;
 use crate::outbound::resolver::Resolver;
 
 const WORKER_PATIENCE: Duration = Duration::from_secs(20);

@@ -1,9 +1,8 @@
 use actix_web::{HttpRequest, HttpResponse, web};
 
 use super::request::query;
-use crate::http::input::segment;
-use crate::http::state::HttpState;
-use crate::model::event::Publication;
+use crate::http::input::{self, segment};
+use crate::model::event::{MAX_REQUEST_BYTES, Publication};
 use crate::model::names::{Repository, Sequence};
 use crate::service::types::{
     Change, Changes, DeliveryPage, ErasureQuery, EventQuery, List, NewEvents, Receipts, RepositoryPage, RepositoryView,
@@ -22,7 +21,7 @@ use crate::service::{Result, Session};
 pub async fn publish(session: Session, request: HttpRequest, payload: web::Payload) -> Result<HttpResponse> {
     let repository = segment(&request, "repository")?;
     session.may_publish_to(&repository)?;
-    let mut body = HttpState::of(&request).publishes.read(&request, payload).await?;
+    let mut body = input::read(Some(&session), MAX_REQUEST_BYTES, &request, payload).await?;
     let publication = Publication::parse(&body.text()?)?;
     body.discard();
     let (receipts, is_repeat) = session.publish(repository, publication).await?;

@@ -10,6 +10,8 @@ use serde::de::DeserializeOwned;
 use utoipa::openapi::RefOr;
 use utoipa::openapi::path::{Operation, ParameterIn};
 
+use crate::http::calls::note_caller;
+use crate::http::input::read_call;
 use crate::http::state::HttpState;
 use crate::model::input::{self, Invalid};
 use crate::model::token::{Right, TokenHash};
@@ -61,10 +63,12 @@ impl FromRequest for Session {
             .map(|(_, token)| TokenHash::of(token.trim()));
         let expected = request.app_data::<Expectations>().and_then(|all| all.0.get(request.method()));
         let checked = expected.map_or(Ok(()), |expected| expected.check(request));
+        let request = request.clone();
         Box::pin(async move {
             let token = token
                 .ok_or_else(|| Error::new(Code::Unauthorized, "send a token, as Authorization: Bearer <token>"))?;
             let session = service.session(token).await?;
+            note_caller(&request, &session);
             Ok(checked.map(|()| session)?)
         })
     }
@@ -82,7 +86,7 @@ pub async fn body<T: DeserializeOwned>(
     payload: web::Payload,
 ) -> Result<T> {
     session.require(right)?;
-    let body = HttpState::of(request).budget_of(&session.caller).read(request, payload).await?;
+    let body = read_call(Some(session), request, payload).await?;
     let text = body.text()?;
     Ok(input::parse(if matches!(text.trim(), "" | "null") { "{}" } else { &text })?)
 }

@@ -5,7 +5,7 @@ use crate::http::input::subscription_id;
 use crate::model::names::SubscriptionId;
 use crate::model::subscription::{RotationFields, SubscriptionFields};
 use crate::model::token::Right;
-use crate::service::types::{List, NewSecret, ReplayFields, Skip, SubscriptionQuery, SubscriptionView};
+use crate::service::types::{List, NewSecret, ReplayFields, Skip, SubscriptionQuery, SubscriptionView, Summary, SummaryQuery};
 use crate::service::{Result, Session};
 
 type View = Result<web::Json<SubscriptionView>>;
@@ -17,6 +17,15 @@ type View = Result<web::Json<SubscriptionView>>;
 )]
 pub async fn list_subscriptions(session: Session, request: HttpRequest) -> Result<web::Json<List<SubscriptionView>>> {
     session.subscriptions(query(&request)?).await.map(web::Json)
+}
+
+/// Count the subscriptions in each state, and list those that need a look.
+#[utoipa::path(
+    get, path = "/summary", params(SummaryQuery),
+    responses((status = 200, description = "Of all that the token can see, or of one repository.", body = Summary))
+)]
+pub async fn get_summary(session: Session, request: HttpRequest) -> Result<web::Json<Summary>> {
+    session.summary(query(&request)?).await.map(web::Json)
 }
 
 /// Create a subscription. It gets the events that are published from now on.

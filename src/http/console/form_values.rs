@@ -89,7 +89,7 @@ pub fn of_existing(view: &SubscriptionView) -> Params {
     values.add("name", rules.name.as_deref().unwrap_or_default());
     values.add("url", view.url.as_deref().unwrap_or_default());
     values.add("format", rules.format);
-    rules.filter.actions.iter().flatten().for_each(|pattern| values.add("action", pattern));
+    rules.filter.actions.as_deref().unwrap_or_default().iter().for_each(|pattern| values.add("action", pattern));
     values.add("projects", rules.filter.projects.as_deref().unwrap_or_default().join("\n"));
     add_policy(&mut values, &rules.policy);
     values.add("retry.first", rules.policy.retry.first);

@@ -38,9 +38,9 @@ pub fn tab(visitor: &Visitor, view: &SubscriptionView) -> Markup {
                     }
                     @if let Some(rate) = rules.rate_limit() { " At most " (rate) " a second." }
                 }
-                dt { (visitor.say("Actions")) } dd { (words(rules.filter.actions.iter().flatten().map(|pattern| pattern.as_str()).collect(), "All")) }
+                dt { (visitor.say("Actions")) } dd { (words(rules.filter.actions.as_deref().unwrap_or_default().iter().map(|pattern| pattern.as_str()).collect(), "All")) }
                 @if rules.filter.projects.is_some() || !visitor.look.is_customer() {
-                    dt { "Projects" } dd { (words(rules.filter.projects.iter().flatten().map(String::as_str).collect(), "All")) }
+                    dt { "Projects" } dd { (words(rules.filter.projects.as_deref().unwrap_or_default().iter().map(String::as_str).collect(), "All")) }
                 }
                 dt { "Headers" } dd { (words(view.headers.keys().map(String::as_str).collect(), "None")) }
                 dt { "Timeout" } dd { (rules.timeout) }

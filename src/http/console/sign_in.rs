@@ -11,6 +11,7 @@ use super::look::Look;
 use super::params::Params;
 use super::parts::sentence;
 use super::visitor::{COOKIE, Visitor, code_in, entrance, refuse_other_sites};
+use crate::http::input::read_call;
 use crate::http::state::HttpState;
 use crate::model::token::TokenHash;
 use crate::service::{Code, Error, Result};
@@ -73,9 +74,9 @@ fn cookie(request: &HttpRequest, value: String) -> Cookie<'static> {
     Cookie::build(COOKIE, value).path("/").http_only(true).same_site(SameSite::Lax).secure(secure).finish()
 }
 
-async fn read_form(state: &HttpState, request: &HttpRequest, payload: web::Payload) -> Result<Params> {
+async fn read_form(request: &HttpRequest, payload: web::Payload) -> Result<Params> {
     refuse_other_sites(request)?;
-    Params::parse(&state.strangers.read(request, payload).await?.text()?)
+    Params::parse(&read_call(None, request, payload).await?.text()?)
 }
 
 pub async fn show(state: web::Data<HttpState>, request: HttpRequest) -> Page {
@@ -96,7 +97,7 @@ pub async fn show(state: web::Data<HttpState>, request: HttpRequest) -> Page {
 }
 
 pub async fn submit(state: web::Data<HttpState>, request: HttpRequest, payload: web::Payload) -> Page {
-    let (values, earlier) = (read_form(&state, &request, payload).await?, code_in(&request));
+    let (values, earlier) = (read_form(&request, payload).await?, code_in(&request));
     let (link, next) = (values.text("code"), values.text("next"));
     let signed_in = match link {
         "" => state.service.sign_in(TokenHash::of(values.text("token")), earlier.as_deref()).await,
@@ -122,7 +123,7 @@ pub async fn submit(state: web::Data<HttpState>, request: HttpRequest, payload: 
 
 /// Ends whichever sign-in the browser has now, also from a tab that shows an earlier one.
 pub async fn sign_out(state: web::Data<HttpState>, request: HttpRequest, payload: web::Payload) -> Page {
-    read_form(&state, &request, payload).await?;
+    read_form(&request, payload).await?;
     let came_by = entrance(&request).await;
     if let Some(code) = code_in(&request) {
         state.service.sign_out(&code).await?;

@@ -12,7 +12,7 @@ use super::params::Params;
 use super::parts::{capital, sentence};
 use super::sign_in::way_in;
 use super::visitor::{Visitor, look_of, proof, refuse_other_sites};
-use crate::http::state::HttpState;
+use crate::http::input::read_call;
 use crate::service::types::json;
 use crate::service::{Code, Error, Submitted};
 
@@ -23,9 +23,8 @@ const INTERNAL: [&str; 5] = ["csrf", "account", "once", "was", "confirmed"];
 pub fn form(handle: impl AsyncFn(&Visitor, &HttpRequest, &Params) -> Page + Copy + 'static) -> Route {
     web::post().to(move |request: HttpRequest, payload: web::Payload| async move {
         refuse_other_sites(&request)?;
-        let (state, found) = (HttpState::of(&request), Visitor::find(&request).await);
-        let budget = found.as_ref().map_or_else(|_| state.strangers.clone(), |it| state.budget_of(&it.caller));
-        let values = Params::parse(&budget.read(&request, payload).await?.text()?)?;
+        let found = Visitor::find(&request).await;
+        let values = Params::parse(&read_call(found.as_deref().ok(), &request, payload).await?.text()?)?;
         let visitor = match found {
             Ok(visitor) if visitor.has_sent(&values) => visitor,
             Ok(visitor) if visitor.look.account.as_deref() == Some(values.text("account")) => {

@@ -10,6 +10,7 @@ use subtle::ConstantTimeEq;
 
 use super::look::Look;
 use super::params::Params;
+use crate::http::calls::note_caller;
 use crate::http::state::HttpState;
 use crate::model::names::random_hex;
 use crate::model::reader::Reader;
@@ -54,6 +55,7 @@ impl Visitor {
     pub async fn find(request: &HttpRequest) -> Result<Self> {
         let code = code_in(request).ok_or_else(|| Error::new(Code::Unauthorized, "sign in first"))?;
         let (session, return_url) = HttpState::of(request).service.clone().signed_in(&code).await?;
+        note_caller(request, &session);
         let caller = &session.caller;
         let account = hex::encode(&TokenHash::of(&json(&(&caller.name, caller.role, &caller.repository))).0[..16]);
         let reader = if caller.is_tenant() { Reader::Customer } else { Reader::Operator };

@@ -34,14 +34,14 @@ impl Batching {
         &self,
         first: &Event,
         following: impl Iterator<Item = &'a Event>,
-        most: usize,
+        (most, most_bytes): (usize, usize),
         now: Instant,
     ) -> (Vec<Event>, bool) {
         let narrowed = self.narrowed.filter(|(through, _)| first.sequence <= *through);
         let (through, most) = narrowed.map_or((Sequence(i64::MAX), most), |(through, few)| (through, few.min(most)));
-        let ceiling = self.ceiling.map_or(MAX_BATCH_BYTES, |(bytes, learned_at)| {
+        let ceiling = self.ceiling.map_or(most_bytes, |(bytes, learned_at)| {
             let doublings = now.duration_since(learned_at).as_secs() / FORGETTING.as_secs();
-            (bytes << doublings.min(16)).min(MAX_BATCH_BYTES)
+            (bytes << doublings.min(16)).min(most_bytes)
         });
         let (mut picked, mut bytes) = (Vec::new(), first.content.weight());
         for event in following.take(most - 1) {

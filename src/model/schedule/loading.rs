@@ -11,8 +11,9 @@ use super::erasure::Erasures;
 use super::failing::Failing;
 use super::lane::{Lag, Lane, Retrying};
 use super::lanes::{Lanes, Limits};
-use super::step::{Loaded, Step, Stored};
+use super::step::{Loaded, Permit, Step, Stored};
 use super::storage::{Storage, UnderWay};
+use super::tenancy::Tenancy;
 use crate::model::attempt::ErrorCode;
 use crate::model::names::Sequence;
 use crate::model::order::Order;
@@ -42,6 +43,8 @@ impl Schedule {
             storage: Storage::new(&stored, now),
             erasures: Erasures::since(stored.last_erasure),
             replay: stored.replay,
+            tenancy: Tenancy::of(stored.parked_of_tenant),
+            permit: Permit::Send,
             last_sent_at: since_success.and_then(|time| now.steady.checked_sub(time)),
             hand_overs: 0,
             wake_round: 0,
@@ -78,6 +81,8 @@ impl Schedule {
         self.storage.take_in(&stored, now);
         self.note_erasure(stored.last_erasure);
         self.replay = stored.replay;
+        let unsaved_parks = self.storage.unsaved.iter().filter(|record| record.parks).map(|_| 1).sum::<u32>();
+        self.tenancy.parked = stored.parked_of_tenant.map(|parked| parked + unsaved_parks);
         let earlier = std::mem::replace(&mut self.subscription, subscription);
         if self.subscription.disowns_answers_of(&earlier) {
             self.hand_overs += 1;

@@ -22,6 +22,7 @@ mod sending;
 mod simulation;
 mod step;
 mod storage;
+mod tenancy;
 mod turns;
 
 use std::sync::Arc;
@@ -38,13 +39,14 @@ pub use self::step::{
     ErasureCheck, ErasureFindings, Flight, LaneRead, Loaded, Permit, Record, Save, SendReason, Step, Stored, Version,
 };
 use self::storage::Storage;
+use self::tenancy::Tenancy;
 use self::turns::{Queues, Turn};
 use super::order::Order;
 use super::progress::{Hold, Replay};
 use super::subscription::Subscription;
 use super::time::Moment;
 
-/// After a longer wait for a timer, the stored state is read again: a pause or an edit that was
+/// After a longer wait for a timer or a permit, the stored state is read again: a pause or an edit that was
 /// acknowledged meanwhile must hold for the next request.
 const FRESH_FOR: Duration = Duration::from_millis(25);
 
@@ -63,6 +65,9 @@ pub struct Schedule {
     storage: Storage,
     erasures: Erasures,
     replay: Replay,
+    tenancy: Tenancy,
+    /// The one that [`Self::next`] was last called with.
+    permit: Permit,
     /// When the last request began, as far as `rateLimit` is concerned.
     last_sent_at: Option<Instant>,
     /// Rises each time that the waits for a retry are ended.
@@ -91,7 +96,9 @@ struct Slots {
 impl Schedule {
     /// The next thing to do. Call it until it says to wait or to stop, and again after each answer.
     pub fn next(&mut self, now: Moment, permit: Permit) -> Step {
-        if self.wake_at.take().is_some_and(|at| at <= now.steady) && !self.storage.was_seen_within(FRESH_FOR, now) {
+        let was_held_back = std::mem::replace(&mut self.permit, permit) == Permit::Wait && permit > Permit::Wait;
+        let has_waited = self.wake_at.take().is_some_and(|at| at <= now.steady) || was_held_back;
+        if has_waited && !self.storage.was_seen_within(FRESH_FOR, now) {
             self.reload();
         }
         if permit == Permit::Stop && self.slots.flights == 0 {
@@ -108,7 +115,7 @@ impl Schedule {
             return self.check_for_erased().unwrap_or(Step::Wait(None));
         }
         self.follow_order();
-        if permit == Permit::Send
+        if permit > Permit::Wait
             && let Some(step) = self.use_a_slot(now)
         {
             return step;
@@ -119,8 +126,9 @@ impl Schedule {
     /// Gives a free slot to the first kind of work that has a use for it, beginning where the last left off.
     fn use_a_slot(&mut self, now: Moment) -> Option<Step> {
         let taken = self.slots.flights + u32::from(self.commands.holds_a_slot());
-        let is_blocked = self.slots.outdated > 0 || self.slots.alone > 0;
-        if taken >= self.concurrency() || is_blocked || self.must_wait(self.next_rate_slot(), now) {
+        let is_blocked = self.slots.outdated > 0 || self.slots.alone > 0 || (self.is_sparing() && taken > 0);
+        let earliest = self.next_rate_slot().max(self.tenancy.all_waits_until(now.steady));
+        if taken >= self.concurrency() || is_blocked || self.must_wait(earliest, now) {
             return None;
         }
         let may_deliver = self.hold.is_none()
@@ -163,6 +171,24 @@ impl Schedule {
     /// Whether no request is out, unsaved, or waiting for a load.
     pub fn is_at_rest(&self) -> bool {
         self.slots.flights == 0 && self.storage.is_current()
+    }
+
+    pub fn is_loading(&self) -> bool {
+        !self.storage.is_current()
+    }
+
+    /// Whether more events are known to wait behind those that are out.
+    pub fn has_more_to_send(&self) -> bool {
+        self.hold.is_none() && self.scan.frontier() < self.scan.head()
+    }
+
+    /// It has been told of every change to its subscription up to this count.
+    pub fn has_heard_of(&mut self, change_count: i64) {
+        self.storage.change_count = self.storage.change_count.max(change_count);
+    }
+
+    fn is_sparing(&self) -> bool {
+        self.permit < Permit::Send
     }
 
     fn concurrency(&self) -> u32 {

@@ -31,6 +31,9 @@ impl Schedule {
             next_attempt_at: None,
             is_recorded: false,
         };
+        if failure.is_some() {
+            self.tenancy.note_failure(now.steady);
+        }
         match (reason, failure) {
             (SendReason::Command(command), _) if command.kind == CommandKind::Test => {}
             (SendReason::Command(command), _) => self.event_resent(command, &mut record, now, jitter),
@@ -144,9 +147,13 @@ impl Schedule {
             return;
         }
         if !must_disable && is_over_the_limit(strikes) {
-            self.lanes.finish(&flight.lane, attempt.sequence);
-            record.parks = true;
-            return;
+            if self.tenancy.try_park() {
+                self.lanes.finish(&flight.lane, attempt.sequence);
+                record.parks = true;
+                return;
+            }
+            // Some may have been delivered or discarded since they were counted.
+            self.storage.must_load = true;
         }
         // If the waits were ended while the request was out, it failed under what has since been fixed.
         let due = Some(now + pause(tries)).filter(|_| !must_disable && flight.wake_round == self.wake_round);

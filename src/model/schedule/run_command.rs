@@ -21,6 +21,7 @@ impl Schedule {
         };
         let paused_until =
             self.commands.paused_until(command, sequence).max(self.brake.until.map(|until| until.steady));
+        let paused_until = paused_until.max(self.tenancy.retries_wait_until(now.steady));
         let is_held = command.kind == CommandKind::ResendMany && self.hold.is_some();
         if is_held || (command.kind.is_bulk() && self.must_wait(paused_until, now)) {
             return None;

@@ -22,6 +22,7 @@ const LONG_WAIT: Duration = Duration::from_secs(1);
 /// A request that is no later than this keeps its place in the spacing, since timers are coarse.
 const RATE_SLACK: Duration = Duration::from_millis(5);
 const READ_AHEAD_BYTES: usize = 512 << 10;
+const SPARING_BATCH_BYTES: usize = 64 << 10;
 
 impl Schedule {
     /// Sends or reads for the first lane whose turn it is.
@@ -37,7 +38,7 @@ impl Schedule {
             match (lane.queue.is_empty(), lane.lag) {
                 (false, _) => return self.send_next(id, now),
                 (true, Some(lag)) if self.slots.lane_reads < MAX_LANE_READS => {
-                    let most = if lane.retrying.is_some() { 1 } else { self.lanes.depth() };
+                    let most = if lane.retrying.is_some() || self.is_sparing() { 1 } else { self.lanes.depth() };
                     self.slots.lane_reads += 1;
                     self.lanes.set_activity(&id, Activity::Reading);
                     let read = LaneRead { lane: id, after: lag.read_through, through: lag.last_passed, most };
@@ -57,7 +58,7 @@ impl Schedule {
         // After a round of failures the scan goes as far as it can, to give the brake a choice.
         if self.brake.is_in_doubt(self.concurrency()) {
             while self.scan_one() {}
-            if self.may_scan() && self.scan.is_behind() {
+            if self.may_scan() && self.scan.is_behind() && !self.is_sparing() {
                 return None;
             }
             if turn == Turn::Live {
@@ -72,8 +73,8 @@ impl Schedule {
             Turn::CatchUp => self.queues.behind.pop_front(),
             // Retries that hang until their deadline must leave slots for the healthy lanes.
             Turn::Retry if self.slots.retries < self.concurrency().div_ceil(2) => {
-                let due = self.queues.retries.first()?.0;
-                (!self.must_wait(Some(due), now)).then(|| self.queues.retries.pop_first())?.map(|(_, id)| id)
+                let due = Some(self.queues.retries.first()?.0).max(self.tenancy.retries_wait_until(now.steady));
+                (!self.must_wait(due, now)).then(|| self.queues.retries.pop_first())?.map(|(_, id)| id)
             }
             Turn::Retry | Turn::Command => None,
         }
@@ -128,9 +129,10 @@ impl Schedule {
             return Some(self.send(id, reason, first, Vec::new(), now));
         };
         let following = self.scan.events().filter(|event| rules.filter.wants(event));
-        let (rest, has_room) = self.batching.pick(&first, following, most as usize, now.steady);
+        let bytes = if self.is_sparing() { SPARING_BATCH_BYTES } else { MAX_BATCH_BYTES };
+        let (rest, has_room) = self.batching.pick(&first, following, (most as usize, bytes), now.steady);
         // A batch takes the events that are waiting already, and never waits for new ones.
-        if has_room && self.scan.is_behind() && !self.scan.has_enough(usize::MAX, MAX_BATCH_BYTES) {
+        if has_room && !self.is_sparing() && self.scan.is_behind() && !self.scan.has_enough(usize::MAX, MAX_BATCH_BYTES) {
             self.enqueue(id);
             return self.scan.request().map(Step::ReadFeed);
         }
@@ -173,7 +175,7 @@ impl Schedule {
             wake_round: self.wake_round,
             brake_round: self.brake.round,
         };
-        Step::Send { flight, first: Box::new(first), rest }
+        Step::Send { flight, first, rest }
     }
 
     /// Frees the slot and the lane of a request.
@@ -229,7 +231,14 @@ impl Schedule {
                 return None;
             }
         }
+        if self.is_sparing() && (self.slots.flights > 0 || self.lanes.is_full()) {
+            if self.slots.flights == 0 {
+                self.scan.restart_at(self.scan.frontier());
+            }
+            return None;
+        }
         let (events, bytes) = match self.subscription.rules.batch {
+            _ if self.is_sparing() => (1, READ_AHEAD_BYTES),
             Some(batch) => (batch, MAX_BATCH_BYTES),
             None => (self.concurrency(), READ_AHEAD_BYTES),
         };

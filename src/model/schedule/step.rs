@@ -12,13 +12,15 @@ use crate::model::subscription::Subscription;
 use crate::model::time::Timestamp;
 
 /// Whether the worker lets the subscription start a request.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Permit {
-    Send,
-    /// Its lease would end before the request's deadline.
-    Wait,
     /// Finish the requests that are out, save their outcomes, and stop.
     Stop,
+    /// Its lease would end before the request's deadline, or its repository has used up a share.
+    Wait,
+    /// Its repository is near the end of a share: one small request at a time, and no reading ahead.
+    Sparing,
+    Send,
 }
 
 /// Each step but the last two is answered by a call on the schedule. Several may be under way at once.
@@ -41,7 +43,7 @@ pub enum Step {
     /// One request. Answered by `attempt_ended` or `attempt_abandoned`.
     Send {
         flight: Flight,
-        first: Box<Event>,
+        first: Event,
         rest: Vec<Event>,
     },
     /// There is nothing to do until an answer comes, or until then.
@@ -96,7 +98,7 @@ pub struct Flight {
     pub trigger: Trigger,
     /// Of its events.
     pub sequences: Vec<Sequence>,
-    pub(super) bytes: usize,
+    pub bytes: usize,
     pub(super) lane: LaneId,
     /// No other request begins while it is out.
     pub(super) is_alone: bool,
@@ -197,6 +199,8 @@ pub struct Stored {
     /// What that count was at the last erasure in its feed.
     pub last_erasure: i64,
     pub replay: Replay,
+    /// How many events are parked, if the subscription is a tenant's.
+    pub parked_of_tenant: Option<u32>,
 }
 
 impl Stored {

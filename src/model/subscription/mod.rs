@@ -6,6 +6,8 @@ mod fields;
 mod hand_over;
 mod secrets;
 
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -90,8 +92,17 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
+    /// Those that its secrets and certificates are in.
+    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        let secrets = match &self.signing {
+            Signing::Files { current, next } => [Some(current), next.as_ref()],
+            _ => [None, None],
+        };
+        secrets.into_iter().flatten().chain(self.access.files())
+    }
+
     pub fn reads_files(&self) -> bool {
-        matches!(self.signing, Signing::Files { .. }) || self.access.files().next().is_some()
+        self.files().next().is_some()
     }
 }
 

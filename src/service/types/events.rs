@@ -64,7 +64,7 @@ pub struct Change {
 
 impl From<Event> for Change {
     fn from(Event { sequence, timestamp, content, is_erased: erased }: Event) -> Self {
-        let Content { action, artifact_id, detail, project, key, data } = content;
+        let Content { action, artifact_id, detail, project, key, data } = Content::clone(&content);
         let data = data.and_then(|data| data.to_raw());
         Self { sequence, action, artifact_id, detail, timestamp, project, key, data, idempotency_key: None, erased }
     }

@@ -102,6 +102,24 @@ pub struct SubscriptionQuery {
     pub limit: Option<PageSize>,
 }
 
+#[derive(Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct SummaryQuery {
+    pub repository: Option<Repository>,
+}
+
+/// How many subscriptions are in each state, and those that need a look.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Summary {
+    pub active: u32,
+    pub failing: u32,
+    pub disabled: u32,
+    pub paused: u32,
+    pub detached: u32,
+    /// Up to 50: the disabled, failing, detached and paused ones in that order, and then active ones with parked events.
+    pub troubled: Vec<SubscriptionView>,
+}
+
 /// An event that has failed, and is waiting for its next try.
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]

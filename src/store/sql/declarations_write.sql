@@ -19,4 +19,4 @@ WITH given AS MATERIALIZED (
     SELECT key, started_after FROM written
     WHERE (SELECT true FROM hookrail.current_progress(key)) IS NULL
 )
-SELECT key, id, edited FROM given WHERE key IS NOT NULL UNION ALL SELECT key, id, false FROM written
+SELECT key, id, edited, false AS is_written FROM given WHERE key IS NOT NULL UNION ALL SELECT key, id, false, true FROM written

@@ -4,4 +4,5 @@ UPDATE hookrail.progress p
 SET owner = NULL, epoch = epoch + 1, cursor = least(cursor, coalesce((
     SELECT f.head FROM hookrail.subscriptions s, hookrail.feed(s.repository) f WHERE s.key = p.subscription), 0))
 WHERE subscription = ANY (ARRAY(
-    SELECT key FROM hookrail.states WHERE owner IS NOT NULL AND owner NOT IN (SELECT id FROM hookrail.workers)))
+    SELECT subscription FROM hookrail.progress WHERE owner IS NOT NULL AND owner NOT IN (SELECT id FROM hookrail.workers)))
+RETURNING subscription

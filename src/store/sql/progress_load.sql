@@ -5,6 +5,7 @@ SELECT p.*, s.replayed_through, s.replay_is_serial, (SELECT change_count FROM ho
        coalesce((SELECT true FROM hookrail.commands WHERE subscription = w.key AND write IS NULL LIMIT 1),
                 (SELECT ended_at IS NULL FROM hookrail.resends WHERE subscription = w.key), false) AS has_commands,
        coalesce((SELECT e.change_count FROM hookrail.erasures e WHERE e.repository = s.repository), 0) AS last_erasure,
+       CASE WHEN s.maker = 'tenant' THEN (SELECT count(*) FROM hookrail.parked WHERE subscription = w.key) END AS parked_of_tenant,
        CASE WHEN s.is_new THEN s.rules END AS rules, CASE WHEN s.is_new THEN s.endpoint END AS endpoint,
        CASE WHEN p.frontier IS NOT NULL AND (p.epoch, p.revision, p.writes) IS DISTINCT FROM (w.epoch, w.revision, w.writes)
             THEN (SELECT json_agg(l)::text FROM hookrail.lagging l WHERE l.subscription = w.key) END AS lagging

@@ -1,8 +1,19 @@
--- The subscriptions in the scope $1, $2 whose id, name or repository holds the text $3. A file may have moved
--- an id to another repository; the id then means the one that is in use.
-WITH found AS (
-    SELECT DISTINCT ON (id) key, id, state FROM hookrail.states
-    WHERE ($1 IS NULL OR repository = $1) AND (NOT $2 OR maker = 'tenant')
-      AND ($3 = '' OR strpos(lower(concat_ws(' ', id, repository, rules::json ->> 'name') COLLATE "default"), lower($3)) > 0)
-    ORDER BY id, detached_at DESC, key DESC
+-- `found` are the subscriptions in the scope $1, $2 whose id, name or repository holds the text $3, which is $4 in JSON.
+-- `troubled` are those of them that are not active. The caller fills in the condition on $1 and the keys to look at for
+-- trouble, so that each has an index to use.
+WITH found AS NOT MATERIALIZED (
+    SELECT key, id FROM hookrail.subscriptions s
+    WHERE {scope} AND (NOT $2 OR maker = 'tenant')
+      AND CASE WHEN $3 = '' OR strpos(lower((id || ' ' || repository) COLLATE "default"), lower($3)) > 0 THEN true
+               -- This spares most rows the parsing.
+               WHEN strpos(lower(rules), lower($4)) = 0 THEN false
+               ELSE strpos(lower(rules::json ->> 'name'), lower($3)) > 0 END
+      -- A file may have moved an id to another repository; the id then means the one that is in use.
+      AND (detached_at IS NULL OR key = (SELECT key FROM hookrail.subscriptions twin WHERE twin.id = s.id AND {scope}
+                                         ORDER BY detached_at DESC, key DESC LIMIT 1))
+), troubled AS MATERIALIZED (
+    SELECT f.key, f.id, s.state
+    FROM ({suspects}) suspect (key), LATERAL (SELECT * FROM found WHERE key = suspect.key LIMIT 1) f,
+         LATERAL (SELECT state FROM hookrail.states WHERE key = f.key LIMIT 1) s
+    WHERE s.state <> 'active'
 )

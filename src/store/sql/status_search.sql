@@ -1,3 +1,7 @@
--- Follows status_found.sql: those in the state $4, the troubled ones first, from $5 on and at most $6.
-SELECT key AS subscription FROM found WHERE $4 IS NULL OR state = $4
-ORDER BY array_position('{disabled,failing,detached,paused,active}'::text[], state), id OFFSET $5 LIMIT $6
+-- Follows status_found.sql: those in the state $5 whose id comes after $6, the troubled ones first, from $7 on and at most $8.
+SELECT key AS subscription FROM (
+    SELECT * FROM troubled WHERE ($5 IS NULL OR state = $5) AND id > $6
+    UNION ALL
+    (SELECT *, 'active' FROM found
+     WHERE ($5 IS NULL OR $5 = 'active') AND id > $6 AND key NOT IN (SELECT key FROM troubled) ORDER BY id LIMIT $7::bigint + $8)) listed
+ORDER BY array_position('{disabled,failing,detached,paused,active}'::text[], state), id OFFSET $7 LIMIT $8

@@ -1,6 +1,9 @@
--- The ten subscriptions that wait for the oldest events from before $1, if only for a resend.
+-- The ten subscriptions that wait for the oldest events from before $1, if only for a resend. Only the followers of
+-- feeds that have such events are looked at.
 SELECT s.id, s.repository, s.state, e.sequence, e.stamped_at
-FROM hookrail.states s, LATERAL (
+FROM (SELECT repository FROM hookrail.feeds f
+      WHERE (SELECT stamped_at FROM hookrail.events WHERE repository = f.repository ORDER BY sequence LIMIT 1) < $1 OFFSET 0) old,
+LATERAL (SELECT * FROM hookrail.states WHERE repository = old.repository OFFSET 0) s, LATERAL (
     SELECT sequence, stamped_at FROM hookrail.events
     WHERE repository = s.repository
       AND sequence > least(s.cursor, (SELECT cursor FROM hookrail.resends WHERE subscription = s.key AND ended_at IS NULL))

@@ -13,6 +13,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
 use self::world::{Sabotage, World};
+use super::Permit;
 use super::lanes::Limits;
 use crate::model::names::Sequence;
 use crate::model::order::Order;
@@ -82,6 +83,9 @@ fn disturb(world: &mut World, changes_order: bool) -> anyhow::Result<()> {
                 event.sequence == chosen.sequence || (id % 2 == 0 && event.content.key == chosen.content.key)
             });
         }
+        24 => world.share = Permit::Wait,
+        25 | 26 => world.share = Permit::Sparing,
+        27..30 => world.share = Permit::Send,
         _ => {}
     }
     Ok(())
@@ -106,6 +110,8 @@ fn simulate(seed: u64, sabotage: Option<Sabotage>) -> anyhow::Result<()> {
         world.run_for(time)?;
     }
 
+    // It must also finish if its repository never has plenty again.
+    world.share = world.share.max(Permit::Sparing);
     world.receiver = Box::new(|_, _| 204);
     world.run_for(Duration::from_secs(1))?;
     world.steer(|database, _| database.resume());

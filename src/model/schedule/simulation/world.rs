@@ -73,6 +73,8 @@ pub struct World {
     start: Moment,
     schedule: Option<Schedule>,
     permit: Permit,
+    /// What the worker's shares allow, unless it is stopping.
+    pub share: Permit,
     answers: BTreeMap<(Duration, u64), Answer>,
     feed_read: Option<(Sequence, Duration)>,
     /// The feed as a cache may still have it, and the last erasure that this reflects.
@@ -104,6 +106,7 @@ impl World {
             start: Moment { steady: Instant::now(), wall: Timestamp(chrono::DateTime::UNIX_EPOCH) },
             schedule: None,
             permit: Permit::Send,
+            share: Permit::Send,
             answers: BTreeMap::new(),
             feed_read: None,
             cached: None,
@@ -123,7 +126,7 @@ impl World {
         let gap = if self.random.random_ratio(1, 50) { 1000 } else { 1 };
         let sequence = Sequence(self.feed.last().map_or(0, |last| last.sequence.0) + gap);
         let test = Event::test(self.now().wall);
-        let content = Content { action: action.parse().unwrap(), key: key.parse().ok(), ..test.content };
+        let content = Content { key: key.parse().ok(), ..Content::of(action.parse().unwrap()) }.into();
         self.feed.push(Event { sequence, content, ..test });
     }
 
@@ -227,7 +230,7 @@ impl World {
     /// Returns when the schedule wants to be woken, or `None` if it has stopped.
     fn start_steps(&mut self, schedule: &mut Schedule) -> anyhow::Result<Option<Duration>> {
         for _ in 0..10_000 {
-            match schedule.next(self.now(), self.permit) {
+            match schedule.next(self.now(), if self.permit == Permit::Send { self.share } else { self.permit }) {
                 Step::Load(_) => self.answer_within(3, Answer::Load),
                 Step::Save(save) => {
                     if self.sabotage == Some(Sabotage::SkipWaitForSave) {
@@ -328,7 +331,7 @@ impl World {
             cached.as_ref().map_or((&self.feed, self.database.stored.last_erasure), |it| (&it.0, it.1));
         let events = feed[from..to.min(feed.len())].to_vec();
         let page = Page::new(after.min(events[0].sequence.previous()), events[events.len() - 1].sequence, events);
-        schedule.page_read(Some(NextPage {
+        schedule.page_read(Some(NextPage { read_time: Duration::ZERO,
             page,
             head,
             change_count: self.database.stored.change_count,

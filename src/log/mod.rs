@@ -1,0 +1,146 @@
+//! The worker's log: JSON lines on standard output, or readable text on a terminal.
+//!
+//! Only this crate's events are written, since a library's could hold a URL or a body.
+
+mod queue;
+
+use std::fmt::{self, Write as _};
+use std::io::IsTerminal;
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use tracing::field::{Field, Visit};
+use tracing::{Event, Level, Metadata, Subscriber};
+use tracing_subscriber::Layer;
+use tracing_subscriber::layer::{Context, SubscriberExt};
+
+use self::queue::{Importance, Queue};
+use crate::clock;
+use crate::model::words;
+
+/// The log says this often how many lines were dropped.
+const REPORT_INTERVAL: Duration = Duration::from_secs(10);
+/// An output that takes longer is not being read.
+const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
+
+static QUEUE: Queue = Queue::new();
+
+words! {
+    LogLevel { Error = "error", Warn = "warn", Info = "info" }
+}
+
+pub fn start(level: LogLevel) {
+    start_as(std::io::stdout().is_terminal(), level);
+}
+
+/// Writes the events that are at least as severe as `level`, and every alert.
+pub fn start_as(readable: bool, level: LogLevel) {
+    let level = match level {
+        LogLevel::Error => Level::ERROR,
+        LogLevel::Warn => Level::WARN,
+        LogLevel::Info => Level::INFO,
+    };
+    let subscriber = tracing_subscriber::registry().with(Lines { readable, level });
+    tracing::subscriber::set_global_default(subscriber).expect("the log is started once");
+    std::thread::spawn(write_lines);
+    // The usual hook writes to standard error from the thread that panicked, and could wait for ever.
+    std::panic::set_hook(Box::new(|panic| tracing::error!(code = "worker.panicked", reason = %panic)));
+}
+
+fn write_lines() {
+    let (mut reported, mut reported_at) = (0, None::<Instant>);
+    loop {
+        QUEUE.write_to(&mut std::io::stdout(), REPORT_INTERVAL);
+        let dropped = QUEUE.dropped_lines();
+        if dropped > reported && reported_at.is_none_or(|at| at.elapsed() >= REPORT_INTERVAL) {
+            tracing::warn!(code = "worker.log_dropped", lines = dropped - reported);
+            (reported, reported_at) = (dropped, Some(Instant::now()));
+        }
+    }
+}
+
+/// Waits a little for the lines so far to be written. Actors must call it on another thread.
+pub fn flush() {
+    QUEUE.flush(FLUSH_PATIENCE);
+}
+
+/// Counts a line that the caller has left out.
+pub fn count_dropped() {
+    QUEUE.count_dropped();
+}
+
+pub fn dropped_lines() -> u64 {
+    QUEUE.dropped_lines()
+}
+
+struct Lines {
+    readable: bool,
+    level: Level,
+}
+
+impl<S: Subscriber> Layer<S> for Lines {
+    fn enabled(&self, event: &Metadata<'_>, _: Context<'_, S>) -> bool {
+        event.target().starts_with(env!("CARGO_CRATE_NAME"))
+    }
+
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        let mut fields = Fields(Vec::new());
+        event.record(&mut fields);
+        let importance = match *event.metadata().level() {
+            _ if fields.is_alert() => Importance::Alert,
+            level if level > self.level => return,
+            Level::ERROR => Importance::Error,
+            Level::WARN => Importance::Warning,
+            _ => Importance::Info,
+        };
+        let level = event.metadata().level().as_str().to_ascii_lowercase();
+        QUEUE.push(&if self.readable { fields.readable(&level) } else { fields.json(&level) }, importance);
+    }
+}
+
+struct Fields(Vec<(&'static str, Value)>);
+
+impl Fields {
+    /// A pager needs the end of an alert as much as its beginning.
+    fn is_alert(&self) -> bool {
+        self.0.iter().any(|(name, value)| *name == "code" && value.as_str().is_some_and(|code| code.contains(".alert_")))
+    }
+
+    fn json(&self, level: &str) -> String {
+        let mut line = format!(r#"{{"timestamp":"{}","level":"{level}""#, clock::now());
+        for (name, value) in &self.0 {
+            _ = write!(line, r#","{name}":{value}"#);
+        }
+        line + "}\n"
+    }
+
+    fn readable(&self, level: &str) -> String {
+        let mut line = format!("{} {level:5}", clock::now().0.format("%H:%M:%SZ"));
+        for (name, value) in &self.0 {
+            _ = match value.as_str().filter(|text| text.chars().all(|c| c.is_ascii_graphic())) {
+                Some(code) if *name == "code" => write!(line, " {code}"),
+                Some(word) => write!(line, " {name}={word}"),
+                None => write!(line, " {name}={value}"),
+            };
+        }
+        line + "\n"
+    }
+}
+
+impl Visit for Fields {
+    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
+        self.record_str(field, &format!("{value:?}"));
+    }
+
+    fn record_str(&mut self, field: &Field, value: &str) {
+        self.0.push((field.name(), value.into()));
+    }
+
+    fn record_u64(&mut self, field: &Field, value: u64) {
+        self.0.push((field.name(), value.into()));
+    }
+
+    fn record_bool(&mut self, field: &Field, value: bool) {
+        self.0.push((field.name(), value.into()));
+    }
+}

@@ -1,0 +1,111 @@
+//! The lines that wait for the thread that writes them. Whoever logs never waits for the output.
+
+use std::io::Write;
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+/// A start with 100,000 subscriptions logs 13 MB at once.
+const MAX_BYTES: usize = 16 << 20;
+
+/// The lower it is, the sooner a line is dropped when the output does not keep up.
+#[derive(Clone, Copy)]
+pub enum Importance {
+    Info,
+    Warning,
+    Error,
+    Alert,
+}
+
+impl Importance {
+    /// The line is dropped if so many bytes are waiting.
+    fn limit(self) -> usize {
+        MAX_BYTES / 16
+            * match self {
+                Self::Info => 10,
+                Self::Warning => 12,
+                Self::Error => 13,
+                Self::Alert => 16,
+            }
+    }
+}
+
+struct State {
+    waiting: String,
+    /// In bytes, since the start.
+    taken: u64,
+    written: u64,
+    dropped_lines: u64,
+}
+
+pub struct Queue {
+    state: Mutex<State>,
+    has_lines: Condvar,
+    has_written: Condvar,
+}
+
+impl Queue {
+    pub const fn new() -> Self {
+        let state = State { waiting: String::new(), taken: 0, written: 0, dropped_lines: 0 };
+        Self { state: Mutex::new(state), has_lines: Condvar::new(), has_written: Condvar::new() }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn push(&self, line: &str, importance: Importance) {
+        let mut state = self.state();
+        if state.taken - state.written >= importance.limit() as u64 {
+            return state.dropped_lines += 1;
+        }
+        if state.waiting.is_empty() {
+            self.has_lines.notify_one();
+        }
+        state.waiting.push_str(line);
+        state.taken += line.len() as u64;
+    }
+
+    pub fn count_dropped(&self) {
+        self.state().dropped_lines += 1;
+    }
+
+    pub fn dropped_lines(&self) -> u64 {
+        self.state().dropped_lines
+    }
+
+    /// Waits up to `patience` for lines, and writes all that there are.
+    pub fn write_to(&self, output: &mut impl Write, patience: Duration) {
+        let waited = self.has_lines.wait_timeout_while(self.state(), patience, |state| state.waiting.is_empty());
+        let text = std::mem::take(&mut waited.unwrap_or_else(PoisonError::into_inner).0.waiting);
+        // A closed output must not stop the worker.
+        _ = output.write_all(text.as_bytes());
+        self.state().written += text.len() as u64;
+        self.has_written.notify_all();
+    }
+
+    /// Waits up to `patience` until the lines so far are written.
+    pub fn flush(&self, patience: Duration) {
+        let state = self.state();
+        let taken = state.taken;
+        drop(self.has_written.wait_timeout_while(state, patience, |state| state.written < taken));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn while_nobody_reads_alerts_are_the_last_to_go_and_each_lost_line_is_counted() {
+        let (queue, mut output) = (Queue::new(), Vec::new());
+        let levels = [(Importance::Info, "i"), (Importance::Warning, "w"), (Importance::Error, "e"), (Importance::Alert, "a")];
+        for (importance, letter) in levels {
+            (0..20).for_each(|_| queue.push(&letter.repeat(MAX_BYTES / 16), importance));
+        }
+        queue.write_to(&mut output, Duration::ZERO);
+        assert_eq!(Vec::from_iter(output.iter().step_by(MAX_BYTES / 16).copied()), b"iiiiiiiiiiwweaaa");
+        assert_eq!(queue.dropped_lines(), 80 - 16);
+        queue.push("i", Importance::Info);
+        assert_eq!(queue.dropped_lines(), 80 - 16);
+    }
+}

@@ -1,0 +1,179 @@
+//! What Prometheus is shown. None of it runs on the actors' thread.
+//!
+//! A subscription's gauges are read from the database, so they are true right after a restart, and
+//! only its owner shows them, so workers' metrics add up.
+
+use std::fmt::Write;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use prometheus::core::Collector;
+use prometheus::{Gauge, GaugeVec, IntCounter, Opts, TextEncoder};
+use tokio::sync::{Mutex, watch};
+use tokio::time::timeout;
+
+use crate::actors::health::Problem;
+use crate::actors::{System, Trouble};
+use crate::model::progress::State;
+use crate::model::subscription::Maker;
+use crate::model::time::Timestamp;
+use crate::store::gauges::{self, Gauges};
+use crate::store::leases::LEASE;
+use crate::store::storage::{self, Usage};
+use crate::{clock, log};
+
+/// Well within Prometheus's usual 10 s. A reading that takes longer goes on, for the next scrape.
+const DATABASE_PATIENCE: Duration = Duration::from_secs(3);
+/// A reading that took longer than this is used again for as long as it took, so that scrapes cannot keep the database busy.
+const COSTLY: Duration = Duration::from_secs(1);
+
+/// The subscriptions as last read. They are shown while the database is away, so that no alert ends by that.
+#[derive(Clone)]
+struct Snapshot {
+    pages: Arc<[Vec<Gauges>]>,
+    usage: Option<Arc<Usage>>,
+    read_at: Instant,
+    took: Duration,
+}
+
+pub struct Scraper {
+    system: Arc<System>,
+    latest: watch::Sender<Snapshot>,
+    reading: Arc<Mutex<()>>,
+}
+
+type Reading = fn(&Gauges, Timestamp) -> f64;
+
+/// The name, the help, the value, and whether workers' values are added up.
+const GAUGES: [(&str, &str, Reading, bool); 7] = [
+    (
+        "arkvory_webhook_failing",
+        "1 while the subscription is failing or disabled.",
+        |it, _| matches!(it.state, State::Failing | State::Disabled).into(),
+        false,
+    ),
+    (
+        "arkvory_webhook_last_success_timestamp_seconds",
+        "When it last got a 2xx; 0 if never.",
+        |it, _| it.last_success_at.map_or(0.0, |at| at.0.timestamp_millis() as f64 / 1000.0),
+        false,
+    ),
+    ("hookrail_backlog_events", "Events that it is not done with.", |it, _| it.backlog as f64, true),
+    (
+        "hookrail_backlog_age_seconds",
+        "Age of the first event after its cursor.",
+        |it, now| it.next_at.map_or(0.0, |at| now.since(at).as_secs_f64()),
+        true,
+    ),
+    ("hookrail_parked_events", "Events that it moved past without a 2xx.", |it, _| it.parked as f64, true),
+    ("hookrail_tenant_subscription", "1 if it is a tenant's.", |it, _| (it.maker == Maker::Tenant).into(), false),
+    ("hookrail_subscription_paused", "1 while it is paused.", |it, _| (it.state == State::Paused).into(), false),
+];
+
+impl Scraper {
+    pub fn new(system: Arc<System>) -> Self {
+        let empty = Snapshot { pages: Arc::default(), usage: None, read_at: Instant::now(), took: Duration::ZERO };
+        Self { system, latest: watch::Sender::new(empty), reading: Arc::default() }
+    }
+
+    /// The text in pieces, which are made as they are taken: at 100,000 subscriptions it has 60 MB.
+    pub async fn scrape(&self) -> Result<impl Iterator<Item = String> + use<>, Trouble> {
+        _ = timeout(DATABASE_PATIENCE, self.refresh()).await;
+        let (snapshot, problems, now) = (self.latest.borrow().clone(), self.system.problems(), clock::now());
+        let start = self.of_the_worker(&snapshot, &problems, now).map_err(|error| Trouble::Internal(error.to_string()))?;
+        // Once the lease is over, another worker may show the same subscriptions.
+        let may_be_taken = snapshot.read_at.elapsed() >= LEASE && problems.contains(&Problem::Database);
+        let shown = GAUGES.into_iter().filter(move |(.., is_added_up)| !(may_be_taken && *is_added_up));
+        let pieces = shown.flat_map(move |(name, help, reading, _)| {
+            let pages = snapshot.pages.clone();
+            let head = (!pages.is_empty()).then(|| format!("# HELP {name} {help}\n# TYPE {name} gauge\n"));
+            head.into_iter().chain((0..pages.len()).map(move |page| lines(name, &pages[page], |it| reading(it, now))))
+        });
+        Ok(std::iter::once(start).chain(pieces))
+    }
+
+    async fn refresh(&self) {
+        let asked_at = Instant::now();
+        let turn = self.reading.clone().lock_owned().await;
+        let Snapshot { read_at, took, .. } = *self.latest.borrow();
+        if read_at >= asked_at || (took > COSTLY && read_at.elapsed() < 2 * took) {
+            return;
+        }
+        let (system, latest) = (self.system.clone(), self.latest.clone());
+        _ = actix_rt::spawn(async move { read_database(&system, &latest).await.map(|()| drop(turn)) }).await;
+    }
+
+    fn of_the_worker(&self, snapshot: &Snapshot, problems: &[Problem], now: Timestamp) -> prometheus::Result<String> {
+        let gauge = |name: &str, help: &str, value: f64| Gauge::new(name, help).inspect(|it| it.set(value));
+        let is_up = !problems.iter().any(|problem| problem.makes_database_unusable());
+        let plain = [
+            gauge("hookrail_database_up", "1 while this worker can publish to and deliver from the database.", is_up.into())?,
+            gauge(
+                "hookrail_held",
+                "1 while nothing is sent, because the database may be a copy.",
+                problems.contains(&Problem::Held).into(),
+            )?,
+            gauge(
+                "hookrail_gauges_age_seconds",
+                "How long ago the subscriptions' gauges were read from the database.",
+                snapshot.read_at.elapsed().as_secs_f64(),
+            )?,
+        ];
+        let dropped = IntCounter::new("hookrail_log_lines_dropped_total", "Log lines that were not written.")?;
+        dropped.inc_by(log::dropped_lines());
+        let each = GaugeVec::new(Opts::new("hookrail_problem", "1 while /healthz reports this problem."), &["problem"])?;
+        for name in Problem::KINDS.map(Problem::name) {
+            each.with_label_values(&[name]).set(problems.iter().any(|problem| problem.name() == name).into());
+        }
+        let storage = snapshot.usage.as_ref().map_or(Ok(Vec::new()), |usage| storage_gauges(usage, now))?;
+
+        let mut families = self.system.meters.registry.gather();
+        families.extend(plain.iter().flat_map(Collector::collect).chain(dropped.collect()));
+        families.extend(storage.iter().chain([&each]).flat_map(Collector::collect).filter(|it| !it.get_metric().is_empty()));
+        TextEncoder::new().encode_to_string(&families)
+    }
+}
+
+async fn read_database(system: &System, latest: &watch::Sender<Snapshot>) -> crate::store::Result<()> {
+    let (read_at, mut pages) = (Instant::now(), Vec::<Vec<Gauges>>::new());
+    loop {
+        let after = pages.last().and_then(|page| page.last()).map(|last| last.key);
+        // The connection goes back between pages, since the actors use this pool too.
+        let page = gauges::page(&mut system.pools.shared.get().await?, system.worker, after).await?;
+        let is_last = page.len() < gauges::PAGE;
+        pages.extend(Some(page).filter(|page| !page.is_empty()));
+        if is_last {
+            break;
+        }
+    }
+    latest.send_modify(|it| (it.pages, it.read_at, it.took) = (pages.into(), read_at, read_at.elapsed()));
+    let cutoff = system.settings.event_retention.map(|kept| clock::now() - kept);
+    let usage = storage::usage(&mut system.pools.shared.get().await?, cutoff).await?;
+    latest.send_modify(|it| it.usage = Some(Arc::new(usage)));
+    Ok(())
+}
+
+/// The library's encoder needs a whole gauge in memory, at about a kilobyte a subscription. No id or repository has
+/// a character that needs escaping.
+fn lines(name: &str, page: &[Gauges], reading: impl Fn(&Gauges) -> f64) -> String {
+    page.iter().fold(String::new(), |mut text, it| {
+        let (repository, id) = (it.repository.as_str(), it.id.as_str());
+        _ = writeln!(text, r#"{name}{{repository="{repository}",subscription="{id}"}} {}"#, reading(it));
+        text
+    })
+}
+
+/// These are about the database, so every worker shows the same.
+fn storage_gauges(Usage { sizes, holders }: &Usage, now: Timestamp) -> prometheus::Result<Vec<GaugeVec>> {
+    let bytes = GaugeVec::new(Opts::new("hookrail_storage_bytes", "What it takes on disk, with indexes."), &["kind"])?;
+    for (kind, size) in [("events", sizes.events), ("history", sizes.history), ("parked", sizes.parked)] {
+        bytes.with_label_values(&[kind]).set(size as f64);
+    }
+    let help = "Age of the oldest event that is past its retention, and kept for this subscription.";
+    let held = GaugeVec::new(Opts::new("hookrail_retention_held_seconds", help), &["subscription", "repository"])?;
+    for holder in holders {
+        let labels = [holder.id.as_str(), holder.repository.as_str()];
+        held.with_label_values(&labels).set(now.since(holder.stamped_at).as_secs_f64());
+    }
+    Ok(vec![bytes, held])
+}
