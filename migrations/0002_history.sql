@@ -68,6 +68,11 @@ ALTER TABLE hookrail.events
     -- Its content is gone. Its row stays, so that its sequence and its idempotency key stay taken.
     ADD COLUMN erased boolean NOT NULL DEFAULT false;
 CREATE INDEX ON hookrail.events (repository, key, sequence) WHERE key IS NOT NULL;
+-- Half of a large publish would go into the default compression.
+DO $$ BEGIN
+    ALTER TABLE hookrail.events ALTER data SET COMPRESSION lz4;
+EXCEPTION WHEN feature_not_supported THEN
+END $$;
 
 -- When the last event that retention removed was published.
 ALTER TABLE hookrail.trims ADD COLUMN stamped_at timestamptz;

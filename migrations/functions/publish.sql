@@ -37,7 +37,7 @@ BEGIN
         AND octet_length(data) - octet_length(replace(replace(data, '[', ''), '{', '')) > 128 THEN
         -- Keep the brackets outside strings. Each pass then removes the innermost level.
         brackets := replace(replace(data, E'\\\\', ''), E'\\"', '');
-        brackets := translate(regexp_replace(brackets COLLATE "C", '"[^"]*"|[^][{}"]+', '', 'g'), '{}', '[]');
+        brackets := translate(regexp_replace(brackets COLLATE "C", '(?:"[^"]*"|[^][{}"])+', '', 'g'), '{}', '[]');
         FOR level IN 1..128 LOOP
             EXIT WHEN strpos(brackets, '[]') = 0;
             brackets := replace(brackets, '[]', '');

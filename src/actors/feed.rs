@@ -293,10 +293,14 @@ impl FeedActor {
             by_feed.entry(repository).or_default().push(event);
         }
         for (repository, events) in by_feed {
-            let Some((feed, (first, last))) = self.feeds.get_mut(&repository).zip(events.first().zip(events.last())) else {
+            let Some((feed, (first, last))) = self.feeds.get_mut(&repository).zip(events.first().zip(events.last()))
+            else {
                 continue;
             };
-            if feed.page_bytes().is_some_and(|most| events.iter().map(|event| event.content.weight()).sum::<usize>() <= 2 * most) {
+            if feed
+                .page_bytes()
+                .is_some_and(|most| events.iter().map(|event| event.content.weight()).sum::<usize>() <= 2 * most)
+            {
                 events.iter().for_each(|event| event.content.charge_to(&feed.memory));
                 self.cache(repository, Page::new(first.sequence.previous(), last.sequence, events), change_count);
             }

@@ -52,7 +52,10 @@ impl RecorderActor {
     }
 
     fn is_right_back(&self, request: &SaveRequest) -> bool {
-        request.next_in.zip(self.round_trip).is_some_and(|(next_in, round_trip)| round_trip >= FAR && next_in < round_trip)
+        request
+            .next_in
+            .zip(self.round_trip)
+            .is_some_and(|(next_in, round_trip)| round_trip >= FAR && next_in < round_trip)
     }
 }
 
@@ -64,7 +67,8 @@ impl Handler<RecorderMessage> for RecorderActor {
     type Result = ();
 
     fn handle(&mut self, message: RecorderMessage, ctx: &mut Context<Self>) {
-        let (RecorderMessage::Save(SaveRequest { keyed: KeyedSave { key, .. }, .. }) | RecorderMessage::Load(Load { key, .. })) = message;
+        let (RecorderMessage::Save(SaveRequest { keyed: KeyedSave { key, .. }, .. })
+        | RecorderMessage::Load(Load { key, .. })) = message;
         self.waiting.push_back(message);
         self.expected.remove(&key);
         if let Some(wait) = self.wait.take_if(|_| self.expected.is_empty()) {

@@ -164,7 +164,9 @@ impl SequencerActor {
             taken.push(publish);
         }
         // Those who had a turn go behind those who had none.
-        self.publishes.make_contiguous().sort_by_key(|it| of_repositories.get(&it.repository).is_some_and(|(events, _)| *events > 0));
+        self.publishes
+            .make_contiguous()
+            .sort_by_key(|it| of_repositories.get(&it.repository).is_some_and(|(events, _)| *events > 0));
         taken
     }
 

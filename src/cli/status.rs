@@ -112,13 +112,25 @@ async fn summarize(client: &Client, selection: &Selection) -> anyhow::Result<(Ve
         let repository = selection.repository.as_ref().map_or("", Repository::as_str);
         let Summary { active, failing, disabled, paused, detached, troubled } =
             parse(&client.get(&format!("/summary?repository={repository}")).await?)?;
-        let counts = [(active, State::Active), (failing, State::Failing), (disabled, State::Disabled), (paused, State::Paused), (detached, State::Detached)];
+        let counts = [
+            (active, State::Active),
+            (failing, State::Failing),
+            (disabled, State::Disabled),
+            (paused, State::Paused),
+            (detached, State::Detached),
+        ];
         let total: u32 = counts.iter().map(|(count, _)| count).sum();
         if total > MOST_LISTED {
-            let parts = counts.iter().filter(|(count, _)| *count > 0).map(|(count, state)| format!("{} {state}", HumanCount((*count).into())));
+            let parts = counts
+                .iter()
+                .filter(|(count, _)| *count > 0)
+                .map(|(count, state)| format!("{} {state}", HumanCount((*count).into())));
             say!("{} subscriptions: {}.", HumanCount(total.into()), Vec::from_iter(parts).join(", "));
             if total - active > troubled.len() as u32 {
-                say!("These are the first {} that need a look. `--state failing` lists all of one state.", troubled.len());
+                say!(
+                    "These are the first {} that need a look. `--state failing` lists all of one state.",
+                    troubled.len()
+                );
             }
             return Ok((troubled, "None needs a look. `hookrail subscription list` lists them all."));
         }

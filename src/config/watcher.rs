@@ -137,9 +137,14 @@ impl Watcher {
     }
 
     /// Says that a reading is in force, or why not.
-    pub fn report(&mut self, Receipt { webhooks_file, file_was_read, overridden, mark }: Receipt, problem: Option<String>) {
+    pub fn report(
+        &mut self,
+        Receipt { webhooks_file, file_was_read, overridden, mark }: Receipt,
+        problem: Option<String>,
+    ) {
         self.file_is_needed |= file_was_read && problem.is_none();
-        let webhooks_file = if webhooks_file.as_os_str().is_empty() { self.presence.webhooks_file.clone() } else { webhooks_file };
+        let webhooks_file =
+            if webhooks_file.as_os_str().is_empty() { self.presence.webhooks_file.clone() } else { webhooks_file };
         self.presence = Presence { webhooks_file, overridden, mark, problem, ..std::mem::take(&mut self.presence) };
         self.presence.write(&self.root);
     }

@@ -55,7 +55,8 @@ impl Connections {
     }
 
     pub fn accept(self: &Arc<Self>, stream: &dyn Any, data: &mut Extensions) {
-        let Some(Ok(socket)) = stream.downcast_ref::<TcpStream>().map(|stream| SockRef::from(stream).try_clone()) else {
+        let Some(Ok(socket)) = stream.downcast_ref::<TcpStream>().map(|stream| SockRef::from(stream).try_clone())
+        else {
             return;
         };
         // A client that takes nothing of an answer for this long gives its memory back.
@@ -67,7 +68,8 @@ impl Connections {
         {
             _ = closed.socket.shutdown(Shutdown::Both);
         }
-        let open = Arc::new(Open { socket, party: STRANGERS.into(), used_at: number.into(), is_in_a_call: false.into() });
+        let open =
+            Arc::new(Open { socket, party: STRANGERS.into(), used_at: number.into(), is_in_a_call: false.into() });
         all.insert(number, open.clone());
         data.insert(Connection { all: self.clone(), number, open });
     }

@@ -35,7 +35,12 @@ pub async fn read_call(session: Option<&Session>, request: &HttpRequest, payload
 }
 
 /// Bytes are counted as they come, so announcing a large body and not sending it takes nothing.
-pub async fn read(session: Option<&Session>, limit: usize, request: &HttpRequest, mut payload: web::Payload) -> Result<Body> {
+pub async fn read(
+    session: Option<&Session>,
+    limit: usize,
+    request: &HttpRequest,
+    mut payload: web::Payload,
+) -> Result<Body> {
     let too_large = || {
         let (limit, unit) = if limit < 1 << 20 { (limit >> 10, "KiB") } else { (limit >> 20, "MiB") };
         Error::new(Code::TooLarge, format_args!("the request is over the limit of {limit} {unit}"))

@@ -51,8 +51,11 @@ pub fn serve(state: web::Data<HttpState>, listener: TcpListener, file_descriptor
             .wrap(from_fn(fold_unknown_methods))
             .wrap(DefaultHeaders::new().add(("Cache-Control", "no-store")).add(("X-Content-Type-Options", "nosniff")))
     });
-    let server =
-        server.workers(threads).max_connections(connections.most_accepted().div_ceil(threads)).keep_alive(KEEP_ALIVE).tcp_nodelay(true);
+    let server = server
+        .workers(threads)
+        .max_connections(connections.most_accepted().div_ceil(threads))
+        .keep_alive(KEEP_ALIVE)
+        .tcp_nodelay(true);
     let server = server.on_connect(move |stream, data| connections.accept(stream, data));
     Ok(server.disable_signals().shutdown_timeout(STOP_SECONDS).listen(listener)?.run())
 }
@@ -67,7 +70,11 @@ pub fn serve_metrics(state: web::Data<HttpState>, listener: TcpListener) -> anyh
     });
     let connections = Connections::new(MAX_METRICS_CONNECTIONS);
     let server = server.workers(1).max_connections(connections.most_accepted());
-    Ok(server.on_connect(move |stream, data| connections.accept(stream, data)).disable_signals().listen(listener)?.run())
+    Ok(server
+        .on_connect(move |stream, data| connections.accept(stream, data))
+        .disable_signals()
+        .listen(listener)?
+        .run())
 }
 
 /// Each made-up method would add series to the metrics, so all are refused under one name.

@@ -50,6 +50,7 @@ async fn life(state: web::Data<HttpState>) -> HttpResponse {
 
 pub async fn metrics(state: web::Data<HttpState>) -> Result<HttpResponse> {
     // Between two pieces the thread answers probes.
-    let pieces = stream::iter(state.scraper.scrape().await?).then(|piece| yield_now().map(|()| Ok::<_, Infallible>(piece.into())));
+    let pieces = stream::iter(state.scraper.scrape().await?)
+        .then(|piece| yield_now().map(|()| Ok::<_, Infallible>(piece.into())));
     Ok(HttpResponse::Ok().content_type(prometheus::TEXT_FORMAT).streaming(pieces))
 }

@@ -103,7 +103,9 @@ struct Fields(Vec<(&'static str, Value)>);
 impl Fields {
     /// A pager needs the end of an alert as much as its beginning.
     fn is_alert(&self) -> bool {
-        self.0.iter().any(|(name, value)| *name == "code" && value.as_str().is_some_and(|code| code.contains(".alert_")))
+        self.0
+            .iter()
+            .any(|(name, value)| *name == "code" && value.as_str().is_some_and(|code| code.contains(".alert_")))
     }
 
     fn json(&self, level: &str) -> String {

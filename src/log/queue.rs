@@ -98,7 +98,8 @@ mod tests {
     #[test]
     fn while_nobody_reads_alerts_are_the_last_to_go_and_each_lost_line_is_counted() {
         let (queue, mut output) = (Queue::new(), Vec::new());
-        let levels = [(Importance::Info, "i"), (Importance::Warning, "w"), (Importance::Error, "e"), (Importance::Alert, "a")];
+        let levels =
+            [(Importance::Info, "i"), (Importance::Warning, "w"), (Importance::Error, "e"), (Importance::Alert, "a")];
         for (importance, letter) in levels {
             (0..20).for_each(|_| queue.push(&letter.repeat(MAX_BYTES / 16), importance));
         }

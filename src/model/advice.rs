@@ -64,7 +64,9 @@ impl WaitsFor {
                 "All events wait until the next try, because the receiver seems down or asked for a pause."
             }
             Self::Keys => "New events wait, because too many keys are stuck or far behind.",
-            Self::Parked => "Events that fail are tried again and not parked, because 10,000 are parked already. Retry or discard those.",
+            Self::Parked => {
+                "Events that fail are tried again and not parked, because 10,000 are parked already. Retry or discard those."
+            }
         }
     }
 }

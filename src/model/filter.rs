@@ -131,9 +131,10 @@ impl Filter {
         let covers_actions = self.actions.as_ref().is_none_or(|ours| {
             other.actions.as_ref().is_some_and(|theirs| theirs.iter().all(|it| ours.match_action(it.as_str())))
         });
-        let covers_projects = self.projects.as_ref().is_none_or(|ours| {
-            other.projects.as_ref().is_some_and(|theirs| theirs.iter().all(|it| ours.has(it, "")))
-        });
+        let covers_projects = self
+            .projects
+            .as_ref()
+            .is_none_or(|ours| other.projects.as_ref().is_some_and(|theirs| theirs.iter().all(|it| ours.has(it, ""))));
         covers_actions && covers_projects
     }
 
@@ -187,8 +188,10 @@ mod tests {
 
     #[test]
     fn a_prefix_matches_below_its_dot_only() {
-        let filter =
-            Filter { actions: Some(vec!["artifact.*".parse().unwrap(), "ping".parse().unwrap()].into()), projects: None };
+        let filter = Filter {
+            actions: Some(vec!["artifact.*".parse().unwrap(), "ping".parse().unwrap()].into()),
+            projects: None,
+        };
         let matches = |action: &str| filter.matches(&action.parse().unwrap(), None);
         assert!(matches("artifact.a") && matches("artifact.a.b") && matches("ping"));
         assert!(!matches("artifact") && !matches("artifacts.a") && !matches("ping.a"));

@@ -30,7 +30,8 @@ pub struct Group {
 /// grows with the groups and the moves, and not with the subscriptions that stay.
 pub fn plan(groups: &[Group]) -> Vec<BTreeMap<WorkerId, usize>> {
     let mut loads: HashMap<WorkerId, usize> = HashMap::new();
-    let staying = |group: &Group| group.owner.filter(|owner| group.able.contains(owner)).map(|owner| (owner, group.size));
+    let staying =
+        |group: &Group| group.owner.filter(|owner| group.able.contains(owner)).map(|owner| (owner, group.size));
     let mut plan = Vec::from_iter(groups.iter().map(|group| BTreeMap::from_iter(staying(group))));
     for (worker, count) in plan.iter().flatten() {
         *loads.entry(*worker).or_default() += count;
@@ -47,7 +48,8 @@ pub fn plan(groups: &[Group]) -> Vec<BTreeMap<WorkerId, usize>> {
                 let load = |worker: &WorkerId| (loads.get(worker).copied().unwrap_or_default(), *worker);
                 let Some((least, lightest)) = group.able.iter().map(load).min() else { break };
                 if runners.values().sum::<usize>() == group.size {
-                    let heaviest = runners.iter().filter(|(_, count)| **count > 0).map(|(worker, _)| load(worker)).max();
+                    let heaviest =
+                        runners.iter().filter(|(_, count)| **count > 0).map(|(worker, _)| load(worker)).max();
                     let Some((_, heaviest)) = heaviest.filter(|(most, _)| *most > least + 1) else { break };
                     runners.entry(heaviest).and_modify(|count| *count -= 1);
                     loads.entry(heaviest).and_modify(|load| *load -= 1);

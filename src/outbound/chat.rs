@@ -88,14 +88,15 @@ pub fn error_in_teams_answer(body: &[u8]) -> Option<u16> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::event::Data;
     use crate::model::event::Content;
+    use crate::model::event::Data;
     use crate::model::time::Timestamp;
 
     fn event(text: &str) -> Event {
         let (event, field) = (Event::test(Timestamp(chrono::DateTime::UNIX_EPOCH)), || Some(text.to_owned()));
         let data = Some(Data::stored(json!(text).to_string()));
-        let content = Content { artifact_id: field(), detail: field(), project: field(), data, ..Content::clone(&event.content) };
+        let content =
+            Content { artifact_id: field(), detail: field(), project: field(), data, ..Content::clone(&event.content) };
         Event { content: content.into(), ..event }
     }
 

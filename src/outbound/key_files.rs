@@ -94,7 +94,9 @@ impl KeyFiles {
     }
 
     fn reading(&self, path: &PathBuf) -> Reading {
-        let (mut recent, is_of_use) = (self.recent.borrow_mut(), |it: &Reading| it.peek().is_none_or(|file| !file.is_stale()));
+        let (mut recent, is_of_use) = (self.recent.borrow_mut(), |it: &Reading| {
+            it.peek().is_none_or(|file| file.bytes.is_ok() && !file.is_stale())
+        });
         if let Some(reading) = recent.get(path).filter(|reading| is_of_use(reading)) {
             return reading.clone();
         }

@@ -7,7 +7,7 @@ use super::{Code, Cost, Error, Result, Session};
 use crate::model::input::Invalid;
 use crate::model::names::{Sequence, SubscriptionId};
 use crate::model::order::Order;
-use crate::model::progress::{Hold, Progress, Replay};
+use crate::model::progress::{Hold, MAX_PARKED_OF_TENANT, Progress, Replay};
 use crate::store::status::Status;
 use crate::store::{Conn, commands, feed, lagging, parked, progress};
 
@@ -54,6 +54,10 @@ impl Session {
         // Looked for first, since every other change, and the owner's saves, wait for what follows.
         let (seen, next, is_last) = self.look_ahead(id, sequence).await?;
         let skip = async |conn: &mut Conn, status: &Status, progress: &mut Progress, order| {
+            if self.caller.is_tenant() && status.parked >= MAX_PARKED_OF_TENANT.into() {
+                let message = "no more events can be parked; retry or discard those that are";
+                return Err(Error::new(Code::Conflict, message));
+            }
             if order != Order::Feed {
                 if !lagging::skip(conn, status.key, sequence).await? {
                     let message = format_args!(

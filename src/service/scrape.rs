@@ -80,7 +80,8 @@ impl Scraper {
     pub async fn scrape(&self) -> Result<impl Iterator<Item = String> + use<>, Trouble> {
         _ = timeout(DATABASE_PATIENCE, self.refresh()).await;
         let (snapshot, problems, now) = (self.latest.borrow().clone(), self.system.problems(), clock::now());
-        let start = self.of_the_worker(&snapshot, &problems, now).map_err(|error| Trouble::Internal(error.to_string()))?;
+        let start =
+            self.of_the_worker(&snapshot, &problems, now).map_err(|error| Trouble::Internal(error.to_string()))?;
         // Once the lease is over, another worker may show the same subscriptions.
         let may_be_taken = snapshot.read_at.elapsed() >= LEASE && problems.contains(&Problem::Database);
         let shown = GAUGES.into_iter().filter(move |(.., is_added_up)| !(may_be_taken && *is_added_up));
@@ -107,7 +108,11 @@ impl Scraper {
         let gauge = |name: &str, help: &str, value: f64| Gauge::new(name, help).inspect(|it| it.set(value));
         let is_up = !problems.iter().any(|problem| problem.makes_database_unusable());
         let plain = [
-            gauge("hookrail_database_up", "1 while this worker can publish to and deliver from the database.", is_up.into())?,
+            gauge(
+                "hookrail_database_up",
+                "1 while this worker can publish to and deliver from the database.",
+                is_up.into(),
+            )?,
             gauge(
                 "hookrail_held",
                 "1 while nothing is sent, because the database may be a copy.",
@@ -121,7 +126,8 @@ impl Scraper {
         ];
         let dropped = IntCounter::new("hookrail_log_lines_dropped_total", "Log lines that were not written.")?;
         dropped.inc_by(log::dropped_lines());
-        let each = GaugeVec::new(Opts::new("hookrail_problem", "1 while /healthz reports this problem."), &["problem"])?;
+        let each =
+            GaugeVec::new(Opts::new("hookrail_problem", "1 while /healthz reports this problem."), &["problem"])?;
         for name in Problem::KINDS.map(Problem::name) {
             each.with_label_values(&[name]).set(problems.iter().any(|problem| problem.name() == name).into());
         }
@@ -129,7 +135,9 @@ impl Scraper {
 
         let mut families = self.system.meters.registry.gather();
         families.extend(plain.iter().flat_map(Collector::collect).chain(dropped.collect()));
-        families.extend(storage.iter().chain([&each]).flat_map(Collector::collect).filter(|it| !it.get_metric().is_empty()));
+        families.extend(
+            storage.iter().chain([&each]).flat_map(Collector::collect).filter(|it| !it.get_metric().is_empty()),
+        );
         TextEncoder::new().encode_to_string(&families)
     }
 }

@@ -124,6 +124,8 @@ impl Session {
 
     pub async fn discard_parked(&self, id: &SubscriptionId, sequence: Sequence) -> Result<()> {
         self.change(id, Cost::Change, async |conn, status| {
+            // The owner may have read it for a retry already.
+            progress::revise(conn, status.key).await?;
             let was_parked = parked::remove(conn, status.key, &[sequence]).await?;
             was_parked.then_some(()).ok_or_else(|| Error::not_found("parked event"))
         })

@@ -118,7 +118,10 @@ impl CallerShare {
     /// The call is in progress until this is dropped.
     pub(super) fn begin_call(&self) -> Result<OwnedSemaphorePermit> {
         let code = if self.is_of_customer { Code::RateLimited } else { Code::Unavailable };
-        self.calls.clone().try_acquire_owned().map_err(|_| Error::new(code, "too many of your calls are in progress; try again"))
+        self.calls
+            .clone()
+            .try_acquire_owned()
+            .map_err(|_| Error::new(code, "too many of your calls are in progress; try again"))
     }
 
     /// Keeps one tenant from flooding a receiver, or the changes that all wait for.
@@ -128,7 +131,9 @@ impl CallerShare {
                 Cost::Send => self.debts().sends.allows(20, Duration::from_secs(1), Instant::now()),
                 Cost::Change => self.debts().changes.allows(100, Duration::from_millis(200), Instant::now()),
             };
-        is_allowed.then_some(()).ok_or_else(|| Error::new(Code::RateLimited, "too many calls of this kind; try again in a second"))
+        is_allowed
+            .then_some(())
+            .ok_or_else(|| Error::new(Code::RateLimited, "too many calls of this kind; try again in a second"))
     }
 
     /// Waits for its turn. A refusal is `unavailable`, since an earlier step of the call may have taken effect.

@@ -46,7 +46,8 @@ pub struct Service {
 
 async fn in_turn(turns: &Arc<Semaphore>, pool: impl FnOnce() -> Pool) -> Result<Conn> {
     let turn = timeout(STRANGERS_PATIENCE, turns.clone().acquire_owned()).await;
-    let turn = turn.map_err(|_| Error::new(Code::Unavailable, "the server cannot use its database right now; try again"))?;
+    let turn =
+        turn.map_err(|_| Error::new(Code::Unavailable, "the server cannot use its database right now; try again"))?;
     Ok(pool().get().await?.keeping(turn))
 }
 
@@ -82,7 +83,8 @@ impl Service {
     fn recall(&self, token: TokenHash) -> Option<Remembered> {
         let mut all = self.remembered();
         let known = all.get_mut(&token).filter(|known| known.asked_at.elapsed() < TOKEN_MEMORY)?;
-        let must_renew = known.asked_at.elapsed() > TOKEN_MEMORY / 2 && !std::mem::replace(&mut known.is_being_renewed, true);
+        let must_renew =
+            known.asked_at.elapsed() > TOKEN_MEMORY / 2 && !std::mem::replace(&mut known.is_being_renewed, true);
         (!must_renew).then(|| known.clone())
     }
 
@@ -94,7 +96,8 @@ impl Service {
             self.remembered().remove(&token);
             return Err(Error::new(Code::Unauthorized, "the token is not known, has expired or was revoked"));
         };
-        let known = Remembered { caller: found.holder(), expires_at: found.expires_at, asked_at, is_being_renewed: false };
+        let known =
+            Remembered { caller: found.holder(), expires_at: found.expires_at, asked_at, is_being_renewed: false };
         let mut all = self.remembered();
         make_room(&mut all, |known| known.asked_at.elapsed() < FAMILIAR_FOR);
         all.insert(token, known.clone());

@@ -7,6 +7,7 @@ use diesel::prelude::*;
 use super::attempts::{self, Recorded};
 use super::conn::Conn;
 use super::error::Result;
+use super::feed::Limit;
 use super::schema::{commands, from_now, statement_timestamp};
 use super::seal::Sealer;
 use super::types::{SubscriptionKey, interval};
@@ -40,14 +41,16 @@ pub async fn leave(
     conn.one(diesel::insert_into(commands::table).values(command).returning(commands::id)).await
 }
 
-/// The next command, with the event that it sends. Those that someone waits for come first, and a resend
+/// The next command, with up to about `bytes` of the events that it sends. Those that someone waits for come first, and a resend
 /// of many last. Those that have no event left are removed.
 pub async fn next(
     conn: &mut Conn,
     key: SubscriptionKey,
     subscription: &Subscription,
+    bytes: usize,
     now: Timestamp,
-) -> Result<Option<(Command, Event)>> {
+) -> Result<Option<(Command, Vec<Event>)>> {
+    let limit = Limit { events: 64, bytes };
     let query = commands::table
         .filter(commands::subscription.eq(key).and(commands::write.is_null()))
         .filter(commands::expires_at.is_null().or(commands::expires_at.gt(statement_timestamp().nullable())))
@@ -58,22 +61,24 @@ pub async fn next(
         conn.optional::<(_, _, Option<Sequence>, Option<Sequence>)>(query).await?
     {
         let sequence = sequence.unwrap_or_default();
-        let event = match kind {
-            CommandKind::Test => Some(Event::test(now)),
-            CommandKind::Retry => parked::find(conn, key, sequence).await?,
+        let events = match kind {
+            CommandKind::Test => vec![Event::test(now)],
+            CommandKind::Retry => Vec::from_iter(parked::find(conn, key, sequence).await?),
             CommandKind::Resend | CommandKind::ResendMany => {
-                event_to_resend(conn, key, &subscription.repository, sequence).await?.filter(|event| !event.is_erased)
+                let event = event_to_resend(conn, key, &subscription.repository, sequence).await?;
+                Vec::from_iter(event.filter(|event| !event.is_erased))
             }
-            CommandKind::RetryAll => parked::first_after(conn, key, sequence)
-                .await?
-                .filter(|event| last.is_none_or(|last| event.sequence <= last)),
+            CommandKind::RetryAll => {
+                let page = parked::page(conn, key, sequence, limit).await?;
+                Vec::from_iter(page.into_iter().filter(|event| last.is_none_or(|last| event.sequence <= last)))
+            }
         };
-        match event {
-            Some(event) => return Ok(Some((Command { id, kind }, event))),
-            None => conn.execute(diesel::delete(commands::table.find((key, id)))).await?,
-        };
+        if !events.is_empty() {
+            return Ok(Some((Command { id, kind }, events)));
+        }
+        conn.execute(diesel::delete(commands::table.find((key, id)))).await?;
     }
-    resends::next(conn, key, subscription).await
+    resends::next(conn, key, subscription, limit).await
 }
 
 /// From the feed, or else from the subscription's parked copies.

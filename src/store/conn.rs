@@ -52,7 +52,14 @@ impl<'q, T, Q: LoadQuery<'q, AsyncPgConnection, T> + RunQueryDsl<AsyncPgConnecti
 
 impl Conn {
     pub(super) fn new(object: Object<Manager>, pool: managed::Pool<Manager>) -> Self {
-        Self { object: Some(object), pool, state: State::Ready, in_transaction: false, least_patience: USUAL, kept: None }
+        Self {
+            object: Some(object),
+            pool,
+            state: State::Ready,
+            in_transaction: false,
+            least_patience: USUAL,
+            kept: None,
+        }
     }
 
     /// `guard` is dropped with it.

@@ -60,24 +60,26 @@ pub async fn declare(
 ) -> Result<HashMap<SubscriptionKey, Arc<Subscription>>> {
     let mut rows = Vec::<Written>::new();
     for entries in entries.chunks(ENTRIES_AT_ONCE) {
-    rows.extend(conn
-        .all(sql_file!(
-            "declarations_write",
-            column(entries, |entry| &entry.id),
-            column(entries, |entry| &entry.repository),
-            column(entries, |entry| json(&entry.rules)),
-            column(entries, |entry| sealer.map(|sealer| seal_endpoint(sealer, entry))),
-            column(entries, |entry| fingerprint(entry)),
-            start_by,
-        ))
-        .await?);
+        rows.extend(
+            conn.all(sql_file!(
+                "declarations_write",
+                column(entries, |entry| &entry.id),
+                column(entries, |entry| &entry.repository),
+                column(entries, |entry| json(&entry.rules)),
+                column(entries, |entry| sealer.map(|sealer| seal_endpoint(sealer, entry))),
+                column(entries, |entry| fingerprint(entry)),
+                start_by,
+            ))
+            .await?,
+        );
     }
     progress::end_waits(conn, &column(rows.iter().filter(|row| row.edited), |row| row.key)).await?;
 
     let by_id: HashMap<_, _> = entries.iter().map(|entry| (&entry.id, entry)).collect();
     let declared: HashMap<_, _> =
         rows.iter().filter_map(|row| Some((row.key, Arc::clone(by_id.get(&row.id)?)))).collect();
-    let moved: Vec<KeyRow> = conn.all(sql_file!("declarations_replace", worker, column(declared.keys(), |key| key))).await?;
+    let moved: Vec<KeyRow> =
+        conn.all(sql_file!("declarations_replace", worker, column(declared.keys(), |key| key))).await?;
     let written = rows.iter().filter(|row| row.is_written).map(|row| row.key);
     changes::note(conn, &Vec::from_iter(written.chain(moved.iter().map(|row| row.subscription)))).await?;
     Ok(declared)

@@ -72,6 +72,22 @@ pub async fn unerased_page(
     QUERY.run(conn, repository, after, limit, &[]).await
 }
 
+/// The first of these events that are not erased.
+pub(super) async fn unerased_among(
+    conn: &mut Conn,
+    repository: &Repository,
+    sequences: &[Sequence],
+    limit: Limit,
+) -> Result<Vec<Event>> {
+    static QUERY: LazyLock<PageQuery> = LazyLock::new(|| {
+        PageQuery::of(
+            "unnest($5) given (wanted), LATERAL (SELECT * FROM hookrail.events WHERE repository = $1 AND sequence = wanted LIMIT 1) found \
+             WHERE NOT erased",
+        )
+    });
+    QUERY.run(conn, repository, Sequence::ZERO, limit, &[&sequences]).await
+}
+
 pub async fn find(conn: &mut Conn, repository: &Repository, sequence: Sequence) -> Result<Option<Event>> {
     let found = conn.optional(events::table.find((repository, sequence)).select(EventRow::as_select())).await?;
     Ok(found.map(|row: EventRow| row.into()))

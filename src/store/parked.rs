@@ -67,16 +67,14 @@ pub async fn remove(conn: &mut Conn, key: SubscriptionKey, sequences: &[Sequence
 }
 
 pub async fn page(conn: &mut Conn, key: SubscriptionKey, after: Sequence, limit: Limit) -> Result<Vec<Event>> {
-    static QUERY: LazyLock<PageQuery> = LazyLock::new(|| PageQuery::of("hookrail.parked_events WHERE subscription = $1"));
+    static QUERY: LazyLock<PageQuery> =
+        LazyLock::new(|| PageQuery::of("hookrail.parked_events WHERE subscription = $1"));
     QUERY.run(conn, &key, after, limit, &[]).await
 }
 
-pub async fn first_after(conn: &mut Conn, key: SubscriptionKey, after: Sequence) -> Result<Option<Event>> {
-    Ok(page(conn, key, after, Limit { events: 1, bytes: 1 }).await?.pop())
-}
-
 pub async fn find(conn: &mut Conn, key: SubscriptionKey, sequence: Sequence) -> Result<Option<Event>> {
-    Ok(first_after(conn, key, sequence.previous()).await?.filter(|event| event.sequence == sequence))
+    let mut next = page(conn, key, sequence.previous(), Limit { events: 1, bytes: 1 }).await?;
+    Ok(next.pop().filter(|event| event.sequence == sequence))
 }
 
 pub(super) async fn last(conn: &mut Conn, key: SubscriptionKey) -> Result<Option<Sequence>> {

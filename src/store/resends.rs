@@ -5,7 +5,9 @@ use diesel::prelude::*;
 
 use super::conn::Conn;
 use super::error::Result;
+use super::feed::Limit;
 use super::schema::{events, resends, statement_timestamp, subscriptions};
+use super::statement::sql_file;
 use super::types::SubscriptionKey;
 use super::{feed, progress};
 use crate::model::attempt::ErrorCode;
@@ -138,20 +140,21 @@ pub async fn cancel(conn: &mut Conn, key: SubscriptionKey) -> Result<()> {
     conn.execute(diesel::update(running).set(end)).await.map(drop)
 }
 
-/// The next event to send. A resend that has none left is ended.
+/// The next events to send. A resend that has none left is ended.
 pub(super) async fn next(
     conn: &mut Conn,
     key: SubscriptionKey,
     Subscription { repository, rules, .. }: &Subscription,
-) -> Result<Option<(Command, Event)>> {
+    limit: Limit,
+) -> Result<Option<(Command, Vec<Event>)>> {
     let Some(Resend { id, selection, ended_at: None, .. }) = find(conn, key).await? else { return Ok(None) };
     let mut walk = Walk { subscription: key, repository, filter: &rules.filter, selection, stored: None };
-    // The very next event is usually meant.
-    let mut count = 4;
+    let mut count = limit.events as i64;
     while let Some(meant) = walk.step(conn, count).await? {
-        for sequence in meant {
-            if let Some(event) = feed::find(conn, repository, sequence).await?.filter(|event| !event.is_erased) {
-                return Ok(Some((Command { id, kind: CommandKind::ResendMany }, event)));
+        for sequences in meant.chunks(limit.events) {
+            let events = feed::unerased_among(conn, repository, sequences, limit).await?;
+            if !events.is_empty() {
+                return Ok(Some((Command { id, kind: CommandKind::ResendMany }, events)));
             }
         }
         count = (count * 8).min(10_000);
@@ -174,13 +177,7 @@ pub(super) async fn note_attempt(conn: &mut Conn, key: SubscriptionKey, id: i64,
         return conn.execute(row.set(wait)).await.map(drop);
     }
     let delivered = i64::from(attempt.succeeded());
-    let change = (
-        Wait::default(),
-        resends::cursor.eq(attempt.sequence),
-        resends::delivered.eq(resends::delivered + delivered),
-        resends::failed.eq(resends::failed + (1 - delivered)),
-    );
-    conn.execute(row.set(change)).await.map(drop)
+    conn.execute(sql_file!("resends_advance", key, id, attempt.sequence, delivered)).await.map(drop)
 }
 
 /// The events after this are still needed by a resend.

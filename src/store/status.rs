@@ -161,7 +161,9 @@ pub async fn list(
     let mut query = scope.query().filter(states::id.gt(after));
     match state {
         // The few that are in trouble are found by their own indexes.
-        Some(state) if state != State::Active => return find_page(conn, scope, "", Some(state), (after, 0), limit).await,
+        Some(state) if state != State::Active => {
+            return find_page(conn, scope, "", Some(state), (after, 0), limit).await;
+        }
         Some(state) => query = query.filter(states::state.eq(state)),
         None => {}
     }
@@ -259,6 +261,7 @@ pub async fn count(conn: &mut Conn, scope: &Scope, text: &str) -> Result<Vec<(St
 
 /// Active ones that have parked events.
 pub async fn with_parked(conn: &mut Conn, scope: &Scope, limit: usize) -> Result<Vec<Status>> {
-    let found: Vec<KeyRow> = query_found(conn, scope, "", include_str!("sql/status_with_parked.sql"), &[&signed(limit)]).await?;
+    let found: Vec<KeyRow> =
+        query_found(conn, scope, "", include_str!("sql/status_with_parked.sql"), &[&signed(limit)]).await?;
     load_in_order(conn, &column(&found, |row| row.subscription)).await
 }

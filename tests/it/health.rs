@@ -236,12 +236,13 @@ fn locked_tokens_are_ill_health_which_check_reports_too() {
 fn calls_that_take_all_of_the_api_s_connections_stop_no_publish() {
     let worker = Worker::new().start();
     let (api, sql) = (worker.api(), worker.database().connect());
-    let publisher = api.as_role("publish", None);
+    let (publisher, admins) = (api.as_role("publish", None), [api.as_role("admin", None), api.as_role("admin", None)]);
     before_insert(&sql, "tokens", "PERFORM pg_sleep(600)");
     let sleepers = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'";
     thread::scope(|scope| {
-        (0..12)
-            .for_each(|_| _ = scope.spawn(|| api.post("/tokens", json!({"name": "slow", "role": "read"})).expect(503)));
+        for admin in admins.iter().cycle().take(12) {
+            scope.spawn(|| admin.post("/tokens", json!({"name": "slow", "role": "read"})).expect(503));
+        }
         until("the calls to be stuck", || sql.run(sleepers).len() >= 5);
         let stuck = sql.run(&sleepers.replace("SELECT", "SELECT pid"));
         assert_eq!(publisher.publish("r", "a"), 1);

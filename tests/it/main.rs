@@ -2,6 +2,7 @@
 
 mod access;
 mod batches;
+mod blocking;
 mod catalogue;
 mod certificates;
 mod commands;
@@ -22,6 +23,7 @@ mod health;
 mod keys;
 mod mail;
 mod monitoring;
+mod neighbours;
 mod oauth2;
 mod overload;
 mod pacing;
@@ -35,6 +37,7 @@ mod receivers;
 mod resending;
 mod restores;
 mod retention;
+mod scale;
 mod schema;
 mod startup;
 mod steering;

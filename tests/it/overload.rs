@@ -59,7 +59,7 @@ fn slow_clients_time_out_and_hold_up_nobody() {
 }
 
 /// The worker, started under these limits on open files.
-fn launch_limited(worker: &mut Worker, limits: &str) {
+pub fn launch_limited(worker: &mut Worker, limits: &str) {
     let (usual, mut shell) = (worker.serve(), Command::new("sh"));
     shell.args(["-c", &format!(r#"{limits} && exec "$0" serve"#)]).arg(usual.get_program());
     worker.launch_with(shell.env_clear().envs(usual.get_envs().filter_map(|(name, value)| Some((name, value?)))));
@@ -105,7 +105,9 @@ fn running_out_of_file_descriptors_is_our_fault_and_not_the_receiver_s() {
     worker.declare(&Vec::from_iter(
         (0..120).map(|n| worker.entry(&format!("s{n}"), "releases", &receiver, json!({"retry": {"limit": 0}}))),
     ));
-    launch_limited(&mut worker, "ulimit -n 100");
+    launch_limited(&mut worker, "ulimit -n 200");
+    // Fewer than the worker has shared out.
+    run(Command::new("prlimit").args(["--nofile=64", &format!("--pid={}", worker.pid())])).ok();
     worker.api().publish("releases", "a");
     worker.wait_log_with("webhook.step_failed", json!({"errorCode": "internal"}));
     gate.open();

@@ -48,8 +48,11 @@ fn diesel_s_schema_matches_the_database() {
     }
     let all =
         sql.run("SELECT relname FROM pg_class WHERE relnamespace = 'hookrail'::regnamespace AND relkind IN ('r', 'v')");
-    // Only the SQL functions use these two.
-    assert_eq!(Vec::from_iter(BTreeSet::from_iter(all.concat()).difference(&compared)), ["inbox", "life"]);
+    // Only statements written in SQL use these.
+    assert_eq!(
+        Vec::from_iter(BTreeSet::from_iter(all.concat()).difference(&compared)),
+        ["inbox", "life", "parked_events"]
+    );
 }
 
 #[test]

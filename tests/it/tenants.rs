@@ -72,6 +72,6 @@ fn a_tenant_can_neither_flood_the_notices_nor_use_up_another_s_share_of_the_api(
         let mut client = std::net::TcpStream::connect(worker.address()).unwrap();
         std::io::Write::write_all(&mut client, unfinished.as_bytes()).map(|()| client).unwrap()
     });
-    until("the tenant's share to be used up", || tenant.post("/subscriptions", "{}").status == 503);
+    until("the tenant's share to be used up", || tenant.post("/subscriptions", "{}").status == 429);
     other.post("/subscriptions", json!({"url": gone.url()})).expect(201);
 }

@@ -23,8 +23,9 @@ use crate::model::attempt::{Attempt, ErrorCode};
 use crate::model::event::Event;
 use crate::model::names::Sequence;
 use crate::model::page::NextPage;
-use crate::model::progress::Command;
-use crate::model::schedule::{ErasureCheck, ErasureFindings, Flight, LaneRead, Loaded, Permit, Schedule, Step};
+use crate::model::schedule::{
+    CommandEvents, ErasureCheck, ErasureFindings, Flight, LaneRead, Loaded, Permit, Schedule, Step,
+};
 use crate::outbound::Network;
 use crate::outbound::key_files::SECRET_FRESHNESS;
 
@@ -69,14 +70,16 @@ enum Done {
     OpenRead(Vec<Sequence>, Vec<Event>),
     LaneRead(LaneRead, Vec<Event>, Sequence),
     ErasedRead(Box<(ErasureCheck, ErasureFindings)>),
-    CommandRead(Option<Box<(Command, Event)>>),
+    CommandRead(Option<Box<CommandEvents>>),
     AttemptEnded(Flight, Result<Attempt, Trouble>),
     /// The pauses after our own trouble.
     MaySaveAgain,
     MaySendAgain(Flight),
     LeaseRenewed,
     SlotGranted(Option<RequestSlot>),
-    FilesRead { have_changed: bool },
+    FilesRead {
+        have_changed: bool,
+    },
     TimeIsUp,
 }
 
@@ -96,7 +99,8 @@ impl Handler<Reload> for DeliveryActor {
         self.has_news = true;
         let Some(schedule) = &mut self.schedule else { return self.missed_a_change = true };
         schedule.reload();
-        if !Arc::ptr_eq(&std::mem::replace(&mut self.network, self.assignment.context.system.network()), &self.network) {
+        if !Arc::ptr_eq(&std::mem::replace(&mut self.network, self.assignment.context.system.network()), &self.network)
+        {
             schedule.retry_now_after(&[ErrorCode::Blocked, ErrorCode::Tls, ErrorCode::Auth], clock::moment());
         }
     }
@@ -133,7 +137,9 @@ impl Handler<Done> for DeliveryActor {
                 self.work.push(sleep(pause).map(|()| Done::MaySaveAgain));
             }
             Done::PageRead(next) => {
-                next.iter().filter(|next| !next.read_time.is_zero()).for_each(|next| assignment.share.charge_statement(next.read_time));
+                next.iter()
+                    .filter(|next| !next.read_time.is_zero())
+                    .for_each(|next| assignment.share.charge_statement(next.read_time));
                 // The mailbox is empty by now, so each `Reload` up to that count has been handled.
                 schedule.has_heard_of(assignment.context.heard_of.get());
                 schedule.page_read(next);
@@ -141,7 +147,7 @@ impl Handler<Done> for DeliveryActor {
             Done::OpenRead(asked, events) => schedule.open_read(&asked, events),
             Done::LaneRead(read, events, through) => schedule.lane_read(read, events, through),
             Done::ErasedRead(read) => schedule.erased_read(&read.0, read.1),
-            Done::CommandRead(next) => schedule.command_read(next.map(|next| *next)),
+            Done::CommandRead(next) => schedule.command_read(next),
             Done::AttemptEnded(flight, Ok(attempt)) => {
                 crash::point(format_args!("unsaved-{}", assignment.id));
                 self.sending = Backoff::default();
@@ -254,9 +260,7 @@ impl DeliveryActor {
                 }),
                 Step::ReadCommand => {
                     let to = schedule.subscription().clone();
-                    self.start_work(async move |it| {
-                        Done::CommandRead(database::next_command(&it, &to).await.map(Box::new))
-                    })
+                    self.start_work(async move |it| Done::CommandRead(database::next_command(&it, &to).await))
                 }
                 Step::Wait(until) => {
                     self.await_permit(permit, has_lease);
@@ -269,7 +273,9 @@ impl DeliveryActor {
 
     /// Looks whether the files of a failing subscription have changed.
     fn look_at_files(&mut self) {
-        let Some(schedule) = self.schedule.as_ref().filter(|it| watches_files(it) && !self.is_reading_files) else { return };
+        let Some(schedule) = self.schedule.as_ref().filter(|it| watches_files(it) && !self.is_reading_files) else {
+            return;
+        };
         let (sender, to) = (self.sender.clone(), schedule.subscription().clone());
         self.is_reading_files = true;
         self.work.push(async move { Done::FilesRead { have_changed: sender.follow_files(&to).await } });

@@ -13,11 +13,14 @@ use crate::model::event::Event;
 use crate::model::names::Sequence;
 use crate::model::notice::{Notice, NoticeAction};
 use crate::model::page::NextPage;
-use crate::model::progress::Command;
-use crate::model::schedule::{ErasureCheck, ErasureFindings, LaneRead, Loaded, Save, Version};
+use crate::model::schedule::{CommandEvents, ErasureCheck, ErasureFindings, LaneRead, Loaded, Save, Version};
+use crate::model::shares::Room;
 use crate::model::subscription::Subscription;
 use crate::store::saves::{self, KeyedSave};
 use crate::store::{self, Conn, Pool, alerts, commands, erasure, feed};
+
+/// How much of a bulk command's events is read ahead.
+const COMMAND_BYTES: usize = 256 << 10;
 
 /// `work` is told whether it has failed before.
 async fn persist<T>(assignment: &Assignment, work: impl AsyncFn(bool) -> Result<T, Trouble>) -> T {
@@ -95,18 +98,34 @@ pub async fn check_erasure(assignment: &Assignment, asked: &ErasureCheck) -> Era
     query(assignment, pool, async |conn| erasure::check(conn, &assignment.repository, asked).await).await
 }
 
-pub async fn next_command(assignment: &Assignment, subscription: &Subscription) -> Option<(Command, Event)> {
+pub async fn next_command(assignment: &Assignment, subscription: &Subscription) -> Option<Box<CommandEvents>> {
     let pool = &assignment.context.system.pools.shared;
-    query(assignment, pool, async |conn| commands::next(conn, assignment.key, subscription, clock::now()).await).await
+    let bytes = if assignment.share.memory.room() == Room::Plenty { COMMAND_BYTES } else { 1 };
+    let read = async |conn: &mut Conn| commands::next(conn, assignment.key, subscription, bytes, clock::now()).await;
+    let (command, events) = query(assignment, pool, read).await?;
+    charge(assignment, &events);
+    Some(Box::new(CommandEvents { command, events: events.into() }))
 }
 
 /// Returns whether the version was still current. The usual save is grouped with other subscriptions'.
-pub async fn save(assignment: &Assignment, save: Arc<Save>, of: &Subscription, has_more: bool) -> Result<bool, Trouble> {
+pub async fn save(
+    assignment: &Assignment,
+    save: Arc<Save>,
+    of: &Subscription,
+    has_more: bool,
+) -> Result<bool, Trouble> {
     let next_in = save.records.last().filter(|_| has_more).map(|record| record.attempt.duration);
     let keyed = KeyedSave { key: assignment.key, save };
     match keyed.save.has_effects() {
         true => Box::pin(save_with_effects(assignment, &keyed, of)).await,
-        false => assignment.context.system.recorder.ask(|reply| RecorderMessage::Save(SaveRequest { keyed, next_in, reply })).await,
+        false => {
+            assignment
+                .context
+                .system
+                .recorder
+                .ask(|reply| RecorderMessage::Save(SaveRequest { keyed, next_in, reply }))
+                .await
+        }
     }
 }
 
@@ -131,7 +150,8 @@ async fn save_with_effects(assignment: &Assignment, keyed: &KeyedSave, of: &Subs
         }
         Ok::<_, Trouble>(is_saved)
     };
-    let is_saved = assignment.share.use_database(&system.pools.shared, async |conn| conn.transaction(together).await).await?;
+    let is_saved =
+        assignment.share.use_database(&system.pools.shared, async |conn| conn.transaction(together).await).await?;
     if is_saved && is_worth_a_notice {
         noticed_at.set(Some(Instant::now()));
     }

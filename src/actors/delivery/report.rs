@@ -8,11 +8,18 @@ use crate::model::schedule::{Record, SendReason};
 
 pub fn log(assignment: &Assignment, record: &Record, is_of_tenant: bool) {
     // The history has every attempt, so a tenant's flood of them need not fill the log too.
-    let may_log = || !is_of_tenant || assignment.share.may_log(Instant::now()) || { log::count_dropped(); false };
+    let may_log = || {
+        !is_of_tenant || assignment.share.may_log(Instant::now()) || {
+            log::count_dropped();
+            false
+        }
+    };
     let (subscription, repository) = (assignment.id.as_str(), assignment.repository.as_str());
     let (sequence, outcome) = (record.attempt.sequence, &record.attempt.outcome);
     let error_code = outcome.failure.as_ref().map(|failure| failure.code.as_str());
-    if let (Some(failure), SendReason::Live | SendReason::Retry) = (&outcome.failure, record.flight.reason) && may_log() {
+    if let (Some(failure), SendReason::Live | SendReason::Retry) = (&outcome.failure, record.flight.reason)
+        && may_log()
+    {
         tracing::warn!(
             code = "webhook.step_failed",
             subscription,

@@ -94,16 +94,17 @@ impl Sender {
                 self.keep(client);
                 outcome
             };
-            let outcome = match context.lease.while_held(deadline, std::pin::pin!(request)).await.ok_or(Trouble::LeaseRanOut)? {
-                Ok(outcome) => outcome,
-                Err(Fault::Failed(failure)) => failure.into(),
-                // Someone waits to hear how a test went, and it uses up no retry.
-                Err(fault @ Fault::Proxy(_)) if trigger == Trigger::Test => {
-                    Failure::new(ErrorCode::Network, fault.to_string()).into()
-                }
-                Err(fault @ Fault::Proxy(_)) => return Err(Trouble::Proxy(fault.to_string())),
-                Err(Fault::Internal(reason)) => return Err(Trouble::Internal(reason)),
-            };
+            let outcome =
+                match context.lease.while_held(deadline, std::pin::pin!(request)).await.ok_or(Trouble::LeaseRanOut)? {
+                    Ok(outcome) => outcome,
+                    Err(Fault::Failed(failure)) => failure.into(),
+                    // Someone waits to hear how a test went, and it uses up no retry.
+                    Err(fault @ Fault::Proxy(_)) if trigger == Trigger::Test => {
+                        Failure::new(ErrorCode::Network, fault.to_string()).into()
+                    }
+                    Err(fault @ Fault::Proxy(_)) => return Err(Trouble::Proxy(fault.to_string())),
+                    Err(Fault::Internal(reason)) => return Err(Trouble::Internal(reason)),
+                };
             let (duration, trigger) = (began.elapsed(), Some(trigger));
             let attempt = Attempt { sequence, last_sequence, action, at, duration, outcome, trigger, format };
             context.system.metrics.tell(MetricsMessage::Attempted { succeeded: attempt.succeeded(), duration });
@@ -115,7 +116,11 @@ impl Sender {
         if !to.endpoint.reads_files() {
             return Ok(Keyring::default());
         }
-        let late = |_| Fault::Failed(Failure::new(ErrorCode::Secret, "its files could not be read before the timeout"));
+        let late = |_| {
+            // Whatever they hold when they can be read is a change.
+            self.files.replace(Some(Keyring::default()));
+            Fault::Failed(Failure::new(ErrorCode::Secret, "its files could not be read before the timeout"))
+        };
         Box::pin(timeout_at(deadline, self.follow_files(to))).await.map_err(late)?;
         Ok(self.files.borrow().clone().unwrap_or_default())
     }

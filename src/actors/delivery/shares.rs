@@ -167,7 +167,11 @@ impl RepositoryShare {
     }
 
     /// Runs statements that serve this repository alone.
-    pub async fn use_database<T>(&self, pool: &Pool, work: impl AsyncFnOnce(&mut Conn) -> Result<T, Trouble>) -> Result<T, Trouble> {
+    pub async fn use_database<T>(
+        &self,
+        pool: &Pool,
+        work: impl AsyncFnOnce(&mut Conn) -> Result<T, Trouble>,
+    ) -> Result<T, Trouble> {
         let _turn = self.statements.acquire().await;
         let (mut conn, began) = (pool.get().await?, Instant::now());
         work(&mut conn).await.inspect(|_| self.charge_statement(began.elapsed()))
@@ -220,8 +224,7 @@ mod tests {
         };
         let (mut greedy_s, mut modest_s) = (take_all(&greedy), take_all(&modest));
         assert_eq!((greedy_s.len(), modest_s.len()), (4, 2));
-        let (mut greedy_waits, mut modest_waits) =
-            (Box::pin(greedy.wait_for_slot()), Box::pin(modest.wait_for_slot()));
+        let (mut greedy_waits, mut modest_waits) = (Box::pin(greedy.wait_for_slot()), Box::pin(modest.wait_for_slot()));
         assert!((&mut greedy_waits).now_or_never().is_none() && (&mut modest_waits).now_or_never().is_none());
         drop((greedy_s.pop(), modest_s.pop()));
         let granted = modest_waits.now_or_never();

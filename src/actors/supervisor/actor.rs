@@ -133,9 +133,9 @@ impl Handler<SupervisorMessage> for SupervisorActor {
             }
             SupervisorMessage::PeerExpired => self.pending.remove_expired_peers = true,
             SupervisorMessage::ReloadFiles => {
- self.pending.read_files = true;
- self.look_at_files(ctx);
-}
+                self.pending.read_files = true;
+                self.look_at_files(ctx);
+            }
             SupervisorMessage::Ping(reply) => _ = reply.send(Ok(())),
         }
         self.advance(ctx);
@@ -246,7 +246,10 @@ impl SupervisorActor {
 
     /// It is no job, so that a disk which hangs does not stop the sharing.
     fn look_at_files(&mut self, ctx: &mut Context<Self>) {
-        if !self.state.is_starting() && !self.state.is_stopping.get() && !std::mem::replace(&mut self.is_looking_at_files, true) {
+        if !self.state.is_starting()
+            && !self.state.is_stopping.get()
+            && !std::mem::replace(&mut self.is_looking_at_files, true)
+        {
             let (state, must_read) = (self.state.clone(), std::mem::take(&mut self.pending.read_files));
             start_work(self, ctx, async move { LookedAtFiles(files::look(&state, must_read).await) });
         }
@@ -281,7 +284,8 @@ impl SupervisorActor {
         self.sharing.roster.end_all();
         self.sharing.roster.forget_stopped();
         // The last step frees all that is left in one statement, which must be quick.
-        let has_more = !self.sharing.roster.is_empty() || self.sharing.directory.count_of(self.state.system().worker) > LEASES_AT_ONCE;
+        let has_more = !self.sharing.roster.is_empty()
+            || self.sharing.directory.count_of(self.state.system().worker) > LEASES_AT_ONCE;
         let Some(member) = self.member.as_ref().filter(|_| has_more) else {
             self.drop_membership(ctx);
             return self.start_job(ctx, async |state| {

@@ -106,7 +106,8 @@ fn start(
         is_ending: false.into(),
         noticed_at: None.into(),
     });
-    let (address, its_assignment, system) = (Address::new(ActorKind::Delivery), assignment.clone(), context.system.clone());
+    let (address, its_assignment, system) =
+        (Address::new(ActorKind::Delivery), assignment.clone(), context.system.clone());
     let lives = supervise(&system, &address, Some(id.clone()), move || DeliveryActor::new(&its_assignment));
     let task = Child::spawn(lives.map(move |()| {
         if stopped.borrow().is_empty() {

@@ -69,10 +69,15 @@ impl Sharing {
     /// Fills `leaving`, and returns what is to be claimed and detached.
     fn plan(&mut self, state: &SupervisorState, peers: &[Peer]) -> LeaseChanges {
         let (me, classes) = (state.system().worker, self.directory.classes());
-        let willing = peers.iter().filter(|peer| if peer.id == me { !state.is_stopping.get() } else { peer.takes_work });
+        let willing =
+            peers.iter().filter(|peer| if peer.id == me { !state.is_stopping.get() } else { peer.takes_work });
         let groups = Vec::from_iter(classes.iter().map(|(class, keys)| {
             let is_able = |peer: &&Peer| class.declared_by.as_ref().map_or(peer.has_key, |by| by.contains(&peer.id));
-            Group { owner: class.owner, able: willing.clone().filter(is_able).map(|peer| peer.id).collect(), size: keys.len() }
+            Group {
+                owner: class.owner,
+                able: willing.clone().filter(is_able).map(|peer| peer.id).collect(),
+                size: keys.len(),
+            }
         }));
         let mut wanted = LeaseChanges { has_file: state.declaration.borrow().file.was_found(), ..Default::default() };
         for ((class, keys), runners) in classes.iter().zip(sharing::plan(&groups)) {

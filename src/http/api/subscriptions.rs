@@ -5,7 +5,9 @@ use crate::http::input::subscription_id;
 use crate::model::names::SubscriptionId;
 use crate::model::subscription::{RotationFields, SubscriptionFields};
 use crate::model::token::Right;
-use crate::service::types::{List, NewSecret, ReplayFields, Skip, SubscriptionQuery, SubscriptionView, Summary, SummaryQuery};
+use crate::service::types::{
+    List, NewSecret, ReplayFields, Skip, SubscriptionQuery, SubscriptionView, Summary, SummaryQuery,
+};
 use crate::service::{Result, Session};
 
 type View = Result<web::Json<SubscriptionView>>;

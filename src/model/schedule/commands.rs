@@ -1,5 +1,6 @@
 //! Tests, resends and retries of parked events. One is under way at a time.
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use crate::model::attempt::{Attempt, Blame};
@@ -18,8 +19,15 @@ pub enum Stage {
     Reading {
         is_outdated: bool,
     },
-    Ready(Box<(Command, Event)>),
-    Sending,
+    Ready(Box<CommandEvents>),
+    /// It has the events that follow the one that is out.
+    Sending(Option<Box<CommandEvents>>),
+}
+
+/// A command with its next events. Only a bulk command has more than one.
+pub struct CommandEvents {
+    pub command: Command,
+    pub events: VecDeque<Event>,
 }
 
 #[derive(Default)]
@@ -53,7 +61,7 @@ impl Commands {
     pub fn changed(&mut self, are_any: bool) {
         self.stage = match self.stage {
             Stage::Reading { .. } => Stage::Reading { is_outdated: true },
-            Stage::Sending => Stage::Sending,
+            Stage::Sending(_) => Stage::Sending(None),
             _ if are_any => Stage::Unread,
             _ => Stage::None,
         }
@@ -100,7 +108,26 @@ impl Commands {
         is_resend && counts
     }
 
+    /// The events that were read ahead may not be the next any more.
+    pub fn forget_following(&mut self) {
+        match &mut self.stage {
+            Stage::Ready(_) => self.stage = Stage::Unread,
+            Stage::Sending(following) => *following = None,
+            _ => {}
+        }
+    }
+
     pub fn look_for_the_next(&mut self) {
-        self.stage = Stage::Unread;
+        self.stage = match std::mem::take(&mut self.stage) {
+            Stage::Sending(Some(following)) if !following.events.is_empty() => Stage::Ready(following),
+            _ => Stage::Unread,
+        };
+    }
+
+    /// Whether it holds a parked event among these, which need no retry once they are delivered.
+    pub fn would_retry_any(&self, sequences: &[Sequence]) -> bool {
+        let (Stage::Ready(next) | Stage::Sending(Some(next))) = &self.stage else { return false };
+        next.command.kind == CommandKind::RetryAll
+            && next.events.iter().any(|it| sequences.binary_search(&it.sequence).is_ok())
     }
 }

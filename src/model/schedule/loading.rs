@@ -88,6 +88,9 @@ impl Schedule {
             self.hand_overs += 1;
             self.storage.unsaved.iter_mut().for_each(|record| record.attempt.outcome.response.clear());
         }
+        if self.subscription.rules.filter != earlier.rules.filter {
+            self.commands.forget_following();
+        }
         let mut must_wake = earlier.retry_conditions() != self.subscription.retry_conditions();
         if stored.version != self.storage.version {
             let (progress, version, order) = (stored.progress.clone(), stored.version, stored.position.order);

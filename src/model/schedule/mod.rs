@@ -30,6 +30,7 @@ use std::time::{Duration, Instant};
 
 use self::batching::Batching;
 use self::brake::Brake;
+pub use self::commands::CommandEvents;
 use self::commands::Commands;
 use self::erasure::Erasures;
 use self::failing::Failing;

@@ -42,12 +42,16 @@ impl Schedule {
             (_, None) => self.succeeded(&record, now),
             (_, Some(failure)) => self.failed(&mut record, failure, now, jitter),
         }
+        if record.is_tried_again || self.commands.would_retry_any(&record.flight.sequences) {
+            self.commands.forget_following();
+        }
         record.failures = self.failing.failures();
         self.storage.add(record);
     }
 
     /// The request could not be made, for a reason of ours. It is tried again, and counts for nothing.
     pub fn attempt_abandoned(&mut self, flight: Flight) {
+        self.commands.forget_following();
         self.land(flight);
         self.reload();
     }

@@ -1,12 +1,11 @@
 //! Sends tests, resends and parked events, in the same slots and lanes as the live events.
 
 use super::Schedule;
-use super::commands::Stage;
+use super::commands::{CommandEvents, Stage};
 use super::lane::Activity;
 use super::step::{SendReason, Step};
 use super::turns::Turn;
-use crate::model::event::Event;
-use crate::model::progress::{Command, CommandKind, LaneId};
+use crate::model::progress::{CommandKind, LaneId};
 use crate::model::time::Moment;
 
 impl Schedule {
@@ -16,8 +15,11 @@ impl Schedule {
                 self.commands.stage = Stage::Reading { is_outdated: false };
                 return Some(Step::ReadCommand);
             }
-            Stage::Ready(ready) => (ready.0, ready.1.sequence, LaneId::of(&ready.1, self.lanes.order)),
-            Stage::None | Stage::Reading { .. } | Stage::Sending => return None,
+            Stage::Ready(ready) => {
+                let next = ready.events.front()?;
+                (ready.command, next.sequence, LaneId::of(next, self.lanes.order))
+            }
+            Stage::None | Stage::Reading { .. } | Stage::Sending(_) => return None,
         };
         let paused_until =
             self.commands.paused_until(command, sequence).max(self.brake.until.map(|until| until.steady));
@@ -31,15 +33,17 @@ impl Schedule {
             Some(Activity::Queued) => self.queues.remove(&lane),
             Some(Activity::Idle) | None => {}
         }
-        let Stage::Ready(ready) = std::mem::replace(&mut self.commands.stage, Stage::Sending) else { return None };
-        Some(self.send(lane, SendReason::Command(command), ready.1, Vec::new(), now))
+        let Stage::Ready(mut ready) = std::mem::take(&mut self.commands.stage) else { return None };
+        let event = ready.events.pop_front()?;
+        self.commands.stage = Stage::Sending(Some(ready));
+        Some(self.send(lane, SendReason::Command(command), event, Vec::new(), now))
     }
 
-    /// Takes the next command with its event, or `None` if there is none.
-    pub fn command_read(&mut self, next: Option<(Command, Event)>) {
+    /// Takes the next command with at least one event, or `None` if there is none.
+    pub fn command_read(&mut self, next: Option<Box<CommandEvents>>) {
         self.commands.stage = match self.commands.stage {
             Stage::Reading { is_outdated: true } => Stage::Unread,
-            _ => next.map_or(Stage::None, |next| Stage::Ready(Box::new(next))),
+            _ => next.map_or(Stage::None, Stage::Ready),
         };
         // Its turn was spent on the reading.
         self.turn = Turn::Command;

@@ -132,7 +132,8 @@ impl Schedule {
         let bytes = if self.is_sparing() { SPARING_BATCH_BYTES } else { MAX_BATCH_BYTES };
         let (rest, has_room) = self.batching.pick(&first, following, (most as usize, bytes), now.steady);
         // A batch takes the events that are waiting already, and never waits for new ones.
-        if has_room && !self.is_sparing() && self.scan.is_behind() && !self.scan.has_enough(usize::MAX, MAX_BATCH_BYTES) {
+        if has_room && !self.is_sparing() && self.scan.is_behind() && !self.scan.has_enough(usize::MAX, MAX_BATCH_BYTES)
+        {
             self.enqueue(id);
             return self.scan.request().map(Step::ReadFeed);
         }

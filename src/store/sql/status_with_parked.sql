@@ -2,9 +2,9 @@
 SELECT key AS subscription FROM (
     WITH RECURSIVE parking (key) AS (
         SELECT min(subscription) FROM hookrail.parked
-        UNION ALL SELECT (SELECT min(subscription) FROM hookrail.parked WHERE subscription > key) FROM parking WHERE key IS NOT NULL
+        UNION ALL SELECT (SELECT min(subscription) FROM hookrail.parked WHERE subscription > parking.key) FROM parking WHERE key IS NOT NULL
     )
     SELECT key FROM parking WHERE $1 IS NULL
     UNION ALL
-    SELECT key FROM found WHERE $1 IS NOT NULL AND (SELECT true FROM hookrail.parked WHERE subscription = key LIMIT 1)) parking
+    SELECT key FROM found WHERE $1 IS NOT NULL AND (SELECT true FROM hookrail.parked WHERE subscription = found.key LIMIT 1)) parking
 WHERE (SELECT true FROM found WHERE found.key = parking.key) AND key NOT IN (SELECT key FROM troubled) LIMIT $5

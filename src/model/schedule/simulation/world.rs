@@ -20,7 +20,7 @@ use crate::model::progress::LaneId;
 use crate::model::retry::Policy;
 use crate::model::schedule::lanes::Limits;
 use crate::model::schedule::{
-    ErasureCheck, ErasureFindings, Flight, LaneRead, Loaded, Permit, Save, Schedule, SendReason, Step,
+    CommandEvents, ErasureCheck, ErasureFindings, Flight, LaneRead, Loaded, Permit, Save, Schedule, SendReason, Step,
 };
 use crate::model::subscription::{Maker, Subscription};
 use crate::model::time::{Moment, Timestamp};
@@ -331,7 +331,8 @@ impl World {
             cached.as_ref().map_or((&self.feed, self.database.stored.last_erasure), |it| (&it.0, it.1));
         let events = feed[from..to.min(feed.len())].to_vec();
         let page = Page::new(after.min(events[0].sequence.previous()), events[events.len() - 1].sequence, events);
-        schedule.page_read(Some(NextPage { read_time: Duration::ZERO,
+        schedule.page_read(Some(NextPage {
+            read_time: Duration::ZERO,
             page,
             head,
             change_count: self.database.stored.change_count,
@@ -354,8 +355,14 @@ impl World {
                 schedule.lane_read(read, events, through);
             }
             Answer::Command => schedule.command_read(self.database.next_command().map(|(command, sequence)| {
-                let parked = self.feed.iter().find(|event| Some(event.sequence) == sequence);
-                (command, parked.cloned().unwrap_or(Event::test(now.wall)))
+                let parked = self.database.parked.range(sequence.unwrap_or_default()..).take(3);
+                let events = match sequence {
+                    Some(_) => {
+                        parked.filter_map(|it| self.feed.iter().find(|event| event.sequence == *it)).cloned().collect()
+                    }
+                    None => [Event::test(now.wall)].into(),
+                };
+                Box::new(CommandEvents { command, events })
             })),
             Answer::Attempt { number, flight, attempt } => {
                 self.witness.out.remove(&number);
