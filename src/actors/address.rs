@@ -6,6 +6,7 @@
 use std::sync::{Arc, PoisonError, RwLock};
 
 use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, Message, Recipient, SpawnHandle, WrapFuture};
+use futures_util::FutureExt;
 use tokio::sync::oneshot;
 
 use super::kind::ActorKind;
@@ -46,10 +47,14 @@ impl<M: Message<Result = ()> + Send> Address<M> {
         }
     }
 
-    pub async fn ask<T>(&self, question: impl FnOnce(Reply<T>) -> M) -> Result<T, Trouble> {
-        let (reply, answer) = oneshot::channel();
+    /// The question is sent at once.
+    pub fn ask<T, Q: FnOnce(Reply<T>) -> M>(
+        &self,
+        question: Q,
+    ) -> impl Future<Output = Result<T, Trouble>> + use<M, T, Q> {
+        let ((reply, answer), kind) = (oneshot::channel(), self.kind);
         self.tell(question(reply));
-        answer.await.unwrap_or(Err(Trouble::Away(self.kind)))
+        answer.map(move |answer| answer.unwrap_or(Err(Trouble::Away(kind))))
     }
 }
 

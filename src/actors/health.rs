@@ -128,13 +128,16 @@ struct Facts {
     marks_made: u64,
 }
 
-pub(super) struct Mark {
+/// It is in a box, since every DeliveryActor has room for two.
+pub(super) struct Mark(Box<Marked>);
+
+struct Marked {
     health: Health,
     problem: Problem,
     place: (Instant, u64),
 }
 
-impl Drop for Mark {
+impl Drop for Marked {
     fn drop(&mut self) {
         self.health.facts().marks.get_mut(&self.problem).map(|marks| marks.remove(&self.place));
     }
@@ -157,10 +160,10 @@ impl Health {
     pub fn mark(&self, slot: &mut Option<Mark>, problem: Problem, began: Instant, cause: impl ToString) {
         let mut facts = self.facts();
         facts.marks_made += 1;
-        let place = (slot.as_ref().map_or(began, |earlier| earlier.place.0), facts.marks_made);
+        let place = (slot.as_ref().map_or(began, |earlier| earlier.0.place.0), facts.marks_made);
         facts.marks.entry(problem).or_default().insert(place, cause.to_string());
         drop(facts);
-        *slot = Some(Mark { health: self.clone(), problem, place });
+        *slot = Some(Mark(Box::new(Marked { health: self.clone(), problem, place })));
     }
 
     /// Marks the problem while there is a cause.

@@ -37,7 +37,8 @@ impl Drop for Child {
     }
 }
 
-/// Keeps an actor at `address` until one stops by itself. The first is there when this returns.
+/// Keeps an actor at `address` until one stops by itself. The first is there when this returns. Every subscription has
+/// such a future, so its timers are in boxes.
 pub fn supervise<A, M, F>(
     system: &Arc<System>,
     address: &Address<M>,
@@ -60,7 +61,7 @@ where
         let (mut crashes, mut ill) = (0, None);
         loop {
             let mut guarded = AssertUnwindSafe(&mut life).catch_unwind();
-            let early = if crashes > 0 { timeout(SETTLED, &mut guarded).await.ok() } else { None };
+            let early = if crashes > 0 { Box::pin(timeout(SETTLED, &mut guarded)).await.ok() } else { None };
             let ended = match early {
                 Some(ended) => ended,
                 None => {
@@ -78,7 +79,7 @@ where
             if crashes == KEEPS_CRASHING {
                 system.health.mark(&mut ill, Problem::Crashing(kind), Instant::now(), "");
             }
-            sleep(pause).await;
+            Box::pin(sleep(pause)).await;
             life = begin();
             report(&system, kind, subscription.as_ref(), pause);
         }

@@ -120,6 +120,9 @@ pub async fn end_stuck_sessions(conn: &mut Conn) -> Result<()> {
 
 /// Takes those of these that have no owner.
 pub async fn claim(conn: &mut Conn, worker: WorkerId, keys: &[SubscriptionKey]) -> Result<()> {
+    if keys.is_empty() {
+        return Ok(());
+    }
     let free = progress::table
         .filter(progress::subscription.eq_any(keys).and(progress::owner.is_null()))
         .filter(exists(workers::table.find(worker)));
@@ -129,6 +132,9 @@ pub async fn claim(conn: &mut Conn, worker: WorkerId, keys: &[SubscriptionKey]) 
 }
 
 pub async fn release(conn: &mut Conn, worker: WorkerId, keys: &[SubscriptionKey]) -> Result<()> {
+    if keys.is_empty() {
+        return Ok(());
+    }
     let owned = progress::table.filter(progress::subscription.eq_any(keys).and(progress::owner.eq(worker)));
     let change = (progress::owner.eq(None::<WorkerId>), progress::epoch.eq(progress::epoch + 1));
     conn.execute(diesel::update(owned).set(change)).await?;

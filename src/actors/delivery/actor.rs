@@ -43,7 +43,8 @@ pub struct DeliveryActor {
     missed_a_change: bool,
     /// Whether a message has come since the schedule was last asked what to do.
     has_news: bool,
-    sender: Rc<Sender>,
+    /// `None` while it has nothing to keep.
+    sender: Option<Rc<Sender>>,
     /// The allow-lists, authorities and proxy that its failures were under.
     network: Arc<Network>,
     work: Many<Done>,
@@ -189,7 +190,7 @@ impl DeliveryActor {
             schedule: None,
             missed_a_change: false,
             has_news: false,
-            sender: Sender::new(assignment),
+            sender: None,
             network: assignment.context.system.network(),
             work: Many::new(),
             feed_read: Single::new(),
@@ -201,6 +202,10 @@ impl DeliveryActor {
             saving: Backoff::default(),
             sending: Backoff::default(),
         }
+    }
+
+    fn sender(&mut self) -> Rc<Sender> {
+        self.sender.get_or_insert_with(|| Sender::new(&self.assignment)).clone()
     }
 
     fn start_work(&mut self, work: impl AsyncFnOnce(Rc<Assignment>) -> Done + 'static) {
@@ -230,7 +235,7 @@ impl DeliveryActor {
                 Step::Send { flight, first, rest } => {
                     let slot = self.slot.take().unwrap_or_else(|| self.assignment.share.take_slot());
                     let request = Request { to: schedule.subscription().clone(), first, rest, slot };
-                    let attempt = self.sender.clone().send(&flight, request);
+                    let attempt = self.sender().send(&flight, request);
                     self.work.push(attempt.map(|sent| Done::AttemptEnded(flight, sent)));
                 }
                 Step::Load(version) => {
@@ -242,9 +247,8 @@ impl DeliveryActor {
                     self.start_work(async move |it| Done::Saved(database::save(&it, save, &to, has_more).await));
                 }
                 Step::ReadFeed(after) => {
-                    let (it, erasure) = (self.assignment.clone(), schedule.last_erasure());
-                    self.feed_read
-                        .replace(async move { Done::PageRead(database::next_page(&it, after, erasure).await) });
+                    let next = database::next_page(self.assignment.clone(), after, schedule.last_erasure());
+                    self.feed_read.replace(next.map(Done::PageRead));
                 }
                 Step::ReadOpen(asked) => self.start_work(async |it| {
                     let events = database::open_events(&it, &asked).await;
@@ -276,7 +280,7 @@ impl DeliveryActor {
         let Some(schedule) = self.schedule.as_ref().filter(|it| watches_files(it) && !self.is_reading_files) else {
             return;
         };
-        let (sender, to) = (self.sender.clone(), schedule.subscription().clone());
+        let (to, sender) = (schedule.subscription().clone(), self.sender());
         self.is_reading_files = true;
         self.work.push(async move { Done::FilesRead { have_changed: sender.follow_files(&to).await } });
     }
@@ -290,7 +294,7 @@ impl DeliveryActor {
     }
 
     fn wait(&mut self, until: Option<Instant>, now: Instant) {
-        let Some(schedule) = &self.schedule else { return };
+        let Some(schedule) = &mut self.schedule else { return };
         // After a long wait the stored state is read again, which must not cost it its turn.
         self.slot.take_if(|_| !schedule.is_loading());
         if schedule.is_at_rest() {
@@ -298,7 +302,16 @@ impl DeliveryActor {
             self.sending = Backoff::default();
         }
         let secret_check = watches_files(schedule).then(|| now + SECRET_FRESHNESS);
-        let wake_at = [until, secret_check, self.sender.close_idle(now)].into_iter().flatten().min();
+        let wake_at = [until, secret_check, self.sender.as_ref().and_then(|sender| sender.close_idle(now))]
+            .into_iter()
+            .flatten()
+            .min();
+        if wake_at.is_none() && schedule.is_at_rest() && !schedule.has_more_to_send() {
+            // Most subscriptions are idle most of the time, and should take as little as one that never sent.
+            schedule.shrink();
+            self.work.shrink();
+            self.sender.take_if(|sender| Rc::strong_count(sender) == 1 && !sender.keeps_anything());
+        }
         // A timer that is too early does no harm, and setting one for each request would cost time.
         if let Some(at) = wake_at.filter(|at| self.timer.as_ref().is_none_or(|timer| *at < timer.deadline().into_std()))
         {
@@ -324,11 +337,12 @@ impl ActorFuture<DeliveryActor> for Driver {
         ctx: &mut Context<DeliveryActor>,
         task: &mut task::Context<'_>,
     ) -> Poll<()> {
-        let began = Instant::now();
+        let (began, mut turns) = (Instant::now(), 0u32);
         let state = loop {
+            turns += 1;
             if !ctx.state().alive() {
                 break Poll::Ready(());
-            } else if began.elapsed() > TIME_SLICE {
+            } else if turns.is_multiple_of(8) && began.elapsed() > TIME_SLICE {
                 task.waker().wake_by_ref();
                 break Poll::Pending;
             }

@@ -47,10 +47,6 @@ pub struct Backoff {
 }
 
 impl Backoff {
-    pub fn has_failed(&self) -> bool {
-        self.failures > 0
-    }
-
     /// Reports the trouble, and returns how long to wait before the next try.
     pub fn failed(&mut self, assignment: &Assignment, trouble: &Trouble) -> Duration {
         let problem = match trouble {

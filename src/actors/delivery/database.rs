@@ -1,8 +1,12 @@
 //! A DeliveryActor's reads and saves. A read is tried until it succeeds.
 
+use std::future::ready;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
+use futures_util::FutureExt;
+use futures_util::future::Either;
 use tokio::time::sleep;
 
 use super::assignment::{Assignment, Backoff};
@@ -22,11 +26,9 @@ use crate::store::{self, Conn, Pool, alerts, commands, erasure, feed};
 /// How much of a bulk command's events is read ahead.
 const COMMAND_BYTES: usize = 256 << 10;
 
-/// `work` is told whether it has failed before.
-async fn persist<T>(assignment: &Assignment, work: impl AsyncFn(bool) -> Result<T, Trouble>) -> T {
-    let mut backoff = Backoff::default();
+async fn persist<T>(assignment: &Assignment, mut backoff: Backoff, work: impl AsyncFn() -> Result<T, Trouble>) -> T {
     loop {
-        match work(backoff.has_failed()).await {
+        match work().await {
             Ok(result) => return result,
             Err(trouble) => Box::pin(sleep(backoff.failed(assignment, &trouble))).await,
         }
@@ -34,7 +36,10 @@ async fn persist<T>(assignment: &Assignment, work: impl AsyncFn(bool) -> Result<
 }
 
 async fn query<T>(assignment: &Assignment, pool: &Pool, query: impl AsyncFn(&mut Conn) -> store::Result<T>) -> T {
-    persist(assignment, async |_| assignment.share.use_database(pool, async |conn| Ok(query(conn).await?)).await).await
+    persist(assignment, Backoff::default(), async || {
+        assignment.share.use_database(pool, async |conn| Ok(query(conn).await?)).await
+    })
+    .await
 }
 
 fn charge(assignment: &Assignment, events: &[Event]) {
@@ -45,7 +50,7 @@ fn charge(assignment: &Assignment, events: &[Event]) {
 pub async fn load(assignment: &Assignment, known: Option<(Version, Arc<Subscription>)>) -> Option<Loaded> {
     let (Assignment { key, id, repository, .. }, system) = (assignment, &assignment.context.system);
     let (version, known) = known.unzip();
-    persist(assignment, async |_| {
+    persist(assignment, Backoff::default(), async || {
         let found =
             system.recorder.ask(|reply| RecorderMessage::Load(Load { key: *key, known: version, reply })).await?;
         let Some(found) = found.map(|found| *found).filter(|found| found.owner == Some(system.worker)) else {
@@ -63,20 +68,27 @@ pub async fn load(assignment: &Assignment, known: Option<(Version, Arc<Subscript
 }
 
 /// Waits until the feed has events after `after`. It may also return `None`, and is then asked again.
-pub async fn next_page(assignment: &Assignment, after: Sequence, last_erasure: i64) -> Option<NextPage> {
-    // After trouble it does not wait, since only an answer shows that the trouble is over.
-    persist(assignment, async |has_failed| {
-        let request = PageRequest {
-            key: assignment.key,
-            repository: assignment.repository.clone(),
-            after,
-            last_erasure,
-            wait: !has_failed,
-            memory: assignment.share.memory.clone(),
-        };
-        assignment.context.system.feed.ask(|reply| FeedMessage::Next(request, reply)).await
+///
+/// Every idle subscription holds this future, so the rare tries after trouble are in a box.
+pub fn next_page(
+    assignment: Rc<Assignment>,
+    after: Sequence,
+    last_erasure: i64,
+) -> impl Future<Output = Option<NextPage>> {
+    let ask = move |it: &Assignment, wait| {
+        let (key, repository, memory) = (it.key, it.repository.clone(), it.share.memory.clone());
+        let request = PageRequest { key, repository, after, last_erasure, wait, memory };
+        it.context.system.feed.ask(|reply| FeedMessage::Next(request, reply))
+    };
+    ask(&assignment, true).then(move |answer| match answer {
+        Ok(next) => Either::Left(ready(next)),
+        // It does not wait then, since only an answer shows that the trouble is over.
+        Err(trouble) => Either::Right(Box::pin(async move {
+            let mut backoff = Backoff::default();
+            sleep(backoff.failed(&assignment, &trouble)).await;
+            persist(&assignment, backoff, async || ask(&assignment, false).await).await
+        })),
     })
-    .await
 }
 
 pub async fn open_events(assignment: &Assignment, sequences: &[Sequence]) -> Vec<Event> {

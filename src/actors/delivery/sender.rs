@@ -59,6 +59,10 @@ impl Sender {
         self.files.replace(Some(current.clone())).is_some_and(|earlier| earlier != current)
     }
 
+    pub fn keeps_anything(&self) -> bool {
+        self.channel.borrow().is_some()
+    }
+
     /// Closes the connections that have been idle too long, and returns when the next one will have been.
     pub fn close_idle(&self, now: Instant) -> Option<Instant> {
         let mut idle = self.idle.borrow_mut();

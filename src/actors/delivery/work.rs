@@ -32,27 +32,31 @@ impl<T> Single<T> {
 pub struct Many<T> {
     /// In the `feed` order there is mostly one piece of work, for which the set's upkeep would be a waste.
     first: Single<T>,
-    others: FuturesUnordered<LocalBoxFuture<'static, T>>,
+    others: Option<Box<FuturesUnordered<LocalBoxFuture<'static, T>>>>,
 }
 
 impl<T> Many<T> {
     pub fn new() -> Self {
-        Self { first: Single::new(), others: FuturesUnordered::new() }
+        Self { first: Single::new(), others: None }
     }
 
     pub fn push(&mut self, work: impl Future<Output = T> + 'static) {
-        match self.first.0.is_none() && self.others.is_empty() {
+        match self.first.0.is_none() && self.others.as_ref().is_none_or(|others| others.is_empty()) {
             true => self.first.replace(work),
-            false => self.others.push(work.boxed_local()),
+            false => self.others.get_or_insert_default().push(work.boxed_local()),
         }
     }
 
     pub fn poll_ended(&mut self, task: &mut Context<'_>) -> Option<T> {
-        if !self.others.is_empty()
-            && let Poll::Ready(result) = self.others.poll_next_unpin(task)
+        if let Some(others) = self.others.as_mut().filter(|others| !others.is_empty())
+            && let Poll::Ready(result) = others.poll_next_unpin(task)
         {
             return result;
         }
         self.first.poll_ended(task)
+    }
+
+    pub fn shrink(&mut self) {
+        self.others.take_if(|others| others.is_empty());
     }
 }

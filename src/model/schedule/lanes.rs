@@ -276,6 +276,10 @@ impl Lanes {
         }
     }
 
+    pub fn shrink(&mut self) {
+        self.lanes.shrink_to_fit();
+    }
+
     pub fn holds_events(&self) -> bool {
         self.load.events > 0
     }

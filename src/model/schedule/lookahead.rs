@@ -35,6 +35,10 @@ impl Lookahead {
         (self.frontier, self.pages, self.taken) = (frontier, VecDeque::new(), 0);
     }
 
+    pub fn shrink(&mut self) {
+        self.pages.shrink_to_fit();
+    }
+
     pub fn advance_to(&mut self, sequence: Sequence) {
         self.frontier = self.frontier.max(sequence);
         while self.pages.pop_front_if(|page| page.through <= self.frontier).is_some() {

@@ -174,6 +174,14 @@ impl Schedule {
         self.slots.flights == 0 && self.storage.is_current()
     }
 
+    /// Gives back the room of collections that have emptied.
+    pub fn shrink(&mut self) {
+        self.lanes.shrink();
+        self.scan.shrink();
+        self.queues.live.shrink_to_fit();
+        self.queues.behind.shrink_to_fit();
+    }
+
     pub fn is_loading(&self) -> bool {
         !self.storage.is_current()
     }
