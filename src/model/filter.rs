@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::Deref;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -60,7 +61,10 @@ impl AsRef<str> for ActionPattern {
 /// A filter's list, in the order in which it was given. It is searched by bisection, since every event is looked up in it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "Vec<T>", into = "Vec<T>")]
-pub struct Entries<T: AsRef<str> + Clone> {
+pub struct Entries<T: AsRef<str> + Clone>(Arc<Indexed<T>>);
+
+#[derive(Debug, PartialEq, Eq)]
+struct Indexed<T> {
     given: Box<[T]>,
     /// The places in `given`, in the order of their texts.
     sorted: Box<[usize]>,
@@ -70,11 +74,11 @@ impl<T: AsRef<str> + Clone> Entries<T> {
     /// Whether an entry is `start` followed by `end`.
     fn has(&self, start: &str, end: &str) -> bool {
         let compare = |place: &usize| {
-            let entry = self.given[*place].as_ref().as_bytes();
+            let entry = self[*place].as_ref().as_bytes();
             let (its_start, its_end) = entry.split_at(start.len().min(entry.len()));
             (its_start, its_end).cmp(&(start.as_bytes(), end.as_bytes()))
         };
-        self.sorted.binary_search_by(compare).is_ok()
+        self.0.sorted.binary_search_by(compare).is_ok()
     }
 }
 
@@ -88,13 +92,13 @@ impl<T: AsRef<str> + Clone> From<Vec<T>> for Entries<T> {
     fn from(given: Vec<T>) -> Self {
         let mut sorted = Box::from_iter(0..given.len());
         sorted.sort_unstable_by_key(|place| given[*place].as_ref());
-        Self { given: given.into(), sorted }
+        Self(Arc::new(Indexed { given: given.into(), sorted }))
     }
 }
 
 impl<T: AsRef<str> + Clone> From<Entries<T>> for Vec<T> {
     fn from(entries: Entries<T>) -> Self {
-        entries.given.into()
+        entries.to_vec()
     }
 }
 
@@ -102,7 +106,7 @@ impl<T: AsRef<str> + Clone> Deref for Entries<T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        &self.given
+        &self.0.given
     }
 }
 

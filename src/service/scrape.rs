@@ -30,10 +30,37 @@ const COSTLY: Duration = Duration::from_secs(1);
 /// The subscriptions as last read. They are shown while the database is away, so that no alert ends by that.
 #[derive(Clone)]
 struct Snapshot {
-    pages: Arc<[Vec<Gauges>]>,
+    pages: Arc<[Page]>,
     usage: Option<Arc<Usage>>,
     read_at: Instant,
     took: Duration,
+}
+
+/// Some subscriptions, in little memory: a reading is kept until the next one is whole.
+struct Page {
+    /// A line for each, with its repository and its id.
+    names: Box<str>,
+    /// In the order of [`GAUGES`].
+    values: Box<[[f64; GAUGES.len()]]>,
+}
+
+impl Page {
+    fn new(rows: &[Gauges], now: Timestamp) -> Self {
+        let names = String::from_iter(rows.iter().flat_map(|it| [it.repository.as_str(), " ", it.id.as_str(), "\n"]));
+        Self {
+            names: names.into(),
+            values: rows.iter().map(|it| GAUGES.map(|(_, _, reading, _)| reading(it, now))).collect(),
+        }
+    }
+
+    /// The library's encoder needs a whole gauge in memory. No id or repository has a character that needs escaping.
+    fn lines(&self, gauge: usize) -> String {
+        let (name, names) = (GAUGES[gauge].0, self.names.lines().filter_map(|line| line.split_once(' ')));
+        names.zip(&self.values).fold(String::new(), |mut text, ((repository, id), values)| {
+            _ = writeln!(text, r#"{name}{{repository="{repository}",subscription="{id}"}} {}"#, values[gauge]);
+            text
+        })
+    }
 }
 
 pub struct Scraper {
@@ -84,11 +111,12 @@ impl Scraper {
             self.of_the_worker(&snapshot, &problems, now).map_err(|error| Trouble::Internal(error.to_string()))?;
         // Once the lease is over, another worker may show the same subscriptions.
         let may_be_taken = snapshot.read_at.elapsed() >= LEASE && problems.contains(&Problem::Database);
-        let shown = GAUGES.into_iter().filter(move |(.., is_added_up)| !(may_be_taken && *is_added_up));
-        let pieces = shown.flat_map(move |(name, help, reading, _)| {
+        let shown =
+            GAUGES.into_iter().enumerate().filter(move |(_, (.., is_added_up))| !(may_be_taken && *is_added_up));
+        let pieces = shown.flat_map(move |(gauge, (name, help, ..))| {
             let pages = snapshot.pages.clone();
             let head = (!pages.is_empty()).then(|| format!("# HELP {name} {help}\n# TYPE {name} gauge\n"));
-            head.into_iter().chain((0..pages.len()).map(move |page| lines(name, &pages[page], |it| reading(it, now))))
+            head.into_iter().chain((0..pages.len()).map(move |page| pages[page].lines(gauge)))
         });
         Ok(std::iter::once(start).chain(pieces))
     }
@@ -143,14 +171,13 @@ impl Scraper {
 }
 
 async fn read_database(system: &System, latest: &watch::Sender<Snapshot>) -> crate::store::Result<()> {
-    let (read_at, mut pages) = (Instant::now(), Vec::<Vec<Gauges>>::new());
+    let (read_at, mut pages, mut after) = (Instant::now(), Vec::new(), None);
     loop {
-        let after = pages.last().and_then(|page| page.last()).map(|last| last.key);
         // The connection goes back between pages, since the actors use this pool too.
-        let page = gauges::page(&mut system.pools.shared.get().await?, system.worker, after).await?;
-        let is_last = page.len() < gauges::PAGE;
-        pages.extend(Some(page).filter(|page| !page.is_empty()));
-        if is_last {
+        let rows = gauges::page(&mut system.pools.shared.get().await?, system.worker, after).await?;
+        after = rows.last().map(|last| last.key);
+        pages.extend(after.map(|_| Page::new(&rows, clock::now())));
+        if rows.len() < gauges::PAGE {
             break;
         }
     }
@@ -159,16 +186,6 @@ async fn read_database(system: &System, latest: &watch::Sender<Snapshot>) -> cra
     let usage = storage::usage(&mut system.pools.shared.get().await?, cutoff).await?;
     latest.send_modify(|it| it.usage = Some(Arc::new(usage)));
     Ok(())
-}
-
-/// The library's encoder needs a whole gauge in memory, at about a kilobyte a subscription. No id or repository has
-/// a character that needs escaping.
-fn lines(name: &str, page: &[Gauges], reading: impl Fn(&Gauges) -> f64) -> String {
-    page.iter().fold(String::new(), |mut text, it| {
-        let (repository, id) = (it.repository.as_str(), it.id.as_str());
-        _ = writeln!(text, r#"{name}{{repository="{repository}",subscription="{id}"}} {}"#, reading(it));
-        text
-    })
 }
 
 /// These are about the database, so every worker shows the same.
