@@ -158,17 +158,13 @@ pub async fn list(
     limit: usize,
 ) -> Result<Vec<Status>> {
     let after = after.map_or("", SubscriptionId::as_str);
-    let mut query = scope.query().filter(states::id.gt(after));
-    match state {
+    if state.is_some_and(|state| state != State::Active) {
         // The few that are in trouble are found by their own indexes.
-        Some(state) if state != State::Active => {
-            return find_page(conn, scope, "", Some(state), (after, 0), limit).await;
-        }
-        Some(state) => query = query.filter(states::state.eq(state)),
-        None => {}
+        return find_page(conn, scope, "", state, (after, 0), limit).await;
     }
-    let keys = conn.all(query.limit(signed(limit).into()).select(states::key)).await?;
-    load_in_order(conn, &keys).await
+    let more: &[&dyn Param] = &[&state.is_some(), &after, &signed(limit)];
+    let found: Vec<KeyRow> = query_found(conn, scope, "", include_str!("sql/status_list.sql"), more).await?;
+    load_in_order(conn, &column(&found, |row| row.subscription)).await
 }
 
 /// A subscription, as far as the story of an event goes.

@@ -1,4 +1,4 @@
-//! An output that nobody reads, and files that hang.
+//! An output that nobody reads, files that hang, and an actors' thread that is stuck.
 
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -79,4 +79,22 @@ fn a_settings_file_that_hangs_stops_neither_deliveries_nor_changes() {
     assert!(worker.logged("webhook.reloaded").is_empty());
     drop(holder);
     worker.wait_log("webhook.reloaded");
+}
+
+#[test]
+fn the_heartbeat_outlasts_a_busy_thread_and_ends_for_a_stuck_one() {
+    let (first, receiver) = (Worker::new().fragile().start(), Receiver::start());
+    let (api, sql) = (first.api(), first.database().connect());
+    api.subscribe("ci", "releases", &receiver, json!({}));
+    first.wait_started("ci");
+    let (stall, began) = (first.crash("sequencer", "stall"), sql.value("SELECT now()"));
+    let has_beaten = format!("SELECT heartbeat_at > '{began}'::timestamptz + interval '5 s' FROM hookrail.workers");
+    until("five more heartbeats", || sql.value(&has_beaten) == "t");
+
+    let _second = Worker::on(first.database()).start();
+    sql.publish("releases", "a");
+    receiver.wait_accepted(1);
+    std::fs::remove_file(stall).unwrap();
+    first.wait_log("worker.leases_lost");
+    assert_eq!(receiver.sequences(), [1]);
 }

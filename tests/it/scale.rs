@@ -89,6 +89,10 @@ fn status_counts_many_and_lists_those_in_trouble() {
     assert!(shown.contains("broken is failing") && !shown.contains("s8"), "{shown}");
     assert_has(&status(&["--repository", "r1"]), "s8");
     assert_eq!(field(&api.items("/subscriptions?state=paused"), "id"), ["s7"]);
+    let console = Visitor::new(&worker, "admin");
+    for (text, count) in [("%22%C3%9Cnique%22+ONE", 1), ("SHOP", 2), ("standard", 0), ("r11", 5)] {
+        assert_eq!(console.get(&format!("/?q={text}")).body.matches("id=\"row-").count(), count, "{text}");
+    }
     assert_eq!(api.get("/summary?repository=shop").expect(200)["troubled"].as_array().unwrap().len(), 2);
     assert_eq!(api.as_role("manage", Some("shop")).get("/summary").expect(200)["failing"], 0);
 }

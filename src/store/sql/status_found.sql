@@ -5,8 +5,8 @@ WITH found AS NOT MATERIALIZED (
     SELECT key, id FROM hookrail.subscriptions s
     WHERE {scope} AND (NOT $2 OR maker = 'tenant')
       AND CASE WHEN $3 = '' OR strpos(lower((id || ' ' || repository) COLLATE "default"), lower($3)) > 0 THEN true
-               -- This spares most rows the parsing.
-               WHEN strpos(lower(rules), lower($4)) = 0 THEN false
+               -- The name comes first in the JSON. This spares most rows the parsing.
+               WHEN strpos(lower(split_part(rules, ',"format":', 1)), lower($4)) = 0 THEN false
                ELSE strpos(lower(rules::json ->> 'name'), lower($3)) > 0 END
       -- A file may have moved an id to another repository; the id then means the one that is in use.
       AND (detached_at IS NULL OR key = (SELECT key FROM hookrail.subscriptions twin WHERE twin.id = s.id AND {scope}
