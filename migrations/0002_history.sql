@@ -141,8 +141,16 @@ CREATE TABLE hookrail.lagging (
     PRIMARY KEY (subscription, key, event)
 ) WITH (fillfactor = 70);
 
--- From now on `data` is null while the feed has the event. Retention copies it before it removes that.
+-- Only the rows of version 1 have their own `data`. See the view hookrail.parked_events.
 ALTER TABLE hookrail.parked ADD COLUMN key text COLLATE "C";
+
+-- The data of parked events that retention has removed from their feed, once for all subscriptions.
+CREATE TABLE hookrail.parked_data (
+    repository text COLLATE "C" NOT NULL,
+    sequence   bigint NOT NULL,
+    data       text NOT NULL,
+    PRIMARY KEY (repository, sequence)
+);
 
 -- 'retry_all' has tried the parked events up to `sequence`, and ends with this one.
 ALTER TABLE hookrail.commands ADD COLUMN last_sequence bigint,

@@ -171,6 +171,7 @@ BEGIN
     UPDATE hookrail.meta m SET key_check = NULL WHERE m.only_row;
     DELETE FROM hookrail.progress;
     DELETE FROM hookrail.subscriptions;
+    DELETE FROM hookrail.parked_data;
     DELETE FROM hookrail.alerts;
     DELETE FROM hookrail.repository_settings;
     DELETE FROM hookrail.reports;

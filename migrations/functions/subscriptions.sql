@@ -40,9 +40,11 @@ LATERAL (SELECT count(*) AS lagging, count(*) FILTER (WHERE l.tries > 0), min(l.
                 CASE WHEN bool_and(l.next_attempt_at IS NOT NULL OR l.tries = 0) THEN min(l.next_attempt_at) END AS next_attempt_at
          FROM hookrail.lagging l WHERE s.frontier IS NOT NULL AND l.subscription = s.key) stuck;
 
--- A parked event has its own data only once retention has removed it from its feed.
+-- A parked event's data is in its feed, until retention moves it.
 CREATE VIEW hookrail.parked_events AS
 SELECT p.subscription, p.sequence, p.stamped_at, p.action, p.artifact_id, p.detail, p.project, p.key, false AS erased,
-       coalesce(p.data, (SELECT e.data FROM hookrail.events e WHERE e.sequence = p.sequence
-                         AND e.repository = (SELECT s.repository FROM hookrail.subscriptions s WHERE s.key = p.subscription))) AS data
+       coalesce(p.data, (
+           SELECT coalesce((SELECT e.data FROM hookrail.events e WHERE e.repository = s.repository AND e.sequence = p.sequence),
+                           (SELECT d.data FROM hookrail.parked_data d WHERE d.repository = s.repository AND d.sequence = p.sequence))
+           FROM hookrail.subscriptions s WHERE s.key = p.subscription)) AS data
 FROM hookrail.parked p;

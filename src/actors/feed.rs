@@ -26,7 +26,7 @@ const CACHE_BYTES: usize = 8 << 20;
 const SMALLEST_PAGE: usize = 4 << 10;
 const LARGEST_PAGE: usize = 512 << 10;
 /// A subscription whose repository has no memory left is sent away after this, and asks again.
-const PAUSE_WITHOUT_ROOM: Duration = Duration::from_millis(100);
+pub const PAUSE_WITHOUT_ROOM: Duration = Duration::from_millis(100);
 const SWEEP: Duration = Duration::from_secs(10);
 
 struct Waiter {

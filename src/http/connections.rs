@@ -1,4 +1,4 @@
-//! Keeps room for the next connection. When there are too many, whoever has the most loses one, so nobody has to wait
+//! Keeps room for the next connection. When there are too many, one is closed, so nobody has to wait
 //! for another's idle connections to time out.
 
 use std::any::Any;
@@ -8,20 +8,22 @@ use std::net::Shutdown;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
 
 use actix_web::dev::Extensions;
 use socket2::{SockRef, Socket};
 use tokio::net::TcpStream;
 
-/// The party of a connection on which no valid token has come.
-const STRANGERS: u64 = 0;
-/// Each of their connections counts as so many.
-const STRANGERS_WEIGHT: usize = 8;
+/// The party of a connection that has yet to finish a call or show a token, and of one that has made a call without.
+const NEW: u64 = 0;
+const STRANGERS: u64 = 1;
+/// A client is unlikely to be just about to use a connection that it has not used for this many milliseconds.
+const UNUSED_AFTER: u64 = 1000;
 
 pub struct Connections {
     limit: usize,
-    /// Rises with each connection and each call.
-    clock: AtomicU64,
+    began: Instant,
+    accepted: AtomicU64,
     open: Mutex<HashMap<u64, Arc<Open>>>,
 }
 
@@ -29,6 +31,7 @@ struct Open {
     /// A second descriptor, since the server may close its own at any time.
     socket: Socket,
     party: AtomicU64,
+    /// In milliseconds of [`Connections::now`].
     used_at: AtomicU64,
     is_in_a_call: AtomicBool,
 }
@@ -42,12 +45,16 @@ pub struct Connection {
 
 impl Connections {
     pub fn new(limit: usize) -> Arc<Self> {
-        Arc::new(Self { limit, clock: 0.into(), open: Mutex::default() })
+        Arc::new(Self { limit, began: Instant::now(), accepted: 0.into(), open: Mutex::default() })
     }
 
     /// What the server may accept. Those that were told to close need a moment.
     pub fn most_accepted(&self) -> usize {
         self.limit + self.limit / 8 + 4
+    }
+
+    fn now(&self) -> u64 {
+        self.began.elapsed().as_millis() as u64
     }
 
     fn open(&self) -> MutexGuard<'_, HashMap<u64, Arc<Open>>> {
@@ -62,29 +69,32 @@ impl Connections {
         // A client that takes nothing of an answer for this long gives its memory back.
         #[cfg(target_os = "linux")]
         let _ = socket.set_tcp_user_timeout(Some(std::time::Duration::from_secs(30)));
-        let (number, mut all) = (self.clock.fetch_add(1, Relaxed), self.open());
+        let (number, mut all) = (self.accepted.fetch_add(1, Relaxed), self.open());
         if all.len() >= self.limit
-            && let Some(closed) = least_deserving(&all).and_then(|number| all.remove(&number))
+            && let Some(closed) = least_deserving(&all, self.now()).and_then(|number| all.remove(&number))
         {
             _ = closed.socket.shutdown(Shutdown::Both);
         }
-        let open =
-            Arc::new(Open { socket, party: STRANGERS.into(), used_at: number.into(), is_in_a_call: false.into() });
+        let open = Arc::new(Open { socket, party: NEW.into(), used_at: self.now().into(), is_in_a_call: false.into() });
         all.insert(number, open.clone());
         data.insert(Connection { all: self.clone(), number, open });
     }
 }
 
-/// Of the party that has the most, the one that has been idle longest.
-fn least_deserving(all: &HashMap<u64, Arc<Open>>) -> Option<u64> {
+/// A stranger's, or else one that is unused, or else any. Among those, the longest idle one of whoever has the most.
+fn least_deserving(all: &HashMap<u64, Arc<Open>>, now: u64) -> Option<u64> {
     let mut counts = HashMap::<_, usize>::new();
-    for party in all.values().map(|open| open.party.load(Relaxed)) {
-        *counts.entry(party).or_default() += if party == STRANGERS { STRANGERS_WEIGHT } else { 1 };
-    }
-    let rank = |open: &Open| {
-        (counts.get(&open.party.load(Relaxed)), !open.is_in_a_call.load(Relaxed), Reverse(open.used_at.load(Relaxed)))
+    all.values().for_each(|open| *counts.entry(open.party.load(Relaxed)).or_default() += 1);
+    let rank = |number: u64, open: &Open| {
+        let (party, used_at, is_idle) =
+            (open.party.load(Relaxed), open.used_at.load(Relaxed), !open.is_in_a_call.load(Relaxed));
+        let is_unused = is_idle && used_at + UNUSED_AFTER <= now;
+        // A burst of new connections must not push each other out.
+        let is_spared = party == NEW && !is_unused && counts.get(&NEW).is_some_and(|new| *new <= all.len() / 2);
+        let is_stranger_s = party == STRANGERS || (party == NEW && is_unused);
+        (is_stranger_s, is_unused, !is_spared, counts.get(&party), is_idle, Reverse((used_at, number)))
     };
-    all.iter().max_by_key(|(_, open)| rank(open)).map(|(number, _)| *number)
+    all.iter().max_by_key(|(number, open)| rank(**number, open)).map(|(number, _)| *number)
 }
 
 impl Connection {
@@ -95,7 +105,8 @@ impl Connection {
 
     pub fn end_call(&self) {
         self.open.is_in_a_call.store(false, Relaxed);
-        self.open.used_at.store(self.all.clock.fetch_add(1, Relaxed), Relaxed);
+        self.open.used_at.store(self.all.now(), Relaxed);
+        _ = self.open.party.compare_exchange(NEW, STRANGERS, Relaxed, Relaxed);
     }
 }
 

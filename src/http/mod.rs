@@ -67,6 +67,7 @@ pub fn serve_metrics(state: web::Data<HttpState>, listener: TcpListener) -> anyh
             .app_data(state.clone())
             .configure(monitor::health_routes)
             .route("/metrics", web::get().to(monitor::metrics))
+            .wrap(from_fn(calls::count_answer))
     });
     let connections = Connections::new(MAX_METRICS_CONNECTIONS);
     let server = server.workers(1).max_connections(connections.most_accepted());

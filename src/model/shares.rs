@@ -1,7 +1,8 @@
 //! A limited amount, such as memory or sockets, that many holders draw on.
 //!
 //! Nothing is set aside in advance. Holders may use half of the limit freely, but none more than it leaves free of
-//! that half. The other half serves those who are below an equal share while others have yet to give theirs back.
+//! that half. The third quarter serves those who are below an equal share while others have yet to give theirs back,
+//! and the last is for those who hold very little.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -75,7 +76,8 @@ impl Account {
         match self.spare() {
             _ if shares.is_exhausted() => Room::None,
             1.. => Room::Plenty,
-            0 if shares.free() > 0 || self.held() < shares.equal_share() => Room::Little,
+            0 if shares.free() > 0 => Room::Little,
+            0 if self.held() < shares.equal_share() && shares.total() < shares.limit - shares.limit / 4 => Room::Little,
             0 => Room::None,
         }
     }
@@ -133,7 +135,7 @@ mod tests {
         let [first, second, third] = [(); 3].map(|()| shares.account());
         assert_eq!(take_all(&first, Room::Plenty).len(), 300);
         let held = [&first, &second, &third].map(|account| take_all(account, Room::Little));
-        assert_eq!(held.each_ref().map(Vec::len), [600, 300, 200]);
+        assert_eq!(held.each_ref().map(Vec::len), [600, 300, 50]);
         drop(held);
         assert_eq!((shares.total(), take_all(&third, Room::Little).len()), (0, 600));
     }
@@ -148,7 +150,7 @@ mod tests {
         ) {
             let shares = Shares::new(480);
             let mut all = Vec::from_iter((0..holders).map(|_| (shares.account(), Vec::new())));
-            let rounds = (0..4 * holders).map(|holder| (holder, usize::MAX));
+            let rounds = (0..8 * holders).map(|holder| (holder, usize::MAX));
             for (holder, given_back) in turns.into_iter().chain(rounds) {
                 let (account, claims) = &mut all[holder % holders];
                 claims.truncate(claims.len().saturating_sub(given_back));

@@ -57,6 +57,10 @@ pub fn plan(groups: &[Group]) -> Vec<BTreeMap<WorkerId, usize>> {
                 *runners.entry(lightest).or_default() += 1;
                 *loads.entry(lightest).or_default() += 1;
                 moved = true;
+                // Owners give way in turns, or the first would give too many and be given others for them.
+                if runners.values().sum::<usize>() == group.size {
+                    break;
+                }
             }
             runners.retain(|_, count| *count > 0);
         }

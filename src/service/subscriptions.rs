@@ -14,6 +14,7 @@ use crate::model::names::{Repository, SubscriptionId};
 use crate::model::progress::State;
 use crate::model::secret::Secret;
 use crate::model::subscription::{Access, CertificateFields, Maker, RotationFields, Subscription, SubscriptionFields};
+use crate::model::time::Period;
 use crate::model::token::Right;
 use crate::outbound::Fault;
 use crate::store::seal::{HOW_TO_MAKE_A_KEY, Sealer};
@@ -124,11 +125,12 @@ impl Session {
 
     pub async fn summary(&self, SummaryQuery { repository }: SummaryQuery) -> Result<Summary> {
         const MOST: usize = 50;
+        const LATE: Period = Period::seconds(60);
         let (scope, conn) = (self.scope_within(repository)?, &mut self.conn().await?);
         let counts = HashMap::<_, _>::from_iter(status::count(conn, &scope, "").await?);
         let mut troubled = status::find_page(conn, &scope, "", None, ("", 0), MOST).await?;
         troubled.retain(|status| status.progress.state(status.detached) != State::Active);
-        troubled.extend(status::with_parked(conn, &scope, MOST - troubled.len()).await?);
+        troubled.extend(status::behind(conn, &scope, clock::now() - LATE, MOST - troubled.len()).await?);
         let count = |state| counts.get(&state).copied().unwrap_or_default();
         Ok(Summary {
             active: count(State::Active),

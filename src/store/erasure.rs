@@ -9,6 +9,7 @@ use super::conn::Conn;
 use super::error::Result;
 use super::leases::LEASE;
 use super::manage::manage;
+use super::parked::drop_data;
 use super::rows::{KeyRow, SequenceRow};
 use super::schema::{erasures, events, meta, parked, progress, subscriptions};
 use super::statement::{column, sql_file};
@@ -55,6 +56,7 @@ pub async fn erase(conn: &mut Conn, repository: &Repository, sequences: &[Sequen
         conn.execute(sql_file!("erasure_resends", repository, keys, sequences)).await?;
         let copies = parked::subscription.eq_any(&keys).and(parked::sequence.eq_any(sequences));
         conn.execute(diesel::delete(parked::table.filter(copies))).await?;
+        drop_data(conn, repository).await?;
         erase_answers(conn, repository, &keys, sequences).await.map(|()| witnesses)
     })
     .await

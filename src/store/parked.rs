@@ -1,5 +1,4 @@
-//! Events that a subscription moved past without a 2xx. They outlive retention, which gives each a copy of its
-//! data before it removes the event from the feed.
+//! Events that a subscription moved past without a 2xx. They outlive retention, which keeps their data aside.
 
 use std::sync::LazyLock;
 
@@ -10,12 +9,11 @@ use diesel::sql_types::BigInt;
 use super::conn::Conn;
 use super::error::Result;
 use super::feed::{Limit, PageQuery};
-use super::schema::{events, parked};
+use super::schema::{events, parked, parked_data};
 use super::statement::sql_file;
 use super::types::SubscriptionKey;
 use crate::model::event::Event;
 use crate::model::names::{Repository, Sequence};
-use crate::model::time::Timestamp;
 
 pub async fn park(
     conn: &mut Conn,
@@ -50,14 +48,16 @@ pub async fn park(
     conn.execute(insert.on_conflict_do_nothing()).await.map(drop)
 }
 
-/// Copies the data of some of the parked events that retention is about to remove. Returns whether there were any.
-pub(super) async fn copy_data(
-    conn: &mut Conn,
-    repository: &Repository,
-    (after, through): (Sequence, Sequence),
-    older_than: Timestamp,
-) -> Result<bool> {
-    Ok(conn.execute(sql_file!("parked_copy_data", repository, after, through, older_than)).await? > 0)
+/// Drops the data that retention kept for events of this repository that are no longer parked.
+pub(super) async fn drop_data(conn: &mut Conn, repository: &Repository) -> Result<()> {
+    conn.execute(sql_file!("parked_drop_data", repository)).await.map(drop)
+}
+
+pub(super) async fn drop_all_unneeded_data(conn: &mut Conn) -> Result<()> {
+    for repository in conn.all(parked_data::table.select(parked_data::repository).distinct()).await? {
+        drop_data(conn, &repository).await?;
+    }
+    Ok(())
 }
 
 /// Returns whether any of them was parked.

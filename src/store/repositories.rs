@@ -6,6 +6,7 @@ use diesel::prelude::*;
 use super::conn::Conn;
 use super::error::Result;
 use super::feed::{self, Head};
+use super::parked;
 use super::retention::record_trim;
 use super::schema::{repository_settings, sign_ins, subscriptions, tokens};
 use super::statement::{column, sql_file};
@@ -71,6 +72,7 @@ pub async fn erase(conn: &mut Conn, repository: &Repository) -> Result<Erasure> 
     }
     let keys = column(&found, |(key, ..)| *key);
     delete(conn, &keys).await?;
+    parked::drop_data(conn, repository).await?;
     conn.execute(diesel::delete(tokens::table.filter(tokens::repository.eq(repository)))).await?;
     conn.execute(diesel::delete(sign_ins::table.filter(sign_ins::tenant.eq(repository)))).await?;
     conn.execute(diesel::delete(repository_settings::table.find(repository))).await?;

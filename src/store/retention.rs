@@ -89,7 +89,7 @@ pub async fn trim_feeds(conn: &mut Conn, older_than: Timestamp) -> Result<()> {
     Ok(())
 }
 
-/// Takes a step in removing a feed's first events, and returns whether there was one to take.
+/// Removes some of a feed's first events, and returns whether there were any.
 async fn trim_feed(conn: &mut Conn, repository: &Repository, older_than: Timestamp) -> Result<bool> {
     // A replay holds this lock too, so no cursor moves back meanwhile.
     conn.execute(meta::table.find(true).select(meta::only_row).for_update()).await?;
@@ -97,9 +97,6 @@ async fn trim_feed(conn: &mut Conn, repository: &Repository, older_than: Timesta
     let cursors = states::view.filter(states::repository.eq(repository)).select(min(states::cursor));
     let through = conn.one::<Option<Sequence>>(cursors).await?.map_or(extent.head, |cursor| cursor.min(extent.head));
     let through = resends::lowest_cursor(conn, repository).await?.map_or(through, |cursor| cursor.min(through));
-    if parked::copy_data(conn, repository, (extent.trimmed, through), older_than).await? {
-        return Ok(true);
-    }
     let Some(last) = remove_events(conn, repository, (extent.trimmed, through), older_than).await? else {
         return Ok(false);
     };
@@ -156,6 +153,7 @@ pub async fn finish_erasing(conn: &mut Conn, only: Option<&Repository>) -> Resul
 
 pub async fn remove_expired(conn: &mut Conn) -> Result<()> {
     changes::forget_old(conn).await?;
+    parked::drop_all_unneeded_data(conn).await?;
     sign_ins::remove_expired(conn).await?;
     tokens::remove_ended(conn).await?;
     submissions::remove_expired(conn).await?;

@@ -164,6 +164,14 @@ diesel::table! {
 }
 
 diesel::table! {
+    hookrail.parked_data (repository, sequence) {
+        repository -> Text,
+        sequence -> BigInt,
+        data -> Text,
+    }
+}
+
+diesel::table! {
     hookrail.parked (subscription, sequence) {
         subscription -> BigInt,
         sequence -> BigInt,

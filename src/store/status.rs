@@ -255,9 +255,9 @@ pub async fn count(conn: &mut Conn, scope: &Scope, text: &str) -> Result<Vec<(St
     Ok(counts.into_iter().map(|row| (row.state, unsigned(row.count))).collect())
 }
 
-/// Active ones that have parked events.
-pub async fn with_parked(conn: &mut Conn, scope: &Scope, limit: usize) -> Result<Vec<Status>> {
+/// Active ones that have parked events, or have yet to send an event from before `since`.
+pub async fn behind(conn: &mut Conn, scope: &Scope, since: Timestamp, limit: usize) -> Result<Vec<Status>> {
     let found: Vec<KeyRow> =
-        query_found(conn, scope, "", include_str!("sql/status_with_parked.sql"), &[&signed(limit)]).await?;
+        query_found(conn, scope, "", include_str!("sql/status_behind.sql"), &[&since, &signed(limit)]).await?;
     load_in_order(conn, &column(&found, |row| row.subscription)).await
 }

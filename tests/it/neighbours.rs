@@ -199,22 +199,82 @@ fn a_tenant_with_no_room_to_park_keeps_the_event_until_there_is() {
 }
 
 #[test]
-fn parked_events_share_the_feed_s_data_until_retention_removes_it() {
+fn parked_events_share_one_copy_of_their_data_for_as_long_as_any_needs_it() {
     let (mut worker, api, receiver) = subscribed(json!({"retry": {"limit": 0}}));
+    api.subscribe("second", "releases", &receiver, json!({"retry": {"limit": 0}}));
     receiver.answer_status(422);
-    let events = Vec::from_iter((0..250).map(|n| json!({"action": "a", "data": {"n": n}})));
+    let events = Vec::from_iter((1..=50).map(|n| json!({"action": "a", "key": format!("k{n}"), "data": {"n": n}})));
     api.post("/repositories/releases/events", Value::from(events.clone())).expect(201);
-    api.wait_cursor("hook", 250);
-    let (sql, copies) = (worker.database().connect(), "SELECT count(data) FROM hookrail.parked");
-    let parked = api.items("/subscriptions/hook/parked?limit=1000");
+    ["hook", "second"].iter().for_each(|id| _ = api.wait_cursor(id, 50));
+    let sql = worker.database().connect();
+    let copies = || sql.value("SELECT count(data) + (SELECT count(*) FROM hookrail.parked_data) FROM hookrail.parked");
+    let parked = api.items("/subscriptions/hook/parked");
     assert!(parked.iter().map(|it| &it["data"]).eq(events.iter().map(|it| &it["data"])));
-    assert_eq!(sql.value(copies), "0");
+    assert_eq!(copies(), "0");
 
     worker.stop();
     let worker = worker.env("HOOKRAIL_EVENT_RETENTION", "1ms").start();
+    let api = worker.api();
     until("retention", || sql.value("SELECT count(*) FROM hookrail.events") == "0");
-    assert_eq!(
-        (worker.api().items("/subscriptions/hook/parked?limit=1000"), sql.value(copies)),
-        (parked, "250".into())
-    );
+    assert_eq!((api.items("/subscriptions/second/parked"), copies()), (parked, "50".into()));
+    api.delete("/repositories/releases/events?key=k50").expect(204);
+    assert_eq!(copies(), "49");
+    ["hook/parked/1", "hook/parked/2", "second/parked/2"]
+        .iter()
+        .for_each(|it| _ = api.delete(&format!("/subscriptions/{it}")).expect(204));
+    until("the copy that nobody needs to go", || copies() == "48");
+    assert_eq!(api.items("/subscriptions/second/parked")[0]["data"], json!({"n": 1}));
+    api.delete("/repositories/releases").expect(204);
+    assert_eq!(copies(), "0");
+}
+
+#[test]
+fn subscriptions_that_go_on_with_full_windows_leave_memory_for_another_repository() {
+    let (worker, refusing, healthy) = (Worker::new().start(), Receiver::with_status(500), Receiver::start());
+    let (api, ids) = (worker.api(), Vec::from_iter((0..14).map(|n| format!("s{n}"))));
+    for id in &ids {
+        api.subscribe(
+            id,
+            "crowd",
+            &refusing,
+            json!({"order": "none", "concurrency": 2, "timeout": "30s", "retry": never_again()}),
+        );
+        api.act(id, "pause");
+    }
+    publish_large(&worker, "crowd", 20, 1_000_000);
+    // Each takes in all that it can, looking for an event that its receiver accepts.
+    for id in &ids {
+        api.act(id, "resume");
+        api.wait_subscription(id, json!({"waitsFor": "receiver"}));
+        api.act(id, "pause");
+    }
+    let (gate, earlier) = (refusing.hold(204), refusing.count());
+    ids.iter().for_each(|id| _ = api.act(id, "resume"));
+    refusing.wait(earlier + 5);
+    api.subscribe("healthy", "releases", &healthy, json!({}));
+    api.publish_many("releases", 50);
+    assert_whole(&healthy, 50, 0);
+    assert!(!worker.log_text().contains("\"timeout\""), "the healthy one came only after the others had timed out");
+    assert!(worker.peak_memory() < 260, "{} MiB", worker.peak_memory());
+    gate.open();
+    ids.iter().for_each(|id| _ = api.wait_cursor(id, 20));
+}
+
+#[test]
+fn new_connections_get_in_when_many_customers_keep_a_few_idle_each() {
+    let mut worker = Worker::new();
+    launch_limited(&mut worker, "ulimit -n 320");
+    let api = worker.api();
+    let _idle = Vec::from_iter((0..40).map(|n| {
+        let mut client =
+            begin_request(&worker, &api.as_role("read", Some(&format!("r{n}"))), "GET /api/v1/subscriptions", 0);
+        assert_eq!(status_line(&mut client), "HTTP/1.1 200");
+        client
+    }));
+    let mut new = [(); 8].map(|()| TcpStream::connect(worker.address()).unwrap());
+    api.publish("r", "a");
+    for client in &mut new {
+        client.write_all(b"GET /livez HTTP/1.1\r\nHost: h\r\n\r\n").unwrap();
+        assert_eq!(status_line(client), "HTTP/1.1 200");
+    }
 }

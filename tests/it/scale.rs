@@ -1,5 +1,6 @@
 //! Many subscriptions: what is read for a change, and what people are shown.
 
+use crate::support::visitor::Visitor;
 use crate::support::*;
 
 fn crowd(worker: &Worker, receiver: &Receiver, count: usize) -> Vec<Value> {
@@ -89,6 +90,15 @@ fn status_counts_many_and_lists_those_in_trouble() {
     assert!(shown.contains("broken is failing") && !shown.contains("s8"), "{shown}");
     assert_has(&status(&["--repository", "r1"]), "s8");
     assert_eq!(field(&api.items("/subscriptions?state=paused"), "id"), ["s7"]);
+    let slow = Receiver::answering(|_| Reply::hang());
+    api.subscribe("slow", "late", &slow, json!({"timeout": "30s"}));
+    api.publish("late", "a");
+    assert!(!status(&[]).contains("slow"));
+    worker
+        .database()
+        .connect()
+        .run("UPDATE hookrail.events SET stamped_at = now() - interval '2 min' WHERE repository = 'late'");
+    assert_has(&status(&[]), "slow");
     let console = Visitor::new(&worker, "admin");
     for (text, count) in [("%22%C3%9Cnique%22+ONE", 1), ("SHOP", 2), ("standard", 0), ("r11", 5)] {
         assert_eq!(console.get(&format!("/?q={text}")).body.matches("id=\"row-").count(), count, "{text}");

@@ -10,6 +10,7 @@ use futures_util::future::Either;
 use tokio::time::sleep;
 
 use super::assignment::{Assignment, Backoff};
+use crate::actors::feed::PAUSE_WITHOUT_ROOM;
 use crate::actors::messages::{FeedMessage, Load, PageRequest, RecorderMessage, SaveRequest};
 use crate::actors::trouble::Trouble;
 use crate::clock;
@@ -91,11 +92,21 @@ pub fn next_page(
     })
 }
 
+/// They may be 16 MiB, and are of use only together. So it waits until the repository has memory left.
 pub async fn open_events(assignment: &Assignment, sequences: &[Sequence]) -> Vec<Event> {
-    let pool = &assignment.context.system.pools.feed;
-    let events = query(assignment, pool, async |conn| feed::pick(conn, &assignment.repository, sequences).await).await;
-    charge(assignment, &events);
-    events
+    let (pool, share) = (&assignment.context.system.pools.feed, &assignment.share);
+    let read = async |conn: &mut Conn| match share.memory.room() {
+        Room::None => Ok(None),
+        _ => feed::pick(conn, &assignment.repository, sequences).await.map(Some),
+    };
+    let _turn = share.large_read.lock().await;
+    loop {
+        if let Some(events) = query(assignment, pool, &read).await {
+            charge(assignment, &events);
+            return events;
+        }
+        sleep(PAUSE_WITHOUT_ROOM).await;
+    }
 }
 
 pub async fn lane_page(assignment: &Assignment, read: &LaneRead) -> (Vec<Event>, Sequence) {

@@ -71,6 +71,7 @@ impl WorkerShares {
                 time: Cell::default(),
                 log: Cell::default(),
                 line: Mutex::new(()),
+                large_read: Mutex::new(()),
                 statements: Semaphore::new(STATEMENTS_AT_ONCE as usize),
             });
             repositories.insert(repository.clone(), Rc::downgrade(&share));
@@ -116,6 +117,8 @@ pub struct RepositoryShare {
     /// Its subscriptions wait here in turn, so that thousands do not all wake for one slot.
     line: Mutex<()>,
     statements: Semaphore,
+    /// Held for a read that cannot be made small, so that its size is known before the next one begins.
+    pub large_read: Mutex<()>,
 }
 
 impl Drop for RepositoryShare {

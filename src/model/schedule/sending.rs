@@ -232,7 +232,8 @@ impl Schedule {
                 return None;
             }
         }
-        if self.is_sparing() && (self.slots.flights > 0 || self.lanes.is_full()) {
+        // One that waits for memory for its open events must hold none, or all could wait for each other.
+        if self.slots.is_reading_open || (self.is_sparing() && (self.slots.flights > 0 || self.lanes.is_full())) {
             if self.slots.flights == 0 {
                 self.scan.restart_at(self.scan.frontier());
             }

@@ -116,7 +116,8 @@ pub struct Summary {
     pub disabled: u32,
     pub paused: u32,
     pub detached: u32,
-    /// Up to 50: the disabled, failing, detached and paused ones in that order, and then active ones with parked events.
+    /// Up to 50: the disabled, failing, detached and paused ones in that order, and then active ones that are
+    /// over a minute behind or have parked events.
     pub troubled: Vec<SubscriptionView>,
 }
 

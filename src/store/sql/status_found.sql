@@ -2,7 +2,7 @@
 -- `troubled` are those of them that are not active. The caller fills in the condition on $1 and the keys to look at for
 -- trouble, so that each has an index to use.
 WITH found AS NOT MATERIALIZED (
-    SELECT key, id FROM hookrail.subscriptions s
+    SELECT key, id, repository FROM hookrail.subscriptions s
     WHERE {scope} AND (NOT $2 OR maker = 'tenant')
       AND CASE WHEN $3 = '' OR strpos(lower((id || ' ' || repository) COLLATE "default"), lower($3)) > 0 THEN true
                -- The name comes first in the JSON. This spares most rows the parsing.

@@ -2,6 +2,6 @@
 SELECT key AS subscription FROM (
     SELECT * FROM troubled WHERE ($5 IS NULL OR state = $5) AND id > $6
     UNION ALL
-    (SELECT *, 'active' FROM found
+    (SELECT key, id, 'active' FROM found
      WHERE ($5 IS NULL OR $5 = 'active') AND id > $6 AND key NOT IN (SELECT key FROM troubled) ORDER BY id LIMIT $7::bigint + $8)) listed
 ORDER BY array_position('{disabled,failing,detached,paused,active}'::text[], state), id OFFSET $7 LIMIT $8
