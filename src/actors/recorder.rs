@@ -35,10 +35,14 @@ pub struct RecorderActor {
     wait: Option<SpawnHandle>,
 }
 
-/// The mailbox has been emptied, or the wait is over.
+/// The mailbox has been emptied.
 #[derive(Message)]
 #[rtype("()")]
 struct ReadyForGroup;
+
+#[derive(Message)]
+#[rtype("()")]
+struct WaitIsOver;
 
 /// It comes before the actors have heard their answers.
 #[derive(Message)]
@@ -89,7 +93,18 @@ impl Handler<Written> for RecorderActor {
         let round_trip = *self.round_trip.insert(self.round_trip.map_or(took, |known| took.min(known + known / 64)));
         match self.expected.is_empty() {
             true => self.handle(ReadyForGroup, ctx),
-            false => self.wait = Some(ctx.notify_later(ReadyForGroup, round_trip.min(LONGEST_WAIT))),
+            false => self.wait = Some(ctx.notify_later(WaitIsOver, round_trip.min(LONGEST_WAIT))),
+        }
+    }
+}
+
+impl Handler<WaitIsOver> for RecorderActor {
+    type Result = ();
+
+    fn handle(&mut self, _: WaitIsOver, ctx: &mut Context<Self>) {
+        // The last of the expected may have ended the wait, just as its time was up.
+        if self.wait.take().is_some() {
+            self.handle(ReadyForGroup, ctx);
         }
     }
 }
@@ -99,7 +114,7 @@ impl Handler<ReadyForGroup> for RecorderActor {
 
     fn handle(&mut self, _: ReadyForGroup, ctx: &mut Context<Self>) {
         self.expected.clear();
-        (self.wait, self.is_busy) = (None, !self.waiting.is_empty());
+        self.is_busy = !self.waiting.is_empty();
         if !self.is_busy {
             return;
         }

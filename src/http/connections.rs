@@ -17,8 +17,8 @@ use tokio::net::TcpStream;
 /// The party of a connection that has yet to finish a call or show a token, and of one that has made a call without.
 const NEW: u64 = 0;
 const STRANGERS: u64 = 1;
-/// A client is unlikely to be just about to use a connection that it has not used for this many milliseconds.
-const UNUSED_AFTER: u64 = 1000;
+/// In milliseconds. A new connection that has shown no token by then is a stranger's.
+const TIME_FOR_FIRST_CALL: u64 = 1000;
 
 pub struct Connections {
     limit: usize,
@@ -81,18 +81,20 @@ impl Connections {
     }
 }
 
-/// A stranger's, or else one that is unused, or else any. Among those, the longest idle one of whoever has the most.
+/// A stranger's, or else the one that has been idle longest. Whoever has very many goes first, and if all are in calls,
+/// whoever has the most.
 fn least_deserving(all: &HashMap<u64, Arc<Open>>, now: u64) -> Option<u64> {
     let mut counts = HashMap::<_, usize>::new();
     all.values().for_each(|open| *counts.entry(open.party.load(Relaxed)).or_default() += 1);
     let rank = |number: u64, open: &Open| {
         let (party, used_at, is_idle) =
             (open.party.load(Relaxed), open.used_at.load(Relaxed), !open.is_in_a_call.load(Relaxed));
-        let is_unused = is_idle && used_at + UNUSED_AFTER <= now;
+        let count = counts.get(&party).copied().unwrap_or_default();
+        let is_of_stranger = party == STRANGERS || (party == NEW && used_at + TIME_FOR_FIRST_CALL <= now);
         // A burst of new connections must not push each other out.
-        let is_spared = party == NEW && !is_unused && counts.get(&NEW).is_some_and(|new| *new <= all.len() / 2);
-        let is_stranger_s = party == STRANGERS || (party == NEW && is_unused);
-        (is_stranger_s, is_unused, !is_spared, counts.get(&party), is_idle, Reverse((used_at, number)))
+        let is_spared = party == NEW && !is_of_stranger && count <= all.len() / 2;
+        let excess = if is_idle && count <= all.len() / 4 { 0 } else { count };
+        (is_of_stranger, !is_spared, is_idle, excess, Reverse((used_at, number)))
     };
     all.iter().max_by_key(|(number, open)| rank(**number, open)).map(|(number, _)| *number)
 }
