@@ -44,11 +44,11 @@ pub struct Service {
     remembered: Mutex<HashMap<TokenHash, Remembered>>,
 }
 
-async fn in_turn(turns: &Arc<Semaphore>, pool: impl FnOnce() -> Pool) -> Result<Conn> {
+async fn in_turn(turns: &Arc<Semaphore>, pool: &Pool) -> Result<Conn> {
     let turn = timeout(STRANGERS_PATIENCE, turns.clone().acquire_owned()).await;
     let turn =
         turn.map_err(|_| Error::new(Code::Unavailable, "the server cannot use its database right now; try again"))?;
-    Ok(pool().get().await?.keeping(turn))
+    Ok(pool.get().await?.keeping(turn))
 }
 
 impl Service {
@@ -72,7 +72,7 @@ impl Service {
 
     /// For someone who is not known yet.
     pub(super) async fn conn_for_sign_in(&self) -> Result<Conn> {
-        in_turn(&self.sign_ins, || self.pool.clone()).await
+        in_turn(&self.sign_ins, &self.pool).await
     }
 
     fn remembered(&self) -> MutexGuard<'_, HashMap<TokenHash, Remembered>> {
@@ -89,8 +89,12 @@ impl Service {
     }
 
     async fn look_up(&self, token: TokenHash) -> Result<Remembered> {
-        let (is_familiar, pool) = (self.remembered().contains_key(&token), || self.system.pools.for_tokens().clone());
-        let mut conn = if is_familiar { pool().get().await? } else { in_turn(&self.unknown_tokens, pool).await? };
+        let (is_familiar, pools) = (self.remembered().contains_key(&token), &self.system.pools);
+        let mut conn = match is_familiar {
+            true => pools.for_tokens().get().await?,
+            // Not the API's pool, where one that waited behind slow calls would hold up all the others.
+            false => in_turn(&self.unknown_tokens, &pools.reserve).await?,
+        };
         let asked_at = Instant::now();
         let Some(found) = tokens::find(&mut conn, token).await? else {
             self.remembered().remove(&token);

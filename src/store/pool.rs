@@ -13,8 +13,8 @@ use super::patience::USUAL;
 /// use them, so a restarted actor cannot add to those that its predecessor has yet to close.
 pub struct Pools {
     pub api: Pool,
-    /// For looking tokens up while the API's are all taken, so that slow calls do not stop publishes.
-    reserve: Pool,
+    /// For looking up unknown tokens, and the others while the API's are all taken. So slow calls do not stop publishes.
+    pub reserve: Pool,
     pub feed: Pool,
     /// For the occasional statement of any actor.
     pub shared: Pool,
