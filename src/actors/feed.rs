@@ -14,7 +14,7 @@ use super::kind::ActorKind;
 use super::messages::{FeedMessage, PageRequest};
 use super::system::System;
 use super::trouble::Trouble;
-use crate::model::event::Event;
+use crate::model::event::{self, Event};
 use crate::model::names::{Repository, Sequence};
 use crate::model::page::{NextPage, Page};
 use crate::model::shares::{Account, Room};
@@ -277,7 +277,7 @@ impl FeedActor {
                 Ok(found) => found,
                 Err(trouble) => return answer(feed.take_waiters(after..after.next()), &Err(trouble)),
             };
-            events.iter().for_each(|event| event.content.charge_to(&feed.memory));
+            event::charge(&events, &feed.memory);
             let (page, waiters) = (Page::new(after, through, events), feed.take_waiters(after..through));
             feed.head = feed.head.max(Some(through));
             let read_time = time.div_f64(waiters.len().max(1) as f64);
@@ -301,7 +301,7 @@ impl FeedActor {
                 .page_bytes()
                 .is_some_and(|most| events.iter().map(|event| event.content.weight()).sum::<usize>() <= 2 * most)
             {
-                events.iter().for_each(|event| event.content.charge_to(&feed.memory));
+                event::charge(&events, &feed.memory);
                 self.cache(repository, Page::new(first.sequence.previous(), last.sequence, events), change_count);
             }
         }

@@ -95,10 +95,10 @@ impl Content {
 #[derive(Clone, Debug)]
 pub struct SharedContent(Arc<(Content, OnceLock<Claim>)>);
 
-impl SharedContent {
-    /// Counts it against `account` until its last holder has dropped it.
-    pub fn charge_to(&self, account: &Account) {
-        self.0.1.get_or_init(|| account.claim(self.weight()));
+/// Counts each event's content against `account`, once and until its last holder has dropped it.
+pub fn charge(events: &[Event], account: &Account) {
+    for Event { content, .. } in events {
+        content.0.1.get_or_init(|| account.claim(content.weight()));
     }
 }
 

@@ -88,8 +88,7 @@ pub fn error_in_teams_answer(body: &[u8]) -> Option<u16> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::event::Content;
-    use crate::model::event::Data;
+    use crate::model::event::{Content, Data};
     use crate::model::time::Timestamp;
 
     fn event(text: &str) -> Event {

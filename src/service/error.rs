@@ -38,6 +38,10 @@ impl Error {
         Self::new(Code::NotFound, format_args!("there is no such {what}"))
     }
 
+    pub fn database_unavailable() -> Self {
+        Self::new(Code::Unavailable, "the server cannot use its database right now; try again")
+    }
+
     pub fn about(self, field: &str) -> Self {
         Self { field: field.into(), ..self }
     }
@@ -54,7 +58,7 @@ impl From<Trouble> for Error {
     fn from(trouble: Trouble) -> Self {
         trouble.log("api");
         match trouble.may_pass() {
-            true => Self::new(Code::Unavailable, "the server cannot use its database right now; try again"),
+            true => Self::database_unavailable(),
             false => Self::new(Code::Internal, "the server met an error of its own; its log has the cause"),
         }
     }

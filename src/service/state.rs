@@ -46,8 +46,7 @@ pub struct Service {
 
 async fn in_turn(turns: &Arc<Semaphore>, pool: &Pool) -> Result<Conn> {
     let turn = timeout(STRANGERS_PATIENCE, turns.clone().acquire_owned()).await;
-    let turn =
-        turn.map_err(|_| Error::new(Code::Unavailable, "the server cannot use its database right now; try again"))?;
+    let turn = turn.map_err(|_| Error::database_unavailable())?;
     Ok(pool.get().await?.keeping(turn))
 }
 

@@ -102,6 +102,9 @@ const DROPPED: (states::key, states::id, states::repository, states::cursor) =
 /// Detaches those of these that no worker declares. A file that is missing, as on a volume that is not
 /// mounted, is not an empty one: their week begins only when a worker that has a file has detached them.
 pub async fn detach(conn: &mut Conn, keys: &[SubscriptionKey], file_is_missing: bool) -> Result<Vec<Dropped>> {
+    if keys.is_empty() {
+        return Ok(Vec::new());
+    }
     changes::note(conn, keys).await?;
     conn.all(sql_file!("declarations_detach", keys, file_is_missing)).await
 }

@@ -14,7 +14,7 @@ use crate::actors::feed::PAUSE_WITHOUT_ROOM;
 use crate::actors::messages::{FeedMessage, Load, PageRequest, RecorderMessage, SaveRequest};
 use crate::actors::trouble::Trouble;
 use crate::clock;
-use crate::model::event::Event;
+use crate::model::event::{self, Event};
 use crate::model::names::Sequence;
 use crate::model::notice::{Notice, NoticeAction};
 use crate::model::page::NextPage;
@@ -41,10 +41,6 @@ async fn query<T>(assignment: &Assignment, pool: &Pool, query: impl AsyncFn(&mut
         assignment.share.use_database(pool, async |conn| Ok(query(conn).await?)).await
     })
     .await
-}
-
-fn charge(assignment: &Assignment, events: &[Event]) {
-    events.iter().for_each(|event| event.content.charge_to(&assignment.share.memory));
 }
 
 /// Returns `None` if the subscription was deleted, or has another owner.
@@ -102,7 +98,7 @@ pub async fn open_events(assignment: &Assignment, sequences: &[Sequence]) -> Vec
     let _turn = share.large_read.lock().await;
     loop {
         if let Some(events) = query(assignment, pool, &read).await {
-            charge(assignment, &events);
+            event::charge(&events, &assignment.share.memory);
             return events;
         }
         sleep(PAUSE_WITHOUT_ROOM).await;
@@ -112,7 +108,7 @@ pub async fn open_events(assignment: &Assignment, sequences: &[Sequence]) -> Vec
 pub async fn lane_page(assignment: &Assignment, read: &LaneRead) -> (Vec<Event>, Sequence) {
     let pool = &assignment.context.system.pools.feed;
     let page = query(assignment, pool, async |conn| feed::lane_page(conn, &assignment.repository, read).await).await;
-    charge(assignment, &page.0);
+    event::charge(&page.0, &assignment.share.memory);
     page
 }
 
@@ -126,7 +122,7 @@ pub async fn next_command(assignment: &Assignment, subscription: &Subscription) 
     let bytes = if assignment.share.memory.room() == Room::Plenty { COMMAND_BYTES } else { 1 };
     let read = async |conn: &mut Conn| commands::next(conn, assignment.key, subscription, bytes, clock::now()).await;
     let (command, events) = query(assignment, pool, read).await?;
-    charge(assignment, &events);
+    event::charge(&events, &assignment.share.memory);
     Some(Box::new(CommandEvents { command, events: events.into() }))
 }
 

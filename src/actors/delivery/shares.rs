@@ -79,6 +79,10 @@ impl WorkerShares {
         })
     }
 
+    fn slot_for(self: &Rc<Self>, account: &Account) -> RequestSlot {
+        RequestSlot { claim: Some(account.claim(1)), worker: self.clone() }
+    }
+
     /// Gives requests to the waiting repositories in turn. A slot that ends may leave room for more than one.
     fn serve_the_waiting(self: &Rc<Self>) {
         let mut waiting = self.waiting.borrow_mut();
@@ -87,7 +91,7 @@ impl WorkerShares {
             match account.room() {
                 _ if reply.is_closed() => {}
                 Room::None => waiting.push_back((account, reply)),
-                _ => _ = reply.send(RequestSlot { claim: Some(account.claim(1)), worker: self.clone() }),
+                _ => _ = reply.send(self.slot_for(&account)),
             }
         }
     }
@@ -139,7 +143,7 @@ impl RepositoryShare {
     }
 
     pub fn take_slot(&self) -> RequestSlot {
-        RequestSlot { claim: Some(self.requests.claim(1)), worker: self.worker.clone() }
+        self.worker.slot_for(&self.requests)
     }
 
     /// Follows [`Permit::Wait`].

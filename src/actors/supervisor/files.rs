@@ -1,5 +1,6 @@
 //! Reads the worker's files again, and reports what came of it. All that touches a disk runs on another thread.
 
+use std::rc::Rc;
 use std::sync::PoisonError;
 
 use tokio::task::spawn_blocking;
@@ -33,7 +34,7 @@ pub fn apply_network(state: &SupervisorState, roster: &Roster, reading: &Reading
 }
 
 /// Tells the log and `/healthz` at once, and the commands on the root when the future has run.
-pub fn report(state: &std::rc::Rc<SupervisorState>, reading: Reading) -> impl Future<Output = ()> + use<> {
+pub fn report(state: &Rc<SupervisorState>, reading: Reading) -> impl Future<Output = ()> + use<> {
     let (problems, state) = (reading.all_problems(), state.clone());
     let reason = (!problems.0.is_empty()).then(|| problems.to_string());
     state.system().health.mark_if(&mut state.marks.borrow_mut().configuration, Problem::Configuration, reason.as_ref());
