@@ -1,7 +1,7 @@
-//! Addresses of actors that may be replaced at any time.
+//! Actor addresses that stay valid when the actor is restarted.
 //!
-//! Mailboxes have no limit of their own. They stay short because every sender waits for its answer,
-//! and the HTTP server admits only so many.
+//! Mailboxes are unbounded. They stay short because every sender waits for its reply, and the HTTP server limits how
+//! many calls it admits.
 
 use std::sync::{Arc, PoisonError, RwLock};
 
@@ -12,10 +12,10 @@ use tokio::sync::oneshot;
 use super::kind::ActorKind;
 use super::trouble::Trouble;
 
-/// Where an answer goes. An actor may keep it until it has the answer.
+/// The channel for the reply to a message. An actor may keep it until the result is ready.
 pub type Reply<T> = oneshot::Sender<Result<T, Trouble>>;
 
-/// The address of whichever actor has a job now. It takes messages of the type `M`.
+/// The address of the current instance of an actor that handles messages of type `M`.
 pub struct Address<M: Message<Result = ()> + Send> {
     pub kind: ActorKind,
     recipient: Arc<RwLock<Option<Recipient<M>>>>,
@@ -32,7 +32,7 @@ impl<M: Message<Result = ()> + Send> Address<M> {
         Self { kind, recipient: Arc::default() }
     }
 
-    pub fn point_at(&self, recipient: Recipient<M>) {
+    pub fn set_recipient(&self, recipient: Recipient<M>) {
         *self.recipient.write().unwrap_or_else(PoisonError::into_inner) = Some(recipient);
     }
 
@@ -40,14 +40,16 @@ impl<M: Message<Result = ()> + Send> Address<M> {
         self.recipient.read().unwrap_or_else(PoisonError::into_inner).as_ref().is_some_and(Recipient::connected)
     }
 
-    /// With no actor there, the message is dropped: a new actor starts from the database.
+    /// Sends a message without waiting. It is dropped if no actor is running, which is safe because a new actor starts
+    /// from the database.
     pub fn tell(&self, message: M) {
         if let Some(recipient) = &*self.recipient.read().unwrap_or_else(PoisonError::into_inner) {
             recipient.do_send(message);
         }
     }
 
-    /// The question is sent at once.
+    /// Sends a message and returns a future for its reply. The message is sent at once, even if the future is never
+    /// polled.
     pub fn ask<T, Q: FnOnce(Reply<T>) -> M>(
         &self,
         question: Q,
@@ -58,7 +60,8 @@ impl<M: Message<Result = ()> + Send> Address<M> {
     }
 }
 
-/// Runs `work` in the actor's context, where a panic is the actor's, and has the actor handle its result.
+/// Runs `work` in the actor's context, and passes its result to the actor as a message. A panic in `work` restarts the
+/// actor.
 pub fn start_work<A, M>(actor: &A, ctx: &mut Context<A>, work: impl Future<Output = M> + 'static) -> SpawnHandle
 where
     A: Actor<Context = Context<A>> + Handler<M, Result = ()>,

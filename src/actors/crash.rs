@@ -1,14 +1,15 @@
-//! Real panics for the tests. A release build has none of this.
+//! Fault injection for tests: named points at which an actor can be made to panic. They do nothing in a release build.
 
-/// Panics if `$HOOKRAIL_CRASH_DIR` has a file of this name. One that says `once` is removed first. One that says
-/// `stall` blocks the thread instead, until it is removed.
+/// Panics if `$HOOKRAIL_CRASH_DIR` has a file called `name`. If the file contains `once`, it is removed before the
+/// panic. If it contains `stall`, the thread blocks until the file is removed, and does not panic.
 #[cfg(debug_assertions)]
 pub fn point(name: impl std::fmt::Display) {
     use std::path::PathBuf;
     use std::sync::LazyLock;
 
-    static FOLDER: LazyLock<Option<PathBuf>> = LazyLock::new(|| std::env::var_os("HOOKRAIL_CRASH_DIR").map(Into::into));
-    let Some(file) = FOLDER.as_ref().map(|folder| folder.join(name.to_string())) else { return };
+    static DIRECTORY: LazyLock<Option<PathBuf>> =
+        LazyLock::new(|| std::env::var_os("HOOKRAIL_CRASH_DIR").map(Into::into));
+    let Some(file) = DIRECTORY.as_ref().map(|directory| directory.join(name.to_string())) else { return };
     if let Ok(text) = std::fs::read_to_string(&file) {
         if text == "stall" {
             while file.exists() {

@@ -1,5 +1,5 @@
-//! Reads each part of a feed once, for all the subscriptions that follow it. One that is up to date
-//! waits here and costs no query: the sequencer says when a head moves.
+//! The FeedActor reads each page of a feed once, and shares it among all subscriptions to that feed. A subscription
+//! that is up to date waits here without costing a query, because the sequencer announces new events.
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::ops::Range;
@@ -22,12 +22,13 @@ use crate::store::feed::{self, Limit};
 use crate::store::{Pool, SubscriptionKey};
 
 const CACHE_BYTES: usize = 8 << 20;
-/// A page's size goes by the memory that its repository has left, within these.
+/// The bounds of a page's size, which depends on how much memory its repository has left.
 const SMALLEST_PAGE: usize = 4 << 10;
 const LARGEST_PAGE: usize = 512 << 10;
-/// A subscription whose repository has no memory left is sent away after this, and asks again.
-pub const PAUSE_WITHOUT_ROOM: Duration = Duration::from_millis(100);
-const SWEEP: Duration = Duration::from_secs(10);
+/// When a repository has no memory left, its page requests are answered with `None` after this delay, and are then
+/// repeated.
+pub const MEMORY_RETRY_DELAY: Duration = Duration::from_millis(100);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 
 struct Waiter {
     wait: bool,
@@ -36,20 +37,22 @@ struct Waiter {
 
 struct Feed {
     memory: Account,
-    /// `None` until it has been looked up.
+    /// The feed's last sequence, or `None` until it has been looked up.
     head: Option<Sequence>,
-    /// The highest head that has been announced, which may be newer than a lookup's answer.
+    /// The highest head that the sequencer has announced, which may be newer than the result of a lookup.
     announced: Sequence,
-    /// The count of changes that came with it.
+    /// The count of subscription changes that was announced with that head.
     change_count: i64,
-    /// The last erasure that a subscription has told of. No cached page was read before it.
+    /// The latest erasure that a subscription has reported. Every cached page was read after it.
     last_erasure: i64,
-    /// The cached pages, by their `through`.
+    /// The cached pages, keyed by the last sequence that each covers.
     pages: BTreeMap<Sequence, Arc<Page>>,
-    /// By where they are, and who. Each is there once, since a new request replaces its last.
+    /// The pending requests, keyed by position and subscription. A subscription's new request replaces its earlier one
+    /// at that position.
     waiters: BTreeMap<(Sequence, SubscriptionKey), Waiter>,
-    /// The places whose page is ordered or being read, and those of them that wait for their turn.
+    /// The positions for which a read is queued or running.
     reading: HashSet<Sequence>,
+    /// The positions whose read has not started yet.
     to_read: VecDeque<Sequence>,
 }
 
@@ -65,17 +68,18 @@ impl Feed {
         NextPage { page: page.clone(), head, change_count, last_erasure, read_time: Duration::ZERO }
     }
 
-    /// The first place from `from` on where someone waits.
-    fn next_place(&self, from: Sequence) -> Option<Sequence> {
-        self.waiters.range((from, SubscriptionKey::BEFORE_ALL)..).next().map(|((place, _), _)| *place)
+    /// Returns the first position, from `from` on, at which a request is waiting.
+    fn next_waiting_position(&self, from: Sequence) -> Option<Sequence> {
+        self.waiters.range((from, SubscriptionKey::BEFORE_ALL)..).next().map(|((position, _), _)| *position)
     }
 
-    fn take_waiters(&mut self, places: Range<Sequence>) -> Vec<Waiter> {
-        let range = (places.start, SubscriptionKey::BEFORE_ALL)..(places.end, SubscriptionKey::BEFORE_ALL);
+    fn take_waiters(&mut self, positions: Range<Sequence>) -> Vec<Waiter> {
+        let range = (positions.start, SubscriptionKey::BEFORE_ALL)..(positions.end, SubscriptionKey::BEFORE_ALL);
         self.waiters.extract_if(range, |_, _| true).map(|(_, waiter)| waiter).collect()
     }
 
-    /// Pages get smaller as memory is used, so that many backlogs at once still fit. Returns `None` if there is no room.
+    /// Returns the size for the next page, or `None` if the repository has no memory left. Pages shrink as memory
+    /// fills, so that many backlogs fit at once.
     fn page_bytes(&mut self) -> Option<usize> {
         if self.memory.room() == Room::None {
             self.pages.clear();
@@ -97,18 +101,18 @@ pub struct FeedActor {
     to_look_up: Vec<Repository>,
     /// The feeds that have pages to read. They take turns, a page at a time.
     to_read: VecDeque<Repository>,
-    running: usize,
-    /// Those whose repository has no memory left.
-    turned_away: Vec<Waiter>,
-    /// Answers to queries from before the last restart of the database are dropped.
-    era: u64,
+    running_queries: usize,
+    /// Requests that cannot be served now, because their repository has no memory left.
+    deferred: Vec<Waiter>,
+    /// Counts restarts of the database. The result of a query that began before the latest restart is dropped.
+    generation: u64,
 }
 
 impl Actor for FeedActor {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        ctx.run_interval(SWEEP, |this, _| this.sweep());
+        ctx.run_interval(SWEEP_INTERVAL, |this, _| this.sweep());
     }
 }
 
@@ -117,9 +121,9 @@ impl Handler<FeedMessage> for FeedActor {
 
     fn handle(&mut self, message: FeedMessage, ctx: &mut Context<Self>) {
         match message {
-            FeedMessage::Next(request, reply) => self.take_request(request, reply),
+            FeedMessage::Next(request, reply) => self.handle_request(request, reply),
             FeedMessage::HeadsMoved { heads, appended, change_count } => {
-                self.take_in(appended, change_count);
+                self.cache_appended(appended, change_count);
                 for (repository, head) in heads {
                     if let Some(feed) = self.feeds.get_mut(&repository) {
                         (feed.announced, feed.change_count) = (feed.announced.max(head), change_count);
@@ -129,7 +133,7 @@ impl Handler<FeedMessage> for FeedActor {
                 }
             }
             FeedMessage::DatabaseRestarted => {
-                self.era += 1;
+                self.generation += 1;
                 (self.to_look_up, self.to_read, self.cached, self.cached_bytes) = Default::default();
                 answer(self.feeds.drain().flat_map(|(_, feed)| feed.waiters.into_values()), &Ok(None));
             }
@@ -151,13 +155,13 @@ impl FeedActor {
             cached_bytes: 0,
             to_look_up: Vec::new(),
             to_read: VecDeque::new(),
-            running: 0,
-            turned_away: Vec::new(),
-            era: 0,
+            running_queries: 0,
+            deferred: Vec::new(),
+            generation: 0,
         }
     }
 
-    fn take_request(
+    fn handle_request(
         &mut self,
         PageRequest { key, repository, after, last_erasure, wait, memory }: PageRequest,
         reply: Reply<Option<NextPage>>,
@@ -167,7 +171,7 @@ impl FeedActor {
             self.to_look_up.push(repository.clone());
             Box::new(Feed::new(memory.clone()))
         });
-        // A repository whose subscriptions had all stopped has a new account.
+        // The account is replaced, because a repository gets a new one after all its subscriptions have stopped.
         feed.memory = memory;
         if last_erasure > feed.last_erasure {
             (feed.last_erasure, feed.pages) = (last_erasure, BTreeMap::new());
@@ -179,13 +183,13 @@ impl FeedActor {
         self.serve(&repository, after..after.next());
     }
 
-    /// Answers those waiting at these places from the cache, or orders the pages that they need.
-    fn serve(&mut self, repository: &Repository, places: Range<Sequence>) {
+    /// Answers the requests waiting at these positions from the cache, or queues reads of the pages that they need.
+    fn serve(&mut self, repository: &Repository, positions: Range<Sequence>) {
         let Some((head, feed)) = self.feeds.get_mut(repository).and_then(|feed| Some((feed.head?, feed))) else {
             return;
         };
-        let mut from = places.start;
-        while let Some(after) = feed.next_place(from).filter(|after| *after < places.end.min(head)) {
+        let mut from = positions.start;
+        while let Some(after) = feed.next_waiting_position(from).filter(|after| *after < positions.end.min(head)) {
             from = after.next();
             let cached = feed.pages.range(after..).map(|(_, page)| page).find(|page| page.through > after);
             if let Some(page) = cached.filter(|page| page.after <= after) {
@@ -198,44 +202,45 @@ impl FeedActor {
         }
     }
 
+    /// Starts queued head lookups and page reads while the pool has free connections.
     fn query(&mut self, ctx: &mut Context<Self>) {
-        while self.running < self.pool.capacity() {
+        while self.running_queries < self.pool.capacity() {
             if !self.to_look_up.is_empty() {
-                self.look_up(ctx);
+                self.look_up_heads(ctx);
             } else if let Some(repository) = self.to_read.pop_front() {
                 self.read(repository, ctx);
             } else {
                 break;
             }
         }
-        if !self.turned_away.is_empty() {
-            let waiters = std::mem::take(&mut self.turned_away);
-            ctx.run_later(PAUSE_WITHOUT_ROOM, |_, _| answer(waiters, &Ok(None)));
+        if !self.deferred.is_empty() {
+            let waiters = std::mem::take(&mut self.deferred);
+            ctx.run_later(MEMORY_RETRY_DELAY, |_, _| answer(waiters, &Ok(None)));
         }
     }
 
-    fn run<T: 'static>(
+    fn spawn_query<T: 'static>(
         &mut self,
         ctx: &mut Context<Self>,
         query: impl Future<Output = T> + 'static,
         then: impl FnOnce(&mut Self, T) + 'static,
     ) {
-        let era = self.era;
-        self.running += 1;
+        let generation = self.generation;
+        self.running_queries += 1;
         ctx.spawn(query.into_actor(self).map(move |result, this, ctx| {
-            this.running -= 1;
-            if this.era == era {
+            this.running_queries -= 1;
+            if this.generation == generation {
                 then(this, result);
             }
             this.query(ctx);
         }));
     }
 
-    fn look_up(&mut self, ctx: &mut Context<Self>) {
+    fn look_up_heads(&mut self, ctx: &mut Context<Self>) {
         let (pool, names) = (self.pool.clone(), std::mem::take(&mut self.to_look_up));
         let query = async move { (async { feed::heads(&mut pool.get().await?, &names).await }.await, names) };
-        self.run(ctx, query, |this, (heads, names)| match heads {
-            Ok(heads) => names.iter().zip(heads).for_each(|(repository, head)| this.learn_head(repository, head)),
+        self.spawn_query(ctx, query, |this, (heads, names)| match heads {
+            Ok(heads) => names.iter().zip(heads).for_each(|(repository, head)| this.set_head(repository, head)),
             Err(error) => {
                 let feeds = names.iter().filter_map(|repository| this.feeds.remove(repository));
                 answer(feeds.flat_map(|feed| feed.waiters.into_values()), &Err(error.into()));
@@ -243,11 +248,11 @@ impl FeedActor {
         });
     }
 
-    fn learn_head(&mut self, repository: &Repository, head: Sequence) {
+    fn set_head(&mut self, repository: &Repository, head: Sequence) {
         let Some(feed) = self.feeds.get_mut(repository) else { return };
         let head = *feed.head.insert(head.max(feed.announced));
-        let unwilling = feed.waiters.extract_if((head, SubscriptionKey::BEFORE_ALL).., |_, waiter| !waiter.wait);
-        answer(unwilling.map(|(_, waiter)| waiter), &Ok(None));
+        let not_waiting = feed.waiters.extract_if((head, SubscriptionKey::BEFORE_ALL).., |_, waiter| !waiter.wait);
+        answer(not_waiting.map(|(_, waiter)| waiter), &Ok(None));
         self.serve(repository, Sequence::ZERO..head);
     }
 
@@ -255,14 +260,14 @@ impl FeedActor {
         let Some(feed) = self.feeds.get_mut(&repository) else { return };
         let Some(after) = feed.to_read.pop_front() else { return };
         self.to_read.extend((!feed.to_read.is_empty()).then(|| repository.clone()));
-        // Another page may have served them since this one was ordered.
-        if feed.next_place(after) != Some(after) {
+        // Another page may have answered the requests since this read was queued.
+        if feed.next_waiting_position(after) != Some(after) {
             feed.reading.remove(&after);
             return;
         }
         let Some(bytes) = feed.page_bytes() else {
             feed.reading.remove(&after);
-            return self.turned_away.extend(feed.take_waiters(after..after.next()));
+            return self.deferred.extend(feed.take_waiters(after..after.next()));
         };
         let (last_erasure, pool, name) = (feed.last_erasure, self.pool.clone(), repository.clone());
         let query = async move {
@@ -270,7 +275,7 @@ impl FeedActor {
             let found = feed::next_page(conn, &name, after, Limit { events: bytes / 512, bytes }).await?;
             Ok::<_, Trouble>((found, began.elapsed()))
         };
-        self.run(ctx, query, move |this, found| {
+        self.spawn_query(ctx, query, move |this, found| {
             let Some(feed) = this.feeds.get_mut(&repository) else { return };
             feed.reading.remove(&after);
             let ((events, through), time) = match found {
@@ -286,8 +291,9 @@ impl FeedActor {
         });
     }
 
-    /// A step gives each feed's events consecutive sequences. Many are read back in pages instead.
-    fn take_in(&mut self, appended: Vec<(Repository, Event)>, change_count: i64) {
+    /// Caches events that this worker has just appended, so that they need not be read back. One sequencer step gives a
+    /// feed's events consecutive sequences, so they form a page. A page that would be too large is not cached.
+    fn cache_appended(&mut self, appended: Vec<(Repository, Event)>, change_count: i64) {
         let mut by_feed = HashMap::<_, Vec<_>>::new();
         for (repository, event) in appended.into_iter().filter(|(repository, _)| self.feeds.contains_key(repository)) {
             by_feed.entry(repository).or_default().push(event);
@@ -297,17 +303,16 @@ impl FeedActor {
             else {
                 continue;
             };
-            if feed
-                .page_bytes()
-                .is_some_and(|most| events.iter().map(|event| event.content.weight()).sum::<usize>() <= 2 * most)
-            {
+            if feed.page_bytes().is_some_and(|max_bytes| {
+                events.iter().map(|event| event.content.weight()).sum::<usize>() <= 2 * max_bytes
+            }) {
                 event::charge(&events, &feed.memory);
                 self.cache(repository, Page::new(first.sequence.previous(), last.sequence, events), change_count);
             }
         }
     }
 
-    /// The page reflects all erasures up to the change `as_of`.
+    /// Caches a page that reflects all erasures up to the change count `as_of`, unless a later erasure is known.
     fn cache(&mut self, repository: Repository, page: Arc<Page>, as_of: i64) {
         let Some(feed) = self.feeds.get_mut(&repository).filter(|feed| feed.last_erasure <= as_of) else { return };
         self.cached_bytes += page.bytes;
@@ -325,7 +330,7 @@ impl FeedActor {
         }
     }
 
-    /// Forgets pages, and feeds that nobody waits on. One that a query is running for stays.
+    /// Empties the cache, and forgets each feed that has no waiting request and no running query.
     fn sweep(&mut self) {
         self.evict(0);
         self.feeds.retain(|_, feed| {

@@ -1,4 +1,4 @@
-//! How the worker itself is doing. A failing receiver is not ill health.
+//! Tracks the worker's own health. A failing receiver does not count as a problem of the worker.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -8,7 +8,7 @@ use super::kind::ActorKind;
 use crate::model::history::HOW_TO_END_A_HOLD;
 use crate::model::words;
 
-/// Three heartbeats missed. Trouble that passes sooner is not reported.
+/// The time of three missed heartbeats. A transient problem that ends sooner is not reported.
 pub(super) const SILENCE: Duration = Duration::from_millis(3500);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
@@ -47,7 +47,7 @@ pub enum Problem {
 }
 
 impl Problem {
-    /// One of each name, the worst first.
+    /// One problem for each name, most severe first.
     pub const KINDS: [Self; 14] = [
         Self::Database,
         Self::Locked,
@@ -65,7 +65,7 @@ impl Problem {
         Self::Mail,
     ];
 
-    /// For metrics and the log.
+    /// Returns the name that metrics and the log use.
     pub fn name(self) -> &'static str {
         match self {
             Self::Database => "database",
@@ -89,12 +89,12 @@ impl Problem {
         matches!(self, Self::Database | Self::Locked | Self::Publishing | Self::Delivering)
     }
 
-    /// Whether it is reported only once it has lasted for [`SILENCE`].
-    fn may_pass(self) -> bool {
+    /// Whether the problem is reported only after it has lasted for [`SILENCE`].
+    fn is_transient(self) -> bool {
         !matches!(self, Self::Held | Self::Crashing(_) | Self::Configuration | Self::FileMissing)
     }
 
-    /// Whether a database that does not answer explains it.
+    /// Whether a database outage would explain the problem, which is then not reported separately.
     fn follows_from_an_outage(self) -> bool {
         self.makes_database_unusable() || matches!(self, Self::Sharing | Self::NoOwner)
     }
@@ -106,67 +106,68 @@ words! {
 
 impl Condition {
     pub fn of(problems: &[Problem]) -> Self {
-        let is_grave = |problem: &Problem| problem.makes_database_unusable() || matches!(problem, Problem::Away(_));
+        let is_severe = |problem: &Problem| problem.makes_database_unusable() || matches!(problem, Problem::Away(_));
         match problems {
             [] => Self::Ok,
-            _ if problems.iter().any(is_grave) => Self::Unavailable,
+            _ if problems.iter().any(is_severe) => Self::Unavailable,
             _ => Self::Degraded,
         }
     }
 }
 
-/// Whoever meets a problem keeps a [`Mark`] of it until that very work succeeds. So no success of other
-/// work, such as a step with nothing to do, can make the worker look well.
+/// The worker's current problems. Code that meets a problem holds a [`Mark`] until the same work succeeds. So the
+/// success of other work, such as a sequencer step with nothing to do, cannot make the worker look healthy.
 #[derive(Clone, Default)]
-pub(super) struct Health(Arc<Mutex<Facts>>);
+pub(super) struct Health(Arc<Mutex<HealthState>>);
 
 #[derive(Default)]
-struct Facts {
+struct HealthState {
     heartbeat_at: Option<Instant>,
-    /// The cause of each mark, by when it began.
+    /// The cause of each live mark, keyed by when its problem began and by a unique number.
     marks: HashMap<Problem, BTreeMap<(Instant, u64), String>>,
     marks_made: u64,
 }
 
-/// It is in a box, since every DeliveryActor has room for two.
-pub(super) struct Mark(Box<Marked>);
+/// Keeps a problem reported until it is dropped. It is boxed to keep DeliveryActors small, each of which has room for
+/// two.
+pub(super) struct Mark(Box<MarkEntry>);
 
-struct Marked {
+struct MarkEntry {
     health: Health,
     problem: Problem,
-    place: (Instant, u64),
+    key: (Instant, u64),
 }
 
-impl Drop for Marked {
+impl Drop for MarkEntry {
     fn drop(&mut self) {
-        self.health.facts().marks.get_mut(&self.problem).map(|marks| marks.remove(&self.place));
+        self.health.state().marks.get_mut(&self.problem).map(|marks| marks.remove(&self.key));
     }
 }
 
 impl Health {
-    fn facts(&self) -> MutexGuard<'_, Facts> {
+    fn state(&self) -> MutexGuard<'_, HealthState> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn note_heartbeat(&self) {
-        self.facts().heartbeat_at = Some(Instant::now());
+        self.state().heartbeat_at = Some(Instant::now());
     }
 
     pub fn has_heartbeat(&self) -> bool {
-        self.facts().heartbeat_at.is_some_and(|at| at.elapsed() <= SILENCE)
+        self.state().heartbeat_at.is_some_and(|at| at.elapsed() <= SILENCE)
     }
 
-    /// Puts a mark in `slot`. If one is there already, the problem counts from that one's beginning.
+    /// Stores a mark for `problem` in `slot`. If the slot already has a mark, the problem keeps that mark's start time.
     pub fn mark(&self, slot: &mut Option<Mark>, problem: Problem, began: Instant, cause: impl ToString) {
-        let mut facts = self.facts();
-        facts.marks_made += 1;
-        let place = (slot.as_ref().map_or(began, |earlier| earlier.0.place.0), facts.marks_made);
-        facts.marks.entry(problem).or_default().insert(place, cause.to_string());
-        drop(facts);
-        *slot = Some(Mark(Box::new(Marked { health: self.clone(), problem, place })));
+        let mut state = self.state();
+        state.marks_made += 1;
+        let key = (slot.as_ref().map_or(began, |earlier| earlier.0.key.0), state.marks_made);
+        state.marks.entry(problem).or_default().insert(key, cause.to_string());
+        drop(state);
+        *slot = Some(Mark(Box::new(MarkEntry { health: self.clone(), problem, key })));
     }
 
-    /// Marks the problem while there is a cause.
+    /// Marks the problem if there is a `cause`, and otherwise clears `slot`.
     pub fn mark_if(&self, slot: &mut Option<Mark>, problem: Problem, cause: Option<impl ToString>) {
         match cause {
             Some(cause) => self.mark(slot, problem, Instant::now(), cause),
@@ -174,25 +175,25 @@ impl Health {
         }
     }
 
-    /// The marked problems, and a silent database. The worst comes first.
+    /// Returns the marked problems, plus `Database` if the heartbeat is overdue, most severe first.
     pub fn problems(&self) -> Vec<Problem> {
         let is_outage = !self.has_heartbeat();
-        let facts = self.facts();
-        let marked = facts.marks.iter().filter_map(|(problem, marks)| {
+        let state = self.state();
+        let marked = state.marks.iter().filter_map(|(problem, marks)| {
             let ((began, _), _) = marks.first_key_value()?;
             let is_explained = is_outage && problem.follows_from_an_outage();
-            (!is_explained && (!problem.may_pass() || began.elapsed() > SILENCE)).then_some(*problem)
+            (!is_explained && (!problem.is_transient() || began.elapsed() > SILENCE)).then_some(*problem)
         });
         let mut problems = Vec::from_iter(is_outage.then_some(Problem::Database).into_iter().chain(marked));
         problems.sort_by_key(|problem| Problem::KINDS.iter().position(|kind| kind.name() == problem.name()));
         problems
     }
 
-    /// It may name the database's host or user, so it is for the log alone.
+    /// Returns the cause of a problem. It may name the database's host or user, so it must go only to the log.
     pub fn cause(&self, problem: Problem) -> Option<String> {
-        // The sequencer is the first to meet an outage.
+        // The sequencer is the first to notice an outage, so its mark has the cause.
         let problem = if problem == Problem::Database { Problem::Publishing } else { problem };
-        self.facts().marks.get(&problem)?.values().find(|cause| !cause.is_empty()).cloned()
+        self.state().marks.get(&problem)?.values().find(|cause| !cause.is_empty()).cloned()
     }
 }
 
@@ -209,7 +210,7 @@ mod tests {
         health.mark(&mut second, Problem::Delivering, Instant::now() + SILENCE, "still full");
         health.mark(&mut recent, Problem::Publishing, Instant::now() + 100 * SILENCE, "full");
         assert_eq!(health.problems(), [Problem::Database]);
-        health.facts().heartbeat_at = Some(Instant::now() + 100 * SILENCE);
+        health.state().heartbeat_at = Some(Instant::now() + 100 * SILENCE);
         drop(first);
         assert_eq!(health.problems(), [Problem::Delivering]);
         assert_eq!(health.cause(Problem::Delivering).unwrap(), "still full");

@@ -1,5 +1,5 @@
-//! Raises and clears subscriptions' alerts, and runs retention. Every worker does both, for all
-//! subscriptions: the database sees to it that each thing happens once.
+//! The HousekeeperActor raises and clears subscriptions' alerts, and runs retention. Every worker does both for all
+//! subscriptions, and the database ensures that each change happens only once.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -19,15 +19,15 @@ use crate::store::declarations::{self, Dropped};
 use crate::store::{self, Conn, Definition, retention};
 
 const SECOND: Duration = Duration::from_secs(1);
-const LONGEST_REST: Duration = Duration::from_secs(60);
-/// Looking for alerts reads every subscription in trouble, so it gets at most this part of the time.
-const ALERTS_SHARE: u32 = 20;
+const MAX_RETENTION_INTERVAL: Duration = Duration::from_secs(60);
+/// An alert check reads every failing subscription, so the pause after it is this many times as long as the check took.
+const ALERT_PAUSE_FACTOR: u32 = 20;
 
 pub struct HousekeeperActor {
     system: Arc<System>,
 }
 
-/// It is time for one of the two jobs. Each is due again some time after it has ended.
+/// Starts one of the two jobs. Each job schedules its next run when it ends.
 #[derive(Clone, Copy, Message)]
 #[rtype("()")]
 pub enum Due {
@@ -62,11 +62,11 @@ impl Handler<Due> for HousekeeperActor {
             return;
         }
         start_work(self, ctx, async move {
-            let rest = match due {
+            let pause = match due {
                 Due::Alerts => check_alerts(&system).await,
                 Due::Retention => run_retention(&system).await,
             };
-            sleep(rest).await;
+            sleep(pause).await;
             due
         });
     }
@@ -76,10 +76,10 @@ impl Handler<Due> for HousekeeperActor {
 async fn check_alerts(system: &System) -> Duration {
     let checked = async {
         let mut conn = system.pools.shared.get().await?;
-        conn.transaction(async |conn| sweep(system, conn).await).await
+        conn.transaction(async |conn| update_alerts(system, conn).await).await
     };
     match checked.await {
-        Ok(took) => (took * ALERTS_SHARE).clamp(SECOND, 10 * SECOND),
+        Ok(took) => (took * ALERT_PAUSE_FACTOR).clamp(SECOND, 10 * SECOND),
         Err(error) => {
             Trouble::from(error).log(ActorKind::Housekeeper.as_str());
             SECOND
@@ -87,9 +87,11 @@ async fn check_alerts(system: &System) -> Duration {
     }
 }
 
-/// Logs before the commit: if that then fails, a second page is better than none. Returns how long it took to find
-/// nothing, or zero if more may be due.
-async fn sweep(system: &System, conn: &mut Conn) -> store::Result<Duration> {
+/// Raises and clears alerts. It logs them before the commit, because a duplicate alert after a failed commit is better
+/// than a lost one.
+///
+/// Returns how long the check took if it found nothing, and otherwise zero, since more alerts may be due.
+async fn update_alerts(system: &System, conn: &mut Conn) -> store::Result<Duration> {
     macro_rules! log {
         ($level:ident, $code:literal, $alert:expr) => {{
             let Alert { id, repository, error_code, failing_since, .. } = $alert;
@@ -123,7 +125,7 @@ async fn run_retention(system: &System) -> Duration {
         tracing::warn!(code = "webhook.prune_failed", reason = %error);
     }
     let (attempts, events) = (system.settings.attempt_retention, system.settings.event_retention);
-    events.map_or(attempts, |events| events.min(attempts)).0.clamp(SECOND, LONGEST_REST)
+    events.map_or(attempts, |events| events.min(attempts)).0.clamp(SECOND, MAX_RETENTION_INTERVAL)
 }
 
 async fn prune(system: &System) -> store::Result<()> {

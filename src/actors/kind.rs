@@ -1,3 +1,5 @@
+//! The names of the actors, as logs and metrics show them.
+
 use crate::model::words;
 
 words! {

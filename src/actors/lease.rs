@@ -1,5 +1,7 @@
-//! A request starts only while the worker's lease outlasts the usual timeout, by this machine's monotonic clock. One
-//! that takes longer is cancelled if the lease runs out. So two workers never have requests for the same subscription in flight.
+//! The worker's view of its own lease, by this machine's monotonic clock.
+//!
+//! A request starts only if the lease will outlast the default timeout. A request with a longer timeout is cancelled if
+//! the lease expires. So two workers never have requests for the same subscription in flight.
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -10,17 +12,17 @@ use tokio::time::{Instant, timeout_at};
 use crate::model::attempt::USUAL_TIMEOUT;
 use crate::store::leases::LEASE;
 
-/// For saving the outcome, and for clocks that run at different speeds.
+/// Requests end this long before the lease does, to leave time for saving the outcome and for clock drift.
 const MARGIN: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Lease {
-    /// When the last heartbeat that got through was sent.
+    /// When the last successful heartbeat was sent.
     renewed_at: Cell<Option<Instant>>,
     renewed: Notify,
-    /// The database may be a copy, so no request may start.
+    /// Whether sending is on hold because the database may be a copy. No request may start then.
     held: Cell<bool>,
-    /// The latest of all requests so far.
+    /// The latest deadline of any request so far, which a shutdown waits for.
     last_deadline: Cell<Option<Instant>>,
 }
 
@@ -38,7 +40,7 @@ impl Lease {
         self.held.set(held);
     }
 
-    /// No request may be in flight after this.
+    /// Returns the time after which no request may be in flight.
     fn ends_at(&self) -> Option<Instant> {
         self.renewed_at.get().map(|at| at + LEASE - MARGIN)
     }
@@ -58,8 +60,13 @@ impl Lease {
         self.last_deadline.get()
     }
 
-    /// Runs a request that ends by itself at `deadline`. Returns `None`, and drops it, if the lease runs out before.
-    pub async fn while_held<T>(&self, deadline: Instant, mut request: impl Future<Output = T> + Unpin) -> Option<T> {
+    /// Runs a request that enforces `deadline` itself. If the lease expires first, drops the request and returns
+    /// `None`.
+    pub async fn run_while_valid<T>(
+        &self,
+        deadline: Instant,
+        mut request: impl Future<Output = T> + Unpin,
+    ) -> Option<T> {
         loop {
             match self.ends_at()? {
                 end if end >= deadline => return Some(request.await),

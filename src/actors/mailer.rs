@@ -1,5 +1,5 @@
-//! Mails word of subscriptions in trouble. Every worker that has a mail server does, for all subscriptions: a
-//! mailbox is claimed in the database, so no two write the same mail.
+//! The MailerActor sends mail about failing subscriptions. Every worker that has a mail server does so for all
+//! subscriptions. A worker first claims the recipient's mailbox in the database, so no two workers send the same mail.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -19,36 +19,36 @@ use crate::clock;
 use crate::model::notice::News;
 use crate::model::token::TokenHash;
 use crate::outbound::Network;
-use crate::outbound::mail::{Item, Letter, MailError, MailSettings, Smtp};
+use crate::outbound::mail::{MailError, MailSettings, Notification, NotificationItem, Smtp};
 use crate::store::mail::{self, Claim};
 use crate::store::{self, repositories, status};
 
 const SECOND: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-/// For sending a mail, and then for storing that.
-const CLAIM: Duration = Smtp::PATIENCE.saturating_mul(2);
-/// A mail has the details of so many subscriptions, and counts the rest.
-const MOST_ITEMS: usize = 20;
-/// Looking for news reads every subscription in trouble, so it gets at most this part of the time.
-const LOOKING_SHARE: u32 = 20;
+const MAX_PAUSE: Duration = Duration::from_secs(30);
+/// How long a mailbox stays claimed: enough to send a mail and then record that it was sent.
+const CLAIM_DURATION: Duration = Smtp::SEND_TIMEOUT.saturating_mul(2);
+/// A mail gives details of this many subscriptions, and only counts the rest.
+const MAX_ITEMS: usize = 20;
+/// A scan for news reads every failing subscription, so the pause after it is this many times as long as the scan took.
+const SCAN_PAUSE_FACTOR: u32 = 20;
 
 pub struct MailerActor {
-    post: Rc<Post>,
-    next_look: Instant,
-    /// In a row, of the mail server.
+    context: Rc<MailContext>,
+    next_scan: Instant,
+    /// The number of consecutive failures to use the mail server.
     failures: u32,
     mark: Option<Mark>,
 }
 
-/// What a turn needs.
-struct Post {
+/// The state that the actor shares with the future that runs a turn.
+struct MailContext {
     system: Arc<System>,
     settings: MailSettings,
-    /// With the authorities that it was made for.
+    /// The SMTP client, and the network settings whose CA certificates it was built with.
     server: RefCell<Option<(Arc<Network>, Rc<Smtp>)>>,
 }
 
-/// It is time for a turn, which sends at most one mail.
+/// Starts a turn, which either scans for news or sends at most one mail.
 #[derive(Message)]
 #[rtype("()")]
 pub struct Due;
@@ -56,18 +56,18 @@ pub struct Due;
 #[derive(Message)]
 #[rtype("()")]
 enum TurnEnded {
-    LookedForNews(Duration),
+    Scanned(Duration),
     NothingDue,
-    /// The server has taken or refused a mail.
+    /// The server accepted or rejected a mail.
     Answered,
-    ServerAway(String),
+    ServerUnavailable(String),
     Failed(Trouble),
 }
 
 impl MailerActor {
     pub fn new(system: &Arc<System>, settings: &MailSettings) -> Self {
-        let post = Post { system: system.clone(), settings: settings.clone(), server: None.into() };
-        Self { post: Rc::new(post), next_look: Instant::now(), failures: 0, mark: None }
+        let context = MailContext { system: system.clone(), settings: settings.clone(), server: None.into() };
+        Self { context: Rc::new(context), next_scan: Instant::now(), failures: 0, mark: None }
     }
 }
 
@@ -84,14 +84,14 @@ impl Handler<Due> for MailerActor {
 
     fn handle(&mut self, _: Due, ctx: &mut Context<Self>) {
         crash::point(ActorKind::Mailer);
-        let (post, must_look) = (self.post.clone(), self.next_look <= Instant::now());
-        // A claim holds only while the worker's own row does.
-        if !post.system.health.has_heartbeat() {
+        let (context, must_scan) = (self.context.clone(), self.next_scan <= Instant::now());
+        // A claim is valid only while this worker's row exists, which needs a heartbeat.
+        if !context.system.health.has_heartbeat() {
             ctx.notify_later(Due, SECOND / 20);
             return;
         }
         start_work(self, ctx, async move {
-            let ended = if must_look { post.look_for_news().await } else { post.send_one().await };
+            let ended = if must_scan { context.scan_for_news().await } else { context.send_one().await };
             ended.unwrap_or_else(|error| TurnEnded::Failed(error.into()))
         });
     }
@@ -105,17 +105,17 @@ impl Handler<TurnEnded> for MailerActor {
             (self.failures, self.mark) = (0, None);
         }
         let pause = match ended {
-            TurnEnded::LookedForNews(time) => {
-                self.next_look = Instant::now() + (time * LOOKING_SHARE).clamp(SECOND, LONGEST_PAUSE);
+            TurnEnded::Scanned(time) => {
+                self.next_scan = Instant::now() + (time * SCAN_PAUSE_FACTOR).clamp(SECOND, MAX_PAUSE);
                 Duration::ZERO
             }
             TurnEnded::NothingDue => SECOND,
             TurnEnded::Answered => Duration::ZERO,
-            TurnEnded::ServerAway(reason) => {
-                self.post.system.health.mark(&mut self.mark, Problem::Mail, Instant::now(), &reason);
+            TurnEnded::ServerUnavailable(reason) => {
+                self.context.system.health.mark(&mut self.mark, Problem::Mail, Instant::now(), &reason);
                 self.failures += 1;
                 tracing::warn!(code = "mail.failed", attempts = self.failures, reason);
-                (SECOND / 2 * (1 << self.failures.min(6))).min(LONGEST_PAUSE)
+                (SECOND / 2 * (1 << self.failures.min(6))).min(MAX_PAUSE)
             }
             TurnEnded::Failed(trouble) => {
                 trouble.log(ActorKind::Mailer.as_str());
@@ -126,50 +126,54 @@ impl Handler<TurnEnded> for MailerActor {
     }
 }
 
-impl Post {
-    async fn look_for_news(&self) -> store::Result<TurnEnded> {
+impl MailContext {
+    async fn scan_for_news(&self) -> store::Result<TurnEnded> {
         let (system, began) = (&self.system, Instant::now());
         mail::note_news(&mut system.pools.shared.get().await?, clock::now() - system.settings.alert_after).await?;
-        Ok(TurnEnded::LookedForNews(began.elapsed()))
+        Ok(TurnEnded::Scanned(began.elapsed()))
     }
 
     async fn send_one(&self) -> store::Result<TurnEnded> {
         let (system, pool) = (&self.system, &self.system.pools.shared);
         let _in_flight = system.mail_in_flight.lock().await;
         let mut conn = pool.get().await?;
-        let Some(claim) = mail::claim(&mut conn, system.worker, CLAIM).await? else { return Ok(TurnEnded::NothingDue) };
+        let Some(claim) = mail::claim(&mut conn, system.worker, CLAIM_DURATION).await? else {
+            return Ok(TurnEnded::NothingDue);
+        };
         let items = self.items(&mut conn, &claim).await?;
         drop(conn);
         let (to, subscriptions, earlier) = (claim.address.as_str(), claim.reports.len(), claim.allowance);
-        let (allowance, is_told, ended) = match self.send(&claim, &items).await {
+        let (allowance, is_reported, ended) = match self.send(&claim, &items).await {
             None => (earlier, false, TurnEnded::NothingDue),
             Some(Ok(())) => {
                 let subscription = items.first().filter(|_| subscriptions == 1).map(|only| only.id.as_str());
                 tracing::info!(code = "mail.sent", to, subscriptions, subscription);
                 (earlier.after_mail(claim.topic), true, TurnEnded::Answered)
             }
-            Some(Err(MailError::Server(reason))) => (earlier, false, TurnEnded::ServerAway(reason)),
+            Some(Err(MailError::Server(reason))) => (earlier, false, TurnEnded::ServerUnavailable(reason)),
             Some(Err(MailError::Refused(reason))) => {
                 let again = earlier.after_refusal();
                 tracing::warn!(code = "mail.refused", to, reason, givenUp = again.is_none());
                 (again.unwrap_or(earlier.after_mail(claim.topic)), again.is_none(), TurnEnded::Answered)
             }
         };
-        // A mail that is sent and not stored as sent would go again.
-        while let Err(error) = async { mail::release(&mut pool.get().await?, &claim, allowance, is_told).await }.await {
+        // This is retried until it succeeds, because a mail that is not recorded as sent would be sent again.
+        while let Err(error) =
+            async { mail::release(&mut pool.get().await?, &claim, allowance, is_reported).await }.await
+        {
             Trouble::from(error).log(ActorKind::Mailer.as_str());
             sleep(SECOND).await;
         }
         Ok(ended)
     }
 
-    /// The details are those of this moment, however long the news has waited.
-    async fn items(&self, conn: &mut store::Conn, claim: &Claim) -> store::Result<Vec<Item>> {
+    /// Loads the current details of the claimed subscriptions, however long ago their news was recorded.
+    async fn items(&self, conn: &mut store::Conn, claim: &Claim) -> store::Result<Vec<NotificationItem>> {
         let mut items = Vec::new();
-        for report in claim.reports.iter().take(MOST_ITEMS) {
+        for report in claim.reports.iter().take(MAX_ITEMS) {
             let Some(status) = status::load_in_order(conn, &[report.subscription]).await?.pop() else { continue };
             let endpoint = self.system.endpoint(status.key, (&status.id, &status.repository), &status.definition);
-            items.push(Item {
+            items.push(NotificationItem {
                 news: report.news,
                 origin: endpoint.map(|endpoint| endpoint.url.origin().to_owned()),
                 failure: status.progress.failure.filter(|_| report.news != News::Recovered).or(report.failure()),
@@ -186,18 +190,21 @@ impl Post {
         Ok(items)
     }
 
-    /// Returns `None` if there is nothing to tell any more.
-    async fn send(&self, claim: &Claim, items: &[Item]) -> Option<Result<(), MailError>> {
+    /// Returns `None` if none of the subscriptions exists any more.
+    async fn send(&self, claim: &Claim, items: &[NotificationItem]) -> Option<Result<(), MailError>> {
         let portal = &self.system.settings.portal;
         let (product, public_url) = (portal.name.as_deref(), portal.public_url.as_ref());
         let recovered = claim.reports.iter().filter(|report| report.news == News::Recovered).count();
-        let letter = Letter { topic: claim.topic, items, total: claim.reports.len(), recovered, product, public_url };
+        let notification =
+            Notification { topic: claim.topic, items, total: claim.reports.len(), recovered, product, public_url };
         let content = Vec::from_iter(claim.reports.iter().map(|report| (report.subscription, report.noted_at)));
         let id = hex::encode(&TokenHash::of(&format!("{} {} {content:?}", claim.address, claim.topic)).0[..16]);
         items.first()?;
         Some(
-            async { self.server().await?.send(letter.message(&self.settings.sender, &claim.address, &id)?).await }
-                .await,
+            async {
+                self.server().await?.send(notification.message(&self.settings.sender, &claim.address, &id)?).await
+            }
+            .await,
         )
     }
 

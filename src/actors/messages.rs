@@ -1,4 +1,4 @@
-//! What the actors are told and asked.
+//! The messages that the actors send each other.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -48,7 +48,7 @@ pub struct Publish {
     pub reply: Reply<Placement>,
 }
 
-/// Is answered once every event that these repositories have in the inbox now has its sequence.
+/// Asks the sequencer to reply once every event that these repositories now have in the inbox has a sequence.
 pub struct Flush {
     pub repositories: HashSet<Repository>,
     pub reply: Reply<()>,
@@ -58,13 +58,14 @@ pub struct Flush {
 #[rtype("()")]
 pub enum FeedMessage {
     Next(PageRequest, Reply<Option<NextPage>>),
-    /// `appended` are the events that this worker was given, which need not be read back.
+    /// Announces new events. `appended` holds those that were published through this worker, which need not be read
+    /// back.
     HeadsMoved {
         heads: Vec<(Repository, Sequence)>,
         appended: Vec<(Repository, Event)>,
         change_count: i64,
     },
-    /// Heads may have moved unannounced.
+    /// The database has restarted, so heads may have moved without an announcement.
     DatabaseRestarted,
 }
 
@@ -75,9 +76,9 @@ pub struct PageRequest {
     pub after: Sequence,
     /// The page must have been read after this erasure.
     pub last_erasure: i64,
-    /// Whether to wait until there are any, or else to answer with `None`.
+    /// Whether to wait for events if there are none yet, instead of replying with `None`.
     pub wait: bool,
-    /// What the repository's events count against while they are in memory.
+    /// The account that the repository's events are charged to while they are in memory.
     pub memory: Account,
 }
 
@@ -88,15 +89,15 @@ pub enum RecorderMessage {
     Load(Load),
 }
 
-/// Is answered with whether the save's version was still current.
+/// Asks for progress to be saved. The reply says whether the version that the save was based on was still current.
 pub struct SaveRequest {
     pub keyed: KeyedSave,
-    /// How long after the answer its next save is likely to come, if it has more to send.
+    /// The expected time between the reply and the subscription's next save, if it has more to send.
     pub next_in: Option<Duration>,
     pub reply: Reply<bool>,
 }
 
-/// Is answered with `None` if the subscription has been deleted.
+/// Asks for a subscription's stored progress. The reply is `None` if the subscription has been deleted.
 pub struct Load {
     pub key: SubscriptionKey,
     pub known: Option<Version>,

@@ -30,7 +30,7 @@ impl Meters {
         let published = IntCounter::new("hookrail_events_published_total", "Events that this worker put in a feed.")?;
         let restarts = Opts::new("hookrail_actor_restarts_total", "Crashed actors that were replaced.");
         let restarts = add(&registry, IntCounterVec::new(restarts, &["actor"])?)?;
-        // A series that starts at 1 shows no increase.
+        // Create each series at zero, because Prometheus sees no increase in a series that first appears at 1.
         ActorKind::ALL.iter().for_each(|kind| restarts.with_label_values(&[kind.as_str()]).reset());
         Ok(Self {
             successes: attempts.with_label_values(&["success"]),

@@ -1,8 +1,8 @@
-//! The worker's actors. They share one thread, and none holds anything that it cannot read back
-//! from the database, so any of them may crash.
+//! The worker's actors. They share one thread. None holds state that it cannot read back from the database, so any of
+//! them may crash.
 //!
-//! Each actor keeps its state in its struct. It starts slow work as a future of its context, and takes the
-//! result in as a message. Actors know each other only by the types in `messages`.
+//! Each actor keeps its state in its struct, runs slow work as a future in its context, and receives the result as a
+//! message. Actors know each other only through the types in `messages`.
 
 mod address;
 mod crash;
@@ -17,7 +17,7 @@ mod messages;
 mod meters;
 mod metrics;
 mod recorder;
-mod rehearsal;
+mod recovery_probe;
 mod restart;
 mod sequencer;
 mod supervisor;

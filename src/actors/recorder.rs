@@ -1,8 +1,9 @@
-//! Saves and loads progress for all DeliveryActors, one statement for everyone who is waiting. The next group gathers
-//! while this one is written.
+//! The RecorderActor saves and loads progress for all DeliveryActors, with one statement for a whole group of requests.
+//! The next group collects while the current one is written.
 //!
-//! Where the database is further away than the receivers, that would split the subscriptions into two groups, each of
-//! which waits out the other's statement. So there the next group also waits for those who will be right back.
+//! If the database responds more slowly than the receivers, the subscriptions would split into two groups, each waiting
+//! for the other's statement. In that case the next group therefore also waits for the subscriptions that are about to
+//! save again.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
@@ -18,24 +19,25 @@ use super::system::System;
 use crate::store::saves::{self, KeyedSave};
 use crate::store::{self, Conn, Pool, SubscriptionKey, progress};
 
-/// Keeps a statement to some milliseconds.
+/// This limit keeps a statement to a few milliseconds.
 const MAX_GROUP: usize = 1000;
-/// With a nearer database, a wait would cost more than it saves.
-const FAR: Duration = Duration::from_micros(400);
-const LONGEST_WAIT: Duration = Duration::from_millis(10);
+/// The database round trip from which a group waits for subscriptions. Below it, waiting costs more than it saves.
+const SLOW_ROUND_TRIP: Duration = Duration::from_micros(400);
+const MAX_WAIT: Duration = Duration::from_millis(10);
 
 pub struct RecorderActor {
     system: Arc<System>,
     waiting: VecDeque<RecorderMessage>,
     is_busy: bool,
-    /// About the shortest time that a group has lately taken.
+    /// An estimate of the database round trip: roughly the shortest time that a recent group took.
     round_trip: Option<Duration>,
-    /// Those whom the next group waits for, and the end of that wait.
+    /// The subscriptions that the next group waits for.
     expected: HashSet<SubscriptionKey>,
+    /// The timer that ends that wait.
     wait: Option<SpawnHandle>,
 }
 
-/// The mailbox has been emptied.
+/// Starts the next group. It arrives after the mailbox has been emptied.
 #[derive(Message)]
 #[rtype("()")]
 struct ReadyForGroup;
@@ -44,7 +46,7 @@ struct ReadyForGroup;
 #[rtype("()")]
 struct WaitIsOver;
 
-/// It comes before the actors have heard their answers.
+/// A group has been written, which took this long. This arrives before the DeliveryActors handle their replies.
 #[derive(Message)]
 #[rtype("()")]
 struct Written(Duration);
@@ -55,11 +57,11 @@ impl RecorderActor {
         Self { system: system.clone(), waiting, is_busy: false, round_trip: None, expected, wait: None }
     }
 
-    fn is_right_back(&self, request: &SaveRequest) -> bool {
+    fn will_save_again_soon(&self, request: &SaveRequest) -> bool {
         request
             .next_in
             .zip(self.round_trip)
-            .is_some_and(|(next_in, round_trip)| round_trip >= FAR && next_in < round_trip)
+            .is_some_and(|(next_in, round_trip)| round_trip >= SLOW_ROUND_TRIP && next_in < round_trip)
     }
 }
 
@@ -80,7 +82,8 @@ impl Handler<RecorderMessage> for RecorderActor {
             self.is_busy = false;
         }
         if !std::mem::replace(&mut self.is_busy, true) {
-            // A context empties its mailbox before it polls its futures, so the group gets all of that.
+            // An actix context empties its mailbox before it polls its futures, so the group includes every queued
+            // request.
             start_work(self, ctx, async { ReadyForGroup });
         }
     }
@@ -93,7 +96,7 @@ impl Handler<Written> for RecorderActor {
         let round_trip = *self.round_trip.insert(self.round_trip.map_or(took, |known| took.min(known + known / 64)));
         match self.expected.is_empty() {
             true => self.handle(ReadyForGroup, ctx),
-            false => self.wait = Some(ctx.notify_later(WaitIsOver, round_trip.min(LONGEST_WAIT))),
+            false => self.wait = Some(ctx.notify_later(WaitIsOver, round_trip.min(MAX_WAIT))),
         }
     }
 }
@@ -102,7 +105,7 @@ impl Handler<WaitIsOver> for RecorderActor {
     type Result = ();
 
     fn handle(&mut self, _: WaitIsOver, ctx: &mut Context<Self>) {
-        // The last of the expected may have ended the wait, just as its time was up.
+        // The last expected request may have ended the wait just as the timer fired.
         if self.wait.take().is_some() {
             self.handle(ReadyForGroup, ctx);
         }
@@ -128,19 +131,21 @@ impl Handler<ReadyForGroup> for RecorderActor {
                 RecorderMessage::Load(_) => {}
             }
         }
-        // After a second statement, some would be back before the wait has begun.
+        // Wait only after a group of one statement. With more, some subscriptions would save again before the wait
+        // began.
         if others.is_empty() && loads.is_empty() && self.waiting.is_empty() {
-            self.expected = successes.iter().filter(|it| self.is_right_back(it)).map(|it| it.keyed.key).collect();
+            self.expected =
+                successes.iter().filter(|it| self.will_save_again_soon(it)).map(|it| it.keyed.key).collect();
         }
-        // A group of loads that nobody waits for any more runs no statement, and says nothing of the round trip.
+        // A group of only abandoned loads runs no statement, so it must not affect the round trip estimate.
         if successes.is_empty() && others.is_empty() && loads.is_empty() {
             return self.handle(ReadyForGroup, ctx);
         }
         let (system, began) = (self.system.clone(), Instant::now());
         start_work(self, ctx, async move {
-            // Saves first: an actor that replaces a crashed one must see the last save of that one.
+            // Saves go first, because an actor that replaces a crashed one must load that actor's last save.
             let (pool, sealer) = (&system.pools.recorder, system.sealer.as_ref());
-            // Each is boxed, or the largest would be copied for every group.
+            // Each future is boxed, or the size of the largest would be copied for every group.
             if !successes.is_empty() {
                 Box::pin(write(pool, successes, async |conn, all| saves::save_successes(conn, sealer, all).await))
                     .await;

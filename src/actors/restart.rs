@@ -16,13 +16,13 @@ use super::system::System;
 use crate::model::names::SubscriptionId;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
-/// An actor that has lived this long is no longer crashing.
-const SETTLED: Duration = Duration::from_secs(10);
-/// This many crashes in a row are ill health.
-const KEEPS_CRASHING: u32 = 3;
+const MAX_PAUSE: Duration = Duration::from_secs(5);
+/// An actor that has run for this long has its count of crashes reset.
+const STABLE_AFTER: Duration = Duration::from_secs(10);
+/// This many crashes in a row are reported as a health problem.
+const CRASH_LOOP_THRESHOLD: u32 = 3;
 
-/// A task that ends when this is dropped.
+/// A task that is aborted when this handle is dropped.
 pub struct Child(JoinHandle<()>);
 
 impl Child {
@@ -37,8 +37,10 @@ impl Drop for Child {
     }
 }
 
-/// Keeps an actor at `address` until one stops by itself. The first is there when this returns. Every subscription has
-/// such a future, so its timers are in boxes.
+/// Runs an actor at `address`, and restarts it after each panic until it stops by itself. The first instance can
+/// receive messages as soon as this function returns.
+///
+/// Every subscription has one of these futures, so its timers are boxed to keep it small.
 pub fn supervise<A, M, F>(
     system: &Arc<System>,
     address: &Address<M>,
@@ -51,36 +53,36 @@ where
     F: Fn() -> A,
 {
     let (system, address, kind) = (system.clone(), address.clone(), address.kind);
-    let begin = move || {
-        let life = Box::new(Context::new().into_future(make()));
-        address.point_at(life.address().recipient());
-        life
+    let start_instance = move || {
+        let instance = Box::new(Context::new().into_future(make()));
+        address.set_recipient(instance.address().recipient());
+        instance
     };
-    let mut life = begin();
+    let mut instance = start_instance();
     async move {
-        let (mut crashes, mut ill) = (0, None);
+        let (mut crashes, mut mark) = (0, None);
         loop {
-            let mut guarded = AssertUnwindSafe(&mut life).catch_unwind();
-            let early = if crashes > 0 { Box::pin(timeout(SETTLED, &mut guarded)).await.ok() } else { None };
+            let mut guarded = AssertUnwindSafe(&mut instance).catch_unwind();
+            let early = if crashes > 0 { Box::pin(timeout(STABLE_AFTER, &mut guarded)).await.ok() } else { None };
             let ended = match early {
                 Some(ended) => ended,
                 None => {
-                    (crashes, _) = (0, ill.take());
+                    (crashes, _) = (0, mark.take());
                     guarded.await
                 }
             };
-            // Dropping a context polls it once more.
-            _ = catch_unwind(AssertUnwindSafe(move || drop(life)));
+            // Dropping a context polls it once more, which may panic again.
+            _ = catch_unwind(AssertUnwindSafe(move || drop(instance)));
             if ended.is_ok() {
                 return;
             }
-            let pause = FIRST_PAUSE.saturating_mul(2u32.saturating_pow(crashes)).min(LONGEST_PAUSE);
+            let pause = FIRST_PAUSE.saturating_mul(2u32.saturating_pow(crashes)).min(MAX_PAUSE);
             crashes += 1;
-            if crashes == KEEPS_CRASHING {
-                system.health.mark(&mut ill, Problem::Crashing(kind), Instant::now(), "");
+            if crashes == CRASH_LOOP_THRESHOLD {
+                system.health.mark(&mut mark, Problem::Crashing(kind), Instant::now(), "");
             }
             Box::pin(sleep(pause)).await;
-            life = begin();
+            instance = start_instance();
             report(&system, kind, subscription.as_ref(), pause);
         }
     }

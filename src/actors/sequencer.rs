@@ -1,5 +1,5 @@
-//! Gives events their sequences, after their commit. Each step takes in what SQL publishers left in
-//! the inbox, then all waiting HTTP publishes behind it, and learns what other workers did.
+//! The SequencerActor assigns sequences to events after they are committed. Each step appends the events that SQL
+//! publishers left in the inbox, then the waiting HTTP publishes, and also learns what other workers have done.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::rc::Rc;
@@ -13,22 +13,24 @@ use super::address::start_work;
 use super::crash;
 use super::kind::ActorKind;
 use super::messages::{FeedMessage, Flush, MetricsMessage, Publish, SequencerMessage, SupervisorMessage};
-use super::rehearsal::Rehearsals;
+use super::recovery_probe::RecoveryProbe;
 use super::system::System;
 use super::trouble::Trouble;
 use crate::model::history::{History, HistoryChange};
 use crate::store::sequencing::{self, Offer, Step, Watermark};
 use crate::store::{self, StoreError};
 
-/// The longest that a committed event, or another worker's change, goes unnoticed. There is no
-/// NOTIFY: it would make the application's commits take turns.
-const POLL: Duration = Duration::from_millis(25);
-const PAUSE_AFTER_TROUBLE: Duration = Duration::from_millis(200);
-/// A step takes no more requests once it has this much. Its bytes are copied twice on their way out.
+/// The longest time that a committed event, or another worker's change, goes unnoticed. Polling is used because NOTIFY
+/// would serialize the application's commits.
+const POLL_INTERVAL: Duration = Duration::from_millis(25);
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(200);
+/// A step accepts no more publishes once it has this many events or bytes. The bytes are copied twice on their way to
+/// the database.
 const MAX_STEP_EVENTS: usize = 5000;
 const MAX_STEP_BYTES: usize = 4 << 20;
-/// One repository fills only this part of a step, so that the others' requests need not wait behind all of its own.
-const REPOSITORY_PART: usize = 4;
+/// One repository may fill at most a quarter of a step, so that other repositories' publishes do not wait behind all of
+/// its own.
+const REPOSITORY_SHARE_DIVISOR: usize = 4;
 
 pub(super) struct SequencerActor {
     system: Arc<System>,
@@ -36,18 +38,18 @@ pub(super) struct SequencerActor {
     flushes: Vec<Flush>,
     watermark: Rc<Watermark>,
     change_count: Option<i64>,
-    rehearsals: Rehearsals,
-    /// The wait for the next poll. It is `None` while the actor is busy.
-    idle: Option<SpawnHandle>,
+    recovery_probe: RecoveryProbe,
+    /// The timer for the next poll. It is `None` while the actor is busy.
+    poll_timer: Option<SpawnHandle>,
 }
 
-/// What the actor tells itself. It has one piece of work under way at a time.
+/// The result of the actor's own work, of which only one piece runs at a time.
 #[derive(Message)]
 #[rtype("()")]
-enum Done {
+enum SequencerWorkDone {
     ReadyForStep,
     Stepped { began: Instant, publishes: Vec<Publish>, flushes: Vec<Flush>, result: Box<store::Result<Step>> },
-    Rehearsed(store::Result<()>),
+    Probed(store::Result<()>),
     PollIsDue,
     Polled { is_quiet: bool },
 }
@@ -56,7 +58,7 @@ impl Actor for SequencerActor {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        start_work(self, ctx, async { Done::ReadyForStep });
+        start_work(self, ctx, async { SequencerWorkDone::ReadyForStep });
     }
 }
 
@@ -68,30 +70,31 @@ impl Handler<SequencerMessage> for SequencerActor {
             SequencerMessage::Publish(publish) => self.publishes.push_back(publish),
             SequencerMessage::Flush(flush) => self.flushes.push(flush),
         }
-        if let Some(wait) = self.idle.take() {
+        if let Some(wait) = self.poll_timer.take() {
             ctx.cancel_future(wait);
-            // A context empties its mailbox before it polls its futures, so the step gets all of that.
-            start_work(self, ctx, async { Done::ReadyForStep });
+            // An actix context empties its mailbox before it polls its futures, so the step includes every queued
+            // request.
+            start_work(self, ctx, async { SequencerWorkDone::ReadyForStep });
         }
     }
 }
 
-impl Handler<Done> for SequencerActor {
+impl Handler<SequencerWorkDone> for SequencerActor {
     type Result = ();
 
-    fn handle(&mut self, done: Done, ctx: &mut Context<Self>) {
+    fn handle(&mut self, done: SequencerWorkDone, ctx: &mut Context<Self>) {
         match done {
-            Done::ReadyForStep | Done::Polled { is_quiet: false } => self.step(ctx),
-            Done::Stepped { began, publishes, flushes, result } => match *result {
+            SequencerWorkDone::ReadyForStep | SequencerWorkDone::Polled { is_quiet: false } => self.step(ctx),
+            SequencerWorkDone::Stepped { began, publishes, flushes, result } => match *result {
                 Ok(step) => self.step_succeeded(step, publishes, flushes, ctx),
                 Err(error) => self.step_failed(began, error, publishes, flushes, ctx),
             },
-            Done::Rehearsed(result) => {
-                self.rehearsals.ended(&self.system, result);
-                self.go_on(ctx);
+            SequencerWorkDone::Probed(result) => {
+                self.recovery_probe.ended(&self.system, result);
+                self.step_or_wait(ctx);
             }
-            Done::PollIsDue => self.poll(ctx),
-            Done::Polled { is_quiet: true } => self.go_on(ctx),
+            SequencerWorkDone::PollIsDue => self.poll(ctx),
+            SequencerWorkDone::Polled { is_quiet: true } => self.step_or_wait(ctx),
         }
     }
 }
@@ -104,28 +107,28 @@ impl SequencerActor {
             flushes: Vec::new(),
             watermark: Rc::default(),
             change_count: None,
-            rehearsals: Rehearsals::default(),
-            idle: None,
+            recovery_probe: RecoveryProbe::default(),
+            poll_timer: None,
         }
     }
 
-    fn go_on(&mut self, ctx: &mut Context<Self>) {
+    fn step_or_wait(&mut self, ctx: &mut Context<Self>) {
         if !self.publishes.is_empty() || !self.flushes.is_empty() || !self.watermark.waiting().is_empty() {
             return self.step(ctx);
         }
-        self.idle = Some(ctx.notify_later(Done::PollIsDue, POLL));
+        self.poll_timer = Some(ctx.notify_later(SequencerWorkDone::PollIsDue, POLL_INTERVAL));
     }
 
     fn poll(&mut self, ctx: &mut Context<Self>) {
-        // A request has ended this wait, just as its time was up.
-        if self.idle.take().is_none() {
+        // A request ended the wait just as the timer fired.
+        if self.poll_timer.take().is_none() {
             return;
         }
         crash::point(ActorKind::Sequencer);
         let (pool, watermark) = (self.system.pools.sequencer.clone(), self.watermark.clone());
         start_work(self, ctx, async move {
             let answer = async { sequencing::is_quiet(&mut pool.get().await?, &watermark).await };
-            Done::Polled { is_quiet: matches!(answer.await, Ok(true)) }
+            SequencerWorkDone::Polled { is_quiet: matches!(answer.await, Ok(true)) }
         });
     }
 
@@ -138,21 +141,21 @@ impl SequencerActor {
                 Vec::from_iter(publishes.iter().map(|it| Offer { repository: &it.repository, drafts: &it.drafts }));
             let (began, known, pool) = (Instant::now(), system.known_installations(), &system.pools.sequencer);
             let result = async { sequencing::step(&mut pool.get().await?, &watermark, &known, &offers).await }.await;
-            Done::Stepped { began, publishes, flushes, result: Box::new(result) }
+            SequencerWorkDone::Stepped { began, publishes, flushes, result: Box::new(result) }
         });
     }
 
-    /// The requests for the next step. One that shares an idempotency key with an earlier one waits a step,
-    /// so that it is judged against what was really stored. One whose caller has given up is dropped.
+    /// Takes the publishes for the next step. A publish that shares an idempotency key with an earlier one waits for a
+    /// later step, so that it is compared with what was really stored. A publish whose caller has given up is dropped.
     fn take_publishes(&mut self) -> Vec<Publish> {
         let (mut taken, mut keys, mut events, mut bytes) = (Vec::new(), HashSet::new(), 0, 0);
-        let mut of_repositories = HashMap::<_, (usize, usize)>::new();
+        let mut per_repository = HashMap::<_, (usize, usize)>::new();
         for publish in std::mem::take(&mut self.publishes).into_iter().filter(|publish| !publish.reply.is_closed()) {
             let Publish { repository, drafts, .. } = &publish;
             let own_keys = drafts.iter().filter_map(|draft| Some((repository.clone(), draft.idempotency_key.clone()?)));
-            let (its_events, its_bytes) = of_repositories.entry(repository.clone()).or_default();
-            let is_full = events.max(*its_events * REPOSITORY_PART) >= MAX_STEP_EVENTS
-                || bytes.max(*its_bytes * REPOSITORY_PART) >= MAX_STEP_BYTES;
+            let (repository_events, repository_bytes) = per_repository.entry(repository.clone()).or_default();
+            let is_full = events.max(*repository_events * REPOSITORY_SHARE_DIVISOR) >= MAX_STEP_EVENTS
+                || bytes.max(*repository_bytes * REPOSITORY_SHARE_DIVISOR) >= MAX_STEP_BYTES;
             if is_full || own_keys.clone().any(|key| keys.contains(&key)) {
                 self.publishes.push_back(publish);
                 continue;
@@ -160,13 +163,13 @@ impl SequencerActor {
             keys.extend(own_keys);
             let weight = drafts.iter().map(|draft| draft.content.weight()).sum::<usize>();
             (events, bytes) = (events + drafts.len(), bytes + weight);
-            (*its_events, *its_bytes) = (*its_events + drafts.len(), *its_bytes + weight);
+            (*repository_events, *repository_bytes) = (*repository_events + drafts.len(), *repository_bytes + weight);
             taken.push(publish);
         }
-        // Those who had a turn go behind those who had none.
+        // Repositories that were served in this step go behind those that were not.
         self.publishes
             .make_contiguous()
-            .sort_by_key(|it| of_repositories.get(&it.repository).is_some_and(|(events, _)| *events > 0));
+            .sort_by_key(|it| per_repository.get(&it.repository).is_some_and(|(events, _)| *events > 0));
         taken
     }
 
@@ -178,14 +181,14 @@ impl SequencerActor {
         flushes: Vec<Flush>,
         ctx: &mut Context<Self>,
     ) {
-        self.rehearsals.step_failed(&self.system, began, &error, &publishes);
+        self.recovery_probe.step_failed(&self.system, began, &error, &publishes);
         let trouble = Trouble::from(error);
         trouble.log(ActorKind::Sequencer.as_str());
         publishes.into_iter().chain(self.publishes.drain(..)).for_each(|it| _ = it.reply.send(Err(trouble.clone())));
         flushes.into_iter().chain(self.flushes.drain(..)).for_each(|it| _ = it.reply.send(Err(trouble.clone())));
         start_work(self, ctx, async {
-            sleep(PAUSE_AFTER_TROUBLE).await;
-            Done::ReadyForStep
+            sleep(PAUSE_AFTER_ERROR).await;
+            SequencerWorkDone::ReadyForStep
         });
     }
 
@@ -211,9 +214,11 @@ impl SequencerActor {
                 false => self.flushes.push(Flush { repositories, reply }),
             }
         }
-        match self.rehearsals.step_succeeded(&self.system, &self.watermark, step.published > 0) {
-            Some(rehearsal) => _ = start_work(self, ctx, async { Done::Rehearsed(rehearsal.await) }),
-            None => self.go_on(ctx),
+        match self.recovery_probe.step_succeeded(&self.system, &self.watermark, step.published > 0) {
+            Some(recovery_probe) => {
+                _ = start_work(self, ctx, async { SequencerWorkDone::Probed(recovery_probe.await) })
+            }
+            None => self.step_or_wait(ctx),
         }
     }
 
@@ -222,7 +227,8 @@ impl SequencerActor {
         let (system, change_count) = (&self.system, step.change_count);
         let has_changed = self.change_count.replace(change_count) != Some(change_count);
         if step.restarted {
-            // Both hear of it before any actor that is started for the new history can ask for a page.
+            // Both actors must get this before any DeliveryActor that is started for the new history can ask for a
+            // page.
             system.supervisor.tell(SupervisorMessage::DatabaseRestarted);
             system.feed.tell(FeedMessage::DatabaseRestarted);
         } else {

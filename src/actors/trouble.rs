@@ -1,3 +1,5 @@
+//! The error type for the worker's own failures.
+
 use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -5,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::kind::ActorKind;
 use crate::store::StoreError;
 
-/// Our own trouble. It is logged and tried again, and never counted against a receiver.
+/// A failure of the worker, its database or its proxy. It is logged and retried, and never counted against a receiver.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Trouble {
     #[error(transparent)]
@@ -38,7 +40,7 @@ impl Trouble {
         self.log_for(part, None);
     }
 
-    /// Logs at most a line a second for each code, however many meet the same trouble.
+    /// Logs the error, at most once a second for each error code, however many callers meet it.
     pub fn log_for(&self, part: &str, subscription: Option<&str>) {
         static LAST: Mutex<BTreeMap<&str, Instant>> = Mutex::new(BTreeMap::new());
         let mut last = LAST.lock().unwrap_or_else(PoisonError::into_inner);

@@ -1,4 +1,4 @@
-//! Tells the log of the worker's own problems.
+//! Logs alerts about the worker's own health problems.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -7,18 +7,19 @@ use std::time::{Duration, Instant};
 use super::health::Problem;
 use super::system::System;
 
-/// Logs once when a problem has lasted for `--alert-after`, and once when it ends. A hold cannot pass by
+/// Logs once when a problem has lasted for `--alert-after`, and once when it ends. A hold on sending never ends by
 /// itself, so it is logged at once.
 pub(super) async fn raise_alerts(system: Arc<System>) {
-    // Each alert has its beginning, and the problem that it was raised for.
+    // For each alert: when its problem began, and the problem that was logged, once the alert has been raised.
     let mut known: HashMap<Problem, (Instant, Option<Problem>)> = HashMap::new();
     loop {
         tokio::time::sleep(Duration::from_millis(500)).await;
         let mut problems = system.problems();
-        // An actor is away for moments only, unless it keeps crashing. The last right configuration still runs.
+        // These two raise no alert. An actor restarts within moments, unless it keeps crashing, which is a problem of
+        // its own. After a configuration error, the last valid configuration still runs.
         problems.retain(|problem| !matches!(problem, Problem::Away(_) | Problem::Configuration));
-        // One fault of the database, such as a full disk, shows now as one problem and now as another. It is
-        // one alert, whose clock must not start anew.
+        // One database fault, such as a full disk, shows up as several problems in turn. They share one alert, so that
+        // its timer does not restart.
         let alert_of = |problem: Problem| if problem.makes_database_unusable() { Problem::Database } else { problem };
         for (_, (_, raised)) in known.extract_if(|alert, _| !problems.iter().any(|it| alert_of(*it) == *alert)) {
             if let Some(problem) = raised {

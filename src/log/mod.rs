@@ -18,10 +18,10 @@ use self::queue::{Importance, Queue};
 use crate::clock;
 use crate::model::words;
 
-/// The log says this often how many lines were dropped.
+/// The shortest time between two reports of dropped lines.
 const REPORT_INTERVAL: Duration = Duration::from_secs(10);
-/// An output that takes longer is not being read.
-const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
+/// How long [`flush`] waits. An output that takes longer is presumably not being read.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 static QUEUE: Queue = Queue::new();
 
@@ -33,17 +33,18 @@ pub fn start(level: LogLevel) {
     start_as(std::io::stdout().is_terminal(), level);
 }
 
-/// Writes the events that are at least as severe as `level`, and every alert.
+/// Starts the log, as text if `readable` and otherwise as JSON. It writes events at least as severe as `level`, and
+/// every alert.
 pub fn start_as(readable: bool, level: LogLevel) {
     let level = match level {
         LogLevel::Error => Level::ERROR,
         LogLevel::Warn => Level::WARN,
         LogLevel::Info => Level::INFO,
     };
-    let subscriber = tracing_subscriber::registry().with(Lines { readable, level });
+    let subscriber = tracing_subscriber::registry().with(QueueLayer { readable, level });
     tracing::subscriber::set_global_default(subscriber).expect("the log is started once");
     std::thread::spawn(write_lines);
-    // The usual hook writes to standard error from the thread that panicked, and could wait for ever.
+    // The default hook writes to standard error on the panicking thread, which could block for ever.
     std::panic::set_hook(Box::new(|panic| tracing::error!(code = "worker.panicked", reason = %panic)));
 }
 
@@ -59,12 +60,12 @@ fn write_lines() {
     }
 }
 
-/// Waits a little for the lines so far to be written. Actors must call it on another thread.
+/// Blocks until the queued lines are written, for at most [`FLUSH_TIMEOUT`]. Actors must call it on another thread.
 pub fn flush() {
-    QUEUE.flush(FLUSH_PATIENCE);
+    QUEUE.flush(FLUSH_TIMEOUT);
 }
 
-/// Counts a line that the caller has left out.
+/// Counts a line that the caller dropped itself, for example because of a rate limit.
 pub fn count_dropped() {
     QUEUE.count_dropped();
 }
@@ -73,12 +74,12 @@ pub fn dropped_lines() -> u64 {
     QUEUE.dropped_lines()
 }
 
-struct Lines {
+struct QueueLayer {
     readable: bool,
     level: Level,
 }
 
-impl<S: Subscriber> Layer<S> for Lines {
+impl<S: Subscriber> Layer<S> for QueueLayer {
     fn enabled(&self, event: &Metadata<'_>, _: Context<'_, S>) -> bool {
         event.target().starts_with(env!("CARGO_CRATE_NAME"))
     }
@@ -101,7 +102,8 @@ impl<S: Subscriber> Layer<S> for Lines {
 struct Fields(Vec<(&'static str, Value)>);
 
 impl Fields {
-    /// A pager needs the end of an alert as much as its beginning.
+    /// Whether the event raises or clears an alert. Both pass any log level, since a pager needs to see an alert end
+    /// too.
     fn is_alert(&self) -> bool {
         self.0
             .iter()

@@ -1,13 +1,15 @@
-//! The lines that wait for the thread that writes them. Whoever logs never waits for the output.
+//! The queue between the threads that log and the thread that writes, so that logging never blocks on the output.
+//!
+//! tracing-appender's queue would not do: when it is full, it drops an alert as readily as any other line.
 
 use std::io::Write;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-/// A start with 100,000 subscriptions logs 13 MB at once.
+/// The queue's capacity. A worker that starts with 100,000 subscriptions logs 13 MB at once.
 const MAX_BYTES: usize = 16 << 20;
 
-/// The lower it is, the sooner a line is dropped when the output does not keep up.
+/// When the output does not keep up, lines of lower importance are dropped first.
 #[derive(Clone, Copy)]
 pub enum Importance {
     Info,
@@ -17,7 +19,7 @@ pub enum Importance {
 }
 
 impl Importance {
-    /// The line is dropped if so many bytes are waiting.
+    /// Returns the number of queued bytes at which lines of this importance are dropped.
     fn limit(self) -> usize {
         MAX_BYTES / 16
             * match self {
@@ -31,8 +33,8 @@ impl Importance {
 
 struct State {
     waiting: String,
-    /// In bytes, since the start.
-    taken: u64,
+    /// The total bytes ever queued. `written` counts how many of them have been written.
+    queued: u64,
     written: u64,
     dropped_lines: u64,
 }
@@ -45,7 +47,7 @@ pub struct Queue {
 
 impl Queue {
     pub const fn new() -> Self {
-        let state = State { waiting: String::new(), taken: 0, written: 0, dropped_lines: 0 };
+        let state = State { waiting: String::new(), queued: 0, written: 0, dropped_lines: 0 };
         Self { state: Mutex::new(state), has_lines: Condvar::new(), has_written: Condvar::new() }
     }
 
@@ -55,14 +57,14 @@ impl Queue {
 
     pub fn push(&self, line: &str, importance: Importance) {
         let mut state = self.state();
-        if state.taken - state.written >= importance.limit() as u64 {
+        if state.queued - state.written >= importance.limit() as u64 {
             return state.dropped_lines += 1;
         }
         if state.waiting.is_empty() {
             self.has_lines.notify_one();
         }
         state.waiting.push_str(line);
-        state.taken += line.len() as u64;
+        state.queued += line.len() as u64;
     }
 
     pub fn count_dropped(&self) {
@@ -73,9 +75,9 @@ impl Queue {
         self.state().dropped_lines
     }
 
-    /// Waits up to `patience` for lines, and writes all that there are.
-    pub fn write_to(&self, output: &mut impl Write, patience: Duration) {
-        let waited = self.has_lines.wait_timeout_while(self.state(), patience, |state| state.waiting.is_empty());
+    /// Waits up to `timeout` for lines, and writes all that are queued.
+    pub fn write_to(&self, output: &mut impl Write, timeout: Duration) {
+        let waited = self.has_lines.wait_timeout_while(self.state(), timeout, |state| state.waiting.is_empty());
         let text = std::mem::take(&mut waited.unwrap_or_else(PoisonError::into_inner).0.waiting);
         // A closed output must not stop the worker.
         _ = output.write_all(text.as_bytes());
@@ -83,11 +85,11 @@ impl Queue {
         self.has_written.notify_all();
     }
 
-    /// Waits up to `patience` until the lines so far are written.
-    pub fn flush(&self, patience: Duration) {
+    /// Waits up to `timeout` until the lines queued so far are written.
+    pub fn flush(&self, timeout: Duration) {
         let state = self.state();
-        let taken = state.taken;
-        drop(self.has_written.wait_timeout_while(state, patience, |state| state.written < taken));
+        let queued = state.queued;
+        drop(self.has_written.wait_timeout_while(state, timeout, |state| state.written < queued));
     }
 }
 

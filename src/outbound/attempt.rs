@@ -1,4 +1,5 @@
-//! One attempt, in its steps: render, authorize, sign, dial, read.
+//! Makes one delivery attempt: renders the body, gets an OAuth2 token if needed, signs, sends, and classifies the
+//! response.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -7,12 +8,12 @@ use std::time::Duration;
 use secrecy::SecretSlice;
 use tokio::time::Instant;
 
-use super::client::{Answer, BodyWanted, Client};
-use super::format::{Message, Request};
+use super::client::{BodyLimits, HttpClient, Response};
+use super::dialer::Dialer;
+use super::format::{HttpRequest, Message};
 use super::keys::{AccessMaterial, key};
-use super::oauth2::Tokens;
+use super::oauth2::TokenCache;
 use super::resolver::Resolver;
-use super::route::Route;
 use super::{Fault, Network, chat};
 use crate::clock;
 use crate::model::attempt::{ErrorCode, Outcome};
@@ -20,18 +21,19 @@ use crate::model::event::Event;
 use crate::model::secret::Secret;
 use crate::model::subscription::{Format, Subscription};
 
+/// How much of a response body is kept in the attempt history.
 const MAX_RESPONSE_BYTES: usize = 4 << 10;
-/// The status decides, so a body is waited for only long enough to be of use in the history.
-const BODY_PATIENCE: Duration = Duration::from_millis(250);
+/// The status code alone decides the outcome. The body is only for the history, so it gets a short wait.
+const RESPONSE_BODY_TIMEOUT: Duration = Duration::from_millis(250);
 
-/// What one subscription's attempts share, and no other's: its TLS sessions and its token.
-pub struct Channel {
-    route: Rc<Route>,
+/// The TLS sessions and OAuth2 token that one subscription's attempts share. No other subscription may use them.
+pub struct EndpointSession {
+    dialer: Rc<Dialer>,
     material: AccessMaterial,
-    tokens: Option<Box<Tokens>>,
+    tokens: Option<Box<TokenCache>>,
 }
 
-impl Channel {
+impl EndpointSession {
     pub fn new(
         subscription: Arc<Subscription>,
         network: Arc<Network>,
@@ -39,101 +41,112 @@ impl Channel {
         material: AccessMaterial,
     ) -> Result<Self, Fault> {
         let client = subscription.endpoint.access.oauth2.clone().zip(material.client_secret.clone());
-        let route = Rc::new(Route::new(subscription, network, resolver, &material)?);
+        let dialer = Rc::new(Dialer::new(subscription, network, resolver, &material)?);
         Ok(Self {
-            tokens: client.map(|(client, secret)| Box::new(Tokens::new(&route, *client, secret))),
-            route,
+            tokens: client.map(|(client, secret)| Box::new(TokenCache::new(&dialer, *client, secret))),
+            dialer,
             material,
         })
     }
 
-    /// `material` is what the subscription's files hold now, if it has any.
-    pub fn was_made_for(
+    /// Whether this session is still valid for this subscription and these network settings. `material` is the current
+    /// content of the subscription's credential files, if it has any.
+    pub fn is_valid_for(
         &self,
-        to: &Arc<Subscription>,
+        subscription: &Arc<Subscription>,
         network: &Arc<Network>,
         material: Option<&AccessMaterial>,
     ) -> bool {
-        Arc::ptr_eq(&self.route.subscription, to)
-            && Arc::ptr_eq(&self.route.network, network)
+        Arc::ptr_eq(&self.dialer.subscription, subscription)
+            && Arc::ptr_eq(&self.dialer.network, network)
             && material.is_none_or(|material| *material == self.material)
     }
 
-    /// Whether it holds a token or a private key, which take time to get again.
+    /// Whether the session holds an OAuth2 token or a private key, which are slow to fetch or load again.
     pub fn is_worth_keeping(&self) -> bool {
         self.tokens.is_some() || self.material.pair.is_some()
     }
 
-    pub fn new_client(&self) -> Result<Client, Fault> {
-        let Subscription { endpoint, rules, .. } = &*self.route.subscription;
-        let theirs = endpoint.headers.iter().map(|header| (header.name.as_str(), header.value.expose()));
+    pub fn new_client(&self) -> Result<HttpClient, Fault> {
+        let Subscription { endpoint, rules, .. } = &*self.dialer.subscription;
+        let custom_headers = endpoint.headers.iter().map(|header| (header.name.as_str(), header.value.expose()));
         // Teams reports its failures in the body of a 200.
-        let patience = (rules.format != Format::Teams).then_some(BODY_PATIENCE);
-        let headers = [("content-type", "application/json")].into_iter().chain(theirs);
-        Client::new(&self.route, &endpoint.url, headers, BodyWanted { bytes: MAX_RESPONSE_BYTES, patience })
+        let max_wait = (rules.format != Format::Teams).then_some(RESPONSE_BODY_TIMEOUT);
+        let headers = [("content-type", "application/json")].into_iter().chain(custom_headers);
+        HttpClient::new(&self.dialer, &endpoint.url, headers, BodyLimits { bytes: MAX_RESPONSE_BYTES, max_wait })
     }
 
-    pub fn owns(&self, client: &Client) -> bool {
-        client.goes_by(&self.route)
+    /// Whether `client` was created by this session, and not by one that it replaced.
+    pub fn owns(&self, client: &HttpClient) -> bool {
+        client.uses_dialer(&self.dialer)
     }
 
-    /// Renders `first`, or it and `rest` as a batch.
-    pub fn render(&self, first: &Event, rest: &[Event], secrets: &[Secret]) -> Result<Rendered, Fault> {
-        let Subscription { repository, rules, .. } = &*self.route.subscription;
-        Ok(Rendered {
+    /// Renders the request body for `first`, or for `first` and `rest` as a batch.
+    pub fn render(&self, first: &Event, rest: &[Event], secrets: &[Secret]) -> Result<RenderedRequest, Fault> {
+        let Subscription { repository, rules, .. } = &*self.dialer.subscription;
+        Ok(RenderedRequest {
             keys: secrets.iter().map(|secret| key(secret, rules.format)).collect::<Result<_, _>>()?,
             message: Message::new(repository, rules, first, &Vec::from_iter(rest)),
         })
     }
 
-    /// All of it, with the fetching of a token, ends at `deadline`.
-    pub async fn deliver(&self, client: &mut Client, rendered: Rendered, deadline: Instant) -> Result<Outcome, Fault> {
-        self.route.check_certificate()?;
-        let Some(tokens) = &self.tokens else { return Ok(self.judge(client.send(&rendered.sign(), deadline).await?)) };
+    /// Signs and sends the request. The whole attempt, including any token request, ends at `deadline`.
+    pub async fn deliver(
+        &self,
+        client: &mut HttpClient,
+        rendered: RenderedRequest,
+        deadline: Instant,
+    ) -> Result<Outcome, Fault> {
+        self.dialer.check_certificate()?;
+        let Some(tokens) = &self.tokens else {
+            return Ok(self.classify(client.send(&rendered.sign(), deadline).await?));
+        };
         match Box::pin(send_authorized(tokens, client, rendered, deadline)).await {
             Err(Fault::Failed(failure)) if failure.code == ErrorCode::Auth => {
                 Ok(Outcome { retry_after: tokens.retry_after(), ..failure.into() })
             }
-            answer => Ok(self.judge(answer?)),
+            response => Ok(self.classify(response?)),
         }
     }
 
-    fn judge(&self, Answer { status, body, retry_after }: Answer) -> Outcome {
-        let is_teams = self.route.subscription.rules.format == Format::Teams && (200..300).contains(&status);
-        match is_teams.then(|| chat::error_in_teams_answer(&body)).flatten() {
+    fn classify(&self, Response { status, body, retry_after }: Response) -> Outcome {
+        let is_teams = self.dialer.subscription.rules.format == Format::Teams && (200..300).contains(&status);
+        match is_teams.then(|| chat::error_in_teams_response(&body)).flatten() {
             Some(reported) => Outcome::reported_in_body(status, reported, body, retry_after),
             None => Outcome::answered(status, body, retry_after),
         }
     }
 }
 
-pub struct Rendered {
+/// A request body, with the keys that will sign it just before it is sent.
+pub struct RenderedRequest {
     message: Message,
     keys: Vec<SecretSlice<u8>>,
 }
 
-impl Rendered {
-    fn sign(self) -> Request {
+impl RenderedRequest {
+    fn sign(self) -> HttpRequest {
         self.message.sign(&self.keys, clock::now())
     }
 }
 
-/// A 401 may mean that the token was revoked, so the request goes once more with a new one.
+/// Sends the request with a bearer token. A 401 may mean that the token was revoked, so the request is then repeated
+/// once with a new token.
 async fn send_authorized(
-    tokens: &Tokens,
-    client: &mut Client,
-    rendered: Rendered,
+    tokens: &TokenCache,
+    client: &mut HttpClient,
+    rendered: RenderedRequest,
     deadline: Instant,
-) -> Result<Answer, Fault> {
+) -> Result<Response, Fault> {
     let token = tokens.get(None, deadline).await?;
     let mut request = rendered.sign();
     request.headers.push(token.header());
-    let answer = client.send(&request, deadline).await?;
-    if answer.status != 401 {
-        return Ok(token.masked_in(answer));
+    let response = client.send(&request, deadline).await?;
+    if response.status != 401 {
+        return Ok(token.mask_in(response));
     }
     let token = tokens.get(Some(&token), deadline).await?;
     request.headers.pop();
     request.headers.push(token.header());
-    Ok(token.masked_in(client.send(&request, deadline).await?))
+    Ok(token.mask_in(client.send(&request, deadline).await?))
 }

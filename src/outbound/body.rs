@@ -1,4 +1,4 @@
-//! A request body in pieces, so that many subscriptions send one large event without a copy each.
+//! A request body made of shared chunks, so that many subscriptions can send one large event without copying it.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -9,9 +9,9 @@ use actix_web::body::{BodySize, MessageBody};
 use bytes::Bytes;
 use serde::Serialize;
 
-/// Smaller data is cheaper to copy than to track. awc copies what it is given, so it gets no more
-/// than this at a time.
-pub const PIECE_BYTES: usize = 32 << 10;
+/// Event data below this size is copied into the body, which is cheaper than sharing it. It is also the largest chunk
+/// handed to awc at once, because awc copies each chunk into its write buffer.
+pub const CHUNK_BYTES: usize = 32 << 10;
 
 #[derive(Clone, Debug, Default)]
 pub struct Body(VecDeque<Bytes>);
@@ -22,7 +22,7 @@ impl Body {
     }
 
     pub fn pieces(&self) -> impl Iterator<Item = &[u8]> {
-        self.0.iter().map(|piece| &piece[..])
+        self.0.iter().map(|chunk| &chunk[..])
     }
 }
 
@@ -30,39 +30,40 @@ impl MessageBody for Body {
     type Error = Infallible;
 
     fn size(&self) -> BodySize {
-        BodySize::Sized(self.0.iter().map(|piece| piece.len() as u64).sum())
+        BodySize::Sized(self.0.iter().map(|chunk| chunk.len() as u64).sum())
     }
 
     fn poll_next(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Option<Result<Bytes, Infallible>>> {
         Poll::Ready(match self.0.front_mut() {
-            Some(piece) if piece.len() > PIECE_BYTES => Some(Ok(piece.split_to(PIECE_BYTES))),
+            Some(chunk) if chunk.len() > CHUNK_BYTES => Some(Ok(chunk.split_to(CHUNK_BYTES))),
             _ => self.0.pop_front().map(Ok),
         })
     }
 }
 
+/// Builds a JSON [`Body`], sharing large event data instead of copying it.
 pub struct BodyWriter {
-    done: VecDeque<Bytes>,
-    open: Vec<u8>,
+    finished: VecDeque<Bytes>,
+    current: Vec<u8>,
 }
 
 impl BodyWriter {
     pub fn new() -> Self {
-        Self { done: VecDeque::new(), open: Vec::with_capacity(512) }
+        Self { finished: VecDeque::new(), current: Vec::with_capacity(512) }
     }
 
     pub fn text(&mut self, json: &str) {
-        self.open.extend_from_slice(json.as_bytes());
+        self.current.extend_from_slice(json.as_bytes());
     }
 
     pub fn json(&mut self, value: &impl Serialize) {
-        serde_json::to_writer(&mut self.open, value).expect("our own structs serialize");
+        serde_json::to_writer(&mut self.current, value).expect("our own structs serialize");
     }
 
-    /// Writes the object `fields` without its closing brace, and then the key of `data`.
+    /// Writes the object `fields` without its closing brace, followed by `,"data":`.
     pub fn begin_data(&mut self, fields: &impl Serialize) {
         self.json(fields);
-        self.open.pop();
+        self.current.pop();
         self.text(r#","data":"#);
     }
 
@@ -74,17 +75,17 @@ impl BodyWriter {
     }
 
     pub fn data(&mut self, data: &Bytes) {
-        if data.len() < PIECE_BYTES {
-            self.open.extend_from_slice(data);
+        if data.len() < CHUNK_BYTES {
+            self.current.extend_from_slice(data);
         } else {
-            self.done.extend([std::mem::take(&mut self.open).into(), data.clone()]);
+            self.finished.extend([std::mem::take(&mut self.current).into(), data.clone()]);
         }
     }
 
     pub fn finish(mut self) -> Body {
-        self.done.push_back(self.open.into());
-        // awc takes an empty piece for the end of the body.
-        self.done.retain(|piece| !piece.is_empty());
-        Body(self.done)
+        self.finished.push_back(self.current.into());
+        // awc would treat an empty chunk as the end of the body.
+        self.finished.retain(|chunk| !chunk.is_empty());
+        Body(self.finished)
     }
 }

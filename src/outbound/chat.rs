@@ -1,17 +1,17 @@
-//! Events as chat messages. An event's text goes only where the service shows text as it is, so
-//! it cannot mention, link or format.
+//! Renders events as Slack and Teams messages. Event text goes only into elements that the service shows literally, so
+//! it cannot create a mention, a link or formatting.
 
 use serde_json::{Value, json};
 
 use crate::model::event::Event;
 
-/// Slack takes 3000 characters in a text and Teams 28 KB in a message. Three fields and the data,
-/// which JSON can make six times as long, stay below both.
+/// Slack allows 3000 characters in a text object, and Teams 28 KB in a message. These sizes keep three fields and the
+/// data within both limits, even if JSON escaping makes them six times as long.
 const FIELD_BYTES: usize = 500;
 const DATA_BYTES: usize = 2000;
 
-/// The lines below the title, each with its label, spelled by `escape` and cut to size.
-fn facts(event: &Event, escape: fn(char, &mut String)) -> Vec<(&'static str, String)> {
+/// Returns the labelled lines that follow the title, each escaped with `escape` and truncated.
+fn labelled_fields(event: &Event, escape: fn(char, &mut String)) -> Vec<(&'static str, String)> {
     let content = &event.content;
     let all = [
         ("Artifact", content.artifact_id.as_deref(), FIELD_BYTES),
@@ -19,20 +19,21 @@ fn facts(event: &Event, escape: fn(char, &mut String)) -> Vec<(&'static str, Str
         ("Project", content.project.as_deref(), FIELD_BYTES),
         ("Data", content.data.as_ref().map(|data| data.as_str()), DATA_BYTES),
     ];
-    let fit = |text: &str, most: usize| {
-        let mut fitted = String::new();
+    let truncate = |text: &str, max_bytes: usize| {
+        let mut truncated = String::new();
         for character in text.chars() {
-            if fitted.len() >= most {
-                return fitted + "…";
+            if truncated.len() >= max_bytes {
+                return truncated + "…";
             }
-            escape(character, &mut fitted);
+            escape(character, &mut truncated);
         }
-        fitted
+        truncated
     };
-    all.into_iter().filter_map(|(label, text, most)| Some((label, fit(text?, most)))).collect()
+    all.into_iter().filter_map(|(label, text, max_bytes)| Some((label, truncate(text?, max_bytes)))).collect()
 }
 
-/// Block Kit, with `plain_text` only. The top-level text, which notifications show, has only names.
+/// Renders a Block Kit message that uses only `plain_text`. The top-level text, which notifications show, holds only
+/// the action and the event id.
 pub fn slack(id: &str, event: &Event) -> Value {
     let escape = |character, out: &mut String| match character {
         '&' => out.push_str("&amp;"),
@@ -43,16 +44,16 @@ pub fn slack(id: &str, event: &Event) -> Value {
     let plain = |text: String| json!({"type": "plain_text", "text": text, "emoji": false});
     let action = &event.content.action;
     let mut blocks = vec![json!({"type": "header", "text": plain(action.to_string())})];
-    for (label, text) in facts(event, escape) {
+    for (label, text) in labelled_fields(event, escape) {
         blocks.push(json!({"type": "section", "text": plain(format!("{label}: {text}"))}));
     }
     blocks.push(json!({"type": "context", "elements": [plain(format!("{id} at {}", event.timestamp))]}));
     json!({"text": format!("{action} ({id})"), "mrkdwn": false, "unfurl_links": false, "unfurl_media": false, "blocks": blocks})
 }
 
-/// An Adaptive Card of `TextRun`s, which unlike a `TextBlock` take no Markdown.
+/// Renders an Adaptive Card of `TextRun` elements, which, unlike `TextBlock`, do not interpret Markdown.
 pub fn teams(id: &str, event: &Event) -> Value {
-    // A run still expands {{DATE(…)}}, and <at> marks a mention. A zero-width space undoes both.
+    // A `TextRun` still expands {{DATE(…)}}, and <at> marks a mention. A zero-width space disables both.
     let escape = |character, out: &mut String| {
         if (character == '{' && out.ends_with('{')) || out.ends_with('<') {
             out.push('\u{200b}');
@@ -62,7 +63,7 @@ pub fn teams(id: &str, event: &Event) -> Value {
     let line = |runs: Value| json!({"type": "RichTextBlock", "inlines": runs});
     let mut body =
         vec![line(json!([{"type": "TextRun", "text": event.content.action, "weight": "Bolder", "size": "Medium"}]))];
-    for (label, text) in facts(event, escape) {
+    for (label, text) in labelled_fields(event, escape) {
         let label = json!({"type": "TextRun", "text": format!("{label}: "), "weight": "Bolder"});
         body.push(line(json!([label, {"type": "TextRun", "text": text}])));
     }
@@ -73,8 +74,9 @@ pub fn teams(id: &str, event: &Event) -> Value {
     json!({"type": "message", "attachments": [{"contentType": "application/vnd.microsoft.card.adaptive", "contentUrl": null, "content": card}]})
 }
 
-/// The status that Teams reports in the body of a 200, as its documentation tells senders to look for.
-pub fn error_in_teams_answer(body: &[u8]) -> Option<u16> {
+/// Returns the error status that Teams reports in the body of a 200 response. Its documentation tells senders to check
+/// for this.
+pub fn error_in_teams_response(body: &[u8]) -> Option<u16> {
     const WITHOUT_A_STATUS: [&str; 2] = ["Webhook message delivery failed", "System.Net.Http.HttpRequestException"];
     let text = String::from_utf8_lossy(body);
     let status = text

@@ -1,5 +1,5 @@
-//! An HTTP client for one URL of one subscription, with one request out at a time. A connection is used again only after
-//! a whole request and a whole, clean answer.
+//! An HTTP client for one URL of one subscription, with one request in flight at a time. A connection is reused only
+//! after a request was sent in full and its response was read in full without error.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -13,119 +13,124 @@ use bytes::{Bytes, BytesMut};
 use futures_util::StreamExt;
 use tokio::time::{Instant, timeout_at};
 
-use super::format::Request;
-use super::link::{Link, Trace};
-use super::route::Route;
+use super::dialer::Dialer;
+use super::format::HttpRequest;
+use super::watched_stream::{RequestTrace, WatchedStream};
 use super::{Fault, retry_after};
 use crate::clock;
 use crate::model::attempt::{ErrorCode, LONGEST_TIMEOUT};
 use crate::model::receiver_url::ReceiverUrl;
 
 const USER_AGENT: &str = concat!("Hookrail/", env!("CARGO_PKG_VERSION"));
-/// A receiver that took some of a request this shortly before the deadline was still reading it.
-const STILL_READING: Duration = Duration::from_secs(1);
+/// A receiver that accepted request bytes within this time before the deadline counts as still reading the request.
+const STILL_READING_WINDOW: Duration = Duration::from_secs(1);
 
-/// How much of an answer's body is read, and how long it is waited for if not until the deadline.
+/// Limits on reading a response body.
 #[derive(Clone, Copy)]
-pub struct BodyWanted {
+pub struct BodyLimits {
     pub bytes: usize,
-    pub patience: Option<Duration>,
+    /// How long to wait for the body. `None` means until the request's deadline.
+    pub max_wait: Option<Duration>,
 }
 
-pub struct Answer {
+pub struct Response {
     pub status: u16,
-    /// Its start.
+    /// The start of the body, up to [`BodyLimits::bytes`].
     pub body: Bytes,
     pub retry_after: Option<Duration>,
 }
 
-impl Answer {
-    fn of_status(status: u16) -> Self {
+impl Response {
+    fn from_status(status: u16) -> Self {
         Self { status, body: Bytes::new(), retry_after: None }
     }
 }
 
-pub struct Client {
-    route: Rc<Route>,
+pub struct HttpClient {
+    dialer: Rc<Dialer>,
     url: Rc<ReceiverUrl>,
-    trace: Rc<Trace>,
+    trace: Rc<RequestTrace>,
     uri: Uri,
     headers: Vec<(HeaderName, HeaderValue)>,
-    wanted: BodyWanted,
-    /// Holds the kept connection, if there is one.
+    body_limits: BodyLimits,
+    /// The awc client that holds the keep-alive connection, if there is one.
     pool: Option<awc::Client>,
 }
 
-impl Client {
+impl HttpClient {
     pub(super) fn new<'a>(
-        route: &Rc<Route>,
+        dialer: &Rc<Dialer>,
         url: &'a ReceiverUrl,
         headers: impl IntoIterator<Item = (&'a str, &'a str)>,
-        wanted: BodyWanted,
+        body_limits: BodyLimits,
     ) -> Result<Self, Fault> {
         let unsendable = || Fault::failed(ErrorCode::Network, "the URL or a header cannot be sent in an HTTP request");
-        // The route knows where to connect and does TLS itself; awc learns only the request line.
+        // The dialer chooses the address and does TLS, so awc needs only the path and query.
         let uri = format!("http://receiver{}", url.path_and_query()).parse().map_err(|_| unsendable())?;
         // Some firewalls refuse a request that has no Accept.
-        let ours = [("host", url.authority()), ("user-agent", USER_AGENT), ("accept", "*/*")];
-        let headers =
-            ours.into_iter().chain(headers).map(|(name, value)| Some((name.parse().ok()?, value.parse().ok()?)));
+        let default_headers = [("host", url.authority()), ("user-agent", USER_AGENT), ("accept", "*/*")];
+        let headers = default_headers
+            .into_iter()
+            .chain(headers)
+            .map(|(name, value)| Some((name.parse().ok()?, value.parse().ok()?)));
         let headers = headers.collect::<Option<_>>().ok_or_else(unsendable)?;
         Ok(Self {
-            route: route.clone(),
+            dialer: dialer.clone(),
             url: Rc::new(url.clone()),
             trace: Rc::default(),
             uri,
             headers,
-            wanted,
+            body_limits,
             pool: None,
         })
     }
 
-    pub(super) fn goes_by(&self, route: &Rc<Route>) -> bool {
-        Rc::ptr_eq(&self.route, route)
+    pub(super) fn uses_dialer(&self, dialer: &Rc<Dialer>) -> bool {
+        Rc::ptr_eq(&self.dialer, dialer)
     }
 
-    pub(super) async fn send(&mut self, request: &Request, deadline: Instant) -> Result<Answer, Fault> {
+    pub(super) async fn send(&mut self, request: &HttpRequest, deadline: Instant) -> Result<Response, Fault> {
         match self.exchange(request, deadline).await {
-            Err(fault) => Err(Box::pin(self.route.blame(fault, &self.trace)).await),
-            answer => answer,
+            Err(fault) => Err(Box::pin(self.dialer.attribute_fault(fault, &self.trace)).await),
+            response => response,
         }
     }
 
-    /// With the pool gone, a second round dials. So this repeats once at most.
-    async fn exchange(&mut self, request: &Request, deadline: Instant) -> Result<Answer, Fault> {
+    /// Sends the request, and repeats it if a reused connection turns out to be stale. The repeat opens a new
+    /// connection, so there is at most one.
+    async fn exchange(&mut self, request: &HttpRequest, deadline: Instant) -> Result<Response, Fault> {
         loop {
             self.trace.reset(deadline);
             let pool = self.pool.take().unwrap_or_else(|| self.new_pool());
-            let (ended, was_kept) = (timeout_at(deadline, self.post(&pool, request)).await, !self.trace.dialled.get());
+            let (ended, was_reused) =
+                (timeout_at(deadline, self.post(&pool, request)).await, !self.trace.is_new_connection.get());
             match ended {
-                // That is how some servers close an idle connection.
-                Ok(Ok(response)) if was_kept && response.status() == StatusCode::REQUEST_TIMEOUT => {}
+                // Some servers send a 408 when they close an idle connection.
+                Ok(Ok(response)) if was_reused && response.status() == StatusCode::REQUEST_TIMEOUT => {}
                 Ok(Ok(mut response)) => {
                     let until =
-                        self.wanted.patience.map_or(deadline, |patience| deadline.min(Instant::now() + patience));
-                    let (body, whole) = read_some(&mut response, self.wanted.bytes, until).await;
+                        self.body_limits.max_wait.map_or(deadline, |max_wait| deadline.min(Instant::now() + max_wait));
+                    let (body, whole) = read_body_prefix(&mut response, self.body_limits.bytes, until).await;
                     let (status, headers) = (response.status(), response.headers());
-                    if whole && !self.trace.is_cut_short.get() && !announces_forbidden_body(status, headers) {
+                    if whole && !self.trace.is_request_truncated.get() && !announces_forbidden_body(status, headers) {
                         self.pool = Some(pool);
                     }
                     let retry_after = if status.is_success() { None } else { retry_after::read(headers, clock::now()) };
-                    return Ok(Answer { status: status.as_u16(), body, retry_after });
+                    return Ok(Response { status: status.as_u16(), body, retry_after });
                 }
-                // A kept connection that died in silence was most likely closed as idle.
+                // A reused connection that ended without a byte of response was most likely closed for being idle.
                 Ok(Err(SendRequestError::Connect(_) | SendRequestError::Send(_) | SendRequestError::Response(_)))
-                    if was_kept && !self.trace.heard.get() => {}
-                Ok(Err(error)) => return self.explain(error),
+                    if was_reused && !self.trace.has_received_bytes.get() => {}
+                Ok(Err(error)) => return self.handle_error(error),
                 Err(_) => return self.explain_timeout(),
             }
         }
     }
 
-    fn post(&self, pool: &awc::Client, request: &Request) -> awc::SendClientRequest {
+    fn post(&self, pool: &awc::Client, request: &HttpRequest) -> awc::SendClientRequest {
         let mut post = pool.post(self.uri.clone());
-        // Each family of receivers has seen its own spelling, and some compare it exactly.
-        if !self.route.subscription.rules.format.has_standard_signature() {
+        // Receivers of these formats are used to capitalized header names, and some compare them case-sensitively.
+        if !self.dialer.subscription.rules.format.has_standard_signature() {
             post = post.camel_case();
         }
         for (name, value) in self.headers.iter().chain(&request.headers) {
@@ -135,13 +140,13 @@ impl Client {
     }
 
     fn new_pool(&self) -> awc::Client {
-        let shared = (self.route.clone(), self.url.clone(), self.trace.clone());
+        let shared = (self.dialer.clone(), self.url.clone(), self.trace.clone());
         let dial = actix_service::fn_service(move |info: ConnectInfo<Uri>| {
-            let (route, url, trace) = shared.clone();
+            let (dialer, url, trace) = shared.clone();
             Box::pin(async move {
-                trace.dialled.set(true);
-                match route.dial(&url, &trace).await {
-                    Ok(socket) => Ok(Connection::new(info.request().clone(), Link::new(socket, trace))),
+                trace.is_new_connection.set(true);
+                match dialer.dial(&url, &trace).await {
+                    Ok(socket) => Ok(Connection::new(info.request().clone(), WatchedStream::new(socket, trace))),
                     Err(fault) => {
                         trace.dial_fault.replace(Some(fault));
                         Err(DialError::Unresolved)
@@ -149,36 +154,37 @@ impl Client {
                 }
             })
         });
-        // The one deadline is ours; awc's own only has to come later.
+        // The request's deadline covers connecting, so awc's connect timeout only has to be longer than any deadline.
         let connector = awc::Connector::new().connector(dial).timeout(2 * LONGEST_TIMEOUT.0);
         awc::Client::builder().connector(connector).disable_redirects().disable_timeout().no_default_headers().finish()
     }
 
-    fn explain_timeout(&self) -> Result<Answer, Fault> {
-        let was_still_reading = self.trace.taken_after_answer.get().is_some_and(|at| at.elapsed() < STILL_READING);
+    fn explain_timeout(&self) -> Result<Response, Fault> {
+        let was_still_reading =
+            self.trace.last_write_after_response.get().is_some_and(|at| at.elapsed() < STILL_READING_WINDOW);
         match self.trace.status.get() {
-            // It has answered, and does not want the rest of the request.
-            Some(status) if self.trace.taken_after_answer.get().is_some() && !was_still_reading => {
-                Ok(Answer::of_status(status))
+            // The receiver answered early and then stopped reading the request, so its status is the outcome.
+            Some(status) if self.trace.last_write_after_response.get().is_some() && !was_still_reading => {
+                Ok(Response::from_status(status))
             }
-            _ => Err(self.route.explain_timeout(self.trace.stage.get())),
+            _ => Err(self.dialer.explain_timeout(self.trace.stage.get())),
         }
     }
 
-    fn explain(&self, error: SendRequestError) -> Result<Answer, Fault> {
+    fn handle_error(&self, error: SendRequestError) -> Result<Response, Fault> {
         if let Some(fault) = self.trace.dial_fault.take() {
             return Err(fault);
         }
         Err(match (error, self.trace.status.get()) {
-            (SendRequestError::Send(error), _) => self.route.broken(&error, "the request could not be sent"),
+            (SendRequestError::Send(error), _) => self.dialer.explain_io_error(&error, "the request could not be sent"),
             (SendRequestError::Response(ParseError::Io(error)), None) => {
-                self.route.broken(&error, "the answer could not be read")
+                self.dialer.explain_io_error(&error, "the answer could not be read")
             }
-            // The status is the answer, even if awc cannot make sense of the headers after it.
+            // A valid status line decides the outcome, even if awc cannot parse the headers after it.
             (SendRequestError::Response(error), Some(status))
                 if !matches!(error, ParseError::Io(_) | ParseError::Incomplete) =>
             {
-                return Ok(Answer::of_status(status));
+                return Ok(Response::from_status(status));
             }
             (SendRequestError::Connect(ConnectError::Disconnected) | SendRequestError::Response(_), _) => {
                 Fault::failed(ErrorCode::Network, "the receiver closed the connection without an answer")
@@ -188,16 +194,16 @@ impl Client {
     }
 }
 
-/// The start of a body, and whether that was all of it.
-async fn read_some<E>(
+/// Reads up to `max_bytes` of a body. Also returns whether the body was read to its end.
+async fn read_body_prefix<E>(
     body: &mut (impl futures_util::Stream<Item = Result<Bytes, E>> + Unpin),
-    most: usize,
+    max_bytes: usize,
     until: Instant,
 ) -> (Bytes, bool) {
     let mut kept = BytesMut::new();
-    while kept.len() < most {
+    while kept.len() < max_bytes {
         match timeout_at(until, body.next()).await {
-            Ok(Some(Ok(chunk))) => kept.extend_from_slice(&chunk[..chunk.len().min(most - kept.len())]),
+            Ok(Some(Ok(chunk))) => kept.extend_from_slice(&chunk[..chunk.len().min(max_bytes - kept.len())]),
             Ok(None) => return (kept.freeze(), true),
             Ok(Some(Err(_))) | Err(_) => break,
         }
@@ -205,7 +211,8 @@ async fn read_some<E>(
     (kept.freeze(), false)
 }
 
-/// Such a body is not read, and could be taken for the next answer.
+/// Whether a 204 or 304 response announces a body. awc does not read that body, so on a reused connection it could be
+/// mistaken for the next response.
 fn announces_forbidden_body(status: StatusCode, headers: &HeaderMap) -> bool {
     matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED)
         && (headers.contains_key(header::TRANSFER_ENCODING)

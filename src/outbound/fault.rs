@@ -1,10 +1,13 @@
+//! The error type of an outgoing request.
+
 use std::io;
 
 use nix::errno::Errno;
 
 use crate::model::attempt::{ErrorCode, Failure, PROXY_TROUBLE};
 
-/// Why a request got no answer. Only a failure is counted against the receiver.
+/// Why a request got no response. Only `Failed` counts against the receiver; the other variants are the worker's own
+/// problems.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Fault {
     #[error("{}", .0.reason)]
@@ -21,8 +24,9 @@ impl Fault {
         Self::Failed(Failure::new(code, reason))
     }
 
-    /// The same, met on the way to a token. A refused address stays `blocked`, which tenants are told less of.
-    pub(super) fn of_token_server(self) -> Self {
+    /// Rewords an error that occurred while fetching an OAuth2 token. A blocked address keeps the code `blocked`,
+    /// because tenants are shown fewer details for that code.
+    pub(super) fn for_token_server(self) -> Self {
         let Self::Failed(Failure { code, reason }) = self else { return self };
         match (code, reason.replace("the receiver", "the token server")) {
             (ErrorCode::Blocked, reason) => Self::failed(code, reason),
@@ -30,8 +34,9 @@ impl Fault {
         }
     }
 
-    /// `Internal` if this machine ran out of something, and otherwise a failure with this code.
-    pub(super) fn of_io(error: &io::Error, code: ErrorCode, doing: &str) -> Self {
+    /// Converts an I/O error. Returns `Internal` if this machine ran out of file descriptors or memory, and otherwise a
+    /// failure with `code`.
+    pub(super) fn from_io(error: &io::Error, code: ErrorCode, doing: &str) -> Self {
         match error.raw_os_error().map(Errno::from_raw) {
             Some(Errno::EMFILE | Errno::ENFILE | Errno::ENOBUFS | Errno::ENOMEM) => {
                 Self::Internal(format!("{doing}: {error}"))

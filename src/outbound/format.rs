@@ -1,5 +1,5 @@
-//! Events as requests. A body depends only on its events, so a repeat has the same one; the
-//! signature is made anew for each attempt.
+//! Renders events as HTTP requests in each webhook format. A body depends only on its events, so a retry has the same
+//! body. The signature is computed again for each attempt.
 
 use awc::http::header::{HeaderName, HeaderValue};
 use bytes::Bytes;
@@ -16,7 +16,7 @@ use crate::model::time::Timestamp;
 const STANDARD_HEADERS: [&str; 3] = ["webhook-signature", "webhook-id", "webhook-timestamp"];
 const SVIX_HEADERS: [&str; 3] = ["svix-signature", "svix-id", "svix-timestamp"];
 
-pub struct Request {
+pub struct HttpRequest {
     pub headers: Vec<(HeaderName, HeaderValue)>,
     pub body: Body,
 }
@@ -69,7 +69,7 @@ struct Batch {
 }
 
 impl Message {
-    /// `first` alone, or with `rest` as a batch.
+    /// Renders `first` alone, or together with `rest` as a batch.
     pub fn new(repository: &Repository, rules: &Rules, first: &Event, rest: &[&Event]) -> Self {
         let mut id = event_id(repository, first);
         let mut body = BodyWriter::new();
@@ -80,7 +80,7 @@ impl Message {
         Self { format: rules.format, id, action: first.content.action.clone(), body: body.finish() }
     }
 
-    pub fn sign(self, keys: &[SecretSlice<u8>], now: Timestamp) -> Request {
+    pub fn sign(self, keys: &[SecretSlice<u8>], now: Timestamp) -> HttpRequest {
         let Self { format, id, action, body } = self;
         let timestamp = now.0.timestamp().to_string();
         let each = |separator, sign: &dyn Fn(&[u8]) -> String| {
@@ -107,11 +107,11 @@ impl Message {
             }
             Format::Slack | Format::Teams => Vec::new(),
         };
-        Request { headers, body }
+        HttpRequest { headers, body }
     }
 }
 
-/// The body of a request for one event, as text.
+/// Returns the request body for one event, as text.
 pub fn body_of(repository: &Repository, format: Format, event: &Event) -> String {
     let mut body = BodyWriter::new();
     write_event(&mut body, repository, format, event, &event_id(repository, event));

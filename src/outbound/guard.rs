@@ -1,4 +1,4 @@
-//! Which addresses a request may go to. Pure: it opens no socket.
+//! The address guard, which decides which IP addresses a request may go to. It opens no socket.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
@@ -9,7 +9,7 @@ use ipnetwork::IpNetwork;
 
 /// The kind of address that was refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
+pub enum BlockReason {
     Loopback,
     Private,
     LinkLocal,
@@ -20,7 +20,7 @@ pub enum Refusal {
     Reserved,
 }
 
-impl fmt::Display for Refusal {
+impl fmt::Display for BlockReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Loopback => "a loopback address",
@@ -34,65 +34,67 @@ impl fmt::Display for Refusal {
     }
 }
 
-/// By IANA's registries of special-purpose addresses. The first match names the refusal.
-const REFUSED: &[(Refusal, &str)] = &[
-    (Refusal::Loopback, "loopback"),
-    (Refusal::Metadata, "168.63.129.16, 169.254.169.254"),
-    (Refusal::Private, "10.0.0.0/8, 100.64.0.0/10, 172.16.0.0/12, 192.168.0.0/16, fc00::/7, fec0::/10"),
-    (Refusal::LinkLocal, "169.254.0.0/16, fe80::/10"),
-    (Refusal::Translated, "192.88.99.0/24, 64:ff9b:1::/48, 2001::/32, 2002::/16"),
-    (Refusal::Multicast, "224.0.0.0/4, ff00::/8"),
+/// The blocked ranges, from IANA's registries of special-purpose addresses. The first match gives the reason.
+const BLOCKED_RANGES: &[(BlockReason, &str)] = &[
+    (BlockReason::Loopback, "loopback"),
+    (BlockReason::Metadata, "168.63.129.16, 169.254.169.254"),
+    (BlockReason::Private, "10.0.0.0/8, 100.64.0.0/10, 172.16.0.0/12, 192.168.0.0/16, fc00::/7, fec0::/10"),
+    (BlockReason::LinkLocal, "169.254.0.0/16, fe80::/10"),
+    (BlockReason::Translated, "192.88.99.0/24, 64:ff9b:1::/48, 2001::/32, 2002::/16"),
+    (BlockReason::Multicast, "224.0.0.0/4, ff00::/8"),
     (
-        Refusal::Reserved,
+        BlockReason::Reserved,
         "0.0.0.0/8, 192.0.0.0/24, 192.0.2.0/24, 198.18.0.0/15, 198.51.100.0/24, 203.0.113.0/24, 240.0.0.0/4",
     ),
-    (Refusal::Reserved, "2001::/23, 2001:db8::/32, 3fff::/20"),
-    // All but 2000::/3, from which alone global addresses are given out.
-    (Refusal::Reserved, "::/3, 4000::/2, 8000::/1"),
+    (BlockReason::Reserved, "2001::/23, 2001:db8::/32, 3fff::/20"),
+    // Everything outside 2000::/3, the only range from which global addresses are allocated.
+    (BlockReason::Reserved, "::/3, 4000::/2, 8000::/1"),
 ];
 
-/// What those registries mark as globally reachable, within the ranges above. The first is NAT64's well-known prefix.
-const GLOBAL: &str =
+/// The parts of the blocked ranges that IANA marks as globally reachable. The first is NAT64's well-known prefix.
+const GLOBALLY_REACHABLE: &str =
     "64:ff9b::/96, 2001:1::1, 2001:1::2, 2001:1::3, 2001:3::/32, 2001:4:112::/48, 2001:20::/28, 2001:30::/28";
 
-/// The IPv4 addresses that a translator may take this one to.
-fn inside(address: IpAddr) -> Vec<Ipv4Addr> {
+/// Returns the IPv4 addresses that a NAT64, 6to4 or Teredo gateway could translate `address` to.
+fn embedded_ipv4_addresses(address: IpAddr) -> Vec<Ipv4Addr> {
     let IpAddr::V6(address) = address else { return Vec::new() };
-    let (bits, ending) = (address.to_bits(), |bits: u128| Ipv4Addr::from_bits(bits as u32));
+    let (bits, last_32_bits) = (address.to_bits(), |bits: u128| Ipv4Addr::from_bits(bits as u32));
     match address.segments() {
-        [0x64, 0xff9b, 0, 0, 0, 0, ..] => vec![ending(bits)],
-        // A local prefix has 48, 56, 64 or 96 bits, and RFC 6052 leaves the ninth byte out. Zeros are padding.
+        [0x64, 0xff9b, 0, 0, 0, 0, ..] => vec![last_32_bits(bits)],
+        // A local NAT64 prefix may have 48, 56, 64 or 96 bits, so each length gives one candidate. RFC 6052 skips the
+        // ninth byte. A candidate that starts with a zero byte is only padding.
         [0x64, 0xff9b, 1, ..] => {
             let packed = bits >> 64 << 56 | bits & ((1 << 56) - 1);
-            let readings = [40, 32, 24, 0].map(|shift| ending(packed >> shift));
-            let possible = Vec::from_iter(readings.into_iter().filter(|inner| inner.octets()[0] != 0));
-            if possible.is_empty() { readings.into() } else { possible }
+            let candidates = [40, 32, 24, 0].map(|shift| last_32_bits(packed >> shift));
+            let possible = Vec::from_iter(candidates.into_iter().filter(|inner| inner.octets()[0] != 0));
+            if possible.is_empty() { candidates.into() } else { possible }
         }
-        [0x2002, ..] => vec![ending(bits >> 80)],
-        [0x2001, 0, ..] => vec![ending(!bits)],
+        [0x2002, ..] => vec![last_32_bits(bits >> 80)],
+        [0x2001, 0, ..] => vec![last_32_bits(!bits)],
         _ => Vec::new(),
     }
 }
 
-/// The ranges that an operator has opened.
+/// The otherwise blocked ranges that an operator has allowed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct AllowList(Vec<IpNetwork>);
 
 impl AllowList {
-    pub fn check(&self, address: IpAddr) -> Result<(), Refusal> {
-        static RANGES: LazyLock<Vec<(Refusal, AllowList)>> = LazyLock::new(|| {
-            REFUSED.iter().map(|(kind, ranges)| (*kind, ranges.parse().expect("the table is valid"))).collect()
+    pub fn check(&self, address: IpAddr) -> Result<(), BlockReason> {
+        static RANGES: LazyLock<Vec<(BlockReason, AllowList)>> = LazyLock::new(|| {
+            BLOCKED_RANGES.iter().map(|(kind, ranges)| (*kind, ranges.parse().expect("the table is valid"))).collect()
         });
-        static REACHABLE: LazyLock<AllowList> = LazyLock::new(|| GLOBAL.parse().expect("the table is valid"));
+        static REACHABLE: LazyLock<AllowList> =
+            LazyLock::new(|| GLOBALLY_REACHABLE.parse().expect("the table is valid"));
         let address = address.to_canonical();
         match RANGES.iter().find(|(_, ranges)| ranges.contains(address)) {
             Some((kind, _)) if !self.contains(address) && !REACHABLE.contains(address) => Err(*kind),
-            // Allowing a translator's range opens no private address behind it.
-            _ => inside(address).into_iter().try_for_each(|inner| self.check(inner.into())),
+            // Allowing a gateway's range does not allow the private IPv4 addresses behind it.
+            _ => embedded_ipv4_addresses(address).into_iter().try_for_each(|inner| self.check(inner.into())),
         }
     }
 
-    /// Whether each of the other's ranges lies within one of these.
+    /// Whether each range of `other` lies within one range of this list.
     pub fn covers(&self, other: &Self) -> bool {
         let within = |range: &IpNetwork, ours: &IpNetwork| ours.prefix() <= range.prefix() && ours.contains(range.ip());
         other.0.iter().all(|range| self.0.iter().any(|ours| within(range, ours)))
@@ -109,7 +111,7 @@ impl FromStr for AllowList {
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.replace("loopback", "127.0.0.0/8,::1/128");
         let ranges = text.split(',').map(str::trim).filter(|range| !range.is_empty()).map(|range| {
-            // `IpNetwork` alone would read a slip such as 10.2/16 as some other range.
+            // `IpNetwork` alone would accept a typo such as 10.2/16, and read it as a different range.
             let whole = range.split('/').next().is_some_and(|address| address.parse::<IpAddr>().is_ok());
             let network = range.parse().ok().filter(|_| whole);
             network.ok_or_else(|| format!("{range:?} is not a network such as 10.20.0.0/16, or the word loopback"))
@@ -127,11 +129,11 @@ mod tests {
     use super::*;
     use crate::model::seeded;
 
-    fn check(allowed: &str, address: &str) -> Result<(), Refusal> {
+    fn check(allowed: &str, address: &str) -> Result<(), BlockReason> {
         allowed.parse::<AllowList>().unwrap().check(address.parse().unwrap())
     }
 
-    /// The refused IPv4 ranges again, by octets, as a second opinion on the table.
+    /// Lists the blocked IPv4 ranges independently, by octets, to cross-check the table.
     fn is_refused(address: Ipv4Addr) -> bool {
         matches!(
             address.octets(),
@@ -203,10 +205,10 @@ mod tests {
 
     #[test]
     fn a_refusal_says_why_and_only_an_allow_list_lifts_it() {
-        assert_eq!(check("10.0.0.0/8", "169.254.169.254"), Err(Refusal::Metadata));
-        assert_eq!(check("loopback", "169.254.0.1"), Err(Refusal::LinkLocal));
-        assert_eq!(check("10.20.0.0/16", "10.21.0.1"), Err(Refusal::Private));
-        assert_eq!(check("", "::ffff:127.0.0.1"), Err(Refusal::Loopback));
+        assert_eq!(check("10.0.0.0/8", "169.254.169.254"), Err(BlockReason::Metadata));
+        assert_eq!(check("loopback", "169.254.0.1"), Err(BlockReason::LinkLocal));
+        assert_eq!(check("10.20.0.0/16", "10.21.0.1"), Err(BlockReason::Private));
+        assert_eq!(check("", "::ffff:127.0.0.1"), Err(BlockReason::Loopback));
         for address in ["10.20.3.4", "::1", "::ffff:127.0.0.1"] {
             assert_eq!(check(" 10.20.0.0/16 , loopback,", address), Ok(()));
         }
@@ -220,9 +222,9 @@ mod tests {
         let opened: AllowList = "64:ff9b:1::/48".parse().unwrap();
         let check = |address: &str| opened.check(format!("64:ff9b:1:{address}").parse().unwrap());
         for private in ["a00:0:100:808:808", "a:0:1:808:808", "0:a:0:108:808", ":10.0.0.1"] {
-            assert_eq!(check(private), Err(Refusal::Private), "{private}");
+            assert_eq!(check(private), Err(BlockReason::Private), "{private}");
         }
-        assert_eq!(["808:8:800::", ":8.8.8.8", ":"].map(check), [Ok(()), Ok(()), Err(Refusal::Reserved)]);
+        assert_eq!(["808:8:800::", ":8.8.8.8", ":"].map(check), [Ok(()), Ok(()), Err(BlockReason::Reserved)]);
     }
 
     proptest! {
@@ -242,7 +244,7 @@ mod tests {
             let opened: AllowList = "64:ff9b::/32, 2002::/16, 2001::/32".parse().unwrap();
             for wrapped in [nat64, nat64 | 1 << 80, six_to_four, teredo] {
                 let (address, judged) = (Ipv6Addr::from_bits(wrapped).into(), guard.check(inner.into()));
-                prop_assert_eq!(guard.check(address), if wrapped == nat64 { judged } else { Err(Refusal::Translated) });
+                prop_assert_eq!(guard.check(address), if wrapped == nat64 { judged } else { Err(BlockReason::Translated) });
                 prop_assert_eq!(opened.check(address), judged);
             }
         }

@@ -1,57 +1,59 @@
-//! Reads past 1xx heads. awc would take one for the answer and pool the connection, so that each
-//! later request read the answer to the one before: a refused event would count as delivered.
+//! Removes interim (1xx) responses from the bytes that awc reads.
+//!
+//! awc would treat a 1xx as the final response and reuse the connection. Each later request would then read the
+//! response to the one before it, and a rejected event could count as delivered.
 
 use std::io;
 
 use bytes::{Buf, BytesMut};
 
-/// All the interim heads of one answer together.
+/// The limit on the total size of the interim responses to one request.
 const MAX_INTERIM_BYTES: usize = 64 << 10;
 const MAX_HEADERS: usize = 128;
 
 #[derive(Default)]
-pub struct Interim {
-    held: BytesMut,
-    seeking: bool,
+pub struct InterimFilter {
+    buffer: BytesMut,
+    awaits_status: bool,
     skipped: usize,
 }
 
-impl Interim {
-    /// A request is going out: what comes next starts with a head.
-    pub fn expect_answer(&mut self) {
-        (self.seeking, self.skipped) = (true, 0);
+impl InterimFilter {
+    /// Must be called when a request starts, so that the next bytes received are parsed as a response head.
+    pub fn expect_response(&mut self) {
+        (self.awaits_status, self.skipped) = (true, 0);
     }
 
-    /// Whether bytes from the receiver must go through `push`.
-    pub fn is_seeking(&self) -> bool {
-        self.seeking
+    /// Whether the final status is still to come. Until then, received bytes must go through [`Self::push`].
+    pub fn awaits_status(&self) -> bool {
+        self.awaits_status
     }
 
-    /// Takes bytes from the receiver, and returns the final status once it is among them.
+    /// Buffers received bytes, and returns the final status once it has arrived.
     pub fn push(&mut self, bytes: &[u8]) -> io::Result<Option<u16>> {
         let invalid = |problem| Err(io::Error::new(io::ErrorKind::InvalidData, problem));
-        self.held.extend_from_slice(bytes);
+        self.buffer.extend_from_slice(bytes);
         loop {
             let mut headers = [const { std::mem::MaybeUninit::uninit() }; MAX_HEADERS];
             let mut head = httparse::Response::new(&mut []);
             let parsed = httparse::ParserConfig::default().parse_response_with_uninit_headers(
                 &mut head,
-                &self.held,
+                &self.buffer,
                 &mut headers,
             );
             match (head.code, parsed) {
-                // The reason is there once the status line is whole, and is known to be well formed.
+                // httparse sets `reason` once it has parsed a complete, valid status line.
                 (Some(status @ 200..), _) if head.reason.is_some() => {
-                    self.seeking = false;
+                    self.awaits_status = false;
                     return Ok(Some(status));
                 }
                 (Some(101), _) => return invalid("it switches to another protocol"),
                 (Some(..=99), _) | (_, Err(_)) => return invalid("it is not HTTP/1"),
                 (_, Ok(httparse::Status::Complete(length))) if self.skipped + length <= MAX_INTERIM_BYTES => {
-                    self.held.advance(length);
+                    self.buffer.advance(length);
                     self.skipped += length;
                 }
-                _ if self.skipped + self.held.len() > MAX_INTERIM_BYTES => {
+                _ if self.skipped + self.buffer.len() > MAX_INTERIM_BYTES => {
                     return invalid("it has no final status in its first 64 KiB");
                 }
                 _ => return Ok(None),
@@ -59,9 +61,9 @@ impl Interim {
         }
     }
 
-    /// Up to `most` bytes of the final answer that were taken in while seeking.
-    pub fn pop(&mut self, most: usize) -> Option<BytesMut> {
-        (!self.seeking && !self.held.is_empty()).then(|| self.held.split_to(most.min(self.held.len())))
+    /// Returns up to `max_bytes` of the final response that [`Self::push`] has buffered.
+    pub fn pop(&mut self, max_bytes: usize) -> Option<BytesMut> {
+        (!self.awaits_status && !self.buffer.is_empty()).then(|| self.buffer.split_to(max_bytes.min(self.buffer.len())))
     }
 }
 
@@ -72,9 +74,9 @@ mod tests {
     use super::*;
     use crate::model::seeded;
 
-    /// What awc would read of `wire`, arriving in pieces of these sizes.
-    fn filter(interim: &mut Interim, mut wire: &[u8], sizes: &[usize]) -> io::Result<(Option<u16>, Vec<u8>)> {
-        interim.expect_answer();
+    /// Returns the status and the bytes that awc would read if `wire` arrived in chunks of these sizes.
+    fn filter(interim: &mut InterimFilter, mut wire: &[u8], sizes: &[usize]) -> io::Result<(Option<u16>, Vec<u8>)> {
+        interim.expect_response();
         let (mut status, mut passed) = (None, Vec::new());
         for size in sizes.iter().cycle() {
             if let Some(bytes) = interim.pop(*size) {
@@ -82,10 +84,10 @@ mod tests {
             } else if wire.is_empty() {
                 break;
             } else {
-                let piece = wire.split_off(..wire.len().min(*size)).unwrap();
-                match interim.is_seeking() {
-                    true => status = interim.push(piece)?,
-                    false => passed.extend_from_slice(piece),
+                let chunk = wire.split_off(..wire.len().min(*size)).unwrap();
+                match interim.awaits_status() {
+                    true => status = interim.push(chunk)?,
+                    false => passed.extend_from_slice(chunk),
                 }
             }
         }
@@ -106,7 +108,7 @@ mod tests {
     fn an_upgrade_garbage_and_endless_hints_are_errors() {
         let hints = "HTTP/1.1 103 Early Hints\r\n\r\n".repeat(3000);
         for wire in ["HTTP/1.1 101 Switching\r\n\r\n", "SSH-2.0\r\n", "HTTP/1.1 2000 OK\r\n\r\n", &hints] {
-            assert!(filter(&mut Interim::default(), wire.as_bytes(), &[7]).is_err(), "{wire:.30}");
+            assert!(filter(&mut InterimFilter::default(), wire.as_bytes(), &[7]).is_err(), "{wire:.30}");
         }
     }
 
@@ -125,11 +127,11 @@ mod tests {
             ),
             sizes in prop::collection::vec(1usize..60, 1..5),
         ) {
-            let mut interim = Interim::default();
+            let mut interim = InterimFilter::default();
             for (hints, (status, last), body) in answers {
-                let answer = last + &body;
-                let wire = hints.into_iter().map(|(_, hint)| hint).collect::<String>() + &answer;
-                prop_assert_eq!(filter(&mut interim, wire.as_bytes(), &sizes)?, (Some(status), answer.into_bytes()));
+                let response = last + &body;
+                let wire = hints.into_iter().map(|(_, hint)| hint).collect::<String>() + &response;
+                prop_assert_eq!(filter(&mut interim, wire.as_bytes(), &sizes)?, (Some(status), response.into_bytes()));
             }
         }
     }

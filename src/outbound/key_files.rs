@@ -1,4 +1,4 @@
-//! The files that subscriptions take their secrets and certificates from.
+//! Reads and caches the files that hold subscriptions' secrets and certificates.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -17,9 +17,10 @@ use crate::files;
 use crate::model::attempt::ErrorCode;
 use crate::model::subscription::Endpoint;
 
-/// Half of the second within which a changed file is in use; a waiting subscription looks this often.
+/// How long a file's content is cached, and how often a failing subscription checks its files. The two delays together
+/// stay below one second, within which a changed file must take effect.
 pub const SECRET_FRESHNESS: Duration = Duration::from_millis(450);
-/// Room for a bundle of authorities.
+/// This is large enough for a CA bundle.
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 struct File {
@@ -43,21 +44,21 @@ impl File {
     }
 }
 
-/// What some files held when they were read.
+/// The contents of a set of files at the time they were read.
 #[derive(Clone, Default)]
 pub struct Keyring(Vec<Arc<File>>);
 
 impl Keyring {
-    /// It waits for the disk, so actors use [`KeyFiles`].
+    /// Reads the files on the calling thread. That blocks, so actors use [`KeyFiles`] instead.
     pub fn read<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Self {
         Self(paths.into_iter().cloned().map(File::read).collect())
     }
 
-    /// `what` names the file in the failure.
+    /// Returns the content of one file. `what` names the file in an error message.
     pub(super) fn bytes(&self, path: &Path, what: &str) -> Result<Bytes, Fault> {
         match self.0.iter().find(|file| file.path == path).map(|file| &file.bytes) {
             Some(Ok(bytes)) => Ok(bytes.clone()),
-            Some(Err(error)) => Err(Fault::of_io(error, ErrorCode::Secret, &format!("cannot read {what}"))),
+            Some(Err(error)) => Err(Fault::from_io(error, ErrorCode::Secret, &format!("cannot read {what}"))),
             None => Err(Fault::Internal(format!("{what} was not read"))),
         }
     }
@@ -73,12 +74,13 @@ impl PartialEq for Keyring {
     }
 }
 
-type Reading = Shared<LocalBoxFuture<'static, Arc<File>>>;
+type SharedRead = Shared<LocalBoxFuture<'static, Arc<File>>>;
 
-/// Reads files on other threads, each once for all who need it. A disk that hangs holds up only those, and one thread a file.
+/// Reads files on blocking threads, and shares each read among all subscriptions that need the file. A hung disk blocks
+/// only those subscriptions, and one thread for each file.
 #[derive(Default)]
 pub struct KeyFiles {
-    recent: RefCell<HashMap<PathBuf, Reading>>,
+    recent: RefCell<HashMap<PathBuf, SharedRead>>,
     swept_at: Cell<Option<Instant>>,
 }
 
@@ -86,27 +88,27 @@ impl KeyFiles {
     pub async fn read(&self, endpoint: &Endpoint) -> Keyring {
         let mut files = Vec::new();
         for path in endpoint.files() {
-            // A reading that nobody waited for shows its age only now.
-            let file = self.reading(path).await;
-            files.push(if file.is_stale() { self.reading(path).await } else { file });
+            // A read whose waiters all gave up may have finished long ago, which shows only once it is awaited.
+            let file = self.shared_read(path).await;
+            files.push(if file.is_stale() { self.shared_read(path).await } else { file });
         }
         Keyring(files)
     }
 
-    fn reading(&self, path: &PathBuf) -> Reading {
-        let (mut recent, is_of_use) = (self.recent.borrow_mut(), |it: &Reading| {
+    fn shared_read(&self, path: &PathBuf) -> SharedRead {
+        let (mut recent, is_usable) = (self.recent.borrow_mut(), |it: &SharedRead| {
             it.peek().is_none_or(|file| file.bytes.is_ok() && !file.is_stale())
         });
-        if let Some(reading) = recent.get(path).filter(|reading| is_of_use(reading)) {
-            return reading.clone();
+        if let Some(shared_read) = recent.get(path).filter(|shared_read| is_usable(shared_read)) {
+            return shared_read.clone();
         }
         if self.swept_at.get().is_none_or(|at| at.elapsed() > SECRET_FRESHNESS) {
             self.swept_at.set(Some(Instant::now()));
-            recent.retain(|_, reading| is_of_use(reading));
+            recent.retain(|_, shared_read| is_usable(shared_read));
         }
-        let (to_read, to_blame) = (path.clone(), path.clone());
-        let reading = spawn_blocking(|| File::read(to_read))
-            .map(|read| read.unwrap_or_else(|error| File::new(to_blame, Err(error.into()))));
-        recent.entry(path.clone()).insert_entry(reading.boxed_local().shared()).get().clone()
+        let (to_read, path_for_error) = (path.clone(), path.clone());
+        let shared_read = spawn_blocking(|| File::read(to_read))
+            .map(|read| read.unwrap_or_else(|error| File::new(path_for_error, Err(error.into()))));
+        recent.entry(path.clone()).insert_entry(shared_read.boxed_local().shared()).get().clone()
     }
 }

@@ -1,4 +1,4 @@
-//! The keys, certificates and secrets that a request uses right now.
+//! Works out which signing keys, certificates and client secret a request must use at present.
 
 use std::path::Path;
 
@@ -30,7 +30,7 @@ pub fn read_secret(path: &Path, what: &str) -> Result<Secret, Fault> {
     secret_in(&Keyring::read([&path.to_owned()]).bytes(path, what)?, what)
 }
 
-/// The key that a format makes of a secret.
+/// Derives the HMAC key from a secret, in the way that `format` requires.
 pub fn key(secret: &Secret, format: Format) -> Result<SecretSlice<u8>, Fault> {
     match format.has_standard_signature() {
         true => secret
@@ -41,7 +41,7 @@ pub fn key(secret: &Secret, format: Format) -> Result<SecretSlice<u8>, Fault> {
     }
 }
 
-/// What an [`Access`] holds or names. It cannot be printed.
+/// The credentials of an [`Access`], with any files read. It has no `Debug`, so that it cannot be logged.
 #[derive(PartialEq)]
 pub struct AccessMaterial {
     /// The client certificate and its key.
@@ -51,13 +51,13 @@ pub struct AccessMaterial {
 }
 
 impl Keyring {
-    /// The signing secrets in force, the older first.
+    /// Returns the secrets that must sign a request now, oldest first.
     pub fn secrets(&self, subscription: &Subscription, now: Timestamp) -> Result<Vec<Secret>, Fault> {
-        let room_for_two = subscription.rules.format != Format::Archyl;
+        let allows_two_signatures = subscription.rules.format != Format::Archyl;
         let read = |path, what| secret_in(&self.bytes(path, what)?, what);
         Ok(match &subscription.endpoint.signing {
             Signing::Unsigned => Vec::new(),
-            Signing::Files { current, next: Some(next) } if room_for_two => {
+            Signing::Files { current, next: Some(next) } if allows_two_signatures => {
                 vec![read(current, "secretFile")?, read(next, "nextSecretFile")?]
             }
             Signing::Files { current, .. } => vec![read(current, "secretFile")?],

@@ -1,9 +1,11 @@
-//! What we send: attempts, with the address guard, the proxy, TLS, tokens, formats and signatures; and mail.
+//! Everything that the worker sends: webhook requests (with their formats, signatures, OAuth2 tokens, address guard,
+//! proxy and TLS) and mail.
 
 mod attempt;
 mod body;
 mod chat;
 mod client;
+mod dialer;
 pub mod direct;
 mod fault;
 pub mod format;
@@ -11,20 +13,19 @@ pub mod guard;
 mod interim;
 pub mod key_files;
 pub mod keys;
-mod link;
 pub mod mail;
 mod network;
 mod oauth2;
 pub mod proxy;
 pub mod resolver;
 mod retry_after;
-mod route;
 pub mod signature;
 mod tcp;
 pub mod tls;
+mod watched_stream;
 
-pub use self::attempt::Channel;
-pub use self::body::PIECE_BYTES;
-pub use self::client::Client;
+pub use self::attempt::EndpointSession;
+pub use self::body::CHUNK_BYTES;
+pub use self::client::HttpClient;
 pub use self::fault::Fault;
 pub use self::network::Network;

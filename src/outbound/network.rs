@@ -1,4 +1,5 @@
-//! Where requests may go, by which way, and whom they trust.
+//! The operator's settings for outgoing connections: the allowed address ranges, the proxy and the extra CA
+//! certificates.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -15,13 +16,14 @@ use super::resolver::{Resolver, known_addresses};
 use crate::model::attempt::ErrorCode;
 use crate::model::subscription::Endpoint;
 
-/// A connection is made for one, and dropped with it.
+/// One version of the network settings. When the settings change, connections opened under the old version are not used
+/// again.
 pub struct Network {
     allowed: AllowList,
     allowed_for_tenants: AllowList,
     pub proxy: Option<Proxy>,
     pub(super) extra_roots: Vec<CertificateDer<'static>>,
-    /// Each subscription makes its own from this.
+    /// The base TLS configuration, which each subscription copies.
     pub(super) tls: ClientConfig,
 }
 
@@ -32,10 +34,10 @@ impl Network {
         extra_roots: Vec<CertificateDer<'static>>,
         proxy: Option<Proxy>,
     ) -> Self {
-        Self { allowed, allowed_for_tenants, proxy, tls: super::tls::trusting(&extra_roots), extra_roots }
+        Self { allowed, allowed_for_tenants, proxy, tls: super::tls::config_with_roots(&extra_roots), extra_roots }
     }
 
-    /// One refused address refuses them all.
+    /// Applies the address guard. It fails if any one of `addresses` is blocked.
     pub(super) fn check(&self, endpoint: &Endpoint, addresses: &[IpAddr]) -> Result<(), Fault> {
         let (allowed, setting) = match endpoint.tenant_url {
             true => (&self.allowed_for_tenants, "--tenant-allow-private"),
@@ -47,17 +49,17 @@ impl Network {
         })
     }
 
-    /// The proxy, unless this name is exempt from it.
+    /// Returns the proxy, unless `--no-proxy` exempts this host name.
     pub(super) fn proxy_for(&self, host: &Host<&str>) -> Option<&Proxy> {
         self.proxy.as_ref().filter(|proxy| !matches!(host, Host::Domain(name) if proxy.exempts_name(name)))
     }
 
-    /// The proxy, if it is given this host's name and we do not look that up.
+    /// Returns the proxy if it, and not the worker, is to resolve this host's name.
     pub(super) fn proxy_that_resolves(&self, endpoint: &Endpoint, host: &Host<&str>) -> Option<&Proxy> {
         self.proxy_for(host).filter(|proxy| proxy.resolves && !endpoint.tenant_url && known_addresses(host).is_none())
     }
 
-    /// Also judges the receiver's name, if a name server answers soon.
+    /// Like [`Self::check_known`], but also checks the receiver's host name if it resolves within two seconds.
     pub async fn check_with_lookup(&self, endpoint: &Endpoint, resolver: &Resolver) -> Result<(), Fault> {
         let (host, deadline) = (endpoint.url.host(), Instant::now() + Duration::from_secs(2));
         if self.proxy_that_resolves(endpoint, &host).is_none()
@@ -68,7 +70,7 @@ impl Network {
         self.check_known(endpoint)
     }
 
-    /// Judges those of an endpoint's URLs that need no lookup.
+    /// Applies the address guard to the receiver's URL and the token URL, if their hosts need no DNS lookup.
     pub fn check_known(&self, endpoint: &Endpoint) -> Result<(), Fault> {
         let check = |host| self.check(endpoint, &known_addresses(&host).unwrap_or_default());
         check(endpoint.url.host())?;
@@ -76,7 +78,7 @@ impl Network {
             .access
             .oauth2
             .as_ref()
-            .map_or(Ok(()), |client| check(client.token_url.host()).map_err(Fault::of_token_server))
+            .map_or(Ok(()), |client| check(client.token_url.host()).map_err(Fault::for_token_server))
     }
 }
 

@@ -1,4 +1,4 @@
-//! A subscription's OAuth2 token, by the client credentials grant of RFC 6749, section 4.4.
+//! Fetches and caches a subscription's OAuth2 token, using the client credentials grant (RFC 6749, section 4.4).
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -13,28 +13,28 @@ use url::form_urlencoded::{Serializer, byte_serialize};
 
 use super::Fault;
 use super::body::Body;
-use super::client::{Answer, BodyWanted, Client};
-use super::format::Request;
-use super::route::Route;
+use super::client::{BodyLimits, HttpClient, Response};
+use super::dialer::Dialer;
+use super::format::HttpRequest;
 use crate::model::MASK;
 use crate::model::attempt::ErrorCode;
 use crate::model::secret::Secret;
 use crate::model::subscription::OAuth2;
 
-/// A token is renewed this long before it expires, or after half of a shorter life.
-const MARGIN: Duration = Duration::from_secs(60);
-/// For a token whose server does not say.
-const USUAL_LIFE: Duration = Duration::from_secs(3600);
-const LONGEST_LIFE: Duration = Duration::from_secs(30 * 24 * 3600);
-const MAX_ANSWER_BYTES: usize = 64 << 10;
+/// A token is renewed this long before it expires, or halfway through its lifetime if that is later.
+const RENEWAL_MARGIN: Duration = Duration::from_secs(60);
+/// The lifetime of a token that comes without `expires_in`.
+const DEFAULT_LIFETIME: Duration = Duration::from_secs(3600);
+const MAX_LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
+const MAX_RESPONSE_BYTES: usize = 64 << 10;
 const REASON_CHARACTERS: usize = 200;
-/// The server has recognised the client when it says one of these.
-const NOT_ABOUT_THE_CLIENT: [&str; 3] = ["invalid_scope", "invalid_target", "unsupported_grant_type"];
+/// Error codes that show that the server accepted the client's credentials.
+const NON_CREDENTIAL_ERRORS: [&str; 3] = ["invalid_scope", "invalid_target", "unsupported_grant_type"];
 
 #[derive(Clone)]
 pub struct Token {
     header: HeaderValue,
-    /// Tells it from a later one, also if the server gives the same text again.
+    /// Distinguishes this token from a later one, even if the server issues the same text again.
     received_at: Instant,
     renew_at: Instant,
     expires_at: Instant,
@@ -45,37 +45,37 @@ impl Token {
         (AUTHORIZATION, self.header.clone())
     }
 
-    /// Some receivers quote the token, and their answers are stored.
-    pub fn masked_in(&self, answer: Answer) -> Answer {
-        let (token, body) = (String::from_utf8_lossy(self.header.as_bytes()), String::from_utf8_lossy(&answer.body));
+    /// Masks the token in a response body. Some receivers echo it, and response bodies are stored.
+    pub fn mask_in(&self, response: Response) -> Response {
+        let (token, body) = (String::from_utf8_lossy(self.header.as_bytes()), String::from_utf8_lossy(&response.body));
         match token.strip_prefix("Bearer ").filter(|token| body.contains(token)) {
-            Some(token) => Answer { body: body.replace(token, MASK).into(), ..answer },
-            None => answer,
+            Some(token) => Response { body: body.replace(token, MASK).into(), ..response },
+            None => response,
         }
     }
 }
 
-pub struct Tokens {
-    route: Rc<Route>,
+pub struct TokenCache {
+    dialer: Rc<Dialer>,
     client: OAuth2,
     secret: Secret,
-    /// Whoever holds this asks the server. The others wait, and share its answer.
-    state: Mutex<State>,
+    /// The holder of this lock fetches the token. Concurrent requests wait for it and share its result.
+    state: Mutex<CacheState>,
     retry_after: Cell<Option<Duration>>,
 }
 
 #[derive(Default)]
-struct State {
+struct CacheState {
     token: Option<Token>,
     failure: Option<(Instant, Fault)>,
-    /// The server takes the client's credentials only in the body.
-    wants_them_in_body: bool,
+    /// Whether the server accepts the client's credentials only in the request body.
+    credentials_in_body: bool,
 }
 
 #[serde_as]
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Reply {
+struct TokenResponse {
     access_token: Option<String>,
     token_type: Option<String>,
     /// Some servers write it as a string.
@@ -95,17 +95,18 @@ fn encoded(text: &str) -> String {
     byte_serialize(text.as_bytes()).collect()
 }
 
-impl Tokens {
-    pub fn new(route: &Rc<Route>, client: OAuth2, secret: Secret) -> Self {
-        Self { route: route.clone(), client, secret, state: Mutex::default(), retry_after: Cell::default() }
+impl TokenCache {
+    pub fn new(dialer: &Rc<Dialer>, client: OAuth2, secret: Secret) -> Self {
+        Self { dialer: dialer.clone(), client, secret, state: Mutex::default(), retry_after: Cell::default() }
     }
 
-    /// The pause that the server asked for in its last answer.
+    /// Returns the `Retry-After` of the token server's last response.
     pub fn retry_after(&self) -> Option<Duration> {
         self.retry_after.get()
     }
 
-    /// A token other than the one that the receiver has `refused`.
+    /// Returns a cached or a new token. `refused` is a token that the receiver has just rejected, which is dropped from
+    /// the cache.
     pub async fn get(&self, refused: Option<&Token>, deadline: Instant) -> Result<Token, Fault> {
         let asked_at = Instant::now();
         let mut state = timeout_at(deadline, self.state.lock())
@@ -118,35 +119,36 @@ impl Tokens {
             (None, Some((at, fault))) if *at > asked_at => return Err(fault.clone()),
             _ => {}
         }
-        // A token that still holds is used if its renewal fails, so the request keeps half of the time.
-        let spare = state.token.take().filter(|token| now < token.expires_at);
-        let until = if spare.is_some() { now + (deadline - now) / 2 } else { deadline };
-        let (fetched, now) = (self.fetch(&mut state.wants_them_in_body, until).await, Instant::now());
-        let spare = spare.filter(|token| now < token.expires_at);
+        // An unexpired token is still used if its renewal fails, so the renewal gets only half of the remaining time.
+        let fallback = state.token.take().filter(|token| now < token.expires_at);
+        let until = if fallback.is_some() { now + (deadline - now) / 2 } else { deadline };
+        let (fetched, now) = (self.fetch(&mut state.credentials_in_body, until).await, Instant::now());
+        let fallback = fallback.filter(|token| now < token.expires_at);
         let result = fetched
-            .or_else(|fault| spare.map(|it| Token { renew_at: now + (it.expires_at - now) / 2, ..it }).ok_or(fault));
+            .or_else(|fault| fallback.map(|it| Token { renew_at: now + (it.expires_at - now) / 2, ..it }).ok_or(fault));
         (state.token, state.failure) = (result.clone().ok(), result.clone().err().map(|fault| (now, fault)));
         result
     }
 
-    /// Every server must take the credentials as HTTP Basic. Many take them only in the body, so that is tried next.
+    /// Requests a token. RFC 6749 requires servers to accept HTTP Basic credentials, but many accept them only in the
+    /// body. So a rejection is retried the other way, and `in_body` remembers which way worked.
     async fn fetch(&self, in_body: &mut bool, deadline: Instant) -> Result<Token, Fault> {
         let asked_at = Instant::now();
-        let is_about_the_client = |(status, reply): &(u16, Reply)| {
+        let rejects_credentials = |(status, reply): &(u16, TokenResponse)| {
             matches!(status, 400 | 401 | 403)
-                && reply.error.as_deref().is_none_or(|error| !NOT_ABOUT_THE_CLIENT.contains(&error))
+                && reply.error.as_deref().is_none_or(|error| !NON_CREDENTIAL_ERRORS.contains(&error))
         };
-        let mut answer = self.ask(*in_body, deadline).await?;
-        if is_about_the_client(&answer) {
-            let other = self.ask(!*in_body, deadline).await?;
-            if !is_about_the_client(&other) {
-                (answer, *in_body) = (other, !*in_body);
+        let mut response = self.request_token(*in_body, deadline).await?;
+        if rejects_credentials(&response) {
+            let other = self.request_token(!*in_body, deadline).await?;
+            if !rejects_credentials(&other) {
+                (response, *in_body) = (other, !*in_body);
             }
         }
-        let (status, reply) = answer;
+        let (status, reply) = response;
         let Some(text) = reply.access_token.as_ref().filter(|text| (200..300).contains(&status) && !text.is_empty())
         else {
-            return Err(failed(self.refusal(status, &reply)));
+            return Err(failed(self.describe_rejection(status, &reply)));
         };
         if reply.token_type.is_some_and(|kind| !kind.to_lowercase().starts_with("bearer")) {
             return Err(failed("the token server gave a token whose type is not Bearer"));
@@ -154,13 +156,19 @@ impl Tokens {
         let header = format!("Bearer {text}")
             .parse()
             .map_err(|_| failed("the token server gave a token that no header can hold"))?;
-        let life = reply.expires_in.filter(|seconds| *seconds > 0.0);
-        let life = life.map_or(USUAL_LIFE, |seconds| Duration::from_secs_f64(seconds.min(LONGEST_LIFE.as_secs_f64())));
-        let expires_at = asked_at + life;
-        Ok(Token { header, received_at: Instant::now(), renew_at: expires_at - MARGIN.min(life / 2), expires_at })
+        let lifetime = reply.expires_in.filter(|seconds| *seconds > 0.0);
+        let lifetime = lifetime
+            .map_or(DEFAULT_LIFETIME, |seconds| Duration::from_secs_f64(seconds.min(MAX_LIFETIME.as_secs_f64())));
+        let expires_at = asked_at + lifetime;
+        Ok(Token {
+            header,
+            received_at: Instant::now(),
+            renew_at: expires_at - RENEWAL_MARGIN.min(lifetime / 2),
+            expires_at,
+        })
     }
 
-    async fn ask(&self, in_body: bool, deadline: Instant) -> Result<(u16, Reply), Fault> {
+    async fn request_token(&self, in_body: bool, deadline: Instant) -> Result<(u16, TokenResponse), Fault> {
         let OAuth2 { token_url, client_id, scope, audience, .. } = &self.client;
         let (mut form, basic) = (Serializer::new(String::new()), self.basic());
         form.append_pair("grant_type", "client_credentials");
@@ -172,35 +180,44 @@ impl Tokens {
             true => _ = form.append_pair("client_id", client_id).append_pair("client_secret", self.secret.expose()),
             false => headers.push(("authorization", basic.expose())),
         }
-        let request = Request { headers: Vec::new(), body: Body::of(form.finish()) };
-        let mut client =
-            Client::new(&self.route, token_url, headers, BodyWanted { bytes: MAX_ANSWER_BYTES, patience: None })?;
-        let answer = client.send(&request, deadline).await;
-        self.retry_after.set(answer.as_ref().ok().and_then(|answer| answer.retry_after));
-        let Answer { status, body, .. } = answer.map_err(Fault::of_token_server)?;
+        let request = HttpRequest { headers: Vec::new(), body: Body::of(form.finish()) };
+        let mut client = HttpClient::new(
+            &self.dialer,
+            token_url,
+            headers,
+            BodyLimits { bytes: MAX_RESPONSE_BYTES, max_wait: None },
+        )?;
+        let response = client.send(&request, deadline).await;
+        self.retry_after.set(response.as_ref().ok().and_then(|response| response.retry_after));
+        let Response { status, body, .. } = response.map_err(Fault::for_token_server)?;
         Ok((status, serde_json::from_slice(&body).unwrap_or_default()))
     }
 
-    /// Section 2.3.1 has both parts form-encoded first.
+    /// Returns the HTTP Basic header value. RFC 6749, section 2.3.1, requires both parts to be form-encoded first.
     fn basic(&self) -> Secret {
         Secret::basic(&encoded(&self.client.client_id), &encoded(self.secret.expose()))
     }
 
-    /// The server's own words, on one short line and without the secret, which some servers quote.
-    fn refusal(&self, status: u16, reply: &Reply) -> String {
-        let mut said =
+    /// Describes a failed token request in one short line. The client secret is masked, since some servers echo it.
+    fn describe_rejection(&self, status: u16, reply: &TokenResponse) -> String {
+        let mut message =
             Vec::from_iter([&reply.error, &reply.error_description].into_iter().flatten().map(String::as_str))
                 .join(": ");
         let (secret, basic) = (self.secret.expose(), self.basic());
         for spelling in [basic.expose().trim_start_matches("Basic "), &encoded(secret), secret] {
-            said = said.replace(spelling, MASK);
+            message = message.replace(spelling, MASK);
         }
-        let line =
-            said.lines().next().unwrap_or_default().chars().filter(|c| matches!(c, ' '..='~')).take(REASON_CHARACTERS);
+        let line = message
+            .lines()
+            .next()
+            .unwrap_or_default()
+            .chars()
+            .filter(|c| matches!(c, ' '..='~'))
+            .take(REASON_CHARACTERS);
         match (String::from_iter(line).trim_end_matches(['.', ' ']), status) {
             ("", 200..300) => format!("the token server answered {status}, with no access_token in JSON"),
             ("", _) => format!("the token server answered {status}"),
-            (said, _) => format!("the token server answered {status}: {said}"),
+            (message, _) => format!("the token server answered {status}: {message}"),
         }
     }
 }

@@ -1,6 +1,7 @@
-//! Names to addresses, without a thread a lookup: names that never resolve hold up no other.
+//! Resolves host names asynchronously. A lookup takes no thread, so names that never resolve cannot delay other
+//! lookups.
 //!
-//! As resolv.conf(5) says, the name servers are asked in order, and the next only if one fails or stays silent.
+//! As resolv.conf(5) specifies, name servers are tried in order, and the next is tried only if one fails or times out.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::pin::pin;
@@ -19,37 +20,38 @@ use url::Host;
 use super::Fault;
 use crate::model::attempt::ErrorCode;
 
-/// A record that was just fixed should be seen by the next retry, whatever its time to live.
-const REMEMBER_FOUND: Duration = Duration::from_secs(30);
-const REMEMBER_MISSING: Duration = Duration::from_secs(1);
-/// How long one family's answer waits for the other's. Some servers never answer AAAA, and RFC 8305 gives it this
-/// long. A gets longer, since many machines cannot reach an IPv6 address.
+/// These cap the cache times, so that a retry soon sees a corrected DNS record whatever its TTL.
+const MAX_POSITIVE_TTL: Duration = Duration::from_secs(30);
+const MAX_NEGATIVE_TTL: Duration = Duration::from_secs(1);
+/// How long to wait for the second address family once the first has answered. Some servers never answer AAAA queries,
+/// and RFC 8305 suggests 50 ms. The wait for A records is longer, since many machines cannot reach IPv6 addresses.
 const WAIT_FOR_IPV6: Duration = Duration::from_millis(50);
 const WAIT_FOR_IPV4: Duration = Duration::from_millis(500);
 
-/// The addresses of a host that needs no lookup.
+/// Returns the addresses of a host that needs no lookup: an IP literal or `localhost`.
 pub fn known_addresses(host: &Host<&str>) -> Option<Vec<IpAddr>> {
     match *host {
         Host::Ipv4(address) => Some(vec![address.into()]),
         Host::Ipv6(address) => Some(vec![address.into()]),
-        // Plain HTTP is allowed to this name, so it can mean nothing else.
+        // Plain HTTP is allowed to `localhost`, so DNS must not be able to point that name elsewhere.
         Host::Domain("localhost") => Some(vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]),
         Host::Domain(_) => None,
     }
 }
 
 pub struct Resolver {
-    /// One for each name server. A pool of hickory's would use its whole time on a silent first one.
+    /// One resolver for each name server. hickory's own pool would spend the whole timeout on an unresponsive first
+    /// server.
     servers: Vec<TokioResolver>,
-    patience: Duration,
+    server_timeout: Duration,
     hosts: Hosts,
 }
 
-/// What a name server says of one family of addresses.
-enum Reply {
+/// A name server's answer for one address family.
+enum DnsAnswer {
     Found(Vec<IpAddr>),
     NoSuchName,
-    /// The name has none of this family.
+    /// The name exists, but has no address of this family.
     Empty,
     Failed,
 }
@@ -59,7 +61,7 @@ fn addresses_in(found: &Lookup) -> Vec<IpAddr> {
 }
 
 impl Resolver {
-    /// Asks `given`, or else those of `/etc/resolv.conf`.
+    /// Uses the name servers `given`, or those of `/etc/resolv.conf` if there are none.
     pub fn new(given: &[SocketAddr]) -> anyhow::Result<Self> {
         let only = |servers: &[SocketAddr]| {
             let config = |server: &SocketAddr| {
@@ -70,28 +72,30 @@ impl Resolver {
             (ResolverConfig::from_name_servers(servers.iter().map(config).collect()), ResolverOpts::default())
         };
         let (config, mut options) = match given {
-            // As resolv.conf(5) has it: with no server named, the one on this machine.
+            // As resolv.conf(5) specifies, the default is the name server on this machine.
             [] => hickory_resolver::system_conf::read_system_conf()
                 .unwrap_or_else(|_| only(&[(Ipv4Addr::LOCALHOST, 53).into()])),
             given => only(given),
         };
-        options.positive_max_ttl = Some(REMEMBER_FOUND);
-        options.negative_max_ttl = Some(REMEMBER_MISSING);
+        options.positive_max_ttl = Some(MAX_POSITIVE_TTL);
+        options.negative_max_ttl = Some(MAX_NEGATIVE_TTL);
         options.max_active_requests = u16::MAX.into();
-        // It would ask DNS for the IPv6 address of a name that the hosts file gives an IPv4 one.
+        // `addresses` consults the hosts file itself. hickory would still ask DNS for the IPv6 address of a name that
+        // has only an IPv4 address in that file.
         options.use_hosts_file = ResolveHosts::Never;
-        let alone = |server: &NameServerConfig| {
+        let single_server_resolver = |server: &NameServerConfig| {
             let config =
                 ResolverConfig::from_parts(config.domain().cloned(), config.search().into(), vec![server.clone()]);
             TokioResolver::builder_with_config(config, TokioRuntimeProvider::default())
                 .with_options(options.clone())
                 .build()
         };
-        let servers = config.name_servers().iter().map(alone).collect::<Result<_, _>>()?;
-        Ok(Self { servers, patience: options.timeout, hosts: Hosts::from_system().unwrap_or_default() })
+        let servers = config.name_servers().iter().map(single_server_resolver).collect::<Result<_, _>>()?;
+        Ok(Self { servers, server_timeout: options.timeout, hosts: Hosts::from_system().unwrap_or_default() })
     }
 
-    /// IPv4 first. The caller ends this at `deadline`.
+    /// Returns the host's addresses, IPv4 first. `deadline` only divides the time among the name servers; the caller
+    /// must enforce it.
     pub(super) async fn addresses(&self, host: Host<&str>, deadline: Instant) -> Result<Vec<IpAddr>, Fault> {
         if let Some(addresses) = known_addresses(&host) {
             return Ok(addresses);
@@ -105,23 +109,26 @@ impl Resolver {
             return Ok(listed);
         }
         for (earlier, server) in self.servers.iter().enumerate() {
-            // A silent one leaves a share of the time for each later one, and one for the request.
+            // An unresponsive server must leave a share of the time for each later server, and one share for the
+            // request.
             let (now, later) = (Instant::now(), (self.servers.len() - earlier - 1) as u32);
-            let until = if later == 0 { deadline } else { now + self.patience.min((deadline - now) / (later + 2)) };
-            match timeout_at(until, ask(server, &name)).await {
-                Ok(Reply::Found(addresses)) => return Ok(addresses),
-                Ok(Reply::NoSuchName | Reply::Empty) if earlier == 0 => {
+            let until =
+                if later == 0 { deadline } else { now + self.server_timeout.min((deadline - now) / (later + 2)) };
+            match timeout_at(until, query_both_families(server, &name)).await {
+                Ok(DnsAnswer::Found(addresses)) => return Ok(addresses),
+                Ok(DnsAnswer::NoSuchName | DnsAnswer::Empty) if earlier == 0 => {
                     return Err(failed("the host name was not found"));
                 }
-                Ok(Reply::NoSuchName | Reply::Empty) => {
+                Ok(DnsAnswer::NoSuchName | DnsAnswer::Empty) => {
                     return Err(failed(
                         "the host name could not be resolved: the first name server failed, and the next does not know it",
                     ));
                 }
-                Ok(Reply::Failed) | Err(_) => {}
+                Ok(DnsAnswer::Failed) | Err(_) => {}
             }
         }
-        // The resolver does not pass on why it could not open a socket, so try to open one.
+        // hickory does not report that it could not open a socket. Opening one here shows whether this machine has run
+        // out of them.
         Err(match std::os::unix::net::UnixDatagram::unbound() {
             Ok(_) => failed("the host name could not be resolved: no name server gave an answer"),
             Err(error) => Fault::Internal(format!("cannot resolve the host name: {error}")),
@@ -130,27 +137,27 @@ impl Resolver {
 }
 
 /// Asks one server for both families at once.
-async fn ask(server: &TokioResolver, name: &Name) -> Reply {
+async fn query_both_families(server: &TokioResolver, name: &Name) -> DnsAnswer {
     let lookup = async |kind| match server.lookup(name.clone(), kind).await.map(|found| addresses_in(&found)) {
-        Ok(addresses) if addresses.is_empty() => Reply::Empty,
-        Ok(addresses) => Reply::Found(addresses),
-        Err(error) if error.is_nx_domain() => Reply::NoSuchName,
-        Err(error) if error.is_no_records_found() => Reply::Empty,
-        Err(_) => Reply::Failed,
+        Ok(addresses) if addresses.is_empty() => DnsAnswer::Empty,
+        Ok(addresses) => DnsAnswer::Found(addresses),
+        Err(error) if error.is_nx_domain() => DnsAnswer::NoSuchName,
+        Err(error) if error.is_no_records_found() => DnsAnswer::Empty,
+        Err(_) => DnsAnswer::Failed,
     };
     let replies = match select(pin!(lookup(RecordType::A)), pin!(lookup(RecordType::AAAA))).await {
-        Either::Left((four @ (Reply::Found(_) | Reply::NoSuchName), six)) => {
-            (four, timeout(WAIT_FOR_IPV6, six).await.unwrap_or(Reply::Failed))
+        Either::Left((ipv4 @ (DnsAnswer::Found(_) | DnsAnswer::NoSuchName), ipv6)) => {
+            (ipv4, timeout(WAIT_FOR_IPV6, ipv6).await.unwrap_or(DnsAnswer::Failed))
         }
-        Either::Right((six @ Reply::Found(_), four)) => {
-            (timeout(WAIT_FOR_IPV4, four).await.unwrap_or(Reply::Failed), six)
+        Either::Right((ipv6 @ DnsAnswer::Found(_), ipv4)) => {
+            (timeout(WAIT_FOR_IPV4, ipv4).await.unwrap_or(DnsAnswer::Failed), ipv6)
         }
-        Either::Left((four, six)) => (four, six.await),
+        Either::Left((ipv4, ipv6)) => (ipv4, ipv6.await),
         // Some servers answer AAAA with "no such name" for a name that has an A (RFC 4074).
-        Either::Right((six, four)) => (four.await, six),
+        Either::Right((ipv6, ipv4)) => (ipv4.await, ipv6),
     };
     match replies {
-        (Reply::Found(four), Reply::Found(six)) => Reply::Found([four, six].concat()),
-        (_, found @ Reply::Found(_)) | (Reply::Empty, found) | (found, _) => found,
+        (DnsAnswer::Found(ipv4), DnsAnswer::Found(ipv6)) => DnsAnswer::Found([ipv4, ipv6].concat()),
+        (_, found @ DnsAnswer::Found(_)) | (DnsAnswer::Empty, found) | (found, _) => found,
     }
 }

@@ -1,4 +1,4 @@
-//! `Retry-After`, as RFC 9110 has it and as servers really write it.
+//! Parses `Retry-After`, both in the forms of RFC 9110 and in the other forms that servers send.
 
 use std::time::Duration;
 
@@ -7,30 +7,31 @@ use chrono::{DateTime, Utc};
 
 use crate::model::time::{Period, Timestamp};
 
-/// A number above these is a Unix time in seconds, or in milliseconds. Nobody asks for a pause of 31 years.
+/// A number from these thresholds on is a Unix time, in seconds or milliseconds. As a delay, it would be over 31 years.
 const UNIX_SECONDS: f64 = 1e9;
 const UNIX_MILLISECONDS: f64 = 1e12;
 
-/// A date counts from the server's own `Date`, so its clock need not agree with ours. Of several values the longest wins.
+/// Returns the requested delay, or the longest of several. A date is measured from the response's `Date` header, so the
+/// server's clock need not agree with ours.
 pub fn read(headers: &HeaderMap, now: Timestamp) -> Option<Duration> {
     let now = headers.get(DATE).and_then(|value| date(value.to_str().ok()?)).unwrap_or(now);
-    let pauses = |text: &str| match date(text) {
+    let longest_delay = |text: &str| match date(text) {
         Some(at) => Some(at.since(now)),
-        None => text.split([',', ';']).filter_map(|part| pause(part.trim(), now)).max(),
+        None => text.split([',', ';']).filter_map(|part| delay(part.trim(), now)).max(),
     };
-    headers.get_all(RETRY_AFTER).filter_map(|value| pauses(value.to_str().ok()?.trim().trim_matches('"'))).max()
+    headers.get_all(RETRY_AFTER).filter_map(|value| longest_delay(value.to_str().ok()?.trim().trim_matches('"'))).max()
 }
 
 fn date(text: &str) -> Option<Timestamp> {
-    let by_the_book = httpdate::parse_http_date(text).ok().map(DateTime::<Utc>::from);
-    let otherwise =
+    let standard = httpdate::parse_http_date(text).ok().map(DateTime::<Utc>::from);
+    let lenient =
         || DateTime::parse_from_rfc2822(&text.replace("UTC", "GMT")).or(text.parse()).ok().map(DateTime::<Utc>::from);
-    by_the_book.or_else(otherwise).map(Timestamp)
+    standard.or_else(lenient).map(Timestamp)
 }
 
-fn pause(text: &str, now: Timestamp) -> Option<Duration> {
+fn delay(text: &str, now: Timestamp) -> Option<Duration> {
     let Ok(number) = text.trim_end_matches("seconds").trim_end_matches('s').trim().parse::<f64>() else {
-        return text.parse().ok().map(|Period(pause)| pause);
+        return text.parse().ok().map(|Period(delay)| delay);
     };
     let seconds = match number {
         UNIX_MILLISECONDS.. => number / 1000.0 - now.0.timestamp() as f64,
@@ -49,7 +50,7 @@ mod tests {
         let mut headers = HeaderMap::new();
         values.iter().for_each(|value| headers.append(RETRY_AFTER, value.parse().unwrap()));
         date.into_iter().for_each(|date| headers.append(DATE, date.parse().unwrap()));
-        read(&headers, "2027-01-31T09:30:00Z".parse().unwrap()).map(|pause| pause.as_secs_f64())
+        read(&headers, "2027-01-31T09:30:00Z".parse().unwrap()).map(|delay| delay.as_secs_f64())
     }
 
     #[test]

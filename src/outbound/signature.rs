@@ -1,4 +1,4 @@
-//! The three signatures, each as one value of its header.
+//! Computes the three kinds of HMAC-SHA256 signature, each formatted as one value of its header.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -8,7 +8,7 @@ use sha2::Sha256;
 fn sign<'a>(key: &[u8], prefix: &str, body: impl IntoIterator<Item = &'a [u8]>) -> [u8; 32] {
     let mut mac = Hmac::<Sha256>::new_from_slice(key).expect("HMAC takes a key of any length");
     mac.update(prefix.as_bytes());
-    body.into_iter().for_each(|piece| mac.update(piece));
+    body.into_iter().for_each(|chunk| mac.update(chunk));
     mac.finalize().into_bytes().into()
 }
 

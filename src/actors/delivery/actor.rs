@@ -1,4 +1,4 @@
-//! Carries out what a subscription's [`Schedule`] decides. It decides nothing itself.
+//! The DeliveryActor, which carries out what a subscription's [`Schedule`] decides. It makes no decisions of its own.
 
 use std::pin::Pin;
 use std::rc::Rc;
@@ -11,9 +11,9 @@ use futures_util::FutureExt;
 use tokio::time::{Sleep, sleep, sleep_until};
 
 use super::assignment::{Assignment, Backoff};
-use super::sender::{Request, Sender};
+use super::sender::{AttemptRequest, Sender};
 use super::shares::RequestSlot;
-use super::work::{Many, Single};
+use super::work::{FutureSet, FutureSlot};
 use super::{database, report};
 use crate::actors::crash;
 use crate::actors::messages::Reload;
@@ -32,7 +32,7 @@ use crate::outbound::key_files::SECRET_FRESHNESS;
 /// The failures that a changed secret, certificate or authority may fix.
 const SECRET_FAILURES: &[ErrorCode] = &[ErrorCode::Secret, ErrorCode::Http4xx];
 const ACCESS_FAILURES: &[ErrorCode] = &[ErrorCode::Secret, ErrorCode::Http4xx, ErrorCode::Tls, ErrorCode::Auth];
-/// An actor that has run for this long lets the others run first.
+/// An actor that has run for this long yields to the other actors.
 const TIME_SLICE: Duration = Duration::from_millis(2);
 
 pub struct DeliveryActor {
@@ -40,30 +40,30 @@ pub struct DeliveryActor {
     /// `None` until the first load has ended.
     schedule: Option<Box<Schedule>>,
     /// Whether the subscription changed during the first load.
-    missed_a_change: bool,
-    /// Whether a message has come since the schedule was last asked what to do.
-    has_news: bool,
-    /// `None` while it has nothing to keep.
+    changed_during_load: bool,
+    /// Whether a message has arrived since the schedule was last asked for its next steps.
+    must_reschedule: bool,
+    /// Created when needed, and dropped while it holds no connection, token or key, to save memory.
     sender: Option<Rc<Sender>>,
-    /// The allow-lists, authorities and proxy that its failures were under.
+    /// The network settings last seen. When they change, failures that they may have caused are retried at once.
     network: Arc<Network>,
-    work: Many<Done>,
-    /// Apart from the other work, because a new one replaces it.
-    feed_read: Single<Done>,
+    work: FutureSet<WorkDone>,
+    /// The pending feed read. It is separate from `work`, because a new read replaces it.
+    feed_read: FutureSlot<WorkDone>,
     timer: Option<Pin<Box<Sleep>>>,
     awaits_lease: bool,
     awaits_slot: bool,
-    /// One that it has waited for, and not used yet.
+    /// A request slot that was granted after a wait, and is not used yet.
     slot: Option<RequestSlot>,
     is_reading_files: bool,
-    saving: Backoff,
-    sending: Backoff,
+    save_backoff: Backoff,
+    send_backoff: Backoff,
 }
 
-/// A piece of work has ended.
+/// The result of a piece of work that the actor started.
 #[derive(Message)]
 #[rtype("()")]
-enum Done {
+enum WorkDone {
     /// `None` means that the subscription was deleted, or has another owner.
     Loaded(Option<Box<Loaded>>),
     Saved(Result<bool, Trouble>),
@@ -73,7 +73,7 @@ enum Done {
     ErasedRead(Box<(ErasureCheck, ErasureFindings)>),
     CommandRead(Option<Box<CommandEvents>>),
     AttemptEnded(Flight, Result<Attempt, Trouble>),
-    /// The pauses after our own trouble.
+    /// This and `MaySendAgain` end the backoff after an error of the worker's own.
     MaySaveAgain,
     MaySendAgain(Flight),
     LeaseRenewed,
@@ -81,14 +81,14 @@ enum Done {
     FilesRead {
         have_changed: bool,
     },
-    TimeIsUp,
+    TimerFired,
 }
 
 impl Actor for DeliveryActor {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        self.start_work(async |assignment| Done::Loaded(database::load(&assignment, None).await.map(Box::new)));
+        self.start_work(async |assignment| WorkDone::Loaded(database::load(&assignment, None).await.map(Box::new)));
         ctx.spawn(Driver);
     }
 }
@@ -97,8 +97,8 @@ impl Handler<Reload> for DeliveryActor {
     type Result = ();
 
     fn handle(&mut self, _: Reload, _: &mut Context<Self>) {
-        self.has_news = true;
-        let Some(schedule) = &mut self.schedule else { return self.missed_a_change = true };
+        self.must_reschedule = true;
+        let Some(schedule) = &mut self.schedule else { return self.changed_during_load = true };
         schedule.reload();
         if !Arc::ptr_eq(&std::mem::replace(&mut self.network, self.assignment.context.system.network()), &self.network)
         {
@@ -107,70 +107,70 @@ impl Handler<Reload> for DeliveryActor {
     }
 }
 
-impl Handler<Done> for DeliveryActor {
+impl Handler<WorkDone> for DeliveryActor {
     type Result = ();
 
-    fn handle(&mut self, done: Done, ctx: &mut Context<Self>) {
-        self.has_news = true;
+    fn handle(&mut self, done: WorkDone, ctx: &mut Context<Self>) {
+        self.must_reschedule = true;
         let (assignment, now) = (&self.assignment, clock::moment());
         let Some(schedule) = &mut self.schedule else {
-            let Done::Loaded(Some(loaded)) = done else { return ctx.stop() };
+            let WorkDone::Loaded(Some(loaded)) = done else { return ctx.stop() };
             let (subscription, repository) = (assignment.id.as_str(), assignment.repository.as_str());
             tracing::info!(code = "webhook.started", subscription, repository, cursor = %loaded.stored.progress.cursor);
             self.schedule = Some(Box::new(Schedule::new(*loaded, now)));
-            self.look_at_files();
-            if self.missed_a_change {
+            self.check_files();
+            if self.changed_during_load {
                 self.handle(Reload, ctx);
             }
             return;
         };
         match done {
-            Done::Loaded(Some(loaded)) => schedule.loaded(*loaded, now),
-            Done::Loaded(None) => ctx.stop(),
-            Done::Saved(Ok(true)) => {
-                self.saving = Backoff::default();
-                let is_of_tenant = schedule.subscription().endpoint.tenant_url;
-                schedule.saved(now, |record| report::log(assignment, record, is_of_tenant));
+            WorkDone::Loaded(Some(loaded)) => schedule.loaded(*loaded, now),
+            WorkDone::Loaded(None) => ctx.stop(),
+            WorkDone::Saved(Ok(true)) => {
+                self.save_backoff = Backoff::default();
+                let is_tenant_url = schedule.subscription().endpoint.tenant_url;
+                schedule.saved(now, |record| report::log(assignment, record, is_tenant_url));
             }
-            Done::Saved(Ok(false)) | Done::MaySaveAgain => schedule.save_unconfirmed(),
-            Done::Saved(Err(trouble)) => {
-                let pause = self.saving.failed(assignment, &trouble);
-                self.work.push(sleep(pause).map(|()| Done::MaySaveAgain));
+            WorkDone::Saved(Ok(false)) | WorkDone::MaySaveAgain => schedule.save_unconfirmed(),
+            WorkDone::Saved(Err(trouble)) => {
+                let pause = self.save_backoff.failed(assignment, &trouble);
+                self.work.push(sleep(pause).map(|()| WorkDone::MaySaveAgain));
             }
-            Done::PageRead(next) => {
+            WorkDone::PageRead(next) => {
                 next.iter()
                     .filter(|next| !next.read_time.is_zero())
                     .for_each(|next| assignment.share.charge_statement(next.read_time));
-                // The mailbox is empty by now, so each `Reload` up to that count has been handled.
+                // The mailbox is empty at this point, so every `Reload` up to that change count has been handled.
                 schedule.has_heard_of(assignment.context.heard_of.get());
                 schedule.page_read(next);
             }
-            Done::OpenRead(asked, events) => schedule.open_read(&asked, events),
-            Done::LaneRead(read, events, through) => schedule.lane_read(read, events, through),
-            Done::ErasedRead(read) => schedule.erased_read(&read.0, read.1),
-            Done::CommandRead(next) => schedule.command_read(next),
-            Done::AttemptEnded(flight, Ok(attempt)) => {
+            WorkDone::OpenRead(asked, events) => schedule.open_read(&asked, events),
+            WorkDone::LaneRead(read, events, through) => schedule.lane_read(read, events, through),
+            WorkDone::ErasedRead(read) => schedule.erased_read(&read.0, read.1),
+            WorkDone::CommandRead(next) => schedule.command_read(next),
+            WorkDone::AttemptEnded(flight, Ok(attempt)) => {
                 crash::point(format_args!("unsaved-{}", assignment.id));
-                self.sending = Backoff::default();
+                self.send_backoff = Backoff::default();
                 schedule.attempt_ended(flight, attempt, now, rand::random());
             }
-            Done::AttemptEnded(flight, Err(trouble)) => {
-                let pause = self.sending.failed(assignment, &trouble);
-                self.work.push(sleep(pause).map(|()| Done::MaySendAgain(flight)));
+            WorkDone::AttemptEnded(flight, Err(trouble)) => {
+                let pause = self.send_backoff.failed(assignment, &trouble);
+                self.work.push(sleep(pause).map(|()| WorkDone::MaySendAgain(flight)));
             }
-            Done::MaySendAgain(flight) => schedule.attempt_abandoned(flight),
-            Done::LeaseRenewed => {
+            WorkDone::MaySendAgain(flight) => schedule.attempt_abandoned(flight),
+            WorkDone::LeaseRenewed => {
                 self.awaits_lease = false;
                 schedule.reload();
             }
-            Done::SlotGranted(slot) => (self.awaits_slot, self.slot) = (false, slot),
-            Done::FilesRead { have_changed } => {
+            WorkDone::SlotGranted(slot) => (self.awaits_slot, self.slot) = (false, slot),
+            WorkDone::FilesRead { have_changed } => {
                 self.is_reading_files = false;
                 if have_changed {
                     schedule.retry_now_after(fixable_by_files(schedule), now);
                 }
             }
-            Done::TimeIsUp => self.look_at_files(),
+            WorkDone::TimerFired => self.check_files(),
         }
     }
 }
@@ -188,19 +188,19 @@ impl DeliveryActor {
         Self {
             assignment: assignment.clone(),
             schedule: None,
-            missed_a_change: false,
-            has_news: false,
+            changed_during_load: false,
+            must_reschedule: false,
             sender: None,
             network: assignment.context.system.network(),
-            work: Many::new(),
-            feed_read: Single::new(),
+            work: FutureSet::new(),
+            feed_read: FutureSlot::new(),
             timer: None,
             awaits_lease: false,
             awaits_slot: false,
             slot: None,
             is_reading_files: false,
-            saving: Backoff::default(),
-            sending: Backoff::default(),
+            save_backoff: Backoff::default(),
+            send_backoff: Backoff::default(),
         }
     }
 
@@ -208,12 +208,12 @@ impl DeliveryActor {
         self.sender.get_or_insert_with(|| Sender::new(&self.assignment)).clone()
     }
 
-    fn start_work(&mut self, work: impl AsyncFnOnce(Rc<Assignment>) -> Done + 'static) {
+    fn start_work(&mut self, work: impl AsyncFnOnce(Rc<Assignment>) -> WorkDone + 'static) {
         let assignment = self.assignment.clone();
         self.work.push(async move { work(assignment).await });
     }
 
-    /// Starts all the work that the schedule has now.
+    /// Starts every step that the schedule has ready.
     fn start_steps(&mut self, ctx: &mut Context<Self>) {
         crash::point(format_args!("delivery-{}", self.assignment.id));
         let (is_ending, now) = (self.assignment.is_ending.get(), clock::moment());
@@ -234,37 +234,41 @@ impl DeliveryActor {
             match schedule.next(now, permit) {
                 Step::Send { flight, first, rest } => {
                     let slot = self.slot.take().unwrap_or_else(|| self.assignment.share.take_slot());
-                    let request = Request { to: schedule.subscription().clone(), first, rest, slot };
+                    let request = AttemptRequest { subscription: schedule.subscription().clone(), first, rest, slot };
                     let attempt = self.sender().send(&flight, request);
-                    self.work.push(attempt.map(|sent| Done::AttemptEnded(flight, sent)));
+                    self.work.push(attempt.map(|sent| WorkDone::AttemptEnded(flight, sent)));
                 }
                 Step::Load(version) => {
                     let known = Some((version, schedule.subscription().clone()));
-                    self.start_work(async |it| Done::Loaded(database::load(&it, known).await.map(Box::new)));
+                    self.start_work(async |it| WorkDone::Loaded(database::load(&it, known).await.map(Box::new)));
                 }
                 Step::Save(save) => {
-                    let (to, has_more) = (schedule.subscription().clone(), schedule.has_more_to_send());
-                    self.start_work(async move |it| Done::Saved(database::save(&it, save, &to, has_more).await));
+                    let (subscription, has_more) = (schedule.subscription().clone(), schedule.has_more_to_send());
+                    self.start_work(async move |it| {
+                        WorkDone::Saved(database::save(&it, save, &subscription, has_more).await)
+                    });
                 }
                 Step::ReadFeed(after) => {
                     let next = database::next_page(self.assignment.clone(), after, schedule.last_erasure());
-                    self.feed_read.replace(next.map(Done::PageRead));
+                    self.feed_read.replace(next.map(WorkDone::PageRead));
                 }
                 Step::ReadOpen(asked) => self.start_work(async |it| {
                     let events = database::open_events(&it, &asked).await;
-                    Done::OpenRead(asked, events)
+                    WorkDone::OpenRead(asked, events)
                 }),
                 Step::ReadLane(read) => self.start_work(async |it| {
                     let (events, through) = database::lane_page(&it, &read).await;
-                    Done::LaneRead(read, events, through)
+                    WorkDone::LaneRead(read, events, through)
                 }),
                 Step::ReadErased(asked) => self.start_work(async move |it| {
                     let findings = database::check_erasure(&it, &asked).await;
-                    Done::ErasedRead(Box::new((asked, findings)))
+                    WorkDone::ErasedRead(Box::new((asked, findings)))
                 }),
                 Step::ReadCommand => {
-                    let to = schedule.subscription().clone();
-                    self.start_work(async move |it| Done::CommandRead(database::next_command(&it, &to).await))
+                    let subscription = schedule.subscription().clone();
+                    self.start_work(async move |it| {
+                        WorkDone::CommandRead(database::next_command(&it, &subscription).await)
+                    })
                 }
                 Step::Wait(until) => {
                     self.await_permit(permit, has_lease);
@@ -275,31 +279,34 @@ impl DeliveryActor {
         }
     }
 
-    /// Looks whether the files of a failing subscription have changed.
-    fn look_at_files(&mut self) {
+    /// Starts a check of whether a failing subscription's secret or certificate files have changed.
+    fn check_files(&mut self) {
         let Some(schedule) = self.schedule.as_ref().filter(|it| watches_files(it) && !self.is_reading_files) else {
             return;
         };
-        let (to, sender) = (schedule.subscription().clone(), self.sender());
+        let (subscription, sender) = (schedule.subscription().clone(), self.sender());
         self.is_reading_files = true;
-        self.work.push(async move { Done::FilesRead { have_changed: sender.follow_files(&to).await } });
+        self.work.push(async move { WorkDone::FilesRead { have_changed: sender.reload_files(&subscription).await } });
     }
 
+    /// If sending must wait, starts waiting for whichever is missing: the lease or a request slot.
     fn await_permit(&mut self, permit: Permit, has_lease: bool) {
         if permit == Permit::Wait && !has_lease && !std::mem::replace(&mut self.awaits_lease, true) {
-            self.start_work(async |it| it.context.lease.until_valid().map(|()| Done::LeaseRenewed).await);
+            self.start_work(async |it| it.context.lease.until_valid().map(|()| WorkDone::LeaseRenewed).await);
         } else if permit == Permit::Wait && has_lease && !std::mem::replace(&mut self.awaits_slot, true) {
-            self.start_work(async |it| Done::SlotGranted(it.share.wait_for_slot().await));
+            self.start_work(async |it| WorkDone::SlotGranted(it.share.wait_for_slot().await));
         }
     }
 
+    /// Releases what the actor does not need while it waits, and sets the timer for its next wake-up.
     fn wait(&mut self, until: Option<Instant>, now: Instant) {
         let Some(schedule) = &mut self.schedule else { return };
-        // After a long wait the stored state is read again, which must not cost it its turn.
+        // An unused slot is released, except during a reload. A long wait causes a reload, which must not cost the
+        // subscription its turn.
         self.slot.take_if(|_| !schedule.is_loading());
         if schedule.is_at_rest() {
-            // The request that met trouble is no longer to be made.
-            self.sending = Backoff::default();
+            // The request that failed is no longer due, so its health mark is cleared.
+            self.send_backoff = Backoff::default();
         }
         let secret_check = watches_files(schedule).then(|| now + SECRET_FRESHNESS);
         let wake_at = [until, secret_check, self.sender.as_ref().and_then(|sender| sender.close_idle(now))]
@@ -307,25 +314,27 @@ impl DeliveryActor {
             .flatten()
             .min();
         if wake_at.is_none() && schedule.is_at_rest() && !schedule.has_more_to_send() {
-            // Most subscriptions are idle most of the time, and should take as little as one that never sent.
+            // Most subscriptions are idle most of the time, and should then use no more memory than one that never
+            // sent.
             schedule.shrink();
             self.work.shrink();
-            self.sender.take_if(|sender| Rc::strong_count(sender) == 1 && !sender.keeps_anything());
+            self.sender.take_if(|sender| Rc::strong_count(sender) == 1 && !sender.has_session());
         }
-        // A timer that is too early does no harm, and setting one for each request would cost time.
+        // The timer is only ever moved earlier. An early wake-up is harmless, and resetting it for each request would
+        // cost time.
         if let Some(at) = wake_at.filter(|at| self.timer.as_ref().is_none_or(|timer| *at < timer.deadline().into_std()))
         {
             self.timer = Some(Box::pin(sleep_until(at.into())));
         }
     }
 
-    fn poll_done(&mut self, task: &mut task::Context<'_>) -> Option<Done> {
+    fn poll_done(&mut self, task: &mut task::Context<'_>) -> Option<WorkDone> {
         let ended = self.work.poll_ended(task).or_else(|| self.feed_read.poll_ended(task));
-        ended.or_else(|| self.timer.take_if(|timer| timer.poll_unpin(task).is_ready()).map(|_| Done::TimeIsUp))
+        ended.or_else(|| self.timer.take_if(|timer| timer.poll_unpin(task).is_ready()).map(|_| WorkDone::TimerFired))
     }
 }
 
-/// The actor's one spawned future. It hands the results of the work to the actor, and has it start more.
+/// The actor's only spawned future. It passes finished work to the actor, and has the actor start the next steps.
 struct Driver;
 
 impl ActorFuture<DeliveryActor> for Driver {
@@ -346,10 +355,10 @@ impl ActorFuture<DeliveryActor> for Driver {
                 task.waker().wake_by_ref();
                 break Poll::Pending;
             }
-            // All that is ready is handled before the next steps, so that outcomes share a save.
+            // All finished work is handled before the next steps start, so that several outcomes share one save.
             match actor.poll_done(task) {
                 Some(done) => actor.handle(done, ctx),
-                None if std::mem::take(&mut actor.has_news) => actor.start_steps(ctx),
+                None if std::mem::take(&mut actor.must_reschedule) => actor.start_steps(ctx),
                 None => break Poll::Pending,
             }
         };

@@ -1,4 +1,4 @@
-//! What a DeliveryActor is given, and what outlives its crashes.
+//! The state that a DeliveryActor is given, which survives its restarts, and its backoff after the worker's own errors.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -15,14 +15,14 @@ use crate::outbound::key_files::KeyFiles;
 use crate::outbound::resolver::Resolver;
 use crate::store::SubscriptionKey;
 
-/// What all of a worker's DeliveryActors use.
+/// The resources that all of a worker's DeliveryActors share.
 pub struct DeliveryContext {
     pub system: Arc<System>,
     pub lease: Lease,
     pub resolver: Rc<Resolver>,
     pub key_files: KeyFiles,
     pub shares: Rc<WorkerShares>,
-    /// The actors have been told of every change to their subscriptions up to this count.
+    /// The change count up to which every affected actor has been sent a `Reload`.
     pub heard_of: Cell<i64>,
 }
 
@@ -33,13 +33,13 @@ pub struct Assignment {
     pub id: SubscriptionId,
     pub repository: Repository,
     pub share: Rc<RepositoryShare>,
-    /// The actor is to finish the requests in flight, save their outcomes, and stop.
+    /// Whether the actor should finish its requests in flight, save their outcomes, and stop.
     pub is_ending: Cell<bool>,
     /// When administrators were last told that the subscription is disabled.
     pub noticed_at: Cell<Option<Instant>>,
 }
 
-/// Our own trouble with one kind of work. The worker is unwell until this is dropped.
+/// Counts consecutive worker errors in one kind of work. After an error, it holds a health mark until it is dropped.
 #[derive(Default)]
 pub struct Backoff {
     mark: Option<Mark>,
@@ -47,7 +47,7 @@ pub struct Backoff {
 }
 
 impl Backoff {
-    /// Reports the trouble, and returns how long to wait before the next try.
+    /// Logs the error and marks the worker's health. Returns how long to wait before the next try.
     pub fn failed(&mut self, assignment: &Assignment, trouble: &Trouble) -> Duration {
         let problem = match trouble {
             Trouble::Proxy(_) => Problem::Proxy,
@@ -58,7 +58,7 @@ impl Backoff {
         self.failures += 1;
         let (subscription, attempts) = (assignment.id.as_str(), self.failures);
         match problem {
-            // Every request of every subscription meets it.
+            // A proxy error hits every request of every subscription, so its log line is rate-limited.
             Problem::Proxy => trouble.log_for("delivery", Some(subscription)),
             _ => {
                 tracing::warn!(code = "webhook.step_failed", subscription, errorCode = trouble.code(), attempts, reason = %trouble)

@@ -1,4 +1,4 @@
-//! A DeliveryActor's reads and saves. A read is tried until it succeeds.
+//! A DeliveryActor's database reads and saves. A read is retried until it succeeds.
 
 use std::future::ready;
 use std::rc::Rc;
@@ -10,7 +10,7 @@ use futures_util::future::Either;
 use tokio::time::sleep;
 
 use super::assignment::{Assignment, Backoff};
-use crate::actors::feed::PAUSE_WITHOUT_ROOM;
+use crate::actors::feed::MEMORY_RETRY_DELAY;
 use crate::actors::messages::{FeedMessage, Load, PageRequest, RecorderMessage, SaveRequest};
 use crate::actors::trouble::Trouble;
 use crate::clock;
@@ -24,10 +24,14 @@ use crate::model::subscription::Subscription;
 use crate::store::saves::{self, KeyedSave};
 use crate::store::{self, Conn, Pool, alerts, commands, erasure, feed};
 
-/// How much of a bulk command's events is read ahead.
+/// How many bytes of a bulk command's events are read ahead.
 const COMMAND_BYTES: usize = 256 << 10;
 
-async fn persist<T>(assignment: &Assignment, mut backoff: Backoff, work: impl AsyncFn() -> Result<T, Trouble>) -> T {
+async fn retry_until_ok<T>(
+    assignment: &Assignment,
+    mut backoff: Backoff,
+    work: impl AsyncFn() -> Result<T, Trouble>,
+) -> T {
     loop {
         match work().await {
             Ok(result) => return result,
@@ -37,7 +41,7 @@ async fn persist<T>(assignment: &Assignment, mut backoff: Backoff, work: impl As
 }
 
 async fn query<T>(assignment: &Assignment, pool: &Pool, query: impl AsyncFn(&mut Conn) -> store::Result<T>) -> T {
-    persist(assignment, Backoff::default(), async || {
+    retry_until_ok(assignment, Backoff::default(), async || {
         assignment.share.use_database(pool, async |conn| Ok(query(conn).await?)).await
     })
     .await
@@ -47,7 +51,7 @@ async fn query<T>(assignment: &Assignment, pool: &Pool, query: impl AsyncFn(&mut
 pub async fn load(assignment: &Assignment, known: Option<(Version, Arc<Subscription>)>) -> Option<Loaded> {
     let (Assignment { key, id, repository, .. }, system) = (assignment, &assignment.context.system);
     let (version, known) = known.unzip();
-    persist(assignment, Backoff::default(), async || {
+    retry_until_ok(assignment, Backoff::default(), async || {
         let found =
             system.recorder.ask(|reply| RecorderMessage::Load(Load { key: *key, known: version, reply })).await?;
         let Some(found) = found.map(|found| *found).filter(|found| found.owner == Some(system.worker)) else {
@@ -57,16 +61,17 @@ pub async fn load(assignment: &Assignment, known: Option<(Version, Arc<Subscript
             Some(definition) => Some(Arc::new(definition.open(system.sealer.as_ref(), id, repository)?)),
             None => system.declared().subscriptions.get(key).cloned(),
         };
-        // Connections are kept for as long as the subscription is the very same.
+        // An unchanged subscription keeps its `Arc`, because open connections are reused only while that pointer stays
+        // the same.
         let subscription = current.filter(|current| Some(current) != known.as_ref()).or(known.clone());
         Ok(subscription.map(|subscription| Loaded { stored: found.stored, subscription }))
     })
     .await
 }
 
-/// Waits until the feed has events after `after`. It may also return `None`, and is then asked again.
+/// Waits until the feed has events after `after`. It may also return `None`, and the caller then asks again.
 ///
-/// Every idle subscription holds this future, so the rare tries after trouble are in a box.
+/// Every idle subscription holds this future, so the rarely used retry path is boxed to keep it small.
 pub fn next_page(
     assignment: Rc<Assignment>,
     after: Sequence,
@@ -79,16 +84,17 @@ pub fn next_page(
     };
     ask(&assignment, true).then(move |answer| match answer {
         Ok(next) => Either::Left(ready(next)),
-        // It does not wait then, since only an answer shows that the trouble is over.
+        // The retry does not wait for new events, because only a reply can clear the health mark.
         Err(trouble) => Either::Right(Box::pin(async move {
             let mut backoff = Backoff::default();
             sleep(backoff.failed(&assignment, &trouble)).await;
-            persist(&assignment, backoff, async || ask(&assignment, false).await).await
+            retry_until_ok(&assignment, backoff, async || ask(&assignment, false).await).await
         })),
     })
 }
 
-/// They may be 16 MiB, and are of use only together. So it waits until the repository has memory left.
+/// Reads the events that were still open at the last save. They may total 16 MiB and are needed all at once, so this
+/// waits until the repository has memory left.
 pub async fn open_events(assignment: &Assignment, sequences: &[Sequence]) -> Vec<Event> {
     let (pool, share) = (&assignment.context.system.pools.feed, &assignment.share);
     let read = async |conn: &mut Conn| match share.memory.room() {
@@ -101,7 +107,7 @@ pub async fn open_events(assignment: &Assignment, sequences: &[Sequence]) -> Vec
             event::charge(&events, &assignment.share.memory);
             return events;
         }
-        sleep(PAUSE_WITHOUT_ROOM).await;
+        sleep(MEMORY_RETRY_DELAY).await;
     }
 }
 
@@ -126,17 +132,18 @@ pub async fn next_command(assignment: &Assignment, subscription: &Subscription) 
     Some(Box::new(CommandEvents { command, events: events.into() }))
 }
 
-/// Returns whether the version was still current. The usual save is grouped with other subscriptions'.
+/// Saves progress, and returns whether the version that it was based on was still current. An ordinary save goes
+/// through the RecorderActor, which groups it with other subscriptions' saves.
 pub async fn save(
     assignment: &Assignment,
     save: Arc<Save>,
-    of: &Subscription,
+    subscription: &Subscription,
     has_more: bool,
 ) -> Result<bool, Trouble> {
     let next_in = save.records.last().filter(|_| has_more).map(|record| record.attempt.duration);
     let keyed = KeyedSave { key: assignment.key, save };
     match keyed.save.has_effects() {
-        true => Box::pin(save_with_effects(assignment, &keyed, of)).await,
+        true => Box::pin(save_with_effects(assignment, &keyed, subscription)).await,
         false => {
             assignment
                 .context
@@ -148,30 +155,38 @@ pub async fn save(
     }
 }
 
-async fn save_with_effects(assignment: &Assignment, keyed: &KeyedSave, of: &Subscription) -> Result<bool, Trouble> {
+async fn save_with_effects(
+    assignment: &Assignment,
+    keyed: &KeyedSave,
+    subscription: &Subscription,
+) -> Result<bool, Trouble> {
     let (Assignment { id, repository, noticed_at, .. }, system) = (assignment, &assignment.context.system);
-    // A tenant who keeps re-enabling must not bury the other notices.
-    let is_worth_a_notice = keyed.save.new_records().any(|record| record.disables)
-        && (!of.endpoint.tenant_url || noticed_at.get().is_none_or(|at| at.elapsed() >= system.settings.alert_after.0));
-    let together = async |conn: &mut Conn| {
+    // Notices about a tenant's subscription are rate-limited, so that a tenant who keeps re-enabling it cannot bury
+    // other notices.
+    let should_notify = keyed.save.new_records().any(|record| record.disables)
+        && (!subscription.endpoint.tenant_url
+            || noticed_at.get().is_none_or(|at| at.elapsed() >= system.settings.alert_after.0));
+    let save_and_notify = async |conn: &mut Conn| {
         let is_saved = saves::save_with_effects(conn, system.sealer.as_ref(), repository, keyed).await?;
-        if is_saved && is_worth_a_notice {
+        if is_saved && should_notify {
             let progress = &keyed.save.progress;
             let notice = Notice {
                 subscription: id.clone(),
                 repository: repository.clone(),
                 error_code: progress.failure.as_ref().map(|failure| failure.code),
                 failing_since: progress.unsuccessful_since,
-                name: of.rules.name.clone(),
-                origin: Some(of.endpoint.url.origin().to_owned()),
+                name: subscription.rules.name.clone(),
+                origin: Some(subscription.endpoint.url.origin().to_owned()),
             };
             alerts::publish(conn, NoticeAction::Disabled, &[notice]).await?;
         }
         Ok::<_, Trouble>(is_saved)
     };
-    let is_saved =
-        assignment.share.use_database(&system.pools.shared, async |conn| conn.transaction(together).await).await?;
-    if is_saved && is_worth_a_notice {
+    let is_saved = assignment
+        .share
+        .use_database(&system.pools.shared, async |conn| conn.transaction(save_and_notify).await)
+        .await?;
+    if is_saved && should_notify {
         noticed_at.set(Some(Instant::now()));
     }
     Ok(is_saved)

@@ -1,4 +1,4 @@
-//! The log lines about an attempt. They are written once it is saved.
+//! Writes the log lines about an attempt, once the attempt has been saved.
 
 use std::time::Instant;
 
@@ -6,10 +6,11 @@ use super::assignment::Assignment;
 use crate::log;
 use crate::model::schedule::{Record, SendReason};
 
-pub fn log(assignment: &Assignment, record: &Record, is_of_tenant: bool) {
-    // The history has every attempt, so a tenant's flood of them need not fill the log too.
+pub fn log(assignment: &Assignment, record: &Record, is_tenant_url: bool) {
+    // Lines about tenants' attempts are rate-limited so that they cannot flood the log. The history still has every
+    // attempt.
     let may_log = || {
-        !is_of_tenant || assignment.share.may_log(Instant::now()) || {
+        !is_tenant_url || assignment.share.may_log(Instant::now()) || {
             log::count_dropped();
             false
         }

@@ -19,29 +19,29 @@ use crate::model::schedule::Flight;
 use crate::model::shares::{Claim, Room};
 use crate::model::subscription::Subscription;
 use crate::outbound::key_files::Keyring;
-use crate::outbound::{Channel, Client, Fault, PIECE_BYTES};
+use crate::outbound::{CHUNK_BYTES, EndpointSession, Fault, HttpClient};
 
 /// An idle connection is closed after this, so that idle subscriptions hold no sockets.
-const KEEP_CONNECTION: Duration = Duration::from_secs(15);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct Sender {
     assignment: Rc<Assignment>,
-    channel: RefCell<Option<Rc<Channel>>>,
-    /// The last is used first, so that those that are not needed grow old.
-    idle: RefCell<VecDeque<Idle>>,
-    /// Of a file's subscription: what its files held at the last request or look.
+    session: RefCell<Option<Rc<EndpointSession>>>,
+    /// The idle connections, oldest first. The newest is reused first, so that surplus ones time out.
+    idle: RefCell<VecDeque<IdleConnection>>,
+    /// What the subscription's secret and certificate files held when they were last read, if it has any.
     files: RefCell<Option<Keyring>>,
 }
 
-/// A client with one connection.
-struct Idle {
-    client: Box<Client>,
+/// An idle keep-alive connection.
+struct IdleConnection {
+    client: Box<HttpClient>,
     since: Instant,
     _socket: Claim,
 }
 
-pub struct Request {
-    pub to: Arc<Subscription>,
+pub struct AttemptRequest {
+    pub subscription: Arc<Subscription>,
     pub first: Event,
     pub rest: Vec<Event>,
     pub slot: RequestSlot,
@@ -49,66 +49,72 @@ pub struct Request {
 
 impl Sender {
     pub fn new(assignment: &Rc<Assignment>) -> Rc<Self> {
-        let (channel, idle, files) = Default::default();
-        Rc::new(Self { assignment: assignment.clone(), channel, idle, files })
+        let (session, idle, files) = Default::default();
+        Rc::new(Self { assignment: assignment.clone(), session, idle, files })
     }
 
-    /// Returns whether the subscription's files differ from those last used or seen.
-    pub async fn follow_files(&self, to: &Subscription) -> bool {
-        let current = self.assignment.context.key_files.read(&to.endpoint).await;
+    /// Reads the subscription's files, and returns whether they have changed since the last read.
+    pub async fn reload_files(&self, subscription: &Subscription) -> bool {
+        let current = self.assignment.context.key_files.read(&subscription.endpoint).await;
         self.files.replace(Some(current.clone())).is_some_and(|earlier| earlier != current)
     }
 
-    pub fn keeps_anything(&self) -> bool {
-        self.channel.borrow().is_some()
+    pub fn has_session(&self) -> bool {
+        self.session.borrow().is_some()
     }
 
-    /// Closes the connections that have been idle too long, and returns when the next one will have been.
+    /// Closes the connections that have been idle too long, and returns when the next one expires.
     pub fn close_idle(&self, now: Instant) -> Option<Instant> {
         let mut idle = self.idle.borrow_mut();
-        while idle.pop_front_if(|idle| idle.since + KEEP_CONNECTION <= now).is_some() {}
+        while idle.pop_front_if(|idle| idle.since + IDLE_TIMEOUT <= now).is_some() {}
         if idle.is_empty() {
-            self.channel.borrow_mut().take_if(|channel| Rc::strong_count(channel) == 1 && !channel.is_worth_keeping());
+            self.session.borrow_mut().take_if(|session| Rc::strong_count(session) == 1 && !session.is_worth_keeping());
         }
-        idle.front().map(|idle| idle.since + KEEP_CONNECTION)
+        idle.front().map(|idle| idle.since + IDLE_TIMEOUT)
     }
 
-    /// One attempt. The error is our own trouble, and is no attempt.
+    /// Makes one attempt. An error means that the worker itself failed, which does not count as an attempt.
     pub fn send(
         self: Rc<Self>,
         flight: &Flight,
-        Request { to, first, rest, slot }: Request,
+        AttemptRequest { subscription, first, rest, slot }: AttemptRequest,
     ) -> impl Future<Output = Result<Attempt, Trouble>> + use<> {
-        let (sequence, action, format) = (first.sequence, first.content.action.clone(), Some(to.rules.format));
-        let last_sequence = to.rules.batch.map(|_| rest.last().unwrap_or(&first).sequence);
+        let (sequence, action, format) =
+            (first.sequence, first.content.action.clone(), Some(subscription.rules.format));
+        let last_sequence = subscription.rules.batch.map(|_| rest.last().unwrap_or(&first).sequence);
         let (at, began, trigger) = (clock::now(), Instant::now(), flight.trigger);
-        let deadline = self.assignment.context.lease.begin_request(to.rules.timeout.0);
-        // Large data is not copied into the body.
-        let body = self.assignment.share.memory.claim(flight.bytes.min(flight.sequences.len() * PIECE_BYTES));
+        let deadline = self.assignment.context.lease.begin_request(subscription.rules.timeout.0);
+        // Large event data is shared with the body instead of copied, so each event adds at most about one chunk.
+        let body = self.assignment.share.memory.claim(flight.bytes.min(flight.sequences.len() * CHUNK_BYTES));
         async move {
             let (context, _held) = (&self.assignment.context, (slot, body));
             let request = async {
-                let keyring = self.keyring(&to, deadline).await?;
-                let channel = self.channel_for(&to, &keyring)?;
-                let rendered = channel.render(&first, &rest, &keyring.secrets(&to, at)?)?;
+                let keyring = self.keyring(&subscription, deadline).await?;
+                let session = self.session_for(&subscription, &keyring)?;
+                let rendered = session.render(&first, &rest, &keyring.secrets(&subscription, at)?)?;
                 drop(rest);
                 let kept = self.idle.borrow_mut().pop_back();
-                let mut client = kept.map_or_else(|| channel.new_client().map(Box::new), |idle| Ok(idle.client))?;
-                let outcome = channel.deliver(&mut client, rendered, deadline).await;
-                self.keep(client);
+                let mut client = kept.map_or_else(|| session.new_client().map(Box::new), |idle| Ok(idle.client))?;
+                let outcome = session.deliver(&mut client, rendered, deadline).await;
+                self.keep_alive(client);
                 outcome
             };
-            let outcome =
-                match context.lease.while_held(deadline, std::pin::pin!(request)).await.ok_or(Trouble::LeaseRanOut)? {
-                    Ok(outcome) => outcome,
-                    Err(Fault::Failed(failure)) => failure.into(),
-                    // Someone waits to hear how a test went, and it uses up no retry.
-                    Err(fault @ Fault::Proxy(_)) if trigger == Trigger::Test => {
-                        Failure::new(ErrorCode::Network, fault.to_string()).into()
-                    }
-                    Err(fault @ Fault::Proxy(_)) => return Err(Trouble::Proxy(fault.to_string())),
-                    Err(Fault::Internal(reason)) => return Err(Trouble::Internal(reason)),
-                };
+            let outcome = match context
+                .lease
+                .run_while_valid(deadline, std::pin::pin!(request))
+                .await
+                .ok_or(Trouble::LeaseRanOut)?
+            {
+                Ok(outcome) => outcome,
+                Err(Fault::Failed(failure)) => failure.into(),
+                // A test delivery reports a proxy error as its outcome, since a user is waiting for it and it uses
+                // up no retry.
+                Err(fault @ Fault::Proxy(_)) if trigger == Trigger::Test => {
+                    Failure::new(ErrorCode::Network, fault.to_string()).into()
+                }
+                Err(fault @ Fault::Proxy(_)) => return Err(Trouble::Proxy(fault.to_string())),
+                Err(Fault::Internal(reason)) => return Err(Trouble::Internal(reason)),
+            };
             let (duration, trigger) = (began.elapsed(), Some(trigger));
             let attempt = Attempt { sequence, last_sequence, action, at, duration, outcome, trigger, format };
             context.system.metrics.tell(MetricsMessage::Attempted { succeeded: attempt.succeeded(), duration });
@@ -116,36 +122,49 @@ impl Sender {
         }
     }
 
-    async fn keyring(&self, to: &Subscription, deadline: tokio::time::Instant) -> Result<Keyring, Fault> {
-        if !to.endpoint.reads_files() {
+    async fn keyring(&self, subscription: &Subscription, deadline: tokio::time::Instant) -> Result<Keyring, Fault> {
+        if !subscription.endpoint.reads_files() {
             return Ok(Keyring::default());
         }
         let late = |_| {
-            // Whatever they hold when they can be read is a change.
+            // Forget the old contents, so that the next successful read counts as a change.
             self.files.replace(Some(Keyring::default()));
             Fault::Failed(Failure::new(ErrorCode::Secret, "its files could not be read before the timeout"))
         };
-        Box::pin(timeout_at(deadline, self.follow_files(to))).await.map_err(late)?;
+        Box::pin(timeout_at(deadline, self.reload_files(subscription))).await.map_err(late)?;
         Ok(self.files.borrow().clone().unwrap_or_default())
     }
 
-    fn keep(&self, client: Box<Client>) {
+    fn keep_alive(&self, client: Box<HttpClient>) {
         let sockets = &self.assignment.share.idle_sockets;
-        if sockets.room() > Room::None && self.channel.borrow().as_ref().is_some_and(|channel| channel.owns(&client)) {
-            self.idle.borrow_mut().push_back(Idle { client, since: Instant::now(), _socket: sockets.claim(1) });
+        if sockets.room() > Room::None && self.session.borrow().as_ref().is_some_and(|session| session.owns(&client)) {
+            self.idle.borrow_mut().push_back(IdleConnection {
+                client,
+                since: Instant::now(),
+                _socket: sockets.claim(1),
+            });
         }
     }
 
-    /// The connections that an earlier URL, certificate or allow-list let through are closed.
-    fn channel_for(&self, to: &Arc<Subscription>, keyring: &Keyring) -> Result<Rc<Channel>, Fault> {
-        let (context, access, mut current) = (&self.assignment.context, &to.endpoint.access, self.channel.borrow_mut());
+    /// Returns the current session. If the subscription, its certificates or the network settings have changed, it
+    /// closes the idle connections and starts a new session.
+    fn session_for(&self, subscription: &Arc<Subscription>, keyring: &Keyring) -> Result<Rc<EndpointSession>, Fault> {
+        let (context, access, mut current) =
+            (&self.assignment.context, &subscription.endpoint.access, self.session.borrow_mut());
         let (network, read) = (context.system.network(), || keyring.material(access));
-        let of_files = access.files().next().map(|_| read()).transpose()?;
-        if let Some(channel) = current.as_ref().filter(|it| it.was_made_for(to, &network, of_files.as_ref())) {
-            return Ok(channel.clone());
+        let from_files = access.files().next().map(|_| read()).transpose()?;
+        if let Some(session) =
+            current.as_ref().filter(|it| it.is_valid_for(subscription, &network, from_files.as_ref()))
+        {
+            return Ok(session.clone());
         }
         self.idle.borrow_mut().clear();
-        let channel = Channel::new(to.clone(), network, context.resolver.clone(), of_files.map_or_else(read, Ok)?)?;
-        Ok(current.insert(Rc::new(channel)).clone())
+        let session = EndpointSession::new(
+            subscription.clone(),
+            network,
+            context.resolver.clone(),
+            from_files.map_or_else(read, Ok)?,
+        )?;
+        Ok(current.insert(Rc::new(session)).clone())
     }
 }

@@ -1,5 +1,6 @@
-//! What the repositories share on a worker: the actors' thread, memory, requests, idle sockets, database connections
-//! and the log. A repository that has used up a share waits. It never takes from another.
+//! Divides a worker's resources fairly among repositories: time on the actors' thread, memory, concurrent requests,
+//! idle sockets, database connections and log lines. A repository that has used up its share waits, and never takes
+//! from another.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, VecDeque};
@@ -17,18 +18,20 @@ use crate::model::schedule::Permit;
 use crate::model::shares::{Account, Claim, Room, Shares};
 use crate::store::{Conn, Pool};
 
-/// For the events that are in memory, and the bodies of requests.
+/// The memory budget for loaded events and request bodies.
 const MEMORY_BYTES: usize = 160 << 20;
-/// Of requests, and also of idle connections. Each takes some 30 KiB, and neither more than a third of the file descriptors.
+/// The limit on concurrent requests, and separately on idle connections. A socket takes about 30 KiB. Each kind is also
+/// limited to a third of the file descriptors.
 const MAX_SOCKETS: usize = 8192;
-/// While others have work too, a repository gets this part of the time. It is less than half, since its work also
-/// costs the database, and a subscription that sends one request at a time loses more than the time that it waits.
+/// The fraction of the time that a repository gets while others have work too. It is below half because its work also
+/// loads the database, and because a subscription that sends one request at a time loses more than the time that it
+/// waits.
 const TIME_SHARE: f64 = 0.4;
-/// Timers are too coarse for shorter rests.
+/// How far a repository may overrun its time share before it must pause. Timers are too coarse for shorter pauses.
 const TIME_CREDIT: Duration = Duration::from_millis(4);
 /// Another repository counts as having work for this long after it last ran.
-const RECENTLY: Duration = Duration::from_millis(10);
-/// Of a pool's three connections.
+const ACTIVE_WINDOW: Duration = Duration::from_millis(10);
+/// How many of a pool's three connections one repository may use at once.
 const STATEMENTS_AT_ONCE: u32 = 2;
 const LOG_BURST: u32 = 200;
 const LOG_INTERVAL: Duration = Duration::from_millis(100);
@@ -38,11 +41,12 @@ pub struct WorkerShares {
     requests: Arc<Shares>,
     idle_sockets: Arc<Shares>,
     repositories: RefCell<HashMap<Repository, Weak<RepositoryShare>>>,
-    /// The repositories that wait for a request, each once.
+    /// The repositories that are waiting for a request slot. Each appears at most once.
     waiting: RefCell<VecDeque<(Account, oneshot::Sender<RequestSlot>)>>,
-    /// The address of the share that ran last and when, and when another one last did.
+    /// The memory address of the [`RepositoryShare`] that ran last, and when it ran.
     last_run: Cell<Option<(usize, Instant)>>,
-    run_before: Cell<Option<Instant>>,
+    /// When a repository other than that one last ran.
+    other_ran_at: Cell<Option<Instant>>,
 }
 
 impl WorkerShares {
@@ -55,7 +59,7 @@ impl WorkerShares {
             repositories: RefCell::default(),
             waiting: RefCell::default(),
             last_run: Cell::default(),
-            run_before: Cell::default(),
+            other_ran_at: Cell::default(),
         })
     }
 
@@ -70,7 +74,7 @@ impl WorkerShares {
                 idle_sockets: self.idle_sockets.account(),
                 time: Cell::default(),
                 log: Cell::default(),
-                line: Mutex::new(()),
+                slot_queue: Mutex::new(()),
                 large_read: Mutex::new(()),
                 statements: Semaphore::new(STATEMENTS_AT_ONCE as usize),
             });
@@ -83,8 +87,8 @@ impl WorkerShares {
         RequestSlot { claim: Some(account.claim(1)), worker: self.clone() }
     }
 
-    /// Gives requests to the waiting repositories in turn. A slot that ends may leave room for more than one.
-    fn serve_the_waiting(self: &Rc<Self>) {
+    /// Grants request slots to the waiting repositories in turn. One released slot may make room for several.
+    fn grant_waiting_slots(self: &Rc<Self>) {
         let mut waiting = self.waiting.borrow_mut();
         for _ in 0..waiting.len() {
             let Some((account, reply)) = waiting.pop_front_if(|_| !self.requests.is_exhausted()) else { return };
@@ -97,7 +101,7 @@ impl WorkerShares {
     }
 }
 
-/// The right to have one request out.
+/// A permit for one request in flight. Dropping it passes the slot on.
 pub struct RequestSlot {
     claim: Option<Claim>,
     worker: Rc<WorkerShares>,
@@ -106,7 +110,7 @@ pub struct RequestSlot {
 impl Drop for RequestSlot {
     fn drop(&mut self) {
         self.claim = None;
-        self.worker.serve_the_waiting();
+        self.worker.grant_waiting_slots();
     }
 }
 
@@ -118,10 +122,10 @@ pub struct RepositoryShare {
     pub idle_sockets: Account,
     time: Cell<Debt>,
     log: Cell<Debt>,
-    /// Its subscriptions wait here in turn, so that thousands do not all wake for one slot.
-    line: Mutex<()>,
+    /// The repository's subscriptions queue on this lock for a slot, so that thousands do not all wake up for one.
+    slot_queue: Mutex<()>,
     statements: Semaphore,
-    /// Held for a read that cannot be made small, so that its size is known before the next one begins.
+    /// Held during a read that cannot be split, so that its memory is charged before the next such read begins.
     pub large_read: Mutex<()>,
 }
 
@@ -137,7 +141,7 @@ impl RepositoryShare {
             _ if self.time.get().wait_until(TIME_CREDIT, now).is_some() => Permit::Wait,
             (Room::None, _) => Permit::Wait,
             (Room::Plenty, Room::Plenty) => Permit::Send,
-            // Sending is how memory becomes free, so it never waits for that. Reading does.
+            // Sending frees memory, so it never waits for memory. Only reading does.
             _ => Permit::Sparing,
         }
     }
@@ -146,9 +150,9 @@ impl RepositoryShare {
         self.worker.slot_for(&self.requests)
     }
 
-    /// Follows [`Permit::Wait`].
+    /// Waits until the repository may send again, after [`Self::permit`] returned [`Permit::Wait`].
     pub async fn wait_for_slot(&self) -> Option<RequestSlot> {
-        let _first_in_line = self.line.lock().await;
+        let _first_in_line = self.slot_queue.lock().await;
         while let Some(until) = self.time.get().wait_until(TIME_CREDIT, Instant::now()) {
             sleep_until(until.into()).await;
         }
@@ -160,13 +164,14 @@ impl RepositoryShare {
         slot.await.ok()
     }
 
-    /// The repository has had this much of the thread, or of the database. It is free while no other has work.
+    /// Charges the repository for time on the thread or in the database. Nothing is charged while no other repository
+    /// has work.
     pub fn charge(&self, time: Duration, now: Instant) {
         let (worker, address) = (&self.worker, std::ptr::from_ref(self).addr());
         if let Some((_, at)) = worker.last_run.replace(Some((address, now))).filter(|(last, _)| *last != address) {
-            worker.run_before.set(Some(at));
+            worker.other_ran_at.set(Some(at));
         }
-        if worker.run_before.get().is_some_and(|at| now.duration_since(at) < RECENTLY + time) {
+        if worker.other_ran_at.get().is_some_and(|at| now.duration_since(at) < ACTIVE_WINDOW + time) {
             let mut debt = self.time.get();
             debt.add(time.div_f64(TIME_SHARE), now);
             self.time.set(debt);
@@ -184,7 +189,8 @@ impl RepositoryShare {
         work(&mut conn).await.inspect(|_| self.charge_statement(began.elapsed()))
     }
 
-    /// A statement has held a connection for this long. Most of that may be the network, or a lock.
+    /// Charges for a statement that held a connection for `time`. The charge is capped, because most of that time may
+    /// have been spent on the network or waiting for a lock.
     pub fn charge_statement(&self, time: Duration) {
         self.charge((time / STATEMENTS_AT_ONCE).min(10 * TIME_CREDIT), Instant::now());
     }
@@ -229,14 +235,14 @@ mod tests {
         let take_all = |share: &RepositoryShare| {
             Vec::from_iter(std::iter::from_fn(|| share.wait_for_slot().now_or_never().flatten()))
         };
-        let (mut greedy_s, mut modest_s) = (take_all(&greedy), take_all(&modest));
-        assert_eq!((greedy_s.len(), modest_s.len()), (4, 2));
+        let (mut greedy_slots, mut modest_slots) = (take_all(&greedy), take_all(&modest));
+        assert_eq!((greedy_slots.len(), modest_slots.len()), (4, 2));
         let (mut greedy_waits, mut modest_waits) = (Box::pin(greedy.wait_for_slot()), Box::pin(modest.wait_for_slot()));
         assert!((&mut greedy_waits).now_or_never().is_none() && (&mut modest_waits).now_or_never().is_none());
-        drop((greedy_s.pop(), modest_s.pop()));
+        drop((greedy_slots.pop(), modest_slots.pop()));
         let granted = modest_waits.now_or_never();
         assert!(granted.is_some() && (&mut greedy_waits).now_or_never().is_none());
-        drop(greedy_s);
+        drop(greedy_slots);
         assert!(greedy_waits.now_or_never().is_some());
     }
 }

@@ -1,7 +1,7 @@
-//! The work that a DeliveryActor has under way.
+//! Containers for a DeliveryActor's running futures.
 //!
-//! An actix context polls all that it has spawned at each wake-up, which would be slow with hundreds of
-//! attempts. Of these, only the ones that are ready are polled.
+//! An actix context polls every spawned future at each wake-up, which would be slow with hundreds of attempts. A
+//! [`FutureSet`] polls only the futures that were woken.
 
 use std::task::{Context, Poll};
 
@@ -9,15 +9,15 @@ use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 
-/// At most one piece of work.
-pub struct Single<T>(Option<LocalBoxFuture<'static, T>>);
+/// Holds at most one future.
+pub struct FutureSlot<T>(Option<LocalBoxFuture<'static, T>>);
 
-impl<T> Single<T> {
+impl<T> FutureSlot<T> {
     pub fn new() -> Self {
         Self(None)
     }
 
-    /// Drops any earlier work.
+    /// Stores `work`, and cancels any earlier future.
     pub fn replace(&mut self, work: impl Future<Output = T> + 'static) {
         self.0 = Some(work.boxed_local());
     }
@@ -29,15 +29,16 @@ impl<T> Single<T> {
     }
 }
 
-pub struct Many<T> {
-    /// In the `feed` order there is mostly one piece of work, for which the set's upkeep would be a waste.
-    first: Single<T>,
+pub struct FutureSet<T> {
+    /// With the `feed` order there is usually only one future, which is kept here to avoid the overhead of
+    /// `FuturesUnordered`.
+    first: FutureSlot<T>,
     others: Option<Box<FuturesUnordered<LocalBoxFuture<'static, T>>>>,
 }
 
-impl<T> Many<T> {
+impl<T> FutureSet<T> {
     pub fn new() -> Self {
-        Self { first: Single::new(), others: None }
+        Self { first: FutureSlot::new(), others: None }
     }
 
     pub fn push(&mut self, work: impl Future<Output = T> + 'static) {

@@ -1,7 +1,7 @@
-//! Mail about subscriptions in trouble: what it says, and the server that takes it.
+//! Notification mail about failing subscriptions: its text, and the SMTP client that sends it.
 
-mod letter;
+mod notification;
 mod server;
 
-pub use self::letter::{Item, Letter};
+pub use self::notification::{Notification, NotificationItem};
 pub use self::server::{MailError, MailFrom, MailSettings, Smtp};

@@ -1,4 +1,5 @@
-//! The mail server. Its certificate is always verified, and only one on this machine is used without TLS.
+//! The SMTP client. The server's certificate is always verified, and only a server on this machine may be used without
+//! TLS.
 
 use std::str::FromStr;
 use std::time::Duration;
@@ -16,8 +17,8 @@ use url::Url;
 
 use crate::outbound::Network;
 
-const TIME_TO_LOG_IN: Duration = Duration::from_secs(15);
-const TIME_TO_QUIT: Duration = Duration::from_millis(500);
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(15);
+const QUIT_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 pub struct MailSettings {
@@ -37,12 +38,12 @@ impl FromStr for MailFrom {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Encryption {
-    FromTheStart,
+    ImplicitTls,
     StartTls,
     None,
 }
 
-/// It may hold a password, so it cannot be printed.
+/// A parsed SMTP URL. It has no `Debug` or `Display`, because it may hold a password.
 #[derive(Clone)]
 pub struct SmtpUrl {
     host: String,
@@ -62,7 +63,7 @@ impl FromStr for SmtpUrl {
         let host = url.host_str().filter(|host| !host.is_empty()).ok_or(FORM)?.trim_matches(['[', ']']).to_lowercase();
         let is_local = matches!(host.as_str(), "localhost" | "127.0.0.1" | "::1");
         let (encryption, usual_port) = match (url.scheme(), url.query()) {
-            ("smtps", None | Some("tls=required")) => (Encryption::FromTheStart, SUBMISSIONS_PORT),
+            ("smtps", None | Some("tls=required")) => (Encryption::ImplicitTls, SUBMISSIONS_PORT),
             ("smtp", None) if is_local => (Encryption::None, smtp::SMTP_PORT),
             ("smtp", None | Some("tls=required")) => (Encryption::StartTls, SUBMISSION_PORT),
             ("smtp" | "smtps", Some(_)) => {
@@ -82,10 +83,10 @@ impl FromStr for SmtpUrl {
 
 #[derive(Debug, thiserror::Error)]
 pub enum MailError {
-    /// No mail gets through.
+    /// The server is unreachable, or rejects the login or the sender, so no mail can be sent.
     #[error("{0}")]
     Server(String),
-    /// The server works, and did not take this one.
+    /// The server works, but rejected this mail.
     #[error("{0}")]
     Refused(String),
 }
@@ -97,10 +98,10 @@ pub struct Smtp {
 }
 
 impl Smtp {
-    /// The longest that [`Self::send`] takes.
-    pub const PATIENCE: Duration = Duration::from_secs(60);
+    /// The longest time that [`Self::send`] can take.
+    pub const SEND_TIMEOUT: Duration = Duration::from_secs(60);
 
-    /// It trusts what receivers are trusted by. This reads the system's authorities from the disk.
+    /// Trusts the same CA certificates as webhook requests do. This blocks while it reads the system's certificates.
     pub fn new(MailSettings { server: url, sender }: &MailSettings, network: &Network) -> Result<Self, MailError> {
         let parameters = || {
             let mut tls = TlsParameters::builder(url.host.clone());
@@ -124,7 +125,7 @@ impl Smtp {
             (host.as_str(), *port),
             None,
             &name,
-            tls_for(Encryption::FromTheStart),
+            tls_for(Encryption::ImplicitTls),
             None,
         )
         .await?;
@@ -137,7 +138,7 @@ impl Smtp {
         Ok(connection)
     }
 
-    /// Logs in and names the sender, and sends nothing.
+    /// Checks that the server accepts the login and the sender, without sending a mail.
     pub async fn check(&self) -> Result<(), MailError> {
         let probe = async {
             let mut connection = self.log_in().await?;
@@ -147,24 +148,25 @@ impl Smtp {
         let late = |_| {
             format!(
                 "no answer within {} s; smtps:// is usually for port 465, and smtp:// for 587",
-                TIME_TO_LOG_IN.as_secs()
+                LOGIN_TIMEOUT.as_secs()
             )
         };
-        let answered = timeout(TIME_TO_LOG_IN, probe).await.map_err(late);
+        let answered = timeout(LOGIN_TIMEOUT, probe).await.map_err(late);
         answered.and_then(|result| result.map_err(|error| error.to_string())).map_err(MailError::Server)
     }
 
     pub async fn send(&self, message: Message) -> Result<(), MailError> {
-        let hand_in = async {
+        let submit = async {
             let mut connection = self.log_in().await?;
             connection.send(message.envelope(), &message.formatted()).await.map(|_| connection)
         };
-        let reason = match timeout(Self::PATIENCE - TIME_TO_LOG_IN, hand_in).await {
-            Ok(Ok(mut connection)) => return Ok(_ = timeout(TIME_TO_QUIT, connection.quit()).await),
+        let reason = match timeout(Self::SEND_TIMEOUT - LOGIN_TIMEOUT, submit).await {
+            Ok(Ok(mut connection)) => return Ok(_ = timeout(QUIT_TIMEOUT, connection.quit()).await),
             Ok(Err(error)) => error.to_string(),
             Err(_) => "the server did not answer in time".into(),
         };
-        // A reply's code does not say whether it is about the login, the sender or the recipient.
+        // An SMTP reply code does not say whether the login, the sender or the recipient was rejected. If the check
+        // passes, the problem lies with this mail.
         self.check().await.and(Err(MailError::Refused(reason)))
     }
 }
@@ -180,7 +182,7 @@ mod tests {
         assert_eq!(read("smtp://10.0.0.1"), Ok(("10.0.0.1".into(), 587, Encryption::StartTls)));
         assert_eq!(
             read("smtps://a@b.example:p%2F@mail.example/"),
-            Ok(("mail.example".into(), 465, Encryption::FromTheStart))
+            Ok(("mail.example".into(), 465, Encryption::ImplicitTls))
         );
         assert_eq!(read("smtp://[::1]"), Ok(("::1".into(), 25, Encryption::None)));
         assert_eq!(read("smtp://localhost?tls=required"), Ok(("localhost".into(), 587, Encryption::StartTls)));

@@ -17,21 +17,23 @@ use super::{Fault, tcp};
 use crate::model::attempt::ErrorCode;
 
 const MAX_HEAD_BYTES: usize = 16 << 10;
-const TIME_TO_SHOW_LIFE: Duration = Duration::from_secs(2);
-const TIME_TO_REFUSE: Duration = Duration::from_millis(500);
-const KEEP_VERDICT: Duration = Duration::from_secs(1);
-/// A request that names no destination, so that no proxy passes it on. A living one refuses it.
+/// A proxy that does not answer [`PROBE`] within this time counts as down.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+const REJECTION_TIMEOUT: Duration = Duration::from_millis(500);
+const CHECK_CACHE_TIME: Duration = Duration::from_secs(1);
+/// A request without a destination, which no proxy can forward. A working proxy answers it with an error status.
 const PROBE: &str = "CONNECT HTTP/1.1\r\n";
 
 pub struct Proxy {
     url: ProxyUrl,
     exceptions: NoProxy,
-    /// It is given the names of the operator's URLs, and filters them itself.
+    /// Whether the proxy resolves and filters host names itself. This never applies to tenants' URLs.
     pub(super) resolves: bool,
-    /// The last two destinations that it opened a tunnel to, the newer one first.
-    opened: std::sync::Mutex<[Option<String>; 2]>,
-    /// The last answer of `check_serves_others`, and its time. Whoever holds this asks, and the others wait.
-    verdict: tokio::sync::Mutex<Option<(Instant, Result<bool, Fault>)>>,
+    /// The last two destinations that the proxy opened a tunnel to, newest first.
+    recent_targets: std::sync::Mutex<[Option<String>; 2]>,
+    /// The time and result of the last `check_serves_others`. The holder of the lock runs the check, and other callers
+    /// wait for its result.
+    last_check: tokio::sync::Mutex<Option<(Instant, Result<bool, Fault>)>>,
 }
 
 impl PartialEq for Proxy {
@@ -46,7 +48,7 @@ fn connect_to(target: &str) -> String {
 
 impl Proxy {
     pub fn new(url: ProxyUrl, exceptions: NoProxy, resolves: bool) -> Self {
-        Self { url, exceptions, resolves, opened: Default::default(), verdict: Default::default() }
+        Self { url, exceptions, resolves, recent_targets: Default::default(), last_check: Default::default() }
     }
 
     pub(super) fn exempts_name(&self, name: &str) -> bool {
@@ -58,13 +60,14 @@ impl Proxy {
             .any(|domain| domain.is_empty() || name.strip_suffix(domain).is_some_and(is_within))
     }
 
-    /// A proxy on another machine would take a loopback address for its own.
+    /// Whether all of `addresses` bypass the proxy. Loopback addresses bypass a proxy on another machine, which would
+    /// connect to itself.
     pub(super) fn exempts_addresses(&self, addresses: &[IpAddr]) -> bool {
         let is_loopback = |address: &IpAddr| address.to_canonical().is_loopback();
-        let is_elsewhere = !known_addresses(&self.host()).is_some_and(|own| own.iter().all(is_loopback));
+        let is_remote = !known_addresses(&self.host()).is_some_and(|own| own.iter().all(is_loopback));
         addresses
             .iter()
-            .all(|it| self.exceptions.networks.contains(it.to_canonical()) || (is_elsewhere && is_loopback(it)))
+            .all(|it| self.exceptions.networks.contains(it.to_canonical()) || (is_remote && is_loopback(it)))
     }
 
     fn host(&self) -> Host<&str> {
@@ -75,8 +78,9 @@ impl Proxy {
         }
     }
 
-    /// Sends a request's first line and headers, and returns the connection and the status. `None` is no HTTP answer.
-    async fn ask(
+    /// Sends `start`, a request line with any headers, and returns the connection and the status. The status is `None`
+    /// if there was no HTTP response.
+    async fn send_request(
         &self,
         resolver: &Resolver,
         start: &str,
@@ -94,8 +98,8 @@ impl Proxy {
         Ok((stream, status))
     }
 
-    /// What this status says, if it is about us and not about a destination.
-    fn refusal_of_us(&self, status: u16) -> Fault {
+    /// Returns the error for a status that rejects this worker as a whole, and not just one destination.
+    fn worker_rejected(&self, status: u16) -> Fault {
         Fault::Proxy(match status {
             // tinyproxy answers wrong credentials with 401.
             401 | 407 if self.url.credentials.is_some() => format!("it refuses our credentials with {status}"),
@@ -105,18 +109,18 @@ impl Proxy {
         })
     }
 
-    /// `target` is a host and a port.
+    /// Opens a tunnel to `target`, which is `host:port`.
     pub(super) async fn tunnel(
         &self,
         resolver: &Resolver,
         target: &str,
         deadline: Instant,
     ) -> Result<TcpStream, Fault> {
-        let reason = match self.ask(resolver, &connect_to(target), deadline).await? {
+        let reason = match self.send_request(resolver, &connect_to(target), deadline).await? {
             (stream, Some(200..300)) => {
-                let mut opened = self.opened.lock().unwrap_or_else(PoisonError::into_inner);
-                if opened[0].as_deref() != Some(target) {
-                    *opened = [Some(target.into()), opened[0].take()];
+                let mut recent_targets = self.recent_targets.lock().unwrap_or_else(PoisonError::into_inner);
+                if recent_targets[0].as_deref() != Some(target) {
+                    *recent_targets = [Some(target.into()), recent_targets[0].take()];
                 }
                 return Ok(stream);
             }
@@ -125,7 +129,7 @@ impl Proxy {
             }
             (_, Some(status)) => match (self.check_serves_others(resolver, target).await?, status) {
                 (true, _) => format!("the proxy refuses this destination, and answered {status}"),
-                (false, 401 | 405 | 407 | 501) => return Err(self.refusal_of_us(status)),
+                (false, 401 | 405 | 407 | 501) => return Err(self.worker_rejected(status)),
                 (false, _) => {
                     self.check(resolver).await?;
                     format!("the proxy refuses this destination or this worker, and answered {status}")
@@ -138,51 +142,55 @@ impl Proxy {
         Err(Fault::failed(ErrorCode::Network, reason))
     }
 
-    /// No status tells a refusal of one destination from a refusal of us: Squid says 407 for some destinations, and 403
-    /// to a client that it does not know. So this asks for a destination that it allowed before, and sends nothing there.
-    /// `false` means that there is none.
+    /// Finds out whether the proxy rejected only the destination `refused`, or rejects this worker. The status cannot
+    /// tell: Squid answers 407 for some destinations, and 403 to an unknown client.
+    ///
+    /// So this opens a tunnel to a destination that worked before, and sends nothing through it. Returns `false` if
+    /// there is no such destination, and an error if the proxy rejects that one too.
     async fn check_serves_others(&self, resolver: &Resolver, refused: &str) -> Result<bool, Fault> {
-        let mut verdict = self.verdict.lock().await;
-        if let Some((_, recent)) = verdict.as_ref().filter(|(at, _)| at.elapsed() < KEEP_VERDICT) {
+        let mut last_check = self.last_check.lock().await;
+        if let Some((_, recent)) = last_check.as_ref().filter(|(at, _)| at.elapsed() < CHECK_CACHE_TIME) {
             return recent.clone();
         }
-        let opened = self.opened.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        let Some(other) = opened.into_iter().flatten().find(|other| other != refused) else { return Ok(false) };
-        // A refusal comes at once. Silence means that it is trying to connect.
-        let deadline = Instant::now() + TIME_TO_REFUSE;
-        let found = match timeout_at(deadline, self.ask(resolver, &connect_to(&other), deadline)).await {
-            Ok(Ok((_, Some(status @ (400..=499 | 501))))) => Err(self.refusal_of_us(status)),
+        let recent_targets = self.recent_targets.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let Some(other) = recent_targets.into_iter().flatten().find(|other| other != refused) else { return Ok(false) };
+        // A rejection comes at once, so a timeout means that the proxy is trying to connect.
+        let deadline = Instant::now() + REJECTION_TIMEOUT;
+        let found = match timeout_at(deadline, self.send_request(resolver, &connect_to(&other), deadline)).await {
+            Ok(Ok((_, Some(status @ (400..=499 | 501))))) => Err(self.worker_rejected(status)),
             Ok(Err(fault)) => Err(fault),
             Ok(Ok(_)) | Err(_) => Ok(true),
         };
-        verdict.insert((Instant::now(), found)).1.clone()
+        last_check.insert((Instant::now(), found)).1.clone()
     }
 
-    /// Fails if it is down or silent. Returns the status with which it refuses `PROBE`, unless it hangs up.
+    /// Fails if the proxy is down or unresponsive. Returns its status for [`PROBE`], or `None` if it closes the
+    /// connection.
     pub(super) async fn probe(&self, resolver: &Resolver) -> Result<Option<u16>, Fault> {
-        let deadline = Instant::now() + TIME_TO_SHOW_LIFE;
-        let ask = async || {
-            let asked = timeout_at(deadline, self.ask(resolver, PROBE, deadline)).await;
+        let deadline = Instant::now() + PROBE_TIMEOUT;
+        let send_request = async || {
+            let asked = timeout_at(deadline, self.send_request(resolver, PROBE, deadline)).await;
             Ok(asked.map_err(|_| Fault::Proxy("it does not answer".into()))??.1)
         };
-        match ask().await? {
-            // One that is stopping may still take a connection.
-            None => ask().await,
+        match send_request().await? {
+            // A proxy that is shutting down may still accept one connection, so ask again.
+            None => send_request().await,
             status => Ok(status),
         }
     }
 
-    /// Whether it speaks HTTP, and does not turn this worker away whatever that asks for.
+    /// Checks that the proxy speaks HTTP and does not reject every request from this worker.
     pub async fn check(&self, resolver: &Resolver) -> Result<(), Fault> {
         match self.probe(resolver).await? {
-            Some(status @ (401 | 403 | 407)) => Err(self.refusal_of_us(status)),
+            Some(status @ (401 | 403 | 407)) => Err(self.worker_rejected(status)),
             Some(_) => Ok(()),
             None => Err(Fault::Proxy("it gives no HTTP answer".into())),
         }
     }
 }
 
-/// The receiver says nothing before we have, so no byte of the tunnel is read with the head.
+/// Reads the proxy's response head. This cannot consume bytes of the tunnel, because the receiver sends nothing until
+/// the worker has.
 async fn read_status(stream: &mut TcpStream) -> Option<u16> {
     let mut bytes = Vec::with_capacity(512);
     while bytes.len() < MAX_HEAD_BYTES && stream.read_buf(&mut bytes).await.ok()? > 0 {

@@ -1,4 +1,4 @@
-//! What `--proxy` and `--no-proxy` say.
+//! Parses the values of `--proxy` and `--no-proxy`.
 
 use std::str::FromStr;
 
@@ -36,7 +36,7 @@ impl FromStr for ProxyUrl {
 /// The destinations that are reached without the proxy.
 #[derive(Default, PartialEq)]
 pub struct NoProxy {
-    /// Each stands for the names below it too. An empty one stands for all.
+    /// Each domain also matches its subdomains. An empty string matches every name.
     pub(super) domains: Vec<String>,
     pub(super) networks: AllowList,
 }

@@ -1,13 +1,14 @@
-//! Why TLS failed, and what to do about it. In our own words, since rustls would quote host names and its own types.
+//! Explains why TLS failed and how to fix it. rustls's own messages would quote host names and its internal types.
 
 use std::io::ErrorKind;
 
 use rustls::{AlertDescription as Alert, CertificateError, Error, PeerIncompatible};
 
-/// `offered` is `None` unless the receiver asked for a client certificate, and then says whether there was one.
+/// Explains a TLS error. `offered` is `None` if the receiver did not ask for a client certificate, and otherwise says
+/// whether one was sent.
 pub fn reason(error: &Error, offered: Option<bool>) -> String {
     let reason = match (error, offered) {
-        (Error::InvalidCertificate(problem), _) => return of_certificate(problem),
+        (Error::InvalidCertificate(problem), _) => return explain_certificate_error(problem),
         (Error::AlertReceived(_), Some(false)) => "the receiver demands a client certificate, and none is set",
         (Error::AlertReceived(Alert::UnknownCA), Some(true)) => {
             "the receiver does not trust the authority of the client certificate; give its whole chain"
@@ -31,8 +32,9 @@ pub fn reason(error: &Error, offered: Option<bool>) -> String {
     reason.into()
 }
 
-/// Some servers, such as Node's, hang up on a client certificate that they do not accept, and send no alert.
-pub fn of_hanging_up(kind: ErrorKind, offered: Option<bool>) -> Option<String> {
+/// Explains a connection that the receiver closed. Some servers, such as Node's, close it without a TLS alert when they
+/// reject a client certificate.
+pub fn explain_disconnect(kind: ErrorKind, offered: Option<bool>) -> Option<String> {
     let guess = match (kind, offered) {
         (ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe, Some(offered)) => match offered
         {
@@ -45,15 +47,16 @@ pub fn of_hanging_up(kind: ErrorKind, offered: Option<bool>) -> Option<String> {
     Some(format!("the receiver closed the connection without an answer{guess}"))
 }
 
-pub fn of_webpki(problem: &CertificateError) -> Option<&webpki::Error> {
+/// Returns the webpki error that rustls wrapped because it has no variant of its own for it.
+pub fn webpki_error(problem: &CertificateError) -> Option<&webpki::Error> {
     match problem {
         CertificateError::Other(other) => other.0.downcast_ref(),
         _ => None,
     }
 }
 
-fn of_certificate(problem: &CertificateError) -> String {
-    let reason = match (problem, of_webpki(problem)) {
+fn explain_certificate_error(problem: &CertificateError) -> String {
+    let reason = match (problem, webpki_error(problem)) {
         (CertificateError::UnknownIssuer, _) => {
             "the certificate's authority is not trusted; have the receiver send its whole chain, or give a private authority as the ca"
         }

@@ -1,4 +1,5 @@
-//! One subscription's TLS: whom it trusts, who it says it is, and its sessions, which no other may resume.
+//! One subscription's TLS client: its trusted CAs, its client certificate, and its session cache, which no other
+//! subscription may resume from.
 
 mod failure;
 mod identity;
@@ -19,9 +20,9 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use url::Host;
 
-use self::identity::Identity;
+use self::identity::ClientIdentity;
 pub use self::identity::describe;
-pub(super) use self::trust::trusting;
+pub(super) use self::trust::config_with_roots;
 use super::key_files::Keyring;
 use super::keys::AccessMaterial;
 use super::{Fault, Network};
@@ -31,13 +32,14 @@ use crate::model::subscription::Access;
 use crate::model::time::Timestamp;
 use crate::tls;
 
-/// rustls keeps eight sessions for each server, and needs room for one more than the receiver and the token server.
-const SESSIONS: usize = 32;
+/// The size of the session cache. rustls allots eight sessions to each server, and needs room for one server more than
+/// the two that are used, the receiver and the token server.
+const SESSION_CACHE_SIZE: usize = 32;
 
-/// What a subscription's certificates come to.
+/// A subscription's parsed CA certificates and client certificate.
 pub struct Certificates {
     authorities: Vec<CertificateDer<'static>>,
-    identity: Option<Identity>,
+    identity: Option<ClientIdentity>,
 }
 
 impl Certificates {
@@ -51,7 +53,11 @@ impl Certificates {
             authorities: authorities
                 .map_err(|problem| Invalid::new("ca", format_args!("cannot be used: {problem}")))?
                 .unwrap_or_default(),
-            identity: material.pair.as_ref().map(|(certificate, key)| Identity::read(certificate, key)).transpose()?,
+            identity: material
+                .pair
+                .as_ref()
+                .map(|(certificate, key)| ClientIdentity::read(certificate, key))
+                .transpose()?,
         })
     }
 
@@ -60,14 +66,14 @@ impl Certificates {
     }
 }
 
-/// Gives a server that asks the client certificate, if there is one, and notes that it asked.
+/// Supplies the client certificate, if any, and records whether a server asked for one, so that errors can say so.
 #[derive(Debug)]
-struct Offer {
+struct ClientCertResolver {
     key: Option<Arc<CertifiedKey>>,
     was_asked: AtomicBool,
 }
 
-impl ResolvesClientCert for Offer {
+impl ResolvesClientCert for ClientCertResolver {
     fn resolve(&self, _: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
         self.was_asked.store(true, Ordering::Relaxed);
         self.key.clone()
@@ -78,34 +84,43 @@ impl ResolvesClientCert for Offer {
     }
 }
 
-pub struct Tls {
+pub struct SubscriptionTls {
     network: Arc<Network>,
     certificates: Certificates,
-    offer: Arc<Offer>,
-    /// Made for the first connection, which plain HTTP never needs.
+    cert_resolver: Arc<ClientCertResolver>,
+    /// Created for the first TLS connection, so that plain HTTP never pays for it.
     connector: OnceCell<TlsConnector>,
 }
 
-impl Tls {
+impl SubscriptionTls {
     pub fn new(network: &Arc<Network>, material: &AccessMaterial) -> Result<Self, Invalid> {
         let certificates = Certificates::read(material)?;
-        let offer = Offer { key: certificates.identity.as_ref().map(|it| it.key.clone()), was_asked: false.into() };
-        Ok(Self { network: network.clone(), certificates, offer: Arc::new(offer), connector: OnceCell::new() })
+        let cert_resolver = ClientCertResolver {
+            key: certificates.identity.as_ref().map(|it| it.key.clone()),
+            was_asked: false.into(),
+        };
+        Ok(Self {
+            network: network.clone(),
+            certificates,
+            cert_resolver: Arc::new(cert_resolver),
+            connector: OnceCell::new(),
+        })
     }
 
     fn connector(&self) -> &TlsConnector {
         self.connector.get_or_init(|| {
             let mut config = match &*self.certificates.authorities {
                 [] => self.network.tls.clone(),
-                own => trusting(self.network.extra_roots.iter().chain(own)),
+                own => config_with_roots(self.network.extra_roots.iter().chain(own)),
             };
-            config.resumption = Resumption::in_memory_sessions(SESSIONS);
-            config.client_auth_cert_resolver = self.offer.clone();
+            config.resumption = Resumption::in_memory_sessions(SESSION_CACHE_SIZE);
+            config.client_auth_cert_resolver = self.cert_resolver.clone();
             Arc::new(config).into()
         })
     }
 
-    /// An expired client certificate is not shown, and neither is a connection that was made with it used.
+    /// Fails if the client certificate has expired. It is checked before every request, so that an open connection does
+    /// not outlive it either.
     pub fn check_unexpired(&self, now: Timestamp) -> Result<(), Invalid> {
         self.certificates.check_unexpired(now)
     }
@@ -118,19 +133,19 @@ impl Tls {
                 .map_err(|_| Fault::failed(ErrorCode::Tls, "no certificate can be valid for this host name"))?,
         };
         self.connector().connect(name, stream).await.map_err(|error| {
-            let broke = || Fault::of_io(&error, ErrorCode::Network, "the connection broke during the TLS handshake");
+            let broke = || Fault::from_io(&error, ErrorCode::Network, "the connection broke during the TLS handshake");
             self.explain(&error).unwrap_or_else(broke)
         })
     }
 
-    /// Returns `None` for an error that is not about TLS. rustls hides its own inside an `io::Error`.
+    /// Explains a TLS error, which rustls wraps in an `io::Error`, or a closed connection. Returns `None` for any other
+    /// error.
     pub fn explain(&self, error: &io::Error) -> Option<Fault> {
-        let offered = self.offer.was_asked.load(Ordering::Relaxed).then(|| self.offer.has_certs());
+        let offered = self.cert_resolver.was_asked.load(Ordering::Relaxed).then(|| self.cert_resolver.has_certs());
         match error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>()) {
             Some(error) => Some(Fault::failed(ErrorCode::Tls, failure::reason(error, offered))),
-            None => {
-                failure::of_hanging_up(error.kind(), offered).map(|reason| Fault::failed(ErrorCode::Network, reason))
-            }
+            None => failure::explain_disconnect(error.kind(), offered)
+                .map(|reason| Fault::failed(ErrorCode::Network, reason)),
         }
     }
 }

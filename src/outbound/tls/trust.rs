@@ -1,4 +1,4 @@
-//! Whom a subscription trusts.
+//! Verifies the certificates of receivers and token servers.
 
 use std::sync::Arc;
 
@@ -11,29 +11,29 @@ use rustls::{ClientConfig, DigitallySignedStruct, Error, SignatureScheme};
 use super::failure;
 use crate::tls;
 
-/// Trusts the system's authorities and these.
-pub fn trusting<'a>(authorities: impl IntoIterator<Item = &'a CertificateDer<'static>>) -> ClientConfig {
-    let (mut roots, given) = (tls::system_roots(), Vec::from_iter(authorities.into_iter().cloned()));
-    roots.add_parsable_certificates(given.iter().cloned());
+/// Returns a configuration that trusts the system's CAs and `authorities`.
+pub fn config_with_roots<'a>(authorities: impl IntoIterator<Item = &'a CertificateDer<'static>>) -> ClientConfig {
+    let (mut roots, configured) = (tls::system_roots(), Vec::from_iter(authorities.into_iter().cloned()));
+    roots.add_parsable_certificates(configured.iter().cloned());
     let roots = Arc::new(roots);
     let mut config = tls::builder().with_root_certificates(roots.clone()).with_no_client_auth();
     config.alpn_protocols = vec![b"http/1.1".to_vec()];
-    // This fails only if there is no authority at all.
-    if let Ok(usual) = WebPkiServerVerifier::builder_with_provider(roots, tls::provider()).build() {
-        config.dangerous().set_certificate_verifier(Arc::new(Verifier { usual, given }));
+    // Building the verifier fails only if there is no root certificate at all.
+    if let Ok(webpki) = WebPkiServerVerifier::builder_with_provider(roots, tls::provider()).build() {
+        config.dangerous().set_certificate_verifier(Arc::new(ReceiverVerifier { webpki, configured }));
     }
     config
 }
 
-/// As rustls's own, but a server may show the very authority that was given. `openssl req -x509` marks a self-signed
-/// certificate as one, and other clients take it.
+/// rustls's verifier, with one exception: a server may present a configured CA certificate as its own. `openssl req
+/// -x509` marks a self-signed certificate as a CA, and other clients accept that.
 #[derive(Debug)]
-struct Verifier {
-    usual: Arc<WebPkiServerVerifier>,
-    given: Vec<CertificateDer<'static>>,
+struct ReceiverVerifier {
+    webpki: Arc<WebPkiServerVerifier>,
+    configured: Vec<CertificateDer<'static>>,
 }
 
-impl ServerCertVerifier for Verifier {
+impl ServerCertVerifier for ReceiverVerifier {
     fn verify_server_cert(
         &self,
         server: &CertificateDer<'_>,
@@ -42,16 +42,16 @@ impl ServerCertVerifier for Verifier {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        match self.usual.verify_server_cert(server, sent, name, ocsp, now) {
-            // webpki has checked its dates before it finds this.
+        match self.webpki.verify_server_cert(server, sent, name, ocsp, now) {
+            // webpki checks the validity period before it reports this error, so only the name is left to check.
             Err(Error::InvalidCertificate(problem))
-                if matches!(failure::of_webpki(&problem), Some(webpki::Error::CaUsedAsEndEntity))
-                    && self.given.contains(server) =>
+                if matches!(failure::webpki_error(&problem), Some(webpki::Error::CaUsedAsEndEntity))
+                    && self.configured.contains(server) =>
             {
                 verify_server_name(&ParsedCertificate::try_from(server)?, name)
                     .map(|()| ServerCertVerified::assertion())
             }
-            verdict => verdict,
+            result => result,
         }
     }
 
@@ -61,7 +61,7 @@ impl ServerCertVerifier for Verifier {
         server: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.usual.verify_tls12_signature(message, server, signed)
+        self.webpki.verify_tls12_signature(message, server, signed)
     }
 
     fn verify_tls13_signature(
@@ -70,10 +70,10 @@ impl ServerCertVerifier for Verifier {
         server: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.usual.verify_tls13_signature(message, server, signed)
+        self.webpki.verify_tls13_signature(message, server, signed)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.usual.supported_verify_schemes()
+        self.webpki.supported_verify_schemes()
     }
 }

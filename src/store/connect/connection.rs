@@ -1,4 +1,4 @@
-//! An open connection, and the means to carry its traffic and cancel its statement.
+//! An open connection, with the future that drives its I/O and a handle that cancels its running statement.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -17,23 +17,24 @@ use super::target::Target;
 
 pub struct Connection {
     pub diesel: AsyncPgConnection,
-    /// Whether a pooler is in the way, so that nothing may outlive a transaction.
+    /// Whether the connection goes through a pooler, in which case no session state may outlive a transaction.
     pub pooled: bool,
-    pub socket: Socket,
+    pub socket: IoDriver,
     pub canceller: Canceller,
 }
 
-/// Reads and writes a connection's socket, and is None once that has closed.
+/// The tokio-postgres future that reads and writes the socket, or `None` once the socket has closed.
 ///
-/// Whoever runs a statement polls it. As a task of its own it would wait behind every actor that
-/// is ready, and the database would idle meanwhile.
-pub struct Socket(Option<BoxFuture<'static, ()>>);
+/// The task that runs a statement polls this future too. As a separate task it would queue behind every actor that is
+/// ready to run, and the database would sit idle meanwhile.
+pub struct IoDriver(Option<BoxFuture<'static, ()>>);
 
-impl Socket {
+impl IoDriver {
     pub(super) fn new(traffic: impl Future + Send + 'static) -> Self {
         Self(Some(traffic.map(drop).boxed()))
     }
 
+    /// Awaits `work` while driving the connection's I/O.
     pub async fn carry<T>(&mut self, work: impl Future<Output = T>) -> T {
         let mut work = pin!(work);
         poll_fn(|cx| {

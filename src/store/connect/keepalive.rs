@@ -1,4 +1,5 @@
-//! How soon the kernel gives up on a server that has vanished. The system's defaults take hours.
+//! TCP keepalive settings, which decide how soon the kernel gives up on an unreachable server. The system's defaults
+//! take hours.
 
 use std::io;
 use std::time::Duration;

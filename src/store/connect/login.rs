@@ -1,7 +1,7 @@
-//! Logs in at one address, straight to PostgreSQL or through a pooler in transaction mode.
+//! Logs in at one address, either directly to PostgreSQL or through a pooler in transaction mode.
 //!
-//! A pooler shows itself by refusing or dropping our startup options. Behind one, nothing may
-//! outlive a transaction: settings are made in each, and no prepared statement is kept.
+//! A pooler is detected by its rejecting or dropping our startup options. Behind a pooler no session state may outlive
+//! a transaction, so settings are made in each transaction and prepared statements are not cached.
 
 use std::error::Error;
 use std::io;
@@ -13,11 +13,11 @@ use diesel_async::{AsyncConnection, AsyncPgConnection, SimpleAsyncConnection};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, SimpleQueryMessage};
 
-use super::connection::{Canceller, Connection, Socket};
+use super::connection::{Canceller, Connection, IoDriver};
 use super::hosts::{Address, Host};
 use super::stream::{self, Encryption, Negotiated};
 use super::target::Target;
-use super::tls::{Mode, TlsError};
+use super::tls::{SslMode, TlsError};
 use crate::store::session::SETTINGS;
 
 /// The codes with which poolers refuse startup options: PgBouncer's, RDS Proxy's, and the generic one.
@@ -28,7 +28,7 @@ const FIRST_QUERY: &str = "SELECT pg_catalog.current_setting('hookrail.direct', 
                            pg_catalog.current_setting('transaction_read_only')";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Access {
+pub enum ServerAccess {
     ReadWrite,
     /// The server is a primary whose transactions are read-only by default.
     ReadOnly,
@@ -48,9 +48,9 @@ pub struct Login<'a> {
 /// A connection that diesel has not set up yet.
 struct Session {
     client: Client,
-    socket: Socket,
+    socket: IoDriver,
     has_our_options: bool,
-    access: Access,
+    access: ServerAccess,
 }
 
 impl<'a> Login<'a> {
@@ -58,7 +58,7 @@ impl<'a> Login<'a> {
         Self { target, host, address, pooled, encrypted: false }
     }
 
-    pub async fn run(mut self) -> anyhow::Result<(Connection, Access)> {
+    pub async fn run(mut self) -> anyhow::Result<(Connection, ServerAccess)> {
         let Session { client, mut socket, has_our_options, access } = self.start_as_sslmode_says().await?;
         let canceller = Canceller {
             token: client.cancel_token(),
@@ -69,7 +69,8 @@ impl<'a> Login<'a> {
         };
         let pooled = !has_our_options;
         if pooled {
-            // diesel prepares statements as it sets a connection up.
+            // diesel prepares statements while it sets a connection up. The transaction keeps them on one server
+            // connection.
             socket.carry(client.batch_execute("BEGIN")).await?;
         }
         let mut diesel = socket.carry(AsyncPgConnection::try_from(client)).await?;
@@ -81,41 +82,42 @@ impl<'a> Login<'a> {
     }
 
     async fn start_as_sslmode_says(&mut self) -> anyhow::Result<Session> {
-        let mode = if matches!(self.address, Address::Unix(_)) { Mode::Disable } else { self.target.tls.mode };
+        let mode = if matches!(self.address, Address::Unix(_)) { SslMode::Disable } else { self.target.tls.mode };
         let first = match mode {
-            Mode::Disable | Mode::Allow => Encryption::Off,
-            Mode::Prefer => Encryption::IfOffered,
-            Mode::Require | Mode::VerifyCa | Mode::VerifyFull => Encryption::Required,
+            SslMode::Disable | SslMode::Allow => Encryption::Off,
+            SslMode::Prefer => Encryption::IfOffered,
+            SslMode::Require | SslMode::VerifyCa | SslMode::VerifyFull => Encryption::Required,
         };
         let error = match self.start_direct_or_pooled(first).await {
             Ok(session) => return Ok(session),
             Err(error) => error,
         };
         let (second, described) = match mode {
-            Mode::Allow if sql_state(&error).is_some() => (Encryption::IfOffered, "asking for TLS"),
-            Mode::Prefer if self.may_go_without_tls(&error) => (Encryption::Off, "without TLS"),
+            SslMode::Allow if sql_state(&error).is_some() => (Encryption::IfOffered, "asking for TLS"),
+            SslMode::Prefer if self.may_go_without_tls(&error) => (Encryption::Off, "without TLS"),
             _ => return Err(error),
         };
         self.start_direct_or_pooled(second).await.with_context(|| format!("{error:#}; then {described}"))
     }
 
-    /// Plain text is tried only where libpq is sure to try it too. A handshake or a chain that fails here may
-    /// pass with OpenSSL, so it is no reason. Nor is a wrong password, which would be exposed.
+    /// Whether `sslmode=prefer` should retry without TLS, which it does only where libpq certainly would too. A failed
+    /// handshake or certificate check does not qualify, since it might pass with OpenSSL. Nor does a wrong password,
+    /// which the retry would expose.
     fn may_go_without_tls(&self, error: &anyhow::Error) -> bool {
         self.encrypted && sql_state(error) == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
     }
 
     async fn start_direct_or_pooled(&mut self, encryption: Encryption) -> anyhow::Result<Session> {
-        let theirs = self.target.options.as_deref();
+        let user_options = self.target.options.as_deref();
         if !self.pooled {
-            match self.start(encryption, Some(&startup_options(theirs.unwrap_or_default()))).await {
+            match self.start(encryption, Some(&startup_options(user_options.unwrap_or_default()))).await {
                 Ok(session) if session.has_our_options => return Ok(session),
                 Ok(_) => {}
                 Err(error) if sql_state(&error).is_some_and(|code| OPTIONS_REFUSED.contains(code)) => {}
                 Err(error) => return Err(error),
             }
         }
-        Ok(Session { has_our_options: false, ..self.start(encryption, theirs).await? })
+        Ok(Session { has_our_options: false, ..self.start(encryption, user_options).await? })
     }
 
     async fn start(&mut self, encryption: Encryption, options: Option<&str>) -> anyhow::Result<Session> {
@@ -137,14 +139,14 @@ impl<'a> Login<'a> {
             (result, _) => result?,
         };
 
-        let mut socket = Socket::new(traffic);
+        let mut socket = IoDriver::new(traffic);
         let answer = socket.carry(client.simple_query(FIRST_QUERY)).await?;
         let row = answer.iter().find_map(|part| if let SimpleQueryMessage::Row(row) = part { Some(row) } else { None });
         let row = row.ok_or_else(|| anyhow!("the server gave no answer to the first query"))?;
         let access = match (row.try_get(1)?, row.try_get(2)?) {
-            (Some("t"), _) => Access::Standby,
-            (_, Some("on")) => Access::ReadOnly,
-            _ => Access::ReadWrite,
+            (Some("t"), _) => ServerAccess::Standby,
+            (_, Some("on")) => ServerAccess::ReadOnly,
+            _ => ServerAccess::ReadWrite,
         };
         Ok(Session { client, socket, has_our_options: row.try_get(0)? == Some("on"), access })
     }
@@ -154,11 +156,11 @@ impl<'a> Login<'a> {
 #[error("the server asks for a password, the URL and PGPASSWORD give none, and {0:#}")]
 struct NoPassword(anyhow::Error);
 
-/// Ours follow the user's, because the server keeps the last value of a setting.
-fn startup_options(theirs: &str) -> String {
+/// Appends our settings to the user's `options`. Ours come last, because the server keeps the last value of a setting.
+fn startup_options(user_options: &str) -> String {
     // The server drops an unpaired backslash at the end, but here it would escape the space before ours.
-    let unpaired = theirs.bytes().rev().take_while(|byte| *byte == b'\\').count() % 2;
-    let mut options = theirs[..theirs.len() - unpaired].to_owned();
+    let unpaired = user_options.bytes().rev().take_while(|byte| *byte == b'\\').count() % 2;
+    let mut options = user_options[..user_options.len() - unpaired].to_owned();
     let more = [("default_transaction_isolation", "read committed"), ("hookrail.direct", "on")];
     for (name, value) in SETTINGS.iter().chain(&more) {
         options += &format!(" -c {name}={}", value.replace('\\', r"\\").replace(' ', r"\ "));
@@ -170,8 +172,8 @@ fn sql_state(error: &anyhow::Error) -> Option<&SqlState> {
     error.downcast_ref::<tokio_postgres::Error>()?.code()
 }
 
-/// Whether a running server and we disagree about who the other is. libpq then tries no further host,
-/// since that would hide a wrong setting and might lead to another database.
+/// Whether the error is a failure of authentication, authorization or TLS at a running server. libpq then tries no
+/// further host, since that would hide a wrong setting and might lead to another database.
 pub fn is_refusal(error: &anyhow::Error) -> bool {
     let Some(error) = error.downcast_ref::<tokio_postgres::Error>() else {
         return error.is::<TlsError>() || error.is::<NoPassword>();

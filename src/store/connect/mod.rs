@@ -1,7 +1,7 @@
 //! Opens connections to the database that a URL names, reading the URL as libpq does.
 //!
-//! `url` and `parameters` gather what the user set, and `target` checks it. This module goes through
-//! the hosts; for each address `stream` dials, `tls` encrypts and `login` starts the session.
+//! `url` and `parameters` collect what the user set, and `target` validates it. This module tries each host in turn.
+//! For each address, `stream` connects, `tls` encrypts and `login` starts the session.
 
 mod connection;
 mod hosts;
@@ -23,27 +23,28 @@ use anyhow::{Context, anyhow, bail};
 
 pub use self::connection::Connection;
 use self::hosts::{Address, Host};
-use self::login::{Access, Login};
+use self::login::{Login, ServerAccess};
 use self::parameters::Environment;
 use self::target::{SessionAttrs, Target};
 use crate::model::secret::Secret;
 
-/// Its errors never repeat the URL, which may hold a password.
+/// A database to connect to. Errors never quote its URL, which may hold a password.
 #[derive(Clone)]
 pub struct Database {
     target: Arc<Target>,
-    learned: Arc<Mutex<Learned>>,
+    known: Arc<Mutex<KnownAddresses>>,
 }
 
 /// A host's position in the URL, and one of its addresses.
-type Endpoint = (usize, Address);
+type HostAddress = (usize, Address);
 
 /// What earlier connections have found out.
 #[derive(Default)]
-struct Learned {
-    /// This is tried first, so that not every new connection waits for a host that is down.
-    last_good: Option<Endpoint>,
-    poolers: HashSet<Endpoint>,
+struct KnownAddresses {
+    /// The last address that worked. It is tried first, so that new connections do not each wait for a host that is
+    /// down.
+    last_good: Option<HostAddress>,
+    poolers: HashSet<HostAddress>,
 }
 
 impl Database {
@@ -59,19 +60,23 @@ impl Database {
 
     fn in_environment(url: &Secret, environment: &Environment) -> anyhow::Result<Self> {
         let target = Target::new(url.expose(), environment).context("the database URL cannot be used")?;
-        Ok(Self { target: Arc::new(target), learned: Arc::default() })
+        Ok(Self { target: Arc::new(target), known: Arc::default() })
     }
 
-    /// Ends by itself: each name lookup and each address gets `connect_timeout`. A command may take a
-    /// read-only server, in order to say so. A worker must not: a standby's answers may be stale.
+    /// Connects to the first host that accepts writes. Each name lookup and each address is limited to
+    /// `connect_timeout`.
+    ///
+    /// `may_be_read_only` also accepts a read-only server, so that a command can report that problem. A worker must not
+    /// set it, because a standby's data may be stale.
     pub(super) async fn connect(&self, may_be_read_only: bool) -> anyhow::Result<Connection> {
-        let last_good = self.learned().last_good.clone();
+        let last_good = self.known().last_good.clone();
         let mut hosts: Vec<_> = self.target.hosts.iter().enumerate().collect();
         hosts.sort_by_key(|(index, _)| last_good.as_ref().is_none_or(|(good, _)| good != index));
 
-        let (mut failures, mut last_resort) = (Vec::new(), None);
+        let (mut failures, mut read_only_fallback) = (Vec::new(), None);
         'hosts: for (index, host) in hosts {
-            let lookup = self.in_time(async { Ok(host.addresses().await?) }).await.context("cannot look up the name");
+            let lookup =
+                self.with_timeout(async { Ok(host.addresses().await?) }).await.context("cannot look up the name");
             let mut addresses = lookup.unwrap_or_else(|error| {
                 failures.push(format!("{}: {error:#}", self.describe(index, host, None)));
                 Vec::new()
@@ -80,55 +85,59 @@ impl Database {
             let is_one_of_many = addresses.len() > 1;
             for address in addresses {
                 let place = self.describe(index, host, is_one_of_many.then_some(&address));
-                let endpoint = (index, address);
-                let error = match self.log_in(host, &endpoint).await {
-                    Ok((connection, Access::ReadWrite)) => {
-                        self.learned().last_good = Some(endpoint);
+                let host_address = (index, address);
+                let error = match self.log_in(host, &host_address).await {
+                    Ok((connection, ServerAccess::ReadWrite)) => {
+                        self.known().last_good = Some(host_address);
                         return Ok(connection);
                     }
                     Ok((connection, access)) => {
-                        last_resort =
-                            last_resort.or((may_be_read_only && self.tolerates(access)).then_some(connection));
-                        anyhow!("the server is {}", if access == Access::Standby { "a standby" } else { "read-only" })
+                        read_only_fallback =
+                            read_only_fallback.or((may_be_read_only && self.tolerates(access)).then_some(connection));
+                        anyhow!(
+                            "the server is {}",
+                            if access == ServerAccess::Standby { "a standby" } else { "read-only" }
+                        )
                     }
                     Err(error) => error,
                 };
                 failures.push(format!("{place}: {error:#}"));
-                // The endpoint that was tried out of turn must not keep us from those before it.
-                if login::is_refusal(&error) && Some(endpoint) != last_good {
+                // The last good address was tried out of order, so its refusal must not stop the hosts before it from
+                // being tried.
+                if login::is_refusal(&error) && Some(host_address) != last_good {
                     break 'hosts;
                 }
             }
         }
-        match last_resort {
+        match read_only_fallback {
             Some(connection) => Ok(connection),
             None if self.target.hide_hosts => bail!("{} ({})", failures.join("; "), url::STRAY_AT_ADVICE),
             None => bail!("{}", failures.join("; ")),
         }
     }
 
-    async fn log_in(&self, host: &Host, endpoint: &Endpoint) -> anyhow::Result<(Connection, Access)> {
-        let pooled = self.learned().poolers.contains(endpoint);
-        // The future holds TLS buffers, and would otherwise swell every future that may connect.
-        let login = Box::pin(Login::new(&self.target, host, &endpoint.1, pooled).run());
-        let (connection, access) = self.in_time(login).await?;
+    async fn log_in(&self, host: &Host, host_address: &HostAddress) -> anyhow::Result<(Connection, ServerAccess)> {
+        let pooled = self.known().poolers.contains(host_address);
+        // The future holds TLS buffers. Unboxed, it would enlarge every future that may open a connection.
+        let login = Box::pin(Login::new(&self.target, host, &host_address.1, pooled).run());
+        let (connection, access) = self.with_timeout(login).await?;
         if connection.pooled {
-            self.learned().poolers.insert(endpoint.clone());
+            self.known().poolers.insert(host_address.clone());
         }
         Ok((connection, access))
     }
 
     /// Whether the URL allows a server that takes no writes.
-    fn tolerates(&self, access: Access) -> bool {
+    fn tolerates(&self, access: ServerAccess) -> bool {
         self.target.hosts.len() == 1
             && match self.target.session_attrs {
                 SessionAttrs::Any => true,
-                SessionAttrs::Primary => access != Access::Standby,
-                SessionAttrs::ReadWrite => access == Access::ReadWrite,
+                SessionAttrs::Primary => access != ServerAccess::Standby,
+                SessionAttrs::ReadWrite => access == ServerAccess::ReadWrite,
             }
     }
 
-    async fn in_time<T>(&self, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    async fn with_timeout<T>(&self, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
         let limit = self.target.timeout;
         let result = tokio::time::timeout(limit, work).await;
         result.map_err(|_| anyhow!("no connection within {} s (connect_timeout)", limit.as_secs()))?
@@ -142,7 +151,7 @@ impl Database {
         }
     }
 
-    fn learned(&self) -> MutexGuard<'_, Learned> {
-        self.learned.lock().unwrap_or_else(PoisonError::into_inner)
+    fn known(&self) -> MutexGuard<'_, KnownAddresses> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

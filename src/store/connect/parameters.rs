@@ -6,9 +6,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, anyhow, bail};
 
-use super::url::Url;
+use super::url::ParsedUrl;
 
-/// Every parameter of libpq 18, with its variable. One that nothing here reads is harmless to ignore.
+/// Every parameter of libpq 18, with its environment variable. Those that this module neither reads nor lists in
+/// [`UNSUPPORTED`] are safe to ignore.
 const KNOWN: &[(&str, Option<&str>)] = &[
     ("application_name", Some("PGAPPNAME")),
     ("channel_binding", Some("PGCHANNELBINDING")),
@@ -62,7 +63,7 @@ const KNOWN: &[(&str, Option<&str>)] = &[
     ("user", Some("PGUSER")),
 ];
 
-/// Parameters that cannot be ignored safely: each with the values that ask for nothing, and advice.
+/// Parameters that cannot safely be ignored, each with its harmless values and the advice to give for any other value.
 const UNSUPPORTED: &[(&str, &[&str], &str)] = &[
     ("service", &[], "put the service's parameters in the URL"),
     ("require_auth", &[], "channel_binding=require insists on SCRAM"),
@@ -76,7 +77,7 @@ const UNSUPPORTED: &[(&str, &[&str], &str)] = &[
     ("scram_server_key", &[], "log in with a password or a client certificate"),
 ];
 
-/// What libpq takes from a process besides the URL. The default is an empty one.
+/// The environment variables and home directory that libpq reads besides the URL. The default has neither.
 #[derive(Default)]
 pub struct Environment {
     pub variables: HashMap<OsString, OsString>,
@@ -93,7 +94,7 @@ impl Environment {
     }
 }
 
-/// Errors name a parameter, or the variable that set it, and never quote its value.
+/// The parameters that the user set. Errors name a parameter, or the variable that set it, and never quote its value.
 pub struct Parameters {
     given: HashMap<&'static str, Given>,
     home: Option<PathBuf>,
@@ -105,7 +106,7 @@ struct Given {
 }
 
 impl Parameters {
-    pub fn gather(url: Url, environment: &Environment) -> anyhow::Result<Self> {
+    pub fn gather(url: ParsedUrl, environment: &Environment) -> anyhow::Result<Self> {
         let mut given = HashMap::new();
         if environment.get("PGREQUIRESSL").is_some_and(|value| is_one(value)) {
             given.insert("sslmode", Given { value: "require".into(), origin: "PGREQUIRESSL" });

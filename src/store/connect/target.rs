@@ -1,4 +1,4 @@
-//! All that a URL and its environment say about connecting, checked and with defaults filled in.
+//! The connection settings from a URL and its environment, validated and with defaults filled in.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -12,10 +12,10 @@ use tokio_postgres::config::ChannelBinding;
 use super::hosts::{self, Host};
 use super::keepalive::Keepalive;
 use super::parameters::{Environment, Parameters};
-use super::tls::Tls;
+use super::tls::TlsSettings;
 use super::{password_file, url};
 
-/// Far more than a login takes, and short enough to get over a failover quickly.
+/// This is far longer than a login takes, and short enough to reach the next host quickly after a failover.
 const DEFAULT_TIMEOUT_SECONDS: u32 = 5;
 /// libpq 15 raises a shorter `connect_timeout` to this.
 const MIN_TIMEOUT_SECONDS: u32 = 2;
@@ -37,10 +37,11 @@ pub struct Target {
     /// The time that each address gets, from the first packet to the end of our first queries.
     pub timeout: Duration,
     pub keepalive: Keepalive,
-    pub tls: Tls,
+    pub tls: TlsSettings,
 }
 
-/// The values of `target_session_attrs` that do not ask for a server on which Hookrail cannot work.
+/// The supported values of `target_session_attrs`. The others ask for a read-only server, on which Hookrail cannot
+/// work.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum SessionAttrs {
     Any,
@@ -80,7 +81,7 @@ impl Target {
             session_attrs: session_attrs.map_err(|error| anyhow!("{error}, since Hookrail writes"))?.unwrap_or(Any),
             timeout: Duration::from_secs(seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS).max(MIN_TIMEOUT_SECONDS).into()),
             keepalive: Keepalive::read(parameters)?,
-            tls: Tls::read(parameters)?,
+            tls: TlsSettings::read(parameters)?,
         })
     }
 

@@ -1,5 +1,5 @@
-//! What cannot be seen from outside, or only by connecting to an address that is not the test's own.
-//! `tests/it/database_url.rs` compares everything else with psql.
+//! Tests of what a black-box test cannot observe, or could observe only by connecting to an address that is not its
+//! own. `tests/it/database_url.rs` compares everything else with psql.
 
 use std::path::PathBuf;
 use std::time::Duration;

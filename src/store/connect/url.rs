@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStringExt;
 use anyhow::{Context, bail, ensure};
 use percent_encoding::percent_decode_str;
 
-pub struct Url {
+pub struct ParsedUrl {
     /// The user, password, hosts, ports and database, under the names of their parameters.
     pub parts: Vec<(&'static str, OsString)>,
     pub query: Vec<(String, OsString)>,
@@ -18,7 +18,7 @@ pub struct Url {
 
 pub const STRAY_AT_ADVICE: &str = "if the password holds @ or /, write %40 or %2F";
 
-pub fn parse(text: &str) -> anyhow::Result<Url> {
+pub fn parse(text: &str) -> anyhow::Result<ParsedUrl> {
     let text = text.trim_ascii();
     let rest = (text.strip_prefix("postgres://").or_else(|| text.strip_prefix("postgresql://")))
         .context("it must look like postgres://user:password@host/database")?;
@@ -29,8 +29,9 @@ pub fn parse(text: &str) -> anyhow::Result<Url> {
     let (hosts, ports): (Vec<_>, Vec<_>) = authority.split(',').map(split_port).collect::<anyhow::Result<_>>()?;
     let (hosts, ports) = (hosts.join(","), ports.join(","));
 
-    let mut url = Url { parts: Vec::new(), query: Vec::new(), has_stray_at: rest.contains('@') };
-    // A part that is left out leaves room for its variable, whereas an empty value in the query does not.
+    let mut url = ParsedUrl { parts: Vec::new(), query: Vec::new(), has_stray_at: rest.contains('@') };
+    // A part that the URL omits falls back to its `PG…` variable, whereas an empty value in the query overrides the
+    // variable.
     let parts = [("user", user), ("password", password), ("host", &hosts), ("port", &ports), ("dbname", database)];
     for (name, value) in parts.into_iter().filter(|(_, value)| !value.is_empty()) {
         url.parts.push((name, decode(value)?));

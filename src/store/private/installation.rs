@@ -6,39 +6,40 @@ use std::{env, fs};
 
 use anyhow::bail;
 
-const OLDEST: u32 = 14;
+const OLDEST_VERSION: u32 = 14;
 
-/// Folders whose entries each hold one version, outside `PATH`: Debian's, Red Hat's and Homebrew's.
-const VERSIONED: &[(&str, &str)] = &[
+/// Where Debian, Red Hat and Homebrew install each version, outside `PATH`: a parent directory and a prefix of its
+/// entries.
+const INSTALL_LOCATIONS: &[(&str, &str)] = &[
     ("/usr/lib/postgresql", ""),
     ("/usr", "pgsql-"),
     ("/opt/homebrew/opt", "postgresql"),
     ("/usr/local/opt", "postgresql"),
 ];
 
-/// The folder with `postgres` and `initdb`: of the major version `wanted`, or else the newest.
+/// Returns the directory with `postgres` and `initdb` of the major version `wanted`, or else of the newest version.
 pub fn find(given: Option<&Path>, wanted: Option<u32>) -> anyhow::Result<PathBuf> {
-    let folders = given.map_or_else(usual_folders, |folder| vec![folder.to_owned()]);
-    let installed = folders.into_iter().filter_map(|folder| Some((major_version(&folder)?, folder)));
-    let usable = installed.filter(|(major, _)| wanted.map_or(*major >= OLDEST, |wanted| wanted == *major));
-    let place = given.map_or("on this machine".to_owned(), |folder| format!("in {}", folder.display()));
+    let directories = given.map_or_else(default_directories, |directory| vec![directory.to_owned()]);
+    let installed = directories.into_iter().filter_map(|directory| Some((major_version(&directory)?, directory)));
+    let usable = installed.filter(|(major, _)| wanted.map_or(*major >= OLDEST_VERSION, |wanted| wanted == *major));
+    let place = given.map_or("on this machine".to_owned(), |directory| format!("in {}", directory.display()));
     match (usable.max(), wanted) {
-        (Some((_, folder)), _) => Ok(folder),
+        (Some((_, directory)), _) => Ok(directory),
         (None, Some(major)) => bail!(
             "the private database was made by PostgreSQL {major}, whose programs are not {place}. Install them \
              (Debian and Ubuntu: sudo apt-get install postgresql-{major}). docs/backup.md then says how to move \
              the data to a newer version"
         ),
         (None, None) => bail!(
-            "the programs of PostgreSQL {OLDEST} or later are not {place}. Install them (Debian and Ubuntu: sudo \
+            "the programs of PostgreSQL {OLDEST_VERSION} or later are not {place}. Install them (Debian and Ubuntu: sudo \
              apt-get install postgresql; Fedora: sudo dnf install postgresql-server; macOS: brew install postgresql), \
              or set DATABASE_URL to use a database that you have"
         ),
     }
 }
 
-fn usual_folders() -> Vec<PathBuf> {
-    let versioned = VERSIONED.iter().flat_map(|(parent, prefix)| {
+fn default_directories() -> Vec<PathBuf> {
+    let versioned = INSTALL_LOCATIONS.iter().flat_map(|(parent, prefix)| {
         let entries = fs::read_dir(parent).into_iter().flatten().flatten();
         entries.filter(move |entry| entry.file_name().to_string_lossy().starts_with(prefix))
     });
@@ -46,10 +47,10 @@ fn usual_folders() -> Vec<PathBuf> {
     versioned.map(|entry| entry.path().join("bin")).chain(env::split_paths(&path)).collect()
 }
 
-fn major_version(folder: &Path) -> Option<u32> {
-    folder.join("initdb").is_file().then_some(())?;
+fn major_version(directory: &Path) -> Option<u32> {
+    directory.join("initdb").is_file().then_some(())?;
     // "postgres (PostgreSQL) 15.4 (Debian 15.4-1)"
-    let banner = Command::new(folder.join("postgres")).arg("--version").output().ok()?.stdout;
+    let banner = Command::new(directory.join("postgres")).arg("--version").output().ok()?.stdout;
     let version = String::from_utf8_lossy(&banner).split_whitespace().nth(2)?.to_owned();
     version.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
 }

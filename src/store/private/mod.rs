@@ -1,7 +1,7 @@
-//! A durable PostgreSQL of our own, for a root that has no database URL. It listens only on a socket
-//! within its data folder, which nobody else may enter.
+//! Runs a durable private PostgreSQL server for a root that has no database URL. The server listens only on a Unix
+//! socket inside its data directory, which no other user may enter.
 
-mod folder;
+mod directory;
 mod installation;
 
 use std::fs::{self, DirBuilder, File};
@@ -18,12 +18,12 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
-use self::folder::Folder;
+use self::directory::DataDirectory;
 use crate::files;
 use crate::model::secret::Secret;
 
-/// For the server of a killed worker to finish its shutdown.
-const PREDECESSOR_PATIENCE: Duration = Duration::from_secs(60);
+/// How long to wait for the server of a killed worker to finish shutting down.
+const PREVIOUS_SERVER_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_LOG_BYTES: u64 = 8 << 20;
 /// The port only names the socket. The URL states it, or `PGPORT` would apply.
 const PORT: &str = "5432";
@@ -32,13 +32,13 @@ pub fn data_folder(root: &Path) -> PathBuf {
     root.join("postgres")
 }
 
-pub fn url(socket_folder: &Path) -> String {
+pub fn url(socket_directory: &Path) -> String {
     const SPECIAL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
-    let host = percent_encode(socket_folder.as_os_str().as_encoded_bytes(), SPECIAL);
+    let host = percent_encode(socket_directory.as_os_str().as_encoded_bytes(), SPECIAL);
     format!("postgresql:///postgres?host={host}&port={PORT}&user=hookrail")
 }
 
-/// A command for one of the user's programs, with the private database in `DATABASE_URL`.
+/// Returns a command that runs one of the user's programs with the private database in `DATABASE_URL`.
 pub fn client_command(program: &str, url: &Secret) -> Command {
     let mut command = Command::new(program);
     // libpq prefers `hostaddr`, which a service may set too, to the socket in the URL.
@@ -46,7 +46,7 @@ pub fn client_command(program: &str, url: &Secret) -> Command {
     command
 }
 
-/// The folder of the programs that would run this root's database.
+/// Returns the directory of the PostgreSQL programs that match this root's database.
 pub fn programs(root: &Path, given: Option<&Path>) -> anyhow::Result<PathBuf> {
     let file = data_folder(root).join("PG_VERSION");
     let version =
@@ -58,75 +58,79 @@ pub fn programs(root: &Path, given: Option<&Path>) -> anyhow::Result<PathBuf> {
 /// A running server, which is started again if it dies. Dropping this shuts it down.
 pub struct Private {
     pub url: Secret,
-    keeper: Option<(Sender<()>, JoinHandle<()>)>,
+    monitor: Option<(Sender<()>, JoinHandle<()>)>,
 }
 
 impl Private {
-    /// The caller holds the root's lock.
+    /// Starts the server, and creates the database first if there is none. The caller must hold the root's lock.
     pub fn start(root: &Path, given_programs: Option<&Path>) -> anyhow::Result<Self> {
         let (programs, data) = (programs(root, given_programs)?, data_folder(root));
-        let account = folder::account(&data, root)?;
+        let account = directory::account(&data, root)?;
         if !data.exists() {
             create(&programs, &data, account).context("cannot create the private database")?;
         }
-        let server = Server { programs, folder: Folder::open(data, account)?, log: root.join("postgres.log") };
-        let url = Secret::hide(url(&server.folder.for_clients()));
+        let server =
+            Server { programs, directory: DataDirectory::open(data, account)?, log: root.join("postgres.log") };
+        let url = Secret::hide(url(&server.directory.path_for_clients()));
         let ((stop, stopped), (report, started)) = (mpsc::channel(), mpsc::channel());
-        let keeper = thread::spawn(move || match server.start() {
+        let monitor = thread::spawn(move || match server.start() {
             Ok(child) => {
                 _ = report.send(Ok(()));
-                server.keep(child, &stopped);
+                server.supervise(child, &stopped);
             }
             Err(error) => _ = report.send(Err(error)),
         });
         started.recv()?.context("cannot start the private database")?;
-        Ok(Self { url, keeper: Some((stop, keeper)) })
+        Ok(Self { url, monitor: Some((stop, monitor)) })
     }
 }
 
 impl Drop for Private {
     fn drop(&mut self) {
-        if let Some((stop, keeper)) = self.keeper.take() {
+        if let Some((stop, monitor)) = self.monitor.take() {
             drop(stop);
-            _ = keeper.join();
+            _ = monitor.join();
         }
     }
 }
 
-/// Under another name first, so that a kill leaves no half of a database.
+/// Runs initdb in a temporary directory and then renames it, so that a kill cannot leave a half-created database.
 fn create(programs: &Path, data: &Path, account: Option<(nix::unistd::Uid, nix::unistd::Gid)>) -> anyhow::Result<()> {
     let root = data.parent().context("the root has no name")?;
-    let is_draft = |entry: &fs::DirEntry| entry.file_name().to_string_lossy().starts_with("postgres.new-");
-    // One that an interrupted initdb is still removing may fail here, and goes by itself.
-    fs::read_dir(root)?.flatten().filter(is_draft).for_each(|draft| _ = fs::remove_dir_all(draft.path()));
-    let draft = root.join(format!("postgres.new-{}", std::process::id()));
-    DirBuilder::new().mode(0o700).create(&draft).with_context(|| format!("cannot create {}", draft.display()))?;
+    let is_temporary = |entry: &fs::DirEntry| entry.file_name().to_string_lossy().starts_with("postgres.new-");
+    // Removal may fail if an interrupted initdb is still cleaning up. That initdb then removes the directory itself.
+    fs::read_dir(root)?.flatten().filter(is_temporary).for_each(|temporary| _ = fs::remove_dir_all(temporary.path()));
+    let temporary = root.join(format!("postgres.new-{}", std::process::id()));
+    DirBuilder::new()
+        .mode(0o700)
+        .create(&temporary)
+        .with_context(|| format!("cannot create {}", temporary.display()))?;
     if let Some((uid, gid)) = account {
-        nix::unistd::chown(&draft, Some(uid), Some(gid))?;
+        nix::unistd::chown(&temporary, Some(uid), Some(gid))?;
     }
-    let folder = Folder::open(draft, account)?;
-    let mut initdb = folder.command(programs.join("initdb"));
+    let directory = DataDirectory::open(temporary, account)?;
+    let mut initdb = directory.command(programs.join("initdb"));
     initdb.args(["--username=hookrail", "--auth-local=trust", "--auth-host=reject", "--encoding=UTF8", "--locale=C"]);
-    let output = initdb.arg(folder.for_programs()).output().context("cannot run initdb")?;
+    let output = initdb.arg(directory.path_for_programs()).output().context("cannot run initdb")?;
     ensure!(output.status.success(), "initdb failed: {}", String::from_utf8_lossy(&output.stderr).trim());
-    fs::rename(&folder.path, data)?;
+    fs::rename(&directory.path, data)?;
     Ok(File::open(root)?.sync_all()?)
 }
 
 struct Server {
     programs: PathBuf,
-    folder: Folder,
+    directory: DataDirectory,
     log: PathBuf,
 }
 
 impl Server {
     fn start(&self) -> anyhow::Result<Child> {
-        let (began, lock_file) = (Instant::now(), self.folder.path.join("postmaster.pid"));
+        let (began, lock_file) = (Instant::now(), self.directory.path.join("postmaster.pid"));
         loop {
             let was_locked = lock_file.exists();
             let mut child = self.spawn()?;
             while child.try_wait()?.is_none() {
-                // Its first line is the process id, and its eighth the state.
+                // The lock file's first line is the process id, and its eighth is the server's state.
                 let text = fs::read_to_string(&lock_file).unwrap_or_default();
                 let mut lines = text.lines().map(str::trim);
                 if lines.next() == Some(&child.id().to_string()) && lines.nth(6) == Some("ready") {
@@ -134,7 +138,7 @@ impl Server {
                 }
                 thread::sleep(Duration::from_millis(5));
             }
-            if !was_locked || began.elapsed() > PREDECESSOR_PATIENCE {
+            if !was_locked || began.elapsed() > PREVIOUS_SERVER_TIMEOUT {
                 let log = fs::read_to_string(&self.log).unwrap_or_default();
                 let mut last: Vec<_> = log.lines().rev().take(3).collect();
                 last.reverse();
@@ -149,14 +153,15 @@ impl Server {
         if log.metadata()?.len() > MAX_LOG_BYTES {
             log.set_len(0)?;
         }
-        self.folder.share(&log)?;
-        let place = self.folder.for_programs();
-        let mut postgres = self.folder.command(self.programs.join("postgres"));
+        self.directory.give_to_owner(&log)?;
+        let place = self.directory.path_for_programs();
+        let mut postgres = self.directory.command(self.programs.join("postgres"));
         postgres.arg("-D").arg(&place).arg("-k").arg(&place).args(["-h", "", "-p", PORT, "-c", "log_checkpoints=off"]);
         postgres.stdout(log.try_clone()?).stderr(log).spawn().context("cannot run postgres")
     }
 
-    fn keep(&self, mut child: Child, stopped: &Receiver<()>) {
+    /// Restarts the server whenever it dies, and shuts it down when the sender of `stopped` is dropped.
+    fn supervise(&self, mut child: Child, stopped: &Receiver<()>) {
         while stopped.recv_timeout(Duration::from_secs(1)) == Err(RecvTimeoutError::Timeout) {
             if !matches!(child.try_wait(), Ok(None)) {
                 match self.start() {
@@ -166,7 +171,7 @@ impl Server {
             }
         }
         if let (Ok(None), Ok(id)) = (child.try_wait(), child.id().try_into()) {
-            // A fast shutdown, which writes out all that was committed.
+            // SIGINT asks for a fast shutdown, which writes out everything that was committed.
             _ = kill(Pid::from_raw(id), Signal::SIGINT);
             _ = child.wait();
         }

@@ -1,4 +1,4 @@
-//! One X.509 certificate of any version. webpki reads only v3, and the PostgreSQL manual makes v1.
+//! An X.509 certificate of any version. webpki parses only v3, but the commands in the PostgreSQL manual create v1.
 
 use std::ops::Deref;
 
@@ -34,7 +34,7 @@ impl<'a> Certificate<'a> {
         }
     }
 
-    /// Returns its name for an error message.
+    /// Describes the certificate for an error message.
     pub fn label(&self) -> String {
         format!("the certificate {:?}", self.subject().to_string())
     }
@@ -64,7 +64,8 @@ impl<'a> Certificate<'a> {
         if self.signature == self.signature_algorithm && issuer.has_signed(message, signature, fitting) {
             return Ok(());
         }
-        // A false signature cannot be told from one by a key that is too short, which OpenSSL may accept.
+        // An invalid signature cannot be told apart from one made with a key that is too short, which OpenSSL may
+        // accept.
         Err(TlsError::Unusable(format!(
             "the signature on {} is false, or uses an unsupported algorithm such as SHA-1 or RSA below 2048 bits",
             self.label()
@@ -90,7 +91,7 @@ impl<'a> Certificate<'a> {
         Any::from_der(after_first).ok().map(|(_, algorithm)| algorithm.data)
     }
 
-    /// The chain's check has refused a certificate whose names cannot be read.
+    /// Returns no names if the extension is damaged. The chain check has already rejected such a certificate.
     pub fn alternative_names(&self) -> &[GeneralName<'_>] {
         self.subject_alternative_name().ok().flatten().map_or(&[], |names| &names.value.general_names)
     }

@@ -16,7 +16,7 @@ use super::error::TlsError;
 /// This bounds the work that a server can cause by sending many certificates with one name.
 const MAX_CANDIDATES: u32 = 64;
 
-pub struct Search<'a> {
+pub struct PathSearch<'a> {
     roots: &'a [Certificate<'a>],
     /// The certificates that the server sent besides its own.
     sent: &'a [Certificate<'a>],
@@ -26,23 +26,23 @@ pub struct Search<'a> {
 }
 
 /// A path that has passed every check.
-pub struct Trusted {
+pub struct VerifiedPath {
     pub has_name_constraints: bool,
 }
 
-impl<'a> Search<'a> {
+impl<'a> PathSearch<'a> {
     pub fn new(roots: &'a [Certificate], sent: &'a [Certificate], algorithms: &'a [Algorithm], now: UnixTime) -> Self {
         Self { roots, sent, algorithms, now, candidates_left: MAX_CANDIDATES }
     }
 
-    pub fn verify(mut self, server: &'a Certificate) -> Result<Trusted, TlsError> {
+    pub fn verify(mut self, server: &'a Certificate) -> Result<VerifiedPath, TlsError> {
         check_any(server, self.now)?;
         check_server(server)?;
         self.complete(&[server], server)
     }
 
     /// `path` starts at the server's certificate and ends at `last`, and all of it has been checked.
-    fn complete(&mut self, path: &[&'a Certificate<'a>], last: &Certificate) -> Result<Trusted, TlsError> {
+    fn complete(&mut self, path: &[&'a Certificate<'a>], last: &Certificate) -> Result<VerifiedPath, TlsError> {
         // An intermediate in the root file helps to build the path, but only a self-signed root ends it.
         if last.is_self_signed() {
             require(self.roots.iter().any(|root| root.der == last.der), last, "is not among the root certificates")?;
@@ -72,11 +72,11 @@ impl<'a> Search<'a> {
 
     /// Leaves name constraints to webpki, which compares them with alternative names only. A name in
     /// the subject that OpenSSL would compare as well is therefore refused.
-    fn check_name_constraints(&self, path: &[&Certificate], root: &Certificate) -> Result<Trusted, TlsError> {
+    fn check_name_constraints(&self, path: &[&Certificate], root: &Certificate) -> Result<VerifiedPath, TlsError> {
         let is_constrained = |authority: &&Certificate| !matches!(authority.name_constraints(), Ok(None));
-        let [server, intermediates @ .., _] = path else { return Ok(Trusted { has_name_constraints: false }) };
+        let [server, intermediates @ .., _] = path else { return Ok(VerifiedPath { has_name_constraints: false }) };
         if !path.iter().skip(1).any(is_constrained) {
-            return Ok(Trusted { has_name_constraints: false });
+            return Ok(VerifiedPath { has_name_constraints: false });
         }
         let has_dns_name = server.alternative_names().iter().any(|name| matches!(name, GeneralName::DNSName(_)));
         let has_dotted_common_name = server.subject().iter_common_name().any(|name| name.as_slice().contains(&b'.'));
@@ -98,7 +98,7 @@ impl<'a> Search<'a> {
                 "{label} breaks its authority's name constraints, or has names outside subjectAltName"
             )));
         }
-        Ok(Trusted { has_name_constraints: true })
+        Ok(VerifiedPath { has_name_constraints: true })
     }
 }
 
@@ -143,13 +143,15 @@ fn check_server(server: &Certificate) -> Result<(), TlsError> {
     require(may_serve, server, "is not meant for TLS servers")
 }
 
-/// `below` is the path up to the certificate that `authority` is to have issued.
+/// Checks that `authority` may issue certificates. `below` is the path from the server's certificate to the one that it
+/// issued.
 fn check_authority(authority: &Certificate, below: &[&Certificate]) -> Result<(), TlsError> {
     let constraints = authority.basic_constraints().ok().flatten().map(|extension| extension.value);
     let usage = authority.key_usage().ok().flatten().map(|extension| extension.value);
     let is_authority = match constraints {
         Some(constraints) => constraints.ca,
-        // Only a root may do without the mark: if v1 has no room for it, or if its key usage says as much.
+        // Only a root may lack basicConstraints: if it is X.509 v1, which has no extensions, or if it has a keyUsage
+        // instead.
         None => authority.is_self_signed() && (authority.version() == X509Version::V1 || usage.is_some()),
     };
     require(is_authority, authority, "is not an authority's")?;

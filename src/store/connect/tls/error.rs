@@ -1,4 +1,4 @@
-//! Why there is no TLS with a server that answers.
+//! The error for a reachable server with which TLS cannot be set up.
 
 use std::sync::Arc;
 

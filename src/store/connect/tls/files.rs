@@ -12,14 +12,14 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 
 use super::certificate::Certificate;
-use crate::files;
 use crate::store::connect::parameters::Parameters;
+use crate::{files, tls};
 
 const MAX_BYTES: u64 = 16 << 20;
 
 pub type Roots = Arc<[CertificateDer<'static>]>;
 
-pub struct Files {
+pub struct CertificateFiles {
     roots: RootSource,
     /// The parameter or variable that names revocation lists.
     revocation_origin: Option<&'static str>,
@@ -35,7 +35,7 @@ enum RootSource {
     Default(Option<PathBuf>),
 }
 
-impl Files {
+impl CertificateFiles {
     pub fn locate(parameters: &Parameters) -> Self {
         let in_home = |file| parameters.in_home(".postgresql").map(|directory| directory.join(file));
         let roots = match parameters.path("sslrootcert") {
@@ -107,7 +107,8 @@ pub fn system_roots() -> Roots {
     ROOTS.clone()
 }
 
-/// OpenSSL completes a lone client certificate with the intermediates in the root file.
+/// Returns the intermediates in the root file that lead up from `own`. OpenSSL sends these with a client certificate
+/// that has no chain.
 fn intermediates_above(own: &Certificate, roots: &[CertificateDer]) -> Vec<CertificateDer<'static>> {
     let parsed = roots.iter().filter_map(|der| Certificate::parse(der).ok());
     let candidates: Vec<_> = parsed.filter(|certificate| !certificate.is_self_signed()).collect();
@@ -116,9 +117,9 @@ fn intermediates_above(own: &Certificate, roots: &[CertificateDer]) -> Vec<Certi
     issuers.map(|issuer| issuer.der.to_vec().into()).collect()
 }
 
-/// Returns at least one certificate.
+/// Returns at least one certificate. As in libpq, the file must be PEM.
 fn read_certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    let pem = tidy_pem(&files::read_bytes(path, MAX_BYTES)?);
+    let pem = tls::pem_text(&files::read_bytes(path, MAX_BYTES)?);
     let certificates: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
     let certificates = certificates.ok().context("it is not valid PEM")?;
     ensure!(!certificates.is_empty(), "it holds no certificate (expected -----BEGIN CERTIFICATE-----)");
@@ -132,17 +133,10 @@ fn read_key(path: &Path) -> anyhow::Result<PrivateKeyDer<'static>> {
     let forbidden = if metadata.uid() == 0 { 0o037 } else { 0o077 };
     ensure!(metadata.mode() & forbidden == 0, "others have access to it; chmod 600 it, or 640 if root owns it");
     let contents = files::read_bytes(path, MAX_BYTES)?;
-    let pem = tidy_pem(&contents);
+    let pem = tls::pem_text(&contents);
     ensure!(
         !pem.contains("BEGIN ENCRYPTED PRIVATE KEY") && !pem.contains("Proc-Type: 4,ENCRYPTED"),
         "it is encrypted, and sslpassword is not supported; decrypt it with `openssl pkey`"
     );
-    let key = PrivateKeyDer::from_pem_slice(pem.as_bytes()).ok().or_else(|| PrivateKeyDer::try_from(contents).ok());
-    key.context("it holds no private key in PEM or DER")
-}
-
-/// Removes a byte order mark and indentation. The text around the blocks may be in any encoding.
-fn tidy_pem(contents: &[u8]) -> String {
-    let (text, ..) = encoding_rs::UTF_8.decode(contents);
-    text.lines().flat_map(|line| [line.trim_start_matches('\u{feff}').trim(), "\n"]).collect()
+    tls::read_private_key(&contents).context("it holds no private key in PEM or DER")
 }

@@ -1,4 +1,4 @@
-//! `sslmode` and its companions, with the meanings that libpq gives them.
+//! TLS to the database: `sslmode` and the related parameters, with the meanings that libpq gives them.
 
 mod certificate;
 mod chain;
@@ -21,15 +21,15 @@ use tokio_rustls::client::TlsStream;
 
 use self::certificate::Certificate;
 pub use self::error::TlsError;
-use self::files::Files;
-use self::verifier::Verifier;
+use self::files::CertificateFiles;
+use self::verifier::LibpqVerifier;
 use super::parameters::{Parameters, is_one};
 
 /// The protocol name that a server must agree to when TLS starts without a request.
 const ALPN: &[u8] = b"postgresql";
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Mode {
+pub enum SslMode {
     Disable,
     Allow,
     Prefer,
@@ -38,20 +38,20 @@ pub enum Mode {
     VerifyFull,
 }
 
-pub struct Tls {
-    pub mode: Mode,
+pub struct TlsSettings {
+    pub mode: SslMode,
     /// Whether the handshake starts without the protocol's request, as PostgreSQL 17 allows.
     pub is_direct: bool,
-    sends_name: bool,
+    sends_sni: bool,
     versions: Vec<&'static SupportedProtocolVersion>,
-    files: Files,
+    files: CertificateFiles,
 }
 
-impl Tls {
+impl TlsSettings {
     pub fn read(parameters: &Parameters) -> anyhow::Result<Self> {
-        use Mode::*;
+        use SslMode::*;
 
-        let files = Files::locate(parameters);
+        let files = CertificateFiles::locate(parameters);
         let modes = [
             ("disable", Disable),
             ("allow", Allow),
@@ -69,8 +69,8 @@ impl Tls {
         );
         let is_direct = parameters.choice("sslnegotiation", &[("postgres", false), ("direct", true)])? == Some(true);
         ensure!(mode >= Require || !is_direct, "{}=direct needs sslmode=require", parameters.origin("sslnegotiation"));
-        let sends_name = parameters.bytes("sslsni").is_none_or(is_one);
-        Ok(Self { mode, is_direct, sends_name, versions: read_versions(parameters)?, files })
+        let sends_sni = parameters.bytes("sslsni").is_none_or(is_one);
+        Ok(Self { mode, is_direct, sends_sni, versions: read_versions(parameters)?, files })
     }
 
     /// Reads the certificate files anew, so replacing them needs no restart.
@@ -88,25 +88,25 @@ impl Tls {
 
     fn client_config(&self, host_name: Option<&str>) -> anyhow::Result<ClientConfig> {
         let roots = match (self.files.roots()?, self.mode) {
-            (None, Mode::VerifyFull) => Some(files::system_roots()),
-            (None, Mode::VerifyCa) => {
+            (None, SslMode::VerifyFull) => Some(files::system_roots()),
+            (None, SslMode::VerifyCa) => {
                 bail!("sslmode=verify-ca needs a root certificate; set sslrootcert, or create ~/.postgresql/root.crt")
             }
             (roots, _) => roots,
         };
-        let name = (self.mode == Mode::VerifyFull)
+        let name = (self.mode == SslMode::VerifyFull)
             .then(|| host_name.map(str::to_owned).context("sslmode=verify-full needs a host besides hostaddr"))
             .transpose()?;
         let provider = crate::tls::provider();
         let identity = self.files.identity(roots.as_deref().unwrap_or_default(), &provider)?;
-        let verifier = Verifier { roots, name, algorithms: provider.signature_verification_algorithms };
+        let verifier = LibpqVerifier { roots, name, algorithms: provider.signature_verification_algorithms };
         let builder = ClientConfig::builder_with_provider(provider).with_protocol_versions(&self.versions)?;
         let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
         let mut config = match identity {
             Some(identity) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity))),
             None => builder.with_no_client_auth(),
         };
-        config.enable_sni = self.sends_name;
+        config.enable_sni = self.sends_sni;
         config.alpn_protocols.extend(self.is_direct.then(|| ALPN.to_vec()));
         Ok(config)
     }

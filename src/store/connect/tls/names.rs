@@ -5,12 +5,12 @@ use std::net::IpAddr;
 use x509_parser::prelude::GeneralName;
 
 use super::certificate::Certificate;
-use super::chain::Trusted;
+use super::chain::VerifiedPath;
 use super::error::TlsError;
 
-/// The common name counts only if no alternative name is of the host's kind, an address or a DNS
-/// name. It never counts under name constraints, which it has not been compared with.
-pub fn check(certificate: &Certificate, path: &Trusted, host: &str) -> Result<(), TlsError> {
+/// Checks that the certificate is valid for `host`. The common name is used only if no subjectAltName has the same type
+/// as `host`, IP address or DNS name. It is never used under name constraints, because it was not checked against them.
+pub fn check(certificate: &Certificate, path: &VerifiedPath, host: &str) -> Result<(), TlsError> {
     let (mut dns_names, mut addresses, mut has_unreadable) = (Vec::new(), Vec::new(), false);
     for name in certificate.alternative_names() {
         match name {

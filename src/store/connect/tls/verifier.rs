@@ -6,13 +6,17 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{CertificateError, DigitallySignedStruct, Error, SignatureScheme};
 
 use super::certificate::Certificate;
-use super::chain::Search;
+use super::chain::PathSearch;
 use super::files::Roots;
 use super::names;
 
-/// The server must always prove that it holds its certificate's key, which channel binding relies on.
+/// Verifies the database's certificate by libpq's rules. In every mode the server must prove that it holds the
+/// certificate's key, because channel binding relies on that.
+///
+/// The handshake signatures are checked against the bare public key, since rustls's own functions reject an X.509 v1
+/// certificate.
 #[derive(Debug)]
-pub struct Verifier {
+pub struct LibpqVerifier {
     /// Without roots, any certificate is accepted.
     pub roots: Option<Roots>,
     /// The host that the certificate must be for, under `verify-full`.
@@ -20,7 +24,7 @@ pub struct Verifier {
     pub algorithms: WebPkiSupportedAlgorithms,
 }
 
-impl ServerCertVerifier for Verifier {
+impl ServerCertVerifier for LibpqVerifier {
     fn verify_server_cert(
         &self,
         server: &CertificateDer<'_>,
@@ -32,7 +36,7 @@ impl ServerCertVerifier for Verifier {
         if self.roots.is_some() || self.name.is_some() {
             let server = Certificate::parse(server)?;
             let (roots, sent) = (readable(self.roots.as_deref().unwrap_or_default()), readable(sent));
-            let path = Search::new(&roots, &sent, self.algorithms.all, now).verify(&server)?;
+            let path = PathSearch::new(&roots, &sent, self.algorithms.all, now).verify(&server)?;
             if let Some(host) = &self.name {
                 names::check(&server, &path, host)?;
             }

@@ -1,5 +1,5 @@
-//! Opens a subscription's connections. The addresses that the guard checks are the very ones that are connected to, or
-//! that the proxy is asked for. So a name cannot change in between.
+//! Opens a subscription's connections. The addresses that the guard checks are exactly those that are connected to, or
+//! sent to the proxy, so DNS rebinding cannot bypass the guard.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -9,10 +9,10 @@ use std::sync::Arc;
 use tokio::net::TcpStream;
 
 use super::keys::AccessMaterial;
-use super::link::{Socket, Stage, Trace};
 use super::proxy::Proxy;
 use super::resolver::Resolver;
-use super::tls::Tls;
+use super::tls::SubscriptionTls;
+use super::watched_stream::{RequestTrace, Socket, Stage};
 use super::{Fault, Network, tcp};
 use crate::clock;
 use crate::model::attempt::{ErrorCode, Failure};
@@ -20,33 +20,33 @@ use crate::model::input::Invalid;
 use crate::model::receiver_url::ReceiverUrl;
 use crate::model::subscription::Subscription;
 
-pub struct Route {
+pub struct Dialer {
     pub subscription: Arc<Subscription>,
     pub network: Arc<Network>,
     resolver: Rc<Resolver>,
-    tls: Tls,
+    tls: SubscriptionTls,
 }
 
 fn unusable(invalid: Invalid) -> Fault {
     Fault::failed(ErrorCode::Secret, invalid.to_string())
 }
 
-impl Route {
+impl Dialer {
     pub fn new(
         subscription: Arc<Subscription>,
         network: Arc<Network>,
         resolver: Rc<Resolver>,
         material: &AccessMaterial,
     ) -> Result<Self, Fault> {
-        Ok(Self { tls: Tls::new(&network, material).map_err(unusable)?, subscription, network, resolver })
+        Ok(Self { tls: SubscriptionTls::new(&network, material).map_err(unusable)?, subscription, network, resolver })
     }
 
     pub fn check_certificate(&self) -> Result<(), Fault> {
         self.tls.check_unexpired(clock::now()).map_err(unusable)
     }
 
-    /// `url` is the receiver's or the token server's.
-    pub async fn dial(&self, url: &ReceiverUrl, trace: &Trace) -> Result<Box<dyn Socket>, Fault> {
+    /// Connects to `url`, which is the receiver's or the token server's, and does the TLS handshake if it is `https`.
+    pub async fn dial(&self, url: &ReceiverUrl, trace: &RequestTrace) -> Result<Box<dyn Socket>, Fault> {
         trace.is_tunnelled.set(false);
         let stream = self.connect(url, trace).await?;
         let socket: Box<dyn Socket> = match url.is_https() {
@@ -56,11 +56,11 @@ impl Route {
             }
             false => Box::new(stream),
         };
-        trace.stage.set(Stage::Request);
+        trace.stage.set(Stage::HttpRequest);
         Ok(socket)
     }
 
-    async fn connect(&self, url: &ReceiverUrl, trace: &Trace) -> Result<TcpStream, Fault> {
+    async fn connect(&self, url: &ReceiverUrl, trace: &RequestTrace) -> Result<TcpStream, Fault> {
         let (host, port, endpoint) = (url.host(), url.port(), &self.subscription.endpoint);
         let proxy = self.network.proxy_for(&host);
         if let Some(proxy) = self.network.proxy_that_resolves(endpoint, &host) {
@@ -81,18 +81,19 @@ impl Route {
         }
     }
 
-    async fn tunnel(&self, proxy: &Proxy, targets: &[String], trace: &Trace) -> Result<TcpStream, Fault> {
+    async fn tunnel(&self, proxy: &Proxy, targets: &[String], trace: &RequestTrace) -> Result<TcpStream, Fault> {
         trace.stage.set(Stage::Tunnel);
         trace.is_tunnelled.set(true);
         let open = |target| proxy.tunnel(&self.resolver, target, trace.deadline());
-        // The proxy has judged such a failure already, so `blame` need not ask it again.
+        // `Proxy::tunnel` has already checked whose fault a failure is, so `attribute_fault` need not probe the proxy
+        // again.
         tcp::first_to_succeed(targets, trace.deadline(), |target| open(target.as_str()))
             .await
             .inspect_err(|_| trace.is_tunnelled.set(false))
     }
 
-    /// A tunnel that breaks or stays silent is the receiver's failure only if the proxy is alive.
-    pub async fn blame(&self, fault: Fault, trace: &Trace) -> Fault {
+    /// Blames a broken or timed-out tunnel on the proxy if that is down, and otherwise returns `fault` unchanged.
+    pub async fn attribute_fault(&self, fault: Fault, trace: &RequestTrace) -> Fault {
         match (&fault, &self.network.proxy) {
             (Fault::Failed(Failure { code: ErrorCode::Network | ErrorCode::Timeout, .. }), Some(proxy))
                 if trace.is_tunnelled.get() =>
@@ -115,13 +116,13 @@ impl Route {
             Stage::Tunnel => "the proxy did not reach the receiver",
             Stage::Connecting => "the receiver did not accept the connection",
             Stage::Handshake => "the receiver did not finish the TLS handshake",
-            Stage::Request => "the receiver did not answer",
+            Stage::HttpRequest => "the receiver did not answer",
         };
         Fault::failed(ErrorCode::Timeout, format!("{what} {within}"))
     }
 
-    /// The fault behind an error on a connection.
-    pub fn broken(&self, error: &io::Error, doing: &str) -> Fault {
-        self.tls.explain(error).unwrap_or_else(|| Fault::of_io(error, ErrorCode::Network, doing))
+    /// Converts an I/O error on an open connection, recognizing TLS errors.
+    pub fn explain_io_error(&self, error: &io::Error, doing: &str) -> Fault {
+        self.tls.explain(error).unwrap_or_else(|| Fault::from_io(error, ErrorCode::Network, doing))
     }
 }

@@ -1,5 +1,7 @@
-//! After a step of the sequencer has failed, the worker is unwell until the same work succeeds. But a load
-//! balancer sends an unwell worker no more of it. So the step is rehearsed, and rolled back.
+//! Finds out when publishing works again after a sequencer step has failed.
+//!
+//! The worker reports itself unhealthy until the failed work succeeds, but a load balancer sends an unhealthy worker no
+//! more publishes. So the failed step is repeated as a dry run, in a transaction that is rolled back.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -14,22 +16,22 @@ use crate::model::names::Repository;
 use crate::store::sequencing::{self, Offer, Watermark};
 use crate::store::{self, StoreError};
 
-const BETWEEN_REHEARSALS: Duration = Duration::from_secs(1);
-/// A small event may still fit on a disk that is full. After this long, other publishes that succeed
-/// show that only the failed events were to blame.
-const DOUBT: Duration = Duration::from_secs(60);
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+/// A small event may still fit on a full disk, so another successful publish does not prove recovery at once. After
+/// this long it does: only the failed events were at fault.
+const DISTRUST_PERIOD: Duration = Duration::from_secs(60);
 
-type Request = (Repository, Vec<Draft>);
+type FailedPublish = (Repository, Vec<Draft>);
 
 #[derive(Default)]
-pub(super) struct Rehearsals {
+pub(super) struct RecoveryProbe {
     mark: Option<Mark>,
-    /// The events that were last refused, and when.
-    refused: Option<(Rc<[Request]>, Instant)>,
-    rehearsed_at: Option<Instant>,
+    /// The events that the database last rejected, and when.
+    refused: Option<(Rc<[FailedPublish]>, Instant)>,
+    probed_at: Option<Instant>,
 }
 
-impl Rehearsals {
+impl RecoveryProbe {
     pub fn step_failed(&mut self, system: &System, began: Instant, error: &StoreError, publishes: &[Publish]) {
         system.health.mark(&mut self.mark, Problem::Publishing, began, error);
         let requests = match error {
@@ -37,7 +39,8 @@ impl Rehearsals {
             StoreError::Unavailable(_) => {
                 publishes.iter().map(|it| (it.repository.clone(), it.drafts.clone())).collect()
             }
-            // These very events would be refused for ever. What matters is whether any event is taken.
+            // These events would be rejected every time, so the dry run uses a plain event to test whether any is
+            // accepted.
             _ => {
                 let plain = Draft { content: Event::test(clock::now()).content, idempotency_key: None };
                 Rc::from([(Repository::reserved(), vec![plain])])
@@ -46,19 +49,19 @@ impl Rehearsals {
         self.refused = Some((requests, began));
     }
 
-    /// Returns a rehearsal if one is due. Its result goes to [`Self::ended`].
+    /// Returns a dry run if one is due. Its result must be passed to [`Self::ended`].
     pub fn step_succeeded(
         &mut self,
         system: &Arc<System>,
         watermark: &Watermark,
         published_any: bool,
     ) -> Option<impl Future<Output = store::Result<()>> + use<>> {
-        self.refused.take_if(|(_, at)| published_any && at.elapsed() > DOUBT);
+        self.refused.take_if(|(_, at)| published_any && at.elapsed() > DISTRUST_PERIOD);
         let Some((requests, _)) = self.refused.clone() else {
             self.mark = None;
             return None;
         };
-        if self.rehearsed_at.is_some_and(|at| at.elapsed() < BETWEEN_REHEARSALS) {
+        if self.probed_at.is_some_and(|at| at.elapsed() < PROBE_INTERVAL) {
             return None;
         }
         let (system, watermark) = (system.clone(), watermark.clone());
@@ -74,7 +77,7 @@ impl Rehearsals {
             Ok(()) => *self = Self::default(),
             Err(error) => {
                 system.health.mark(&mut self.mark, Problem::Publishing, Instant::now(), error);
-                self.rehearsed_at = Some(Instant::now());
+                self.probed_at = Some(Instant::now());
             }
         }
     }

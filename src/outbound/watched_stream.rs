@@ -1,5 +1,8 @@
-//! The connection as awc sees it: plain text, with no 1xx heads, and watched. awc writes the whole request before it
-//! reads, and reads nothing after a failed write. So a request that cannot go on is dropped here, and the answer counts.
+//! Wraps the socket that awc uses, after any TLS, to work around two limits of awc.
+//!
+//! awc treats a 1xx response as final, so the wrapper removes those. awc also writes the whole request before it reads,
+//! and reads nothing after a failed write, so it would miss an early response such as a 401 or a 413. The wrapper
+//! therefore discards the rest of a request that cannot be sent, and lets awc go on to read the response.
 
 use std::cell::{Cell, RefCell};
 use std::pin::Pin;
@@ -12,13 +15,13 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::Instant;
 
 use super::Fault;
-use super::interim::Interim;
+use super::interim::InterimFilter;
 
 pub trait Socket: AsyncRead + AsyncWrite + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin> Socket for T {}
 
-/// How far a request has come.
+/// The stage that a request has reached, which a timeout's message names.
 #[derive(Clone, Copy, Default)]
 pub enum Stage {
     Resolving,
@@ -26,37 +29,38 @@ pub enum Stage {
     Tunnel,
     Handshake,
     #[default]
-    Request,
+    HttpRequest,
 }
 
-/// What happened below awc during the current request.
+/// What the dialer and the [`WatchedStream`] saw during the current request, which awc does not report.
 #[derive(Default)]
-pub struct Trace {
+pub struct RequestTrace {
     deadline: Cell<Option<Instant>>,
     pub stage: Cell<Stage>,
-    /// It did not go over a kept connection.
-    pub dialled: Cell<bool>,
-    /// Its connection goes through the proxy. This outlasts the request, as the connection does.
+    /// Whether the request opened a new connection instead of reusing one.
+    pub is_new_connection: Cell<bool>,
+    /// Whether the connection goes through the proxy. [`Self::reset`] keeps this, since the connection may be reused.
     pub is_tunnelled: Cell<bool>,
     pub dial_fault: RefCell<Option<Fault>>,
-    /// The receiver sent something.
-    pub heard: Cell<bool>,
+    /// Whether the receiver has sent any bytes.
+    pub has_received_bytes: Cell<bool>,
     pub status: Cell<Option<u16>>,
-    /// Not all of the request was sent.
-    pub is_cut_short: Cell<bool>,
-    /// With an answer that came before the request's end: when the receiver last took some of that.
-    pub taken_after_answer: Cell<Option<Instant>>,
+    /// Whether the rest of the request was discarded instead of sent.
+    pub is_request_truncated: Cell<bool>,
+    /// When the receiver last accepted request bytes. It is set only after a 2xx that arrived before the request was
+    /// fully sent.
+    pub last_write_after_response: Cell<Option<Instant>>,
 }
 
-impl Trace {
+impl RequestTrace {
     pub fn reset(&self, deadline: Instant) {
         self.deadline.set(Some(deadline));
         self.stage.take();
-        self.dialled.take();
-        self.heard.take();
+        self.is_new_connection.take();
+        self.has_received_bytes.take();
         self.status.take();
-        self.is_cut_short.take();
-        self.taken_after_answer.take();
+        self.is_request_truncated.take();
+        self.last_write_after_response.take();
     }
 
     pub fn deadline(&self) -> Instant {
@@ -64,67 +68,69 @@ impl Trace {
     }
 }
 
-pub struct Link {
+pub struct WatchedStream {
     socket: Box<dyn Socket>,
-    interim: Interim,
-    trace: Rc<Trace>,
-    /// Met while the request was still being written, and kept for awc's read.
+    interim: InterimFilter,
+    trace: Rc<RequestTrace>,
+    /// A read error that occurred while the request was being written. awc's next read returns it.
     read_error: Option<io::Error>,
-    /// Since the request began, awc has only written.
+    /// Whether awc has not read anything since the current request began.
     is_writing: bool,
 }
 
-impl Link {
-    pub fn new(socket: Box<dyn Socket>, trace: Rc<Trace>) -> Self {
-        Self { socket, interim: Interim::default(), trace, read_error: None, is_writing: false }
+impl WatchedStream {
+    pub fn new(socket: Box<dyn Socket>, trace: Rc<RequestTrace>) -> Self {
+        Self { socket, interim: InterimFilter::default(), trace, read_error: None, is_writing: false }
     }
 
-    /// Reads up to the final status. Returns false if the connection has ended before.
+    /// Reads until the final status has arrived. Returns `false` if the connection ends first.
     fn poll_status(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<bool>> {
-        while self.interim.is_seeking() {
+        while self.interim.awaits_status() {
             let mut space = [std::mem::MaybeUninit::uninit(); 4096];
             let mut read = ReadBuf::uninit(&mut space);
             ready!(Pin::new(&mut self.socket).poll_read(cx, &mut read))?;
             if read.filled().is_empty() {
                 return Poll::Ready(Ok(false));
             }
-            self.trace.heard.set(true);
+            self.trace.has_received_bytes.set(true);
             self.trace.status.set(self.interim.push(read.filled())?);
         }
         Poll::Ready(Ok(true))
     }
 
-    /// Does a write, or pretends to with `skipped` once the rest of the request is of no use. As RFC 9112 asks in section
-    /// 9.5, it watches for an answer meanwhile. After a 2xx it goes on: that receiver may still read the event.
+    /// Runs `write`, and watches for an early response while the write is blocked (RFC 9112, section 9.5).
+    ///
+    /// After a failed write or an early response other than 2xx, it stops writing and returns `skipped`, as if the
+    /// write had succeeded. After an early 2xx it keeps writing, because that receiver may still read the event.
     fn poll_send<T>(
         &mut self,
         cx: &mut Context<'_>,
         skipped: T,
         write: impl FnOnce(Pin<&mut Box<dyn Socket>>, &mut Context<'_>) -> Poll<io::Result<T>>,
     ) -> Poll<io::Result<T>> {
-        if self.trace.is_cut_short.get() {
+        if self.trace.is_request_truncated.get() {
             return Poll::Ready(Ok(skipped));
         }
         match write(Pin::new(&mut self.socket), cx) {
             Poll::Ready(Ok(written)) => {
-                self.trace.taken_after_answer.update(|earlier| earlier.map(|_| Instant::now()));
+                self.trace.last_write_after_response.update(|earlier| earlier.map(|_| Instant::now()));
                 return Poll::Ready(Ok(written));
             }
             Poll::Ready(Err(_)) => {}
             Poll::Pending => match ready!(self.poll_status(cx)) {
                 Ok(true) if matches!(self.trace.status.get(), Some(200..300)) => {
-                    self.trace.taken_after_answer.update(|earlier| earlier.or(Some(Instant::now())));
+                    self.trace.last_write_after_response.update(|earlier| earlier.or(Some(Instant::now())));
                     return Poll::Pending;
                 }
                 ended => self.read_error = ended.err(),
             },
         }
-        self.trace.is_cut_short.set(true);
+        self.trace.is_request_truncated.set(true);
         Poll::Ready(Ok(skipped))
     }
 }
 
-impl AsyncRead for Link {
+impl AsyncRead for WatchedStream {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, out: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         self.is_writing = false;
         self.read_error.take().map_or(Ok(()), Err)?;
@@ -141,10 +147,10 @@ impl AsyncRead for Link {
     }
 }
 
-impl AsyncWrite for Link {
+impl AsyncWrite for WatchedStream {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         if !std::mem::replace(&mut self.is_writing, true) {
-            self.interim.expect_answer();
+            self.interim.expect_response();
         }
         self.poll_send(cx, bytes.len(), |socket, cx| socket.poll_write(cx, bytes))
     }
@@ -159,7 +165,7 @@ impl AsyncWrite for Link {
 }
 
 /// Only actix's own TLS wrappers ask for readiness, and this connection goes through none.
-impl ActixStream for Link {
+impl ActixStream for WatchedStream {
     fn poll_read_ready(&self, _: &mut Context<'_>) -> Poll<io::Result<Ready>> {
         Poll::Ready(Ok(Ready::READABLE))
     }
@@ -169,7 +175,7 @@ impl ActixStream for Link {
     }
 }
 
-impl fmt::Debug for Link {
+impl fmt::Debug for WatchedStream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Link")
     }

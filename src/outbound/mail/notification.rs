@@ -1,4 +1,5 @@
-//! What a mail says. It is plain text, and of users' text it has only a subscription's name, quoted on one line.
+//! Composes a notification mail. The mail is plain text. The only free text from users in it is a subscription's name,
+//! which is quoted and kept on one line.
 
 use lettre::Message;
 use lettre::message::Mailbox;
@@ -14,8 +15,8 @@ use crate::model::time::Timestamp;
 
 const NAME_CHARACTERS: usize = 80;
 
-/// The news of one subscription.
-pub struct Item {
+/// What a mail reports about one subscription.
+pub struct NotificationItem {
     pub news: News,
     pub id: SubscriptionId,
     pub repository: Repository,
@@ -30,18 +31,19 @@ pub struct Item {
     pub return_url: Option<WebUrl>,
 }
 
-pub struct Letter<'a> {
+pub struct Notification<'a> {
     pub topic: Topic,
-    /// The worst first.
-    pub items: &'a [Item],
-    /// How many subscriptions it is about, with those that have no item.
+    /// The subscriptions to describe in detail, most severe first.
+    pub items: &'a [NotificationItem],
+    /// The number of subscriptions that the mail is about, including those left out of `items`.
     pub total: usize,
     pub recovered: usize,
     pub product: Option<&'a str>,
     pub public_url: Option<&'a PublicUrl>,
 }
 
-/// With no character that could end the quotation, begin a line, or turn the text around it.
+/// Quotes and truncates a name. Characters that could close the quote, start a line or change the text direction become
+/// spaces.
 fn quoted(name: &str) -> String {
     let is_unsafe = |c: char| c.is_control() || matches!(c, '"' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut characters = name.trim().chars().map(|c| if is_unsafe(c) { ' ' } else { c });
@@ -49,7 +51,7 @@ fn quoted(name: &str) -> String {
     format!("\"{start}{}\"", characters.next().map_or("", |_| "…"))
 }
 
-fn predicate(news: News) -> &'static str {
+fn state_phrase(news: News) -> &'static str {
     match news {
         News::Failing => "is failing",
         News::Disabled => "is disabled",
@@ -57,10 +59,10 @@ fn predicate(news: News) -> &'static str {
     }
 }
 
-impl Letter<'_> {
-    /// `id` is the same when the same mail is sent again, so that mail programs drop the duplicate.
+impl Notification<'_> {
+    /// Builds the message. `id` must be the same when a mail is sent again, so that mail clients drop the duplicate.
     pub fn message(&self, from: &Mailbox, to: &MailAddress, id: &str) -> Result<Message, MailError> {
-        // Keeps out-of-office replies away, by RFC 3834.
+        // This header suppresses out-of-office replies (RFC 3834).
         let automatic = HeaderValue::new(HeaderName::new_from_ascii_str("Auto-Submitted"), "auto-generated".into());
         Message::builder()
             .from(from.clone())
@@ -78,10 +80,14 @@ impl Letter<'_> {
         let about = match (self.items, reader) {
             ([only], Reader::Customer) => {
                 let place = only.origin.as_deref().and_then(|origin| origin.split_once("://"));
-                format!("Your webhook endpoint {} {}", place.map_or(only.id.as_str(), |it| it.1), predicate(only.news))
+                format!(
+                    "Your webhook endpoint {} {}",
+                    place.map_or(only.id.as_str(), |it| it.1),
+                    state_phrase(only.news)
+                )
             }
             ([only], Reader::Operator) => {
-                format!("The subscription {} on {} {}", only.id, only.repository, predicate(only.news))
+                format!("The subscription {} on {} {}", only.id, only.repository, state_phrase(only.news))
             }
             _ => {
                 let (things, troubled) = (reader.words("Webhook subscriptions"), self.total - self.recovered);
@@ -101,7 +107,7 @@ impl Letter<'_> {
     }
 
     fn body(&self) -> String {
-        let mut parts = Vec::from_iter(self.items.iter().map(|item| self.part(item)));
+        let mut parts = Vec::from_iter(self.items.iter().map(|item| self.describe(item)));
         if let more @ 1.. = self.total - self.items.len() {
             let place = self.public_url.map(|url| format!(" See them all at {}/", url.as_str())).unwrap_or_default();
             parts.push(format!("There is news of {} more.{place}\n", number(more as i64)));
@@ -109,8 +115,8 @@ impl Letter<'_> {
         parts.join("\n\n")
     }
 
-    fn part(&self, item: &Item) -> String {
-        let (reader, is_over) = (self.topic.reader(), item.news == News::Recovered);
+    fn describe(&self, item: &NotificationItem) -> String {
+        let (reader, has_recovered) = (self.topic.reader(), item.news == News::Recovered);
         let mut facts = Vec::new();
         facts.extend(item.name.as_deref().map(|name| ("Name", quoted(name))));
         facts.extend(item.origin.clone().map(|origin| ("Sends to", origin)));
@@ -122,9 +128,9 @@ impl Letter<'_> {
         ));
         facts.extend(item.failure.clone().map(|failure| {
             let reason = if reader == Reader::Customer { failure.public_reason() } else { failure.reason };
-            (if is_over { "It failed because" } else { "Why" }, sentence(&reason))
+            (if has_recovered { "It failed because" } else { "Why" }, sentence(&reason))
         }));
-        facts.push((if is_over { "It failed from" } else { "Failing since" }, item.since.exactly().to_string()));
+        facts.push((if has_recovered { "It failed from" } else { "Failing since" }, item.since.exactly().to_string()));
         let parked = match item.parked {
             0 => String::new(),
             count => format!(". Given up and parked, until you retry them: {}", number(count)),
@@ -142,15 +148,15 @@ impl Letter<'_> {
         let advice = item
             .failure
             .as_ref()
-            .filter(|_| !is_over)
+            .filter(|_| !has_recovered)
             .map(|failure| reader.words(failure.code.advice(&failure.reason)));
         let subject = if reader == Reader::Customer { "Your webhook endpoint" } else { "A subscription" };
         let facts = String::from_iter(facts.into_iter().map(|(label, text)| format!("  {label}: {text}\n")));
         let advice = advice.map(|advice| format!("{advice}\n")).unwrap_or_default();
-        format!("{subject} {}.\n\n{facts}\n{outlook}\n{advice}\n{}", predicate(item.news), self.where_to_go(item))
+        format!("{subject} {}.\n\n{facts}\n{outlook}\n{advice}\n{}", state_phrase(item.news), self.links(item))
     }
 
-    fn where_to_go(&self, item: &Item) -> String {
+    fn links(&self, item: &NotificationItem) -> String {
         let page = self.public_url.map(|url| format!("{}/subscriptions/{}", url.as_str(), item.id));
         let settings = format!(
             "the webhook settings of your {}account",
@@ -159,10 +165,10 @@ impl Letter<'_> {
         match (self.topic.reader(), page, &item.return_url) {
             (Reader::Operator, Some(page), _) => format!("See {page}\nor run: hookrail status {}\n", item.id),
             (Reader::Operator, None, _) => format!("Run: hookrail status {}\n", item.id),
-            (Reader::Customer, page, entrance) => {
-                let entrance = entrance.as_ref().map_or(".".into(), |url| format!(":\n{url}"));
+            (Reader::Customer, page, return_url) => {
+                let return_url = return_url.as_ref().map_or(".".into(), |url| format!(":\n{url}"));
                 let page = page.map(|page| format!("If you have them open already, its page is:\n{page}\n"));
-                format!("Open {settings}{entrance}\n{}", page.unwrap_or_default())
+                format!("Open {settings}{return_url}\n{}", page.unwrap_or_default())
             }
         }
     }

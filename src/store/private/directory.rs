@@ -1,4 +1,4 @@
-//! The private database's folder, and the running of programs on it.
+//! The private database's data directory, and how PostgreSQL's programs are run on it.
 
 use std::fs::{self, File};
 use std::os::fd::{AsRawFd, BorrowedFd};
@@ -11,69 +11,71 @@ use anyhow::Context;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::unistd::{Gid, Uid, User, geteuid};
 
-/// What a socket's path may have, less the socket's own name.
-const MAX_SOCKET_FOLDER_BYTES: usize = 103 - "/.s.PGSQL.5432".len();
+/// The longest directory path that leaves room for the socket's file name within the limit on Unix socket paths.
+const MAX_SOCKET_DIRECTORY_BYTES: usize = 103 - "/.s.PGSQL.5432".len();
 
-/// Whom PostgreSQL runs as when we are root, which it refuses to be.
+/// Returns the user and group to run PostgreSQL as if this process is root, since PostgreSQL refuses to run as root.
 pub fn account(data: &Path, root: &Path) -> anyhow::Result<Option<(Uid, Gid)>> {
     if !geteuid().is_root() {
         return Ok(None);
     }
-    let owners = [data, root].into_iter().filter_map(|folder| fs::metadata(folder).ok());
-    let owners = owners.map(|folder| (Uid::from_raw(folder.uid()), Gid::from_raw(folder.gid())));
+    let owners = [data, root].into_iter().filter_map(|directory| fs::metadata(directory).ok());
+    let owners = owners.map(|directory| (Uid::from_raw(directory.uid()), Gid::from_raw(directory.gid())));
     let usual = ["postgres", "nobody"].into_iter().filter_map(|name| User::from_name(name).ok()?);
     let found = owners.chain(usual.map(|user| (user.uid, user.gid))).find(|(uid, _)| !uid.is_root());
     found.map(Some).context("PostgreSQL does not run as root, and there is no user postgres or nobody to run it as")
 }
 
-pub struct Folder {
+pub struct DataDirectory {
     pub path: PathBuf,
-    open: File,
+    handle: File,
     account: Option<(Uid, Gid)>,
 }
 
-impl Folder {
+impl DataDirectory {
     pub fn open(path: PathBuf, account: Option<(Uid, Gid)>) -> anyhow::Result<Self> {
-        let open = File::open(&path).with_context(|| format!("cannot open {}", path.display()))?;
-        Ok(Self { path, open, account })
+        let handle = File::open(&path).with_context(|| format!("cannot open {}", path.display()))?;
+        Ok(Self { path, handle, account })
     }
 
-    /// Gives a file to the folder's user, who may be the one that runs the worker next time.
-    pub fn share(&self, file: &File) -> nix::Result<()> {
+    /// Makes the database's user the owner of `file`, because that user may be the one who runs the worker next time.
+    pub fn give_to_owner(&self, file: &File) -> nix::Result<()> {
         self.account.map_or(Ok(()), |(uid, gid)| nix::unistd::fchown(file, Some(uid), Some(gid)))
     }
 
     fn fits_a_socket(&self) -> bool {
         let path = self.path.as_os_str();
-        path.len() <= MAX_SOCKET_FOLDER_BYTES && !path.to_string_lossy().contains([',', '"'])
+        path.len() <= MAX_SOCKET_DIRECTORY_BYTES && !path.to_string_lossy().contains([',', '"'])
     }
 
-    /// Its name for programs run by [`Self::command`]. Through their copy of our descriptor it is
-    /// short, and within reach even below a folder that only root may enter.
-    pub fn for_programs(&self) -> PathBuf {
+    /// Returns the directory's path for programs started by [`Self::command`]. Where needed, the path goes through
+    /// their inherited file descriptor, which makes it short, and usable even below a directory that only root may
+    /// enter.
+    pub fn path_for_programs(&self) -> PathBuf {
         match cfg!(target_os = "linux") && (self.account.is_some() || !self.fits_a_socket()) {
-            true => format!("/proc/self/fd/{}", self.open.as_raw_fd()).into(),
+            true => format!("/proc/self/fd/{}", self.handle.as_raw_fd()).into(),
             false => self.path.clone(),
         }
     }
 
-    /// A name that is short enough to connect to the socket in it.
-    pub fn for_clients(&self) -> PathBuf {
+    /// Returns a path to the directory that is short enough for connecting to the socket in it.
+    pub fn path_for_clients(&self) -> PathBuf {
         match self.fits_a_socket() {
             true => self.path.clone(),
-            false => format!("/proc/{}/fd/{}", std::process::id(), self.open.as_raw_fd()).into(),
+            false => format!("/proc/{}/fd/{}", std::process::id(), self.handle.as_raw_fd()).into(),
         }
     }
 
-    /// The program gets SIGINT when the calling thread ends, even by `kill -9`, and no signal from
-    /// the terminal: PostgreSQL must outlast the worker's last save.
+    /// Prepares to run one of PostgreSQL's programs. On Linux the program gets SIGINT when the calling thread ends,
+    /// even by `kill -9`. It gets no signals from the terminal, because PostgreSQL must keep running until the worker's
+    /// last save.
     pub fn command(&self, program: PathBuf) -> Command {
         let mut command = Command::new(program);
         command.env_clear().env("LC_ALL", "C").current_dir("/").stdin(Stdio::null()).process_group(0);
         if let Some((uid, gid)) = self.account {
             command.uid(uid.as_raw()).gid(gid.as_raw());
         }
-        let (descriptor, parent) = (self.open.as_raw_fd(), nix::unistd::getpid());
+        let (descriptor, parent) = (self.handle.as_raw_fd(), nix::unistd::getpid());
         let prepare = move || {
             // SAFETY: `self` keeps the descriptor open while the command is spawned.
             fcntl(unsafe { BorrowedFd::borrow_raw(descriptor) }, FcntlArg::F_SETFD(FdFlag::empty()))?;
