@@ -13,7 +13,7 @@ use url::{Position, Url};
 
 use super::output::say;
 use crate::config::presence::Presence;
-use crate::config::{AdminToken, Flags, Root, Settings, variable};
+use crate::config::{AdminToken, Flags, Root, Settings, secret_variable, variable};
 use crate::model::secret::Secret;
 use crate::model::time::Timestamp;
 use crate::outbound::direct;
@@ -46,8 +46,8 @@ impl Client {
     }
 
     pub fn find(root: &Root, json: bool) -> anyhow::Result<Self> {
-        let token = match variable("HOOKRAIL_TOKEN") {
-            Some(token) => Some((Secret::hide(token), true)),
+        let token = match secret_variable("HOOKRAIL_TOKEN")? {
+            Some(token) => Some((Secret::hide(token.text), true)),
             None => root.admin_token(true)?.map(|token| match token {
                 AdminToken::Variable(token) => (token, true),
                 AdminToken::File(token) => (token, false),

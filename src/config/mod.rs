@@ -1,44 +1,20 @@
-//! What the operator writes, and what else lives in the root folder.
+//! The operator's settings and subscription file, and the other files in the root directory.
 
+mod credentials;
 pub mod ledger;
 pub mod portal;
 pub mod presence;
+mod problems;
 mod root;
 mod settings;
 mod sources;
+mod variables;
 mod watcher;
 pub mod webhooks;
 
-pub use self::root::{AdminToken, Root, RootLock};
+pub use self::credentials::AdminToken;
+pub use self::problems::Problems;
+pub use self::root::{Root, RootLock};
 pub use self::settings::{DatabaseFlags, Flags, Live, Settings, read_authorities};
-pub use self::sources::variable;
+pub use self::variables::{secret_variable, variable};
 pub use self::watcher::{Configuration, Reading, Receipt, Watcher};
-
-/// Everything that is wrong with a piece of configuration.
-#[derive(Clone, Debug, Default)]
-pub struct Problems(pub Vec<String>);
-
-impl Problems {
-    pub fn or<T>(self, value: T) -> Result<T, Self> {
-        if self.0.is_empty() { Ok(value) } else { Err(self) }
-    }
-}
-
-impl From<String> for Problems {
-    fn from(problem: String) -> Self {
-        Self(vec![problem])
-    }
-}
-
-impl std::fmt::Display for Problems {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        const SHOWN: usize = 5;
-        f.write_str(&self.0[..self.0.len().min(SHOWN)].join("; "))?;
-        match self.0.len().saturating_sub(SHOWN) {
-            0 => Ok(()),
-            more => write!(f, "; and {more} more, which `hookrail check` lists"),
-        }
-    }
-}
-
-impl std::error::Error for Problems {}

@@ -1,4 +1,4 @@
-//! The root folder: its layout, its lock, and the credentials that are made in it.
+//! The root directory: its layout, its lock, and how its files are written.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
@@ -6,26 +6,17 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, ensure};
 use nix::unistd::{Gid, Uid, geteuid};
 use sha2::{Digest, Sha256};
 
-use super::variable;
+use super::variables::variable;
 use crate::files;
 use crate::model::history::Installation;
-use crate::model::names::random_hex;
-use crate::model::secret::Secret;
-use crate::model::token::random_token;
 use crate::store::private;
-use crate::store::seal::Sealer;
 
 #[derive(Clone)]
 pub struct Root(PathBuf);
-
-pub enum AdminToken {
-    Variable(Secret),
-    File(Secret),
-}
 
 /// Held by whoever may run this root's worker or its private database.
 pub struct RootLock(File);
@@ -128,44 +119,10 @@ impl Root {
         File::open(&self.0).is_ok_and(|folder| matches!(folder.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 
-    fn read(&self, name: &str) -> anyhow::Result<Option<String>> {
+    pub(super) fn read(&self, name: &str) -> anyhow::Result<Option<String>> {
         let path = self.0.join(name);
         let text = files::if_exists(files::read_text(&path, 64 << 10));
         Ok(text.with_context(|| format!("cannot read {}", path.display()))?.map(|text| text.trim().to_owned()))
-    }
-
-    pub fn admin_token(&self, read_variable: bool) -> anyhow::Result<Option<AdminToken>> {
-        let check = |text: String, origin| {
-            let usable = text.len() >= 16 && text.bytes().all(|byte| byte.is_ascii_graphic());
-            ensure!(usable, "{origin} must be at least 16 printable ASCII characters, with no space");
-            Ok(Secret::hide(text))
-        };
-        Ok(match variable("HOOKRAIL_ADMIN_TOKEN").filter(|_| read_variable) {
-            Some(text) => Some(AdminToken::Variable(check(text, "HOOKRAIL_ADMIN_TOKEN")?)),
-            None => self.read("admin.token")?.map(|text| check(text, "admin.token")).transpose()?.map(AdminToken::File),
-        })
-    }
-
-    pub fn make_admin_token(&self) -> anyhow::Result<Secret> {
-        let token = random_token();
-        self.write(&self.0.join("admin.token"), format!("{}\n", token.expose()))
-            .context("HOOKRAIL_ADMIN_TOKEN is not set, and no token can be made")?;
-        Ok(token)
-    }
-
-    /// `secret.key` also serves a root that has moved from its private database to another.
-    pub fn secret_key(&self, read_variable: bool) -> anyhow::Result<Option<Sealer>> {
-        let (origin, digits) = match variable("HOOKRAIL_SECRET_KEY").filter(|_| read_variable) {
-            Some(digits) => ("HOOKRAIL_SECRET_KEY", Some(digits)),
-            None => ("secret.key", self.read("secret.key")?),
-        };
-        digits.map(|digits| digits.parse().map_err(|problem| anyhow!("{origin} {problem}"))).transpose()
-    }
-
-    pub fn make_secret_key(&self) -> anyhow::Result<Sealer> {
-        let digits = random_hex::<32>();
-        self.write(&self.0.join("secret.key"), format!("{digits}\n"))?;
-        digits.parse().map_err(anyhow::Error::msg)
     }
 
     /// The installations that workers on this root have sent for, oldest first.

@@ -9,8 +9,9 @@ use anyhow::Context;
 use rustls::pki_types::CertificateDer;
 
 use super::portal::{PortalFlags, PortalSettings};
+use super::problems::Problems;
+use super::root::Root;
 use super::sources::{Given, Sources};
-use super::{Problems, Root};
 use crate::log::LogLevel;
 use crate::model::retry::Policy;
 use crate::model::secret::Secret;
@@ -133,7 +134,8 @@ impl Settings {
 /// The settings that are read again while the worker runs.
 pub struct Live {
     pub network: Result<Network, Problems>,
-    pub ca_files: Vec<PathBuf>,
+    /// The other files that these settings were read from: authorities, and the proxy's URL.
+    pub files: Vec<PathBuf>,
     /// None means the usual one, if it exists.
     pub webhooks_file: Result<Option<PathBuf>, Problems>,
     /// Those that a flag or a variable gives.
@@ -173,8 +175,8 @@ impl Live {
             }
         }
         Self {
+            files: [ca_files, from.secret_files("proxy")].concat(),
             network: from.problems.or(Network::new(ours, tenants, roots, proxy)),
-            ca_files,
             webhooks_file,
             overridden,
         }

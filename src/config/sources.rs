@@ -6,7 +6,9 @@ use std::str::FromStr;
 
 use toml_edit::{Document, Item};
 
-use super::{Problems, Root};
+use super::problems::Problems;
+use super::root::Root;
+use super::variables::{SecretVariable, secret_file, secret_variable, variable};
 use crate::files::{self, Lines};
 use crate::model::input;
 use crate::model::retry::Policy;
@@ -37,10 +39,8 @@ const SETTINGS: &[(&str, Option<&str>)] = &[
     ("mail-from", None),
 ];
 
-/// An empty one counts as unset, since Compose and systemd pass those on.
-pub fn variable(name: &str) -> Option<String> {
-    Some(std::env::var_os(name)?.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
-}
+/// The settings that can hold a password. Their variables also have a `_FILE` form.
+const SECRET_SETTINGS: &[&str] = &["database-url", "proxy", "smtp-url"];
 
 #[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct Given {
@@ -105,16 +105,35 @@ impl Sources {
         Some((document.get(name)?, format!("{}, line {line}: {name}", self.path.display())))
     }
 
+    /// The variables that a setting is read from, in order of precedence.
+    fn variables_of(&self, name: &str) -> Vec<String> {
+        let ours = format!("HOOKRAIL_{}", name.to_uppercase().replace('-', "_"));
+        let also = SETTINGS.iter().find(|(setting, _)| *setting == name).and_then(|(_, also)| *also);
+        [Some(ours), also.map(str::to_owned)].into_iter().flatten().filter(|_| self.read_variables).collect()
+    }
+
+    /// The files that the `_FILE` variables of a setting name.
+    pub fn secret_files(&self, name: &str) -> Vec<PathBuf> {
+        self.variables_of(name).iter().filter_map(|variable| secret_file(variable)).collect()
+    }
+
     /// Only the file can give several values, as a list.
     pub fn all(&mut self, name: &str, flag: &Option<String>) -> Vec<Given> {
         if let Some(text) = flag {
             return vec![Given { text: text.trim().to_owned(), origin: format!("--{name}"), in_file: false }];
         }
-        let ours = format!("HOOKRAIL_{}", name.to_uppercase().replace('-', "_"));
-        let also = SETTINGS.iter().find(|(setting, _)| *setting == name).and_then(|(_, also)| *also);
-        for origin in [Some(ours), also.map(str::to_owned)].into_iter().flatten().filter(|_| self.read_variables) {
-            if let Some(text) = variable(&origin) {
-                return vec![Given { text, origin, in_file: false }];
+        for origin in self.variables_of(name) {
+            let found = match SECRET_SETTINGS.contains(&name) {
+                true => secret_variable(&origin),
+                false => Ok(variable(&origin).map(|text| SecretVariable { text, origin })),
+            };
+            match found {
+                Ok(None) => {}
+                Ok(Some(SecretVariable { text, origin })) => return vec![Given { text, origin, in_file: false }],
+                Err(error) => {
+                    self.problems.0.push(format!("{error:#}"));
+                    return Vec::new();
+                }
             }
         }
         let Some((item, origin)) = self.in_file(name) else { return Vec::new() };

@@ -10,10 +10,11 @@ use std::sync::Arc;
 
 use super::ledger::{Detachment, Ledger};
 use super::presence::Presence;
-use super::settings::Live;
+use super::problems::Problems;
+use super::root::Root;
+use super::settings::{Flags, Live};
 use super::sources::Given;
 use super::webhooks::{self, WebhooksFile};
-use super::{Flags, Problems, Root};
 use crate::outbound::Network;
 
 /// The two halves stand alone: a slip in the subscription file does not keep a network open.
@@ -102,7 +103,7 @@ impl Watcher {
         let ledger = Ledger::read(&self.root);
         self.watch(self.root.settings_file());
         let live = Live::load(&self.root, &self.flags);
-        live.ca_files.into_iter().for_each(|path| self.watch(path));
+        live.files.into_iter().for_each(|path| self.watch(path));
 
         let (file, mut problems) = match live.webhooks_file {
             Ok(given) => self.read_subscriptions(given, &mut receipt),

@@ -1,0 +1,65 @@
+//! The admin token and the secret key: each comes from its variable, else from its file in the root.
+
+use anyhow::{Context, anyhow, ensure};
+
+use super::root::Root;
+use super::variables::{SecretVariable, secret_variable};
+use crate::model::names::random_hex;
+use crate::model::secret::Secret;
+use crate::model::token::random_token;
+use crate::store::seal::Sealer;
+
+const TOKEN_FILE: &str = "admin.token";
+const KEY_FILE: &str = "secret.key";
+
+pub enum AdminToken {
+    Variable(Secret),
+    /// From `admin.token` in the root.
+    File(Secret),
+}
+
+impl Root {
+    fn credential_file(&self, name: &str) -> anyhow::Result<Option<SecretVariable>> {
+        Ok(self.read(name)?.map(|text| SecretVariable { text, origin: name.to_owned() }))
+    }
+
+    pub fn admin_token(&self, read_variables: bool) -> anyhow::Result<Option<AdminToken>> {
+        let check = |SecretVariable { text, origin }| {
+            let usable = text.len() >= 16 && text.bytes().all(|byte| byte.is_ascii_graphic());
+            ensure!(usable, "{origin} must be at least 16 printable ASCII characters, with no space");
+            Ok(Secret::hide(text))
+        };
+        Ok(match variable_if(read_variables, "HOOKRAIL_ADMIN_TOKEN")? {
+            Some(given) => Some(AdminToken::Variable(check(given)?)),
+            None => self.credential_file(TOKEN_FILE)?.map(check).transpose()?.map(AdminToken::File),
+        })
+    }
+
+    pub fn make_admin_token(&self) -> anyhow::Result<Secret> {
+        let token = random_token();
+        self.write(&self.path().join(TOKEN_FILE), format!("{}\n", token.expose()))
+            .context("HOOKRAIL_ADMIN_TOKEN is not set, and no token can be made")?;
+        Ok(token)
+    }
+
+    /// `secret.key` also serves a root that has moved from its private database to another.
+    pub fn secret_key(&self, read_variables: bool) -> anyhow::Result<Option<Sealer>> {
+        let given = match variable_if(read_variables, "HOOKRAIL_SECRET_KEY")? {
+            None => self.credential_file(KEY_FILE)?,
+            given => given,
+        };
+        given
+            .map(|SecretVariable { text, origin }| text.parse().map_err(|problem| anyhow!("{origin} {problem}")))
+            .transpose()
+    }
+
+    pub fn make_secret_key(&self) -> anyhow::Result<Sealer> {
+        let digits = random_hex::<32>();
+        self.write(&self.path().join(KEY_FILE), format!("{digits}\n"))?;
+        digits.parse().map_err(anyhow::Error::msg)
+    }
+}
+
+fn variable_if(read_variables: bool, name: &str) -> anyhow::Result<Option<SecretVariable>> {
+    if read_variables { secret_variable(name) } else { Ok(None) }
+}
