@@ -33,7 +33,9 @@ ALTER TABLE hookrail.meta
     ADD COLUMN last_heartbeat_at timestamptz,
     -- hookrail.changes may lack the changes up to the first count. Retention takes those up to the second next.
     ADD COLUMN forgotten_changes bigint NOT NULL DEFAULT 0,
-    ADD COLUMN old_changes       bigint NOT NULL DEFAULT 0;
+    ADD COLUMN old_changes       bigint NOT NULL DEFAULT 0,
+    -- Like key_check, for the old key. It is set while a change of the secret key is unfinished.
+    ADD COLUMN old_key_check     bytea;
 
 -- The subscriptions that each of the last changes touched.
 CREATE TABLE hookrail.changes (
@@ -43,6 +45,8 @@ CREATE TABLE hookrail.changes (
 );
 
 ALTER TABLE hookrail.workers RENAME COLUMN alive_at TO heartbeat_at;
+-- Hashes of the worker's secret keys, starting with the one that it encrypts with.
+ALTER TABLE hookrail.workers ADD COLUMN key_ids bigint[] NOT NULL DEFAULT '{}';
 
 ALTER TABLE hookrail.subscriptions
     -- It was detached by a worker whose file is missing, which is no reason to forget it.

@@ -168,7 +168,7 @@ END $$;
 -- Drops all that could reach the original's receivers and mailboxes, or let its users in. The events stay.
 CREATE FUNCTION hookrail.forget_original() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    UPDATE hookrail.meta m SET key_check = NULL WHERE m.only_row;
+    UPDATE hookrail.meta m SET key_check = NULL, old_key_check = NULL WHERE m.only_row;
     DELETE FROM hookrail.progress;
     DELETE FROM hookrail.subscriptions;
     DELETE FROM hookrail.parked_data;

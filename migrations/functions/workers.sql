@@ -3,7 +3,10 @@
 -- hookrail.examine would make an old backup look recent.
 --
 -- `obstacle` says what keeps events from being published or delivered, even if nobody is trying to.
-CREATE FUNCTION hookrail.heartbeat(worker bigint, life text, OUT outcome text, OUT obstacle text) LANGUAGE plpgsql AS $$
+-- The worker reports its `keys`, and learns from `key_check` which of them to encrypt with.
+CREATE FUNCTION hookrail.heartbeat(
+    worker bigint, life text, keys bigint[], OUT outcome text, OUT obstacle text, OUT key_check bytea
+) LANGUAGE plpgsql AS $$
 BEGIN
     IF NOT EXISTS (SELECT FROM hookrail.current_life l WHERE l.id = life) THEN
         outcome := 'stale';
@@ -13,12 +16,13 @@ BEGIN
     IF current_setting('synchronous_commit') = 'off' THEN
         PERFORM set_config('synchronous_commit', 'on', true);
     END IF;
-    UPDATE hookrail.workers w SET heartbeat_at = clock_timestamp() WHERE w.id = worker;
+    UPDATE hookrail.workers w SET heartbeat_at = clock_timestamp(), key_ids = keys WHERE w.id = worker;
     outcome := CASE WHEN FOUND THEN 'renewed' ELSE 'lost' END;
     BEGIN
         LOCK TABLE hookrail.inbox, hookrail.events, hookrail.feeds, hookrail.progress, hookrail.attempts, hookrail.lagging
             IN ROW EXCLUSIVE MODE NOWAIT;
         LOCK TABLE hookrail.tokens, hookrail.meta, hookrail.subscriptions, hookrail.parked, hookrail.commands IN ACCESS SHARE MODE NOWAIT;
+        SELECT m.key_check INTO key_check FROM hookrail.meta m WHERE m.only_row;
     EXCEPTION WHEN lock_not_available THEN
         obstacle := SQLERRM;
     END;

@@ -13,8 +13,9 @@ use crate::outbound::keys;
 use crate::outbound::mail::{MailError, Smtp};
 use crate::outbound::resolver::Resolver;
 use crate::outbound::tls::Certificates;
+use crate::store::key_check::{self, KeyChecks};
 use crate::store::migrate::{self, Schema};
-use crate::store::seal::{self, Sealer};
+use crate::store::seal::Sealer;
 use crate::store::{declarations, history, private, subscriptions};
 
 pub async fn run(root: &Root, mut flags: Flags, json: bool) -> anyhow::Result<()> {
@@ -38,7 +39,7 @@ pub async fn run(root: &Root, mut flags: Flags, json: bool) -> anyhow::Result<()
     );
     problems.extend(proxy(&settings, &reading).await.err().map(|error| error.to_string()));
     problems.extend(root.admin_token(true).err().map(|error| format!("{error:#}")));
-    let key = root.secret_key(true).inspect_err(|error| problems.push(format!("{error:#}")));
+    let key = root.secret_keys(true).inspect_err(|error| problems.push(format!("{error:#}")));
     let reported = if running.is_some() { problems_of_running_worker(root).await } else { Vec::new() };
     let database = match running {
         Some(Presence { private_database_url: None, .. }) if settings.database_url.is_none() => {
@@ -135,7 +136,15 @@ async fn check_database(
         problems.push(Problem::FileMissing.to_string());
     }
     if let Some(key) = key {
-        problems.extend(seal::verify(conn, key.as_ref()).await?.map(|problem| problem.to_string()));
+        problems.extend(key_check::verify(conn, key.as_ref()).await?.map(|problem| problem.to_string()));
+        if let Some(sealer) = key.filter(Sealer::has_old_key) {
+            return Ok(match KeyChecks::read(conn).await?.is_on_new_key(&sealer) {
+                true => "it answers, its schema is up to date, and it no longer needs HOOKRAIL_OLD_SECRET_KEY",
+                false => {
+                    "it answers, its schema is up to date, and it needs the old key until `hookrail rekey` has run"
+                }
+            });
+        }
     }
     Ok("it answers, and its schema is up to date")
 }

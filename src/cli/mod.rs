@@ -16,6 +16,7 @@ mod listen;
 mod migrate;
 mod output;
 mod publish;
+mod rekey;
 mod repository;
 mod resend;
 mod serve;
@@ -128,6 +129,7 @@ Examples:
     #[command(subcommand)]
     Token(token::Command),
     Migrate(migrate::Args),
+    Rekey(rekey::Args),
     Adopt(adopt::Args),
     Advance(advance::Args),
     DatabaseUrl(database::Args),
@@ -183,6 +185,7 @@ async fn run(Cli { root, json, command }: Cli) -> anyhow::Result<()> {
         Command::Portal(args) => repository::portal(&client()?, args).await,
         Command::Token(command) => token::run(&client()?, command).await,
         Command::Migrate(args) => migrate::run(root, args).await,
+        Command::Rekey(args) => rekey::run(root, args, json).await,
         Command::Adopt(args) => adopt::run(root, args, json).await,
         Command::Advance(args) => advance::run(root, args, json).await,
         Command::DatabaseUrl(args) => database::run(root, args),

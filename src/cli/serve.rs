@@ -18,8 +18,9 @@ use crate::model::history::HOW_TO_END_A_HOLD;
 use crate::model::secret::Secret;
 use crate::model::token::{Caller, TokenHash};
 use crate::service::Service;
+use crate::store::key_check::{self, KeyChecks};
 use crate::store::private::Private;
-use crate::store::seal::{self, Sealer};
+use crate::store::seal::Sealer;
 use crate::store::{Conn, Database, Pool, history, migrate, tokens};
 
 pub async fn run(root: &Root, flags: Flags) -> anyhow::Result<()> {
@@ -76,7 +77,7 @@ impl Worker {
         let lock = lock.map(|lock| lock.with_context(taken)).transpose()?;
         Presence::withdraw(root);
         let (admin_token, key) =
-            (root.admin_token(!flags.ignore_variables)?, root.secret_key(!flags.ignore_variables)?);
+            (root.admin_token(!flags.ignore_variables)?, root.secret_keys(!flags.ignore_variables)?);
         let mut watcher = Watcher::new(root.clone(), flags);
         let configuration = watcher.read().whole()?;
         let (api, metrics) = (bind(settings.listen, "--listen")?, bind(settings.metrics_listen, "--metrics-listen")?);
@@ -177,13 +178,13 @@ async fn settle_key(
     private: bool,
 ) -> anyhow::Result<Option<Sealer>> {
     let key = match key {
-        None if private && !seal::is_tied(conn).await? => Some(root.make_secret_key()?),
+        None if private && !KeyChecks::read(conn).await?.has_key() => Some(root.make_secret_key()?),
         key => key,
     };
     if let Some(key) = &key {
-        conn.transaction(async |conn| seal::tie(conn, key).await).await?;
+        conn.transaction(async |conn| key_check::record_if_absent(conn, key).await).await?;
     }
-    match seal::verify(conn, key.as_ref()).await? {
+    match key_check::verify(conn, key.as_ref()).await? {
         None => Ok(key),
         Some(problem) if history::diagnose(conn, &root.known_installations()?).await?.held => {
             bail!("{problem}. {HOW_TO_END_A_HOLD}")

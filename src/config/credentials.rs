@@ -1,13 +1,13 @@
 //! The admin token and the secret key: each comes from its variable, else from its file in the root.
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 
 use super::root::Root;
 use super::variables::{SecretVariable, secret_variable};
 use crate::model::names::random_hex;
 use crate::model::secret::Secret;
 use crate::model::token::random_token;
-use crate::store::seal::Sealer;
+use crate::store::seal::{Sealer, SecretKey};
 
 const TOKEN_FILE: &str = "admin.token";
 const KEY_FILE: &str = "secret.key";
@@ -43,21 +43,27 @@ impl Root {
     }
 
     /// `secret.key` also serves a root that has moved from its private database to another.
-    pub fn secret_key(&self, read_variables: bool) -> anyhow::Result<Option<Sealer>> {
+    pub fn secret_keys(&self, read_variables: bool) -> anyhow::Result<Option<Sealer>> {
         let given = match variable_if(read_variables, "HOOKRAIL_SECRET_KEY")? {
             None => self.credential_file(KEY_FILE)?,
             given => given,
         };
-        given
-            .map(|SecretVariable { text, origin }| text.parse().map_err(|problem| anyhow!("{origin} {problem}")))
-            .transpose()
+        match (given, variable_if(read_variables, "HOOKRAIL_OLD_SECRET_KEY")?) {
+            (Some(new), old) => Ok(Some(Sealer::new(parse_key(new)?, old.map(parse_key).transpose()?))),
+            (None, Some(_)) => bail!("HOOKRAIL_OLD_SECRET_KEY is set without a new key in HOOKRAIL_SECRET_KEY"),
+            (None, None) => Ok(None),
+        }
     }
 
     pub fn make_secret_key(&self) -> anyhow::Result<Sealer> {
         let digits = random_hex::<32>();
         self.write(&self.path().join(KEY_FILE), format!("{digits}\n"))?;
-        digits.parse().map_err(anyhow::Error::msg)
+        Ok(Sealer::new(digits.parse().map_err(anyhow::Error::msg)?, None))
     }
+}
+
+fn parse_key(SecretVariable { text, origin }: SecretVariable) -> anyhow::Result<SecretKey> {
+    text.parse().map_err(|problem| anyhow!("{origin} {problem}"))
 }
 
 fn variable_if(read_variables: bool, name: &str) -> anyhow::Result<Option<SecretVariable>> {

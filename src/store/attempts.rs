@@ -50,7 +50,7 @@ impl AttemptRow {
     /// Without a key, the response body is left out.
     fn open(self, sealer: Option<&Sealer>) -> Recorded {
         let Self { subscription, sequence, last_sequence, at, action, format, .. } = self;
-        let opened = |(sealer, sealed): (&Sealer, Vec<u8>)| sealer.open(&place(subscription), &sealed).ok();
+        let opened = |(sealer, sealed): (&Sealer, Vec<u8>)| sealer.open(&context(subscription), &sealed).ok();
         let outcome = Outcome {
             status: self.status.and_then(|status| status.try_into().ok()),
             failure: failure(self.error_code, self.reason),
@@ -65,13 +65,14 @@ impl AttemptRow {
     }
 }
 
-fn place(key: SubscriptionKey) -> String {
+/// What a response body is sealed for. It is part of the stored format.
+pub(super) fn context(key: SubscriptionKey) -> String {
     format!("answer to subscription {}", key.0)
 }
 
 pub(super) fn seal_response(sealer: &Sealer, key: SubscriptionKey, attempt: &Attempt) -> Option<Vec<u8>> {
     let response = &attempt.outcome.response;
-    (!response.is_empty()).then(|| sealer.seal(&place(key), response))
+    (!response.is_empty()).then(|| sealer.in_use().seal(&context(key), response))
 }
 
 /// Drops what receivers answered to a subscription, in bounded steps.

@@ -17,7 +17,7 @@ use super::schema::{self, ago, declarations, detachments, states};
 use super::seal::Sealer;
 use super::statement::{column, sql_file};
 use super::types::SubscriptionKey;
-use super::{changes, progress, subscriptions};
+use super::{changes, key_check, progress, subscriptions};
 use crate::model::names::{Repository, Sequence, SubscriptionId};
 use crate::model::sharing::WorkerId;
 use crate::model::subscription::{Maker, Subscription};
@@ -58,6 +58,10 @@ pub async fn declare(
     entries: &[Arc<Subscription>],
     start_by: Option<Sequence>,
 ) -> Result<HashMap<SubscriptionKey, Arc<Subscription>>> {
+    let key = match sealer {
+        Some(sealer) => Some(key_check::key_for_writing(conn, sealer).await?),
+        None => None,
+    };
     let mut rows = Vec::<Written>::new();
     for entries in entries.chunks(ENTRIES_AT_ONCE) {
         rows.extend(
@@ -66,7 +70,7 @@ pub async fn declare(
                 column(entries, |entry| &entry.id),
                 column(entries, |entry| &entry.repository),
                 column(entries, |entry| json(&entry.rules)),
-                column(entries, |entry| sealer.map(|sealer| seal_endpoint(sealer, entry))),
+                column(entries, |entry| key.map(|key| seal_endpoint(key, entry))),
                 column(entries, |entry| fingerprint(entry)),
                 start_by,
             ))

@@ -1,7 +1,7 @@
 //! A subscription as it is stored: its rules as JSON, and its endpoint sealed.
 
 use super::error::{Result, StoreError};
-use super::seal::Sealer;
+use super::seal::{Sealer, SecretKey};
 use crate::model::names::{Repository, SubscriptionId};
 use crate::model::subscription::{Endpoint, Rules, Subscription};
 
@@ -21,8 +21,8 @@ impl Definition {
             .zip(self.sealed_endpoint.as_ref())
             .ok_or_else(|| StoreError::unreadable("a subscription is encrypted, and HOOKRAIL_SECRET_KEY is not set"))?;
         // serde's message could quote a secret.
-        serde_json::from_slice(&sealer.open(&place(id, repository), sealed)?)
-            .map_err(|_| StoreError::unreadable(format_args!("the {} is damaged", place(id, repository))))
+        serde_json::from_slice(&sealer.open(&context(id, repository), sealed)?)
+            .map_err(|_| StoreError::unreadable(format_args!("the {} is damaged", context(id, repository))))
     }
 
     pub fn open(self, sealer: Option<&Sealer>, id: &SubscriptionId, repository: &Repository) -> Result<Subscription> {
@@ -31,7 +31,8 @@ impl Definition {
     }
 }
 
-fn place(id: &SubscriptionId, repository: &Repository) -> String {
+/// What an endpoint is sealed for. It is part of the stored format.
+pub(super) fn context(id: &SubscriptionId, repository: &Repository) -> String {
     format!("endpoint of {id} on {repository}")
 }
 
@@ -39,6 +40,6 @@ pub(super) fn json(value: &impl serde::Serialize) -> String {
     serde_json::to_string(value).expect("a subscription is plain data, and its paths were read from JSON")
 }
 
-pub(super) fn seal_endpoint(sealer: &Sealer, subscription: &Subscription) -> Vec<u8> {
-    sealer.seal(&place(&subscription.id, &subscription.repository), json(&subscription.endpoint).as_bytes())
+pub(super) fn seal_endpoint(key: &SecretKey, subscription: &Subscription) -> Vec<u8> {
+    key.seal(&context(&subscription.id, &subscription.repository), json(&subscription.endpoint).as_bytes())
 }

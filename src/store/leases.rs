@@ -7,29 +7,34 @@ use std::time::Duration;
 use diesel::dsl::{exists, not};
 use diesel::pg::Pg;
 use diesel::prelude::*;
-use diesel::sql_types::{Bool, Nullable, Text};
+use diesel::sql_types::{Binary, Bool, Nullable, Text};
 
-use super::changes;
 use super::conn::Conn;
 use super::error::{Result, StoreError};
 use super::rows::KeyRow;
 use super::schema::{ago, current_life, declarations, last_heartbeat, meta, progress, workers};
+use super::seal::Sealer;
 use super::statement::{Statement, column, sql_file};
 use super::types::{SubscriptionKey, interval};
+use super::{changes, key_check};
 use crate::model::history::Life;
 use crate::model::sharing::WorkerId;
 
 /// After this much silence a worker's subscriptions are taken from it.
 pub const LEASE: Duration = Duration::from_secs(15);
+/// After an outage of the database every lease looks expired. Workers get this long to renew theirs.
+pub const GRACE: Duration = Duration::from_secs(3);
 /// After this much it is given no more.
 const SUSPECT: Duration = Duration::from_secs(4);
 
-#[derive(Insertable)]
-#[diesel(table_name = workers)]
 pub struct NewWorker<'a> {
     pub id: WorkerId,
     pub root: Option<&'a str>,
-    pub has_key: bool,
+    pub sealer: Option<&'a Sealer>,
+}
+
+fn key_ids(sealer: Option<&Sealer>) -> Vec<i64> {
+    sealer.map(Sealer::key_ids).unwrap_or_default()
 }
 
 /// Enters a worker with no leases. Whoever had its id, or with `take_root` its root, is dead.
@@ -38,9 +43,14 @@ pub async fn join(conn: &mut Conn, worker: NewWorker<'_>, life: &Life, take_root
     if !conn.one(diesel::select(exists(current_life::view.filter(current_life::id.eq(&life.0))))).await? {
         return Err(StoreError::unavailable("it has just restarted"));
     }
+    if let Some(sealer) = worker.sealer {
+        key_check::adopt_key_in_use(conn, sealer).await?;
+    }
     let had_root = workers::root.eq(worker.root.filter(|_| take_root));
     remove(conn, workers::id.eq(worker.id).or(had_root.assume_not_null())).await?;
-    conn.execute(diesel::insert_into(workers::table).values(worker)).await.map(drop)
+    let keys = (workers::has_key.eq(worker.sealer.is_some()), workers::key_ids.eq(key_ids(worker.sealer)));
+    let row = (workers::id.eq(worker.id), workers::root.eq(worker.root), keys);
+    conn.execute(diesel::insert_into(workers::table).values(row)).await.map(drop)
 }
 
 /// From now on it is given nothing.
@@ -97,15 +107,22 @@ pub enum Heartbeat {
     Stale,
 }
 
-pub async fn heartbeat(conn: &mut Conn, worker: WorkerId, life: &Life) -> Result<Heartbeat> {
+/// Renews the leases, and makes `sealer` use the key that the database uses.
+pub async fn heartbeat(conn: &mut Conn, worker: WorkerId, life: &Life, sealer: Option<&Sealer>) -> Result<Heartbeat> {
     #[derive(QueryableByName)]
     struct Row {
         #[diesel(sql_type = Text)]
         outcome: String,
         #[diesel(sql_type = Nullable<Text>)]
         obstacle: Option<String>,
+        #[diesel(sql_type = Nullable<Binary>)]
+        key_check: Option<Vec<u8>>,
     }
-    let row: Row = conn.one(Statement("SELECT * FROM hookrail.heartbeat($1, $2)", &[&worker, &life.0])).await?;
+    let sql = "SELECT * FROM hookrail.heartbeat($1, $2, $3)";
+    let row: Row = conn.one(Statement(sql, &[&worker, &life.0, &key_ids(sealer)])).await?;
+    if let (Some(sealer), Some(check)) = (sealer, &row.key_check) {
+        key_check::follow(sealer, check);
+    }
     Ok(match row.outcome.as_str() {
         "renewed" => Heartbeat::Renewed { obstacle: row.obstacle },
         "lost" => Heartbeat::Lost,

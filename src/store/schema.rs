@@ -18,6 +18,7 @@ diesel::table! {
         last_heartbeat_at -> Nullable<Timestamptz>,
         forgotten_changes -> BigInt,
         old_changes -> BigInt,
+        old_key_check -> Nullable<Binary>,
     }
 }
 
@@ -298,6 +299,7 @@ diesel::table! {
         has_key -> Bool,
         leaving -> Bool,
         heartbeat_at -> Timestamptz,
+        key_ids -> Array<BigInt>,
     }
 }
 

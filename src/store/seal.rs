@@ -1,17 +1,17 @@
-//! Encrypts what the database must not give away. A sealed value opens only in the place that it
-//! was made for, so rows cannot be swapped.
+//! Encrypts ("seals") the values that a reader of the database must not see.
+//!
+//! Each value is bound to a context, such as its subscription's id, and decrypts only with that context. So values
+//! cannot be swapped between rows.
 
 use std::str::FromStr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use chacha20poly1305::aead::{Aead, Payload};
 use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
-use diesel::dsl::exists;
-use diesel::prelude::*;
+use sha2::{Digest, Sha256};
 
-use super::conn::Conn;
 use super::error::{Result, StoreError};
-use super::schema::{meta, subscriptions};
-use crate::model::subscription::Maker;
 
 pub const HOW_TO_MAKE_A_KEY: &str =
     "make one with `openssl rand -hex 32`, set it as HOOKRAIL_SECRET_KEY on every worker, and keep it safe";
@@ -19,75 +19,82 @@ pub const HOW_TO_MAKE_A_KEY: &str =
 /// The first byte of a sealed value. A nonce and the ciphertext follow.
 const VERSION: u8 = 1;
 const NONCE_BYTES: usize = 24;
-const CHECK_PLACE: &str = "key check";
 
 #[derive(Clone)]
-pub struct Sealer(XChaCha20Poly1305);
+pub struct SecretKey {
+    cipher: XChaCha20Poly1305,
+    /// A hash of the key, by which workers tell `hookrail rekey` which keys they have.
+    pub(super) id: i64,
+}
 
-impl FromStr for Sealer {
+impl FromStr for SecretKey {
     type Err = &'static str;
 
     fn from_str(digits: &str) -> Result<Self, Self::Err> {
         let mut key = [0; 32];
         hex::decode_to_slice(digits, &mut key).map_err(|_| "must be 64 hex digits, as from `openssl rand -hex 32`")?;
-        Ok(Self::with_key(key))
+        Ok(Self::new(key))
     }
 }
 
-impl Sealer {
-    pub(super) fn with_key(key: [u8; 32]) -> Self {
-        Self(XChaCha20Poly1305::new(&key.into()))
+impl SecretKey {
+    pub(super) fn new(key: [u8; 32]) -> Self {
+        let hash = Sha256::new_with_prefix("hookrail key id").chain_update(key).finalize();
+        Self { cipher: XChaCha20Poly1305::new(&key.into()), id: i64::from_le_bytes(std::array::from_fn(|at| hash[at])) }
     }
 
-    pub(super) fn seal(&self, place: &str, plain: &[u8]) -> Vec<u8> {
+    pub(super) fn seal(&self, context: &str, plain: &[u8]) -> Vec<u8> {
         let nonce: [u8; NONCE_BYTES] = rand::random();
-        let sealed = self.0.encrypt(&nonce.into(), Payload { msg: plain, aad: place.as_bytes() });
+        let sealed = self.cipher.encrypt(&nonce.into(), Payload { msg: plain, aad: context.as_bytes() });
         [&[VERSION], &nonce[..], &sealed.expect("only gigabytes are too long")].concat()
     }
 
-    pub(super) fn open(&self, place: &str, sealed: &[u8]) -> Result<Vec<u8>> {
-        let parts = sealed.strip_prefix(&[VERSION]).and_then(|rest| rest.split_first_chunk::<NONCE_BYTES>());
-        parts
-            .and_then(|(nonce, msg)| self.0.decrypt(&(*nonce).into(), Payload { msg, aad: place.as_bytes() }).ok())
-            .ok_or_else(|| StoreError::unreadable(format_args!("the secret key does not open the {place}")))
+    /// Returns `None` if the value is damaged, or was sealed with another key or context.
+    pub(super) fn open(&self, context: &str, sealed: &[u8]) -> Option<Vec<u8>> {
+        let (nonce, msg) = sealed.strip_prefix(&[VERSION])?.split_first_chunk::<NONCE_BYTES>()?;
+        self.cipher.decrypt(&(*nonce).into(), Payload { msg, aad: context.as_bytes() }).ok()
     }
 }
 
-/// Why a worker's key does not fit the database.
-#[derive(Debug, thiserror::Error)]
-pub enum KeyProblem {
-    #[error(
-        "the secret key (HOOKRAIL_SECRET_KEY, or secret.key in the root) is not the one that this database was \
-         encrypted with"
-    )]
-    Wrong,
-    #[error(
-        "this database holds encrypted subscriptions, and there is no key: HOOKRAIL_SECRET_KEY is not set, and the \
-         root has no secret.key"
-    )]
-    Missing,
+/// The keys of a process: its secret key, and during a change of keys the old one. Either opens a value. The
+/// database says which one seals: see [`super::key_check`].
+#[derive(Clone)]
+pub struct Sealer {
+    pub(super) new: SecretKey,
+    pub(super) old: Option<SecretKey>,
+    /// Whether the database still used the old key at the last heartbeat.
+    pub(super) uses_old: Arc<AtomicBool>,
 }
 
-/// Ties the database to this key unless it has one, within a transaction.
-pub async fn tie(conn: &mut Conn, sealer: &Sealer) -> Result<()> {
-    let untied = meta::table.find(true).filter(meta::key_check.is_null());
-    conn.execute(diesel::update(untied).set(meta::key_check.eq(sealer.seal(CHECK_PLACE, b"")))).await.map(drop)
-}
+impl Sealer {
+    pub fn new(new: SecretKey, old: Option<SecretKey>) -> Self {
+        let old = old.filter(|old| old.id != new.id);
+        Self { new, old, uses_old: Arc::default() }
+    }
 
-async fn key_check(conn: &mut Conn) -> Result<Option<Vec<u8>>> {
-    Ok(conn.optional(meta::table.find(true).select(meta::key_check)).await?.flatten())
-}
+    pub fn has_old_key(&self) -> bool {
+        self.old.is_some()
+    }
 
-pub async fn is_tied(conn: &mut Conn) -> Result<bool> {
-    Ok(key_check(conn).await?.is_some())
-}
+    /// The key that the database used at the last heartbeat.
+    pub(super) fn in_use(&self) -> &SecretKey {
+        self.old.as_ref().filter(|_| self.uses_old.load(Ordering::Relaxed)).unwrap_or(&self.new)
+    }
 
-pub async fn verify(conn: &mut Conn, sealer: Option<&Sealer>) -> Result<Option<KeyProblem>> {
-    let Some(sealer) = sealer else {
-        let sealed = subscriptions::table.filter(subscriptions::maker.ne(Maker::File));
-        return Ok(conn.one::<bool>(diesel::select(exists(sealed))).await?.then_some(KeyProblem::Missing));
-    };
-    Ok(key_check(conn).await?.filter(|check| sealer.open(CHECK_PLACE, check).is_err()).map(|_| KeyProblem::Wrong))
+    pub(super) fn keys(&self) -> impl Iterator<Item = &SecretKey> {
+        std::iter::once(&self.new).chain(&self.old)
+    }
+
+    /// The ids of the keys, starting with the one in use.
+    pub(super) fn key_ids(&self) -> Vec<i64> {
+        let in_use = self.in_use().id;
+        std::iter::once(in_use).chain(self.keys().map(|key| key.id).filter(|id| *id != in_use)).collect()
+    }
+
+    pub(super) fn open(&self, context: &str, sealed: &[u8]) -> Result<Vec<u8>> {
+        let plain = self.keys().find_map(|key| key.open(context, sealed));
+        plain.ok_or_else(|| StoreError::unreadable(format_args!("the secret key does not open the {context}")))
+    }
 }
 
 #[cfg(test)]
@@ -95,12 +102,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_sealed_value_opens_only_whole_in_its_place_and_with_its_key() {
-        let (ours, theirs): (Sealer, Sealer) = ("01".repeat(32).parse().unwrap(), "02".repeat(32).parse().unwrap());
+    fn a_sealed_value_opens_only_whole_with_its_context_and_its_key() {
+        let (ours, theirs) = (SecretKey::new([1; 32]), SecretKey::new([2; 32]));
         let sealed = ours.seal("here", b"text");
         assert_eq!(ours.open("here", &sealed).unwrap(), b"text");
         assert_ne!(ours.seal("here", b"text"), sealed);
-        assert!(ours.open("there", &sealed).is_err() && theirs.open("here", &sealed).is_err());
-        assert!((0..sealed.len()).all(|length| ours.open("here", &sealed[..length]).is_err()));
+        assert!(ours.open("there", &sealed).is_none() && theirs.open("here", &sealed).is_none());
+        assert!((0..sealed.len()).all(|length| ours.open("here", &sealed[..length]).is_none()));
     }
 }

@@ -6,7 +6,7 @@ use diesel::prelude::*;
 use super::conn::Conn;
 use super::error::Result;
 use super::schema::{ago, submissions};
-use super::seal::Sealer;
+use super::seal::SecretKey;
 use crate::model::token::TokenHash;
 
 const PLACE: &str = "answer to a form";
@@ -14,7 +14,7 @@ const PLACE: &str = "answer to a form";
 /// An answer may show a secret, so it is sealed with a key that is made from the submission and never stored.
 pub struct Submission {
     hash: TokenHash,
-    sealer: Sealer,
+    key: SecretKey,
 }
 
 pub enum Claim {
@@ -27,8 +27,8 @@ pub enum Claim {
 impl Submission {
     /// `identity` has the sign-in's cookie, and all that was submitted.
     pub fn new(identity: &str) -> Self {
-        let sealer = Sealer::with_key(TokenHash::of(&format!("key {identity}")).0);
-        Self { hash: TokenHash::of(&format!("name {identity}")), sealer }
+        let key = SecretKey::new(TokenHash::of(&format!("key {identity}")).0);
+        Self { hash: TokenHash::of(&format!("name {identity}")), key }
     }
 
     pub async fn claim(&self, conn: &mut Conn) -> Result<Claim> {
@@ -38,11 +38,11 @@ impl Submission {
         }
         let row = submissions::table.find(self.hash).select(submissions::answer);
         let sealed: Option<Vec<u8>> = conn.optional(row).await?.flatten();
-        Ok(sealed.map_or(Claim::UnderWay, |sealed| Claim::Answered(self.sealer.open(PLACE, &sealed).ok())))
+        Ok(sealed.map_or(Claim::UnderWay, |sealed| Claim::Answered(self.key.open(PLACE, &sealed))))
     }
 
     pub async fn answer(&self, conn: &mut Conn, answer: &[u8]) -> Result<()> {
-        let sealed = submissions::answer.eq(self.sealer.seal(PLACE, answer));
+        let sealed = submissions::answer.eq(self.key.seal(PLACE, answer));
         conn.execute(diesel::update(submissions::table.find(self.hash)).set(sealed)).await.map(drop)
     }
 

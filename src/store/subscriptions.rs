@@ -4,12 +4,12 @@ use diesel::prelude::*;
 
 use super::conn::Conn;
 use super::definition::{json, seal_endpoint};
-use super::error::{Result, StoreError};
+use super::error::Result;
 use super::progress::revise;
 use super::schema::{progress, subscriptions};
-use super::seal::{self, Sealer};
+use super::seal::Sealer;
 use super::types::{SubscriptionKey, unsigned};
-use super::{changes, feed};
+use super::{changes, feed, key_check};
 use crate::model::names::{Repository, SubscriptionId};
 use crate::model::subscription::{Maker, Subscription};
 
@@ -21,25 +21,23 @@ struct Columns {
 }
 
 impl Columns {
-    fn of(sealer: &Sealer, subscription: &Subscription) -> Self {
-        Self { rules: json(&subscription.rules), endpoint: seal_endpoint(sealer, subscription) }
+    async fn of(conn: &mut Conn, sealer: &Sealer, subscription: &Subscription) -> Result<Self> {
+        let endpoint = seal_endpoint(key_check::key_for_writing(conn, sealer).await?, subscription);
+        Ok(Self { rules: json(&subscription.rules), endpoint })
     }
 }
 
-/// The subscription starts at its feed's head. The database is tied to the key that seals it: an adopted
-/// copy has none until then.
+/// Creates a subscription that starts at its feed's head.
 pub async fn create(conn: &mut Conn, sealer: &Sealer, subscription: &Subscription, maker: Maker) -> Result<()> {
-    seal::tie(conn, sealer).await?;
-    if let Some(problem) = seal::verify(conn, Some(sealer)).await? {
-        return Err(StoreError::Refused(problem.to_string()));
-    }
+    // An adopted copy has no key until its first subscription.
+    key_check::record_if_absent(conn, sealer).await?;
     let Subscription { id, repository, .. } = subscription;
     let names = (subscriptions::id.eq(id), subscriptions::repository.eq(repository), subscriptions::maker.eq(maker));
     let head = feed::head(conn, repository).await?;
     let insert = diesel::insert_into(subscriptions::table).values((
         names,
         subscriptions::started_after.eq(head),
-        Columns::of(sealer, subscription),
+        Columns::of(conn, sealer, subscription).await?,
     ));
     let key: SubscriptionKey = conn.one(insert.returning(subscriptions::key)).await?;
     let start = (progress::subscription.eq(key), progress::cursor.eq(head));
@@ -48,7 +46,8 @@ pub async fn create(conn: &mut Conn, sealer: &Sealer, subscription: &Subscriptio
 }
 
 pub async fn update(conn: &mut Conn, sealer: &Sealer, key: SubscriptionKey, subscription: &Subscription) -> Result<()> {
-    conn.execute(diesel::update(subscriptions::table.find(key)).set(Columns::of(sealer, subscription))).await?;
+    let columns = Columns::of(conn, sealer, subscription).await?;
+    conn.execute(diesel::update(subscriptions::table.find(key)).set(columns)).await?;
     revise(conn, key).await
 }
 

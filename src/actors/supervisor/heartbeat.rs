@@ -12,11 +12,9 @@ use crate::actors::messages::SupervisorMessage;
 use crate::actors::system::System;
 use crate::actors::trouble::Trouble;
 use crate::store::StoreError;
-use crate::store::leases::{self, Heartbeat};
+use crate::store::leases::{self, GRACE, Heartbeat};
 
 const BEAT: Duration = Duration::from_secs(1);
-/// After an outage of the database every lease looks expired. Others get this long to come back.
-const GRACE: Duration = Duration::from_secs(3);
 /// An actors' thread that has not heard so many beats is stuck. The beats then stop, and others take over.
 const MOST_UNHEARD: usize = 10;
 
@@ -44,7 +42,7 @@ async fn beat(system: &System, renewals: &mpsc::Sender<Instant>) {
         let sent_at = Instant::now();
         let beat = async {
             let conn = &mut system.pools.heartbeat.get().await?;
-            let heartbeat = leases::heartbeat(conn, system.worker, &history.life).await?;
+            let heartbeat = leases::heartbeat(conn, system.worker, &history.life, system.sealer.as_ref()).await?;
             let peers = leases::peers(conn).await?;
             // A database may not allow this, which must not cost the lease.
             _ = leases::end_stuck_sessions(conn).await;

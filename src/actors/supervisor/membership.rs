@@ -55,8 +55,8 @@ pub async fn declare(
         if occasion == Occasion::Joining {
             // An entry whose row was lost with the history is not new. It misses nothing that was published since.
             start_by = (store::history::note_join(conn).await? || saw_change).then_some(history.floor);
-            let (root, has_key) = (state.root_identity.as_deref(), system.sealer.is_some());
-            leases::join(conn, NewWorker { id: system.worker, root, has_key }, &history.life, starting).await?;
+            let (root, sealer) = (state.root_identity.as_deref(), system.sealer.as_ref());
+            leases::join(conn, NewWorker { id: system.worker, root, sealer }, &history.life, starting).await?;
             if let Some(token) = state.admin_token {
                 tokens::register(conn, token, &Caller::admin("admin.token"), Default::default()).await?;
             }
