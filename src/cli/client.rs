@@ -1,4 +1,4 @@
-//! Calls a worker's API.
+//! The client that commands use to call a worker's API, and parsers for flags that several commands share.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
@@ -20,17 +20,19 @@ use crate::outbound::direct;
 use crate::service::ErrorBody;
 use crate::service::types::{List, json};
 
-/// A test may wait for a request in flight and then for its own; erasing takes longer still.
-const PATIENCE: Duration = Duration::from_secs(300);
+/// This is long because a test delivery may wait for a request in flight and then for its own, and an erasure takes
+/// longer still.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(300);
 
 pub struct Client {
     server: Url,
     token: Secret,
     http: awc::Client,
+    /// Whether `--json` was given, so that responses are printed unchanged.
     pub json: bool,
 }
 
-/// What `/healthz` says.
+/// The response of `/healthz`.
 #[derive(Default, serde::Deserialize)]
 #[serde(default)]
 pub struct Health {
@@ -42,9 +44,10 @@ impl Client {
     pub fn new(server: &str, token: Secret, json: bool) -> anyhow::Result<Self> {
         let server = Url::parse(server).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let server = server.context("HOOKRAIL_URL must look like http://127.0.0.1:8470")?;
-        Ok(Self { http: direct::client(&server, PATIENCE), server, token, json })
+        Ok(Self { http: direct::client(&server, REQUEST_TIMEOUT), server, token, json })
     }
 
+    /// Finds the worker's URL and a token, from the environment or else from the root.
     pub fn find(root: &Root, json: bool) -> anyhow::Result<Self> {
         let token = match secret_variable("HOOKRAIL_TOKEN")? {
             Some(token) => Some((Secret::hide(token.text), true)),
@@ -56,7 +59,7 @@ impl Client {
         let server = match (variable("HOOKRAIL_URL"), Presence::read(root).and_then(|worker| worker.listen)) {
             (Some(url), _) => url,
             (None, Some(address)) => local_url(address),
-            // A worker with no writable disk leaves no trace in its root.
+            // A worker with a read-only root cannot record its address there, so use the configured one.
             (None, None) if root.is_locked() || matches!(token, Some((_, true))) => {
                 local_url(Settings::load(root, &Flags::default())?.listen)
             }
@@ -71,7 +74,7 @@ impl Client {
         Self::new(&server, token.with_context(missing)?.0, json)
     }
 
-    /// `path` starts at the server's root.
+    /// Sends a request and returns the status, headers and body. `path` is relative to the server's URL.
     async fn request(&self, method: Method, path: &str, body: String) -> anyhow::Result<(u16, HeaderMap, String)> {
         let base = self.server[Position::BeforeHost..Position::AfterPath].trim_end_matches('/');
         let request = self.http.request(method, format!("http://{base}{path}")).bearer_auth(self.token.expose());
@@ -84,7 +87,8 @@ impl Client {
         Ok((response.status().as_u16(), response.headers().clone(), String::from_utf8_lossy(&body).into_owned()))
     }
 
-    /// `path` starts below `/api/v1`. A refusal is an error.
+    /// Calls the API and returns the response body. `path` is relative to `/api/v1`. Any status other than 2xx is an
+    /// error.
     pub async fn call(&self, method: Method, path: &str, body: String) -> anyhow::Result<String> {
         Ok(self.call_with_headers(method, path, body).await?.1)
     }
@@ -125,7 +129,7 @@ impl Client {
         self.call(Method::PUT, path, json(body)).await
     }
 
-    /// A POST that has no body.
+    /// Sends a POST without a body.
     pub async fn act(&self, path: &str) -> anyhow::Result<String> {
         self.call(Method::POST, path, String::new()).await
     }
@@ -134,7 +138,7 @@ impl Client {
         self.call(Method::DELETE, path, String::new()).await.map(drop)
     }
 
-    /// Every page of a list, as one.
+    /// Fetches every page of a list, and returns them as one JSON list.
     pub async fn all(&self, path: &str, query: &str) -> anyhow::Result<String> {
         let mut all = List::<Box<RawValue>> { items: Vec::new(), next: Some(String::new()) };
         while let Some(after) = all.next.take() {
@@ -145,7 +149,7 @@ impl Client {
         Ok(json(&all))
     }
 
-    /// Prints an answer as it is, or through `render`.
+    /// Prints a response unchanged under `--json`, and otherwise parses it and passes it to `render`.
     pub fn show<T: DeserializeOwned>(&self, answer: &str, render: impl FnOnce(T)) -> anyhow::Result<()> {
         match self.json {
             true => say!("{answer}"),
@@ -154,7 +158,7 @@ impl Client {
         Ok(())
     }
 
-    /// For a call that has no answer.
+    /// Reports the success of a call that has no response body: `{}` under `--json`, and otherwise `text`.
     pub fn done(&self, text: impl std::fmt::Display) -> anyhow::Result<()> {
         self.show("{}", |_: serde::de::IgnoredAny| say!("{text}"))
     }
@@ -164,18 +168,19 @@ pub fn parse<T: DeserializeOwned>(answer: &str) -> anyhow::Result<T> {
     serde_json::from_str(answer).context("the worker's answer is not understood; is it another version?")
 }
 
-/// The value of a flag that is cleared by an empty one.
+/// The value of a flag for which an empty string clears the setting.
 pub type Clearable<T> = Option<T>;
 
 pub fn clearable<T: std::str::FromStr>(text: &str) -> Result<Clearable<T>, T::Err> {
     (!text.is_empty()).then(|| text.parse()).transpose()
 }
 
-/// For a flag that takes a time.
+/// Parses the value of a flag that takes a time.
 pub fn time(text: &str) -> Result<Timestamp, &'static str> {
     Timestamp::typed(text, crate::clock::now())
 }
 
+/// Returns the URL at which this machine reaches a worker that listens on `address`.
 pub fn local_url(mut address: SocketAddr) -> String {
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
