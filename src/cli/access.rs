@@ -37,21 +37,24 @@ pub struct AccessFlags {
     oauth2_audience: Option<String>,
 }
 
-fn read<T>(flag: &str, path: &str, make: impl FnOnce(Vec<u8>) -> anyhow::Result<T>) -> anyhow::Result<T> {
-    let made = files::read_bytes(Path::new(path), 1 << 20).map_err(Into::into).and_then(make);
-    made.with_context(|| format!("cannot use {path} as {flag}"))
+fn read_flag_file<T>(flag: &str, path: &str, parse: impl FnOnce(Vec<u8>) -> anyhow::Result<T>) -> anyhow::Result<T> {
+    let parsed = files::read_file_or_pipe(Path::new(path), 1 << 20).map_err(Into::into).and_then(parse);
+    parsed.with_context(|| format!("cannot use {path} as {flag}"))
 }
 
 fn pem(label: &str, der: &[u8]) -> String {
     format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", BASE64.encode(der))
 }
 
-/// As PEM, whatever the file has.
+/// Reads certificates in PEM or DER, and returns them as PEM.
 fn certificates(flag: &str, path: &str) -> anyhow::Result<String> {
-    read(flag, path, |bytes| Ok(tls::read_certificates(&bytes)?.iter().map(|der| pem("CERTIFICATE", der)).collect()))
+    read_flag_file(flag, path, |bytes| {
+        Ok(tls::read_certificates(&bytes)?.iter().map(|der| pem("CERTIFICATE", der)).collect())
+    })
 }
 
-fn key(bytes: Vec<u8>) -> anyhow::Result<String> {
+/// Wraps a DER key in PEM. Anything else is passed on as text, for the worker to validate.
+fn key_as_pem(bytes: Vec<u8>) -> anyhow::Result<String> {
     Ok(match PrivateKeyDer::try_from(&*bytes) {
         Ok(PrivateKeyDer::Pkcs1(_)) => pem("RSA PRIVATE KEY", &bytes),
         Ok(PrivateKeyDer::Sec1(_)) => pem("EC PRIVATE KEY", &bytes),
@@ -61,25 +64,26 @@ fn key(bytes: Vec<u8>) -> anyhow::Result<String> {
 }
 
 impl AccessFlags {
-    /// An empty certificate, key, authority, token URL or client secret clears all that belongs to it.
+    /// An empty value clears a whole group of fields: the client certificate with its key, the authority, or (for an
+    /// empty token URL or client secret) the OAuth2 client.
     pub fn into_fields(self) -> anyhow::Result<SubscriptionFields> {
         let client_certificate = match (self.client_certificate.as_deref(), self.client_key.as_deref()) {
             (None, None) => None,
             (Some(""), _) | (_, Some("")) => Some(None),
             (certificate_file, key_file) => Some(Some(Object(CertificateFields {
                 certificate: certificate_file.map(|path| certificates("--client-certificate", path)).transpose()?,
-                key: key_file.map(|path| read("--client-key", path, key)).transpose()?,
+                key: key_file.map(|path| read_flag_file("--client-key", path, key_as_pem)).transpose()?,
             }))),
         };
         let clears_client = [&self.oauth2_token_url, &self.oauth2_client_secret_file].contains(&&Some(String::new()));
-        let secret = |bytes: Vec<u8>| files::text(&bytes).map(Into::into).context("it is not UTF-8 text");
+        let secret = |bytes: Vec<u8>| Ok(files::require_text(&bytes)?);
         let client = OAuth2Fields {
             token_url: self.oauth2_token_url,
             client_id: self.oauth2_client_id,
             client_secret: self
                 .oauth2_client_secret_file
                 .filter(|_| !clears_client)
-                .map(|path| read("--oauth2-client-secret-file", &path, secret))
+                .map(|path| read_flag_file("--oauth2-client-secret-file", &path, secret))
                 .transpose()?,
             scope: self.oauth2_scope.map(Some),
             audience: self.oauth2_audience.map(Some),

@@ -1,4 +1,4 @@
-//! `hookrail action`: the catalogue.
+//! `hookrail action`: lists and edits the catalogue of actions.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -64,13 +64,14 @@ pub async fn run(client: &Client, command: Command) -> anyhow::Result<()> {
 }
 
 async fn load(client: &Client, path: &Path, prune: bool) -> anyhow::Result<()> {
-    let text = files::read_text(path, 128 << 20).with_context(|| format!("cannot read {}", path.display()))?;
-    let mut wanted = read(path, &text).map_err(|Problems(all)| {
+    let text = files::read_file_or_pipe(path, 128 << 20).and_then(|bytes| files::require_text(&bytes));
+    let text = text.with_context(|| format!("cannot read {}", path.display()))?;
+    let mut wanted = parse_file(path, &text).map_err(|Problems(all)| {
         all.iter().for_each(|problem| eprintln!("error: {}", plain(problem)));
         Reported
     })?;
     let (total, present) = (wanted.len(), parse::<List<ActionView>>(&client.all("/actions", "").await?)?.items);
-    let mut others = Vec::new();
+    let mut not_in_file = Vec::new();
     for ActionView { name, description, example } in present {
         let is_same = |new: &ActionFields| {
             new.description.as_deref().unwrap_or_default().trim() == description
@@ -79,11 +80,11 @@ async fn load(client: &Client, path: &Path, prune: bool) -> anyhow::Result<()> {
         match wanted.get(&name) {
             Some(new) if is_same(new) => _ = wanted.remove(&name),
             Some(_) => {}
-            None => others.push(name),
+            None => not_in_file.push(name),
         }
     }
-    let removed = if prune { &others[..] } else { &[] };
-    let count = total + others.len() - removed.len();
+    let removed = if prune { &not_in_file[..] } else { &[] };
+    let count = total + not_in_file.len() - removed.len();
     anyhow::ensure!(
         count <= MAX_ACTIONS,
         "that would make {count} actions, over the limit of {MAX_ACTIONS}; see --prune"
@@ -102,8 +103,8 @@ async fn load(client: &Client, path: &Path, prune: bool) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Its errors name every entry that is wrong, with its line.
-fn read(path: &Path, text: &str) -> Result<HashMap<Action, ActionFields>, Problems> {
+/// Reports every invalid entry, with its line number.
+fn parse_file(path: &Path, text: &str) -> Result<HashMap<Action, ActionFields>, Problems> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct File<'a> {

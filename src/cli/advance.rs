@@ -1,3 +1,5 @@
+//! `hookrail advance`: moves the next sequence of one feed, or of all, ahead.
+
 use anyhow::Context;
 
 use super::database;
@@ -9,8 +11,8 @@ use crate::store::feed::{self, Head};
 use crate::store::migrate::{self, Schema};
 use crate::store::{self, Conn, history};
 
-/// Leaves a feed room for more events than it will ever have.
-const HIGHEST: i64 = 100_000_000_000_000_000;
+/// The limit of `--to` and `--by`. It is far enough below `i64::MAX` that a feed never runs out of sequences.
+const MAX_ADVANCE: i64 = 100_000_000_000_000_000;
 
 /// Move a feed's next sequence ahead, so that no id that was sent before is used again
 #[derive(clap::Args)]
@@ -26,13 +28,13 @@ pub struct Args {
     #[arg(required_unless_present = "all", requires = "to")]
     repository: Option<Repository>,
     /// The new head, unless it is higher already
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(0..=HIGHEST))]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(0..=MAX_ADVANCE))]
     to: Option<i64>,
     /// Every repository that the database knows
     #[arg(long, requires = "by", conflicts_with_all = ["repository", "to"])]
     all: bool,
     /// How far to move each head
-    #[arg(long, value_name = "N", conflicts_with = "repository", value_parser = clap::value_parser!(i64).range(0..=HIGHEST))]
+    #[arg(long, value_name = "N", conflicts_with = "repository", value_parser = clap::value_parser!(i64).range(0..=MAX_ADVANCE))]
     by: Option<i64>,
     #[command(flatten)]
     database: DatabaseFlags,
@@ -71,7 +73,8 @@ pub async fn run(root: &Root, args: Args, json: bool) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Whoever advances every feed of a restored database means it to be the real one. Also says whether it was one.
+/// Advances every feed, and returns the new heads and whether the database was adopted. A restored database is
+/// adopted first, because advancing all its feeds only makes sense if it replaces the original.
 async fn advance_all(conn: &mut Conn, by: i64) -> store::Result<(Vec<Head>, bool)> {
     let found = history::lock_and_diagnose(conn, &[]).await?;
     let adopts = found.held || found.change.is_some();

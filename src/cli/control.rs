@@ -1,4 +1,4 @@
-//! `pause`, `resume`, `retry`, `skip`, `replay` and `test`.
+//! The commands that control a subscription's deliveries: `pause`, `resume`, `retry`, `skip`, `replay` and `test`.
 
 use super::Reported;
 use super::client::{Client, parse, time};
@@ -21,12 +21,12 @@ pub struct Replay {
     since: Option<Timestamp>,
 }
 
-/// Says what was done, and what still keeps the subscription from sending.
+/// Prints `done`, followed by the backlog or by the reason why the subscription still does not send.
 fn confirm(client: &Client, answer: &str, done: impl std::fmt::Display) -> anyhow::Result<()> {
     client.show(answer, |view: SubscriptionView| match view.state {
         State::Active | State::Failing => say!("{done} Backlog: {}.", view.backlog),
         State::Detached => say!("{done} It is detached, and sends nothing until a worker's file declares it."),
-        held => say!("{done} It is {held}, with a backlog of {}, until `hookrail resume {}`.", view.backlog, view.id),
+        state => say!("{done} It is {state}, with a backlog of {}, until `hookrail resume {}`.", view.backlog, view.id),
     })
 }
 
@@ -61,12 +61,12 @@ pub async fn replay(client: &Client, Replay { id, after, since }: Replay) -> any
     }
 }
 
-/// A call with no body that is answered with an attempt.
+/// Posts to a route that makes one delivery attempt, and reports that attempt.
 pub async fn send(client: &Client, path: &str) -> anyhow::Result<()> {
     report_attempt(client, &client.act(path).await?)
 }
 
-/// Fails if the attempt did.
+/// Prints the attempt in an API response, and returns an error if the attempt failed.
 pub fn report_attempt(client: &Client, answer: &str) -> anyhow::Result<()> {
     client.show(answer, |attempt: AttemptView| {
         match attempt.error_code.zip(attempt.reason.as_deref()) {

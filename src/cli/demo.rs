@@ -1,3 +1,5 @@
+//! `hookrail demo`: runs a worker and a receiver in a temporary directory, and shows a few deliveries and failures.
+
 use std::net::{Ipv4Addr, TcpListener};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -21,9 +23,9 @@ use crate::service::types::{NewToken, Receipt};
 
 const REFUSED_KEY: &str = "order-1";
 
-/// What is wrong with the demo's receiver.
+/// The failures that the demo's receiver simulates at the moment.
 #[derive(Default)]
-struct Faults {
+struct SimulatedFaults {
     is_down: AtomicBool,
     refuses_a_key: AtomicBool,
 }
@@ -44,7 +46,10 @@ pub struct Args {
 pub async fn run(Args { once }: Args) -> anyhow::Result<()> {
     log::start_as(true, log::LogLevel::Error);
     let stop = stop_signal()?;
-    let scratch = tempfile::Builder::new().prefix("hookrail-demo-").tempdir()?;
+    let scratch = tempfile::Builder::new()
+        .prefix("hookrail-demo-")
+        .tempdir()
+        .context("the demo needs a writable temporary directory for its database; set TMPDIR to one")?;
     let root = Root::find(Some(scratch.path().to_owned()))?;
     let token = root.make_admin_token()?;
     let [any_port, loopback] = ["127.0.0.1:0", "loopback"].map(|text| Some(text.to_owned()));
@@ -59,16 +64,16 @@ pub async fn run(Args { once }: Args) -> anyhow::Result<()> {
     let worker = Worker::start(&root, flags).await?;
     let url = local_url(worker.listen);
     let client = Client::new(&url, token, false)?;
-    let whole = async {
-        show(&client).await?;
+    let demo = async {
+        show_deliveries(&client).await?;
         if !once {
-            invite(&client, &url).await?;
+            print_next_steps(&client, &url).await?;
             std::future::pending::<()>().await;
         }
         Ok(())
     };
     let result = tokio::select! {
-        result = whole => result,
+        result = demo => result,
         () = stop => Ok(()),
     };
     drop(client);
@@ -76,8 +81,8 @@ pub async fn run(Args { once }: Args) -> anyhow::Result<()> {
     result
 }
 
-async fn show(client: &Client) -> anyhow::Result<()> {
-    let (secret, faults) = (Secret::random(), Arc::<Faults>::default());
+async fn show_deliveries(client: &Client) -> anyhow::Result<()> {
+    let (secret, faults) = (Secret::random(), Arc::<SimulatedFaults>::default());
     let (url, mut arrivals) = start_receiver(secret.clone(), faults.clone())?;
     let subscription = json!({
         "id": "demo", "name": "The demo's receiver", "repository": "releases", "url": url,
@@ -87,19 +92,23 @@ async fn show(client: &Client) -> anyhow::Result<()> {
 
     say!("\nPublishing three events.");
     let published = publish(client, 1..=3).await?;
-    expect(&mut arrivals, published).await?;
+    wait_for_arrivals(&mut arrivals, published).await?;
     say!("\nThe receiver goes down. Publishing three more.");
     faults.is_down.store(true, Ordering::Relaxed);
     let published = publish(client, 4..=6).await?;
     sleep(Duration::from_secs(2)).await;
     say!("\nThe receiver is back.");
     faults.is_down.store(false, Ordering::Relaxed);
-    expect(&mut arrivals, published).await?;
+    wait_for_arrivals(&mut arrivals, published).await?;
     say!("\nAll six arrived in order, with a valid signature.");
     show_keys(client, &faults, &mut arrivals).await
 }
 
-async fn show_keys(client: &Client, faults: &Faults, arrivals: &mut UnboundedReceiver<String>) -> anyhow::Result<()> {
+async fn show_keys(
+    client: &Client,
+    faults: &SimulatedFaults,
+    arrivals: &mut UnboundedReceiver<String>,
+) -> anyhow::Result<()> {
     say!("\nNow in order by key. Publishing two events each for three orders; the receiver refuses {REFUSED_KEY}.");
     client.call(Method::PATCH, "/subscriptions/demo", json!({"order": "key"}).to_string()).await?;
     faults.refuses_a_key.store(true, Ordering::Relaxed);
@@ -109,8 +118,8 @@ async fn show_keys(client: &Client, faults: &Faults, arrivals: &mut UnboundedRec
             let id = publish_one(client, json!({"action": action, "key": key})).await?;
             match key {
                 REFUSED_KEY => stuck.push(id),
-                // It arrives although an earlier event is stuck.
-                _ => expect(arrivals, vec![id]).await?,
+                // The other keys' events arrive although an earlier event is stuck.
+                _ => wait_for_arrivals(arrivals, vec![id]).await?,
             }
         }
     }
@@ -118,17 +127,17 @@ async fn show_keys(client: &Client, faults: &Faults, arrivals: &mut UnboundedRec
     history::stuck(client, &"demo".parse().map_err(anyhow::Error::msg)?).await?;
     say!("\nThe receiver is fixed.");
     faults.refuses_a_key.store(false, Ordering::Relaxed);
-    expect(arrivals, stuck).await?;
+    wait_for_arrivals(arrivals, stuck).await?;
     say!("\nEach order's events arrived in order, and the stuck one held up no other.");
     Ok(())
 }
 
-/// Returns its URL, and the ids that it verified.
-fn start_receiver(secret: Secret, faults: Arc<Faults>) -> anyhow::Result<(String, UnboundedReceiver<String>)> {
+/// Starts the demo's receiver. Returns its URL, and a channel with the id of each event that it accepts.
+fn start_receiver(secret: Secret, faults: Arc<SimulatedFaults>) -> anyhow::Result<(String, UnboundedReceiver<String>)> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     let (url, (arrived, arrivals)) = (local_url(listener.local_addr()?), unbounded_channel());
     actix_rt::spawn(listen::receiver(listener, move |request, body| {
-        let verify::Arrival { id, problem, .. } = verify::verify(&secret, request.headers(), body);
+        let verify::Verification { id, problem, .. } = verify::verify(&secret, request.headers(), body);
         if faults.is_down.load(Ordering::Relaxed) {
             say!("  {id}  503: it is tried again, and the later ones wait");
             return HttpResponse::ServiceUnavailable().body("Down for maintenance");
@@ -161,7 +170,8 @@ async fn publish_one(client: &Client, event: serde_json::Value) -> anyhow::Resul
     Ok(parse::<Receipt>(&client.post("/repositories/releases/events", &event).await?)?.id)
 }
 
-async fn expect(arrivals: &mut UnboundedReceiver<String>, ids: Vec<String>) -> anyhow::Result<()> {
+/// Waits until these events have arrived, in this order.
+async fn wait_for_arrivals(arrivals: &mut UnboundedReceiver<String>, ids: Vec<String>) -> anyhow::Result<()> {
     for id in ids {
         let arrived = timeout(Duration::from_secs(30), arrivals.recv()).await.ok().flatten();
         let arrived = arrived.with_context(|| format!("{id} did not arrive"))?;
@@ -170,7 +180,7 @@ async fn expect(arrivals: &mut UnboundedReceiver<String>, ids: Vec<String>) -> a
     Ok(())
 }
 
-async fn invite(client: &Client, url: &str) -> anyhow::Result<()> {
+async fn print_next_steps(client: &Client, url: &str) -> anyhow::Result<()> {
     let made: NewToken = parse(&client.post("/tokens", &json!({"name": "demo", "role": "admin"})).await?)?;
     say!("\nPublish one yourself, from another terminal:\n");
     let event = r#"{"action":"artifact.publish","data":{"hello":"world"}}"#;

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::client::{Client, parse};
-use super::history::{Times, print_attempts};
+use super::history::{TimeRange, print_attempts};
 use super::output::{plain, print_events, say, table};
 use crate::model::json::indented;
 use crate::model::names::{Action, EventKey, Repository, Sequence};
@@ -69,7 +69,7 @@ pub struct Find {
     #[arg(long, value_name = "TEXT")]
     project: Option<String>,
     #[command(flatten)]
-    times: Times,
+    times: TimeRange,
     #[arg(long, default_value = "20")]
     limit: PageSize,
     /// Go on below this event
@@ -110,7 +110,7 @@ async fn erase_key(client: &Client, repository: &Repository, query: ErasureQuery
     let count = headers.get("hookrail-erased").and_then(|count| count.to_str().ok()?.parse().ok());
     let count: u64 = count.context("the worker did not say how many it erased")?;
     if count == 0 {
-        refuse_unknown(client, repository).await?;
+        ensure_repository_exists(client, repository).await?;
     }
     client.show(&serde_json::json!({"erased": count}).to_string(), |_: serde::de::IgnoredAny| match count {
         0 => say!("Nothing was erased: no event of {repository} has that key."),
@@ -118,8 +118,8 @@ async fn erase_key(client: &Client, repository: &Repository, query: ErasureQuery
     })
 }
 
-/// A mistyped name must not read as "there is no such event".
-async fn refuse_unknown(client: &Client, repository: &Repository) -> anyhow::Result<()> {
+/// Fails if the repository has never had an event, so that a mistyped name is not taken for an empty result.
+async fn ensure_repository_exists(client: &Client, repository: &Repository) -> anyhow::Result<()> {
     let after_all = format!("/repositories/{repository}/changes?after={}", i64::MAX);
     let Changes { head, .. } = parse(&client.get(&after_all).await?)?;
     anyhow::ensure!(
@@ -129,7 +129,7 @@ async fn refuse_unknown(client: &Client, repository: &Repository) -> anyhow::Res
     Ok(())
 }
 
-/// Goes on through the pages of a scan until it has enough.
+/// A search may return a short page that is not the last, so this follows `next` until it has `--limit` events.
 async fn find(client: &Client, args: Find) -> anyhow::Result<()> {
     let Find {
         repository,
@@ -138,7 +138,7 @@ async fn find(client: &Client, args: Find) -> anyhow::Result<()> {
         artifact_id,
         action,
         project,
-        times: Times { since, until },
+        times: TimeRange { since, until },
         after,
         ..
     } = args;
@@ -157,7 +157,7 @@ async fn find(client: &Client, args: Find) -> anyhow::Result<()> {
         }
     }
     if found.items.is_empty() {
-        refuse_unknown(client, &repository).await?;
+        ensure_repository_exists(client, &repository).await?;
     }
     client.show(&json(&found), |List::<Change> { items, next }| {
         print_events(&items, &format!("No event of {repository} matches."));

@@ -1,8 +1,8 @@
-//! `attempts`, `stuck` and `parked`.
+//! The commands that show how a subscription's deliveries went: `attempts`, `stuck` and `parked`.
 
 use super::client::{Client, time};
 use super::control;
-use super::output::{exactly, excerpt, or_dash, print_events, table, when};
+use super::output::{excerpt, or_dash, print_events, table, utc_time, when};
 use crate::model::names::{Sequence, SubscriptionId};
 use crate::model::time::Timestamp;
 use crate::service::types::{
@@ -10,7 +10,7 @@ use crate::service::types::{
 };
 
 #[derive(clap::Args)]
-pub struct Times {
+pub struct TimeRange {
     /// From this time on, such as '2027-01-31 09:30' (UTC), or 2h for that long ago
     #[arg(long, value_name = "TIME", value_parser = time)]
     pub since: Option<Timestamp>,
@@ -33,7 +33,7 @@ pub struct Attempts {
     #[arg(long)]
     sequence: Option<Sequence>,
     #[command(flatten)]
-    times: Times,
+    times: TimeRange,
     #[arg(long, default_value = "20")]
     limit: PageSize,
     /// Go on after an earlier page: its `next` in the JSON
@@ -63,7 +63,7 @@ pub enum Parked {
 }
 
 pub async fn attempts(client: &Client, args: Attempts) -> anyhow::Result<()> {
-    let Attempts { id, outcome, sequence, times: Times { since, until }, limit, after } = args;
+    let Attempts { id, outcome, sequence, times: TimeRange { since, until }, limit, after } = args;
     let query = AttemptQuery { outcome, sequence, since, until, after, limit: Some(limit) };
     let answer = client.get_with(&format!("/subscriptions/{id}/attempts"), &query).await?;
     client.show(&answer, |list: List<AttemptView>| print_attempts(&list.items))
@@ -72,7 +72,7 @@ pub async fn attempts(client: &Client, args: Attempts) -> anyhow::Result<()> {
 pub fn print_attempts(attempts: &[AttemptView]) {
     let rows = attempts.iter().map(|attempt| {
         [
-            exactly(attempt.at),
+            utc_time(attempt.at),
             attempt.events(),
             attempt.action.to_string(),
             or_dash(attempt.trigger),

@@ -1,5 +1,7 @@
+//! `hookrail listen`: a local receiver that verifies and prints webhooks.
+
 use std::net::{Ipv4Addr, TcpListener};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use actix_web::dev::Server;
 use actix_web::{App, HttpRequest, HttpResponse, HttpServer, web};
@@ -7,7 +9,7 @@ use anyhow::Context;
 
 use super::output::{plain, quoted, say};
 use super::serve::stop_signal;
-use super::verify::{Arrival, verify};
+use super::verify::{Verification, verify};
 use crate::config::Root;
 use crate::model::secret::Secret;
 use crate::outbound::keys::read_secret;
@@ -19,12 +21,12 @@ pub struct Args {
     /// On 127.0.0.1
     #[arg(long, default_value_t = 9000)]
     port: u16,
-    /// [default: <root>/listen.secret, which is made if it is missing]
+    /// [default: <root>/listen.secret, which is made if it is missing. On a read-only root, a random secret is printed]
     #[arg(long, value_name = "FILE")]
     secret_file: Option<PathBuf>,
 }
 
-/// A receiver that hands each request to `answer`, one at a time.
+/// Builds an HTTP server that passes each request to `answer`, one at a time.
 pub fn receiver(
     listener: TcpListener,
     answer: impl Fn(&HttpRequest, &[u8]) -> HttpResponse + Clone + Send + 'static,
@@ -38,28 +40,15 @@ pub fn receiver(
 }
 
 pub async fn run(root: &Root, Args { port, secret_file }: Args, json: bool) -> anyhow::Result<()> {
-    let ours = root.path().join("listen.secret");
-    if secret_file.is_none() && !ours.exists() {
-        root.write(&ours, format!("{}\n", Secret::random().expose()))?;
-    }
-    let file = std::path::absolute(secret_file.unwrap_or(ours))?;
-    let secret = read_secret(&file, &file.display().to_string())?;
+    let (secret, file) = find_or_create_secret(root, secret_file)?;
     let listener =
         TcpListener::bind((Ipv4Addr::LOCALHOST, port)).with_context(|| format!("cannot listen on port {port}"))?;
     let (url, stop) = (format!("http://{}/", listener.local_addr()?), stop_signal()?);
-    if json {
-        say!("{}", serde_json::json!({"url": url, "secretFile": file.to_string_lossy()}));
-    } else {
-        let (root, file) = (quoted(root.path().display()), quoted(file.display()));
-        say!("Listening on {url}. To send it the events of the repository releases:\n");
-        say!("  hookrail configure --root {root} --webhook local --webhook-repository releases \\");
-        say!("    --webhook-url {url} --webhook-secret-file {file} --webhook-allow-private loopback");
-        say!("  hookrail publish releases --root {root} --action artifact.publish\n");
-    }
+    print_instructions(root, &url, &secret, file.as_deref(), json);
     let server = receiver(listener, move |request, body| {
-        // It may have been rotated.
-        let secret = read_secret(&file, "").unwrap_or_else(|_| secret.clone());
-        let Arrival { format, id, problem } = verify(&secret, request.headers(), body);
+        // The file is read for each request, since the secret may have been rotated.
+        let secret = file.as_ref().and_then(|file| read_secret(file, "").ok()).unwrap_or_else(|| secret.clone());
+        let Verification { format, id, problem } = verify(&secret, request.headers(), body);
         let body = String::from_utf8_lossy(body);
         if json {
             let verified = problem.is_none();
@@ -80,4 +69,39 @@ pub async fn run(root: &Root, Args { port, secret_file }: Args, json: bool) -> a
         ended = server => Ok(ended?),
         () = stop => Ok(()),
     }
+}
+
+/// Returns the signing secret and its file. A new secret has no file if the root is read-only.
+fn find_or_create_secret(root: &Root, given: Option<PathBuf>) -> anyhow::Result<(Secret, Option<PathBuf>)> {
+    let default = root.path().join("listen.secret");
+    if given.is_none() && !default.exists() {
+        let secret = Secret::random();
+        let written = Root::unless_read_only(root.write(&default, format!("{}\n", secret.expose())))?;
+        return Ok((secret, written.map(|()| default)));
+    }
+    let file = std::path::absolute(given.unwrap_or(default))?;
+    Ok((read_secret(&file, &file.display().to_string())?, Some(file)))
+}
+
+fn print_instructions(root: &Root, url: &str, secret: &Secret, secret_file: Option<&Path>, json: bool) {
+    if json {
+        return match secret_file {
+            Some(file) => say!("{}", serde_json::json!({"url": url, "secretFile": file.to_string_lossy()})),
+            None => say!("{}", serde_json::json!({"url": url, "secretFile": null, "secret": secret.expose()})),
+        };
+    }
+    let root = quoted(root.path().display());
+    say!("Listening on {url}. To send it the events of the repository releases:\n");
+    match secret_file.map(|file| quoted(file.display())) {
+        Some(file) => {
+            say!("  hookrail configure --root {root} --webhook local --webhook-repository releases \\");
+            say!("    --webhook-url {url} --webhook-secret-file {file} --webhook-allow-private loopback");
+        }
+        None => {
+            say!("  # The root is read-only, so this secret is not saved. The worker needs --allow-private loopback.");
+            say!("  echo {} | hookrail subscription add --root {root} \\", quoted(secret.expose()));
+            say!("    --id local --repository releases --url {url} --secret-file /dev/stdin");
+        }
+    }
+    say!("  hookrail publish releases --root {root} --action artifact.publish\n");
 }

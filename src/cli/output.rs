@@ -1,4 +1,4 @@
-//! Printing. Text from users and receivers never reaches the terminal as control characters.
+//! Formats terminal output. Control characters in text from users and receivers are escaped.
 
 use std::fmt::Display;
 
@@ -7,7 +7,7 @@ use comfy_table::{Table, presets};
 use crate::model::time::Timestamp;
 use crate::service::types::Change;
 
-/// `println!` for output that may be cut off, as by `head`.
+/// Like `println!`, but does not panic when standard output is closed, as it is by `| head`.
 macro_rules! say {
     ($($text:tt)*) => {{
         use std::io::Write;
@@ -16,6 +16,7 @@ macro_rules! say {
 }
 pub(super) use say;
 
+/// Escapes control characters, so that the text cannot send commands to the terminal.
 pub fn plain(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
@@ -27,14 +28,14 @@ pub fn plain(text: &str) -> String {
     shown
 }
 
-/// The start of a text, on one line.
+/// Returns the first `characters` of a text, escaped and on one line.
 pub fn excerpt(text: &str, characters: usize) -> String {
     let mut rest = text.trim().chars().map(|character| if character.is_whitespace() { ' ' } else { character });
     let start = plain(&String::from_iter(rest.by_ref().take(characters)));
     if rest.next().is_some() { start + "…" } else { start }
 }
 
-/// One word for a POSIX shell.
+/// Quotes a text, if necessary, so that a POSIX shell reads it as one word.
 pub fn quoted(text: impl Display) -> String {
     let text = text.to_string();
     match text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-:,=".contains(c)) {
@@ -47,15 +48,16 @@ pub fn or_dash(value: Option<impl Display>) -> String {
     value.map_or("-".into(), |value| value.to_string())
 }
 
+/// Formats a time relative to now, such as "in 5 min".
 pub fn when(time: Option<Timestamp>) -> String {
     or_dash(time.map(|time| time.relative_to(crate::clock::now())))
 }
 
-pub fn exactly(time: Timestamp) -> String {
+pub fn utc_time(time: Timestamp) -> String {
     time.0.format("%Y-%m-%d %H:%M:%SZ").to_string()
 }
 
-/// `empty` is said instead when there is no row. A header of empty titles is left out.
+/// Prints a table, or `empty` if there are no rows. The header is left out if all its titles are empty.
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>, empty: &str) {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).add_rows(rows.into_iter().map(|row| row.map(|cell| plain(&cell))));
@@ -75,7 +77,7 @@ pub fn print_events(events: &[Change], empty: &str) {
         let [key, artifact, data] = [key, event.artifact_id.as_deref(), event.data.as_ref().map(|data| data.get())]
             .map(|text| or_dash(text.map(|text| excerpt(text, 50))));
         let data = if event.erased { "(erased)".into() } else { data };
-        [event.sequence.to_string(), exactly(event.timestamp), event.action.to_string(), key, artifact, data]
+        [event.sequence.to_string(), utc_time(event.timestamp), event.action.to_string(), key, artifact, data]
     });
     table(["SEQUENCE", "AT", "ACTION", "KEY", "ARTIFACT", "DATA"], rows, empty);
 }

@@ -1,4 +1,4 @@
-//! `repository`, `portal` and `changes`.
+//! The commands about a repository: `repository`, `portal` and `changes`.
 
 use super::client::{Clearable, Client, clearable, parse};
 use super::output::{or_dash, print_events, say, table};
@@ -131,7 +131,7 @@ pub async fn changes(client: &Client, Changes { repository, after, limit }: Chan
             loop {
                 let after = Sequence((head.0 - back).max(0));
                 match page(after).await {
-                    // Retention has kept fewer than that.
+                    // Retention may have deleted the events that far back, so ask for half as many.
                     Err(_) if back > 0 => back = back.min(head.0) / 2,
                     answer => break (after, answer?),
                 }

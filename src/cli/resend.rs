@@ -1,3 +1,5 @@
+//! `hookrail resend`: sends one event or a time range again, and shows or cancels a running resend.
+
 use awc::http::Method;
 
 use super::client::{Client, parse, time};
@@ -26,7 +28,7 @@ pub struct Args {
     #[arg(long, value_name = "TIME", value_parser = time)]
     since: Option<Timestamp>,
     #[command(flatten)]
-    narrowing: Narrowing,
+    range: RangeOptions,
     /// Show how far the last resend of many has come
     #[arg(long)]
     status: bool,
@@ -37,7 +39,7 @@ pub struct Args {
 
 #[derive(clap::Args)]
 #[group(conflicts_with_all = ["event", "status", "cancel"])]
-struct Narrowing {
+struct RangeOptions {
     /// With --since: before this time
     #[arg(long, value_name = "TIME", value_parser = time)]
     until: Option<Timestamp>,
@@ -52,8 +54,8 @@ struct Narrowing {
     dry_run: bool,
 }
 
-pub async fn run(client: &Client, Args { id, event, since, narrowing, cancel, .. }: Args) -> anyhow::Result<()> {
-    let (Narrowing { until, key, action, dry_run }, path) = (narrowing, format!("/subscriptions/{id}/resend"));
+pub async fn run(client: &Client, Args { id, event, since, range, cancel, .. }: Args) -> anyhow::Result<()> {
+    let (RangeOptions { until, key, action, dry_run }, path) = (range, format!("/subscriptions/{id}/resend"));
     let view: SubscriptionView = parse(&client.get(&format!("/subscriptions/{id}")).await?)?;
     let answer = match (event, since) {
         (Some(event), _) => {

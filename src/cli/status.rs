@@ -1,3 +1,5 @@
+//! `hookrail status`: shows each subscription's state, and explains those in trouble.
+
 use indicatif::{HumanBytes, HumanCount};
 
 use super::client::{Client, Health, parse};
@@ -8,10 +10,12 @@ use crate::model::names::{Repository, SubscriptionId};
 use crate::model::progress::{State, WaitsFor};
 use crate::service::types::{AttemptView, List, RetentionHolder, StorageView, SubscriptionView, Summary};
 
-/// More would bury the first.
-const MOST_EXPLAINED: usize = 20;
-const MOST_LISTED: u32 = 50;
-const MOST_STUCK: i64 = 5;
+/// At most this many subscriptions are explained, so that the table does not scroll out of sight.
+const MAX_EXPLAINED: usize = 20;
+/// With more subscriptions than this, only those in trouble are listed.
+const MAX_LISTED: u32 = 50;
+/// How many stuck events are shown for one subscription.
+const MAX_STUCK_SHOWN: i64 = 5;
 
 /// Show the subscriptions' state and backlog, why they fail, and what to do. Of more than 50, only those in trouble
 #[derive(clap::Args)]
@@ -49,7 +53,7 @@ pub async fn run(client: &Client, Args { id, selection, disk }: Args) -> anyhow:
     if disk {
         return client.show(&client.get("/storage").await?, print_storage);
     }
-    let is_held = !client.json && warn_of_ill_health(client).await?;
+    let is_held = !client.json && print_worker_problems(client).await?;
     if client.json {
         say!("{}", fetch(client, id.as_ref(), &selection).await?);
         return Ok(());
@@ -86,13 +90,13 @@ pub async fn run(client: &Client, Args { id, selection, disk }: Args) -> anyhow:
             || view.finishing_order.is_some()
             || (view.owner.is_none() && !is_held)
     });
-    for view in troubled.by_ref().take(MOST_EXPLAINED) {
+    for view in troubled.by_ref().take(MAX_EXPLAINED) {
         explain(client, view).await;
     }
     if let more @ 1.. = troubled.count() {
         say!("\n{more} more need a look: `hookrail status ID` explains one.");
     }
-    // Only an admin may see it.
+    // Only an admin token can read the disk usage, so an error here is ignored.
     match (id, client.get("/storage").await) {
         (None, Ok(answer)) => parse(&answer).inspect(|_| say!("")).map(print_storage),
         _ => Ok(()),
@@ -106,7 +110,8 @@ async fn fetch(client: &Client, id: Option<&SubscriptionId>, selection: &Selecti
     }
 }
 
-/// Many subscriptions are counted, and only those in trouble listed. Also returns what to say if the list is empty.
+/// Returns the subscriptions to list, and the text to print if there are none. Above [`MAX_LISTED`], it prints a
+/// count for each state and returns only the subscriptions in trouble.
 async fn summarize(client: &Client, selection: &Selection) -> anyhow::Result<(Vec<SubscriptionView>, &'static str)> {
     if selection.state.is_none() {
         let repository = selection.repository.as_ref().map_or("", Repository::as_str);
@@ -120,7 +125,7 @@ async fn summarize(client: &Client, selection: &Selection) -> anyhow::Result<(Ve
             (detached, State::Detached),
         ];
         let total: u32 = counts.iter().map(|(count, _)| count).sum();
-        if total > MOST_LISTED {
+        if total > MAX_LISTED {
             let parts = counts
                 .iter()
                 .filter(|(count, _)| *count > 0)
@@ -153,8 +158,8 @@ fn print_storage(storage: StorageView) {
     }
 }
 
-/// Returns whether the worker is held.
-async fn warn_of_ill_health(client: &Client) -> anyhow::Result<bool> {
+/// Prints the worker's problems. Returns whether it holds all deliveries because its database may be a copy.
+async fn print_worker_problems(client: &Client) -> anyhow::Result<bool> {
     let Health { problems, held } = client.health().await?;
     for problem in problems {
         say!("Worker: {}.{}\n", plain(&problem), if held { "" } else { " Its log and `hookrail check` say more." });
@@ -162,6 +167,7 @@ async fn warn_of_ill_health(client: &Client) -> anyhow::Result<bool> {
     Ok(held)
 }
 
+/// Prints why a subscription is not delivering normally, and the commands that may help.
 async fn explain(client: &Client, view: &SubscriptionView) {
     let SubscriptionView { id, state, .. } = view;
     let stuck_on = view.failing_sequence;
@@ -183,7 +189,7 @@ async fn explain(client: &Client, view: &SubscriptionView) {
                 view.stuck,
                 when(view.failing_since)
             );
-            let first = client.get(&format!("/subscriptions/{id}/stuck?limit={MOST_STUCK}")).await;
+            let first = client.get(&format!("/subscriptions/{id}/stuck?limit={MAX_STUCK_SHOWN}")).await;
             first
                 .and_then(|answer| parse::<List<_>>(&answer))
                 .into_iter()
@@ -223,7 +229,7 @@ async fn explain(client: &Client, view: &SubscriptionView) {
         matches!(state, State::Paused | State::Disabled)
             .then(|| (format!("resume {name}"), "send the backlog, in order")),
         skippable.map(|sequence| (format!("skip {name} {sequence}"), "park this event and go on")),
-        (view.stuck > MOST_STUCK).then(|| (format!("stuck {name}"), "list all the stuck events")),
+        (view.stuck > MAX_STUCK_SHOWN).then(|| (format!("stuck {name}"), "list all the stuck events")),
         (view.parked > 0).then(|| (format!("parked retry --all {name}"), "send the parked events again")),
         (*state == State::Detached)
             .then(|| (format!("subscription remove {name}"), "forget it now; or put it back in the file")),

@@ -1,19 +1,23 @@
+//! `hookrail subscription`: adds, edits, shows and removes subscriptions through the API.
+
 use std::path::{Path, PathBuf};
 
+use anyhow::{Context, anyhow};
 use awc::http::Method;
 
 use super::access::AccessFlags;
 use super::client::{Clearable, Client, clearable};
 use super::output::{or_dash, say, table};
 use super::status;
+use crate::files;
 use crate::model::input::{Invalid, Object};
 use crate::model::names::{Repository, SubscriptionId};
 use crate::model::order::{Order, RateLimit};
 use crate::model::retry::RetryFields;
+use crate::model::secret::{Secret, trimmed};
 use crate::model::subscription::{Format, RotationFields, SubscriptionFields};
 use crate::model::time::Period;
 use crate::model::{filter, headers};
-use crate::outbound::keys::read_secret;
 use crate::service::types::{List, NewSecret, SubscriptionView, json};
 
 /// Add, edit and remove subscriptions while the worker runs
@@ -126,8 +130,10 @@ pub struct Fields {
     access: AccessFlags,
 }
 
-fn secret_in(file: Option<&Path>) -> anyhow::Result<Option<String>> {
-    Ok(file.map(|file| read_secret(file, "--secret-file")).transpose()?.map(|secret| secret.expose().to_owned()))
+fn read_secret_file(path: &Path) -> anyhow::Result<String> {
+    let text = files::read_file_or_pipe(path, 1 << 20).and_then(|bytes| files::require_text(&bytes));
+    let secret = trimmed(&text.context("cannot read --secret-file")?).parse::<Secret>();
+    Ok(secret.map_err(|problem| anyhow!("the secret in --secret-file {problem}"))?.expose().to_owned())
 }
 
 impl Fields {
@@ -137,7 +143,7 @@ impl Fields {
         let retry = RetryFields { first: self.retry_first, max: self.retry_max, limit: self.retry_limit };
         Ok(SubscriptionFields {
             url: self.url,
-            secret: secret_in(self.secret_file.as_deref())?,
+            secret: self.secret_file.as_deref().map(read_secret_file).transpose()?,
             name: self.name.map(|name| Some(name).filter(|name| !name.is_empty())),
             format: self.format,
             actions: actions.map_err(|problem| Invalid::new("actions", problem))?,
@@ -194,7 +200,7 @@ pub async fn run(client: &Client, command: Command) -> anyhow::Result<()> {
         }),
         Command::Show { id } => client.show(&client.get(&format!("/subscriptions/{id}")).await?, show),
         Command::RotateSecret { id, secret_file, overlap } => {
-            let body = RotationFields { secret: secret_in(secret_file.as_deref())?, overlap };
+            let body = RotationFields { secret: secret_file.as_deref().map(read_secret_file).transpose()?, overlap };
             let answer = client.post(&format!("/subscriptions/{id}/rotate-secret"), &body).await?;
             client.show(&answer, |new: NewSecret| {
                 say!("Rotated the secret of {id}.");

@@ -1,4 +1,4 @@
-//! Checks a request as its receiver should, for `listen` and `demo`.
+//! Verifies a webhook's signature and timestamp as a receiver would, for `listen` and `demo`.
 
 use actix_web::http::header::HeaderMap;
 use secrecy::ExposeSecret;
@@ -11,14 +11,14 @@ use crate::outbound::{keys, signature};
 
 const TOLERANCE_SECONDS: u64 = 300;
 
-pub struct Arrival<'a> {
+pub struct Verification<'a> {
     pub format: Option<Format>,
     pub id: &'a str,
-    /// None if it is verified.
+    /// Why the request is refused, or `None` if it is verified.
     pub problem: Option<String>,
 }
 
-pub fn verify<'a>(secret: &Secret, headers: &'a HeaderMap, body: &[u8]) -> Arrival<'a> {
+pub fn verify<'a>(secret: &Secret, headers: &'a HeaderMap, body: &[u8]) -> Verification<'a> {
     let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
     let found = [
         (Format::Svix, "svix-signature", "svix-id", Some("svix-timestamp")),
@@ -29,7 +29,7 @@ pub fn verify<'a>(secret: &Secret, headers: &'a HeaderMap, body: &[u8]) -> Arriv
     .into_iter()
     .find_map(|(format, signatures, id, time)| Some((format, header(signatures)?, id, time)));
     let Some((format, signatures, id, time)) = found else {
-        return Arrival { format: None, id: "", problem: Some("it has no signature".into()) };
+        return Verification { format: None, id: "", problem: Some("it has no signature".into()) };
     };
     let (id, time) = (header(id).unwrap_or_default(), time.map(|name| header(name).unwrap_or_default()));
     let check = || {
@@ -49,5 +49,5 @@ pub fn verify<'a>(secret: &Secret, headers: &'a HeaderMap, body: &[u8]) -> Arriv
             false => Err("its timestamp is more than 5 minutes off".to_owned()),
         }
     };
-    Arrival { format: Some(format), id, problem: check().err() }
+    Verification { format: Some(format), id, problem: check().err() }
 }

@@ -1,5 +1,5 @@
-//! `hookrail configure`: changes one subscription of the file. It needs only the root, checks
-//! everything before it writes, and leaves a valid configuration wherever it is killed.
+//! `hookrail configure`: adds, changes or removes one entry of the subscription file. It needs no token or database,
+//! validates everything before it writes, and leaves a valid configuration if it is killed at any point.
 
 mod plan;
 mod writes;
@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, anyhow, bail, ensure};
 use nix::unistd::geteuid;
 
-use self::plan::{Change, Wanted};
+use self::plan::{Change, NewEntry};
 use super::output::{quoted, say};
 use crate::config::presence::Presence;
 use crate::config::{Flags, Live, Root, Settings, read_authorities};
@@ -25,7 +25,7 @@ use crate::outbound::key_files::SECRET_FRESHNESS;
 use crate::outbound::keys::read_secret;
 use crate::outbound::resolver::Resolver;
 
-const WORKER_PATIENCE: Duration = Duration::from_secs(20);
+const WORKER_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Add, change or detach one subscription of the subscription file
 #[derive(clap::Args)]
@@ -72,12 +72,12 @@ struct Set {
 }
 
 impl Set {
-    fn read(self) -> anyhow::Result<Wanted> {
+    fn read(self) -> anyhow::Result<NewEntry> {
         let networks = self.webhook_allow_private.join(",");
         networks.parse::<AllowList>().map_err(anyhow::Error::msg).context("--webhook-allow-private")?;
         let next = self.webhook_next_secret_file.map(|file| read_secret(&file, "--webhook-next-secret-file"));
         let authority = self.webhook_ca_file.map(|file| read_authorities(&file).context("--webhook-ca-file"));
-        Ok(Wanted {
+        Ok(NewEntry {
             id: self.webhook,
             repository: self.webhook_repository,
             url: self.webhook_url,
@@ -103,6 +103,10 @@ pub async fn run(root: &Root, args: Args) -> anyhow::Result<()> {
                 quoted(root.path().join("config").display())
             )
         }
+        (None, Some(io::ErrorKind::PermissionDenied)) | (_, Some(io::ErrorKind::ReadOnlyFilesystem)) => anyhow!(
+            "{error:#}. This command must be able to write to the root. Run it where it can, or use \
+             `hookrail subscription`, which needs only the API"
+        ),
         _ => error,
     })
 }
@@ -110,7 +114,7 @@ pub async fn run(root: &Root, args: Args) -> anyhow::Result<()> {
 async fn apply(root: &Root, change: &Change) -> anyhow::Result<()> {
     let folder = root.webhooks_folder();
     if !folder.exists() {
-        // So that a refusal leaves nothing behind.
+        // Validate first, so that a refused change does not leave a new directory behind.
         plan::make(root, change)?;
         root.create_folder(&folder)?;
     }
@@ -122,7 +126,8 @@ async fn apply(root: &Root, change: &Change) -> anyhow::Result<()> {
     let undo = plan.writes.apply(root)?;
     let in_force = match wait_for_worker(root, &plan.ledger.mark) {
         Ok(in_force) => in_force,
-        // The worker may have forgotten the position already. Put back, the entry would skip its backlog unseen.
+        // A detach is never undone: the worker may already have deleted the cursor, and the restored entry would
+        // then silently skip its backlog.
         Err(cause) if matches!(change, Change::Detach(_)) => {
             return Err(cause.context("the detach is written and stands, but the worker has not confirmed it"));
         }
@@ -132,7 +137,7 @@ async fn apply(root: &Root, change: &Change) -> anyhow::Result<()> {
         }
     };
     let refusal = match &plan.entry {
-        Some(entry) => refusal_by_the_guard(root, entry).await,
+        Some(entry) => check_address(root, entry).await,
         None => None,
     };
     plan.finish(root, in_force)?;
@@ -157,8 +162,9 @@ async fn apply(root: &Root, change: &Change) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Judges as the running worker does, or else by the settings.
-async fn refusal_by_the_guard(root: &Root, entry: &Subscription) -> Option<Fault> {
+/// Returns why the address guard would block the entry's URL, if it would. It uses the running worker's flags and
+/// variables if there is one, and otherwise this command's settings.
+async fn check_address(root: &Root, entry: &Subscription) -> Option<Fault> {
     let running = Presence::read(root);
     let [allow_private, dns_server] =
         ["allow-private", "dns-server"].map(|name| Some(running.as_ref()?.overridden.get(name)?.text.clone()));
@@ -167,12 +173,14 @@ async fn refusal_by_the_guard(root: &Root, entry: &Subscription) -> Option<Fault
     Live::load(root, &flags).network.ok()?.check_with_lookup(&entry.endpoint, &resolver).await.err()
 }
 
+/// Fails if the change would have no effect, because the worker reads another subscription file or has a flag or
+/// variable that overrides what this command writes.
 fn refuse_overrides(root: &Root, change: &Change) -> anyhow::Result<()> {
     let ours = root.webhooks_file();
-    let real = |file: &Path| Some(file.parent()?.canonicalize().ok()?.join(file.file_name()?));
-    let elsewhere = |origin: &str, file: &Path| {
+    let resolved = |file: &Path| Some(file.parent()?.canonicalize().ok()?.join(file.file_name()?));
+    let ensure_same_file = |origin: &str, file: &Path| {
         ensure!(
-            real(file) == real(&ours),
+            resolved(file) == resolved(&ours),
             "{origin} makes the worker read {}, and this command writes {}",
             file.display(),
             ours.display()
@@ -181,10 +189,10 @@ fn refuse_overrides(root: &Root, change: &Change) -> anyhow::Result<()> {
     };
     let Some(worker) = Presence::read(root) else {
         let written = Live::load(root, &Flags { ignore_variables: true, ..Flags::default() }).webhooks_file?;
-        return written.map_or(Ok(()), |file| elsewhere("webhooks-file in hookrail.toml", &file));
+        return written.map_or(Ok(()), |file| ensure_same_file("webhooks-file in hookrail.toml", &file));
     };
     let origin = worker.overridden.get("webhooks-file").map_or("webhooks-file in hookrail.toml", |given| &given.origin);
-    elsewhere(origin, &worker.webhooks_file)?;
+    ensure_same_file(origin, &worker.webhooks_file)?;
     let Change::Set(wanted) = change else { return Ok(()) };
     if let Some(given) = worker.overridden.get("allow-private") {
         let (theirs, ours) = (given.text.parse::<AllowList>(), wanted.networks.join(",").parse());
@@ -201,14 +209,15 @@ fn refuse_overrides(root: &Root, change: &Change) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// False if there is no worker.
+/// Waits until the worker has loaded the files with this `mark` and its cached secrets have expired. Returns `false`
+/// if no worker runs on the root.
 fn wait_for_worker(root: &Root, mark: &str) -> anyhow::Result<bool> {
     let began = Instant::now();
     while root.is_locked() {
         match Presence::read(root).filter(|worker| worker.mark == mark) {
             Some(Presence { problem: Some(problem), .. }) => bail!(problem),
             Some(_) if began.elapsed() > SECRET_FRESHNESS => return Ok(true),
-            _ => ensure!(began.elapsed() < WORKER_PATIENCE, "it gave no answer within 20 s; its database may be away"),
+            _ => ensure!(began.elapsed() < WORKER_TIMEOUT, "it gave no answer within 20 s; its database may be away"),
         }
         std::thread::sleep(Duration::from_millis(25));
     }

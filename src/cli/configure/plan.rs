@@ -1,5 +1,5 @@
-//! Works out what `configure` writes. What a file refers to is written before it, and removed
-//! after, so the configuration is valid between any two steps.
+//! Computes the files that `configure` writes. A secret or certificate is written before the file that names it, and
+//! removed after it, so the configuration is valid between any two steps.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -22,7 +22,8 @@ use crate::model::subscription::Subscription;
 use crate::outbound::keys;
 use crate::service::types::json;
 
-pub struct Wanted {
+/// The entry that the `--webhook…` flags describe, with the contents of the files that they name.
+pub struct NewEntry {
     pub id: SubscriptionId,
     pub repository: String,
     pub url: String,
@@ -34,20 +35,21 @@ pub struct Wanted {
 }
 
 pub enum Change {
-    Set(Wanted),
+    Set(NewEntry),
     Detach(SubscriptionId),
 }
 
 pub struct Plan {
     pub writes: Writes,
     pub ledger: Ledger,
-    /// The subscription that is set.
+    /// The subscription that is added or changed, or `None` for a detach.
     pub entry: Option<Arc<Subscription>>,
     /// Files that are no longer needed once the change is in force.
     leftovers: Vec<PathBuf>,
 }
 
 impl Plan {
+    /// Deletes the leftover files and, if a worker has applied the change, clears the ledger's pending detachments.
     pub fn finish(mut self, root: &Root, in_force: bool) -> anyhow::Result<()> {
         let mut writes = Writes::default();
         self.leftovers.into_iter().for_each(|file| writes.remove(file));
@@ -67,7 +69,7 @@ fn read(path: &Path) -> anyhow::Result<Option<String>> {
 }
 
 pub fn make(root: &Root, change: &Change) -> anyhow::Result<Plan> {
-    let (Change::Set(Wanted { id, .. }) | Change::Detach(id)) = change;
+    let (Change::Set(NewEntry { id, .. }) | Change::Detach(id)) = change;
     let path = root.webhooks_file();
     let old_text = read(&path)?.unwrap_or_else(|| webhooks::EMPTY.into());
     let old = webhooks::entries(&old_text).with_context(|| path.display().to_string())?;
@@ -80,27 +82,27 @@ pub fn make(root: &Root, change: &Change) -> anyhow::Result<Plan> {
         leftovers: secret_files(root, id).into(),
     };
 
-    let file_alone = Flags { ignore_variables: true, ..Flags::default() };
-    Settings::load(root, &file_alone)?;
-    Live::load(root, &file_alone).network?;
+    let without_variables = Flags { ignore_variables: true, ..Flags::default() };
+    Settings::load(root, &without_variables)?;
+    Live::load(root, &without_variables).network?;
     let old_settings: DocumentMut = read(&root.settings_file())?.unwrap_or_default().parse()?;
     let mut settings = old_settings.clone();
     match (change, place) {
         (Change::Set(wanted), _) => {
-            let entry = entry(root, wanted, place.map(|place| old[place]))?;
+            let entry = entry_json(root, wanted, place.map(|place| old[place]))?;
             entries.splice(place.map_or(old.len()..old.len(), |place| place..place + 1), [entry]);
             for (file, secret) in
                 secret_files(root, id).into_iter().zip([&wanted.secret].into_iter().chain(&wanted.next_secret))
             {
                 plan.writes.put(file, format!("{}\n", secret.expose()));
             }
-            widen(root, wanted, &mut settings, &mut plan);
+            add_network_settings(root, wanted, &mut settings, &mut plan);
         }
         (Change::Detach(_), place) => {
             entries.remove(place.with_context(|| format!("{} has no subscription {id}", path.display()))?);
             plan.ledger.detached.push(Detachment { mark: random_hex::<16>(), id: id.clone() });
             if entries.is_empty() {
-                narrow(root, &mut settings, &mut plan);
+                remove_network_settings(root, &mut settings, &mut plan);
             }
         }
     }
@@ -124,8 +126,8 @@ pub fn make(root: &Root, change: &Change) -> anyhow::Result<Plan> {
     Ok(plan)
 }
 
-/// The entry's text: the flags' fields, and then those of the old entry that there is no flag for.
-fn entry(root: &Root, wanted: &Wanted, old: Option<&RawValue>) -> anyhow::Result<String> {
+/// Returns the entry as JSON: the fields that the flags give, followed by the old entry's fields that have no flag.
+fn entry_json(root: &Root, wanted: &NewEntry, old: Option<&RawValue>) -> anyhow::Result<String> {
     let [secret, next] = secret_files(root, &wanted.id).map(|file| file.to_str().map(|file| json(&file)));
     let actions = wanted.actions.as_ref().map(|list| filter::entries::<String>(list.split(','))).transpose()?;
     let ours = [
@@ -154,8 +156,8 @@ fn entry(root: &Root, wanted: &Wanted, old: Option<&RawValue>) -> anyhow::Result
     Ok(text)
 }
 
-/// Adds the networks and the authority to the settings, and records that they are ours.
-fn widen(root: &Root, wanted: &Wanted, settings: &mut DocumentMut, plan: &mut Plan) {
+/// Adds the networks and the authority to the settings, and records in the ledger that `configure` added them.
+fn add_network_settings(root: &Root, wanted: &NewEntry, settings: &mut DocumentMut, plan: &mut Plan) {
     let authority = wanted.authority.as_ref().map(|pem| {
         let name = format!("ca-{}.pem", hex::encode(&Sha256::digest(pem)[..6]));
         plan.writes.put(root.webhooks_folder().join(&name), pem.as_slice());
@@ -174,12 +176,12 @@ fn widen(root: &Root, wanted: &Wanted, settings: &mut DocumentMut, plan: &mut Pl
             }
         });
     }
-    // First, or a kill could leave an entry that nothing ever takes out again.
+    // The ledger is written before the settings. Otherwise a kill could leave an addition that is never removed.
     plan.writes.put(Ledger::path(root), plan.ledger.text());
 }
 
-/// Takes out what [`widen`] has added.
-fn narrow(root: &Root, settings: &mut DocumentMut, plan: &mut Plan) {
+/// Removes from the settings what [`add_network_settings`] has added.
+fn remove_network_settings(root: &Root, settings: &mut DocumentMut, plan: &mut Plan) {
     let (networks, authorities) =
         (std::mem::take(&mut plan.ledger.networks), std::mem::take(&mut plan.ledger.authorities));
     edit_list(settings, "allow-private", |list| list.retain(|entry| !networks.contains(entry)));
@@ -188,7 +190,7 @@ fn narrow(root: &Root, settings: &mut DocumentMut, plan: &mut Plan) {
     plan.leftovers.extend(names.map(|name| root.webhooks_folder().join(name)));
 }
 
-/// Leaves the file's comments, and a setting that does not change, as they are.
+/// Edits a setting that holds one value or a list. The file's comments, and an unchanged setting, stay as they are.
 fn edit_list(settings: &mut DocumentMut, name: &str, edit: impl FnOnce(&mut Vec<String>)) {
     let old: Vec<String> = match settings.get(name).map(|item| (item.as_array(), item.as_str())) {
         Some((Some(list), _)) => list.iter().filter_map(|entry| entry.as_str()).map(String::from).collect(),

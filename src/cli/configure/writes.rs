@@ -1,4 +1,4 @@
-//! Changes to several files that can be taken back.
+//! A list of file writes and removals that can be undone.
 
 use std::fs;
 use std::path::PathBuf;
@@ -8,7 +8,7 @@ use anyhow::Context;
 use crate::config::Root;
 use crate::files;
 
-/// Files and their contents, in the order of writing. None removes a file.
+/// Paths and their new contents, in the order in which they are written. `None` removes the file.
 #[derive(Default)]
 pub struct Writes(Vec<(PathBuf, Option<Vec<u8>>)>);
 
@@ -21,7 +21,7 @@ impl Writes {
         self.0.push((path, None));
     }
 
-    /// Makes all of them or none, and returns what undoes them.
+    /// Applies every write, and returns the writes that undo them. After an error, it undoes those already applied.
     pub fn apply(&self, root: &Root) -> anyhow::Result<Self> {
         let mut undo = Self::default();
         self.apply_each(root, &mut undo).inspect_err(|_| _ = undo.apply_each(root, &mut Self::default()))?;
