@@ -3,7 +3,7 @@ WORKDIR /source
 COPY . .
 RUN cargo build --release --locked --bin hookrail
 
-# No PostgreSQL here: the container needs DATABASE_URL and HOOKRAIL_ADMIN_TOKEN, and writes nothing.
+# The image has no PostgreSQL. It needs DATABASE_URL and HOOKRAIL_ADMIN_TOKEN, or their _FILE forms, and writes nothing.
 FROM debian:bookworm-slim
 RUN apt-get update \
     && apt-get install -y --no-install-recommends ca-certificates \

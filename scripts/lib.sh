@@ -26,11 +26,12 @@ have_need() {
         chromium) have_browser ;;
         compiler) have cc ;;
         venv) python3 -c 'import ensurepip' 2>/dev/null ;;
+        pyyaml) { python3 -c 'import yaml' || /usr/bin/python3 -c 'import yaml'; } 2>/dev/null ;;
         *) have "$1" ;;
     esac
 }
 
-# need NAME...: a program, or one of postgresql, chromium, compiler and venv.
+# need NAME...: a program, or one of postgresql, chromium, compiler, venv and pyyaml.
 need() {
     for name; do have_need "$name" || missing="$missing $name"; done
 }
@@ -40,6 +41,7 @@ packages_for() {
         compiler) echo build-essential ;;
         node) echo nodejs ;;
         venv) echo python3-venv ;;
+        pyyaml) echo python3-yaml ;;
         tinyproxy) echo tinyproxy-bin ;;
         promtool) if apt-cache show promtool 2>/dev/null | grep -q .; then echo promtool; else echo prometheus; fi ;;
         chromium) is_ubuntu || echo chromium chromium-driver ;;
