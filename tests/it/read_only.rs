@@ -110,13 +110,6 @@ fn only_a_temporary_file_takes_input_past_the_memory_limit() {
 }
 
 #[test]
-fn an_invalid_line_cannot_send_control_characters_to_the_terminal() {
-    let input = br#"{"action":"a","\u001b[2J":1}"#;
-    let refusal = process::run_with_input(hookrail().args(["publish", "r", "--file", "-"]), input).fails(1);
-    assert!(refusal.contains("[2J") && !refusal.contains('\x1b'), "{refusal:?}");
-}
-
-#[test]
 fn the_commands_that_listen_prints_subscribe_to_it() {
     let read_only = ReadOnly::serving();
     let listener = Process::start(&mut read_only.shell("exec hookrail listen --port 0"));

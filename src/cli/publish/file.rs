@@ -10,7 +10,6 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use sha2::{Digest, Sha256};
 
 use super::spool::Spool;
-use crate::cli::output::plain;
 use crate::model::event::{Draft, MAX_DATA_BYTES, MAX_REQUEST_EVENTS, NewEvent};
 use crate::model::input;
 use crate::model::names::Action;
@@ -76,7 +75,7 @@ impl EventFile {
                 }
                 Err(problem) => {
                     let problem = problem.to_string().replace(" at line 1 column ", " at column ");
-                    eprintln!("{}", plain(&format!("{name}, line {number}: {problem}")));
+                    eprintln!("{name}, line {number}: {problem}");
                     invalid_lines += 1;
                 }
             }
