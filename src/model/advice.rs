@@ -1,7 +1,10 @@
 //! What to do about a failure, in the words that the command line, the console and mail share.
 
-use super::attempt::{ErrorCode, PROXY_TROUBLE};
+use super::attempt::ErrorCode;
 use super::progress::WaitsFor;
+use super::reasons::{
+    CLIENT_CERTIFICATE, EXPIRED_ON, HOST_NAME, PROXY, PROXY_TROUBLE, SENDER_OFFLINE, TOKEN_NOT_FETCHED,
+};
 
 impl ErrorCode {
     /// `reason` is that of the failure. Where the receiver has answered, it ends with the status.
@@ -12,22 +15,22 @@ impl ErrorCode {
                 "Check the firewall and the receiver's load. It should queue its work and answer at once; else raise the timeout."
             }
             (Self::Tls | Self::Network | Self::Secret, _)
-                if reason.contains("client certificate") || reason.contains("certificate expired on") =>
+                if reason.contains(CLIENT_CERTIFICATE) || reason.contains(EXPIRED_ON) =>
             {
                 "Give the subscription a current client certificate from an authority that the receiver trusts."
             }
-            (Self::Auth, _) if reason.starts_with("no token could be fetched") => {
+            (Self::Auth, _) if reason.starts_with(TOKEN_NOT_FETCHED) => {
                 "Check the OAuth2 token URL, and that its server is up and has a certificate that is trusted."
             }
             (Self::Auth, Some(429 | 500..)) => "The token server is busy or failing. Nothing is lost meanwhile.",
-            (Self::Network, _) if reason.contains("host name") => {
+            (Self::Network, _) if reason.contains(HOST_NAME) => {
                 "Check the spelling of the host name, its DNS records and the name servers."
             }
-            (Self::Network, _) if reason.contains("the sender") => "Try again later. Events wait, and none is lost.",
+            (Self::Network, _) if reason.contains(SENDER_OFFLINE) => "Try again later. Events wait, and none is lost.",
             (Self::Network, _) if reason.starts_with(PROXY_TROUBLE) => {
                 "Check the proxy, and the worker's setting for it."
             }
-            (Self::Network, _) if reason.contains("proxy") => {
+            (Self::Network, _) if reason.contains(PROXY) => {
                 "Check that the receiver is up, and that the proxy allows this worker, and that address and port."
             }
             (Self::Network, _) => "Check that the receiver is up, and its name, port and firewall.",
@@ -68,5 +71,36 @@ impl WaitsFor {
                 "Events that fail are tried again and not parked, because 10,000 are parked already. Retry or discard those."
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::attempt::{Failure, Outcome};
+    use crate::model::progress::MAX_PARKED_OF_TENANT;
+    use crate::model::reader::number;
+
+    #[test]
+    fn the_status_is_found_in_the_reason_that_an_outcome_writes() {
+        let outcomes = [
+            Outcome::answered(429, Default::default(), None),
+            Outcome::reported_in_body(200, 429, Default::default(), None),
+        ];
+        for Failure { code, reason } in outcomes.map(|outcome| outcome.failure.unwrap()) {
+            assert!(code.advice(&reason).contains("rate limit"), "{reason}");
+        }
+    }
+
+    #[test]
+    fn only_the_operator_is_told_to_check_the_proxy() {
+        let failure = Failure::new(ErrorCode::Network, format!("{PROXY_TROUBLE}: it is down"));
+        assert!(failure.code.advice(&failure.reason).starts_with("Check the proxy"));
+        assert!(failure.code.advice(&failure.public_reason()).starts_with("Try again later"));
+    }
+
+    #[test]
+    fn the_explanation_gives_the_real_limit_of_parked_events() {
+        assert!(WaitsFor::Parked.explanation().contains(&number(MAX_PARKED_OF_TENANT)));
     }
 }

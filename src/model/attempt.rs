@@ -5,6 +5,8 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::names::{Action, Sequence};
+pub use super::reasons::PROXY_TROUBLE;
+use super::reasons::{SENDER_OFFLINE, TOKEN_SERVER};
 use super::retry::Retry;
 use super::subscription::Format;
 use super::time::{Period, Timestamp};
@@ -14,9 +16,6 @@ use super::words;
 pub const USUAL_TIMEOUT: Period = Period::seconds(10);
 pub const SHORTEST_TIMEOUT: Period = Period::seconds(1);
 pub const LONGEST_TIMEOUT: Period = Period::seconds(30);
-
-/// How the reason begins when a test meets trouble with the operator's proxy.
-pub const PROXY_TROUBLE: &str = "the proxy cannot be used";
 
 words! {
     /// Why an attempt failed.
@@ -47,13 +46,12 @@ impl Failure {
 
     /// The reason as a tenant may read it. What lies behind a name on the operator's network is for the operator alone.
     pub fn public_reason(self) -> String {
-        match (self.code, self.reason.split_once(" has ")) {
-            (ErrorCode::Blocked, whose) => {
-                format!("{}'s address is not allowed", whose.map_or("the receiver", |it| it.0))
+        match self.code {
+            ErrorCode::Blocked => {
+                let whose = if self.reason.starts_with(TOKEN_SERVER) { TOKEN_SERVER } else { "the receiver" };
+                format!("{whose}'s address is not allowed")
             }
-            (ErrorCode::Network, _) if self.reason.starts_with(PROXY_TROUBLE) => {
-                "the sender cannot reach the network just now".into()
-            }
+            ErrorCode::Network if self.reason.starts_with(PROXY_TROUBLE) => SENDER_OFFLINE.into(),
             _ => self.reason,
         }
     }
@@ -110,7 +108,7 @@ pub enum Blame {
 
 impl Outcome {
     /// Whether the request did not reach a receiver that was able to judge it.
-    pub fn is_unreached(&self) -> bool {
+    pub fn is_receiver_unavailable(&self) -> bool {
         matches!(self.status, None | Some(429 | 502..=504))
     }
 
@@ -161,5 +159,19 @@ impl Attempt {
 
     pub fn ended_at(&self) -> Timestamp {
         self.at + self.duration
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tenant_reads_no_part_of_the_reason_for_a_blocked_address() {
+        let public = |reason| Failure::new(ErrorCode::Blocked, reason).public_reason();
+        assert_eq!(public("the token server has a private address"), "the token server's address is not allowed");
+        for reason in ["the receiver has a private address", "db.internal has the address 10.0.0.1", ""] {
+            assert_eq!(public(reason), "the receiver's address is not allowed");
+        }
     }
 }

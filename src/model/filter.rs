@@ -6,17 +6,17 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 use utoipa::ToSchema;
 
 use super::event::{Event, MAX_FIELD_BYTES};
 use super::input::{Edit, Invalid, apply, refuse_nul};
 use super::names::Action;
-use super::serde_as_text;
 
 pub(super) const MAX_ENTRIES: usize = 1000;
 
 /// An exact action, or a prefix such as `artifact.*`.
-#[derive(Clone, Debug, PartialEq, Eq, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, ToSchema, SerializeDisplay, DeserializeFromStr)]
 #[schema(pattern = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,127}(\.\*)?$", example = "artifact.*")]
 pub struct ActionPattern(String);
 
@@ -39,8 +39,6 @@ impl fmt::Display for ActionPattern {
     }
 }
 
-serde_as_text!(ActionPattern);
-
 impl FromStr for ActionPattern {
     type Err = &'static str;
 
@@ -61,7 +59,7 @@ impl AsRef<str> for ActionPattern {
 /// A filter's list, in the order in which it was given. It is searched by bisection, since every event is looked up in it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "Vec<T>", into = "Vec<T>")]
-pub struct Entries<T: AsRef<str> + Clone>(Arc<Indexed<T>>);
+pub struct FilterList<T: AsRef<str> + Clone>(Arc<Indexed<T>>);
 
 #[derive(Debug, PartialEq, Eq)]
 struct Indexed<T> {
@@ -70,7 +68,7 @@ struct Indexed<T> {
     sorted: Box<[usize]>,
 }
 
-impl<T: AsRef<str> + Clone> Entries<T> {
+impl<T: AsRef<str> + Clone> FilterList<T> {
     /// Whether an entry is `start` followed by `end`.
     fn has(&self, start: &str, end: &str) -> bool {
         let compare = |place: &usize| {
@@ -82,13 +80,13 @@ impl<T: AsRef<str> + Clone> Entries<T> {
     }
 }
 
-impl Entries<ActionPattern> {
+impl FilterList<ActionPattern> {
     fn match_action(&self, action: &str) -> bool {
         self.has(action, "") || action.match_indices('.').any(|(dot, _)| self.has(&action[..dot], ".*"))
     }
 }
 
-impl<T: AsRef<str> + Clone> From<Vec<T>> for Entries<T> {
+impl<T: AsRef<str> + Clone> From<Vec<T>> for FilterList<T> {
     fn from(given: Vec<T>) -> Self {
         let mut sorted = Box::from_iter(0..given.len());
         sorted.sort_unstable_by_key(|place| given[*place].as_ref());
@@ -96,13 +94,13 @@ impl<T: AsRef<str> + Clone> From<Vec<T>> for Entries<T> {
     }
 }
 
-impl<T: AsRef<str> + Clone> From<Entries<T>> for Vec<T> {
-    fn from(entries: Entries<T>) -> Self {
+impl<T: AsRef<str> + Clone> From<FilterList<T>> for Vec<T> {
+    fn from(entries: FilterList<T>) -> Self {
         entries.to_vec()
     }
 }
 
-impl<T: AsRef<str> + Clone> Deref for Entries<T> {
+impl<T: AsRef<str> + Clone> Deref for FilterList<T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
@@ -114,10 +112,10 @@ impl<T: AsRef<str> + Clone> Deref for Entries<T> {
 pub struct Filter {
     /// Null means every action.
     #[schema(value_type = Option<Vec<ActionPattern>>)]
-    pub actions: Option<Entries<ActionPattern>>,
+    pub actions: Option<FilterList<ActionPattern>>,
     /// Null means every event, with or without a project.
     #[schema(value_type = Option<Vec<String>>)]
-    pub projects: Option<Entries<String>>,
+    pub projects: Option<FilterList<String>>,
 }
 
 impl Filter {
@@ -157,7 +155,7 @@ impl Filter {
     }
 }
 
-fn check_length<T: AsRef<str> + Clone>(field: &str, list: Vec<T>) -> Result<Entries<T>, Invalid> {
+fn check_length<T: AsRef<str> + Clone>(field: &str, list: Vec<T>) -> Result<FilterList<T>, Invalid> {
     match list.len() {
         0 => Err(Invalid::new(field, "must not be empty; leave it out to receive everything")),
         1..=MAX_ENTRIES => Ok(list.into()),
@@ -185,7 +183,7 @@ mod tests {
         fn the_search_finds_what_a_look_at_every_entry_finds(
             texts in prop::collection::vec(r"[ab][ab.-]{0,3}(\.\*)?", 0..30), action in "[ab][ab.-]{0,5}",
         ) {
-            let patterns = Entries::from(Vec::from_iter(texts.iter().map(|text| text.parse::<ActionPattern>().unwrap())));
+            let patterns = FilterList::from(Vec::from_iter(texts.iter().map(|text| text.parse::<ActionPattern>().unwrap())));
             prop_assert_eq!(patterns.match_action(&action), patterns.iter().any(|pattern| pattern.matches(&action)));
         }
     }

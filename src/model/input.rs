@@ -143,7 +143,7 @@ fn explain(error: &serde_path_to_error::Error<impl fmt::Display>) -> Invalid {
 fn syntax_error(text: &str, error: &serde_json::Error) -> String {
     let line_start: usize = text.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
     let (before, rest) = text.split_at(text.floor_char_boundary((line_start + error.column()).saturating_sub(1)));
-    let slip = match rest.chars().next() {
+    let hint = match rest.chars().next() {
         _ if text.trim().is_empty() => return "not valid JSON: it is empty".into(),
         Some('}' | ']') if before.trim_end().ends_with(',') => " (a comma before the closing bracket)",
         Some('/' | '#') => " (JSON has no comments)",
@@ -154,7 +154,7 @@ fn syntax_error(text: &str, error: &serde_json::Error) -> String {
         _ if before.trim_end_matches([' ', '\t']).ends_with('\r') => " (a line ends with CR alone)",
         _ => "",
     };
-    format!("not valid JSON: {error}{slip}")
+    format!("not valid JSON: {error}{hint}")
 }
 
 /// Takes only an object, where serde would also fill a struct from a list.
@@ -223,8 +223,8 @@ mod tests {
     use crate::model::subscription::SubscriptionFields;
 
     #[test]
-    fn a_syntax_error_names_the_slip() {
-        let slips = [
+    fn a_syntax_error_names_the_mistake() {
+        let hints = [
             (" \n", "empty"),
             ("{\"é\":1,\r\n}", "comma"),
             ("{\n  // why\n}", "comments"),
@@ -234,9 +234,9 @@ mod tests {
             ("{\"a\":\u{a0}1}", "space"),
             ("{}\r{}", "CR"),
         ];
-        for (text, slip) in slips {
+        for (text, hint) in hints {
             let problem = raw(text).unwrap_err().problem;
-            assert!(problem.contains(slip), "{text:?}: {problem}");
+            assert!(problem.contains(hint), "{text:?}: {problem}");
         }
     }
 

@@ -5,15 +5,14 @@ use std::str::FromStr;
 
 use diesel::deserialize::FromSqlRow;
 use diesel::expression::AsExpression;
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 use url::Url;
 use utoipa::ToSchema;
-
-use super::serde_as_text;
 
 const MAX_BYTES: usize = 2048;
 
 /// A web page or an image. It is never a script, and holds no password.
-#[derive(Clone, Debug, PartialEq, Eq, ToSchema, AsExpression, FromSqlRow)]
+#[derive(Clone, Debug, PartialEq, Eq, ToSchema, AsExpression, FromSqlRow, SerializeDisplay, DeserializeFromStr)]
 #[schema(value_type = String, pattern = "^https?://.+$", example = "https://app.example.com/settings")]
 #[diesel(sql_type = diesel::sql_types::Text)]
 pub struct WebUrl(Url);
@@ -52,8 +51,6 @@ impl fmt::Display for WebUrl {
         f.pad(self.as_str())
     }
 }
-
-serde_as_text!(WebUrl);
 
 /// Where people reach the console, with no slash at its end.
 pub struct PublicUrl(String);

@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use diesel::deserialize::FromSqlRow;
 use diesel::expression::AsExpression;
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 use utoipa::ToSchema;
-
-use super::serde_as_text;
 
 macro_rules! name {
     ($(#[$doc:meta])* $name:ident, $pattern:literal, $max:literal, $first:expr, $rest:expr, $rule:literal) => {
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, ToSchema, AsExpression, FromSqlRow)]
+        #[derive(SerializeDisplay, DeserializeFromStr)]
         #[schema(value_type = String, pattern = $pattern)]
         #[diesel(sql_type = diesel::sql_types::Text)]
         pub struct $name(Arc<str>);
@@ -38,8 +38,6 @@ macro_rules! name {
                 f.pad(&self.0)
             }
         }
-
-        serde_as_text!($name);
     };
 }
 
@@ -114,7 +112,22 @@ pub fn random_hex<const BYTES: usize>() -> String {
 }
 
 /// An event's place in its feed, as a decimal string.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, ToSchema, AsExpression, FromSqlRow)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    ToSchema,
+    AsExpression,
+    FromSqlRow,
+    SerializeDisplay,
+    DeserializeFromStr,
+)]
 #[schema(value_type = String, pattern = "^[0-9]{1,18}$", example = "128")]
 #[diesel(sql_type = diesel::sql_types::BigInt)]
 pub struct Sequence(pub i64);
@@ -147,8 +160,6 @@ impl fmt::Display for Sequence {
         self.0.fmt(f)
     }
 }
-
-serde_as_text!(Sequence);
 
 #[cfg(test)]
 mod tests {

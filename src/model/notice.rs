@@ -6,13 +6,14 @@ use std::str::FromStr;
 use diesel::deserialize::FromSqlRow;
 use diesel::expression::AsExpression;
 use serde::Serialize;
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 use utoipa::ToSchema;
 
 use super::attempt::ErrorCode;
 use super::names::{Repository, SubscriptionId};
 use super::reader::Reader;
 use super::time::Timestamp;
-use super::{serde_as_text, words};
+use super::words;
 
 words! {
     NoticeAction {
@@ -57,7 +58,7 @@ impl Topic {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, ToSchema, AsExpression, FromSqlRow)]
+#[derive(Clone, Debug, PartialEq, Eq, ToSchema, AsExpression, FromSqlRow, SerializeDisplay, DeserializeFromStr)]
 #[diesel(sql_type = diesel::sql_types::Text)]
 #[schema(value_type = String, example = "ops@example.com")]
 pub struct MailAddress(pub lettre::Address);
@@ -81,5 +82,3 @@ impl fmt::Display for MailAddress {
         f.pad(self.as_str())
     }
 }
-
-serde_as_text!(MailAddress);

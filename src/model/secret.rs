@@ -104,13 +104,13 @@ pub enum Signing {
         current: Secret,
         /// Oldest first. Version 1 stored one or null.
         #[serde(with = "As::<DefaultOnNull<OneOrMany<Same>>>")]
-        previous: Vec<Retiring>,
+        previous: Vec<RetiringSecret>,
     },
 }
 
 /// The secret before a rotation, which still signs for a while.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Retiring {
+pub struct RetiringSecret {
     #[serde(with = "exposed")]
     pub secret: Secret,
     pub until: Timestamp,

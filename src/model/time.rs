@@ -7,12 +7,24 @@ use std::time::{Duration, Instant};
 use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime, SecondsFormat, TimeDelta, Utc};
 use diesel::deserialize::FromSqlRow;
 use diesel::expression::AsExpression;
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 use utoipa::ToSchema;
 
-use super::serde_as_text;
-
 /// RFC 3339 in UTC, with microseconds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ToSchema, AsExpression, FromSqlRow)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    ToSchema,
+    AsExpression,
+    FromSqlRow,
+    SerializeDisplay,
+    DeserializeFromStr,
+)]
 #[schema(value_type = String, format = DateTime)]
 #[diesel(sql_type = diesel::sql_types::Timestamptz)]
 pub struct Timestamp(pub DateTime<Utc>);
@@ -41,8 +53,8 @@ impl Timestamp {
     /// `3 min ago` or `in 12 s`.
     pub fn relative_to(self, now: Self) -> String {
         match self <= now {
-            true => format!("{} ago", roughly(now.since(self))),
-            false => format!("in {}", roughly(self.since(now) + Duration::from_millis(999))),
+            true => format!("{} ago", approximate(now.since(self))),
+            false => format!("in {}", approximate(self.since(now) + Duration::from_millis(999))),
         }
     }
 
@@ -84,8 +96,6 @@ impl fmt::Display for Timestamp {
     }
 }
 
-serde_as_text!(Timestamp);
-
 /// A moment on both clocks. Waits go by the steady one, and what is stored or shown by the wall clock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Moment {
@@ -102,14 +112,14 @@ impl std::ops::Add<Duration> for Moment {
 }
 
 /// A duration such as `200ms`, `12s`, `15m`, `24h` or `7d`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ToSchema, SerializeDisplay, DeserializeFromStr)]
 #[schema(value_type = String, pattern = "^([0-9]+(ms|s|m|h|d))+$", example = "12s")]
 pub struct Period(pub Duration);
 
 const DAY: u64 = 24 * 60 * 60;
 
 /// A duration in its largest unit, for people: `3 min`.
-pub fn roughly(duration: Duration) -> String {
+fn approximate(duration: Duration) -> String {
     match duration.as_secs() {
         seconds @ ..120 => format!("{seconds} s"),
         seconds @ 120..7200 => format!("{} min", seconds / 60),
@@ -164,8 +174,6 @@ impl fmt::Display for Period {
         }
     }
 }
-
-serde_as_text!(Period);
 
 #[cfg(test)]
 mod tests {

@@ -10,7 +10,7 @@ use crate::model::names::Sequence;
 /// A request's 4 MiB, less the batch's own fields.
 pub const MAX_BATCH_BYTES: usize = (4 << 20) - 128;
 /// A size that was learned doubles after each such time, since the refusal may have had another cause.
-const FORGETTING: Duration = Duration::from_secs(60);
+const CEILING_DOUBLES_EVERY: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Batching {
@@ -22,7 +22,7 @@ pub struct Batching {
 }
 
 /// A request of the `feed` order.
-pub struct Sent {
+pub struct SentBatch {
     pub through: Sequence,
     pub events: usize,
     pub bytes: usize,
@@ -40,7 +40,7 @@ impl Batching {
         let narrowed = self.narrowed.filter(|(through, _)| first.sequence <= *through);
         let (through, most) = narrowed.map_or((Sequence(i64::MAX), most), |(through, few)| (through, few.min(most)));
         let ceiling = self.ceiling.map_or(most_bytes, |(bytes, learned_at)| {
-            let doublings = now.duration_since(learned_at).as_secs() / FORGETTING.as_secs();
+            let doublings = now.duration_since(learned_at).as_secs() / CEILING_DOUBLES_EVERY.as_secs();
             (bytes << doublings.min(16)).min(most_bytes)
         });
         let (mut picked, mut bytes) = (Vec::new(), first.content.weight());
@@ -55,13 +55,13 @@ impl Batching {
         (picked, has_room)
     }
 
-    pub fn accepted(&mut self, sent: &Sent) {
+    pub fn accepted(&mut self, sent: &SentBatch) {
         self.largest_accepted = self.largest_accepted.max(sent.bytes);
     }
 
     /// Takes in a failure, and returns whether a smaller batch is to follow at once.
     /// `is_out_of_retries` says that the events are to be parked, which each must earn alone.
-    pub fn failed(&mut self, sent: &Sent, outcome: &Outcome, is_out_of_retries: bool, now: Instant) -> bool {
+    pub fn failed(&mut self, sent: &SentBatch, outcome: &Outcome, is_out_of_retries: bool, now: Instant) -> bool {
         if sent.events == 1 {
             // So it was not the size.
             self.ceiling = None;

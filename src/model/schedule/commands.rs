@@ -12,7 +12,7 @@ use crate::model::progress::{Command, CommandKind};
 const RESEND_RETRIES: u32 = 3;
 
 #[derive(Default)]
-pub enum Stage {
+pub enum CommandStage {
     #[default]
     None,
     Unread,
@@ -32,9 +32,9 @@ pub struct CommandEvents {
 
 #[derive(Default)]
 pub struct Commands {
-    pub stage: Stage,
+    pub stage: CommandStage,
     /// What failed last, which the rest is about.
-    failing: Subject,
+    last_target: Target,
     paused_until: Option<Instant>,
     /// Its failures in a row.
     failures: u32,
@@ -44,9 +44,9 @@ pub struct Commands {
 
 /// A command's id. A resend's failures are those of one event, so it has that too.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-struct Subject(i64, Option<Sequence>);
+struct Target(i64, Option<Sequence>);
 
-impl Subject {
+impl Target {
     fn of(command: Command, sequence: Sequence) -> Self {
         Self(command.id, (command.kind == CommandKind::ResendMany).then_some(sequence))
     }
@@ -54,26 +54,26 @@ impl Subject {
 
 impl Commands {
     pub fn holds_a_slot(&self) -> bool {
-        matches!(self.stage, Stage::Reading { .. })
+        matches!(self.stage, CommandStage::Reading { .. })
     }
 
     /// The stored commands may have changed, so one that is not sent yet is read again.
     pub fn changed(&mut self, are_any: bool) {
         self.stage = match self.stage {
-            Stage::Reading { .. } => Stage::Reading { is_outdated: true },
-            Stage::Sending(_) => Stage::Sending(None),
-            _ if are_any => Stage::Unread,
-            _ => Stage::None,
+            CommandStage::Reading { .. } => CommandStage::Reading { is_outdated: true },
+            CommandStage::Sending(_) => CommandStage::Sending(None),
+            _ if are_any => CommandStage::Unread,
+            _ => CommandStage::None,
         }
     }
 
     pub fn paused_until(&self, command: Command, sequence: Sequence) -> Option<Instant> {
-        self.paused_until.filter(|_| Subject::of(command, sequence) == self.failing)
+        self.paused_until.filter(|_| Target::of(command, sequence) == self.last_target)
     }
 
     /// A resend that waits at this event need not, since the receiver has taken it.
     pub fn note_success(&mut self, sequence: Sequence) {
-        if self.failing.1 == Some(sequence) {
+        if self.last_target.1 == Some(sequence) {
             self.end_pause();
         }
     }
@@ -94,39 +94,40 @@ impl Commands {
         now: Instant,
         pause: impl Fn(u32) -> Duration,
     ) -> bool {
-        let (is_resend, subject) = (command.kind == CommandKind::ResendMany, Subject::of(command, *sequence));
-        if std::mem::replace(&mut self.failing, subject) != subject {
+        let (is_resend, target) = (command.kind == CommandKind::ResendMany, Target::of(command, *sequence));
+        if std::mem::replace(&mut self.last_target, target) != target {
             (self.failures, self.strikes) = (0, 0);
         }
-        let may_pass = outcome.failure.is_some() && outcome.blame() != Blame::Event;
-        let counts =
-            outcome.is_unreached() || (is_resend && may_pass && self.strikes < retries.unwrap_or(RESEND_RETRIES));
+        let is_transient = outcome.failure.is_some() && outcome.blame() != Blame::Event;
+        let counts = outcome.is_receiver_unavailable()
+            || (is_resend && is_transient && self.strikes < retries.unwrap_or(RESEND_RETRIES));
         self.failures = if counts { self.failures.saturating_add(1) } else { 0 };
-        self.strikes += u32::from(counts && !outcome.is_unreached());
-        let spared = if is_resend || outcome.blame() == Blame::Overload { 0 } else { 2 };
-        self.paused_until = (self.failures > spared).then(|| now + pause(self.failures - spared));
+        self.strikes += u32::from(counts && !outcome.is_receiver_unavailable());
+        let failures_without_pause = if is_resend || outcome.blame() == Blame::Overload { 0 } else { 2 };
+        self.paused_until =
+            (self.failures > failures_without_pause).then(|| now + pause(self.failures - failures_without_pause));
         is_resend && counts
     }
 
     /// The events that were read ahead may not be the next any more.
     pub fn forget_following(&mut self) {
         match &mut self.stage {
-            Stage::Ready(_) => self.stage = Stage::Unread,
-            Stage::Sending(following) => *following = None,
+            CommandStage::Ready(_) => self.stage = CommandStage::Unread,
+            CommandStage::Sending(following) => *following = None,
             _ => {}
         }
     }
 
-    pub fn look_for_the_next(&mut self) {
+    pub fn advance(&mut self) {
         self.stage = match std::mem::take(&mut self.stage) {
-            Stage::Sending(Some(following)) if !following.events.is_empty() => Stage::Ready(following),
-            _ => Stage::Unread,
+            CommandStage::Sending(Some(following)) if !following.events.is_empty() => CommandStage::Ready(following),
+            _ => CommandStage::Unread,
         };
     }
 
     /// Whether it holds a parked event among these, which need no retry once they are delivered.
     pub fn would_retry_any(&self, sequences: &[Sequence]) -> bool {
-        let (Stage::Ready(next) | Stage::Sending(Some(next))) = &self.stage else { return false };
+        let (CommandStage::Ready(next) | CommandStage::Sending(Some(next))) = &self.stage else { return false };
         next.command.kind == CommandKind::RetryAll
             && next.events.iter().any(|it| sequences.binary_search(&it.sequence).is_ok())
     }

@@ -12,25 +12,6 @@ use super::step::{ErasureCheck, ErasureFindings, Step};
 use crate::model::names::Sequence;
 use crate::model::order::Order;
 
-#[derive(Default)]
-pub struct Erasures {
-    /// Names the last erasure that is known.
-    pub last: i64,
-    /// The lanes may hold an erased event, or be stuck on one.
-    pub must_check: bool,
-    is_checking: bool,
-}
-
-impl Erasures {
-    pub fn since(last: i64) -> Self {
-        Self { last, ..Self::default() }
-    }
-
-    pub fn are_settled(&self) -> bool {
-        !self.must_check && !self.is_checking
-    }
-}
-
 impl Schedule {
     /// A page must have been read after this erasure to be of use.
     pub fn last_erasure(&self) -> i64 {
@@ -56,14 +37,18 @@ impl Schedule {
             let stuck_on = lane.retrying.as_ref().and(lane.cursor()).map(Sequence::next);
             lane.queue.iter().map(|event| event.sequence).chain(stuck_on)
         });
-        let held = held.chain(self.lanes.unread().iter().copied()).collect();
-        Some(Step::ReadErased(ErasureCheck { held, after: self.scan.frontier(), stretches: self.lanes.stretches() }))
+        let held = held.chain(self.lanes.unloaded_open().iter().copied()).collect();
+        Some(Step::ReadErased(ErasureCheck {
+            held,
+            after: self.scan.frontier(),
+            stretches: self.lanes.unread_ranges(),
+        }))
     }
 
     pub fn erased_read(&mut self, asked: &ErasureCheck, ErasureFindings { erased, left }: ErasureFindings) {
         self.erasures.is_checking = false;
         // A request that failed meanwhile has put its lane's queue back.
-        let are_counts_current = asked.stretches == self.lanes.stretches();
+        let are_counts_current = asked.stretches == self.lanes.unread_ranges();
         self.erasures.must_check |= !are_counts_current;
         // In a long wait, the lane of the `feed` order has handed its event back to the scan.
         let past_the_scan = erased.last().filter(|it| self.lanes.order == Order::Feed && **it > self.scan.frontier());
@@ -76,7 +61,7 @@ impl Schedule {
         freed.iter().for_each(|(id, sequence)| self.give_up_stuck(id, *sequence));
         self.lanes.erase(&erased);
         if are_counts_current {
-            self.lanes.recount(asked.stretches.iter().map(|stretch| &stretch.lane).zip(left));
+            self.lanes.recount(asked.stretches.iter().map(|range| &range.lane).zip(left));
         }
         self.enqueue_all();
         self.storage.save_soon();

@@ -32,7 +32,7 @@ pub struct Retrying {
     pub due: Instant,
     /// The brake's run that the last failure was in, unless the event was to blame. If that run turns out to be an
     /// outage, its end ends this wait.
-    pub run: Option<u32>,
+    pub failure_run: Option<u32>,
 }
 
 #[derive(Default)]

@@ -8,14 +8,14 @@ use std::time::Instant;
 use foldhash::{HashMap, HashSet};
 
 use super::lane::{Activity, Lag, Lane, Retrying};
-use super::step::Stretch;
+use super::step::UnreadRange;
 use crate::model::event::Event;
 use crate::model::names::Sequence;
 use crate::model::order::Order;
 use crate::model::progress::{LaggingLane, LaneId, MAX_LAGGING, Position, Window};
 
 #[derive(Clone, Copy)]
-pub struct Limits {
+pub struct LaneLimits {
     /// The scan waits while the queues hold this much. Half of it is kept for each lane's first event.
     pub events: usize,
     pub bytes: usize,
@@ -25,19 +25,19 @@ pub struct Limits {
     pub lagging: usize,
 }
 
-impl Default for Limits {
+impl Default for LaneLimits {
     fn default() -> Self {
         Self { events: 4096, bytes: 16 << 20, depth: 64, lagging: MAX_LAGGING }
     }
 }
 
 #[derive(Default)]
-struct Load {
+struct MemoryUse {
     events: usize,
     bytes: usize,
 }
 
-impl Load {
+impl MemoryUse {
     fn add(&mut self, event: &Event) {
         (self.events, self.bytes) = (self.events + 1, self.bytes + event.content.weight());
     }
@@ -50,22 +50,22 @@ impl Load {
 #[derive(Default)]
 pub struct Lanes {
     pub order: Order,
-    pub limits: Limits,
+    pub limits: LaneLimits,
     lanes: HashMap<LaneId, Lane>,
     /// Open events that are not in memory. They must be read before any lane goes on.
-    unread: Vec<Sequence>,
+    unloaded_open: Vec<Sequence>,
     /// How many events up to the scan's frontier are neither done nor known to be erased.
     undone: i64,
     lagging: usize,
-    load: Load,
+    memory: MemoryUse,
     /// The lanes whose stored row is out of date.
     changed: HashSet<LaneId>,
 }
 
 impl Lanes {
-    pub fn restore(position: Position, limits: Limits) -> Self {
-        let (unread, undone) = position.window.map(|window| (window.open, window.undone)).unwrap_or_default();
-        Self { order: position.order, limits, unread, undone, ..Self::default() }
+    pub fn restore(position: Position, limits: LaneLimits) -> Self {
+        let (unloaded_open, undone) = position.window.map(|window| (window.open, window.undone)).unwrap_or_default();
+        Self { order: position.order, limits, unloaded_open, undone, ..Self::default() }
     }
 
     pub fn restore_lagging(&mut self, id: LaneId, lag: Lag, retrying: Option<Retrying>) {
@@ -88,11 +88,11 @@ impl Lanes {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.lanes.is_empty() && self.unread.is_empty()
+        self.lanes.is_empty() && self.unloaded_open.is_empty()
     }
 
-    pub fn unread(&self) -> &[Sequence] {
-        &self.unread
+    pub fn unloaded_open(&self) -> &[Sequence] {
+        &self.unloaded_open
     }
 
     /// A lane that is idle and has nothing left is forgotten.
@@ -108,13 +108,13 @@ impl Lanes {
     }
 
     pub fn is_full(&self) -> bool {
-        let Limits { events, bytes, lagging, .. } = self.limits;
-        self.load.events >= events || self.load.bytes >= bytes || self.lagging >= lagging
+        let LaneLimits { events, bytes, lagging, .. } = self.limits;
+        self.memory.events >= events || self.memory.bytes >= bytes || self.lagging >= lagging
     }
 
     /// How many events a lane's queue may have.
     pub fn depth(&self) -> usize {
-        let has_room = self.load.events < self.limits.events / 2 && self.load.bytes < self.limits.bytes / 2;
+        let has_room = self.memory.events < self.limits.events / 2 && self.memory.bytes < self.limits.bytes / 2;
         if has_room { self.limits.depth } else { 1 }
     }
 
@@ -131,7 +131,7 @@ impl Lanes {
         let is_kept = lane.queue.len() < depth && !lane.has_unread();
         if is_kept {
             lane.queue.push_back(event.clone());
-            self.load.add(event);
+            self.memory.add(event);
         } else {
             self.begin_lag(&id);
         }
@@ -164,9 +164,9 @@ impl Lanes {
 
     /// Takes the events of [`Self::unread`].
     pub fn fill_open(&mut self, events: Vec<Event>) {
-        self.unread = Vec::new();
+        self.unloaded_open = Vec::new();
         for event in events.into_iter().filter(|event| !event.is_erased) {
-            self.load.add(&event);
+            self.memory.add(&event);
             self.lanes.entry(LaneId::of(&event, self.order)).or_default().queue.push_back(event);
         }
     }
@@ -176,7 +176,7 @@ impl Lanes {
         let Some(Lane { lag: Some(lag), queue, .. }) = self.lanes.get_mut(id) else { return };
         if lag.read_through == after && through <= lag.last_passed {
             lag.read_through = through;
-            events.iter().for_each(|event| self.load.add(event));
+            events.iter().for_each(|event| self.memory.add(event));
             queue.extend(events);
             self.end_lag_if_caught_up(id);
         }
@@ -187,7 +187,7 @@ impl Lanes {
         let Some(lane) = self.lanes.get_mut(id) else { return };
         self.undone -= i64::from(lane.queue.front().is_none_or(|first| !first.is_erased));
         while let Some(event) = lane.queue.pop_front_if(|event| event.sequence <= sequence) {
-            self.load.remove(&event);
+            self.memory.remove(&event);
         }
         lane.retrying = None;
         if let Some(lag) = &mut lane.lag {
@@ -200,34 +200,34 @@ impl Lanes {
     /// Drops these events, which are in rising order. One whose request may be out only loses its content.
     pub fn erase(&mut self, sequences: &[Sequence]) {
         let is_erased = |sequence: &Sequence| sequences.binary_search(sequence).is_ok();
-        self.unread.retain(|sequence| !is_erased(sequence));
+        self.unloaded_open.retain(|sequence| !is_erased(sequence));
         let touched = self.lanes.iter().filter(|(_, lane)| lane.queue.iter().any(|event| is_erased(&event.sequence)));
         for id in Vec::from_iter(touched.map(|(id, _)| id.clone())) {
             let Some(lane) = self.lanes.get_mut(&id) else { continue };
-            lane.queue.iter().for_each(|event| self.load.remove(event));
+            lane.queue.iter().for_each(|event| self.memory.remove(event));
             lane.queue.iter_mut().filter(|event| is_erased(&event.sequence)).for_each(Event::erase);
             let out = lane.queue.front().filter(|_| lane.activity == Activity::Sending).map(|first| first.sequence);
             lane.queue.retain(|event| !event.is_erased || Some(event.sequence) == out);
-            lane.queue.iter().for_each(|event| self.load.add(event));
+            lane.queue.iter().for_each(|event| self.memory.add(event));
             self.changed.extend(lane.lag.map(|_| id.clone()));
             self.end_lag_if_caught_up(&id);
         }
     }
 
-    pub fn stretches(&self) -> Vec<Stretch> {
-        let mut stretches = Vec::from_iter(self.lanes.iter().filter_map(|(id, lane)| {
+    pub fn unread_ranges(&self) -> Vec<UnreadRange> {
+        let mut ranges = Vec::from_iter(self.lanes.iter().filter_map(|(id, lane)| {
             let lag = lane.lag.filter(|_| lane.has_unread())?;
-            Some(Stretch { lane: id.clone(), after: lag.read_through, through: lag.last_passed })
+            Some(UnreadRange { lane: id.clone(), after: lag.read_through, through: lag.last_passed })
         }));
-        stretches.sort_unstable();
-        stretches
+        ranges.sort_unstable();
+        ranges
     }
 
     /// Takes how many events each of [`Self::stretches`] has.
-    pub fn recount<'a>(&mut self, stretches: impl Iterator<Item = (&'a LaneId, i64)>) {
+    pub fn recount<'a>(&mut self, ranges: impl Iterator<Item = (&'a LaneId, i64)>) {
         let queued = self.lanes.values().flat_map(|lane| &lane.queue).filter(|event| !event.is_erased).count();
-        self.undone = (queued + self.unread.len()) as i64;
-        for (id, count) in stretches {
+        self.undone = (queued + self.unloaded_open.len()) as i64;
+        for (id, count) in ranges {
             self.undone += count;
             if let (0, Some(Lane { lag: Some(lag), retrying: None, .. })) = (count, self.lanes.get_mut(id)) {
                 lag.read_through = lag.last_passed;
@@ -238,7 +238,7 @@ impl Lanes {
     }
 
     /// The lane waits for a retry of its first event. Meanwhile its events need no memory.
-    pub fn stick(&mut self, id: &LaneId, retrying: Retrying) {
+    pub fn mark_stuck(&mut self, id: &LaneId, retrying: Retrying) {
         self.lanes.entry(id.clone()).or_default().retrying = Some(Box::new(retrying));
         if self.order != Order::Feed {
             self.begin_lag(id);
@@ -266,9 +266,9 @@ impl Lanes {
         let Some(lane) = self.lanes.get_mut(id) else { return };
         let cursor = lane.cursor();
         for event in std::mem::take(&mut lane.queue) {
-            self.load.remove(&event);
+            self.memory.remove(&event);
             if lane.lag.is_none() && self.order != Order::Feed {
-                self.unread.push(event.sequence);
+                self.unloaded_open.push(event.sequence);
             }
         }
         if let (Some(lag), Some(cursor)) = (&mut lane.lag, cursor) {
@@ -281,19 +281,19 @@ impl Lanes {
     }
 
     pub fn holds_events(&self) -> bool {
-        self.load.events > 0
+        self.memory.events > 0
     }
 
     /// Drops all events from memory, for a long wait. In the `feed` order the caller scans them again.
     pub fn release(&mut self) {
         Vec::from_iter(self.lanes.keys().cloned()).iter().for_each(|id| self.empty_queue(id));
-        self.unread.sort_unstable();
+        self.unloaded_open.sort_unstable();
     }
 
     /// The point up to which every event is done.
     pub fn cursor(&self, frontier: Sequence) -> Sequence {
-        let unread = self.unread.first().map(|first| first.previous());
-        self.lanes.values().filter_map(Lane::cursor).chain(unread).fold(frontier, Sequence::min)
+        let unloaded_open = self.unloaded_open.first().map(|first| first.previous());
+        self.lanes.values().filter_map(Lane::cursor).chain(unloaded_open).fold(frontier, Sequence::min)
     }
 
     pub fn position(&self, frontier: Sequence) -> Position {
@@ -301,7 +301,7 @@ impl Lanes {
             return Position::default();
         }
         let queued = self.lanes.values().filter(|lane| lane.lag.is_none()).flat_map(|lane| &lane.queue);
-        let mut open = Vec::from_iter(queued.map(|event| event.sequence).chain(self.unread.iter().copied()));
+        let mut open = Vec::from_iter(queued.map(|event| event.sequence).chain(self.unloaded_open.iter().copied()));
         open.sort_unstable();
         let is_needed = !open.is_empty() || self.lagging > 0;
         Position { order: self.order, window: is_needed.then_some(Window { frontier, open, undone: self.undone }) }

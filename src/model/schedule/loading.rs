@@ -6,14 +6,14 @@
 
 use super::Schedule;
 use super::batching::Batching;
-use super::brake::Brake;
-use super::erasure::Erasures;
-use super::failing::Failing;
+use super::breaker::CircuitBreaker;
+use super::erasure_state::ErasureState;
+use super::failure_state::FailureState;
 use super::lane::{Lag, Lane, Retrying};
-use super::lanes::{Lanes, Limits};
+use super::lanes::{LaneLimits, Lanes};
 use super::step::{Loaded, Permit, Step, Stored};
-use super::storage::{Storage, UnderWay};
-use super::tenancy::Tenancy;
+use super::storage::{PendingIo, Storage};
+use super::tenant_limits::TenantLimits;
 use crate::model::attempt::ErrorCode;
 use crate::model::names::Sequence;
 use crate::model::order::Order;
@@ -22,10 +22,10 @@ use crate::model::time::{Moment, Period, Timestamp};
 
 impl Schedule {
     pub fn new(loaded: Loaded, now: Moment) -> Self {
-        Self::with_limits(loaded, Limits::default(), now)
+        Self::with_limits(loaded, LaneLimits::default(), now)
     }
 
-    pub(super) fn with_limits(Loaded { stored, subscription }: Loaded, limits: Limits, now: Moment) -> Self {
+    pub(super) fn with_limits(Loaded { stored, subscription }: Loaded, limits: LaneLimits, now: Moment) -> Self {
         // The owner before this one may have just sent a request.
         let since_success = stored.progress.last_success_at.map(|at| now.wall.since(at));
         let mut schedule = Self {
@@ -37,17 +37,17 @@ impl Schedule {
             turn: Default::default(),
             commands: Default::default(),
             slots: Default::default(),
-            brake: Default::default(),
+            breaker: Default::default(),
             batching: Default::default(),
-            failing: Default::default(),
+            failure_state: Default::default(),
             storage: Storage::new(&stored, now),
-            erasures: Erasures::since(stored.last_erasure),
+            erasures: ErasureState::since(stored.last_erasure),
             replay: stored.replay,
-            tenancy: Tenancy::of(stored.parked_of_tenant),
+            tenant_limits: TenantLimits::of(stored.parked_of_tenant),
             permit: Permit::Send,
             last_sent_at: since_success.and_then(|time| now.steady.checked_sub(time)),
-            hand_overs: 0,
-            wake_round: 0,
+            response_generation: 0,
+            wake_generation: 0,
             wake_at: None,
         };
         schedule.commands.changed(stored.has_commands);
@@ -71,21 +71,21 @@ impl Schedule {
 
     pub(super) fn load(&mut self) -> Option<Step> {
         let storage = &mut self.storage;
-        (storage.must_load && storage.under_way.is_none()).then(|| {
-            (storage.must_load, storage.under_way) = (false, Some(UnderWay::Load));
+        (storage.must_load && storage.pending.is_none()).then(|| {
+            (storage.must_load, storage.pending) = (false, Some(PendingIo::Load));
             Step::Load(storage.version)
         })
     }
 
     pub fn loaded(&mut self, Loaded { stored, subscription }: Loaded, now: Moment) {
-        self.storage.take_in(&stored, now);
+        self.storage.apply_load(&stored, now);
         self.note_erasure(stored.last_erasure);
         self.replay = stored.replay;
         let unsaved_parks = self.storage.unsaved.iter().filter(|record| record.parks).map(|_| 1).sum::<u32>();
-        self.tenancy.parked = stored.parked_of_tenant.map(|parked| parked + unsaved_parks);
+        self.tenant_limits.parked = stored.parked_of_tenant.map(|parked| parked + unsaved_parks);
         let earlier = std::mem::replace(&mut self.subscription, subscription);
-        if self.subscription.disowns_answers_of(&earlier) {
-            self.hand_overs += 1;
+        if self.subscription.must_discard_responses_of(&earlier) {
+            self.response_generation += 1;
             self.storage.unsaved.iter_mut().for_each(|record| record.attempt.outcome.response.clear());
         }
         if self.subscription.rules.filter != earlier.rules.filter {
@@ -113,9 +113,9 @@ impl Schedule {
         let was_resumed = (known.failing_since.is_some() && progress.failing_since.is_none())
             || (known.unsuccessful_since.is_some() && progress.unsuccessful_since.is_none());
         if was_resumed {
-            self.failing.resume();
+            self.failure_state.resume();
             self.lanes.forget_failures();
-            self.brake = Brake::default();
+            self.breaker = CircuitBreaker::default();
         }
         let is_disabling = self.storage.unsaved.iter().any(|record| record.disables && !record.is_recorded);
         self.hold = if is_disabling { Some(Hold::Disabled) } else { progress.hold };
@@ -132,9 +132,9 @@ impl Schedule {
     /// The event that a lane is stuck on was skipped or erased.
     pub(super) fn give_up_stuck(&mut self, id: &LaneId, sequence: Sequence) {
         self.lanes.finish(id, sequence);
-        self.failing.excuse();
+        self.failure_state.clear_unresolved();
         if self.lanes.iter().all(|(_, lane)| lane.retrying.is_none()) {
-            self.brake = Brake::default();
+            self.breaker = CircuitBreaker::default();
         }
     }
 
@@ -146,7 +146,7 @@ impl Schedule {
         let retrying = |stuck: Stuck| {
             let due = bounded(stuck.next_attempt_at);
             let stuck = Stuck { since: stuck.since.min(now.wall), next_attempt_at: due.map(|due| due.wall), ..stuck };
-            Retrying { stuck, due: due.unwrap_or(now).steady, run: Some(0) }
+            Retrying { stuck, due: due.unwrap_or(now).steady, failure_run: Some(0) }
         };
         let Progress { cursor, hold, tries, strikes, next_attempt_at, .. } = progress;
         let frontier = position.window.as_ref().map_or(cursor, |window| window.frontier);
@@ -157,12 +157,14 @@ impl Schedule {
 
         self.scan.restart_at(frontier);
         self.lanes = Lanes::restore(position, self.lanes.limits);
-        (self.hold, self.brake, self.batching) = (hold, Brake::default(), Batching::default());
-        self.failing = Failing::restore(&progress, lagging.iter().any(|lane| lane.stuck.is_some()), now.wall);
+        (self.hold, self.breaker, self.batching) = (hold, CircuitBreaker::default(), Batching::default());
+        self.failure_state =
+            FailureState::restore(&progress, lagging.iter().any(|lane| lane.stuck.is_some()), now.wall);
         if self.lanes.order != Order::Feed {
-            self.brake = Brake::restore(strikes, tries, bounded(next_attempt_at));
+            self.breaker = CircuitBreaker::restore(strikes, tries, bounded(next_attempt_at));
         } else if let (1.., Some(failure), Some(since)) = (tries, progress.failure, progress.failing_since) {
-            self.lanes.stick(&LaneId::default(), retrying(Stuck { tries, strikes, failure, since, next_attempt_at }));
+            self.lanes
+                .mark_stuck(&LaneId::default(), retrying(Stuck { tries, strikes, failure, since, next_attempt_at }));
         }
         for row in lagging {
             let lag = Lag { read_through: row.cursor.max(cursor), last_passed: row.id.event.unwrap_or(frontier) };
@@ -171,10 +173,10 @@ impl Schedule {
         }
         self.enqueue_all();
         self.erasures.must_check |= self.erasures.last > 0 && !self.lanes.is_empty();
-        self.slots.outdated = self.slots.flights;
+        self.slots.outdated = self.slots.in_flight;
         self.storage.unsaved.iter_mut().for_each(|record| (record.parks, record.disables) = (false, false));
         if let Some(attempt) = self.storage.unsaved.last().map(|record| record.attempt.clone()) {
-            self.pass_rest_of_batch(&attempt);
+            self.finish_rest_of_batch(&attempt);
         }
     }
 }

@@ -6,41 +6,43 @@
 //! its slot until its outcome is saved, so a crash repeats only what was in flight.
 
 mod batching;
-mod brake;
+mod breaker;
 mod commands;
 mod erasure;
-mod failing;
+mod erasure_state;
+mod failure_state;
 mod lane;
 mod lanes;
 mod loading;
-mod lookahead;
 mod outcomes;
+mod reading;
 mod run_command;
 mod saving;
+mod scan;
 mod sending;
 #[cfg(test)]
 mod simulation;
 mod step;
 mod storage;
-mod tenancy;
+mod tenant_limits;
 mod turns;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use self::batching::Batching;
-use self::brake::Brake;
+use self::breaker::CircuitBreaker;
 pub use self::commands::CommandEvents;
 use self::commands::Commands;
-use self::erasure::Erasures;
-use self::failing::Failing;
+use self::erasure_state::ErasureState;
+use self::failure_state::FailureState;
 use self::lanes::Lanes;
-use self::lookahead::Lookahead;
+use self::scan::Scan;
 pub use self::step::{
     ErasureCheck, ErasureFindings, Flight, LaneRead, Loaded, Permit, Record, Save, SendReason, Step, Stored, Version,
 };
 use self::storage::Storage;
-use self::tenancy::Tenancy;
+use self::tenant_limits::TenantLimits;
 use self::turns::{Queues, Turn};
 use super::order::Order;
 use super::progress::{Hold, Replay};
@@ -49,32 +51,32 @@ use super::time::Moment;
 
 /// After a longer wait for a timer or a permit, the stored state is read again: a pause or an edit that was
 /// acknowledged meanwhile must hold for the next request.
-const FRESH_FOR: Duration = Duration::from_millis(25);
+const MAX_STALENESS: Duration = Duration::from_millis(25);
 
 pub struct Schedule {
     subscription: Arc<Subscription>,
     hold: Option<Hold>,
-    scan: Lookahead,
+    scan: Scan,
     lanes: Lanes,
     queues: Queues,
     turn: Turn,
     commands: Commands,
     slots: Slots,
-    brake: Brake,
+    breaker: CircuitBreaker,
     batching: Batching,
-    failing: Failing,
+    failure_state: FailureState,
     storage: Storage,
-    erasures: Erasures,
+    erasures: ErasureState,
     replay: Replay,
-    tenancy: Tenancy,
+    tenant_limits: TenantLimits,
     /// The one that [`Self::next`] was last called with.
     permit: Permit,
     /// When the last request began, as far as `rateLimit` is concerned.
     last_sent_at: Option<Instant>,
     /// Rises each time that the waits for a retry are ended.
-    wake_round: u32,
+    wake_generation: u32,
     /// Rises when the answers to earlier requests must no longer be stored.
-    hand_overs: u32,
+    response_generation: u32,
     /// The earliest time that some work was found to wait for.
     wake_at: Option<Instant>,
 }
@@ -83,13 +85,13 @@ pub struct Schedule {
 #[derive(Default)]
 struct Slots {
     /// Requests whose outcome is not saved yet.
-    flights: u32,
+    in_flight: u32,
     /// Those of them that retry a stuck lane.
     retries: u32,
     /// Those of them from before an operator moved the cursor. Nothing is sent beside them.
     outdated: u32,
     /// Those of them that no other may begin beside.
-    alone: u32,
+    exclusive: u32,
     lane_reads: u32,
     is_reading_open: bool,
 }
@@ -99,10 +101,10 @@ impl Schedule {
     pub fn next(&mut self, now: Moment, permit: Permit) -> Step {
         let was_held_back = std::mem::replace(&mut self.permit, permit) == Permit::Wait && permit > Permit::Wait;
         let has_waited = self.wake_at.take().is_some_and(|at| at <= now.steady) || was_held_back;
-        if has_waited && !self.storage.was_seen_within(FRESH_FOR, now) {
+        if has_waited && !self.storage.was_seen_within(MAX_STALENESS, now) {
             self.reload();
         }
-        if permit == Permit::Stop && self.slots.flights == 0 {
+        if permit == Permit::Stop && self.slots.in_flight == 0 {
             return Step::Stop;
         }
         // An outcome is saved before anything else, and a change is read before anything is sent.
@@ -115,9 +117,9 @@ impl Schedule {
         if !self.erasures.are_settled() {
             return self.check_for_erased().unwrap_or(Step::Wait(None));
         }
-        self.follow_order();
+        self.apply_order_change();
         if permit > Permit::Wait
-            && let Some(step) = self.use_a_slot(now)
+            && let Some(step) = self.fill_slot(now)
         {
             return step;
         }
@@ -125,17 +127,17 @@ impl Schedule {
     }
 
     /// Gives a free slot to the first kind of work that has a use for it, beginning where the last left off.
-    fn use_a_slot(&mut self, now: Moment) -> Option<Step> {
-        let taken = self.slots.flights + u32::from(self.commands.holds_a_slot());
-        let is_blocked = self.slots.outdated > 0 || self.slots.alone > 0 || (self.is_sparing() && taken > 0);
-        let earliest = self.next_rate_slot().max(self.tenancy.all_waits_until(now.steady));
+    fn fill_slot(&mut self, now: Moment) -> Option<Step> {
+        let taken = self.slots.in_flight + u32::from(self.commands.holds_a_slot());
+        let is_blocked = self.slots.outdated > 0 || self.slots.exclusive > 0 || (self.is_throttled() && taken > 0);
+        let earliest = self.next_rate_slot().max(self.tenant_limits.all_wait_until(now.steady));
         if taken >= self.concurrency() || is_blocked || self.must_wait(earliest, now) {
             return None;
         }
         let may_deliver = self.hold.is_none()
-            && taken < self.brake.slots(self.concurrency())
-            && !self.must_wait(self.brake.until.map(|until| until.steady), now);
-        if self.brake.is_down(self.concurrency()) || self.brake.slots(self.concurrency()) < self.concurrency() {
+            && taken < self.breaker.slots(self.concurrency())
+            && !self.must_wait(self.breaker.paused_until.map(|until| until.steady), now);
+        if self.breaker.is_down(self.concurrency()) || self.breaker.slots(self.concurrency()) < self.concurrency() {
             // An event that has not failed yet is the least likely to bring the next pause on.
             self.turn = Turn::Live;
         }
@@ -151,16 +153,16 @@ impl Schedule {
 
     /// Leaving `feed` needs only the request that is out to end. Any other change of order waits until
     /// all that the scan has reached is done, and the scan stands still meanwhile.
-    fn follow_order(&mut self) {
+    fn apply_order_change(&mut self) {
         let wanted = self.subscription.rules.pace.order;
-        if wanted != self.lanes.order && self.slots.flights == 0 {
+        if wanted != self.lanes.order && self.slots.in_flight == 0 {
             if self.lanes.order == Order::Feed {
                 self.scan.restart_at(self.lanes.cursor(self.scan.frontier()));
             } else if !self.lanes.is_empty() {
                 return;
             }
             self.lanes.begin_order(wanted);
-            (self.queues, self.brake) = Default::default();
+            (self.queues, self.breaker) = Default::default();
             self.storage.save_soon();
         }
     }
@@ -171,7 +173,7 @@ impl Schedule {
 
     /// Whether no request is out, unsaved, or waiting for a load.
     pub fn is_at_rest(&self) -> bool {
-        self.slots.flights == 0 && self.storage.is_current()
+        self.slots.in_flight == 0 && self.storage.is_current()
     }
 
     /// Gives back the room of collections that have emptied.
@@ -179,7 +181,7 @@ impl Schedule {
         self.lanes.shrink();
         self.scan.shrink();
         self.queues.live.shrink_to_fit();
-        self.queues.behind.shrink_to_fit();
+        self.queues.catch_up.shrink_to_fit();
     }
 
     pub fn is_loading(&self) -> bool {
@@ -196,7 +198,7 @@ impl Schedule {
         self.storage.change_count = self.storage.change_count.max(change_count);
     }
 
-    fn is_sparing(&self) -> bool {
+    fn is_throttled(&self) -> bool {
         self.permit < Permit::Send
     }
 

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::Schedule;
-use super::batching::Sent;
-use super::brake::Failed;
+use super::batching::SentBatch;
+use super::breaker::FailedRequest;
 use super::lane::{Lane, Retrying};
 use super::step::{Flight, Record, SendReason};
 use crate::model::attempt::{Attempt, Blame, ErrorCode, Failure};
@@ -16,7 +16,7 @@ use crate::model::time::{Moment, Timestamp};
 impl Schedule {
     /// `jitter` is from 0 to 1.
     pub fn attempt_ended(&mut self, flight: Flight, mut attempt: Attempt, now: Moment, jitter: f64) {
-        if flight.hand_overs != self.hand_overs {
+        if flight.response_generation != self.response_generation {
             attempt.outcome.response.clear();
         }
         let (reason, failure) = (flight.reason, attempt.outcome.failure.clone());
@@ -32,27 +32,27 @@ impl Schedule {
             is_recorded: false,
         };
         if failure.is_some() {
-            self.tenancy.note_failure(now.steady);
+            self.tenant_limits.note_failure(now.steady);
         }
         match (reason, failure) {
             (SendReason::Command(command), _) if command.kind == CommandKind::Test => {}
             (SendReason::Command(command), _) => self.event_resent(command, &mut record, now, jitter),
             // An operator has skipped its event or moved the cursor, and that stands.
-            _ if !self.is_still_wanted(&record) => self.pass_rest_of_batch(&record.attempt),
+            _ if !self.is_still_wanted(&record) => self.finish_rest_of_batch(&record.attempt),
             (_, None) => self.succeeded(&record, now),
             (_, Some(failure)) => self.failed(&mut record, failure, now, jitter),
         }
         if record.is_tried_again || self.commands.would_retry_any(&record.flight.sequences) {
             self.commands.forget_following();
         }
-        record.failures = self.failing.failures();
+        record.failures = self.failure_state.failures();
         self.storage.add(record);
     }
 
     /// The request could not be made, for a reason of ours. It is tried again, and counts for nothing.
     pub fn attempt_abandoned(&mut self, flight: Flight) {
         self.commands.forget_following();
-        self.land(flight);
+        self.release_slot(flight);
         self.reload();
     }
 
@@ -62,7 +62,7 @@ impl Schedule {
     }
 
     /// If the first event of a batch was skipped while the receiver accepted it, the others are done too.
-    pub(super) fn pass_rest_of_batch(&mut self, attempt: &Attempt) {
+    pub(super) fn finish_rest_of_batch(&mut self, attempt: &Attempt) {
         if attempt.succeeded()
             && (attempt.sequence..attempt.through()).contains(&self.scan.frontier())
             && self.lanes.is_empty()
@@ -76,15 +76,15 @@ impl Schedule {
         // The rest of a batch was taken from ahead of the scan.
         self.scan.advance_to(record.attempt.through());
         self.batching.accepted(&sent(record));
-        self.receiver_took_one(record, now);
+        self.note_success(record, now);
     }
 
-    fn receiver_took_one(&mut self, record: &Record, now: Moment) {
-        self.failing.succeeded(record.attempt.ended_at());
-        let (was_down, run) = (self.brake.is_down(self.concurrency()), self.brake.run);
-        self.brake.succeeded(record.flight.brake_round);
+    fn note_success(&mut self, record: &Record, now: Moment) {
+        self.failure_state.succeeded(record.attempt.ended_at());
+        let (was_down, run) = (self.breaker.is_down(self.concurrency()), self.breaker.failure_run);
+        self.breaker.succeeded(record.flight.breaker_generation);
         if was_down {
-            self.end_waits_if(now, |retrying| retrying.run == Some(run));
+            self.end_waits_if(now, |retrying| retrying.failure_run == Some(run));
         }
     }
 
@@ -98,7 +98,7 @@ impl Schedule {
             record.next_attempt_at = until.map(|until| now.wall + (until - now.steady));
         }
         if !record.attempt.succeeded() {
-            return self.apply_brake(record, now, pause);
+            return self.report_to_breaker(record, now, pause);
         }
         self.commands.note_success(record.attempt.sequence);
         // If the event was next in its lane, that need not send it again.
@@ -108,16 +108,26 @@ impl Schedule {
             self.lanes.finish(&flight.lane, attempt.sequence);
             self.scan.advance_to(attempt.sequence);
         }
-        self.receiver_took_one(record, now);
+        self.note_success(record, now);
     }
 
     /// In the `feed` order, the pause of the one lane is already that of the whole subscription.
-    fn apply_brake(&mut self, Record { flight, attempt, .. }: &Record, now: Moment, pause: impl Fn(u32) -> Duration) {
+    fn report_to_breaker(
+        &mut self,
+        Record { flight, attempt, .. }: &Record,
+        now: Moment,
+        pause: impl Fn(u32) -> Duration,
+    ) {
         if self.lanes.order != Order::Feed {
             let (blame, is_retry) = (attempt.outcome.blame(), flight.reason != SendReason::Live);
-            let failed =
-                Failed { lane: &flight.lane, round: flight.brake_round, blame, is_retry, head: self.scan.head() };
-            self.brake.failed(failed, self.concurrency(), now, pause);
+            let failed = FailedRequest {
+                lane: &flight.lane,
+                generation: flight.breaker_generation,
+                blame,
+                is_retry,
+                head: self.scan.head(),
+            };
+            self.breaker.failed(failed, self.concurrency(), now, pause);
         }
     }
 
@@ -125,9 +135,10 @@ impl Schedule {
     fn must_disable(&mut self, attempt: &Attempt, stuck_since: Timestamp) -> bool {
         let (rules, outcome) = (&self.subscription.rules, &attempt.outcome);
         // An event that the receiver refuses while it takes others is no reason to stop those.
-        let is_the_event_s_fault = self.lanes.order != Order::Feed
-            && (outcome.blame() == Blame::Event || self.failing.last_success_at.is_some_and(|at| at > stuck_since));
-        let unsuccessful_for = (!is_the_event_s_fault).then(|| self.failing.unsuccessful_for(attempt.ended_at()));
+        let is_event_to_blame = self.lanes.order != Order::Feed
+            && (outcome.blame() == Blame::Event
+                || self.failure_state.last_success_at.is_some_and(|at| at > stuck_since));
+        let unsuccessful_for = (!is_event_to_blame).then(|| self.failure_state.unsuccessful_for(attempt.ended_at()));
         (rules.format == Format::Standard && outcome.status == Some(410))
             || unsuccessful_for.zip(rules.policy.disable_after).is_some_and(|(time, limit)| time >= limit.0)
     }
@@ -140,8 +151,8 @@ impl Schedule {
         let is_over_the_limit =
             |count| !failure.code.is_local() && policy.retry.limit.is_some_and(|limit| count > limit);
 
-        self.failing.failed(&failure, attempt.ended_at());
-        self.apply_brake(record, now, pause);
+        self.failure_state.failed(&failure, attempt.ended_at());
+        self.report_to_breaker(record, now, pause);
         let earlier = self.lanes.get(&flight.lane).and_then(Lane::stuck);
         let (tries, strikes, since) = earlier.map_or((0, 0, attempt.ended_at()), |it| (it.tries, it.strikes, it.since));
         let (tries, must_disable) = (tries.saturating_add(1), self.must_disable(attempt, since));
@@ -151,7 +162,7 @@ impl Schedule {
             return;
         }
         if !must_disable && is_over_the_limit(strikes) {
-            if self.tenancy.try_park() {
+            if self.tenant_limits.try_park() {
                 self.lanes.finish(&flight.lane, attempt.sequence);
                 record.parks = true;
                 return;
@@ -160,14 +171,17 @@ impl Schedule {
             self.storage.must_load = true;
         }
         // If the waits were ended while the request was out, it failed under what has since been fixed.
-        let due = Some(now + pause(tries)).filter(|_| !must_disable && flight.wake_round == self.wake_round);
-        if flight.wake_round != self.wake_round && blame != Blame::Overload {
-            self.brake.until = None;
+        let due = Some(now + pause(tries)).filter(|_| !must_disable && flight.wake_generation == self.wake_generation);
+        if flight.wake_generation != self.wake_generation && blame != Blame::Overload {
+            self.breaker.paused_until = None;
         }
         let stuck = Stuck { tries, strikes, failure, since, next_attempt_at: due.map(|due| due.wall) };
-        let retrying =
-            Retrying { stuck, due: due.unwrap_or(now).steady, run: (blame != Blame::Event).then_some(self.brake.run) };
-        self.lanes.stick(&flight.lane, retrying);
+        let retrying = Retrying {
+            stuck,
+            due: due.unwrap_or(now).steady,
+            failure_run: (blame != Blame::Event).then_some(self.breaker.failure_run),
+        };
+        self.lanes.mark_stuck(&flight.lane, retrying);
         record.next_attempt_at = due.map(|due| due.wall);
         record.disables = must_disable && self.hold.replace(Hold::Disabled) != Some(Hold::Disabled);
     }
@@ -175,7 +189,7 @@ impl Schedule {
     /// Ends the waits that follow these kinds of failure, because their cause may be gone.
     pub fn retry_now_after(&mut self, codes: &[ErrorCode], now: Moment) {
         if self.has_failed_with(codes) {
-            self.brake.until = None;
+            self.breaker.paused_until = None;
         }
         self.end_waits_if(now, |retrying| codes.contains(&retrying.stuck.failure.code));
     }
@@ -186,8 +200,8 @@ impl Schedule {
     }
 
     pub(super) fn end_all_waits(&mut self, now: Moment) {
-        self.wake_round = self.wake_round.wrapping_add(1);
-        self.brake.until = None;
+        self.wake_generation = self.wake_generation.wrapping_add(1);
+        self.breaker.paused_until = None;
         self.commands.end_pause();
         self.end_waits_if(now, |_| true);
     }
@@ -198,6 +212,6 @@ impl Schedule {
     }
 }
 
-fn sent(Record { flight, attempt, .. }: &Record) -> Sent {
-    Sent { through: attempt.through(), events: flight.sequences.len(), bytes: flight.bytes }
+fn sent(Record { flight, attempt, .. }: &Record) -> SentBatch {
+    SentBatch { through: attempt.through(), events: flight.sequences.len(), bytes: flight.bytes }
 }

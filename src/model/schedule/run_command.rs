@@ -1,7 +1,7 @@
 //! Sends tests, resends and parked events, in the same slots and lanes as the live events.
 
 use super::Schedule;
-use super::commands::{CommandEvents, Stage};
+use super::commands::{CommandEvents, CommandStage};
 use super::lane::Activity;
 use super::step::{SendReason, Step};
 use super::turns::Turn;
@@ -11,19 +11,19 @@ use crate::model::time::Moment;
 impl Schedule {
     pub(super) fn run_command(&mut self, now: Moment) -> Option<Step> {
         let (command, sequence, lane) = match &self.commands.stage {
-            Stage::Unread => {
-                self.commands.stage = Stage::Reading { is_outdated: false };
+            CommandStage::Unread => {
+                self.commands.stage = CommandStage::Reading { is_outdated: false };
                 return Some(Step::ReadCommand);
             }
-            Stage::Ready(ready) => {
+            CommandStage::Ready(ready) => {
                 let next = ready.events.front()?;
                 (ready.command, next.sequence, LaneId::of(next, self.lanes.order))
             }
-            Stage::None | Stage::Reading { .. } | Stage::Sending(_) => return None,
+            CommandStage::None | CommandStage::Reading { .. } | CommandStage::Sending(_) => return None,
         };
         let paused_until =
-            self.commands.paused_until(command, sequence).max(self.brake.until.map(|until| until.steady));
-        let paused_until = paused_until.max(self.tenancy.retries_wait_until(now.steady));
+            self.commands.paused_until(command, sequence).max(self.breaker.paused_until.map(|until| until.steady));
+        let paused_until = paused_until.max(self.tenant_limits.retries_wait_until(now.steady));
         let is_held = command.kind == CommandKind::ResendMany && self.hold.is_some();
         if is_held || (command.kind.is_bulk() && self.must_wait(paused_until, now)) {
             return None;
@@ -33,17 +33,17 @@ impl Schedule {
             Some(Activity::Queued) => self.queues.remove(&lane),
             Some(Activity::Idle) | None => {}
         }
-        let Stage::Ready(mut ready) = std::mem::take(&mut self.commands.stage) else { return None };
+        let CommandStage::Ready(mut ready) = std::mem::take(&mut self.commands.stage) else { return None };
         let event = ready.events.pop_front()?;
-        self.commands.stage = Stage::Sending(Some(ready));
+        self.commands.stage = CommandStage::Sending(Some(ready));
         Some(self.send(lane, SendReason::Command(command), event, Vec::new(), now))
     }
 
     /// Takes the next command with at least one event, or `None` if there is none.
     pub fn command_read(&mut self, next: Option<Box<CommandEvents>>) {
         self.commands.stage = match self.commands.stage {
-            Stage::Reading { is_outdated: true } => Stage::Unread,
-            _ => next.map_or(Stage::None, Stage::Ready),
+            CommandStage::Reading { is_outdated: true } => CommandStage::Unread,
+            _ => next.map_or(CommandStage::None, CommandStage::Ready),
         };
         // Its turn was spent on the reading.
         self.turn = Turn::Command;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Schedule;
 use super::step::{Record, Save, SendReason, Step};
-use super::storage::{UnderWay, Urgency};
+use super::storage::{PendingIo, SaveUrgency};
 use crate::model::attempt::Trigger;
 use crate::model::names::Sequence;
 use crate::model::order::Order;
@@ -14,17 +14,17 @@ use crate::model::time::Moment;
 impl Schedule {
     pub(super) fn save_outcomes(&mut self) -> Option<Step> {
         let storage = &self.storage;
-        let is_due = !storage.unsaved.is_empty() || storage.must_save == Urgency::Soon;
-        (is_due && storage.under_way.is_none()).then(|| self.save())
+        let is_due = !storage.unsaved.is_empty() || storage.must_save == SaveUrgency::Soon;
+        (is_due && storage.pending.is_none()).then(|| self.save())
     }
 
     pub(super) fn save_position(&mut self) -> Option<Step> {
         let is_due = match self.storage.must_save {
-            Urgency::None => false,
-            Urgency::WhenIdle => self.slots.flights == 0,
-            Urgency::Soon => true,
+            SaveUrgency::None => false,
+            SaveUrgency::WhenIdle => self.slots.in_flight == 0,
+            SaveUrgency::Soon => true,
         };
-        (is_due && self.storage.under_way.is_none()).then(|| self.save())
+        (is_due && self.storage.pending.is_none()).then(|| self.save())
     }
 
     fn save(&mut self) -> Step {
@@ -67,7 +67,7 @@ impl Schedule {
             maybe_erased,
             is_plain_success,
         });
-        (storage.must_save, storage.under_way) = (Urgency::None, Some(UnderWay::Save(save.clone())));
+        (storage.must_save, storage.pending) = (SaveUrgency::None, Some(PendingIo::Save(save.clone())));
         Step::Save(save)
     }
 
@@ -75,14 +75,14 @@ impl Schedule {
         let oldest = self.lanes.iter().filter_map(|(_, lane)| lane.stuck()).min_by_key(|stuck| stuck.since);
         let (tries, strikes, next_attempt_at) = match self.lanes.order {
             Order::Feed => oldest.map_or((0, 0, None), |stuck| (stuck.tries, stuck.strikes, stuck.next_attempt_at)),
-            _ => (self.brake.pauses, self.brake.streak, self.brake.until.map(|until| until.wall)),
+            _ => (self.breaker.pauses, self.breaker.failed_lanes, self.breaker.paused_until.map(|until| until.wall)),
         };
         let (cursor, hold) = (self.lanes.cursor(self.scan.frontier()), self.hold);
-        Progress { cursor, hold, tries, strikes, next_attempt_at, ..self.failing.summarize(oldest) }
+        Progress { cursor, hold, tries, strikes, next_attempt_at, ..self.failure_state.summarize(oldest) }
     }
 
     fn take_save(&mut self) -> Option<Save> {
-        let Some(UnderWay::Save(save)) = self.storage.under_way.take() else { return None };
+        let Some(PendingIo::Save(save)) = self.storage.pending.take() else { return None };
         Some(Arc::unwrap_or_clone(save))
     }
 
@@ -94,7 +94,7 @@ impl Schedule {
         (storage.progress, storage.order, storage.seen_at) = (save.progress, save.position.order, now.steady);
         for record in save.records {
             report(&record);
-            self.land(record.flight);
+            self.release_slot(record.flight);
         }
     }
 

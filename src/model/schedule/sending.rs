@@ -9,36 +9,31 @@ use super::step::{Flight, LaneRead, SendReason, Step};
 use super::turns::{Queues, Turn};
 use crate::model::attempt::Trigger;
 use crate::model::event::Event;
-use crate::model::names::Sequence;
 use crate::model::order::Order;
-use crate::model::page::NextPage;
 use crate::model::progress::{CommandKind, LaneId};
 use crate::model::time::Moment;
 
 /// As many as a worker has connections for.
 const MAX_LANE_READS: u32 = 3;
-/// A subscription that will send nothing for this long keeps no events in memory.
-const LONG_WAIT: Duration = Duration::from_secs(1);
 /// A request that is no later than this keeps its place in the spacing, since timers are coarse.
 const RATE_SLACK: Duration = Duration::from_millis(5);
-const READ_AHEAD_BYTES: usize = 512 << 10;
-const SPARING_BATCH_BYTES: usize = 64 << 10;
+const THROTTLED_BATCH_BYTES: usize = 64 << 10;
 
 impl Schedule {
     /// Sends or reads for the first lane whose turn it is.
     pub(super) fn deliver(&mut self, turn: Turn, now: Moment) -> Option<Step> {
-        if !self.lanes.unread().is_empty() {
+        if !self.lanes.unloaded_open().is_empty() {
             let is_asked = std::mem::replace(&mut self.slots.is_reading_open, true);
-            return (!is_asked).then(|| Step::ReadOpen(self.lanes.unread().to_vec()));
+            return (!is_asked).then(|| Step::ReadOpen(self.lanes.unloaded_open().to_vec()));
         }
         loop {
             let id = self.next_lane(turn, now)?;
-            self.pass_unwanted(&id);
+            self.finish_unwanted(&id);
             let lane = self.lanes.get(&id)?;
             match (lane.queue.is_empty(), lane.lag) {
                 (false, _) => return self.send_next(id, now),
                 (true, Some(lag)) if self.slots.lane_reads < MAX_LANE_READS => {
-                    let most = if lane.retrying.is_some() || self.is_sparing() { 1 } else { self.lanes.depth() };
+                    let most = if lane.retrying.is_some() || self.is_throttled() { 1 } else { self.lanes.depth() };
                     self.slots.lane_reads += 1;
                     self.lanes.set_activity(&id, Activity::Reading);
                     let read = LaneRead { lane: id, after: lag.read_through, through: lag.last_passed, most };
@@ -56,13 +51,13 @@ impl Schedule {
 
     fn next_lane(&mut self, turn: Turn, now: Moment) -> Option<LaneId> {
         // After a round of failures the scan goes as far as it can, to give the brake a choice.
-        if self.brake.is_in_doubt(self.concurrency()) {
+        if self.breaker.suspects_outage(self.concurrency()) {
             while self.scan_one() {}
-            if self.may_scan() && self.scan.is_behind() && !self.is_sparing() {
+            if self.may_scan() && self.scan.is_behind() && !self.is_throttled() {
                 return None;
             }
             if turn == Turn::Live {
-                return self.queues.live.remove(self.brake.pick(self.queues.live.len())?);
+                return self.queues.live.remove(self.breaker.pick_probe(self.queues.live.len())?);
             }
         }
         match turn {
@@ -70,10 +65,10 @@ impl Schedule {
                 while self.queues.live.is_empty() && self.scan_one() {}
                 self.queues.live.pop_front()
             }
-            Turn::CatchUp => self.queues.behind.pop_front(),
+            Turn::CatchUp => self.queues.catch_up.pop_front(),
             // Retries that hang until their deadline must leave slots for the healthy lanes.
             Turn::Retry if self.slots.retries < self.concurrency().div_ceil(2) => {
-                let due = Some(self.queues.retries.first()?.0).max(self.tenancy.retries_wait_until(now.steady));
+                let due = Some(self.queues.retries.first()?.0).max(self.tenant_limits.retries_wait_until(now.steady));
                 (!self.must_wait(due, now)).then(|| self.queues.retries.pop_first())?.map(|(_, id)| id)
             }
             Turn::Retry | Turn::Command => None,
@@ -103,7 +98,7 @@ impl Schedule {
     }
 
     /// Finishes the lane's first events for as long as the filter does not want them.
-    fn pass_unwanted(&mut self, id: &LaneId) {
+    fn finish_unwanted(&mut self, id: &LaneId) {
         // The one lane of the `feed` order takes its events straight from the scan.
         if self.lanes.order == Order::Feed && self.lanes.get(id).is_some_and(|lane| lane.queue.is_empty()) {
             self.admit_next();
@@ -112,7 +107,7 @@ impl Schedule {
             && let Some(first) = lane.queue.front().filter(|first| !self.subscription.rules.filter.wants(first))
         {
             if lane.retrying.is_some() {
-                self.failing.excuse();
+                self.failure_state.clear_unresolved();
             }
             self.lanes.finish(id, first.sequence);
             self.storage.save_when_idle();
@@ -129,10 +124,13 @@ impl Schedule {
             return Some(self.send(id, reason, first, Vec::new(), now));
         };
         let following = self.scan.events().filter(|event| rules.filter.wants(event));
-        let bytes = if self.is_sparing() { SPARING_BATCH_BYTES } else { MAX_BATCH_BYTES };
+        let bytes = if self.is_throttled() { THROTTLED_BATCH_BYTES } else { MAX_BATCH_BYTES };
         let (rest, has_room) = self.batching.pick(&first, following, (most as usize, bytes), now.steady);
         // A batch takes the events that are waiting already, and never waits for new ones.
-        if has_room && !self.is_sparing() && self.scan.is_behind() && !self.scan.has_enough(usize::MAX, MAX_BATCH_BYTES)
+        if has_room
+            && !self.is_throttled()
+            && self.scan.is_behind()
+            && !self.scan.has_enough(usize::MAX, MAX_BATCH_BYTES)
         {
             self.enqueue(id);
             return self.scan.request().map(Step::ReadFeed);
@@ -149,7 +147,7 @@ impl Schedule {
         now: Moment,
     ) -> Step {
         self.lanes.set_activity(&lane, Activity::Sending);
-        self.slots.flights += 1;
+        self.slots.in_flight += 1;
         self.slots.retries += u32::from(reason == SendReason::Retry);
         let slot = self.next_rate_slot().filter(|slot| now.steady <= *slot + RATE_SLACK);
         self.last_sent_at = Some(slot.unwrap_or(now.steady));
@@ -161,33 +159,33 @@ impl Schedule {
             _ => Trigger::Live,
         };
         // Retries are spaced by their pauses, and one that hangs must not hold up the live events.
-        let is_alone = (trigger, reason) == (Trigger::Replay, SendReason::Live) && self.replay.is_serial;
-        self.slots.alone += u32::from(is_alone);
+        let is_exclusive = (trigger, reason) == (Trigger::Replay, SendReason::Live) && self.replay.is_serial;
+        self.slots.exclusive += u32::from(is_exclusive);
         let flight = Flight {
             reason,
             trigger,
-            is_alone,
+            is_exclusive,
             last_erasure: self.erasures.last,
             sequences: events.clone().map(|event| event.sequence).collect(),
             bytes: events.map(|event| event.content.weight()).sum(),
             lane,
             epoch: self.storage.version.epoch,
-            hand_overs: self.hand_overs,
-            wake_round: self.wake_round,
-            brake_round: self.brake.round,
+            response_generation: self.response_generation,
+            wake_generation: self.wake_generation,
+            breaker_generation: self.breaker.generation,
         };
         Step::Send { flight, first, rest }
     }
 
     /// Frees the slot and the lane of a request.
-    pub(super) fn land(&mut self, flight: Flight) {
-        self.slots.flights -= 1;
+    pub(super) fn release_slot(&mut self, flight: Flight) {
+        self.slots.in_flight -= 1;
         self.slots.retries -= u32::from(flight.reason == SendReason::Retry);
-        self.slots.alone -= u32::from(flight.is_alone);
+        self.slots.exclusive -= u32::from(flight.is_exclusive);
         self.erasures.must_check |= flight.last_erasure != self.erasures.last
             && self.lanes.get(&flight.lane).is_some_and(|lane| lane.retrying.is_some());
         if matches!(flight.reason, SendReason::Command(_)) {
-            self.commands.look_for_the_next();
+            self.commands.advance();
         }
         match flight.epoch == self.storage.version.epoch {
             true => self.enqueue(flight.lane),
@@ -213,81 +211,5 @@ impl Schedule {
         waiting.sort_unstable();
         self.queues = Queues::default();
         waiting.into_iter().for_each(|(_, id)| self.enqueue(id));
-    }
-
-    /// Keeps the scan supplied with pages, or frees the memory of a subscription that has a long wait ahead.
-    pub(super) fn read_ahead(&mut self, now: Moment) -> Option<Step> {
-        let is_feed = self.lanes.order == Order::Feed;
-        let resumes_at = match is_feed {
-            true => self.queues.retries.first().map(|(due, _)| *due),
-            false => self.brake.until.map(|until| until.steady),
-        };
-        if self.hold.is_some() || resumes_at.is_some_and(|at| at > now.steady + LONG_WAIT) {
-            // Behind a brake the scan is kept supplied, so that a new event can be the next to be tried.
-            let stops_reading = is_feed || self.hold.is_some();
-            if self.slots.flights == 0 {
-                self.release(stops_reading);
-            }
-            if stops_reading {
-                return None;
-            }
-        }
-        // One that waits for memory for its open events must hold none, or all could wait for each other.
-        if self.slots.is_reading_open || (self.is_sparing() && (self.slots.flights > 0 || self.lanes.is_full())) {
-            if self.slots.flights == 0 {
-                self.scan.restart_at(self.scan.frontier());
-            }
-            return None;
-        }
-        let (events, bytes) = match self.subscription.rules.batch {
-            _ if self.is_sparing() => (1, READ_AHEAD_BYTES),
-            Some(batch) => (batch, MAX_BATCH_BYTES),
-            None => (self.concurrency(), READ_AHEAD_BYTES),
-        };
-        (!self.scan.has_enough(events as usize, bytes)).then(|| self.scan.request())?.map(Step::ReadFeed)
-    }
-
-    fn release(&mut self, drops_pages: bool) {
-        let frontier = self.scan.frontier();
-        if drops_pages {
-            self.scan.restart_at(if self.lanes.order == Order::Feed { self.lanes.cursor(frontier) } else { frontier });
-        }
-        if self.lanes.holds_events() {
-            self.lanes.release();
-            self.enqueue_all();
-        }
-    }
-
-    /// `None` means that the feed has nothing more for now.
-    pub fn page_read(&mut self, next: Option<NextPage>) {
-        if next.as_ref().is_some_and(|next| next.change_count > self.storage.change_count) {
-            self.reload();
-        }
-        let next = next.filter(|next| next.last_erasure >= self.erasures.last);
-        self.scan.receive(next.map(|next| (next.page, next.head)));
-        self.brake.head_moved(self.scan.head());
-    }
-
-    pub fn open_read(&mut self, asked: &[Sequence], events: Vec<Event>) {
-        self.slots.is_reading_open = false;
-        if asked == self.lanes.unread() {
-            self.lanes.fill_open(events);
-            self.enqueue_all();
-        }
-    }
-
-    /// `events` are all that the lane has after `read.after`, up to `through`.
-    pub fn lane_read(&mut self, read: LaneRead, events: Vec<Event>, through: Sequence) {
-        self.slots.lane_reads -= 1;
-        if let Some(lane) = self.lanes.get(&read.lane).filter(|lane| lane.activity == Activity::Reading) {
-            // The event that it is stuck on has just been erased, and the next must not inherit its tries.
-            let stuck_on = lane.cursor().filter(|it| lane.retrying.is_some() && *it == read.after).map(Sequence::next);
-            if let Some(erased) = stuck_on.filter(|it| events.first().is_none_or(|first| first.sequence != *it)) {
-                self.give_up_stuck(&read.lane, erased);
-            }
-            self.lanes.fill(&read.lane, (read.after, through), events);
-            self.storage.save_when_idle();
-            self.enqueue(read.lane);
-        }
     }
 }

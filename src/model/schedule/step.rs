@@ -62,7 +62,7 @@ pub struct LaneRead {
 
 /// The events of a lagging lane that are neither done nor in its queue.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Stretch {
+pub struct UnreadRange {
     pub lane: LaneId,
     pub after: Sequence,
     pub through: Sequence,
@@ -73,7 +73,7 @@ pub struct Stretch {
 pub struct ErasureCheck {
     pub held: Vec<Sequence>,
     pub after: Sequence,
-    pub stretches: Vec<Stretch>,
+    pub stretches: Vec<UnreadRange>,
 }
 
 pub struct ErasureFindings {
@@ -101,13 +101,13 @@ pub struct Flight {
     pub bytes: usize,
     pub(super) lane: LaneId,
     /// No other request begins while it is out.
-    pub(super) is_alone: bool,
+    pub(super) is_exclusive: bool,
     /// What these were when it began.
     pub(super) last_erasure: i64,
     pub(super) epoch: i64,
-    pub(super) hand_overs: u32,
-    pub(super) wake_round: u32,
-    pub(super) brake_round: u32,
+    pub(super) response_generation: u32,
+    pub(super) wake_generation: u32,
+    pub(super) breaker_generation: u32,
 }
 
 impl Flight {

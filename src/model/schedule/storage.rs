@@ -10,14 +10,14 @@ use crate::model::progress::Progress;
 use crate::model::time::Moment;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Urgency {
+pub enum SaveUrgency {
     None,
     /// The next outcome takes the change along. With no request out, it is saved by itself.
     WhenIdle,
     Soon,
 }
 
-pub enum UnderWay {
+pub enum PendingIo {
     Load,
     Save(Arc<Save>),
 }
@@ -32,8 +32,8 @@ pub struct Storage {
     pub last_parked: Sequence,
     pub change_count: i64,
     pub must_load: bool,
-    pub must_save: Urgency,
-    pub under_way: Option<UnderWay>,
+    pub must_save: SaveUrgency,
+    pub pending: Option<PendingIo>,
     pub unsaved: Vec<Record>,
     /// The progress of a save that may or may not have taken effect.
     pub unconfirmed: Option<Box<Progress>>,
@@ -50,8 +50,8 @@ impl Storage {
             last_parked: stored.last_parked,
             change_count: stored.change_count,
             must_load: false,
-            must_save: Urgency::None,
-            under_way: None,
+            must_save: SaveUrgency::None,
+            pending: None,
             unsaved: Vec::new(),
             unconfirmed: None,
         }
@@ -63,7 +63,7 @@ impl Storage {
 
     /// Whether no change is known to be missing.
     pub fn is_current(&self) -> bool {
-        !self.must_load && !matches!(self.under_way, Some(UnderWay::Load))
+        !self.must_load && !matches!(self.pending, Some(PendingIo::Load))
     }
 
     pub fn add(&mut self, record: Record) {
@@ -74,14 +74,14 @@ impl Storage {
     }
 
     pub fn save_when_idle(&mut self) {
-        self.must_save = self.must_save.max(Urgency::WhenIdle);
+        self.must_save = self.must_save.max(SaveUrgency::WhenIdle);
     }
 
     pub fn save_soon(&mut self) {
-        self.must_save = Urgency::Soon;
+        self.must_save = SaveUrgency::Soon;
     }
 
-    pub fn take_in(&mut self, stored: &Stored, now: Moment) {
+    pub fn apply_load(&mut self, stored: &Stored, now: Moment) {
         // An unconfirmed save that took effect has recorded its attempts, which were the first of these.
         let written = usize::try_from(stored.version.writes - self.version.writes).unwrap_or(0);
         if let Some(progress) = self.unconfirmed.take().filter(|_| written > 0) {
@@ -89,7 +89,7 @@ impl Storage {
             let new = self.unsaved.iter_mut().filter(|record| !record.is_recorded);
             new.take(written).for_each(|record| record.is_recorded = true);
         }
-        (self.under_way, self.seen_at, self.change_count) = (None, now.steady, stored.change_count);
+        (self.pending, self.seen_at, self.change_count) = (None, now.steady, stored.change_count);
         self.last_parked = self.last_parked.max(stored.last_parked);
     }
 }

@@ -36,7 +36,7 @@ impl Turn {
 #[derive(Default)]
 pub struct Queues {
     pub live: VecDeque<LaneId>,
-    pub behind: VecDeque<LaneId>,
+    pub catch_up: VecDeque<LaneId>,
     pub retries: BTreeSet<(Instant, LaneId)>,
 }
 
@@ -46,14 +46,14 @@ impl Queues {
             (Some(retrying), _) => _ = self.retries.insert((retrying.due, id)),
             (None, None) => self.live.push_back(id),
             // A lane goes on while it has events in memory, so that few lanes hold any.
-            (None, Some(_)) if !lane.queue.is_empty() => self.behind.push_front(id),
-            (None, Some(_)) => self.behind.push_back(id),
+            (None, Some(_)) if !lane.queue.is_empty() => self.catch_up.push_front(id),
+            (None, Some(_)) => self.catch_up.push_back(id),
         }
     }
 
     pub fn remove(&mut self, id: &LaneId) {
         self.live.retain(|other| other != id);
-        self.behind.retain(|other| other != id);
+        self.catch_up.retain(|other| other != id);
         self.retries.retain(|(_, other)| other != id);
     }
 }

@@ -1,6 +1,6 @@
 //! Making and editing a subscription from the fields that a user gave.
 
-use super::hand_over::{TENANT_CONCURRENCY, TENANT_FIRST_PAUSE, slow_for_tenants};
+use super::ownership::{MAX_TENANT_CONCURRENCY, MIN_TENANT_PAUSE, apply_tenant_retry_limit};
 use super::{Access, Endpoint, Format, Maker, Rules, Subscription, SubscriptionFields};
 use crate::model::attempt::{LONGEST_TIMEOUT, SHORTEST_TIMEOUT, USUAL_TIMEOUT};
 use crate::model::filter::Filter;
@@ -50,7 +50,7 @@ impl Subscription {
     ) -> Result<(Self, Option<Secret>), Invalid> {
         refuse_files(&fields)?;
         if by == Maker::Tenant {
-            slow_for_tenants(&mut policy);
+            apply_tenant_retry_limit(&mut policy);
         }
         fields.id.get_or_insert_with(SubscriptionId::random);
         fields.repository = fields.repository.or(own.cloned());
@@ -74,7 +74,7 @@ impl Subscription {
         let (was_chat, secret) = (self.rules.format.is_chat(), fields.secret.take());
         let given = fields.url.as_deref().map(parse_url).transpose()?;
         let whole_url_given = given.as_ref().is_some_and(|url| !url.has_masked_path());
-        let was_tenant_s = self.endpoint.tenant_url;
+        let had_tenant_url = self.endpoint.tenant_url;
         if let Some(url) = given {
             self.move_to(url, &fields, owner)?;
         }
@@ -85,7 +85,7 @@ impl Subscription {
         // One mark stands for both URLs, so it goes only when neither is the tenant's.
         if let Some(url) = token_url(&self.endpoint.access) {
             self.endpoint.tenant_url |=
-                if Some(url) == earlier_token_url { was_tenant_s } else { owner == Maker::Tenant };
+                if Some(url) == earlier_token_url { had_tenant_url } else { owner == Maker::Tenant };
         }
         if was_chat && !self.rules.format.is_chat() && !whole_url_given {
             return Err(Invalid::new("url", "must be given again, because this format shows its path"));
@@ -170,8 +170,8 @@ impl Subscription {
         {
             return Err(Invalid::new("headers", "must not have Authorization beside oauth2, which sets that itself"));
         }
-        let is_svix_s = |header: &Header| header.name.to_ascii_lowercase().starts_with("svix-");
-        if rules.format == Format::Svix && endpoint.headers.iter().any(is_svix_s) {
+        let is_svix_header = |header: &Header| header.name.to_ascii_lowercase().starts_with("svix-");
+        if rules.format == Format::Svix && endpoint.headers.iter().any(is_svix_header) {
             return Err(Invalid::new(
                 "headers",
                 "must not start with svix- in the svix format, which sets those itself",
@@ -183,11 +183,11 @@ impl Subscription {
         if rules.batch.is_some() && rules.pace.order != Order::Feed {
             return Err(Invalid::new("batch", "needs the feed order; clear it, or leave the order as feed"));
         }
-        if by == Maker::Tenant && rules.pace.concurrency > concurrency.max(Some(TENANT_CONCURRENCY)) {
-            return Err(Invalid::new("concurrency", format_args!("must be at most {TENANT_CONCURRENCY}")));
+        if by == Maker::Tenant && rules.pace.concurrency > concurrency.max(Some(MAX_TENANT_CONCURRENCY)) {
+            return Err(Invalid::new("concurrency", format_args!("must be at most {MAX_TENANT_CONCURRENCY}")));
         }
-        if by == Maker::Tenant && rules.policy.retry.first < TENANT_FIRST_PAUSE.min(first_pause) {
-            return Err(Invalid::new("retry.first", format_args!("must be at least {TENANT_FIRST_PAUSE}")));
+        if by == Maker::Tenant && rules.policy.retry.first < MIN_TENANT_PAUSE.min(first_pause) {
+            return Err(Invalid::new("retry.first", format_args!("must be at least {MIN_TENANT_PAUSE}")));
         }
         Ok(())
     }
@@ -234,14 +234,14 @@ mod tests {
     fn a_tenant_s_token_url_stays_under_the_tenants_allow_list() {
         let client = r#""oauth2":{"tokenUrl":"https://inside.example/a","clientId":"a","clientSecret":"b"}"#;
         let made = create(&format!(r#""url":"https://a.example",{client}"#), Maker::Tenant).unwrap();
-        let is_tenant_s = |rest| {
+        let is_tenant_url = |rest| {
             edit(&made, &format!(r#"{{"url":"https://a.example/b"{rest}}}"#), Maker::Operator)
                 .unwrap()
                 .endpoint
                 .tenant_url
         };
         let rests = ["", r#","oauth2":{"tokenUrl":"https://inside.example/b"}"#, r#","oauth2":null"#];
-        assert_eq!(rests.map(is_tenant_s), [true, false, false]);
+        assert_eq!(rests.map(is_tenant_url), [true, false, false]);
     }
 
     #[test]

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::rust::double_option;
 use utoipa::ToSchema;
 
-use super::{CertificateFields, Format, OAuth2Fields};
+use super::Format;
 use crate::model::filter::ActionPattern;
 use crate::model::headers::HeaderFields;
 use crate::model::input::{Edit, Object};
@@ -92,4 +92,36 @@ pub struct RotationFields {
     pub secret: Option<String>,
     /// How long the old secret signs too: 24h when absent. With `0s` every old secret stops at once.
     pub overlap: Option<Period>,
+}
+
+/// PEM. In an edit, one that is left out or masked stays as it is.
+#[serde_with::skip_serializing_none]
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CertificateFields {
+    /// With any intermediate certificates after it.
+    pub certificate: Option<String>,
+    /// Not encrypted.
+    pub key: Option<String>,
+}
+
+/// The client credentials grant of RFC 6749. The first three are required. In an edit, one that is left out or masked
+/// stays as it is.
+#[serde_with::skip_serializing_none]
+#[derive(Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct OAuth2Fields {
+    pub token_url: Option<String>,
+    pub client_id: Option<String>,
+    pub client_secret: Option<String>,
+    /// With spaces between.
+    #[schema(value_type = Option<String>)]
+    #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
+    pub scope: Edit<String>,
+    #[schema(value_type = Option<String>)]
+    #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
+    pub audience: Edit<String>,
+    /// Only the subscription file may have this.
+    #[schema(ignore)]
+    pub client_secret_file: Option<String>,
 }

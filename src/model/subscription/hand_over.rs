@@ -1,20 +1,10 @@
 //! Making an operator's subscription the tenants', and the limits that theirs have.
 
 use super::editing::parse_url;
+use super::ownership::{MAX_TENANT_CONCURRENCY, apply_tenant_retry_limit};
 use super::{Maker, Subscription, SubscriptionFields};
 use crate::model::input::Invalid;
-use crate::model::retry::Policy;
 use crate::model::secret::Secret;
-use crate::model::time::Period;
-
-/// A tenant cannot have an event retried more often than this.
-pub(super) const TENANT_FIRST_PAUSE: Period = Period::seconds(1);
-pub(super) const TENANT_CONCURRENCY: u32 = 64;
-
-pub(super) fn slow_for_tenants(policy: &mut Policy) {
-    policy.retry.first = policy.retry.first.max(TENANT_FIRST_PAUSE);
-    policy.retry.max = policy.retry.max.max(TENANT_FIRST_PAUSE);
-}
 
 impl Subscription {
     /// As [`Self::edit`], for one that becomes the tenants'. They can point it at any path of its origin and read the
@@ -36,14 +26,14 @@ impl Subscription {
             endpoint.access.oauth2 = None;
         }
         endpoint.headers.clear();
-        slow_for_tenants(&mut self.rules.policy);
-        self.rules.pace.concurrency = self.rules.pace.concurrency.min(Some(TENANT_CONCURRENCY));
+        apply_tenant_retry_limit(&mut self.rules.policy);
+        self.rules.pace.concurrency = self.rules.pace.concurrency.min(Some(MAX_TENANT_CONCURRENCY));
         self.edit(fields, Maker::Tenant, Maker::Tenant)
     }
 
     /// Whether the answers to requests that were made as `earlier` must not be stored any more. A tenant could
     /// read them, and they were made with other credentials or into the operator's network.
-    pub fn disowns_answers_of(&self, earlier: &Self) -> bool {
+    pub fn must_discard_responses_of(&self, earlier: &Self) -> bool {
         let (now, then) = (&self.endpoint, &earlier.endpoint);
         now.tenant_url && (!then.tenant_url || now.headers != then.headers || now.access != then.access)
     }

@@ -1,15 +1,15 @@
 //! Setting and rotating a subscription's signing secret.
 
-use super::access::absolute_path;
+use super::access_editing::absolute_path;
 use super::{Format, RotationFields, Subscription};
 use crate::model::MASK;
 use crate::model::input::{Invalid, required};
-use crate::model::secret::{Retiring, Secret, Signing};
+use crate::model::secret::{RetiringSecret, Secret, Signing};
 use crate::model::time::{Period, Timestamp};
 
 /// Each adds a signature to every request.
 const MAX_RETIRING: usize = 10;
-const USUAL_OVERLAP: Period = Period::seconds(24 * 3600);
+const DEFAULT_OVERLAP: Period = Period::seconds(24 * 3600);
 
 fn parse(given: Option<String>) -> Result<Option<Secret>, Invalid> {
     given.map(|text| text.parse().map_err(|problem| Invalid::new("secret", problem))).transpose()
@@ -17,7 +17,7 @@ fn parse(given: Option<String>) -> Result<Option<Secret>, Invalid> {
 
 impl Subscription {
     /// The old secrets that still sign, oldest first.
-    pub fn retiring_secrets(&self, now: Timestamp) -> impl Iterator<Item = &Retiring> {
+    pub fn retiring_secrets(&self, now: Timestamp) -> impl Iterator<Item = &RetiringSecret> {
         self.endpoint.signing.retiring(self.rules.format, now)
     }
 
@@ -27,8 +27,8 @@ impl Subscription {
         let (Signing::Stored { current, .. }, false) = (&self.endpoint.signing, format.is_chat()) else {
             return Err(Invalid::new("", format_args!("the {format} format has no secret to rotate")));
         };
-        let overlap = fields.overlap.unwrap_or(USUAL_OVERLAP).0;
-        let latest = Retiring { secret: current.clone(), until: now + overlap };
+        let overlap = fields.overlap.unwrap_or(DEFAULT_OVERLAP).0;
+        let latest = RetiringSecret { secret: current.clone(), until: now + overlap };
         let mut previous = Vec::from_iter(self.retiring_secrets(now).cloned().chain([latest]));
         previous.retain(|old| old.secret != secret && !overlap.is_zero() && format != Format::Archyl);
         if previous.len() > MAX_RETIRING {
@@ -79,7 +79,7 @@ impl Subscription {
 
 impl Signing {
     /// The old secrets that still sign in this format, oldest first.
-    pub fn retiring(&self, format: Format, now: Timestamp) -> impl Iterator<Item = &Retiring> {
+    pub fn retiring(&self, format: Format, now: Timestamp) -> impl Iterator<Item = &RetiringSecret> {
         let previous = match self {
             Self::Stored { previous, .. } if format != Format::Archyl && !format.is_chat() => &previous[..],
             _ => &[],

@@ -1,8 +1,8 @@
 //! Drives a schedule through seeded histories of failures, crashes, lost saves and edits, with no socket.
 
+mod checker;
 mod database;
 mod scenarios;
-mod witness;
 mod world;
 
 use std::time::Duration;
@@ -12,9 +12,9 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
-use self::world::{Sabotage, World};
+use self::world::{InjectedBug, World};
 use super::Permit;
-use super::lanes::Limits;
+use super::lanes::LaneLimits;
 use crate::model::names::Sequence;
 use crate::model::order::Order;
 use crate::model::progress::{Command, CommandKind, State};
@@ -38,7 +38,7 @@ const OTHER_EDITS: [&str; 7] = [
 ];
 
 /// Refuses the events of the key `bad`, has outages, and fails now and then.
-fn moody_receiver(seed: u64) -> world::Receiver {
+fn flaky_receiver(seed: u64) -> world::Receiver {
     let mut random = StdRng::seed_from_u64(seed);
     let (refusal, outage) = (*[422, 500].choose(&mut random).unwrap(), *[502, 503, 429].choose(&mut random).unwrap());
     Box::new(move |events, time| match random.random_range(0..400) {
@@ -50,28 +50,28 @@ fn moody_receiver(seed: u64) -> world::Receiver {
     })
 }
 
-fn disturb(world: &mut World, changes_order: bool) -> anyhow::Result<()> {
+fn random_disruption(world: &mut World, changes_order: bool) -> anyhow::Result<()> {
     let id: i64 = world.random.random();
     let command = |kind| (Command { id, kind }, Sequence::ZERO);
     match world.random.random_range(0..32) {
         0..3 => world.crash_worker()?,
         3..5 => world.stop_worker(),
         5 => world.crash_database(),
-        6 => world.steer(|database, _| database.pause()),
-        7..11 => world.steer(|database, _| database.resume()),
-        11 => world.steer(|database, _| database.end_waits()),
+        6 => world.operator_change(|database, _| database.pause()),
+        7..11 => world.operator_change(|database, _| database.resume()),
+        11 => world.operator_change(|database, _| database.end_waits()),
         12..15 => {
             let mut skipped = None;
-            world.steer(|database, feed| skipped = database.skip(feed));
-            world.witness.given_up.extend(skipped);
+            world.operator_change(|database, feed| skipped = database.skip(feed));
+            world.checker.given_up.extend(skipped);
         }
         15 if world.random.random_ratio(1, 3) => {
             let after = Sequence((world.database.stored.progress.cursor.0 - world.random.random_range(0..20)).max(0));
-            world.witness.may_repeat.extend(world.feed.iter().map(|event| event.sequence).filter(|it| *it > after));
-            world.steer(|database, _| database.replay(after, id % 2 == 0));
+            world.checker.may_repeat.extend(world.feed.iter().map(|event| event.sequence).filter(|it| *it > after));
+            world.operator_change(|database, _| database.replay(after, id % 2 == 0));
         }
-        16 => world.steer(|database, _| database.commands.push_front(command(CommandKind::Test))),
-        17 => world.steer(|database, _| database.commands.push_back(command(CommandKind::RetryAll))),
+        16 => world.operator_change(|database, _| database.commands.push_front(command(CommandKind::Test))),
+        17 => world.operator_change(|database, _| database.commands.push_back(command(CommandKind::RetryAll))),
         choice @ 18..22 if choice < 20 || changes_order => {
             let edit = *(if choice < 20 { &OTHER_EDITS[..] } else { &ORDERS }).choose(&mut world.random).unwrap();
             world.edit(&format!("{{{edit}}}"));
@@ -91,12 +91,12 @@ fn disturb(world: &mut World, changes_order: bool) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn simulate(seed: u64, sabotage: Option<Sabotage>) -> anyhow::Result<()> {
+fn simulate(seed: u64, injected_bug: Option<InjectedBug>) -> anyhow::Result<()> {
     let fields = format!(r#"{},"retry":{{"first":"40ms","max":"3s"}}"#, ORDERS[seed as usize % ORDERS.len()]);
     let mut world = World::new(seed, &fields);
     // Small limits, so that every one of them is reached.
-    world.limits = Limits { events: 24, depth: 3, lagging: 12, ..Limits::default() };
-    (world.receiver, world.unanswered_saves, world.sabotage) = (moody_receiver(seed), 5, sabotage);
+    world.limits = LaneLimits { events: 24, depth: 3, lagging: 12, ..LaneLimits::default() };
+    (world.receiver, world.unanswered_saves, world.injected_bug) = (flaky_receiver(seed), 5, injected_bug);
     let (keys, changes_order) = (*[2, 8, 60].choose(&mut world.random).unwrap(), world.random.random());
     for _ in 0..50 {
         for _ in 0..world.random.random_range(0..10) {
@@ -105,7 +105,7 @@ fn simulate(seed: u64, sabotage: Option<Sabotage>) -> anyhow::Result<()> {
             let action = if world.random.random_ratio(1, 5) { "other" } else { "wanted" };
             world.publish(key, action);
         }
-        disturb(&mut world, changes_order)?;
+        random_disruption(&mut world, changes_order)?;
         let time = Duration::from_millis(world.random.random_range(1..250));
         world.run_for(time)?;
     }
@@ -114,7 +114,7 @@ fn simulate(seed: u64, sabotage: Option<Sabotage>) -> anyhow::Result<()> {
     world.share = world.share.max(Permit::Sparing);
     world.receiver = Box::new(|_, _| 204);
     world.run_for(Duration::from_secs(1))?;
-    world.steer(|database, _| database.resume());
+    world.operator_change(|database, _| database.resume());
     world.run_for(Duration::from_secs(1))?;
     world.publish("last", "wanted");
     world.run_for(Duration::from_secs(120))?;
@@ -127,7 +127,7 @@ fn simulate(seed: u64, sabotage: Option<Sabotage>) -> anyhow::Result<()> {
     ensure!(stored.position.window.is_none() && stored.position.order == wanted_order, "something is left: {stored:?}");
     ensure!(stored.progress.state(false) == State::Active, "it never recovers: {stored:?}");
     ensure!(world.database.commands.is_empty(), "a command is never carried out");
-    world.witness.check_stored(&world.feed, &world.database)
+    world.checker.check_stored(&world.feed, &world.database)
 }
 
 /// `SIMULATIONS=100000 cargo test --release promises` runs more of them.
@@ -141,12 +141,12 @@ fn the_promises_hold_through_crashes_lost_saves_failures_and_edits() {
 #[test]
 fn a_broken_rule_is_noticed() {
     let cases = [
-        (Sabotage::FreeLaneEarly, "two requests of one lane"),
-        (Sabotage::SkipWaitForSave, "a crash repeats"),
-        (Sabotage::ForgetLagging, "was lost"),
+        (InjectedBug::FreeLaneEarly, "two requests of one lane"),
+        (InjectedBug::SkipWaitForSave, "a crash repeats"),
+        (InjectedBug::ForgetLagging, "was lost"),
     ];
-    for (sabotage, finding) in cases {
-        let mut errors = (0..60).filter_map(|seed| simulate(seed, Some(sabotage)).err());
-        assert!(errors.any(|error| error.to_string().contains(finding)), "{sabotage:?} went unnoticed");
+    for (injected_bug, finding) in cases {
+        let mut errors = (0..60).filter_map(|seed| simulate(seed, Some(injected_bug)).err());
+        assert!(errors.any(|error| error.to_string().contains(finding)), "{injected_bug:?} went unnoticed");
     }
 }

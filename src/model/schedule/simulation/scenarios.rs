@@ -30,12 +30,12 @@ fn a_run_of_a_thousand_stuck_keys_holds_up_no_other() {
         (0..1500).for_each(|n| world.publish(&format!("good{n}"), "a"));
         // That is less than the first pause.
         world.run_for(Duration::from_secs(11)).unwrap();
-        assert_eq!((world.witness.accepted.len(), world.database.lagging.len()), (1500, 1000));
+        assert_eq!((world.checker.accepted.len(), world.database.lagging.len()), (1500, 1000));
         // Their retries do not make the receiver look down.
         world.run_for(Duration::from_secs(40)).unwrap();
         world.publish("good", "a");
         world.run_for(Duration::from_secs(1)).unwrap();
-        assert_eq!(world.witness.accepted.len(), 1501);
+        assert_eq!(world.checker.accepted.len(), 1501);
     }
 }
 
@@ -46,7 +46,7 @@ fn at_the_limit_of_stuck_keys_the_subscription_waits() {
     (0..200).for_each(|n| world.publish(&format!("bad{n}"), "a"));
     world.publish("good", "a");
     world.run_for(Duration::from_secs(60)).unwrap();
-    assert!((100..=116).contains(&world.database.lagging.len()) && world.witness.accepted.is_empty());
+    assert!((100..=116).contains(&world.database.lagging.len()) && world.checker.accepted.is_empty());
 }
 
 #[test]
@@ -68,7 +68,7 @@ fn a_receiver_that_is_down_gets_one_request_a_pause_and_its_first_success_sets_a
 
         world.run_for(HOUR + Duration::from_secs(10)).unwrap();
         let seen = seen.borrow();
-        assert_eq!(world.witness.accepted.len(), 500);
+        assert_eq!(world.checker.accepted.len(), 500);
         assert!(seen[499].0 - seen[0].0 < Duration::from_secs(5));
     }
 }
@@ -79,7 +79,7 @@ fn busy_keys_that_could_fill_every_slot_hold_up_no_other() {
     (0..4000).for_each(|n| world.publish(&format!("hot{}", n / 200), "a"));
     world.publish("quiet", "a");
     world.run_for(Duration::from_secs(2)).unwrap();
-    assert!(world.witness.accepted.contains(&world.feed[4000].sequence) && world.witness.accepted.len() < 2000);
+    assert!(world.checker.accepted.contains(&world.feed[4000].sequence) && world.checker.accepted.len() < 2000);
 }
 
 /// Publishes a healthy event every 400 ms, and expects each to arrive before the next.
@@ -88,7 +88,7 @@ fn assert_healthy_events_flow(world: &mut World, count: usize) {
     for number in 0..count {
         world.publish(&format!("fresh{number}"), "a");
         world.run_for(Duration::from_millis(400)).unwrap();
-        assert!(world.witness.accepted.contains(&world.feed.last().unwrap().sequence), "event {number} waits");
+        assert!(world.checker.accepted.contains(&world.feed.last().unwrap().sequence), "event {number} waits");
     }
 }
 
@@ -97,7 +97,7 @@ fn healthy_keys_are_found_between_two_runs_of_bad_ones() {
     let mut world = refusing(500, "key");
     (0..620).for_each(|n| world.publish(&format!("{}{n}", if (60..560).contains(&n) { "good" } else { "bad" }), "a"));
     world.run_for(Duration::from_secs(5)).unwrap();
-    assert_eq!(world.witness.accepted.len(), 500);
+    assert_eq!(world.checker.accepted.len(), 500);
 }
 
 #[test]
@@ -107,8 +107,8 @@ fn a_burst_of_bad_keys_delays_no_later_event_and_neither_does_a_resume() {
     world.run_for(Duration::from_secs(100)).unwrap();
     assert_healthy_events_flow(&mut world, 40);
     assert_eq!(world.database.lagging.len(), 1000);
-    world.steer(|database, _| database.pause());
-    world.steer(|database, _| database.resume());
+    world.operator_change(|database, _| database.pause());
+    world.operator_change(|database, _| database.resume());
     world.run_for(Duration::from_secs(100)).unwrap();
     assert_healthy_events_flow(&mut world, 40);
 }
@@ -127,7 +127,7 @@ fn skipping_every_stuck_event_ends_the_pause() {
     let mut world = refusing(503, "key");
     world.publish("bad", "a");
     world.run_for(Duration::from_secs(1)).unwrap();
-    world.steer(|database, feed| _ = database.skip(feed));
+    world.operator_change(|database, feed| _ = database.skip(feed));
     assert_healthy_events_flow(&mut world, 1);
 }
 
@@ -138,7 +138,7 @@ fn live_events_go_first_after_a_pause_that_a_stuck_key_asked_for() {
     world.run_for(Duration::from_secs(1)).unwrap();
     (0..10).for_each(|n| world.publish(&format!("good{n}"), "a"));
     world.run_for(Duration::from_secs(14)).unwrap();
-    assert_eq!(world.witness.accepted.len(), 10);
+    assert_eq!(world.checker.accepted.len(), 10);
 }
 
 #[test]
@@ -164,9 +164,11 @@ fn parked_events_are_not_poured_over_a_receiver_that_is_down() {
         (0..100).for_each(|_| world.publish("bad", "a"));
         world.run_for(Duration::from_secs(10)).unwrap();
         world.receiver = Box::new(|_, _| 502);
-        world.steer(|it, _| it.commands.push_back((Command { id: 1, kind: CommandKind::RetryAll }, Sequence::ZERO)));
+        world.operator_change(|it, _| {
+            it.commands.push_back((Command { id: 1, kind: CommandKind::RetryAll }, Sequence::ZERO))
+        });
         world.run_for(Duration::from_secs(30)).unwrap();
-        assert_eq!(world.witness.requests, 104);
+        assert_eq!(world.checker.requests, 104);
         world.receiver = Box::new(|_, _| 204);
         world.run_for(Duration::from_secs(30)).unwrap();
         assert_eq!(world.database.parked.len(), 4);
@@ -196,6 +198,6 @@ fn an_event_gets_none_of_the_tries_of_the_one_that_was_erased_before_it() {
         let first = world.feed[0].sequence;
         world.erase(|event| event.sequence == first);
         world.run_for(Duration::from_millis(300)).unwrap();
-        assert!(world.witness.tried.contains(&world.feed[1].sequence));
+        assert!(world.checker.tried.contains(&world.feed[1].sequence));
     }
 }

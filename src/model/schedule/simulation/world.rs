@@ -8,8 +8,8 @@ use anyhow::ensure;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
+use super::checker::Checker;
 use super::database::Database;
-use super::witness::Witness;
 use crate::model::attempt::{Attempt, Outcome};
 use crate::model::event::{Content, Event};
 use crate::model::input::parse;
@@ -18,7 +18,7 @@ use crate::model::order::Order;
 use crate::model::page::{NextPage, Page};
 use crate::model::progress::LaneId;
 use crate::model::retry::Policy;
-use crate::model::schedule::lanes::Limits;
+use crate::model::schedule::lanes::LaneLimits;
 use crate::model::schedule::{
     CommandEvents, ErasureCheck, ErasureFindings, Flight, LaneRead, Loaded, Permit, Save, Schedule, SendReason, Step,
 };
@@ -27,7 +27,7 @@ use crate::model::time::{Moment, Timestamp};
 
 /// A rule that the test breaks on purpose, to show that the checks notice.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Sabotage {
+pub enum InjectedBug {
     /// A lane is free again as soon as its request has begun.
     FreeLaneEarly,
     /// A slot is used again before its outcome is stored.
@@ -62,13 +62,13 @@ pub struct World {
     pub random: StdRng,
     pub feed: Vec<Event>,
     pub database: Database,
-    pub witness: Witness,
+    pub checker: Checker,
     pub receiver: Receiver,
     pub subscription: Arc<Subscription>,
-    pub limits: Limits,
+    pub limits: LaneLimits,
     /// How many saves in a hundred get no answer. Half of those take effect.
     pub unanswered_saves: u32,
-    pub sabotage: Option<Sabotage>,
+    pub injected_bug: Option<InjectedBug>,
     pub elapsed: Duration,
     start: Moment,
     schedule: Option<Schedule>,
@@ -96,12 +96,12 @@ impl World {
             random: StdRng::seed_from_u64(seed),
             feed: Vec::new(),
             database: Database::default(),
-            witness: Witness::default(),
+            checker: Checker::default(),
             receiver: Box::new(|_, _| 204),
             subscription: Arc::new(made.unwrap().0),
-            limits: Limits::default(),
+            limits: LaneLimits::default(),
             unanswered_saves: 0,
-            sabotage: None,
+            injected_bug: None,
             elapsed: Duration::ZERO,
             start: Moment { steady: Instant::now(), wall: Timestamp(chrono::DateTime::UNIX_EPOCH) },
             schedule: None,
@@ -131,7 +131,7 @@ impl World {
     }
 
     /// An operator's change. The worker hears of it a little later.
-    pub fn steer(&mut self, change: impl FnOnce(&mut Database, &[Event])) {
+    pub fn operator_change(&mut self, change: impl FnOnce(&mut Database, &[Event])) {
         change(&mut self.database, &self.feed);
         self.database.revise();
         self.durable = self.database.clone();
@@ -141,7 +141,7 @@ impl World {
     pub fn erase(&mut self, is_meant: impl Fn(&Event) -> bool) {
         self.cached = Some((self.feed.clone(), self.database.stored.last_erasure));
         self.feed.iter_mut().filter(|event| is_meant(event)).for_each(Event::erase);
-        self.steer(|database, feed| {
+        self.operator_change(|database, feed| {
             database.stored.last_erasure = database.stored.change_count + 1;
             feed.iter().filter(|event| event.is_erased).for_each(|event| _ = database.parked.remove(&event.sequence));
         });
@@ -151,9 +151,9 @@ impl World {
         let mut edited = (*self.subscription).clone();
         edited.edit(parse(body).unwrap(), Maker::Operator, Maker::Operator).unwrap();
         let wakes = edited.retry_conditions() != self.subscription.retry_conditions();
-        self.witness.has_filtered |= edited.rules.filter.actions.is_some();
+        self.checker.has_filtered |= edited.rules.filter.actions.is_some();
         self.subscription = Arc::new(edited);
-        self.steer(|database, _| {
+        self.operator_change(|database, _| {
             if wakes {
                 database.end_waits()
             }
@@ -162,14 +162,14 @@ impl World {
 
     pub fn crash_database(&mut self) {
         let lost = self.feed.iter().filter(|event| self.database.is_done(event) && !self.durable.is_done(event));
-        self.witness.may_repeat.extend(lost.map(|event| event.sequence));
+        self.checker.may_repeat.extend(lost.map(|event| event.sequence));
         self.database = self.durable.clone();
         self.answer_within(30, Answer::Reload);
     }
 
     pub fn crash_worker(&mut self) -> anyhow::Result<()> {
         ensure!(self.in_flight.len() <= self.most_slots, "a crash repeats {} requests", self.in_flight.len());
-        self.witness.may_repeat.extend(self.in_flight.drain(..).flatten());
+        self.checker.may_repeat.extend(self.in_flight.drain(..).flatten());
         self.replace_worker();
         Ok(())
     }
@@ -180,7 +180,7 @@ impl World {
 
     fn replace_worker(&mut self) {
         (self.schedule, self.feed_read, self.permit, self.last_sent_at) = (None, None, Permit::Send, None);
-        (self.answers, self.witness.out, self.most_slots) = Default::default();
+        (self.answers, self.checker.out, self.most_slots) = Default::default();
         self.database.stored.version.epoch += 1;
         self.durable = self.database.clone();
     }
@@ -233,7 +233,7 @@ impl World {
             match schedule.next(self.now(), if self.permit == Permit::Send { self.share } else { self.permit }) {
                 Step::Load(_) => self.answer_within(3, Answer::Load),
                 Step::Save(save) => {
-                    if self.sabotage == Some(Sabotage::SkipWaitForSave) {
+                    if self.injected_bug == Some(InjectedBug::SkipWaitForSave) {
                         schedule.saved(self.now(), |_| ());
                     }
                     self.answer_within(5, Answer::Save { save, has_recounted: schedule.erasures.are_settled() });
@@ -270,7 +270,7 @@ impl World {
         let rules = &schedule.subscription().rules;
         let slots = if order == Order::Feed { 1 } else { rules.pace.concurrency.unwrap_or(1) };
         self.most_slots = self.most_slots.max(slots as usize);
-        self.witness.check_slot(first, order, slots)?;
+        self.checker.check_slot(first, order, slots)?;
         if let Some((rate, last)) = rules.pace.rate_limit.zip(self.last_sent_at.replace(self.elapsed)) {
             ensure!(self.elapsed - last + Duration::from_millis(5) >= rate.interval(), "the rate limit is broken");
         }
@@ -279,14 +279,14 @@ impl World {
             erased.is_none() || schedule.last_erasure() < self.database.stored.last_erasure,
             "an erased event is sent"
         );
-        ensure!(schedule.slots.alone <= 1, "two requests of a serial replay are out");
-        let is_first_try = self.witness.tried.insert(first.sequence);
+        ensure!(schedule.slots.exclusive <= 1, "two requests of a serial replay are out");
+        let is_first_try = self.checker.tried.insert(first.sequence);
         ensure!(!is_first_try || flight.reason != SendReason::Retry, "{} has another event's tries", first.sequence);
         let is_command = matches!(flight.reason, SendReason::Command(_));
         if !is_command {
             ensure!(schedule.hold.is_none(), "a request begins while the subscription is held");
             ensure!(events.iter().all(|event| rules.filter.wants(event)), "an unwanted event is sent");
-            self.witness.check_order(&self.feed, &events, order)?;
+            self.checker.check_order(&self.feed, &events, order)?;
         }
         let held: usize = schedule.lanes.iter().map(|(_, lane)| lane.queue.len()).sum();
         ensure!(
@@ -297,9 +297,9 @@ impl World {
         let status = (self.receiver)(&events, self.elapsed);
         if status == 204 {
             // A parked event that an operator sends may still be due in its lane, after a replay.
-            let is_due_again = |sequence: &&Sequence| is_command && !self.witness.accepted.contains(sequence);
-            self.witness.may_repeat.extend(Vec::from_iter(flight.sequences.iter().filter(is_due_again)));
-            self.witness.accepted.extend(&flight.sequences);
+            let is_due_again = |sequence: &&Sequence| is_command && !self.checker.accepted.contains(sequence);
+            self.checker.may_repeat.extend(Vec::from_iter(flight.sequences.iter().filter(is_due_again)));
+            self.checker.accepted.extend(&flight.sequences);
         }
         let attempt = Attempt {
             sequence: first.sequence,
@@ -311,13 +311,13 @@ impl World {
             trigger: Some(flight.trigger),
             format: None,
         };
-        if self.sabotage == Some(Sabotage::FreeLaneEarly) {
+        if self.injected_bug == Some(InjectedBug::FreeLaneEarly) {
             schedule.enqueue(flight.lane.clone());
         }
-        self.witness.requests += 1;
-        self.witness.out.insert(self.witness.requests, first.clone());
+        self.checker.requests += 1;
+        self.checker.out.insert(self.checker.requests, first.clone());
         self.in_flight.push(flight.sequences.clone());
-        self.answer_within(50, Answer::Attempt { number: self.witness.requests, flight, attempt: attempt.into() });
+        self.answer_within(50, Answer::Attempt { number: self.checker.requests, flight, attempt: attempt.into() });
         Ok(())
     }
 
@@ -365,24 +365,24 @@ impl World {
                 Box::new(CommandEvents { command, events })
             })),
             Answer::Attempt { number, flight, attempt } => {
-                self.witness.out.remove(&number);
+                self.checker.out.remove(&number);
                 schedule.attempt_ended(flight, *attempt, now, self.random.random());
                 let parked = schedule.storage.unsaved.last().filter(|record| record.parks);
-                self.witness.given_up.extend(parked.map(|record| record.attempt.sequence));
+                self.checker.given_up.extend(parked.map(|record| record.attempt.sequence));
             }
         }
         Ok(())
     }
 
     fn answer_save(&mut self, schedule: &mut Schedule, mut save: Save, has_recounted: bool) -> anyhow::Result<()> {
-        if self.sabotage == Some(Sabotage::ForgetLagging) {
+        if self.injected_bug == Some(InjectedBug::ForgetLagging) {
             save.lagging.clear();
         }
         let is_answered = !self.random.random_ratio(self.unanswered_saves, 100);
         let is_saved = (is_answered || self.random.random()) && self.database.save(&save);
         if is_saved {
             self.feed.iter().filter(|it| it.is_erased).for_each(|it| _ = self.database.parked.remove(&it.sequence));
-            self.witness.check_stored(&self.feed, &self.database)?;
+            self.checker.check_stored(&self.feed, &self.database)?;
             if has_recounted {
                 self.database.check_backlog(&self.feed)?;
             }
@@ -396,7 +396,7 @@ impl World {
             }
         }
         match is_saved && is_answered {
-            _ if self.sabotage == Some(Sabotage::SkipWaitForSave) => {}
+            _ if self.injected_bug == Some(InjectedBug::SkipWaitForSave) => {}
             true => schedule.saved(self.now(), |_| ()),
             false => schedule.save_unconfirmed(),
         }

@@ -11,7 +11,7 @@ use crate::model::order::Order;
 use crate::model::progress::LaneId;
 
 #[derive(Default)]
-pub struct Witness {
+pub struct Checker {
     pub accepted: BTreeSet<Sequence>,
     pub tried: BTreeSet<Sequence>,
     /// Skipped, or out of retries.
@@ -25,7 +25,7 @@ pub struct Witness {
     pub requests: usize,
 }
 
-impl Witness {
+impl Checker {
     pub fn is_settled(&self, event: &Event) -> bool {
         self.accepted.contains(&event.sequence)
             || self.given_up.contains(&event.sequence)

@@ -12,13 +12,13 @@ const FAILURES_BEFORE_RETRIES_WAIT: u32 = 500;
 const FAILURES_BEFORE_ALL_WAIT: u32 = 600;
 
 #[derive(Default)]
-pub struct Tenancy {
+pub struct TenantLimits {
     /// How many events are parked. `None` if the subscription is no tenant's.
     pub parked: Option<u32>,
     failures: Debt,
 }
 
-impl Tenancy {
+impl TenantLimits {
     pub fn of(parked: Option<u32>) -> Self {
         Self { parked, failures: Debt::default() }
     }
@@ -33,7 +33,7 @@ impl Tenancy {
         self.failures.wait_until(FAILURE_COST * FAILURES_BEFORE_RETRIES_WAIT, now)
     }
 
-    pub fn all_waits_until(&self, now: Instant) -> Option<Instant> {
+    pub fn all_wait_until(&self, now: Instant) -> Option<Instant> {
         self.failures.wait_until(FAILURE_COST * FAILURES_BEFORE_ALL_WAIT, now)
     }
 

@@ -7,23 +7,23 @@ use crate::model::progress::{Progress, Stuck};
 use crate::model::time::Timestamp;
 
 #[derive(Default)]
-pub struct Failing {
+pub struct FailureState {
     failures: u32,
     /// The start of the failures that no success or skip has followed, and the last of them. It outlasts
     /// the parking of their events: a receiver that takes nothing is not well.
-    unanswered: Option<(Timestamp, Failure)>,
+    unresolved: Option<(Timestamp, Failure)>,
     unsuccessful_since: Option<Timestamp>,
     pub last_success_at: Option<Timestamp>,
 }
 
-impl Failing {
+impl FailureState {
     /// A time that lies ahead was stored under a wrong clock, and counts as now.
     pub fn restore(stored: &Progress, any_stuck: bool, now: Timestamp) -> Self {
         let past = |time: Option<Timestamp>| time.map(|time| time.min(now));
         let since = past(stored.failing_since).filter(|_| stored.unsuccessful_since.is_some() || !any_stuck);
         Self {
             failures: stored.failures,
-            unanswered: since.zip(stored.failure.clone()),
+            unresolved: since.zip(stored.failure.clone()),
             unsuccessful_since: past(stored.unsuccessful_since),
             last_success_at: past(stored.last_success_at),
         }
@@ -31,7 +31,7 @@ impl Failing {
 
     pub fn failed(&mut self, failure: &Failure, at: Timestamp) {
         self.failures = self.failures.saturating_add(1);
-        self.unanswered = Some((self.unanswered.take().map_or(at, |(since, _)| since), failure.clone()));
+        self.unresolved = Some((self.unresolved.take().map_or(at, |(since, _)| since), failure.clone()));
     }
 
     /// Takes in a failure that counts toward `disableAfter`, and returns how long there has been no success.
@@ -40,12 +40,12 @@ impl Failing {
     }
 
     pub fn succeeded(&mut self, at: Timestamp) {
-        (self.unanswered, self.unsuccessful_since, self.last_success_at) = (None, None, Some(at));
+        (self.unresolved, self.unsuccessful_since, self.last_success_at) = (None, None, Some(at));
     }
 
     /// A stuck event was skipped, or is no longer wanted.
-    pub fn excuse(&mut self) {
-        self.unanswered = None;
+    pub fn clear_unresolved(&mut self) {
+        self.unresolved = None;
     }
 
     pub fn resume(&mut self) {
@@ -58,14 +58,14 @@ impl Failing {
 
     /// The part of the progress that is about failures. `oldest` is the lane that has been stuck longest.
     pub fn summarize(&mut self, oldest: Option<&Stuck>) -> Progress {
-        let unanswered = self.unanswered.as_ref();
-        let failing_since = unanswered.map(|(since, _)| *since).into_iter().chain(oldest.map(|it| it.since)).min();
+        let unresolved = self.unresolved.as_ref();
+        let failing_since = unresolved.map(|(since, _)| *since).into_iter().chain(oldest.map(|it| it.since)).min();
         if failing_since.is_none() {
             self.failures = 0;
         }
         Progress {
             failures: self.failures,
-            failure: unanswered.map(|(_, failure)| failure).or(oldest.map(|stuck| &stuck.failure)).cloned(),
+            failure: unresolved.map(|(_, failure)| failure).or(oldest.map(|stuck| &stuck.failure)).cloned(),
             failing_since,
             unsuccessful_since: self.unsuccessful_since,
             last_success_at: self.last_success_at,

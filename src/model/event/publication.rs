@@ -1,128 +1,20 @@
-//! Events. Their `data` is text from end to end, so that it arrives byte for byte.
+//! Parses and checks the body of a publish request.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::ops::Deref;
-use std::sync::{Arc, OnceLock};
 
-use bytes::Bytes;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
-use super::input::{self, Invalid, refuse_nul};
-use super::json::depth;
-use super::names::{Action, EventKey, Sequence};
-use super::shares::{Account, Claim};
-use super::time::Timestamp;
+use super::content::{Content, Data, MAX_FIELD_BYTES, SharedContent};
+use crate::model::input::{self, Invalid, refuse_nul};
+use crate::model::names::Action;
 
-pub const MAX_DATA_BYTES: usize = 1 << 20;
-pub const MAX_DATA_DEPTH: usize = 128;
-pub const MAX_FIELD_BYTES: usize = 2048;
 pub const MAX_KEY_BYTES: usize = 256;
 pub const MAX_REQUEST_EVENTS: usize = 1000;
 pub const MAX_REQUEST_BYTES: usize = 16 << 20;
-
-/// Valid JSON, exactly as its publisher wrote it. Clones share the bytes.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Data(Bytes);
-
-impl Data {
-    /// For text that was checked before it was stored.
-    pub fn stored(json: String) -> Self {
-        Self(json.into())
-    }
-
-    pub(super) fn check(field: &str, json: Box<RawValue>) -> Result<Self, Invalid> {
-        let json = String::from(Box::<str>::from(json));
-        if json.len() > MAX_DATA_BYTES {
-            return Err(Invalid::too_large(field, "is over the limit of 1 MiB"));
-        }
-        if depth(&json) > MAX_DATA_DEPTH {
-            return Err(Invalid::new(
-                field,
-                format_args!("is nested deeper than the limit of {MAX_DATA_DEPTH} levels"),
-            ));
-        }
-        Ok(Self(json.into()))
-    }
-
-    pub fn bytes(&self) -> &Bytes {
-        &self.0
-    }
-
-    pub fn as_str(&self) -> &str {
-        std::str::from_utf8(&self.0).expect("data is only ever made from a string")
-    }
-
-    pub fn to_raw(&self) -> Option<Box<RawValue>> {
-        RawValue::from_string(self.as_str().to_owned()).ok()
-    }
-}
-
-/// What a publisher says.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Content {
-    pub action: Action,
-    pub artifact_id: Option<String>,
-    pub detail: Option<String>,
-    pub project: Option<String>,
-    pub key: Option<EventKey>,
-    pub data: Option<Data>,
-}
-
-impl Content {
-    /// With no field but the action.
-    pub fn of(action: Action) -> Self {
-        Self { action, artifact_id: None, detail: None, project: None, key: None, data: None }
-    }
-
-    /// About the memory that it takes, and at least its size in any request but a chat message.
-    pub fn weight(&self) -> usize {
-        /// A control character takes six bytes in JSON.
-        const ESCAPED: usize = 6;
-        const FIELD_NAMES_AND_IDS: usize = 233;
-        let texts = [&self.artifact_id, &self.detail, &self.project];
-        let key_bytes = self.key.as_ref().map_or(0, |key| key.as_str().len());
-        let text_bytes = texts.into_iter().flatten().map(String::len).sum::<usize>() + key_bytes;
-        let data_bytes = self.data.as_ref().map_or(0, |data| data.0.len());
-        FIELD_NAMES_AND_IDS + self.action.as_str().len() + text_bytes * ESCAPED + data_bytes
-    }
-}
-
-/// Content that is in memory once, however many subscriptions hold its event.
-#[derive(Clone, Debug)]
-pub struct SharedContent(Arc<(Content, OnceLock<Claim>)>);
-
-/// Counts each event's content against `account`, once and until its last holder has dropped it.
-pub fn charge(events: &[Event], account: &Account) {
-    for Event { content, .. } in events {
-        content.0.1.get_or_init(|| account.claim(content.weight()));
-    }
-}
-
-impl From<Content> for SharedContent {
-    fn from(content: Content) -> Self {
-        Self(Arc::new((content, OnceLock::new())))
-    }
-}
-
-impl Deref for SharedContent {
-    type Target = Content;
-
-    fn deref(&self) -> &Content {
-        &self.0.0
-    }
-}
-
-impl PartialEq for SharedContent {
-    fn eq(&self, other: &Self) -> bool {
-        **self == **other
-    }
-}
-
-impl Eq for SharedContent {}
 
 /// An event that has no sequence yet.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -228,27 +120,6 @@ pub fn deduplicate(drafts: Vec<Draft>) -> Result<(Vec<Draft>, Vec<usize>), usize
         }
     }
     Ok((distinct, places))
-}
-
-/// An event in its feed.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Event {
-    pub sequence: Sequence,
-    pub timestamp: Timestamp,
-    pub content: SharedContent,
-    /// Its content is gone but for the action, and it is never sent.
-    pub is_erased: bool,
-}
-
-impl Event {
-    /// What "send a test" sends. It is in no feed.
-    pub fn test(now: Timestamp) -> Self {
-        Self { sequence: Sequence::ZERO, timestamp: now, content: Content::of(Action::test()).into(), is_erased: false }
-    }
-
-    pub fn erase(&mut self) {
-        (self.content, self.is_erased) = (Content::of(self.content.action.clone()).into(), true);
-    }
 }
 
 #[cfg(test)]

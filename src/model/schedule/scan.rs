@@ -8,7 +8,7 @@ use crate::model::names::Sequence;
 use crate::model::page::Page;
 
 #[derive(Default)]
-pub struct Lookahead {
+pub struct Scan {
     /// The scan has taken every event up to here.
     frontier: Sequence,
     /// They follow on from the frontier, and may overlap.
@@ -20,7 +20,7 @@ pub struct Lookahead {
     requested: Option<Sequence>,
 }
 
-impl Lookahead {
+impl Scan {
     pub fn frontier(&self) -> Sequence {
         self.frontier
     }

@@ -1,0 +1,7 @@
+//! Events, from the publish request to their place in a feed.
+
+mod content;
+mod publication;
+
+pub use self::content::{Content, Data, Event, MAX_DATA_BYTES, MAX_FIELD_BYTES, charge};
+pub use self::publication::{Draft, MAX_REQUEST_BYTES, MAX_REQUEST_EVENTS, NewEvent, Publication, deduplicate};

@@ -1,0 +1,95 @@
+//! Reads the feed ahead of the scan, frees memory during long waits, and handles the results of reads.
+
+use std::time::Duration;
+
+use super::Schedule;
+use super::batching::MAX_BATCH_BYTES;
+use super::lane::Activity;
+use super::step::{LaneRead, Step};
+use crate::model::event::Event;
+use crate::model::names::Sequence;
+use crate::model::order::Order;
+use crate::model::page::NextPage;
+use crate::model::time::Moment;
+
+/// A subscription that will send nothing for this long keeps no events in memory.
+const LONG_WAIT: Duration = Duration::from_secs(1);
+const READ_AHEAD_BYTES: usize = 512 << 10;
+
+impl Schedule {
+    /// Keeps the scan supplied with pages, or frees the memory of a subscription that has a long wait ahead.
+    pub(super) fn read_ahead(&mut self, now: Moment) -> Option<Step> {
+        let is_feed = self.lanes.order == Order::Feed;
+        let resumes_at = match is_feed {
+            true => self.queues.retries.first().map(|(due, _)| *due),
+            false => self.breaker.paused_until.map(|until| until.steady),
+        };
+        if self.hold.is_some() || resumes_at.is_some_and(|at| at > now.steady + LONG_WAIT) {
+            // Behind a brake the scan is kept supplied, so that a new event can be the next to be tried.
+            let stops_reading = is_feed || self.hold.is_some();
+            if self.slots.in_flight == 0 {
+                self.release(stops_reading);
+            }
+            if stops_reading {
+                return None;
+            }
+        }
+        // One that waits for memory for its open events must hold none, or all could wait for each other.
+        if self.slots.is_reading_open || (self.is_throttled() && (self.slots.in_flight > 0 || self.lanes.is_full())) {
+            if self.slots.in_flight == 0 {
+                self.scan.restart_at(self.scan.frontier());
+            }
+            return None;
+        }
+        let (events, bytes) = match self.subscription.rules.batch {
+            _ if self.is_throttled() => (1, READ_AHEAD_BYTES),
+            Some(batch) => (batch, MAX_BATCH_BYTES),
+            None => (self.concurrency(), READ_AHEAD_BYTES),
+        };
+        (!self.scan.has_enough(events as usize, bytes)).then(|| self.scan.request())?.map(Step::ReadFeed)
+    }
+
+    fn release(&mut self, drops_pages: bool) {
+        let frontier = self.scan.frontier();
+        if drops_pages {
+            self.scan.restart_at(if self.lanes.order == Order::Feed { self.lanes.cursor(frontier) } else { frontier });
+        }
+        if self.lanes.holds_events() {
+            self.lanes.release();
+            self.enqueue_all();
+        }
+    }
+
+    /// `None` means that the feed has nothing more for now.
+    pub fn page_read(&mut self, next: Option<NextPage>) {
+        if next.as_ref().is_some_and(|next| next.change_count > self.storage.change_count) {
+            self.reload();
+        }
+        let next = next.filter(|next| next.last_erasure >= self.erasures.last);
+        self.scan.receive(next.map(|next| (next.page, next.head)));
+        self.breaker.head_moved(self.scan.head());
+    }
+
+    pub fn open_read(&mut self, asked: &[Sequence], events: Vec<Event>) {
+        self.slots.is_reading_open = false;
+        if asked == self.lanes.unloaded_open() {
+            self.lanes.fill_open(events);
+            self.enqueue_all();
+        }
+    }
+
+    /// `events` are all that the lane has after `read.after`, up to `through`.
+    pub fn lane_read(&mut self, read: LaneRead, events: Vec<Event>, through: Sequence) {
+        self.slots.lane_reads -= 1;
+        if let Some(lane) = self.lanes.get(&read.lane).filter(|lane| lane.activity == Activity::Reading) {
+            // The event that it is stuck on has just been erased, and the next must not inherit its tries.
+            let stuck_on = lane.cursor().filter(|it| lane.retrying.is_some() && *it == read.after).map(Sequence::next);
+            if let Some(erased) = stuck_on.filter(|it| events.first().is_none_or(|first| first.sequence != *it)) {
+                self.give_up_stuck(&read.lane, erased);
+            }
+            self.lanes.fill(&read.lane, (read.after, through), events);
+            self.storage.save_when_idle();
+            self.enqueue(read.lane);
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! A subscription's definition, after validation.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::access::Access;
+use super::format::Format;
+use crate::model::attempt::USUAL_TIMEOUT;
+use crate::model::filter::Filter;
+use crate::model::headers::Header;
+use crate::model::names::{Repository, SubscriptionId};
+use crate::model::order::{Pace, RateLimit};
+use crate::model::receiver_url::ReceiverUrl;
+use crate::model::retry::Policy;
+use crate::model::secret::Signing;
+use crate::model::time::Period;
+
+/// The part of a subscription that is no secret.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Rules {
+    pub name: Option<String>,
+    pub format: Format,
+    #[serde(flatten)]
+    pub filter: Filter,
+    #[serde(flatten)]
+    pub policy: Policy,
+    /// The most events in one request.
+    pub batch: Option<u32>,
+    #[serde(flatten)]
+    pub pace: Pace,
+    #[serde(default = "default_timeout")]
+    pub timeout: Period,
+}
+
+fn default_timeout() -> Period {
+    USUAL_TIMEOUT
+}
+
+impl Rules {
+    /// The one that is set, or else the chat service's own.
+    pub fn rate_limit(&self) -> Option<RateLimit> {
+        self.pace.rate_limit.or(match self.format {
+            Format::Slack => Some(RateLimit::SLACK),
+            Format::Teams => Some(RateLimit::TEAMS),
+            _ => None,
+        })
+    }
+}
+
+/// The part that is stored only encrypted.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Endpoint {
+    pub url: ReceiverUrl,
+    /// The URL was set while the subscription was the tenants', so their allow-list applies.
+    pub tenant_url: bool,
+    pub headers: Vec<Header>,
+    pub signing: Signing,
+    #[serde(default)]
+    pub access: Access,
+}
+
+impl Endpoint {
+    /// Those that its secrets and certificates are in.
+    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        let secrets = match &self.signing {
+            Signing::Files { current, next } => [Some(current), next.as_ref()],
+            _ => [None, None],
+        };
+        secrets.into_iter().flatten().chain(self.access.files())
+    }
+
+    pub fn reads_files(&self) -> bool {
+        self.files().next().is_some()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Subscription {
+    pub id: SubscriptionId,
+    pub repository: Repository,
+    pub rules: Rules,
+    pub endpoint: Endpoint,
+}
+
+impl Subscription {
+    /// What is sent, where to, and the policy. Only an edit of these can fix a failure, so only such an
+    /// edit ends the wait for a retry.
+    pub fn retry_conditions(&self) -> impl PartialEq + Serialize + '_ {
+        let Rules { name: _, format, filter, policy, batch, pace, timeout } = &self.rules;
+        (format, filter, policy, batch, pace.order, timeout, &self.endpoint)
+    }
+}
