@@ -8,6 +8,7 @@ pub fn now() -> Timestamp {
     Timestamp(Utc::now().trunc_subsecs(6))
 }
 
+/// Reads both the monotonic clock and the wall clock.
 pub fn moment() -> Moment {
     Moment { steady: std::time::Instant::now(), wall: now() }
 }

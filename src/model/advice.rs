@@ -1,4 +1,4 @@
-//! What to do about a failure, in the words that the command line, the console and mail share.
+//! What to do about a failure. The command line, the console and mail all show this same advice.
 
 use super::attempt::ErrorCode;
 use super::progress::WaitsFor;
@@ -7,7 +7,8 @@ use super::reasons::{
 };
 
 impl ErrorCode {
-    /// `reason` is that of the failure. Where the receiver has answered, it ends with the status.
+    /// Returns the advice for a failure with this code and `reason`. It goes by the phrases in [`super::reasons`], and
+    /// by the HTTP status that a reason ends with if there was a response.
     pub fn advice(self, reason: &str) -> &'static str {
         match (self, reason.rsplit(' ').next().and_then(|status| status.parse::<u16>().ok())) {
             (Self::Blocked, _) => "Use a public address, or have the operator allow the receiver's network.",

@@ -1,4 +1,4 @@
-//! One try at one request, and how it went.
+//! An attempt to deliver one request, and its outcome.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use super::subscription::Format;
 use super::time::{Period, Timestamp};
 use super::words;
 
-/// How long a receiver has to answer, with the token, DNS, connecting and TLS.
+/// The default time limit of an attempt. It includes fetching a token, DNS, connecting and TLS.
 pub const USUAL_TIMEOUT: Period = Period::seconds(10);
 pub const SHORTEST_TIMEOUT: Period = Period::seconds(1);
 pub const LONGEST_TIMEOUT: Period = Period::seconds(30);
@@ -26,7 +26,7 @@ words! {
 }
 
 impl ErrorCode {
-    /// Whether the cause lies in our configuration, so that nothing was tried on the receiver.
+    /// Whether the cause is our own configuration, so that nothing was sent to the receiver.
     pub fn is_local(self) -> bool {
         matches!(self, Self::Blocked | Self::Secret)
     }
@@ -35,7 +35,8 @@ impl ErrorCode {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Failure {
     pub code: ErrorCode,
-    /// The cause in our own words. It is logged, so it holds no URL, secret or part of the receiver's answer.
+    /// The cause in our own words. It is logged, so it must hold no URL, secret or part of the response. Some phrases
+    /// in it have a meaning: see [`super::reasons`].
     pub reason: String,
 }
 
@@ -44,7 +45,8 @@ impl Failure {
         Self { code, reason: reason.into() }
     }
 
-    /// The reason as a tenant may read it. What lies behind a name on the operator's network is for the operator alone.
+    /// Returns the reason as a tenant may read it. That says nothing about the operator's network, such as what kind of
+    /// address a name resolves to.
     pub fn public_reason(self) -> String {
         match self.code {
             ErrorCode::Blocked => {
@@ -60,9 +62,9 @@ impl Failure {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Outcome {
     pub status: Option<u16>,
-    /// None after a 2xx.
+    /// `None` after a success.
     pub failure: Option<Failure>,
-    /// The start of the answer's body.
+    /// The start of the response body.
     pub response: Bytes,
     pub retry_after: Option<Duration>,
 }
@@ -79,7 +81,8 @@ impl Outcome {
         Self { status: Some(status), failure, response, retry_after }
     }
 
-    /// A 2xx whose body reports the error `reported`, which counts as the status.
+    /// The outcome of a 2xx response whose body reports the error status `reported`. It is treated as a response with
+    /// that status.
     pub fn reported_in_body(status: u16, reported: u16, response: Bytes, retry_after: Option<Duration>) -> Self {
         let mut outcome = Self::answered(reported, response, retry_after);
         let reason = format!("the receiver answered {status}, with a body that reports the error {reported}");
@@ -87,15 +90,15 @@ impl Outcome {
         outcome
     }
 
-    /// The pause after the failure `tries`. `Retry-After` replaces it where the receiver is overloaded, and otherwise only
-    /// lengthens it: error pages often say 0, which would use the retries up at once.
+    /// Returns the pause after the `tries`-th failure. After a 429 or 503, `Retry-After` replaces the usual pause.
+    /// Otherwise it can only lengthen it: error pages often say 0, which would use up the retries at once.
     pub fn pause(&self, retry: &Retry, tries: u32, jitter: f64) -> Duration {
         let usual = if self.blame() == Blame::Overload { Duration::ZERO } else { retry.pause(tries, jitter, None) };
         retry.pause(tries, jitter, self.retry_after).max(usual)
     }
 }
 
-/// What a failure says about the other events of its subscription.
+/// The likely cause of a failure, which says whether the subscription's other events would fail too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Blame {
     /// The receiver works, and refuses this event.
@@ -107,14 +110,14 @@ pub enum Blame {
 }
 
 impl Outcome {
-    /// Whether the request did not reach a receiver that was able to judge it.
+    /// Whether there was no response, or one that says that the receiver is overloaded or unreachable.
     pub fn is_receiver_unavailable(&self) -> bool {
         matches!(self.status, None | Some(429 | 502..=504))
     }
 
     pub fn blame(&self) -> Blame {
         match self.status {
-            // Not 401, 403 and 404, which is how a wrong secret or URL answers every event.
+            // 401, 403 and 404 are left out, because a wrong secret or URL gets them for every event.
             Some(400 | 409 | 412 | 413 | 422 | 423 | 424 | 451) => Blame::Event,
             Some(429 | 503) => Blame::Overload,
             _ => Blame::Receiver,
@@ -136,13 +139,13 @@ words! {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Attempt {
     pub sequence: Sequence,
-    /// Of a batch.
+    /// The sequence of a batch's last event.
     pub last_sequence: Option<Sequence>,
     pub action: Action,
     pub at: Timestamp,
     pub duration: Duration,
     pub outcome: Outcome,
-    /// Version 1 recorded neither.
+    /// `trigger` and `format` are `None` for attempts that were stored under version 1 of the schema.
     pub trigger: Option<Trigger>,
     pub format: Option<Format>,
 }

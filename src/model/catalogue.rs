@@ -8,11 +8,11 @@ use super::event::{Data, MAX_FIELD_BYTES};
 use super::input::{Invalid, refuse_nul};
 use super::names::Action;
 
-/// As many as a filter can list.
+/// The catalogue holds as many actions as a filter can list.
 pub const MAX_ACTIONS: usize = super::filter::MAX_ENTRIES;
 const MAX_EXAMPLE_BYTES: usize = 64 << 10;
 
-/// It replaces what the catalogue said of the action.
+/// An action's entry in the catalogue. It replaces any earlier entry for that action.
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -49,7 +49,7 @@ impl ActionFields {
     }
 }
 
-/// What comes before the first dot of an action or a pattern, if there is one.
+/// Returns the part of an action or a pattern before its first dot, or `None` if it has no dot.
 pub fn prefix(name: &str) -> Option<&str> {
     name.split_once('.').map(|(prefix, _)| prefix)
 }

@@ -1,9 +1,10 @@
-//! Paces work: each piece adds a time that is owed, and the clock pays it off.
+//! A leaky-bucket rate limiter. Each piece of work adds to a debt of time, which shrinks as time passes.
 
 use std::time::{Duration, Instant};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Debt {
+    /// When the debt will be zero.
     paid_at: Option<Instant>,
 }
 
@@ -12,7 +13,7 @@ impl Debt {
         self.paid_at = Some(self.paid_at.map_or(now, |at| at.max(now)) + time);
     }
 
-    /// When no more than `credit` will be owed. Returns `None` if that is so already.
+    /// Returns when the debt will have fallen to `credit`, or `None` if it is no higher now.
     pub fn wait_until(&self, credit: Duration, now: Instant) -> Option<Instant> {
         self.paid_at.filter(|at| *at > now + credit).map(|at| at - credit)
     }
@@ -21,7 +22,8 @@ impl Debt {
         self.wait_until(Duration::ZERO, now).is_none()
     }
 
-    /// Allows `burst` calls at once, and then one every `interval`.
+    /// Returns whether a call is allowed now, and counts it if so. It allows `burst` calls at once, and then one every
+    /// `interval`.
     pub fn allows(&mut self, burst: u32, interval: Duration, now: Instant) -> bool {
         let is_allowed = self.wait_until(interval * (burst - 1), now).is_none();
         if is_allowed {

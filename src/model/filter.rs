@@ -56,7 +56,8 @@ impl AsRef<str> for ActionPattern {
     }
 }
 
-/// A filter's list, in the order in which it was given. It is searched by bisection, since every event is looked up in it.
+/// A filter's list of actions or projects. It keeps the order in which it was given, and has a sorted index for binary
+/// search, since every event is looked up in it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "Vec<T>", into = "Vec<T>")]
 pub struct FilterList<T: AsRef<str> + Clone>(Arc<Indexed<T>>);
@@ -64,12 +65,12 @@ pub struct FilterList<T: AsRef<str> + Clone>(Arc<Indexed<T>>);
 #[derive(Debug, PartialEq, Eq)]
 struct Indexed<T> {
     given: Box<[T]>,
-    /// The places in `given`, in the order of their texts.
+    /// The indexes into `given`, sorted by the entries' text.
     sorted: Box<[usize]>,
 }
 
 impl<T: AsRef<str> + Clone> FilterList<T> {
-    /// Whether an entry is `start` followed by `end`.
+    /// Whether some entry equals `start` followed by `end`.
     fn has(&self, start: &str, end: &str) -> bool {
         let compare = |place: &usize| {
             let entry = self[*place].as_ref().as_bytes();
@@ -128,7 +129,7 @@ impl Filter {
             && self.projects.as_ref().is_none_or(|names| project.is_some_and(|project| names.has(project, "")))
     }
 
-    /// Whether it wants every event that `other` wants.
+    /// Whether this filter matches every event that `other` matches.
     pub fn covers(&self, other: &Self) -> bool {
         let covers_actions = self.actions.as_ref().is_none_or(|ours| {
             other.actions.as_ref().is_some_and(|theirs| theirs.iter().all(|it| ours.match_action(it.as_str())))
@@ -163,7 +164,8 @@ fn check_length<T: AsRef<str> + Clone>(field: &str, list: Vec<T>) -> Result<Filt
     }
 }
 
-/// A filter's entries as people type them. With no entry there is no filter.
+/// Parses a filter's entries as people type them, ignoring blank ones. Returns `None`, which means no filter, if none
+/// is left.
 pub fn entries<'a, T: FromStr>(typed: impl IntoIterator<Item = &'a str>) -> Result<Option<Vec<T>>, T::Err> {
     let entries = typed.into_iter().map(str::trim).filter(|entry| !entry.is_empty());
     Ok(Some(entries.map(str::parse).collect::<Result<Vec<T>, _>>()?).filter(|list| !list.is_empty()))

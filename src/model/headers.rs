@@ -9,7 +9,7 @@ use super::secret::{Secret, exposed};
 const MAX_HEADERS: usize = 20;
 const MAX_BYTES: usize = 8 << 10;
 
-/// What Hookrail sends itself, and what would change how the request is framed or answered.
+/// The headers that Hookrail sets itself, and those that would change how the request is framed or answered.
 const RESERVED: &[&str] = &[
     "connection",
     "content-encoding",
@@ -37,7 +37,8 @@ pub struct Header {
     pub value: Secret,
 }
 
-/// Headers as they are given. A value may be any JSON here, so that no error names a header before its name is checked.
+/// Headers as a user gives them. A value may be any JSON here, because serde's error for a wrong type would show the
+/// header's name before that is checked, and a mistyped name may hold a secret.
 pub type HeaderFields = Members<serde_json::Value>;
 
 /// Reads lines of `Name: value`.
@@ -47,7 +48,7 @@ pub fn from_lines<'a>(lines: impl IntoIterator<Item = &'a str>) -> Result<Header
     pairs.collect::<Option<_>>().map(Members).ok_or_else(|| Invalid::new("headers", "must each look like Name: value"))
 }
 
-/// Checks the given headers. A masked value stands for that of the same header in `kept`.
+/// Checks the given headers. A masked value is replaced by the value of the same header in `kept`.
 pub fn read(Members(given): HeaderFields, kept: &[Header]) -> Result<Vec<Header>, Invalid> {
     let mut headers: Vec<Header> = Vec::new();
     for (name, value) in given {
@@ -55,7 +56,7 @@ pub fn read(Members(given): HeaderFields, kept: &[Header]) -> Result<Vec<Header>
         let lower = name.to_ascii_lowercase();
         let same_name = |header: &&Header| header.name.eq_ignore_ascii_case(&name);
         if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "!#$%&'*+-.^_`|~".contains(c)) {
-            // Not named in the error: a whole "Authorization: Bearer ..." line is a likely slip.
+            // The error does not show the name, which may well be a whole "Authorization: Bearer ..." line.
             return Err(Invalid::new("headers", "has a name that is not a valid header name"));
         }
         if RESERVED.contains(&lower.as_str()) || RESERVED_PREFIXES.iter().any(|prefix| lower.starts_with(prefix)) {

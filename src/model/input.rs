@@ -13,7 +13,7 @@ use serde_path_to_error::Segment;
 /// Why input was refused.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Invalid {
-    /// Dotted, as in `retry.first`. Empty when the input as a whole is wrong.
+    /// The field's path, such as `retry.first`. It is empty when the input as a whole is wrong.
     pub field: String,
     pub problem: String,
     /// The input is past a size limit, not malformed.
@@ -41,7 +41,7 @@ impl fmt::Display for Invalid {
 
 impl std::error::Error for Invalid {}
 
-/// A field of an edit. Left out, it stays as it is. Null clears it.
+/// A field of an edit. `None` (left out) keeps the value, and `Some(None)` (null) clears it.
 pub type Edit<T> = Option<Option<T>>;
 
 /// Applies an edit to `target`, if `check` accepts the new value.
@@ -60,6 +60,7 @@ pub fn required<T>(field: &str, value: Option<T>) -> Result<T, Invalid> {
     value.ok_or_else(|| Invalid::new(field, "is required"))
 }
 
+/// Returns a check that a number is from `low` to `high`, for use with [`apply`].
 pub fn within(field: &str, low: u32, high: u32) -> impl FnOnce(u32) -> Result<u32, Invalid> {
     move |number| match (low..=high).contains(&number) {
         true => Ok(number),
@@ -67,7 +68,7 @@ pub fn within(field: &str, low: u32, high: u32) -> impl FnOnce(u32) -> Result<u3
     }
 }
 
-/// PostgreSQL cannot store a NUL.
+/// Refuses text with a NUL character, which PostgreSQL cannot store.
 pub fn refuse_nul(field: &str, text: &str) -> Result<(), Invalid> {
     if text.contains('\0') { Err(Invalid::new(field, "must not contain a NUL character")) } else { Ok(()) }
 }
@@ -79,12 +80,13 @@ pub fn raw(text: &str) -> Result<&RawValue, Invalid> {
 
 /// Parses a JSON object.
 pub fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, Invalid> {
-    // Keeping track of the path takes time, so only wrong input is read that way.
+    // Tracking the path is slow, so it is done only in a second pass over input that failed to parse.
     let parsed = serde_json::from_str(text).or_else(|_| {
         raw(text)?;
         serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(text)).map_err(|error| {
             let (is_escape, invalid) = (!error.inner().is_data(), explain(&error));
-            // The syntax is right, so such an error is about a value that no Rust type can hold.
+            // The syntax is valid, so an error that is not about data is about a number or an escape that no Rust type
+            // can hold.
             match invalid.problem.starts_with("number") {
                 true => Invalid::new(invalid.field, "is out of range"),
                 false if is_escape => Invalid::new(invalid.field, "must be valid Unicode text"),
@@ -104,12 +106,12 @@ pub fn parse_query<T: serde::de::DeserializeOwned>(query: &str) -> Result<T, Inv
     serde_path_to_error::deserialize(serde_urlencoded::Deserializer::new(pairs)).map_err(|error| explain(&error))
 }
 
-/// A user's name for a field, as an error may show it.
+/// Shortens and escapes a field name that a user gave, so that an error can show it.
 pub fn shown(name: &str) -> String {
     if name.is_empty() { "\"\"".into() } else { name.chars().take(64).flat_map(char::escape_debug).collect() }
 }
 
-/// Puts an error of serde's in our words. Those of our own types are in them already.
+/// Rewrites an error of serde's so that it does not repeat the value. The messages of our own types are passed through.
 fn explain(error: &serde_path_to_error::Error<impl fmt::Display>) -> Invalid {
     let keys = error.path().iter().filter_map(|segment| match segment {
         Segment::Map { key } => Some(shown(key)),
@@ -139,7 +141,7 @@ fn explain(error: &serde_path_to_error::Error<impl fmt::Display>) -> Invalid {
     Invalid::new(path.join("."), problem)
 }
 
-/// serde says what it expected. For the usual slips, this adds what it found.
+/// Describes a syntax error. serde says what it expected, and for common mistakes this adds what was found.
 fn syntax_error(text: &str, error: &serde_json::Error) -> String {
     let line_start: usize = text.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
     let (before, rest) = text.split_at(text.floor_char_boundary((line_start + error.column()).saturating_sub(1)));
@@ -157,7 +159,7 @@ fn syntax_error(text: &str, error: &serde_json::Error) -> String {
     format!("not valid JSON: {error}{hint}")
 }
 
-/// Takes only an object, where serde would also fill a struct from a list.
+/// Deserializes `T` from an object only. serde alone would also fill a struct from a list.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Object<T>(pub T);
 
@@ -180,7 +182,7 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Object<T> {
     }
 }
 
-/// More than any of our objects has, so that a huge one is refused before it is copied.
+/// More members than any valid object has. A huge object is refused before all of it is copied.
 const MAX_MEMBERS: usize = 100;
 
 /// An object's members in the order written, with any repeats.

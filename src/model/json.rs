@@ -1,9 +1,10 @@
-//! An event's data as text. It is never parsed into values, which would change numbers, escapes and repeated keys.
+//! Measures and indents JSON as text. An event's data is never parsed into values, which would change numbers, escapes
+//! and repeated keys.
 
 /// Deeper levels are indented no further, so that the text grows by a bounded factor.
 const DEEPEST_INDENT: usize = 12;
 
-/// Each byte of valid JSON, and whether it is part of a string.
+/// Returns each byte of valid JSON, and whether it is part of a string.
 fn bytes(json: &str) -> impl Iterator<Item = (u8, bool)> {
     let (mut in_string, mut is_escaped) = (false, false);
     json.bytes().map(move |byte| {
@@ -30,7 +31,7 @@ pub fn depth(json: &str) -> usize {
     deepest
 }
 
-/// Valid JSON, or the start of it, with one value a line. Only the space between values changes.
+/// Formats valid JSON, or the start of it, with one value on each line. Only the whitespace between values changes.
 pub fn indented(json: &str) -> String {
     let (mut out, mut level, mut has_just_opened) = (Vec::with_capacity(json.len() * 2), 0usize, false);
     let new_line = |out: &mut Vec<u8>, level: usize| {

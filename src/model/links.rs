@@ -1,4 +1,4 @@
-//! The addresses that pages and mail link to.
+//! The URLs that pages and mails link to.
 
 use std::fmt;
 use std::str::FromStr;
@@ -11,7 +11,7 @@ use utoipa::ToSchema;
 
 const MAX_BYTES: usize = 2048;
 
-/// A web page or an image. It is never a script, and holds no password.
+/// The http or https URL of a web page or an image, with no user name or password.
 #[derive(Clone, Debug, PartialEq, Eq, ToSchema, AsExpression, FromSqlRow, SerializeDisplay, DeserializeFromStr)]
 #[schema(value_type = String, pattern = "^https?://.+$", example = "https://app.example.com/settings")]
 #[diesel(sql_type = diesel::sql_types::Text)]
@@ -52,7 +52,7 @@ impl fmt::Display for WebUrl {
     }
 }
 
-/// Where people reach the console, with no slash at its end.
+/// The origin at which people reach the console, with no trailing slash.
 pub struct PublicUrl(String);
 
 impl PublicUrl {

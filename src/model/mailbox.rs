@@ -1,22 +1,25 @@
-//! How often one address is written to. News that must wait goes into its next mail, so none is lost.
+//! Limits how often one address is sent mail. News that has to wait goes into the address's next mail, so none is lost.
 
 use std::time::Duration;
 
 use super::notice::Topic;
 
 const HOUR: Duration = Duration::from_secs(3600);
-/// The pauses after the first mails in a row, in seconds. They grow, so that a wide outage is not told in crumbs.
+/// The pauses in seconds after the first few mails of a burst. They grow, so that a wide outage is reported in a few
+/// mails and not in many small ones.
 const FIRST_PAUSES: [u64; 5] = [0, 2, 10, 60, 300];
-/// With pauses that double from a second to an hour, this takes about three days.
+/// How often a mail that the server refuses is retried. With pauses that double from a second to an hour, this takes
+/// about three days.
 const MAX_REFUSALS: u32 = 84;
 
+/// The rate limit's state for one address and topic.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Allowance {
-    /// Each mail adds the topic's interval to this, and it passes with time.
+    /// Each mail adds the topic's interval to this debt, which shrinks as time passes.
     pub owed: Duration,
-    /// Until the next mail.
+    /// The time until the next mail may be sent.
     pub pause: Duration,
-    /// In a row, by the mail server.
+    /// How many times in a row the mail server has refused the mail.
     pub refusals: u32,
 }
 
@@ -28,7 +31,7 @@ impl Allowance {
         Self { owed: self.owed + interval, pause, refusals: 0 }
     }
 
-    /// Returns `None` when the mail is to be given up.
+    /// Returns the state after the mail server has refused a mail, or `None` when the mail is to be given up.
     pub fn after_refusal(self) -> Option<Self> {
         let pause = Duration::from_secs(1 << self.refusals.min(12)).min(HOUR);
         (self.refusals < MAX_REFUSALS).then_some(Self { pause, refusals: self.refusals + 1, ..self })

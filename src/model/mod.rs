@@ -32,7 +32,7 @@ pub mod token;
 
 pub(crate) use self::string_enum::{not_one_of, words};
 
-/// What stands in an answer for a value that is not shown. Sent back, it means "unchanged".
+/// Replaces a secret value in the API's answers. When a client sends it back, it means "unchanged".
 pub const MASK: &str = "***";
 
 /// Serde for a type that is a string in JSON, through its `Display` and `FromStr`.
@@ -53,7 +53,7 @@ macro_rules! serde_as_text {
 }
 pub(crate) use serde_as_text;
 
-/// Property tests run the same cases every time.
+/// A proptest configuration that runs the same cases every time.
 #[cfg(test)]
 pub fn seeded() -> proptest::test_runner::Config {
     proptest::test_runner::Config {

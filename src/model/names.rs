@@ -1,4 +1,4 @@
-//! Names and sequences, checked once where they enter.
+//! Validated names, and sequences. Each is checked once, when it is parsed.
 
 use std::fmt;
 use std::str::FromStr;
@@ -9,6 +9,8 @@ use diesel::expression::AsExpression;
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 use utoipa::ToSchema;
 
+/// Declares a string type of at most `$max` bytes, whose first character passes `$first` and all of whose characters
+/// pass `$rest`. `$pattern` says the same for OpenAPI, and `$rule` is the error message.
 macro_rules! name {
     ($(#[$doc:meta])* $name:ident, $pattern:literal, $max:literal, $first:expr, $rest:expr, $rule:literal) => {
         $(#[$doc])*
@@ -84,7 +86,7 @@ name!(
 const RESERVED: &str = "hookrail";
 
 impl Repository {
-    /// Where Hookrail publishes its notices, and nobody else anything.
+    /// Returns the repository in which Hookrail publishes its notices. Nobody else may publish there.
     pub fn reserved() -> Self {
         Self(RESERVED.into())
     }

@@ -1,4 +1,5 @@
-//! Telling people of a subscription's trouble: as an event on the repository `hookrail`, and by mail.
+//! Notifications about a failing subscription, which are published as events in the repository `hookrail` and sent by
+//! mail.
 
 use std::fmt;
 use std::str::FromStr;
@@ -30,24 +31,24 @@ pub struct Notice {
     pub error_code: Option<ErrorCode>,
     pub failing_since: Option<Timestamp>,
     pub name: Option<String>,
-    /// Of its URL, whose path and query may be credentials.
+    /// The origin of the subscription's URL. The path and the query are left out, since they may be credentials.
     pub origin: Option<String>,
 }
 
 words! {
-    /// What a mail says of a subscription.
+    /// The state of a subscription that a mail reports.
     News { Failing = "failing", Disabled = "disabled", Recovered = "recovered" }
 }
 
 words! {
-    /// Why an address hears of a subscription. Each topic has mails and an allowance of its own, so that
-    /// customers' trouble cannot hold up word of the operator's.
+    /// Why an address is told about a subscription. Each topic has its own mails and its own rate limit, so that mail
+    /// about tenants' subscriptions cannot delay mail about the operator's.
     Topic {
-        /// To the addresses of `hookrail`, of the operator's subscriptions.
+        /// About the operator's subscriptions, to the addresses of the repository `hookrail`.
         Own = "own",
-        /// To the same, of the tenants'.
+        /// About tenants' subscriptions, to the addresses of the repository `hookrail`.
         Tenants = "tenants",
-        /// To a repository's addresses, of its tenants' subscriptions.
+        /// About tenants' subscriptions, to the addresses of their own repository.
         Customer = "customer",
     }
 }

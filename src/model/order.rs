@@ -1,4 +1,4 @@
-//! Which events of a subscription may be sent side by side, and how fast.
+//! A subscription's ordering, concurrency and rate limit.
 
 use std::fmt;
 use std::str::FromStr;
@@ -25,11 +25,11 @@ words! {
 #[schema(example = 10)]
 pub struct RateLimit(f64);
 
-/// It is never NaN.
+/// A rate limit is checked when it is made, so it is never NaN.
 impl Eq for RateLimit {}
 
 impl RateLimit {
-    /// What Slack documents for an incoming webhook.
+    /// The limit that Slack documents for an incoming webhook.
     pub const SLACK: Self = Self(1.0);
     /// Teams allows four in a second, and sixty in thirty seconds.
     pub const TEAMS: Self = Self(2.0);

@@ -1,4 +1,4 @@
-//! A stretch of a feed, which the subscriptions that follow it share.
+//! A range of a feed's events, which is read once and shared by the feed's subscriptions.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::event::Event;
 use super::names::Sequence;
 
-/// All that a feed has after `after`, up to and including `through`.
+/// All the events that a feed has in `(after, through]`.
 #[derive(Debug)]
 pub struct Page {
     pub after: Sequence,
@@ -26,15 +26,16 @@ impl Page {
     }
 }
 
-/// The answer to a subscription that asked what follows some sequence.
+/// The answer to a subscription that asked for the events after some sequence.
 #[derive(Clone, Debug)]
 pub struct NextPage {
-    /// It reaches past that sequence.
+    /// A page that reaches past that sequence. It may begin earlier.
     pub page: Arc<Page>,
     pub head: Sequence,
-    /// How many changes to subscriptions there had been, at most, when its events were published.
+    /// An upper bound on the database's count of changes to subscriptions when the page's events were published. A
+    /// subscription that has seen fewer changes must reload before it sends them.
     pub change_count: i64,
-    /// The feed's last erasure that is known to have come before the page was read.
+    /// The feed's last erasure that is known to have happened before the page was read.
     pub last_erasure: i64,
     /// This subscription's part of the time that the database took to read it.
     pub read_time: Duration,

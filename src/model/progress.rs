@@ -1,5 +1,5 @@
-//! What is stored of a subscription's progress. An event is done after a 2xx, once it is parked, or
-//! because the subscription does not want it.
+//! A subscription's stored progress. An event is done after a 2xx, once it is parked, or when the filter rejects it.
+//! [`super::schedule`] defines the other terms, such as lane, frontier and window.
 
 use super::attempt::Failure;
 use super::event::Event;
@@ -9,7 +9,7 @@ use super::time::Timestamp;
 use super::words;
 
 words! {
-    /// Why a subscription sends nothing, keeping its backlog.
+    /// Why a subscription sends nothing. It keeps its backlog meanwhile.
     Hold { Paused = "paused", Disabled = "disabled" }
 }
 
@@ -24,40 +24,40 @@ impl State {
 }
 
 words! {
-    /// Why a subscription that sends in parallel begins no new events.
+    /// Why a subscription holds back new events, or does not park those that fail.
     WaitsFor {
-        /// It is down, or has asked for a pause.
+        /// The receiver is down, or has asked for a pause.
         Receiver = "receiver",
-        /// Too many are stuck or far behind.
+        /// Too many keys are stuck or far behind.
         Keys = "keys",
         /// A tenant's subscription has as many parked events as it may have.
         Parked = "parked",
     }
 }
 
-/// A subscription begins no new events while this many of its lanes lag.
+/// A subscription starts no new events while this many of its lanes are lagging.
 pub const MAX_LAGGING: usize = 2500;
-/// With this many parked, a tenant's subscription goes on retrying an event that it would park.
+/// A tenant's subscription with this many parked events keeps retrying an event instead of parking it.
 pub const MAX_PARKED_OF_TENANT: u32 = 10_000;
 
 words! {
-    /// What someone has asked a subscription's owner to send, between its own requests.
+    /// A request that someone has asked the worker to send, in turn with the subscription's live events.
     CommandKind { Test = "test", Retry = "retry", RetryAll = "retry_all", Resend = "resend", ResendMany = "resend_many" }
 }
 
 impl CommandKind {
-    /// Whether it sends many events, while nobody waits for its answer.
+    /// Whether the command sends many events in the background, with no caller waiting for its result.
     pub fn is_bulk(self) -> bool {
         matches!(self, Self::RetryAll | Self::ResendMany)
     }
 }
 
-/// The last move of the cursor backwards.
+/// The last replay, which is a move of the cursor backwards.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Replay {
-    /// The events up to here had had their turn before.
+    /// The events up to this sequence had been reached before the replay, so their attempts have the trigger `replay`.
     pub through: Sequence,
-    /// They go one request at a time.
+    /// Those events are sent one request at a time, whatever the concurrency.
     pub is_serial: bool,
 }
 
@@ -72,28 +72,28 @@ pub struct Progress {
     /// Every event up to here is done.
     pub cursor: Sequence,
     pub hold: Option<Hold>,
-    /// Failed attempts since it began failing.
+    /// The number of failed attempts since the subscription began failing.
     pub failures: u32,
-    /// In the `feed` order, the failed attempts at the next event. In the others, the pauses in a row
-    /// of the whole subscription. The length of the pause goes by this.
+    /// In the `feed` order, the failed attempts at the next event. In the other orders, the circuit breaker's
+    /// consecutive pauses. The length of the next pause depends on it.
     pub tries: u32,
-    /// In the `feed` order, the tries that count toward `retry.limit`. In the others, the lanes in a row
-    /// whose first attempt failed.
+    /// In the `feed` order, the tries that count toward `retry.limit`. In the other orders, the circuit breaker's count
+    /// of consecutive lanes whose first attempt failed.
     pub strikes: u32,
     pub failure: Option<Failure>,
-    /// Ends when nothing is stuck, and there has been a success or a skip. Alerts go by this.
+    /// Cleared when nothing is stuck and there has been a success or a skip. Alerts are based on it.
     pub failing_since: Option<Timestamp>,
-    /// Ends only with a success or a resume. `disableAfter` goes by this.
+    /// Cleared only by a success or a resume. `disableAfter` is measured from it.
     pub unsuccessful_since: Option<Timestamp>,
-    /// Until then the whole subscription waits.
+    /// The whole subscription waits until this time.
     pub next_attempt_at: Option<Timestamp>,
     pub last_success_at: Option<Timestamp>,
 }
 
-/// What is done past the cursor, where events may overtake each other.
+/// Says which events past the cursor are done, in the orders that let events overtake each other.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Position {
-    /// The order in force. A new one begins once nothing is left in the window.
+    /// The order in force. An edited order takes effect once nothing is left in the window.
     pub order: Order,
     pub window: Option<Window>,
 }
@@ -102,17 +102,18 @@ pub struct Position {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Window {
     pub frontier: Sequence,
-    /// In rising order.
+    /// The events up to the frontier that are not done and not in a lagging lane, in ascending order.
     pub open: Vec<Sequence>,
     /// How many events up to the frontier are not done.
     pub undone: i64,
 }
 
-/// Names the events that are sent one after the other: all of them, those of a key, or a single one.
+/// Identifies a lane. Both fields are `None` for the one lane of the `feed` order, and in the order `key` for the lane
+/// of events without a key.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LaneId {
     pub key: Option<EventKey>,
-    /// Set in the order `none`.
+    /// The lane's only event, in the order `none`.
     pub event: Option<Sequence>,
 }
 
@@ -134,7 +135,7 @@ impl LaneId {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LaggingLane {
     pub id: LaneId,
-    /// The lane's events up to here are done. If it is stuck, that is on the very next sequence.
+    /// The lane's events up to this sequence are done. If the lane is stuck, the stuck event is `cursor + 1`.
     pub cursor: Sequence,
     pub stuck: Option<Stuck>,
 }
@@ -147,7 +148,7 @@ pub struct Stuck {
     pub strikes: u32,
     pub failure: Failure,
     pub since: Timestamp,
-    /// None means at once.
+    /// `None` means that the retry is due at once.
     pub next_attempt_at: Option<Timestamp>,
 }
 
@@ -162,14 +163,14 @@ impl Progress {
         }
     }
 
-    /// Puts the cursor elsewhere. The event that is then next in line starts afresh.
+    /// Moves the cursor. The event that is then next starts with no failed tries.
     pub fn move_to(&mut self, cursor: Sequence) {
         if cursor != self.cursor {
             (self.cursor, self.tries, self.strikes, self.next_attempt_at) = (cursor, 0, 0, None);
         }
     }
 
-    /// The event that was failing is skipped, and no other waits.
+    /// Clears the failure, after the failing event was skipped and no other event waits.
     pub fn settle(&mut self) {
         (self.failures, self.failure, self.failing_since) = (0, None, None);
     }

@@ -1,8 +1,10 @@
-//! Who reads a page or a mail. A customer knows the product's webhooks, and neither Hookrail nor its terms.
+//! Words the text of pages and mails for its reader. A customer knows the operator's product and its webhooks, but not
+//! Hookrail or its terms.
 
 use std::borrow::Cow;
 
-/// Our terms, and a customer's. Each of the latter goes with "an".
+/// Pairs of our term and the customer's. Each customer's term must start with a vowel, since a preceding "a" becomes
+/// "an".
 const CUSTOMER_TERMS: &[(&str, &str)] = &[
     ("subscription", "endpoint"),
     ("subscriptions", "endpoints"),
@@ -19,7 +21,7 @@ pub enum Reader {
 }
 
 impl Reader {
-    /// A text of our own in the reader's terms. It must not hold a user's text, which would be reworded too.
+    /// Translates a text of our own into the reader's terms. Do not pass a user's text, which would be reworded too.
     pub fn words(self, text: &str) -> Cow<'_, str> {
         if self == Self::Operator {
             return text.into();
@@ -42,23 +44,25 @@ impl Reader {
     }
 }
 
+/// Makes the first letter upper case.
 pub fn capital(text: &str) -> String {
     let mut characters = text.chars();
     characters.next().into_iter().flat_map(char::to_uppercase).chain(characters).collect()
 }
 
-/// One of our messages, as a page or a mail shows it.
+/// Turns one of our messages into a sentence, with a capital letter and a full stop.
 pub fn sentence(message: &str) -> String {
     capital(message) + "."
 }
 
-/// `12,345`.
+/// Formats a count with thousands separators: `12,345`.
 pub fn number(count: impl Into<i64>) -> String {
     let digits = count.into().to_string();
     let groups = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy);
     Vec::from_iter(groups).join(",")
 }
 
+/// Formats a count with its noun: `1 event`, `2 events`.
 pub fn counted(count: impl Into<i64>, thing: &str) -> String {
     let count = count.into();
     format!("{} {thing}{}", number(count), if count == 1 { "" } else { "s" })

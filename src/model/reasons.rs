@@ -1,8 +1,8 @@
 //! The phrases by which the reason of a failure is recognised.
 //!
 //! A failure is stored as an error code and a sentence. Its advice, and the reason that a tenant is shown, are chosen
-//! from those two when it is read. So a sentence that should be recognised must contain its phrase from this file. Stored
-//! reasons keep the wording that they were written with, so changing a phrase leaves them with their code's general advice.
+//! from those two when it is read. So a sentence that should be recognised must contain its phrase from this file.
+//! Stored reasons keep their wording, so after a phrase is changed they get only the general advice for their code.
 
 /// Begins the reason when a test fails because the operator's proxy is down or refuses our credentials.
 pub const PROXY_TROUBLE: &str = "the proxy cannot be used";

@@ -1,4 +1,4 @@
-//! Where a subscription sends. A URL may hold a credential, so it has no `Display`.
+//! The URL that a subscription sends to. It may hold a credential, so it has no `Display`.
 
 use std::fmt;
 use std::net::{Ipv4Addr, Ipv6Addr};
@@ -12,13 +12,13 @@ use super::MASK;
 
 const MAX_CHARACTERS: usize = 2048;
 
-/// What cannot stand in a request line. The `url` crate would also rewrite an apostrophe, which
-/// breaks a query that is signed.
+/// The characters of a query that must be percent-encoded in a request line. The `url` crate would also encode an
+/// apostrophe, which breaks a signed query.
 const NOT_IN_QUERY: &AsciiSet = &CONTROLS.add(b'"').add(b'<').add(b'>');
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReceiverUrl {
-    /// Without the query. Its host is in one spelling: `0x7f.1` has become `127.0.0.1`.
+    /// The URL without its query. Its host is normalized, so `0x7f.1` has become `127.0.0.1`.
     base: Url,
     query: Option<String>,
 }
@@ -56,7 +56,8 @@ impl ReceiverUrl {
         }
     }
 
-    /// The URL without its query, and without its path where that is a credential too.
+    /// Returns the URL with its query masked. `mask_path` masks the path too, for formats in which that is a
+    /// credential.
     pub fn masked(&self, mask_path: bool) -> String {
         match (mask_path, self.has_query()) {
             (true, _) => format!("{}/{MASK}", self.origin()),
@@ -69,7 +70,8 @@ impl ReceiverUrl {
         self.base.path().strip_prefix('/') == Some(MASK)
     }
 
-    /// Replaces masks by what they stand for in `kept`. That never moves to another origin.
+    /// Replaces a masked path or query by that of `kept`. This fails if `kept` has another origin, so a credential
+    /// never moves to another server.
     pub fn unmask(self, kept: Option<&Self>) -> Result<Self, &'static str> {
         let masked_query = self.query.as_deref() == Some(MASK);
         let whole_masks = usize::from(self.has_masked_path()) + usize::from(masked_query);

@@ -26,9 +26,10 @@ impl Default for Retry {
 }
 
 impl Retry {
-    /// The pause after an event's `tries`-th failure. `jitter` is from 0 to 1; `asked` is the
-    /// receiver's `Retry-After`, which replaces the usual pause. A receiver that keeps asking for a short
-    /// one still gets fewer and fewer requests.
+    /// Returns the pause after an event's `tries`-th failure. `jitter` is a random number from 0 to 1.
+    ///
+    /// `asked` is the receiver's `Retry-After`, which replaces the usual pause. A lower bound still doubles from one
+    /// second, so a receiver that keeps asking for a short pause gets fewer and fewer requests.
     pub fn pause(&self, tries: u32, jitter: f64, asked: Option<Duration>) -> Duration {
         let first = if asked.is_some() { self.first.0.min(Duration::from_secs(1)) } else { self.first.0 };
         let doubled = first.saturating_mul(2u32.saturating_pow(tries.saturating_sub(1)));
@@ -39,7 +40,7 @@ impl Retry {
     fn update(&mut self, RetryFields { first, max, limit }: RetryFields) -> Result<(), Invalid> {
         let (first, max) =
             (first.map(positive("retry.first")).transpose()?, max.map(positive("retry.max")).transpose()?);
-        // The one that is not given makes room for the one that is.
+        // If only one of the two is given, the other is moved as far as needed to keep `first <= max`.
         self.first = first.unwrap_or(self.first.min(max.unwrap_or(self.max)));
         self.max = max.unwrap_or(self.max.max(self.first));
         if self.first > self.max {
@@ -60,12 +61,13 @@ pub struct RetryFields {
     pub limit: Edit<u32>,
 }
 
-/// The part of a subscription's fields that the settings have defaults for.
+/// How a subscription handles failures.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct PolicyFields {
     #[serde(with = "double_option")]
     pub retry: Edit<Object<RetryFields>>,
+    /// How long the subscription may fail with no success before it is disabled. Null means that it is never disabled.
     #[serde(with = "double_option")]
     pub disable_after: Edit<Period>,
 }
@@ -90,6 +92,7 @@ impl Policy {
     }
 }
 
+/// Returns a check that a period is not zero, for use with [`apply`].
 pub fn positive(field: &str) -> impl FnOnce(Period) -> Result<Period, Invalid> {
     move |period| period.positive().map_err(|problem| Invalid::new(field, problem))
 }

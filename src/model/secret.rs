@@ -1,4 +1,5 @@
-//! Signing secrets. A `Secret` cannot be printed.
+//! Signing secrets and other text that must stay out of logs. A [`Secret`] has no `Display`, and its `Debug` hides the
+//! value.
 
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -18,7 +19,7 @@ pub const MAX_SECRET_BYTES: usize = 4096;
 pub struct Secret(SecretString);
 
 impl Secret {
-    /// Text that must stay out of logs, whatever its length.
+    /// Wraps any text that must stay out of logs. Unlike parsing, this does not check its length.
     pub fn hide(text: impl Into<SecretString>) -> Self {
         Self(text.into())
     }
@@ -36,7 +37,7 @@ impl Secret {
         self.0.expose_secret()
     }
 
-    /// The key that Standard Webhooks signs with. As in its own libraries, the prefix and the
+    /// Decodes the key that Standard Webhooks signs with. As in that standard's own libraries, the prefix and the
     /// padding may be left out.
     pub fn standard_key(&self) -> Result<Vec<u8>, &'static str> {
         const LENIENT: GeneralPurpose =
@@ -47,7 +48,7 @@ impl Secret {
     }
 }
 
-/// A secret as it was pasted or saved: the space and any byte order mark around it are no part of it.
+/// Removes the whitespace, byte order marks and zero-width spaces that pasting or saving leaves around a secret.
 pub fn trimmed(text: &str) -> &str {
     text.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}'))
 }
@@ -74,7 +75,8 @@ impl PartialEq for Secret {
 
 impl Eq for Secret {}
 
-/// For `#[serde(with)]`: writing a secret out takes these words at the field.
+/// Serializes a secret in the clear. A field must opt in with `#[serde(with = "exposed")]`, so that no secret is
+/// written out by accident.
 pub mod exposed {
     use serde::{Deserialize, Deserializer, Serializer};
 
@@ -89,12 +91,12 @@ pub mod exposed {
     }
 }
 
-/// Where a subscription's secrets are.
+/// Where a subscription's signing secrets are kept.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Signing {
     Unsigned,
-    /// Only the subscription file can say this, so the API cannot make a worker read a file.
+    /// Only the subscription file can choose this, so that the API cannot make a worker read a file.
     Files {
         current: PathBuf,
         next: Option<PathBuf>,
@@ -102,13 +104,13 @@ pub enum Signing {
     Stored {
         #[serde(with = "exposed")]
         current: Secret,
-        /// Oldest first. Version 1 stored one or null.
+        /// The old secrets, oldest first. Version 1 of the schema stored a single one or null.
         #[serde(with = "As::<DefaultOnNull<OneOrMany<Same>>>")]
         previous: Vec<RetiringSecret>,
     },
 }
 
-/// The secret before a rotation, which still signs for a while.
+/// A secret that a rotation has replaced, and that still signs until the overlap ends.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RetiringSecret {
     #[serde(with = "exposed")]

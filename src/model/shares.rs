@@ -1,8 +1,8 @@
-//! A limited amount, such as memory or sockets, that many holders draw on.
+//! Shares a limited resource, such as memory or sockets, fairly between many holders.
 //!
-//! Nothing is set aside in advance. Holders may use half of the limit freely, but none more than it leaves free of
-//! that half. The third quarter serves those who are below an equal share while others have yet to give theirs back,
-//! and the last is for those who hold very little.
+//! Nothing is reserved in advance. Holders use the first half of the limit freely, except that one is slowed down once
+//! it holds as much as is still free in that half. The third quarter is for holders below an equal share, while others
+//! have yet to give their excess back. The last quarter is for holders that have very little.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Room {
     None,
-    /// Only what it needs to go on at all.
+    /// The holder may take only what it needs to make any progress.
     Little,
     Plenty,
 }
@@ -21,7 +21,7 @@ pub enum Room {
 pub struct Shares {
     limit: usize,
     total: AtomicUsize,
-    /// The accounts that hold anything.
+    /// The number of accounts that hold anything.
     holders: AtomicUsize,
 }
 
@@ -57,7 +57,7 @@ struct Balance {
     held: AtomicUsize,
 }
 
-/// One holder's part.
+/// One holder's use of the resource. Clones share the same balance.
 #[derive(Clone, Debug)]
 pub struct Account(Arc<Balance>);
 
@@ -66,7 +66,7 @@ impl Account {
         self.0.held.load(Relaxed)
     }
 
-    /// How much it may take before it has no longer [`Room::Plenty`].
+    /// Returns how much more the holder may take before it no longer has [`Room::Plenty`].
     pub fn spare(&self) -> usize {
         self.0.shares.free().max(self.0.shares.equal_share() / 4).saturating_sub(self.held())
     }
@@ -82,7 +82,8 @@ impl Account {
         }
     }
 
-    /// It does not look at the room, which the caller has asked for before it knew the amount.
+    /// Takes `amount` without checking the limit. Callers check [`Self::room`] beforehand, when they do not know the
+    /// amount yet.
     pub fn claim(&self, amount: usize) -> Claim {
         let mut claim = Claim { account: self.clone(), amount: 0 };
         claim.add(amount);
@@ -90,7 +91,7 @@ impl Account {
     }
 }
 
-/// It counts against its account until it is dropped.
+/// An amount that counts against its account until this is dropped.
 #[derive(Debug)]
 pub struct Claim {
     account: Account,

@@ -16,18 +16,18 @@ impl std::fmt::Display for WorkerId {
     }
 }
 
-/// Subscriptions that are alike as far as sharing goes.
+/// Subscriptions that have the same owner and can run on the same workers.
 #[derive(Clone, Debug)]
 pub struct Group {
-    /// Whoever holds their leases.
+    /// The worker that holds their leases.
     pub owner: Option<WorkerId>,
     /// The workers that can run them and are taking work.
     pub able: Vec<WorkerId>,
     pub size: usize,
 }
 
-/// How many of each group each worker is to run. A group that nobody is able to run has no worker. The time that this takes
-/// grows with the groups and the moves, and not with the subscriptions that stay.
+/// Returns, for each group, how many of its subscriptions each worker is to run. A group that no worker can run gets an
+/// empty map. The running time grows with the number of groups and moves, and not with the subscriptions that stay.
 pub fn plan(groups: &[Group]) -> Vec<BTreeMap<WorkerId, usize>> {
     let mut loads: HashMap<WorkerId, usize> = HashMap::new();
     let staying =
@@ -37,7 +37,8 @@ pub fn plan(groups: &[Group]) -> Vec<BTreeMap<WorkerId, usize>> {
         *loads.entry(*worker).or_default() += count;
     }
 
-    // Those with the least choice go first. Each move lowers the sum of the squared loads, so this ends.
+    // Groups without an owner go first, and then those that the fewest workers can run. Each move lowers the sum of the
+    // squared loads, so the loop ends.
     let mut order = Vec::from_iter(0..groups.len());
     order.sort_by_key(|&index| (!plan[index].is_empty(), groups[index].able.len()));
     let mut moved = true;
@@ -57,7 +58,8 @@ pub fn plan(groups: &[Group]) -> Vec<BTreeMap<WorkerId, usize>> {
                 *runners.entry(lightest).or_default() += 1;
                 *loads.entry(lightest).or_default() += 1;
                 moved = true;
-                // Owners give way in turns, or the first would give too many and be given others for them.
+                // Move one subscription of a placed group in each pass. Otherwise the first owner would give up too
+                // many, and then be given others in their place.
                 if runners.values().sum::<usize>() == group.size {
                     break;
                 }

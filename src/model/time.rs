@@ -33,7 +33,7 @@ impl Timestamp {
     pub const FAR_PAST: Self = Self(DateTime::UNIX_EPOCH);
     pub const FAR_FUTURE: Self = Self(DateTime::<Utc>::MAX_UTC);
 
-    /// A time as a person types it: with its zone, in UTC without one, or as a duration before `now`.
+    /// Parses a time as a person types it: with a zone, in UTC without one, or as a duration before `now`.
     pub fn typed(text: &str, now: Self) -> Result<Self, &'static str> {
         let plain = text.trim().trim_end_matches(" UTC").replacen(' ', "T", 1);
         let forms = ["%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%dT%H:%M"];
@@ -45,12 +45,12 @@ impl Timestamp {
             .map_err(|_| "must be a time such as 2027-01-31, 2027-01-31 09:30 (both UTC), 2027-01-31T09:30:00+01:00, or 2h for that long ago")
     }
 
-    /// `2027-01-31 09:30:00 UTC`, which [`Self::typed`] takes too.
+    /// Formats the time as `2027-01-31 09:30:00 UTC`, which [`Self::typed`] can parse.
     pub fn exactly(self) -> impl fmt::Display {
         self.0.format("%Y-%m-%d %H:%M:%S UTC")
     }
 
-    /// `3 min ago` or `in 12 s`.
+    /// Formats the time as `3 min ago` or `in 12 s`.
     pub fn relative_to(self, now: Self) -> String {
         match self <= now {
             true => format!("{} ago", approximate(now.since(self))),
@@ -96,7 +96,8 @@ impl fmt::Display for Timestamp {
     }
 }
 
-/// A moment on both clocks. Waits go by the steady one, and what is stored or shown by the wall clock.
+/// One instant on both clocks. Waits use the monotonic `steady` clock, and times that are stored or shown use the
+/// `wall` clock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Moment {
     pub steady: Instant,
@@ -118,7 +119,7 @@ pub struct Period(pub Duration);
 
 const DAY: u64 = 24 * 60 * 60;
 
-/// A duration in its largest unit, for people: `3 min`.
+/// Formats a duration for people, rounded down to one unit: `3 min`.
 fn approximate(duration: Duration) -> String {
     match duration.as_secs() {
         seconds @ ..120 => format!("{seconds} s"),
@@ -133,7 +134,7 @@ impl Period {
         Self(Duration::from_secs(seconds))
     }
 
-    /// This, unless it is zero.
+    /// Returns the period, or an error if it is zero.
     pub fn positive(self) -> Result<Self, &'static str> {
         if self.0.is_zero() { Err("must be at least 1ms") } else { Ok(self) }
     }
@@ -145,7 +146,8 @@ impl FromStr for Period {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         const FORM: &str = "must be a duration such as 200ms, 12s, 15m, 24h or 7d";
         const UNITS: [(&str, u64); 5] = [("ms", 1), ("s", 1000), ("m", 60_000), ("h", 3_600_000), ("d", DAY * 1000)];
-        // Not humantime, which panics on some sums that overflow. Parts add up, as in `1h30m`.
+        // The humantime crate is not used, because it panics on some sums that overflow. The parts add up, as in
+        // `1h30m`.
         let (mut rest, mut milliseconds) = (text.trim(), 0u64);
         loop {
             let (digits, after) =

@@ -1,4 +1,4 @@
-//! Who is calling, and what that role may do.
+//! API tokens: who is calling, and what that caller's role allows.
 
 use diesel::deserialize::FromSqlRow;
 use diesel::expression::AsExpression;
@@ -18,7 +18,7 @@ words! {
     Role { Admin = "admin", Publish = "publish", Read = "read", Manage = "manage" }
 }
 
-/// What a call needs its role to allow.
+/// The permission that a call requires.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Right {
     Publish,
@@ -27,7 +27,8 @@ pub enum Right {
     Administer,
 }
 
-/// All that is stored of a token or a sign-in. They are long and random, so a fast hash will do.
+/// The hash of a token or a sign-in, which is all that is stored of it. Both are long and random, so a fast hash is
+/// enough.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, AsExpression, FromSqlRow)]
 #[diesel(sql_type = diesel::sql_types::Binary)]
 pub struct TokenHash(pub [u8; 32]);
@@ -47,7 +48,7 @@ pub fn random_token() -> Secret {
 pub struct Caller {
     pub name: String,
     pub role: Role,
-    /// The only repository that exists for it.
+    /// If set, the caller can see only this repository.
     pub repository: Option<Repository>,
 }
 

@@ -1,4 +1,4 @@
-//! Events. Their `data` is text from end to end, so that it arrives byte for byte.
+//! An event and its content. `data` is kept as text from end to end, so that it arrives byte for byte.
 
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
@@ -21,7 +21,7 @@ pub const MAX_FIELD_BYTES: usize = 2048;
 pub struct Data(Bytes);
 
 impl Data {
-    /// For text that was checked before it was stored.
+    /// Wraps JSON from the database, which was checked before it was stored.
     pub fn stored(json: String) -> Self {
         Self(json.into())
     }
@@ -53,7 +53,7 @@ impl Data {
     }
 }
 
-/// What a publisher says.
+/// The fields of an event that its publisher sets.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Content {
     pub action: Action,
@@ -65,12 +65,13 @@ pub struct Content {
 }
 
 impl Content {
-    /// With no field but the action.
+    /// Returns content with only an action.
     pub fn of(action: Action) -> Self {
         Self { action, artifact_id: None, detail: None, project: None, key: None, data: None }
     }
 
-    /// About the memory that it takes, and at least its size in any request but a chat message.
+    /// Estimates the content's size in bytes. That is roughly its size in memory, and at least its size in any request
+    /// but a chat message.
     pub fn weight(&self) -> usize {
         /// A control character takes six bytes in JSON.
         const ESCAPED: usize = 6;
@@ -122,12 +123,12 @@ pub struct Event {
     pub sequence: Sequence,
     pub timestamp: Timestamp,
     pub content: SharedContent,
-    /// Its content is gone but for the action, and it is never sent.
+    /// An erased event has lost all its content but the action, and is never sent.
     pub is_erased: bool,
 }
 
 impl Event {
-    /// What "send a test" sends. It is in no feed.
+    /// Returns the event that a test sends. It is in no feed.
     pub fn test(now: Timestamp) -> Self {
         Self { sequence: Sequence::ZERO, timestamp: now, content: Content::of(Action::test()).into(), is_erased: false }
     }

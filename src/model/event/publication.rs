@@ -16,7 +16,7 @@ pub const MAX_KEY_BYTES: usize = 256;
 pub const MAX_REQUEST_EVENTS: usize = 1000;
 pub const MAX_REQUEST_BYTES: usize = 16 << 20;
 
-/// An event that has no sequence yet.
+/// A checked event that has no sequence yet.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Draft {
     pub content: SharedContent,
@@ -67,7 +67,8 @@ impl TryFrom<NewEvent> for Draft {
                 data: event.data.map(|json| Data::check("data", json)).transpose()?,
             }
             .into(),
-            // An empty key is what an unset variable becomes. Taken as a key, it would drop all events but the first.
+            // An empty key counts as none. It usually comes from an unset variable, and would drop all events but the
+            // first as duplicates.
             idempotency_key: checked("idempotencyKey", event.idempotency_key, MAX_FIELD_BYTES)?
                 .filter(|key| !key.is_empty()),
         })
@@ -86,7 +87,7 @@ impl Publication {
         if !text.trim_start().starts_with('[') {
             return Ok(Self { drafts: vec![draft(text)?], is_list: false });
         }
-        // A list of these takes no memory, however long it is.
+        // Count the events before parsing them. `IgnoredAny` has no size, so a list of any length takes no memory.
         let count = serde_json::from_str::<Vec<IgnoredAny>>(text).map(|items| items.len());
         if count.or_else(|_| input::raw(text).map(|_| 0))? > MAX_REQUEST_EVENTS {
             let problem = format_args!("the request is over the limit of {MAX_REQUEST_EVENTS} events");
@@ -102,8 +103,9 @@ impl Publication {
     }
 }
 
-/// Removes the drafts that repeat an earlier one's key and content, and says for each of the given
-/// drafts which of the remaining ones it is. The error is the index of one that differs in content.
+/// Removes each draft that repeats the idempotency key and the content of an earlier one. Returns the remaining drafts,
+/// and for each given draft its index among those. The error is the index of a draft that repeats a key with different
+/// content.
 pub fn deduplicate(drafts: Vec<Draft>) -> Result<(Vec<Draft>, Vec<usize>), usize> {
     let mut distinct: Vec<Draft> = Vec::with_capacity(drafts.len());
     let mut places = Vec::with_capacity(drafts.len());

@@ -1,5 +1,5 @@
-//! How large a batch may be. A refused batch is halved, which finds both the size that the receiver
-//! takes and the one event that it does not.
+//! Decides how large a batch may be. A refused batch is halved, which finds both the size that the receiver accepts and
+//! any single event that it does not.
 
 use std::time::{Duration, Instant};
 
@@ -7,21 +7,23 @@ use crate::model::attempt::{ErrorCode, Outcome};
 use crate::model::event::Event;
 use crate::model::names::Sequence;
 
-/// A request's 4 MiB, less the batch's own fields.
+/// The limit of 4 MiB for a request, less the batch's own fields.
 pub const MAX_BATCH_BYTES: usize = (4 << 20) - 128;
-/// A size that was learned doubles after each such time, since the refusal may have had another cause.
+/// A size limit that was learned from a refusal doubles at this interval, since the refusal may have had another cause.
 const CEILING_DOUBLES_EVERY: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Batching {
-    /// Up to this sequence, a request has at most so many events.
+    /// A sequence and a count: a batch that starts at or below the sequence ends there too, and has at most that many
+    /// events.
     narrowed: Option<(Sequence, usize)>,
-    /// The most bytes in a request, and when that was learned.
+    /// The most bytes that a batch may have, and when that was learned.
     ceiling: Option<(usize, Instant)>,
+    /// The size in bytes of the largest request that the receiver has accepted.
     largest_accepted: usize,
 }
 
-/// A request of the `feed` order.
+/// The extent of a request that was sent. It may be a single event.
 pub struct SentBatch {
     pub through: Sequence,
     pub events: usize,
@@ -29,7 +31,7 @@ pub struct SentBatch {
 }
 
 impl Batching {
-    /// Returns the events that go with `first`, and whether there was room for more than `following` had.
+    /// Returns the events of `following` to send with `first`, and whether the batch would have had room for more.
     pub fn pick<'a>(
         &self,
         first: &Event,
@@ -59,16 +61,18 @@ impl Batching {
         self.largest_accepted = self.largest_accepted.max(sent.bytes);
     }
 
-    /// Takes in a failure, and returns whether a smaller batch is to follow at once.
-    /// `is_out_of_retries` says that the events are to be parked, which each must earn alone.
+    /// Records a failure, and returns whether a smaller batch is to be sent at once.
+    ///
+    /// `is_out_of_retries` says that the batch has reached `retry.limit`. Its events are then sent singly, because an
+    /// event is parked only after it has failed alone.
     pub fn failed(&mut self, sent: &SentBatch, outcome: &Outcome, is_out_of_retries: bool, now: Instant) -> bool {
         if sent.events == 1 {
-            // So it was not the size.
+            // A single event failed too, so the size of the batch was not the cause.
             self.ceiling = None;
             return false;
         }
         let is_refused = matches!(outcome.status, Some(400..=500)) && !matches!(outcome.status, Some(408 | 429));
-        // Some receivers refuse a large request by hanging up.
+        // Some receivers refuse a large request by closing the connection.
         let code = outcome.failure.as_ref().map(|failure| failure.code);
         if is_refused || matches!(code, Some(ErrorCode::Network | ErrorCode::Timeout)) {
             self.narrowed = Some((sent.through, sent.events.div_ceil(2)));

@@ -1,7 +1,9 @@
-//! Slows a whole subscription that sends in parallel, when its receiver is down or asks for that.
+//! A circuit breaker for the orders `key` and `none`. It pauses the whole subscription when the receiver is down or
+//! asks for fewer requests.
 //!
-//! A run of bad events looks just like a receiver that is down. So before and after it takes that view, the
-//! brake has events tried that are unlike those that failed: the newest, and some from all over the backlog.
+//! A series of events that the receiver cannot handle looks just like an outage. So from the time that the breaker
+//! suspects an outage, it probes with events that are unlike the failed ones: the newest, and some from all over the
+//! backlog.
 
 use std::time::Duration;
 
@@ -12,34 +14,40 @@ use crate::model::names::Sequence;
 use crate::model::progress::LaneId;
 use crate::model::time::Moment;
 
-/// A receiver is down after this many rounds of `concurrency` lanes have failed in a row.
+/// The receiver counts as down once this many times `concurrency` lanes have failed in a row.
 const ROUNDS_UNTIL_DOWN: u32 = 3;
 
 #[derive(Default)]
 pub struct CircuitBreaker {
-    /// How many lanes have had a first attempt fail since the last success, through no fault of the event.
+    /// How many lanes have had a first attempt fail since the last success, not counting failures that the event was to
+    /// blame for.
     pub failed_lanes: u32,
     counted_lanes: HashSet<LaneId>,
-    /// Names the failures between two successes.
+    /// Identifies the current run of failures. Each success increments it.
     pub failure_run: u32,
-    /// The pauses in a row, with no success in between.
+    /// The number of consecutive pauses with no success between them.
     pub pauses: u32,
-    /// Nothing is sent until then.
+    /// No event is delivered before this time.
     pub paused_until: Option<Moment>,
-    /// After a pause one request is out at a time, and one more with each success.
+    /// Limits the concurrency after a pause, starting at one. If the receiver asked for the pause, each success adds a
+    /// slot. Otherwise the first success lifts the limit.
     allowed_slots: Option<u32>,
-    /// Rises with each pause. A request from before a pause says nothing about the time after it.
+    /// Incremented with each pause. A request that began before a pause says nothing about the receiver's state after
+    /// it.
     pub generation: u32,
-    /// Whether the receiver asked for the last pause, which a late success then does not end.
+    /// Whether the receiver asked for the last pause, with a 429 or 503. A success of an earlier request does not end
+    /// such a pause.
     is_pause_requested: bool,
-    /// The feed's head when the receiver was taken for down. The first event past it ends one pause early.
+    /// The feed's head when the receiver was judged down. The first event past it ends one pause early, to be tried as
+    /// a probe.
     head_when_down: Option<Sequence>,
+    /// How many probes have been picked.
     probes: u32,
 }
 
 pub struct FailedRequest<'a> {
     pub lane: &'a LaneId,
-    /// The round in which the request began.
+    /// The breaker's generation when the request began.
     pub generation: u32,
     pub blame: Blame,
     pub is_retry: bool,
@@ -51,11 +59,12 @@ impl CircuitBreaker {
         Self { failed_lanes, pauses, paused_until, allowed_slots: (pauses > 0).then_some(1), ..Self::default() }
     }
 
+    /// Returns how many requests may be in flight.
     pub fn slots(&self, concurrency: u32) -> u32 {
         self.allowed_slots.map_or(concurrency, |allowed_slots| allowed_slots.min(concurrency))
     }
 
-    /// Whether a whole round has failed. The cause may lie in a run of bad events, or in the receiver.
+    /// Whether `concurrency` lanes have failed in a row. The cause may be the receiver, or a series of bad events.
     pub fn suspects_outage(&self, concurrency: u32) -> bool {
         self.failed_lanes >= concurrency
     }
@@ -64,8 +73,8 @@ impl CircuitBreaker {
         self.failed_lanes >= ROUNDS_UNTIL_DOWN * concurrency
     }
 
-    /// Picks which of `count` waiting lanes to try while in doubt: in turn the newest, and one by the golden
-    /// ratio, which spreads any number of picks evenly.
+    /// Returns the index of the lane to probe with, out of `count` waiting ones. It alternates between the newest lane
+    /// and one chosen by the golden ratio, which spreads any number of picks evenly.
     pub fn pick_probe(&mut self, count: usize) -> Option<usize> {
         let (newest, number) = (count.checked_sub(1)?, self.probes);
         self.probes = number.wrapping_add(1);
@@ -79,7 +88,7 @@ impl CircuitBreaker {
         }
     }
 
-    /// Takes in the success of a request that began in `round`.
+    /// Records the success of a request that began in `generation`.
     pub fn succeeded(&mut self, generation: u32) {
         (self.failed_lanes, self.failure_run, self.head_when_down) = (0, self.failure_run.wrapping_add(1), None);
         self.counted_lanes.clear();
@@ -92,7 +101,8 @@ impl CircuitBreaker {
         }
     }
 
-    /// Takes in a failure. `pause` gives the length of the n-th pause in a row.
+    /// Records a failure, and starts or extends a pause if one is due. `pause` gives the length of the n-th consecutive
+    /// pause.
     pub fn failed(&mut self, failed: FailedRequest, concurrency: u32, now: Moment, pause: impl Fn(u32) -> Duration) {
         let FailedRequest { lane, generation, blame, is_retry, head } = failed;
         if blame != Blame::Event && !is_retry && !self.is_down(concurrency) && self.counted_lanes.insert(lane.clone()) {

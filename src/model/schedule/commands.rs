@@ -1,4 +1,4 @@
-//! Tests, resends and retries of parked events. One is under way at a time.
+//! The state of the command in progress: a test, a resend or a retry of parked events. Commands run one at a time.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -8,19 +8,23 @@ use crate::model::event::Event;
 use crate::model::names::Sequence;
 use crate::model::progress::{Command, CommandKind};
 
-/// For a subscription with no `retry.limit`: one event must not hold up a resend for ever.
+/// How often a bulk resend retries an event if the subscription has no `retry.limit`. One event must not hold up a
+/// resend for ever.
 const RESEND_RETRIES: u32 = 3;
 
 #[derive(Default)]
 pub enum CommandStage {
+    /// No command is stored.
     #[default]
     None,
+    /// A command may be stored, and must be read.
     Unread,
+    /// The next command is being read. `is_outdated` is set if the stored commands changed meanwhile.
     Reading {
         is_outdated: bool,
     },
     Ready(Box<CommandEvents>),
-    /// It has the events that follow the one that is out.
+    /// A request of the command is in flight. This holds the command's next events, if they are still valid.
     Sending(Option<Box<CommandEvents>>),
 }
 
@@ -33,16 +37,16 @@ pub struct CommandEvents {
 #[derive(Default)]
 pub struct Commands {
     pub stage: CommandStage,
-    /// What failed last, which the rest is about.
+    /// What the last attempt of a bulk command was for. The three fields below belong to it.
     last_target: Target,
     paused_until: Option<Instant>,
-    /// Its failures in a row.
+    /// The number of consecutive failures, which sets the length of the pause.
     failures: u32,
-    /// Those of them that reached the receiver.
+    /// The number of failures that the receiver itself answered. Only those count toward the retry limit.
     strikes: u32,
 }
 
-/// A command's id. A resend's failures are those of one event, so it has that too.
+/// What failures are counted for: a command's id and, for a bulk resend, the sequence of one event.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 struct Target(i64, Option<Sequence>);
 
@@ -57,7 +61,7 @@ impl Commands {
         matches!(self.stage, CommandStage::Reading { .. })
     }
 
-    /// The stored commands may have changed, so one that is not sent yet is read again.
+    /// Notes that the stored commands may have changed, so that one which is not in flight is read again.
     pub fn changed(&mut self, are_any: bool) {
         self.stage = match self.stage {
             CommandStage::Reading { .. } => CommandStage::Reading { is_outdated: true },
@@ -71,7 +75,7 @@ impl Commands {
         self.paused_until.filter(|_| Target::of(command, sequence) == self.last_target)
     }
 
-    /// A resend that waits at this event need not, since the receiver has taken it.
+    /// Ends the pause of a bulk resend that waits at `sequence`, since the receiver has now accepted that event.
     pub fn note_success(&mut self, sequence: Sequence) {
         if self.last_target.1 == Some(sequence) {
             self.end_pause();
@@ -82,10 +86,11 @@ impl Commands {
         self.paused_until = None;
     }
 
-    /// Takes in an attempt of a bulk command, and returns whether its event is tried again.
+    /// Records an attempt of a bulk command, and returns whether its event is to be tried again.
     ///
-    /// Parked events are tried once each, with the usual pauses for a receiver that is down. A resend stays with its
-    /// event while the receiver is down. It gives the event up if that is refused, or fails `retries` more times.
+    /// A retry of all parked events tries each once, and pauses as usual while the receiver is down. A resend keeps
+    /// retrying its event while the receiver is down. It gives the event up if the receiver refuses it, or fails it
+    /// `retries` more times.
     pub fn note_outcome(
         &mut self,
         command: Command,
@@ -109,7 +114,7 @@ impl Commands {
         is_resend && counts
     }
 
-    /// The events that were read ahead may not be the next any more.
+    /// Drops the events that were read ahead, because they may no longer be the command's next ones.
     pub fn forget_following(&mut self) {
         match &mut self.stage {
             CommandStage::Ready(_) => self.stage = CommandStage::Unread,
@@ -118,6 +123,7 @@ impl Commands {
         }
     }
 
+    /// Moves on after a request has ended: to the next event that was read ahead, or else to a new read.
     pub fn advance(&mut self) {
         self.stage = match std::mem::take(&mut self.stage) {
             CommandStage::Sending(Some(following)) if !following.events.is_empty() => CommandStage::Ready(following),
@@ -125,7 +131,8 @@ impl Commands {
         };
     }
 
-    /// Whether it holds a parked event among these, which need no retry once they are delivered.
+    /// Whether any of `sequences` is among the parked events that were read ahead. Such an event needs no retry once it
+    /// has been delivered.
     pub fn would_retry_any(&self, sequences: &[Sequence]) -> bool {
         let (CommandStage::Ready(next) | CommandStage::Sending(Some(next))) = &self.stage else { return false };
         next.command.kind == CommandKind::RetryAll

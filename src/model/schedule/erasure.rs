@@ -1,10 +1,11 @@
-//! Keeps erased events from being sent out of memory.
+//! Keeps erased events that are still in memory from being sent.
 //!
-//! An erasure changes the stored version, so the next save fails and the load after it tells of the erasure. The
-//! schedule then drops its pages, asks which events of its lanes are erased, and sends nothing until it knows. Its
-//! next save shows the eraser that it has got this far.
+//! An erasure changes the stored version, so the next save fails and the load after it reports the erasure. The
+//! schedule then drops its pages, asks which events of its lanes are erased, and sends nothing until it knows. Its next
+//! save tells the erasing call, which waits for it, that the schedule has seen the erasure.
 //!
-//! An erased event has lost its key, so it is in no lane. The events that lagging lanes have passed over are counted anew.
+//! An erased event has lost its key, so it belongs to no lane. The unread events of lagging lanes are therefore counted
+//! again.
 
 use super::Schedule;
 use super::lane::Activity;
@@ -13,7 +14,7 @@ use crate::model::names::Sequence;
 use crate::model::order::Order;
 
 impl Schedule {
-    /// A page must have been read after this erasure to be of use.
+    /// Returns the last erasure that the schedule knows of. It ignores any page that was read before that.
     pub fn last_erasure(&self) -> i64 {
         self.erasures.last
     }
@@ -27,7 +28,7 @@ impl Schedule {
         }
     }
 
-    /// The reads that are under way end first, since they may bring erased events.
+    /// Starts the check, once the running reads have ended: they may still bring erased events.
     pub(super) fn check_for_erased(&mut self) -> Option<Step> {
         if self.erasures.is_checking || self.slots.lane_reads > 0 || self.slots.is_reading_open {
             return None;
@@ -45,14 +46,17 @@ impl Schedule {
         }))
     }
 
+    /// Handles the result of a [`Step::ReadErased`]: drops the erased events, and frees the lanes that were stuck on
+    /// them.
     pub fn erased_read(&mut self, asked: &ErasureCheck, ErasureFindings { erased, left }: ErasureFindings) {
         self.erasures.is_checking = false;
-        // A request that failed meanwhile has put its lane's queue back.
+        // A request that failed during the check has emptied its lane's queue, which changes the unread ranges.
         let are_counts_current = asked.stretches == self.lanes.unread_ranges();
         self.erasures.must_check |= !are_counts_current;
-        // In a long wait, the lane of the `feed` order has handed its event back to the scan.
+        // During a long wait in the `feed` order, the scan is moved back, so the stuck event is the first past the
+        // frontier.
         let past_the_scan = erased.last().filter(|it| self.lanes.order == Order::Feed && **it > self.scan.frontier());
-        // A lane with a request out is checked again when that has ended.
+        // A lane with a request in flight is checked again when that request has ended.
         let stuck = self.lanes.iter().filter(|(_, lane)| lane.retrying.is_some() && lane.activity != Activity::Sending);
         let freed = Vec::from_iter(stuck.filter_map(|(id, lane)| {
             let stuck_on = lane.cursor().map(Sequence::next).or(past_the_scan.copied())?;

@@ -2,7 +2,7 @@
 
 #[derive(Default)]
 pub struct ErasureState {
-    /// Names the last erasure that is known.
+    /// The database's change count at the last erasure that the schedule knows of.
     pub last: i64,
     /// The lanes may hold an erased event, or be stuck on one.
     pub must_check: bool,

@@ -1,4 +1,4 @@
-//! Whether a subscription is failing, and since when.
+//! Tracks whether a subscription is failing, and since when.
 
 use std::time::Duration;
 
@@ -9,15 +9,15 @@ use crate::model::time::Timestamp;
 #[derive(Default)]
 pub struct FailureState {
     failures: u32,
-    /// The start of the failures that no success or skip has followed, and the last of them. It outlasts
-    /// the parking of their events: a receiver that takes nothing is not well.
+    /// The time of the first failure that no success or skip has followed, and the latest such failure. Parking an
+    /// event does not clear it, because a receiver that accepts nothing is still failing.
     unresolved: Option<(Timestamp, Failure)>,
     unsuccessful_since: Option<Timestamp>,
     pub last_success_at: Option<Timestamp>,
 }
 
 impl FailureState {
-    /// A time that lies ahead was stored under a wrong clock, and counts as now.
+    /// Restores the state from `stored`. A time in the future was stored under a wrong clock, and is replaced by `now`.
     pub fn restore(stored: &Progress, any_stuck: bool, now: Timestamp) -> Self {
         let past = |time: Option<Timestamp>| time.map(|time| time.min(now));
         let since = past(stored.failing_since).filter(|_| stored.unsuccessful_since.is_some() || !any_stuck);
@@ -34,7 +34,8 @@ impl FailureState {
         self.unresolved = Some((self.unresolved.take().map_or(at, |(since, _)| since), failure.clone()));
     }
 
-    /// Takes in a failure that counts toward `disableAfter`, and returns how long there has been no success.
+    /// Records a failure that counts toward `disableAfter`, and returns the time since the first such failure after the
+    /// last success.
     pub fn unsuccessful_for(&mut self, at: Timestamp) -> Duration {
         at.since(*self.unsuccessful_since.get_or_insert(at))
     }
@@ -43,7 +44,8 @@ impl FailureState {
         (self.unresolved, self.unsuccessful_since, self.last_success_at) = (None, None, Some(at));
     }
 
-    /// A stuck event was skipped, or is no longer wanted.
+    /// Clears the failure because its event was skipped, erased or filtered out. The time toward `disableAfter` keeps
+    /// running.
     pub fn clear_unresolved(&mut self) {
         self.unresolved = None;
     }
@@ -56,7 +58,8 @@ impl FailureState {
         self.failures
     }
 
-    /// The part of the progress that is about failures. `oldest` is the lane that has been stuck longest.
+    /// Returns a [`Progress`] with only the fields about failures set, and resets the count of failures if nothing is
+    /// failing. `oldest` is the lane that has been stuck longest.
     pub fn summarize(&mut self, oldest: Option<&Stuck>) -> Progress {
         let unresolved = self.unresolved.as_ref();
         let failing_since = unresolved.map(|(since, _)| *since).into_iter().chain(oldest.map(|it| it.since)).min();

@@ -1,4 +1,4 @@
-//! The events that are sent one after the other, and that the scan has reached.
+//! One lane: a series of events that are sent one at a time, in order.
 
 use std::collections::VecDeque;
 use std::time::Instant;
@@ -11,33 +11,36 @@ use crate::model::progress::Stuck;
 pub enum Activity {
     #[default]
     Idle,
-    /// It waits for its turn.
+    /// The lane is in one of the queues that wait for a slot.
     Queued,
+    /// The lane's next events are being read from the database.
     Reading,
-    /// A request is out, or its outcome is not saved yet.
+    /// The lane has a request in flight, or one whose outcome is not saved yet.
     Sending,
 }
 
-/// How much of a lagging lane is at hand. The rest is read from the database when its turn comes.
+/// Says which events of a lagging lane are in memory. The rest are read from the database when the lane gets its turn.
 #[derive(Clone, Copy)]
 pub struct Lag {
-    /// The lane's queue has all its events up to here that are not done.
+    /// The lane's queue holds all of its events up to this sequence that are not done.
     pub read_through: Sequence,
-    /// The scan has passed over none of its events after this.
+    /// The lane has no events between this sequence and the frontier.
     pub last_passed: Sequence,
 }
 
+/// A stuck lane's failures so far, and when its retry is due.
 pub struct Retrying {
     pub stuck: Stuck,
     pub due: Instant,
-    /// The brake's run that the last failure was in, unless the event was to blame. If that run turns out to be an
-    /// outage, its end ends this wait.
+    /// The circuit breaker's `failure_run` at the last failure, or `None` if the event itself was to blame. If that run
+    /// turns out to be an outage, the lane is retried as soon as the outage ends.
     pub failure_run: Option<u32>,
 }
 
 #[derive(Default)]
 pub struct Lane {
-    /// The first of its events that are not done. A lane that does not lag has all of them here.
+    /// The lane's earliest events that are not done. Unless the lane is lagging, these are all that it has up to the
+    /// frontier.
     pub queue: VecDeque<Event>,
     pub lag: Option<Lag>,
     pub retrying: Option<Box<Retrying>>,
@@ -45,17 +48,17 @@ pub struct Lane {
 }
 
 impl Lane {
-    /// The sequence up to which its events are done. `None` if it has none left.
+    /// Returns the sequence up to which the lane's events are done, or `None` if it has no events left.
     pub fn cursor(&self) -> Option<Sequence> {
         self.queue.front().map(|first| first.sequence.previous()).or(self.lag.map(|lag| lag.read_through))
     }
 
-    /// Whether it has nothing left to send or to retry.
+    /// Whether the lane has nothing left to send or to retry.
     pub fn is_finished(&self) -> bool {
         self.cursor().is_none() && self.retrying.is_none()
     }
 
-    /// Whether it has events that are neither done nor in its queue.
+    /// Whether the lane has events that must still be read from the database.
     pub fn has_unread(&self) -> bool {
         self.lag.is_some_and(|lag| lag.read_through < lag.last_passed)
     }

@@ -1,7 +1,7 @@
-//! Every event that the scan has reached and that is not done, by lane, in bounded memory.
+//! Tracks every event up to the frontier that is not done, by lane, in bounded memory.
 //!
-//! A lane that is stuck or has too many events *lags*. It is then stored as one row with a cursor, and the
-//! scan passes over its events. So the state grows with such lanes, and never with the events behind them.
+//! A lagging lane is stored as one row with a cursor, and the scan does not keep its events. So the state grows with
+//! the number of lagging lanes, and never with the number of events that wait in them.
 
 use std::time::Instant;
 
@@ -14,14 +14,16 @@ use crate::model::names::Sequence;
 use crate::model::order::Order;
 use crate::model::progress::{LaggingLane, LaneId, MAX_LAGGING, Position, Window};
 
+/// Bounds the memory of one subscription's lanes.
 #[derive(Clone, Copy)]
 pub struct LaneLimits {
-    /// The scan waits while the queues hold this much. Half of it is kept for each lane's first event.
+    /// The scan stops while the queues hold this many events or bytes. Past half of either, a lane may queue only one
+    /// event, which leaves room for other lanes.
     pub events: usize,
     pub bytes: usize,
     /// The most events in one lane's queue.
     pub depth: usize,
-    /// The scan waits while this many lanes lag.
+    /// The scan stops while this many lanes are lagging.
     pub lagging: usize,
 }
 
@@ -31,6 +33,7 @@ impl Default for LaneLimits {
     }
 }
 
+/// The total size of all lanes' queues.
 #[derive(Default)]
 struct MemoryUse {
     events: usize,
@@ -49,16 +52,17 @@ impl MemoryUse {
 
 #[derive(Default)]
 pub struct Lanes {
+    /// The order in force, which differs from the subscription's while a change of order is pending.
     pub order: Order,
     pub limits: LaneLimits,
     lanes: HashMap<LaneId, Lane>,
-    /// Open events that are not in memory. They must be read before any lane goes on.
+    /// The open events that are not in memory, in ascending order. They must be read before any lane sends.
     unloaded_open: Vec<Sequence>,
     /// How many events up to the scan's frontier are neither done nor known to be erased.
     undone: i64,
     lagging: usize,
     memory: MemoryUse,
-    /// The lanes whose stored row is out of date.
+    /// The lanes whose stored row must be written or deleted by the next save.
     changed: HashSet<LaneId>,
 }
 
@@ -74,7 +78,8 @@ impl Lanes {
         self.end_lag_if_caught_up(&id);
     }
 
-    /// Forgets all lanes. The rows of those that have just caught up are still to be deleted.
+    /// Drops all lanes and switches to `order`. It keeps `changed`, since the rows of lanes that have just caught up
+    /// must still be deleted.
     pub fn begin_order(&mut self, order: Order) {
         *self = Self { order, limits: self.limits, changed: std::mem::take(&mut self.changed), ..Self::default() };
     }
@@ -95,7 +100,8 @@ impl Lanes {
         &self.unloaded_open
     }
 
-    /// A lane that is idle and has nothing left is forgotten.
+    /// Sets a lane's activity. A finished lane that becomes idle is dropped, and an unknown one that becomes active is
+    /// created.
     pub fn set_activity(&mut self, id: &LaneId, activity: Activity) {
         match self.lanes.get_mut(id) {
             Some(lane) if activity == Activity::Idle && lane.is_finished() => {
@@ -112,14 +118,16 @@ impl Lanes {
         self.memory.events >= events || self.memory.bytes >= bytes || self.lagging >= lagging
     }
 
-    /// How many events a lane's queue may have.
+    /// Returns how many events a lane's queue may hold at the present memory use.
     pub fn depth(&self) -> usize {
         let has_room = self.memory.events < self.limits.events / 2 && self.memory.bytes < self.limits.bytes / 2;
         if has_room { self.limits.depth } else { 1 }
     }
 
-    /// Takes the scan's next event, and returns its lane if that is new. An unwanted event is done at once,
-    /// unless earlier ones of its lane are waiting: the filter is applied when an event's turn comes.
+    /// Puts the scan's next event into its lane, and returns the lane's id if the lane is new.
+    ///
+    /// An event that the filter rejects is done at once if its lane is empty. Otherwise it is queued, and the filter is
+    /// applied when its turn comes.
     pub fn admit(&mut self, event: &Event, is_wanted: impl FnOnce() -> bool) -> Option<LaneId> {
         let (id, depth) = (LaneId::of(event, self.order), self.depth());
         let is_new = !self.lanes.contains_key(&id);
@@ -162,7 +170,7 @@ impl Lanes {
         }
     }
 
-    /// Takes the events of [`Self::unread`].
+    /// Queues the events that were read for [`Self::unloaded_open`].
     pub fn fill_open(&mut self, events: Vec<Event>) {
         self.unloaded_open = Vec::new();
         for event in events.into_iter().filter(|event| !event.is_erased) {
@@ -171,7 +179,8 @@ impl Lanes {
         }
     }
 
-    /// Takes all that a lagging lane has after `after` and up to `through`, if it still lacks that.
+    /// Queues the events that were read for a lagging lane: all that it has in `(after, through]`. It ignores them if
+    /// the lane has moved on since the read began.
     pub fn fill(&mut self, id: &LaneId, (after, through): (Sequence, Sequence), events: Vec<Event>) {
         let Some(Lane { lag: Some(lag), queue, .. }) = self.lanes.get_mut(id) else { return };
         if lag.read_through == after && through <= lag.last_passed {
@@ -182,7 +191,7 @@ impl Lanes {
         }
     }
 
-    /// Marks the lane's first event, which has this sequence, as done.
+    /// Marks the lane's first event, whose sequence is `sequence`, as done.
     pub fn finish(&mut self, id: &LaneId, sequence: Sequence) {
         let Some(lane) = self.lanes.get_mut(id) else { return };
         self.undone -= i64::from(lane.queue.front().is_none_or(|first| !first.is_erased));
@@ -197,7 +206,8 @@ impl Lanes {
         }
     }
 
-    /// Drops these events, which are in rising order. One whose request may be out only loses its content.
+    /// Drops the events with these sequences, which must be in ascending order. An event whose request may be in flight
+    /// stays in its queue, and only loses its content.
     pub fn erase(&mut self, sequences: &[Sequence]) {
         let is_erased = |sequence: &Sequence| sequences.binary_search(sequence).is_ok();
         self.unloaded_open.retain(|sequence| !is_erased(sequence));
@@ -214,6 +224,7 @@ impl Lanes {
         }
     }
 
+    /// Returns the range that each lagging lane has yet to read, sorted by lane.
     pub fn unread_ranges(&self) -> Vec<UnreadRange> {
         let mut ranges = Vec::from_iter(self.lanes.iter().filter_map(|(id, lane)| {
             let lag = lane.lag.filter(|_| lane.has_unread())?;
@@ -223,7 +234,8 @@ impl Lanes {
         ranges
     }
 
-    /// Takes how many events each of [`Self::stretches`] has.
+    /// Recomputes `undone` after an erasure, from the number of events left in each of [`Self::unread_ranges`]. A lane
+    /// with none left has nothing more to read.
     pub fn recount<'a>(&mut self, ranges: impl Iterator<Item = (&'a LaneId, i64)>) {
         let queued = self.lanes.values().flat_map(|lane| &lane.queue).filter(|event| !event.is_erased).count();
         self.undone = (queued + self.unloaded_open.len()) as i64;
@@ -237,7 +249,8 @@ impl Lanes {
         }
     }
 
-    /// The lane waits for a retry of its first event. Meanwhile its events need no memory.
+    /// Makes the lane wait for a retry of its first event. In the orders `key` and `none` the lane starts lagging, and
+    /// its events are dropped from memory.
     pub fn mark_stuck(&mut self, id: &LaneId, retrying: Retrying) {
         self.lanes.entry(id.clone()).or_default().retrying = Some(Box::new(retrying));
         if self.order != Order::Feed {
@@ -247,7 +260,7 @@ impl Lanes {
         }
     }
 
-    /// Ends the wait of each stuck lane that `applies` to.
+    /// Makes the retry of each stuck lane due now, if `applies` returns true for it.
     pub fn end_waits(&mut self, now: Instant, applies: impl Fn(&Retrying) -> bool) {
         for (id, lane) in &mut self.lanes {
             if let Some(retrying) = lane.retrying.as_mut().filter(|it| it.due > now && applies(it)) {
@@ -257,11 +270,12 @@ impl Lanes {
         }
     }
 
-    /// No lane is stuck any longer. The caller compares the rows with the stored ones.
+    /// Clears the failures of all lanes. It marks no row as changed, so call [`Self::compare_with`] afterwards.
     pub fn forget_failures(&mut self) {
         self.lanes.values_mut().for_each(|lane| lane.retrying = None);
     }
 
+    /// Drops a lane's events from memory, and notes that they must be read again.
     fn empty_queue(&mut self, id: &LaneId) {
         let Some(lane) = self.lanes.get_mut(id) else { return };
         let cursor = lane.cursor();
@@ -284,18 +298,20 @@ impl Lanes {
         self.memory.events > 0
     }
 
-    /// Drops all events from memory, for a long wait. In the `feed` order the caller scans them again.
+    /// Drops all events from memory before a long wait. In the `feed` order the caller must restart the scan at the
+    /// cursor.
     pub fn release(&mut self) {
         Vec::from_iter(self.lanes.keys().cloned()).iter().for_each(|id| self.empty_queue(id));
         self.unloaded_open.sort_unstable();
     }
 
-    /// The point up to which every event is done.
+    /// Returns the sequence up to which every event is done.
     pub fn cursor(&self, frontier: Sequence) -> Sequence {
         let unloaded_open = self.unloaded_open.first().map(|first| first.previous());
         self.lanes.values().filter_map(Lane::cursor).chain(unloaded_open).fold(frontier, Sequence::min)
     }
 
+    /// Returns the order and the window to store. There is no window when the cursor alone says what is done.
     pub fn position(&self, frontier: Sequence) -> Position {
         if self.order == Order::Feed {
             return Position::default();
@@ -312,7 +328,7 @@ impl Lanes {
         Some(LaggingLane { id: id.clone(), cursor: lane.cursor()?, stuck: lane.stuck().cloned() })
     }
 
-    /// Returns the rows to write and the rows to delete, and takes them for saved.
+    /// Returns the rows to write and the ids of those to delete, and from then on treats them as saved.
     pub fn take_changes(&mut self) -> (Vec<LaggingLane>, Vec<LaneId>) {
         let (mut written, mut deleted) = (Vec::new(), Vec::new());
         for id in std::mem::take(&mut self.changed) {
@@ -324,12 +340,12 @@ impl Lanes {
         (written, deleted)
     }
 
-    /// The rows of these lanes may not have been saved after all.
+    /// Marks these lanes as changed again, after a save that may not have taken effect.
     pub fn keep_changed(&mut self, ids: impl Iterator<Item = LaneId>) {
         self.changed.extend(ids);
     }
 
-    /// Has the next save put right whatever differs from these stored rows.
+    /// Marks as changed exactly the lanes that differ from the `stored` rows, so that the next save corrects those.
     pub fn compare_with(&mut self, stored: Vec<LaggingLane>) {
         self.changed = self.lanes.iter().filter(|(_, lane)| lane.lag.is_some()).map(|(id, _)| id.clone()).collect();
         for row in stored {

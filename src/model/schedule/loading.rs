@@ -1,8 +1,9 @@
-//! Takes the stored state in.
+//! Builds a schedule from the stored state, and merges later changes to that state.
 //!
-//! Within an epoch the schedule knows best what is done. So when a save finds the stored version changed,
-//! the schedule takes in what an operator did, and saves again. That also makes up for saves that the
-//! database lost in a crash. In a new epoch an operator has moved the cursor, and the stored state stands.
+//! Within one epoch, the schedule knows better than the database what is done. So when a save finds that the stored
+//! version has changed, the schedule merges what the operator did and saves again. That also repairs saves that the
+//! database lost in a crash. A new epoch means that an operator has moved the cursor, and then the stored state
+//! replaces the schedule's.
 
 use super::Schedule;
 use super::batching::Batching;
@@ -26,7 +27,7 @@ impl Schedule {
     }
 
     pub(super) fn with_limits(Loaded { stored, subscription }: Loaded, limits: LaneLimits, now: Moment) -> Self {
-        // The owner before this one may have just sent a request.
+        // The previous owner may have just sent a request, which counts toward `rateLimit`.
         let since_success = stored.progress.last_success_at.map(|at| now.wall.since(at));
         let mut schedule = Self {
             subscription,
@@ -52,11 +53,12 @@ impl Schedule {
         };
         schedule.commands.changed(stored.has_commands);
         if stored.last_erasure > 0 {
-            // An eraser may be waiting to hear that the owner knows.
+            // An erasing call may be waiting for a save that shows that the owner has seen the erasure.
             schedule.storage.save_soon();
         }
         schedule.restore(stored, now);
-        // A restart with other settings often fixes these. An early try must use up no retry.
+        // A restart with new settings often fixes these failures, so retry at once. An early try must not use up a
+        // retry, and TLS failures count toward `retry.limit`.
         schedule.retry_now_after(&[ErrorCode::Blocked, ErrorCode::Secret], now);
         if schedule.subscription.rules.policy.retry.limit.is_none() {
             schedule.retry_now_after(&[ErrorCode::Tls], now);
@@ -64,7 +66,7 @@ impl Schedule {
         schedule
     }
 
-    /// Has the stored state read again before anything more is sent.
+    /// Makes the schedule load the stored state again before it sends anything more.
     pub fn reload(&mut self) {
         self.storage.must_load = true;
     }
@@ -77,6 +79,7 @@ impl Schedule {
         })
     }
 
+    /// Handles the result of a [`Step::Load`].
     pub fn loaded(&mut self, Loaded { stored, subscription }: Loaded, now: Moment) {
         self.storage.apply_load(&stored, now);
         self.note_erasure(stored.last_erasure);
@@ -107,7 +110,7 @@ impl Schedule {
         }
     }
 
-    /// Takes in what an operator did: a pause, a resume, or the skip of a stuck event.
+    /// Applies what an operator did within the epoch: a pause, a resume, or the skip of a stuck event.
     fn merge(&mut self, Stored { progress, lagging, .. }: Stored) {
         let known = &self.storage.progress;
         let was_resumed = (known.failing_since.is_some() && progress.failing_since.is_none())
@@ -129,7 +132,7 @@ impl Schedule {
         self.storage.save_soon();
     }
 
-    /// The event that a lane is stuck on was skipped or erased.
+    /// Frees a lane whose stuck event was skipped or erased.
     pub(super) fn give_up_stuck(&mut self, id: &LaneId, sequence: Sequence) {
         self.lanes.finish(id, sequence);
         self.failure_state.clear_unresolved();
@@ -138,7 +141,8 @@ impl Schedule {
         }
     }
 
-    /// Starts from the stored state. The outcomes of requests that are under way go to the history alone.
+    /// Replaces the schedule's state by the stored one. The outcomes of requests in flight are then only added to the
+    /// history.
     fn restore(&mut self, Stored { progress, position, lagging, .. }: Stored, now: Moment) {
         // A time that was stored under a wrong clock must not make a wait longer than the policy allows.
         let longest = self.subscription.rules.policy.retry.max.0;

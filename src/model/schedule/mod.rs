@@ -1,9 +1,31 @@
-//! Decides what a subscription does next, in every order. It does no I/O and reads no clock: its actor
-//! asks for the [`Step`]s, carries them out, and reports back.
+//! Decides what one subscription does next, whatever its `order`. A [`Schedule`] does no I/O and reads no clock: its
+//! actor calls [`Schedule::next`], carries out the [`Step`] that it gets, and reports the result.
 //!
-//! A scan runs through the feed and deals the events out to lanes: one lane for the `feed` order, one for
-//! each key, or one for each event. A lane has one request out at a time. A request keeps its lane and
-//! its slot until its outcome is saved, so a crash repeats only what was in flight.
+//! # Terms
+//!
+//! - The **feed** is a repository's events by sequence, and its **head** is the last sequence.
+//! - An event is **done** once it is delivered, parked, or rejected by the filter. The **cursor** is the sequence up to
+//!   which every event is done.
+//! - A **lane** is a series of events that are sent one at a time, in order. The order `feed` has a single lane, `key`
+//!   has one for each key, and `none` has one for each event.
+//! - The **scan** reads through the feed and puts each event into its lane. The **frontier** is the last sequence that
+//!   it has reached, so cursor ≤ frontier ≤ head.
+//! - A lane is **stuck** while its first event has failed and waits for a retry.
+//! - A lane is **lagging** when it is stuck or has more events than its queue may hold. It then has a stored row with a
+//!   cursor of its own, and it reads its events from the database later.
+//! - An event is **open** if it is at or below the frontier, is not done, and is in a lane that is not lagging. The
+//!   **window** is the stored frontier with the open events. The orders `key` and `none` need it, since their events
+//!   finish out of order.
+//! - A **slot** is the right to have one request in flight. There are `concurrency` of them.
+//! - A **command** is a test, a resend or a retry of parked events that someone has asked for.
+//!
+//! A request keeps its lane and its slot until its outcome is saved, so a crash repeats only what was in flight.
+//!
+//! # Files
+//!
+//! `step` is the interface to the actor. An event passes through `reading`, `sending`, `outcomes` and `saving`.
+//! `loading`, `erasure` and `run_command` handle what operators do. Those seven add methods to [`Schedule`], and the
+//! other files each hold a part of its state.
 
 mod batching;
 mod breaker;
@@ -49,10 +71,11 @@ use super::progress::{Hold, Replay};
 use super::subscription::Subscription;
 use super::time::Moment;
 
-/// After a longer wait for a timer or a permit, the stored state is read again: a pause or an edit that was
-/// acknowledged meanwhile must hold for the next request.
+/// After waiting for a timer or a permit, the schedule reloads a stored state that is older than this. A pause or an
+/// edit that was acknowledged during the wait must apply to the next request.
 const MAX_STALENESS: Duration = Duration::from_millis(25);
 
+/// The delivery state of one subscription.
 pub struct Schedule {
     subscription: Arc<Subscription>,
     hold: Option<Hold>,
@@ -69,35 +92,36 @@ pub struct Schedule {
     erasures: ErasureState,
     replay: Replay,
     tenant_limits: TenantLimits,
-    /// The one that [`Self::next`] was last called with.
+    /// The permit that [`Self::next`] was last called with.
     permit: Permit,
-    /// When the last request began, as far as `rateLimit` is concerned.
+    /// When the last request began, for the spacing that `rateLimit` requires.
     last_sent_at: Option<Instant>,
-    /// Rises each time that the waits for a retry are ended.
+    /// Incremented each time that all waits for a retry are ended early.
     wake_generation: u32,
-    /// Rises when the answers to earlier requests must no longer be stored.
+    /// Incremented when the response bodies of requests in flight must no longer be stored, as after a hand-over to
+    /// tenants.
     response_generation: u32,
-    /// The earliest time that some work was found to wait for.
+    /// The earliest time that any work waits for, collected during one call of [`Self::next`].
     wake_at: Option<Instant>,
 }
 
-/// What is under way.
+/// Counts the requests and reads in progress.
 #[derive(Default)]
 struct Slots {
     /// Requests whose outcome is not saved yet.
     in_flight: u32,
-    /// Those of them that retry a stuck lane.
+    /// The requests in flight that retry a stuck lane.
     retries: u32,
-    /// Those of them from before an operator moved the cursor. Nothing is sent beside them.
+    /// The requests in flight that began before an operator moved the cursor. Nothing is sent until they end.
     outdated: u32,
-    /// Those of them that no other may begin beside.
+    /// The requests in flight that belong to a serial replay. Nothing is sent until they end.
     exclusive: u32,
     lane_reads: u32,
     is_reading_open: bool,
 }
 
 impl Schedule {
-    /// The next thing to do. Call it until it says to wait or to stop, and again after each answer.
+    /// Returns the next step. Call it until it returns `Wait` or `Stop`, and again after reporting each result.
     pub fn next(&mut self, now: Moment, permit: Permit) -> Step {
         let was_held_back = std::mem::replace(&mut self.permit, permit) == Permit::Wait && permit > Permit::Wait;
         let has_waited = self.wake_at.take().is_some_and(|at| at <= now.steady) || was_held_back;
@@ -107,7 +131,7 @@ impl Schedule {
         if permit == Permit::Stop && self.slots.in_flight == 0 {
             return Step::Stop;
         }
-        // An outcome is saved before anything else, and a change is read before anything is sent.
+        // Loads and saves come first, so that nothing is sent before a change is read or an outcome is being saved.
         if let Some(step) = self.load().or_else(|| self.save_outcomes()) {
             return step;
         }
@@ -126,7 +150,7 @@ impl Schedule {
         self.read_ahead(now).or_else(|| self.save_position()).unwrap_or(Step::Wait(self.wake_at))
     }
 
-    /// Gives a free slot to the first kind of work that has a use for it, beginning where the last left off.
+    /// Offers a free slot to each kind of work in round-robin order, and returns the step of the first that can use it.
     fn fill_slot(&mut self, now: Moment) -> Option<Step> {
         let taken = self.slots.in_flight + u32::from(self.commands.holds_a_slot());
         let is_blocked = self.slots.outdated > 0 || self.slots.exclusive > 0 || (self.is_throttled() && taken > 0);
@@ -138,7 +162,7 @@ impl Schedule {
             && taken < self.breaker.slots(self.concurrency())
             && !self.must_wait(self.breaker.paused_until.map(|until| until.steady), now);
         if self.breaker.is_down(self.concurrency()) || self.breaker.slots(self.concurrency()) < self.concurrency() {
-            // An event that has not failed yet is the least likely to bring the next pause on.
+            // Prefer an event that has not failed yet, since it is the least likely to trip the breaker again.
             self.turn = Turn::Live;
         }
         (0..Turn::COUNT).find_map(|_| {
@@ -151,8 +175,8 @@ impl Schedule {
         })
     }
 
-    /// Leaving `feed` needs only the request that is out to end. Any other change of order waits until
-    /// all that the scan has reached is done, and the scan stands still meanwhile.
+    /// Switches to an edited `order` as soon as that is safe. Leaving `feed` only needs the request in flight to end.
+    /// Any other change waits until every event up to the frontier is done, and the scan stops meanwhile.
     fn apply_order_change(&mut self) {
         let wanted = self.subscription.rules.pace.order;
         if wanted != self.lanes.order && self.slots.in_flight == 0 {
@@ -171,12 +195,12 @@ impl Schedule {
         &self.subscription
     }
 
-    /// Whether no request is out, unsaved, or waiting for a load.
+    /// Whether no request is in flight or unsaved, and no load is due or running.
     pub fn is_at_rest(&self) -> bool {
         self.slots.in_flight == 0 && self.storage.is_current()
     }
 
-    /// Gives back the room of collections that have emptied.
+    /// Frees the spare capacity of the schedule's collections.
     pub fn shrink(&mut self) {
         self.lanes.shrink();
         self.scan.shrink();
@@ -188,16 +212,17 @@ impl Schedule {
         !self.storage.is_current()
     }
 
-    /// Whether more events are known to wait behind those that are out.
+    /// Whether the subscription is not held, and the feed is known to have events past the frontier.
     pub fn has_more_to_send(&self) -> bool {
         self.hold.is_none() && self.scan.frontier() < self.scan.head()
     }
 
-    /// It has been told of every change to its subscription up to this count.
+    /// Notes that every change to this subscription up to `change_count` has been reported through [`Self::reload`].
     pub fn has_heard_of(&mut self, change_count: i64) {
         self.storage.change_count = self.storage.change_count.max(change_count);
     }
 
+    /// Whether the permit is less than [`Permit::Send`], so that requests and reads must be few and small.
     fn is_throttled(&self) -> bool {
         self.permit < Permit::Send
     }
@@ -210,7 +235,7 @@ impl Schedule {
         Some(self.last_sent_at? + self.subscription.rules.rate_limit()?.interval())
     }
 
-    /// Whether `until` lies ahead. If so, [`Self::next`] asks to be called again by then.
+    /// Returns whether `until` is in the future. If so, [`Self::next`] asks to be called again by then.
     fn must_wait(&mut self, until: Option<Instant>, now: Moment) -> bool {
         let ahead = until.filter(|until| *until > now.steady);
         self.wake_at = self.wake_at.into_iter().chain(ahead).min();

@@ -1,4 +1,4 @@
-//! What follows from an attempt.
+//! Applies the outcome of an attempt: finishes, retries or parks its event, or disables the subscription.
 
 use std::time::Duration;
 
@@ -14,7 +14,8 @@ use crate::model::subscription::Format;
 use crate::model::time::{Moment, Timestamp};
 
 impl Schedule {
-    /// `jitter` is from 0 to 1.
+    /// Handles the result of a [`super::Step::Send`], and queues it for the next save. `jitter` is a random number from
+    /// 0 to 1.
     pub fn attempt_ended(&mut self, flight: Flight, mut attempt: Attempt, now: Moment, jitter: f64) {
         if flight.response_generation != self.response_generation {
             attempt.outcome.response.clear();
@@ -37,7 +38,7 @@ impl Schedule {
         match (reason, failure) {
             (SendReason::Command(command), _) if command.kind == CommandKind::Test => {}
             (SendReason::Command(command), _) => self.event_resent(command, &mut record, now, jitter),
-            // An operator has skipped its event or moved the cursor, and that stands.
+            // While the request was in flight, an operator skipped its event or moved the cursor. Their change wins.
             _ if !self.is_still_wanted(&record) => self.finish_rest_of_batch(&record.attempt),
             (_, None) => self.succeeded(&record, now),
             (_, Some(failure)) => self.failed(&mut record, failure, now, jitter),
@@ -49,19 +50,21 @@ impl Schedule {
         self.storage.add(record);
     }
 
-    /// The request could not be made, for a reason of ours. It is tried again, and counts for nothing.
+    /// Handles a request that could not be made because of a fault on our side. It is not recorded, uses up no retry,
+    /// and is sent again.
     pub fn attempt_abandoned(&mut self, flight: Flight) {
         self.commands.forget_following();
         self.release_slot(flight);
         self.reload();
     }
 
+    /// Whether the attempt's event is still the first of its lane, and the cursor has not been moved.
     fn is_still_wanted(&self, Record { flight, attempt, .. }: &Record) -> bool {
         let first = self.lanes.get(&flight.lane).and_then(|lane| lane.queue.front());
         flight.epoch == self.storage.version.epoch && first.is_some_and(|first| first.sequence == attempt.sequence)
     }
 
-    /// If the first event of a batch was skipped while the receiver accepted it, the others are done too.
+    /// Marks the rest of a batch as done, if the receiver accepted it while an operator skipped its first event.
     pub(super) fn finish_rest_of_batch(&mut self, attempt: &Attempt) {
         if attempt.succeeded()
             && (attempt.sequence..attempt.through()).contains(&self.scan.frontier())
@@ -73,12 +76,14 @@ impl Schedule {
 
     fn succeeded(&mut self, record: &Record, now: Moment) {
         self.lanes.finish(&record.flight.lane, record.attempt.sequence);
-        // The rest of a batch was taken from ahead of the scan.
+        // The other events of a batch lie past the frontier, so the scan must move over them.
         self.scan.advance_to(record.attempt.through());
         self.batching.accepted(&sent(record));
         self.note_success(record, now);
     }
 
+    /// Ends the failing state and resets the breaker. After an outage, the lanes that failed during it are retried at
+    /// once.
     fn note_success(&mut self, record: &Record, now: Moment) {
         self.failure_state.succeeded(record.attempt.ended_at());
         let (was_down, run) = (self.breaker.is_down(self.concurrency()), self.breaker.failure_run);
@@ -101,7 +106,7 @@ impl Schedule {
             return self.report_to_breaker(record, now, pause);
         }
         self.commands.note_success(record.attempt.sequence);
-        // If the event was next in its lane, that need not send it again.
+        // If the event was also next in its lane, the lane need not send it again.
         let (Record { flight, attempt, .. }, is_feed) = (&*record, self.lanes.order == Order::Feed);
         let cursor = self.lanes.get(&flight.lane).and_then(Lane::cursor).or(is_feed.then(|| self.scan.frontier()));
         if flight.epoch == self.storage.version.epoch && cursor == Some(attempt.sequence.previous()) {
@@ -111,7 +116,8 @@ impl Schedule {
         self.note_success(record, now);
     }
 
-    /// In the `feed` order, the pause of the one lane is already that of the whole subscription.
+    /// Reports a failure to the circuit breaker. The `feed` order needs none, since pausing its one lane pauses the
+    /// whole subscription.
     fn report_to_breaker(
         &mut self,
         Record { flight, attempt, .. }: &Record,
@@ -131,10 +137,11 @@ impl Schedule {
         }
     }
 
-    /// `stuck_since` is when the attempt's event first failed.
+    /// Whether this failure disables the subscription, by a 410 or by `disableAfter`. `stuck_since` is when the
+    /// attempt's event first failed.
     fn must_disable(&mut self, attempt: &Attempt, stuck_since: Timestamp) -> bool {
         let (rules, outcome) = (&self.subscription.rules, &attempt.outcome);
-        // An event that the receiver refuses while it takes others is no reason to stop those.
+        // One event that fails while the receiver accepts others is no reason to stop those others.
         let is_event_to_blame = self.lanes.order != Order::Feed
             && (outcome.blame() == Blame::Event
                 || self.failure_state.last_success_at.is_some_and(|at| at > stuck_since));
@@ -156,7 +163,8 @@ impl Schedule {
         let earlier = self.lanes.get(&flight.lane).and_then(Lane::stuck);
         let (tries, strikes, since) = earlier.map_or((0, 0, attempt.ended_at()), |it| (it.tries, it.strikes, it.since));
         let (tries, must_disable) = (tries.saturating_add(1), self.must_disable(attempt, since));
-        // Only an event that was sent alone can be blamed, and only for what was tried on the receiver.
+        // A failure counts toward `retry.limit` only if the event was sent alone, and the cause is not our own
+        // configuration.
         let strikes = strikes.saturating_add(u32::from(sent.events == 1 && !failure.code.is_local()));
         if !must_disable && self.batching.failed(&sent, outcome, is_over_the_limit(tries), now.steady) {
             return;
@@ -167,10 +175,12 @@ impl Schedule {
                 record.parks = true;
                 return;
             }
-            // Some may have been delivered or discarded since they were counted.
+            // The tenant is at its limit of parked events. Reload the count, since some may have been delivered or
+            // discarded.
             self.storage.must_load = true;
         }
-        // If the waits were ended while the request was out, it failed under what has since been fixed.
+        // If the waits were ended while the request was in flight, its failure may have been fixed since. Retry it at
+        // once.
         let due = Some(now + pause(tries)).filter(|_| !must_disable && flight.wake_generation == self.wake_generation);
         if flight.wake_generation != self.wake_generation && blame != Blame::Overload {
             self.breaker.paused_until = None;
@@ -186,7 +196,7 @@ impl Schedule {
         record.disables = must_disable && self.hold.replace(Hold::Disabled) != Some(Hold::Disabled);
     }
 
-    /// Ends the waits that follow these kinds of failure, because their cause may be gone.
+    /// Retries at once whatever waits after a failure with one of these codes, because the cause may be gone.
     pub fn retry_now_after(&mut self, codes: &[ErrorCode], now: Moment) {
         if self.has_failed_with(codes) {
             self.breaker.paused_until = None;
@@ -194,7 +204,7 @@ impl Schedule {
         self.end_waits_if(now, |retrying| codes.contains(&retrying.stuck.failure.code));
     }
 
-    /// Whether the failure that the subscription shows is of one of these kinds.
+    /// Whether the subscription's stored failure has one of these codes.
     pub fn has_failed_with(&self, codes: &[ErrorCode]) -> bool {
         self.storage.progress.failure.as_ref().is_some_and(|failure| codes.contains(&failure.code))
     }

@@ -12,12 +12,12 @@ use crate::model::order::Order;
 use crate::model::page::NextPage;
 use crate::model::time::Moment;
 
-/// A subscription that will send nothing for this long keeps no events in memory.
+/// A subscription that will send nothing for this long drops its events from memory.
 const LONG_WAIT: Duration = Duration::from_secs(1);
 const READ_AHEAD_BYTES: usize = 512 << 10;
 
 impl Schedule {
-    /// Keeps the scan supplied with pages, or frees the memory of a subscription that has a long wait ahead.
+    /// Requests the next page if the scan needs one, or frees memory if the subscription has a long wait ahead.
     pub(super) fn read_ahead(&mut self, now: Moment) -> Option<Step> {
         let is_feed = self.lanes.order == Order::Feed;
         let resumes_at = match is_feed {
@@ -25,7 +25,7 @@ impl Schedule {
             false => self.breaker.paused_until.map(|until| until.steady),
         };
         if self.hold.is_some() || resumes_at.is_some_and(|at| at > now.steady + LONG_WAIT) {
-            // Behind a brake the scan is kept supplied, so that a new event can be the next to be tried.
+            // During a pause of the circuit breaker, reading goes on, so that a new event can be the next probe.
             let stops_reading = is_feed || self.hold.is_some();
             if self.slots.in_flight == 0 {
                 self.release(stops_reading);
@@ -34,7 +34,8 @@ impl Schedule {
                 return None;
             }
         }
-        // One that waits for memory for its open events must hold none, or all could wait for each other.
+        // A subscription that waits for memory to read its open events must hold no pages. Otherwise subscriptions
+        // could deadlock, each waiting for the others to free memory.
         if self.slots.is_reading_open || (self.is_throttled() && (self.slots.in_flight > 0 || self.lanes.is_full())) {
             if self.slots.in_flight == 0 {
                 self.scan.restart_at(self.scan.frontier());
@@ -60,7 +61,7 @@ impl Schedule {
         }
     }
 
-    /// `None` means that the feed has nothing more for now.
+    /// Handles the result of a [`Step::ReadFeed`]. `None` means that the feed has nothing more for now.
     pub fn page_read(&mut self, next: Option<NextPage>) {
         if next.as_ref().is_some_and(|next| next.change_count > self.storage.change_count) {
             self.reload();
@@ -70,6 +71,7 @@ impl Schedule {
         self.breaker.head_moved(self.scan.head());
     }
 
+    /// Handles the result of a [`Step::ReadOpen`]. It is ignored if the events to be read have changed since.
     pub fn open_read(&mut self, asked: &[Sequence], events: Vec<Event>) {
         self.slots.is_reading_open = false;
         if asked == self.lanes.unloaded_open() {
@@ -78,11 +80,12 @@ impl Schedule {
         }
     }
 
-    /// `events` are all that the lane has after `read.after`, up to `through`.
+    /// Handles the result of a [`Step::ReadLane`]. `events` are all that the lane has in `(read.after, through]`.
     pub fn lane_read(&mut self, read: LaneRead, events: Vec<Event>, through: Sequence) {
         self.slots.lane_reads -= 1;
         if let Some(lane) = self.lanes.get(&read.lane).filter(|lane| lane.activity == Activity::Reading) {
-            // The event that it is stuck on has just been erased, and the next must not inherit its tries.
+            // If the event that the lane is stuck on is missing, it has just been erased. The next event must not
+            // inherit its failed tries.
             let stuck_on = lane.cursor().filter(|it| lane.retrying.is_some() && *it == read.after).map(Sequence::next);
             if let Some(erased) = stuck_on.filter(|it| events.first().is_none_or(|first| first.sequence != *it)) {
                 self.give_up_stuck(&read.lane, erased);

@@ -9,6 +9,7 @@ use crate::model::progress::{CommandKind, LaneId};
 use crate::model::time::Moment;
 
 impl Schedule {
+    /// Reads the next command, or sends its next event. Returns `None` if there is no command, or it has to wait.
     pub(super) fn run_command(&mut self, now: Moment) -> Option<Step> {
         let (command, sequence, lane) = match &self.commands.stage {
             CommandStage::Unread => {
@@ -39,13 +40,14 @@ impl Schedule {
         Some(self.send(lane, SendReason::Command(command), event, Vec::new(), now))
     }
 
-    /// Takes the next command with at least one event, or `None` if there is none.
+    /// Handles the result of a [`Step::ReadCommand`]: the next command with at least one event, or `None` if there is
+    /// none.
     pub fn command_read(&mut self, next: Option<Box<CommandEvents>>) {
         self.commands.stage = match self.commands.stage {
             CommandStage::Reading { is_outdated: true } => CommandStage::Unread,
             _ => next.map_or(CommandStage::None, CommandStage::Ready),
         };
-        // Its turn was spent on the reading.
+        // The command used its turn for the read, so give it another for the request.
         self.turn = Turn::Command;
     }
 }

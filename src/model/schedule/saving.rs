@@ -1,4 +1,4 @@
-//! Saves outcomes and the position. A request's slot and lane are free again only once that is confirmed.
+//! Saves outcomes and the position. A request's slot and lane are freed only when the save of its outcome is confirmed.
 
 use std::sync::Arc;
 
@@ -12,12 +12,14 @@ use crate::model::progress::Progress;
 use crate::model::time::Moment;
 
 impl Schedule {
+    /// Starts a save if there are unsaved outcomes or an urgent change.
     pub(super) fn save_outcomes(&mut self) -> Option<Step> {
         let storage = &self.storage;
         let is_due = !storage.unsaved.is_empty() || storage.must_save == SaveUrgency::Soon;
         (is_due && storage.pending.is_none()).then(|| self.save())
     }
 
+    /// Starts a save of a change that no outcome is about to carry along, such as a scan over filtered events.
     pub(super) fn save_position(&mut self) -> Option<Step> {
         let is_due = match self.storage.must_save {
             SaveUrgency::None => false,
@@ -86,7 +88,7 @@ impl Schedule {
         Some(Arc::unwrap_or_clone(save))
     }
 
-    /// The save took effect. `report` is told of each attempt that it had.
+    /// Handles a save that took effect, and calls `report` for each attempt in it.
     pub fn saved(&mut self, now: Moment, mut report: impl FnMut(&Record)) {
         let Some(save) = self.take_save() else { return };
         let storage = &mut self.storage;
@@ -98,7 +100,8 @@ impl Schedule {
         }
     }
 
-    /// The save found another version, or got no answer.
+    /// Handles a save that found another version in the database, or got no answer. The state is reloaded and then
+    /// saved again.
     pub fn save_unconfirmed(&mut self) {
         let Some(save) = self.take_save() else { return };
         self.storage.unsaved.splice(..0, save.records);

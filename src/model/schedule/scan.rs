@@ -1,4 +1,4 @@
-//! The scan through a feed: how far it has come, and the pages that it has at hand.
+//! The scan through a feed: its frontier, and the pages that have been read ahead of it.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -9,14 +9,14 @@ use crate::model::page::Page;
 
 #[derive(Default)]
 pub struct Scan {
-    /// The scan has taken every event up to here.
+    /// The scan has taken every event up to this sequence.
     frontier: Sequence,
-    /// They follow on from the frontier, and may overlap.
+    /// The buffered pages. They continue from the frontier with no gap, and may overlap.
     pages: VecDeque<Arc<Page>>,
-    /// How many events of the first page lie behind the frontier.
+    /// How many events of the first page are at or below the frontier.
     taken: usize,
     head: Sequence,
-    /// Where the page that was asked for begins.
+    /// The sequence after which a page has been requested, until the answer comes.
     requested: Option<Sequence>,
 }
 
@@ -30,7 +30,7 @@ impl Scan {
         self.head
     }
 
-    /// Drops the pages at hand, and goes on after `frontier`.
+    /// Drops the buffered pages, and continues after `frontier`.
     pub fn restart_at(&mut self, frontier: Sequence) {
         (self.frontier, self.pages, self.taken) = (frontier, VecDeque::new(), 0);
     }
@@ -49,13 +49,15 @@ impl Scan {
         }
     }
 
-    /// Hands the next event to `take`. Returns `None` if none is at hand.
+    /// Passes the next event to `take`, and moves the frontier to it. If no event is buffered, it moves the frontier to
+    /// the end of the pages and returns `None`.
     pub fn take<T>(&mut self, take: impl FnOnce(&Event) -> T) -> Option<T> {
         let next = self.events().next().map(|event| (event.sequence, take(event)));
         self.advance_to(next.as_ref().map_or(self.end(), |(sequence, _)| *sequence));
         next.map(|(_, taken)| taken)
     }
 
+    /// Returns the buffered events past the frontier.
     pub fn events(&self) -> impl Iterator<Item = &Event> {
         self.slices().flatten()
     }
@@ -70,24 +72,25 @@ impl Scan {
         self.pages.back().map_or(self.frontier, |page| page.through)
     }
 
-    /// Whether the feed is known to have events past those at hand.
+    /// Whether the feed is known to have events past the buffered ones.
     pub fn is_behind(&self) -> bool {
         self.end() < self.head
     }
 
-    /// Whether the pages at hand have `events` events, or those after the first have `bytes` bytes.
+    /// Whether at least `events` events are buffered, or the pages after the first hold at least `bytes` bytes.
     pub fn has_enough(&self, events: usize, bytes: usize) -> bool {
         self.slices().map(<[Event]>::len).sum::<usize>() >= events
             || self.pages.iter().skip(1).map(|page| page.bytes).sum::<usize>() >= bytes
     }
 
-    /// Returns the sequence after which to read, unless that page has been asked for.
+    /// Returns the sequence after which to read the next page, or `None` if that page has been requested already.
     pub fn request(&mut self) -> Option<Sequence> {
         let after = self.end();
         (self.requested.replace(after) != Some(after)).then_some(after)
     }
 
-    /// Takes the answer to the last request. It is of no use if the scan has restarted since.
+    /// Takes the page and the head that answer the last request. A page that does not continue the buffered ones is
+    /// ignored, as happens after a restart of the scan.
     pub fn receive(&mut self, answer: Option<(Arc<Page>, Sequence)>) {
         self.requested = None;
         let Some((page, head)) = answer else { return };

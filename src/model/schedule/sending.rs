@@ -1,4 +1,4 @@
-//! Finds the next events to send, and asks for those that are not in memory.
+//! Chooses the lane and the events for the next request, and keeps count of the slots.
 
 use std::time::Duration;
 
@@ -13,14 +13,16 @@ use crate::model::order::Order;
 use crate::model::progress::{CommandKind, LaneId};
 use crate::model::time::Moment;
 
-/// As many as a worker has connections for.
+/// The most lane reads at once. A worker's pool has no more connections than this.
 const MAX_LANE_READS: u32 = 3;
-/// A request that is no later than this keeps its place in the spacing, since timers are coarse.
+/// Timers are coarse, so a request that is at most this late counts as on time when the next one is spaced by
+/// `rateLimit`.
 const RATE_SLACK: Duration = Duration::from_millis(5);
 const THROTTLED_BATCH_BYTES: usize = 64 << 10;
 
 impl Schedule {
-    /// Sends or reads for the first lane whose turn it is.
+    /// Takes the next lane from the queue of `turn`, and sends its first event. If that is not in memory, it returns a
+    /// read instead.
     pub(super) fn deliver(&mut self, turn: Turn, now: Moment) -> Option<Step> {
         if !self.lanes.unloaded_open().is_empty() {
             let is_asked = std::mem::replace(&mut self.slots.is_reading_open, true);
@@ -40,7 +42,7 @@ impl Schedule {
                     return Some(Step::ReadLane(read));
                 }
                 _ if lane.is_finished() => self.lanes.set_activity(&id, Activity::Idle),
-                // It waits for a free read, or in the `feed` order for a page.
+                // The lane waits until another lane's read ends or, in the `feed` order, until a page arrives.
                 (true, _) => {
                     self.enqueue(id);
                     return None;
@@ -50,7 +52,7 @@ impl Schedule {
     }
 
     fn next_lane(&mut self, turn: Turn, now: Moment) -> Option<LaneId> {
-        // After a round of failures the scan goes as far as it can, to give the brake a choice.
+        // When an outage is suspected, scan as far as possible first, so that the breaker has many lanes to probe with.
         if self.breaker.suspects_outage(self.concurrency()) {
             while self.scan_one() {}
             if self.may_scan() && self.scan.is_behind() && !self.is_throttled() {
@@ -83,7 +85,7 @@ impl Schedule {
         }
     }
 
-    /// Deals the scan's next event out, and returns whether it could.
+    /// Moves the scan's next event into its lane, and returns whether it could.
     fn scan_one(&mut self) -> bool {
         self.may_scan() && self.admit_next()
     }
@@ -97,7 +99,7 @@ impl Schedule {
         admitted.map(|new_lane| new_lane.map(|id| self.enqueue(id))).is_some()
     }
 
-    /// Finishes the lane's first events for as long as the filter does not want them.
+    /// Marks the lane's first events as done for as long as the filter rejects them.
     fn finish_unwanted(&mut self, id: &LaneId) {
         // The one lane of the `feed` order takes its events straight from the scan.
         if self.lanes.order == Order::Feed && self.lanes.get(id).is_some_and(|lane| lane.queue.is_empty()) {
@@ -118,7 +120,7 @@ impl Schedule {
         let (rules, lane) = (&self.subscription.rules, self.lanes.get(&id)?);
         let first = lane.queue.front()?.clone();
         let reason = if lane.retrying.is_some() { SendReason::Retry } else { SendReason::Live };
-        // An event that has failed alone stays alone.
+        // An event that has failed when sent alone is retried alone.
         let may_batch = self.lanes.order == Order::Feed && lane.stuck().is_none_or(|stuck| stuck.strikes == 0);
         let Some(most) = rules.batch.filter(|_| may_batch) else {
             return Some(self.send(id, reason, first, Vec::new(), now));
@@ -138,6 +140,7 @@ impl Schedule {
         Some(self.send(id, reason, first, rest, now))
     }
 
+    /// Takes a slot and the lane for a request, and returns its step.
     pub(super) fn send(
         &mut self,
         lane: LaneId,
@@ -158,7 +161,8 @@ impl Schedule {
             _ if first.sequence <= self.replay.through => Trigger::Replay,
             _ => Trigger::Live,
         };
-        // Retries are spaced by their pauses, and one that hangs must not hold up the live events.
+        // The retries of a serial replay are not exclusive: their pauses space them already, and one that hangs must
+        // not hold up the live events.
         let is_exclusive = (trigger, reason) == (Trigger::Replay, SendReason::Live) && self.replay.is_serial;
         self.slots.exclusive += u32::from(is_exclusive);
         let flight = Flight {
@@ -193,7 +197,8 @@ impl Schedule {
         }
     }
 
-    /// Has a lane that is in no queue wait for its turn, or forgets it if it has nothing left.
+    /// Puts a lane into the queue that fits its state, or drops the lane if it is finished. It must not be in a queue
+    /// already.
     pub(super) fn enqueue(&mut self, id: LaneId) {
         match self.lanes.get(&id).filter(|lane| !lane.is_finished()) {
             Some(lane) => {
@@ -204,7 +209,7 @@ impl Schedule {
         }
     }
 
-    /// Builds the queues anew, oldest lane first, after a change to many lanes.
+    /// Rebuilds the queues, oldest lane first, after a change to many lanes.
     pub(super) fn enqueue_all(&mut self) {
         let waiting = self.lanes.iter().filter(|(_, lane)| matches!(lane.activity, Activity::Idle | Activity::Queued));
         let mut waiting = Vec::from_iter(waiting.map(|(id, lane)| (lane.cursor(), id.clone())));

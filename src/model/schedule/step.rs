@@ -1,4 +1,4 @@
-//! What a [`super::Schedule`] asks for, and what it is told.
+//! The steps that a [`super::Schedule`] asks its actor to carry out, and the data that goes with them.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -14,25 +14,27 @@ use crate::model::time::Timestamp;
 /// Whether the worker lets the subscription start a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Permit {
-    /// Finish the requests that are out, save their outcomes, and stop.
+    /// Finish the requests in flight, save their outcomes, and stop.
     Stop,
-    /// Its lease would end before the request's deadline, or its repository has used up a share.
+    /// Start no request, because the lease would end before its deadline or the repository has used up a share.
     Wait,
-    /// Its repository is near the end of a share: one small request at a time, and no reading ahead.
+    /// The repository has nearly used up a share. Send one small request at a time, and do not read ahead.
     Sparing,
     Send,
 }
 
-/// Each step but the last two is answered by a call on the schedule. Several may be under way at once.
+/// What the actor is to do. It reports the result of each step but the last two by calling the named method of the
+/// schedule. Several steps may run at once.
 #[derive(Debug)]
 pub enum Step {
-    /// Answered by `loaded`. It carries the version that is known.
+    /// Load the stored state, of which the schedule knows this version. Answered by `loaded`.
     Load(Version),
     /// Answered by `saved` or `save_unconfirmed`.
     Save(Arc<Save>),
-    /// Answered by `page_read`, once the feed has events after this sequence. It replaces any earlier such step.
+    /// Read a page once the feed has events after this sequence. It replaces any earlier `ReadFeed`. Answered by
+    /// `page_read`.
     ReadFeed(Sequence),
-    /// Answered by `open_read`.
+    /// Read the open events with these sequences. Answered by `open_read`.
     ReadOpen(Vec<Sequence>),
     /// Answered by `lane_read`.
     ReadLane(LaneRead),
@@ -40,18 +42,19 @@ pub enum Step {
     ReadErased(ErasureCheck),
     /// Answered by `command_read`.
     ReadCommand,
-    /// One request. Answered by `attempt_ended` or `attempt_abandoned`.
+    /// Make one request, with `rest` as the other events of a batch. Answered by `attempt_ended` or
+    /// `attempt_abandoned`.
     Send {
         flight: Flight,
         first: Event,
         rest: Vec<Event>,
     },
-    /// There is nothing to do until an answer comes, or until then.
+    /// There is nothing to do until a result comes, or until the given time.
     Wait(Option<Instant>),
     Stop,
 }
 
-/// Asks for the first events of a lane after `after`, up to `through`.
+/// Asks for the first `most` events that a lane has in `(after, through]`.
 #[derive(Clone, Debug)]
 pub struct LaneRead {
     pub lane: LaneId,
@@ -60,7 +63,7 @@ pub struct LaneRead {
     pub most: usize,
 }
 
-/// The events of a lagging lane that are neither done nor in its queue.
+/// The range `(after, through]` in which a lagging lane has events that are neither done nor in its queue.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct UnreadRange {
     pub lane: LaneId,
@@ -68,18 +71,20 @@ pub struct UnreadRange {
     pub through: Sequence,
 }
 
-/// Asks what an erasure has left of the events that the lanes have.
+/// Asks which of the lanes' events have been erased.
 #[derive(Debug)]
 pub struct ErasureCheck {
+    /// The events that are queued or open, and those that lanes are stuck on.
     pub held: Vec<Sequence>,
+    /// The frontier. The first event after it is checked too.
     pub after: Sequence,
     pub stretches: Vec<UnreadRange>,
 }
 
 pub struct ErasureFindings {
-    /// Those that are erased of the held events and of the first one after `after`, in rising order.
+    /// The erased ones among the `held` events and the first event after `after`, in ascending order.
     pub erased: Vec<Sequence>,
-    /// How many events each stretch has left.
+    /// How many events are left in each of the ranges that were asked about.
     pub left: Vec<i64>,
 }
 
@@ -91,18 +96,19 @@ pub enum SendReason {
     Command(Command),
 }
 
-/// A request. It takes up a slot and its lane until its outcome is saved.
+/// A request in flight. It occupies a slot and its lane until its outcome is saved.
 #[derive(Clone, Debug)]
 pub struct Flight {
     pub reason: SendReason,
     pub trigger: Trigger,
-    /// Of its events.
+    /// The sequences of the request's events.
     pub sequences: Vec<Sequence>,
     pub bytes: usize,
     pub(super) lane: LaneId,
-    /// No other request begins while it is out.
+    /// No other request may begin while this one is in flight.
     pub(super) is_exclusive: bool,
-    /// What these were when it began.
+    /// This field and the following ones are the schedule's counters when the request began. They show what has changed
+    /// since.
     pub(super) last_erasure: i64,
     pub(super) epoch: i64,
     pub(super) response_generation: u32,
@@ -111,57 +117,61 @@ pub struct Flight {
 }
 
 impl Flight {
-    /// Whether it is a batch that lacks some sequence between its first and its last.
+    /// Whether the request is a batch that lacks some sequence between its first and its last.
     pub fn has_gaps(&self) -> bool {
         self.sequences.windows(2).any(|pair| pair[0].next() != pair[1])
     }
 }
 
-/// An attempt, and what followed from it.
+/// An attempt and its consequences, to be saved and logged.
 #[derive(Clone, Debug)]
 pub struct Record {
     pub flight: Flight,
     pub attempt: Attempt,
-    /// Its event is given up, and is to be copied to the parked ones.
+    /// The attempt's event is out of retries, and must be added to the parked events.
     pub parks: bool,
     pub disables: bool,
-    /// A resend of many events tries this one again.
+    /// The attempt belongs to a bulk resend, which will try its event again.
     pub is_tried_again: bool,
-    /// It ended the subscription's failing.
+    /// The attempt is the success that ended the subscription's failing state.
     pub recovers: bool,
-    /// The subscription's failed attempts so far, and when this one's event is tried again.
+    /// The number of failed attempts since the subscription began failing.
     pub failures: u32,
+    /// When the attempt's event is tried again.
     pub next_attempt_at: Option<Timestamp>,
-    /// It is in the history already, through a save whose answer was lost.
+    /// The attempt is in the history already, through a save that took effect but was not confirmed.
     pub is_recorded: bool,
 }
 
-/// Names one state of a subscription's stored progress.
+/// Identifies one state of a subscription's stored progress, for optimistic locking.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Version {
-    /// Rises with each new owner, and when an operator moves the cursor.
+    /// Incremented for each new owner, and when an operator moves the cursor.
     pub epoch: i64,
-    /// Rises with any other change that the owner must read.
+    /// Incremented for any other change that the owner must read.
     pub revision: i64,
-    /// Rises with each of the owners' saves, by [`Save::writes`].
+    /// Increased by [`Save::writes`] with each save of an owner.
     pub writes: i64,
 }
 
-/// One write. It takes effect whole, and only if the stored version is still `version`.
+/// One atomic write. It takes effect only if the stored version is still `version`.
 #[derive(Clone, Debug)]
 pub struct Save {
     pub version: Version,
     pub progress: Progress,
     pub position: Position,
+    /// The rows of lagging lanes to insert or update.
     pub lagging: Vec<LaggingLane>,
-    /// The lanes that no longer lag.
+    /// The lanes that are no longer lagging, whose rows are deleted.
     pub caught_up: Vec<LaneId>,
     pub records: Vec<Record>,
-    /// Events that were delivered, and may have been parked before.
+    /// Delivered events that may be among the parked ones, and must be removed from those.
     pub unparks: Vec<Sequence>,
-    /// Events that may have been erased while their request was out. Then its answer must not be kept.
+    /// Events that may have been erased while their request was in flight. If one was, the response body must not be
+    /// kept.
     pub maybe_erased: Vec<Sequence>,
-    /// It is one success of the `feed` order, which changes only the cursor and the time of the last success.
+    /// The save is a single success in the `feed` order, and changes only the cursor and the time of the last success.
+    /// A cheaper statement can write it.
     pub is_plain_success: bool,
 }
 
@@ -171,32 +181,35 @@ impl Save {
         self.records.iter().filter(|record| !record.is_recorded)
     }
 
-    /// Whether it also parks or unparks events, disables the subscription, answers a command or follows an erasure.
+    /// Whether the save also parks or unparks events, disables the subscription, completes an attempt of a command or
+    /// follows an erasure.
     pub fn has_effects(&self) -> bool {
         let has_effect = |it: &Record| it.parks || it.disables || matches!(it.flight.reason, SendReason::Command(_));
         !self.unparks.is_empty() || !self.maybe_erased.is_empty() || self.records.iter().any(has_effect)
     }
 
+    /// Returns how much the save adds to [`Version::writes`]: one for each new attempt, and at least one.
     pub fn writes(&self) -> i64 {
         self.new_records().count().max(1) as i64
     }
 }
 
-/// What the database has.
+/// A subscription's delivery state as it is in the database.
 #[derive(Clone, Debug, Default)]
 pub struct Stored {
     pub version: Version,
     pub progress: Progress,
     pub position: Position,
-    /// In the order of their ids. Left out if the version is the known one.
+    /// The lagging lanes, sorted by id. A load leaves them out if the version is the one that the schedule knows.
     pub lagging: Vec<LaggingLane>,
-    /// Rises each time that an operator ends the waits for a retry.
+    /// Incremented each time that an operator ends the waits for a retry.
     pub wakes: i64,
+    /// No parked event has a higher sequence than this.
     pub last_parked: Sequence,
     pub has_commands: bool,
-    /// How many changes to any subscription or lease there have been.
+    /// The database's count of changes to all subscriptions and leases.
     pub change_count: i64,
-    /// What that count was at the last erasure in its feed.
+    /// The value of `change_count` at the last erasure in the subscription's feed.
     pub last_erasure: i64,
     pub replay: Replay,
     /// How many events are parked, if the subscription is a tenant's.
@@ -204,7 +217,7 @@ pub struct Stored {
 }
 
 impl Stored {
-    /// The sequence past which no event has had its turn.
+    /// Returns the stored frontier, which is the cursor if there is no window.
     pub fn frontier(&self) -> Sequence {
         self.position.window.as_ref().map_or(self.progress.cursor, |window| window.frontier)
     }
@@ -229,6 +242,7 @@ impl Stored {
     }
 }
 
+/// The result of a [`Step::Load`].
 pub struct Loaded {
     pub stored: Stored,
     pub subscription: Arc<Subscription>,

@@ -1,4 +1,4 @@
-//! What a schedule knows of its stored state. One load or save is under way at a time.
+//! What a schedule knows about its stored state, and what it has yet to save. At most one load or save runs at a time.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,7 +12,7 @@ use crate::model::time::Moment;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum SaveUrgency {
     None,
-    /// The next outcome takes the change along. With no request out, it is saved by itself.
+    /// The change is saved with the next outcome, or by itself if no request is in flight.
     WhenIdle,
     Soon,
 }
@@ -24,16 +24,18 @@ pub enum PendingIo {
 
 pub struct Storage {
     pub version: Version,
-    /// As last loaded or saved, and when that was.
+    /// The progress and the order as they were last loaded or saved, which was at `seen_at`.
     pub progress: Progress,
     pub order: Order,
     pub seen_at: Instant,
+    /// This field and the next two are described at [`Stored`].
     pub wakes: i64,
     pub last_parked: Sequence,
     pub change_count: i64,
     pub must_load: bool,
     pub must_save: SaveUrgency,
     pub pending: Option<PendingIo>,
+    /// The outcomes for the next save, oldest first.
     pub unsaved: Vec<Record>,
     /// The progress of a save that may or may not have taken effect.
     pub unconfirmed: Option<Box<Progress>>,
@@ -61,7 +63,7 @@ impl Storage {
         now.steady <= self.seen_at + time
     }
 
-    /// Whether no change is known to be missing.
+    /// Whether no load is due or running.
     pub fn is_current(&self) -> bool {
         !self.must_load && !matches!(self.pending, Some(PendingIo::Load))
     }
@@ -81,8 +83,9 @@ impl Storage {
         self.must_save = SaveUrgency::Soon;
     }
 
+    /// Ends a load, and works out from `stored` whether an unconfirmed save took effect.
     pub fn apply_load(&mut self, stored: &Stored, now: Moment) {
-        // An unconfirmed save that took effect has recorded its attempts, which were the first of these.
+        // If the unconfirmed save took effect, it recorded the first `written` of the unsaved attempts.
         let written = usize::try_from(stored.version.writes - self.version.writes).unwrap_or(0);
         if let Some(progress) = self.unconfirmed.take().filter(|_| written > 0) {
             self.progress = *progress;

@@ -1,4 +1,4 @@
-//! What a tenant's subscription may write to disk. A tenant chooses its receiver and its retries, and could
+//! Limits what a tenant's subscription writes to disk. A tenant chooses its receiver and its retry policy, and could
 //! otherwise fail and park events as fast as the worker can send them.
 
 use std::time::{Duration, Instant};
@@ -6,14 +6,15 @@ use std::time::{Duration, Instant};
 use crate::model::debt::Debt;
 use crate::model::progress::MAX_PARKED_OF_TENANT;
 
+/// After the bursts below, a tenant's subscription may have one failure in each such interval.
 const FAILURE_COST: Duration = Duration::from_millis(100);
-/// Retries wait first, so that stuck keys never use up what the others need.
+/// Retries are held back before first attempts are, so that stuck keys never use up what healthy keys need.
 const FAILURES_BEFORE_RETRIES_WAIT: u32 = 500;
 const FAILURES_BEFORE_ALL_WAIT: u32 = 600;
 
 #[derive(Default)]
 pub struct TenantLimits {
-    /// How many events are parked. `None` if the subscription is no tenant's.
+    /// How many events are parked, or `None` if the subscription is not a tenant's and has no limits.
     pub parked: Option<u32>,
     failures: Debt,
 }
@@ -37,7 +38,7 @@ impl TenantLimits {
         self.failures.wait_until(FAILURE_COST * FAILURES_BEFORE_ALL_WAIT, now)
     }
 
-    /// Counts one more parked event, and returns whether there was room for it.
+    /// Counts one more parked event and returns true, unless the limit has been reached.
     pub fn try_park(&mut self) -> bool {
         let has_room = self.parked.is_none_or(|parked| parked < MAX_PARKED_OF_TENANT);
         self.parked = self.parked.map(|parked| parked + u32::from(has_room));

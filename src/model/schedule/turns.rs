@@ -1,5 +1,5 @@
-//! The lanes that wait for a slot. Each kind of work has its own queue, and the kinds take turns, so
-//! that none can starve another.
+//! The queues of lanes that wait for a slot. Each kind of work has its own queue, and the kinds take turns, so that
+//! none can starve another.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Instant;
@@ -9,12 +9,12 @@ use crate::model::progress::LaneId;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Turn {
-    /// A test, or the retry of a parked event.
+    /// A test, a resend, or the retry of a parked event.
     #[default]
     Command,
     /// A lane that keeps up with the scan, or else the scan's next event.
     Live,
-    /// A lane that is far behind.
+    /// A lane that is lagging, but not stuck.
     CatchUp,
     /// A stuck lane whose pause is over.
     Retry,
@@ -45,7 +45,7 @@ impl Queues {
         match (&lane.retrying, lane.lag) {
             (Some(retrying), _) => _ = self.retries.insert((retrying.due, id)),
             (None, None) => self.live.push_back(id),
-            // A lane goes on while it has events in memory, so that few lanes hold any.
+            // A lagging lane keeps its turn while it has events in memory, so that few such lanes hold any.
             (None, Some(_)) if !lane.queue.is_empty() => self.catch_up.push_front(id),
             (None, Some(_)) => self.catch_up.push_back(id),
         }

@@ -1,4 +1,4 @@
-//! How a subscription proves who it is to its receiver, and whom it trusts.
+//! How a subscription authenticates to its receiver, and which certificate authorities it trusts.
 
 use std::path::PathBuf;
 
@@ -11,7 +11,7 @@ use crate::model::secret::{Secret, exposed};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Material {
-    /// Only the subscription file can say this, so the API cannot make a worker read a file.
+    /// Only the subscription file can choose this, so that the API cannot make a worker read a file.
     File(PathBuf),
     Text(#[serde(with = "exposed")] Secret),
 }
@@ -36,7 +36,7 @@ pub struct OAuth2 {
 #[serde(rename_all = "camelCase")]
 pub struct Access {
     pub client_certificate: Option<Box<ClientCertificate>>,
-    /// Trusted beside the worker's authorities.
+    /// Certificate authorities that are trusted in addition to the worker's.
     pub ca: Option<Material>,
     pub oauth2: Option<Box<OAuth2>>,
 }

@@ -29,7 +29,7 @@ fn text(field: &str, given: &str, limit: usize) -> Result<String, Invalid> {
     }
 }
 
-/// What `read` makes of a new value, or else the one that is `kept`.
+/// Parses the `given` value with `read`, or returns `kept` if the value is left out or masked.
 fn new_or_kept<T>(
     field: &str,
     given: Option<String>,
@@ -48,6 +48,7 @@ fn new_or_kept<T>(
     }
 }
 
+/// Resolves a PEM field. It holds a path in the subscription file, and the PEM itself in the API.
 fn pem(field: &str, given: Option<String>, kept: Option<Material>, by: Maker) -> Result<Material, Invalid> {
     new_or_kept(field, given, kept, |given| match by {
         Maker::File => absolute_path(field, given).map(Material::File),
@@ -56,7 +57,8 @@ fn pem(field: &str, given: Option<String>, kept: Option<Material>, by: Maker) ->
 }
 
 impl Access {
-    /// Refuses `fields` unless they give the key and the client secret again, or clear them. `occasion` ends the message.
+    /// Returns an error unless `fields` give the stored key and client secret again, or clear them. `occasion` ends the
+    /// error's message.
     pub(super) fn require_again(&self, fields: &SubscriptionFields, occasion: &str) -> Result<(), Invalid> {
         let is_new = |given: &Option<String>| given.as_deref().is_some_and(|text| trimmed(text) != MASK);
         let missing = |field, whole| {

@@ -17,7 +17,7 @@ use crate::model::retry::Policy;
 use crate::model::secret::Signing;
 use crate::model::time::Period;
 
-/// The part of a subscription that is no secret.
+/// The settings of a subscription that are not secret.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Rules {
     pub name: Option<String>,
@@ -39,7 +39,7 @@ fn default_timeout() -> Period {
 }
 
 impl Rules {
-    /// The one that is set, or else the chat service's own.
+    /// Returns the rate limit that is set, or else the chat service's own.
     pub fn rate_limit(&self) -> Option<RateLimit> {
         self.pace.rate_limit.or(match self.format {
             Format::Slack => Some(RateLimit::SLACK),
@@ -49,12 +49,12 @@ impl Rules {
     }
 }
 
-/// The part that is stored only encrypted.
+/// The settings of a subscription that may be secret, and are stored only in encrypted form.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Endpoint {
     pub url: ReceiverUrl,
-    /// The URL was set while the subscription was the tenants', so their allow-list applies.
+    /// The URL or the token URL was set while tenants owned the subscription, so the tenants' allow-list applies.
     pub tenant_url: bool,
     pub headers: Vec<Header>,
     pub signing: Signing,
@@ -63,7 +63,7 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// Those that its secrets and certificates are in.
+    /// Returns the files that hold the subscription's secrets and certificates.
     pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
         let secrets = match &self.signing {
             Signing::Files { current, next } => [Some(current), next.as_ref()],
@@ -86,8 +86,8 @@ pub struct Subscription {
 }
 
 impl Subscription {
-    /// What is sent, where to, and the policy. Only an edit of these can fix a failure, so only such an
-    /// edit ends the wait for a retry.
+    /// Returns the settings whose change could fix a failure: what is sent, where to, and the policy. Only an edit that
+    /// changes them ends the wait for a retry.
     pub fn retry_conditions(&self) -> impl PartialEq + Serialize + '_ {
         let Rules { name: _, format, filter, policy, batch, pace, timeout } = &self.rules;
         (format, filter, policy, batch, pace.order, timeout, &self.endpoint)

@@ -1,4 +1,4 @@
-//! Making and editing a subscription from the fields that a user gave.
+//! Creates and edits a subscription from the fields that a user gave.
 
 use super::ownership::{MAX_TENANT_CONCURRENCY, MIN_TENANT_PAUSE, apply_tenant_retry_limit};
 use super::{Access, Endpoint, Format, Maker, Rules, Subscription, SubscriptionFields};
@@ -28,7 +28,7 @@ fn refuse_files(fields: &SubscriptionFields) -> Result<(), Invalid> {
 }
 
 impl Subscription {
-    /// An entry of the subscription file.
+    /// Builds a subscription from an entry of the subscription file.
     pub fn declared(mut fields: SubscriptionFields) -> Result<Self, Invalid> {
         if fields.secret.is_some() {
             return Err(Invalid::new("secret", "is only for the API; name a secretFile instead"));
@@ -41,7 +41,8 @@ impl Subscription {
         subscription.set_secret_files(current, next).map(|()| subscription)
     }
 
-    /// One that the API makes for this owner, and its secret. `own` is the caller's repository.
+    /// Builds a subscription for an API call, and returns it with its signing secret. `by` becomes its owner. `own` is
+    /// the repository of the caller's token, which is used if the fields name none.
     pub fn create(
         mut fields: SubscriptionFields,
         by: Maker,
@@ -60,8 +61,10 @@ impl Subscription {
         Ok((subscription, secret))
     }
 
-    /// Applies an edit that came through the API, and returns the secret if that set one. `by` decides the limits, and
-    /// `owner` the allow-list of a new URL: tenants read the answers, whoever has typed it in.
+    /// Applies an edit that came through the API, and returns the signing secret if the edit set one.
+    ///
+    /// `by` decides which limits apply. `owner` decides which allow-list a new URL is under, because tenants can read
+    /// the responses to their subscription no matter who entered the URL.
     pub fn edit(&mut self, mut fields: SubscriptionFields, by: Maker, owner: Maker) -> Result<Option<Secret>, Invalid> {
         refuse_files(&fields)?;
         let changes = [
@@ -82,7 +85,7 @@ impl Subscription {
         let token_url = |access: &Access| access.oauth2.as_ref().map(|client| client.token_url.clone());
         let earlier_token_url = token_url(&self.endpoint.access);
         self.update(fields, by)?;
-        // One mark stands for both URLs, so it goes only when neither is the tenant's.
+        // One flag covers both the URL and the token URL, so it is cleared only when neither is a tenant's.
         if let Some(url) = token_url(&self.endpoint.access) {
             self.endpoint.tenant_url |=
                 if Some(url) == earlier_token_url { had_tenant_url } else { owner == Maker::Tenant };
@@ -121,6 +124,7 @@ impl Subscription {
         Ok(subscription)
     }
 
+    /// Sets a new URL. Credentials never follow it to another origin unless `fields` give them again.
     fn move_to(&mut self, url: ReceiverUrl, fields: &SubscriptionFields, owner: Maker) -> Result<(), Invalid> {
         let endpoint = &mut self.endpoint;
         let url = url.unmask(Some(&endpoint.url)).map_err(|problem| Invalid::new("url", problem))?;

@@ -23,7 +23,7 @@ pub struct SubscriptionFields {
     pub repository: Option<Repository>,
     #[schema(max_length = 2048, pattern = r"^https?://[^\s#]+$", example = "https://example.com/hooks")]
     pub url: Option<String>,
-    /// Made when absent. The formats `standard` and `svix` need `whsec_<base64>`.
+    /// Generated when absent. The formats `standard` and `svix` need `whsec_<base64>`.
     #[schema(min_length = 16, max_length = 4096)]
     pub secret: Option<String>,
     #[schema(value_type = Option<String>, max_length = 2048, pattern = r"^[^\x00]*$")]
@@ -63,11 +63,11 @@ pub struct SubscriptionFields {
     #[schema(value_type = Option<Period>)]
     #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
     pub timeout: Edit<Period>,
-    /// Shown to a receiver or a token server that asks for one.
+    /// The TLS client certificate, which is presented to a receiver or a token server that asks for one.
     #[schema(value_type = Option<CertificateFields>)]
     #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
     pub client_certificate: Edit<Object<CertificateFields>>,
-    /// PEM: authorities that this subscription alone trusts, beside the worker's.
+    /// Certificate authorities in PEM that this subscription trusts in addition to the worker's.
     #[schema(value_type = Option<String>)]
     #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
     pub ca: Edit<String>,
@@ -76,7 +76,7 @@ pub struct SubscriptionFields {
     pub oauth2: Edit<Object<OAuth2Fields>>,
     /// An admin hands the subscription over to the repository's tenants with true, and takes it back with false.
     pub tenant: Option<bool>,
-    /// Only the subscription file may have these two.
+    /// Only the subscription file may have `secretFile` and `nextSecretFile`.
     #[schema(ignore)]
     pub secret_file: Option<String>,
     #[schema(ignore)]
@@ -87,26 +87,27 @@ pub struct SubscriptionFields {
 #[derive(Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RotationFields {
-    /// Made when absent.
+    /// Generated when absent.
     #[schema(min_length = 16, max_length = 4096)]
     pub secret: Option<String>,
-    /// How long the old secret signs too: 24h when absent. With `0s` every old secret stops at once.
+    /// How long the old secret keeps signing beside the new one: 24h when absent. With `0s` every old secret stops at
+    /// once.
     pub overlap: Option<Period>,
 }
 
-/// PEM. In an edit, one that is left out or masked stays as it is.
+/// A client certificate and its key, in PEM. In an edit, a field that is left out or masked stays as it is.
 #[serde_with::skip_serializing_none]
 #[derive(Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CertificateFields {
-    /// With any intermediate certificates after it.
+    /// The certificate, followed by any intermediate certificates.
     pub certificate: Option<String>,
-    /// Not encrypted.
+    /// The private key, which must not be encrypted.
     pub key: Option<String>,
 }
 
-/// The client credentials grant of RFC 6749. The first three are required. In an edit, one that is left out or masked
-/// stays as it is.
+/// The client credentials grant of RFC 6749. `tokenUrl`, `clientId` and `clientSecret` are required. In an edit, a
+/// field that is left out or masked stays as it is.
 #[serde_with::skip_serializing_none]
 #[derive(Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -114,7 +115,7 @@ pub struct OAuth2Fields {
     pub token_url: Option<String>,
     pub client_id: Option<String>,
     pub client_secret: Option<String>,
-    /// With spaces between.
+    /// The scopes, separated by spaces.
     #[schema(value_type = Option<String>)]
     #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
     pub scope: Edit<String>,

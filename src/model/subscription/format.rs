@@ -8,12 +8,12 @@ words! {
 }
 
 impl Format {
-    /// Chat services take no signature: the URL's path is the credential.
+    /// Whether the format is a chat service's. Those take no signature, and the URL's path is the credential.
     pub fn is_chat(self) -> bool {
         matches!(self, Self::Slack | Self::Teams)
     }
 
-    /// Whether it is signed as Standard Webhooks says, with a secret in base64.
+    /// Whether requests are signed by the Standard Webhooks scheme, with a secret in base64.
     pub fn has_standard_signature(self) -> bool {
         matches!(self, Self::Standard | Self::Svix)
     }

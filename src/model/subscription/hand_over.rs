@@ -1,4 +1,4 @@
-//! Making an operator's subscription the tenants', and the limits that theirs have.
+//! Hands an operator's subscription over to the tenants of its repository.
 
 use super::editing::parse_url;
 use super::ownership::{MAX_TENANT_CONCURRENCY, apply_tenant_retry_limit};
@@ -7,9 +7,9 @@ use crate::model::input::Invalid;
 use crate::model::secret::Secret;
 
 impl Subscription {
-    /// As [`Self::edit`], for one that becomes the tenants'. They can point it at any path of its origin and read the
-    /// answers, so no credential goes along unless it is given again. The signing secret stays: it opens nothing
-    /// but the receiver, which is theirs.
+    /// Like [`Self::edit`], for a subscription that tenants will own. They can point it at any path of its origin and
+    /// read the responses, so no credential is kept unless it is given again. The signing secret is kept: it gives
+    /// access only to the receiver, which is theirs.
     pub fn hand_over(&mut self, fields: SubscriptionFields) -> Result<Option<Secret>, Invalid> {
         let again = |field, what| Invalid::new(field, format_args!("must be given again {what}, to hand it over"));
         let endpoint = &mut self.endpoint;
@@ -31,8 +31,8 @@ impl Subscription {
         self.edit(fields, Maker::Tenant, Maker::Tenant)
     }
 
-    /// Whether the answers to requests that were made as `earlier` must not be stored any more. A tenant could
-    /// read them, and they were made with other credentials or into the operator's network.
+    /// Whether the response bodies of requests that were made under the `earlier` definition must not be stored. A
+    /// tenant could read them, although the requests had other credentials or went into the operator's network.
     pub fn must_discard_responses_of(&self, earlier: &Self) -> bool {
         let (now, then) = (&self.endpoint, &earlier.endpoint);
         now.tenant_url && (!then.tenant_url || now.headers != then.headers || now.access != then.access)

@@ -5,14 +5,15 @@ use crate::model::time::Period;
 use crate::model::words;
 
 words! {
-    /// Whose a subscription is, or who is changing it.
+    /// The kind of party that owns a subscription, or that is changing it.
     Maker { File = "file", Operator = "operator", Tenant = "tenant" }
 }
 
-/// A tenant cannot have an event retried more often than this.
+/// The shortest `retry.first` that a tenant may set.
 pub(super) const MIN_TENANT_PAUSE: Period = Period::seconds(1);
 pub(super) const MAX_TENANT_CONCURRENCY: u32 = 64;
 
+/// Raises the policy's pauses to at least [`MIN_TENANT_PAUSE`].
 pub(super) fn apply_tenant_retry_limit(policy: &mut Policy) {
     policy.retry.first = policy.retry.first.max(MIN_TENANT_PAUSE);
     policy.retry.max = policy.retry.max.max(MIN_TENANT_PAUSE);

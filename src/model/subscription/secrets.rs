@@ -7,7 +7,7 @@ use crate::model::input::{Invalid, required};
 use crate::model::secret::{RetiringSecret, Secret, Signing};
 use crate::model::time::{Period, Timestamp};
 
-/// Each adds a signature to every request.
+/// The most old secrets that may sign at once. Each adds a signature to every request.
 const MAX_RETIRING: usize = 10;
 const DEFAULT_OVERLAP: Period = Period::seconds(24 * 3600);
 
@@ -41,8 +41,9 @@ impl Subscription {
         self.check_secret(true).map(|()| secret)
     }
 
-    /// Takes the API's `secret`, and returns the secret if it is new and in use. A chat format keeps its
-    /// secret unused, so that changing back loses nothing.
+    /// Applies the API's field `secret`, and generates a secret if the format needs one and there is none. Returns the
+    /// secret if it is new and in use. A chat format keeps its secret unused, so that changing the format back loses
+    /// nothing.
     pub(super) fn set_secret(&mut self, given: Option<String>) -> Result<Option<Secret>, Invalid> {
         let is_signed = !self.rules.format.is_chat();
         let needs_one = is_signed && self.endpoint.signing == Signing::Unsigned;
@@ -65,6 +66,7 @@ impl Subscription {
         Ok(())
     }
 
+    /// Checks that the current secret suits the format, and drops the old secrets that do not.
     fn check_secret(&mut self, is_new: bool) -> Result<(), Invalid> {
         if let (true, Signing::Stored { current, previous }) =
             (self.rules.format.has_standard_signature(), &mut self.endpoint.signing)

@@ -1,4 +1,4 @@
-//! Checks the promises against what the receiver and the database see.
+//! Checks the delivery guarantees against what the simulated receiver and database see.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,13 +14,13 @@ use crate::model::progress::LaneId;
 pub struct Checker {
     pub accepted: BTreeSet<Sequence>,
     pub tried: BTreeSet<Sequence>,
-    /// Skipped, or out of retries.
+    /// The events that were skipped or ran out of retries.
     pub given_up: BTreeSet<Sequence>,
-    /// Those that a crash or a replay excuses a repeat of.
+    /// The events that may be delivered again, because of a crash or a replay.
     pub may_repeat: BTreeSet<Sequence>,
-    /// Whether a filter has ever left the events with the action `other` out.
+    /// Whether the subscription has ever had a filter that rejects the action `other`.
     pub has_filtered: bool,
-    /// The first event of each request that is out, by the request's number.
+    /// The first event of each request in flight, by the request's number.
     pub out: BTreeMap<usize, Event>,
     pub requests: usize,
 }

@@ -1,4 +1,4 @@
-//! The feed and the stored state, with the rules that the real statements follow.
+//! The simulated database: the stored state, changed by the same rules as the real statements follow.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -10,11 +10,11 @@ use crate::model::schedule::{Save, SendReason, Stored};
 
 #[derive(Clone, Default)]
 pub struct Database {
-    /// Its `lagging` is kept apart, by lane.
+    /// The stored state but for its lagging lanes, which are in `lagging`.
     pub stored: Stored,
     pub lagging: BTreeMap<LaneId, LaggingLane>,
     pub parked: BTreeSet<Sequence>,
-    /// Each with the last parked event that it has tried.
+    /// The commands, each with the last parked event that it has tried.
     pub commands: VecDeque<(Command, Sequence)>,
 }
 
@@ -53,7 +53,7 @@ impl Database {
         true
     }
 
-    /// The next command, and the sequence of its parked event.
+    /// Returns the next command and, unless it is a test, the sequence of its next parked event.
     pub fn next_command(&mut self) -> Option<(Command, Option<Sequence>)> {
         while let Some((command, tried)) = self.commands.front().copied() {
             match (command.kind, self.parked.range(tried.next()..).next()) {

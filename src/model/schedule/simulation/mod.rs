@@ -1,4 +1,5 @@
-//! Drives a schedule through seeded histories of failures, crashes, lost saves and edits, with no socket.
+//! A deterministic simulation. It drives a schedule through seeded histories of failures, crashes, lost saves and
+//! edits, with no I/O.
 
 mod checker;
 mod database;
@@ -94,7 +95,7 @@ fn random_disruption(world: &mut World, changes_order: bool) -> anyhow::Result<(
 fn simulate(seed: u64, injected_bug: Option<InjectedBug>) -> anyhow::Result<()> {
     let fields = format!(r#"{},"retry":{{"first":"40ms","max":"3s"}}"#, ORDERS[seed as usize % ORDERS.len()]);
     let mut world = World::new(seed, &fields);
-    // Small limits, so that every one of them is reached.
+    // The limits are small, so that each of them is reached.
     world.limits = LaneLimits { events: 24, depth: 3, lagging: 12, ..LaneLimits::default() };
     (world.receiver, world.unanswered_saves, world.injected_bug) = (flaky_receiver(seed), 5, injected_bug);
     let (keys, changes_order) = (*[2, 8, 60].choose(&mut world.random).unwrap(), world.random.random());
@@ -110,7 +111,7 @@ fn simulate(seed: u64, injected_bug: Option<InjectedBug>) -> anyhow::Result<()> 
         world.run_for(time)?;
     }
 
-    // It must also finish if its repository never has plenty again.
+    // The subscription must also finish if its repository stays short of resources.
     world.share = world.share.max(Permit::Sparing);
     world.receiver = Box::new(|_, _| 204);
     world.run_for(Duration::from_secs(1))?;

@@ -1,4 +1,4 @@
-//! What takes hours with a real receiver.
+//! Simulated scenarios that would take hours with a real receiver.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -28,10 +28,10 @@ fn a_run_of_a_thousand_stuck_keys_holds_up_no_other() {
         let mut world = refusing(status, "key");
         (0..1000).for_each(|n| world.publish(&format!("bad{n}"), "a"));
         (0..1500).for_each(|n| world.publish(&format!("good{n}"), "a"));
-        // That is less than the first pause.
+        // Eleven seconds is less than the first pause, so nothing has been retried yet.
         world.run_for(Duration::from_secs(11)).unwrap();
         assert_eq!((world.checker.accepted.len(), world.database.lagging.len()), (1500, 1000));
-        // Their retries do not make the receiver look down.
+        // The retries of the stuck keys must not trip the circuit breaker.
         world.run_for(Duration::from_secs(40)).unwrap();
         world.publish("good", "a");
         world.run_for(Duration::from_secs(1)).unwrap();

@@ -1,4 +1,4 @@
-//! One subscription's worker, database and receiver, in simulated time. Each answer takes a random while.
+//! One subscription's worker, database and receiver, in simulated time. Each step is answered after a random delay.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -25,7 +25,7 @@ use crate::model::schedule::{
 use crate::model::subscription::{Maker, Subscription};
 use crate::model::time::{Moment, Timestamp};
 
-/// A rule that the test breaks on purpose, to show that the checks notice.
+/// A bug that a test introduces on purpose, to show that the checker finds it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum InjectedBug {
     /// A lane is free again as soon as its request has begun.
@@ -42,7 +42,7 @@ enum Answer {
         save: Arc<Save>,
         has_recounted: bool,
     },
-    /// These two are read when they are asked for, so an erasure may overtake them.
+    /// `Open` and `Lane` hold the events as they were when the read began, so an erasure can happen before they arrive.
     Open(Vec<Sequence>, Vec<Event>),
     Lane(LaneRead, Vec<Event>),
     Command,
@@ -55,7 +55,7 @@ enum Answer {
     Reload,
 }
 
-/// Takes the events of a request, and the time since the start.
+/// Returns the status for a request, given its events and the time since the start.
 pub type Receiver = Box<dyn FnMut(&[&Event], Duration) -> u16>;
 
 pub struct World {
@@ -66,24 +66,24 @@ pub struct World {
     pub receiver: Receiver,
     pub subscription: Arc<Subscription>,
     pub limits: LaneLimits,
-    /// How many saves in a hundred get no answer. Half of those take effect.
+    /// The percentage of saves that get no answer. Half of those take effect.
     pub unanswered_saves: u32,
     pub injected_bug: Option<InjectedBug>,
     pub elapsed: Duration,
     start: Moment,
     schedule: Option<Schedule>,
     permit: Permit,
-    /// What the worker's shares allow, unless it is stopping.
+    /// The permit that the worker's shares give, which applies unless the worker is stopping.
     pub share: Permit,
     answers: BTreeMap<(Duration, u64), Answer>,
     feed_read: Option<(Sequence, Duration)>,
-    /// The feed as a cache may still have it, and the last erasure that this reflects.
+    /// The feed before an erasure, as a cache may still hold it, and its `last_erasure` at that time.
     cached: Option<(Vec<Event>, i64)>,
-    /// As of the last commit that waited for the disk.
+    /// The database as of its last synchronous commit, which is what survives its crash.
     durable: Database,
     /// The events of requests whose outcome has not been stored.
     in_flight: Vec<Vec<Sequence>>,
-    /// The most requests that the rules have allowed at once since a worker last started.
+    /// The highest concurrency that has been in force since a worker last started.
     most_slots: usize,
     last_sent_at: Option<Duration>,
 }
@@ -121,7 +121,7 @@ impl World {
         self.start + self.elapsed
     }
 
-    /// An empty key is none. Now and then the sequences jump.
+    /// Appends an event to the feed, now and then after a gap in the sequences. An empty `key` means no key.
     pub fn publish(&mut self, key: &str, action: &str) {
         let gap = if self.random.random_ratio(1, 50) { 1000 } else { 1 };
         let sequence = Sequence(self.feed.last().map_or(0, |last| last.sequence.0) + gap);
@@ -130,7 +130,7 @@ impl World {
         self.feed.push(Event { sequence, content, ..test });
     }
 
-    /// An operator's change. The worker hears of it a little later.
+    /// Applies an operator's change to the database. The worker is told a little later.
     pub fn operator_change(&mut self, change: impl FnOnce(&mut Database, &[Event])) {
         change(&mut self.database, &self.feed);
         self.database.revise();
@@ -227,7 +227,7 @@ impl World {
         }
     }
 
-    /// Returns when the schedule wants to be woken, or `None` if it has stopped.
+    /// Starts steps until the schedule waits. Returns when it wants to be woken, or `None` if it has stopped.
     fn start_steps(&mut self, schedule: &mut Schedule) -> anyhow::Result<Option<Duration>> {
         for _ in 0..10_000 {
             match schedule.next(self.now(), if self.permit == Permit::Send { self.share } else { self.permit }) {
