@@ -1,4 +1,4 @@
-//! Names and sequences, checked once where they enter.
+//! Validated names, and sequences. Each is checked once, when it is parsed.
 
 use std::fmt;
 use std::str::FromStr;
@@ -6,14 +6,16 @@ use std::sync::Arc;
 
 use diesel::deserialize::FromSqlRow;
 use diesel::expression::AsExpression;
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 use utoipa::ToSchema;
 
-use super::serde_as_text;
-
+/// Declares a string type of at most `$max` bytes, whose first character passes `$first` and all of whose characters
+/// pass `$rest`. `$pattern` says the same for OpenAPI, and `$rule` is the error message.
 macro_rules! name {
     ($(#[$doc:meta])* $name:ident, $pattern:literal, $max:literal, $first:expr, $rest:expr, $rule:literal) => {
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, ToSchema, AsExpression, FromSqlRow)]
+        #[derive(SerializeDisplay, DeserializeFromStr)]
         #[schema(value_type = String, pattern = $pattern)]
         #[diesel(sql_type = diesel::sql_types::Text)]
         pub struct $name(Arc<str>);
@@ -38,8 +40,6 @@ macro_rules! name {
                 f.pad(&self.0)
             }
         }
-
-        serde_as_text!($name);
     };
 }
 
@@ -86,7 +86,7 @@ name!(
 const RESERVED: &str = "hookrail";
 
 impl Repository {
-    /// Where Hookrail publishes its notices, and nobody else anything.
+    /// Returns the repository in which Hookrail publishes its notices. Nobody else may publish there.
     pub fn reserved() -> Self {
         Self(RESERVED.into())
     }
@@ -114,7 +114,22 @@ pub fn random_hex<const BYTES: usize>() -> String {
 }
 
 /// An event's place in its feed, as a decimal string.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, ToSchema, AsExpression, FromSqlRow)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    ToSchema,
+    AsExpression,
+    FromSqlRow,
+    SerializeDisplay,
+    DeserializeFromStr,
+)]
 #[schema(value_type = String, pattern = "^[0-9]{1,18}$", example = "128")]
 #[diesel(sql_type = diesel::sql_types::BigInt)]
 pub struct Sequence(pub i64);
@@ -147,8 +162,6 @@ impl fmt::Display for Sequence {
         self.0.fmt(f)
     }
 }
-
-serde_as_text!(Sequence);
 
 #[cfg(test)]
 mod tests {

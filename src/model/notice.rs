@@ -1,4 +1,5 @@
-//! Telling people of a subscription's trouble: as an event on the repository `hookrail`, and by mail.
+//! Notifications about a failing subscription, which are published as events in the repository `hookrail` and sent by
+//! mail.
 
 use std::fmt;
 use std::str::FromStr;
@@ -6,13 +7,14 @@ use std::str::FromStr;
 use diesel::deserialize::FromSqlRow;
 use diesel::expression::AsExpression;
 use serde::Serialize;
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 use utoipa::ToSchema;
 
 use super::attempt::ErrorCode;
 use super::names::{Repository, SubscriptionId};
 use super::reader::Reader;
 use super::time::Timestamp;
-use super::{serde_as_text, words};
+use super::words;
 
 words! {
     NoticeAction {
@@ -29,24 +31,24 @@ pub struct Notice {
     pub error_code: Option<ErrorCode>,
     pub failing_since: Option<Timestamp>,
     pub name: Option<String>,
-    /// Of its URL, whose path and query may be credentials.
+    /// The origin of the subscription's URL. The path and the query are left out, since they may be credentials.
     pub origin: Option<String>,
 }
 
 words! {
-    /// What a mail says of a subscription.
+    /// The state of a subscription that a mail reports.
     News { Failing = "failing", Disabled = "disabled", Recovered = "recovered" }
 }
 
 words! {
-    /// Why an address hears of a subscription. Each topic has mails and an allowance of its own, so that
-    /// customers' trouble cannot hold up word of the operator's.
+    /// Why an address is told about a subscription. Each topic has its own mails and its own rate limit, so that mail
+    /// about tenants' subscriptions cannot delay mail about the operator's.
     Topic {
-        /// To the addresses of `hookrail`, of the operator's subscriptions.
+        /// About the operator's subscriptions, to the addresses of the repository `hookrail`.
         Own = "own",
-        /// To the same, of the tenants'.
+        /// About tenants' subscriptions, to the addresses of the repository `hookrail`.
         Tenants = "tenants",
-        /// To a repository's addresses, of its tenants' subscriptions.
+        /// About tenants' subscriptions, to the addresses of their own repository.
         Customer = "customer",
     }
 }
@@ -57,7 +59,7 @@ impl Topic {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, ToSchema, AsExpression, FromSqlRow)]
+#[derive(Clone, Debug, PartialEq, Eq, ToSchema, AsExpression, FromSqlRow, SerializeDisplay, DeserializeFromStr)]
 #[diesel(sql_type = diesel::sql_types::Text)]
 #[schema(value_type = String, example = "ops@example.com")]
 pub struct MailAddress(pub lettre::Address);
@@ -81,5 +83,3 @@ impl fmt::Display for MailAddress {
         f.pad(self.as_str())
     }
 }
-
-serde_as_text!(MailAddress);

@@ -7,12 +7,24 @@ use std::time::{Duration, Instant};
 use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime, SecondsFormat, TimeDelta, Utc};
 use diesel::deserialize::FromSqlRow;
 use diesel::expression::AsExpression;
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 use utoipa::ToSchema;
 
-use super::serde_as_text;
-
 /// RFC 3339 in UTC, with microseconds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ToSchema, AsExpression, FromSqlRow)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    ToSchema,
+    AsExpression,
+    FromSqlRow,
+    SerializeDisplay,
+    DeserializeFromStr,
+)]
 #[schema(value_type = String, format = DateTime)]
 #[diesel(sql_type = diesel::sql_types::Timestamptz)]
 pub struct Timestamp(pub DateTime<Utc>);
@@ -21,7 +33,7 @@ impl Timestamp {
     pub const FAR_PAST: Self = Self(DateTime::UNIX_EPOCH);
     pub const FAR_FUTURE: Self = Self(DateTime::<Utc>::MAX_UTC);
 
-    /// A time as a person types it: with its zone, in UTC without one, or as a duration before `now`.
+    /// Parses a time as a person types it: with a zone, in UTC without one, or as a duration before `now`.
     pub fn typed(text: &str, now: Self) -> Result<Self, &'static str> {
         let plain = text.trim().trim_end_matches(" UTC").replacen(' ', "T", 1);
         let forms = ["%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%dT%H:%M"];
@@ -33,16 +45,16 @@ impl Timestamp {
             .map_err(|_| "must be a time such as 2027-01-31, 2027-01-31 09:30 (both UTC), 2027-01-31T09:30:00+01:00, or 2h for that long ago")
     }
 
-    /// `2027-01-31 09:30:00 UTC`, which [`Self::typed`] takes too.
+    /// Formats the time as `2027-01-31 09:30:00 UTC`, which [`Self::typed`] can parse.
     pub fn exactly(self) -> impl fmt::Display {
         self.0.format("%Y-%m-%d %H:%M:%S UTC")
     }
 
-    /// `3 min ago` or `in 12 s`.
+    /// Formats the time as `3 min ago` or `in 12 s`.
     pub fn relative_to(self, now: Self) -> String {
         match self <= now {
-            true => format!("{} ago", roughly(now.since(self))),
-            false => format!("in {}", roughly(self.since(now) + Duration::from_millis(999))),
+            true => format!("{} ago", approximate(now.since(self))),
+            false => format!("in {}", approximate(self.since(now) + Duration::from_millis(999))),
         }
     }
 
@@ -84,9 +96,8 @@ impl fmt::Display for Timestamp {
     }
 }
 
-serde_as_text!(Timestamp);
-
-/// A moment on both clocks. Waits go by the steady one, and what is stored or shown by the wall clock.
+/// One instant on both clocks. Waits use the monotonic `steady` clock, and times that are stored or shown use the
+/// `wall` clock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Moment {
     pub steady: Instant,
@@ -102,14 +113,14 @@ impl std::ops::Add<Duration> for Moment {
 }
 
 /// A duration such as `200ms`, `12s`, `15m`, `24h` or `7d`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ToSchema, SerializeDisplay, DeserializeFromStr)]
 #[schema(value_type = String, pattern = "^([0-9]+(ms|s|m|h|d))+$", example = "12s")]
 pub struct Period(pub Duration);
 
 const DAY: u64 = 24 * 60 * 60;
 
-/// A duration in its largest unit, for people: `3 min`.
-pub fn roughly(duration: Duration) -> String {
+/// Formats a duration for people, rounded down to one unit: `3 min`.
+fn approximate(duration: Duration) -> String {
     match duration.as_secs() {
         seconds @ ..120 => format!("{seconds} s"),
         seconds @ 120..7200 => format!("{} min", seconds / 60),
@@ -123,7 +134,7 @@ impl Period {
         Self(Duration::from_secs(seconds))
     }
 
-    /// This, unless it is zero.
+    /// Returns the period, or an error if it is zero.
     pub fn positive(self) -> Result<Self, &'static str> {
         if self.0.is_zero() { Err("must be at least 1ms") } else { Ok(self) }
     }
@@ -135,7 +146,8 @@ impl FromStr for Period {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         const FORM: &str = "must be a duration such as 200ms, 12s, 15m, 24h or 7d";
         const UNITS: [(&str, u64); 5] = [("ms", 1), ("s", 1000), ("m", 60_000), ("h", 3_600_000), ("d", DAY * 1000)];
-        // Not humantime, which panics on some sums that overflow. Parts add up, as in `1h30m`.
+        // The humantime crate is not used, because it panics on some sums that overflow. The parts add up, as in
+        // `1h30m`.
         let (mut rest, mut milliseconds) = (text.trim(), 0u64);
         loop {
             let (digits, after) =
@@ -164,8 +176,6 @@ impl fmt::Display for Period {
         }
     }
 }
-
-serde_as_text!(Period);
 
 #[cfg(test)]
 mod tests {

@@ -1,4 +1,4 @@
-//! Tests, resends and retries of parked events. One is under way at a time.
+//! The state of the command in progress: a test, a resend or a retry of parked events. Commands run one at a time.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -8,19 +8,23 @@ use crate::model::event::Event;
 use crate::model::names::Sequence;
 use crate::model::progress::{Command, CommandKind};
 
-/// For a subscription with no `retry.limit`: one event must not hold up a resend for ever.
+/// How often a bulk resend retries an event if the subscription has no `retry.limit`. One event must not hold up a
+/// resend for ever.
 const RESEND_RETRIES: u32 = 3;
 
 #[derive(Default)]
-pub enum Stage {
+pub enum CommandStage {
+    /// No command is stored.
     #[default]
     None,
+    /// A command may be stored, and must be read.
     Unread,
+    /// The next command is being read. `is_outdated` is set if the stored commands changed meanwhile.
     Reading {
         is_outdated: bool,
     },
     Ready(Box<CommandEvents>),
-    /// It has the events that follow the one that is out.
+    /// A request of the command is in flight. This holds the command's next events, if they are still valid.
     Sending(Option<Box<CommandEvents>>),
 }
 
@@ -32,21 +36,21 @@ pub struct CommandEvents {
 
 #[derive(Default)]
 pub struct Commands {
-    pub stage: Stage,
-    /// What failed last, which the rest is about.
-    failing: Subject,
+    pub stage: CommandStage,
+    /// What the last attempt of a bulk command was for. The three fields below belong to it.
+    last_target: Target,
     paused_until: Option<Instant>,
-    /// Its failures in a row.
+    /// The number of consecutive failures, which sets the length of the pause.
     failures: u32,
-    /// Those of them that reached the receiver.
+    /// The number of failures that the receiver itself answered. Only those count toward the retry limit.
     strikes: u32,
 }
 
-/// A command's id. A resend's failures are those of one event, so it has that too.
+/// What failures are counted for: a command's id and, for a bulk resend, the sequence of one event.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-struct Subject(i64, Option<Sequence>);
+struct Target(i64, Option<Sequence>);
 
-impl Subject {
+impl Target {
     fn of(command: Command, sequence: Sequence) -> Self {
         Self(command.id, (command.kind == CommandKind::ResendMany).then_some(sequence))
     }
@@ -54,26 +58,26 @@ impl Subject {
 
 impl Commands {
     pub fn holds_a_slot(&self) -> bool {
-        matches!(self.stage, Stage::Reading { .. })
+        matches!(self.stage, CommandStage::Reading { .. })
     }
 
-    /// The stored commands may have changed, so one that is not sent yet is read again.
+    /// Notes that the stored commands may have changed, so that one which is not in flight is read again.
     pub fn changed(&mut self, are_any: bool) {
         self.stage = match self.stage {
-            Stage::Reading { .. } => Stage::Reading { is_outdated: true },
-            Stage::Sending(_) => Stage::Sending(None),
-            _ if are_any => Stage::Unread,
-            _ => Stage::None,
+            CommandStage::Reading { .. } => CommandStage::Reading { is_outdated: true },
+            CommandStage::Sending(_) => CommandStage::Sending(None),
+            _ if are_any => CommandStage::Unread,
+            _ => CommandStage::None,
         }
     }
 
     pub fn paused_until(&self, command: Command, sequence: Sequence) -> Option<Instant> {
-        self.paused_until.filter(|_| Subject::of(command, sequence) == self.failing)
+        self.paused_until.filter(|_| Target::of(command, sequence) == self.last_target)
     }
 
-    /// A resend that waits at this event need not, since the receiver has taken it.
+    /// Ends the pause of a bulk resend that waits at `sequence`, since the receiver has now accepted that event.
     pub fn note_success(&mut self, sequence: Sequence) {
-        if self.failing.1 == Some(sequence) {
+        if self.last_target.1 == Some(sequence) {
             self.end_pause();
         }
     }
@@ -82,10 +86,11 @@ impl Commands {
         self.paused_until = None;
     }
 
-    /// Takes in an attempt of a bulk command, and returns whether its event is tried again.
+    /// Records an attempt of a bulk command, and returns whether its event is to be tried again.
     ///
-    /// Parked events are tried once each, with the usual pauses for a receiver that is down. A resend stays with its
-    /// event while the receiver is down. It gives the event up if that is refused, or fails `retries` more times.
+    /// A retry of all parked events tries each once, and pauses as usual while the receiver is down. A resend keeps
+    /// retrying its event while the receiver is down. It gives the event up if the receiver refuses it, or fails it
+    /// `retries` more times.
     pub fn note_outcome(
         &mut self,
         command: Command,
@@ -94,39 +99,42 @@ impl Commands {
         now: Instant,
         pause: impl Fn(u32) -> Duration,
     ) -> bool {
-        let (is_resend, subject) = (command.kind == CommandKind::ResendMany, Subject::of(command, *sequence));
-        if std::mem::replace(&mut self.failing, subject) != subject {
+        let (is_resend, target) = (command.kind == CommandKind::ResendMany, Target::of(command, *sequence));
+        if std::mem::replace(&mut self.last_target, target) != target {
             (self.failures, self.strikes) = (0, 0);
         }
-        let may_pass = outcome.failure.is_some() && outcome.blame() != Blame::Event;
-        let counts =
-            outcome.is_unreached() || (is_resend && may_pass && self.strikes < retries.unwrap_or(RESEND_RETRIES));
+        let is_transient = outcome.failure.is_some() && outcome.blame() != Blame::Event;
+        let counts = outcome.is_receiver_unavailable()
+            || (is_resend && is_transient && self.strikes < retries.unwrap_or(RESEND_RETRIES));
         self.failures = if counts { self.failures.saturating_add(1) } else { 0 };
-        self.strikes += u32::from(counts && !outcome.is_unreached());
-        let spared = if is_resend || outcome.blame() == Blame::Overload { 0 } else { 2 };
-        self.paused_until = (self.failures > spared).then(|| now + pause(self.failures - spared));
+        self.strikes += u32::from(counts && !outcome.is_receiver_unavailable());
+        let failures_without_pause = if is_resend || outcome.blame() == Blame::Overload { 0 } else { 2 };
+        self.paused_until =
+            (self.failures > failures_without_pause).then(|| now + pause(self.failures - failures_without_pause));
         is_resend && counts
     }
 
-    /// The events that were read ahead may not be the next any more.
+    /// Drops the events that were read ahead, because they may no longer be the command's next ones.
     pub fn forget_following(&mut self) {
         match &mut self.stage {
-            Stage::Ready(_) => self.stage = Stage::Unread,
-            Stage::Sending(following) => *following = None,
+            CommandStage::Ready(_) => self.stage = CommandStage::Unread,
+            CommandStage::Sending(following) => *following = None,
             _ => {}
         }
     }
 
-    pub fn look_for_the_next(&mut self) {
+    /// Moves on after a request has ended: to the next event that was read ahead, or else to a new read.
+    pub fn advance(&mut self) {
         self.stage = match std::mem::take(&mut self.stage) {
-            Stage::Sending(Some(following)) if !following.events.is_empty() => Stage::Ready(following),
-            _ => Stage::Unread,
+            CommandStage::Sending(Some(following)) if !following.events.is_empty() => CommandStage::Ready(following),
+            _ => CommandStage::Unread,
         };
     }
 
-    /// Whether it holds a parked event among these, which need no retry once they are delivered.
+    /// Whether any of `sequences` is among the parked events that were read ahead. Such an event needs no retry once it
+    /// has been delivered.
     pub fn would_retry_any(&self, sequences: &[Sequence]) -> bool {
-        let (Stage::Ready(next) | Stage::Sending(Some(next))) = &self.stage else { return false };
+        let (CommandStage::Ready(next) | CommandStage::Sending(Some(next))) = &self.stage else { return false };
         next.command.kind == CommandKind::RetryAll
             && next.events.iter().any(|it| sequences.binary_search(&it.sequence).is_ok())
     }

@@ -1,43 +1,46 @@
-//! Every event that the scan has reached and that is not done, by lane, in bounded memory.
+//! Tracks every event up to the frontier that is not done, by lane, in bounded memory.
 //!
-//! A lane that is stuck or has too many events *lags*. It is then stored as one row with a cursor, and the
-//! scan passes over its events. So the state grows with such lanes, and never with the events behind them.
+//! A lagging lane is stored as one row with a cursor, and the scan does not keep its events. So the state grows with
+//! the number of lagging lanes, and never with the number of events that wait in them.
 
 use std::time::Instant;
 
 use foldhash::{HashMap, HashSet};
 
 use super::lane::{Activity, Lag, Lane, Retrying};
-use super::step::Stretch;
+use super::step::UnreadRange;
 use crate::model::event::Event;
 use crate::model::names::Sequence;
 use crate::model::order::Order;
 use crate::model::progress::{LaggingLane, LaneId, MAX_LAGGING, Position, Window};
 
+/// Bounds the memory of one subscription's lanes.
 #[derive(Clone, Copy)]
-pub struct Limits {
-    /// The scan waits while the queues hold this much. Half of it is kept for each lane's first event.
+pub struct LaneLimits {
+    /// The scan stops while the queues hold this many events or bytes. Past half of either, a lane may queue only one
+    /// event, which leaves room for other lanes.
     pub events: usize,
     pub bytes: usize,
     /// The most events in one lane's queue.
     pub depth: usize,
-    /// The scan waits while this many lanes lag.
+    /// The scan stops while this many lanes are lagging.
     pub lagging: usize,
 }
 
-impl Default for Limits {
+impl Default for LaneLimits {
     fn default() -> Self {
         Self { events: 4096, bytes: 16 << 20, depth: 64, lagging: MAX_LAGGING }
     }
 }
 
+/// The total size of all lanes' queues.
 #[derive(Default)]
-struct Load {
+struct MemoryUse {
     events: usize,
     bytes: usize,
 }
 
-impl Load {
+impl MemoryUse {
     fn add(&mut self, event: &Event) {
         (self.events, self.bytes) = (self.events + 1, self.bytes + event.content.weight());
     }
@@ -49,23 +52,24 @@ impl Load {
 
 #[derive(Default)]
 pub struct Lanes {
+    /// The order in force, which differs from the subscription's while a change of order is pending.
     pub order: Order,
-    pub limits: Limits,
+    pub limits: LaneLimits,
     lanes: HashMap<LaneId, Lane>,
-    /// Open events that are not in memory. They must be read before any lane goes on.
-    unread: Vec<Sequence>,
+    /// The open events that are not in memory, in ascending order. They must be read before any lane sends.
+    unloaded_open: Vec<Sequence>,
     /// How many events up to the scan's frontier are neither done nor known to be erased.
     undone: i64,
     lagging: usize,
-    load: Load,
-    /// The lanes whose stored row is out of date.
+    memory: MemoryUse,
+    /// The lanes whose stored row must be written or deleted by the next save.
     changed: HashSet<LaneId>,
 }
 
 impl Lanes {
-    pub fn restore(position: Position, limits: Limits) -> Self {
-        let (unread, undone) = position.window.map(|window| (window.open, window.undone)).unwrap_or_default();
-        Self { order: position.order, limits, unread, undone, ..Self::default() }
+    pub fn restore(position: Position, limits: LaneLimits) -> Self {
+        let (unloaded_open, undone) = position.window.map(|window| (window.open, window.undone)).unwrap_or_default();
+        Self { order: position.order, limits, unloaded_open, undone, ..Self::default() }
     }
 
     pub fn restore_lagging(&mut self, id: LaneId, lag: Lag, retrying: Option<Retrying>) {
@@ -74,7 +78,8 @@ impl Lanes {
         self.end_lag_if_caught_up(&id);
     }
 
-    /// Forgets all lanes. The rows of those that have just caught up are still to be deleted.
+    /// Drops all lanes and switches to `order`. It keeps `changed`, since the rows of lanes that have just caught up
+    /// must still be deleted.
     pub fn begin_order(&mut self, order: Order) {
         *self = Self { order, limits: self.limits, changed: std::mem::take(&mut self.changed), ..Self::default() };
     }
@@ -88,14 +93,15 @@ impl Lanes {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.lanes.is_empty() && self.unread.is_empty()
+        self.lanes.is_empty() && self.unloaded_open.is_empty()
     }
 
-    pub fn unread(&self) -> &[Sequence] {
-        &self.unread
+    pub fn unloaded_open(&self) -> &[Sequence] {
+        &self.unloaded_open
     }
 
-    /// A lane that is idle and has nothing left is forgotten.
+    /// Sets a lane's activity. A finished lane that becomes idle is dropped, and an unknown one that becomes active is
+    /// created.
     pub fn set_activity(&mut self, id: &LaneId, activity: Activity) {
         match self.lanes.get_mut(id) {
             Some(lane) if activity == Activity::Idle && lane.is_finished() => {
@@ -108,18 +114,20 @@ impl Lanes {
     }
 
     pub fn is_full(&self) -> bool {
-        let Limits { events, bytes, lagging, .. } = self.limits;
-        self.load.events >= events || self.load.bytes >= bytes || self.lagging >= lagging
+        let LaneLimits { events, bytes, lagging, .. } = self.limits;
+        self.memory.events >= events || self.memory.bytes >= bytes || self.lagging >= lagging
     }
 
-    /// How many events a lane's queue may have.
+    /// Returns how many events a lane's queue may hold at the present memory use.
     pub fn depth(&self) -> usize {
-        let has_room = self.load.events < self.limits.events / 2 && self.load.bytes < self.limits.bytes / 2;
+        let has_room = self.memory.events < self.limits.events / 2 && self.memory.bytes < self.limits.bytes / 2;
         if has_room { self.limits.depth } else { 1 }
     }
 
-    /// Takes the scan's next event, and returns its lane if that is new. An unwanted event is done at once,
-    /// unless earlier ones of its lane are waiting: the filter is applied when an event's turn comes.
+    /// Puts the scan's next event into its lane, and returns the lane's id if the lane is new.
+    ///
+    /// An event that the filter rejects is done at once if its lane is empty. Otherwise it is queued, and the filter is
+    /// applied when its turn comes.
     pub fn admit(&mut self, event: &Event, is_wanted: impl FnOnce() -> bool) -> Option<LaneId> {
         let (id, depth) = (LaneId::of(event, self.order), self.depth());
         let is_new = !self.lanes.contains_key(&id);
@@ -131,7 +139,7 @@ impl Lanes {
         let is_kept = lane.queue.len() < depth && !lane.has_unread();
         if is_kept {
             lane.queue.push_back(event.clone());
-            self.load.add(event);
+            self.memory.add(event);
         } else {
             self.begin_lag(&id);
         }
@@ -162,32 +170,33 @@ impl Lanes {
         }
     }
 
-    /// Takes the events of [`Self::unread`].
+    /// Queues the events that were read for [`Self::unloaded_open`].
     pub fn fill_open(&mut self, events: Vec<Event>) {
-        self.unread = Vec::new();
+        self.unloaded_open = Vec::new();
         for event in events.into_iter().filter(|event| !event.is_erased) {
-            self.load.add(&event);
+            self.memory.add(&event);
             self.lanes.entry(LaneId::of(&event, self.order)).or_default().queue.push_back(event);
         }
     }
 
-    /// Takes all that a lagging lane has after `after` and up to `through`, if it still lacks that.
+    /// Queues the events that were read for a lagging lane: all that it has in `(after, through]`. It ignores them if
+    /// the lane has moved on since the read began.
     pub fn fill(&mut self, id: &LaneId, (after, through): (Sequence, Sequence), events: Vec<Event>) {
         let Some(Lane { lag: Some(lag), queue, .. }) = self.lanes.get_mut(id) else { return };
         if lag.read_through == after && through <= lag.last_passed {
             lag.read_through = through;
-            events.iter().for_each(|event| self.load.add(event));
+            events.iter().for_each(|event| self.memory.add(event));
             queue.extend(events);
             self.end_lag_if_caught_up(id);
         }
     }
 
-    /// Marks the lane's first event, which has this sequence, as done.
+    /// Marks the lane's first event, whose sequence is `sequence`, as done.
     pub fn finish(&mut self, id: &LaneId, sequence: Sequence) {
         let Some(lane) = self.lanes.get_mut(id) else { return };
         self.undone -= i64::from(lane.queue.front().is_none_or(|first| !first.is_erased));
         while let Some(event) = lane.queue.pop_front_if(|event| event.sequence <= sequence) {
-            self.load.remove(&event);
+            self.memory.remove(&event);
         }
         lane.retrying = None;
         if let Some(lag) = &mut lane.lag {
@@ -197,37 +206,40 @@ impl Lanes {
         }
     }
 
-    /// Drops these events, which are in rising order. One whose request may be out only loses its content.
+    /// Drops the events with these sequences, which must be in ascending order. An event whose request may be in flight
+    /// stays in its queue, and only loses its content.
     pub fn erase(&mut self, sequences: &[Sequence]) {
         let is_erased = |sequence: &Sequence| sequences.binary_search(sequence).is_ok();
-        self.unread.retain(|sequence| !is_erased(sequence));
+        self.unloaded_open.retain(|sequence| !is_erased(sequence));
         let touched = self.lanes.iter().filter(|(_, lane)| lane.queue.iter().any(|event| is_erased(&event.sequence)));
         for id in Vec::from_iter(touched.map(|(id, _)| id.clone())) {
             let Some(lane) = self.lanes.get_mut(&id) else { continue };
-            lane.queue.iter().for_each(|event| self.load.remove(event));
+            lane.queue.iter().for_each(|event| self.memory.remove(event));
             lane.queue.iter_mut().filter(|event| is_erased(&event.sequence)).for_each(Event::erase);
             let out = lane.queue.front().filter(|_| lane.activity == Activity::Sending).map(|first| first.sequence);
             lane.queue.retain(|event| !event.is_erased || Some(event.sequence) == out);
-            lane.queue.iter().for_each(|event| self.load.add(event));
+            lane.queue.iter().for_each(|event| self.memory.add(event));
             self.changed.extend(lane.lag.map(|_| id.clone()));
             self.end_lag_if_caught_up(&id);
         }
     }
 
-    pub fn stretches(&self) -> Vec<Stretch> {
-        let mut stretches = Vec::from_iter(self.lanes.iter().filter_map(|(id, lane)| {
+    /// Returns the range that each lagging lane has yet to read, sorted by lane.
+    pub fn unread_ranges(&self) -> Vec<UnreadRange> {
+        let mut ranges = Vec::from_iter(self.lanes.iter().filter_map(|(id, lane)| {
             let lag = lane.lag.filter(|_| lane.has_unread())?;
-            Some(Stretch { lane: id.clone(), after: lag.read_through, through: lag.last_passed })
+            Some(UnreadRange { lane: id.clone(), after: lag.read_through, through: lag.last_passed })
         }));
-        stretches.sort_unstable();
-        stretches
+        ranges.sort_unstable();
+        ranges
     }
 
-    /// Takes how many events each of [`Self::stretches`] has.
-    pub fn recount<'a>(&mut self, stretches: impl Iterator<Item = (&'a LaneId, i64)>) {
+    /// Recomputes `undone` after an erasure, from the number of events left in each of [`Self::unread_ranges`]. A lane
+    /// with none left has nothing more to read.
+    pub fn recount<'a>(&mut self, ranges: impl Iterator<Item = (&'a LaneId, i64)>) {
         let queued = self.lanes.values().flat_map(|lane| &lane.queue).filter(|event| !event.is_erased).count();
-        self.undone = (queued + self.unread.len()) as i64;
-        for (id, count) in stretches {
+        self.undone = (queued + self.unloaded_open.len()) as i64;
+        for (id, count) in ranges {
             self.undone += count;
             if let (0, Some(Lane { lag: Some(lag), retrying: None, .. })) = (count, self.lanes.get_mut(id)) {
                 lag.read_through = lag.last_passed;
@@ -237,8 +249,9 @@ impl Lanes {
         }
     }
 
-    /// The lane waits for a retry of its first event. Meanwhile its events need no memory.
-    pub fn stick(&mut self, id: &LaneId, retrying: Retrying) {
+    /// Makes the lane wait for a retry of its first event. In the orders `key` and `none` the lane starts lagging, and
+    /// its events are dropped from memory.
+    pub fn mark_stuck(&mut self, id: &LaneId, retrying: Retrying) {
         self.lanes.entry(id.clone()).or_default().retrying = Some(Box::new(retrying));
         if self.order != Order::Feed {
             self.begin_lag(id);
@@ -247,7 +260,7 @@ impl Lanes {
         }
     }
 
-    /// Ends the wait of each stuck lane that `applies` to.
+    /// Makes the retry of each stuck lane due now, if `applies` returns true for it.
     pub fn end_waits(&mut self, now: Instant, applies: impl Fn(&Retrying) -> bool) {
         for (id, lane) in &mut self.lanes {
             if let Some(retrying) = lane.retrying.as_mut().filter(|it| it.due > now && applies(it)) {
@@ -257,18 +270,19 @@ impl Lanes {
         }
     }
 
-    /// No lane is stuck any longer. The caller compares the rows with the stored ones.
+    /// Clears the failures of all lanes. It marks no row as changed, so call [`Self::compare_with`] afterwards.
     pub fn forget_failures(&mut self) {
         self.lanes.values_mut().for_each(|lane| lane.retrying = None);
     }
 
+    /// Drops a lane's events from memory, and notes that they must be read again.
     fn empty_queue(&mut self, id: &LaneId) {
         let Some(lane) = self.lanes.get_mut(id) else { return };
         let cursor = lane.cursor();
         for event in std::mem::take(&mut lane.queue) {
-            self.load.remove(&event);
+            self.memory.remove(&event);
             if lane.lag.is_none() && self.order != Order::Feed {
-                self.unread.push(event.sequence);
+                self.unloaded_open.push(event.sequence);
             }
         }
         if let (Some(lag), Some(cursor)) = (&mut lane.lag, cursor) {
@@ -281,27 +295,29 @@ impl Lanes {
     }
 
     pub fn holds_events(&self) -> bool {
-        self.load.events > 0
+        self.memory.events > 0
     }
 
-    /// Drops all events from memory, for a long wait. In the `feed` order the caller scans them again.
+    /// Drops all events from memory before a long wait. In the `feed` order the caller must restart the scan at the
+    /// cursor.
     pub fn release(&mut self) {
         Vec::from_iter(self.lanes.keys().cloned()).iter().for_each(|id| self.empty_queue(id));
-        self.unread.sort_unstable();
+        self.unloaded_open.sort_unstable();
     }
 
-    /// The point up to which every event is done.
+    /// Returns the sequence up to which every event is done.
     pub fn cursor(&self, frontier: Sequence) -> Sequence {
-        let unread = self.unread.first().map(|first| first.previous());
-        self.lanes.values().filter_map(Lane::cursor).chain(unread).fold(frontier, Sequence::min)
+        let unloaded_open = self.unloaded_open.first().map(|first| first.previous());
+        self.lanes.values().filter_map(Lane::cursor).chain(unloaded_open).fold(frontier, Sequence::min)
     }
 
+    /// Returns the order and the window to store. There is no window when the cursor alone says what is done.
     pub fn position(&self, frontier: Sequence) -> Position {
         if self.order == Order::Feed {
             return Position::default();
         }
         let queued = self.lanes.values().filter(|lane| lane.lag.is_none()).flat_map(|lane| &lane.queue);
-        let mut open = Vec::from_iter(queued.map(|event| event.sequence).chain(self.unread.iter().copied()));
+        let mut open = Vec::from_iter(queued.map(|event| event.sequence).chain(self.unloaded_open.iter().copied()));
         open.sort_unstable();
         let is_needed = !open.is_empty() || self.lagging > 0;
         Position { order: self.order, window: is_needed.then_some(Window { frontier, open, undone: self.undone }) }
@@ -312,7 +328,7 @@ impl Lanes {
         Some(LaggingLane { id: id.clone(), cursor: lane.cursor()?, stuck: lane.stuck().cloned() })
     }
 
-    /// Returns the rows to write and the rows to delete, and takes them for saved.
+    /// Returns the rows to write and the ids of those to delete, and from then on treats them as saved.
     pub fn take_changes(&mut self) -> (Vec<LaggingLane>, Vec<LaneId>) {
         let (mut written, mut deleted) = (Vec::new(), Vec::new());
         for id in std::mem::take(&mut self.changed) {
@@ -324,12 +340,12 @@ impl Lanes {
         (written, deleted)
     }
 
-    /// The rows of these lanes may not have been saved after all.
+    /// Marks these lanes as changed again, after a save that may not have taken effect.
     pub fn keep_changed(&mut self, ids: impl Iterator<Item = LaneId>) {
         self.changed.extend(ids);
     }
 
-    /// Has the next save put right whatever differs from these stored rows.
+    /// Marks as changed exactly the lanes that differ from the `stored` rows, so that the next save corrects those.
     pub fn compare_with(&mut self, stored: Vec<LaggingLane>) {
         self.changed = self.lanes.iter().filter(|(_, lane)| lane.lag.is_some()).map(|(id, _)| id.clone()).collect();
         for row in stored {

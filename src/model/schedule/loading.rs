@@ -1,19 +1,20 @@
-//! Takes the stored state in.
+//! Builds a schedule from the stored state, and merges later changes to that state.
 //!
-//! Within an epoch the schedule knows best what is done. So when a save finds the stored version changed,
-//! the schedule takes in what an operator did, and saves again. That also makes up for saves that the
-//! database lost in a crash. In a new epoch an operator has moved the cursor, and the stored state stands.
+//! Within one epoch, the schedule knows better than the database what is done. So when a save finds that the stored
+//! version has changed, the schedule merges what the operator did and saves again. That also repairs saves that the
+//! database lost in a crash. A new epoch means that an operator has moved the cursor, and then the stored state
+//! replaces the schedule's.
 
 use super::Schedule;
 use super::batching::Batching;
-use super::brake::Brake;
-use super::erasure::Erasures;
-use super::failing::Failing;
+use super::breaker::CircuitBreaker;
+use super::erasure_state::ErasureState;
+use super::failure_state::FailureState;
 use super::lane::{Lag, Lane, Retrying};
-use super::lanes::{Lanes, Limits};
+use super::lanes::{LaneLimits, Lanes};
 use super::step::{Loaded, Permit, Step, Stored};
-use super::storage::{Storage, UnderWay};
-use super::tenancy::Tenancy;
+use super::storage::{PendingIo, Storage};
+use super::tenant_limits::TenantLimits;
 use crate::model::attempt::ErrorCode;
 use crate::model::names::Sequence;
 use crate::model::order::Order;
@@ -22,11 +23,11 @@ use crate::model::time::{Moment, Period, Timestamp};
 
 impl Schedule {
     pub fn new(loaded: Loaded, now: Moment) -> Self {
-        Self::with_limits(loaded, Limits::default(), now)
+        Self::with_limits(loaded, LaneLimits::default(), now)
     }
 
-    pub(super) fn with_limits(Loaded { stored, subscription }: Loaded, limits: Limits, now: Moment) -> Self {
-        // The owner before this one may have just sent a request.
+    pub(super) fn with_limits(Loaded { stored, subscription }: Loaded, limits: LaneLimits, now: Moment) -> Self {
+        // The previous owner may have just sent a request, which counts toward `rateLimit`.
         let since_success = stored.progress.last_success_at.map(|at| now.wall.since(at));
         let mut schedule = Self {
             subscription,
@@ -37,26 +38,27 @@ impl Schedule {
             turn: Default::default(),
             commands: Default::default(),
             slots: Default::default(),
-            brake: Default::default(),
+            breaker: Default::default(),
             batching: Default::default(),
-            failing: Default::default(),
+            failure_state: Default::default(),
             storage: Storage::new(&stored, now),
-            erasures: Erasures::since(stored.last_erasure),
+            erasures: ErasureState::since(stored.last_erasure),
             replay: stored.replay,
-            tenancy: Tenancy::of(stored.parked_of_tenant),
+            tenant_limits: TenantLimits::of(stored.parked_of_tenant),
             permit: Permit::Send,
             last_sent_at: since_success.and_then(|time| now.steady.checked_sub(time)),
-            hand_overs: 0,
-            wake_round: 0,
+            response_generation: 0,
+            wake_generation: 0,
             wake_at: None,
         };
         schedule.commands.changed(stored.has_commands);
         if stored.last_erasure > 0 {
-            // An eraser may be waiting to hear that the owner knows.
+            // An erasing call may be waiting for a save that shows that the owner has seen the erasure.
             schedule.storage.save_soon();
         }
         schedule.restore(stored, now);
-        // A restart with other settings often fixes these. An early try must use up no retry.
+        // A restart with new settings often fixes these failures, so retry at once. An early try must not use up a
+        // retry, and TLS failures count toward `retry.limit`.
         schedule.retry_now_after(&[ErrorCode::Blocked, ErrorCode::Secret], now);
         if schedule.subscription.rules.policy.retry.limit.is_none() {
             schedule.retry_now_after(&[ErrorCode::Tls], now);
@@ -64,28 +66,29 @@ impl Schedule {
         schedule
     }
 
-    /// Has the stored state read again before anything more is sent.
+    /// Makes the schedule load the stored state again before it sends anything more.
     pub fn reload(&mut self) {
         self.storage.must_load = true;
     }
 
     pub(super) fn load(&mut self) -> Option<Step> {
         let storage = &mut self.storage;
-        (storage.must_load && storage.under_way.is_none()).then(|| {
-            (storage.must_load, storage.under_way) = (false, Some(UnderWay::Load));
+        (storage.must_load && storage.pending.is_none()).then(|| {
+            (storage.must_load, storage.pending) = (false, Some(PendingIo::Load));
             Step::Load(storage.version)
         })
     }
 
+    /// Handles the result of a [`Step::Load`].
     pub fn loaded(&mut self, Loaded { stored, subscription }: Loaded, now: Moment) {
-        self.storage.take_in(&stored, now);
+        self.storage.apply_load(&stored, now);
         self.note_erasure(stored.last_erasure);
         self.replay = stored.replay;
         let unsaved_parks = self.storage.unsaved.iter().filter(|record| record.parks).map(|_| 1).sum::<u32>();
-        self.tenancy.parked = stored.parked_of_tenant.map(|parked| parked + unsaved_parks);
+        self.tenant_limits.parked = stored.parked_of_tenant.map(|parked| parked + unsaved_parks);
         let earlier = std::mem::replace(&mut self.subscription, subscription);
-        if self.subscription.disowns_answers_of(&earlier) {
-            self.hand_overs += 1;
+        if self.subscription.must_discard_responses_of(&earlier) {
+            self.response_generation += 1;
             self.storage.unsaved.iter_mut().for_each(|record| record.attempt.outcome.response.clear());
         }
         if self.subscription.rules.filter != earlier.rules.filter {
@@ -107,15 +110,15 @@ impl Schedule {
         }
     }
 
-    /// Takes in what an operator did: a pause, a resume, or the skip of a stuck event.
+    /// Applies what an operator did within the epoch: a pause, a resume, or the skip of a stuck event.
     fn merge(&mut self, Stored { progress, lagging, .. }: Stored) {
         let known = &self.storage.progress;
         let was_resumed = (known.failing_since.is_some() && progress.failing_since.is_none())
             || (known.unsuccessful_since.is_some() && progress.unsuccessful_since.is_none());
         if was_resumed {
-            self.failing.resume();
+            self.failure_state.resume();
             self.lanes.forget_failures();
-            self.brake = Brake::default();
+            self.breaker = CircuitBreaker::default();
         }
         let is_disabling = self.storage.unsaved.iter().any(|record| record.disables && !record.is_recorded);
         self.hold = if is_disabling { Some(Hold::Disabled) } else { progress.hold };
@@ -129,16 +132,17 @@ impl Schedule {
         self.storage.save_soon();
     }
 
-    /// The event that a lane is stuck on was skipped or erased.
+    /// Frees a lane whose stuck event was skipped or erased.
     pub(super) fn give_up_stuck(&mut self, id: &LaneId, sequence: Sequence) {
         self.lanes.finish(id, sequence);
-        self.failing.excuse();
+        self.failure_state.clear_unresolved();
         if self.lanes.iter().all(|(_, lane)| lane.retrying.is_none()) {
-            self.brake = Brake::default();
+            self.breaker = CircuitBreaker::default();
         }
     }
 
-    /// Starts from the stored state. The outcomes of requests that are under way go to the history alone.
+    /// Replaces the schedule's state by the stored one. The outcomes of requests in flight are then only added to the
+    /// history.
     fn restore(&mut self, Stored { progress, position, lagging, .. }: Stored, now: Moment) {
         // A time that was stored under a wrong clock must not make a wait longer than the policy allows.
         let longest = self.subscription.rules.policy.retry.max.0;
@@ -146,7 +150,7 @@ impl Schedule {
         let retrying = |stuck: Stuck| {
             let due = bounded(stuck.next_attempt_at);
             let stuck = Stuck { since: stuck.since.min(now.wall), next_attempt_at: due.map(|due| due.wall), ..stuck };
-            Retrying { stuck, due: due.unwrap_or(now).steady, run: Some(0) }
+            Retrying { stuck, due: due.unwrap_or(now).steady, failure_run: Some(0) }
         };
         let Progress { cursor, hold, tries, strikes, next_attempt_at, .. } = progress;
         let frontier = position.window.as_ref().map_or(cursor, |window| window.frontier);
@@ -157,12 +161,14 @@ impl Schedule {
 
         self.scan.restart_at(frontier);
         self.lanes = Lanes::restore(position, self.lanes.limits);
-        (self.hold, self.brake, self.batching) = (hold, Brake::default(), Batching::default());
-        self.failing = Failing::restore(&progress, lagging.iter().any(|lane| lane.stuck.is_some()), now.wall);
+        (self.hold, self.breaker, self.batching) = (hold, CircuitBreaker::default(), Batching::default());
+        self.failure_state =
+            FailureState::restore(&progress, lagging.iter().any(|lane| lane.stuck.is_some()), now.wall);
         if self.lanes.order != Order::Feed {
-            self.brake = Brake::restore(strikes, tries, bounded(next_attempt_at));
+            self.breaker = CircuitBreaker::restore(strikes, tries, bounded(next_attempt_at));
         } else if let (1.., Some(failure), Some(since)) = (tries, progress.failure, progress.failing_since) {
-            self.lanes.stick(&LaneId::default(), retrying(Stuck { tries, strikes, failure, since, next_attempt_at }));
+            self.lanes
+                .mark_stuck(&LaneId::default(), retrying(Stuck { tries, strikes, failure, since, next_attempt_at }));
         }
         for row in lagging {
             let lag = Lag { read_through: row.cursor.max(cursor), last_passed: row.id.event.unwrap_or(frontier) };
@@ -171,10 +177,10 @@ impl Schedule {
         }
         self.enqueue_all();
         self.erasures.must_check |= self.erasures.last > 0 && !self.lanes.is_empty();
-        self.slots.outdated = self.slots.flights;
+        self.slots.outdated = self.slots.in_flight;
         self.storage.unsaved.iter_mut().for_each(|record| (record.parks, record.disables) = (false, false));
         if let Some(attempt) = self.storage.unsaved.last().map(|record| record.attempt.clone()) {
-            self.pass_rest_of_batch(&attempt);
+            self.finish_rest_of_batch(&attempt);
         }
     }
 }

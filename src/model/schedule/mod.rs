@@ -1,111 +1,137 @@
-//! Decides what a subscription does next, in every order. It does no I/O and reads no clock: its actor
-//! asks for the [`Step`]s, carries them out, and reports back.
+//! Decides what one subscription does next, whatever its `order`. A [`Schedule`] does no I/O and reads no clock: its
+//! actor calls [`Schedule::next`], carries out the [`Step`] that it gets, and reports the result.
 //!
-//! A scan runs through the feed and deals the events out to lanes: one lane for the `feed` order, one for
-//! each key, or one for each event. A lane has one request out at a time. A request keeps its lane and
-//! its slot until its outcome is saved, so a crash repeats only what was in flight.
+//! # Terms
+//!
+//! - The **feed** is a repository's events by sequence, and its **head** is the last sequence.
+//! - An event is **done** once it is delivered, parked, or rejected by the filter. The **cursor** is the sequence up to
+//!   which every event is done.
+//! - A **lane** is a series of events that are sent one at a time, in order. The order `feed` has a single lane, `key`
+//!   has one for each key, and `none` has one for each event.
+//! - The **scan** reads through the feed and puts each event into its lane. The **frontier** is the last sequence that
+//!   it has reached, so cursor ≤ frontier ≤ head.
+//! - A lane is **stuck** while its first event has failed and waits for a retry.
+//! - A lane is **lagging** when it is stuck or has more events than its queue may hold. It then has a stored row with a
+//!   cursor of its own, and it reads its events from the database later.
+//! - An event is **open** if it is at or below the frontier, is not done, and is in a lane that is not lagging. The
+//!   **window** is the stored frontier with the open events. The orders `key` and `none` need it, since their events
+//!   finish out of order.
+//! - A **slot** is the right to have one request in flight. There are `concurrency` of them.
+//! - A **command** is a test, a resend or a retry of parked events that someone has asked for.
+//!
+//! A request keeps its lane and its slot until its outcome is saved, so a crash repeats only what was in flight.
+//!
+//! # Files
+//!
+//! `step` is the interface to the actor. An event passes through `reading`, `sending`, `outcomes` and `saving`.
+//! `loading`, `erasure` and `run_command` handle what operators do. Those seven add methods to [`Schedule`], and the
+//! other files each hold a part of its state.
 
 mod batching;
-mod brake;
+mod breaker;
 mod commands;
 mod erasure;
-mod failing;
+mod erasure_state;
+mod failure_state;
 mod lane;
 mod lanes;
 mod loading;
-mod lookahead;
 mod outcomes;
+mod reading;
 mod run_command;
 mod saving;
+mod scan;
 mod sending;
 #[cfg(test)]
 mod simulation;
 mod step;
 mod storage;
-mod tenancy;
+mod tenant_limits;
 mod turns;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use self::batching::Batching;
-use self::brake::Brake;
+use self::breaker::CircuitBreaker;
 pub use self::commands::CommandEvents;
 use self::commands::Commands;
-use self::erasure::Erasures;
-use self::failing::Failing;
+use self::erasure_state::ErasureState;
+use self::failure_state::FailureState;
 use self::lanes::Lanes;
-use self::lookahead::Lookahead;
+use self::scan::Scan;
 pub use self::step::{
     ErasureCheck, ErasureFindings, Flight, LaneRead, Loaded, Permit, Record, Save, SendReason, Step, Stored, Version,
 };
 use self::storage::Storage;
-use self::tenancy::Tenancy;
+use self::tenant_limits::TenantLimits;
 use self::turns::{Queues, Turn};
 use super::order::Order;
 use super::progress::{Hold, Replay};
 use super::subscription::Subscription;
 use super::time::Moment;
 
-/// After a longer wait for a timer or a permit, the stored state is read again: a pause or an edit that was
-/// acknowledged meanwhile must hold for the next request.
-const FRESH_FOR: Duration = Duration::from_millis(25);
+/// After waiting for a timer or a permit, the schedule reloads a stored state that is older than this. A pause or an
+/// edit that was acknowledged during the wait must apply to the next request.
+const MAX_STALENESS: Duration = Duration::from_millis(25);
 
+/// The delivery state of one subscription.
 pub struct Schedule {
     subscription: Arc<Subscription>,
     hold: Option<Hold>,
-    scan: Lookahead,
+    scan: Scan,
     lanes: Lanes,
     queues: Queues,
     turn: Turn,
     commands: Commands,
     slots: Slots,
-    brake: Brake,
+    breaker: CircuitBreaker,
     batching: Batching,
-    failing: Failing,
+    failure_state: FailureState,
     storage: Storage,
-    erasures: Erasures,
+    erasures: ErasureState,
     replay: Replay,
-    tenancy: Tenancy,
-    /// The one that [`Self::next`] was last called with.
+    tenant_limits: TenantLimits,
+    /// The permit that [`Self::next`] was last called with.
     permit: Permit,
-    /// When the last request began, as far as `rateLimit` is concerned.
+    /// When the last request began, for the spacing that `rateLimit` requires.
     last_sent_at: Option<Instant>,
-    /// Rises each time that the waits for a retry are ended.
-    wake_round: u32,
-    /// Rises when the answers to earlier requests must no longer be stored.
-    hand_overs: u32,
-    /// The earliest time that some work was found to wait for.
+    /// Incremented each time that all waits for a retry are ended early.
+    wake_generation: u32,
+    /// Incremented when the response bodies of requests in flight must no longer be stored, as after a hand-over to
+    /// tenants.
+    response_generation: u32,
+    /// The earliest time that any work waits for, collected during one call of [`Self::next`].
     wake_at: Option<Instant>,
 }
 
-/// What is under way.
+/// Counts the requests and reads in progress.
 #[derive(Default)]
 struct Slots {
     /// Requests whose outcome is not saved yet.
-    flights: u32,
-    /// Those of them that retry a stuck lane.
+    in_flight: u32,
+    /// The requests in flight that retry a stuck lane.
     retries: u32,
-    /// Those of them from before an operator moved the cursor. Nothing is sent beside them.
+    /// The requests in flight that began before an operator moved the cursor. Nothing is sent until they end.
     outdated: u32,
-    /// Those of them that no other may begin beside.
-    alone: u32,
+    /// The requests in flight that belong to a serial replay. Nothing is sent until they end.
+    exclusive: u32,
     lane_reads: u32,
     is_reading_open: bool,
 }
 
 impl Schedule {
-    /// The next thing to do. Call it until it says to wait or to stop, and again after each answer.
+    /// Returns the next step. Call it until it returns `Wait` or `Stop`, and again after reporting each result.
     pub fn next(&mut self, now: Moment, permit: Permit) -> Step {
         let was_held_back = std::mem::replace(&mut self.permit, permit) == Permit::Wait && permit > Permit::Wait;
         let has_waited = self.wake_at.take().is_some_and(|at| at <= now.steady) || was_held_back;
-        if has_waited && !self.storage.was_seen_within(FRESH_FOR, now) {
+        if has_waited && !self.storage.was_seen_within(MAX_STALENESS, now) {
             self.reload();
         }
-        if permit == Permit::Stop && self.slots.flights == 0 {
+        if permit == Permit::Stop && self.slots.in_flight == 0 {
             return Step::Stop;
         }
-        // An outcome is saved before anything else, and a change is read before anything is sent.
+        // Loads and saves come first, so that nothing is sent before a change is read or an outcome is being saved.
         if let Some(step) = self.load().or_else(|| self.save_outcomes()) {
             return step;
         }
@@ -115,28 +141,28 @@ impl Schedule {
         if !self.erasures.are_settled() {
             return self.check_for_erased().unwrap_or(Step::Wait(None));
         }
-        self.follow_order();
+        self.apply_order_change();
         if permit > Permit::Wait
-            && let Some(step) = self.use_a_slot(now)
+            && let Some(step) = self.fill_slot(now)
         {
             return step;
         }
         self.read_ahead(now).or_else(|| self.save_position()).unwrap_or(Step::Wait(self.wake_at))
     }
 
-    /// Gives a free slot to the first kind of work that has a use for it, beginning where the last left off.
-    fn use_a_slot(&mut self, now: Moment) -> Option<Step> {
-        let taken = self.slots.flights + u32::from(self.commands.holds_a_slot());
-        let is_blocked = self.slots.outdated > 0 || self.slots.alone > 0 || (self.is_sparing() && taken > 0);
-        let earliest = self.next_rate_slot().max(self.tenancy.all_waits_until(now.steady));
+    /// Offers a free slot to each kind of work in round-robin order, and returns the step of the first that can use it.
+    fn fill_slot(&mut self, now: Moment) -> Option<Step> {
+        let taken = self.slots.in_flight + u32::from(self.commands.holds_a_slot());
+        let is_blocked = self.slots.outdated > 0 || self.slots.exclusive > 0 || (self.is_throttled() && taken > 0);
+        let earliest = self.next_rate_slot().max(self.tenant_limits.all_wait_until(now.steady));
         if taken >= self.concurrency() || is_blocked || self.must_wait(earliest, now) {
             return None;
         }
         let may_deliver = self.hold.is_none()
-            && taken < self.brake.slots(self.concurrency())
-            && !self.must_wait(self.brake.until.map(|until| until.steady), now);
-        if self.brake.is_down(self.concurrency()) || self.brake.slots(self.concurrency()) < self.concurrency() {
-            // An event that has not failed yet is the least likely to bring the next pause on.
+            && taken < self.breaker.slots(self.concurrency())
+            && !self.must_wait(self.breaker.paused_until.map(|until| until.steady), now);
+        if self.breaker.is_down(self.concurrency()) || self.breaker.slots(self.concurrency()) < self.concurrency() {
+            // Prefer an event that has not failed yet, since it is the least likely to trip the breaker again.
             self.turn = Turn::Live;
         }
         (0..Turn::COUNT).find_map(|_| {
@@ -149,18 +175,18 @@ impl Schedule {
         })
     }
 
-    /// Leaving `feed` needs only the request that is out to end. Any other change of order waits until
-    /// all that the scan has reached is done, and the scan stands still meanwhile.
-    fn follow_order(&mut self) {
+    /// Switches to an edited `order` as soon as that is safe. Leaving `feed` only needs the request in flight to end.
+    /// Any other change waits until every event up to the frontier is done, and the scan stops meanwhile.
+    fn apply_order_change(&mut self) {
         let wanted = self.subscription.rules.pace.order;
-        if wanted != self.lanes.order && self.slots.flights == 0 {
+        if wanted != self.lanes.order && self.slots.in_flight == 0 {
             if self.lanes.order == Order::Feed {
                 self.scan.restart_at(self.lanes.cursor(self.scan.frontier()));
             } else if !self.lanes.is_empty() {
                 return;
             }
             self.lanes.begin_order(wanted);
-            (self.queues, self.brake) = Default::default();
+            (self.queues, self.breaker) = Default::default();
             self.storage.save_soon();
         }
     }
@@ -169,34 +195,35 @@ impl Schedule {
         &self.subscription
     }
 
-    /// Whether no request is out, unsaved, or waiting for a load.
+    /// Whether no request is in flight or unsaved, and no load is due or running.
     pub fn is_at_rest(&self) -> bool {
-        self.slots.flights == 0 && self.storage.is_current()
+        self.slots.in_flight == 0 && self.storage.is_current()
     }
 
-    /// Gives back the room of collections that have emptied.
+    /// Frees the spare capacity of the schedule's collections.
     pub fn shrink(&mut self) {
         self.lanes.shrink();
         self.scan.shrink();
         self.queues.live.shrink_to_fit();
-        self.queues.behind.shrink_to_fit();
+        self.queues.catch_up.shrink_to_fit();
     }
 
     pub fn is_loading(&self) -> bool {
         !self.storage.is_current()
     }
 
-    /// Whether more events are known to wait behind those that are out.
+    /// Whether the subscription is not held, and the feed is known to have events past the frontier.
     pub fn has_more_to_send(&self) -> bool {
         self.hold.is_none() && self.scan.frontier() < self.scan.head()
     }
 
-    /// It has been told of every change to its subscription up to this count.
+    /// Notes that every change to this subscription up to `change_count` has been reported through [`Self::reload`].
     pub fn has_heard_of(&mut self, change_count: i64) {
         self.storage.change_count = self.storage.change_count.max(change_count);
     }
 
-    fn is_sparing(&self) -> bool {
+    /// Whether the permit is less than [`Permit::Send`], so that requests and reads must be few and small.
+    fn is_throttled(&self) -> bool {
         self.permit < Permit::Send
     }
 
@@ -208,7 +235,7 @@ impl Schedule {
         Some(self.last_sent_at? + self.subscription.rules.rate_limit()?.interval())
     }
 
-    /// Whether `until` lies ahead. If so, [`Self::next`] asks to be called again by then.
+    /// Returns whether `until` is in the future. If so, [`Self::next`] asks to be called again by then.
     fn must_wait(&mut self, until: Option<Instant>, now: Moment) -> bool {
         let ahead = until.filter(|until| *until > now.steady);
         self.wake_at = self.wake_at.into_iter().chain(ahead).min();

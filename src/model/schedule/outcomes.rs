@@ -1,10 +1,10 @@
-//! What follows from an attempt.
+//! Applies the outcome of an attempt: finishes, retries or parks its event, or disables the subscription.
 
 use std::time::Duration;
 
 use super::Schedule;
-use super::batching::Sent;
-use super::brake::Failed;
+use super::batching::SentBatch;
+use super::breaker::FailedRequest;
 use super::lane::{Lane, Retrying};
 use super::step::{Flight, Record, SendReason};
 use crate::model::attempt::{Attempt, Blame, ErrorCode, Failure};
@@ -14,9 +14,10 @@ use crate::model::subscription::Format;
 use crate::model::time::{Moment, Timestamp};
 
 impl Schedule {
-    /// `jitter` is from 0 to 1.
+    /// Handles the result of a [`super::Step::Send`], and queues it for the next save. `jitter` is a random number from
+    /// 0 to 1.
     pub fn attempt_ended(&mut self, flight: Flight, mut attempt: Attempt, now: Moment, jitter: f64) {
-        if flight.hand_overs != self.hand_overs {
+        if flight.response_generation != self.response_generation {
             attempt.outcome.response.clear();
         }
         let (reason, failure) = (flight.reason, attempt.outcome.failure.clone());
@@ -32,37 +33,39 @@ impl Schedule {
             is_recorded: false,
         };
         if failure.is_some() {
-            self.tenancy.note_failure(now.steady);
+            self.tenant_limits.note_failure(now.steady);
         }
         match (reason, failure) {
             (SendReason::Command(command), _) if command.kind == CommandKind::Test => {}
             (SendReason::Command(command), _) => self.event_resent(command, &mut record, now, jitter),
-            // An operator has skipped its event or moved the cursor, and that stands.
-            _ if !self.is_still_wanted(&record) => self.pass_rest_of_batch(&record.attempt),
+            // While the request was in flight, an operator skipped its event or moved the cursor. Their change wins.
+            _ if !self.is_still_wanted(&record) => self.finish_rest_of_batch(&record.attempt),
             (_, None) => self.succeeded(&record, now),
             (_, Some(failure)) => self.failed(&mut record, failure, now, jitter),
         }
         if record.is_tried_again || self.commands.would_retry_any(&record.flight.sequences) {
             self.commands.forget_following();
         }
-        record.failures = self.failing.failures();
+        record.failures = self.failure_state.failures();
         self.storage.add(record);
     }
 
-    /// The request could not be made, for a reason of ours. It is tried again, and counts for nothing.
+    /// Handles a request that could not be made because of a fault on our side. It is not recorded, uses up no retry,
+    /// and is sent again.
     pub fn attempt_abandoned(&mut self, flight: Flight) {
         self.commands.forget_following();
-        self.land(flight);
+        self.release_slot(flight);
         self.reload();
     }
 
+    /// Whether the attempt's event is still the first of its lane, and the cursor has not been moved.
     fn is_still_wanted(&self, Record { flight, attempt, .. }: &Record) -> bool {
         let first = self.lanes.get(&flight.lane).and_then(|lane| lane.queue.front());
         flight.epoch == self.storage.version.epoch && first.is_some_and(|first| first.sequence == attempt.sequence)
     }
 
-    /// If the first event of a batch was skipped while the receiver accepted it, the others are done too.
-    pub(super) fn pass_rest_of_batch(&mut self, attempt: &Attempt) {
+    /// Marks the rest of a batch as done, if the receiver accepted it while an operator skipped its first event.
+    pub(super) fn finish_rest_of_batch(&mut self, attempt: &Attempt) {
         if attempt.succeeded()
             && (attempt.sequence..attempt.through()).contains(&self.scan.frontier())
             && self.lanes.is_empty()
@@ -73,18 +76,20 @@ impl Schedule {
 
     fn succeeded(&mut self, record: &Record, now: Moment) {
         self.lanes.finish(&record.flight.lane, record.attempt.sequence);
-        // The rest of a batch was taken from ahead of the scan.
+        // The other events of a batch lie past the frontier, so the scan must move over them.
         self.scan.advance_to(record.attempt.through());
         self.batching.accepted(&sent(record));
-        self.receiver_took_one(record, now);
+        self.note_success(record, now);
     }
 
-    fn receiver_took_one(&mut self, record: &Record, now: Moment) {
-        self.failing.succeeded(record.attempt.ended_at());
-        let (was_down, run) = (self.brake.is_down(self.concurrency()), self.brake.run);
-        self.brake.succeeded(record.flight.brake_round);
+    /// Ends the failing state and resets the breaker. After an outage, the lanes that failed during it are retried at
+    /// once.
+    fn note_success(&mut self, record: &Record, now: Moment) {
+        self.failure_state.succeeded(record.attempt.ended_at());
+        let (was_down, run) = (self.breaker.is_down(self.concurrency()), self.breaker.failure_run);
+        self.breaker.succeeded(record.flight.breaker_generation);
         if was_down {
-            self.end_waits_if(now, |retrying| retrying.run == Some(run));
+            self.end_waits_if(now, |retrying| retrying.failure_run == Some(run));
         }
     }
 
@@ -98,36 +103,49 @@ impl Schedule {
             record.next_attempt_at = until.map(|until| now.wall + (until - now.steady));
         }
         if !record.attempt.succeeded() {
-            return self.apply_brake(record, now, pause);
+            return self.report_to_breaker(record, now, pause);
         }
         self.commands.note_success(record.attempt.sequence);
-        // If the event was next in its lane, that need not send it again.
+        // If the event was also next in its lane, the lane need not send it again.
         let (Record { flight, attempt, .. }, is_feed) = (&*record, self.lanes.order == Order::Feed);
         let cursor = self.lanes.get(&flight.lane).and_then(Lane::cursor).or(is_feed.then(|| self.scan.frontier()));
         if flight.epoch == self.storage.version.epoch && cursor == Some(attempt.sequence.previous()) {
             self.lanes.finish(&flight.lane, attempt.sequence);
             self.scan.advance_to(attempt.sequence);
         }
-        self.receiver_took_one(record, now);
+        self.note_success(record, now);
     }
 
-    /// In the `feed` order, the pause of the one lane is already that of the whole subscription.
-    fn apply_brake(&mut self, Record { flight, attempt, .. }: &Record, now: Moment, pause: impl Fn(u32) -> Duration) {
+    /// Reports a failure to the circuit breaker. The `feed` order needs none, since pausing its one lane pauses the
+    /// whole subscription.
+    fn report_to_breaker(
+        &mut self,
+        Record { flight, attempt, .. }: &Record,
+        now: Moment,
+        pause: impl Fn(u32) -> Duration,
+    ) {
         if self.lanes.order != Order::Feed {
             let (blame, is_retry) = (attempt.outcome.blame(), flight.reason != SendReason::Live);
-            let failed =
-                Failed { lane: &flight.lane, round: flight.brake_round, blame, is_retry, head: self.scan.head() };
-            self.brake.failed(failed, self.concurrency(), now, pause);
+            let failed = FailedRequest {
+                lane: &flight.lane,
+                generation: flight.breaker_generation,
+                blame,
+                is_retry,
+                head: self.scan.head(),
+            };
+            self.breaker.failed(failed, self.concurrency(), now, pause);
         }
     }
 
-    /// `stuck_since` is when the attempt's event first failed.
+    /// Whether this failure disables the subscription, by a 410 or by `disableAfter`. `stuck_since` is when the
+    /// attempt's event first failed.
     fn must_disable(&mut self, attempt: &Attempt, stuck_since: Timestamp) -> bool {
         let (rules, outcome) = (&self.subscription.rules, &attempt.outcome);
-        // An event that the receiver refuses while it takes others is no reason to stop those.
-        let is_the_event_s_fault = self.lanes.order != Order::Feed
-            && (outcome.blame() == Blame::Event || self.failing.last_success_at.is_some_and(|at| at > stuck_since));
-        let unsuccessful_for = (!is_the_event_s_fault).then(|| self.failing.unsuccessful_for(attempt.ended_at()));
+        // One event that fails while the receiver accepts others is no reason to stop those others.
+        let is_event_to_blame = self.lanes.order != Order::Feed
+            && (outcome.blame() == Blame::Event
+                || self.failure_state.last_success_at.is_some_and(|at| at > stuck_since));
+        let unsuccessful_for = (!is_event_to_blame).then(|| self.failure_state.unsuccessful_for(attempt.ended_at()));
         (rules.format == Format::Standard && outcome.status == Some(410))
             || unsuccessful_for.zip(rules.policy.disable_after).is_some_and(|(time, limit)| time >= limit.0)
     }
@@ -140,54 +158,60 @@ impl Schedule {
         let is_over_the_limit =
             |count| !failure.code.is_local() && policy.retry.limit.is_some_and(|limit| count > limit);
 
-        self.failing.failed(&failure, attempt.ended_at());
-        self.apply_brake(record, now, pause);
+        self.failure_state.failed(&failure, attempt.ended_at());
+        self.report_to_breaker(record, now, pause);
         let earlier = self.lanes.get(&flight.lane).and_then(Lane::stuck);
         let (tries, strikes, since) = earlier.map_or((0, 0, attempt.ended_at()), |it| (it.tries, it.strikes, it.since));
         let (tries, must_disable) = (tries.saturating_add(1), self.must_disable(attempt, since));
-        // Only an event that was sent alone can be blamed, and only for what was tried on the receiver.
+        // A failure counts toward `retry.limit` only if the event was sent alone, and the cause is not our own
+        // configuration.
         let strikes = strikes.saturating_add(u32::from(sent.events == 1 && !failure.code.is_local()));
         if !must_disable && self.batching.failed(&sent, outcome, is_over_the_limit(tries), now.steady) {
             return;
         }
         if !must_disable && is_over_the_limit(strikes) {
-            if self.tenancy.try_park() {
+            if self.tenant_limits.try_park() {
                 self.lanes.finish(&flight.lane, attempt.sequence);
                 record.parks = true;
                 return;
             }
-            // Some may have been delivered or discarded since they were counted.
+            // The tenant is at its limit of parked events. Reload the count, since some may have been delivered or
+            // discarded.
             self.storage.must_load = true;
         }
-        // If the waits were ended while the request was out, it failed under what has since been fixed.
-        let due = Some(now + pause(tries)).filter(|_| !must_disable && flight.wake_round == self.wake_round);
-        if flight.wake_round != self.wake_round && blame != Blame::Overload {
-            self.brake.until = None;
+        // If the waits were ended while the request was in flight, its failure may have been fixed since. Retry it at
+        // once.
+        let due = Some(now + pause(tries)).filter(|_| !must_disable && flight.wake_generation == self.wake_generation);
+        if flight.wake_generation != self.wake_generation && blame != Blame::Overload {
+            self.breaker.paused_until = None;
         }
         let stuck = Stuck { tries, strikes, failure, since, next_attempt_at: due.map(|due| due.wall) };
-        let retrying =
-            Retrying { stuck, due: due.unwrap_or(now).steady, run: (blame != Blame::Event).then_some(self.brake.run) };
-        self.lanes.stick(&flight.lane, retrying);
+        let retrying = Retrying {
+            stuck,
+            due: due.unwrap_or(now).steady,
+            failure_run: (blame != Blame::Event).then_some(self.breaker.failure_run),
+        };
+        self.lanes.mark_stuck(&flight.lane, retrying);
         record.next_attempt_at = due.map(|due| due.wall);
         record.disables = must_disable && self.hold.replace(Hold::Disabled) != Some(Hold::Disabled);
     }
 
-    /// Ends the waits that follow these kinds of failure, because their cause may be gone.
+    /// Retries at once whatever waits after a failure with one of these codes, because the cause may be gone.
     pub fn retry_now_after(&mut self, codes: &[ErrorCode], now: Moment) {
         if self.has_failed_with(codes) {
-            self.brake.until = None;
+            self.breaker.paused_until = None;
         }
         self.end_waits_if(now, |retrying| codes.contains(&retrying.stuck.failure.code));
     }
 
-    /// Whether the failure that the subscription shows is of one of these kinds.
+    /// Whether the subscription's stored failure has one of these codes.
     pub fn has_failed_with(&self, codes: &[ErrorCode]) -> bool {
         self.storage.progress.failure.as_ref().is_some_and(|failure| codes.contains(&failure.code))
     }
 
     pub(super) fn end_all_waits(&mut self, now: Moment) {
-        self.wake_round = self.wake_round.wrapping_add(1);
-        self.brake.until = None;
+        self.wake_generation = self.wake_generation.wrapping_add(1);
+        self.breaker.paused_until = None;
         self.commands.end_pause();
         self.end_waits_if(now, |_| true);
     }
@@ -198,6 +222,6 @@ impl Schedule {
     }
 }
 
-fn sent(Record { flight, attempt, .. }: &Record) -> Sent {
-    Sent { through: attempt.through(), events: flight.sequences.len(), bytes: flight.bytes }
+fn sent(Record { flight, attempt, .. }: &Record) -> SentBatch {
+    SentBatch { through: attempt.through(), events: flight.sequences.len(), bytes: flight.bytes }
 }

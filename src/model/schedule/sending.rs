@@ -1,4 +1,4 @@
-//! Finds the next events to send, and asks for those that are not in memory.
+//! Chooses the lane and the events for the next request, and keeps count of the slots.
 
 use std::time::Duration;
 
@@ -9,43 +9,40 @@ use super::step::{Flight, LaneRead, SendReason, Step};
 use super::turns::{Queues, Turn};
 use crate::model::attempt::Trigger;
 use crate::model::event::Event;
-use crate::model::names::Sequence;
 use crate::model::order::Order;
-use crate::model::page::NextPage;
 use crate::model::progress::{CommandKind, LaneId};
 use crate::model::time::Moment;
 
-/// As many as a worker has connections for.
+/// The most lane reads at once. A worker's pool has no more connections than this.
 const MAX_LANE_READS: u32 = 3;
-/// A subscription that will send nothing for this long keeps no events in memory.
-const LONG_WAIT: Duration = Duration::from_secs(1);
-/// A request that is no later than this keeps its place in the spacing, since timers are coarse.
+/// Timers are coarse, so a request that is at most this late counts as on time when the next one is spaced by
+/// `rateLimit`.
 const RATE_SLACK: Duration = Duration::from_millis(5);
-const READ_AHEAD_BYTES: usize = 512 << 10;
-const SPARING_BATCH_BYTES: usize = 64 << 10;
+const THROTTLED_BATCH_BYTES: usize = 64 << 10;
 
 impl Schedule {
-    /// Sends or reads for the first lane whose turn it is.
+    /// Takes the next lane from the queue of `turn`, and sends its first event. If that is not in memory, it returns a
+    /// read instead.
     pub(super) fn deliver(&mut self, turn: Turn, now: Moment) -> Option<Step> {
-        if !self.lanes.unread().is_empty() {
+        if !self.lanes.unloaded_open().is_empty() {
             let is_asked = std::mem::replace(&mut self.slots.is_reading_open, true);
-            return (!is_asked).then(|| Step::ReadOpen(self.lanes.unread().to_vec()));
+            return (!is_asked).then(|| Step::ReadOpen(self.lanes.unloaded_open().to_vec()));
         }
         loop {
             let id = self.next_lane(turn, now)?;
-            self.pass_unwanted(&id);
+            self.finish_unwanted(&id);
             let lane = self.lanes.get(&id)?;
             match (lane.queue.is_empty(), lane.lag) {
                 (false, _) => return self.send_next(id, now),
                 (true, Some(lag)) if self.slots.lane_reads < MAX_LANE_READS => {
-                    let most = if lane.retrying.is_some() || self.is_sparing() { 1 } else { self.lanes.depth() };
+                    let most = if lane.retrying.is_some() || self.is_throttled() { 1 } else { self.lanes.depth() };
                     self.slots.lane_reads += 1;
                     self.lanes.set_activity(&id, Activity::Reading);
                     let read = LaneRead { lane: id, after: lag.read_through, through: lag.last_passed, most };
                     return Some(Step::ReadLane(read));
                 }
                 _ if lane.is_finished() => self.lanes.set_activity(&id, Activity::Idle),
-                // It waits for a free read, or in the `feed` order for a page.
+                // The lane waits until another lane's read ends or, in the `feed` order, until a page arrives.
                 (true, _) => {
                     self.enqueue(id);
                     return None;
@@ -55,14 +52,14 @@ impl Schedule {
     }
 
     fn next_lane(&mut self, turn: Turn, now: Moment) -> Option<LaneId> {
-        // After a round of failures the scan goes as far as it can, to give the brake a choice.
-        if self.brake.is_in_doubt(self.concurrency()) {
+        // When an outage is suspected, scan as far as possible first, so that the breaker has many lanes to probe with.
+        if self.breaker.suspects_outage(self.concurrency()) {
             while self.scan_one() {}
-            if self.may_scan() && self.scan.is_behind() && !self.is_sparing() {
+            if self.may_scan() && self.scan.is_behind() && !self.is_throttled() {
                 return None;
             }
             if turn == Turn::Live {
-                return self.queues.live.remove(self.brake.pick(self.queues.live.len())?);
+                return self.queues.live.remove(self.breaker.pick_probe(self.queues.live.len())?);
             }
         }
         match turn {
@@ -70,10 +67,10 @@ impl Schedule {
                 while self.queues.live.is_empty() && self.scan_one() {}
                 self.queues.live.pop_front()
             }
-            Turn::CatchUp => self.queues.behind.pop_front(),
+            Turn::CatchUp => self.queues.catch_up.pop_front(),
             // Retries that hang until their deadline must leave slots for the healthy lanes.
             Turn::Retry if self.slots.retries < self.concurrency().div_ceil(2) => {
-                let due = Some(self.queues.retries.first()?.0).max(self.tenancy.retries_wait_until(now.steady));
+                let due = Some(self.queues.retries.first()?.0).max(self.tenant_limits.retries_wait_until(now.steady));
                 (!self.must_wait(due, now)).then(|| self.queues.retries.pop_first())?.map(|(_, id)| id)
             }
             Turn::Retry | Turn::Command => None,
@@ -88,7 +85,7 @@ impl Schedule {
         }
     }
 
-    /// Deals the scan's next event out, and returns whether it could.
+    /// Moves the scan's next event into its lane, and returns whether it could.
     fn scan_one(&mut self) -> bool {
         self.may_scan() && self.admit_next()
     }
@@ -102,8 +99,8 @@ impl Schedule {
         admitted.map(|new_lane| new_lane.map(|id| self.enqueue(id))).is_some()
     }
 
-    /// Finishes the lane's first events for as long as the filter does not want them.
-    fn pass_unwanted(&mut self, id: &LaneId) {
+    /// Marks the lane's first events as done for as long as the filter rejects them.
+    fn finish_unwanted(&mut self, id: &LaneId) {
         // The one lane of the `feed` order takes its events straight from the scan.
         if self.lanes.order == Order::Feed && self.lanes.get(id).is_some_and(|lane| lane.queue.is_empty()) {
             self.admit_next();
@@ -112,7 +109,7 @@ impl Schedule {
             && let Some(first) = lane.queue.front().filter(|first| !self.subscription.rules.filter.wants(first))
         {
             if lane.retrying.is_some() {
-                self.failing.excuse();
+                self.failure_state.clear_unresolved();
             }
             self.lanes.finish(id, first.sequence);
             self.storage.save_when_idle();
@@ -123,16 +120,19 @@ impl Schedule {
         let (rules, lane) = (&self.subscription.rules, self.lanes.get(&id)?);
         let first = lane.queue.front()?.clone();
         let reason = if lane.retrying.is_some() { SendReason::Retry } else { SendReason::Live };
-        // An event that has failed alone stays alone.
+        // An event that has failed when sent alone is retried alone.
         let may_batch = self.lanes.order == Order::Feed && lane.stuck().is_none_or(|stuck| stuck.strikes == 0);
         let Some(most) = rules.batch.filter(|_| may_batch) else {
             return Some(self.send(id, reason, first, Vec::new(), now));
         };
         let following = self.scan.events().filter(|event| rules.filter.wants(event));
-        let bytes = if self.is_sparing() { SPARING_BATCH_BYTES } else { MAX_BATCH_BYTES };
+        let bytes = if self.is_throttled() { THROTTLED_BATCH_BYTES } else { MAX_BATCH_BYTES };
         let (rest, has_room) = self.batching.pick(&first, following, (most as usize, bytes), now.steady);
         // A batch takes the events that are waiting already, and never waits for new ones.
-        if has_room && !self.is_sparing() && self.scan.is_behind() && !self.scan.has_enough(usize::MAX, MAX_BATCH_BYTES)
+        if has_room
+            && !self.is_throttled()
+            && self.scan.is_behind()
+            && !self.scan.has_enough(usize::MAX, MAX_BATCH_BYTES)
         {
             self.enqueue(id);
             return self.scan.request().map(Step::ReadFeed);
@@ -140,6 +140,7 @@ impl Schedule {
         Some(self.send(id, reason, first, rest, now))
     }
 
+    /// Takes a slot and the lane for a request, and returns its step.
     pub(super) fn send(
         &mut self,
         lane: LaneId,
@@ -149,7 +150,7 @@ impl Schedule {
         now: Moment,
     ) -> Step {
         self.lanes.set_activity(&lane, Activity::Sending);
-        self.slots.flights += 1;
+        self.slots.in_flight += 1;
         self.slots.retries += u32::from(reason == SendReason::Retry);
         let slot = self.next_rate_slot().filter(|slot| now.steady <= *slot + RATE_SLACK);
         self.last_sent_at = Some(slot.unwrap_or(now.steady));
@@ -160,34 +161,35 @@ impl Schedule {
             _ if first.sequence <= self.replay.through => Trigger::Replay,
             _ => Trigger::Live,
         };
-        // Retries are spaced by their pauses, and one that hangs must not hold up the live events.
-        let is_alone = (trigger, reason) == (Trigger::Replay, SendReason::Live) && self.replay.is_serial;
-        self.slots.alone += u32::from(is_alone);
+        // The retries of a serial replay are not exclusive: their pauses space them already, and one that hangs must
+        // not hold up the live events.
+        let is_exclusive = (trigger, reason) == (Trigger::Replay, SendReason::Live) && self.replay.is_serial;
+        self.slots.exclusive += u32::from(is_exclusive);
         let flight = Flight {
             reason,
             trigger,
-            is_alone,
+            is_exclusive,
             last_erasure: self.erasures.last,
             sequences: events.clone().map(|event| event.sequence).collect(),
             bytes: events.map(|event| event.content.weight()).sum(),
             lane,
             epoch: self.storage.version.epoch,
-            hand_overs: self.hand_overs,
-            wake_round: self.wake_round,
-            brake_round: self.brake.round,
+            response_generation: self.response_generation,
+            wake_generation: self.wake_generation,
+            breaker_generation: self.breaker.generation,
         };
         Step::Send { flight, first, rest }
     }
 
     /// Frees the slot and the lane of a request.
-    pub(super) fn land(&mut self, flight: Flight) {
-        self.slots.flights -= 1;
+    pub(super) fn release_slot(&mut self, flight: Flight) {
+        self.slots.in_flight -= 1;
         self.slots.retries -= u32::from(flight.reason == SendReason::Retry);
-        self.slots.alone -= u32::from(flight.is_alone);
+        self.slots.exclusive -= u32::from(flight.is_exclusive);
         self.erasures.must_check |= flight.last_erasure != self.erasures.last
             && self.lanes.get(&flight.lane).is_some_and(|lane| lane.retrying.is_some());
         if matches!(flight.reason, SendReason::Command(_)) {
-            self.commands.look_for_the_next();
+            self.commands.advance();
         }
         match flight.epoch == self.storage.version.epoch {
             true => self.enqueue(flight.lane),
@@ -195,7 +197,8 @@ impl Schedule {
         }
     }
 
-    /// Has a lane that is in no queue wait for its turn, or forgets it if it has nothing left.
+    /// Puts a lane into the queue that fits its state, or drops the lane if it is finished. It must not be in a queue
+    /// already.
     pub(super) fn enqueue(&mut self, id: LaneId) {
         match self.lanes.get(&id).filter(|lane| !lane.is_finished()) {
             Some(lane) => {
@@ -206,88 +209,12 @@ impl Schedule {
         }
     }
 
-    /// Builds the queues anew, oldest lane first, after a change to many lanes.
+    /// Rebuilds the queues, oldest lane first, after a change to many lanes.
     pub(super) fn enqueue_all(&mut self) {
         let waiting = self.lanes.iter().filter(|(_, lane)| matches!(lane.activity, Activity::Idle | Activity::Queued));
         let mut waiting = Vec::from_iter(waiting.map(|(id, lane)| (lane.cursor(), id.clone())));
         waiting.sort_unstable();
         self.queues = Queues::default();
         waiting.into_iter().for_each(|(_, id)| self.enqueue(id));
-    }
-
-    /// Keeps the scan supplied with pages, or frees the memory of a subscription that has a long wait ahead.
-    pub(super) fn read_ahead(&mut self, now: Moment) -> Option<Step> {
-        let is_feed = self.lanes.order == Order::Feed;
-        let resumes_at = match is_feed {
-            true => self.queues.retries.first().map(|(due, _)| *due),
-            false => self.brake.until.map(|until| until.steady),
-        };
-        if self.hold.is_some() || resumes_at.is_some_and(|at| at > now.steady + LONG_WAIT) {
-            // Behind a brake the scan is kept supplied, so that a new event can be the next to be tried.
-            let stops_reading = is_feed || self.hold.is_some();
-            if self.slots.flights == 0 {
-                self.release(stops_reading);
-            }
-            if stops_reading {
-                return None;
-            }
-        }
-        // One that waits for memory for its open events must hold none, or all could wait for each other.
-        if self.slots.is_reading_open || (self.is_sparing() && (self.slots.flights > 0 || self.lanes.is_full())) {
-            if self.slots.flights == 0 {
-                self.scan.restart_at(self.scan.frontier());
-            }
-            return None;
-        }
-        let (events, bytes) = match self.subscription.rules.batch {
-            _ if self.is_sparing() => (1, READ_AHEAD_BYTES),
-            Some(batch) => (batch, MAX_BATCH_BYTES),
-            None => (self.concurrency(), READ_AHEAD_BYTES),
-        };
-        (!self.scan.has_enough(events as usize, bytes)).then(|| self.scan.request())?.map(Step::ReadFeed)
-    }
-
-    fn release(&mut self, drops_pages: bool) {
-        let frontier = self.scan.frontier();
-        if drops_pages {
-            self.scan.restart_at(if self.lanes.order == Order::Feed { self.lanes.cursor(frontier) } else { frontier });
-        }
-        if self.lanes.holds_events() {
-            self.lanes.release();
-            self.enqueue_all();
-        }
-    }
-
-    /// `None` means that the feed has nothing more for now.
-    pub fn page_read(&mut self, next: Option<NextPage>) {
-        if next.as_ref().is_some_and(|next| next.change_count > self.storage.change_count) {
-            self.reload();
-        }
-        let next = next.filter(|next| next.last_erasure >= self.erasures.last);
-        self.scan.receive(next.map(|next| (next.page, next.head)));
-        self.brake.head_moved(self.scan.head());
-    }
-
-    pub fn open_read(&mut self, asked: &[Sequence], events: Vec<Event>) {
-        self.slots.is_reading_open = false;
-        if asked == self.lanes.unread() {
-            self.lanes.fill_open(events);
-            self.enqueue_all();
-        }
-    }
-
-    /// `events` are all that the lane has after `read.after`, up to `through`.
-    pub fn lane_read(&mut self, read: LaneRead, events: Vec<Event>, through: Sequence) {
-        self.slots.lane_reads -= 1;
-        if let Some(lane) = self.lanes.get(&read.lane).filter(|lane| lane.activity == Activity::Reading) {
-            // The event that it is stuck on has just been erased, and the next must not inherit its tries.
-            let stuck_on = lane.cursor().filter(|it| lane.retrying.is_some() && *it == read.after).map(Sequence::next);
-            if let Some(erased) = stuck_on.filter(|it| events.first().is_none_or(|first| first.sequence != *it)) {
-                self.give_up_stuck(&read.lane, erased);
-            }
-            self.lanes.fill(&read.lane, (read.after, through), events);
-            self.storage.save_when_idle();
-            self.enqueue(read.lane);
-        }
     }
 }

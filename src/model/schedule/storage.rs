@@ -1,4 +1,4 @@
-//! What a schedule knows of its stored state. One load or save is under way at a time.
+//! What a schedule knows about its stored state, and what it has yet to save. At most one load or save runs at a time.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,30 +10,32 @@ use crate::model::progress::Progress;
 use crate::model::time::Moment;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Urgency {
+pub enum SaveUrgency {
     None,
-    /// The next outcome takes the change along. With no request out, it is saved by itself.
+    /// The change is saved with the next outcome, or by itself if no request is in flight.
     WhenIdle,
     Soon,
 }
 
-pub enum UnderWay {
+pub enum PendingIo {
     Load,
     Save(Arc<Save>),
 }
 
 pub struct Storage {
     pub version: Version,
-    /// As last loaded or saved, and when that was.
+    /// The progress and the order as they were last loaded or saved, which was at `seen_at`.
     pub progress: Progress,
     pub order: Order,
     pub seen_at: Instant,
+    /// This field and the next two are described at [`Stored`].
     pub wakes: i64,
     pub last_parked: Sequence,
     pub change_count: i64,
     pub must_load: bool,
-    pub must_save: Urgency,
-    pub under_way: Option<UnderWay>,
+    pub must_save: SaveUrgency,
+    pub pending: Option<PendingIo>,
+    /// The outcomes for the next save, oldest first.
     pub unsaved: Vec<Record>,
     /// The progress of a save that may or may not have taken effect.
     pub unconfirmed: Option<Box<Progress>>,
@@ -50,8 +52,8 @@ impl Storage {
             last_parked: stored.last_parked,
             change_count: stored.change_count,
             must_load: false,
-            must_save: Urgency::None,
-            under_way: None,
+            must_save: SaveUrgency::None,
+            pending: None,
             unsaved: Vec::new(),
             unconfirmed: None,
         }
@@ -61,9 +63,9 @@ impl Storage {
         now.steady <= self.seen_at + time
     }
 
-    /// Whether no change is known to be missing.
+    /// Whether no load is due or running.
     pub fn is_current(&self) -> bool {
-        !self.must_load && !matches!(self.under_way, Some(UnderWay::Load))
+        !self.must_load && !matches!(self.pending, Some(PendingIo::Load))
     }
 
     pub fn add(&mut self, record: Record) {
@@ -74,22 +76,23 @@ impl Storage {
     }
 
     pub fn save_when_idle(&mut self) {
-        self.must_save = self.must_save.max(Urgency::WhenIdle);
+        self.must_save = self.must_save.max(SaveUrgency::WhenIdle);
     }
 
     pub fn save_soon(&mut self) {
-        self.must_save = Urgency::Soon;
+        self.must_save = SaveUrgency::Soon;
     }
 
-    pub fn take_in(&mut self, stored: &Stored, now: Moment) {
-        // An unconfirmed save that took effect has recorded its attempts, which were the first of these.
+    /// Ends a load, and works out from `stored` whether an unconfirmed save took effect.
+    pub fn apply_load(&mut self, stored: &Stored, now: Moment) {
+        // If the unconfirmed save took effect, it recorded the first `written` of the unsaved attempts.
         let written = usize::try_from(stored.version.writes - self.version.writes).unwrap_or(0);
         if let Some(progress) = self.unconfirmed.take().filter(|_| written > 0) {
             self.progress = *progress;
             let new = self.unsaved.iter_mut().filter(|record| !record.is_recorded);
             new.take(written).for_each(|record| record.is_recorded = true);
         }
-        (self.under_way, self.seen_at, self.change_count) = (None, now.steady, stored.change_count);
+        (self.pending, self.seen_at, self.change_count) = (None, now.steady, stored.change_count);
         self.last_parked = self.last_parked.max(stored.last_parked);
     }
 }

@@ -1,4 +1,4 @@
-//! Whether a subscription is failing, and since when.
+//! Tracks whether a subscription is failing, and since when.
 
 use std::time::Duration;
 
@@ -7,23 +7,23 @@ use crate::model::progress::{Progress, Stuck};
 use crate::model::time::Timestamp;
 
 #[derive(Default)]
-pub struct Failing {
+pub struct FailureState {
     failures: u32,
-    /// The start of the failures that no success or skip has followed, and the last of them. It outlasts
-    /// the parking of their events: a receiver that takes nothing is not well.
-    unanswered: Option<(Timestamp, Failure)>,
+    /// The time of the first failure that no success or skip has followed, and the latest such failure. Parking an
+    /// event does not clear it, because a receiver that accepts nothing is still failing.
+    unresolved: Option<(Timestamp, Failure)>,
     unsuccessful_since: Option<Timestamp>,
     pub last_success_at: Option<Timestamp>,
 }
 
-impl Failing {
-    /// A time that lies ahead was stored under a wrong clock, and counts as now.
+impl FailureState {
+    /// Restores the state from `stored`. A time in the future was stored under a wrong clock, and is replaced by `now`.
     pub fn restore(stored: &Progress, any_stuck: bool, now: Timestamp) -> Self {
         let past = |time: Option<Timestamp>| time.map(|time| time.min(now));
         let since = past(stored.failing_since).filter(|_| stored.unsuccessful_since.is_some() || !any_stuck);
         Self {
             failures: stored.failures,
-            unanswered: since.zip(stored.failure.clone()),
+            unresolved: since.zip(stored.failure.clone()),
             unsuccessful_since: past(stored.unsuccessful_since),
             last_success_at: past(stored.last_success_at),
         }
@@ -31,21 +31,23 @@ impl Failing {
 
     pub fn failed(&mut self, failure: &Failure, at: Timestamp) {
         self.failures = self.failures.saturating_add(1);
-        self.unanswered = Some((self.unanswered.take().map_or(at, |(since, _)| since), failure.clone()));
+        self.unresolved = Some((self.unresolved.take().map_or(at, |(since, _)| since), failure.clone()));
     }
 
-    /// Takes in a failure that counts toward `disableAfter`, and returns how long there has been no success.
+    /// Records a failure that counts toward `disableAfter`, and returns the time since the first such failure after the
+    /// last success.
     pub fn unsuccessful_for(&mut self, at: Timestamp) -> Duration {
         at.since(*self.unsuccessful_since.get_or_insert(at))
     }
 
     pub fn succeeded(&mut self, at: Timestamp) {
-        (self.unanswered, self.unsuccessful_since, self.last_success_at) = (None, None, Some(at));
+        (self.unresolved, self.unsuccessful_since, self.last_success_at) = (None, None, Some(at));
     }
 
-    /// A stuck event was skipped, or is no longer wanted.
-    pub fn excuse(&mut self) {
-        self.unanswered = None;
+    /// Clears the failure because its event was skipped, erased or filtered out. The time toward `disableAfter` keeps
+    /// running.
+    pub fn clear_unresolved(&mut self) {
+        self.unresolved = None;
     }
 
     pub fn resume(&mut self) {
@@ -56,16 +58,17 @@ impl Failing {
         self.failures
     }
 
-    /// The part of the progress that is about failures. `oldest` is the lane that has been stuck longest.
+    /// Returns a [`Progress`] with only the fields about failures set, and resets the count of failures if nothing is
+    /// failing. `oldest` is the lane that has been stuck longest.
     pub fn summarize(&mut self, oldest: Option<&Stuck>) -> Progress {
-        let unanswered = self.unanswered.as_ref();
-        let failing_since = unanswered.map(|(since, _)| *since).into_iter().chain(oldest.map(|it| it.since)).min();
+        let unresolved = self.unresolved.as_ref();
+        let failing_since = unresolved.map(|(since, _)| *since).into_iter().chain(oldest.map(|it| it.since)).min();
         if failing_since.is_none() {
             self.failures = 0;
         }
         Progress {
             failures: self.failures,
-            failure: unanswered.map(|(_, failure)| failure).or(oldest.map(|stuck| &stuck.failure)).cloned(),
+            failure: unresolved.map(|(_, failure)| failure).or(oldest.map(|stuck| &stuck.failure)).cloned(),
             failing_since,
             unsuccessful_since: self.unsuccessful_since,
             last_success_at: self.last_success_at,
