@@ -1,5 +1,5 @@
-//! Keeps room for the next connection. When there are too many, one is closed, so nobody has to wait
-//! for another's idle connections to time out.
+//! Limits the number of open connections. At the limit, each new connection evicts an old one, so that no client has to
+//! wait for another's idle connections to time out.
 
 use std::any::Any;
 use std::cmp::Reverse;
@@ -14,33 +14,35 @@ use actix_web::dev::Extensions;
 use socket2::{SockRef, Socket};
 use tokio::net::TcpStream;
 
-/// The party of a connection that has yet to finish a call or show a token, and of one that has made a call without.
+/// The caller id of a connection that has neither authenticated nor finished a request.
 const NEW: u64 = 0;
-const STRANGERS: u64 = 1;
-/// In milliseconds. A new connection that has shown no token by then is a stranger's.
-const TIME_FOR_FIRST_CALL: u64 = 1000;
+/// The caller id of a connection that has finished a request without authenticating.
+const ANONYMOUS: u64 = 1;
+/// A new connection that has not authenticated within this time counts as anonymous.
+const AUTHENTICATION_GRACE_MS: u64 = 1000;
 
 pub struct Connections {
     limit: usize,
     began: Instant,
     accepted: AtomicU64,
-    open: Mutex<HashMap<u64, Arc<Open>>>,
+    open: Mutex<HashMap<u64, Arc<OpenConnection>>>,
 }
 
-struct Open {
-    /// A second descriptor, since the server may close its own at any time.
+struct OpenConnection {
+    /// A duplicate of the socket's descriptor, because the server may close its own at any time.
     socket: Socket,
-    party: AtomicU64,
+    /// The id of the caller's share, or [`NEW`] or [`ANONYMOUS`].
+    caller: AtomicU64,
     /// In milliseconds of [`Connections::now`].
     used_at: AtomicU64,
-    is_in_a_call: AtomicBool,
+    is_busy: AtomicBool,
 }
 
-/// What a connection carries. It counts until this is dropped.
+/// Stored in a connection's actix data. The connection counts as open until this is dropped.
 pub struct Connection {
     all: Arc<Connections>,
     number: u64,
-    open: Arc<Open>,
+    open: Arc<OpenConnection>,
 }
 
 impl Connections {
@@ -48,8 +50,8 @@ impl Connections {
         Arc::new(Self { limit, began: Instant::now(), accepted: 0.into(), open: Mutex::default() })
     }
 
-    /// What the server may accept. Those that were told to close need a moment.
-    pub fn most_accepted(&self) -> usize {
+    /// The limit to give actix. It is above ours, because evicted connections take a moment to close.
+    pub fn accept_limit(&self) -> usize {
         self.limit + self.limit / 8 + 4
     }
 
@@ -57,7 +59,7 @@ impl Connections {
         self.began.elapsed().as_millis() as u64
     }
 
-    fn open(&self) -> MutexGuard<'_, HashMap<u64, Arc<Open>>> {
+    fn open(&self) -> MutexGuard<'_, HashMap<u64, Arc<OpenConnection>>> {
         self.open.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -66,49 +68,51 @@ impl Connections {
         else {
             return;
         };
-        // A client that takes nothing of an answer for this long gives its memory back.
+        // A client that reads nothing of a response for this long is disconnected, which frees the response's memory.
         #[cfg(target_os = "linux")]
         let _ = socket.set_tcp_user_timeout(Some(std::time::Duration::from_secs(30)));
         let (number, mut all) = (self.accepted.fetch_add(1, Relaxed), self.open());
         if all.len() >= self.limit
-            && let Some(closed) = least_deserving(&all, self.now()).and_then(|number| all.remove(&number))
+            && let Some(closed) = choose_eviction(&all, self.now()).and_then(|number| all.remove(&number))
         {
             _ = closed.socket.shutdown(Shutdown::Both);
         }
-        let open = Arc::new(Open { socket, party: NEW.into(), used_at: self.now().into(), is_in_a_call: false.into() });
+        let open =
+            Arc::new(OpenConnection { socket, caller: NEW.into(), used_at: self.now().into(), is_busy: false.into() });
         all.insert(number, open.clone());
         data.insert(Connection { all: self.clone(), number, open });
     }
 }
 
-/// A stranger's, or else the one that has been idle longest. Whoever has very many goes first, and if all are in calls,
-/// whoever has the most.
-fn least_deserving(all: &HashMap<u64, Arc<Open>>, now: u64) -> Option<u64> {
+/// Chooses the connection to close. Anonymous ones go first. Idle ones are next: first those of a caller who has over a
+/// quarter of all connections, and then the one that has been idle longest. If all are busy, the caller with the most
+/// connections loses one.
+fn choose_eviction(all: &HashMap<u64, Arc<OpenConnection>>, now: u64) -> Option<u64> {
     let mut counts = HashMap::<_, usize>::new();
-    all.values().for_each(|open| *counts.entry(open.party.load(Relaxed)).or_default() += 1);
-    let rank = |number: u64, open: &Open| {
-        let (party, used_at, is_idle) =
-            (open.party.load(Relaxed), open.used_at.load(Relaxed), !open.is_in_a_call.load(Relaxed));
-        let count = counts.get(&party).copied().unwrap_or_default();
-        let is_of_stranger = party == STRANGERS || (party == NEW && used_at + TIME_FOR_FIRST_CALL <= now);
-        // A burst of new connections must not push each other out.
-        let is_spared = party == NEW && !is_of_stranger && count <= all.len() / 2;
+    all.values().for_each(|open| *counts.entry(open.caller.load(Relaxed)).or_default() += 1);
+    let rank = |number: u64, open: &OpenConnection| {
+        let (caller, used_at, is_idle) =
+            (open.caller.load(Relaxed), open.used_at.load(Relaxed), !open.is_busy.load(Relaxed));
+        let count = counts.get(&caller).copied().unwrap_or_default();
+        let is_anonymous = caller == ANONYMOUS || (caller == NEW && used_at + AUTHENTICATION_GRACE_MS <= now);
+        // New connections go last, so that those of one burst do not evict each other, unless they are over half.
+        let is_spared = caller == NEW && !is_anonymous && count <= all.len() / 2;
         let excess = if is_idle && count <= all.len() / 4 { 0 } else { count };
-        (is_of_stranger, !is_spared, is_idle, excess, Reverse((used_at, number)))
+        (is_anonymous, !is_spared, is_idle, excess, Reverse((used_at, number)))
     };
     all.iter().max_by_key(|(number, open)| rank(**number, open)).map(|(number, _)| *number)
 }
 
 impl Connection {
-    pub fn begin_call(&self, party: u64) {
-        self.open.party.store(party, Relaxed);
-        self.open.is_in_a_call.store(true, Relaxed);
+    pub fn begin_call(&self, caller: u64) {
+        self.open.caller.store(caller, Relaxed);
+        self.open.is_busy.store(true, Relaxed);
     }
 
     pub fn end_call(&self) {
-        self.open.is_in_a_call.store(false, Relaxed);
+        self.open.is_busy.store(false, Relaxed);
         self.open.used_at.store(self.all.now(), Relaxed);
-        _ = self.open.party.compare_exchange(NEW, STRANGERS, Relaxed, Relaxed);
+        _ = self.open.caller.compare_exchange(NEW, ANONYMOUS, Relaxed, Relaxed);
     }
 }
 

@@ -1,4 +1,4 @@
-//! The service's errors as HTTP answers.
+//! Turns the service's errors into HTTP responses.
 
 use actix_web::http::{StatusCode, header};
 use actix_web::{HttpResponse, ResponseError};

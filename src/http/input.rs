@@ -1,4 +1,4 @@
-//! Reads what a request brings, in bounded time and memory.
+//! Reads a request's body and path parameters, in bounded time and memory.
 
 use std::borrow::Cow;
 use std::fmt::Display;
@@ -16,26 +16,27 @@ use crate::model::shares::{Claim, Room};
 use crate::model::token::Role;
 use crate::service::{Code, Error, Result, Session};
 
-const STALL: Duration = Duration::from_secs(10);
-const WHOLE_BODY: Duration = Duration::from_secs(60);
-/// So much of a body is never refused for want of memory. The number of connections bounds what those take together.
-const SMALL_BODY: usize = 64 << 10;
-const ADMINS_BODY: usize = 1 << 20;
+const STALL_TIMEOUT: Duration = Duration::from_secs(10);
+const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+/// A body up to this size is never refused for lack of memory. The connection limit bounds the total of such bodies.
+const SMALL_BODY_BYTES: usize = 64 << 10;
+const ADMIN_BODY_BYTES: usize = 1 << 20;
 
-/// It counts against its caller's share until it is dropped.
+/// A request body. A large one counts toward the caller's memory until it is dropped.
 pub struct Body {
     bytes: Vec<u8>,
     _share: Option<Claim>,
 }
 
-/// Reads the body of any call but a publish. One who is not signed in has no session.
-pub async fn read_call(session: Option<&Session>, request: &HttpRequest, payload: web::Payload) -> Result<Body> {
+/// Reads the body of any request except a publish. `session` is `None` if the caller is not signed in.
+pub async fn read_body(session: Option<&Session>, request: &HttpRequest, payload: web::Payload) -> Result<Body> {
     let is_admin = session.is_some_and(|session| session.caller.role == Role::Admin);
-    read(session, if is_admin { ADMINS_BODY } else { SMALL_BODY }, request, payload).await
+    read_limited(session, if is_admin { ADMIN_BODY_BYTES } else { SMALL_BODY_BYTES }, request, payload).await
 }
 
-/// Bytes are counted as they come, so announcing a large body and not sending it takes nothing.
-pub async fn read(
+/// Reads a body of at most `limit` bytes. Memory is counted as the bytes arrive, so a large `Content-Length` alone
+/// reserves nothing.
+pub async fn read_limited(
     session: Option<&Session>,
     limit: usize,
     request: &HttpRequest,
@@ -49,16 +50,18 @@ pub async fn read(
     if announced.is_some_and(|length: usize| length > limit) {
         return Err(too_large());
     }
-    let (mut bytes, mut share, deadline) = (Vec::new(), None::<Claim>, Instant::now() + WHOLE_BODY);
+    let (mut bytes, mut share, deadline) = (Vec::new(), None::<Claim>, Instant::now() + BODY_TIMEOUT);
     loop {
-        let chunk = timeout_at(deadline.min(Instant::now() + STALL), payload.next()).await;
-        let chunk = match chunk.map_err(|_| Error::new(Code::Unavailable, "the request's body came too slowly"))? {
+        let chunk = timeout_at(deadline.min(Instant::now() + STALL_TIMEOUT), payload.next()).await;
+        let chunk = match chunk.map_err(|_| Error::new(Code::Unavailable, "the request body came too slowly"))? {
             None => return Ok(Body { bytes, _share: share }),
-            Some(Err(_)) => return Err(Invalid::new("", "the request's body is incomplete").into()),
+            Some(Err(_)) => return Err(Invalid::new("", "the request body is incomplete").into()),
             Some(Ok(chunk)) if bytes.len() + chunk.len() > limit => return Err(too_large()),
             Some(Ok(chunk)) => chunk,
         };
-        if let Some(uploads) = session.map(|it| &it.share.uploads).filter(|_| bytes.len() + chunk.len() > SMALL_BODY) {
+        if let Some(uploads) =
+            session.map(|it| &it.share.uploads).filter(|_| bytes.len() + chunk.len() > SMALL_BODY_BYTES)
+        {
             if uploads.room() == Room::None {
                 return Err(Error::new(Code::Unavailable, "too many large requests are in progress; try again"));
             }
@@ -70,21 +73,21 @@ pub async fn read(
 
 impl Body {
     pub fn text(&self) -> Result<Cow<'_, str>> {
-        files::text(&self.bytes).ok_or_else(|| Invalid::new("", "the request's body is not UTF-8 text").into())
+        files::text(&self.bytes).ok_or_else(|| Invalid::new("", "the request body is not UTF-8 text").into())
     }
 
-    /// Frees the bytes, and keeps their share for what was made of them.
+    /// Frees the bytes but keeps counting them, to account for the value that was parsed from them.
     pub fn discard(&mut self) {
         self.bytes = Vec::new();
     }
 }
 
-/// A part of the path.
-pub fn segment<T: FromStr<Err: Display>>(request: &HttpRequest, name: &str) -> Result<T> {
+/// Parses a path parameter.
+pub fn path_param<T: FromStr<Err: Display>>(request: &HttpRequest, name: &str) -> Result<T> {
     request.match_info().query(name).parse().map_err(|problem| Invalid::new(name, problem).into())
 }
 
-/// No subscription can have an id that is not valid.
+/// Parses the `id` path parameter. An invalid id gives `not_found`, because no subscription can have it.
 pub fn subscription_id(request: &HttpRequest) -> Result<SubscriptionId> {
-    segment(request, "id").map_err(|_| Error::not_found("subscription"))
+    path_param(request, "id").map_err(|_| Error::not_found("subscription"))
 }

@@ -1,7 +1,7 @@
-//! What we serve: the API, the console, metrics and health.
+//! The HTTP servers: one for the API, the console and health checks, and one for metrics.
 
+mod accounting;
 mod api;
-mod calls;
 mod connections;
 mod console;
 mod error;
@@ -25,13 +25,14 @@ use crate::model::attempt::LONGEST_TIMEOUT;
 
 /// Longer than the idle time of most proxies' and clients' pools, so that they close first.
 const KEEP_ALIVE: Duration = Duration::from_secs(75);
-/// For a test's request that is in flight at a stop.
+/// How long a shutdown waits for open requests. It is long enough for a test delivery that is in flight.
 const STOP_SECONDS: u64 = LONGEST_TIMEOUT.0.as_secs() + 2;
-/// Of the API. Each may buffer some 300 KiB and has two file descriptors, of which they never take more than a quarter.
+/// The most connections to the API. Each may buffer about 300 KiB. Each also has two file descriptors, so the limit is
+/// lowered if they would use more than a quarter of the process's descriptors.
 const MAX_CONNECTIONS: usize = 1024;
 const MAX_METRICS_CONNECTIONS: usize = 32;
 
-/// The API and the console.
+/// Starts the server for the API and the console.
 pub fn serve(state: web::Data<HttpState>, listener: TcpListener, file_descriptors: usize) -> anyhow::Result<Server> {
     let connections = Connections::new((file_descriptors / 8).clamp(8, MAX_CONNECTIONS));
     let meter = PrometheusMetricsBuilder::new("hookrail")
@@ -46,31 +47,31 @@ pub fn serve(state: web::Data<HttpState>, listener: TcpListener, file_descriptor
             .configure(api::routes)
             .configure(monitor::health_routes)
             .configure(|app| console::routes(app, state.portal()))
-            .wrap(from_fn(calls::count_answer))
+            .wrap(from_fn(accounting::count_response))
             .wrap(meter.clone())
             .wrap(from_fn(fold_unknown_methods))
             .wrap(DefaultHeaders::new().add(("Cache-Control", "no-store")).add(("X-Content-Type-Options", "nosniff")))
     });
     let server = server
         .workers(threads)
-        .max_connections(connections.most_accepted().div_ceil(threads))
+        .max_connections(connections.accept_limit().div_ceil(threads))
         .keep_alive(KEEP_ALIVE)
         .tcp_nodelay(true);
     let server = server.on_connect(move |stream, data| connections.accept(stream, data));
     Ok(server.disable_signals().shutdown_timeout(STOP_SECONDS).listen(listener)?.run())
 }
 
-/// On a thread of its own, so that it answers while the API is flooded.
+/// Starts the metrics server. It has its own thread, so that it responds while the API is overloaded.
 pub fn serve_metrics(state: web::Data<HttpState>, listener: TcpListener) -> anyhow::Result<Server> {
     let server = HttpServer::new(move || {
         App::new()
             .app_data(state.clone())
             .configure(monitor::health_routes)
             .route("/metrics", web::get().to(monitor::metrics))
-            .wrap(from_fn(calls::count_answer))
+            .wrap(from_fn(accounting::count_response))
     });
     let connections = Connections::new(MAX_METRICS_CONNECTIONS);
-    let server = server.workers(1).max_connections(connections.most_accepted());
+    let server = server.workers(1).max_connections(connections.accept_limit());
     Ok(server
         .on_connect(move |stream, data| connections.accept(stream, data))
         .disable_signals()
@@ -78,7 +79,8 @@ pub fn serve_metrics(state: web::Data<HttpState>, listener: TcpListener) -> anyh
         .run())
 }
 
-/// Each made-up method would add series to the metrics, so all are refused under one name.
+/// Replaces any unknown method with `OTHER`, which no route accepts. Otherwise each made-up method would add series to
+/// the metrics.
 async fn fold_unknown_methods(
     mut request: ServiceRequest,
     next: Next<impl MessageBody>,

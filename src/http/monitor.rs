@@ -1,4 +1,4 @@
-//! `/healthz`, `/livez` and `/metrics`. They need no token, so the first two name no subscription.
+//! `/healthz`, `/livez` and `/metrics`. They need no token, so the first two never name a subscription.
 
 use std::convert::Infallible;
 
@@ -15,7 +15,7 @@ use crate::service::Result;
 struct Health {
     status: Condition,
     problems: Vec<String>,
-    /// Shown only while it is true.
+    /// Whether sending is suspended after a restore. Left out when false.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     held: bool,
     version: &'static str,
@@ -23,10 +23,10 @@ struct Health {
 
 pub fn health_routes(app: &mut web::ServiceConfig) {
     let get_or_head = || web::route().guard(guard::Any(guard::Get()).or(guard::Head()));
-    app.route("/healthz", get_or_head().to(health)).route("/livez", get_or_head().to(life));
+    app.route("/healthz", get_or_head().to(health)).route("/livez", get_or_head().to(liveness));
 }
 
-fn answer(status: Condition, problems: Vec<String>, held: bool) -> HttpResponse {
+fn health_response(status: Condition, problems: Vec<String>, held: bool) -> HttpResponse {
     let mut response =
         if status == Condition::Unavailable { HttpResponse::ServiceUnavailable() } else { HttpResponse::Ok() };
     response.json(Health { status, problems, held, version: env!("CARGO_PKG_VERSION") })
@@ -34,23 +34,23 @@ fn answer(status: Condition, problems: Vec<String>, held: bool) -> HttpResponse 
 
 async fn health(state: web::Data<HttpState>) -> HttpResponse {
     let problems = state.service.system.problems();
-    answer(
+    health_response(
         Condition::of(&problems),
         problems.iter().map(ToString::to_string).collect(),
         problems.contains(&Problem::Held),
     )
 }
 
-async fn life(state: web::Data<HttpState>) -> HttpResponse {
+async fn liveness(state: web::Data<HttpState>) -> HttpResponse {
     match state.service.system.supervisor_answers().await {
-        true => answer(Condition::Ok, Vec::new(), false),
-        false => answer(Condition::Unavailable, vec!["the supervisor does not answer".into()], false),
+        true => health_response(Condition::Ok, Vec::new(), false),
+        false => health_response(Condition::Unavailable, vec!["the supervisor does not answer".into()], false),
     }
 }
 
 pub async fn metrics(state: web::Data<HttpState>) -> Result<HttpResponse> {
-    // Between two pieces the thread answers probes.
-    let pieces = stream::iter(state.scraper.scrape().await?)
-        .then(|piece| yield_now().map(|()| Ok::<_, Infallible>(piece.into())));
-    Ok(HttpResponse::Ok().content_type(prometheus::TEXT_FORMAT).streaming(pieces))
+    // Yielding between chunks lets this thread answer health probes during a long scrape.
+    let chunks = stream::iter(state.scraper.scrape().await?)
+        .then(|chunk| yield_now().map(|()| Ok::<_, Infallible>(chunk.into())));
+    Ok(HttpResponse::Ok().content_type(prometheus::TEXT_FORMAT).streaming(chunks))
 }

@@ -1,4 +1,4 @@
-//! What every request shares.
+//! The state that all HTTP requests share.
 
 use std::sync::Arc;
 
@@ -25,7 +25,7 @@ impl HttpState {
         &self.service.system.settings.portal
     }
 
-    /// Where links lead: `--public-url`, or else where the caller reached us.
+    /// The base URL for links to this server: `--public-url`, or else the scheme and host of the request.
     pub(super) fn origin(request: &HttpRequest) -> String {
         let connection = request.connection_info();
         match &Self::of(request).portal().public_url {

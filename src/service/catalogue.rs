@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use super::error::{Code, Error, Result};
+use super::session::Session;
 use super::types::{ActionPage, ActionView, List, PageSize};
-use super::{Code, Error, Result, Session};
 use crate::clock;
 use crate::model::catalogue::{ActionFields, CatalogueEntry, MAX_ACTIONS};
 use crate::model::event::{Content, Event};
@@ -15,13 +16,13 @@ use crate::model::token::Right;
 use crate::outbound::format;
 use crate::store::{catalogue, feed};
 
-/// Each with its description, which is empty for one that was only seen.
+/// Maps each action to its description, which is empty if the action is not in the catalogue.
 pub type KnownActions = BTreeMap<Action, String>;
 
 impl Session {
     pub async fn actions(&self, ActionPage { after, limit }: ActionPage) -> Result<List<ActionView>> {
         self.require(Right::Read)?;
-        let (conn, limit) = (&mut self.conn().await?, PageSize::or_usual(limit));
+        let (conn, limit) = (&mut self.conn().await?, PageSize::or_default(limit));
         let (entries, has_more) = catalogue::page(conn, after.as_ref(), limit, self.page_bytes()).await?;
         let next = entries.last().filter(|_| has_more).map(|last| last.name.to_string());
         Ok(List { items: entries.into_iter().map(ActionView::from).collect(), next })
@@ -32,7 +33,8 @@ impl Session {
         catalogue::find(&mut self.conn().await?, name).await?.ok_or_else(|| Error::not_found("action"))
     }
 
-    /// The body of a request with an action's example.
+    /// Renders the request body that a receiver would get for the action's example. Returns `None` if it has no
+    /// example.
     pub fn example_body(&self, entry: &CatalogueEntry, format: Format) -> Option<String> {
         let content = Content { data: Some(entry.example.clone()?), ..Content::of(entry.name.clone()) };
         let event = Event { sequence: Sequence(128), content: content.into(), ..Event::test(clock::now()) };
@@ -45,9 +47,10 @@ impl Session {
         let entry = fields.check(name)?;
         match self.conn().await?.transaction(async |conn| catalogue::put(conn, &entry).await).await? {
             true => Ok(entry.into()),
-            false => {
-                Err(Error::new(Code::Conflict, format_args!("the catalogue is at the limit of {MAX_ACTIONS} actions")))
-            }
+            false => Err(Error::new(
+                Code::Conflict,
+                format_args!("the catalogue is at the limit of {MAX_ACTIONS} actions; remove one first"),
+            )),
         }
     }
 
@@ -57,7 +60,7 @@ impl Session {
         was_there.then_some(()).ok_or_else(|| Error::not_found("action"))
     }
 
-    /// Those of the catalogue, and those that the feed has had lately.
+    /// Returns the catalogue's actions, plus those of the repository's recent events.
     pub async fn known_actions(&self, repository: Option<&Repository>) -> Result<KnownActions> {
         self.require(Right::Read)?;
         let undescribed = |action| (action, String::new());
@@ -72,7 +75,8 @@ impl Session {
         Ok(known)
     }
 
-    /// The patterns that match no known action, and so may be slips. While no action is known, none can be judged.
+    /// Returns the patterns that match no known action, which may be typos. Returns none while no action is known at
+    /// all.
     pub async fn unknown_actions(
         &self,
         repository: &Repository,

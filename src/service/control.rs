@@ -1,9 +1,11 @@
-//! Steering a subscription. These work from any worker: they change the database, and the owner
-//! reads that before its next request.
+//! Pausing, resuming, retrying, skipping and replaying a subscription. These work on any worker: they change the
+//! database, and the worker that owns the subscription reads the change before its next request.
 
-use super::feeds::{gone, start_at};
+use super::error::{Code, Error, Result};
+use super::feeds::{cursor_before, gone};
+use super::session::Session;
+use super::shares::Cost;
 use super::types::ReplayFields;
-use super::{Code, Cost, Error, Result, Session};
 use crate::model::input::Invalid;
 use crate::model::names::{Sequence, SubscriptionId};
 use crate::model::order::Order;
@@ -12,16 +14,17 @@ use crate::store::status::Status;
 use crate::store::{Conn, commands, feed, lagging, parked, progress};
 
 impl Session {
-    async fn steer<T>(
+    /// Locks the subscription's progress row, lets `edit` change it, and saves it over whatever its worker has.
+    async fn change_progress<T>(
         &self,
         id: &SubscriptionId,
         cost: Cost,
-        steer: impl AsyncFnOnce(&mut Conn, &Status, &mut Progress, Order) -> Result<T>,
+        edit: impl AsyncFnOnce(&mut Conn, &Status, &mut Progress, Order) -> Result<T>,
     ) -> Result<T> {
         self.change(id, cost, async |conn, status| {
             let (before, order) = progress::lock(conn, status.key).await?;
             let mut progress = before.clone();
-            let result = steer(conn, &status, &mut progress, order).await?;
+            let result = edit(conn, &status, &mut progress, order).await?;
             progress::overrule(conn, status.key, &before, &progress).await?;
             Ok(result)
         })
@@ -29,7 +32,7 @@ impl Session {
     }
 
     pub async fn pause(&self, id: &SubscriptionId) -> Result<()> {
-        self.steer(id, Cost::Change, async |conn, status, progress, _| {
+        self.change_progress(id, Cost::Change, async |conn, status, progress, _| {
             progress.hold = Some(Hold::Paused);
             Ok(commands::stop_retrying_all(conn, status.key).await?)
         })
@@ -37,7 +40,7 @@ impl Session {
     }
 
     pub async fn resume(&self, id: &SubscriptionId) -> Result<()> {
-        self.steer(id, Cost::Send, async |conn, status, progress, _| {
+        self.change_progress(id, Cost::Send, async |conn, status, progress, _| {
             if progress.resume() {
                 lagging::forget_failures(conn, status.key).await?;
             }
@@ -51,7 +54,7 @@ impl Session {
     }
 
     pub async fn skip(&self, id: &SubscriptionId, sequence: Sequence) -> Result<()> {
-        // Looked for first, since every other change, and the owner's saves, wait for what follows.
+        // The feed is searched before the transaction below, which blocks all other changes and the worker's saves.
         let (seen, next, is_last) = self.look_ahead(id, sequence).await?;
         let skip = async |conn: &mut Conn, status: &Status, progress: &mut Progress, order| {
             if self.caller.is_tenant() && status.parked >= MAX_PARKED_OF_TENANT.into() {
@@ -89,14 +92,14 @@ impl Session {
             }
             Ok(status.repository.clone())
         };
-        let repository = self.steer(id, Cost::Change, skip).await?;
+        let repository = self.change_progress(id, Cost::Change, skip).await?;
         tracing::warn!(code = "webhook.parked", subscription = %id, %repository, %sequence, skipped = true);
         Ok(())
     }
 
-    /// Returns how many events the cursor has moved back over.
+    /// Moves the cursor back, and returns how many events it has moved back over.
     pub async fn replay(&self, id: &SubscriptionId, fields: ReplayFields) -> Result<i64> {
-        self.steer(id, Cost::Send, async |conn, status, progress, _| {
+        self.change_progress(id, Cost::Send, async |conn, status, progress, _| {
             let stored = progress::stored(conn, status.key).await?.ok_or_else(|| Error::not_found("subscription"))?;
             let (repository, cursor) = (&status.repository, progress.cursor);
             let after = match (fields.after, fields.since) {
@@ -104,8 +107,8 @@ impl Session {
                     return Err(Invalid::new("after", format_args!("must not be above the cursor, {cursor}")).into());
                 }
                 (Some(after), None) => after,
-                (None, Some(since)) => start_at(conn, repository, since).await?,
-                (Some(_), Some(_)) => return Err(Invalid::new("since", "cannot be given beside after").into()),
+                (None, Some(since)) => cursor_before(conn, repository, since).await?,
+                (Some(_), Some(_)) => return Err(Invalid::new("since", "cannot be given together with after").into()),
                 (None, None) => return Err(Invalid::new("after", "or since is required").into()),
             };
             if after >= stored.frontier() {
@@ -128,9 +131,10 @@ impl Session {
         .await
     }
 
-    /// The subscription, and in the `feed` order the event that is next in line and whether none follows `sequence`.
+    /// Returns the subscription's status, its next matching event, and whether no matching event follows `sequence`.
+    /// The last two are only looked up in the `feed` order.
     async fn look_ahead(&self, id: &SubscriptionId, sequence: Sequence) -> Result<(Status, Option<Sequence>, bool)> {
-        self.pay(Cost::Change)?;
+        self.charge(Cost::Change)?;
         let conn = &mut self.conn().await?;
         let status = self.find(conn, id).await?;
         if status.window_order.is_some() {

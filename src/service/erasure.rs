@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use super::feeds::sequenced;
-use super::state::TOKEN_MEMORY;
-use super::{Code, Error, Result, Session, poll};
+use super::error::{Code, Error, Result};
+use super::feeds::await_sequencer;
+use super::poll::poll;
+use super::session::Session;
+use super::state::TOKEN_CACHE_TIME;
 use crate::model::input::Invalid;
 use crate::model::names::{EventKey, Repository, Sequence};
 use crate::model::token::Right;
@@ -13,15 +15,15 @@ use crate::store::leases::LEASE;
 use crate::store::repositories::{self, Erasure};
 use crate::store::{self, feed, retention};
 
-/// A worker that does not answer has lost its lease by then.
-const TIME_TO_CONFIRM: Duration = LEASE.saturating_add(Duration::from_secs(5));
+/// How long to wait for workers to confirm an erasure. One that has not answered by then has lost its lease.
+const CONFIRMATION_TIMEOUT: Duration = LEASE.saturating_add(Duration::from_secs(5));
 
 impl Session {
     pub async fn erase_event(&self, repository: &Repository, sequence: Sequence) -> Result<()> {
         self.require(Right::Administer)?;
         let witnesses = {
             let conn = &mut self.conn().await?;
-            // One that retention has removed may still have parked copies and answers.
+            // An event that retention has removed may still have parked copies and stored response bodies.
             let was_trimmed = sequence > Sequence::ZERO && sequence <= feed::extent(conn, repository).await?.trimmed;
             if !was_trimmed && feed::find(conn, repository, sequence).await?.is_none() {
                 return Err(Error::not_found("event"));
@@ -35,10 +37,11 @@ impl Session {
     pub async fn erase_key(&self, repository: &Repository, key: Option<EventKey>) -> Result<usize> {
         self.require(Right::Administer)?;
         let key = key.ok_or_else(|| Invalid::new("key", "is required, and must not be empty"))?;
-        sequenced(self.service.system.flush([repository.clone()])).await?;
+        await_sequencer(self.service.system.flush([repository.clone()])).await?;
         let (mut count, mut conn) = (0, self.conn().await?);
         let mut through = feed::extent(&mut conn, repository).await?.head;
-        // The last step finds nothing. It still has the workers confirm, which an earlier call may have failed to do.
+        // The last iteration finds no events. It still asks the workers to confirm, because an earlier call may have
+        // erased the events and then failed before they had confirmed.
         let witnesses = loop {
             let sequences = erasure::next_of_key(&mut conn, repository, &key, through).await?;
             let witnesses = erasure::erase(&mut conn, repository, &sequences).await?;
@@ -58,14 +61,14 @@ impl Session {
             let is_held = self.service.system.is_held();
             Ok((is_held || erasure::is_confirmed(&mut self.conn().await?, witnesses).await?).then_some(()))
         };
-        let is_confirmed = poll(TIME_TO_CONFIRM, confirmed).await?.is_some();
+        let is_confirmed = poll(CONFIRMATION_TIMEOUT, confirmed).await?.is_some();
         let late = "the content is erased from the database, but a worker has not confirmed that yet; try again";
         is_confirmed.then_some(()).ok_or_else(|| Error::new(Code::Unavailable, late))
     }
 
     pub async fn erase_repository(&self, repository: &Repository) -> Result<()> {
         self.require(Right::Administer)?;
-        sequenced(self.service.system.flush([repository.clone()])).await?;
+        await_sequencer(self.service.system.flush([repository.clone()])).await?;
         let conn = &mut self.conn().await?;
         let keys = match store::manage(conn, async |conn| repositories::erase(conn, repository).await).await? {
             Erasure::Begun(keys) => keys,
@@ -78,7 +81,7 @@ impl Session {
             retention::erase_attempts(conn, key).await?;
         }
         retention::finish_erasing(conn, Some(repository)).await?;
-        tokio::time::sleep(TOKEN_MEMORY).await;
+        tokio::time::sleep(TOKEN_CACHE_TIME).await;
         Ok(())
     }
 }

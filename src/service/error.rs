@@ -1,4 +1,4 @@
-//! Why a call was refused.
+//! The error type of every service operation.
 
 use std::fmt::Display;
 
@@ -23,7 +23,7 @@ words! {
 pub struct Error {
     pub code: Code,
     pub message: String,
-    /// The field that is to blame, for a form to show the message by.
+    /// The input field that caused the error, or empty. A form shows the message next to that field.
     pub field: String,
 }
 
@@ -42,6 +42,7 @@ impl Error {
         Self::new(Code::Unavailable, "the server cannot use its database right now; try again")
     }
 
+    /// Names the input field that caused the error.
     pub fn about(self, field: &str) -> Self {
         Self { field: field.into(), ..self }
     }
@@ -53,13 +54,13 @@ impl From<Invalid> for Error {
     }
 }
 
-/// The cause may name the database's host or user, so it is for the log, not for a tenant.
+/// The cause may name the database's host or user, so it is logged and the caller gets a generic message.
 impl From<Trouble> for Error {
     fn from(trouble: Trouble) -> Self {
         trouble.log("api");
         match trouble.may_pass() {
             true => Self::database_unavailable(),
-            false => Self::new(Code::Internal, "the server met an error of its own; its log has the cause"),
+            false => Self::new(Code::Internal, "the server had an internal error; its log has the cause"),
         }
     }
 }
@@ -70,7 +71,7 @@ impl From<StoreError> for Error {
     }
 }
 
-/// An error as the API writes it.
+/// The body of every error response.
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct ErrorBody {
     pub code: Code,

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
+use super::error::{Code, Error, Result};
+use super::session::Session;
 use super::types::{Change, Changes, List, PageSize, Receipt, Receipts, RepositoryPage, RepositoryView, SequencePage};
-use super::{Code, Error, Result, Session};
 use crate::actors::Trouble;
 use crate::model::event::{self, Publication};
 use crate::model::names::{Repository, Sequence};
@@ -15,21 +16,24 @@ use crate::store::feed::{self, Extent, Head, Limit};
 use crate::store::sequencing::Placement;
 use crate::store::{Conn, repositories};
 
-const SEQUENCER_PATIENCE: Duration = Duration::from_secs(20);
+const SEQUENCER_TIMEOUT: Duration = Duration::from_secs(20);
 
-pub(super) async fn sequenced<T>(answer: impl Future<Output = Result<T, Trouble>>) -> Result<T> {
+/// Waits for the Sequencer's reply, and fails with `unavailable` if that takes too long.
+pub(super) async fn await_sequencer<T>(answer: impl Future<Output = Result<T, Trouble>>) -> Result<T> {
     let late = |_| Error::new(Code::Unavailable, "too many events are waiting for their sequence; try again");
-    Ok(timeout(SEQUENCER_PATIENCE, answer).await.map_err(late)??)
+    Ok(timeout(SEQUENCER_TIMEOUT, answer).await.map_err(late)??)
 }
 
+/// The error for a read of events that retention has removed.
 pub(super) fn gone(extent: &Extent) -> Error {
     let left = extent.oldest.map_or("none is left".into(), |oldest| format!("the oldest that is left is {oldest}"));
     Error::new(Code::Gone, format_args!("the events up to {} are no longer kept; {left}", extent.trimmed))
         .about("after")
 }
 
-/// The sequence that the events from `since` on follow. It is refused if retention has removed some of them.
-pub(super) async fn start_at(conn: &mut Conn, repository: &Repository, since: Timestamp) -> Result<Sequence> {
+/// Returns the cursor from which to read the events published at or after `since`. Fails with `gone` if retention has
+/// removed some of them.
+pub(super) async fn cursor_before(conn: &mut Conn, repository: &Repository, since: Timestamp) -> Result<Sequence> {
     let extent = feed::extent(conn, repository).await?;
     if let Some(last) = extent.trimmed_at.filter(|last| since <= *last) {
         let message = format_args!("the events up to {last} are no longer kept; give a later time");
@@ -42,12 +46,15 @@ impl Session {
     pub fn may_publish_to(&self, repository: &Repository) -> Result<()> {
         self.require_in(Right::Publish, repository)?;
         match repository.is_reserved() {
-            true => Err(Error::new(Code::Forbidden, "the repository hookrail is reserved for notices")),
+            true => Err(Error::new(
+                Code::Forbidden,
+                "the repository hookrail is reserved for notices; publish to another one",
+            )),
             false => Ok(()),
         }
     }
 
-    /// Also says whether it was only a repeat.
+    /// Publishes the events. The flag is true if all of them were duplicates, so that nothing new was stored.
     pub async fn publish(&self, repository: Repository, publication: Publication) -> Result<(Receipts, bool)> {
         self.may_publish_to(&repository)?;
         let Publication { drafts, is_list } = publication;
@@ -59,7 +66,7 @@ impl Session {
             )
         };
         let (drafts, places) = event::deduplicate(drafts).map_err(conflict)?;
-        match sequenced(self.service.system.publish(repository.clone(), drafts)).await? {
+        match await_sequencer(self.service.system.publish(repository.clone(), drafts)).await? {
             Placement::Conflict(distinct) => {
                 Err(conflict(places.iter().position(|place| *place == distinct).unwrap_or(0)))
             }
@@ -76,8 +83,8 @@ impl Session {
     pub async fn changes(&self, repository: &Repository, page: SequencePage) -> Result<Changes> {
         self.require_in(Right::Read, repository)?;
         let (conn, after) = (&mut self.conn().await?, page.after.unwrap_or_default());
-        let limit = Limit { events: PageSize::or_usual(page.limit), bytes: self.page_bytes() };
-        // The extent is read second, so that what retention took meanwhile is not a silent gap.
+        let limit = Limit { events: PageSize::or_default(page.limit), bytes: self.page_bytes() };
+        // The extent is read after the events, so that a concurrent retention run gives `gone` and not a silent gap.
         let mut events = feed::unerased_page(conn, repository, after, limit).await?;
         let extent = feed::extent(conn, repository).await?;
         if after < extent.trimmed {
@@ -95,7 +102,7 @@ impl Session {
         })
     }
 
-    /// Whether an event, a subscription or a token has named it.
+    /// Whether the repository exists, which it does once an event, a subscription or a token has named it.
     pub async fn has_repository(&self, repository: &Repository) -> Result<bool> {
         self.require_in(Right::Read, repository)?;
         Ok(self.caller.repository.is_some() || repositories::exists(&mut self.conn().await?, repository).await?)
@@ -108,7 +115,7 @@ impl Session {
 
     pub async fn repositories(&self, RepositoryPage { after, limit }: RepositoryPage) -> Result<List<RepositoryView>> {
         self.require(Right::Read)?;
-        let limit = PageSize::or_usual(limit);
+        let limit = PageSize::or_default(limit);
         let conn = &mut self.conn().await?;
         let found = match &self.caller.repository {
             Some(own) if after.as_ref().is_some_and(|after| after >= own) => Vec::new(),

@@ -1,13 +1,14 @@
-//! A subscription's attempts, its stuck and parked events, and the disk that all these take.
+//! Reads a subscription's attempts and its stuck and parked events, and reports disk usage.
 
 use std::time::Duration;
 
+use super::error::Result;
 use super::search::check_period;
+use super::session::Session;
 use super::types::{
     AttemptCursor, AttemptOutcome, AttemptQuery, AttemptView, Change, List, PageSize, RetentionHolder, SequencePage,
     StorageView, StuckView,
 };
-use super::{Result, Session};
 use crate::clock;
 use crate::model::attempt::Failure;
 use crate::model::names::{Sequence, SubscriptionId};
@@ -20,25 +21,29 @@ use crate::store::feed::{self, Limit};
 use crate::store::storage::{self, Holder, Usage};
 use crate::store::{lagging, parked};
 
-/// As much of a request's body as a list shows.
+/// A list of attempts shows this much of each request body.
 const BODY_BYTES: usize = 64 << 10;
-/// A bar's latency is the median of its first attempts, at least so many.
+/// A bar's latency is the median of its first attempts. The sample has this size, or the subscription's concurrency if
+/// that is higher.
 const LATENCY_SAMPLE: u32 = 9;
 
+/// An attempt with the request body that it sent.
 pub struct SentRequest {
     pub attempt: AttemptView,
-    /// Made anew from its events. `None` for a test, or if any of them is erased or no longer kept.
+    /// Request bodies are not stored, so this is rendered again from the events. It is `None` for a test, or if any of
+    /// the events is erased or no longer kept.
     pub body: Option<String>,
-    pub is_cut_short: bool,
+    pub is_truncated: bool,
     pub is_parked: bool,
 }
 
 pub struct Plot {
     pub bars: Vec<Bar>,
-    /// How many attempts a bar's median is of, at most.
+    /// The most attempts that go into a bar's median.
     pub sample: u32,
 }
 
+/// The attempts of one time interval.
 pub struct Bar {
     pub start: Timestamp,
     pub successes: i64,
@@ -68,9 +73,9 @@ impl Session {
         }
     }
 
-    /// Newest first.
+    /// Lists a subscription's attempts, newest first.
     pub async fn attempts(&self, id: &SubscriptionId, query: &AttemptQuery) -> Result<List<AttemptView>> {
-        let (conn, limit) = (&mut self.conn().await?, PageSize::or_usual(query.limit));
+        let (conn, limit) = (&mut self.conn().await?, PageSize::or_default(query.limit));
         let status = self.find(conn, id).await?;
         check_period(query.since, query.until)?;
         let mut event = None;
@@ -91,14 +96,14 @@ impl Session {
         Ok(List { items: items.into_iter().map(|recorded| self.attempt_view(recorded)).collect(), next })
     }
 
-    /// The attempt with this id, which carried the event `sequence`.
+    /// Finds an attempt by its id. `sequence` is an event that it carried, by which attempts are indexed.
     pub async fn attempt(&self, id: &SubscriptionId, sequence: Sequence, attempt: i64) -> Result<Option<AttemptView>> {
         let conn = &mut self.conn().await?;
         let key = self.find(conn, id).await?.key;
         Ok(attempts::find(conn, self.sealer_if_any(), key, sequence, attempt).await?.map(|it| self.attempt_view(it)))
     }
 
-    /// Adds to each attempt what it sent.
+    /// Rebuilds the request body of each attempt.
     pub async fn sent_requests(&self, id: &SubscriptionId, attempts: Vec<AttemptView>) -> Result<Vec<SentRequest>> {
         let conn = &mut self.conn().await?;
         let status = self.find(conn, id).await?;
@@ -113,6 +118,8 @@ impl Session {
                 Some(event) => vec![event],
                 None => feed::page(conn, &status.repository, attempt.sequence.previous(), limit).await?,
             };
+            // A batch lists its sequences only if it has gaps. An attempt with no format is from Hookrail 0.1, which
+            // did not record the gaps, so the current filter decides.
             let carried = Vec::from_iter(found.iter().filter(|event| match (&attempt.sequences, attempt.format) {
                 (Some(listed), _) => listed.binary_search(&event.sequence).is_ok(),
                 (None, Some(_)) => range.contains(&event.sequence),
@@ -121,7 +128,7 @@ impl Session {
                         || (range.contains(&event.sequence) && present.filter.wants(event))
                 }
             }));
-            let (mut body, mut is_cut_short) = (None, found.last().is_some_and(|last| last.sequence < *range.end()));
+            let (mut body, mut is_truncated) = (None, found.last().is_some_and(|last| last.sequence < *range.end()));
             if let [first, rest @ ..] = &*carried
                 && first.sequence == attempt.sequence
                 && carried.iter().all(|event| !event.is_erased)
@@ -131,14 +138,14 @@ impl Session {
                     Message::new(&status.repository, &Rules { format, batch, ..present.clone() }, first, rest);
                 let mut bytes = message.body.pieces().flatten().copied();
                 body = Some(String::from_utf8_lossy(&Vec::from_iter(bytes.by_ref().take(BODY_BYTES))).into_owned());
-                is_cut_short |= bytes.next().is_some();
+                is_truncated |= bytes.next().is_some();
             }
-            requests.push(SentRequest { attempt, body, is_cut_short, is_parked });
+            requests.push(SentRequest { attempt, body, is_truncated, is_parked });
         }
         Ok(requests)
     }
 
-    /// The last `count` stretches of this width, oldest first. The last one holds the present.
+    /// Totals the attempts in the last `count` intervals of this width, oldest first. The last interval includes now.
     pub async fn plot(&self, id: &SubscriptionId, width: Duration, count: u32) -> Result<Plot> {
         let (conn, now) = (&mut self.conn().await?, clock::now());
         let status = self.find(conn, id).await?;
@@ -179,7 +186,7 @@ impl Session {
     }
 
     pub async fn stuck(&self, id: &SubscriptionId, page: SequencePage) -> Result<List<StuckView>> {
-        let (after, limit) = (page.after.unwrap_or_default(), PageSize::or_usual(page.limit));
+        let (after, limit) = (page.after.unwrap_or_default(), PageSize::or_default(page.limit));
         let conn = &mut self.conn().await?;
         let key = self.find(conn, id).await?.key;
         let views = lagging::stuck(conn, key, after, limit + 1).await?.into_iter().map(|event| StuckView {
@@ -196,7 +203,7 @@ impl Session {
     }
 
     pub async fn parked(&self, id: &SubscriptionId, page: SequencePage) -> Result<List<Change>> {
-        let (after, limit) = (page.after.unwrap_or_default(), PageSize::or_usual(page.limit));
+        let (after, limit) = (page.after.unwrap_or_default(), PageSize::or_default(page.limit));
         let conn = &mut self.conn().await?;
         let key = self.find(conn, id).await?.key;
         let events = parked::page(conn, key, after, Limit { events: limit, bytes: self.page_bytes() }).await?;

@@ -1,6 +1,8 @@
-//! Whose a subscription is: the operator's, or its repository's tenants'.
+//! Whether a subscription belongs to the operator or to its repository's tenants, and the limits on tenants.
 
-use super::{Code, Cost, Error, Result, Session};
+use super::error::{Code, Error, Result};
+use super::session::Session;
+use super::shares::Cost;
 use crate::model::input::Invalid;
 use crate::model::names::{Repository, SubscriptionId};
 use crate::model::secret::Secret;
@@ -8,23 +10,26 @@ use crate::model::subscription::{Format, Maker, SubscriptionFields};
 use crate::store::status::Status;
 use crate::store::{Conn, attempts, subscriptions};
 
-const MAX_OF_TENANT: u32 = 20;
+const MAX_TENANT_SUBSCRIPTIONS: u32 = 20;
 
-/// Runs within [`crate::store::manage`].
-pub(super) async fn check_room_for_tenant(conn: &mut Conn, repository: &Repository) -> Result<()> {
+/// Checks that the repository's tenants may have one more subscription. Call it inside [`crate::store::manage`], so
+/// that concurrent calls cannot pass the limit together.
+pub(super) async fn check_tenant_limit(conn: &mut Conn, repository: &Repository) -> Result<()> {
     if repository.is_reserved() {
         return Err(Invalid::new("tenant", "cannot be true on the repository hookrail, which has no tenants").into());
     }
-    if subscriptions::made_by_tenants(conn, repository).await? >= MAX_OF_TENANT {
-        let message = format_args!("this repository is at the limit of {MAX_OF_TENANT} subscriptions");
+    if subscriptions::made_by_tenants(conn, repository).await? >= MAX_TENANT_SUBSCRIPTIONS {
+        let message = format_args!(
+            "this repository is at the limit of {MAX_TENANT_SUBSCRIPTIONS} subscriptions; delete one first"
+        );
         return Err(Error::new(Code::Conflict, message));
     }
     Ok(())
 }
 
 impl Session {
-    /// The owner that `fields` asks for, if the caller may.
-    pub(super) fn asked_owner(&self, fields: &SubscriptionFields) -> Result<Option<Maker>> {
+    /// Returns the owner that `fields` asks for, if any. A tenant may not give a subscription to the operator.
+    pub(super) fn requested_owner(&self, fields: &SubscriptionFields) -> Result<Option<Maker>> {
         match fields.tenant {
             Some(false) if self.caller.is_tenant() => {
                 Err(Error::new(Code::Forbidden, "only an admin may set tenant to false"))
@@ -48,8 +53,9 @@ impl Session {
         }
     }
 
-    /// The tenants see it only in the last step, when the old credentials are out of use and their answers are gone.
-    /// Cut short, it is still the operator's, and the same call finishes it.
+    /// Transfers an operator's subscription to the tenants. They see it only after the last step, when the operator's
+    /// credentials are replaced and the stored response bodies are deleted. If the call is interrupted, the
+    /// subscription stays the operator's, and repeating the call completes the transfer.
     pub(super) async fn hand_over(
         &self,
         id: &SubscriptionId,
@@ -57,7 +63,7 @@ impl Session {
     ) -> Result<(Status, Option<Secret>)> {
         let (edited, secret) = self
             .change(id, Cost::Change, async |conn, status| {
-                check_room_for_tenant(conn, &status.repository).await?;
+                check_tenant_limit(conn, &status.repository).await?;
                 self.rewrite(conn, status, |subscription| Ok(subscription.hand_over(fields)?)).await
             })
             .await?;
@@ -69,7 +75,7 @@ impl Session {
                     "the subscription was changed while it was handed over; try again",
                 ));
             }
-            check_room_for_tenant(conn, &status.repository).await?;
+            check_tenant_limit(conn, &status.repository).await?;
             subscriptions::set_owner(conn, status.key, Maker::Tenant).await?;
             self.find(conn, id).await
         };

@@ -1,9 +1,10 @@
-//! Letting a customer into the portal, and saying who is told by mail.
+//! Portal links for customers, and a repository's settings: the addresses to notify and the return URL.
 
+use super::error::{Error, Result};
+use super::session::Session;
 use super::sign_ins::{LINK_LIFETIME, SESSION_LIFETIME};
-use super::state::TOKEN_MEMORY;
+use super::state::TOKEN_CACHE_TIME;
 use super::types::{PortalFields, PortalLink, RepositoryFields, RepositorySettingsView};
-use super::{Error, Result, Session};
 use crate::clock;
 use crate::model::input::Invalid;
 use crate::model::names::Repository;
@@ -13,10 +14,10 @@ use crate::model::token::{Right, Role, TokenFields};
 use crate::store::repositories::{self, RepositorySettings};
 use crate::store::tokens::{self, Terms};
 
-const LONGEST_ACCESS: Period = Period::seconds(7 * 24 * 3600);
+const MAX_PORTAL_LIFETIME: Period = Period::seconds(7 * 24 * 3600);
 const MAX_ADDRESSES: usize = 20;
 
-fn without_repeats(given: Vec<MailAddress>) -> Result<Vec<MailAddress>, Invalid> {
+fn unique_addresses(given: Vec<MailAddress>) -> Result<Vec<MailAddress>, Invalid> {
     if given.len() > MAX_ADDRESSES {
         return Err(Invalid::new("notify", format_args!("must list at most {MAX_ADDRESSES} addresses")));
     }
@@ -25,12 +26,12 @@ fn without_repeats(given: Vec<MailAddress>) -> Result<Vec<MailAddress>, Invalid>
 }
 
 impl Session {
-    /// `origin` is where the link leads.
+    /// Creates a link that signs a customer in to the portal. `origin` is the scheme and host of the link.
     pub async fn open_portal(&self, repository: Repository, fields: PortalFields, origin: &str) -> Result<PortalLink> {
         self.require(Right::Administer)?;
         let PortalFields { return_url, expires_in } = fields;
-        if expires_in > Some(LONGEST_ACCESS) {
-            return Err(Invalid::new("expiresIn", format_args!("must be at most {LONGEST_ACCESS}")).into());
+        if expires_in > Some(MAX_PORTAL_LIFETIME) {
+            return Err(Invalid::new("expiresIn", format_args!("must be at most {MAX_PORTAL_LIFETIME}")).into());
         }
         let name = repository.to_string();
         let (holder, expires_in) =
@@ -44,7 +45,7 @@ impl Session {
     pub async fn close_portal(&self, repository: &Repository) -> Result<()> {
         self.require(Right::Administer)?;
         tokens::close_portal(&mut self.conn().await?, repository).await?;
-        tokio::time::sleep(TOKEN_MEMORY).await;
+        tokio::time::sleep(TOKEN_CACHE_TIME).await;
         Ok(())
     }
 
@@ -65,7 +66,7 @@ impl Session {
         fields: RepositoryFields,
     ) -> Result<RepositorySettingsView> {
         self.require(Right::Administer)?;
-        let notify = fields.notify.map(|given| without_repeats(given.unwrap_or_default())).transpose()?;
+        let notify = fields.notify.map(|given| unique_addresses(given.unwrap_or_default())).transpose()?;
         let change = async |conn: &mut _| {
             let old = repositories::lock_settings(conn, &repository).await?;
             let new = RepositorySettings {

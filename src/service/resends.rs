@@ -1,17 +1,19 @@
-//! Sending many events again, beside the live ones.
+//! Bulk resends, which send a range of past events again while live delivery continues.
 
-use super::feeds::start_at;
+use super::error::{Code, Error, Result};
+use super::feeds::cursor_before;
 use super::search::check_period;
+use super::session::Session;
+use super::shares::Cost;
 use super::types::{ResendCount, ResendQuery, ResendState, ResendView};
-use super::{Code, Cost, Error, Result, Session};
 use crate::model::attempt::Failure;
 use crate::model::names::SubscriptionId;
 use crate::store::resends::{self, Resend, Selection, Wait};
 use crate::store::status::Status;
 use crate::store::{self, Conn, feed, progress};
 
-/// They are counted before it begins, and sent one at a time.
-const MOST_EVENTS: i64 = 1_000_000;
+/// A resend is limited, because its events are counted before it starts and are then sent one at a time.
+const MAX_EVENTS: i64 = 1_000_000;
 
 fn view(session: &Session, resend: Resend) -> ResendView {
     let Resend { selection, total, delivered, failed, started_at, ended_at, cancelled, wait, .. } = resend;
@@ -24,7 +26,7 @@ fn view(session: &Session, resend: Resend) -> ResendView {
     let Wait { failing_sequence, error_code, reason, next_attempt_at } =
         if ended_at.is_none() { wait } else { Wait::default() };
     let reason = error_code.zip(reason).map(|(code, reason)| session.reason(Failure::new(code, reason)));
-    // A filter that was widened meanwhile adds events.
+    // More events than were counted may have been sent, if the filter was widened during the resend.
     let total = total.max(delivered + failed);
     ResendView {
         state,
@@ -43,25 +45,25 @@ fn view(session: &Session, resend: Resend) -> ResendView {
     }
 }
 
-/// The events that a query means, and how many they are.
+/// Returns the selection of events that the query matches, and their number.
 async fn select(conn: &mut Conn, status: &Status, query: ResendQuery) -> Result<(Selection, i64)> {
     let (ResendQuery { since, until, key, action }, repository) = (query, &status.repository);
     check_period(Some(since), until)?;
     let stored = progress::stored(conn, status.key).await?.ok_or_else(|| Error::not_found("subscription"))?;
-    let (cursor, mut through) = (start_at(conn, repository, since).await?, stored.frontier());
+    let (cursor, mut through) = (cursor_before(conn, repository, since).await?, stored.frontier());
     if let Some(until) = until {
         through = through.min(feed::last_before(conn, repository, until).await?);
     }
     let too_many = || {
-        let message = "that time has more events than the limit of 1,000,000; give a shorter one, or replay instead";
+        let message = "that period has more events than the limit of 1,000,000; give a shorter one, or replay instead";
         Error::new(Code::TooLarge, message).about("since")
     };
-    if key.is_none() && feed::count(conn, repository, cursor, through).await? > MOST_EVENTS {
+    if key.is_none() && feed::count(conn, repository, cursor, through).await? > MAX_EVENTS {
         return Err(too_many());
     }
     let selection = Selection { cursor, through, done_through: stored.progress.cursor, key, action, since, until };
     let source = (repository, &status.definition.rules.filter);
-    let total = resends::count(conn, status.key, source, selection.clone(), MOST_EVENTS).await?;
+    let total = resends::count(conn, status.key, source, selection.clone(), MAX_EVENTS).await?;
     Ok((selection, total.ok_or_else(too_many)?))
 }
 
@@ -71,18 +73,18 @@ async fn last_resend(session: &Session, conn: &mut Conn, status: &Status) -> Res
 
 impl Session {
     pub async fn count_resend(&self, id: &SubscriptionId, query: ResendQuery) -> Result<ResendCount> {
-        self.pay(Cost::Send)?;
+        self.charge(Cost::Send)?;
         let conn = &mut self.conn().await?;
         let status = self.find(conn, id).await?;
         Ok(ResendCount { total: select(conn, &status, query).await?.1 })
     }
 
     pub async fn begin_resend(&self, id: &SubscriptionId, query: ResendQuery) -> Result<ResendView> {
-        self.pay(Cost::Send)?;
+        self.charge(Cost::Send)?;
         let conn = &mut self.conn().await?;
         let seen = self.find(conn, id).await?;
-        self.refuse_to_send(&seen)?;
-        // Counted first, since every other change waits for what follows.
+        self.check_can_send(&seen)?;
+        // The events are counted before the transaction below, which blocks all other changes.
         let (selection, total) = select(conn, &seen, query).await?;
         store::manage(conn, async |conn| {
             let status = Some(self.find(conn, id).await?).filter(|status| status.key == seen.key);
@@ -96,14 +98,14 @@ impl Session {
         .await
     }
 
-    /// The one that is running, or else the last.
+    /// Returns the running resend, or else the most recent one.
     pub async fn last_resend(&self, id: &SubscriptionId) -> Result<ResendView> {
         let conn = &mut self.conn().await?;
         let status = self.find(conn, id).await?;
         last_resend(self, conn, &status).await
     }
 
-    /// A request that is in flight still ends.
+    /// Cancels the running resend. A request that is already in flight is completed.
     pub async fn cancel_resend(&self, id: &SubscriptionId) -> Result<ResendView> {
         self.change(id, Cost::Change, async |conn, status| {
             resends::cancel(conn, status.key).await?;

@@ -1,7 +1,7 @@
-//! What Prometheus is shown. None of it runs on the actors' thread.
+//! Renders the Prometheus metrics. None of this runs on the actors' thread.
 //!
-//! A subscription's gauges are read from the database, so they are true right after a restart, and
-//! only its owner shows them, so workers' metrics add up.
+//! A subscription's gauges are read from the database, so they are correct right after a restart. Only the worker that
+//! owns the subscription exports them, so metrics can be summed across workers.
 
 use std::fmt::Write;
 use std::sync::Arc;
@@ -22,38 +22,43 @@ use crate::store::leases::LEASE;
 use crate::store::storage::{self, Usage};
 use crate::{clock, log};
 
-/// Well within Prometheus's usual 10 s. A reading that takes longer goes on, for the next scrape.
-const DATABASE_PATIENCE: Duration = Duration::from_secs(3);
-/// A reading that took longer than this is used again for as long as it took, so that scrapes cannot keep the database busy.
-const COSTLY: Duration = Duration::from_secs(1);
+/// How long a scrape waits for the database: well within Prometheus's default timeout of 10 s. A slower read continues
+/// in the background, and the next scrape uses its result.
+const DATABASE_TIMEOUT: Duration = Duration::from_secs(3);
+/// The result of a read that took longer than this is reused for as long as the read took, so that scrapes cannot keep
+/// the database busy.
+const SLOW_READ: Duration = Duration::from_secs(1);
 
-/// The subscriptions as last read. They are shown while the database is away, so that no alert ends by that.
+/// The gauges as last read. They are still exported while the database is unreachable, so that an outage does not
+/// resolve alerts.
 #[derive(Clone)]
 struct Snapshot {
-    pages: Arc<[Page]>,
+    pages: Arc<[GaugePage]>,
     usage: Option<Arc<Usage>>,
     read_at: Instant,
     took: Duration,
 }
 
-/// Some subscriptions, in little memory: a reading is kept until the next one is whole.
-struct Page {
-    /// A line for each, with its repository and its id.
+/// The gauges of one page of subscriptions. They are stored compactly, because two snapshots are in memory during a
+/// read.
+struct GaugePage {
+    /// One line for each subscription: its repository, a space and its id.
     names: Box<str>,
-    /// In the order of [`GAUGES`].
+    /// One row for each subscription, in the order of [`GAUGES`].
     values: Box<[[f64; GAUGES.len()]]>,
 }
 
-impl Page {
+impl GaugePage {
     fn new(rows: &[Gauges], now: Timestamp) -> Self {
         let names = String::from_iter(rows.iter().flat_map(|it| [it.repository.as_str(), " ", it.id.as_str(), "\n"]));
         Self {
             names: names.into(),
-            values: rows.iter().map(|it| GAUGES.map(|(_, _, reading, _)| reading(it, now))).collect(),
+            values: rows.iter().map(|it| GAUGES.map(|(_, _, value, _)| value(it, now))).collect(),
         }
     }
 
-    /// The library's encoder needs a whole gauge in memory. No id or repository has a character that needs escaping.
+    /// Renders one gauge's samples. The `prometheus` encoder is not used, because it needs all samples of a gauge in
+    /// memory. Ids and repository names have no characters that need escaping.
     fn lines(&self, gauge: usize) -> String {
         let (name, names) = (GAUGES[gauge].0, self.names.lines().filter_map(|line| line.split_once(' ')));
         names.zip(&self.values).fold(String::new(), |mut text, ((repository, id), values)| {
@@ -66,13 +71,14 @@ impl Page {
 pub struct Scraper {
     system: Arc<System>,
     latest: watch::Sender<Snapshot>,
-    reading: Arc<Mutex<()>>,
+    /// Held during a read of the database, so that only one runs at a time.
+    refresh_lock: Arc<Mutex<()>>,
 }
 
-type Reading = fn(&Gauges, Timestamp) -> f64;
+type GaugeValue = fn(&Gauges, Timestamp) -> f64;
 
-/// The name, the help, the value, and whether workers' values are added up.
-const GAUGES: [(&str, &str, Reading, bool); 7] = [
+/// Each gauge's name, help text and value, and whether queries sum it across workers.
+const GAUGES: [(&str, &str, GaugeValue, bool); 7] = [
     (
         "arkvory_webhook_failing",
         "1 while the subscription is failing or disabled.",
@@ -81,58 +87,73 @@ const GAUGES: [(&str, &str, Reading, bool); 7] = [
     ),
     (
         "arkvory_webhook_last_success_timestamp_seconds",
-        "When it last got a 2xx; 0 if never.",
+        "When the subscription last got a 2xx; 0 if never.",
         |it, _| it.last_success_at.map_or(0.0, |at| at.0.timestamp_millis() as f64 / 1000.0),
         false,
     ),
-    ("hookrail_backlog_events", "Events that it is not done with.", |it, _| it.backlog as f64, true),
+    ("hookrail_backlog_events", "Events that the subscription has yet to process.", |it, _| it.backlog as f64, true),
     (
         "hookrail_backlog_age_seconds",
-        "Age of the first event after its cursor.",
+        "Age of the first event after the subscription's cursor.",
         |it, now| it.next_at.map_or(0.0, |at| now.since(at).as_secs_f64()),
         true,
     ),
-    ("hookrail_parked_events", "Events that it moved past without a 2xx.", |it, _| it.parked as f64, true),
-    ("hookrail_tenant_subscription", "1 if it is a tenant's.", |it, _| (it.maker == Maker::Tenant).into(), false),
-    ("hookrail_subscription_paused", "1 while it is paused.", |it, _| (it.state == State::Paused).into(), false),
+    (
+        "hookrail_parked_events",
+        "Events that the subscription moved past without a 2xx.",
+        |it, _| it.parked as f64,
+        true,
+    ),
+    (
+        "hookrail_tenant_subscription",
+        "1 if a tenant owns the subscription.",
+        |it, _| (it.maker == Maker::Tenant).into(),
+        false,
+    ),
+    (
+        "hookrail_subscription_paused",
+        "1 while the subscription is paused.",
+        |it, _| (it.state == State::Paused).into(),
+        false,
+    ),
 ];
 
 impl Scraper {
     pub fn new(system: Arc<System>) -> Self {
         let empty = Snapshot { pages: Arc::default(), usage: None, read_at: Instant::now(), took: Duration::ZERO };
-        Self { system, latest: watch::Sender::new(empty), reading: Arc::default() }
+        Self { system, latest: watch::Sender::new(empty), refresh_lock: Arc::default() }
     }
 
-    /// The text in pieces, which are made as they are taken: at 100,000 subscriptions it has 60 MB.
+    /// Returns the metrics as lazily rendered chunks, because the whole text is 60 MB at 100,000 subscriptions.
     pub async fn scrape(&self) -> Result<impl Iterator<Item = String> + use<>, Trouble> {
-        _ = timeout(DATABASE_PATIENCE, self.refresh()).await;
+        _ = timeout(DATABASE_TIMEOUT, self.refresh()).await;
         let (snapshot, problems, now) = (self.latest.borrow().clone(), self.system.problems(), clock::now());
         let start =
-            self.of_the_worker(&snapshot, &problems, now).map_err(|error| Trouble::Internal(error.to_string()))?;
-        // Once the lease is over, another worker may show the same subscriptions.
+            self.worker_metrics(&snapshot, &problems, now).map_err(|error| Trouble::Internal(error.to_string()))?;
+        // After the lease has expired, another worker may export the same subscriptions. The gauges that are summed are
+        // then left out, or they would count twice.
         let may_be_taken = snapshot.read_at.elapsed() >= LEASE && problems.contains(&Problem::Database);
-        let shown =
-            GAUGES.into_iter().enumerate().filter(move |(_, (.., is_added_up))| !(may_be_taken && *is_added_up));
-        let pieces = shown.flat_map(move |(gauge, (name, help, ..))| {
+        let shown = GAUGES.into_iter().enumerate().filter(move |(_, (.., is_summed))| !(may_be_taken && *is_summed));
+        let chunks = shown.flat_map(move |(gauge, (name, help, ..))| {
             let pages = snapshot.pages.clone();
             let head = (!pages.is_empty()).then(|| format!("# HELP {name} {help}\n# TYPE {name} gauge\n"));
             head.into_iter().chain((0..pages.len()).map(move |page| pages[page].lines(gauge)))
         });
-        Ok(std::iter::once(start).chain(pieces))
+        Ok(std::iter::once(start).chain(chunks))
     }
 
     async fn refresh(&self) {
         let asked_at = Instant::now();
-        let turn = self.reading.clone().lock_owned().await;
+        let guard = self.refresh_lock.clone().lock_owned().await;
         let Snapshot { read_at, took, .. } = *self.latest.borrow();
-        if read_at >= asked_at || (took > COSTLY && read_at.elapsed() < 2 * took) {
+        if read_at >= asked_at || (took > SLOW_READ && read_at.elapsed() < 2 * took) {
             return;
         }
         let (system, latest) = (self.system.clone(), self.latest.clone());
-        _ = actix_rt::spawn(async move { read_database(&system, &latest).await.map(|()| drop(turn)) }).await;
+        _ = actix_rt::spawn(async move { read_database(&system, &latest).await.map(|()| drop(guard)) }).await;
     }
 
-    fn of_the_worker(&self, snapshot: &Snapshot, problems: &[Problem], now: Timestamp) -> prometheus::Result<String> {
+    fn worker_metrics(&self, snapshot: &Snapshot, problems: &[Problem], now: Timestamp) -> prometheus::Result<String> {
         let gauge = |name: &str, help: &str, value: f64| Gauge::new(name, help).inspect(|it| it.set(value));
         let is_up = !problems.iter().any(|problem| problem.makes_database_unusable());
         let plain = [
@@ -173,10 +194,10 @@ impl Scraper {
 async fn read_database(system: &System, latest: &watch::Sender<Snapshot>) -> crate::store::Result<()> {
     let (read_at, mut pages, mut after) = (Instant::now(), Vec::new(), None);
     loop {
-        // The connection goes back between pages, since the actors use this pool too.
+        // The connection is returned between pages, because the actors use this pool too.
         let rows = gauges::page(&mut system.pools.shared.get().await?, system.worker, after).await?;
         after = rows.last().map(|last| last.key);
-        pages.extend(after.map(|_| Page::new(&rows, clock::now())));
+        pages.extend(after.map(|_| GaugePage::new(&rows, clock::now())));
         if rows.len() < gauges::PAGE {
             break;
         }
@@ -188,9 +209,9 @@ async fn read_database(system: &System, latest: &watch::Sender<Snapshot>) -> cra
     Ok(())
 }
 
-/// These are about the database, so every worker shows the same.
+/// These gauges describe the whole database, so every worker exports the same values.
 fn storage_gauges(Usage { sizes, holders }: &Usage, now: Timestamp) -> prometheus::Result<Vec<GaugeVec>> {
-    let bytes = GaugeVec::new(Opts::new("hookrail_storage_bytes", "What it takes on disk, with indexes."), &["kind"])?;
+    let bytes = GaugeVec::new(Opts::new("hookrail_storage_bytes", "Disk space used, with indexes."), &["kind"])?;
     for (kind, size) in [("events", sizes.events), ("history", sizes.history), ("parked", sizes.parked)] {
         bytes.with_label_values(&[kind]).set(size as f64);
     }

@@ -1,7 +1,8 @@
 //! Finding events.
 
+use super::error::Result;
+use super::session::Session;
 use super::types::{Change, EventQuery, List, PageSize};
-use super::{Result, Session};
 use crate::model::event::MAX_FIELD_BYTES;
 use crate::model::input::Invalid;
 use crate::model::names::{Repository, Sequence};
@@ -10,7 +11,7 @@ use crate::model::token::Right;
 use crate::store::feed::{self, Limit};
 use crate::store::search::{self, Criteria, Found, Matches};
 
-/// A match takes time in proportion to the length of the text.
+/// The search text is limited, because matching takes time in proportion to its length.
 const MAX_TEXT_BYTES: usize = 256;
 
 pub(super) fn check_period(since: Option<Timestamp>, until: Option<Timestamp>) -> Result<(), Invalid> {
@@ -27,13 +28,13 @@ impl From<Found> for Change {
 }
 
 impl Session {
-    /// Newest first. A page may be short, or empty, and still have a `next`.
+    /// Finds events, newest first. The scan is bounded, so a page may be short or empty and still have a `next`.
     pub async fn find_events(&self, repository: &Repository, query: &EventQuery) -> Result<List<Change>> {
         self.search(repository, query, false).await
     }
 
-    /// As [`Self::find_events`], where `contains` may also be in the detail, or be the action, the project or the
-    /// artifact's id.
+    /// Like [`Self::find_events`], but `contains` also matches text in the detail, and the whole action, project or
+    /// artifact id.
     pub async fn find_text(&self, repository: &Repository, query: &EventQuery) -> Result<List<Change>> {
         self.search(repository, query, true).await
     }
@@ -73,7 +74,7 @@ impl Session {
             contains: query.contains.as_deref(),
             in_any_field,
         };
-        let limit = Limit { events: PageSize::or_usual(query.limit), bytes: self.page_bytes() };
+        let limit = Limit { events: PageSize::or_default(query.limit), bytes: self.page_bytes() };
         let Matches { found, reached } = search::find(conn, repository, &criteria, limit).await?;
         Ok(List { items: found.into_iter().map(Change::from).collect(), next: reached.map(|last| last.to_string()) })
     }

@@ -1,10 +1,14 @@
-//! Having a subscription's owner send something beside the live events: a test, one event again, or the parked ones.
+//! Sends on request: a test, one event again, or parked events. The call stores a command, which the worker that owns
+//! the subscription carries out between live events.
 
 use std::time::Duration;
 
-use super::story::missing;
+use super::deliveries::missing_event_error;
+use super::error::{Code, Error, Result};
+use super::poll::poll;
+use super::session::Session;
+use super::shares::Cost;
 use super::types::AttemptView;
-use super::{Code, Cost, Error, Result, Session, poll};
 use crate::actors::health::Problem;
 use crate::model::attempt::USUAL_TIMEOUT;
 use crate::model::event::Event;
@@ -14,12 +18,12 @@ use crate::store::commands::{self, Answer};
 use crate::store::status::Status;
 use crate::store::{Conn, feed, parked, progress};
 
-/// A request that is in flight goes first.
-fn time_to_begin(status: &Status) -> Duration {
+/// How long a command may wait to start. A request that is already in flight has to finish first.
+fn start_timeout(status: &Status) -> Duration {
     status.definition.rules.timeout.max(USUAL_TIMEOUT).0 + Duration::from_secs(2)
 }
 
-/// An event that has yet to arrive for the first time must not arrive ahead of those before it.
+/// Refuses to resend an event that has not been delivered yet, if it would arrive ahead of an earlier one.
 async fn refuse_overtaking(conn: &mut Conn, status: &Status, event: &Event) -> Result<()> {
     let stored = progress::stored(conn, status.key).await?.ok_or_else(|| Error::not_found("subscription"))?;
     let has_had_its_turn = event.sequence <= stored.replay.through;
@@ -42,7 +46,7 @@ async fn refuse_overtaking(conn: &mut Conn, status: &Status, event: &Event) -> R
 }
 
 impl Session {
-    /// Says that nothing is sent, while that is so. A tenant is not told what to do about it.
+    /// Returns a notice while all sending is suspended after a restore. Only an operator is told how to resume it.
     pub fn hold_notice(&self) -> Option<String> {
         self.service.system.is_held().then(|| match self.caller.repository {
             None => Problem::Held.to_string(),
@@ -50,7 +54,8 @@ impl Session {
         })
     }
 
-    pub(super) fn refuse_to_send(&self, status: &Status) -> Result<()> {
+    /// Fails if no worker would carry out a command for this subscription.
+    pub(super) fn check_can_send(&self, status: &Status) -> Result<()> {
         let detached = || "this subscription is detached: no worker's file declares it".to_owned();
         let reason = self.hold_notice().or_else(|| status.detached.then(detached));
         reason.map_or(Ok(()), |reason| Err(Error::new(Code::Conflict, reason)))
@@ -67,11 +72,11 @@ impl Session {
         .await
     }
 
-    /// Sends one event, whatever the filters and also while the subscription is paused.
+    /// Sends one event again, even if the filters do not match it or the subscription is paused.
     pub async fn resend(&self, id: &SubscriptionId, sequence: Sequence) -> Result<AttemptView> {
         self.send(id, CommandKind::Resend, Some(sequence), async |conn, status| {
             match commands::event_to_resend(conn, status.key, &status.repository, sequence).await? {
-                None => Err(missing(conn, &status.repository, sequence).await),
+                None => Err(missing_event_error(conn, &status.repository, sequence).await),
                 Some(event) if event.is_erased => {
                     Err(Error::new(Code::Gone, format_args!("event {sequence} is erased")))
                 }
@@ -81,7 +86,7 @@ impl Session {
         .await
     }
 
-    /// Leaves the command if `check` allows it, and waits for its attempt.
+    /// Stores the command if `check` passes, and waits for the resulting attempt.
     async fn send(
         &self,
         id: &SubscriptionId,
@@ -89,13 +94,13 @@ impl Session {
         sequence: Option<Sequence>,
         check: impl AsyncFnOnce(&mut Conn, &Status) -> Result<()>,
     ) -> Result<AttemptView> {
-        let leave = async |conn: &mut Conn, status: Status| {
-            self.refuse_to_send(&status)?;
+        let enqueue = async |conn: &mut Conn, status: Status| {
+            self.check_can_send(&status)?;
             check(conn, &status).await?;
-            let patience = time_to_begin(&status);
-            Ok((status.key, commands::leave(conn, status.key, kind, sequence, Some(patience)).await?, patience))
+            let timeout = start_timeout(&status);
+            Ok((status.key, commands::leave(conn, status.key, kind, sequence, Some(timeout)).await?, timeout))
         };
-        let (key, command, patience) = self.change(id, Cost::Send, leave).await?;
+        let (key, command, timeout) = self.change(id, Cost::Send, enqueue).await?;
         let answer =
             async || match commands::answer_to(&mut self.conn().await?, self.sealer_if_any(), key, command).await? {
                 Answer::NotYet => Ok(None),
@@ -103,7 +108,7 @@ impl Session {
                 Answer::Dropped => Err(Error::not_found(sequence.map_or("subscription", |_| "event any more"))),
             };
         let late = "no worker could send this in time, or the subscription's rateLimit left no room for it; try again";
-        poll(2 * patience, answer).await?.ok_or_else(|| Error::new(Code::Unavailable, late))
+        poll(2 * timeout, answer).await?.ok_or_else(|| Error::new(Code::Unavailable, late))
     }
 
     pub async fn is_retrying_all_parked(&self, id: &SubscriptionId) -> Result<bool> {
@@ -114,7 +119,7 @@ impl Session {
 
     pub async fn retry_all_parked(&self, id: &SubscriptionId) -> Result<()> {
         self.change(id, Cost::Send, async |conn, status| {
-            self.refuse_to_send(&status)?;
+            self.check_can_send(&status)?;
             commands::stop_retrying_all(conn, status.key).await?;
             commands::leave(conn, status.key, CommandKind::RetryAll, None, None).await?;
             Ok(())
@@ -124,7 +129,7 @@ impl Session {
 
     pub async fn discard_parked(&self, id: &SubscriptionId, sequence: Sequence) -> Result<()> {
         self.change(id, Cost::Change, async |conn, status| {
-            // The owner may have read it for a retry already.
+            // The worker may already have loaded the event for a retry, so it must reload the subscription.
             progress::revise(conn, status.key).await?;
             let was_parked = parked::remove(conn, status.key, &[sequence]).await?;
             was_parked.then_some(()).ok_or_else(|| Error::not_found("parked event"))

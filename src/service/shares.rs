@@ -1,4 +1,5 @@
-//! What callers share: calls in progress, the database's connections and time, and memory for what they send and are sent.
+//! Limits each caller's share of the API: concurrent calls, database connections and time, and memory for request and
+//! response bodies.
 
 use std::collections::HashMap;
 use std::hash::BuildHasher;
@@ -15,34 +16,37 @@ use crate::model::shares::{Account, Room, Shares};
 use crate::model::token::{Caller, Role, TokenHash};
 use crate::store::{Conn, Pool};
 
-/// For the bodies of calls, and again for the answers that have not been read yet.
+/// The memory for request bodies. Responses that clients have not read yet get the same amount again.
 const MEMORY_BYTES: usize = 96 << 20;
-/// A customer has a connection for a quarter of the time, after so much of it at once.
+/// A customer may hold a connection for a quarter of the time: each use is charged at four times its length.
 const DATABASE_TIME_SHARE: u32 = 4;
+/// How much charged time a customer may owe before its calls wait. This allows a short burst.
 const DATABASE_TIME_CREDIT: Duration = Duration::from_secs(2);
-const TURN_PATIENCE: Duration = Duration::from_secs(5);
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(5);
 
 struct Limits {
     calls: usize,
-    /// Of the API's five.
+    /// How many of the five connections in the API's pool the caller may hold at once.
     connections: usize,
 }
 
-const OF_CUSTOMER: Limits = Limits { calls: 64, connections: 2 };
-const OF_OPERATOR: Limits = Limits { calls: 768, connections: 4 };
+const CUSTOMER_LIMITS: Limits = Limits { calls: 64, connections: 2 };
+const OPERATOR_LIMITS: Limits = Limits { calls: 768, connections: 4 };
 
-/// Who has a share. A repository's tokens and sign-ins of one role have one together, however many there are.
+/// Identifies a share. All tokens and sign-ins with the same repository and role have one share together, so creating
+/// more tokens gains nothing.
 #[derive(PartialEq, Eq, Hash)]
-enum Party {
+enum ShareKey {
     Repository(Repository, Role),
     Token(TokenHash),
 }
 
-/// What a call on a subscription counts as for a tenant.
+/// Which of a customer's two rate limits a call counts toward.
 #[derive(Clone, Copy)]
 pub enum Cost {
-    /// It causes a request.
+    /// The call causes a request to the receiver.
     Send,
+    /// The call only changes the subscription.
     Change,
 }
 
@@ -53,12 +57,13 @@ struct Debts {
     database_time: Debt,
 }
 
+/// One caller's limits and current usage.
 pub struct CallerShare {
-    /// Tells it from the others, also after it was forgotten and made again.
+    /// Identifies the caller. It stays the same if the share is evicted and created again.
     pub id: u64,
     pub uploads: Account,
-    pub answers: Account,
-    is_of_customer: bool,
+    pub responses: Account,
+    is_customer: bool,
     calls: Arc<Semaphore>,
     connections: Arc<Semaphore>,
     debts: Mutex<Debts>,
@@ -66,12 +71,12 @@ pub struct CallerShare {
 
 pub struct CallerShares {
     uploads: Arc<Shares>,
-    answers: Arc<Shares>,
-    parties: Mutex<HashMap<Party, Arc<CallerShare>>>,
+    responses: Arc<Shares>,
+    by_key: Mutex<HashMap<ShareKey, Arc<CallerShare>>>,
 }
 
-/// Drops the entries that are not needed, when the map would otherwise have to grow. So that costs little for each entry.
-pub(super) fn make_room<K: Eq + std::hash::Hash, V>(map: &mut HashMap<K, V>, is_needed: impl Fn(&V) -> bool) {
+/// Removes the entries that are not needed, but only when the map is full, so that the cost is amortized over inserts.
+pub(super) fn prune_if_full<K: Eq + std::hash::Hash, V>(map: &mut HashMap<K, V>, is_needed: impl Fn(&V) -> bool) {
     if map.len() == map.capacity() {
         map.retain(|_, value| is_needed(value));
         map.reserve(map.len());
@@ -80,28 +85,29 @@ pub(super) fn make_room<K: Eq + std::hash::Hash, V>(map: &mut HashMap<K, V>, is_
 
 impl CallerShares {
     pub fn new() -> Self {
-        Self { uploads: Shares::new(MEMORY_BYTES), answers: Shares::new(MEMORY_BYTES), parties: Mutex::default() }
+        Self { uploads: Shares::new(MEMORY_BYTES), responses: Shares::new(MEMORY_BYTES), by_key: Mutex::default() }
     }
 
     pub fn of(&self, caller: &Caller, token: TokenHash) -> Arc<CallerShare> {
-        let party = caller.repository.clone().map_or(Party::Token(token), |own| Party::Repository(own, caller.role));
-        let mut parties = self.parties.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(share) = parties.get(&party) {
+        let key =
+            caller.repository.clone().map_or(ShareKey::Token(token), |own| ShareKey::Repository(own, caller.role));
+        let mut by_key = self.by_key.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(share) = by_key.get(&key) {
             return share.clone();
         }
-        make_room(&mut parties, |share| Arc::strong_count(share) > 1 || share.owes_anything());
-        let is_of_customer = caller.repository.is_some() && caller.role != Role::Publish;
-        let Limits { calls, connections } = if is_of_customer { OF_CUSTOMER } else { OF_OPERATOR };
+        prune_if_full(&mut by_key, |share| Arc::strong_count(share) > 1 || share.has_usage());
+        let is_customer = caller.repository.is_some() && caller.role != Role::Publish;
+        let Limits { calls, connections } = if is_customer { CUSTOMER_LIMITS } else { OPERATOR_LIMITS };
         let share = CallerShare {
-            id: parties.hasher().hash_one(&party),
+            id: by_key.hasher().hash_one(&key),
             uploads: self.uploads.account(),
-            answers: self.answers.account(),
-            is_of_customer,
+            responses: self.responses.account(),
+            is_customer,
             calls: Semaphore::new(calls).into(),
             connections: Semaphore::new(connections).into(),
             debts: Mutex::default(),
         };
-        parties.entry(party).or_insert(Arc::new(share)).clone()
+        by_key.entry(key).or_insert(Arc::new(share)).clone()
     }
 }
 
@@ -110,23 +116,24 @@ impl CallerShare {
         self.debts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn owes_anything(&self) -> bool {
+    fn has_usage(&self) -> bool {
         let Debts { sends, changes, database_time } = *self.debts();
-        self.answers.held() > 0 || ![sends, changes, database_time].iter().all(|debt| debt.is_paid(Instant::now()))
+        self.responses.held() > 0 || ![sends, changes, database_time].iter().all(|debt| debt.is_paid(Instant::now()))
     }
 
-    /// The call is in progress until this is dropped.
+    /// Counts a call as in progress until the returned permit is dropped.
     pub(super) fn begin_call(&self) -> Result<OwnedSemaphorePermit> {
-        let code = if self.is_of_customer { Code::RateLimited } else { Code::Unavailable };
+        let code = if self.is_customer { Code::RateLimited } else { Code::Unavailable };
         self.calls
             .clone()
             .try_acquire_owned()
             .map_err(|_| Error::new(code, "too many of your calls are in progress; try again"))
     }
 
-    /// Keeps one tenant from flooding a receiver, or the changes that all wait for.
-    pub(super) fn pay(&self, cost: Cost) -> Result<()> {
-        let is_allowed = !self.is_of_customer
+    /// Applies a customer's rate limits. They keep one customer from flooding a receiver, or from monopolizing the lock
+    /// that all changes take.
+    pub(super) fn charge(&self, cost: Cost) -> Result<()> {
+        let is_allowed = !self.is_customer
             || match cost {
                 Cost::Send => self.debts().sends.allows(20, Duration::from_secs(1), Instant::now()),
                 Cost::Change => self.debts().changes.allows(100, Duration::from_millis(200), Instant::now()),
@@ -136,9 +143,10 @@ impl CallerShare {
             .ok_or_else(|| Error::new(Code::RateLimited, "too many calls of this kind; try again in a second"))
     }
 
-    /// Waits for its turn. A refusal is `unavailable`, since an earlier step of the call may have taken effect.
+    /// Takes a database connection once the caller's share allows it. The error is `unavailable` and not
+    /// `rate_limited`, because an earlier step of the call may already have taken effect.
     pub(super) async fn connection(self: &Arc<Self>, pool: &Pool) -> Result<Conn> {
-        let turn = async {
+        let acquire = async {
             let permit = self.connections.clone().acquire_owned().await.ok()?;
             let rest = self.debts().database_time.wait_until(DATABASE_TIME_CREDIT, Instant::now());
             if let Some(until) = rest {
@@ -147,25 +155,30 @@ impl CallerShare {
             Some(permit)
         };
         let busy = || Error::new(Code::Unavailable, "your other calls are keeping the database busy; try again");
-        let permit = timeout(TURN_PATIENCE, turn).await.ok().flatten().ok_or_else(busy)?;
-        if self.answers.held() > 0 && self.answers.room() == Room::None {
-            return Err(Error::new(Code::Unavailable, "too many answers to your calls have not been read; try again"));
+        let permit = timeout(CONNECTION_TIMEOUT, acquire).await.ok().flatten().ok_or_else(busy)?;
+        if self.responses.held() > 0 && self.responses.room() == Room::None {
+            return Err(Error::new(
+                Code::Unavailable,
+                "too many responses to your calls have not been read; try again",
+            ));
         }
         let conn = pool.get().await?;
-        Ok(conn.keeping(Turn { share: self.clone(), began: Instant::now(), _permit: permit }))
+        Ok(conn.keeping(ConnectionUse { share: self.clone(), began: Instant::now(), _permit: permit }))
     }
 }
 
-struct Turn {
+/// Held with a connection. When dropped, it charges a customer for the time that the connection was in use.
+struct ConnectionUse {
     share: Arc<CallerShare>,
     began: Instant,
     _permit: OwnedSemaphorePermit,
 }
 
-impl Drop for Turn {
+impl Drop for ConnectionUse {
     fn drop(&mut self) {
-        if self.share.is_of_customer {
-            // A wait for a lock, or for a database that is away, must not shut the customer out afterwards.
+        if self.share.is_customer {
+            // The charge is capped, so that a long wait for a lock or during an outage does not lock the customer out
+            // afterwards.
             let cost = (self.began.elapsed() * DATABASE_TIME_SHARE).min(DATABASE_TIME_CREDIT);
             self.share.debts().database_time.add(cost, Instant::now());
         }

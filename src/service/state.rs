@@ -1,4 +1,4 @@
-//! What every call shares, and who is calling.
+//! The state that all calls share, and the authentication of tokens.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -7,47 +7,49 @@ use std::time::{Duration, Instant};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::Session;
 use super::error::{Code, Error, Result};
-use super::shares::{CallerShares, make_room};
+use super::shares::{CallerShares, prune_if_full};
 use crate::actors::System;
 use crate::clock;
 use crate::model::time::Timestamp;
 use crate::model::token::{Caller, TokenHash};
 use crate::store::{Conn, Pool, tokens};
 
-/// A token is taken on trust this long after it was looked up, which saves a publish a query.
-/// Whoever revokes one waits as long before answering.
-pub const TOKEN_MEMORY: Duration = Duration::from_millis(250);
-/// A token that was valid this recently is looked up ahead of those that anyone can make up.
-const FAMILIAR_FOR: Duration = Duration::from_secs(3600);
-const STRANGERS_PATIENCE: Duration = Duration::from_secs(5);
+/// How long a token is cached after a lookup, which saves a query on each publish. A call that revokes a token waits
+/// this long before it returns, so that no worker accepts the token afterwards.
+pub const TOKEN_CACHE_TIME: Duration = Duration::from_millis(250);
+/// An expired cache entry is kept at least this long. It marks the token as recently valid, so that its lookup does not
+/// queue behind those of unknown tokens, which anyone can send.
+const RECENTLY_VALID: Duration = Duration::from_secs(3600);
+/// How long the lookup of an unknown token or of a sign-in waits in its queue.
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
-struct Remembered {
+struct CachedToken {
     caller: Caller,
     expires_at: Option<Timestamp>,
-    asked_at: Instant,
-    /// One call is looking it up again, before its time is over and all would have to.
-    is_being_renewed: bool,
+    looked_up_at: Instant,
+    /// One call is refreshing the entry before it expires, so that the other calls do not all look it up at once.
+    is_refreshing: bool,
 }
 
 pub struct Service {
     pub system: Arc<System>,
     pub(super) pool: Pool,
-    shares: CallerShares,
-    /// Unknown tokens get one connection at a time, and so do sign-ins.
+    pub(super) shares: CallerShares,
+    /// Lookups of unknown tokens use one connection at a time, and so do sign-ins, because neither is authenticated.
     unknown_tokens: Arc<Semaphore>,
     sign_ins: Arc<Semaphore>,
-    /// Of `HOOKRAIL_ADMIN_TOKEN`, which is not in the database.
+    /// The hash of `HOOKRAIL_ADMIN_TOKEN`, which is not in the database.
     admin: Option<TokenHash>,
-    remembered: Mutex<HashMap<TokenHash, Remembered>>,
+    token_cache: Mutex<HashMap<TokenHash, CachedToken>>,
 }
 
-async fn in_turn(turns: &Arc<Semaphore>, pool: &Pool) -> Result<Conn> {
-    let turn = timeout(STRANGERS_PATIENCE, turns.clone().acquire_owned()).await;
-    let turn = turn.map_err(|_| Error::database_unavailable())?;
-    Ok(pool.get().await?.keeping(turn))
+/// Takes a connection that holds one of the semaphore's permits for as long as it is in use.
+async fn queued_conn(queue: &Arc<Semaphore>, pool: &Pool) -> Result<Conn> {
+    let permit = timeout(QUEUE_TIMEOUT, queue.clone().acquire_owned()).await;
+    let permit = permit.map_err(|_| Error::database_unavailable())?;
+    Ok(pool.get().await?.keeping(permit))
 }
 
 impl Service {
@@ -59,50 +61,44 @@ impl Service {
             unknown_tokens: Semaphore::new(1).into(),
             sign_ins: Semaphore::new(1).into(),
             admin,
-            remembered: Mutex::default(),
+            token_cache: Mutex::default(),
         }
     }
 
-    pub async fn session(self: Arc<Self>, token: TokenHash) -> Result<Session> {
-        let caller = self.authenticate(token).await?;
-        let share = self.shares.of(&caller, token);
-        Ok(Session { _call: share.begin_call()?, share, caller, service: self, token })
-    }
-
-    /// For someone who is not known yet.
+    /// Takes a connection for a console visitor who is not authenticated yet.
     pub(super) async fn conn_for_sign_in(&self) -> Result<Conn> {
-        in_turn(&self.sign_ins, &self.pool).await
+        queued_conn(&self.sign_ins, &self.pool).await
     }
 
-    fn remembered(&self) -> MutexGuard<'_, HashMap<TokenHash, Remembered>> {
-        self.remembered.lock().unwrap_or_else(PoisonError::into_inner)
+    fn token_cache(&self) -> MutexGuard<'_, HashMap<TokenHash, CachedToken>> {
+        self.token_cache.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Returns `None` if this call is to look the token up.
-    fn recall(&self, token: TokenHash) -> Option<Remembered> {
-        let mut all = self.remembered();
-        let known = all.get_mut(&token).filter(|known| known.asked_at.elapsed() < TOKEN_MEMORY)?;
-        let must_renew =
-            known.asked_at.elapsed() > TOKEN_MEMORY / 2 && !std::mem::replace(&mut known.is_being_renewed, true);
-        (!must_renew).then(|| known.clone())
+    /// Returns the cached token, or `None` if this call must look it up: it is not cached, or is due for a refresh.
+    fn cached(&self, token: TokenHash) -> Option<CachedToken> {
+        let mut all = self.token_cache();
+        let known = all.get_mut(&token).filter(|known| known.looked_up_at.elapsed() < TOKEN_CACHE_TIME)?;
+        let must_refresh =
+            known.looked_up_at.elapsed() > TOKEN_CACHE_TIME / 2 && !std::mem::replace(&mut known.is_refreshing, true);
+        (!must_refresh).then(|| known.clone())
     }
 
-    async fn look_up(&self, token: TokenHash) -> Result<Remembered> {
-        let (is_familiar, pools) = (self.remembered().contains_key(&token), &self.system.pools);
-        let mut conn = match is_familiar {
+    async fn look_up(&self, token: TokenHash) -> Result<CachedToken> {
+        let (was_valid, pools) = (self.token_cache().contains_key(&token), &self.system.pools);
+        let mut conn = match was_valid {
             true => pools.for_tokens().get().await?,
-            // Not the API's pool, where one that waited behind slow calls would hold up all the others.
-            false => in_turn(&self.unknown_tokens, &pools.reserve).await?,
+            // This avoids the API's pool, where a lookup that waited behind slow calls would block the whole queue.
+            false => queued_conn(&self.unknown_tokens, &pools.reserve).await?,
         };
-        let asked_at = Instant::now();
+        let looked_up_at = Instant::now();
         let Some(found) = tokens::find(&mut conn, token).await? else {
-            self.remembered().remove(&token);
+            self.token_cache().remove(&token);
             return Err(Error::new(Code::Unauthorized, "the token is not known, has expired or was revoked"));
         };
         let known =
-            Remembered { caller: found.holder(), expires_at: found.expires_at, asked_at, is_being_renewed: false };
-        let mut all = self.remembered();
-        make_room(&mut all, |known| known.asked_at.elapsed() < FAMILIAR_FOR);
+            CachedToken { caller: found.holder(), expires_at: found.expires_at, looked_up_at, is_refreshing: false };
+        let mut all = self.token_cache();
+        prune_if_full(&mut all, |known| known.looked_up_at.elapsed() < RECENTLY_VALID);
         all.insert(token, known.clone());
         Ok(known)
     }
@@ -111,7 +107,7 @@ impl Service {
         if self.admin == Some(token) {
             return Ok(Caller::admin("admin"));
         }
-        let Remembered { caller, expires_at, .. } = match self.recall(token) {
+        let CachedToken { caller, expires_at, .. } = match self.cached(token) {
             Some(known) => known,
             None => self.look_up(token).await?,
         };

@@ -1,42 +1,44 @@
-//! Carries a form out once, however often and to whichever worker it is submitted.
+//! Makes the console's forms idempotent: a form takes effect once, however often and to whichever worker it is posted.
 
 use std::time::Duration;
 
-use super::{Code, Error, Result, Session, poll};
+use super::error::{Code, Error, Result};
+use super::poll::poll;
+use super::session::Session;
 use crate::store::submissions::{Claim, Submission};
 
-/// Longer than a test or an erasure waits.
-const TIME_TO_ANSWER: Duration = Duration::from_secs(70);
+/// How long a duplicate waits for the first submission's response. This is longer than a test or an erasure can take.
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(70);
 
 pub enum Submitted {
-    /// It is to be carried out, and then settled.
+    /// This is the first submission. Carry it out, and then call [`Session::finish_submission`].
     First(Submission),
-    /// The answer to the first submission, if that is still kept.
-    Again(Option<Vec<u8>>),
+    /// This is a duplicate. It holds the response to the first submission, if that is still stored.
+    Duplicate(Option<Vec<u8>>),
 }
 
 impl Session {
-    /// `identity` has the sign-in's cookie, and all that was submitted. This waits while an earlier submission is
-    /// being carried out.
-    pub async fn submit(&self, identity: &str) -> Result<Submitted> {
+    /// Claims a submission, and waits while an identical one is in progress. `identity` consists of the session cookie
+    /// and everything that was submitted.
+    pub async fn claim_submission(&self, identity: &str) -> Result<Submitted> {
         let claim = async || {
             let submission = Submission::new(identity);
             Ok(match submission.claim(&mut self.conn().await?).await? {
                 Claim::First => Some(Submitted::First(submission)),
-                Claim::Answered(answer) => Some(Submitted::Again(answer)),
+                Claim::Answered(answer) => Some(Submitted::Duplicate(answer)),
                 Claim::UnderWay => None,
             })
         };
         let unknown =
-            "this was submitted before, and it is not known whether it took effect; look before you try again";
-        poll(TIME_TO_ANSWER, claim).await?.ok_or_else(|| Error::new(Code::Conflict, unknown))
+            "this was submitted before, and it is not known whether it took effect; check that before you try again";
+        poll(RESPONSE_TIMEOUT, claim).await?.ok_or_else(|| Error::new(Code::Conflict, unknown))
     }
 
-    /// With no answer, the submission was refused and may be made again.
-    pub async fn settle(&self, submission: Submission, answer: Option<&[u8]>) -> Result<()> {
+    /// Stores the response for duplicates. `None` means that the submission was refused, and may be made again.
+    pub async fn finish_submission(&self, submission: Submission, response: Option<&[u8]>) -> Result<()> {
         let conn = &mut self.conn().await?;
-        Ok(match answer {
-            Some(answer) => submission.answer(conn, answer).await,
+        Ok(match response {
+            Some(response) => submission.answer(conn, response).await,
             None => submission.release(conn).await,
         }?)
     }

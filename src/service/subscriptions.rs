@@ -1,14 +1,16 @@
-//! Making, reading, editing and deleting subscriptions.
+//! Creating, reading, editing and deleting subscriptions.
 
 use std::collections::HashMap;
 
-use super::feeds::sequenced;
-use super::ownership::check_room_for_tenant;
+use super::credentials;
+use super::error::{Code, Error, Result};
+use super::feeds::await_sequencer;
+use super::ownership::check_tenant_limit;
+use super::session::Session;
+use super::shares::Cost;
 use super::types::{List, NewSecret, PageSize, Source, SubscriptionQuery, SubscriptionView, Summary, SummaryQuery};
-use super::{Code, Cost, Error, Result, Session, access};
 use crate::clock;
 use crate::model::MASK;
-use crate::model::attempt::Failure;
 use crate::model::input::Invalid;
 use crate::model::names::{Repository, SubscriptionId};
 use crate::model::progress::State;
@@ -23,11 +25,12 @@ use crate::store::{self, Conn, attempts, progress, retention, subscriptions};
 
 pub struct Overview {
     pub counts: Vec<(State, u32)>,
-    /// Each with whether its latest attempts succeeded, oldest first.
+    /// Each subscription with the outcomes of its latest attempts, oldest first. `true` is a success.
     pub rows: Vec<(SubscriptionView, Vec<bool>)>,
 }
 
-fn refuse_file(status: &Status) -> Result<()> {
+/// Fails for a subscription that a file declares, since the API may not change it.
+fn refuse_file_subscription(status: &Status) -> Result<()> {
     match status.maker {
         Maker::File => Err(Error::new(
             Code::Conflict,
@@ -38,10 +41,6 @@ fn refuse_file(status: &Status) -> Result<()> {
 }
 
 impl Session {
-    pub(super) fn sealer_if_any(&self) -> Option<&Sealer> {
-        self.service.system.sealer.as_ref()
-    }
-
     fn sealer(&self) -> Result<&Sealer> {
         self.sealer_if_any().ok_or_else(|| {
             let message =
@@ -50,18 +49,14 @@ impl Session {
         })
     }
 
-    pub(super) fn reason(&self, failure: Failure) -> String {
-        if self.caller.repository.is_some() { failure.public_reason() } else { failure.reason }
-    }
-
     fn view(&self, status: Status, secret: Option<Secret>) -> SubscriptionView {
         let (system, Status { id, repository, definition, progress, .. }) = (&self.service.system, &status);
         let shows_file =
             system.declared().subscriptions.contains_key(&status.key) && self.caller.may(Right::Administer);
         let endpoint = system.endpoint(status.key, (id, repository), definition);
-        let url = endpoint.as_ref().map(|endpoint| self.shown_url(&endpoint.url, definition.rules.format.is_chat()));
+        let url = endpoint.as_ref().map(|endpoint| self.masked_url(&endpoint.url, definition.rules.format.is_chat()));
         let (access, mask) = (endpoint.as_ref().map(|endpoint| &endpoint.access), || Some(MASK.to_owned()));
-        let (subject, expires_at) = access.and_then(access::describe).unzip();
+        let (subject, expires_at) = access.and_then(credentials::describe).unzip();
         let retiring = endpoint.iter().flat_map(|to| to.signing.retiring(definition.rules.format, clock::now()));
         SubscriptionView {
             url,
@@ -71,7 +66,7 @@ impl Session {
             client_certificate_subject: subject,
             client_certificate_expires_at: expires_at,
             ca: access.and_then(|it| it.ca.as_ref()).and_then(|_| mask()),
-            oauth2: access.and_then(|it| it.oauth2.as_ref()).map(|client| self.shown_client(client)),
+            oauth2: access.and_then(|it| it.oauth2.as_ref()).map(|client| self.masked_oauth2(client)),
             old_secrets_until: retiring.map(|old| old.until).collect(),
             headers: endpoint.into_iter().flat_map(|to| to.headers).map(|header| (header.name, MASK.into())).collect(),
             source: if status.maker == Maker::File { Source::File } else { Source::Api },
@@ -110,7 +105,7 @@ impl Session {
 
     pub async fn subscriptions(&self, query: SubscriptionQuery) -> Result<List<SubscriptionView>> {
         let (SubscriptionQuery { repository, state, after, .. }, limit) =
-            (query.clone(), PageSize::or_usual(query.limit));
+            (query.clone(), PageSize::or_default(query.limit));
         let scope = self.scope_within(repository)?;
         let found = status::list(&mut self.conn().await?, &scope, state, after.as_ref(), limit + 1).await?;
         Ok(List::page(found.into_iter().map(|status| self.view(status, None)).collect(), limit, |view| {
@@ -124,13 +119,13 @@ impl Session {
     }
 
     pub async fn summary(&self, SummaryQuery { repository }: SummaryQuery) -> Result<Summary> {
-        const MOST: usize = 50;
-        const LATE: Period = Period::seconds(60);
+        const MAX_LISTED: usize = 50;
+        const MAX_LAG: Period = Period::seconds(60);
         let (scope, conn) = (self.scope_within(repository)?, &mut self.conn().await?);
         let counts = HashMap::<_, _>::from_iter(status::count(conn, &scope, "").await?);
-        let mut troubled = status::find_page(conn, &scope, "", None, ("", 0), MOST).await?;
+        let mut troubled = status::find_page(conn, &scope, "", None, ("", 0), MAX_LISTED).await?;
         troubled.retain(|status| status.progress.state(status.detached) != State::Active);
-        troubled.extend(status::behind(conn, &scope, clock::now() - LATE, MOST - troubled.len()).await?);
+        troubled.extend(status::behind(conn, &scope, clock::now() - MAX_LAG, MAX_LISTED - troubled.len()).await?);
         let count = |state| counts.get(&state).copied().unwrap_or_default();
         Ok(Summary {
             active: count(State::Active),
@@ -156,10 +151,10 @@ impl Session {
     }
 
     pub async fn create(&self, mut fields: SubscriptionFields) -> Result<SubscriptionView> {
-        self.pay(Cost::Change)?;
-        let (system, maker) = (&self.service.system, self.asked_owner(&fields)?.unwrap_or(self.caller.maker()));
+        self.charge(Cost::Change)?;
+        let (system, maker) = (&self.service.system, self.requested_owner(&fields)?.unwrap_or(self.caller.maker()));
         if self.caller.is_tenant() && fields.id.is_some() {
-            return Err(Invalid::new("id", "is made by Hookrail for a manage token; leave it out").into());
+            return Err(Invalid::new("id", "is generated for a manage token; leave it out").into());
         }
         fields.format = fields.format.or(self.allowed_formats().and_then(|allowed| allowed.first().copied()));
         fields.format.map_or(Ok(()), |format| self.check_format(format))?;
@@ -167,9 +162,9 @@ impl Session {
         let (subscription, secret) = Subscription::create(fields, maker, own, system.settings.defaults)?;
         let Subscription { id, repository, .. } = &subscription;
         self.require_in(Right::Manage, repository)?;
-        access::check_changes(&subscription.endpoint.access, &Access::default())?;
+        credentials::check_changes(&subscription.endpoint.access, &Access::default())?;
         let sealer = self.sealer()?;
-        sequenced(system.flush([repository.clone()])).await?;
+        await_sequencer(system.flush([repository.clone()])).await?;
         let made = store::manage(&mut self.conn().await?, async |conn| {
             if let Some(other) = status::find(conn, &Scope::default(), id).await? {
                 let by =
@@ -177,7 +172,7 @@ impl Session {
                 return Err(Error::new(Code::Conflict, format_args!("id is already used by {by}")).about("id"));
             }
             if maker == Maker::Tenant {
-                check_room_for_tenant(conn, repository).await?;
+                check_tenant_limit(conn, repository).await?;
             }
             subscriptions::create(conn, sealer, &subscription, maker).await?;
             self.find(conn, id).await
@@ -186,7 +181,8 @@ impl Session {
         Ok(self.saved_view(made, secret, true).await)
     }
 
-    /// The change is made by now, and its answer may show a secret for the only time. So this cannot fail.
+    /// Builds the response to a create or an edit. This must not fail, because the change is committed and the response
+    /// may be the only one that shows the secret.
     async fn saved_view(&self, status: Status, secret: Option<Secret>, sets_actions: bool) -> SubscriptionView {
         let system = &self.service.system;
         let endpoint = system.endpoint(status.key, (&status.id, &status.repository), &status.definition);
@@ -202,25 +198,26 @@ impl Session {
         SubscriptionView { warning, unknown_actions, ..view }
     }
 
-    /// Runs within [`Self::change`], and returns the new status.
+    /// Decrypts the subscription, applies `edit`, validates and saves it, and returns the new status. Call it inside
+    /// [`Self::change`].
     pub(super) async fn rewrite<T>(
         &self,
         conn: &mut Conn,
         status: Status,
         edit: impl FnOnce(&mut Subscription) -> Result<T>,
     ) -> Result<(Status, T)> {
-        refuse_file(&status)?;
+        refuse_file_subscription(&status)?;
         let sealer = self.sealer()?;
         let mut subscription = status.definition.open(Some(sealer), &status.id, &status.repository)?;
         let before = subscription.clone();
         let result = edit(&mut subscription)?;
-        access::check_changes(&subscription.endpoint.access, &before.endpoint.access)?;
+        credentials::check_changes(&subscription.endpoint.access, &before.endpoint.access)?;
         if subscription.rules.format != before.rules.format {
             self.check_format(subscription.rules.format)?;
         }
         if subscription.retry_conditions() != before.retry_conditions() {
             if status.progress.failing_since.is_some() {
-                self.pay(Cost::Send)?;
+                self.charge(Cost::Send)?;
             }
             progress::end_waits(conn, &[status.key]).await?;
         }
@@ -230,7 +227,7 @@ impl Session {
 
     pub async fn edit(&self, id: &SubscriptionId, fields: SubscriptionFields) -> Result<SubscriptionView> {
         self.require(Right::Manage)?;
-        let (owner, sets_actions) = (self.asked_owner(&fields)?, fields.actions.is_some());
+        let (owner, sets_actions) = (self.requested_owner(&fields)?, fields.actions.is_some());
         let is_handed_over =
             owner == Some(Maker::Tenant) && self.find(&mut self.conn().await?, id).await?.maker != Maker::Tenant;
         let (status, secret) = match is_handed_over {
@@ -260,7 +257,7 @@ impl Session {
     pub async fn delete(&self, id: &SubscriptionId) -> Result<()> {
         let delete = async |conn: &mut _, status: Status| {
             if !status.detached {
-                refuse_file(&status)?;
+                refuse_file_subscription(&status)?;
             }
             subscriptions::delete(conn, &[status.key]).await?;
             Ok(status.key)

@@ -1,11 +1,12 @@
-//! Making and revoking tokens.
+//! Creating, listing and revoking tokens.
 
 use std::time::Duration;
 
+use super::error::{Code, Error, Result};
+use super::session::Session;
 use super::sign_ins::LINK_LIFETIME;
-use super::state::TOKEN_MEMORY;
+use super::state::TOKEN_CACHE_TIME;
 use super::types::{List, NewToken, PageSize, TokenCursor, TokenQuery, TokenView};
-use super::{Code, Error, Result, Session};
 use crate::clock;
 use crate::model::links::WebUrl;
 use crate::model::names::random_hex;
@@ -19,10 +20,10 @@ impl Session {
         TokenView { id, name, role, repository, created_at, expires_at, own: hash == self.token }
     }
 
-    /// Those that still work, newest first.
+    /// Lists the tokens that are still valid, newest first.
     pub async fn tokens(&self, TokenQuery { contains, after, limit }: TokenQuery) -> Result<List<TokenView>> {
         self.require(Right::Administer)?;
-        let (text, limit) = (contains.as_deref().unwrap_or_default().trim(), PageSize::or_usual(limit));
+        let (text, limit) = (contains.as_deref().unwrap_or_default().trim(), PageSize::or_default(limit));
         let before = after.as_ref().map_or((Timestamp::FAR_FUTURE, ""), |TokenCursor(at, id)| (*at, id));
         let found = tokens::list(&mut self.conn().await?, text, before, limit + 1).await?;
         let views = found.into_iter().map(|token| self.token_view(token)).collect();
@@ -39,7 +40,7 @@ impl Session {
         Ok(self.token_view(self.find_token(id).await?))
     }
 
-    /// `origin` is where the sign-in link leads.
+    /// Creates a token. `origin` is the scheme and host of its sign-in link.
     pub async fn create_token(&self, fields: TokenFields, origin: &str) -> Result<NewToken> {
         self.require(Right::Administer)?;
         let (holder, expires_in) = fields.check()?;
@@ -47,7 +48,7 @@ impl Session {
         self.issue(&holder, terms, (LINK_LIFETIME, None), origin).await
     }
 
-    /// Makes a token, and a link that has this lifetime and way back.
+    /// Creates a token, and a sign-in link for it with this lifetime and return URL.
     pub(super) async fn issue(
         &self,
         holder: &Caller,
@@ -74,7 +75,7 @@ impl Session {
     pub async fn revoke_token(&self, id: &str) -> Result<()> {
         let token = self.find_token(id).await?;
         tokens::revoke(&mut self.conn().await?, token.hash).await?;
-        tokio::time::sleep(TOKEN_MEMORY).await;
+        tokio::time::sleep(TOKEN_CACHE_TIME).await;
         Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! What every operation has in common, added to the generated OpenAPI document.
+//! Completes the generated OpenAPI document with what all operations share: the path prefix, authentication and errors.
 
 use actix_web::http::Method;
 use utoipa::OpenApi as _;
@@ -17,7 +17,7 @@ const ERRORS: [(&str, &str); 10] = [
     ("401", "`unauthorized`: no valid token."),
     ("403", "`forbidden`: the token's role may not do this."),
     ("404", "`not_found`, or outside the token's repository."),
-    ("409", "`conflict` with the present state."),
+    ("409", "`conflict` with the current state."),
     ("410", "`gone`: those events are no longer kept."),
     ("413", "`too_large`: the message names the limit."),
     ("429", "`rate_limited`: see `Retry-After`."),
@@ -45,7 +45,8 @@ pub fn complete(mut document: OpenApi) -> OpenApi {
     document.components.get_or_insert_default().add_security_scheme("token", bearer);
     for (path, mut item) in std::mem::take(&mut document.paths.paths) {
         for (_, operation) in operations(&mut item) {
-            // utoipa can only say that a body may be null, which generators of clients take for another type.
+            // These two bodies are optional. utoipa can only mark a body as nullable, which client generators treat as
+            // a different type.
             if let (Some("rotate_secret" | "open_portal"), Some(RefOr::T(body))) =
                 (operation.operation_id.as_deref(), &mut operation.request_body)
             {

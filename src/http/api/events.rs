@@ -1,12 +1,14 @@
+//! The API's routes for events, feeds and repositories.
+
 use actix_web::{HttpRequest, HttpResponse, web};
 
 use super::request::query;
-use crate::http::input::{self, segment};
+use crate::http::input::{self, path_param};
 use crate::model::event::{MAX_REQUEST_BYTES, Publication};
 use crate::model::names::{Repository, Sequence};
 use crate::service::types::{
-    Change, Changes, DeliveryPage, ErasureQuery, EventQuery, List, NewEvents, Receipts, RepositoryPage, RepositoryView,
-    SequencePage, Story,
+    Change, Changes, DeliveryPage, ErasureQuery, EventDetails, EventQuery, List, NewEvents, Receipts, RepositoryPage,
+    RepositoryView, SequencePage,
 };
 use crate::service::{Result, Session};
 
@@ -14,18 +16,18 @@ use crate::service::{Result, Session};
 #[utoipa::path(
     post, path = "/repositories/{repository}/events", params(("repository" = Repository, Path)), request_body = NewEvents,
     responses(
-        (status = 201, description = "It is on disk.", body = Receipts),
-        (status = 200, description = "Its idempotency key was used before: the first answer.", body = Receipts),
+        (status = 201, description = "Published and stored durably.", body = Receipts),
+        (status = 200, description = "A duplicate by its idempotency key: the original response.", body = Receipts),
     )
 )]
 pub async fn publish(session: Session, request: HttpRequest, payload: web::Payload) -> Result<HttpResponse> {
-    let repository = segment(&request, "repository")?;
+    let repository = path_param(&request, "repository")?;
     session.may_publish_to(&repository)?;
-    let mut body = input::read(Some(&session), MAX_REQUEST_BYTES, &request, payload).await?;
+    let mut body = input::read_limited(Some(&session), MAX_REQUEST_BYTES, &request, payload).await?;
     let publication = Publication::parse(&body.text()?)?;
     body.discard();
-    let (receipts, is_repeat) = session.publish(repository, publication).await?;
-    Ok(if is_repeat { HttpResponse::Ok() } else { HttpResponse::Created() }.json(receipts))
+    let (receipts, is_duplicate) = session.publish(repository, publication).await?;
+    Ok(if is_duplicate { HttpResponse::Ok() } else { HttpResponse::Created() }.json(receipts))
 }
 
 /// Find events. A search that must scan is bounded, so a page may be short or empty and still have a `next`.
@@ -34,42 +36,42 @@ pub async fn publish(session: Session, request: HttpRequest, payload: web::Paylo
     responses((status = 200, description = "Newest first. A page ends near 4 MiB.", body = List<Change>))
 )]
 pub async fn find_events(session: Session, request: HttpRequest) -> Result<web::Json<List<Change>>> {
-    session.find_events(&segment(&request, "repository")?, &query(&request)?).await.map(web::Json)
+    session.find_events(&path_param(&request, "repository")?, &query(&request)?).await.map(web::Json)
 }
 
 /// Read an event, with what each subscription did with it.
 #[utoipa::path(
     get, path = "/repositories/{repository}/events/{sequence}",
     params(("repository" = Repository, Path), ("sequence" = Sequence, Path), DeliveryPage),
-    responses((status = 200, description = "The event and its deliveries.", body = Story))
+    responses((status = 200, description = "The event and its deliveries.", body = EventDetails))
 )]
-pub async fn get_event(session: Session, request: HttpRequest) -> Result<web::Json<Story>> {
-    let (repository, sequence) = (segment(&request, "repository")?, segment(&request, "sequence")?);
-    session.story(&repository, sequence, query(&request)?).await.map(web::Json)
+pub async fn get_event(session: Session, request: HttpRequest) -> Result<web::Json<EventDetails>> {
+    let (repository, sequence) = (path_param(&request, "repository")?, path_param(&request, "sequence")?);
+    session.event_details(&repository, sequence, query(&request)?).await.map(web::Json)
 }
 
 /// Erase an event's content. Its sequence and its idempotency key stay taken.
 #[utoipa::path(
     delete, path = "/repositories/{repository}/events/{sequence}",
     params(("repository" = Repository, Path), ("sequence" = Sequence, Path)),
-    responses((status = 204, description = "Erased. No worker begins a request with it any more."))
+    responses((status = 204, description = "Erased. No worker will start a request with it."))
 )]
 pub async fn erase_event(session: Session, request: HttpRequest) -> Result<HttpResponse> {
-    session.erase_event(&segment(&request, "repository")?, segment(&request, "sequence")?).await?;
+    session.erase_event(&path_param(&request, "repository")?, path_param(&request, "sequence")?).await?;
     Ok(HttpResponse::NoContent().finish())
 }
 
-/// Erase the content of all events that have a key.
+/// Erase the content of all events with the given key.
 #[utoipa::path(
     delete, path = "/repositories/{repository}/events", params(("repository" = Repository, Path), ErasureQuery),
     responses((
-        status = 204, description = "Erased. No worker begins a request with them any more.",
+        status = 204, description = "Erased. No worker will start a request with them.",
         headers(("Hookrail-Erased" = u32, description = "How many events this call erased.")),
     ))
 )]
 pub async fn erase_events(session: Session, request: HttpRequest) -> Result<HttpResponse> {
     let ErasureQuery { key } = query(&request)?;
-    let count = session.erase_key(&segment(&request, "repository")?, key).await?;
+    let count = session.erase_key(&path_param(&request, "repository")?, key).await?;
     Ok(HttpResponse::NoContent().insert_header(("Hookrail-Erased", count)).finish())
 }
 
@@ -79,7 +81,7 @@ pub async fn erase_events(session: Session, request: HttpRequest) -> Result<Http
     responses((status = 200, description = "The events after `after`.", body = Changes))
 )]
 pub async fn list_changes(session: Session, request: HttpRequest) -> Result<web::Json<Changes>> {
-    session.changes(&segment(&request, "repository")?, query(&request)?).await.map(web::Json)
+    session.changes(&path_param(&request, "repository")?, query(&request)?).await.map(web::Json)
 }
 
 /// List repositories.
@@ -91,12 +93,12 @@ pub async fn list_repositories(session: Session, request: HttpRequest) -> Result
     session.repositories(query(&request)?).await.map(web::Json)
 }
 
-/// Erase a repository's events, subscriptions, attempts and tokens. Its head stays.
+/// Erase a repository's events, subscriptions, attempts and tokens. Its sequences are not reused.
 #[utoipa::path(
     delete, path = "/repositories/{repository}", params(("repository" = Repository, Path)),
     responses((status = 204, description = "Erased."))
 )]
 pub async fn erase_repository(session: Session, request: HttpRequest) -> Result<HttpResponse> {
-    session.erase_repository(&segment(&request, "repository")?).await?;
+    session.erase_repository(&path_param(&request, "repository")?).await?;
     Ok(HttpResponse::NoContent().finish())
 }

@@ -1,7 +1,9 @@
+//! The API's routes for tests, attempts, stuck and parked events, and disk usage.
+
 use actix_web::{HttpRequest, HttpResponse, web};
 
 use super::request::query;
-use crate::http::input::{segment, subscription_id};
+use crate::http::input::{path_param, subscription_id};
 use crate::model::names::{Sequence, SubscriptionId};
 use crate::service::types::{AttemptQuery, AttemptView, Change, List, SequencePage, StorageView, StuckView};
 use crate::service::{Result, Session};
@@ -49,31 +51,31 @@ pub async fn list_parked(session: Session, request: HttpRequest) -> Result<web::
     responses((status = 200, description = "The attempt, which may have failed.", body = AttemptView))
 )]
 pub async fn retry_parked(session: Session, request: HttpRequest) -> Result<web::Json<AttemptView>> {
-    session.retry_parked(&subscription_id(&request)?, segment(&request, "sequence")?).await.map(web::Json)
+    session.retry_parked(&subscription_id(&request)?, path_param(&request, "sequence")?).await.map(web::Json)
 }
 
 /// Send all parked events again, oldest first, in turn with live events. Each is tried once.
 #[utoipa::path(
     post, path = "/subscriptions/{id}/parked/retry", params(("id" = SubscriptionId, Path)),
-    responses((status = 202, description = "Begun."))
+    responses((status = 202, description = "Started."))
 )]
 pub async fn retry_all_parked(session: Session, request: HttpRequest) -> Result<HttpResponse> {
     session.retry_all_parked(&subscription_id(&request)?).await?;
     Ok(HttpResponse::Accepted().finish())
 }
 
-/// Give up a parked event.
+/// Discard a parked event.
 #[utoipa::path(
     delete, path = "/subscriptions/{id}/parked/{sequence}",
     params(("id" = SubscriptionId, Path), ("sequence" = Sequence, Path)),
     responses((status = 204, description = "Discarded."))
 )]
 pub async fn discard_parked(session: Session, request: HttpRequest) -> Result<HttpResponse> {
-    session.discard_parked(&subscription_id(&request)?, segment(&request, "sequence")?).await?;
+    session.discard_parked(&subscription_id(&request)?, path_param(&request, "sequence")?).await?;
     Ok(HttpResponse::NoContent().finish())
 }
 
-/// Show what the events and the history take on disk, and which subscriptions hold retention back.
+/// Show the disk usage of events and history, and which subscriptions hold retention back.
 #[utoipa::path(get, path = "/storage", responses((status = 200, description = "For the whole database.", body = StorageView)))]
 pub async fn get_storage(session: Session) -> Result<web::Json<StorageView>> {
     session.storage().await.map(web::Json)

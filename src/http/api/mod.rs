@@ -16,12 +16,13 @@ use actix_web::http::{Method, header};
 use actix_web::{HttpResponse, ResponseError, Route, web};
 use utoipa::OpenApi;
 
-use self::request::{Expectations, Expected};
+use self::request::{AcceptedInput, InputByMethod};
 use crate::service::types::json;
 use crate::service::{Code, Error, Session};
 
 const PREFIX: &str = "/api/v1";
 
+/// Lists the handlers once, for both the OpenAPI document and the lookup of a route by operation id.
 macro_rules! handlers {
     ($($module:ident::{$($handler:ident),+}),+) => {
         #[derive(OpenApi)]
@@ -55,23 +56,23 @@ handlers!(
 
 pub fn routes(app: &mut web::ServiceConfig) {
     static DOCUMENT: LazyLock<String> = LazyLock::new(|| json(&document::complete(Handlers::openapi())));
-    let mut paths: BTreeMap<String, (Vec<(Method, Route)>, Expectations)> = BTreeMap::new();
+    let mut paths: BTreeMap<String, (Vec<(Method, Route)>, InputByMethod)> = BTreeMap::new();
     for (path, mut item) in Handlers::openapi().paths.paths {
         for (method, operation) in document::operations(&mut item) {
             let route = operation.operation_id.as_deref().and_then(route_of);
-            let (routes, Expectations(expected)) = paths.entry(path.clone()).or_default();
-            expected.insert(method.clone(), Expected::by(operation));
+            let (routes, InputByMethod(expected)) = paths.entry(path.clone()).or_default();
+            expected.insert(method.clone(), AcceptedInput::of(operation));
             routes.extend(route.map(|route| (method, route)));
         }
     }
     let document = web::to(async || HttpResponse::Ok().content_type("application/json").body(DOCUMENT.as_str()));
-    paths.insert("/openapi.json".into(), (vec![(Method::GET, document)], Expectations::default()));
+    paths.insert("/openapi.json".into(), (vec![(Method::GET, document)], InputByMethod::default()));
 
-    // In this order a fixed word comes before a {parameter} in the same place.
-    let scope = paths.into_iter().fold(web::scope(PREFIX), |scope, (path, (routes, expectations))| {
+    // The paths are sorted, so a literal segment is matched before a `{parameter}` in the same position.
+    let scope = paths.into_iter().fold(web::scope(PREFIX), |scope, (path, (routes, inputs))| {
         let allowed = Vec::from_iter(routes.iter().map(|(method, _)| method.as_str())).join(", ");
         let resource = web::resource(path)
-            .app_data(expectations)
+            .app_data(inputs)
             .default_service(web::to(move || std::future::ready(refuse_method(&allowed))));
         scope.service(
             routes.into_iter().fold(resource, |resource, (method, route)| resource.route(route.method(method))),

@@ -1,7 +1,9 @@
+//! The API's routes for the catalogue of actions, portal links and a repository's settings.
+
 use actix_web::{HttpRequest, HttpResponse, web};
 
 use super::request::{body, query};
-use crate::http::input::segment;
+use crate::http::input::path_param;
 use crate::http::state::HttpState;
 use crate::model::catalogue::ActionFields;
 use crate::model::names::{Action, Repository};
@@ -26,7 +28,7 @@ pub async fn list_actions(session: Session, request: HttpRequest) -> Result<web:
     responses((status = 200, description = "The action.", body = ActionView))
 )]
 pub async fn get_action(session: Session, request: HttpRequest) -> Result<web::Json<ActionView>> {
-    Ok(web::Json(session.action(&segment(&request, "name")?).await?.into()))
+    Ok(web::Json(session.action(&path_param(&request, "name")?).await?.into()))
 }
 
 /// Add an action to the catalogue, or replace it.
@@ -40,7 +42,7 @@ pub async fn put_action(
     payload: web::Payload,
 ) -> Result<web::Json<ActionView>> {
     let fields = body(&session, Right::Administer, &request, payload).await?;
-    session.put_action(segment(&request, "name")?, fields).await.map(web::Json)
+    session.put_action(path_param(&request, "name")?, fields).await.map(web::Json)
 }
 
 /// Take an action out of the catalogue. Its events are still published and delivered.
@@ -49,40 +51,40 @@ pub async fn put_action(
     responses((status = 204, description = "Removed."))
 )]
 pub async fn delete_action(session: Session, request: HttpRequest) -> Result<HttpResponse> {
-    session.remove_action(&segment(&request, "name")?).await?;
+    session.remove_action(&path_param(&request, "name")?).await?;
     Ok(HttpResponse::NoContent().finish())
 }
 
-/// Make a link that lets a customer into the portal of this repository.
+/// Create a link that signs a customer in to this repository's portal.
 #[utoipa::path(
     post, path = "/repositories/{repository}/portal", params(("repository" = Repository, Path)), request_body = PortalFields,
     responses((status = 201, description = "Redirect the customer to it.", body = PortalLink))
 )]
 pub async fn open_portal(session: Session, request: HttpRequest, payload: web::Payload) -> Result<HttpResponse> {
     let (fields, origin) = (body(&session, Right::Administer, &request, payload).await?, HttpState::origin(&request));
-    Ok(HttpResponse::Created().json(session.open_portal(segment(&request, "repository")?, fields, &origin).await?))
+    Ok(HttpResponse::Created().json(session.open_portal(path_param(&request, "repository")?, fields, &origin).await?))
 }
 
 /// End all links and sign-ins that were made for this repository's portal.
 #[utoipa::path(
     delete, path = "/repositories/{repository}/portal", params(("repository" = Repository, Path)),
-    responses((status = 204, description = "No worker takes them any more."))
+    responses((status = 204, description = "No worker accepts them any more."))
 )]
 pub async fn close_portal(session: Session, request: HttpRequest) -> Result<HttpResponse> {
-    session.close_portal(&segment(&request, "repository")?).await?;
+    session.close_portal(&path_param(&request, "repository")?).await?;
     Ok(HttpResponse::NoContent().finish())
 }
 
 /// Read a repository's settings.
 #[utoipa::path(
     get, path = "/repositories/{repository}", params(("repository" = Repository, Path)),
-    responses((status = 200, description = "Empty ones, if none were set.", body = RepositorySettingsView))
+    responses((status = 200, description = "The settings, which are empty if none were set.", body = RepositorySettingsView))
 )]
 pub async fn get_repository(session: Session, request: HttpRequest) -> Result<web::Json<RepositorySettingsView>> {
-    session.repository_settings(segment(&request, "repository")?).await.map(web::Json)
+    session.repository_settings(path_param(&request, "repository")?).await.map(web::Json)
 }
 
-/// Set who is told by mail, and the way back to your product.
+/// Set the addresses that are notified by mail, and the URL that leads back to your product.
 #[utoipa::path(
     put, path = "/repositories/{repository}", params(("repository" = Repository, Path)), request_body = RepositoryFields,
     responses((status = 200, description = "The settings.", body = RepositorySettingsView))
@@ -93,5 +95,5 @@ pub async fn set_repository(
     payload: web::Payload,
 ) -> Result<web::Json<RepositorySettingsView>> {
     let fields = body(&session, Right::Administer, &request, payload).await?;
-    session.set_repository(segment(&request, "repository")?, fields).await.map(web::Json)
+    session.set_repository(path_param(&request, "repository")?, fields).await.map(web::Json)
 }

@@ -1,5 +1,5 @@
-//! Reads a call: who makes it, its query and its body. What the OpenAPI document does not name is refused, since a
-//! misspelt filter that is ignored gives a wrong answer.
+//! Reads an API request's token, query and body. Input that the OpenAPI document does not name is refused, because
+//! ignoring a misspelt filter would give a wrong result.
 
 use std::collections::HashMap;
 
@@ -10,24 +10,24 @@ use serde::de::DeserializeOwned;
 use utoipa::openapi::RefOr;
 use utoipa::openapi::path::{Operation, ParameterIn};
 
-use crate::http::calls::note_caller;
-use crate::http::input::read_call;
+use crate::http::accounting::record_caller;
+use crate::http::input::read_body;
 use crate::http::state::HttpState;
 use crate::model::input::{self, Invalid};
 use crate::model::token::{Right, TokenHash};
 use crate::service::{Code, Error, Result, Session};
 
-/// What each method of a path takes.
+/// The input that each method of one path accepts.
 #[derive(Default)]
-pub struct Expectations(pub HashMap<Method, Expected>);
+pub struct InputByMethod(pub HashMap<Method, AcceptedInput>);
 
-pub struct Expected {
+pub struct AcceptedInput {
     parameters: Vec<String>,
     has_body: bool,
 }
 
-impl Expected {
-    pub fn by(operation: &Operation) -> Self {
+impl AcceptedInput {
+    pub fn of(operation: &Operation) -> Self {
         let in_query = operation.parameters.iter().flatten().filter_map(|parameter| match parameter {
             RefOr::T(parameter) if parameter.parameter_in == ParameterIn::Query => Some(parameter.name.clone()),
             _ => None,
@@ -42,7 +42,7 @@ impl Expected {
             return Err(Invalid::new(input::shown(&name), format_args!("is not a known parameter (known: {known})")));
         }
         let length = request.headers().get(header::CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse().ok());
-        // Clients send `{}` or `null` for nothing, and the shortest field is longer than those.
+        // Some clients send `{}` or `null` to mean no body. Any object with a field is longer than those.
         match !self.has_body && length.is_some_and(|length: usize| length > "null\r\n".len()) {
             true => Err(Invalid::new("", "this call takes no body")),
             false => Ok(()),
@@ -61,14 +61,14 @@ impl FromRequest for Session {
         let token = credentials
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
             .map(|(_, token)| TokenHash::of(token.trim()));
-        let expected = request.app_data::<Expectations>().and_then(|all| all.0.get(request.method()));
+        let expected = request.app_data::<InputByMethod>().and_then(|all| all.0.get(request.method()));
         let checked = expected.map_or(Ok(()), |expected| expected.check(request));
         let request = request.clone();
         Box::pin(async move {
             let token = token
                 .ok_or_else(|| Error::new(Code::Unauthorized, "send a token, as Authorization: Bearer <token>"))?;
             let session = service.session(token).await?;
-            note_caller(&request, &session);
+            record_caller(&request, &session);
             Ok(checked.map(|()| session)?)
         })
     }
@@ -78,7 +78,7 @@ pub fn query<T: DeserializeOwned>(request: &HttpRequest) -> Result<T> {
     Ok(input::parse_query(request.query_string())?)
 }
 
-/// The body of a call that needs this right. An empty one is an object with no fields.
+/// Checks that the caller has `right`, and then parses the JSON body. An empty body or `null` counts as `{}`.
 pub async fn body<T: DeserializeOwned>(
     session: &Session,
     right: Right,
@@ -86,7 +86,7 @@ pub async fn body<T: DeserializeOwned>(
     payload: web::Payload,
 ) -> Result<T> {
     session.require(right)?;
-    let body = read_call(Some(session), request, payload).await?;
+    let body = read_body(Some(session), request, payload).await?;
     let text = body.text()?;
     Ok(input::parse(if matches!(text.trim(), "" | "null") { "{}" } else { &text })?)
 }

@@ -1,3 +1,5 @@
+//! The API's routes for sending events again.
+
 use actix_web::{HttpRequest, HttpResponse, web};
 
 use super::request::{body, query};
@@ -13,7 +15,7 @@ use crate::service::{Result, Session};
     post, path = "/subscriptions/{id}/resend", params(("id" = SubscriptionId, Path)), request_body = ResendFields,
     responses(
         (status = 200, description = "For `sequence`: the attempt, which may have failed.", body = AttemptView),
-        (status = 202, description = "For `since`: it has begun.", body = ResendView),
+        (status = 202, description = "For `since`: the resend has started.", body = ResendView),
     )
 )]
 pub async fn resend(session: Session, request: HttpRequest, payload: web::Payload) -> Result<HttpResponse> {
@@ -33,7 +35,7 @@ pub async fn resend(session: Session, request: HttpRequest, payload: web::Payloa
     }
 }
 
-/// Show how far the last resend of many events has come.
+/// Show the progress of the latest resend of many events.
 #[utoipa::path(
     get, path = "/subscriptions/{id}/resend", params(("id" = SubscriptionId, Path)),
     responses((status = 200, description = "The one that is running, or else the last.", body = ResendView))
@@ -42,7 +44,7 @@ pub async fn get_resend(session: Session, request: HttpRequest) -> Result<web::J
     session.last_resend(&subscription_id(&request)?).await.map(web::Json)
 }
 
-/// Cancel the resend that is running. A request in flight still ends.
+/// Cancel the running resend. A request that is already in flight is completed.
 #[utoipa::path(
     delete, path = "/subscriptions/{id}/resend", params(("id" = SubscriptionId, Path)),
     responses((status = 200, description = "The resend, which has ended.", body = ResendView))
@@ -54,7 +56,7 @@ pub async fn cancel_resend(session: Session, request: HttpRequest) -> Result<web
 /// Count the events that a resend would send. Nothing is sent.
 #[utoipa::path(
     get, path = "/subscriptions/{id}/resend/count", params(("id" = SubscriptionId, Path), ResendQuery),
-    responses((status = 200, description = "How many.", body = ResendCount))
+    responses((status = 200, description = "The number of events.", body = ResendCount))
 )]
 pub async fn count_resend(session: Session, request: HttpRequest) -> Result<web::Json<ResendCount>> {
     session.require(Right::Manage)?;

@@ -1,3 +1,5 @@
+//! The API's routes for managing and controlling subscriptions.
+
 use actix_web::{HttpRequest, HttpResponse, web};
 
 use super::request::{body, query};
@@ -21,7 +23,7 @@ pub async fn list_subscriptions(session: Session, request: HttpRequest) -> Resul
     session.subscriptions(query(&request)?).await.map(web::Json)
 }
 
-/// Count the subscriptions in each state, and list those that need a look.
+/// Count the subscriptions in each state, and list those that need attention.
 #[utoipa::path(
     get, path = "/summary", params(SummaryQuery),
     responses((status = 200, description = "Of all that the token can see, or of one repository.", body = Summary))
@@ -53,7 +55,7 @@ pub async fn get_subscription(session: Session, request: HttpRequest) -> View {
     session.subscription(&subscription_id(&request)?).await.map(web::Json)
 }
 
-/// Edit a subscription. It keeps its cursor. A wait for a retry ends if the request, its receiver or the policy changed.
+/// Edit a subscription. It keeps its cursor. Changing the request, the receiver or the policy ends any retry wait.
 #[utoipa::path(
     patch, path = "/subscriptions/{id}", params(("id" = SubscriptionId, Path)), request_body = SubscriptionFields,
     responses((status = 200, description = "The subscription.", body = SubscriptionView))
@@ -83,7 +85,7 @@ pub async fn pause(session: Session, request: HttpRequest) -> View {
     get_subscription(session, request).await
 }
 
-/// Go on after a pause, or re-enable.
+/// Resume a paused subscription, or re-enable a disabled one.
 #[utoipa::path(
     post, path = "/subscriptions/{id}/resume", params(("id" = SubscriptionId, Path)),
     responses((status = 200, description = "The subscription.", body = SubscriptionView))
@@ -93,7 +95,7 @@ pub async fn resume(session: Session, request: HttpRequest) -> View {
     get_subscription(session, request).await
 }
 
-/// End the wait for the next retry.
+/// Retry now, without waiting for the next scheduled attempt.
 #[utoipa::path(
     post, path = "/subscriptions/{id}/retry", params(("id" = SubscriptionId, Path)),
     responses((status = 200, description = "The subscription.", body = SubscriptionView))
@@ -103,7 +105,7 @@ pub async fn retry(session: Session, request: HttpRequest) -> View {
     get_subscription(session, request).await
 }
 
-/// Park a stuck event, or in the `feed` order the one that is next in line, and go on with the one after it.
+/// Park a stuck event or, in the `feed` order, the next event to be sent, and continue with the one after it.
 #[utoipa::path(
     post, path = "/subscriptions/{id}/skip", params(("id" = SubscriptionId, Path)), request_body = Skip,
     responses((status = 200, description = "The subscription.", body = SubscriptionView))

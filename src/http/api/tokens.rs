@@ -1,3 +1,5 @@
+//! The API's routes for tokens.
+
 use actix_web::{HttpRequest, HttpResponse, web};
 
 use super::request::{body, query};
@@ -6,7 +8,7 @@ use crate::model::token::{Right, TokenFields};
 use crate::service::types::{List, NewToken, TokenQuery, TokenView};
 use crate::service::{Result, Session};
 
-/// List the tokens that still work.
+/// List the tokens that are still valid.
 #[utoipa::path(
     get, path = "/tokens", params(TokenQuery),
     responses((status = 200, description = "Newest first.", body = List<TokenView>))
@@ -15,7 +17,7 @@ pub async fn list_tokens(session: Session, request: HttpRequest) -> Result<web::
     session.tokens(query(&request)?).await.map(web::Json)
 }
 
-/// Make a token.
+/// Create a token.
 #[utoipa::path(
     post, path = "/tokens", request_body = TokenFields,
     responses((status = 201, description = "The token, which is not shown again.", body = NewToken))
@@ -28,7 +30,7 @@ pub async fn create_token(session: Session, request: HttpRequest, payload: web::
 /// Revoke a token, and end its sign-ins and the portal links that it made.
 #[utoipa::path(
     delete, path = "/tokens/{id}", params(("id" = String, Path)),
-    responses((status = 204, description = "No worker takes it any more."))
+    responses((status = 204, description = "No worker accepts it any more."))
 )]
 pub async fn revoke_token(session: Session, request: HttpRequest) -> Result<HttpResponse> {
     session.revoke_token(request.match_info().query("id")).await?;

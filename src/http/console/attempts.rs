@@ -1,11 +1,11 @@
-//! Lists of attempts.
+//! The tab with a subscription's attempts, and the row that shows one attempt.
 
 use maud::{Markup, html};
 
-use super::actions::{Action, button};
+use super::operations::{Operation, button};
 use super::params::Params;
 use super::parts::{self, time};
-use super::plot::{self, Span};
+use super::plot::{self, TimeRange};
 use super::visitor::Visitor;
 use crate::model::attempt::Trigger;
 use crate::model::json::indented;
@@ -14,23 +14,24 @@ use crate::model::token::Right;
 use crate::service::types::{AttemptOutcome, AttemptQuery, AttemptView, PageSize, SubscriptionView};
 use crate::service::{Result, SentRequest};
 
-const PAGE: PageSize = PageSize(25);
+const PAGE_SIZE: PageSize = PageSize(25);
+/// The query parameters that this tab's links keep. It also takes `after`.
+pub const FILTERS: &[&str] = &["span", "outcome", "sequence", "since", "until"];
 
-/// A subscription's tab with its plots and attempts.
+/// Renders the plots and the list of attempts.
 pub async fn tab(visitor: &Visitor, view: &SubscriptionView, query: &Params) -> Result<Markup> {
     let (outcome, sequence, after) = (query.get("outcome")?, query.get::<Sequence>("sequence")?, query.get("after")?);
     let (since, until) = (query.time("since")?, query.time("until")?);
-    let page =
-        visitor.attempts(&view.id, &AttemptQuery { outcome, sequence, since, until, after, limit: Some(PAGE) }).await?;
-    let span = query.get("span")?.unwrap_or_else(|| Span::reaching(page.items.first().map(|newest| newest.at)));
+    let page = visitor
+        .attempts(&view.id, &AttemptQuery { outcome, sequence, since, until, after, limit: Some(PAGE_SIZE) })
+        .await?;
+    let span = query.get("span")?.unwrap_or_else(|| TimeRange::covering(page.items.first().map(|newest| newest.at)));
     let requests = visitor.sent_requests(&view.id, page.items).await?;
-    // This page's address, with some parameters changed.
-    let path = |changes: &[(&str, &str)]| {
-        let kept = ["span", "outcome", "sequence", "since", "until"];
-        parts::link_keeping(&format!("/subscriptions/{}", view.id), query, &kept, changes)
-    };
+    // `path` returns this page's URL with some parameters changed.
+    let path =
+        |changes: &[(&str, &str)]| parts::link_keeping(&format!("/subscriptions/{}", view.id), query, FILTERS, changes);
     let list = |changes: &[(&str, &str)]| path(changes) + "#attempts";
-    let is_narrowed = sequence.is_some() || since.is_some() || until.is_some();
+    let is_filtered = sequence.is_some() || since.is_some() || until.is_some();
     Ok(html! {
         (plot::history(&span.read(visitor, &view.id).await?, span, path))
         #attempts.card {
@@ -38,7 +39,7 @@ pub async fn tab(visitor: &Visitor, view: &SubscriptionView, query: &Params) -> 
                 @for (choice, text) in [(None, "All"), (Some(AttemptOutcome::Failure), "Failures only")] {
                     a.chip href=(list(&[("outcome", choice.map_or("", AttemptOutcome::as_str))])) aria-current=[(choice == outcome).then_some("page")] { (text) }
                 }
-                @if is_narrowed {
+                @if is_filtered {
                     a.chip aria-current="true" href=(list(&[("sequence", ""), ("since", ""), ("until", "")])) title="Remove this filter" {
                         @if let Some(sequence) = sequence { "Event #" (sequence) " " }
                         @if let Some(since) = since { "From " (parts::exact_time(since)) " " }
@@ -50,8 +51,8 @@ pub async fn tab(visitor: &Visitor, view: &SubscriptionView, query: &Params) -> 
             }
             @for request in &requests { (with_request(visitor, view, request)) }
             @if requests.is_empty() {
-                @if outcome.is_some() || is_narrowed { (parts::empty("None of these", html! { p { "No attempt that is still kept matches." } })) }
-                @else { (parts::empty("No deliveries yet", html! { p { "Each attempt appears here, with its request and the answer. Send a test to see one." } })) }
+                @if outcome.is_some() || is_filtered { (parts::empty("None of these", html! { p { "No attempt that is still kept matches." } })) }
+                @else { (parts::empty("No deliveries yet", html! { p { "Each attempt appears here, with its request and response. Send a test to see one." } })) }
             }
         }
         (parts::pager(after.map(|_| (list(&[]), "Newest")), page.next.map(|next| (list(&[("after", &next)]), "Older"))))
@@ -59,7 +60,7 @@ pub async fn tab(visitor: &Visitor, view: &SubscriptionView, query: &Params) -> 
 }
 
 fn with_request(visitor: &Visitor, view: &SubscriptionView, request: &SentRequest) -> Markup {
-    let SentRequest { attempt, body, is_cut_short, is_parked } = request;
+    let SentRequest { attempt, body, is_truncated, is_parked } = request;
     let body = html! {
         div {
             h3 { "Request body" }
@@ -68,17 +69,18 @@ fn with_request(visitor: &Visitor, view: &SubscriptionView, request: &SentReques
                 None if attempt.sequence == Sequence::ZERO => p.muted { "A test event, which has no data." },
                 None => p.muted { "Its content is erased, or no longer kept." },
             }
-            @if body.is_some() && *is_cut_short {
+            @if body.is_some() && *is_truncated {
                 p.muted { "This is its start. " a href=(parts::event_path(&view.repository, attempt.sequence)) { "Each event's page" } " has all of its data." }
             }
         }
     };
     let may_retry = *is_parked && attempt.outcome == AttemptOutcome::Failure;
-    let controls = html! { @if may_retry { (button(visitor, &view.id, Action::RetryParked, Some(attempt.sequence))) } };
+    let controls =
+        html! { @if may_retry { (button(visitor, &view.id, Operation::RetryParked, Some(attempt.sequence))) } };
     row(&view.repository, &view.id, attempt, Some(body), controls)
 }
 
-/// A row that opens to show the answer, beside the request's body if that is given.
+/// Renders a row that expands to show the response body, and the request body if `body` is given.
 pub fn row(
     repository: &Repository,
     id: &SubscriptionId,
@@ -102,8 +104,8 @@ pub fn row(
                         @if let Some(trigger @ (Trigger::Replay | Trigger::Resend)) = attempt.trigger { " " span.count { (trigger) } }
                     }
                     span.mono { @match attempt.status { Some(status) => (status), None => @if let Some(code) = attempt.error_code { (code) } } }
-                    span.muted.end.wide { (parts::number(attempt.duration_ms as i64)) " ms" }
-                    span.muted.end.wide { (time(attempt.at)) }
+                    span.muted.end.wide-only { (parts::number(attempt.duration_ms as i64)) " ms" }
+                    span.muted.end.wide-only { (time(attempt.at)) }
                 }
                 .opened {
                     p.muted {
@@ -112,7 +114,7 @@ pub fn row(
                         @if attempt.last_sequence > Some(attempt.sequence) { ", in the batch #" (attempt.events()) }
                         ". " @if let Some(reason) = &attempt.reason { (parts::sentence(reason)) }
                     }
-                    div.pair[body.is_some()] { @if let Some(body) = &body { (body) } div { h3 { "Answer" } (answer(attempt)) } }
+                    div.pair[body.is_some()] { @if let Some(body) = &body { (body) } div { h3 { "Response body" } (response_body(attempt)) } }
                 }
             }
             .buttons { (controls) }
@@ -120,13 +122,13 @@ pub fn row(
     }
 }
 
-fn answer(attempt: &AttemptView) -> Markup {
+fn response_body(attempt: &AttemptView) -> Markup {
     html! {
         @match (attempt.answer(), &attempt.response) {
-            (Some(answer), _) => pre tabindex="0" { (answer) },
-            (_, None) => p.muted { "This token may not see answers." },
-            (_, Some(None)) if attempt.status.is_some() => p.muted { "Answers are kept only when the worker has a secret key." },
-            (_, Some(None)) => p.muted { "There was none." },
+            (Some(body), _) => pre tabindex="0" { (body) },
+            (_, None) => p.muted { "This token may not see response bodies." },
+            (_, Some(None)) if attempt.status.is_some() => p.muted { "Response bodies are kept only when the worker has a secret key." },
+            (_, Some(None)) => p.muted { "There was no response." },
             _ => p.muted { "It had no body, or that was erased with its event." },
         }
     }

@@ -1,25 +1,25 @@
-//! The pages that say which actions there are, and the form's boxes for them.
+//! The pages that list and describe actions, and the subscription form's checkboxes for them.
 
 use std::collections::{BTreeMap, HashSet};
 
 use actix_web::HttpRequest;
 use maud::{Markup, html};
 
-use super::layout::{self, Page, Section};
+use super::layout::{self, PageResult, Section};
 use super::params::Params;
 use super::parts::{self, link};
 use super::visitor::Visitor;
-use crate::http::input::segment;
+use crate::http::input::path_param;
 use crate::model::catalogue::prefix;
 use crate::model::json::indented;
 use crate::model::names::Repository;
 use crate::model::token::Right;
 use crate::service::{Error, KnownActions, Result};
 
-/// With more boxes than this, a group is folded unless it has a ticked one.
-const MOST_UNFOLDED: usize = 24;
+/// With more known actions than this, a group of checkboxes starts collapsed unless one of them is ticked.
+const MAX_EXPANDED: usize = 24;
 
-/// Names and their descriptions by prefix. Those with no prefix come first.
+/// Action names and their descriptions, grouped by prefix. Those with no prefix come first.
 type Groups<'a> = BTreeMap<Option<&'a str>, BTreeMap<&'a str, &'a str>>;
 
 fn grouped<'a>(known: &'a KnownActions, others: &'a [String]) -> Groups<'a> {
@@ -30,7 +30,7 @@ fn grouped<'a>(known: &'a KnownActions, others: &'a [String]) -> Groups<'a> {
     groups
 }
 
-/// A box for each action that is known or ticked, and one for each prefix.
+/// Renders a checkbox for each action that is known or ticked, and one for each prefix.
 pub async fn choices(visitor: &Visitor, repository: Option<&Repository>, ticked: &[String]) -> Result<Markup> {
     let known = visitor.known_actions(repository).await?;
     let (groups, ticked) = (grouped(&known, ticked), HashSet::<&str>::from_iter(ticked.iter().map(String::as_str)));
@@ -47,7 +47,7 @@ pub async fn choices(visitor: &Visitor, repository: Option<&Repository>, ticked:
             @for (prefix, members) in &groups {
                 @let all = prefix.map(|prefix| format!("{prefix}.*"));
                 @let named = Vec::from_iter(members.iter().filter(|(name, _)| all.as_deref() != Some(name)));
-                details open[known.len() <= MOST_UNFOLDED || members.keys().any(|name| ticked.contains(name))] {
+                details open[known.len() <= MAX_EXPANDED || members.keys().any(|name| ticked.contains(name))] {
                     summary { (prefix.unwrap_or("Without a prefix")) " " span.count { (named.len()) } }
                     @for (name, description) in named { (choice(name, description)) }
                     @if let Some(all) = &all { (choice(all, "All of this group, also those that are added later.")) }
@@ -57,17 +57,19 @@ pub async fn choices(visitor: &Visitor, repository: Option<&Repository>, ticked:
     })
 }
 
-/// For the form's script, when another repository is chosen.
-pub async fn choices_of_feed(visitor: Visitor, request: HttpRequest, query: Params) -> Page {
-    let boxes = choices(&visitor, Some(&segment(&request, "repository")?), query.all("action")).await?;
+/// Serves the checkboxes alone. The form's script fetches them when another repository is chosen.
+pub async fn choices_of_feed(visitor: Visitor, request: HttpRequest) -> PageResult {
+    let query = Params::from_query(&request, &["action"])?;
+    let boxes = choices(&visitor, Some(&path_param(&request, "repository")?), query.all("action")).await?;
     Ok(layout::respond(actix_web::http::StatusCode::OK, boxes))
 }
 
-pub async fn list(visitor: Visitor, query: Params) -> Page {
+pub async fn list(visitor: Visitor, request: HttpRequest) -> PageResult {
+    let query = Params::from_query(&request, &["q"])?;
     let (mut known, text) = (visitor.known_actions(visitor.caller.repository.as_ref()).await?, query.text("q"));
     let sought = text.to_lowercase();
     known.retain(|name, description| format!("{name} {description}").to_lowercase().contains(&sought));
-    let title = visitor.say("Actions");
+    let title = visitor.reword("Actions");
     let content = html! {
         .heading {
             h1 { (title) }
@@ -79,12 +81,12 @@ pub async fn list(visitor: Visitor, query: Params) -> Page {
             @for (prefix, members) in grouped(&known, &[]) {
                 @if let Some(prefix) = prefix { h3.group { (prefix) } }
                 @for (name, description) in members {
-                    .entry { a.kind href={ "/event-types/" (name) } { strong.mono { (name) } span.muted { (description) } } }
+                    .entry { a.event-type href={ "/event-types/" (name) } { strong.mono { (name) } span.muted { (description) } } }
                 }
             }
             @if !known.is_empty() {
             } @else if !text.is_empty() { (parts::empty("Nothing matches", html! { p { a href="/event-types" { "Show all" } } })) }
-            @else if visitor.look.is_customer() { (parts::empty("No event types yet", html! { p { "They appear here with your first events." } })) }
+            @else if visitor.branding.is_customer() { (parts::empty("No event types yet", html! { p { "They appear here with your first events." } })) }
             @else {
                 (parts::empty("The catalogue is empty", html! {
                     p { "It tells customers what they can subscribe to, before their first event:" }
@@ -96,28 +98,29 @@ pub async fn list(visitor: Visitor, query: Params) -> Page {
     Ok(layout::page(&visitor, Section::Catalogue, &title, content))
 }
 
-pub async fn show(visitor: Visitor, request: HttpRequest) -> Page {
-    let name = segment(&request, "name").map_err(|_| Error::not_found("action"))?;
+pub async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
+    Params::from_query(&request, &[])?;
+    let name = path_param(&request, "name").map_err(|_| Error::not_found("action"))?;
     let own = visitor.caller.repository.as_ref();
     let description = visitor.known_actions(own).await?.remove(&name).ok_or_else(|| Error::not_found("action"))?;
-    let format = visitor.look.portal().offered_formats().iter().find(|format| !format.is_chat());
+    let format = visitor.branding.portal().offered_formats().iter().find(|format| !format.is_chat());
     let entry =
-        visitor.action(&name).await.map(Some).or_else(|error| super::controls::correctable(error).map(|_| None))?;
+        visitor.action(&name).await.map(Some).or_else(|error| super::controls::user_error(error).map(|_| None))?;
     let body = entry.zip(format).and_then(|(entry, format)| visitor.example_body(&entry, *format));
     let content = html! {
-        (parts::back("/event-types", &visitor.say("Actions")))
+        (parts::back("/event-types", &visitor.reword("Actions")))
         .heading {
             div { h1 { (name) } p.muted.text { (description) } }
             .buttons {
                 @if let Some(own) = own { a.button href=(link(&format!("/feeds/{own}"), &[("action", name.as_str())])) { "See its events" } }
                 @if visitor.caller.may(Right::Manage) {
-                    a.button.primary href=(link("/new-subscription", &[("action", name.as_str())])) { (visitor.say("New subscription")) }
+                    a.button.primary href=(link("/new-subscription", &[("action", name.as_str())])) { (visitor.reword("New subscription")) }
                 }
             }
         }
         .card.padded {
             @match body {
-                Some(body) => (parts::copyable_text("example", "Example of a request's body", &indented(&body))),
+                Some(body) => (parts::copyable_text("example", "Example request body", &indented(&body))),
                 None => p.muted { "There is no example of it." },
             }
         }

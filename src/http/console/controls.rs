@@ -1,4 +1,4 @@
-//! The controls of a form, with what was typed into them and what was wrong with it.
+//! Renders a form's inputs with their submitted values and validation errors.
 
 use std::borrow::Cow;
 
@@ -12,25 +12,26 @@ use super::visitor::Visitor;
 use crate::model::reader::Reader;
 use crate::service::{Code, Error, Result};
 
-/// Each field's name in the service's errors, and its label.
+/// Pairs each field's name, as the service's errors give it, with its label.
 pub type Labels = &'static [(&'static str, &'static str)];
 
-pub struct Filled<'a> {
+/// A form's values, and the error from submitting them, if any.
+pub struct FormState<'a> {
     pub labels: Labels,
     pub values: &'a Params,
     pub error: Option<&'a Error>,
     reader: Reader,
 }
 
-/// Returns the error if a person can put it right in the form. Trouble of ours is passed on.
-pub fn correctable(error: Error) -> Result<Error> {
+/// Returns `Ok(error)` if the user can fix it in the form, and `Err(error)` if it is the server's fault.
+pub fn user_error(error: Error) -> Result<Error> {
     if matches!(error.code, Code::Unavailable | Code::Internal) { Err(error) } else { Ok(error) }
 }
 
-impl<'a> Filled<'a> {
-    /// Its labels, hints and errors are put in the visitor's terms.
+impl<'a> FormState<'a> {
+    /// The form's labels, hints and errors are reworded for the visitor.
     pub fn new(visitor: &Visitor, labels: Labels, values: &'a Params, error: Option<&'a Error>) -> Self {
-        Self { labels, values, error, reader: visitor.look.reader }
+        Self { labels, values, error, reader: visitor.branding.reader }
     }
 
     pub fn status(&self) -> StatusCode {
@@ -41,8 +42,9 @@ impl<'a> Filled<'a> {
         self.reader.words(self.labels.iter().find(|(field, _)| *field == name).map_or("", |(_, label)| label))
     }
 
-    /// A message with labels in place of the API's names for fields, where those are no ordinary words.
-    fn in_our_words(&self, message: &str) -> String {
+    /// Replaces the API's field names in a message with their labels. Names that are also ordinary words are left
+    /// alone.
+    fn with_labels(&self, message: &str) -> String {
         let words = message.split(' ').map(|word| match self.label(word) {
             label if !label.is_empty() && (word == "since" || word.contains(|c: char| !c.is_ascii_lowercase())) => {
                 format!("“{label}”")
@@ -52,30 +54,31 @@ impl<'a> Filled<'a> {
         sentence(&self.reader.words(&Vec::from_iter(words).join(" ")))
     }
 
-    /// The error, if it is about this field or a part of it.
+    /// Returns the error's message if it is about this field or one of its subfields.
     pub fn problem(&self, name: &str) -> Option<String> {
         let is_meant =
             |field: &str| field.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
         let message = &self.error.filter(|error| is_meant(&error.field))?.message;
         Some(
-            self.in_our_words(
+            self.with_labels(
                 message.strip_prefix(name).and_then(|rest| rest.strip_prefix([' ', '.'])).unwrap_or(message),
             ),
         )
     }
 
-    /// Any error, whether or not its field is on the page.
+    /// Renders the error at the top of the form, whether or not its field is on the page.
     pub fn summary(&self) -> Markup {
         let labelled =
             self.labels.iter().find_map(|(name, _)| Some(format!("{}: {}", self.label(name), self.problem(name)?)));
-        let text = labelled.or_else(|| Some(self.in_our_words(&self.error?.message)));
+        let text = labelled.or_else(|| Some(self.with_labels(&self.error?.message)));
         html! { @if let Some(text) = text { p.notice.bad role="alert" { (text) } } }
     }
 
+    /// Renders the line below a field: its error if it has one, or else the hint.
     pub fn note(&self, name: &str, hint: &str) -> Markup {
         html! {
             @match self.problem(name) {
-                Some(problem) => p.problem id={ (name) "-note" } { (problem) },
+                Some(problem) => p.field-error id={ (name) "-note" } { (problem) },
                 None => p.hint id={ (name) "-note" } { (self.reader.words(hint)) },
             }
         }
@@ -99,7 +102,7 @@ impl<'a> Filled<'a> {
         self.field(name, hint, self.bare_input(name, example))
     }
 
-    pub fn lines(&self, name: &str, example: &str, hint: &str) -> Markup {
+    pub fn textarea(&self, name: &str, example: &str, hint: &str) -> Markup {
         let wrong = self.problem(name).is_some();
         let control = html! {
             textarea id=(name) name=(name) rows="2" placeholder=(example) spellcheck="false" aria-describedby={ (name) "-note" }

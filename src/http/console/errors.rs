@@ -1,4 +1,4 @@
-//! The page for an error, whichever handler or extractor met it.
+//! Middleware that turns an error from any of the console's handlers or extractors into an HTML page.
 
 use actix_web::body::MessageBody;
 use actix_web::dev::{ServiceRequest, ServiceResponse};
@@ -6,9 +6,9 @@ use actix_web::middleware::Next;
 use actix_web::{HttpRequest, HttpResponse, ResponseError};
 use maud::html;
 
-use super::layout::{bare, go_to};
+use super::layout::{bare, redirect};
 use super::parts::{link, sentence};
-use super::visitor::look_of;
+use super::visitor::error_branding;
 use crate::service::{Code, Error};
 
 pub async fn show_as_page(
@@ -29,7 +29,7 @@ async fn page(request: &HttpRequest, error: &Error) -> HttpResponse {
     let title = match error.code {
         Code::Unauthorized => {
             let asked = request.uri().path_and_query().map(|it| it.as_str()).filter(|path| *path != "/");
-            return go_to(&link("/sign-in", &[("next", asked.unwrap_or_default())]));
+            return redirect(&link("/sign-in", &[("next", asked.unwrap_or_default())]));
         }
         Code::NotFound => "Not found",
         Code::Gone => "No longer kept",
@@ -37,8 +37,8 @@ async fn page(request: &HttpRequest, error: &Error) -> HttpResponse {
         Code::Unavailable | Code::RateLimited => "Try again in a moment",
         _ => "That did not work",
     };
-    let look = look_of(request, error).await;
+    let branding = error_branding(request, error).await;
     let content =
-        html! { p { (sentence(&look.reader.words(&error.message))) } a.button href="/" { "Back to the overview" } };
-    bare(&look, error.status_code(), title, content)
+        html! { p { (sentence(&branding.reader.words(&error.message))) } a.button href="/" { "Back to the overview" } };
+    bare(&branding, error.status_code(), title, content)
 }

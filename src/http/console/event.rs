@@ -3,33 +3,35 @@
 use actix_web::HttpRequest;
 use maud::{Markup, html};
 
-use super::actions::{Action, labelled_button};
-use super::layout::{self, Page, Section, go_to};
+use super::layout::{self, PageResult, Section, redirect};
+use super::operations::{Operation, labelled_button};
 use super::params::Params;
 use super::parts::{self, counted, link};
 use super::visitor::Visitor;
 use super::{attempts, notices};
-use crate::http::input::segment;
+use crate::http::input::path_param;
 use crate::model::json::indented;
 use crate::model::names::{Repository, Sequence};
 use crate::model::progress::State;
 use crate::model::token::Right;
-use crate::service::types::{Change, Delivery, DeliveryPage, DeliveryState, NotSentCause, Story};
+use crate::service::types::{Change, Delivery, DeliveryPage, DeliveryState, EventDetails, NotSentCause};
 use crate::service::{Code, Error, Result};
 
-fn named_in(request: &HttpRequest) -> Result<(Repository, Sequence)> {
-    let names = segment(request, "repository").ok().zip(segment(request, "sequence").ok());
+fn event_in_path(request: &HttpRequest) -> Result<(Repository, Sequence)> {
+    let names = path_param(request, "repository").ok().zip(path_param(request, "sequence").ok());
     names.ok_or_else(|| Error::not_found("event"))
 }
 
-pub async fn show(visitor: Visitor, request: HttpRequest, query: Params) -> Page {
-    let ((repository, sequence), after) = (named_in(&request)?, query.get("after")?);
-    let Story { id, event, deliveries, next } = visitor.story(&repository, sequence, DeliveryPage { after }).await?;
+pub async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
+    let query = Params::from_query(&request, &["after", "subscription", "attempt"])?;
+    let ((repository, sequence), after) = (event_in_path(&request)?, query.get("after")?);
+    let EventDetails { id, event, deliveries, next } =
+        visitor.event_details(&repository, sequence, DeliveryPage { after }).await?;
     let resent_by = deliveries.iter().filter(|delivery| delivery.subscription.as_str() == query.text("subscription"));
     let resent = resent_by.flat_map(|delivery| &delivery.attempts).find(|attempt| attempt.id == query.text("attempt"));
     let path = parts::event_path(&repository, sequence);
     let content = html! {
-        (parts::back(&format!("/feeds/{repository}"), if visitor.look.is_customer() { "Events" } else { repository.as_str() }))
+        (parts::back(&format!("/feeds/{repository}"), if visitor.branding.is_customer() { "Events" } else { repository.as_str() }))
         #live {
             #heading.heading {
                 div { h1 { (event.action) " " span.muted { "#" (sequence) } } p.muted { "Published " (parts::time(event.timestamp)) } }
@@ -37,7 +39,7 @@ pub async fn show(visitor: Visitor, request: HttpRequest, query: Params) -> Page
             }
             @if let Some(attempt) = resent { (notices::of_attempt(&repository, attempt)) }
             @for delivery in &deliveries { (delivery_card(&visitor, &repository, &event, delivery)) }
-            @if deliveries.is_empty() { .card { (parts::empty(&visitor.say("No subscriptions"), html! { p { "None gets these events now. A deleted one takes its history with it." } })) } }
+            @if deliveries.is_empty() { .card { (parts::empty(&visitor.reword("No subscriptions"), html! { p { "None gets these events now. A deleted one takes its history with it." } })) } }
             (parts::pager(None, next.map(|next| (link(&path, &[("after", &next)]), "More"))))
             (content_card(&repository, &id, &event))
         }
@@ -63,8 +65,8 @@ fn delivery_card(visitor: &Visitor, repository: &Repository, event: &Change, del
             .toolbar {
                 h2.clip { a href={ "/subscriptions/" (id) } { (parts::name_or_id(delivery.name.as_deref(), id)) } }
                 span class={ "badge " (class) } { (word) }
-                span.muted { (visitor.say(&delivery.explanation())) }
-                @if may_send { (labelled_button(visitor, id, Action::ResendEvent, Some(event.sequence), label)) }
+                span.muted { (visitor.reword(&delivery.explanation())) }
+                @if may_send { (labelled_button(visitor, id, Operation::ResendEvent, Some(event.sequence), label)) }
             }
             @for attempt in &delivery.attempts { (attempts::row(repository, id, attempt, None, html! {})) }
             @if delivery.attempt_count > delivery.attempts.len() as i64 {
@@ -98,17 +100,18 @@ fn content_card(repository: &Repository, id: &str, event: &Change) -> Markup {
     }
 }
 
-pub async fn ask_to_erase(visitor: Visitor, request: HttpRequest) -> Page {
+pub async fn confirm_erase(visitor: Visitor, request: HttpRequest) -> PageResult {
+    Params::from_query(&request, &[])?;
     visitor.require(Right::Administer)?;
-    let (repository, sequence) = named_in(&request)?;
+    let (repository, sequence) = event_in_path(&request)?;
     let (id, event) = (format!("{repository}:{sequence}"), visitor.event(&repository, sequence).await?);
     let (path, title) = (parts::event_path(&repository, sequence), format!("Erase event #{sequence}?"));
     let content = html! {
         (parts::back(&path, &id))
         form.card.padded.fields.narrow method="post" action={ (path) "/erase" } {
             h1 { (title) }
-            (visitor.proof())
-            p { "Its content leaves the feed, the parked events and the stored answers. A subscription that has not had it yet never gets it. This cannot be undone." }
+            (visitor.hidden_fields())
+            p { "Its content leaves the feed, the parked events and the stored response bodies. A subscription that has not had it yet never gets it. This cannot be undone." }
             @if let Some(key) = &event.key {
                 fieldset aria-label="What to erase" {
                     label.option { input type="radio" name="scope" value="event" checked; strong { "Only this event" } }
@@ -121,9 +124,9 @@ pub async fn ask_to_erase(visitor: Visitor, request: HttpRequest) -> Page {
     Ok(layout::page(&visitor, Section::Feeds(Some(&repository)), &title, content))
 }
 
-pub async fn erase(visitor: &Visitor, request: &HttpRequest, values: &Params) -> Page {
+pub async fn erase(visitor: &Visitor, request: &HttpRequest, values: &Params) -> PageResult {
     visitor.require(Right::Administer)?;
-    let (repository, sequence) = named_in(request)?;
+    let (repository, sequence) = event_in_path(request)?;
     let event = visitor.event(&repository, sequence).await?;
     let count = match (values.text("scope"), event.key) {
         ("key", None) => {
@@ -133,5 +136,5 @@ pub async fn erase(visitor: &Visitor, request: &HttpRequest, values: &Params) ->
         ("key", key) => visitor.erase_key(&repository, key).await?,
         _ => visitor.erase_event(&repository, sequence).await.map(|()| 1)?,
     };
-    Ok(go_to(&link(&format!("/feeds/{repository}"), &[("done", "erase"), ("count", &count.to_string())])))
+    Ok(redirect(&link(&format!("/feeds/{repository}"), &[("done", "erase"), ("count", &count.to_string())])))
 }

@@ -1,49 +1,51 @@
-//! The list of feeds, and each feed's events. Both are searched.
+//! The page that lists feeds, and the page with one feed's events. Both have a search form.
 
 use actix_web::HttpRequest;
 use maud::{Markup, html};
 
-use super::controls::{Filled, correctable};
-use super::layout::{self, Page, Section, go_to};
+use super::controls::{FormState, user_error};
+use super::layout::{self, PageResult, Section, redirect};
 use super::params::Params;
 use super::parts::{self, link};
 use super::visitor::Visitor;
 use super::{notices, search};
-use crate::http::input::segment;
+use crate::http::input::path_param;
 use crate::model::names::Repository;
 use crate::model::token::Right;
 use crate::service::types::{List, PageSize, RepositoryPage, RepositoryView};
 use crate::service::{Error, Result};
 
 /// With more feeds than this, a search must name one.
-const MOST_SEARCHED: usize = 20;
+const MAX_SEARCHED_FEEDS: usize = 20;
 
+/// The heading for an empty result. `named` is the card of the event that the search text names by id, if any.
 fn no_match(named: &Option<Markup>) -> &'static str {
     if named.is_some() { "No other event matches" } else { "No event matches" }
 }
 
-pub async fn list(visitor: Visitor, query: Params) -> Page {
+pub async fn list(visitor: Visitor, request: HttpRequest) -> PageResult {
+    let query = Params::from_query(&request, &[search::CRITERIA, &["repository", "after"]].concat())?;
     let after = query.get::<Repository>("after")?;
     let page = visitor.repositories(RepositoryPage { after: after.clone(), limit: Some(PageSize(100)) }).await?;
     let names = Vec::from_iter(page.items.iter().map(|repository| repository.name.clone()));
-    let is_search = search::is_asked(&query) && after.is_none();
-    let named = search::named(&visitor, &query, None).await?;
+    let is_search = search::has_criteria(&query) && after.is_none();
+    let named = search::named_event_card(&visitor, &query, None).await?;
     let only = visitor.caller.repository.clone().or(names.first().filter(|_| is_search && names.len() == 1).cloned());
     let found = match query.get::<Repository>("repository").map(|chosen| chosen.or(only)) {
         Ok(Some(chosen)) if visitor.has_repository(&chosen).await? => {
-            return Ok(go_to(&search::path(&chosen, &query, &[])));
+            return Ok(redirect(&search::path(&chosen, &query, &[])));
         }
         Ok(Some(_)) => Err(Error::not_found("repository").about("repository")),
-        Ok(None) if is_search && names.len() <= MOST_SEARCHED => {
+        Ok(None) if is_search && names.len() <= MAX_SEARCHED_FEEDS => {
             search_all(&visitor, &names, &query, no_match(&named)).await
         }
         other => other.map(|_| table(&page, &query, after.is_some())),
     };
     let (results, error) = match found {
         Ok(results) => (results, None),
-        Err(error) => (table(&page, &Params::default(), after.is_some()), Some(correctable(error)?)),
+        Err(error) => (table(&page, &Params::default(), after.is_some()), Some(user_error(error)?)),
     };
-    let form = Filled::new(&visitor, search::LABELS, &query, error.as_ref());
+    let form = FormState::new(&visitor, search::LABELS, &query, error.as_ref());
     let content = html! { .heading { h1 { "Feeds" } } (search::form(&form, "/feeds", Some(&names), &[])) (named.unwrap_or_default()) (results) };
     Ok(layout::page_with(form.status(), &visitor, Section::Search, "Feeds", content))
 }
@@ -76,7 +78,7 @@ fn table(page: &List<RepositoryView>, query: &Params, is_later: bool) -> Markup 
         link("/feeds", &Vec::from_iter(query.pairs().filter(|it| it.0 != "after").chain([("after", after)])))
     };
     html! {
-        @if search::is_asked(query) { p.notice { "There are too many feeds to search them all. Choose the one to search." } }
+        @if search::has_criteria(query) { p.notice { "There are too many feeds to search them all. Choose the one to search." } }
         .card {
             @if page.items.is_empty() {
                 (parts::empty("No feeds yet", html! {
@@ -98,21 +100,22 @@ fn table(page: &List<RepositoryView>, query: &Params, is_later: bool) -> Markup 
     }
 }
 
-pub async fn show(visitor: Visitor, request: HttpRequest, query: Params) -> Page {
-    let repository = &segment::<Repository>(&request, "repository").map_err(|_| Error::not_found("repository"))?;
+pub async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
+    let query = Params::from_query(&request, &[search::CRITERIA, notices::PARAMETERS, &["before"]].concat())?;
+    let repository = &path_param::<Repository>(&request, "repository").map_err(|_| Error::not_found("repository"))?;
     if !visitor.has_repository(repository).await? {
         return Err(Error::not_found("repository"));
     }
-    let named = search::named(&visitor, &query, Some(repository)).await?;
+    let named = search::named_event_card(&visitor, &query, Some(repository)).await?;
     let (results, error) = match search::run(&visitor, repository, &query, 25, 5).await {
         Ok(results) => (Some(results), None),
-        Err(error) => (None, Some(correctable(error)?)),
+        Err(error) => (None, Some(user_error(error)?)),
     };
-    let form = Filled::new(&visitor, search::LABELS, &query, error.as_ref());
-    let is_customer = visitor.look.is_customer();
+    let form = FormState::new(&visitor, search::LABELS, &query, error.as_ref());
+    let is_customer = visitor.branding.is_customer();
     let title = if is_customer { "Events" } else { repository.as_str() };
     let (is_search, path) =
-        (search::is_asked(&query), |before: &str| search::path(repository, &query, &[("before", before)]));
+        (search::has_criteria(&query), |before: &str| search::path(repository, &query, &[("before", before)]));
     let content = html! {
         @if visitor.caller.repository.is_none() { (parts::back("/feeds", "Feeds")) }
         .heading {

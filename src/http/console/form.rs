@@ -3,9 +3,9 @@
 use actix_web::{HttpRequest, HttpResponse};
 use maud::{Markup, html};
 
-use super::actions::reveal;
-use super::controls::{Filled, Labels, correctable};
-use super::layout::{self, Page, Section, go_to};
+use super::controls::{FormState, Labels, user_error};
+use super::layout::{self, PageResult, Section, redirect};
+use super::operations::show_secret;
 use super::params::Params;
 use super::visitor::Visitor;
 use super::{catalogue, form_values, notices, parts};
@@ -20,8 +20,8 @@ const OPERATOR_FORMATS: &[Format] =
     &[Format::Standard, Format::Slack, Format::Teams, Format::Svix, Format::Arkvory, Format::Archyl];
 const ORDERS: &[(&str, &str)] = &[
     ("feed", "All in order, one request at a time"),
-    ("key", "In order for each key, keys side by side"),
-    ("none", "No order, events side by side"),
+    ("key", "In order for each key, keys in parallel"),
+    ("none", "No order, events in parallel"),
 ];
 const LABELS: Labels = &[
     ("name", "Name"),
@@ -46,7 +46,7 @@ const LABELS: Labels = &[
     ("clientCertificate.certificate", "Client certificate"),
     ("clientCertificate.key", "Its private key"),
     ("clientCertificate", "Client certificate"),
-    ("ca", "Authority to trust"),
+    ("ca", "CA certificate"),
     ("oauth2.tokenUrl", "Token URL"),
     ("oauth2.clientId", "Client id"),
     ("oauth2.clientSecret", "Client secret"),
@@ -54,36 +54,43 @@ const LABELS: Labels = &[
     ("oauth2.audience", "Audience"),
     ("oauth2", "OAuth2"),
 ];
-/// An error in any other field unfolds "More options".
+/// The fields outside "More options". An error in any other field expands that section.
 const MAIN_FIELDS: [&str; 8] = ["name", "repository", "url", "format", "actions", "clientCertificate", "ca", "oauth2"];
 
 pub fn formats_for(visitor: &Visitor) -> &[Format] {
-    if visitor.look.is_customer() { visitor.look.portal().offered_formats() } else { OPERATOR_FORMATS }
+    if visitor.branding.is_customer() { visitor.branding.portal().offered_formats() } else { OPERATOR_FORMATS }
 }
 
-pub async fn show_new(visitor: Visitor, query: Params) -> Page {
+pub async fn show_new(visitor: Visitor, request: HttpRequest) -> PageResult {
+    let query = Params::from_query(&request, &["repository", "action"])?;
     let values = form_values::of_new(&query, &visitor.service.system.settings.defaults);
     render(&visitor, None, &values, None).await
 }
 
-pub async fn show_edit(visitor: Visitor, request: HttpRequest) -> Page {
+pub async fn show_edit(visitor: Visitor, request: HttpRequest) -> PageResult {
+    Params::from_query(&request, &[])?;
     let view = visitor.subscription(&subscription_id(&request)?).await?;
     if view.source == Source::File {
-        return Ok(go_to(&format!("/subscriptions/{}?tab=settings", view.id)));
+        return Ok(redirect(&format!("/subscriptions/{}?tab=settings", view.id)));
     }
     render(&visitor, Some(&view), &form_values::of_existing(&view), None).await
 }
 
-pub async fn create(visitor: &Visitor, _: &HttpRequest, values: &Params) -> Page {
+pub async fn create(visitor: &Visitor, _: &HttpRequest, values: &Params) -> PageResult {
     let mut values = values.clone();
-    match async { visitor.create(read(visitor, None, &mut values).await?).await }.await {
+    match async { visitor.create(parse_form(visitor, None, &mut values).await?).await }.await {
         Ok(view) => Ok(saved(visitor, &view, "The subscription is created", "", 0)),
-        Err(error) => render(visitor, None, &values, Some(correctable(error)?)).await,
+        Err(error) => render(visitor, None, &values, Some(user_error(error)?)).await,
     }
 }
 
-/// Questions the new actions that match nothing known, once: they are noted in `values`, and the form comes back.
-async fn read(visitor: &Visitor, old: Option<&SubscriptionView>, values: &mut Params) -> Result<SubscriptionFields> {
+/// Parses the form. If a new action pattern matches no known action, this fails once to ask about it, and adds it to
+/// `confirmed` in `values` so that the next submission passes.
+async fn parse_form(
+    visitor: &Visitor,
+    old: Option<&SubscriptionView>,
+    values: &mut Params,
+) -> Result<SubscriptionFields> {
     let fields = form_values::fields(values, old, &visitor.service.system.settings.defaults)?;
     let repository =
         old.map(|view| &view.repository).or(visitor.caller.repository.as_ref()).or(fields.repository.as_ref());
@@ -101,9 +108,9 @@ async fn read(visitor: &Visitor, old: Option<&SubscriptionView>, values: &mut Pa
     Err(Error::new(Code::InvalidInput, question).about("actions"))
 }
 
-pub async fn edit(visitor: &Visitor, request: &HttpRequest, values: &Params) -> Page {
+pub async fn edit(visitor: &Visitor, request: &HttpRequest, values: &Params) -> PageResult {
     let (old, values) = (visitor.subscription(&subscription_id(request)?).await?, &mut values.clone());
-    match async { visitor.edit(&old.id, read(visitor, Some(&old), values).await?).await }.await {
+    match async { visitor.edit(&old.id, parse_form(visitor, Some(&old), values).await?).await }.await {
         Ok(view) => {
             let done = match old.backlog > 0 && !view.rules.filter.covers(&old.rules.filter) {
                 true => "narrow",
@@ -112,29 +119,35 @@ pub async fn edit(visitor: &Visitor, request: &HttpRequest, values: &Params) -> 
             };
             Ok(saved(visitor, &view, "The subscription is saved", done, old.backlog))
         }
-        Err(error) => render(visitor, Some(&old), values, Some(correctable(error)?)).await,
+        Err(error) => render(visitor, Some(&old), values, Some(user_error(error)?)).await,
     }
 }
 
+/// Shows the new secret if there is one, or else redirects to the subscription with the notice `done`.
 fn saved(visitor: &Visitor, view: &SubscriptionView, title: &str, done: &str, backlog: i64) -> HttpResponse {
     let done = if view.warning.is_some() { "blocked" } else { done };
     let narrowed = (done == "narrow").then_some(backlog);
     let count = narrowed.map(|count| count.to_string()).unwrap_or_default();
     match &view.secret {
-        Some(secret) => reveal(
+        Some(secret) => show_secret(
             visitor,
             view,
-            &visitor.say(title),
+            &visitor.reword(title),
             secret,
             html! { @if view.warning.is_some() { (notices::blocked(visitor)) } @else { (narrowed.map(notices::narrowed_filters).unwrap_or_default()) } },
         ),
-        None => go_to(&parts::link(&format!("/subscriptions/{}", view.id), &[("done", done), ("count", &count)])),
+        None => redirect(&parts::link(&format!("/subscriptions/{}", view.id), &[("done", done), ("count", &count)])),
     }
 }
 
-async fn render(visitor: &Visitor, old: Option<&SubscriptionView>, values: &Params, error: Option<Error>) -> Page {
+async fn render(
+    visitor: &Visitor,
+    old: Option<&SubscriptionView>,
+    values: &Params,
+    error: Option<Error>,
+) -> PageResult {
     visitor.require(Right::Manage)?;
-    let form = Filled::new(visitor, LABELS, values, error.as_ref());
+    let form = FormState::new(visitor, LABELS, values, error.as_ref());
     let fixed = old.map(|view| view.repository.clone()).or(visitor.caller.repository.clone());
     let known = if fixed.is_none() {
         visitor.repositories(RepositoryPage { after: None, limit: Some(PageSize(1000)) }).await?.items
@@ -143,7 +156,7 @@ async fn render(visitor: &Visitor, old: Option<&SubscriptionView>, values: &Para
     };
     let repository = fixed.clone().or(form.values.get("repository").ok().flatten());
     let actions = catalogue::choices(visitor, repository.as_ref(), form.values.all("action")).await?;
-    let is_customer = visitor.look.is_customer();
+    let is_customer = visitor.branding.is_customer();
     let mut formats = formats_for(visitor).to_vec();
     formats.extend(old.map(|view| view.rules.format).filter(|present| !formats_for(visitor).contains(present)));
     let shows_projects = match fixed.as_ref().filter(|_| is_customer && values.text("projects").is_empty()) {
@@ -156,14 +169,14 @@ async fn render(visitor: &Visitor, old: Option<&SubscriptionView>, values: &Para
             format!("/subscriptions/{}", view.id),
             format!("/subscriptions/{}/edit", view.id),
         ),
-        None => (visitor.say("New subscription").into(), "/".into(), "/new-subscription".into()),
+        None => (visitor.reword("New subscription").into(), "/".into(), "/new-subscription".into()),
     };
     let delivery = delivery_fields(&form, shows_projects);
     let content = html! {
-        (parts::back(&back, old.map_or(&visitor.say("Subscriptions"), parts::title_of)))
+        (parts::back(&back, old.map_or(&visitor.reword("Subscriptions"), parts::title_of)))
         form.card.padded.fields.narrow method="post" action=(target) {
             h1 { (title) }
-            (visitor.proof())
+            (visitor.hidden_fields())
             input type="hidden" name="was" value=(values.text("was"));
             @for pattern in values.all("confirmed") { input type="hidden" name="confirmed" value=(pattern); }
             (form.summary())
@@ -188,26 +201,26 @@ async fn render(visitor: &Visitor, old: Option<&SubscriptionView>, values: &Para
                 summary { "More options" }
                 .fields {
                     @if is_customer { (delivery) }
-                    (rare_fields(visitor, &form, old.is_some(), formats.contains(&Format::Standard)))
+                    (advanced_fields(visitor, &form, old.is_some(), formats.contains(&Format::Standard)))
                 }
             }
             (access_fields(&form))
-            .buttons { button.primary { @if old.is_some() { "Save" } @else { (visitor.say("Create subscription")) } } a.button href=(back) { "Cancel" } }
+            .buttons { button.primary { @if old.is_some() { "Save" } @else { (visitor.reword("Create subscription")) } } a.button href=(back) { "Cancel" } }
         }
     };
     Ok(layout::page_with(form.status(), visitor, Section::Subscriptions(fixed.as_ref()), &title, content))
 }
 
-fn delivery_fields(form: &Filled, shows_projects: bool) -> Markup {
+fn delivery_fields(form: &FormState, shows_projects: bool) -> Markup {
     let moves_on = form.values.text("policy") == "move-on";
     html! {
-        @if shows_projects { (form.lines("projects", "", "One a line, or with commas between. Leave it empty to receive every project's events.")) }
+        @if shows_projects { (form.textarea("projects", "", "One a line, or with commas between. Leave it empty to receive every project's events.")) }
         (form.select("order", ORDERS, "With keys, a slow receiver gets many requests at once, and a refused event holds up only its own key."))
         fieldset {
             legend { "When the receiver fails" }
             label.option {
                 input type="radio" name="policy" value="hold" checked[!moves_on];
-                span { strong { "Keep trying, and hold the line" } small { "Later events wait, so all arrive in order." } }
+                span { strong { "Keep trying until it succeeds" } small { "Later events wait, so all arrive in order." } }
             }
             label.option {
                 input type="radio" name="policy" value="move-on" checked[moves_on];
@@ -221,15 +234,15 @@ fn delivery_fields(form: &Filled, shows_projects: bool) -> Markup {
     }
 }
 
-fn access_fields(form: &Filled) -> Markup {
+fn access_fields(form: &FormState) -> Markup {
     let is_open = |names: &[&str]| names.iter().any(|name| form.problem(name).is_some());
     html! {
         details.more open[is_open(&["clientCertificate", "ca"])] {
-            summary { "Client certificate and private authority" }
+            summary { "Client certificate and private CA" }
             .fields {
-                (form.lines("clientCertificate.certificate", "-----BEGIN CERTIFICATE-----", "For a receiver that demands one. PEM, with its chain."))
-                (form.lines("clientCertificate.key", "-----BEGIN PRIVATE KEY-----", "It is not shown again. Empty both to remove them."))
-                (form.lines("ca", "-----BEGIN CERTIFICATE-----", "If the receiver's own certificate is from a private authority."))
+                (form.textarea("clientCertificate.certificate", "-----BEGIN CERTIFICATE-----", "For a receiver that demands one. PEM, with its chain."))
+                (form.textarea("clientCertificate.key", "-----BEGIN PRIVATE KEY-----", "It is not shown again. Empty both to remove them."))
+                (form.textarea("ca", "-----BEGIN CERTIFICATE-----", "If the receiver's own certificate is from a private certificate authority."))
             }
         }
         details.more open[is_open(&["oauth2"])] {
@@ -247,28 +260,28 @@ fn access_fields(form: &Filled) -> Markup {
     }
 }
 
-fn rare_fields(visitor: &Visitor, form: &Filled, is_edit: bool, may_batch: bool) -> Markup {
-    let (retry, is_customer) = (visitor.service.system.settings.defaults.retry, visitor.look.is_customer());
+fn advanced_fields(visitor: &Visitor, form: &FormState, is_edit: bool, may_batch: bool) -> Markup {
+    let (retry, is_customer) = (visitor.service.system.settings.defaults.retry, visitor.branding.is_customer());
     html! {
-        @if !is_edit && !is_customer { (form.input("id", "", "Its name in the API and in metrics. Made for you if empty.")) }
+        @if !is_edit && !is_customer { (form.input("id", "", "Its name in the API and in metrics. Generated if empty.")) }
         .pair {
             (form.input("retry.first", &retry.first.to_string(), "It doubles with each failure."))
             (form.input("retry.max", &retry.max.to_string(), "Such as 30s, 15m or 1h."))
             (form.input("disableAfter", "Never", "The backlog is kept."))
             @if may_batch { (form.input("batch", "One", "2 to 1000, for Standard Webhooks with all in order.")) }
-            (form.input("concurrency", "16", "For the orders that send side by side."))
+            (form.input("concurrency", "16", "For the orders that send in parallel."))
             (form.input("rateLimit", "No limit", "They are evenly spaced. Slack gets 1 unless you say, and Teams 2."))
             (form.input("timeout", "10s", "How long it has to answer: 1s to 30s."))
         }
-        (form.lines("headers", "Authorization: Bearer …", "One a line. Their values are not shown again."))
-        (form.input("secret", "", if is_edit { "Leave it empty to keep the present one. A new one replaces it at once." } else { "Made for you if empty." }))
+        (form.textarea("headers", "Authorization: Bearer …", "One a line. Their values are not shown again."))
+        (form.input("secret", "", if is_edit { "Leave it empty to keep the present one. A new one replaces it at once." } else { "Generated if empty." }))
         @if is_customer { input type="hidden" name="tenant" value=(form.values.text("tenant")); }
         @else {
             label.option {
                 input type="checkbox" name="tenant" value="true" checked[form.values.text("tenant") == "true"];
                 span {
                     strong { "It is the customer's" }
-                    small { "They manage it in the portal, under the tenants' limits and allow-list. Handing it over drops its stored answers, and needs its headers again." }
+                    small { "They manage it in the portal, under the tenants' limits and allow-list. Handing it over deletes its stored response bodies, and needs its headers again." }
                 }
             }
             (form.note("tenant", ""))

@@ -1,4 +1,4 @@
-//! From a subscription to the values of its form, and from those to the fields of a create or an edit.
+//! Converts a subscription to the values of its form, and submitted values to the fields of a create or an edit.
 
 use super::params::Params;
 use crate::model::filter::{self, ActionPattern};
@@ -11,11 +11,11 @@ use crate::model::token::TokenHash;
 use crate::service::Result;
 use crate::service::types::{SubscriptionView, json};
 
-const PAIR: [&str; 2] = ["clientCertificate.certificate", "clientCertificate.key"];
-const CLIENT: [&str; 5] =
+const CERTIFICATE_INPUTS: [&str; 2] = ["clientCertificate.certificate", "clientCertificate.key"];
+const OAUTH2_INPUTS: [&str; 5] =
     ["oauth2.tokenUrl", "oauth2.clientId", "oauth2.clientSecret", "oauth2.scope", "oauth2.audience"];
 
-/// The inputs, in the order of their digests in `was`.
+/// The form's inputs, in the order of their digests in the hidden field `was`.
 const INPUTS: [&str; 27] = [
     "name",
     "url",
@@ -37,16 +37,17 @@ const INPUTS: [&str; 27] = [
     "tenant",
     "timeout",
     "ca",
-    PAIR[0],
-    PAIR[1],
-    CLIENT[0],
-    CLIENT[1],
-    CLIENT[2],
-    CLIENT[3],
-    CLIENT[4],
+    CERTIFICATE_INPUTS[0],
+    CERTIFICATE_INPUTS[1],
+    OAUTH2_INPUTS[0],
+    OAUTH2_INPUTS[1],
+    OAUTH2_INPUTS[2],
+    OAUTH2_INPUTS[3],
+    OAUTH2_INPUTS[4],
 ];
 
-/// Equal for an input as it was shown, and as a browser sends it back untouched.
+/// Hashes an input's values. Line endings, order and surrounding space are normalized first, so that an untouched input
+/// has the same digest when the browser sends it back.
 fn digest(values: &Params, name: &str) -> String {
     let between_lines = if matches!(name, "projects" | "headers") { "\n" } else { "" };
     let lines =
@@ -55,8 +56,9 @@ fn digest(values: &Params, name: &str) -> String {
     hex::encode(&TokenHash::of(&json(&std::collections::BTreeSet::from_iter(given))).0[..8])
 }
 
-/// The form remembers what it showed, so that only what a person changed is saved. Someone else may have changed the rest.
-fn remembering(mut values: Params) -> Params {
+/// Adds the hidden field `was`, with a digest of each input as it is shown. Only the inputs that the user changes are
+/// then saved, so that someone else's concurrent edit of the others is kept.
+fn with_digests(mut values: Params) -> Params {
     values.add("was", INPUTS.map(|name| digest(&values, name)).join("."));
     values
 }
@@ -81,7 +83,7 @@ pub fn of_new(query: &Params, defaults: &Policy) -> Params {
     values.add("repository", query.text("repository"));
     query.all("action").iter().for_each(|action| values.add("action", action));
     add_policy(&mut values, defaults);
-    remembering(values)
+    with_digests(values)
 }
 
 pub fn of_existing(view: &SubscriptionView) -> Params {
@@ -100,16 +102,17 @@ pub fn of_existing(view: &SubscriptionView) -> Params {
     rules.pace.rate_limit.into_iter().for_each(|rate| values.add("rateLimit", rate));
     values.add("headers", String::from_iter(view.headers.iter().map(|(name, mask)| format!("{name}: {mask}\n"))));
     values.add("timeout", rules.timeout);
-    let pair = view.client_certificate.iter().flat_map(|it| PAIR.into_iter().zip([&it.certificate, &it.key]));
+    let pair =
+        view.client_certificate.iter().flat_map(|it| CERTIFICATE_INPUTS.into_iter().zip([&it.certificate, &it.key]));
     let client = view.oauth2.iter().flat_map(|it| {
         let [scope, audience] = [&it.scope, &it.audience].map(|given| given.as_ref().unwrap_or(&None));
-        CLIENT.into_iter().zip([&it.token_url, &it.client_id, &it.client_secret, scope, audience])
+        OAUTH2_INPUTS.into_iter().zip([&it.token_url, &it.client_id, &it.client_secret, scope, audience])
     });
     for (name, value) in pair.chain(client).chain([("ca", &view.ca)]) {
         values.add(name, value.as_deref().unwrap_or_default());
     }
     values.add("tenant", if view.tenant { "true" } else { "" });
-    remembering(values)
+    with_digests(values)
 }
 
 fn retry_limit(values: &Params) -> Result<Option<u32>> {
@@ -123,7 +126,8 @@ fn retry_limit(values: &Params) -> Result<Option<u32>> {
     }
 }
 
-/// Commas part names too, except in one that the subscription has already.
+/// Splits the projects at line breaks and commas. A line that is one of the current projects is kept whole, because a
+/// name may contain a comma.
 fn projects(values: &Params, old: Option<&SubscriptionView>) -> Option<Vec<String>> {
     let known = old.and_then(|old| old.rules.filter.projects.as_deref()).unwrap_or_default();
     let names = values
@@ -139,32 +143,33 @@ fn actions(values: &Params) -> Result<Option<Vec<ActionPattern>>> {
     Ok(filter::entries(all).map_err(|problem| Invalid::new("actions", problem))?)
 }
 
-/// A pause that is emptied becomes the `usual` one, which its input then shows.
-pub fn fields(values: &Params, old: Option<&SubscriptionView>, usual: &Policy) -> Result<SubscriptionFields> {
+/// Returns the fields to save: all of them for a create, and only the changed ones for an edit. A retry pause that was
+/// cleared goes back to its value in `defaults`.
+pub fn fields(values: &Params, old: Option<&SubscriptionView>, defaults: &Policy) -> Result<SubscriptionFields> {
     let given = |names: &[&str]| old.is_none() || names.iter().any(|name| is_changed(values, name));
     let pause =
-        |name, usual: Period| values.get(name).map(|typed| typed.or(old.map(|_| usual)).filter(|_| given(&[name])));
+        |name, default: Period| values.get(name).map(|typed| typed.or(old.map(|_| default)).filter(|_| given(&[name])));
     let (format, secret) = (values.get::<Format>("format")?, values.get::<String>("secret")?);
     if secret.is_some() && format.is_some_and(Format::is_chat) {
         return Err(Invalid::new("secret", "is not used in a chat message; clear it, or choose another format").into());
     }
     let retry = RetryFields {
-        first: pause("retry.first", usual.retry.first)?,
-        max: pause("retry.max", usual.retry.max)?,
+        first: pause("retry.first", defaults.retry.first)?,
+        max: pause("retry.max", defaults.retry.max)?,
         limit: given(&["policy", "retry.limit"]).then_some(retry_limit(values)?),
     };
-    // A group of inputs is cleared by emptying all of them. One that is emptied alone is refused as empty.
+    // Emptying all inputs of a group removes the setting. A required input that is emptied alone is refused.
     let group = |names: &[&str]| given(names).then(|| names.iter().any(|name| !values.text(name).is_empty()));
     let text = |name: &str| given(&[name]).then(|| values.text(name).to_owned());
-    let pair = CertificateFields { certificate: text(PAIR[0]), key: text(PAIR[1]) };
-    let [token_url, client_id, client_secret, scope, audience] = CLIENT.map(text);
+    let pair = CertificateFields { certificate: text(CERTIFICATE_INPUTS[0]), key: text(CERTIFICATE_INPUTS[1]) };
+    let [token_url, client_id, client_secret, scope, audience] = OAUTH2_INPUTS.map(text);
     let (scope, audience) = (scope.map(Some), audience.map(Some));
     let client = OAuth2Fields { token_url, client_id, client_secret, scope, audience, client_secret_file: None };
     Ok(SubscriptionFields {
         timeout: given(&["timeout"]).then_some(values.get("timeout")?),
-        client_certificate: group(&PAIR).map(|is_filled| is_filled.then_some(Object(pair))),
+        client_certificate: group(&CERTIFICATE_INPUTS).map(|is_filled| is_filled.then_some(Object(pair))),
         ca: given(&["ca"]).then_some(values.get("ca")?),
-        oauth2: group(&CLIENT).map(|is_filled| is_filled.then_some(Object(client))),
+        oauth2: group(&OAUTH2_INPUTS).map(|is_filled| is_filled.then_some(Object(client))),
         id: values.get("id")?,
         repository: values.get("repository")?,
         url: given(&["url"]).then_some(values.require("url")?),

@@ -1,30 +1,31 @@
-//! What surrounds every page.
+//! The HTML document, header and navigation around every page.
 
 use actix_web::HttpResponse;
 use actix_web::http::{StatusCode, header};
 use maud::{DOCTYPE, Markup, html};
 
-use super::look::Look;
+use super::branding::Branding;
 use super::parts::sentence;
 use super::visitor::Visitor;
 use crate::model::names::Repository;
 use crate::model::token::Right;
 
-pub type Page = crate::service::Result<HttpResponse>;
+pub type PageResult = crate::service::Result<HttpResponse>;
 
+/// The part of the console that a page belongs to, which the navigation highlights.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Section<'a> {
-    /// With the repository that the page is about, in which the search box then looks.
+    /// The repository, here and in `Feeds`, is the one that the page is about. The header's search box searches it.
     Subscriptions(Option<&'a Repository>),
     Feeds(Option<&'a Repository>),
-    /// A page with a larger search box of its own.
+    /// A page with its own search form, so the header has none.
     Search,
     Catalogue,
     Signatures,
     Tokens,
 }
 
-pub fn go_to(path: &str) -> HttpResponse {
+pub fn redirect(path: &str) -> HttpResponse {
     HttpResponse::SeeOther().insert_header((header::LOCATION, path)).finish()
 }
 
@@ -32,7 +33,7 @@ pub fn respond(status: StatusCode, markup: Markup) -> HttpResponse {
     HttpResponse::build(status).content_type("text/html; charset=utf-8").body(markup.into_string())
 }
 
-fn document(look: &Look, status: StatusCode, title: &str, body: Markup) -> HttpResponse {
+fn document(branding: &Branding, status: StatusCode, title: &str, body: Markup) -> HttpResponse {
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -40,14 +41,14 @@ fn document(look: &Look, status: StatusCode, title: &str, body: Markup) -> HttpR
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta name="color-scheme" content="light dark";
-                title { (title) " · " (look.name()) }
-                link rel="icon" href=(look.icon());
+                title { (title) " · " (branding.name()) }
+                link rel="icon" href=(branding.icon());
                 link rel="stylesheet" href="/assets/console.css";
                 script src="/assets/console.js" defer {}
             }
-            body data-account=[&look.account] {
+            body data-account=[&branding.account] {
                 (body)
-                @if look.account.is_some() {
+                @if branding.account.is_some() {
                     template #other-account {
                         main.bare { .card.padded role="alert" {
                             h1 { "The account has changed" }
@@ -63,8 +64,13 @@ fn document(look: &Look, status: StatusCode, title: &str, body: Markup) -> HttpR
 }
 
 /// A page with no navigation.
-pub fn bare(look: &Look, status: StatusCode, title: &str, content: Markup) -> HttpResponse {
-    document(look, status, title, html! { main.bare { (look.brand()) .card.padded { h1 { (title) } (content) } } })
+pub fn bare(branding: &Branding, status: StatusCode, title: &str, content: Markup) -> HttpResponse {
+    document(
+        branding,
+        status,
+        title,
+        html! { main.bare { (branding.brand()) .card.padded { h1 { (title) } (content) } } },
+    )
 }
 
 pub fn page(visitor: &Visitor, section: Section, title: &str, content: Markup) -> HttpResponse {
@@ -78,7 +84,7 @@ pub fn page_with(
     title: &str,
     content: Markup,
 ) -> HttpResponse {
-    let (caller, look) = (&visitor.caller, &visitor.look);
+    let (caller, branding) = (&visitor.caller, &visitor.branding);
     let within = caller.repository.as_ref().map_or(caller.role.as_str(), |own| own.as_str());
     let (current, repository) = match section {
         Section::Subscriptions(repository) => ("/", repository),
@@ -92,14 +98,14 @@ pub fn page_with(
         |path: &str, text: &str| html! { a href=(path) aria-current=[(path == current).then_some("page")] { (text) } };
     let body = html! {
         a.skip-link href="#main" { "Skip to the content" }
-        @if let Some((url, text)) = look.way_back() { nav.way-back aria-label="Leave" { a href=(url) { "← " (text) } } }
+        @if let Some((url, text)) = branding.return_link() { nav.return-link aria-label="Leave" { a href=(url) { "← " (text) } } }
         header.top {
-            (look.brand())
+            (branding.brand())
             nav aria-label="Sections" {
-                (link("/", &visitor.say("Subscriptions")))
-                (link("/feeds", if look.is_customer() { "Events" } else { "Feeds" }))
-                (link("/event-types", &visitor.say("Actions")))
-                @if look.is_customer() { (link("/signatures", "Signatures")) }
+                (link("/", &visitor.reword("Subscriptions")))
+                (link("/feeds", if branding.is_customer() { "Events" } else { "Feeds" }))
+                (link("/event-types", &visitor.reword("Actions")))
+                @if branding.is_customer() { (link("/signatures", "Signatures")) }
                 @if caller.may(Right::Administer) { (link("/tokens", "Tokens")) }
             }
             @if section != Section::Search {
@@ -109,7 +115,7 @@ pub fn page_with(
                 }
             }
             form.account method="post" action="/sign-out" {
-                (visitor.proof())
+                (visitor.hidden_fields())
                 span.who { (caller.name) @if caller.name != within { " · " (within) } }
                 button.quiet { "Sign out" }
             }
@@ -118,7 +124,7 @@ pub fn page_with(
             p.notice.bad #offline role="status" hidden { "This page cannot be refreshed right now, so it may be out of date." }
             @if let Some(notice) = visitor.hold_notice() {
                 p.notice.bad #held role="alert" {
-                    @for (place, part) in sentence(&visitor.say(&notice)).split('`').enumerate() {
+                    @for (place, part) in sentence(&visitor.reword(&notice)).split('`').enumerate() {
                         @if place % 2 == 0 { (part) } @else { code { (part) } }
                     }
                 }
@@ -126,5 +132,5 @@ pub fn page_with(
             (content)
         }
     };
-    document(look, status, title, body)
+    document(branding, status, title, body)
 }

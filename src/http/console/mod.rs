@@ -1,9 +1,10 @@
-//! The web console: pages rendered here, over the same operations as the API. maud escapes every
-//! value, and the content security policy runs no script but our one file.
+//! The web console: server-rendered pages over the same operations as the API. maud escapes every value, and the
+//! content security policy allows no script except `console.js`.
 
-mod actions;
 mod attempts;
+mod branding;
 mod catalogue;
+mod confirm;
 mod controls;
 mod errors;
 mod event;
@@ -11,22 +12,21 @@ mod feeds;
 mod form;
 mod form_values;
 mod layout;
-mod look;
 mod notices;
+mod operations;
 mod overview;
 mod params;
 mod parked;
 mod parts;
 mod plot;
-mod questions;
 mod resend;
 mod search;
 mod settings;
 mod sign_in;
+mod status;
 mod submit;
 mod subscription;
 mod tokens;
-mod trouble;
 mod verify;
 mod visitor;
 
@@ -35,7 +35,7 @@ use actix_web::http::header;
 use actix_web::middleware::{DefaultHeaders, from_fn};
 use actix_web::web::{self, get, post};
 
-use self::layout::Page;
+use self::layout::PageResult;
 use self::submit::form;
 use crate::config::portal::{Logo, PortalSettings};
 use crate::service::Error;
@@ -62,7 +62,7 @@ pub fn routes(app: &mut web::ServiceConfig, portal: &PortalSettings) {
             .route("/assets/console.css", asset("text/css; charset=utf-8", include_str!("assets/console.css")))
             .route("/assets/console.js", asset("text/javascript; charset=utf-8", include_str!("assets/console.js")))
             .route("/assets/icon.svg", asset("image/svg+xml", include_str!("assets/icon.svg")))
-            .route("/assets/logo", get().to(look::logo))
+            .route("/assets/logo", get().to(branding::logo))
             .route("/sign-in", get().to(sign_in::show))
             .route("/sign-in", post().to(sign_in::submit))
             .route("/sign-out", post().to(sign_in::sign_out))
@@ -71,23 +71,23 @@ pub fn routes(app: &mut web::ServiceConfig, portal: &PortalSettings) {
             .route("/subscriptions/{id}", get().to(subscription::show))
             .route("/subscriptions/{id}/edit", get().to(form::show_edit))
             .route("/subscriptions/{id}/edit", form(form::edit))
-            .route("/subscriptions/{id}/resend", get().to(resend::ask))
+            .route("/subscriptions/{id}/resend", get().to(resend::show))
             .route("/subscriptions/{id}/resend", form(resend::begin))
-            .route("/subscriptions/{id}/{action}", get().to(questions::show))
-            .route("/subscriptions/{id}/{action}", form(questions::answer))
+            .route("/subscriptions/{id}/{action}", get().to(confirm::show))
+            .route("/subscriptions/{id}/{action}", form(confirm::submit))
             .route("/feeds", get().to(feeds::list))
             .route("/feeds/{repository}", get().to(feeds::show))
             .route("/feeds/{repository}/actions", get().to(catalogue::choices_of_feed))
             .route("/feeds/{repository}/events/{sequence}", get().to(event::show))
-            .route("/feeds/{repository}/events/{sequence}/erase", get().to(event::ask_to_erase))
+            .route("/feeds/{repository}/events/{sequence}/erase", get().to(event::confirm_erase))
             .route("/feeds/{repository}/events/{sequence}/erase", form(event::erase))
             .route("/event-types", get().to(catalogue::list))
             .route("/event-types/{name}", get().to(catalogue::show))
             .route("/signatures", get().to(verify::show))
             .route("/tokens", get().to(tokens::list))
             .route("/tokens", form(tokens::create))
-            .route("/tokens/{id}/revoke", get().to(tokens::ask_to_revoke))
+            .route("/tokens/{id}/revoke", get().to(tokens::confirm_revoke))
             .route("/tokens/{id}/revoke", form(tokens::revoke))
-            .default_service(web::to(async || Page::Err(Error::not_found("page")))),
+            .default_service(web::to(async || PageResult::Err(Error::not_found("page")))),
     );
 }

@@ -1,5 +1,5 @@
-//! What a page says of the action that led to it. A link chooses only among these sentences, and they go by the
-//! subscription's present state, so that none claims more than has happened.
+//! The notice that reports the result of the operation that led to a page. The query only selects among fixed
+//! sentences, and these depend on the subscription's current state, so that a notice does not claim more than happened.
 
 use maud::{Markup, html};
 
@@ -12,14 +12,17 @@ use crate::model::progress::State;
 use crate::service::Result;
 use crate::service::types::{AttemptView, SubscriptionView};
 
+/// The query parameters that select a notice: the operation that was done, and how many events it affected.
+pub const PARAMETERS: &[&str] = &["done", "count"];
+
 fn notice(class: &str, text: impl maud::Render) -> Markup {
     html! { p #notice class={ "notice " (class) } role="status" { (text) } }
 }
 
-/// For a page that is about no one subscription.
+/// Renders the notice for a page that is not about one subscription.
 pub fn general(visitor: &Visitor, query: &Params) -> Result<Markup> {
     Ok(match (query.text("done"), query.number("count")?) {
-        ("delete", _) => notice("good", visitor.say("The subscription is deleted.")),
+        ("delete", _) => notice("good", visitor.reword("The subscription is deleted.")),
         ("revoke", _) => notice("good", "The token is revoked, and its sign-ins have ended."),
         ("erase", Some(count)) => notice("good", format!("Erased {}.", counted(count, "event"))),
         _ => html! {},
@@ -29,7 +32,7 @@ pub fn general(visitor: &Visitor, query: &Params) -> Result<Markup> {
 pub fn blocked(visitor: &Visitor) -> Markup {
     let text =
         format!("Saved, but nothing will be delivered: the address is not allowed. {}", ErrorCode::Blocked.advice(""));
-    notice("warn", visitor.say(&text))
+    notice("warn", visitor.reword(&text))
 }
 
 pub fn narrowed_filters(backlog: i64) -> Markup {
@@ -44,29 +47,29 @@ pub fn narrowed_filters(backlog: i64) -> Markup {
 
 pub async fn of_subscription(visitor: &Visitor, view: &SubscriptionView, query: &Params) -> Result<Markup> {
     let count = query.get::<i64>("count")?.unwrap_or_default();
-    let is_held = !view.state.sends();
-    // `then` is what follows from the action, if the subscription sends.
-    let unless_held = |done: &str, then: &str| match is_held {
+    let is_stopped = !view.state.sends();
+    // `then` says what happens next. It is only shown if the subscription is sending.
+    let with_state = |done: &str, then: &str| match is_stopped {
         true => {
-            notice("warn", visitor.say(&format!("{done} Nothing is sent while the subscription is {}.", view.state)))
+            notice("warn", visitor.reword(&format!("{done} Nothing is sent while the subscription is {}.", view.state)))
         }
         false => notice(if view.state == State::Active { "good" } else { "" }, format!("{done} {then}")),
     };
     Ok(match query.text("done") {
-        "edit" => unless_held("Saved.", "The change applies to the next attempt."),
+        "edit" => with_state("Saved.", "The change applies to the next attempt."),
         "blocked" => blocked(visitor),
         "narrow" => narrowed_filters(count),
         "unchanged" => notice("", "Nothing was changed."),
-        "resume" if !is_held => unless_held("Resumed.", "Any events that waited are sent in order."),
-        "retry" => unless_held("The wait is ended.", "The result shows below."),
-        "skip" => unless_held("The event is parked.", "The later ones no longer wait for it."),
+        "resume" if !is_stopped => with_state("Resumed.", "Any events that waited are sent in order."),
+        "retry" => with_state("Retry requested.", "The result shows below."),
+        "skip" => with_state("The event is parked.", "The later ones no longer wait for it."),
         "discard" => notice("good", "The parked event is discarded."),
         "replay" if count == 0 => notice("warn", "Nothing is sent again: no later event has been sent."),
-        "replay" => unless_held(
+        "replay" => with_state(
             &format!("Moved back over {}.", counted(count, "event")),
             "Those that match the filters are sent again.",
         ),
-        "retry-all" => html! { div data-lasting { (retrying_all(visitor, view, count).await?) } },
+        "retry-all" => html! { div data-keep-notice { (retrying_all(visitor, view, count).await?) } },
         _ => match (query.get("event")?, query.get("attempt")?) {
             (Some(sequence), Some(id)) => {
                 let attempt = visitor.attempt(&view.id, sequence, id).await?;
@@ -77,7 +80,7 @@ pub async fn of_subscription(visitor: &Visitor, view: &SubscriptionView, query: 
     })
 }
 
-/// `count` is how many were parked when it began.
+/// Reports on a "Retry all". `count` is how many events were parked when it started.
 async fn retrying_all(visitor: &Visitor, view: &SubscriptionView, count: i64) -> Result<Markup> {
     let left = counted(view.parked, "event");
     Ok(match (visitor.is_retrying_all_parked(&view.id).await?, view.parked) {
@@ -90,7 +93,7 @@ async fn retrying_all(visitor: &Visitor, view: &SubscriptionView, count: i64) ->
     })
 }
 
-/// How a test, a resend or a parked event's retry went.
+/// Reports the outcome of a test, a resend or the retry of a parked event.
 pub fn of_attempt(repository: &Repository, attempt: &AttemptView) -> Markup {
     let what = match attempt.sequence {
         Sequence::ZERO => html! { "The test" },

@@ -1,6 +1,9 @@
+//! The start page, which lists the subscriptions.
+
+use actix_web::HttpRequest;
 use maud::{Markup, html};
 
-use super::layout::{self, Page, Section};
+use super::layout::{self, PageResult, Section};
 use super::params::Params;
 use super::parts::{self, link};
 use super::visitor::Visitor;
@@ -10,12 +13,13 @@ use crate::model::token::Right;
 use crate::service::Overview;
 use crate::service::types::SubscriptionView;
 
-const PAGE: u32 = 50;
+const PAGE_SIZE: u32 = 50;
 
-pub async fn show(visitor: Visitor, query: Params) -> Page {
+pub async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
+    let query = Params::from_query(&request, &[notices::PARAMETERS, &["q", "state", "skip"]].concat())?;
     let (text, state) = (query.text("q"), query.get::<State>("state")?);
     let skip = query.get::<u32>("skip")?.unwrap_or_default();
-    let Overview { counts, rows } = visitor.overview(text, state, skip as usize, PAGE as usize).await?;
+    let Overview { counts, rows } = visitor.overview(text, state, skip as usize, PAGE_SIZE as usize).await?;
     let count = |wanted: Option<State>| -> u32 {
         counts.iter().filter(|(state, _)| wanted.is_none_or(|wanted| wanted == *state)).map(|(_, count)| count).sum()
     };
@@ -23,17 +27,17 @@ pub async fn show(visitor: Visitor, query: Params) -> Page {
         let skip = if skip == 0 { String::new() } else { skip.to_string() };
         link("/", &[("q", text), ("state", state.map_or("", State::as_str)), ("skip", &skip)])
     };
-    let (title, is_customer) = (visitor.say("Subscriptions"), visitor.look.is_customer());
+    let (title, is_customer) = (visitor.reword("Subscriptions"), visitor.branding.is_customer());
     let may_add = visitor.caller.may(Right::Manage);
-    let (next, is_narrowed) = (skip.saturating_add(PAGE), !text.is_empty() || state.is_some() || skip > 0);
+    let (next, is_filtered) = (skip.saturating_add(PAGE_SIZE), !text.is_empty() || state.is_some() || skip > 0);
     let content = html! {
         .heading {
             h1 { (title) }
             form.search role="search" action="/" {
-                input type="search" name="q" value=(text) placeholder=(if is_customer { "Filter by name or id" } else { "Filter by name, id or repository" }) aria-label=(visitor.say("Filter the subscriptions"));
+                input type="search" name="q" value=(text) placeholder=(if is_customer { "Filter by name or id" } else { "Filter by name, id or repository" }) aria-label=(visitor.reword("Filter the subscriptions"));
                 @if let Some(state) = state { input type="hidden" name="state" value=(state); }
             }
-            @if may_add { a.button.primary href="/new-subscription" { (visitor.say("New subscription")) } }
+            @if may_add { a.button.primary href="/new-subscription" { (visitor.reword("New subscription")) } }
         }
         (notices::general(&visitor, &query)?)
         #live {
@@ -48,9 +52,9 @@ pub async fn show(visitor: Visitor, query: Params) -> Page {
             }
             .card {
                 @if !rows.is_empty() { (table(&visitor, &rows)) }
-                @else if is_narrowed { (parts::empty("Nothing matches", html! { p { a href="/" { (visitor.say("Show all subscriptions")) } } })) }
+                @else if is_filtered { (parts::empty("Nothing matches", html! { p { a href="/" { (visitor.reword("Show all subscriptions")) } } })) }
                 @else {
-                    (parts::empty(&visitor.say("No subscriptions yet"), html! {
+                    (parts::empty(&visitor.reword("No subscriptions yet"), html! {
                         p {
                             @if is_customer { "An endpoint is a URL of yours that we send events to" } @else { "A subscription sends a repository's events to your URL" }
                             ": signed, in order, and again until they arrive."
@@ -60,7 +64,7 @@ pub async fn show(visitor: Visitor, query: Params) -> Page {
                 }
             }
             (parts::pager(
-                (skip > 0).then(|| (path(state, skip.saturating_sub(PAGE)), "Previous")),
+                (skip > 0).then(|| (path(state, skip.saturating_sub(PAGE_SIZE)), "Previous")),
                 (next < count(state)).then(|| (path(state, next), "Next")),
             ))
         }
@@ -71,14 +75,14 @@ pub async fn show(visitor: Visitor, query: Params) -> Page {
 fn table(visitor: &Visitor, rows: &[(SubscriptionView, Vec<bool>)]) -> Markup {
     html! {
         table {
-            thead { tr { th { (visitor.say("Subscription")) } th { "State" } th.end { "Backlog" } th.wide { "Last success" } th.wide { "Recent attempts" } } }
+            thead { tr { th { (visitor.reword("Subscription")) } th { "State" } th.end { "Backlog" } th.wide-only { "Last success" } th.wide-only { "Recent attempts" } } }
             tbody {
                 @for (view, outcomes) in rows {
                     tr id={ "row-" (view.id) } {
                         td.lead {
                             a.clip href={ "/subscriptions/" (view.id) } { (parts::title_of(view)) }
                             small.clip {
-                                @match view.url.as_ref().filter(|_| visitor.look.is_customer()) {
+                                @match view.url.as_ref().filter(|_| visitor.branding.is_customer()) {
                                     Some(url) => span.mono { (url) },
                                     None => { span.mono { (view.id) } " · " (view.repository) },
                                 }
@@ -90,8 +94,8 @@ fn table(visitor: &Visitor, rows: &[(SubscriptionView, Vec<bool>)]) -> Markup {
                             @if view.parked > 0 { small.warn { (parts::number(view.parked)) " parked, not delivered" } }
                         }
                         td.end { (parts::number(view.backlog)) }
-                        td.wide { (parts::time_or(view.last_success_at, "Never")) }
-                        td.wide { (plot::spark(outcomes)) }
+                        td.wide-only { (parts::time_or(view.last_success_at, "Never")) }
+                        td.wide-only { (plot::sparkline(outcomes)) }
                     }
                 }
             }

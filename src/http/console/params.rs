@@ -1,45 +1,17 @@
-//! The fields of a page's query or of a form.
+//! The parameters of a page's query string or of a submitted form.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::future::{Ready, ready};
 use std::str::FromStr;
 
-use actix_web::{FromRequest, HttpRequest, dev};
+use actix_web::HttpRequest;
 
 use crate::clock;
 use crate::model::input::{Invalid, refuse_nul, required, shown};
 use crate::model::time::Timestamp;
-use crate::service::{Error, Result};
+use crate::service::Result;
 
-/// A mistyped filter must not show the unfiltered page, so a page's query may have only these.
-const QUERY_NAMES: &[&str] = &[
-    "action",
-    "after",
-    "attempt",
-    "before",
-    "count",
-    "done",
-    "event",
-    "format",
-    "key",
-    "language",
-    "outcome",
-    "q",
-    "repository",
-    "sequence",
-    "since",
-    "skip",
-    "span",
-    "state",
-    "step",
-    "stuck-after",
-    "subscription",
-    "tab",
-    "until",
-];
-
-/// An empty field counts as absent, and the space around a value is dropped.
+/// Values are trimmed, and an empty one counts as absent.
 #[derive(Clone, Default)]
 pub struct Params(BTreeMap<String, Vec<String>>);
 
@@ -51,6 +23,20 @@ impl Params {
             params.add(&name, value.trim());
         }
         Ok(params)
+    }
+
+    /// Parses the query string of a page that takes the `known` parameters, and refuses any other.
+    pub fn from_query(request: &HttpRequest, known: &[&str]) -> Result<Self> {
+        let query = Self::parse(request.query_string())?;
+        query.refuse_unknown(known)?;
+        Ok(query)
+    }
+
+    /// Fails on a parameter that is not `known`. Ignoring a mistyped filter would show the unfiltered page.
+    pub fn refuse_unknown(&self, known: &[&str]) -> Result<()> {
+        let Some(name) = self.0.keys().find(|name| !known.contains(&name.as_str())) else { return Ok(()) };
+        let message = format!("the address has the unknown parameter {}; remove it, or fix its spelling", shown(name));
+        Err(Invalid::new("", message).into())
     }
 
     pub fn add(&mut self, name: &str, value: impl Display) {
@@ -65,6 +51,7 @@ impl Params {
         self.0.get(name).map_or(&[], Vec::as_slice)
     }
 
+    /// Returns the parameter's last value, or an empty string.
     pub fn text(&self, name: &str) -> &str {
         self.all(name).last().map_or("", String::as_str)
     }
@@ -88,21 +75,5 @@ impl Params {
 
     pub fn time(&self, name: &str) -> Result<Option<Timestamp>> {
         self.read(name, |text| Timestamp::typed(text, clock::now()))
-    }
-}
-
-impl FromRequest for Params {
-    type Error = Error;
-    type Future = Ready<Result<Self>>;
-
-    fn from_request(request: &HttpRequest, _: &mut dev::Payload) -> Self::Future {
-        ready(Self::parse(request.query_string()).and_then(|query| {
-            match query.0.keys().find(|name| !QUERY_NAMES.contains(&name.as_str())) {
-                Some(name) => {
-                    Err(Invalid::new("", format_args!("the address has the unknown parameter {}", shown(name))).into())
-                }
-                None => Ok(query),
-            }
-        }))
     }
 }

@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::actions::{Action, button};
+use super::operations::{Operation, button};
 use super::params::Params;
 use super::parts::{self, link};
 use super::visitor::Visitor;
@@ -18,11 +18,11 @@ pub async fn tab(visitor: &Visitor, view: &SubscriptionView, query: &Params) -> 
             @if page.items.is_empty() {
                 (parts::empty("Nothing is parked", html! { p { "An event that is skipped, or runs out of retries, is kept here until you send it again." } }))
             } @else {
-                .toolbar { span.muted { (visitor.say("The subscription moved past these without delivering them.")) } (button(visitor, &view.id, Action::RetryAll, None)) }
+                .toolbar { span.muted { (visitor.reword("The subscription moved past these without delivering them.")) } (button(visitor, &view.id, Operation::RetryAll, None)) }
             }
             @for event in &page.items {
                 (parts::event(&view.repository, event, "", html! {
-                    .buttons { @for action in [Action::RetryParked, Action::Discard] { (button(visitor, &view.id, action, Some(event.sequence))) } }
+                    .buttons { @for operation in [Operation::RetryParked, Operation::Discard] { (button(visitor, &view.id, operation, Some(event.sequence))) } }
                 }))
             }
         }

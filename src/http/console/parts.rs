@@ -1,4 +1,4 @@
-//! Small pieces that several pages use.
+//! Small HTML components and link builders that several pages use.
 
 use maud::{Markup, html};
 
@@ -12,7 +12,7 @@ use crate::model::time::Timestamp;
 use crate::service::types::{Change, SubscriptionView};
 
 pub const TIME_HINT: &str = "Such as 2027-01-31 09:30, in UTC, or 2h for that long ago.";
-/// As much of an event as its row shows.
+/// An event's row shows this much of its content.
 const EXCERPT_BYTES: usize = 120;
 
 pub fn time(at: Timestamp) -> Markup {
@@ -27,6 +27,7 @@ pub fn time_or(at: Option<Timestamp>, otherwise: &str) -> Markup {
     at.map_or_else(|| html! { span.muted { (otherwise) } }, time)
 }
 
+/// Renders when something is due, or "Now" if that time is unset or has passed.
 pub fn due(at: Option<Timestamp>) -> Markup {
     at.filter(|at| *at > clock::now()).map_or(html! { "Now" }, time)
 }
@@ -47,14 +48,14 @@ pub fn old_secrets(view: &SubscriptionView) -> Markup {
     html! { @for until in &view.old_secrets_until { "An old secret signs too until " (exact_time(*until)) ". " } }
 }
 
-/// A path with those of the parameters that are not empty.
+/// Builds a URL from a path and query parameters. Empty values are left out.
 pub fn link(path: &str, parameters: &[(&str, &str)]) -> String {
     let given = parameters.iter().filter(|(_, value)| !value.is_empty());
     let query = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish();
     if query.is_empty() { path.to_owned() } else { format!("{path}?{query}") }
 }
 
-/// A path with the `kept` parameters of a query, some of them changed.
+/// Builds a URL with the `kept` parameters of the current query, and with `changes` applied.
 pub fn link_keeping(path: &str, query: &Params, kept: &[&str], changes: &[(&str, &str)]) -> String {
     let unchanged = kept.iter().filter(|name| changes.iter().all(|(changed, _)| changed != *name));
     link(path, &Vec::from_iter(unchanged.map(|name| (*name, query.text(name))).chain(changes.iter().copied())))
@@ -68,7 +69,7 @@ pub fn empty(title: &str, help: Markup) -> Markup {
     html! { .empty { h2 { (title) } (help) } }
 }
 
-/// Links to the first and the next page, where there is one.
+/// Renders the links to the first and the next page, each as a URL and a label, if there is such a page.
 pub fn pager(first: Option<(String, &str)>, next: Option<(String, &str)>) -> Markup {
     html! {
         @if first.is_some() || next.is_some() {
@@ -116,7 +117,7 @@ pub fn event_link(repository: &Repository, sequence: Sequence) -> Markup {
     html! { a href=(event_path(repository, sequence)) { "#" (sequence) } }
 }
 
-/// The start of a text, or the part around `sought` with that marked.
+/// Renders the part of `text` around the first match of `sought`, which is highlighted, or else the start of `text`.
 fn excerpt(text: &str, sought: &str) -> Markup {
     let place = Some(sought)
         .filter(|it| !it.is_empty())
@@ -129,7 +130,7 @@ fn excerpt(text: &str, sought: &str) -> Markup {
     }
 }
 
-/// A row that leads to the event's page.
+/// Renders an event as a row that links to its page.
 pub fn event(repository: &Repository, event: &Change, sought: &str, controls: Markup) -> Markup {
     let texts = [event.data.as_ref().map(|data| data.get()), event.artifact_id.as_deref(), event.detail.as_deref()];
     html! {

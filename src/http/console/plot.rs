@@ -1,4 +1,4 @@
-//! Plots of attempts, as inline SVG. Each says in words what it shows.
+//! Plots of attempts, as inline SVG. Each has a text alternative for screen readers.
 
 use std::time::Duration;
 
@@ -13,10 +13,10 @@ use crate::model::words;
 use crate::service::{Bar, Plot, Result};
 
 words! {
-    Span { Hour = "hour", Day = "day", Week = "week" }
+    TimeRange { Hour = "hour", Day = "day", Week = "week" }
 }
 
-impl Span {
+impl TimeRange {
     /// The width of a bar, and how many there are.
     fn bars(self) -> (Duration, u32) {
         let (minutes, count) = match self {
@@ -27,8 +27,8 @@ impl Span {
         (Duration::from_secs(60 * minutes), count)
     }
 
-    /// The shortest that shows an attempt of this time.
-    pub fn reaching(at: Option<Timestamp>) -> Self {
+    /// Returns the shortest range that includes an attempt made at this time.
+    pub fn covering(at: Option<Timestamp>) -> Self {
         let age = at.map_or(Duration::ZERO, |at| clock::now().since(at));
         Self::ALL.iter().copied().find(|span| age < span.bars().0 * (span.bars().1 - 1)).unwrap_or(Self::Week)
     }
@@ -38,8 +38,8 @@ impl Span {
     }
 }
 
-/// A mark for each of the latest attempts. Failures are taller as well as red.
-pub fn spark(outcomes: &[bool]) -> Markup {
+/// Renders a bar for each of the latest attempts. Failures are taller as well as red, so colour is not the only cue.
+pub fn sparkline(outcomes: &[bool]) -> Markup {
     let failed = outcomes.iter().filter(|succeeded| !**succeeded).count();
     let words = format!("{failed} of the last {} failed", counted(outcomes.len() as i64, "attempt"));
     html! {
@@ -55,14 +55,14 @@ pub fn spark(outcomes: &[bool]) -> Markup {
     }
 }
 
-/// Attempts and their latency. `path` gives the page's address with some parameters changed.
-pub fn history(Plot { bars, sample }: &Plot, span: Span, path: impl Fn(&[(&str, &str)]) -> String) -> Markup {
+/// Renders the plots of attempts and of latency. `path` returns the page's URL with some parameters changed.
+pub fn history(Plot { bars, sample }: &Plot, span: TimeRange, path: impl Fn(&[(&str, &str)]) -> String) -> Markup {
     let most = bars.iter().map(|bar| bar.successes + bar.failures).max().unwrap_or_default().max(1);
     let slowest = bars.iter().filter_map(|bar| bar.median_ms).max().unwrap_or_default().max(1);
     let sum = |of: fn(&Bar) -> i64| number(bars.iter().map(of).sum::<i64>());
     let (succeeded, failed) = (sum(|bar| bar.successes), sum(|bar| bar.failures));
     let rect = |class: &str, place: usize, from: f64, to: f64| {
-        // Anything at all must be seen.
+        // A bar that is not empty has a minimum height, so that it stays visible.
         let height = if to > from { (100.0 * (to - from)).max(2.0) } else { return html! {} };
         html! { rect class=(class) x=(place * 10 + 1) width="8" y=(format!("{:.1}", 100.0 - 100.0 * from - height)) height=(format!("{height:.1}")) {} }
     };
@@ -100,7 +100,7 @@ pub fn history(Plot { bars, sample }: &Plot, span: Span, path: impl Fn(&[(&str, 
     let sampled = html! { strong { "Latency" } span.key.neutral { "median of each bar's first " (sample) } };
     html! {
         nav #spans.choices aria-label="Time shown" {
-            @for choice in Span::ALL {
+            @for choice in TimeRange::ALL {
                 a.chip href=(path(&[("span", choice.as_str())])) aria-current=[(*choice == span).then_some("page")] { "Last " (choice) }
             }
         }

@@ -1,11 +1,11 @@
-//! Sending many events again: choosing them, seeing how many they are, and following the progress.
+//! The pages for a bulk resend: choosing the events, confirming their number, and following the progress.
 
 use actix_web::HttpRequest;
 use maud::{Markup, html};
 
-use super::actions::{Action, button};
-use super::controls::{Filled, Labels, correctable};
-use super::layout::{self, Page, Section, go_to};
+use super::controls::{FormState, Labels, user_error};
+use super::layout::{self, PageResult, Section, redirect};
+use super::operations::{Operation, button};
 use super::params::Params;
 use super::parts::{self, TIME_HINT, counted, exact_time, number};
 use super::visitor::Visitor;
@@ -17,11 +17,11 @@ use crate::service::types::{ResendQuery, ResendState, SubscriptionView};
 use crate::service::{Code, Result};
 
 const LABELS: Labels = &[("since", "Published since"), ("until", "And before"), ("key", "Key"), ("action", "Action")];
-/// An ended resend is shown for this long.
+/// The subscription's page shows a resend for this long after it has ended.
 const SHOWN_FOR: std::time::Duration = std::time::Duration::from_secs(3600);
 
-/// With no end given it ends now, so that the count still holds when it begins.
-fn read(values: &Params) -> Result<ResendQuery> {
+/// Parses the form. `until` defaults to now, so that events published after the count are not added to the resend.
+fn parse_form(values: &Params) -> Result<ResendQuery> {
     let since = required("since", values.time("since")?)?;
     let until = values.time("until")?.or(Some(clock::now().max(since)));
     Ok(ResendQuery { since, until, key: values.get("key")?, action: values.get("action")? })
@@ -32,33 +32,36 @@ fn describe(visitor: &Visitor, ResendQuery { since, until, key, action }: &Resen
         "published from " (exact_time(*since))
         @if let Some(until) = until { " to " (exact_time(*until)) }
         @if let Some(key) = key { ", with the key " code { (key) } }
-        @if let Some(action) = action { (visitor.say(", with the action ")) code { (action) } }
+        @if let Some(action) = action { (visitor.reword(", with the action ")) code { (action) } }
     }
 }
 
-pub async fn ask(visitor: Visitor, request: HttpRequest, values: Params) -> Page {
+pub async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
+    let known = Vec::from_iter(LABELS.iter().map(|(name, _)| *name).chain(["step"]));
+    let values = Params::from_query(&request, &known)?;
     visitor.require(Right::Manage)?;
     let view = visitor.subscription(&subscription_id(&request)?).await?;
     if values.text("step") != "count" {
-        return Ok(choose(&visitor, &view, &Filled::new(&visitor, LABELS, &values, None)));
+        return Ok(choose(&visitor, &view, &FormState::new(&visitor, LABELS, &values, None)));
     }
-    let counted = async { Ok((visitor.count_resend(&view.id, read(&values)?).await?.total, read(&values)?)) };
+    let counted =
+        async { Ok((visitor.count_resend(&view.id, parse_form(&values)?).await?.total, parse_form(&values)?)) };
     match counted.await {
         Ok((total, query)) => Ok(confirm(&visitor, &view, &values, &query, total)),
-        Err(error) => Ok(choose(&visitor, &view, &Filled::new(&visitor, LABELS, &values, Some(&error)))),
+        Err(error) => Ok(choose(&visitor, &view, &FormState::new(&visitor, LABELS, &values, Some(&error)))),
     }
 }
 
-pub async fn begin(visitor: &Visitor, request: &HttpRequest, values: &Params) -> Page {
+pub async fn begin(visitor: &Visitor, request: &HttpRequest, values: &Params) -> PageResult {
     visitor.require(Right::Manage)?;
     let view = visitor.subscription(&subscription_id(request)?).await?;
-    match async { visitor.begin_resend(&view.id, read(values)?).await }.await {
-        Ok(_) => Ok(go_to(&format!("/subscriptions/{}", view.id))),
-        Err(error) => Ok(choose(visitor, &view, &Filled::new(visitor, LABELS, values, Some(&correctable(error)?)))),
+    match async { visitor.begin_resend(&view.id, parse_form(values)?).await }.await {
+        Ok(_) => Ok(redirect(&format!("/subscriptions/{}", view.id))),
+        Err(error) => Ok(choose(visitor, &view, &FormState::new(visitor, LABELS, values, Some(&user_error(error)?)))),
     }
 }
 
-fn choose(visitor: &Visitor, view: &SubscriptionView, form: &Filled) -> actix_web::HttpResponse {
+fn choose(visitor: &Visitor, view: &SubscriptionView, form: &FormState) -> actix_web::HttpResponse {
     let page = format!("/subscriptions/{}", view.id);
     let content = html! {
         (parts::back(&page, parts::title_of(view)))
@@ -92,8 +95,8 @@ fn confirm(
         (parts::back(&page, parts::title_of(view)))
         form.card.padded.fields.narrow method="post" action={ (page) "/resend" } {
             h1 { (title) }
-            (visitor.proof())
-            p { "This counts the events " (describe(visitor, query)) (visitor.say(", that match the subscription's filters. It includes any that were discarded, or are older than the subscription. Those that still wait are left out, and arrive in their turn.")) }
+            (visitor.hidden_fields())
+            p { "This counts the events " (describe(visitor, query)) (visitor.reword(", that match the subscription's filters. It includes any that were discarded, or are older than the subscription. Those that still wait are left out, and arrive in their turn.")) }
             @if total > 0 { p { "They keep their ids, so a receiver that drops duplicates will drop those that it has." } }
             input type="hidden" name="since" value=(query.since);
             @if let Some(until) = query.until { input type="hidden" name="until" value=(until); }
@@ -112,10 +115,10 @@ pub async fn progress(visitor: &Visitor, view: &SubscriptionView) -> Result<Mark
     };
     let (is_running, shortfall) = (resend.state == ResendState::Running, resend.shortfall());
     let query = ResendQuery { since: resend.since, until: resend.until, key: resend.key, action: resend.action };
-    let is_held = !view.state.sends();
-    let failing = resend.failing_sequence.zip(resend.reason).filter(|_| !is_held);
+    let is_stopped = !view.state.sends();
+    let failing = resend.failing_sequence.zip(resend.reason).filter(|_| !is_stopped);
     Ok(html! {
-        section #resend.trouble.bad[resend.failed > 0].calm[resend.failed == 0] aria-label="Resend" {
+        section #resend.status-panel.bad[resend.failed > 0].info[resend.failed == 0] aria-label="Resend" {
             h2 {
                 @match resend.state { ResendState::Running => "Resending", ResendState::Done => "Resend finished", ResendState::Cancelled => "Resend cancelled" }
                 ": " (number(resend.delivered)) " of " (counted(resend.total, "event")) " delivered"
@@ -123,7 +126,7 @@ pub async fn progress(visitor: &Visitor, view: &SubscriptionView) -> Result<Mark
             }
             p {
                 "Events " (describe(visitor, &query)) ". "
-                @if is_running && is_held { (visitor.say("It waits while the subscription is ")) (view.state) "." }
+                @if is_running && is_stopped { (visitor.reword("It waits while the subscription is ")) (view.state) "." }
                 @if let Some((sequence, reason)) = &failing {
                     "It waits at event " (parts::event_link(&view.repository, *sequence)) ": " (reason) ". Next try: " (parts::due(resend.next_attempt_at)) "."
                 }
@@ -132,8 +135,8 @@ pub async fn progress(visitor: &Visitor, view: &SubscriptionView) -> Result<Mark
             @if is_running {
                 progress value=(resend.delivered + resend.failed) max=(resend.total) aria-label="Events tried" {}
                 .buttons {
-                    @if failing.is_some() { (button(visitor, &view.id, Action::Retry, None)) }
-                    (button(visitor, &view.id, Action::CancelResend, None))
+                    @if failing.is_some() { (button(visitor, &view.id, Operation::Retry, None)) }
+                    (button(visitor, &view.id, Operation::CancelResend, None))
                 }
             }
         }

@@ -1,8 +1,8 @@
-//! The search box for events, and what it finds in one feed.
+//! The search form for events, and the search of one feed.
 
 use maud::{Markup, html};
 
-use super::controls::{Filled, Labels, correctable};
+use super::controls::{FormState, Labels, user_error};
 use super::params::Params;
 use super::parts;
 use super::visitor::Visitor;
@@ -13,18 +13,18 @@ use crate::service::{Error, Result};
 pub const LABELS: Labels =
     &[("q", "Search"), ("repository", "Repository"), ("action", "Action"), ("since", "Since"), ("until", "Before")];
 /// The parameters that make up a search.
-const CRITERIA: [&str; 5] = ["q", "key", "action", "since", "until"];
+pub const CRITERIA: &[&str] = &["q", "key", "action", "since", "until"];
 
-pub fn is_asked(query: &Params) -> bool {
+pub fn has_criteria(query: &Params) -> bool {
     CRITERIA.iter().any(|name| !query.text(name).is_empty())
 }
 
-/// The same search in this feed, with some parameters changed.
+/// Returns the URL of the same search in this feed, with some parameters changed.
 pub fn path(repository: &Repository, query: &Params, changes: &[(&str, &str)]) -> String {
-    parts::link_keeping(&format!("/feeds/{repository}"), query, &CRITERIA, changes)
+    parts::link_keeping(&format!("/feeds/{repository}"), query, CRITERIA, changes)
 }
 
-/// The event that the text names: by its id or that of a batch, or in a known repository as `#128`.
+/// Parses text that names an event: an event id, a batch id, or `#128` if the repository is known.
 fn named_event(text: &str, repository: Option<&Repository>) -> Option<(Repository, Sequence)> {
     let by_number = || Some((repository?.clone(), text.strip_prefix('#')?.parse().ok()?));
     let by_id = |(name, place): (&str, &str)| {
@@ -34,21 +34,26 @@ fn named_event(text: &str, repository: Option<&Repository>) -> Option<(Repositor
     text.split_once(':').and_then(by_id).or_else(by_number)
 }
 
-/// A card with that event, if there is one. It stands beside the other matches, since a key may look just the same.
-pub async fn named(visitor: &Visitor, query: &Params, repository: Option<&Repository>) -> Result<Option<Markup>> {
+/// Renders a card for the event that the search text names, if it exists. The other matches are shown too, because a
+/// key may look like an id.
+pub async fn named_event_card(
+    visitor: &Visitor,
+    query: &Params,
+    repository: Option<&Repository>,
+) -> Result<Option<Markup>> {
     let Some((repository, sequence)) = named_event(query.text("q"), repository) else { return Ok(None) };
     match visitor.event(&repository, sequence).await {
         Ok(event) => Ok(Some(html! {
             .card { h3.group { "With the id " (repository) ":" (sequence) } (parts::event(&repository, &event, "", html! {})) }
         })),
-        Err(error) => correctable(error).map(|_| None),
+        Err(error) => user_error(error).map(|_| None),
     }
 }
 
-/// `repositories` are offered where none is chosen yet.
-pub fn form(form: &Filled, target: &str, repositories: Option<&[Repository]>, actions: &[Action]) -> Markup {
+/// Renders the search form. It has a repository field only if `repositories` is given.
+pub fn form(form: &FormState, target: &str, repositories: Option<&[Repository]>, actions: &[Action]) -> Markup {
     html! {
-        form.card.finder role="search" action=(target) {
+        form.card.search-form role="search" action=(target) {
             (form.summary())
             .copyable {
                 input #q type="search" name="q" value=(form.values.text("q")) autofocus[form.error.is_none()]
@@ -70,16 +75,16 @@ pub fn form(form: &Filled, target: &str, repositories: Option<&[Repository]>, ac
 }
 
 pub struct Results {
-    /// The events whose key or idempotency key is the text, and whether more have that key.
+    /// The events whose key or idempotency key equals the search text.
     exact: Vec<Change>,
     has_more_of_key: bool,
-    /// Those that have the text anywhere else. With no text, all that meet the filters.
+    /// The events that contain the text elsewhere. Without a text, all events that match the filters.
     pub others: List<Change>,
-    /// The event whose number the text is.
+    /// The event with that sequence, if the text is a number.
     numbered: Option<Change>,
 }
 
-/// `rounds` is how many bounded scans it makes while it finds nothing.
+/// Searches one feed for up to `size` events. Each scan is bounded, and up to `rounds` are made while nothing is found.
 pub async fn run(
     visitor: &Visitor,
     repository: &Repository,
@@ -113,12 +118,12 @@ pub async fn run(
                 visitor.find_events(repository, &just_that).await?.items.pop().filter(|it| it.sequence == sequence);
         }
     }
-    let about_the_box = |error: Error| match error.message.strip_prefix("contains ") {
+    let blame_search_box = |error: Error| match error.message.strip_prefix("contains ") {
         Some(problem) => Error::new(error.code, problem).about("q"),
         None => error,
     };
     let mut scan = EventQuery { contains: text, ..filters };
-    let mut others = visitor.find_text(repository, &scan).await.map_err(about_the_box)?;
+    let mut others = visitor.find_text(repository, &scan).await.map_err(blame_search_box)?;
     for _ in 1..rounds {
         let Some(next) = others.next.as_ref().filter(|_| others.items.is_empty() && exact.is_empty()) else { break };
         scan.after = next.parse().ok();

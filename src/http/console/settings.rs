@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::actions::{Action, button};
+use super::operations::{Operation, button};
 use super::parts::{self, counted};
 use super::visitor::Visitor;
 use crate::model::order::Order;
@@ -28,7 +28,7 @@ pub fn tab(visitor: &Visitor, view: &SubscriptionView) -> Markup {
                     (parts::format_name(rules.format)) @if let Some(batch) = rules.batch { ", in batches of up to " (batch) }
                     @if !rules.format.is_chat() { " · " (parts::how_to_verify(rules.format)) }
                 }
-                @if view.tenant && !visitor.look.is_customer() { dt { "Owner" } dd { "The customer, who manages it in the portal." } }
+                @if view.tenant && !visitor.branding.is_customer() { dt { "Owner" } dd { "The customer, who manages it in the portal." } }
                 dt { "Order" }
                 dd {
                     @match (rules.pace.order, rules.pace.concurrency) {
@@ -38,8 +38,8 @@ pub fn tab(visitor: &Visitor, view: &SubscriptionView) -> Markup {
                     }
                     @if let Some(rate) = rules.rate_limit() { " At most " (rate) " a second." }
                 }
-                dt { (visitor.say("Actions")) } dd { (words(rules.filter.actions.as_deref().unwrap_or_default().iter().map(|pattern| pattern.as_str()).collect(), "All")) }
-                @if rules.filter.projects.is_some() || !visitor.look.is_customer() {
+                dt { (visitor.reword("Actions")) } dd { (words(rules.filter.actions.as_deref().unwrap_or_default().iter().map(|pattern| pattern.as_str()).collect(), "All")) }
+                @if rules.filter.projects.is_some() || !visitor.branding.is_customer() {
                     dt { "Projects" } dd { (words(rules.filter.projects.as_deref().unwrap_or_default().iter().map(String::as_str).collect(), "All")) }
                 }
                 dt { "Headers" } dd { (words(view.headers.keys().map(String::as_str).collect(), "None")) }
@@ -51,7 +51,7 @@ pub fn tab(visitor: &Visitor, view: &SubscriptionView) -> Markup {
                         @if let Some(end) = view.client_certificate_expires_at { ", valid until " (parts::exact_time(end)) }
                     }
                 }
-                @if view.ca.is_some() { dt { "Authority" } dd { "It also trusts one of its own." } }
+                @if view.ca.is_some() { dt { "CA certificate" } dd { "It also trusts a private certificate authority." } }
                 @if let Some(client) = &view.oauth2 {
                     dt { "OAuth2" }
                     dd { "As " code { (client.client_id.as_deref().unwrap_or_default()) } " at " span.mono { (client.token_url.as_deref().unwrap_or_default()) } }
@@ -61,16 +61,16 @@ pub fn tab(visitor: &Visitor, view: &SubscriptionView) -> Markup {
                 dd {
                     @match retry.limit {
                         Some(limit) => { "Tries " (counted(limit, "more time")) ", then parks the event and moves on." },
-                        None => "Keeps trying, and holds the line.",
+                        None => "Keeps trying, and later events wait.",
                     }
                     " The pause grows from " (retry.first) " to " (retry.max) "."
                     @if let Some(after) = rules.policy.disable_after { " Disabled after failing for " (after) "." }
                 }
             }
             .buttons {
-                (button(visitor, &view.id, Action::Replay, None))
-                @if is_api && !rules.format.is_chat() { (button(visitor, &view.id, Action::Rotate, None)) }
-                @if is_api { (button(visitor, &view.id, Action::Delete, None)) }
+                (button(visitor, &view.id, Operation::Replay, None))
+                @if is_api && !rules.format.is_chat() { (button(visitor, &view.id, Operation::Rotate, None)) }
+                @if is_api { (button(visitor, &view.id, Operation::Delete, None)) }
             }
         }
     }

@@ -1,5 +1,5 @@
-//! What every posted form goes through. It must come from our own page, it acts once, and what was typed is
-//! not lost to a sign-in that has ended or a database that is away.
+//! The handling that all posted forms share. A form must come from our own page and takes effect only once. If the
+//! sign-in has ended or the database is unavailable, the user's input is kept so that it can be sent again.
 
 use actix_web::body::to_bytes;
 use actix_web::http::{StatusCode, header};
@@ -7,54 +7,55 @@ use actix_web::{HttpRequest, HttpResponse, ResponseError, Route, web};
 use maud::{PreEscaped, html};
 use serde::{Deserialize, Serialize};
 
-use super::layout::{self, Page, go_to};
+use super::layout::{self, PageResult, redirect};
 use super::params::Params;
 use super::parts::{capital, sentence};
-use super::sign_in::way_in;
-use super::visitor::{Visitor, look_of, proof, refuse_other_sites};
-use crate::http::input::read_call;
+use super::sign_in::sign_in_help;
+use super::visitor::{Visitor, error_branding, hidden_fields, refuse_other_sites};
+use crate::http::input::read_body;
 use crate::service::types::json;
 use crate::service::{Code, Error, Submitted};
 
-/// The fields that a person does not see.
-const INTERNAL: [&str; 5] = ["csrf", "account", "once", "was", "confirmed"];
+/// The hidden fields, which are not listed as the user's input.
+const HIDDEN_FIELDS: [&str; 5] = ["csrf", "account", "once", "was", "confirmed"];
 
-/// The route of a form that `handle` carries out.
-pub fn form(handle: impl AsyncFn(&Visitor, &HttpRequest, &Params) -> Page + Copy + 'static) -> Route {
+/// Returns the POST route for a form that `handle` carries out.
+pub fn form(handle: impl AsyncFn(&Visitor, &HttpRequest, &Params) -> PageResult + Copy + 'static) -> Route {
     web::post().to(move |request: HttpRequest, payload: web::Payload| async move {
         refuse_other_sites(&request)?;
         let found = Visitor::find(&request).await;
-        let values = Params::parse(&read_call(found.as_deref().ok(), &request, payload).await?.text()?)?;
+        let values = Params::parse(&read_body(found.as_deref().ok(), &request, payload).await?.text()?)?;
         let visitor = match found {
-            Ok(visitor) if visitor.has_sent(&values) => visitor,
-            Ok(visitor) if visitor.look.account.as_deref() == Some(values.text("account")) => {
+            Ok(visitor) if visitor.has_csrf_token(&values) => visitor,
+            Ok(visitor) if visitor.branding.account.as_deref() == Some(values.text("account")) => {
                 let error = Error::new(Code::Forbidden, "this form is from an earlier sign-in, so nothing was done");
-                return Ok(keep(&request, &values, Some(&visitor), &error).await);
+                return Ok(resubmit_page(&request, &values, Some(&visitor), &error).await);
             }
-            Ok(visitor) => return Ok(of_another_account(&visitor)),
-            Err(error) => return Ok(keep(&request, &values, None, &error).await),
+            Ok(visitor) => return Ok(account_changed_page(&visitor)),
+            Err(error) => return Ok(resubmit_page(&request, &values, None, &error).await),
         };
-        // A double click hangs up on the first request, which must still finish and leave its answer.
+        // A double click aborts the first request. The work is spawned so that it still finishes and stores its
+        // response.
         let work = actix_rt::spawn(async move {
-            match once(&visitor, &request, &values, handle).await {
+            match handle_once(&visitor, &request, &values, handle).await {
                 Err(error) if matches!(error.code, Code::Unavailable | Code::RateLimited | Code::Internal) => {
-                    Ok(keep(&request, &values, Some(&visitor), &error).await)
+                    Ok(resubmit_page(&request, &values, Some(&visitor), &error).await)
                 }
                 page => page,
             }
         });
-        work.await.map_err(|_| Error::new(Code::Internal, "the server met an error of its own"))?
+        work.await.map_err(|_| Error::new(Code::Internal, "the server had an internal error"))?
     })
 }
 
-/// The answer to a form that took effect.
+/// The response to a form that took effect, as it is stored for duplicates: a redirect or a page.
 #[derive(Serialize, Deserialize)]
-enum Answer {
+enum StoredResponse {
     GoTo(String),
     Show(String),
 }
 
-impl Answer {
+impl StoredResponse {
     async fn of(response: HttpResponse) -> Self {
         match response.headers().get(header::LOCATION).and_then(|path| path.to_str().ok()) {
             Some(path) => Self::GoTo(path.into()),
@@ -66,77 +67,86 @@ impl Answer {
 
     fn into_response(self) -> HttpResponse {
         match self {
-            Self::GoTo(path) => go_to(&path),
+            Self::GoTo(path) => redirect(&path),
             Self::Show(page) => layout::respond(StatusCode::OK, PreEscaped(page)),
         }
     }
 }
 
-async fn once(
+/// Runs `handle` unless this submission is a duplicate, which gets the response to the first one.
+async fn handle_once(
     visitor: &Visitor,
     request: &HttpRequest,
     values: &Params,
-    handle: impl AsyncFn(&Visitor, &HttpRequest, &Params) -> Page,
-) -> Page {
+    handle: impl AsyncFn(&Visitor, &HttpRequest, &Params) -> PageResult,
+) -> PageResult {
     if values.text("once").is_empty() {
         return handle(visitor, request, values).await;
     }
     let identity = json(&(&visitor.code, request.path(), Vec::from_iter(values.pairs())));
-    let submission = match visitor.submit(&identity).await? {
+    let submission = match visitor.claim_submission(&identity).await? {
         Submitted::First(submission) => submission,
-        Submitted::Again(answer) => {
-            let answer = answer.and_then(|answer| serde_json::from_slice::<Answer>(&answer).ok());
-            let done = || Error::new(Code::Conflict, "this was done already, so nothing was done again");
-            return Ok(answer.ok_or_else(done)?.into_response());
+        Submitted::Duplicate(stored) => {
+            let stored = stored.and_then(|stored| serde_json::from_slice::<StoredResponse>(&stored).ok());
+            let done =
+                || Error::new(Code::Conflict, "this form was already submitted, so it was not carried out again");
+            return Ok(stored.ok_or_else(done)?.into_response());
         }
     };
     match handle(visitor, request, values).await {
         Ok(response) if response.status().as_u16() < 400 => {
-            let answer = Answer::of(response).await;
-            // The answer may show a secret for the only time, so it is given even if it cannot be stored.
-            _ = visitor.settle(submission, Some(json(&answer).as_bytes())).await;
-            Ok(answer.into_response())
+            let stored = StoredResponse::of(response).await;
+            // The response may be the only one that shows a secret, so it is returned even if it cannot be stored.
+            _ = visitor.finish_submission(submission, Some(json(&stored).as_bytes())).await;
+            Ok(stored.into_response())
         }
         refused => {
-            _ = visitor.settle(submission, None).await;
+            _ = visitor.finish_submission(submission, None).await;
             refused
         }
     }
 }
 
-/// What was typed is neither shown nor sent on: it is another account's, and may hold its credentials.
-fn of_another_account(visitor: &Visitor) -> HttpResponse {
+/// Renders the page for a form from another account. The input is dropped, because it may hold that account's
+/// credentials.
+fn account_changed_page(visitor: &Visitor) -> HttpResponse {
     let content = html! {
         p role="alert" { "This form is from an earlier sign-in to another account, so nothing was done. This browser is now signed in as " strong { (visitor.caller.name) } "." }
         a.button.primary href="/" { "Continue with that account" }
     };
-    layout::bare(&visitor.look, StatusCode::FORBIDDEN, "The account has changed", content)
+    layout::bare(&visitor.branding, StatusCode::FORBIDDEN, "The account has changed", content)
 }
 
-/// A page that needs no database, holds all that was typed, and sends it again.
-async fn keep(request: &HttpRequest, values: &Params, visitor: Option<&Visitor>, error: &Error) -> HttpResponse {
-    let (is_signed_out, look) = (error.code == Code::Unauthorized, look_of(request, error).await);
-    let typed = Vec::from_iter(values.pairs().filter(|(name, value)| !INTERNAL.contains(name) && !value.is_empty()));
+/// Renders a page that keeps the user's input and offers to submit it again. It works without the database.
+async fn resubmit_page(
+    request: &HttpRequest,
+    values: &Params,
+    visitor: Option<&Visitor>,
+    error: &Error,
+) -> HttpResponse {
+    let (is_signed_out, branding) = (error.code == Code::Unauthorized, error_branding(request, error).await);
+    let typed =
+        Vec::from_iter(values.pairs().filter(|(name, value)| !HIDDEN_FIELDS.contains(name) && !value.is_empty()));
     let content = html! {
         @if is_signed_out {
             p.notice.bad role="alert" { "Your sign-in has ended, so nothing was done." }
-            @if look.is_customer() { (way_in(&look, true)) }
+            @if branding.is_customer() { (sign_in_help(&branding, true)) }
             @else { p { a href="/sign-in" target="_blank" { "Sign in again in a new tab" } ", or open a new sign-in link. Then come back here." } }
         } @else {
-            p.notice.bad role="alert" { (sentence(&look.reader.words(&error.message))) }
+            p.notice.bad role="alert" { (sentence(&branding.reader.words(&error.message))) }
         }
         form.fields method="post" action=(request.path()) {
-            (visitor.map_or_else(|| proof(values.text("csrf"), values.text("account")), Visitor::proof))
+            (visitor.map_or_else(|| hidden_fields(values.text("csrf"), values.text("account")), Visitor::hidden_fields))
             @for (name, value) in values.pairs().filter(|(name, _)| !matches!(*name, "csrf" | "account" | "once")) {
                 input type="hidden" name=(name) value=(value);
             }
             @if !typed.is_empty() {
                 p { "What you entered is kept on this page:" }
-                dl.facts { @for (name, value) in typed { dt { (capital(&look.reader.words(name))) } dd { (value) } } }
+                dl.facts { @for (name, value) in typed { dt { (capital(&branding.reader.words(name))) } dd { (value) } } }
             }
             .buttons { button.primary { "Send it again" } a.button href="/" { "Cancel" } }
         }
     };
     let status = if is_signed_out { StatusCode::FORBIDDEN } else { error.status_code() };
-    layout::bare(&look, status, "That did not go through", content)
+    layout::bare(&branding, status, "That did not go through", content)
 }

@@ -1,12 +1,12 @@
-//! A subscription's page. If it is stuck, that comes first.
+//! A subscription's page: its status, its figures and its tabs.
 
 use maud::html;
 
-use super::actions::{Action, button};
-use super::layout::{self, Page, Section};
+use super::layout::{self, PageResult, Section};
+use super::operations::{Operation, button};
 use super::params::Params;
 use super::visitor::Visitor;
-use super::{attempts, notices, parked, parts, resend, settings, trouble};
+use super::{attempts, notices, parked, parts, resend, settings, status};
 use crate::http::input::subscription_id;
 use crate::model::progress::State;
 use crate::model::token::Right;
@@ -17,9 +17,23 @@ words! {
     Tab { Deliveries = "deliveries", Parked = "parked", Settings = "settings" }
 }
 
-pub async fn show(visitor: Visitor, request: actix_web::HttpRequest, query: Params) -> Page {
+impl Tab {
+    /// The query parameters that the page takes while it shows this tab.
+    fn parameters(self) -> Vec<&'static str> {
+        let own = match self {
+            Self::Deliveries => [attempts::FILTERS, &["after"]].concat(),
+            Self::Parked => vec!["after"],
+            Self::Settings => Vec::new(),
+        };
+        [&own, notices::PARAMETERS, &["tab", "stuck-after", "event", "attempt"]].concat()
+    }
+}
+
+pub async fn show(visitor: Visitor, request: actix_web::HttpRequest) -> PageResult {
+    let query = Params::parse(request.query_string())?;
     let view = &visitor.subscription(&subscription_id(&request)?).await?;
     let tab = query.get("tab")?.unwrap_or(Tab::Deliveries);
+    query.refuse_unknown(&tab.parameters())?;
     let panel = match tab {
         Tab::Deliveries => attempts::tab(&visitor, view, &query).await?,
         Tab::Parked => parked::tab(&visitor, view, &query).await?,
@@ -27,26 +41,26 @@ pub async fn show(visitor: Visitor, request: actix_web::HttpRequest, query: Para
     };
     let is_running = view.state.sends();
     let content = html! {
-        (parts::back("/", &visitor.say("Subscriptions")))
+        (parts::back("/", &visitor.reword("Subscriptions")))
         #live {
             #heading.heading {
                 div {
                     h1 { (parts::title_of(view)) " " (parts::badge(view.state)) }
                     p.muted {
-                        @if !visitor.look.is_customer() { a href={ "/feeds/" (view.repository) } { (view.repository) } @if view.url.is_some() { " → " } }
+                        @if !visitor.branding.is_customer() { a href={ "/feeds/" (view.repository) } { (view.repository) } @if view.url.is_some() { " → " } }
                         @if let Some(url) = &view.url { span.mono { (url) } }
                     }
                 }
                 .buttons {
-                    @if view.state != State::Detached { (button(&visitor, &view.id, Action::Test, None)) }
-                    @if is_running { (button(&visitor, &view.id, Action::Pause, None)) }
+                    @if view.state != State::Detached { (button(&visitor, &view.id, Operation::Test, None)) }
+                    @if is_running { (button(&visitor, &view.id, Operation::Pause, None)) }
                     @if view.source == Source::Api && visitor.caller.may(Right::Manage) {
                         a.button href={ "/subscriptions/" (view.id) "/edit" } { "Edit" }
                     }
                 }
             }
             (notices::of_subscription(&visitor, view, &query).await?)
-            (trouble::panels(&visitor, view, &query).await?)
+            (status::panels(&visitor, view, &query).await?)
             (resend::progress(&visitor, view).await?)
             @if let Some(earlier) = view.finishing_order {
                 p.notice { "The order " code { (view.rules.pace.order) } " begins when the events that were begun in the order " code { (earlier) } " are done. Newer events wait until then." }
@@ -72,4 +86,18 @@ pub async fn show(visitor: Visitor, request: actix_web::HttpRequest, query: Para
         }
     };
     Ok(layout::page(&visitor, Section::Subscriptions(Some(&view.repository)), parts::title_of(view), content))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tab_refuses_the_parameters_of_other_tabs_and_pages() {
+        let takes = |tab: Tab, query| Params::parse(query).unwrap().refuse_unknown(&tab.parameters()).is_ok();
+        assert!(takes(Tab::Deliveries, "outcome=failure&after=1-1&done=edit"));
+        assert!(takes(Tab::Parked, "tab=parked&after=1&done=retry-all&count=2"));
+        assert!(!takes(Tab::Deliveries, "key=order-1"));
+        assert!(!takes(Tab::Parked, "tab=parked&sequence=1"));
+    }
 }

@@ -1,8 +1,10 @@
+//! The pages that list, create and revoke tokens.
+
 use actix_web::{HttpRequest, web};
 use maud::html;
 
-use super::controls::{Filled, Labels, correctable};
-use super::layout::{self, Page, Section, go_to};
+use super::controls::{FormState, Labels, user_error};
+use super::layout::{self, PageResult, Section, redirect};
 use super::notices;
 use super::params::Params;
 use super::parts::{self, link};
@@ -19,11 +21,12 @@ const ROLES: &[(&str, &str)] = &[
     ("admin", "Admin: everything"),
 ];
 
-pub async fn list(visitor: Visitor, query: Params) -> Page {
-    render(&visitor, &query, &Filled::new(&visitor, LABELS, &Params::default(), None)).await
+pub async fn list(visitor: Visitor, request: HttpRequest) -> PageResult {
+    let query = Params::from_query(&request, &[notices::PARAMETERS, &["q", "after"]].concat())?;
+    render(&visitor, &query, &FormState::new(&visitor, LABELS, &Params::default(), None)).await
 }
 
-async fn render(visitor: &Visitor, query: &Params, form: &Filled<'_>) -> Page {
+async fn render(visitor: &Visitor, query: &Params, form: &FormState<'_>) -> PageResult {
     let page =
         visitor.tokens(TokenQuery { contains: query.get("q")?, after: query.get("after")?, limit: None }).await?;
     let (text, path) = (query.text("q"), |after: &str| link("/tokens", &[("q", query.text("q")), ("after", after)]));
@@ -45,13 +48,13 @@ async fn render(visitor: &Visitor, query: &Params, form: &Filled<'_>) -> Page {
                         (parts::empty("No tokens yet", html! { p { "Make one for each application and customer, so that each can be revoked alone." } }))
                     } @else {
                         table {
-                            thead { tr { th { "Token" } th { "Role" } th.wide { "Expires" } th { span.unseen { "Actions" } } } }
+                            thead { tr { th { "Token" } th { "Role" } th.wide-only { "Expires" } th { span.visually-hidden { "Actions" } } } }
                             tbody {
                                 @for token in &page.items {
                                     tr {
                                         td.lead { strong.clip { (token.name) } small.clip { "made " (parts::time(token.created_at)) @if token.own { " · you are signed in with it" } } }
                                         td { (token.role) small { (token.repository.as_ref().map_or("all repositories", |own| own.as_str())) } }
-                                        td.wide { (parts::time_or(token.expires_at, "Never")) }
+                                        td.wide-only { (parts::time_or(token.expires_at, "Never")) }
                                         td.end { a.button href={ "/tokens/" (token.id) "/revoke" } { "Revoke…" } }
                                     }
                                 }
@@ -63,20 +66,20 @@ async fn render(visitor: &Visitor, query: &Params, form: &Filled<'_>) -> Page {
             }
             form.card.padded.fields method="post" action="/tokens" {
                 h2 { "New token" }
-                (visitor.proof())
+                (visitor.hidden_fields())
                 (form.summary())
                 (form.input("name", "Who or what it is for", ""))
                 (form.select("role", ROLES, ""))
                 (form.input("repository", "All", "The only one that it sees. Manage needs one."))
                 (form.input("expiresIn", "Never", "Such as 12h or 90d."))
-                .buttons { button.primary { "Make token" } }
+                .buttons { button.primary { "Create token" } }
             }
         }
     };
     Ok(layout::page_with(form.status(), visitor, Section::Tokens, "Tokens", content))
 }
 
-pub async fn create(visitor: &Visitor, request: &HttpRequest, values: &Params) -> Page {
+pub async fn create(visitor: &Visitor, request: &HttpRequest, values: &Params) -> PageResult {
     let (name, role) = (values.text("name"), values.get("role")?.unwrap_or(Role::Publish));
     let made = async {
         let (repository, expires_in) = (values.get("repository")?, values.get("expiresIn")?);
@@ -87,29 +90,30 @@ pub async fn create(visitor: &Visitor, request: &HttpRequest, values: &Params) -
     let made = match made.await {
         Ok(made) => made,
         Err(error) => {
-            let error = correctable(error)?;
-            return render(visitor, &Params::default(), &Filled::new(visitor, LABELS, values, Some(&error))).await;
+            let error = user_error(error)?;
+            return render(visitor, &Params::default(), &FormState::new(visitor, LABELS, values, Some(&error))).await;
         }
     };
     let content = html! {
-        .card.padded.fields.narrow data-address="/tokens" {
-            h1 { "The token is made" }
+        .card.padded.fields.narrow data-reload-url="/tokens" {
+            h1 { "The token is created" }
             p { "Copy it now. " strong { "It is not shown again." } }
             (parts::copyable("token", name, &made.token))
             @if role != Role::Publish { (parts::copyable("link", "A link that signs in once, within 15 minutes", &made.sign_in_url)) }
             .buttons { a.button.primary href="/tokens" { "Continue" } }
         }
     };
-    Ok(layout::page(visitor, Section::Tokens, "The token is made", content))
+    Ok(layout::page(visitor, Section::Tokens, "The token is created", content))
 }
 
-pub async fn ask_to_revoke(visitor: Visitor, id: web::Path<String>) -> Page {
+pub async fn confirm_revoke(visitor: Visitor, request: HttpRequest, id: web::Path<String>) -> PageResult {
+    Params::from_query(&request, &[])?;
     let token = visitor.token(&id).await?;
     let content = html! {
         (parts::back("/tokens", "Tokens"))
         form.card.padded.fields.narrow method="post" action={ "/tokens/" (token.id) "/revoke" } {
             h1 { "Revoke " (token.name) "?" }
-            (visitor.proof())
+            (visitor.hidden_fields())
             @if token.own {
                 p.notice.warn role="alert" { "You are signed in with this token, and will be signed out. To get back in you need another one, so make that first." }
             }
@@ -120,7 +124,7 @@ pub async fn ask_to_revoke(visitor: Visitor, id: web::Path<String>) -> Page {
     Ok(layout::page(&visitor, Section::Tokens, "Revoke a token", content))
 }
 
-pub async fn revoke(visitor: &Visitor, request: &HttpRequest, _: &Params) -> Page {
+pub async fn revoke(visitor: &Visitor, request: &HttpRequest, _: &Params) -> PageResult {
     visitor.revoke_token(request.match_info().query("id")).await?;
-    Ok(go_to("/tokens?done=revoke"))
+    Ok(redirect("/tokens?done=revoke"))
 }

@@ -1,8 +1,9 @@
-//! The page that tells whoever writes a receiver how to verify a request.
+//! The page that explains to a receiver's developer how to verify a request's signature.
 
+use actix_web::HttpRequest;
 use maud::html;
 
-use super::layout::{self, Page, Section};
+use super::layout::{self, PageResult, Section};
 use super::params::Params;
 use super::parts::{self, link_keeping};
 use super::visitor::Visitor;
@@ -10,10 +11,13 @@ use crate::model::subscription::Format;
 use crate::model::words;
 use crate::service::types::SubscriptionQuery;
 
+const PARAMETERS: &[&str] = &["format", "language"];
+
 words! {
     Language { Node = "Node.js", Python = "Python" }
 }
 
+/// The Node.js and the Python sample for a format.
 macro_rules! code {
     ($format:literal) => {
         [
@@ -26,7 +30,7 @@ macro_rules! code {
 /// The signed formats that the visitor can choose, or has in use.
 async fn formats_of(visitor: &Visitor) -> crate::service::Result<Vec<Format>> {
     let mut formats = super::form::formats_for(visitor).to_vec();
-    if visitor.look.is_customer() {
+    if visitor.branding.is_customer() {
         formats.extend(
             visitor.subscriptions(SubscriptionQuery::default()).await?.items.iter().map(|view| view.rules.format),
         );
@@ -35,7 +39,8 @@ async fn formats_of(visitor: &Visitor) -> crate::service::Result<Vec<Format>> {
     Ok(formats.into_iter().filter(|format| !format.is_chat() && seen.insert(*format)).collect())
 }
 
-pub async fn show(visitor: Visitor, query: Params) -> Page {
+pub async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
+    let query = Params::from_query(&request, PARAMETERS)?;
     let formats = formats_of(&visitor).await?;
     let format = query.get("format")?.or(formats.first().copied()).unwrap_or(Format::Standard);
     let language = query.get("language")?.unwrap_or(Language::Node);
@@ -45,7 +50,7 @@ pub async fn show(visitor: Visitor, query: Params) -> Page {
         _ => (code!("standard"), "webhook-signature", "webhook-id"),
     };
     let chip = |name, value: &str, text: &str, is_chosen: bool| {
-        let path = link_keeping("/signatures", &query, &["format", "language"], &[(name, value)]);
+        let path = link_keeping("/signatures", &query, PARAMETERS, &[(name, value)]);
         html! { a.chip href=(path) aria-current=[is_chosen.then_some("page")] { (text) } }
     };
     let content = html! {
@@ -57,9 +62,9 @@ pub async fn show(visitor: Visitor, query: Params) -> Page {
         }
         .card.padded {
             ol.steps {
-                li { strong { "Keep the signing secret. " } (visitor.say("It is shown once, when the subscription is created. If it is lost, rotate it in the subscription's settings.")) }
+                li { strong { "Keep the signing secret. " } (visitor.reword("It is shown once, when the subscription is created. If it is lost, rotate it in the subscription's settings.")) }
                 li { strong { "Check the " code { (signature) } " header " } "against the body's bytes as they arrived, before you parse them. Answer 401 if it is wrong." }
-                li { strong { "Answer with a 2xx status within 10 seconds. " } (visitor.say("That is the subscription's timeout, unless you change it. ")) "Anything else is tried again. Do slow work afterwards." }
+                li { strong { "Answer with a 2xx status within 10 seconds. " } (visitor.reword("That is the subscription's timeout, unless you change it. ")) "Anything else is tried again. Do slow work afterwards." }
                 li {
                     strong { "Drop duplicates. " } "An event may arrive twice, with the same body and the same " code { (id) } " header."
                     @if !format.has_standard_signature() { " Go by the body, since that header is not signed." }

@@ -1,4 +1,4 @@
-//! Who is signed in, and whether a form came from our own pages.
+//! The signed-in visitor of the console, and protection against cross-site request forgery.
 
 use std::borrow::Cow;
 use std::ops::Deref;
@@ -8,24 +8,24 @@ use futures_util::future::LocalBoxFuture;
 use maud::{Markup, html};
 use subtle::ConstantTimeEq;
 
-use super::look::Look;
+use super::branding::Branding;
 use super::params::Params;
-use crate::http::calls::note_caller;
+use crate::http::accounting::record_caller;
 use crate::http::state::HttpState;
 use crate::model::names::random_hex;
 use crate::model::reader::Reader;
 use crate::model::token::TokenHash;
 use crate::service::types::json;
-use crate::service::{Code, Entrance, Error, Result, Session};
+use crate::service::{Code, Error, Result, Session, SignInContext};
 
 pub const COOKIE: &str = "hookrail_session";
 
 pub struct Visitor {
     session: Session,
-    pub look: Look,
-    /// The cookie's value.
+    pub branding: Branding,
+    /// The value of the session cookie.
     pub code: String,
-    /// Made from the cookie, which another site cannot read.
+    /// The CSRF token. It is derived from the cookie, which another site cannot read.
     csrf: String,
 }
 
@@ -47,59 +47,62 @@ impl FromRequest for Visitor {
     }
 }
 
-pub fn code_in(request: &HttpRequest) -> Option<String> {
+pub fn cookie_code(request: &HttpRequest) -> Option<String> {
     request.cookie(COOKIE).map(|cookie| cookie.value().to_owned())
 }
 
 impl Visitor {
     pub async fn find(request: &HttpRequest) -> Result<Self> {
-        let code = code_in(request).ok_or_else(|| Error::new(Code::Unauthorized, "sign in first"))?;
-        let (session, return_url) = HttpState::of(request).service.clone().signed_in(&code).await?;
-        note_caller(request, &session);
+        let code = cookie_code(request).ok_or_else(|| Error::new(Code::Unauthorized, "sign in first"))?;
+        let (session, return_url) = HttpState::of(request).service.clone().authenticate_cookie(&code).await?;
+        record_caller(request, &session);
         let caller = &session.caller;
         let account = hex::encode(&TokenHash::of(&json(&(&caller.name, caller.role, &caller.repository))).0[..16]);
         let reader = if caller.is_tenant() { Reader::Customer } else { Reader::Operator };
-        let look = Look::new(request, reader, return_url, Some(account));
-        request.extensions_mut().insert(look.clone());
-        Ok(Self { session, look, csrf: hex::encode(TokenHash::of(&format!("csrf {code}")).0), code })
+        let branding = Branding::new(request, reader, return_url, Some(account));
+        request.extensions_mut().insert(branding.clone());
+        Ok(Self { session, branding, csrf: hex::encode(TokenHash::of(&format!("csrf {code}")).0), code })
     }
 
-    /// A text of ours in the visitor's terms.
-    pub fn say<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        self.look.reader.words(text)
+    /// Rewords one of our own texts in the visitor's terms, such as "endpoint" for "subscription". Never pass user
+    /// input.
+    pub fn reword<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        self.branding.reader.words(text)
     }
 
-    /// Goes into every form that is posted.
-    pub fn proof(&self) -> Markup {
-        proof(&self.csrf, self.look.account.as_deref().unwrap_or_default())
+    /// Renders the hidden fields that every posted form must contain.
+    pub fn hidden_fields(&self) -> Markup {
+        hidden_fields(&self.csrf, self.branding.account.as_deref().unwrap_or_default())
     }
 
-    pub fn has_sent(&self, form: &Params) -> bool {
+    /// Whether the form has this sign-in's CSRF token.
+    pub fn has_csrf_token(&self, form: &Params) -> bool {
         form.text("csrf").as_bytes().ct_eq(self.csrf.as_bytes()).into()
     }
 }
 
-/// How the browser came in, even if its sign-in has ended.
-pub async fn entrance(request: &HttpRequest) -> Entrance {
-    let Some(code) = code_in(request) else { return Entrance::default() };
-    HttpState::of(request).service.entrance(&code).await.unwrap_or_default()
+/// Looks up the context of the browser's sign-in, even if that has ended.
+pub async fn sign_in_context(request: &HttpRequest) -> SignInContext {
+    let Some(code) = cookie_code(request) else { return SignInContext::default() };
+    HttpState::of(request).service.sign_in_context(&code).await.unwrap_or_default()
 }
 
-/// For the page that tells of this error. A database that is away is not asked again.
-pub async fn look_of(request: &HttpRequest, error: &Error) -> Look {
-    let known = request.extensions().get::<Look>().cloned();
+/// Returns the branding for an error page. If the database was unavailable, it is not queried again.
+pub async fn error_branding(request: &HttpRequest, error: &Error) -> Branding {
+    let known = request.extensions().get::<Branding>().cloned();
     match known {
-        Some(look) => look,
-        None if error.code == Code::Unavailable => Look::of_stranger(request, Entrance::default()),
+        Some(branding) => branding,
+        None if error.code == Code::Unavailable => Branding::anonymous(request, SignInContext::default()),
         None => match Visitor::find(request).await {
-            Ok(visitor) => visitor.look,
-            Err(_) => Look::of_stranger(request, entrance(request).await),
+            Ok(visitor) => visitor.branding,
+            Err(_) => Branding::anonymous(request, sign_in_context(request).await),
         },
     }
 }
 
-/// `once` tells a second click on this form from a click on another copy of it.
-pub fn proof(csrf: &str, account: &str) -> Markup {
+/// Renders a form's hidden fields. `once` is random, which tells a double click from the submission of another copy of
+/// the same form.
+pub fn hidden_fields(csrf: &str, account: &str) -> Markup {
     html! {
         input type="hidden" name="csrf" value=(csrf);
         input type="hidden" name="account" value=(account);
@@ -107,7 +110,8 @@ pub fn proof(csrf: &str, account: &str) -> Markup {
     }
 }
 
-/// Browsers say where a form was posted from. This also guards signing in and out, which need no session.
+/// Refuses a form that the browser says was posted from another site. This also protects signing in and out, which have
+/// no CSRF token.
 pub fn refuse_other_sites(request: &HttpRequest) -> Result<()> {
     let header = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
     let is_ours = match (header("sec-fetch-site"), header("origin")) {

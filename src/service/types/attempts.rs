@@ -1,18 +1,19 @@
-//! The history of attempts.
+//! The types for listing delivery attempts.
 
 use std::fmt;
 use std::str::FromStr;
 
 use chrono::DateTime;
 use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 use utoipa::{IntoParams, ToSchema};
 
-use super::PageSize;
+use super::page::{BAD_CURSOR, PageSize};
 use crate::model::attempt::{ErrorCode, Trigger};
 use crate::model::names::{Action, Sequence};
 use crate::model::subscription::Format;
 use crate::model::time::Timestamp;
-use crate::model::{serde_as_text, words};
+use crate::model::words;
 
 words! {
     AttemptOutcome { Success = "success", Failure = "failure" }
@@ -24,14 +25,14 @@ pub struct AttemptView {
     pub id: String,
     /// 0 for a test.
     pub sequence: Sequence,
-    /// Of a batch.
+    /// The last event of a batch.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_sequence: Option<Sequence>,
-    /// The events of a batch, if it lacks any sequence from its first to its last.
+    /// The events of a batch, if their sequences are not consecutive.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sequences: Option<Vec<Sequence>>,
     pub action: Action,
-    /// Why it was sent, and in which format. Null if Hookrail 0.1 sent it.
+    /// Why the request was sent. This and `format` are null if Hookrail 0.1 sent it.
     pub trigger: Option<Trigger>,
     pub format: Option<Format>,
     pub at: Timestamp,
@@ -40,15 +41,15 @@ pub struct AttemptView {
     pub error_code: Option<ErrorCode>,
     pub reason: Option<String>,
     pub duration_ms: u64,
-    /// The start of the answer's body; null if there was none, or no secret key to keep it with.
-    /// Left out for a `read` token.
+    /// The start of the response body. Null if there was no response, or no secret key to encrypt it with. Left out for
+    /// a `read` token.
     #[schema(value_type = Option<String>)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub response: Option<Option<String>>,
 }
 
 impl AttemptView {
-    /// `128`, `128-140` or `test`.
+    /// Names the attempt's events: `128`, `128-140` or `test`.
     pub fn events(&self) -> String {
         match self.last_sequence.filter(|last| *last != self.sequence) {
             _ if self.sequence == Sequence::ZERO => "test".into(),
@@ -57,13 +58,14 @@ impl AttemptView {
         }
     }
 
+    /// The response body, if it is available and not empty.
     pub fn answer(&self) -> Option<&str> {
         self.response.as_ref()?.as_deref().filter(|text| !text.is_empty())
     }
 }
 
-/// Where a page of attempts ends: the time and the id of its last.
-#[derive(Clone, Copy)]
+/// The position after a page of attempts: the time and id of its last attempt.
+#[derive(Clone, Copy, SerializeDisplay, DeserializeFromStr)]
 pub struct AttemptCursor(pub Timestamp, pub i64);
 
 impl FromStr for AttemptCursor {
@@ -73,7 +75,7 @@ impl FromStr for AttemptCursor {
         let read = |(micros, id): (&str, &str)| {
             Some(Self(Timestamp(DateTime::from_timestamp_micros(micros.parse().ok()?)?), id.parse().ok()?))
         };
-        text.split_once('-').and_then(read).ok_or("must be the `next` of the page before")
+        text.split_once('-').and_then(read).ok_or(BAD_CURSOR)
     }
 }
 
@@ -83,20 +85,18 @@ impl fmt::Display for AttemptCursor {
     }
 }
 
-serde_as_text!(AttemptCursor);
-
 #[derive(Clone, Default, Serialize, Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase")]
 #[into_params(parameter_in = Query)]
 pub struct AttemptQuery {
     pub outcome: Option<AttemptOutcome>,
-    /// Only those that carried this event, alone or in a batch. 0 finds the tests.
+    /// Only attempts that carried this event, alone or in a batch. 0 finds the tests.
     pub sequence: Option<Sequence>,
-    /// Begun at this time or later.
+    /// Started at this time or later.
     pub since: Option<Timestamp>,
-    /// Begun before this time.
+    /// Started before this time.
     pub until: Option<Timestamp>,
-    /// The `next` of the page before.
+    /// The `next` of the previous page.
     #[param(value_type = Option<String>)]
     pub after: Option<AttemptCursor>,
     #[param(value_type = Option<u32>, minimum = 1, maximum = 1000)]

@@ -1,10 +1,11 @@
-//! Events, their feeds, and what became of each.
+//! The types for publishing, reading and finding events, and for their deliveries.
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::{IntoParams, ToSchema};
 
-use super::{AttemptView, PageSize};
+use super::attempts::AttemptView;
+use super::page::PageSize;
 use crate::model::event::{Content, Event, NewEvent};
 use crate::model::names::{Action, EventKey, Repository, Sequence, SubscriptionId};
 use crate::model::progress::State;
@@ -15,7 +16,7 @@ use crate::model::words;
 #[serde(untagged)]
 pub enum NewEvents {
     One(NewEvent),
-    /// Up to 1000, published all or not at all.
+    /// Up to 1000 events, which are published atomically.
     Several(Vec<NewEvent>),
 }
 
@@ -34,11 +35,12 @@ pub struct Receipts {
     pub id: Option<String>,
     #[schema(value_type = Sequence, required)]
     pub sequence: Option<Sequence>,
-    /// For a list: one for each of its events, in order.
+    /// Only for a list: one receipt for each event, in order.
     #[schema(nullable = false)]
     pub items: Option<Vec<Receipt>>,
 }
 
+/// An event in a feed.
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Change {
@@ -54,10 +56,10 @@ pub struct Change {
     #[schema(value_type = Option<Value>)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub data: Option<Box<RawValue>>,
-    /// Only when events are searched for.
+    /// Left out when a feed or the parked events are listed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idempotency_key: Option<String>,
-    /// Its content is gone, and it is never sent.
+    /// The event's content was erased, and it is never sent.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub erased: bool,
 }
@@ -102,7 +104,7 @@ pub struct RepositoryPage {
     pub limit: Option<PageSize>,
 }
 
-/// An event must meet all that is given.
+/// An event must match every filter that is given.
 #[derive(Clone, Default, Serialize, Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase")]
 #[into_params(parameter_in = Query)]
@@ -118,7 +120,7 @@ pub struct EventQuery {
     pub until: Option<Timestamp>,
     /// Text in the data. The letters A to Z match in either case.
     pub contains: Option<String>,
-    /// The `next` of the page before.
+    /// The `next` of the previous page.
     pub after: Option<Sequence>,
     #[param(value_type = Option<u32>, minimum = 1, maximum = 1000)]
     pub limit: Option<PageSize>,
@@ -137,7 +139,7 @@ pub struct ErasureQuery {
 #[serde(rename_all = "camelCase")]
 #[into_params(parameter_in = Query)]
 pub struct DeliveryPage {
-    /// The `next` of the page before, for more `deliveries`.
+    /// The `next` of the previous page, for more `deliveries`.
     pub after: Option<SubscriptionId>,
 }
 
@@ -146,7 +148,7 @@ words! {
 }
 
 words! {
-    /// Why no success is on record, and none is due.
+    /// Why an event has no recorded success and is not waiting to be sent.
     NotSentCause {
         BeforeSubscription = "before_subscription", Filtered = "filtered", Discarded = "discarded", Erased = "erased",
         HistoryExpired = "history_expired",
@@ -160,25 +162,25 @@ pub struct Delivery {
     pub subscription: SubscriptionId,
     pub name: Option<String>,
     pub subscription_state: State,
-    /// `delivered` only with a 2xx on record.
+    /// It is `delivered` only if a 2xx response is recorded.
     pub state: DeliveryState,
-    /// For `not_sent`. With `history_expired` the event may well have arrived.
+    /// Set if the state is `not_sent`. With `history_expired`, the event may have been delivered.
     pub cause: Option<NotSentCause>,
-    /// No success is on record, and retention may have removed one.
+    /// No success is recorded, but retention may have removed one.
     pub history_expired: bool,
-    /// The newest, and the first success.
+    /// The newest attempts, and the first success.
     pub attempts: Vec<AttemptView>,
-    /// All that are on record.
+    /// The number of recorded attempts.
     pub attempt_count: i64,
 }
 
 impl Delivery {
-    /// It is not due, and may have arrived at a time that the history no longer has.
+    /// Whether the event is not waiting, and may have been delivered by an attempt that is no longer kept.
     pub fn is_unknown(&self) -> bool {
         self.state == DeliveryState::NotSent && self.history_expired
     }
 
-    /// What became of the event, in words.
+    /// Describes the delivery's state in a sentence or two.
     pub fn explanation(&self) -> String {
         let present = match (self.state, self.cause) {
             (_, Some(NotSentCause::BeforeSubscription)) => "It was published before the subscription began.",
@@ -206,12 +208,13 @@ impl Delivery {
 
 /// An event, and what each subscription did with it.
 #[derive(Serialize, ToSchema)]
-pub struct Story {
+#[schema(as = Story)]
+pub struct EventDetails {
     #[schema(example = "releases:128")]
     pub id: String,
     #[serde(flatten)]
     pub event: Change,
-    /// By the subscription's id, up to 1000.
+    /// Up to 1000, ordered by subscription id.
     pub deliveries: Vec<Delivery>,
     /// Pass it as `after` for more deliveries. Null if there are no more.
     pub next: Option<String>,

@@ -1,11 +1,11 @@
-//! The catalogue of actions, the portal, and who is told by mail.
+//! The types for the catalogue of actions, portal links and a repository's settings.
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_with::rust::double_option;
 use utoipa::{IntoParams, ToSchema};
 
-use super::PageSize;
+use super::page::PageSize;
 use crate::model::catalogue::CatalogueEntry;
 use crate::model::input::Edit;
 use crate::model::links::WebUrl;
@@ -39,9 +39,9 @@ pub struct ActionPage {
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct PortalFields {
-    /// The way back to your product. Without it, the repository's `returnUrl` is used.
+    /// The URL that leads back to your product. Defaults to the repository's `returnUrl`.
     pub return_url: Option<WebUrl>,
-    /// The link, and the sign-in that it begins, end after this: at most 7d. Without it, the link lasts 15 minutes.
+    /// How long the link and its sign-in last: at most 7d. By default the link lasts 15 minutes.
     pub expires_in: Option<Period>,
 }
 
@@ -55,11 +55,12 @@ pub struct PortalLink {
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct RepositoryFields {
-    /// Who is told by mail of trouble with its tenants' subscriptions. Those of `hookrail` are told of all.
+    /// The addresses that get mail about problems with the tenants' subscriptions. Those of the repository `hookrail`
+    /// get mail about all subscriptions.
     #[schema(value_type = Option<Vec<MailAddress>>, max_items = 20)]
     #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
     pub notify: Edit<Vec<MailAddress>>,
-    /// Your product's page that opens the portal. Mail links to it, and so does a portal that was given no other.
+    /// Your product's page that opens the portal. Mail links to it, and so does a portal opened without a `returnUrl`.
     #[schema(value_type = Option<WebUrl>)]
     #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
     pub return_url: Edit<WebUrl>,

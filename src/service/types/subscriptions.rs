@@ -1,11 +1,11 @@
-//! Subscriptions as they are shown, and the calls that steer them.
+//! The types for reading and controlling subscriptions.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::PageSize;
+use super::page::PageSize;
 use crate::model::attempt::ErrorCode;
 use crate::model::filter::ActionPattern;
 use crate::model::names::{Action, EventKey, Repository, Sequence, SubscriptionId};
@@ -24,43 +24,43 @@ words! {
 pub struct SubscriptionView {
     pub id: SubscriptionId,
     pub repository: Repository,
-    /// Masked. Null for an entry of another worker's file, where there is no secret key.
+    /// Masked. Null if another worker's file declares the subscription and there is no secret key.
     pub url: Option<String>,
     #[serde(flatten)]
     pub rules: Rules,
-    /// Their values are masked.
+    /// The custom headers, with masked values.
     pub headers: BTreeMap<String, String>,
     /// Masked.
     pub client_certificate: Option<CertificateFields>,
-    /// Null where the worker that answers cannot read it.
+    /// Null if the worker that answers cannot read the certificate.
     pub client_certificate_subject: Option<String>,
     pub client_certificate_expires_at: Option<Timestamp>,
     /// Masked.
     pub ca: Option<String>,
-    /// Its secret is masked, and its URL as `url` is.
+    /// The client secret is masked, and the token URL is masked like `url`.
     pub oauth2: Option<OAuth2Fields>,
-    /// When each of its old secrets stops signing, oldest secret first.
+    /// When each rotated secret stops signing, oldest secret first.
     pub old_secrets_until: Vec<Timestamp>,
     pub source: Source,
     /// The file that declares it on the worker that answers. For an admin only.
     pub file: Option<String>,
-    /// Whether it is the tenants' own: one of them made it, or it was handed over.
+    /// Whether the repository's tenants own it: one of them created it, or it was handed over to them.
     pub tenant: bool,
     pub state: State,
-    /// It is done with every event up to here.
+    /// The subscription has processed every event up to this sequence.
     pub cursor: Sequence,
     pub head: Sequence,
-    /// How many events it is not done with, whether or not the filters will want them.
+    /// How many events it has yet to process, including those that the filters will not match.
     pub backlog: i64,
-    /// The first of them.
+    /// The first event of the backlog.
     pub next_sequence: Option<Sequence>,
     /// The first event that is stuck.
     pub failing_sequence: Option<Sequence>,
     /// How many events are stuck, each holding up the later ones of its key.
     pub stuck: i64,
-    /// Set while the events that are not stuck wait too.
+    /// Why the events that are not stuck are waiting too, if they are.
     pub waits_for: Option<WaitsFor>,
-    /// After a change of `order`: the earlier order, until the events that were begun under it are done.
+    /// After a change of `order`: the previous order, until the events that were started under it are done.
     pub finishing_order: Option<Order>,
     pub oldest_waiting_at: Option<Timestamp>,
     pub parked: i64,
@@ -73,19 +73,20 @@ pub struct SubscriptionView {
     pub last_success_at: Option<Timestamp>,
     /// The worker that runs it.
     pub owner: Option<String>,
-    /// Only in the answer that sets it.
+    /// Only in the response to the call that sets it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secret: Option<String>,
-    /// Only in the answer to a create or an edit: why nothing will be delivered, if that is known already.
+    /// Only in the response to a create or an edit: why nothing will be delivered, if that is already known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warning: Option<String>,
-    /// Only in the answer that sets `actions`: those that match nothing in the catalogue or among the feed's newest events.
+    /// Only in the response to a call that sets `actions`: the patterns that match nothing in the catalogue or among
+    /// the feed's newest events.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unknown_actions: Vec<ActionPattern>,
 }
 
 impl SubscriptionView {
-    /// Whether the order in force lets events overtake each other.
+    /// Whether the order that currently applies lets events overtake each other.
     pub fn is_parallel(&self) -> bool {
         self.finishing_order.unwrap_or(self.rules.pace.order) != Order::Feed
     }
@@ -108,7 +109,7 @@ pub struct SummaryQuery {
     pub repository: Option<Repository>,
 }
 
-/// How many subscriptions are in each state, and those that need a look.
+/// How many subscriptions are in each state, and those that need attention.
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Summary {
     pub active: u32,
@@ -133,18 +134,18 @@ pub struct StuckView {
     pub failing_since: Option<Timestamp>,
     /// Null if it is due now, or the subscription sends nothing.
     pub next_attempt_at: Option<Timestamp>,
-    /// How many later events wait for it, whether or not the filters will want them.
+    /// How many later events wait for it, including those that the filters will not match.
     pub waiting: i64,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Skip {
-    /// Of a stuck event, or in the `feed` order of the one that is next in line.
+    /// A stuck event or, in the `feed` order, the next event to be sent.
     pub sequence: Sequence,
 }
 
-/// Give one of the two.
+/// Give either `after` or `since`.
 #[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -155,7 +156,7 @@ pub struct ReplayFields {
     pub since: Option<Timestamp>,
 }
 
-/// Give `sequence` for one event, or `since` and any of the rest for many.
+/// Give `sequence` to resend one event, or `since` and any other filters to resend many.
 #[serde_with::skip_serializing_none]
 #[derive(Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -198,12 +199,12 @@ pub struct ResendView {
     pub until: Option<Timestamp>,
     pub key: Option<EventKey>,
     pub action: Option<Action>,
-    /// How many events it had when it began.
+    /// How many events were selected when the resend started.
     pub total: i64,
     pub delivered: i64,
-    /// The events that it gave up on.
+    /// How many events it gave up on.
     pub failed: i64,
-    /// While it waits to try an event again: which, why, and until when.
+    /// The event that is waiting for a retry, if any. `reason` and `nextAttemptAt` say why and until when.
     pub failing_sequence: Option<Sequence>,
     pub reason: Option<String>,
     pub next_attempt_at: Option<Timestamp>,
@@ -212,7 +213,7 @@ pub struct ResendView {
 }
 
 impl ResendView {
-    /// Says why one that is done has tried fewer events than it had.
+    /// Explains why a finished resend tried fewer events than it had selected, if it did.
     pub fn shortfall(&self) -> Option<String> {
         let count = self.total - self.delivered - self.failed;
         (self.state == ResendState::Done && count > 0)

@@ -1,11 +1,13 @@
-// Every page works without this. It adds refreshing, copying, offering a feed's actions, and noticing a change of account.
+// Every page works without this script. It adds live refreshing, copy buttons, loading a feed's actions into the
+// subscription form, and a warning when another tab signs in to a different account.
 'use strict';
 
 const REFRESH_MS = 2000;
-
-// A browser has one sign-in for all its tabs. A tab of the account before must not pass for the present one's.
 const { account } = document.body.dataset;
-function isOurs(other) {
+
+// All tabs share one sign-in. Returns whether `other` is this page's account. If it is not, the page is replaced with a
+// notice, so that it cannot be mistaken for a page of the new account.
+function checkAccount(other) {
   if (!account || !other || other === account) return true;
   const notice = document.getElementById('other-account');
   if (notice) document.body.replaceChildren(notice.content);
@@ -13,19 +15,20 @@ function isOurs(other) {
   return false;
 }
 const tabs = new BroadcastChannel('account');
-tabs.onmessage = ({ data }) => isOurs(data);
+tabs.onmessage = ({ data }) => checkAccount(data);
 tabs.postMessage(account);
 
-// A link that a browser loads ahead of time, unseen, is not used up.
-const useLink = () => document.getElementById('by-link')?.submit();
-if (document.prerendering) document.addEventListener('prerenderingchange', useLink);
-else useLink();
+// A sign-in link works only once, so its form is not submitted while the browser is merely prerendering the page.
+const submitSignInLink = () => document.getElementById('by-link')?.submit();
+if (document.prerendering) document.addEventListener('prerenderingchange', submitSignInLink);
+else submitSignInLink();
 
+// Fetches a page and returns its element with this id.
 async function fetchElement(url, id) {
   const response = await fetch(url, { signal: AbortSignal.timeout(10000) });
   const page = new DOMParser().parseFromString(await response.text(), 'text/html');
-  if (!isOurs(page.body.dataset.account)) throw new Error('another account');
-  // Signed out, or what the page shows is gone: let the server say so.
+  if (!checkAccount(page.body.dataset.account)) throw new Error('another account');
+  // The user is signed out, or the page's subject no longer exists. Reloading shows the server's explanation.
   if (id === 'live' && (response.redirected || [404, 410].includes(response.status))) location.reload();
   const element = page.getElementById(id);
   if (!element) throw new Error(`no #${id}`);
@@ -34,11 +37,12 @@ async function fetchElement(url, id) {
 
 const isSelected = (node) => !getSelection().isCollapsed && getSelection().containsNode(node, true);
 
-// A row that someone is reading stays, even after it has left the list.
+// A row that is expanded, focused or selected is kept, even if the refreshed list no longer has it.
 const isInUse = (node) => node.matches?.('.entry, tr')
   && (node.matches(':has(details[open]), :focus-within, :active') || isSelected(node));
 
-// Makes `old` show what `fresh` shows. It keeps the nodes, so that focus, selection, scrolling and open rows stay.
+// Updates `old` in place to match `fresh`. Reusing the nodes preserves focus, selection, scrolling and expanded rows. A
+// form keeps its `once` value, so that a double click across a refresh still counts as one submission.
 function patch(old, fresh) {
   if (old.isEqualNode(fresh) || old.name === 'once' || (old.nodeName === 'TIME' && isSelected(old))) return;
   if (old.nodeType !== Node.ELEMENT_NODE) return void (old.data = fresh.data);
@@ -47,7 +51,7 @@ function patch(old, fresh) {
     if (fresh.hasAttribute(name)) old.setAttribute(name, fresh.getAttribute(name));
     else old.removeAttribute(name);
   }
-  // A form is never turned into another, which a click that is under way would then send.
+  // A form's action is part of its identity. Otherwise a refresh in mid-click could make the click submit another form.
   const identity = (node) => [node.nodeName, node.id, node.getAttribute?.('action'), node.classList?.[0]].join(' ');
   const unused = [...old.childNodes];
   const wanted = [...fresh.childNodes].map((child) => {
@@ -78,7 +82,7 @@ async function refresh() {
 }
 setTimeout(refresh, REFRESH_MS);
 
-// A page that the Back button brings back holds forms that were sent already.
+// A page restored from the back-forward cache may hold forms that were already submitted, so it is reloaded.
 addEventListener('pageshow', ({ persisted }) => persisted && document.getElementById('live') && location.reload());
 
 document.addEventListener('click', async ({ target }) => {
@@ -86,16 +90,17 @@ document.addEventListener('click', async ({ target }) => {
   if (!source) return;
   if (source.select) source.select();
   else getSelection().selectAllChildren(source);
-  // There is no clipboard object on plain HTTP.
+  // `navigator.clipboard` is undefined on plain HTTP, so `execCommand` is the fallback.
   const written = navigator.clipboard?.writeText(source.value ?? source.textContent).then(() => true, () => false);
   target.textContent = await (written ?? document.execCommand('copy')) ? 'Copied' : 'Press Ctrl+C';
 });
 
-// Typing the number of retries chooses the option that it belongs to.
+// Typing a number of retries selects the radio button that the input belongs to.
 document.getElementById('retry.limit')?.addEventListener('input', ({ target }) => {
   if (target.value) target.closest('label').querySelector('[type=radio]').checked = true;
 });
 
+// Choosing another repository loads the checkboxes for its actions, and keeps those that are ticked.
 document.getElementById('repository')?.addEventListener('change', async ({ target }) => {
   const choices = document.getElementById('known-actions');
   if (!choices) return;
@@ -104,14 +109,14 @@ document.getElementById('repository')?.addEventListener('change', async ({ targe
   await fetchElement(url, choices.id).then((fresh) => choices.replaceWith(fresh), () => {});
 });
 
-// What was just done is said only for a while, since it may no longer hold.
+// The notice about the last operation may become untrue. Removing its parameters makes the next refresh drop it.
 setTimeout(() => {
-  if (document.querySelector('[data-lasting]')) return;
+  if (document.querySelector('[data-keep-notice]')) return;
   const url = new URL(location.href);
   ['done', 'count'].forEach((name) => url.searchParams.delete(name));
   history.replaceState(null, '', url);
 }, 5 * REFRESH_MS);
 
-// Reloading a page that shows a new secret must not post its form again.
-const address = document.querySelector('[data-address]')?.dataset.address;
-if (address) history.replaceState(null, '', address);
+// A page that shows a new secret is the response to a POST. Replacing its URL keeps a reload from posting again.
+const reloadUrl = document.querySelector('[data-reload-url]')?.dataset.reloadUrl;
+if (reloadUrl) history.replaceState(null, '', reloadUrl);

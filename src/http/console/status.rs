@@ -1,8 +1,8 @@
-//! What a subscription's page says first, if it does not send or has events stuck.
+//! The panels at the top of a subscription's page that explain why it is not sending, and list its stuck events.
 
 use maud::{Markup, html};
 
-use super::actions::{Action, button, labelled_button};
+use super::operations::{Operation, button, labelled_button};
 use super::params::Params;
 use super::parts::{self, counted, link, time};
 use super::visitor::Visitor;
@@ -14,9 +14,9 @@ pub async fn panels(visitor: &Visitor, view: &SubscriptionView, query: &Params) 
     if view.state == State::Active {
         return Ok(html! {
             @if let Some(cause) = view.waits_for {
-                section #state.trouble aria-label="Waiting" {
+                section #state.status-panel aria-label="Waiting" {
                     p { (cause.explanation()) @if cause == WaitsFor::Receiver { " Next try: " (parts::due(view.next_attempt_at)) "." } }
-                    @if cause == WaitsFor::Receiver { .buttons { (button(visitor, &view.id, Action::Retry, None)) } }
+                    @if cause == WaitsFor::Receiver { .buttons { (button(visitor, &view.id, Operation::Retry, None)) } }
                 }
             }
             @if view.parked > 0 {
@@ -40,20 +40,20 @@ pub async fn panels(visitor: &Visitor, view: &SubscriptionView, query: &Params) 
             #stuck.card {
                 table aria-label="Stuck events" {
                     thead {
-                        tr { th { "Key" } th { "Stuck on" } th.wide { "Why" } th.end.wide { "Tries" } th.end { "Waiting" } th.end.wide { "Next try" } th aria-label="Skip" {} }
+                        tr { th { "Key" } th { "Stuck on" } th.wide-only { "Why" } th.end.wide-only { "Tries" } th.end { "Waiting" } th.end.wide-only { "Next try" } th aria-label="Skip" {} }
                     }
                     tbody {
                         @for event in &stuck.items {
                             tr id={ "stuck-" (event.sequence) } {
                                 td.lead { @match &event.key { Some(key) => span.mono.clip title=(key) { (key) }, None => span.muted { "No key" } } }
                                 td.mono { (parts::event_link(&view.repository, event.sequence)) }
-                                td.wide { (parts::sentence(&event.reason)) }
-                                td.end.wide { (event.tries) }
+                                td.wide-only { (parts::sentence(&event.reason)) }
+                                td.end.wide-only { (event.tries) }
                                 td.end { (parts::number(event.waiting)) }
-                                td.end.wide {
+                                td.end.wide-only {
                                     @if view.state == State::Failing { (parts::due(event.next_attempt_at)) }
                                 }
-                                td.end { (button(visitor, &view.id, Action::Skip, Some(event.sequence))) }
+                                td.end { (button(visitor, &view.id, Operation::Skip, Some(event.sequence))) }
                             }
                         }
                     }
@@ -64,13 +64,14 @@ pub async fn panels(visitor: &Visitor, view: &SubscriptionView, query: &Params) 
     })
 }
 
-/// `tries` are those of the event that the whole subscription is stuck on.
+/// Renders the state, its cause and what to do. `last` is the last failed attempt. `tries` counts the attempts of the
+/// event that blocks the whole subscription.
 fn summary(visitor: &Visitor, view: &SubscriptionView, last: Option<&AttemptView>, tries: Option<i32>) -> Markup {
     let (stuck_on, is_parallel) = (view.failing_sequence, view.is_parallel());
     let is_bad = matches!(view.state, State::Failing | State::Disabled);
     html! {
-        section #state.trouble.bad[is_bad] aria-labelledby="trouble" {
-            h2 #trouble {
+        section #state.status-panel.bad[is_bad] aria-labelledby="state-title" {
+            h2 #state-title {
                 @match (view.state, stuck_on) {
                     (State::Failing, Some(_)) if is_parallel => { (counted(view.stuck, "event")) " stuck" },
                     (State::Failing, Some(sequence)) => a href=(parts::event_path(&view.repository, sequence)) { "Stuck on event #" (sequence) },
@@ -93,7 +94,7 @@ fn summary(visitor: &Visitor, view: &SubscriptionView, last: Option<&AttemptView
             dl.facts {
                 @if let (Some(code), Some(reason)) = (view.error_code, &view.reason) {
                     dt { "Why" } dd { (parts::sentence(reason)) " " code { (code) } }
-                    @if let Some(answer) = last.and_then(AttemptView::answer) { dt { "It answered" } dd { pre tabindex="0" { (answer) } } }
+                    @if let Some(answer) = last.and_then(AttemptView::answer) { dt { "Response body" } dd { pre tabindex="0" { (answer) } } }
                     @if let Some(tries) = tries { dt { "This event" } dd { "Tried " (counted(tries, "time")) } }
                     @if let Some(since) = view.failing_since { dt { "Failing since" } dd { (time(since)) ", with " (counted(view.failures, "failed attempt")) " in all" } }
                 }
@@ -107,17 +108,17 @@ fn summary(visitor: &Visitor, view: &SubscriptionView, last: Option<&AttemptView
                         _ => "When it is resumed",
                     }
                 }
-                @if let Some(code) = view.error_code { dt { "What to do" } dd { (visitor.say(code.advice(view.reason.as_deref().unwrap_or_default()))) } }
+                @if let Some(code) = view.error_code { dt { "What to do" } dd { (visitor.reword(code.advice(view.reason.as_deref().unwrap_or_default()))) } }
             }
             .buttons {
                 @match view.state {
                     State::Failing if view.backlog == 0 => a.button href={ "/subscriptions/" (view.id) "?tab=parked" } { "See the parked events" },
-                    State::Failing => (button(visitor, &view.id, Action::Retry, None)),
-                    State::Detached => (button(visitor, &view.id, Action::Delete, None)),
-                    State::Disabled => (labelled_button(visitor, &view.id, Action::Resume, None, "Re-enable")),
-                    _ => (button(visitor, &view.id, Action::Resume, None)),
+                    State::Failing => (button(visitor, &view.id, Operation::Retry, None)),
+                    State::Detached => (button(visitor, &view.id, Operation::Delete, None)),
+                    State::Disabled => (labelled_button(visitor, &view.id, Operation::Resume, None, "Re-enable")),
+                    _ => (button(visitor, &view.id, Operation::Resume, None)),
                 }
-                @if stuck_on.is_some() && !is_parallel { (button(visitor, &view.id, Action::Skip, stuck_on)) }
+                @if stuck_on.is_some() && !is_parallel { (button(visitor, &view.id, Operation::Skip, stuck_on)) }
             }
         }
     }

@@ -1,10 +1,11 @@
-//! What became of one event.
+//! Reads one event, with its delivery state at each subscription.
 
 use std::collections::{HashMap, HashSet};
 
+use super::error::{Error, Result};
 use super::feeds::gone;
-use super::types::{Change, Delivery, DeliveryPage, DeliveryState, NotSentCause, Story};
-use super::{Error, Result, Session};
+use super::session::Session;
+use super::types::{Change, Delivery, DeliveryPage, DeliveryState, EventDetails, NotSentCause};
 use crate::model::event::Event;
 use crate::model::names::{Repository, Sequence};
 use crate::model::schedule::Stored;
@@ -13,19 +14,19 @@ use crate::store::attempts::{self, EventHistory};
 use crate::store::status::{self, Follower, Scope};
 use crate::store::{Conn, feed, parked, progress, search};
 
-const MOST_DELIVERIES: usize = 1000;
-/// The subscriptions share this many attempts, and each gets at most a hundred.
-const MOST_ATTEMPTS: usize = 2000;
+const MAX_DELIVERIES: usize = 1000;
+/// A page shows this many attempts, divided among its subscriptions, and at most 100 for each.
+const MAX_ATTEMPTS: usize = 2000;
 
-/// What is on record of an event at one subscription.
-struct Evidence<'a> {
+/// What the database has recorded about one event at one subscription.
+struct DeliveryRecord<'a> {
     follower: &'a Follower,
     stored: &'a Stored,
     history: &'a EventHistory,
     is_parked: bool,
 }
 
-impl Evidence<'_> {
+impl DeliveryRecord<'_> {
     fn has_succeeded(&self) -> bool {
         self.history.attempts.iter().any(|recorded| recorded.attempt.succeeded())
     }
@@ -34,7 +35,8 @@ impl Evidence<'_> {
         !self.has_succeeded() && event.sequence <= self.follower.forgotten_through
     }
 
-    fn judge(&self, event: &Event) -> Result<DeliveryState, NotSentCause> {
+    /// Returns the event's delivery state, or the reason why it is not sent.
+    fn classify(&self, event: &Event) -> Result<DeliveryState, NotSentCause> {
         let (sequence, content) = (event.sequence, &event.content);
         let is_done = self.stored.is_done(sequence, content.key.as_ref());
         let is_wanted = self.follower.rules.filter.wants(event);
@@ -53,24 +55,30 @@ impl Evidence<'_> {
 }
 
 impl Session {
-    /// The event of [`Self::story`], without reading its deliveries while the feed has it.
+    /// Returns the event alone. Its deliveries are only read if the feed no longer has it, to find a parked copy.
     pub async fn event(&self, repository: &Repository, sequence: Sequence) -> Result<Change> {
         self.require_in(Right::Read, repository)?;
         let found = search::one(&mut self.conn().await?, repository, sequence).await?;
         match found {
             Some(found) => Ok(found.into()),
-            None => Ok(self.story(repository, sequence, DeliveryPage::default()).await?.event),
+            None => Ok(self.event_details(repository, sequence, DeliveryPage::default()).await?.event),
         }
     }
 
-    pub async fn story(&self, repository: &Repository, sequence: Sequence, page: DeliveryPage) -> Result<Story> {
+    pub async fn event_details(
+        &self,
+        repository: &Repository,
+        sequence: Sequence,
+        page: DeliveryPage,
+    ) -> Result<EventDetails> {
         self.require_in(Right::Read, repository)?;
         let (conn, scope) = (&mut self.conn().await?, Scope { repository: Some(repository.clone()), ..self.scope() });
-        let mut followers = status::followers(conn, &scope, page.after.as_ref(), MOST_DELIVERIES + 1).await?;
-        let next = followers.get(MOST_DELIVERIES).and(followers.get(MOST_DELIVERIES - 1)).map(|it| it.id.to_string());
-        followers.truncate(MOST_DELIVERIES);
+        let mut followers = status::followers(conn, &scope, page.after.as_ref(), MAX_DELIVERIES + 1).await?;
+        let next = followers.get(MAX_DELIVERIES).and(followers.get(MAX_DELIVERIES - 1)).map(|it| it.id.to_string());
+        followers.truncate(MAX_DELIVERIES);
 
-        // An event moves from waiting to parked to delivered, and is looked for in that order, so it cannot slip through.
+        // An event moves from waiting to parked to delivered. These are read in the same order, so that an event that
+        // moves between two queries is not missed.
         let unknown_versions = Vec::from_iter(followers.iter().map(|follower| (follower.key, None)));
         let mut stored = HashMap::<_, _>::from_iter(progress::load(conn, &unknown_versions).await?);
         let keys = Vec::from_iter(followers.iter().map(|follower| follower.key));
@@ -81,9 +89,9 @@ impl Session {
             }
             (found, _) => found,
         };
-        let Some(found) = found else { return Err(missing(conn, repository, sequence).await) };
+        let Some(found) = found else { return Err(missing_event_error(conn, repository, sequence).await) };
         let wanted = Vec::from_iter(followers.iter().map(|it| (it.key, it.rules.filter.wants(&found.event))));
-        let most = (MOST_ATTEMPTS / keys.len().max(1)).min(100);
+        let most = (MAX_ATTEMPTS / keys.len().max(1)).min(100);
         let mut histories = attempts::of_event(conn, self.sealer_if_any(), &wanted, sequence, most).await?;
 
         let mut deliveries = Vec::new();
@@ -91,12 +99,12 @@ impl Session {
             let Some(progress) = stored.remove(&follower.key).transpose()? else { continue };
             let (history, is_parked) =
                 (histories.remove(&follower.key).unwrap_or_default(), parked_by.contains(&follower.key));
-            let evidence = Evidence { follower: &follower, stored: &progress.stored, history: &history, is_parked };
-            let judgement = evidence.judge(&found.event);
+            let record = DeliveryRecord { follower: &follower, stored: &progress.stored, history: &history, is_parked };
+            let state = record.classify(&found.event);
             deliveries.push(Delivery {
-                history_expired: evidence.may_have_expired(&found.event),
-                state: judgement.unwrap_or(DeliveryState::NotSent),
-                cause: judgement.err(),
+                history_expired: record.may_have_expired(&found.event),
+                state: state.unwrap_or(DeliveryState::NotSent),
+                cause: state.err(),
                 attempts: history.attempts.into_iter().map(|recorded| self.attempt_view(recorded)).collect(),
                 attempt_count: history.count,
                 subscription: follower.id,
@@ -104,12 +112,12 @@ impl Session {
                 subscription_state: follower.state,
             });
         }
-        Ok(Story { id: format!("{repository}:{sequence}"), event: Change::from(found), deliveries, next })
+        Ok(EventDetails { id: format!("{repository}:{sequence}"), event: Change::from(found), deliveries, next })
     }
 }
 
-/// Says why a feed does not have an event.
-pub(super) async fn missing(conn: &mut Conn, repository: &Repository, sequence: Sequence) -> Error {
+/// Returns the error for an event that is not in the feed: `gone` if retention removed it, or else `not_found`.
+pub(super) async fn missing_event_error(conn: &mut Conn, repository: &Repository, sequence: Sequence) -> Error {
     match feed::extent(conn, repository).await {
         Ok(extent) if sequence > Sequence::ZERO && sequence <= extent.trimmed => gone(&extent).about("sequence"),
         Ok(_) => Error::not_found("event"),

@@ -1,4 +1,4 @@
-//! Counts a call's connection and its answer toward its caller's share.
+//! Counts a request's connection and its unread response toward the caller's share.
 
 use std::convert::Infallible;
 use std::pin::Pin;
@@ -15,33 +15,36 @@ use super::connections::Connection;
 use crate::model::shares::Claim;
 use crate::service::{CallerShare, Session};
 
-/// The server copies what it is given, and takes more only when the client has.
-const PIECE_BYTES: usize = 32 << 10;
+/// A large response is handed to actix in chunks of this size. actix copies each chunk, and asks for more only as the
+/// client reads.
+const CHUNK_BYTES: usize = 32 << 10;
 
-pub fn note_caller(request: &HttpRequest, session: &Session) {
+/// Attributes the request and its connection to the caller who has just been authenticated.
+pub fn record_caller(request: &HttpRequest, session: &Session) {
     request.conn_data::<Connection>().inspect(|connection| connection.begin_call(session.share.id));
     request.extensions_mut().insert(session.share.clone());
 }
 
-pub async fn count_answer(request: ServiceRequest, next: Next<BoxBody>) -> actix_web::Result<ServiceResponse> {
+/// Middleware that marks the connection as idle again, and counts a large response toward the caller's memory.
+pub async fn count_response(request: ServiceRequest, next: Next<BoxBody>) -> actix_web::Result<ServiceResponse> {
     let response = next.call(request).await?;
     response.request().conn_data::<Connection>().inspect(|connection| connection.end_call());
-    let is_large = matches!(response.response().body().size(), BodySize::Sized(bytes) if bytes > PIECE_BYTES as u64);
+    let is_large = matches!(response.response().body().size(), BodySize::Sized(bytes) if bytes > CHUNK_BYTES as u64);
     let share = is_large.then(|| response.request().extensions().get::<Arc<CallerShare>>().cloned()).flatten();
     let Some(share) = share else { return Ok(response) };
     Ok(response.map_body(|_, body| match body.try_into_bytes() {
-        Ok(rest) => Counted { _memory: share.answers.claim(rest.len()), rest }.boxed(),
+        Ok(rest) => CountedBody { _memory: share.responses.claim(rest.len()), rest }.boxed(),
         Err(stream) => stream,
     }))
 }
 
-/// An answer that counts until the client has taken it.
-struct Counted {
+/// A response body that counts toward the caller's memory until the client has read it.
+struct CountedBody {
     rest: Bytes,
     _memory: Claim,
 }
 
-impl MessageBody for Counted {
+impl MessageBody for CountedBody {
     type Error = Infallible;
 
     fn size(&self) -> BodySize {
@@ -49,7 +52,7 @@ impl MessageBody for Counted {
     }
 
     fn poll_next(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Option<Result<Bytes, Infallible>>> {
-        let length = self.rest.len().min(PIECE_BYTES);
+        let length = self.rest.len().min(CHUNK_BYTES);
         Poll::Ready((length > 0).then(|| Ok(self.rest.split_to(length))))
     }
 }

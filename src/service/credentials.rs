@@ -1,6 +1,6 @@
-//! A subscription's client certificate, authority and OAuth2 client: checking them, and showing them.
+//! Validates and displays a subscription's client certificate, certificate authority and OAuth2 client.
 
-use super::Session;
+use super::session::Session;
 use crate::clock;
 use crate::model::MASK;
 use crate::model::input::Invalid;
@@ -11,7 +11,8 @@ use crate::model::token::Right;
 use crate::outbound::key_files::Keyring;
 use crate::outbound::tls::{self, Certificates};
 
-/// A certificate that has expired since it was saved does not stand in the way of other edits.
+/// Validates the client certificate and the authority if they differ from `before`. Unchanged ones are not checked, so
+/// that a certificate that has expired since it was saved does not block other edits.
 pub(super) fn check_changes(access: &Access, before: &Access) -> Result<(), Invalid> {
     let certificates = || Certificates::load(&Keyring::read(access.files()), access);
     match (access.client_certificate != before.client_certificate, access.ca != before.ca) {
@@ -21,20 +22,21 @@ pub(super) fn check_changes(access: &Access, before: &Access) -> Result<(), Inva
     }
 }
 
-/// The client certificate's subject, and when it expires.
+/// Returns the client certificate's subject and expiry, or `None` if there is none or this worker cannot read it.
 pub(super) fn describe(access: &Access) -> Option<(String, Timestamp)> {
     access.client_certificate.as_ref()?;
     tls::describe(&Keyring::read(access.files()).material(access).ok()?.pair?.0)
 }
 
 impl Session {
-    pub(super) fn shown_url(&self, url: &ReceiverUrl, mask_path: bool) -> String {
+    /// Returns the URL with its secret parts masked. A caller who may only read gets just its origin.
+    pub(super) fn masked_url(&self, url: &ReceiverUrl, mask_path: bool) -> String {
         if self.caller.may(Right::Manage) { url.masked(mask_path) } else { url.origin().to_owned() }
     }
 
-    pub(super) fn shown_client(&self, client: &OAuth2) -> OAuth2Fields {
+    pub(super) fn masked_oauth2(&self, client: &OAuth2) -> OAuth2Fields {
         OAuth2Fields {
-            token_url: Some(self.shown_url(&client.token_url, false)),
+            token_url: Some(self.masked_url(&client.token_url, false)),
             client_id: Some(if self.caller.may(Right::Manage) { client.client_id.clone() } else { MASK.into() }),
             client_secret: Some(MASK.into()),
             scope: Some(client.scope.clone()),

@@ -1,11 +1,11 @@
-//! The pages that ask before a risky action.
+//! The pages that ask for confirmation before a risky operation, and the handler of every operation's form.
 
 use actix_web::HttpRequest;
 use maud::html;
 
-use super::actions::{self, Action};
-use super::controls::{Filled, Labels, correctable};
-use super::layout::{self, Page, Section, go_to};
+use super::controls::{FormState, Labels, user_error};
+use super::layout::{self, PageResult, Section, redirect};
+use super::operations::{self, Operation};
 use super::params::Params;
 use super::parts::{self, counted};
 use super::visitor::Visitor;
@@ -22,63 +22,69 @@ const LABELS: Labels = &[
     ("overlap", "Keep signing with the old one for"),
 ];
 
-pub async fn show(visitor: Visitor, request: HttpRequest, mut query: Params) -> Page {
+pub async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
     visitor.require(Right::Manage)?;
-    let (view, action) = (visitor.subscription(&subscription_id(&request)?).await?, Action::of(&request)?);
-    if action == Action::Skip {
+    let (view, operation) = (visitor.subscription(&subscription_id(&request)?).await?, Operation::of(&request)?);
+    let known: &[&str] = match operation {
+        Operation::Skip | Operation::Discard => &["sequence"],
+        Operation::Replay => &["after", "since"],
+        _ => &[],
+    };
+    let mut query = Params::from_query(&request, known)?;
+    if operation == Operation::Skip {
         let asked = query.get::<Sequence>("sequence")?.or(view.failing_sequence);
         let is_stuck =
             |it: &Sequence| if view.is_parallel() { view.stuck > 0 } else { view.failing_sequence == Some(*it) };
         let gone = || Error::new(Code::Conflict, "that event is no longer stuck, so there is nothing to skip");
         query.add("sequence", asked.filter(is_stuck).ok_or_else(gone)?);
     }
-    ask(&visitor, &view, action, &Filled::new(&visitor, LABELS, &query, None))
+    render(&visitor, &view, operation, &FormState::new(&visitor, LABELS, &query, None))
 }
 
-pub async fn answer(visitor: &Visitor, request: &HttpRequest, values: &Params) -> Page {
+pub async fn submit(visitor: &Visitor, request: &HttpRequest, values: &Params) -> PageResult {
     visitor.require(Right::Manage)?;
-    let (view, action) = (visitor.subscription(&subscription_id(request)?).await?, Action::of(request)?);
-    match actions::act(visitor, &view, action, values).await {
-        Err(error) if action.asks_first() => {
-            ask(visitor, &view, action, &Filled::new(visitor, LABELS, values, Some(&correctable(error)?)))
+    let (view, operation) = (visitor.subscription(&subscription_id(request)?).await?, Operation::of(request)?);
+    match operations::perform(visitor, &view, operation, values).await {
+        Err(error) if operation.needs_confirmation() => {
+            render(visitor, &view, operation, &FormState::new(visitor, LABELS, values, Some(&user_error(error)?)))
         }
         result => result,
     }
 }
 
-fn ask(visitor: &Visitor, view: &SubscriptionView, action: Action, form: &Filled) -> Page {
+fn render(visitor: &Visitor, view: &SubscriptionView, operation: Operation, form: &FormState) -> PageResult {
     let (name, page) = (parts::title_of(view), format!("/subscriptions/{}", view.id));
     let sequence = form.values.get::<Sequence>("sequence")?.unwrap_or_default();
     let event = html! { "Event " (parts::event_link(&view.repository, sequence)) };
-    let (title, explanation) = match action {
-        Action::Skip => (
+    let (title, explanation) = match operation {
+        Operation::Skip => (
             format!("Skip event #{sequence}?"),
             html! { p { (event) " will be parked, and the later events go on without it. You can send it again later, out of order." } },
         ),
-        Action::Discard => (
+        Operation::Discard => (
             format!("Discard event #{sequence}?"),
             html! { p { (event) " will no longer be parked, and will not be sent." } },
         ),
-        Action::Delete => (
+        Operation::Delete => (
             format!("Delete {name}?"),
             html! {
                 p { "Its backlog of " (counted(view.backlog, "event")) " will not be sent. Its history and " (counted(view.parked, "parked event")) " go too. This cannot be undone." }
             },
         ),
-        Action::Replay => (
+        Operation::Replay => (
             "Send events again?".into(),
             html! {
-                p { (visitor.say("A replay moves the subscription back: new events wait until it has caught up. Events keep their ids, so a receiver that drops duplicates will drop these.")) }
+                p { (visitor.reword("A replay moves the subscription back: new events wait until it has caught up. Events keep their ids, so a receiver that drops duplicates will drop these.")) }
                 p { "To send only some, while new events go on, " a href={ (page) "/resend" } { "resend them" } " instead." }
                 (form.input("after", "", &format!("It is done through event #{}. 0 starts from the first event.", view.cursor)))
                 (form.input("since", "2h", parts::TIME_HINT))
             },
         ),
-        Action::Rotate if view.rules.format == Format::Archyl => (
+        Operation::Rotate if view.rules.format == Format::Archyl => (
             "Replace the secret?".into(),
             html! { p { "This format carries one signature, so the receiver will refuse requests until it has the new secret. They are retried." } },
         ),
-        Action::Rotate => (
+        Operation::Rotate => (
             "Replace the secret?".into(),
             html! {
                 p { "Requests are signed with both secrets for a while, so you can change the receiver without a failure." }
@@ -86,18 +92,18 @@ fn ask(visitor: &Visitor, view: &SubscriptionView, action: Action, form: &Filled
                 (form.input("overlap", "24h", "Use 0s if a secret has leaked: every old one then stops at once."))
             },
         ),
-        _ => return Ok(go_to(&page)),
+        _ => return Ok(redirect(&page)),
     };
     let content = html! {
         (parts::back(&page, name))
-        form.card.padded.fields.narrow method="post" action={ (page) "/" (action) } {
+        form.card.padded.fields.narrow method="post" action={ (page) "/" (operation) } {
             h1 { (title) }
-            (visitor.proof())
+            (visitor.hidden_fields())
             input type="hidden" name="sequence" value=(form.values.text("sequence"));
             (form.summary())
             (explanation)
             .buttons {
-                button.primary.danger[matches!(action, Action::Delete | Action::Discard)] { (action.label()) }
+                button.primary.danger[matches!(operation, Operation::Delete | Operation::Discard)] { (operation.label()) }
                 a.button href=(page) { "Cancel" }
             }
         }

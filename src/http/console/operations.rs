@@ -1,13 +1,13 @@
-//! The buttons of a subscription, and what they do. A risky one leads to a page that asks first.
+//! The buttons that operate on a subscription, and what each does. A risky one leads to a confirmation page first.
 
 use actix_web::{HttpRequest, HttpResponse};
 use maud::{Markup, html};
 
-use super::layout::{self, Section, go_to};
+use super::layout::{self, Section, redirect};
 use super::params::Params;
 use super::parts::{self, link};
 use super::visitor::Visitor;
-use crate::http::input::segment;
+use crate::http::input::path_param;
 use crate::model::input::Invalid;
 use crate::model::names::{Sequence, SubscriptionId};
 use crate::model::subscription::RotationFields;
@@ -17,19 +17,19 @@ use crate::service::types::{ReplayFields, SubscriptionView};
 use crate::service::{Error, Result};
 
 words! {
-    Action {
+    Operation {
         Test = "test", Pause = "pause", Resume = "resume", Retry = "retry", RetryParked = "retry-parked",
         RetryAll = "retry-all", ResendEvent = "resend-event", CancelResend = "cancel-resend", Skip = "skip",
         Replay = "replay", Rotate = "rotate", Discard = "discard", Delete = "delete",
     }
 }
 
-impl Action {
+impl Operation {
     pub fn of(request: &HttpRequest) -> Result<Self> {
-        segment(request, "action").map_err(|_| Error::not_found("page"))
+        path_param(request, "action").map_err(|_| Error::not_found("page"))
     }
 
-    pub fn asks_first(self) -> bool {
+    pub fn needs_confirmation(self) -> bool {
         matches!(self, Self::Skip | Self::Replay | Self::Rotate | Self::Discard | Self::Delete)
     }
 
@@ -52,68 +52,74 @@ impl Action {
     }
 }
 
-/// Nothing, for a token that may only read. `sequence` names the event that the action is about.
-pub fn button(visitor: &Visitor, id: &SubscriptionId, action: Action, sequence: Option<Sequence>) -> Markup {
-    labelled_button(visitor, id, action, sequence, action.label())
+/// Renders the operation's button, or nothing for a read-only token. `sequence` is the event that it applies to.
+pub fn button(visitor: &Visitor, id: &SubscriptionId, operation: Operation, sequence: Option<Sequence>) -> Markup {
+    labelled_button(visitor, id, operation, sequence, operation.label())
 }
 
 pub fn labelled_button(
     visitor: &Visitor,
     id: &SubscriptionId,
-    action: Action,
+    operation: Operation,
     sequence: Option<Sequence>,
     label: &str,
 ) -> Markup {
-    let path = format!("/subscriptions/{id}/{action}");
+    let path = format!("/subscriptions/{id}/{operation}");
     let sequence = sequence.map(|sequence| sequence.to_string()).unwrap_or_default();
     html! {
         @if !visitor.caller.may(Right::Manage) {
-        } @else if action.asks_first() {
-            a.button.danger[action == Action::Delete] href=(link(&path, &[("sequence", &sequence)])) { (label) "…" }
+        } @else if operation.needs_confirmation() {
+            a.button.danger[operation == Operation::Delete] href=(link(&path, &[("sequence", &sequence)])) { (label) "…" }
         } @else {
             form method="post" action=(path) {
-                (visitor.proof())
+                (visitor.hidden_fields())
                 input type="hidden" name="sequence" value=(sequence);
-                button.primary[matches!(action, Action::Resume | Action::Retry)] { (label) }
+                button.primary[matches!(operation, Operation::Resume | Operation::Retry)] { (label) }
             }
         }
     }
 }
 
-pub async fn act(visitor: &Visitor, view: &SubscriptionView, action: Action, values: &Params) -> Result<HttpResponse> {
+/// Performs the operation, and redirects to a page that reports the result. A rotation shows the new secret instead.
+pub async fn perform(
+    visitor: &Visitor,
+    view: &SubscriptionView,
+    operation: Operation,
+    values: &Params,
+) -> Result<HttpResponse> {
     let (id, page) = (&view.id, format!("/subscriptions/{}", view.id));
     let mut count = None;
-    match action {
-        Action::Pause => visitor.pause(id).await?,
-        Action::Resume => visitor.resume(id).await?,
-        Action::Retry => visitor.retry_now(id).await?,
-        Action::RetryAll => count = visitor.retry_all_parked(id).await.map(|()| Some(view.parked))?,
-        Action::CancelResend => _ = visitor.cancel_resend(id).await?,
-        Action::Skip => visitor.skip(id, values.require("sequence")?).await?,
-        Action::Replay => {
+    match operation {
+        Operation::Pause => visitor.pause(id).await?,
+        Operation::Resume => visitor.resume(id).await?,
+        Operation::Retry => visitor.retry_now(id).await?,
+        Operation::RetryAll => count = visitor.retry_all_parked(id).await.map(|()| Some(view.parked))?,
+        Operation::CancelResend => _ = visitor.cancel_resend(id).await?,
+        Operation::Skip => visitor.skip(id, values.require("sequence")?).await?,
+        Operation::Replay => {
             let fields = ReplayFields { after: values.get("after")?, since: values.time("since")? };
             if fields.after.is_some() == fields.since.is_some() {
                 return Err(Invalid::new("", "fill in one of the two: an event's number, or a time").into());
             }
             count = Some(visitor.replay(id, fields).await?);
         }
-        Action::Discard => visitor.discard_parked(id, values.require("sequence")?).await?,
-        Action::Delete => visitor.delete(id).await?,
-        Action::Test | Action::RetryParked => {
-            let attempt = match action {
-                Action::Test => visitor.test(id).await?,
+        Operation::Discard => visitor.discard_parked(id, values.require("sequence")?).await?,
+        Operation::Delete => visitor.delete(id).await?,
+        Operation::Test | Operation::RetryParked => {
+            let attempt = match operation {
+                Operation::Test => visitor.test(id).await?,
                 _ => visitor.retry_parked(id, values.require("sequence")?).await?,
             };
-            return Ok(go_to(&link(&page, &[("attempt", &attempt.id), ("event", &attempt.sequence.to_string())])));
+            return Ok(redirect(&link(&page, &[("attempt", &attempt.id), ("event", &attempt.sequence.to_string())])));
         }
-        Action::ResendEvent => {
+        Operation::ResendEvent => {
             let attempt = visitor.resend(id, values.require("sequence")?).await?;
             let page = parts::event_path(&view.repository, attempt.sequence);
-            return Ok(go_to(&link(&page, &[("subscription", id.as_str()), ("attempt", &attempt.id)])));
+            return Ok(redirect(&link(&page, &[("subscription", id.as_str()), ("attempt", &attempt.id)])));
         }
-        Action::Rotate => {
+        Operation::Rotate => {
             let fields = RotationFields { secret: None, overlap: values.get("overlap")? };
-            return Ok(reveal(
+            return Ok(show_secret(
                 visitor,
                 view,
                 "The secret is replaced",
@@ -122,17 +128,23 @@ pub async fn act(visitor: &Visitor, view: &SubscriptionView, action: Action, val
             ));
         }
     }
-    let tab = if matches!(action, Action::RetryAll | Action::Discard) { "parked" } else { "" };
+    let tab = if matches!(operation, Operation::RetryAll | Operation::Discard) { "parked" } else { "" };
     let count = count.map(|count| count.to_string()).unwrap_or_default();
-    let page = if action == Action::Delete { "/" } else { &page };
-    Ok(go_to(&link(page, &[("tab", tab), ("done", action.as_str()), ("count", &count)])))
+    let page = if operation == Operation::Delete { "/" } else { &page };
+    Ok(redirect(&link(page, &[("tab", tab), ("done", operation.as_str()), ("count", &count)])))
 }
 
-/// The only time that a secret is shown.
-pub fn reveal(visitor: &Visitor, view: &SubscriptionView, title: &str, secret: &str, notice: Markup) -> HttpResponse {
+/// Renders the page that shows a new secret. The secret is never shown again.
+pub fn show_secret(
+    visitor: &Visitor,
+    view: &SubscriptionView,
+    title: &str,
+    secret: &str,
+    notice: Markup,
+) -> HttpResponse {
     let page = format!("/subscriptions/{}", view.id);
     let content = html! {
-        .card.padded.fields.narrow data-address=(page) {
+        .card.padded.fields.narrow data-reload-url=(page) {
             h1 { (title) }
             (notice)
             p { "Give this secret to the receiver, which verifies each request with it. " strong { "It is not shown again." } }

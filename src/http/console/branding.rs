@@ -1,4 +1,5 @@
-//! Whose page this is. A customer sees the product's name, logo and terms, and a way back to it.
+//! The branding of a page. An operator sees Hookrail's. A customer sees the product's name, logo and terms, and a link
+//! back to the product.
 
 use actix_web::http::header;
 use actix_web::{HttpRequest, HttpResponse, web};
@@ -8,26 +9,26 @@ use crate::config::portal::{Logo, PortalSettings};
 use crate::http::state::HttpState;
 use crate::model::links::WebUrl;
 use crate::model::reader::Reader;
-use crate::service::Entrance;
+use crate::service::SignInContext;
 
 const ICON: &str = "/assets/icon.svg";
 
 #[derive(Clone)]
-pub struct Look {
+pub struct Branding {
     state: web::Data<HttpState>,
     pub reader: Reader,
     pub return_url: Option<WebUrl>,
-    /// Tells one signed-in account from another, and is no secret.
+    /// Identifies the signed-in account, so that a tab can notice a change of account. It is not a secret.
     pub account: Option<String>,
 }
 
-impl Look {
+impl Branding {
     pub fn new(request: &HttpRequest, reader: Reader, return_url: Option<WebUrl>, account: Option<String>) -> Self {
         Self { state: HttpState::of(request).clone(), reader, return_url, account }
     }
 
-    /// For someone who is not signed in. Where there is a named portal, most such people are customers.
-    pub fn of_stranger(request: &HttpRequest, Entrance { is_tenant, return_url }: Entrance) -> Self {
+    /// The branding for someone who is not signed in. If the portal has a name, most such visitors are customers.
+    pub fn anonymous(request: &HttpRequest, SignInContext { is_tenant, return_url }: SignInContext) -> Self {
         let is_customer = is_tenant || HttpState::of(request).portal().name.is_some();
         Self::new(request, if is_customer { Reader::Customer } else { Reader::Operator }, return_url, None)
     }
@@ -61,15 +62,15 @@ impl Look {
         html! { a.brand href="/" { @if let Some(logo) = self.logo() { img src=(logo) alt="" height="24"; } span { (self.name()) } } }
     }
 
-    /// The address and the text of a link to the product.
-    pub fn way_back(&self) -> Option<(&str, String)> {
+    /// The URL and the text of the link back to the product.
+    pub fn return_link(&self) -> Option<(&str, String)> {
         let url = self.return_url.as_ref()?;
         Some((url.as_str(), format!("Back to {}", self.portal().name.as_deref().unwrap_or(url.host()))))
     }
 }
 
 pub async fn logo(state: web::Data<HttpState>) -> HttpResponse {
-    /// An SVG may style itself, and may do nothing else when it is opened as a page.
+    /// When an SVG logo is opened as a page, it may use inline styles and embedded images, but no scripts.
     const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; sandbox";
     let Some(Logo::File { media_type, bytes }) = &state.portal().logo else { return HttpResponse::NotFound().finish() };
     HttpResponse::Ok()

@@ -1,0 +1,99 @@
+//! One caller's access to the service, and the checks and helpers that all operations share.
+
+use std::sync::Arc;
+
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::error::{Code, Error, Result};
+use super::shares::{CallerShare, Cost};
+use super::state::Service;
+use crate::model::attempt::Failure;
+use crate::model::names::{Repository, SubscriptionId};
+use crate::model::shares::Room;
+use crate::model::token::{Caller, Right, TokenHash};
+use crate::store::seal::Sealer;
+use crate::store::status::{self, Scope, Status};
+use crate::store::{self, Conn};
+
+/// One authenticated call to the service. It lasts for one API request or console page, and counts toward the caller's
+/// limit on concurrent calls until it is dropped.
+pub struct Session {
+    pub service: Arc<Service>,
+    pub caller: Caller,
+    pub share: Arc<CallerShare>,
+    pub(super) token: TokenHash,
+    _call: OwnedSemaphorePermit,
+}
+
+impl Service {
+    /// Authenticates the token and begins a call.
+    pub async fn session(self: Arc<Self>, token: TokenHash) -> Result<Session> {
+        let caller = self.authenticate(token).await?;
+        let share = self.shares.of(&caller, token);
+        Ok(Session { _call: share.begin_call()?, share, caller, service: self, token })
+    }
+}
+
+impl Session {
+    pub fn require(&self, right: Right) -> Result<()> {
+        match self.caller.may(right) {
+            true => Ok(()),
+            false => Err(Error::new(Code::Forbidden, format_args!("a {} token may not do this", self.caller.role))),
+        }
+    }
+
+    /// Like [`Self::require`], for one repository. One that the caller may not see is reported as not found.
+    pub fn require_in(&self, right: Right, repository: &Repository) -> Result<()> {
+        self.require(right)?;
+        self.caller.sees(repository).then_some(()).ok_or_else(|| Error::not_found("repository").about("repository"))
+    }
+
+    /// Requires the right to manage, and counts the call toward the caller's rate limit.
+    pub(super) fn charge(&self, cost: Cost) -> Result<()> {
+        self.require(Right::Manage)?;
+        self.share.charge(cost)
+    }
+
+    pub(super) async fn conn(&self) -> Result<Conn> {
+        self.share.connection(&self.service.pool).await
+    }
+
+    /// The size at which a page of events ends. It is small while the caller has many responses that it has not read.
+    pub(super) fn page_bytes(&self) -> usize {
+        if self.share.responses.room() == Room::Plenty { 4 << 20 } else { 64 << 10 }
+    }
+
+    /// The subscriptions that the caller may see.
+    pub(super) fn scope(&self) -> Scope {
+        Scope { repository: self.caller.repository.clone(), only_tenants: self.caller.is_tenant() }
+    }
+
+    pub(super) fn sealer_if_any(&self) -> Option<&Sealer> {
+        self.service.system.sealer.as_ref()
+    }
+
+    /// Returns the failure's reason. A caller who is limited to one repository gets only its public form.
+    pub(super) fn reason(&self, failure: Failure) -> String {
+        if self.caller.repository.is_some() { failure.public_reason() } else { failure.reason }
+    }
+
+    pub(super) async fn find(&self, conn: &mut Conn, id: &SubscriptionId) -> Result<Status> {
+        self.require(Right::Read)?;
+        status::find(conn, &self.scope(), id).await?.ok_or_else(|| Error::not_found("subscription"))
+    }
+
+    /// Runs `change` on one subscription in a durable transaction, serialized with all other changes.
+    pub(super) async fn change<T>(
+        &self,
+        id: &SubscriptionId,
+        cost: Cost,
+        change: impl AsyncFnOnce(&mut Conn, Status) -> Result<T>,
+    ) -> Result<T> {
+        self.charge(cost)?;
+        store::manage(&mut self.conn().await?, async |conn| {
+            let status = self.find(conn, id).await?;
+            change(conn, status).await
+        })
+        .await
+    }
+}
