@@ -107,6 +107,6 @@ pub struct Load {
 #[derive(Message)]
 #[rtype("()")]
 pub enum MetricsMessage {
-    Attempted { succeeded: bool, duration: Duration },
+    Attempted { failure: Option<crate::model::attempt::ErrorCode>, duration: Duration },
     Published(u32),
 }

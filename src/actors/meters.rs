@@ -6,6 +6,7 @@ use prometheus::core::Collector;
 use prometheus::{Histogram, HistogramOpts, IntCounter, IntCounterVec, Opts, Registry};
 
 use super::kind::ActorKind;
+use crate::model::attempt::ErrorCode;
 
 const BUCKETS: [f64; 12] = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0];
 
@@ -13,6 +14,7 @@ pub struct Meters {
     pub registry: Registry,
     successes: IntCounter,
     failures: IntCounter,
+    failures_by_code: IntCounterVec,
     duration: Histogram,
     published: IntCounter,
     restarts: IntCounterVec,
@@ -32,7 +34,11 @@ impl Meters {
         let restarts = add(&registry, IntCounterVec::new(restarts, &["actor"])?)?;
         // Create each series at zero, because Prometheus sees no increase in a series that first appears at 1.
         ActorKind::ALL.iter().for_each(|kind| restarts.with_label_values(&[kind.as_str()]).reset());
+        let by_code = Opts::new("hookrail_attempt_failures_total", "Failed attempts, by their errorCode.");
+        let failures_by_code = add(&registry, IntCounterVec::new(by_code, &["error_code"])?)?;
+        ErrorCode::ALL.iter().for_each(|code| failures_by_code.with_label_values(&[code.as_str()]).reset());
         Ok(Self {
+            failures_by_code,
             successes: attempts.with_label_values(&["success"]),
             failures: attempts.with_label_values(&["failure"]),
             duration: add(&registry, Histogram::with_opts(duration.buckets(BUCKETS.into()))?)?,
@@ -42,8 +48,14 @@ impl Meters {
         })
     }
 
-    pub(super) fn count_attempt(&self, succeeded: bool, duration: Duration) {
-        if succeeded { &self.successes } else { &self.failures }.inc();
+    pub(super) fn count_attempt(&self, failure: Option<ErrorCode>, duration: Duration) {
+        match failure {
+            None => self.successes.inc(),
+            Some(code) => {
+                self.failures.inc();
+                self.failures_by_code.with_label_values(&[code.as_str()]).inc();
+            }
+        }
         self.duration.observe(duration.as_secs_f64());
     }
 

@@ -29,9 +29,9 @@ impl Handler<MetricsMessage> for MetricsActor {
     fn handle(&mut self, message: MetricsMessage, _: &mut Context<Self>) {
         match message {
             MetricsMessage::Published(events) => self.system.meters.count_published(events),
-            MetricsMessage::Attempted { succeeded, duration } => {
+            MetricsMessage::Attempted { failure, duration } => {
                 crash::point(ActorKind::Metrics);
-                self.system.meters.count_attempt(succeeded, duration);
+                self.system.meters.count_attempt(failure, duration);
             }
         }
     }

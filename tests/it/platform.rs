@@ -235,6 +235,7 @@ fn input_series() -> Vec<Value> {
     worker.wait_metric("hookrail_problem", &[("problem", "configuration")], 1.0);
     worker.wait_metric("hookrail_backlog_events", &[], 8.0);
     worker.wait_metric("arkvory_webhook_failing", &[], 2.0);
+    worker.wait_metric("hookrail_attempt_failures_total", &[("error_code", "http_5xx")], 2.0);
     worker.wait_metric("hookrail_attempts_total", &[], 5.0);
     until("retention to be held", || worker.metric("hookrail_retention_held_seconds", &[]).is_some());
     let history = |(series, value): (String, String)| {

@@ -131,3 +131,29 @@ fn the_plots_count_all_of_an_hour_a_day_or_a_week() {
         );
     }
 }
+
+#[test]
+fn a_page_refuses_the_query_parameters_of_other_pages() {
+    let (worker, api, _receiver) = subscribed(json!({}));
+    api.publish("releases", "a");
+    let admin = Visitor::new(&worker, "admin");
+    for (page, name) in [
+        ("/", "repository"),
+        ("/new-subscription", "format"),
+        ("/subscriptions/hook", "key"),
+        ("/subscriptions/hook/edit", "tab"),
+        ("/subscriptions/hook/resend", "sequence"),
+        ("/subscriptions/hook/delete", "sequence"),
+        ("/feeds", "state"),
+        ("/feeds/releases", "after"),
+        ("/feeds/releases/actions", "q"),
+        ("/feeds/releases/events/1", "outcome"),
+        ("/feeds/releases/events/1/erase", "key"),
+        ("/event-types", "action"),
+        ("/signatures", "q"),
+        ("/tokens", "repository"),
+    ] {
+        assert_eq!(admin.get(page).status, 200, "{page}");
+        assert_has(&admin.get(&format!("{page}?{name}=1")).body, &format!("unknown parameter {name}"));
+    }
+}
