@@ -85,3 +85,16 @@ tests:
         exp_alerts:
           - exp_labels: { instance: b, problem: file_missing, severity: critical }
             exp_annotations: { summary: "Some subscriptions get nothing, by the problem file_missing on b. Run: hookrail status" }
+
+  - name: one dropped publish is a warning
+    interval: 1m
+    input_series:
+      - { series: 'hookrail_publish_conflicts_total{instance="a"}', values: '0 0 1x30' }
+    alert_rule_test:
+      - { eval_time: 1m, alertname: HookrailPublishConflict }
+      - eval_time: 3m
+        alertname: HookrailPublishConflict
+        exp_alerts:
+          - exp_labels: { instance: a, severity: warning }
+            exp_annotations: { summary: "An SQL publish reused an idempotency key with other content, and was dropped. Look for publish.conflict in the log of a." }
+      - { eval_time: 25m, alertname: HookrailPublishConflict }

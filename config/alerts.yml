@@ -48,6 +48,12 @@ groups:
         annotations:
           summary: "Some subscriptions get nothing, by the problem {{ $labels.problem }} on {{ $labels.instance }}. Run: hookrail status"
 
+      - alert: HookrailPublishConflict
+        expr: increase(hookrail_publish_conflicts_total[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "An SQL publish reused an idempotency key with other content, and was dropped. Look for publish.conflict in the log of {{ $labels.instance }}."
+
       - alert: HookrailWorkerAbsent
         expr: up{job="hookrail"} == 0 or absent(up{job="hookrail"})
         for: 2m

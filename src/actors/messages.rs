@@ -6,6 +6,7 @@ use std::time::Duration;
 use actix::Message;
 
 use super::address::Reply;
+use crate::model::attempt::ErrorCode;
 use crate::model::event::{Draft, Event};
 use crate::model::names::{Repository, Sequence};
 use crate::model::page::NextPage;
@@ -107,6 +108,11 @@ pub struct Load {
 #[derive(Message)]
 #[rtype("()")]
 pub enum MetricsMessage {
-    Attempted { failure: Option<crate::model::attempt::ErrorCode>, duration: Duration },
+    Attempted {
+        failure: Option<ErrorCode>,
+        duration: Duration,
+    },
     Published(u32),
+    /// An SQL publish was dropped, because its idempotency key had been used with other content.
+    PublishConflict,
 }

@@ -17,6 +17,7 @@ pub struct Meters {
     failures_by_code: IntCounterVec,
     duration: Histogram,
     published: IntCounter,
+    conflicts: IntCounter,
     restarts: IntCounterVec,
 }
 
@@ -30,6 +31,8 @@ impl Meters {
         let attempts = add(&registry, IntCounterVec::new(attempts, &["outcome"])?)?;
         let duration = HistogramOpts::new("hookrail_attempt_duration_seconds", "How long attempts took.");
         let published = IntCounter::new("hookrail_events_published_total", "Events that this worker put in a feed.")?;
+        let about = "SQL publishes that were dropped, because their idempotency key had been used with other content.";
+        let conflicts = IntCounter::new("hookrail_publish_conflicts_total", about)?;
         let restarts = Opts::new("hookrail_actor_restarts_total", "Crashed actors that were replaced.");
         let restarts = add(&registry, IntCounterVec::new(restarts, &["actor"])?)?;
         // Create each series at zero, because Prometheus sees no increase in a series that first appears at 1.
@@ -43,6 +46,7 @@ impl Meters {
             failures: attempts.with_label_values(&["failure"]),
             duration: add(&registry, Histogram::with_opts(duration.buckets(BUCKETS.into()))?)?,
             published: add(&registry, published)?,
+            conflicts: add(&registry, conflicts)?,
             restarts,
             registry,
         })
@@ -57,6 +61,10 @@ impl Meters {
             }
         }
         self.duration.observe(duration.as_secs_f64());
+    }
+
+    pub(super) fn count_conflict(&self) {
+        self.conflicts.inc();
     }
 
     pub(super) fn count_published(&self, events: u32) {

@@ -29,6 +29,7 @@ impl Handler<MetricsMessage> for MetricsActor {
     fn handle(&mut self, message: MetricsMessage, _: &mut Context<Self>) {
         match message {
             MetricsMessage::Published(events) => self.system.meters.count_published(events),
+            MetricsMessage::PublishConflict => self.system.meters.count_conflict(),
             MetricsMessage::Attempted { failure, duration } => {
                 crash::point(ActorKind::Metrics);
                 self.system.meters.count_attempt(failure, duration);

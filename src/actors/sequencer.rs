@@ -251,7 +251,8 @@ impl SequencerActor {
             system.metrics.tell(MetricsMessage::Published(step.published));
         }
         for (repository, key) in &step.conflicts {
-            tracing::warn!(code = "publish.conflict", %repository, idempotencyKey = key);
+            tracing::error!(code = "publish.conflict", %repository, idempotencyKey = key);
+            system.metrics.tell(MetricsMessage::PublishConflict);
         }
     }
 }

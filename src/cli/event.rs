@@ -196,8 +196,7 @@ async fn show(client: &Client, EventId(repository, sequence): EventId) -> anyhow
             say!("\nNo subscription follows {repository}.");
         }
         for delivery in &deliveries {
-            let state =
-                if delivery.is_unknown() { "unknown".into() } else { delivery.state.as_str().replace('_', " ") };
+            let state = delivery.state.as_str().replace('_', " ");
             say!("\n{}: {state}. {}", delivery.subscription, delivery.explanation());
             if !delivery.attempts.is_empty() {
                 print_attempts(&delivery.attempts);

@@ -5,8 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::names::{Action, Sequence};
-pub use super::reasons::PROXY_TROUBLE;
-use super::reasons::{SENDER_OFFLINE, TOKEN_SERVER};
+use super::reasons::{PROXY_TROUBLE, SENDER_OFFLINE, TOKEN_SERVER};
 use super::retry::Retry;
 use super::subscription::Format;
 use super::time::{Period, Timestamp};

@@ -35,24 +35,6 @@ pub(crate) use self::string_enum::{not_one_of, words};
 /// Replaces a secret value in the API's answers. When a client sends it back, it means "unchanged".
 pub const MASK: &str = "***";
 
-/// Serde for a type that is a string in JSON, through its `Display` and `FromStr`.
-macro_rules! serde_as_text {
-    ($name:ident) => {
-        impl serde::Serialize for $name {
-            fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-                out.collect_str(self)
-            }
-        }
-
-        impl<'de> serde::Deserialize<'de> for $name {
-            fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-                String::deserialize(input)?.parse().map_err(serde::de::Error::custom)
-            }
-        }
-    };
-}
-pub(crate) use serde_as_text;
-
 /// A proptest configuration that runs the same cases every time.
 #[cfg(test)]
 pub fn seeded() -> proptest::test_runner::Config {

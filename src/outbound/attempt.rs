@@ -14,7 +14,7 @@ use super::format::{HttpRequest, Message};
 use super::keys::{AccessMaterial, key};
 use super::oauth2::TokenCache;
 use super::resolver::Resolver;
-use super::{Fault, Network, chat};
+use super::{Fault, Network, chat, redact};
 use crate::clock;
 use crate::model::attempt::{ErrorCode, Outcome};
 use crate::model::event::Event;
@@ -110,6 +110,7 @@ impl EndpointSession {
     }
 
     fn classify(&self, Response { status, body, retry_after }: Response) -> Outcome {
+        let body = redact::mask_request_secrets(body, &self.dialer.subscription);
         let is_teams = self.dialer.subscription.rules.format == Format::Teams && (200..300).contains(&status);
         match is_teams.then(|| chat::error_in_teams_response(&body)).flatten() {
             Some(reported) => Outcome::reported_in_body(status, reported, body, retry_after),

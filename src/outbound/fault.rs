@@ -4,7 +4,8 @@ use std::io;
 
 use nix::errno::Errno;
 
-use crate::model::attempt::{ErrorCode, Failure, PROXY_TROUBLE};
+use crate::model::attempt::{ErrorCode, Failure};
+use crate::model::reasons::{PROXY_TROUBLE, TOKEN_NOT_FETCHED, TOKEN_SERVER};
 
 /// Why a request got no response. Only `Failed` counts against the receiver; the other variants are the worker's own
 /// problems.
@@ -28,9 +29,9 @@ impl Fault {
     /// because tenants are shown fewer details for that code.
     pub(super) fn for_token_server(self) -> Self {
         let Self::Failed(Failure { code, reason }) = self else { return self };
-        match (code, reason.replace("the receiver", "the token server")) {
+        match (code, reason.replace("the receiver", TOKEN_SERVER)) {
             (ErrorCode::Blocked, reason) => Self::failed(code, reason),
-            (_, reason) => Self::failed(ErrorCode::Auth, format!("no token could be fetched: {reason}")),
+            (_, reason) => Self::failed(ErrorCode::Auth, format!("{TOKEN_NOT_FETCHED}: {reason}")),
         }
     }
 

@@ -17,6 +17,7 @@ pub mod mail;
 mod network;
 mod oauth2;
 pub mod proxy;
+mod redact;
 pub mod resolver;
 mod retry_after;
 pub mod signature;

@@ -11,11 +11,11 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout_at};
 use url::form_urlencoded::{Serializer, byte_serialize};
 
-use super::Fault;
 use super::body::Body;
 use super::client::{BodyLimits, HttpClient, Response};
 use super::dialer::Dialer;
 use super::format::HttpRequest;
+use super::{Fault, redact};
 use crate::model::MASK;
 use crate::model::attempt::ErrorCode;
 use crate::model::secret::Secret;
@@ -47,11 +47,8 @@ impl Token {
 
     /// Masks the token in a response body. Some receivers echo it, and response bodies are stored.
     pub fn mask_in(&self, response: Response) -> Response {
-        let (token, body) = (String::from_utf8_lossy(self.header.as_bytes()), String::from_utf8_lossy(&response.body));
-        match token.strip_prefix("Bearer ").filter(|token| body.contains(token)) {
-            Some(token) => Response { body: body.replace(token, MASK).into(), ..response },
-            None => response,
-        }
+        let header = String::from_utf8_lossy(self.header.as_bytes());
+        Response { body: redact::mask(response.body, header.trim_start_matches("Bearer ")), ..response }
     }
 }
 

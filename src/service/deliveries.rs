@@ -101,9 +101,10 @@ impl Session {
                 (histories.remove(&follower.key).unwrap_or_default(), parked_by.contains(&follower.key));
             let record = DeliveryRecord { follower: &follower, stored: &progress.stored, history: &history, is_parked };
             let state = record.classify(&found.event);
+            let history_expired = record.may_have_expired(&found.event);
             deliveries.push(Delivery {
-                history_expired: record.may_have_expired(&found.event),
-                state: state.unwrap_or(DeliveryState::NotSent),
+                history_expired,
+                state: state.unwrap_or(if history_expired { DeliveryState::Unknown } else { DeliveryState::NotSent }),
                 cause: state.err(),
                 attempts: history.attempts.into_iter().map(|recorded| self.attempt_view(recorded)).collect(),
                 attempt_count: history.count,

@@ -217,3 +217,17 @@ fn a_detach_is_refused_before_it_is_written_or_stands() {
     assert_has(&run(&mut command(&worker, "--webhook-detach ci")).fails(1), "is written and stands");
     assert!(!read(&worker, "webhooks/webhooks.json").contains("\"ci\""));
 }
+
+#[test]
+fn a_change_says_what_it_drops() {
+    let (worker, url) = (worker(), "https://receiver.example/a");
+    let with_all = "--webhook-actions a.b --webhook-next-secret-file given";
+    configure(&worker, "ci", url, with_all).ok();
+    assert!(!configure(&worker, "ci", url, with_all).ok().contains("ci no"));
+    let said = run(&mut command(&worker, &flags("ci", url).replace("releases", "other"))).ok();
+    for effect in
+        ["now gets every action", "no longer signs with a second secret", "no longer gets the events of releases"]
+    {
+        assert_has(&said, effect);
+    }
+}

@@ -41,6 +41,7 @@ fn publishers_with_one_key_neither_wait_nor_fail_at_any_isolation_level() {
     let events = worker.api().items("/repositories/r/changes");
     assert_eq!(Vec::from_iter(events.iter().map(|event| &event["data"])), [1, 1, 1]);
     assert_eq!(worker.logged("publish.conflict").len(), 3);
+    worker.wait_metric("hookrail_publish_conflicts_total", &[], 3.0);
     worker.api().post("/repositories/r/events", json!({"action": "a", "data": 1, "idempotencyKey": "k0"})).expect(200);
 }
 

@@ -219,3 +219,17 @@ fn retry_after_lengthens_the_pause_up_to_its_maximum() {
         assert!((expected..=expected + 10).contains(&pause), "{id}: {pause}");
     }
 }
+
+#[test]
+fn credentials_that_a_receiver_echoes_are_not_stored() {
+    let (worker, receiver) = (Worker::new().start(), Receiver::start());
+    receiver.answer(|request| {
+        let token = request.header("authorization").trim_start_matches("Bearer ");
+        Reply::new(200, &[], format!("{} {} {token} sig/natures", request.target, request.header("x-key")))
+    });
+    let headers = json!({"x-key": "topsecret1234567", "authorization": "Bearer abcdefghijkl"});
+    let url = format!("{}/in?sig=sig%2Fnatures", receiver.origin());
+    worker.api().subscribe("hook", "releases", &receiver, json!({"url": url, "headers": headers}));
+    worker.api().wait_cursor("hook", worker.api().publish("releases", "a"));
+    assert_eq!(worker.api().attempts("hook")[0]["response"], "/in?*** *** *** ***");
+}

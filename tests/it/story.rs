@@ -69,7 +69,7 @@ fn an_expired_history_is_said_to_be_so() {
     worker.database().connect().run("UPDATE hookrail.attempts SET at = at - interval '8 days' WHERE sequence = 1");
     worker.restart();
     let api = worker.api();
-    until("the attempt to go", || states(&api, 1) == ["hook not_sent history_expired"]);
+    until("the attempt to go", || states(&api, 1) == ["hook unknown history_expired"]);
     assert_eq!(states(&api, 2), ["hook delivered"]);
     assert_has(&worker.cli(&["event", "show", "releases:1"]).ok(), "hook: unknown. Its history has expired");
 
@@ -80,7 +80,7 @@ fn an_expired_history_is_said_to_be_so() {
     api.post("/subscriptions/late/resend", json!({"sequence": "2"})).expect(200);
     worker.database().connect().run("UPDATE hookrail.attempts SET at = at - interval '8 days'");
     worker.restart();
-    until("the resend to go", || states(&worker.api(), 2)[1] == "late not_sent before_subscription");
+    until("the resend to go", || states(&worker.api(), 2)[1] == "late unknown before_subscription");
     let page = Visitor::new(&worker, "admin").get("/feeds/releases/events/2").body;
     assert!(page.contains("History expired") && !page.contains("Not sent"), "{page}");
 }

@@ -117,7 +117,10 @@ impl Sender {
             };
             let (duration, trigger) = (began.elapsed(), Some(trigger));
             let attempt = Attempt { sequence, last_sequence, action, at, duration, outcome, trigger, format };
-            context.system.metrics.tell(MetricsMessage::Attempted { failure: attempt.outcome.failure.as_ref().map(|failure| failure.code), duration });
+            context.system.metrics.tell(MetricsMessage::Attempted {
+                failure: attempt.outcome.failure.as_ref().map(|failure| failure.code),
+                duration,
+            });
             Ok(attempt)
         }
     }

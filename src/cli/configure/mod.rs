@@ -140,11 +140,13 @@ async fn apply(root: &Root, change: &Change) -> anyhow::Result<()> {
         Some(entry) => check_address(root, entry).await,
         None => None,
     };
+    let side_effects = plan.side_effects();
     plan.finish(root, in_force)?;
     match change {
         Change::Set(wanted) => say!("Configured {} in {}.", wanted.id, root.webhooks_file().display()),
         Change::Detach(id) => say!("Detached {id}. Its position is forgotten."),
     }
+    side_effects.iter().for_each(|effect| say!("{effect}"));
     if let Some(fault) = &refusal {
         say!("Nothing will be delivered, because {fault}. Run this again with --webhook-allow-private.");
     }

@@ -44,11 +44,30 @@ pub struct Plan {
     pub ledger: Ledger,
     /// The subscription that is added or changed, or `None` for a detach.
     pub entry: Option<Arc<Subscription>>,
+    /// The entry that it replaces.
+    replaced: Option<Subscription>,
     /// Files that are no longer needed once the change is in force.
     leftovers: Vec<PathBuf>,
 }
 
 impl Plan {
+    /// Sentences about what the change does that its flags do not show.
+    pub fn side_effects(&self) -> Vec<String> {
+        let (Some(old), Some(new)) = (&self.replaced, &self.entry) else { return Vec::new() };
+        let has_next = |entry: &Subscription| matches!(entry.endpoint.signing, Signing::Files { next: Some(_), .. });
+        let (id, mut effects) = (&new.id, Vec::new());
+        if old.rules.filter.actions.is_some() && new.rules.filter.actions.is_none() {
+            effects.push(format!("{id} now gets every action, because --webhook-actions was left out."));
+        }
+        if has_next(old) && !has_next(new) {
+            effects.push(format!("{id} no longer signs with a second secret."));
+        }
+        if old.repository != new.repository {
+            effects.push(format!("{id} no longer gets the events of {}, not even its backlog.", old.repository));
+        }
+        effects
+    }
+
     /// Deletes the leftover files and, if a worker has applied the change, clears the ledger's pending detachments.
     pub fn finish(mut self, root: &Root, in_force: bool) -> anyhow::Result<()> {
         let mut writes = Writes::default();
@@ -79,6 +98,7 @@ pub fn make(root: &Root, change: &Change) -> anyhow::Result<Plan> {
         writes: Writes::default(),
         ledger: Ledger::read(root)?,
         entry: None,
+        replaced: place.and_then(|place| input::parse(old[place].get()).and_then(Subscription::declared).ok()),
         leftovers: secret_files(root, id).into(),
     };
 

@@ -50,7 +50,7 @@ pub async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
 fn delivery_card(visitor: &Visitor, repository: &Repository, event: &Change, delivery: &Delivery) -> Markup {
     let Delivery { subscription: id, state, cause, .. } = delivery;
     let (class, word) = match state {
-        _ if delivery.is_unknown() => ("", "History expired"),
+        DeliveryState::Unknown => ("", "History expired"),
         DeliveryState::Delivered => ("active", "Delivered"),
         DeliveryState::Waiting => ("", "Waiting"),
         DeliveryState::Failing => ("failing", "Failing"),

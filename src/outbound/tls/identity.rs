@@ -8,6 +8,7 @@ use rustls::sign::CertifiedKey;
 use x509_parser::prelude::{FromDer, X509Certificate};
 
 use crate::model::input::Invalid;
+use crate::model::reasons::EXPIRED_ON;
 use crate::model::time::Timestamp;
 use crate::tls;
 
@@ -62,7 +63,7 @@ impl ClientIdentity {
 
     pub fn check_unexpired(&self, now: Timestamp) -> Result<(), Invalid> {
         match self.expires_at < now {
-            true => Err(Invalid::new(CERTIFICATE, format_args!("expired on {}", self.expires_at.exactly()))),
+            true => Err(Invalid::new(CERTIFICATE, format_args!("{EXPIRED_ON} {}", self.expires_at.exactly()))),
             false => Ok(()),
         }
     }

@@ -144,7 +144,10 @@ pub struct DeliveryPage {
 }
 
 words! {
-    DeliveryState { Delivered = "delivered", Waiting = "waiting", Failing = "failing", Parked = "parked", NotSent = "not_sent" }
+    DeliveryState {
+        Delivered = "delivered", Waiting = "waiting", Failing = "failing", Parked = "parked", NotSent = "not_sent",
+        Unknown = "unknown",
+    }
 }
 
 words! {
@@ -162,9 +165,9 @@ pub struct Delivery {
     pub subscription: SubscriptionId,
     pub name: Option<String>,
     pub subscription_state: State,
-    /// It is `delivered` only if a 2xx response is recorded.
+    /// It is `delivered` only if a 2xx response is recorded, and `unknown` if retention may have removed one.
     pub state: DeliveryState,
-    /// Set if the state is `not_sent`. With `history_expired`, the event may have been delivered.
+    /// Set if the state is `not_sent` or `unknown`.
     pub cause: Option<NotSentCause>,
     /// No success is recorded, but retention may have removed one.
     pub history_expired: bool,
@@ -175,11 +178,6 @@ pub struct Delivery {
 }
 
 impl Delivery {
-    /// Whether the event is not waiting, and may have been delivered by an attempt that is no longer kept.
-    pub fn is_unknown(&self) -> bool {
-        self.state == DeliveryState::NotSent && self.history_expired
-    }
-
     /// Describes the delivery's state in a sentence or two.
     pub fn explanation(&self) -> String {
         let present = match (self.state, self.cause) {

@@ -67,7 +67,9 @@ impl Private {
         let (programs, data) = (programs(root, given_programs)?, data_folder(root));
         let account = directory::account(&data, root)?;
         if !data.exists() {
-            create(&programs, &data, account).context("cannot create the private database")?;
+            create(&programs, &data, account).context(
+                "cannot create the private database (set DATABASE_URL to use another, or give a writable --root)",
+            )?;
         }
         let server =
             Server { programs, directory: DataDirectory::open(data, account)?, log: root.join("postgres.log") };
