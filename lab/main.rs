@@ -3,7 +3,7 @@
 
 mod bench;
 mod chaos;
-mod rig;
+mod common;
 mod traffic;
 mod upgrade;
 

@@ -3,15 +3,15 @@
 use anyhow::{anyhow, ensure};
 use awc::http::Uri;
 use futures_util::future::try_join_all;
+use rig::signature;
 
 use super::receiver::{Manner, Receiver, clock};
 use super::stand::{ACTION, EVENT_BYTES, REPOSITORY, data};
-use crate::rig::scratch::Scratch;
-use crate::rig::signature;
+use crate::common::new_scratch;
 
 /// Requests a second, over all connections.
 pub async fn rate(connections: u64, each: u64) -> anyhow::Result<f64> {
-    let scratch = Scratch::new(None)?;
+    let scratch = new_scratch(None)?;
     let receiver = Receiver::start(&scratch, Manner::default()).await?;
     let began = clock();
     try_join_all((0..connections).map(|number| post(receiver.url(&number.to_string()), each))).await?;

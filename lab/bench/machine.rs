@@ -1,19 +1,20 @@
 //! What Linux tells about the machine and its processes.
 
 use std::fs;
-use std::rc::Rc;
 
 use anyhow::Context;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{SysconfVar, sysconf};
+use rig::postgres::Server;
+use rig::procfs::{field, mebibytes};
 
-use crate::rig::postgres::Postgres;
-use crate::rig::scratch::Scratch;
+use crate::common::database::Database;
+use crate::common::new_scratch;
 
 pub async fn describe() -> anyhow::Result<String> {
-    let postgres = Postgres::start(Rc::new(Scratch::new(None)?)).await?;
+    let postgres = Server::start(new_scratch(None)?, "").await?;
     let settings = "SELECT current_setting('server_version'), current_setting('fsync')";
-    let settings = postgres.database.connect().await?.query_one(settings, &[]).await?;
+    let settings = Database::at(postgres.port).connect().await?.query_one(settings, &[]).await?;
     Ok(format!(
         "{} cores of {}, {:.0} GiB, Linux {}; load average {} before the first run\nPostgreSQL {} with fsync {}, in {}",
         std::thread::available_parallelism()?,
@@ -33,11 +34,6 @@ pub fn raise_open_file_limit() -> anyhow::Result<()> {
     Ok(setrlimit(Resource::RLIMIT_NOFILE, soft.max(8192).min(hard), hard)?)
 }
 
-/// The most memory that a process has had resident, in MiB.
-pub fn peak_memory(process: u32) -> anyhow::Result<f64> {
-    mebibytes(&format!("/proc/{process}/status"), "VmHWM")
-}
-
 /// The processor time of these processes and their children, living or not, in seconds.
 pub fn processor_time(parents: &[u32]) -> anyhow::Result<f64> {
     let mut ticks = 0;
@@ -52,14 +48,4 @@ pub fn processor_time(parents: &[u32]) -> anyhow::Result<f64> {
         }
     }
     Ok(ticks as f64 / sysconf(SysconfVar::CLK_TCK)?.context("the length of a tick is not known")? as f64)
-}
-
-fn mebibytes(file: &str, name: &str) -> anyhow::Result<f64> {
-    Ok(field(file, name)?.trim_end_matches(" kB").parse::<f64>()? / 1024.0)
-}
-
-fn field(file: &str, name: &str) -> anyhow::Result<String> {
-    let text = fs::read_to_string(file)?;
-    let found = text.lines().filter_map(|line| line.split_once(':')).find(|(key, _)| key.trim() == name);
-    Ok(found.with_context(|| format!("{file} has no {name}"))?.1.trim().to_owned())
 }

@@ -2,6 +2,7 @@
 //! every event arrived once and in order.
 
 mod bare;
+mod delay;
 mod figures;
 mod keys;
 mod machine;
@@ -17,7 +18,7 @@ use clap::{Args, ValueEnum};
 
 use self::figures::Table;
 use self::rows::{Row, Run, Trouble};
-use crate::rig::worker::find_binary;
+use crate::common::worker::find_binary;
 
 #[derive(Args)]
 pub struct Options {

@@ -4,22 +4,24 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::net::SocketAddr;
-use std::process::Stdio;
+use std::process::Command;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{anyhow, ensure};
 use clap::Args;
+use rig::http::{self, Connection, Request};
+use rig::process::Process;
+use rig::scratch::Scratch;
+use rig::tcp::Listener;
+use rig::tls::Identity;
+use rig::wait::PATIENCE;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
-use tokio::process::Child;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsAcceptor;
 
 use super::keys::Keys;
-use crate::rig::PATIENCE;
-use crate::rig::scratch::Scratch;
-use crate::rig::wire::{self, Connection, Request};
+use crate::common::{ACCEPTED, REFUSED};
 
 #[derive(Args, Clone, Copy, Default)]
 pub struct Manner {
@@ -49,7 +51,7 @@ pub struct Tally {
 }
 
 pub struct Receiver {
-    _process: Child,
+    _process: Process,
     address: SocketAddr,
     /// Its address for TLS, and its certificate.
     tls: Option<(SocketAddr, String)>,
@@ -57,13 +59,12 @@ pub struct Receiver {
 
 impl Receiver {
     pub async fn start(scratch: &Scratch, manner: Manner) -> anyhow::Result<Self> {
-        let mut command = scratch.command(std::env::current_exe()?);
+        let mut command = Command::new(std::env::current_exe()?);
         command.arg("receive").args(manner.delay_ms.map(|delay| format!("--delay-ms={delay}")));
-        command.args(manner.tls.then_some("--tls"));
-        let mut process =
-            command.args(manner.timed.then_some("--timed")).stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
-        let mut lines = BufReader::new(process.stdout.take().context("the receiver has no output")?).lines();
-        let (address, tls) = serde_json::from_str(&lines.next_line().await?.context("the receiver did not start")?)?;
+        command.args(manner.tls.then_some("--tls")).args(manner.timed.then_some("--timed")).env_clear();
+        // The receiver prints its addresses. Any other line is an error, which the user should see.
+        let addresses = |line: String| serde_json::from_str(&line).inspect_err(|_| eprintln!("{line}")).ok();
+        let (process, (address, tls)) = Process::start_until_ready(scratch, &mut command, None, addresses).await?;
         Ok(Self { _process: process, address, tls })
     }
 
@@ -116,7 +117,8 @@ pub fn clock() -> f64 {
 pub async fn serve(manner: Manner) -> anyhow::Result<()> {
     let book = Rc::<RefCell<Book>>::default();
     let tls = if manner.tls { Some(listen_with_tls(book.clone(), manner).await?) } else { None };
-    let address = wire::listen(move |stream| converse(Connection::new(stream), book.clone(), manner)).await?;
+    let serve = move |stream| converse(Connection::new(stream), book.clone(), manner);
+    let address = Listener::start_local(serve).await?.detach();
     println!("{}", serde_json::json!([address, tls]));
     std::future::pending().await
 }
@@ -124,17 +126,13 @@ pub async fn serve(manner: Manner) -> anyhow::Result<()> {
 /// Returns its address and its certificate.
 async fn listen_with_tls(book: Rc<RefCell<Book>>, manner: Manner) -> anyhow::Result<(SocketAddr, String)> {
     let made = rcgen::generate_simple_self_signed(["127.0.0.1".into()])?;
-    let provider = rustls::crypto::aws_lc_rs::default_provider().into();
-    let config = rustls::ServerConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth();
-    let acceptor =
-        TlsAcceptor::from(Arc::new(config.with_single_cert(vec![made.cert.der().clone()], made.signing_key.into())?));
+    let identity = Identity { certificate: made.cert.pem(), key: made.signing_key.serialize_pem() };
+    let acceptor = TlsAcceptor::from(identity.server_config());
     let serve = move |stream| {
         let (handshake, book) = (acceptor.accept(stream), book.clone());
         async move { converse(Connection::new(handshake.await.ok()?), book, manner).await }
     };
-    Ok((wire::listen(serve).await?, made.cert.pem()))
+    Ok((Listener::start_local(serve).await?.detach(), identity.certificate))
 }
 
 async fn converse(
@@ -145,14 +143,14 @@ async fn converse(
     loop {
         let answer = connection.next(|request| {
             let (mut book, key) = (book.borrow_mut(), key_in(request.body));
-            if request.path == "/tally" {
+            if request.target == "/tally" {
                 return None;
             } else if key == Some(Keys::STUCK) {
-                return Some(wire::REFUSED);
+                return Some(REFUSED);
             } else if book.enter(request, key, manner.timed).is_none() {
                 book.tally.misplaced += 1;
             }
-            Some(wire::ACCEPTED)
+            Some(ACCEPTED)
         });
         if let Some(answer) = answer.await? {
             if let Some(delay) = manner.delay_ms {
@@ -160,10 +158,8 @@ async fn converse(
             }
             connection.answer(answer).await?;
         } else {
-            let tally = serde_json::to_string(&book.borrow().tally).ok()?;
-            connection
-                .answer(format!("HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{tally}", tally.len()).as_bytes())
-                .await?;
+            let tally = serde_json::to_vec(&book.borrow().tally).ok()?;
+            connection.answer(&http::response(200, &[], &tally)).await?;
         }
     }
 }
@@ -208,10 +204,10 @@ impl Book {
         }
         let id = request.header("webhook-id");
         if !id.contains('-') {
-            return self.follow(request.path, id);
+            return self.follow(request.target, id);
         }
         let batch: Envelope<Vec<Batched>> = serde_json::from_slice(request.body).ok()?;
-        batch.data.iter().try_for_each(|event| self.follow(request.path, event.id))
+        batch.data.iter().try_for_each(|event| self.follow(request.target, event.id))
     }
 
     /// With none repeated or out of order, the count at the end shows that none is missing.

@@ -1,21 +1,22 @@
 //! A new database with one worker, and the steps that several measurements share.
 
-use std::rc::Rc;
-
 use anyhow::{Context, anyhow, ensure};
 use awc::http::Method;
 use futures_util::future::try_join_all;
-use nix::sys::signal::Signal;
+use rig::api::authorization;
+use rig::postgres::Server;
+use rig::process::Signal;
+use rig::procfs;
+use rig::wait::{PATIENCE, wait_until};
 use serde_json::json;
 use tokio_postgres::Client;
 
+use super::Options;
 use super::keys::Keys;
 use super::receiver::{Manner, Receiver, clock};
-use super::{Options, machine};
-use crate::rig::postgres::Postgres;
-use crate::rig::scratch::Scratch;
-use crate::rig::worker::{Site, Worker, new_token};
-use crate::rig::{PATIENCE, wait_until};
+use crate::common::database::Database;
+use crate::common::new_scratch;
+use crate::common::worker::{Site, Worker, new_token};
 
 pub const REPOSITORY: &str = "bench";
 pub const ACTION: &str = "order.paid";
@@ -47,7 +48,7 @@ pub fn publish_statement() -> String {
 pub struct Stand {
     pub worker: Worker,
     pub sql: Client,
-    pub postgres: Postgres,
+    pub postgres: Server,
     pub site: Site,
     subscriptions: Vec<String>,
 }
@@ -99,9 +100,10 @@ impl Stand {
     }
 
     async fn with_flags(options: &Options, flags: Vec<String>) -> anyhow::Result<Self> {
-        let scratch = Rc::new(Scratch::new(options.logs.as_deref())?);
-        let postgres = Postgres::start(scratch.clone()).await?;
-        let (binary, database) = (options.binary.clone(), postgres.database.clone());
+        let scratch = new_scratch(options.logs.as_deref())?;
+        // The benchmark measures PostgreSQL with its default settings, which include fsync.
+        let postgres = Server::start(scratch.clone(), "").await?;
+        let (binary, database) = (options.binary.clone(), Database::at(postgres.port));
         let site = Site { binary, scratch, name: "worker".into(), database, token: new_token(), flags };
         let (worker, sql) = (site.start().await?, site.database.connect().await?);
         Ok(Self { worker, sql, postgres, site, subscriptions: Vec::new() })
@@ -121,7 +123,7 @@ impl Stand {
         let cookie = answer.headers().get("set-cookie").context("no cookie")?.to_str()?.split(';').next();
         let client = builder()
             .add_default_header(("cookie", cookie.unwrap_or_default()))
-            .add_default_header(("authorization", format!("Bearer {token}")))
+            .add_default_header(("authorization", authorization(token)))
             .finish();
         Ok(client)
     }
@@ -166,7 +168,7 @@ impl Stand {
             true => receiver.reach(earlier + backlog.subscriptions * backlog.timed).await?,
             false => receiver.exactly(earlier + backlog.subscriptions * backlog.events).await?,
         };
-        let peak_memory = machine::peak_memory(self.worker.id()?)?;
+        let peak_memory = procfs::peak_memory(self.worker.id())?;
         self.each_subscription(Method::POST, "/pause", "").await?;
         Ok(Drained { rate: (tally.events - earlier) as f64 / (tally.last_at - began), peak_memory })
     }

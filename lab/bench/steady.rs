@@ -10,7 +10,7 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{interval, timeout};
 
 use super::stand::{EVENT_BYTES, REPOSITORY, event};
-use crate::rig::api::Api;
+use crate::common::api::Api;
 
 const SPACING: Duration = Duration::from_millis(20);
 /// A call is given up after this long, and one that failed counts as having taken this long.

@@ -1,43 +1,44 @@
 //! A primary database with a streaming replica, and the failover from one to the other.
 
-use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use rig::postgres::Server;
+use rig::proxy::{Backend, NOWHERE, Proxy};
+use rig::scratch::Scratch;
+use rig::wait::wait_until;
 use tokio::time::sleep;
 use tokio_postgres::Row;
 
-use super::proxy::{Proxy, Route};
-use crate::rig::postgres::{Database, Postgres};
-use crate::rig::scratch::Scratch;
-use crate::rig::wait_until;
+use crate::common::database::Database;
 use crate::traffic::Stage;
 use crate::traffic::history::{Contents, Fate, Promotion};
 
+/// By default, a replica that has lost its connection waits 5 s before it connects again.
+const SETTINGS: &str = "wal_retrieve_retry_interval = 200ms";
+
 pub struct Cluster {
-    pub primary: Postgres,
-    replica: Postgres,
-    /// Every client finds the primary by this.
-    pub route: Route,
-    /// Carries the replication, and is stalled to make the replica lag.
-    link: Proxy,
+    pub primary: Server,
+    replica: Server,
+    /// The port of the primary, which every client's proxy follows.
+    pub backend: Backend,
+    /// The proxy that carries the replication. It is paused to make the replica lag.
+    replication: Proxy,
 }
 
 impl Cluster {
-    pub async fn start(scratch: Rc<Scratch>) -> anyhow::Result<Self> {
-        let primary = Postgres::start(scratch).await?;
-        let route = Route::new(Some(primary.database.address).into());
-        let link = Proxy::to(route.clone()).await?;
-        Ok(Self { replica: primary.replicate(link.address).await?, primary, route, link })
+    pub async fn start(scratch: Arc<Scratch>) -> anyhow::Result<Self> {
+        let primary = Server::start(scratch, SETTINGS).await?;
+        let backend = Backend::new(primary.port.into());
+        let replication = Proxy::start(backend.clone()).await?;
+        Ok(Self { replica: start_replica(&primary, &replication).await?, primary, backend, replication })
     }
 
-    /// Lets the replica catch up, and then gives it nothing more for this long.
+    /// Lets the replica catch up, pauses the replication, and waits this long.
     pub async fn lag(&self, time: Duration) -> anyhow::Result<()> {
-        let position = "SELECT pg_current_wal_flush_lsn()::text";
-        let written: String = self.primary.database.connect().await?.query_one(position, &[]).await?.get(0);
-        let replica = self.replica.database.connect().await?;
-        let arrived = format!("SELECT (pg_last_wal_receive_lsn() >= '{written}') IS TRUE");
-        wait_until("the replica to catch up", async || Ok(replica.query_one(&arrived, &[]).await?.get(0))).await?;
-        self.link.stall(true);
+        self.replica.catch_up_with(&self.primary).await?;
+        self.replication.pause();
         sleep(time).await;
         Ok(())
     }
@@ -45,7 +46,7 @@ impl Cluster {
     /// Leaves the replica with an SQL event but not its sequence, and without a later acknowledged commit.
     pub async fn lag_with_losses(&self, stage: &Stage, time: Duration) -> anyhow::Result<()> {
         // While this lock is held, events stay in the inbox.
-        let holder = self.primary.database.connect().await?;
+        let holder = Database::at(self.primary.port).connect().await?;
         holder.batch_execute("BEGIN; LOCK TABLE hookrail.events IN SHARE MODE").await?;
         wait_for_sql_commit(stage).await?;
         self.lag(Duration::ZERO).await?;
@@ -56,24 +57,31 @@ impl Cluster {
     /// Crashes the primary, sends all clients to the promoted replica, and makes a replica of that.
     pub async fn fail_over(&mut self, stage: &Stage) -> anyhow::Result<Promotion> {
         let crashed_at = stage.now();
-        self.route.set(None);
+        self.backend.store(NOWHERE, Ordering::SeqCst);
         self.primary.crash().await?;
-        self.link.cut();
+        self.replication.cut();
         self.replica.promote().await?;
         // Any earlier, and what the link had held back could still reach the replica.
-        self.link.stall(false);
-        let kept = contents(&self.replica.database).await?;
+        self.replication.resume();
+        let kept = contents(&self.replica).await?;
         std::mem::swap(&mut self.primary, &mut self.replica);
-        self.route.set(Some(self.primary.database.address));
+        self.backend.store(self.primary.port, Ordering::SeqCst);
         let outage = crashed_at..=stage.now();
 
         // No client is sent to the old primary again. It runs only to show what it had committed.
-        let mut old = std::mem::replace(&mut self.replica, self.primary.replicate(self.link.address).await?);
-        old.recover().await?;
-        let committed = contents(&old.database).await?;
-        old.remove().await?;
+        let mut old = std::mem::replace(&mut self.replica, start_replica(&self.primary, &self.replication).await?);
+        old.resume().await?;
+        let committed = contents(&old).await?;
+        // Removing its files on this thread would hold up the publishers, the receivers and the proxies.
+        tokio::task::spawn_blocking(move || drop(old)).await?;
         Ok(Promotion::between(committed, kept, outage))
     }
+}
+
+async fn start_replica(primary: &Server, replication: &Proxy) -> anyhow::Result<Server> {
+    // The slot keeps the WAL that the replica still needs when the primary recovers from a crash.
+    let slot = format!("--slot=replica_{}", rand::random::<u32>());
+    primary.start_replica(replication.port, &["--create-slot", &slot, "--no-manifest"]).await
 }
 
 /// Waits for the commit of a transaction that has not begun yet.
@@ -86,8 +94,8 @@ async fn wait_for_sql_commit(stage: &Stage) -> anyhow::Result<()> {
     .await
 }
 
-async fn contents(database: &Database) -> anyhow::Result<Contents> {
-    let client = database.connect().await?;
+async fn contents(server: &Server) -> anyhow::Result<Contents> {
+    let client = Database::at(server.port).connect().await?;
     // The number of a publish is the first in its data, and that of a subscription follows the `s` of its id.
     let publish = "substring(data FROM '[0-9]+')::bigint";
     let events = format!("SELECT {publish}, sequence FROM hookrail.events WHERE repository <> 'hookrail'");

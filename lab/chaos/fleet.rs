@@ -5,21 +5,21 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
-use nix::sys::signal::Signal;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
+use rig::process::Signal;
+use rig::proxy::Proxy;
+use rig::wait::PATIENCE;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio::time::sleep;
 
 use super::Options;
 use super::cluster::Cluster;
-use super::proxy::Proxy;
 use super::schedule::{PAST_A_STATEMENT, PAST_THE_LEASE, Planned, Target};
-use crate::rig::PATIENCE;
-use crate::rig::postgres::Database;
-use crate::rig::scratch::Scratch;
-use crate::rig::worker::{SharedLog, Site, Worker, new_token};
+use crate::common::database::Database;
+use crate::common::new_scratch;
+use crate::common::worker::{SharedLog, Site, Worker, new_token};
 use crate::traffic::history::{Fault, Kind, SUBSCRIPTIONS};
 use crate::traffic::{Stage, WORKERS, running};
 
@@ -46,15 +46,15 @@ pub struct Fleet {
 
 impl Fleet {
     pub async fn start(options: &Options, stage: Rc<Stage>, entries: Vec<Value>) -> anyhow::Result<Self> {
-        let (scratch, token) = (Rc::new(Scratch::new(options.logs.as_deref())?), new_token());
+        let (scratch, token) = (new_scratch(options.logs.as_deref())?, new_token());
         let (cluster, mut members) = (Cluster::start(scratch.clone()).await?, Vec::new());
         for number in 1..=WORKERS {
-            let proxy = Proxy::to(cluster.route.clone()).await?;
+            let proxy = Proxy::start(cluster.backend.clone()).await?;
             let site = Site {
                 binary: options.binary.clone(),
                 scratch: scratch.clone(),
                 name: format!("worker-{number}"),
-                database: cluster.primary.database.through(proxy.address),
+                database: Database::at(proxy.port),
                 token: token.clone(),
                 flags: Vec::new(),
             };
@@ -63,8 +63,8 @@ impl Fleet {
             stage.apis.borrow_mut().push(worker.api.clone());
             members.push(Member { site, proxy, log: worker.log.clone().into(), worker: worker.into() });
         }
-        let proxy = Proxy::to(cluster.route.clone()).await?;
-        let database = cluster.primary.database.through(proxy.address);
+        let proxy = Proxy::start(cluster.backend.clone()).await?;
+        let database = Database::at(proxy.port);
         Ok(Self { members, cluster: cluster.into(), database, _publishers_proxy: proxy, entries, stage })
     }
 
@@ -89,7 +89,7 @@ impl Fleet {
         let (ended, healed) = if kind == Kind::DatabaseCrash {
             cluster.primary.crash().await?;
             let ended = stage.now();
-            cluster.primary.recover().await?;
+            cluster.primary.resume().await?;
             (ended, stage.now())
         } else {
             if kind == Kind::LossyPromotion {
@@ -119,7 +119,7 @@ impl Fleet {
             }
             Kind::Cut => member.proxy.cut(),
             Kind::Stall | Kind::Partition => {
-                member.proxy.stall(true);
+                member.proxy.pause();
                 sleep(if kind == Kind::Stall { PAST_A_STATEMENT } else { PAST_THE_LEASE }).await;
             }
             Kind::Reload => {
@@ -143,7 +143,7 @@ impl Fleet {
                 self.restart(planned.worker, may_be_cut_off).await?;
             }
             Kind::Freeze => member.worker.lock().await.signal(Signal::SIGCONT)?,
-            Kind::Stall | Kind::Partition => member.proxy.stall(false),
+            Kind::Stall | Kind::Partition => member.proxy.resume(),
             _ => {}
         }
         let (worker, healed) = (Some(planned.worker), self.stage.now());

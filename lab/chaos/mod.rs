@@ -3,7 +3,6 @@
 
 mod cluster;
 mod fleet;
-mod proxy;
 mod schedule;
 
 use std::path::PathBuf;
@@ -16,7 +15,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use self::fleet::Fleet;
-use crate::rig::worker::find_binary;
+use crate::common::worker::find_binary;
 use crate::traffic::history::Kind;
 use crate::traffic::{Stage, check, publishers};
 
@@ -53,7 +52,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         stage.api().subscribe(fields).await?;
     }
 
-    let publishers = publishers::start(&stage, &fleet.database, options.rate, &mut random);
+    let publishers = publishers::start(&stage, fleet.database, options.rate, &mut random);
     let [planned, spare] = [(); 2].map(|()| schedule::rounds(options.faults, &mut random));
     let spare = spare.into_iter().take_while(|_| stage.history.borrow().deliveries() < options.deliveries);
     for (round, number) in planned.into_iter().chain(spare).zip(1..) {

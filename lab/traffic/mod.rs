@@ -11,12 +11,12 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use awc::http::Method;
+use rig::wait::wait_until;
 use serde_json::{Value, json};
 
 use self::history::{CONCURRENCY, History, Order, REPOSITORIES, SUBSCRIPTIONS};
-use crate::rig::api::Api;
-use crate::rig::wait_until;
-use crate::rig::worker::SharedLog;
+use crate::common::api::Api;
+use crate::common::worker::SharedLog;
 
 pub const WORKERS: usize = 3;
 

@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 use actix_rt::task::JoinHandle;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use serde_json::Value;
+use rig::api::sequence_in;
 use tokio::time::{sleep, timeout};
 use tokio_postgres::Client;
 
-use super::Stage;
 use super::history::{Fate, Publish, REPOSITORIES, key_of};
-use crate::rig::postgres::Database;
+use super::{Stage, WORKERS};
+use crate::common::database::Database;
 
 /// Of each kind.
 const PUBLISHERS: u32 = 4;
@@ -24,14 +24,14 @@ pub fn data(number: usize) -> String {
     format!(r#"{{"n":{number},  "price":1.10, "pad":"{}"}}"#, "x".repeat(number % 300))
 }
 
-pub fn start(stage: &Rc<Stage>, database: &Database, rate: u32, random: &mut StdRng) -> Vec<JoinHandle<()>> {
+pub fn start(stage: &Rc<Stage>, database: Database, rate: u32, random: &mut StdRng) -> Vec<JoinHandle<()>> {
     let mut publisher = || Publisher {
         stage: stage.clone(),
         random: StdRng::seed_from_u64(random.random()),
         // Three events at once, on average.
         rest: Duration::from_secs(1) * 2 * PUBLISHERS * 3 / rate,
     };
-    let pair = |_| [actix_rt::spawn(publisher().over_http()), actix_rt::spawn(publisher().over_sql(database.clone()))];
+    let pair = |_| [actix_rt::spawn(publisher().over_http()), actix_rt::spawn(publisher().over_sql(database))];
     (0..PUBLISHERS).flat_map(pair).collect()
 }
 
@@ -82,7 +82,7 @@ impl Publisher {
             let body = format!("[{}]", Vec::from_iter(bodies).join(","));
             for requests in 1..=if keyed { 3 } else { 1 } {
                 self.record(&events, |_, publish| publish.requests = requests);
-                let api = self.stage.apis.borrow()[self.random.random_range(0..3)].clone();
+                let api = self.stage.apis.borrow()[self.random.random_range(0..WORKERS)].clone();
                 if let Ok(Ok(answer)) =
                     timeout(Duration::from_millis(500), api.publish(&repository, body.clone())).await
                 {
@@ -140,8 +140,4 @@ impl Publisher {
         *longest = (publishing + ending.elapsed()).max(*longest);
         Ok(())
     }
-}
-
-fn sequence_in(receipt: &Value) -> Option<u64> {
-    receipt["sequence"].as_str()?.parse().ok()
 }

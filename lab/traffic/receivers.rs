@@ -9,21 +9,23 @@ use std::time::Duration;
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
+use rig::http::{Connection, Request};
+use rig::signature::{self, SECRET};
+use rig::tcp::Listener;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::Stage;
 use super::history::{Arrival, Carried, KEYS, Order, SUBSCRIPTIONS, key_of, repository_of};
-use crate::rig::signature;
-use crate::rig::wire::{self, Connection, Request};
+use crate::common::{ACCEPTED, REFUSED};
 
-const REFUSED: &[u8] = b"HTTP/1.1 500 Oops\r\ncontent-length: 4\r\n\r\noops";
-const STUCK: &[u8] = b"HTTP/1.1 422 No\r\ncontent-length: 0\r\n\r\n";
-const HINT: &[u8] = b"HTTP/1.1 103 Early Hints\r\n\r\n";
+const SERVER_ERROR: &[u8] = b"HTTP/1.1 500 Oops\r\ncontent-length: 4\r\n\r\noops";
+const EARLY_HINTS: &[u8] = b"HTTP/1.1 103 Early Hints\r\n\r\n";
 
 pub async fn listen(stage: Rc<Stage>, seed: u64) -> std::io::Result<SocketAddr> {
     let random = Rc::new(RefCell::new(StdRng::seed_from_u64(seed)));
-    wire::listen(move |stream| converse(Connection::new(stream), stage.clone(), random.clone())).await
+    let serve = move |stream| converse(Connection::new(stream), stage.clone(), random.clone());
+    Listener::start_local(serve).await.map(Listener::detach)
 }
 
 async fn converse(mut connection: Connection, stage: Rc<Stage>, random: Rc<RefCell<StdRng>>) -> Option<()> {
@@ -45,17 +47,17 @@ async fn converse(mut connection: Connection, stage: Rc<Stage>, random: Rc<RefCe
             tokio::time::sleep(Duration::from_millis(80)).await;
         }
         if one_in(3, 20) {
-            connection.answer(HINT).await?;
+            connection.answer(EARLY_HINTS).await?;
         }
         if one_in(3, 100) {
             return None;
         } else if is_stuck {
-            connection.answer(STUCK).await?;
-        } else if one_in(3, 50) {
             connection.answer(REFUSED).await?;
+        } else if one_in(3, 50) {
+            connection.answer(SERVER_ERROR).await?;
         } else {
             stage.history.borrow_mut().arrivals[place].accepted_at = Some(stage.now());
-            connection.answer(wire::ACCEPTED).await?;
+            connection.answer(ACCEPTED).await?;
         }
     }
 }
@@ -68,11 +70,11 @@ struct Body<'a> {
 }
 
 fn read(request: &Request) -> Option<(usize, Vec<Carried>)> {
-    let subscription = request.path.strip_prefix('/')?.parse().ok().filter(|number| *number < SUBSCRIPTIONS)?;
+    let subscription = request.target.strip_prefix('/')?.parse().ok().filter(|number| *number < SUBSCRIPTIONS)?;
     let header = |name| request.header(name);
     let is_signed = header("webhook-signature")
         == signature::standard(header("webhook-id"), header("webhook-timestamp"), request.body)
-        || header("x-arkvory-signature") == signature::arkvory(header("x-arkvory-timestamp"), request.body);
+        || header("x-arkvory-signature") == signature::arkvory(SECRET, header("x-arkvory-timestamp"), request.body);
     let whole: &RawValue = serde_json::from_slice(request.body).ok().filter(|_| is_signed)?;
     let parts = match serde_json::from_str(whole.get()).ok()? {
         Body { id: None, data } => serde_json::from_str(data.get()).ok()?,

@@ -6,21 +6,21 @@ mod old_workers;
 mod stored;
 
 use std::path::PathBuf;
-use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::ensure;
 use clap::Args;
 use futures_util::future::try_join_all;
-use nix::sys::signal::Signal;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
+use rig::postgres::Server;
+use rig::process::{Signal, run_successfully};
 use tokio::time::sleep;
 
 use self::old_workers::LEASE;
-use crate::rig::postgres::{Database, Postgres};
-use crate::rig::scratch::Scratch;
-use crate::rig::worker::{Site, Worker, find_binary, new_token};
+use crate::common::database::Database;
+use crate::common::new_scratch;
+use crate::common::worker::{Site, Worker, find_binary, new_token};
 use crate::traffic::history::{Arrival, Fault, History, Kind, SUBSCRIPTIONS};
 use crate::traffic::{Stage, WORKERS, check, publishers, running};
 
@@ -50,20 +50,24 @@ pub struct Options {
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let mut random = StdRng::seed_from_u64(rand::random());
-    let (scratch, token) = (Rc::new(Scratch::new(options.logs.as_deref())?), new_token());
-    let postgres = Postgres::start(scratch.clone()).await?;
-    let application = grant_application(&options, &scratch, &postgres.database).await?;
+    let (scratch, token) = (new_scratch(options.logs.as_deref())?, new_token());
+    let postgres = Server::start(scratch.clone(), "").await?;
+    let database = Database::at(postgres.port);
+    let old_site = |name| Site {
+        binary: options.from.clone(),
+        scratch: scratch.clone(),
+        name,
+        database,
+        token: token.clone(),
+        flags: vec![old_workers::EAGER_RETENTION.into()],
+    };
+    // The old version creates the schema, and lets the application's role publish.
+    let application = database.create_role("application").await?;
+    run_successfully(&scratch, &mut old_site("migrate".into()).command(&["migrate", "--grant=application"])).await?;
     let (stage, subscriptions) = Stage::open(random.random(), false).await?;
     let (mut sites, mut workers) = (Vec::new(), Vec::new());
     for number in 1..=WORKERS {
-        let site = Site {
-            binary: options.from.clone(),
-            scratch: scratch.clone(),
-            name: format!("worker-{number}"),
-            database: postgres.database.clone(),
-            token: token.clone(),
-            flags: vec![old_workers::EAGER_RETENTION.into()],
-        };
+        let site = old_site(format!("worker-{number}"));
         site.declare(Vec::new())?;
         let worker = site.start().await?;
         stage.apis.borrow_mut().push(worker.api.clone());
@@ -72,7 +76,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     }
 
     eprintln!("Storing {} events with the old version", options.events);
-    let sql = postgres.database.connect().await?;
+    let sql = database.connect().await?;
     stored::fill(&stage.api(), options.events).await?;
     let stored_before = stored::summary(&sql).await?;
     ensure!(stored_before.count == options.events, "only {} events were stored", stored_before.count);
@@ -81,7 +85,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         stage.api().subscribe(fields).await?;
     }
     let old_owners = old_workers::wait_for_owners(&stage.api()).await?;
-    let publishers = publishers::start(&stage, &application, options.rate, &mut random);
+    let publishers = publishers::start(&stage, application, options.rate, &mut random);
     sleep(SETTLE).await;
     old_workers::wait_for_retention(&sql).await?;
 
@@ -114,16 +118,6 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         problems.push(format!("the stored events were {stored_before:?}, and are {stored_after:?}"));
     }
     judge(&stage.history.borrow(), migration, problems)
-}
-
-/// Has the old version make the schema and let a new role publish. Returns how to connect as that role.
-async fn grant_application(options: &Options, scratch: &Scratch, database: &Database) -> anyhow::Result<Database> {
-    let application = database.create_role("application").await?;
-    let mut migrate = scratch.command(&options.from);
-    migrate.args(["migrate", "--grant=application", "--root"]).arg(scratch.path("migrate"));
-    let granted = migrate.env("HOOKRAIL_DATABASE_URL", database.url()).output().await?;
-    ensure!(granted.status.success(), "migrate failed: {}", String::from_utf8_lossy(&granted.stderr));
-    Ok(application)
 }
 
 /// Stops an old worker, and starts the new version on its root.

@@ -5,12 +5,13 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, anyhow, ensure};
 use awc::http::Method;
+use rig::wait::{PATIENCE, wait_until};
+use rig::worker::sum_metric;
 use tokio::time::sleep;
 use tokio_postgres::Client;
 
-use crate::rig::api::Api;
-use crate::rig::worker::Worker;
-use crate::rig::{PATIENCE, wait_until};
+use crate::common::api::Api;
+use crate::common::worker::Worker;
 use crate::traffic::WORKERS;
 use crate::traffic::history::SUBSCRIPTIONS;
 
@@ -58,12 +59,10 @@ pub async fn wait_for_retention(sql: &Client) -> anyhow::Result<()> {
 async fn requests(workers: &[Worker]) -> anyhow::Result<u64> {
     let (client, mut sum) = (awc::Client::builder().timeout(PATIENCE).finish(), 0);
     for worker in workers {
-        let address = worker.log().metrics_listen.context("a worker did not name its metrics address")?;
+        let address = worker.metrics;
         let answer = client.get(format!("http://{address}/metrics")).send().await;
         let body = answer.map_err(|error| anyhow!("/metrics: {error}"))?.body().await?;
-        for line in str::from_utf8(&body)?.lines().filter(|line| line.starts_with("hookrail_attempts_total")) {
-            sum += line.rsplit(' ').next().unwrap_or_default().parse::<u64>()?;
-        }
+        sum += sum_metric(str::from_utf8(&body)?, "hookrail_attempts_total", &[]).unwrap_or_default() as u64;
     }
     ensure!(sum > 0, "the metrics of the old workers show no request at all");
     Ok(sum)

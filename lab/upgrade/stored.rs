@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use tokio_postgres::Client;
 
-use crate::rig::api::Api;
+use crate::common::api::Api;
 use crate::traffic::history::REPOSITORIES;
 
 /// The most that one request may publish.

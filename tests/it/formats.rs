@@ -2,20 +2,15 @@
 
 use std::process::Command;
 
-use hmac::{Hmac, KeyInit, Mac};
+use rig::signature;
 use standardwebhooks::Webhook;
 
 use crate::support::*;
 
 const NEXT_SECRET: &str = "whsec_dGhlLXNlY3JldC1hZnRlci10aGUtcm90YXRpb24=";
 
-fn signature(secret: &str, text: &str) -> String {
-    let mac = Hmac::<sha2::Sha256>::new_from_slice(secret.as_bytes()).unwrap();
-    format!("sha256={}", hex::encode(mac.chain_update(text).finalize().into_bytes()))
-}
-
 pub fn arkvory_signature(secret: &str, request: &Request) -> String {
-    signature(secret, &format!("{}.{}", request.header("x-arkvory-timestamp"), request.body))
+    signature::arkvory(secret, request.header("x-arkvory-timestamp"), request.body.as_bytes())
 }
 
 pub fn is_standard(secret: &str, request: &Request) -> bool {
@@ -67,7 +62,7 @@ fn archyl() {
         [r#"{"event":"a.b","timestamp":"T","data":{"k": 1}}"#, r#"{"event":"c","timestamp":"T","data":{}}"#]
     );
     assert_eq!((requests[0].header("x-archyl-delivery"), requests[0].header("x-archyl-event")), ("releases:1", "a.b"));
-    assert_eq!(requests[0].header("x-archyl-signature"), signature(SECRET, &requests[0].body));
+    assert_eq!(requests[0].header("x-archyl-signature"), signature::archyl(SECRET, requests[0].body.as_bytes()));
 }
 
 #[test]
@@ -136,7 +131,7 @@ fn either_secret_verifies_until_the_overlap_ends_and_archyl_has_none() {
     api.patch("/subscriptions/hook", json!({"format": "archyl"})).expect(200);
     let only = rotate(Value::Null);
     let request = next_request();
-    assert_eq!(request.header("x-archyl-signature"), signature(&only, &request.body));
+    assert_eq!(request.header("x-archyl-signature"), signature::archyl(&only, request.body.as_bytes()));
 }
 
 #[test]

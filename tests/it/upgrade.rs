@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use hmac::{Hmac, KeyInit, Mac};
+use rig::signature;
 
 use crate::formats::{arkvory_signature, is_standard};
 use crate::support::*;
@@ -59,11 +59,7 @@ fn assert_signed(request: &Request, secret: &str) {
     match KNOWN["subscriptions"][name_of(request)]["format"].as_str().unwrap() {
         "standard" => assert!(is_standard(secret, request), "{request:?}"),
         "arkvory" => assert_eq!(request.header("x-arkvory-signature"), arkvory_signature(secret, request)),
-        _ => {
-            let mac = Hmac::<sha2::Sha256>::new_from_slice(secret.as_bytes()).unwrap().chain_update(&request.body);
-            let digest = hex::encode(mac.finalize().into_bytes());
-            assert_eq!(request.header("x-archyl-signature"), format!("sha256={digest}"));
-        }
+        _ => assert_eq!(request.header("x-archyl-signature"), signature::archyl(secret, request.body.as_bytes())),
     }
 }
 

@@ -5,11 +5,11 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::Run;
+use crate::bench::delay::Relay;
 use crate::bench::figures::Figure;
 use crate::bench::figures::Target::{AtLeast, AtMost};
 use crate::bench::receiver::Manner;
 use crate::bench::stand::{ACTION, Backlog, Drained};
-use crate::rig::relay::Relay;
 
 const PLAIN_BACKLOG: u64 = 100_000;
 
@@ -59,9 +59,9 @@ pub async fn slow(run: &mut Run<'_>) -> anyhow::Result<Vec<Figure>> {
 pub async fn far_database(run: &mut Run<'_>) -> anyhow::Result<Vec<Figure>> {
     let rate_of_each = async |subscriptions| {
         let mut stand = run.stand().await?;
-        let relay = Relay::start(stand.site.database.address, Duration::from_millis(1))?;
+        let relay = Relay::start(stand.site.database.port, Duration::from_millis(1))?;
         // The drain starts a new worker, which connects through the relay.
-        stand.site.database = stand.site.database.through(relay.address);
+        stand.site.database.port = relay.address.port();
         anyhow::Ok(stand.drain(Backlog::new(subscriptions, run.count(1200))).await?.rate / subscriptions as f64)
     };
     let (alone, together) = (rate_of_each(1).await?, rate_of_each(8).await?);

@@ -2,13 +2,14 @@
 
 use std::time::{Duration, Instant};
 
+use rig::procfs::peak_memory;
 use serde_json::json;
 use tokio::time::sleep;
 
 use super::Run;
 use crate::bench::figures::Figure;
 use crate::bench::figures::Target::AtMost;
-use crate::bench::machine::{peak_memory, processor_time};
+use crate::bench::machine::processor_time;
 use crate::bench::receiver::{Manner, Receiver};
 use crate::bench::stand::Backlog;
 
@@ -18,7 +19,7 @@ pub async fn memory(run: &mut Run<'_>) -> anyhow::Result<Vec<Figure>> {
     let mut stand = run.stand().await?;
     let _receiver = stand.subscribe(Backlog::new(1, 0)).await?;
     sleep(Duration::from_secs(2)).await;
-    let idle = peak_memory(stand.worker.id()?)?;
+    let idle = peak_memory(stand.worker.id())?;
     let large = stand.drain(Backlog { event_bytes: 1 << 20, ..Backlog::new(4, run.count(250)) }).await?;
     Ok(vec![
         Figure::new("Peak memory, idle", idle, "MiB").target(AtMost(20.0)),
@@ -41,7 +42,7 @@ pub async fn idle(run: &mut Run<'_>) -> anyhow::Result<Vec<Figure>> {
     let start = began.elapsed().as_secs_f64();
 
     sleep(Duration::from_secs(3)).await;
-    let (processes, period) = ([stand.worker.id()?, stand.postgres.id()?], run.seconds(10));
+    let (processes, period) = ([stand.worker.id(), stand.postgres.id()?], run.seconds(10));
     let before = processor_time(&processes)?;
     sleep(period).await;
     let busy = 100.0 * (processor_time(&processes)? - before) / period.as_secs_f64();

@@ -1,10 +1,11 @@
 //! One subscription in the order `key`.
 
+use rig::procfs::peak_memory;
+
 use super::Run;
 use crate::bench::figures::Figure;
 use crate::bench::figures::Target::{AtLeast, AtMost};
 use crate::bench::keys::Keys;
-use crate::bench::machine;
 use crate::bench::receiver::{Manner, clock};
 use crate::bench::stand::{ACTION, Backlog, Drained, REPOSITORY};
 
@@ -69,7 +70,7 @@ pub async fn behind_a_stuck_key(run: &mut Run<'_>) -> anyhow::Result<Vec<Figure>
     stand.publish_paused(Backlog { events: 1, keys: Keys::Even, ..backlog }).await?;
     let began = stand.resume_in_a_new_worker().await?;
     let passed_after = receiver.exactly(1).await?.last_at - began;
-    let passing_memory = machine::peak_memory(stand.worker.id()?)?;
+    let passing_memory = peak_memory(stand.worker.id())?;
 
     stand.stop_worker().await?;
     stand.sql.batch_execute(&format!("SELECT hookrail.publish('{REPOSITORY}', '{ACTION}', key => 'k0')")).await?;

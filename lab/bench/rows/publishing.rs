@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 use awc::http::Method;
 use futures_util::future::try_join_all;
+use rig::wait::wait_until;
 use serde_json::json;
 
 use super::Run;
@@ -14,7 +15,6 @@ use crate::bench::figures::Target::AtLeast;
 use crate::bench::keys::Keys;
 use crate::bench::receiver::{Manner, Receiver, clock};
 use crate::bench::stand::{Backlog, EVENT_BYTES, REPOSITORY, Stand, data, event, publish_statement, with_key};
-use crate::rig::wait_until;
 
 const PUBLISHERS: u64 = 16;
 const MANY_PUBLISHERS: usize = 64;

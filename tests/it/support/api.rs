@@ -4,6 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Instant;
 
+use rig::api::{Call, authorization, sequence_in};
 use serde_json::{Value, json};
 
 use super::http::{self, Response};
@@ -16,7 +17,7 @@ pub struct Api {
     pub token: Option<String>,
 }
 
-/// An object with the members of both; those of `changes` win.
+/// Merges two JSON objects. Where both have a member, that of `changes` is kept.
 pub fn with(mut object: Value, changes: Value) -> Value {
     object.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
     object
@@ -31,18 +32,22 @@ impl Api {
         Self { token: None, ..*self }
     }
 
-    /// Makes a token, and calls with it.
+    /// Creates a token with this role, and returns the API as its holder.
     #[track_caller]
     pub fn as_role(&self, role: &str, repository: Option<&str>) -> Self {
-        let made = self.post("/tokens", json!({"name": role, "role": role, "repository": repository})).expect(201);
+        let made = self.send(Call::create_token(role, repository)).unwrap().expect(201);
         self.with_token(made["token"].as_str().unwrap())
     }
 
-    pub fn try_call(&self, method: &str, path: &str, body: &str) -> io::Result<Response> {
-        let bearer = self.token.as_ref().map(|token| format!("Bearer {token}"));
+    fn send(&self, Call { method, target, body }: Call) -> io::Result<Response> {
+        let bearer = self.token.as_deref().map(authorization);
         let mut headers = Vec::from_iter(bearer.as_deref().map(|bearer| ("Authorization", bearer)));
         headers.extend((!body.is_empty()).then_some(("Content-Type", "application/json")));
-        http::request(self.address, method, &format!("/api/v1{path}"), &headers, body.as_bytes())
+        http::request(self.address, method, &target, &headers, body.as_bytes())
+    }
+
+    pub fn try_call(&self, method: &str, path: &str, body: &str) -> io::Result<Response> {
+        self.send(Call::new(method, path, body))
     }
 
     #[track_caller]
@@ -90,15 +95,14 @@ impl Api {
 
     #[track_caller]
     pub fn publish_event(&self, repository: &str, event: impl ToString) -> u64 {
-        let answer = self.post(&format!("/repositories/{repository}/events"), event).expect(201);
-        answer["sequence"].as_str().unwrap().parse().unwrap()
+        sequence_in(&self.send(Call::publish(repository, event.to_string())).unwrap().expect(201)).unwrap()
     }
 
     /// Publishes up to 1000 events in one request.
     #[track_caller]
     pub fn publish_many(&self, repository: &str, count: usize) {
         let events = Value::from_iter((0..count).map(|n| json!({"action": "artifact.publish", "data": {"n": n}})));
-        self.post(&format!("/repositories/{repository}/events"), events).expect(201);
+        self.send(Call::publish(repository, events.to_string())).unwrap().expect(201);
     }
 
     /// Creates a subscription that retries quickly, unless `fields` says otherwise.
@@ -106,7 +110,7 @@ impl Api {
     pub fn subscribe(&self, id: &str, repository: &str, receiver: &Receiver, fields: Value) -> Value {
         let retry = json!({"first": "50ms", "max": "200ms"});
         let usual = json!({"id": id, "repository": repository, "url": receiver.url(), "retry": retry});
-        self.post("/subscriptions", with(usual, fields)).expect(201)
+        self.send(Call::create_subscription(&with(usual, fields))).unwrap().expect(201)
     }
 
     #[track_caller]
@@ -114,7 +118,7 @@ impl Api {
         self.get(&format!("/subscriptions/{id}")).expect(200)
     }
 
-    /// `pause`, `resume`, `retry`, `test` or another call on a subscription that takes no body.
+    /// Calls `pause`, `resume`, `retry`, `test` or another action of a subscription that takes no body.
     #[track_caller]
     pub fn act(&self, id: &str, action: &str) -> Value {
         self.post(&format!("/subscriptions/{id}/{action}"), "").expect(200)
@@ -123,11 +127,12 @@ impl Api {
     /// Waits until a subscription has all these fields, and returns it.
     #[track_caller]
     pub fn wait_subscription(&self, id: &str, fields: Value) -> Value {
-        let patient_until = Instant::now() + PATIENCE.mul_f32(0.9);
+        // This gives up a little before `eventually` would, so that the failure can show the subscription.
+        let deadline = Instant::now() + PATIENCE.mul_f32(0.9);
         let matches = |seen: &Value| fields.as_object().unwrap().iter().all(|(name, value)| &seen[name] == value);
         let seen = eventually("a subscription", || {
             Some(self.get(&format!("/subscriptions/{id}")).json())
-                .filter(|seen| matches(seen) || Instant::now() > patient_until)
+                .filter(|seen| matches(seen) || Instant::now() > deadline)
         });
         assert!(matches(&seen), "gave up waiting for {fields} in {seen}");
         seen
@@ -139,7 +144,7 @@ impl Api {
         self.wait_subscription(id, json!({"cursor": sequence.to_string()}))
     }
 
-    /// Newest first.
+    /// The first page of a subscription's attempts, newest first.
     #[track_caller]
     pub fn attempts(&self, id: &str) -> Vec<Value> {
         self.items(&format!("/subscriptions/{id}/attempts"))

@@ -100,7 +100,8 @@ impl Browser {
         wait::until(&format!("{text:?} on the page"), || self.text().contains(text));
     }
 
-    /// Tries until the element is there and takes it, since pages load and refresh meanwhile.
+    /// Sends a WebDriver command to an element. It retries until the element exists and accepts the command, because
+    /// the page may be loading or refreshing.
     #[track_caller]
     pub fn on(&self, xpath: &str, method: &str, command: &str, body: Value) -> Value {
         eventually(xpath, || {
@@ -110,7 +111,7 @@ impl Browser {
         })
     }
 
-    /// The first link, button, label or row that starts with this text.
+    /// Clicks the first link, button, label or summary that starts with this text.
     #[track_caller]
     pub fn click(&self, text: &str) {
         let kinds = "self::a or self::button or self::label or self::summary";

@@ -10,15 +10,15 @@ use hickory_resolver::proto::rr::{RData, Record, RecordType};
 use tokio::net::UdpSocket;
 use tokio::task::JoinHandle;
 
-use super::RUNTIME;
+use super::runtime::RUNTIME;
 
-/// A name without a list is never answered.
+/// The addresses of each name. Queries for a name that maps to `None` are never answered.
 type Names = HashMap<String, Option<Vec<IpAddr>>>;
 
 pub struct Dns {
     pub address: SocketAddr,
     names: Arc<Mutex<Names>>,
-    /// How late it answers, if it is one that leaves AAAA unanswered.
+    /// If this is set, every answer is delayed by it, and AAAA queries are not answered at all.
     delay: Arc<Mutex<Option<Duration>>>,
     server: JoinHandle<()>,
 }
@@ -54,7 +54,7 @@ impl Dns {
         self.names.lock().unwrap().insert(format!("{name}."), Some(addresses));
     }
 
-    /// Leaves questions about this name, and the names below it, without an answer.
+    /// Leaves queries for this name, and the names below it, without an answer.
     pub fn ignore(&self, name: &str) {
         self.names.lock().unwrap().insert(format!("{name}."), None);
     }

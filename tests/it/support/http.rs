@@ -7,12 +7,12 @@ use serde_json::Value;
 
 use super::wait::PATIENCE;
 
-/// Names and values as they were sent.
+/// Header names and values, in the case and the order in which they were sent.
 #[derive(Clone, Debug)]
 pub struct Headers(pub Vec<(String, String)>);
 
 impl Headers {
-    pub(super) fn of(head: &str) -> Self {
+    fn of(head: &str) -> Self {
         let fields = head.lines().skip(1).filter_map(|line| line.split_once(':'));
         Self(fields.map(|(name, value)| (name.to_owned(), value.trim().to_owned())).collect())
     }
@@ -30,7 +30,7 @@ pub struct Response {
 }
 
 impl Response {
-    /// Null for an empty body.
+    /// Parses the body. An empty body gives null.
     #[track_caller]
     pub fn json(&self) -> Value {
         if self.body.is_empty() {
@@ -39,14 +39,14 @@ impl Response {
         serde_json::from_str(&self.body).unwrap_or_else(|error| panic!("{error} in {self:?}"))
     }
 
-    /// Its JSON, provided that it has this status.
+    /// Asserts the status, and returns the parsed body.
     #[track_caller]
     pub fn expect(&self, status: u16) -> Value {
         assert_eq!(self.status, status, "{}", self.body);
         self.json()
     }
 
-    /// The message of an API error, provided that it has this status and the code that goes with it.
+    /// Asserts that this is an API error with this status and the matching code, and returns its message.
     #[track_caller]
     pub fn refused(&self, status: u16) -> String {
         let code = match status {
@@ -101,6 +101,7 @@ pub fn request(
     }
 }
 
+/// Returns `None` while the response is incomplete.
 fn parse(bytes: &[u8], bodiless: bool) -> Option<Response> {
     let (head, mut rest) = bytes.split_at(bytes.windows(4).position(|window| window == b"\r\n\r\n")? + 4);
     let head = String::from_utf8_lossy(head);

@@ -1,24 +1,23 @@
-//! Things on loopback that stand where a client expects PostgreSQL.
+//! Servers that a client finds where it expects PostgreSQL: balancers, poolers, and ports that never answer.
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU16, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::Duration;
 
+use rig::tcp::{Listener, connect};
 use socket2::{Domain, Socket, Type};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::task::{JoinHandle, JoinSet};
+use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
-use super::RUNTIME;
+use super::runtime::block_on;
 use super::tls::Identity;
 
 pub struct Middlebox {
     pub port: u16,
-    connections: Arc<AtomicUsize>,
-    server: JoinHandle<()>,
+    listener: Listener,
 }
 
 impl Middlebox {
@@ -75,39 +74,19 @@ impl Middlebox {
     }
 
     pub fn connections(&self) -> usize {
-        self.connections.load(Ordering::Relaxed)
+        self.listener.connections()
     }
 
     fn start<F>(serve: impl Fn(TcpStream) -> F + Send + 'static) -> Self
     where
         F: Future<Output = io::Result<()>> + Send + 'static,
     {
-        let listener = RUNTIME.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).unwrap();
-        let (port, connections) = (listener.local_addr().unwrap().port(), Arc::new(AtomicUsize::new(0)));
-        let count = connections.clone();
-        let server = RUNTIME.spawn(async move {
-            let mut clients = JoinSet::new();
-            while let Ok((client, _)) = listener.accept().await {
-                count.fetch_add(1, Ordering::Relaxed);
-                _ = client.set_nodelay(true);
-                clients.spawn(serve(client));
-            }
-        });
-        Self { port, connections, server }
+        let listener = block_on(Listener::start(serve));
+        Self { port: listener.address.port(), listener }
     }
 }
 
-impl Drop for Middlebox {
-    fn drop(&mut self) {
-        self.server.abort();
-    }
-}
-
-async fn connect(port: u16) -> io::Result<TcpStream> {
-    let server = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
-    server.set_nodelay(true).map(|()| server)
-}
-
+/// Reads a startup packet of PostgreSQL's protocol, which begins with its own length.
 async fn read_packet(client: &mut TcpStream) -> io::Result<Vec<u8>> {
     let length = client.read_u32().await?;
     let mut packet = length.to_be_bytes().to_vec();

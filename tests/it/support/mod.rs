@@ -1,5 +1,5 @@
-//! The real parts that tests are made of. All of it blocks, listens only on loopback, and panics
-//! with the cause when something is not as expected.
+//! The real parts that tests are made of. Every call blocks, listens only on loopback, and panics with the cause
+//! when something is not as expected. What the lab needs too is in the crate `rig`, and is only wrapped here.
 
 pub mod api;
 pub mod browser;
@@ -15,6 +15,7 @@ pub mod process;
 pub mod proxy;
 pub mod receiver;
 pub mod reply;
+mod runtime;
 pub mod smtp;
 pub mod sql;
 pub mod tinyproxy;
@@ -23,10 +24,7 @@ pub mod visitor;
 pub mod wait;
 pub mod worker;
 
-use std::sync::LazyLock;
-
 pub use serde_json::{Value, json};
-use tokio::runtime::Runtime;
 
 pub use self::api::{Api, with};
 pub use self::dns::Dns;
@@ -39,20 +37,17 @@ pub use self::tls::Authority;
 pub use self::wait::{eventually, until};
 pub use self::worker::{SECRET, Worker};
 
-/// Runs the receivers, the name servers and the database connections.
-pub static RUNTIME: LazyLock<Runtime> =
-    LazyLock::new(|| tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap());
-
-/// A file of the project.
+/// The absolute path of a file in the project's source tree.
 pub fn project(path: &str) -> std::path::PathBuf {
     std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
+/// The sequences from 1 to `last`.
 pub fn through(last: u64) -> Vec<u64> {
     (1..=last).collect()
 }
 
-/// One text field of each item.
+/// The text of one field of each item, or "null" where the field is not text.
 #[track_caller]
 pub fn field<'a>(items: &'a [Value], name: &str) -> Vec<&'a str> {
     items.iter().map(|item| item[name].as_str().unwrap_or("null")).collect()
@@ -63,7 +58,8 @@ pub fn assert_has(text: &str, part: &str) {
     assert!(text.contains(part), "no {part:?} in: {text}");
 }
 
-/// A running worker, its API, and a receiver that the subscription `hook` to `releases` sends to.
+/// Starts a worker and a receiver, and creates the subscription `hook`, which sends the repository `releases` to
+/// that receiver. `fields` are added to the subscription.
 #[track_caller]
 pub fn subscribed(fields: Value) -> (Worker, Api, Receiver) {
     let (worker, receiver) = (Worker::new().start(), Receiver::start());
@@ -72,7 +68,7 @@ pub fn subscribed(fields: Value) -> (Worker, Api, Receiver) {
     (worker, api, receiver)
 }
 
-/// A retry policy whose first pause no test outlasts.
+/// A retry policy whose first retry comes after the end of any test.
 pub fn never_again() -> Value {
     json!({"first": "1h", "max": "1h"})
 }

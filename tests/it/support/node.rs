@@ -1,4 +1,5 @@
-//! An HTTPS receiver on Node and its OpenSSL. It answers with the client's name, and whether the session was resumed.
+//! An HTTPS receiver that runs on Node, and so uses OpenSSL. It answers with the common name of the client's
+//! certificate, and with whether the TLS session was resumed.
 
 use std::process::Command;
 

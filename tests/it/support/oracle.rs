@@ -1,4 +1,4 @@
-//! Runs a table of database URLs through both psql and Hookrail, and compares where each gets to.
+//! Runs a table of database URLs through both psql and Hookrail, and compares the connections that they make.
 //!
 //! On these servers an event trigger fails every schema change with a message that describes the
 //! connection. So `hookrail migrate` and psql's `CREATE SCHEMA` both report it, and change nothing.
@@ -14,7 +14,7 @@ use super::postgres::{Cluster, PASSWORD, give_to_server_user, program};
 use super::process::{hookrail, run, scratch};
 use super::sql::Sql;
 
-/// The facts before `|` must be the same for both programs.
+/// Creates the event trigger. In its message, the facts before `|` must be the same for both programs.
 const REPORT: &str = "
     CREATE FUNCTION report() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN
         RAISE '<<server=% user=% db=% via=% cert=% name=% search_path=% | seqscan=% isolation=%>>',
@@ -28,9 +28,10 @@ const REPORT: &str = "
     END $$;
     CREATE EVENT TRIGGER report ON ddl_command_start EXECUTE FUNCTION report()";
 
-/// `odd`'s password is the usual one with this before it.
+/// The password of the role `odd` is this prefix followed by [`PASSWORD`].
 pub const ODD_PREFIX: &str = r"a?b#+:\é";
 
+/// The contents of `pg_hba.conf`.
 const RULES: &str = "
     hostssl   all holder all cert
     hostnossl all holder all reject

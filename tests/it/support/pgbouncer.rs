@@ -1,4 +1,4 @@
-//! A real PgBouncer in transaction mode, with nothing set for Hookrail's sake.
+//! A real PgBouncer in transaction mode, with no setting that is special to Hookrail.
 
 use tempfile::TempDir;
 
@@ -12,6 +12,7 @@ pub struct PgBouncer {
 }
 
 impl PgBouncer {
+    /// Starts a PgBouncer in front of this database.
     pub fn before(database: &Database) -> Self {
         let (folder, port, name) = (scratch(), free_port(), &database.name);
         let (users, settings) = (folder.path().join("users"), folder.path().join("pgbouncer.ini"));
@@ -20,7 +21,7 @@ impl PgBouncer {
             format!("[databases]\n{name} = host=127.0.0.1 port={}", database.port),
             format!("[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir ="),
             format!("auth_type = plain\nauth_file = {}", users.display()),
-            // Few server connections, taken in turn, so that every client keeps changing its own.
+            // A few server connections are used in turn, so that each client keeps getting a different one.
             "pool_mode = transaction\ndefault_pool_size = 4\nserver_round_robin = 1\nserver_login_retry = 1\n".into(),
         ];
         std::fs::write(&settings, lines.join("\n")).unwrap();

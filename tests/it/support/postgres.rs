@@ -1,100 +1,58 @@
-//! Real PostgreSQL servers, run from the installed binaries.
+//! PostgreSQL servers and databases for tests.
 
-use std::fs::{self, Permissions};
-use std::net::{Ipv4Addr, TcpListener};
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, LazyLock};
 
-use nix::unistd::{User, geteuid};
-use tempfile::TempDir;
+pub use rig::postgres::{PASSWORD, program};
+use rig::postgres::{Server, url};
 
-use super::process::{Process, Ran, Signal, run, run_with_input, scratch};
+use super::process::{Ran, SCRATCH, run, run_with_input};
+use super::runtime::block_on;
 use super::sql::Sql;
 use super::tls::Identity;
 use super::wait::until;
 
-/// Of every role. It is new in each run, since any local user can reach the port.
-pub static PASSWORD: LazyLock<String> = LazyLock::new(|| hex::encode(rand::random::<[u8; 12]>()));
-
-/// One of PostgreSQL's programs. Debian keeps the server's outside `PATH`.
-pub fn program(name: &str) -> PathBuf {
-    if let Some(folder) = std::env::var_os("HOOKRAIL_POSTGRES_BIN") {
-        return Path::new(&folder).join(name);
-    }
-    let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
-    let servers = versions.filter(|version| version.path().join("bin/initdb").exists());
-    let newest = servers.max_by_key(|version| version.file_name().to_string_lossy().parse::<u32>().ok());
-    newest.map_or(name.into(), |version| version.path().join("bin").join(name))
-}
-
-/// Whom root runs a server as, since PostgreSQL and PgBouncer refuse to be root.
-fn server_user() -> Option<User> {
-    geteuid().is_root().then(|| User::from_name("nobody").unwrap().expect("the user nobody exists"))
-}
+/// Without fsync, a commit still survives a crash of the server, which is the only kind that tests cause.
+const SETTINGS: &str = "fsync = off\nmax_connections = 500\nshared_buffers = 64MB";
 
 pub fn as_server_user(program: impl AsRef<Path>) -> Command {
-    let mut command = Command::new(program.as_ref());
-    command.current_dir("/").env("LC_ALL", "C");
-    if let Some(user) = server_user() {
-        command.uid(user.uid.as_raw()).gid(user.gid.as_raw());
-    }
-    command
+    rig::postgres::as_server_user(program).unwrap()
 }
 
 pub fn give_to_server_user(path: &Path) {
-    if let Some(user) = server_user() {
-        nix::unistd::chown(path, Some(user.uid), Some(user.gid)).unwrap();
-    }
+    rig::postgres::give_to_server_user(path).unwrap();
 }
 
-/// For a server that cannot take port 0. It lies below the ports that the system hands out, so it
-/// stays free while the server is down.
 pub fn free_port() -> u16 {
-    let candidates = std::iter::repeat_with(|| rand::random_range(15_000..32_000));
-    candidates.take(100).find(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok()).expect("a free port")
+    rig::tcp::free_port().unwrap()
 }
 
-/// A server of one test's own, for it to stop, crash and start.
+/// A [`Server`] that belongs to one test, which may stop, crash and restart it.
 pub struct Cluster {
-    server: Option<Process>,
-    folder: TempDir,
+    server: Server,
     pub port: u16,
 }
 
 impl Cluster {
     pub fn start() -> Self {
-        let mut cluster = Self { server: None, folder: scratch(), port: free_port() };
-        give_to_server_user(cluster.folder.path());
-        let mut initdb = as_server_user(program("initdb"));
-        initdb.args(["--username=postgres", "--auth=password", "--encoding=UTF8", "--locale=C", "--no-sync"]);
-        run(initdb.arg("--pwfile").arg(cluster.write("password", &PASSWORD)).arg(cluster.data())).ok();
-        // Without fsync a commit still survives a crash of the server, if not one of the machine.
-        cluster.configure("fsync = off\nmax_connections = 500\nshared_buffers = 64MB");
-        cluster.configure("listen_addresses = '127.0.0.1'\nunix_socket_directories = ''");
-        cluster.resume();
-        cluster
+        Self::of(block_on(Server::start(SCRATCH.clone(), SETTINGS)))
     }
 
-    /// A streaming replica that has caught up.
+    fn of(server: Server) -> Self {
+        Self { port: server.port, server }
+    }
+
+    /// Starts a streaming replica, and waits until it has caught up.
     pub fn replica(&self) -> Self {
-        let mut replica = self.base_backup(&["--write-recovery-conf"]);
-        replica.resume();
+        let replica = Self::of(block_on(self.server.start_replica(self.port, &[])));
         replica.catch_up_with(self);
         replica
     }
 
-    /// A copy of its files, not yet running. Without options it starts as after a crash, like a disk snapshot.
     pub fn base_backup(&self, options: &[&str]) -> Self {
-        let copy = Self { server: None, folder: scratch(), port: free_port() };
-        give_to_server_user(copy.folder.path());
-        let mut backup = as_server_user(program("pg_basebackup"));
-        backup.args(["--checkpoint=fast", "--no-sync", "--dbname", &url(self.port, "postgres", "postgres")]);
-        run(backup.args(options).arg("--pgdata").arg(copy.data())).ok();
-        copy
+        Self::of(block_on(self.server.base_backup(self.port, options)))
     }
 
     pub fn superuser(&self) -> Sql {
@@ -102,13 +60,10 @@ impl Cluster {
     }
 
     pub fn catch_up_with(&self, primary: &Self) {
-        // A commit that does not wait for the disk is sent on only once a later one has.
-        let end = primary.superuser().run("SELECT pg_logical_emit_message(true, 'flush', '')").remove(0).remove(0);
-        let (sql, has_it) = (self.superuser(), format!("SELECT pg_last_wal_replay_lsn() >= '{end}'"));
-        until("the replica to catch up", || sql.value(&has_it) == "t");
+        block_on(self.server.catch_up_with(&primary.server));
     }
 
-    /// This replica gets nothing more from its primary.
+    /// Disconnects this replica from its primary for good.
     pub fn fall_behind(&self) {
         let sql = self.superuser();
         sql.run("ALTER SYSTEM SET primary_conninfo = ''");
@@ -117,72 +72,42 @@ impl Cluster {
     }
 
     pub fn promote(&self) {
-        assert_eq!(self.superuser().value("SELECT pg_promote()"), "t");
+        block_on(self.server.promote());
     }
 
     pub fn data(&self) -> PathBuf {
-        self.folder.path().join("data")
+        self.server.data()
     }
 
-    fn write(&self, name: &str, text: &str) -> PathBuf {
-        let path = self.folder.path().join(name);
-        fs::write(&path, text).unwrap();
-        fs::set_permissions(&path, Permissions::from_mode(0o600)).unwrap();
-        give_to_server_user(&path);
-        path
-    }
-
-    /// Adds lines to `postgresql.conf`, for the next start.
     pub fn configure(&self, lines: &str) {
-        let path = self.data().join("postgresql.conf");
-        fs::write(&path, format!("{}{lines}\n", fs::read_to_string(&path).unwrap())).unwrap();
+        self.server.configure(lines).unwrap();
     }
 
-    /// Restarts it, offering TLS with this certificate.
+    /// Restarts the server so that it offers TLS with this certificate.
     pub fn use_tls(&mut self, identity: &Identity) {
-        let (certificate, key) = (self.write("tls.crt", &identity.certificate), self.write("tls.key", &identity.key));
+        let certificate = self.server.write_private("tls.crt", &identity.certificate).unwrap();
+        let key = self.server.write_private("tls.key", &identity.key).unwrap();
         self.configure(&format!("ssl = on\nssl_cert_file = '{}'", certificate.display()));
         self.configure(&format!("ssl_key_file = '{}'", key.display()));
         self.stop();
         self.resume();
     }
 
-    /// Starts it again, on the same port.
     pub fn resume(&mut self) {
-        let mut postgres = as_server_user(program("postgres"));
-        let mut server = Process::start(postgres.arg("-D").arg(self.data()).args(["-p", &self.port.to_string()]));
-        until("PostgreSQL to start", || {
-            assert!(server.is_running(), "PostgreSQL did not start:\n{}", server.text());
-            server.text().contains("ready to accept")
-        });
-        self.server = Some(server);
+        block_on(self.server.resume());
     }
 
-    /// A fast shutdown.
     pub fn stop(&mut self) {
-        self.end(Signal::SIGINT);
+        block_on(self.server.stop());
     }
 
-    /// An immediate shutdown: what was not yet written is lost, and the next start recovers.
     pub fn crash(&mut self) {
-        self.end(Signal::SIGQUIT);
+        block_on(self.server.crash());
     }
 
-    fn end(&mut self, signal: Signal) {
-        if let Some(mut server) = self.server.take() {
-            server.signal(signal);
-            server.wait();
-        }
-    }
-
+    /// Creates a database on this server.
     pub fn database(&self) -> Database {
         Database::create(self.port, false, "")
-    }
-}
-
-impl Drop for Cluster {
-    fn drop(&mut self) {
-        self.crash();
     }
 }
 
@@ -195,12 +120,12 @@ pub struct Database {
 }
 
 impl Database {
-    /// On the server that all tests share.
+    /// Creates a database on the server that all tests share.
     pub fn new() -> Self {
         Self::with_options("")
     }
 
-    /// `options` go to `CREATE DATABASE`.
+    /// Like [`Self::new`]. `options` are added to `CREATE DATABASE`.
     pub fn with_options(options: &str) -> Self {
         static SHARED: LazyLock<Cluster> = LazyLock::new(Cluster::start);
         Self::create(SHARED.port, true, options)
@@ -225,7 +150,7 @@ impl Database {
         url(self.port, role, &self.name)
     }
 
-    /// For a proxy or pooler on another port.
+    /// The URL of this database through a proxy or pooler on another port.
     pub fn url_through(&self, port: u16) -> String {
         url(port, &self.name, &self.name)
     }
@@ -238,7 +163,7 @@ impl Database {
         superuser(self.port, &self.name)
     }
 
-    /// A new role that may log in and nothing else.
+    /// Creates a role that may log in and has no other rights, and returns its name.
     pub fn create_role(&self) -> String {
         create_role(self.port)
     }
@@ -271,10 +196,6 @@ impl Database {
     }
 }
 
-fn url(port: u16, role: &str, database: &str) -> String {
-    format!("postgres://{role}:{}@127.0.0.1:{port}/{database}", *PASSWORD)
-}
-
 fn superuser(port: u16, database: &str) -> Sql {
     Sql::connect(&url(port, "postgres", database))
 }
@@ -282,11 +203,11 @@ fn superuser(port: u16, database: &str) -> Sql {
 fn create_role(port: u16) -> String {
     static MADE: AtomicU32 = AtomicU32::new(0);
     let name = format!("test{}", MADE.fetch_add(1, Ordering::Relaxed));
-    superuser(port, "postgres").run(&format!("CREATE ROLE {name} LOGIN PASSWORD '{}'", *PASSWORD));
+    block_on(rig::postgres::create_role(port, &name));
     name
 }
 
-/// Frees the disk space when the last user of a database is gone.
+/// Drops a database of the shared server, to free its disk space, when its last [`Database`] is dropped.
 struct Remover {
     name: String,
     port: u16,

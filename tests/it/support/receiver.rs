@@ -5,29 +5,31 @@ use std::net::SocketAddr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
+use rig::http::Connection;
+use rig::tcp::Listener;
 use serde_json::Value;
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, BufReader};
-use tokio::net::{TcpListener, TcpSocket};
-use tokio::task::{JoinHandle, JoinSet};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpSocket, TcpStream};
 use tokio_rustls::TlsAcceptor;
 
-use super::RUNTIME;
 use super::http::Headers;
 use super::reply::{Gate, Reply};
+use super::runtime::RUNTIME;
 use super::tls::Identity;
 use super::wait::Journal;
 
 #[derive(Clone, Debug)]
 pub struct Request {
-    /// How many requests came before it, and how many connections before its own.
+    /// How many requests came before this one.
     pub index: usize,
+    /// How many connections were accepted before the one that carried this request.
     pub connection: usize,
     pub method: String,
     /// The path and the query.
     pub target: String,
     pub headers: Headers,
     pub body: String,
-    /// What the script chose to answer.
+    /// The status that the script chose. `None` for a reply of raw bytes, or for no reply.
     pub status: Option<u16>,
 }
 
@@ -48,7 +50,7 @@ impl Request {
         names.into_iter().find_map(|name| self.headers.get(name)).unwrap_or_default()
     }
 
-    /// The sequence in its id: a batch's first, and 0 for a test.
+    /// The sequence in the delivery's id. It is the first event's for a batch, and 0 for a test delivery.
     pub fn sequence(&self) -> u64 {
         let place = self.id().split_once(':').and_then(|(_, place)| place.split('-').next());
         place.and_then(|sequence| sequence.parse().ok()).unwrap_or(0)
@@ -70,7 +72,6 @@ type Script = Box<dyn FnMut(&Request) -> Reply + Send>;
 struct Shared {
     script: Mutex<Script>,
     requests: Journal<Request>,
-    connections: AtomicUsize,
     open_connections: AtomicUsize,
 }
 
@@ -80,11 +81,11 @@ pub struct Receiver {
     tls: Option<TlsAcceptor>,
     /// Holds the port while nothing listens on it.
     closed: Option<TcpSocket>,
-    server: Option<JoinHandle<()>>,
+    listener: Option<Listener>,
 }
 
 impl Receiver {
-    /// Plain HTTP on 127.0.0.1. It answers 204 until it is told otherwise.
+    /// Starts a receiver of plain HTTP on 127.0.0.1, which answers 204 until it is given a script.
     pub fn start() -> Self {
         Self::at("127.0.0.1:0", None)
     }
@@ -123,16 +124,21 @@ impl Receiver {
         let shared = Arc::new(Shared {
             script: Mutex::new(Box::new(|_| Reply::status(204))),
             requests: Journal::default(),
-            connections: 0.into(),
             open_connections: 0.into(),
         });
-        Ok(Self { address: socket.local_addr()?, shared, tls: None, closed: Some(socket), server: None })
+        Ok(Self { address: socket.local_addr()?, shared, tls: None, closed: Some(socket), listener: None })
     }
 
     pub fn open(&mut self) {
         let _runtime = RUNTIME.enter();
         let listener = self.closed.take().expect("it is closed").listen(1024).unwrap();
-        self.server = Some(RUNTIME.spawn(accept(listener, self.tls.clone(), self.shared.clone())));
+        let (tls, shared, mut accepted) = (self.tls.clone(), self.shared.clone(), 0);
+        let serve = move |stream| {
+            accepted += 1;
+            shared.open_connections.fetch_add(1, Ordering::SeqCst);
+            serve_connection(stream, accepted - 1, tls.clone(), shared.clone())
+        };
+        self.listener = Some(Listener::on(listener, serve).unwrap());
     }
 
     pub fn answer(&self, script: impl FnMut(&Request) -> Reply + Send + 'static) {
@@ -159,7 +165,7 @@ impl Receiver {
         self.origin() + "/hook"
     }
 
-    /// Its URL under a host name.
+    /// The receiver's URL with a host name in place of its address.
     pub fn url_at(&self, host: &str) -> String {
         self.url().replace(&self.address.to_string(), &format!("{host}:{}", self.address.port()))
     }
@@ -172,7 +178,7 @@ impl Receiver {
         self.shared.requests.entries().len()
     }
 
-    /// Of every request so far, repeats too.
+    /// The sequence of every request so far, duplicates included.
     pub fn sequences(&self) -> Vec<u64> {
         self.shared.requests.entries().iter().map(Request::sequence).collect()
     }
@@ -183,21 +189,21 @@ impl Receiver {
     }
 
     pub fn connections(&self) -> usize {
-        self.shared.connections.load(Ordering::SeqCst)
+        self.listener.as_ref().map_or(0, Listener::connections)
     }
 
     pub fn open_connections(&self) -> usize {
         self.shared.open_connections.load(Ordering::SeqCst)
     }
 
-    /// The first `count` requests.
+    /// Waits for the first `count` requests, and returns them.
     #[track_caller]
     pub fn wait(&self, count: usize) -> Vec<Request> {
         let found = self.shared.requests.wait(|requests| requests.get(..count).map(<[_]>::to_vec));
         found.unwrap_or_else(|| panic!("expected {count} requests, but got those of {:?}", self.sequences()))
     }
 
-    /// The first request that is wanted.
+    /// Waits for the first request for which `wanted` is true, and returns it.
     #[track_caller]
     pub fn wait_for(&self, wanted: impl Fn(&Request) -> bool) -> Request {
         let mut seen = 0;
@@ -214,54 +220,38 @@ impl Receiver {
     }
 }
 
-impl Drop for Receiver {
-    fn drop(&mut self) {
-        self.server.iter().for_each(JoinHandle::abort);
+async fn serve_connection(stream: TcpStream, number: usize, tls: Option<TlsAcceptor>, shared: Arc<Shared>) {
+    _ = match tls {
+        Some(tls) => async { serve_requests(tls.accept(stream).await.ok()?, number, &shared).await }.await,
+        None => serve_requests(stream, number, &shared).await,
+    };
+    shared.open_connections.fetch_sub(1, Ordering::SeqCst);
+}
+
+async fn serve_requests(stream: impl AsyncRead + AsyncWrite + Unpin, number: usize, shared: &Shared) -> Option<()> {
+    let mut connection = Connection::new(stream);
+    loop {
+        let reply = connection.next(|request| shared.record(request, number)).await?;
+        reply.play(&mut connection.stream).await.ok()?;
     }
 }
 
-async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, shared: Arc<Shared>) {
-    let mut conversations = JoinSet::new();
-    loop {
-        let (stream, _) = listener.accept().await.unwrap();
-        _ = stream.set_nodelay(true);
-        while conversations.try_join_next().is_some() {}
-        let (tls, shared) = (tls.clone(), shared.clone());
-        let connection = shared.connections.fetch_add(1, Ordering::SeqCst);
-        shared.open_connections.fetch_add(1, Ordering::SeqCst);
-        conversations.spawn(async move {
-            _ = match tls {
-                Some(tls) => async { converse(tls.accept(stream).await?, connection, &shared).await }.await,
-                None => converse(stream, connection, &shared).await,
-            };
-            shared.open_connections.fetch_sub(1, Ordering::SeqCst);
-        });
-    }
-}
-
-async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, connection: usize, shared: &Shared) -> io::Result<()> {
-    let mut stream = BufReader::new(stream);
-    loop {
-        let mut head = String::new();
-        while !head.ends_with("\r\n\r\n") {
-            if stream.read_line(&mut head).await? == 0 {
-                return Ok(());
-            }
-        }
-        let headers = Headers::of(&head);
-        let mut body = vec![0; headers.get("content-length").map_or(0, |length| length.parse().unwrap())];
-        stream.read_exact(&mut body).await?;
-        let mut words = head.split(' ').map(str::to_owned);
-        let (method, target) = (words.next().unwrap(), words.next().unwrap());
-        let body = String::from_utf8(body).unwrap();
-        let reply = {
-            let mut script = shared.script.lock().unwrap();
-            let index = shared.requests.entries().len();
-            let request = Request { index, connection, method, target, headers, body, status: None };
-            let reply = script(&request);
-            shared.requests.push(Request { status: reply.status, ..request });
-            reply
+impl Shared {
+    /// Asks the script for the reply to a request, and records both.
+    fn record(&self, request: &rig::http::Request, connection: usize) -> Reply {
+        let text = |bytes| str::from_utf8(bytes).unwrap().to_owned();
+        let mut script = self.script.lock().unwrap();
+        let request = Request {
+            index: self.requests.entries().len(),
+            connection,
+            method: request.method.into(),
+            target: request.target.into(),
+            headers: Headers(request.headers.iter().map(|header| (header.name.into(), text(header.value))).collect()),
+            body: text(request.body),
+            status: None,
         };
-        reply.play(&mut stream).await?;
+        let reply = script(&request);
+        self.requests.push(Request { status: reply.status, ..request });
+        reply
     }
 }

@@ -1,4 +1,4 @@
-//! What a receiver does with a request, byte by byte.
+//! A receiver's scripted reply to a request: the bytes that it sends, and the pauses between them.
 
 use std::io;
 use std::time::Duration;
@@ -38,10 +38,7 @@ impl Reply {
     }
 
     pub fn new(status: u16, headers: &[(&str, &str)], body: impl AsRef<[u8]>) -> Self {
-        let body = body.as_ref();
-        let headers: String = headers.iter().flat_map(|(name, value)| [name, ": ", value, "\r\n"]).collect();
-        let head = format!("HTTP/1.1 {status} Status\r\n{headers}Content-Length: {}\r\n\r\n", body.len());
-        Self { status: Some(status), ..Self::raw([head.as_bytes(), body].concat()) }
+        Self { status: Some(status), ..Self::raw(rig::http::response(status, headers, body.as_ref())) }
     }
 
     pub fn raw(bytes: impl Into<Vec<u8>>) -> Self {
@@ -61,7 +58,7 @@ impl Reply {
         Self::step(Step::Wait(gate.clone()))
     }
 
-    /// Says nothing until the client hangs up.
+    /// Sends nothing until the client closes the connection.
     pub fn hang() -> Self {
         Self::step(Step::Hang)
     }
@@ -79,7 +76,7 @@ impl Reply {
         Self { status: None, steps: vec![step] }
     }
 
-    /// An error ends the connection.
+    /// Carries out the steps. The caller must close the connection after an error.
     pub(super) async fn play(self, stream: &mut (impl AsyncRead + AsyncWrite + Unpin)) -> io::Result<()> {
         for step in self.steps {
             match step {

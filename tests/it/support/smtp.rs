@@ -13,7 +13,7 @@ use super::wait::Journal;
 
 #[derive(Clone, Debug)]
 pub struct Mail {
-    /// The envelope's.
+    /// The recipients in the envelope.
     pub to: Vec<String>,
     pub raw: String,
     pub subject: String,
@@ -23,14 +23,15 @@ pub struct Mail {
 
 #[derive(Clone, Default)]
 pub struct Behaviour {
-    /// It closes every connection at once.
+    /// The server closes every connection at once.
     pub is_away: bool,
-    /// It takes a mail, and never says so.
+    /// The server records a mail, but never confirms it to the client.
     pub hangs: bool,
+    /// The recipients that the server rejects.
     pub refuses: Vec<&'static str>,
-    /// The user name and the password that it wants.
+    /// The user name and the password that the server requires.
     pub login: Option<(&'static str, &'static str)>,
-    /// It offers STARTTLS, unless it speaks TLS from the start.
+    /// With this the server offers STARTTLS, unless `starts_with_tls` is set.
     pub tls: Option<Arc<ServerConfig>>,
     pub starts_with_tls: bool,
 }
@@ -57,7 +58,7 @@ impl Smtp {
         std::thread::spawn(move || {
             for socket in listener.incoming().flatten() {
                 let server = shared.clone();
-                std::thread::spawn(move || server.talk(Box::new(socket)));
+                std::thread::spawn(move || server.serve(Box::new(socket)));
             }
         });
         server
@@ -79,14 +80,14 @@ impl Smtp {
         self.mails.entries().iter().filter(|mail| mail.to == [address]).cloned().collect()
     }
 
-    /// The `nth` mail to an address, from 1.
+    /// Waits for the `nth` mail to an address, counting from 1.
     #[track_caller]
     pub fn wait(&self, address: &str, nth: usize) -> Mail {
         let found = self.mails.wait(|all| all.iter().filter(|mail| mail.to == [address]).nth(nth - 1).cloned());
         found.unwrap_or_else(|| panic!("no mail {nth} to {address} among {:#?}", self.mails.entries()))
     }
 
-    fn talk(&self, socket: Box<dyn Stream>) -> io::Result<()> {
+    fn serve(&self, socket: Box<dyn Stream>) -> io::Result<()> {
         let how = self.behaviour.lock().unwrap().clone();
         let encrypt = |plain| -> Box<dyn Stream> {
             Box::new(StreamOwned::new(ServerConnection::new(how.tls.clone().unwrap()).unwrap(), plain))

@@ -1,9 +1,9 @@
 //! One connection to a database, as an application would hold it.
 
 use tokio_postgres::types::ToSql;
-use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
+use tokio_postgres::{Client, SimpleQueryMessage};
 
-use super::RUNTIME;
+use super::runtime::RUNTIME;
 use super::wait::PATIENCE;
 
 pub struct Sql(Client);
@@ -15,9 +15,7 @@ impl Sql {
     }
 
     pub fn try_connect(url: &str) -> Result<Self, String> {
-        let (client, connection) = finish(tokio_postgres::connect(url, NoTls))?;
-        RUNTIME.spawn(connection);
-        Ok(Self(client))
+        finish(rig::postgres::connect(url)).map(Self)
     }
 
     /// Runs statements, and returns their rows as text. NULL is the empty string.
@@ -26,7 +24,7 @@ impl Sql {
         self.try_run(statements).unwrap()
     }
 
-    /// The error is the server's message.
+    /// Like [`Self::run`], but returns the server's error message instead of panicking.
     pub fn try_run(&self, statements: &str) -> Result<Vec<Vec<String>>, String> {
         let rows = finish(self.0.simple_query(statements))?.into_iter().filter_map(|message| match message {
             SimpleQueryMessage::Row(row) => {
@@ -43,7 +41,7 @@ impl Sql {
         self.run(query).remove(0).remove(0)
     }
 
-    /// A prepared statement with parameters.
+    /// Runs a prepared statement with parameters, and returns the number of rows that it affected.
     pub fn execute(&self, statement: &str, parameters: &[&(dyn ToSql + Sync)]) -> Result<u64, String> {
         finish(self.0.execute(statement, parameters))
     }

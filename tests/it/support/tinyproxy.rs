@@ -1,4 +1,4 @@
-//! A real HTTP proxy.
+//! A real HTTP proxy: tinyproxy.
 
 use tempfile::TempDir;
 
@@ -11,7 +11,7 @@ pub struct Tinyproxy {
 }
 
 impl Tinyproxy {
-    /// It lets the user `me` with the password `hunter2` connect to these ports.
+    /// Starts a proxy that lets the user `me` with the password `hunter2` connect to these ports.
     pub fn start(port: u16, destinations: &[u16]) -> Self {
         Self::with_settings(port, &String::from_iter(destinations.iter().map(|it| format!("ConnectPort {it}\n"))))
     }
@@ -29,13 +29,13 @@ impl Tinyproxy {
         Self { process, _folder: folder }
     }
 
-    /// Also returns its URL.
+    /// Starts a proxy on a free port, and returns it with its URL.
     pub fn anywhere(destinations: &[u16]) -> (Self, String) {
         let port = free_port();
         (Self::start(port, destinations), format!("http://me:hunter2@127.0.0.1:{port}"))
     }
 
-    /// How often it was asked for this host and port, once that is at least `times`.
+    /// Waits until the proxy has had at least `times` CONNECT requests for this host and port. Returns their number.
     #[track_caller]
     pub fn wait_tunnels(&self, target: &str, times: usize) -> usize {
         super::eventually(target, || Some(self.tunnels(target)).filter(|count| *count >= times))

@@ -1,19 +1,9 @@
-//! Certificates, made on the spot.
-
-use std::sync::Arc;
+//! Certificate authorities and server certificates that a test generates.
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
-use rustls::ServerConfig;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+pub use rig::tls::Identity;
 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
-
-/// A server's certificate and key, as PEM.
-pub struct Identity {
-    pub certificate: String,
-    pub key: String,
-}
 
 impl Authority {
     pub fn new() -> Self {
@@ -58,14 +48,4 @@ fn params(names: &[&str]) -> CertificateParams {
     let mut params = CertificateParams::new(names.iter().map(|name| name.to_string()).collect::<Vec<_>>()).unwrap();
     params.distinguished_name.push(DnType::CommonName, format!("test {}", rand::random::<u64>()));
     params
-}
-
-impl Identity {
-    pub fn server_config(&self) -> Arc<ServerConfig> {
-        let certificate = CertificateDer::from_pem_slice(self.certificate.as_bytes()).unwrap();
-        let key = PrivateKeyDer::from_pem_slice(self.key.as_bytes()).unwrap();
-        let builder = ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
-        let builder = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
-        Arc::new(builder.with_single_cert(vec![certificate], key).unwrap())
-    }
 }

@@ -22,11 +22,12 @@ pub fn unescaped(html: &str) -> String {
 }
 
 impl<'a> Visitor<'a> {
+    /// A visitor who is not signed in.
     pub fn stranger(worker: &'a Worker) -> Self {
         Self { worker, cookie: "other=1".into(), token: Value::Null }
     }
 
-    /// Signed in with a new token.
+    /// A visitor who is signed in with a new token.
     pub fn new(worker: &'a Worker, role: &str) -> Self {
         let token = worker.api().post("/tokens", json!({"name": "n", "role": role})).expect(201);
         Self { token: token.clone(), ..Self::by_link(worker, token["signInUrl"].as_str().unwrap()) }
@@ -47,6 +48,7 @@ impl<'a> Visitor<'a> {
         Self { cookie: cookie.split(';').next().unwrap().to_owned(), ..Self::stranger(worker) }
     }
 
+    /// `site` is the value of the `Sec-Fetch-Site` header.
     pub fn send(&self, method: &str, path: &str, site: &str, body: &str) -> Response {
         http::request(
             self.worker.address(),
@@ -62,6 +64,7 @@ impl<'a> Visitor<'a> {
         self.send("GET", path, "none", "")
     }
 
+    /// The CSRF field that a form must carry, as `csrf=VALUE`.
     pub fn proof(&self) -> String {
         format!("csrf={}", &self.get("/").body.split("name=\"csrf\" value=\"").nth(1).unwrap()[..64])
     }

@@ -3,9 +3,9 @@
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub use rig::wait::PATIENCE;
 
-/// Asks until there is an answer.
+/// Calls `ask` until it returns a value. The pauses grow, so that long waits leave the cores to other tests.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut ask: impl FnMut() -> Option<T>) -> T {
     let began = Instant::now();
@@ -23,7 +23,7 @@ pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
     eventually(what, || holds().then_some(()));
 }
 
-/// A list that other threads append to.
+/// A list that other threads append to, and that a test can wait on.
 #[derive(Clone)]
 pub struct Journal<T>(Arc<(Mutex<Vec<T>>, Condvar)>);
 
@@ -43,7 +43,7 @@ impl<T> Journal<T> {
         self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Waits until `find` sees what it wants. Gives up when that has taken [`PATIENCE`].
+    /// Waits until `find` returns a value for the entries so far. Returns `None` if that takes [`PATIENCE`].
     pub fn wait<R>(&self, mut find: impl FnMut(&[T]) -> Option<R>) -> Option<R> {
         let deadline = Instant::now() + PATIENCE;
         let mut entries = self.entries();

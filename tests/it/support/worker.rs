@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
+pub use rig::signature::SECRET;
+use rig::worker::{Addresses, LOOPBACK_VARIABLES, SUBSCRIPTION_FILE, replace_file, sum_metric};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -15,18 +17,17 @@ use super::api::{Api, with};
 use super::dns::Dns;
 use super::http::{self, Response};
 use super::postgres::Database;
-use super::process::{Line, Process, Ran, Signal, hookrail, run, scratch, text_of};
+use super::process::{Line, Process, Ran, SCRATCH, Signal, hookrail, record_in, run, scratch, text_of};
 use super::receiver::Receiver;
+use super::runtime::block_on;
 use super::wait::{Journal, eventually, until};
 
 pub const ADMIN_TOKEN: &str = "admin-token-of-the-tests-0123456789abcdef";
 pub const SECRET_KEY: &str = "000102030405060708090a0b0c0d0e0f101112131415161718191a1b1c1d1e1f";
-/// Of the subscriptions made by [`Worker::entry`]. Every format takes it.
-pub const SECRET: &str = "whsec_c2lnbmluZy1zZWNyZXQtb2YtdGhlLXRlc3Rz";
 
 pub struct Worker {
     process: Option<Process>,
-    started: Value,
+    addresses: Option<Addresses>,
     log: Journal<Line>,
     variables: BTreeMap<String, String>,
     flags: BTreeMap<String, String>,
@@ -35,7 +36,7 @@ pub struct Worker {
 }
 
 impl Worker {
-    /// A worker with a new database. Like the next two, it does not run until [`Self::start`].
+    /// A worker with a new database. As with the other constructors, it does not run until [`Self::start`].
     pub fn new() -> Self {
         Self::on(&Database::new())
     }
@@ -46,24 +47,20 @@ impl Worker {
         worker.env("HOOKRAIL_DATABASE_URL", database.url()).env("HOOKRAIL_SECRET_KEY", SECRET_KEY)
     }
 
-    /// All its settings are variables, which [`Self::env`] and [`Self::no_env`] change.
+    /// A worker that runs its own PostgreSQL. All its settings are environment variables, which [`Self::env`] and
+    /// [`Self::no_env`] change.
     pub fn with_private_database() -> Self {
         static NO_NAMES: LazyLock<Dns> = LazyLock::new(Dns::start);
         let worker = Self {
             process: None,
-            started: Value::Null,
+            addresses: None,
             log: Journal::default(),
-            variables: BTreeMap::new(),
+            variables: LOOPBACK_VARIABLES.map(|(name, value)| (name.into(), value.into())).into(),
             flags: BTreeMap::new(),
             root: scratch(),
             database: None,
         };
-        worker
-            .env("HOOKRAIL_LISTEN", "127.0.0.1:0")
-            .env("HOOKRAIL_METRICS_LISTEN", "127.0.0.1:0")
-            .env("HOOKRAIL_ADMIN_TOKEN", ADMIN_TOKEN)
-            .env("HOOKRAIL_ALLOW_PRIVATE", "loopback")
-            .env("HOOKRAIL_DNS_SERVER", NO_NAMES.address)
+        worker.env("HOOKRAIL_ADMIN_TOKEN", ADMIN_TOKEN).env("HOOKRAIL_DNS_SERVER", NO_NAMES.address)
     }
 
     pub fn env(mut self, name: &str, value: impl ToString) -> Self {
@@ -81,13 +78,13 @@ impl Worker {
         self
     }
 
-    /// Lets [`Self::crash`] work.
+    /// Turns on the worker's crash points, which [`Self::crash`] needs.
     pub fn fragile(self) -> Self {
         let folder = self.root().join("crash");
         self.env("HOOKRAIL_CRASH_DIR", folder.display())
     }
 
-    /// Has an actor panic at one of its crash points: `"once"`, or `"always"` until the file is removed.
+    /// Makes an actor panic at one of its crash points: `"once"`, or `"always"` until the file is removed.
     pub fn crash(&self, point: &str, how_often: &str) -> PathBuf {
         self.write(&format!("crash/{point}"), how_often)
     }
@@ -102,11 +99,7 @@ impl Worker {
 
     /// Replaces a file below the root in one step, and returns its path.
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
-        let (path, draft) = (self.root().join(name), self.root().join("draft"));
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(&draft, contents).unwrap();
-        fs::rename(draft, &path).unwrap();
-        path
+        replace_file(self.root(), name, contents.as_ref()).unwrap()
     }
 
     /// An entry for the subscription file that retries quickly, unless `fields` says otherwise.
@@ -120,10 +113,10 @@ impl Worker {
 
     /// Writes the subscription file.
     pub fn declare(&self, entries: &[Value]) -> PathBuf {
-        self.write("config/webhooks/webhooks.json", format!("{:#}\n", json!({"webhooks": entries})))
+        self.write(SUBSCRIPTION_FILE, format!("{:#}\n", json!({"webhooks": entries})))
     }
 
-    /// The binary with this worker's root and variables.
+    /// A command for the binary, with this worker's root and variables.
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = hookrail();
         command.envs(&self.variables).env("HOOKRAIL_ROOT", self.root()).args(arguments);
@@ -148,7 +141,7 @@ impl Worker {
         self
     }
 
-    /// Starts it, or starts it again, and waits until it is ready. Its ports are new each time.
+    /// Starts the worker, or starts it again, and waits until it listens. Its ports are new each time.
     #[track_caller]
     pub fn launch(&mut self) {
         self.launch_with(&mut self.serve());
@@ -157,15 +150,11 @@ impl Worker {
     #[track_caller]
     pub fn launch_with(&mut self, command: &mut Command) {
         assert!(self.process.is_none(), "it is running already");
-        let earlier = self.logged("worker.started").len();
-        self.process = Some(Process::start_into(command, self.log.clone()));
-        self.started = eventually("the worker to start", || {
-            assert!(self.is_running(), "the worker did not start");
-            self.logged("worker.started").into_iter().nth(earlier)
-        });
+        let (process, addresses) = block_on(rig::worker::start(&SCRATCH, command, None, record_in(&self.log)));
+        (self.process, self.addresses) = (Some(Process { process, output: self.log.clone() }), Some(addresses));
     }
 
-    /// Starts it, expects it to give up with exit code 1, and returns its reason.
+    /// Starts the worker, asserts that it exits with code 1, and returns the reason that it logged.
     #[track_caller]
     pub fn refuses_to_start(&self) -> String {
         let output = run(&mut self.serve()).fails(1);
@@ -186,7 +175,7 @@ impl Worker {
         self.process.as_ref().expect("it is running").signal(signal);
     }
 
-    /// SIGTERM, and then exit code 0.
+    /// Sends SIGTERM, and asserts that the worker exits with code 0.
     #[track_caller]
     pub fn stop(&mut self) {
         self.signal(Signal::SIGTERM);
@@ -198,7 +187,7 @@ impl Worker {
         self.process.take().expect("it was running").wait().code()
     }
 
-    /// `kill -9`.
+    /// Ends the worker with SIGKILL.
     pub fn kill(&mut self) {
         self.process.take().expect("it is running");
     }
@@ -210,18 +199,18 @@ impl Worker {
     }
 
     pub fn address(&self) -> SocketAddr {
-        self.started["listen"].as_str().expect("it has started").parse().unwrap()
+        self.addresses.expect("it has started").api
     }
 
     pub fn metrics_address(&self) -> SocketAddr {
-        self.started["metricsListen"].as_str().expect("it has started").parse().unwrap()
+        self.addresses.expect("it has started").metrics
     }
 
     pub fn url(&self) -> String {
         format!("http://{}", self.address())
     }
 
-    /// With the admin token. It is good until the next restart.
+    /// The API with the admin token. It works until the next restart, which changes the port.
     pub fn api(&self) -> Api {
         let made = || fs::read_to_string(self.root().join("admin.token")).unwrap().trim().to_owned();
         let token = self.variables.get("HOOKRAIL_ADMIN_TOKEN").cloned().unwrap_or_else(made);
@@ -248,12 +237,7 @@ impl Worker {
     /// The sum of the series that have this name and at least these labels.
     #[track_caller]
     pub fn metric(&self, name: &str, labels: &[(&str, &str)]) -> Option<f64> {
-        let text = self.metrics();
-        let named =
-            text.lines().filter(|line| line.strip_prefix(name).is_some_and(|rest| rest.starts_with(['{', ' '])));
-        let labelled =
-            named.filter(|line| labels.iter().all(|(key, value)| line.contains(&format!("{key}={value:?}"))));
-        labelled.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).reduce(|sum, value| sum + value)
+        sum_metric(&self.metrics(), name, labels)
     }
 
     #[track_caller]
@@ -261,11 +245,9 @@ impl Worker {
         until(&format!("{name}{labels:?} to be {value}"), || self.metric(name, labels) == Some(value));
     }
 
-    /// The most memory that it has held, in MiB.
+    /// The most memory that the worker has had resident, in MiB.
     pub fn peak_memory(&self) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next());
-        peak.unwrap().parse::<u64>().unwrap() / 1024
+        rig::procfs::peak_memory(self.pid()).unwrap() as u64
     }
 
     pub fn log_text(&self) -> String {
@@ -282,13 +264,13 @@ impl Worker {
         self.wait_logs(code, json!({}), 1).remove(0)
     }
 
-    /// The first line with this code and all these fields.
+    /// Waits for the first log line with this code and all these fields.
     #[track_caller]
     pub fn wait_log_with(&self, code: &str, fields: Value) -> Value {
         self.wait_logs(code, fields, 1).remove(0)
     }
 
-    /// The first `count` lines with this code and all these fields.
+    /// Waits for the first `count` log lines with this code and all these fields.
     #[track_caller]
     pub fn wait_logs(&self, code: &str, fields: Value, count: usize) -> Vec<Value> {
         let fields = with(fields, json!({"code": code}));
@@ -300,7 +282,7 @@ impl Worker {
         found.unwrap_or_else(|| panic!("gave up waiting for {count} of {fields} in the log"))
     }
 
-    /// Waits until it has first begun to deliver a subscription: later events are sure to be sent.
+    /// Waits until the worker has started a subscription for the first time. Later events are sure to be sent.
     #[track_caller]
     pub fn wait_started(&self, id: &str) -> Value {
         self.wait_log_with("webhook.started", json!({"subscription": id}))

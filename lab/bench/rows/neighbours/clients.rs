@@ -13,7 +13,7 @@ use tokio::net::TcpStream;
 use tokio::net::tcp::ReadHalf;
 use tokio::time::sleep;
 
-use crate::rig::api::Api;
+use crate::common::api::Api;
 
 const PAUSE: Duration = Duration::from_millis(100);
 /// The most that a publish may have.

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use clap::ValueEnum;
+use rig::procfs::peak_memory;
 use tokio::time::sleep;
 
 pub use self::troubles::Trouble;
@@ -16,7 +17,6 @@ use self::troubles::Troublemaker;
 use super::Run;
 use crate::bench::figures::Target::{AtLeast, AtMost};
 use crate::bench::figures::{Figure, quantile};
-use crate::bench::machine::peak_memory;
 use crate::bench::receiver::{Receiver, clock};
 use crate::bench::stand::{Backlog, REPOSITORY, Stand};
 use crate::bench::steady::{Connections, FAILED_MS, SteadyPublisher};
@@ -59,7 +59,7 @@ async fn beside(run: &Run<'_>, trouble: Trouble) -> anyhow::Result<Vec<Figure>> 
     let mut figures = vec![
         figure("deliveries", troubled.rate, "events/s").against("its rate alone", alone.rate).target(AtLeast(0.5)),
         figure("publish, p99", troubled.publish_p99, "ms").target(AtMost(100.0)),
-        figure("peak memory", peak_memory(stand.worker.id()?)?, "MiB").target(AtMost(200.0)),
+        figure("peak memory", peak_memory(stand.worker.id())?, "MiB").target(AtMost(200.0)),
     ];
     if trouble == Trouble::Parking {
         figures.push(figure("growth of parked events and attempts", history_size().await? - size_before, "MiB"));

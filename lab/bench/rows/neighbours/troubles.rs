@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::clients::{self, Counter};
 use super::receivers::BadReceiver;
 use crate::bench::stand::{Backlog, EVENT_BYTES, Stand};
-use crate::rig::api::Api;
+use crate::common::api::Api;
 
 /// The most that a tenant may have.
 const SUBSCRIPTIONS: usize = 20;

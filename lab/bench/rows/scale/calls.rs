@@ -5,13 +5,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, ensure};
 use awc::http::Method;
+use rig::process::run_successfully;
 use tokio::time::sleep;
 
 use super::{Crowd, PER_REPOSITORY, id, repository};
 use crate::bench::figures::quantile;
 use crate::bench::machine::processor_time;
 use crate::bench::stand::Stand;
-use crate::rig::api::Api;
+use crate::common::api::Api;
 
 pub const SAMPLES: usize = 100;
 /// The time for the work that a create leaves behind, such as starting the subscription.
@@ -20,7 +21,7 @@ const AFTERMATH: Duration = Duration::from_millis(500);
 /// Creates the last [`SAMPLES`] of `total` subscriptions, and makes the other calls on those.
 pub async fn costs(crowd: &Crowd, total: usize) -> anyhow::Result<[(&'static str, f64); 5]> {
     let (stand, numbers) = (&crowd.stand, total - SAMPLES..total);
-    let (api, processes) = (&stand.worker.api, [stand.worker.id()?, stand.postgres.id()?]);
+    let (api, processes) = (&stand.worker.api, [stand.worker.id(), stand.postgres.id()?]);
     sleep(AFTERMATH).await;
     let before = processor_time(&processes)?;
     let create = median(numbers.clone(), async |number| crowd.create(number).await).await?;
@@ -64,13 +65,9 @@ pub async fn overview(stand: &Stand) -> anyhow::Result<f64> {
 
 pub async fn status_command(stand: &Stand) -> anyhow::Result<f64> {
     median(0..3, async |_| {
-        let output = (stand.site.scratch.command(&stand.site.binary).arg("status"))
-            .env("HOOKRAIL_URL", format!("http://{}", stand.worker.api.address))
-            .env("HOOKRAIL_TOKEN", &stand.site.token)
-            .output()
-            .await?;
-        ensure!(output.status.success(), "hookrail status failed: {}", String::from_utf8_lossy(&output.stderr));
-        Ok(())
+        let mut status = stand.site.command(&["status"]);
+        status.env("HOOKRAIL_URL", format!("http://{}", stand.worker.api.address));
+        run_successfully(&stand.site.scratch, status.env("HOOKRAIL_TOKEN", &stand.site.token)).await
     })
     .await
 }

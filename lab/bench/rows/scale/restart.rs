@@ -3,16 +3,16 @@
 use std::net::SocketAddr;
 use std::time::Instant;
 
-use anyhow::{Context, anyhow};
+use anyhow::anyhow;
 use futures_util::TryStreamExt;
+use rig::procfs::peak_memory;
+use rig::wait::PATIENCE;
 use tokio::time::timeout;
 
 use super::{Crowd, figure};
 use crate::bench::figures::Target::{AtLeast, AtMost};
 use crate::bench::figures::{Figure, quantile};
-use crate::bench::machine::peak_memory;
 use crate::bench::steady::{Connections, FAILED_MS, SteadyPublisher};
-use crate::rig::PATIENCE;
 
 const SCRAPES: usize = 3;
 const BACKLOG_GAUGE: &[u8] = b"hookrail_backlog_events{";
@@ -25,7 +25,7 @@ pub async fn and_scrape(Crowd { stand, receiver }: &mut Crowd, subscriptions: us
     stand.await_running(subscriptions).await?;
     let start = began.elapsed().as_secs_f64();
 
-    let metrics = stand.worker.log().metrics_listen.context("the worker did not name its metrics address")?;
+    let metrics = stand.worker.metrics;
     let publisher = SteadyPublisher::start(stand.worker.api.address, &stand.site.token, Connections::Reused);
     let (mut times, mut fewest) = (Vec::new(), usize::MAX);
     for _ in 0..SCRAPES {
@@ -45,7 +45,7 @@ pub async fn and_scrape(Crowd { stand, receiver }: &mut Crowd, subscriptions: us
         figure("a scrape", quantile(times, 0.5), "s"),
         gauges.against("the subscriptions", subscriptions as f64).target(AtLeast(1.0)),
         figure("publish to arrival during scrapes, longest", longest, "ms").target(AtMost(50.0)),
-        figure("peak memory", peak_memory(stand.worker.id()?)?, "MiB").target(AtMost(400.0)),
+        figure("peak memory", peak_memory(stand.worker.id())?, "MiB").target(AtMost(400.0)),
     ])
 }
 

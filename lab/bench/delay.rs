@@ -14,8 +14,8 @@ pub struct Relay {
 }
 
 impl Relay {
-    /// The delay applies in each direction.
-    pub fn start(server: SocketAddr, delay: Duration) -> io::Result<Self> {
+    /// Starts a relay to the loopback port `server`. The delay applies in each direction.
+    pub fn start(server: u16, delay: Duration) -> io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         let relay = Self { address: listener.local_addr()?, closed: Arc::default() };
         let closed = relay.closed.clone();
@@ -36,8 +36,8 @@ impl Drop for Relay {
     }
 }
 
-fn connect(client: TcpStream, server: SocketAddr, delay: Duration) -> io::Result<()> {
-    let server = TcpStream::connect(server)?;
+fn connect(client: TcpStream, server: u16, delay: Duration) -> io::Result<()> {
+    let server = TcpStream::connect((Ipv4Addr::LOCALHOST, server))?;
     forward(client.try_clone()?, server.try_clone()?, delay)?;
     forward(server, client, delay)
 }

@@ -1,20 +1,13 @@
-//! The real parts that the tools are made of. Everything listens on loopback.
-
-pub mod api;
-pub mod postgres;
-pub mod relay;
-pub mod scratch;
-pub mod signature;
-pub mod wire;
-pub mod worker;
+//! Waiting for a condition, with a limit that ends a hang.
 
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 
-/// Only something that is stuck takes this long, also on a busy machine.
+/// The limit of every wait. Only something that is stuck takes this long, even on a busy machine.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
+/// Calls `done` every 10 ms until it returns true. `what` completes the error "gave up waiting for ...".
 pub async fn wait_until(what: &str, mut done: impl AsyncFnMut() -> anyhow::Result<bool>) -> anyhow::Result<()> {
     let began = Instant::now();
     while !done().await? {
