@@ -19,7 +19,7 @@ enum Tool {
     Upgrade(upgrade::Options),
     /// The benchmark's receiver, which it runs as a process of its own
     #[command(hide = true)]
-    Receive(bench::receiver::Manner),
+    Receive(bench::receiver::ReceiverMode),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -29,7 +29,7 @@ fn main() -> anyhow::Result<()> {
             Tool::Bench(options) => bench::run(options).await,
             Tool::Chaos(options) => chaos::run(options).await,
             Tool::Upgrade(options) => upgrade::run(options).await,
-            Tool::Receive(manner) => bench::receiver::serve(manner).await,
+            Tool::Receive(mode) => bench::receiver::serve(mode).await,
         }
     })
 }

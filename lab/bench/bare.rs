@@ -1,21 +1,22 @@
-//! The limit: the same signed POSTs from the same HTTP client, with no database behind them.
+//! The baseline that delivery rates are compared with: the same signed POSTs from the same HTTP client as a worker's,
+//! with no database behind them.
 
 use anyhow::{anyhow, ensure};
 use awc::http::Uri;
 use futures_util::future::try_join_all;
 use rig::signature;
 
-use super::receiver::{Manner, Receiver, clock};
-use super::stand::{ACTION, EVENT_BYTES, REPOSITORY, data};
+use super::receiver::{Receiver, ReceiverMode, clock};
+use super::testbed::{ACTION, EVENT_BYTES, REPOSITORY, data};
 use crate::common::new_scratch;
 
-/// Requests a second, over all connections.
+/// Sends `each` requests on each of the connections, and returns the total number of requests a second.
 pub async fn rate(connections: u64, each: u64) -> anyhow::Result<f64> {
     let scratch = new_scratch(None)?;
-    let receiver = Receiver::start(&scratch, Manner::default()).await?;
+    let receiver = Receiver::start(&scratch, ReceiverMode::default()).await?;
     let began = clock();
     try_join_all((0..connections).map(|number| post(receiver.url(&number.to_string()), each))).await?;
-    let tally = receiver.exactly(connections * each).await?;
+    let tally = receiver.wait_for_exactly(connections * each).await?;
     Ok(tally.events as f64 / (tally.last_at - began))
 }
 

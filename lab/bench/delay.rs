@@ -8,12 +8,12 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-pub struct Relay {
+pub struct DelayRelay {
     pub address: SocketAddr,
     closed: Arc<AtomicBool>,
 }
 
-impl Relay {
+impl DelayRelay {
     /// Starts a relay to the loopback port `server`. The delay applies in each direction.
     pub fn start(server: u16, delay: Duration) -> io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
@@ -28,7 +28,7 @@ impl Relay {
     }
 }
 
-impl Drop for Relay {
+impl Drop for DelayRelay {
     fn drop(&mut self) {
         self.closed.store(true, Ordering::SeqCst);
         // The connection wakes the listener's thread, which then ends.

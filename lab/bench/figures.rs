@@ -14,7 +14,7 @@ pub struct Figure {
     work: String,
     value: f64,
     unit: &'static str,
-    /// What it is compared with, as measured in the same run. The target is then for the ratio.
+    /// The name and the value of a baseline from the same run. With a baseline, the target applies to the ratio.
     reference: Option<(&'static str, f64)>,
     target: Option<Target>,
 }
@@ -32,6 +32,7 @@ impl Figure {
         Self { target: Some(target), ..self }
     }
 
+    /// The number that the target applies to: the ratio to the baseline if there is one, or else the value.
     fn judged(&self) -> f64 {
         self.value / self.reference.map_or(1.0, |(_, reference)| reference)
     }
@@ -47,7 +48,7 @@ impl Display for Figure {
     }
 }
 
-/// Each line holds one figure from every run.
+/// The results. Each inner list is a line of the table, and holds that figure from every run.
 #[derive(Default)]
 pub struct Table(Vec<Vec<Figure>>);
 
@@ -84,7 +85,7 @@ impl Display for Table {
     }
 }
 
-/// Between the two nearest values, in proportion. NaN when there are none.
+/// Interpolates linearly between the two nearest values. Returns NaN if there are no values.
 pub fn quantile(mut values: Vec<f64>, share: f64) -> f64 {
     values.sort_by(f64::total_cmp);
     let place = values.len().saturating_sub(1) as f64 * share;

@@ -1,18 +1,18 @@
-//! The keys of a backlog's events.
+//! How the events of a backlog are distributed over ordering keys.
 
 #[derive(Clone, Copy)]
-pub enum Keys {
+pub enum KeyDistribution {
     None,
     /// 4,096 keys, drawn at random.
     Even,
-    /// Fewer keys than a subscription has slots, so that each is far behind.
+    /// 40 keys. That is fewer than the subscription's concurrency, so each key has a long queue.
     Few,
-    /// Every other event has this key.
+    /// Every second event has this key, and the rest are as in `Even`.
     HalfOn(&'static str),
     AllOn(&'static str),
 }
 
-impl Keys {
+impl KeyDistribution {
     /// The receiver checks the order of this key's events, and does not count them.
     pub const BUSY: &str = "busy";
     /// The receiver refuses this key's events.

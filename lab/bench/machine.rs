@@ -1,4 +1,4 @@
-//! What Linux tells about the machine and its processes.
+//! The description of the machine that heads the results, and the processor time of its processes.
 
 use std::fs;
 
@@ -34,7 +34,7 @@ pub fn raise_open_file_limit() -> anyhow::Result<()> {
     Ok(setrlimit(Resource::RLIMIT_NOFILE, soft.max(8192).min(hard), hard)?)
 }
 
-/// The processor time of these processes and their children, living or not, in seconds.
+/// The processor time of these processes and of their children, running or ended, in seconds.
 pub fn processor_time(parents: &[u32]) -> anyhow::Result<f64> {
     let mut ticks = 0;
     for entry in fs::read_dir("/proc")?.flatten() {

@@ -8,8 +8,8 @@ mod keys;
 mod machine;
 pub mod receiver;
 mod rows;
-mod stand;
 mod steady;
+mod testbed;
 
 use std::path::PathBuf;
 

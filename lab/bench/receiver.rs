@@ -1,5 +1,6 @@
-//! A fast receiver in a process of its own. Each path is a subscription, whose events must come
-//! one after the other, or those of each key in order. `/tally` tells what has arrived.
+//! A fast receiver that runs in a process of its own. Each path stands for a subscription. The receiver checks that its
+//! events arrive with consecutive sequences or, if they have keys, in order within each key. `/tally` returns the
+//! counts so far.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -20,11 +21,11 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsAcceptor;
 
-use super::keys::Keys;
+use super::keys::KeyDistribution;
 use crate::common::{ACCEPTED, REFUSED};
 
 #[derive(Args, Clone, Copy, Default)]
-pub struct Manner {
+pub struct ReceiverMode {
     /// Wait this long before each answer
     #[arg(long)]
     pub delay_ms: Option<u64>,
@@ -36,15 +37,16 @@ pub struct Manner {
     pub tls: bool,
 }
 
-impl Manner {
+impl ReceiverMode {
     pub const SLOW: Self = Self { delay_ms: Some(50), timed: false, tls: false };
     pub const TIMED: Self = Self { delay_ms: None, timed: true, tls: false };
 }
 
-/// Times are in seconds of [`clock`].
+/// What has arrived so far. Times are in seconds of [`clock`].
 #[derive(Default, Serialize, Deserialize)]
 pub struct Tally {
     pub events: u64,
+    /// The number of requests that were duplicates, out of order or unreadable.
     misplaced: u64,
     pub last_at: f64,
     pub latencies: Vec<f64>,
@@ -53,15 +55,15 @@ pub struct Tally {
 pub struct Receiver {
     _process: Process,
     address: SocketAddr,
-    /// Its address for TLS, and its certificate.
+    /// The address on which the receiver speaks TLS, and its certificate as PEM.
     tls: Option<(SocketAddr, String)>,
 }
 
 impl Receiver {
-    pub async fn start(scratch: &Scratch, manner: Manner) -> anyhow::Result<Self> {
+    pub async fn start(scratch: &Scratch, mode: ReceiverMode) -> anyhow::Result<Self> {
         let mut command = Command::new(std::env::current_exe()?);
-        command.arg("receive").args(manner.delay_ms.map(|delay| format!("--delay-ms={delay}")));
-        command.args(manner.tls.then_some("--tls")).args(manner.timed.then_some("--timed")).env_clear();
+        command.arg("receive").args(mode.delay_ms.map(|delay| format!("--delay-ms={delay}")));
+        command.args(mode.tls.then_some("--tls")).args(mode.timed.then_some("--timed")).env_clear();
         // The receiver prints its addresses. Any other line is an error, which the user should see.
         let addresses = |line: String| serde_json::from_str(&line).inspect_err(|_| eprintln!("{line}")).ok();
         let (process, (address, tls)) = Process::start_until_ready(scratch, &mut command, None, addresses).await?;
@@ -79,8 +81,8 @@ impl Receiver {
         self.tls.as_ref().map(|(_, pem)| pem.as_str())
     }
 
-    /// Waits for at least so many events, for as long as more keep coming.
-    pub async fn reach(&self, events: u64) -> anyhow::Result<Tally> {
+    /// Waits until at least this many events have arrived. It fails if none arrives for [`PATIENCE`].
+    pub async fn wait_for_at_least(&self, events: u64) -> anyhow::Result<Tally> {
         let client = awc::Client::builder().timeout(PATIENCE).finish();
         let (mut before, mut moved) = (0, Instant::now());
         loop {
@@ -102,76 +104,76 @@ impl Receiver {
         }
     }
 
-    pub async fn exactly(&self, events: u64) -> anyhow::Result<Tally> {
-        let tally = self.reach(events).await?;
+    pub async fn wait_for_exactly(&self, events: u64) -> anyhow::Result<Tally> {
+        let tally = self.wait_for_at_least(events).await?;
         ensure!(tally.events == events, "{} events arrived instead of {events}", tally.events);
         Ok(tally)
     }
 }
 
-/// Seconds on a clock that both processes read.
+/// The time in seconds, on a clock that the lab and the receiver's process share.
 pub fn clock() -> f64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64()
 }
 
-pub async fn serve(manner: Manner) -> anyhow::Result<()> {
-    let book = Rc::<RefCell<Book>>::default();
-    let tls = if manner.tls { Some(listen_with_tls(book.clone(), manner).await?) } else { None };
-    let serve = move |stream| converse(Connection::new(stream), book.clone(), manner);
+pub async fn serve(mode: ReceiverMode) -> anyhow::Result<()> {
+    let recorder = Rc::<RefCell<Recorder>>::default();
+    let tls = if mode.tls { Some(listen_with_tls(recorder.clone(), mode).await?) } else { None };
+    let serve = move |stream| serve_connection(Connection::new(stream), recorder.clone(), mode);
     let address = Listener::start_local(serve).await?.detach();
     println!("{}", serde_json::json!([address, tls]));
     std::future::pending().await
 }
 
-/// Returns its address and its certificate.
-async fn listen_with_tls(book: Rc<RefCell<Book>>, manner: Manner) -> anyhow::Result<(SocketAddr, String)> {
+/// Starts a TLS listener with a new self-signed certificate. Returns its address and that certificate.
+async fn listen_with_tls(recorder: Rc<RefCell<Recorder>>, mode: ReceiverMode) -> anyhow::Result<(SocketAddr, String)> {
     let made = rcgen::generate_simple_self_signed(["127.0.0.1".into()])?;
     let identity = Identity { certificate: made.cert.pem(), key: made.signing_key.serialize_pem() };
     let acceptor = TlsAcceptor::from(identity.server_config());
     let serve = move |stream| {
-        let (handshake, book) = (acceptor.accept(stream), book.clone());
-        async move { converse(Connection::new(handshake.await.ok()?), book, manner).await }
+        let (handshake, recorder) = (acceptor.accept(stream), recorder.clone());
+        async move { serve_connection(Connection::new(handshake.await.ok()?), recorder, mode).await }
     };
     Ok((Listener::start_local(serve).await?.detach(), identity.certificate))
 }
 
-async fn converse(
+async fn serve_connection(
     mut connection: Connection<impl AsyncRead + AsyncWrite + Unpin>,
-    book: Rc<RefCell<Book>>,
-    manner: Manner,
+    recorder: Rc<RefCell<Recorder>>,
+    mode: ReceiverMode,
 ) -> Option<()> {
     loop {
         let answer = connection.next(|request| {
-            let (mut book, key) = (book.borrow_mut(), key_in(request.body));
+            let (mut recorder, key) = (recorder.borrow_mut(), key_in(request.body));
             if request.target == "/tally" {
                 return None;
-            } else if key == Some(Keys::STUCK) {
+            } else if key == Some(KeyDistribution::STUCK) {
                 return Some(REFUSED);
-            } else if book.enter(request, key, manner.timed).is_none() {
-                book.tally.misplaced += 1;
+            } else if recorder.record(request, key, mode.timed).is_none() {
+                recorder.tally.misplaced += 1;
             }
             Some(ACCEPTED)
         });
         if let Some(answer) = answer.await? {
-            if let Some(delay) = manner.delay_ms {
+            if let Some(delay) = mode.delay_ms {
                 tokio::time::sleep(Duration::from_millis(delay)).await;
             }
             connection.answer(answer).await?;
         } else {
-            let tally = serde_json::to_vec(&book.borrow().tally).ok()?;
+            let tally = serde_json::to_vec(&recorder.borrow().tally).ok()?;
             connection.answer(&http::response(200, &[], &tally)).await?;
         }
     }
 }
 
-/// It comes before the data, so the body need not be parsed.
+/// Finds an event's key. The key comes before the data, so only the start of the body is searched.
 fn key_in(body: &[u8]) -> Option<&str> {
     let start = std::str::from_utf8(&body[..body.len().min(128)]).ok()?;
     start.split_once(r#""key":""#)?.1.split('"').next()
 }
 
 #[derive(Default)]
-struct Book {
+struct Recorder {
     tally: Tally,
     last_sequences: HashMap<String, u64>,
 }
@@ -191,11 +193,11 @@ struct Stamp {
     sent: f64,
 }
 
-impl Book {
-    /// None if the request is not the one that is due.
-    fn enter(&mut self, request: &Request, key: Option<&str>, timed: bool) -> Option<()> {
+impl Recorder {
+    /// Counts a request. Returns `None` if it is a duplicate, out of order or unreadable.
+    fn record(&mut self, request: &Request, key: Option<&str>, timed: bool) -> Option<()> {
         if let Some(key) = key {
-            return self.follow_key(key, request.header("webhook-id"));
+            return self.check_key_order(key, request.header("webhook-id"));
         }
         self.tally.last_at = clock();
         if timed {
@@ -204,22 +206,22 @@ impl Book {
         }
         let id = request.header("webhook-id");
         if !id.contains('-') {
-            return self.follow(request.target, id);
+            return self.check_sequence(request.target, id);
         }
         let batch: Envelope<Vec<Batched>> = serde_json::from_slice(request.body).ok()?;
-        batch.data.iter().try_for_each(|event| self.follow(request.target, event.id))
+        batch.data.iter().try_for_each(|event| self.check_sequence(request.target, event.id))
     }
 
-    /// With none repeated or out of order, the count at the end shows that none is missing.
-    fn follow_key(&mut self, key: &str, id: &str) -> Option<()> {
-        if key != Keys::BUSY {
+    /// Checks only that a key's sequences rise. If they all do, the total at the end shows that none is missing.
+    fn check_key_order(&mut self, key: &str, id: &str) -> Option<()> {
+        if key != KeyDistribution::BUSY {
             (self.tally.events, self.tally.last_at) = (self.tally.events + 1, clock());
         }
         let sequence: u64 = id.split_once(':')?.1.parse().ok()?;
         (self.last_sequences.insert(key.to_owned(), sequence) < Some(sequence)).then_some(())
     }
 
-    fn follow(&mut self, path: &str, id: &str) -> Option<()> {
+    fn check_sequence(&mut self, path: &str, id: &str) -> Option<()> {
         let sequence: u64 = id.split_once(':')?.1.parse().ok()?;
         self.tally.events += 1;
         match self.last_sequences.get_mut(path) {

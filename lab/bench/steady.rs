@@ -9,11 +9,11 @@ use tokio::sync::oneshot::{self, error::TryRecvError};
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{interval, timeout};
 
-use super::stand::{EVENT_BYTES, REPOSITORY, event};
+use super::testbed::{EVENT_BYTES, REPOSITORY, event};
 use crate::common::api::Api;
 
 const SPACING: Duration = Duration::from_millis(20);
-/// A call is given up after this long, and one that failed counts as having taken this long.
+/// The timeout of a call, in milliseconds. A call that failed counts as having taken this long.
 pub const FAILED_MS: f64 = 5000.0;
 
 #[derive(Clone, Copy)]

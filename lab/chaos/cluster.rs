@@ -12,8 +12,8 @@ use tokio::time::sleep;
 use tokio_postgres::Row;
 
 use crate::common::database::Database;
-use crate::traffic::Stage;
-use crate::traffic::history::{Contents, Fate, Promotion};
+use crate::traffic::Traffic;
+use crate::traffic::history::{DatabaseContents, Outcome, Promotion};
 
 /// By default, a replica that has lost its connection waits 5 s before it connects again.
 const SETTINGS: &str = "wal_retrieve_retry_interval = 200ms";
@@ -43,30 +43,31 @@ impl Cluster {
         Ok(())
     }
 
-    /// Leaves the replica with an SQL event but not its sequence, and without a later acknowledged commit.
-    pub async fn lag_with_losses(&self, stage: &Stage, time: Duration) -> anyhow::Result<()> {
+    /// Makes the replica lag so that a promotion loses two things: the sequence of an SQL event that the replica does
+    /// have, and a later commit that was acknowledged.
+    pub async fn lag_with_losses(&self, traffic: &Traffic, time: Duration) -> anyhow::Result<()> {
         // While this lock is held, events stay in the inbox.
         let holder = Database::at(self.primary.port).connect().await?;
         holder.batch_execute("BEGIN; LOCK TABLE hookrail.events IN SHARE MODE").await?;
-        wait_for_sql_commit(stage).await?;
+        wait_for_sql_commit(traffic).await?;
         self.lag(Duration::ZERO).await?;
         holder.batch_execute("ROLLBACK").await?;
-        tokio::join!(wait_for_sql_commit(stage), sleep(time)).0
+        tokio::join!(wait_for_sql_commit(traffic), sleep(time)).0
     }
 
-    /// Crashes the primary, sends all clients to the promoted replica, and makes a replica of that.
-    pub async fn fail_over(&mut self, stage: &Stage) -> anyhow::Result<Promotion> {
-        let crashed_at = stage.now();
+    /// Crashes the primary, promotes the replica, sends all clients to it, and starts a new replica of it.
+    pub async fn fail_over(&mut self, traffic: &Traffic) -> anyhow::Result<Promotion> {
+        let crashed_at = traffic.now();
         self.backend.store(NOWHERE, Ordering::SeqCst);
         self.primary.crash().await?;
         self.replication.cut();
         self.replica.promote().await?;
-        // Any earlier, and what the link had held back could still reach the replica.
+        // If this came before the promotion, the data that the proxy held back could still reach the replica.
         self.replication.resume();
         let kept = contents(&self.replica).await?;
         std::mem::swap(&mut self.primary, &mut self.replica);
         self.backend.store(self.primary.port, Ordering::SeqCst);
-        let outage = crashed_at..=stage.now();
+        let outage = crashed_at..=traffic.now();
 
         // No client is sent to the old primary again. It runs only to show what it had committed.
         let mut old = std::mem::replace(&mut self.replica, start_replica(&self.primary, &self.replication).await?);
@@ -85,18 +86,18 @@ async fn start_replica(primary: &Server, replication: &Proxy) -> anyhow::Result<
 }
 
 /// Waits for the commit of a transaction that has not begun yet.
-async fn wait_for_sql_commit(stage: &Stage) -> anyhow::Result<()> {
-    let earlier = stage.history.borrow().publishes.len();
+async fn wait_for_sql_commit(traffic: &Traffic) -> anyhow::Result<()> {
+    let earlier = traffic.history.borrow().publishes.len();
     wait_until("a publisher to commit", async || {
-        let later = &stage.history.borrow().publishes[earlier..];
-        Ok(later.iter().any(|publish| publish.by_sql && matches!(publish.fate, Fate::Acknowledged(_))))
+        let later = &traffic.history.borrow().publishes[earlier..];
+        Ok(later.iter().any(|publish| publish.by_sql && matches!(publish.outcome, Outcome::Acknowledged(_))))
     })
     .await
 }
 
-async fn contents(server: &Server) -> anyhow::Result<Contents> {
+async fn contents(server: &Server) -> anyhow::Result<DatabaseContents> {
     let client = Database::at(server.port).connect().await?;
-    // The number of a publish is the first in its data, and that of a subscription follows the `s` of its id.
+    // A publish's number is the first number in its data. A subscription's number follows the `s` of its id.
     let publish = "substring(data FROM '[0-9]+')::bigint";
     let events = format!("SELECT {publish}, sequence FROM hookrail.events WHERE repository <> 'hookrail'");
     let inbox = format!("SELECT {publish} FROM hookrail.inbox WHERE repository <> 'hookrail'");
@@ -104,7 +105,7 @@ async fn contents(server: &Server) -> anyhow::Result<Contents> {
                    FROM hookrail.subscriptions s JOIN hookrail.progress p ON p.subscription = s.key";
     let number = |row: &Row| row.get::<_, i64>(0) as usize;
     let pair = |row: &Row| (number(row), row.get::<_, i64>(1).cast_unsigned());
-    Ok(Contents {
+    Ok(DatabaseContents {
         sequences: client.query(&events, &[]).await?.iter().map(pair).collect(),
         inbox: client.query(&inbox, &[]).await?.iter().map(number).collect(),
         cursors: client.query(cursors, &[]).await?.iter().map(pair).collect(),

@@ -1,4 +1,4 @@
-//! The workers and their database, and what is done to them.
+//! The workers and the database of a fault run, and how each kind of fault is caused.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -16,41 +16,41 @@ use tokio::time::sleep;
 
 use super::Options;
 use super::cluster::Cluster;
-use super::schedule::{PAST_A_STATEMENT, PAST_THE_LEASE, Planned, Target};
+use super::schedule::{PAST_A_STATEMENT, PAST_THE_LEASE, PlannedFault, Resource};
 use crate::common::database::Database;
 use crate::common::new_scratch;
-use crate::common::worker::{SharedLog, Site, Worker, new_token};
-use crate::traffic::history::{Fault, Kind, SUBSCRIPTIONS};
-use crate::traffic::{Stage, WORKERS, running};
+use crate::common::worker::{SharedLog, Worker, WorkerConfig, new_token};
+use crate::traffic::history::{Fault, FaultKind, SUBSCRIPTIONS};
+use crate::traffic::{Traffic, WORKERS, running};
 
-/// Lets a heartbeat through after a stall. Two stalls in a row would otherwise outlast the lease.
+/// A pause after a stall that lets a heartbeat through. Two stalls in a row would otherwise outlast the lease.
 const REST_AFTER_STALL: Duration = Duration::from_secs(2);
 
 struct Member {
-    site: Site,
+    config: WorkerConfig,
     proxy: Proxy,
     worker: Mutex<Worker>,
-    /// Of the process that was last started.
+    /// The log of the current process. It can be read while a fault holds the lock on `worker`.
     log: RefCell<SharedLog>,
 }
 
 pub struct Fleet {
     members: Vec<Member>,
     cluster: Mutex<Cluster>,
-    /// Leads to whichever server is the primary.
+    /// The publishers' way to the database, through a proxy that follows the primary.
     pub database: Database,
     _publishers_proxy: Proxy,
     entries: Vec<Value>,
-    stage: Rc<Stage>,
+    traffic: Rc<Traffic>,
 }
 
 impl Fleet {
-    pub async fn start(options: &Options, stage: Rc<Stage>, entries: Vec<Value>) -> anyhow::Result<Self> {
+    pub async fn start(options: &Options, traffic: Rc<Traffic>, entries: Vec<Value>) -> anyhow::Result<Self> {
         let (scratch, token) = (new_scratch(options.logs.as_deref())?, new_token());
         let (cluster, mut members) = (Cluster::start(scratch.clone()).await?, Vec::new());
         for number in 1..=WORKERS {
             let proxy = Proxy::start(cluster.backend.clone()).await?;
-            let site = Site {
+            let config = WorkerConfig {
                 binary: options.binary.clone(),
                 scratch: scratch.clone(),
                 name: format!("worker-{number}"),
@@ -58,97 +58,104 @@ impl Fleet {
                 token: token.clone(),
                 flags: Vec::new(),
             };
-            site.declare(entries.clone())?;
-            let worker = site.start().await?;
-            stage.apis.borrow_mut().push(worker.api.clone());
-            members.push(Member { site, proxy, log: worker.log.clone().into(), worker: worker.into() });
+            config.declare(entries.clone())?;
+            let worker = config.start().await?;
+            traffic.apis.borrow_mut().push(worker.api.clone());
+            members.push(Member { config, proxy, log: worker.log.clone().into(), worker: worker.into() });
         }
         let proxy = Proxy::start(cluster.backend.clone()).await?;
         let database = Database::at(proxy.port);
-        Ok(Self { members, cluster: cluster.into(), database, _publishers_proxy: proxy, entries, stage })
+        Ok(Self { members, cluster: cluster.into(), database, _publishers_proxy: proxy, entries, traffic })
     }
 
-    /// Causes the faults of a round side by side, and returns when all have healed.
-    pub async fn cause(&self, round: &[Planned]) -> anyhow::Result<()> {
+    /// Causes the faults of a round concurrently, and returns when all of them are over.
+    pub async fn cause(&self, round: &[PlannedFault]) -> anyhow::Result<()> {
         let faults = round.iter().map(async |planned| {
             sleep(planned.delay).await;
             let random = &mut StdRng::seed_from_u64(planned.seed);
-            if planned.target() == Target::Database {
+            if planned.resource() == Resource::Database {
                 return self.hit_database(planned.kind, random).await;
             }
-            let cuts_off = [Target::Database, Target::Connections(planned.worker)];
-            let may_be_cut_off = round.iter().any(|other| cuts_off.contains(&other.target()));
+            let cuts_off = [Resource::Database, Resource::Connections(planned.worker)];
+            let may_be_cut_off = round.iter().any(|other| cuts_off.contains(&other.resource()));
             self.hit_worker(planned, may_be_cut_off, random).await
         });
         try_join_all(faults).await.map(drop)
     }
 
-    async fn hit_database(&self, kind: Kind, random: &mut StdRng) -> anyhow::Result<()> {
-        let (stage, cluster) = (&self.stage, &mut self.cluster.lock().await);
-        let began = stage.now();
-        let (ended, healed) = if kind == Kind::DatabaseCrash {
+    async fn hit_database(&self, kind: FaultKind, random: &mut StdRng) -> anyhow::Result<()> {
+        let (traffic, cluster) = (&self.traffic, &mut self.cluster.lock().await);
+        let began = traffic.now();
+        let (ended, healed) = if kind == FaultKind::DatabaseCrash {
             cluster.primary.crash().await?;
-            let ended = stage.now();
+            let ended = traffic.now();
             cluster.primary.resume().await?;
-            (ended, stage.now())
+            (ended, traffic.now())
         } else {
-            if kind == Kind::LossyPromotion {
-                cluster.lag_with_losses(stage, Duration::from_millis(random.random_range(500..2000))).await?;
+            if kind == FaultKind::LossyPromotion {
+                cluster.lag_with_losses(traffic, Duration::from_millis(random.random_range(500..2000))).await?;
             } else {
                 cluster.lag(Duration::from_millis(random.random_range(0..300))).await?;
             }
-            let promotion = cluster.fail_over(stage).await?;
+            let promotion = cluster.fail_over(traffic).await?;
             let outage = promotion.outage.clone();
-            stage.history.borrow_mut().promotions.push(promotion);
+            traffic.history.borrow_mut().promotions.push(promotion);
             outage.into_inner()
         };
         let subscriptions = (0..SUBSCRIPTIONS).collect();
-        stage.history.borrow_mut().faults.push(Fault { kind, worker: None, began, ended, healed, subscriptions });
+        traffic.history.borrow_mut().faults.push(Fault { kind, worker: None, began, ended, healed, subscriptions });
         Ok(())
     }
 
-    async fn hit_worker(&self, planned: &Planned, may_be_cut_off: bool, random: &mut StdRng) -> anyhow::Result<()> {
-        let (kind, member, began) = (planned.kind, &self.members[planned.worker], self.stage.now());
+    async fn hit_worker(
+        &self,
+        planned: &PlannedFault,
+        may_be_cut_off: bool,
+        random: &mut StdRng,
+    ) -> anyhow::Result<()> {
+        let (kind, member, began) = (planned.kind, &self.members[planned.worker], self.traffic.now());
         let mut subscriptions = running(&member.log.borrow());
         match kind {
-            Kind::Kill | Kind::Loss => member.worker.lock().await.end_cleanly(Signal::SIGKILL).await?,
-            Kind::Sigterm => member.worker.lock().await.end_cleanly(Signal::SIGTERM).await?,
-            Kind::Freeze => {
+            FaultKind::Kill | FaultKind::Loss => member.worker.lock().await.end_cleanly(Signal::SIGKILL).await?,
+            FaultKind::Sigterm => member.worker.lock().await.end_cleanly(Signal::SIGTERM).await?,
+            FaultKind::Freeze => {
                 member.worker.lock().await.signal(Signal::SIGSTOP)?;
                 sleep(PAST_THE_LEASE).await;
             }
-            Kind::Cut => member.proxy.cut(),
-            Kind::Stall | Kind::Partition => {
+            FaultKind::Cut => member.proxy.cut(),
+            FaultKind::Stall | FaultKind::Partition => {
                 member.proxy.pause();
-                sleep(if kind == Kind::Stall { PAST_A_STATEMENT } else { PAST_THE_LEASE }).await;
+                sleep(if kind == FaultKind::Stall { PAST_A_STATEMENT } else { PAST_THE_LEASE }).await;
             }
-            Kind::Reload => {
+            FaultKind::Reload => {
                 // Some entries are left out, and the others edited.
                 let mut entries = Vec::from_iter(self.entries.iter().filter(|_| random.random_ratio(2, 3)).cloned());
                 entries.iter_mut().for_each(|entry| entry["name"] = json!(format!("edit {}", random.random::<u8>())));
-                member.site.declare(entries)?;
+                member.config.declare(entries)?;
             }
-            Kind::DatabaseCrash | Kind::Promotion | Kind::LossyPromotion => unreachable!("{kind:?} hits no worker"),
+            FaultKind::DatabaseCrash | FaultKind::Promotion | FaultKind::LossyPromotion => {
+                unreachable!("{kind:?} hits no worker")
+            }
         }
-        let ended = self.stage.now();
+        let ended = self.traffic.now();
         // The log may not have been read to its end when the fault began.
         subscriptions.extend(running(&member.log.borrow()));
         subscriptions.sort_unstable();
         subscriptions.dedup();
 
         match kind {
-            Kind::Kill | Kind::Loss | Kind::Sigterm => {
+            FaultKind::Kill | FaultKind::Loss | FaultKind::Sigterm => {
                 let moment = Duration::from_millis(random.random_range(0..500));
-                sleep(if kind == Kind::Loss { PAST_THE_LEASE } else { moment }).await;
+                sleep(if kind == FaultKind::Loss { PAST_THE_LEASE } else { moment }).await;
                 self.restart(planned.worker, may_be_cut_off).await?;
             }
-            Kind::Freeze => member.worker.lock().await.signal(Signal::SIGCONT)?,
-            Kind::Stall | Kind::Partition => member.proxy.resume(),
+            FaultKind::Freeze => member.worker.lock().await.signal(Signal::SIGCONT)?,
+            FaultKind::Stall | FaultKind::Partition => member.proxy.resume(),
             _ => {}
         }
-        let (worker, healed) = (Some(planned.worker), self.stage.now());
-        self.stage.history.borrow_mut().faults.push(Fault { kind, worker, began, ended, healed, subscriptions });
-        if kind == Kind::Stall {
+        let (worker, healed) = (Some(planned.worker), self.traffic.now());
+        self.traffic.history.borrow_mut().faults.push(Fault { kind, worker, began, ended, healed, subscriptions });
+        if kind == FaultKind::Stall {
             sleep(REST_AFTER_STALL).await;
         }
         Ok(())
@@ -158,19 +165,20 @@ impl Fleet {
     async fn restart(&self, place: usize, may_be_cut_off: bool) -> anyhow::Result<()> {
         let (member, began) = (&self.members[place], Instant::now());
         let worker = loop {
-            match member.site.start().await {
+            match member.config.start().await {
                 Err(_) if may_be_cut_off && began.elapsed() < PATIENCE => sleep(Duration::from_millis(200)).await,
                 started => break started?,
             }
         };
-        self.stage.apis.borrow_mut()[place] = worker.api.clone();
+        self.traffic.apis.borrow_mut()[place] = worker.api.clone();
         member.log.replace(worker.log.clone());
         *member.worker.lock().await = worker;
         Ok(())
     }
 
+    /// Restores the subscription files that reloads have changed.
     pub fn heal(&self) -> anyhow::Result<()> {
-        self.members.iter().try_for_each(|member| member.site.declare(self.entries.clone()))
+        self.members.iter().try_for_each(|member| member.config.declare(self.entries.clone()))
     }
 
     pub async fn stop(&self) -> anyhow::Result<()> {

@@ -16,8 +16,8 @@ use rand::{RngExt, SeedableRng};
 
 use self::fleet::Fleet;
 use crate::common::worker::find_binary;
-use crate::traffic::history::Kind;
-use crate::traffic::{Stage, check, publishers};
+use crate::traffic::history::FaultKind;
+use crate::traffic::{Traffic, check, publishers};
 
 #[derive(Args)]
 pub struct Options {
@@ -46,37 +46,37 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let seed = options.seed.unwrap_or_else(rand::random);
     println!("Fault run with seed {seed}");
     let mut random = StdRng::seed_from_u64(seed);
-    let (stage, subscriptions) = Stage::open(random.random(), true).await?;
-    let fleet = Fleet::start(&options, stage.clone(), subscriptions.in_files).await?;
+    let (traffic, subscriptions) = Traffic::start(random.random(), true).await?;
+    let fleet = Fleet::start(&options, traffic.clone(), subscriptions.in_files).await?;
     for fields in subscriptions.by_api {
-        stage.api().subscribe(fields).await?;
+        traffic.api().subscribe(fields).await?;
     }
 
-    let publishers = publishers::start(&stage, fleet.database, options.rate, &mut random);
+    let publishers = publishers::start(&traffic, fleet.database, options.rate, &mut random);
     let [planned, spare] = [(); 2].map(|()| schedule::rounds(options.faults, &mut random));
-    let spare = spare.into_iter().take_while(|_| stage.history.borrow().deliveries() < options.deliveries);
+    let spare = spare.into_iter().take_while(|_| traffic.history.borrow().deliveries() < options.deliveries);
     for (round, number) in planned.into_iter().chain(spare).zip(1..) {
         tokio::time::sleep(Duration::from_millis(random.random_range(100..1500))).await;
         fleet.cause(&round).await?;
         if number % 20 == 0 {
-            let history = stage.history.borrow();
+            let history = traffic.history.borrow();
             eprintln!("{} faults, {} requests", history.faults.len(), history.arrivals.len());
         }
     }
-    stage.healed.set(true);
+    traffic.healed.set(true);
     fleet.heal()?;
     try_join_all(publishers).await?;
-    // The report says more about backlogs that do not drain, so that error waits for it.
-    let drained = stage.drain().await;
+    // If the backlogs do not drain, the report shows why, so this error is returned only after it is printed.
+    let drained = traffic.drain().await;
     fleet.stop().await?;
 
-    let history = stage.history.borrow();
+    let history = traffic.history.borrow();
     let mut report = check::check(&history, options.deliveries);
     check::check_coverage(&mut report);
     println!("{report}");
-    let counts =
-        Kind::ALL.map(|kind| format!("{} {kind:?}", history.faults.iter().filter(|fault| fault.kind == kind).count()));
-    println!("Faults in {} s: {}", stage.now().as_secs(), counts.join(", "));
+    let counts = FaultKind::ALL
+        .map(|kind| format!("{} {kind:?}", history.faults.iter().filter(|fault| fault.kind == kind).count()));
+    println!("Faults in {} s: {}", traffic.now().as_secs(), counts.join(", "));
     println!("{} of the {} faults overlapped another", report.overlapping_faults, history.faults.len());
     if !report.violations.is_empty() {
         history.faults.iter().for_each(|fault| eprintln!("{fault}"));

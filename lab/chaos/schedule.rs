@@ -8,77 +8,84 @@ use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 
 use crate::traffic::WORKERS;
-use crate::traffic::history::Kind;
+use crate::traffic::history::FaultKind;
 
+/// Longer than a worker's lease on its subscriptions.
 pub const PAST_THE_LEASE: Duration = Duration::from_secs(17);
+/// Longer than the timeout of a worker's statements.
 pub const PAST_A_STATEMENT: Duration = Duration::from_secs(6);
 
 #[derive(Clone, Copy, Debug)]
-pub struct Planned {
-    pub kind: Kind,
-    /// The worker that it hits, unless it hits the database.
+pub struct PlannedFault {
+    pub kind: FaultKind,
+    /// The index of the worker that the fault hits. Faults of the database ignore it.
     pub worker: usize,
-    /// From the start of its round.
+    /// When the fault begins, counted from the start of its round.
     pub delay: Duration,
-    /// For the choices that are left.
+    /// The seed for the fault's own random choices, such as how long it lasts.
     pub seed: u64,
 }
 
-/// What a fault occupies. No two faults of a round have the same.
+/// What a fault acts on. No two faults of one round act on the same resource.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Target {
+pub enum Resource {
     Database,
     Process(usize),
     Connections(usize),
     File(usize),
 }
 
-impl Planned {
-    pub fn target(&self) -> Target {
+impl PlannedFault {
+    pub fn resource(&self) -> Resource {
         match self.kind {
-            Kind::DatabaseCrash | Kind::Promotion | Kind::LossyPromotion => Target::Database,
-            Kind::Kill | Kind::Loss | Kind::Freeze | Kind::Sigterm => Target::Process(self.worker),
-            Kind::Cut | Kind::Stall | Kind::Partition => Target::Connections(self.worker),
-            Kind::Reload => Target::File(self.worker),
+            FaultKind::DatabaseCrash | FaultKind::Promotion | FaultKind::LossyPromotion => Resource::Database,
+            FaultKind::Kill | FaultKind::Loss | FaultKind::Freeze | FaultKind::Sigterm => {
+                Resource::Process(self.worker)
+            }
+            FaultKind::Cut | FaultKind::Stall | FaultKind::Partition => Resource::Connections(self.worker),
+            FaultKind::Reload => Resource::File(self.worker),
         }
     }
 }
 
-/// For about how long a fault goes on, if that is long enough for others to begin meanwhile.
-fn window(kind: Kind) -> Option<Duration> {
+/// About how long a fault lasts. Returns `None` if it is too short for other faults to begin meanwhile.
+fn window(kind: FaultKind) -> Option<Duration> {
     match kind {
-        Kind::Loss | Kind::Freeze | Kind::Partition => Some(PAST_THE_LEASE),
-        Kind::Stall => Some(PAST_A_STATEMENT),
-        Kind::LossyPromotion => Some(Duration::from_millis(1500)),
-        Kind::DatabaseCrash | Kind::Promotion => Some(Duration::from_millis(300)),
-        Kind::Kill | Kind::Sigterm | Kind::Cut | Kind::Reload => None,
+        FaultKind::Loss | FaultKind::Freeze | FaultKind::Partition => Some(PAST_THE_LEASE),
+        FaultKind::Stall => Some(PAST_A_STATEMENT),
+        FaultKind::LossyPromotion => Some(Duration::from_millis(1500)),
+        FaultKind::DatabaseCrash | FaultKind::Promotion => Some(Duration::from_millis(300)),
+        FaultKind::Kill | FaultKind::Sigterm | FaultKind::Cut | FaultKind::Reload => None,
     }
 }
 
-/// Every kind once, and then the quick ones more often than those that wait out a lease.
-fn kinds(count: usize, random: &mut StdRng) -> Vec<Kind> {
+/// Draws every kind once, and fills up to `count` with mostly quick ones, because the others must wait for a lease to
+/// end.
+fn kinds(count: usize, random: &mut StdRng) -> Vec<FaultKind> {
     let draw = || match random.random_range(0..100) {
-        0..28 => Kind::Kill,
-        28..44 => Kind::Sigterm,
-        44..57 => Kind::Cut,
-        57..70 => Kind::Reload,
-        70..80 => Kind::DatabaseCrash,
-        80..84 => Kind::Promotion,
-        84..90 => Kind::LossyPromotion,
-        90..95 => Kind::Stall,
-        95..98 => Kind::Freeze,
-        98 => Kind::Partition,
-        _ => Kind::Loss,
+        0..28 => FaultKind::Kill,
+        28..44 => FaultKind::Sigterm,
+        44..57 => FaultKind::Cut,
+        57..70 => FaultKind::Reload,
+        70..80 => FaultKind::DatabaseCrash,
+        80..84 => FaultKind::Promotion,
+        84..90 => FaultKind::LossyPromotion,
+        90..95 => FaultKind::Stall,
+        95..98 => FaultKind::Freeze,
+        98 => FaultKind::Partition,
+        _ => FaultKind::Loss,
     };
-    let mut kinds =
-        Vec::from_iter(Kind::ALL.into_iter().chain(std::iter::repeat_with(draw)).take(count.max(Kind::ALL.len())));
+    let mut kinds = Vec::from_iter(
+        FaultKind::ALL.into_iter().chain(std::iter::repeat_with(draw)).take(count.max(FaultKind::ALL.len())),
+    );
     kinds.shuffle(random);
     kinds
 }
 
-/// A fault that lasts is joined by up to two later ones, and the first such fault by at least one.
-pub fn rounds(count: usize, random: &mut StdRng) -> Vec<Vec<Planned>> {
-    let mut waiting = VecDeque::from_iter(kinds(count, random).into_iter().map(|kind| Planned {
+/// Plans the faults. A long fault shares its round with up to two later ones, and the first long fault with at least
+/// one.
+pub fn rounds(count: usize, random: &mut StdRng) -> Vec<Vec<PlannedFault>> {
+    let mut waiting = VecDeque::from_iter(kinds(count, random).into_iter().map(|kind| PlannedFault {
         kind,
         worker: random.random_range(0..WORKERS),
         delay: Duration::ZERO,
@@ -89,9 +96,9 @@ pub fn rounds(count: usize, random: &mut StdRng) -> Vec<Vec<Planned>> {
         let mut round = vec![first];
         if let Some(window) = window(first.kind) {
             for _ in 0..random.random_range(std::mem::take(&mut least_companions)..=2) {
-                let fits = |next: &Planned| round.iter().all(|other| other.target() != next.target());
+                let fits = |next: &PlannedFault| round.iter().all(|other| other.resource() != next.resource());
                 let companion = waiting.iter().position(fits).and_then(|place| waiting.remove(place));
-                round.extend(companion.map(|fault| Planned { delay: window.mul_f64(random.random()), ..fault }));
+                round.extend(companion.map(|fault| PlannedFault { delay: window.mul_f64(random.random()), ..fault }));
             }
         }
         rounds.push(round);
@@ -111,10 +118,11 @@ mod tests {
             let rounds = rounds(16, &mut StdRng::seed_from_u64(seed));
             let faults = rounds.concat();
             assert_eq!(faults.len(), 16);
-            assert!(Kind::ALL.iter().all(|kind| faults.iter().any(|fault| fault.kind == *kind)), "{rounds:?}");
+            assert!(FaultKind::ALL.iter().all(|kind| faults.iter().any(|fault| fault.kind == *kind)), "{rounds:?}");
             assert!(rounds.len() < faults.len(), "{rounds:?}");
             for round in &rounds {
-                let sharing = |fault: &Planned| round.iter().filter(|other| other.target() == fault.target()).count();
+                let sharing =
+                    |fault: &PlannedFault| round.iter().filter(|other| other.resource() == fault.resource()).count();
                 assert!(round.iter().all(|fault| sharing(fault) == 1), "{round:?}");
             }
         }

@@ -1,4 +1,4 @@
-//! One `hookrail serve` process, and what its log has said.
+//! A `hookrail serve` process, and a summary of its log.
 
 use std::collections::HashSet;
 use std::net::SocketAddr;
@@ -17,13 +17,14 @@ use serde_json::{Value, json};
 use super::api::Api;
 use super::database::Database;
 
-/// All that stays the same when a worker is started again.
-pub struct Site {
+/// Everything about a worker that stays the same when it is restarted.
+pub struct WorkerConfig {
     pub binary: PathBuf,
     pub scratch: Arc<Scratch>,
+    /// The name of the worker's root folder and of its log file.
     pub name: String,
     pub database: Database,
-    /// The admin token, and the secret key too.
+    /// The admin token, which also serves as the secret key.
     pub token: String,
     /// Further flags for `serve`.
     pub flags: Vec<String>,
@@ -33,12 +34,13 @@ pub struct Site {
 pub struct Log {
     last_line: String,
     pub lines: u64,
+    /// The ids of the subscriptions that the worker runs now.
     pub running: HashSet<String>,
     /// The lines that report a panic.
     pub crashes: Vec<String>,
 }
 
-/// A log that can be read while something else holds its worker.
+/// A handle on a worker's log, which can be read while another task has borrowed the worker.
 #[derive(Clone, Default)]
 pub struct SharedLog(Arc<Mutex<Log>>);
 
@@ -55,8 +57,8 @@ pub struct Worker {
     pub metrics: SocketAddr,
 }
 
-impl Site {
-    /// Replaces the subscription file, giving every entry the lab's secret.
+impl WorkerConfig {
+    /// Replaces the subscription file. Every entry signs with [`SECRET`].
     pub fn declare(&self, mut entries: Vec<Value>) -> anyhow::Result<()> {
         let secret = self.root().join("secret");
         if !secret.exists() {
@@ -91,7 +93,8 @@ impl Site {
     }
 }
 
-/// The fields of a log line that the lab uses. They are borrowed, so that reading keeps up with a large start.
+/// The fields of a log line that the lab uses. They are borrowed, so that reading keeps up when a worker starts 100,000
+/// subscriptions.
 #[derive(Default, Deserialize)]
 struct LogFields<'a> {
     code: Option<&'a str>,
@@ -130,13 +133,13 @@ impl Worker {
         self.process.signal(signal)
     }
 
-    /// Returns once the process is gone and its whole log is read.
+    /// Sends the signal, and waits until the process has ended and its whole log has been read.
     pub async fn end(&mut self, signal: Signal) -> anyhow::Result<ExitStatus> {
         self.signal(signal)?;
         self.process.wait().await.context("a worker did not stop")
     }
 
-    /// Ends it, and fails if an actor has crashed or SIGTERM did not give exit code 0.
+    /// Like [`Self::end`], but fails if an actor has crashed, or if SIGTERM did not give exit code 0.
     pub async fn end_cleanly(&mut self, signal: Signal) -> anyhow::Result<()> {
         let status = self.end(signal).await?;
         ensure!(signal == Signal::SIGKILL || status.success(), "a worker stopped with {status}");
@@ -150,7 +153,7 @@ pub fn new_token() -> String {
     hex::encode(rand::random::<[u8; 32]>())
 }
 
-/// Workers run in another folder, so a relative path would not do.
+/// Makes the path of a binary absolute, because workers run in another folder.
 pub fn find_binary(path: &str) -> std::io::Result<PathBuf> {
     Path::new(path).canonicalize()
 }

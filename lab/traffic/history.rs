@@ -12,8 +12,8 @@ pub fn repository_of(subscription: usize) -> usize {
     subscription % REPOSITORIES
 }
 
-/// Whether it filters out the rare events.
-pub fn is_picky(subscription: usize) -> bool {
+/// Whether a subscription filters out the rare events.
+pub fn has_filter(subscription: usize) -> bool {
     subscription % 7 == 6
 }
 
@@ -28,74 +28,76 @@ pub enum Order {
     None,
 }
 
-/// The key of a publish. One is busy, and some events have none.
+/// The ordering key of a publish. Key 0 is on a third of the events, and every eleventh event has no key.
 pub fn key_of(publish: usize) -> Option<usize> {
     (!publish.is_multiple_of(11)).then_some(if publish.is_multiple_of(3) { 0 } else { publish % KEYS })
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fate {
+pub enum Outcome {
     Acknowledged(Duration),
     /// The answer to the publish or the commit never came.
     Unknown,
     RolledBack,
 }
 
-/// Its place in the history is the number in its data.
+/// One published event. Its index in [`History::publishes`] is the number in its data.
 #[derive(Clone, Debug)]
 pub struct Publish {
     pub repository: usize,
     pub is_rare: bool,
     pub by_sql: bool,
     pub began: Duration,
-    pub fate: Fate,
-    /// How often its publisher sent it. Only one with an idempotency key is sent again.
+    pub outcome: Outcome,
+    /// How often the publisher sent the event. Only an event with an idempotency key is sent more than once.
     pub requests: usize,
-    /// The sequence that the answer over HTTP gave it.
+    /// The sequence in the response, for a publish over HTTP.
     pub receipt: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Carried {
+pub struct ReceivedEvent {
     pub sequence: u64,
     pub publish: usize,
-    /// Of its part of the body.
+    /// A hash of this event's part of the request body.
     pub digest: u64,
 }
 
+/// One request, as a receiver saw it.
 #[derive(Clone, Debug)]
 pub struct Arrival {
     pub subscription: usize,
     pub at: Duration,
-    pub events: Vec<Carried>,
-    /// When it was answered with a 2xx, if it was.
+    pub events: Vec<ReceivedEvent>,
+    /// When the receiver answered with a 2xx. `None` if it did not.
     pub accepted_at: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
-    /// `kill -9`, and a start on the same root.
+pub enum FaultKind {
+    /// SIGKILL, and a prompt restart on the same root.
     Kill,
-    /// `kill -9`, and no start until its lease has run out.
+    /// SIGKILL, and no restart until the worker's lease has ended.
     Loss,
-    /// SIGSTOP past the lease.
+    /// SIGSTOP, for longer than the lease.
     Freeze,
     Sigterm,
     DatabaseCrash,
     /// The primary crashes, and a replica that is at most a moment behind takes its place.
     Promotion,
-    /// The same, with a replica that lacks acknowledged commits and the sequencing of others.
+    /// Like `Promotion`, but the replica lacks acknowledged commits, and the sequences of some events that it has.
     LossyPromotion,
     /// A worker's connections to the database are closed.
     Cut,
-    /// They carry nothing until statements time out, and then all that was held back.
+    /// A worker's connections to the database carry nothing until statements time out, and then all that was held back.
     Stall,
-    /// The same, past the lease.
+    /// Like `Stall`, for longer than the lease.
     Partition,
+    /// A worker's subscription file is replaced.
     Reload,
 }
 
-impl Kind {
+impl FaultKind {
     pub const ALL: [Self; 11] = [
         Self::Kill,
         Self::Loss,
@@ -113,15 +115,15 @@ impl Kind {
 
 #[derive(Clone, Debug)]
 pub struct Fault {
-    pub kind: Kind,
-    /// The worker that it hit, unless it hit the database.
+    pub kind: FaultKind,
+    /// The index of the worker that the fault hit. `None` for a fault of the database.
     pub worker: Option<usize>,
     pub began: Duration,
     /// When the process was gone, or the freeze or the stall was over.
     pub ended: Duration,
-    /// When what it hit ran again.
+    /// When the worker or the database ran again.
     pub healed: Duration,
-    /// Those that its worker ran; all for the database.
+    /// The subscriptions that the worker ran. For a fault of the database, all of them.
     pub subscriptions: Vec<usize>,
 }
 
@@ -138,16 +140,16 @@ impl fmt::Display for Fault {
     }
 }
 
-/// What one database server held, with events by the numbers of their publishes.
+/// What one database server held. Events are identified by the numbers of their publishes.
 #[derive(Default)]
-pub struct Contents {
+pub struct DatabaseContents {
     pub sequences: HashMap<usize, u64>,
     pub inbox: HashSet<usize>,
-    /// By subscription.
+    /// The cursor of each subscription.
     pub cursors: HashMap<usize, u64>,
 }
 
-impl Contents {
+impl DatabaseContents {
     fn holds(&self, publish: usize) -> bool {
         self.sequences.contains_key(&publish) || self.inbox.contains(&publish)
     }
@@ -167,8 +169,8 @@ pub struct Promotion {
 }
 
 impl Promotion {
-    /// Both servers must have been read while no client could reach them.
-    pub fn between(old: Contents, new: Contents, outage: RangeInclusive<Duration>) -> Self {
+    /// Compares the old primary with the new one. Both must have been read while no client could reach them.
+    pub fn between(old: DatabaseContents, new: DatabaseContents, outage: RangeInclusive<Duration>) -> Self {
         let held = old.sequences.keys().chain(&old.inbox).copied();
         let lost_commits = held.filter(|publish| !new.holds(*publish)).collect();
         let mut lost_sequences = old.sequences;
@@ -182,13 +184,13 @@ pub struct History {
     /// Whether events have keys, and some subscriptions send in parallel. Version 1 has neither.
     pub has_keys: bool,
     pub publishes: Vec<Publish>,
-    /// In the order in which they came.
+    /// The requests, in the order of their arrival.
     pub arrivals: Vec<Arrival>,
     /// Requests with a wrong signature, or a body that could not be read.
     pub unreadable: usize,
     pub faults: Vec<Fault>,
     pub promotions: Vec<Promotion>,
-    /// Why each SQL transaction failed that did.
+    /// The error of each SQL transaction that failed.
     pub sql_errors: Vec<String>,
     /// The longest that the statements of one SQL transaction took together.
     pub longest_sql: Duration,
@@ -203,7 +205,8 @@ impl History {
         }
     }
 
-    /// A subscription's arrivals, apart for each run of events that is kept in order.
+    /// Splits a subscription's arrivals into lanes. A lane is a set of events that must stay in order: the whole feed,
+    /// one key, or a single event if the subscription has no order.
     pub fn lanes<'a>(&self, subscription: usize, arrivals: &[&'a Arrival]) -> Vec<Vec<&'a Arrival>> {
         let mut lanes = BTreeMap::<_, Vec<_>>::new();
         for arrival in arrivals {

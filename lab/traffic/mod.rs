@@ -20,48 +20,48 @@ use crate::common::worker::SharedLog;
 
 pub const WORKERS: usize = 3;
 
-/// What the publishers, the receivers and the faults share.
-pub struct Stage {
+/// The state that the publishers, the receivers and the faults share.
+pub struct Traffic {
     began: Instant,
     pub history: RefCell<History>,
-    /// Of each worker, as it was last started.
+    /// The API of each worker. An entry is replaced when its worker restarts.
     pub apis: RefCell<Vec<Api>>,
-    /// Once it is set, publishers stop and receivers accept everything.
+    /// Set when the faults are over. Publishers then stop, and receivers accept everything.
     pub healed: Cell<bool>,
 }
 
-/// The fields of the subscriptions, for the caller to make.
+/// The fields of the subscriptions, which the caller must put in the workers' files or create through the API.
 pub struct Subscriptions {
     pub in_files: Vec<Value>,
     pub by_api: Vec<Value>,
 }
 
-impl Stage {
+impl Traffic {
     /// Starts the receivers.
-    pub async fn open(seed: u64, has_keys: bool) -> std::io::Result<(Rc<Self>, Subscriptions)> {
+    pub async fn start(seed: u64, has_keys: bool) -> std::io::Result<(Rc<Self>, Subscriptions)> {
         let (history, apis) = (History { has_keys, ..History::default() }.into(), RefCell::default());
-        let stage = Rc::new(Self { began: Instant::now(), history, apis, healed: false.into() });
-        let receiver = format!("http://{}", receivers::listen(stage.clone(), seed).await?);
-        let fields = |number| subscription(number, stage.history.borrow().order_of(number), &receiver);
+        let traffic = Rc::new(Self { began: Instant::now(), history, apis, healed: false.into() });
+        let receiver = format!("http://{}", receivers::listen(traffic.clone(), seed).await?);
+        let fields = |number| subscription(number, traffic.history.borrow().order_of(number), &receiver);
         let mut in_files = Vec::from_iter((0..SUBSCRIPTIONS).map(fields));
         let by_api = in_files.split_off(10);
-        Ok((stage, Subscriptions { in_files, by_api }))
+        Ok((traffic, Subscriptions { in_files, by_api }))
     }
 
     pub fn now(&self) -> Duration {
         self.began.elapsed()
     }
 
-    /// The first worker's.
+    /// The first worker's API.
     pub fn api(&self) -> Api {
         self.apis.borrow()[0].clone()
     }
 
-    /// Waits until no subscription has a backlog, for as long as requests keep coming.
+    /// Waits until no subscription has a backlog. It keeps waiting for as long as deliveries make progress.
     pub async fn drain(&self) -> anyhow::Result<()> {
         let api = self.api();
         for repository in 0..REPOSITORIES {
-            // An empty publish returns when the inbox holds nothing earlier.
+            // An empty publish returns only once all earlier events have left the inbox.
             wait_until("the inbox to be empty", async || {
                 Ok(api.publish(&format!("r{repository}"), "[]".into()).await.is_ok())
             })
@@ -81,13 +81,13 @@ impl Stage {
     }
 }
 
-/// The first ten are in the workers' files, and the next five send batches.
+/// The fields of one subscription. Numbers 0 to 9 go in the workers' files, and 10 to 14 send batches.
 fn subscription(number: usize, order: Order, receiver: &str) -> Value {
     let mut fields = json!({
         "id": format!("s{number}"),
         "repository": format!("r{}", history::repository_of(number)),
         "url": format!("{receiver}/{number}"),
-        "actions": history::is_picky(number).then_some(["usual.*"]),
+        "actions": history::has_filter(number).then_some(["usual.*"]),
         "batch": (10..15).contains(&number).then_some(20),
         "retry": {"first": "20ms", "max": "200ms"},
     });

@@ -1,4 +1,4 @@
-//! Applications that publish until the run heals, and record what they were told.
+//! Applications that publish until the faults are over, and record the outcome of each publish.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -11,24 +11,24 @@ use rig::api::sequence_in;
 use tokio::time::{sleep, timeout};
 use tokio_postgres::Client;
 
-use super::history::{Fate, Publish, REPOSITORIES, key_of};
-use super::{Stage, WORKERS};
+use super::history::{Outcome, Publish, REPOSITORIES, key_of};
+use super::{Traffic, WORKERS};
 use crate::common::database::Database;
 
-/// Of each kind.
+/// The number of HTTP publishers, and also of SQL publishers.
 const PUBLISHERS: u32 = 4;
 const EVENTS_AT_ONCE: Range<usize> = 1..6;
 
-/// With spacing and a number that only an untouched copy keeps.
+/// The data of a publish. Its spacing and its `1.10` would not survive being parsed and serialized again.
 pub fn data(number: usize) -> String {
     format!(r#"{{"n":{number},  "price":1.10, "pad":"{}"}}"#, "x".repeat(number % 300))
 }
 
-pub fn start(stage: &Rc<Stage>, database: Database, rate: u32, random: &mut StdRng) -> Vec<JoinHandle<()>> {
+pub fn start(traffic: &Rc<Traffic>, database: Database, rate: u32, random: &mut StdRng) -> Vec<JoinHandle<()>> {
     let mut publisher = || Publisher {
-        stage: stage.clone(),
+        traffic: traffic.clone(),
         random: StdRng::seed_from_u64(random.random()),
-        // Three events at once, on average.
+        // A request or transaction has three events on average.
         rest: Duration::from_secs(1) * 2 * PUBLISHERS * 3 / rate,
     };
     let pair = |_| [actix_rt::spawn(publisher().over_http()), actix_rt::spawn(publisher().over_sql(database))];
@@ -36,37 +36,38 @@ pub fn start(stage: &Rc<Stage>, database: Database, rate: u32, random: &mut StdR
 }
 
 struct Publisher {
-    stage: Rc<Stage>,
+    traffic: Rc<Traffic>,
     random: StdRng,
     rest: Duration,
 }
 
 impl Publisher {
-    /// Enters the next few events in the history: their repository, and each one's number and action.
+    /// Pauses, and adds the next few events to the history. Returns their repository, and each one's number and action,
+    /// or `None` once the faults are over.
     async fn next(&mut self, by_sql: bool) -> Option<(String, Vec<(usize, &'static str)>)> {
         sleep(self.rest.mul_f64(2.0 * self.random.random::<f64>())).await;
         let (repository, count) = (self.random.random_range(0..REPOSITORIES), self.random.random_range(EVENTS_AT_ONCE));
-        let publishes = &mut self.stage.history.borrow_mut().publishes;
-        let events = (0..count).filter(|_| !self.stage.healed.get()).map(|_| {
+        let publishes = &mut self.traffic.history.borrow_mut().publishes;
+        let events = (0..count).filter(|_| !self.traffic.healed.get()).map(|_| {
             let is_rare = self.random.random_ratio(1, 5);
-            let (began, fate) = (self.stage.now(), Fate::Unknown);
-            publishes.push(Publish { repository, is_rare, by_sql, began, fate, requests: 1, receipt: None });
+            let (began, outcome) = (self.traffic.now(), Outcome::Unknown);
+            publishes.push(Publish { repository, is_rare, by_sql, began, outcome, requests: 1, receipt: None });
             (publishes.len() - 1, if is_rare { "rare" } else { "usual.event" })
         });
         Some((format!("r{repository}"), Vec::from_iter(events))).filter(|(_, events)| !events.is_empty())
     }
 
     fn key(&self, publish: usize) -> Option<usize> {
-        key_of(publish).filter(|_| self.stage.history.borrow().has_keys)
+        key_of(publish).filter(|_| self.traffic.history.borrow().has_keys)
     }
 
-    fn settle(&self, events: &[(usize, &str)], fate: Fate) {
-        self.record(events, |_, publish| publish.fate = fate);
+    fn settle(&self, events: &[(usize, &str)], outcome: Outcome) {
+        self.record(events, |_, publish| publish.outcome = outcome);
     }
 
-    /// Changes each of these in the history. `change` is also given its place among them.
+    /// Applies `change` to each of these events in the history, passing it the event's index in `events`.
     fn record(&self, events: &[(usize, &str)], change: impl Fn(usize, &mut Publish)) {
-        let publishes = &mut self.stage.history.borrow_mut().publishes;
+        let publishes = &mut self.traffic.history.borrow_mut().publishes;
         events.iter().enumerate().for_each(|(place, (number, _))| change(place, &mut publishes[*number]));
     }
 
@@ -82,11 +83,11 @@ impl Publisher {
             let body = format!("[{}]", Vec::from_iter(bodies).join(","));
             for requests in 1..=if keyed { 3 } else { 1 } {
                 self.record(&events, |_, publish| publish.requests = requests);
-                let api = self.stage.apis.borrow()[self.random.random_range(0..WORKERS)].clone();
+                let api = self.traffic.apis.borrow()[self.random.random_range(0..WORKERS)].clone();
                 if let Ok(Ok(answer)) =
                     timeout(Duration::from_millis(500), api.publish(&repository, body.clone())).await
                 {
-                    self.settle(&events, Fate::Acknowledged(self.stage.now()));
+                    self.settle(&events, Outcome::Acknowledged(self.traffic.now()));
                     self.record(&events, |place, publish| publish.receipt = sequence_in(&answer["items"][place]));
                     break;
                 }
@@ -97,7 +98,7 @@ impl Publisher {
     async fn over_sql(mut self, database: Database) {
         let mut connection = None;
         while let Some((repository, events)) = self.next(true).await {
-            self.settle(&events, Fate::RolledBack);
+            self.settle(&events, Outcome::RolledBack);
             let transaction = async {
                 let client = if let Some(kept) = connection.take() { kept } else { database.connect().await? };
                 self.transact(&client, &repository, &events).await.map(|()| client)
@@ -105,7 +106,7 @@ impl Publisher {
             match transaction.await {
                 Ok(client) => connection = Some(client),
                 Err(error) => {
-                    self.stage.history.borrow_mut().sql_errors.push(format!("{:#}", anyhow::Error::from(error)))
+                    self.traffic.history.borrow_mut().sql_errors.push(format!("{:#}", anyhow::Error::from(error)))
                 }
             }
         }
@@ -130,13 +131,13 @@ impl Publisher {
         }
         let ending = Instant::now();
         if self.random.random_ratio(6, 7) {
-            self.settle(events, Fate::Unknown);
+            self.settle(events, Outcome::Unknown);
             client.batch_execute("COMMIT").await?;
-            self.settle(events, Fate::Acknowledged(self.stage.now()));
+            self.settle(events, Outcome::Acknowledged(self.traffic.now()));
         } else {
             client.batch_execute("ROLLBACK").await?;
         }
-        let longest = &mut self.stage.history.borrow_mut().longest_sql;
+        let longest = &mut self.traffic.history.borrow_mut().longest_sql;
         *longest = (publishing + ending.elapsed()).max(*longest);
         Ok(())
     }

@@ -1,5 +1,5 @@
-//! One server for all subscriptions. Every third is flaky and every fourth is slow, until the run heals.
-//! Those that are sent to in parallel also refuse one key after another, for seconds each.
+//! One server that receives for all subscriptions. Until the faults are over, it is flaky for every third subscription
+//! and slow for every fourth. For those that send in parallel, it also refuses one key after another, each for 4 s.
 
 use std::cell::RefCell;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -15,33 +15,38 @@ use rig::tcp::Listener;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::Stage;
-use super::history::{Arrival, Carried, KEYS, Order, SUBSCRIPTIONS, key_of, repository_of};
+use super::Traffic;
+use super::history::{Arrival, KEYS, Order, ReceivedEvent, SUBSCRIPTIONS, key_of, repository_of};
 use crate::common::{ACCEPTED, REFUSED};
 
 const SERVER_ERROR: &[u8] = b"HTTP/1.1 500 Oops\r\ncontent-length: 4\r\n\r\noops";
 const EARLY_HINTS: &[u8] = b"HTTP/1.1 103 Early Hints\r\n\r\n";
 
-pub async fn listen(stage: Rc<Stage>, seed: u64) -> std::io::Result<SocketAddr> {
+pub async fn listen(traffic: Rc<Traffic>, seed: u64) -> std::io::Result<SocketAddr> {
     let random = Rc::new(RefCell::new(StdRng::seed_from_u64(seed)));
-    let serve = move |stream| converse(Connection::new(stream), stage.clone(), random.clone());
+    let serve = move |stream| serve_connection(Connection::new(stream), traffic.clone(), random.clone());
     Listener::start_local(serve).await.map(Listener::detach)
 }
 
-async fn converse(mut connection: Connection, stage: Rc<Stage>, random: Rc<RefCell<StdRng>>) -> Option<()> {
+async fn serve_connection(mut connection: Connection, traffic: Rc<Traffic>, random: Rc<RefCell<StdRng>>) -> Option<()> {
     loop {
         let Some((subscription, events)) = connection.next(read).await? else {
-            stage.history.borrow_mut().unreadable += 1;
+            traffic.history.borrow_mut().unreadable += 1;
             return None;
         };
-        let is_stuck = stage.history.borrow().order_of(subscription) != Order::Feed
-            && !stage.healed.get()
+        let is_stuck = traffic.history.borrow().order_of(subscription) != Order::Feed
+            && !traffic.healed.get()
             && key_of(events[0].publish).unwrap_or(KEYS)
-                == (subscription + stage.now().as_secs() as usize / 4) % (KEYS + 1);
-        let place = stage.history.borrow().arrivals.len();
-        stage.history.borrow_mut().arrivals.push(Arrival { subscription, at: stage.now(), events, accepted_at: None });
+                == (subscription + traffic.now().as_secs() as usize / 4) % (KEYS + 1);
+        let place = traffic.history.borrow().arrivals.len();
+        traffic.history.borrow_mut().arrivals.push(Arrival {
+            subscription,
+            at: traffic.now(),
+            events,
+            accepted_at: None,
+        });
         let one_in = |kind: usize, chances| {
-            subscription % kind == 0 && !stage.healed.get() && random.borrow_mut().random_ratio(1, chances)
+            subscription % kind == 0 && !traffic.healed.get() && random.borrow_mut().random_ratio(1, chances)
         };
         if one_in(4, 40) {
             tokio::time::sleep(Duration::from_millis(80)).await;
@@ -56,7 +61,7 @@ async fn converse(mut connection: Connection, stage: Rc<Stage>, random: Rc<RefCe
         } else if one_in(3, 50) {
             connection.answer(SERVER_ERROR).await?;
         } else {
-            stage.history.borrow_mut().arrivals[place].accepted_at = Some(stage.now());
+            traffic.history.borrow_mut().arrivals[place].accepted_at = Some(traffic.now());
             connection.answer(ACCEPTED).await?;
         }
     }
@@ -69,7 +74,8 @@ struct Body<'a> {
     data: &'a RawValue,
 }
 
-fn read(request: &Request) -> Option<(usize, Vec<Carried>)> {
+/// Returns the subscription's number and the events of a request, or `None` if its signature or its body is wrong.
+fn read(request: &Request) -> Option<(usize, Vec<ReceivedEvent>)> {
     let subscription = request.target.strip_prefix('/')?.parse().ok().filter(|number| *number < SUBSCRIPTIONS)?;
     let header = |name| request.header(name);
     let is_signed = header("webhook-signature")
@@ -85,7 +91,7 @@ fn read(request: &Request) -> Option<(usize, Vec<Carried>)> {
         let sequence = id?.strip_prefix(&format!("r{}:", repository_of(subscription)))?.parse().ok()?;
         let publish = data.get().strip_prefix("{\"n\":")?.split(',').next()?.parse().ok()?;
         let digest = BuildHasherDefault::<DefaultHasher>::default().hash_one(part.get());
-        (data.get() == super::publishers::data(publish)).then_some(Carried { sequence, publish, digest })
+        (data.get() == super::publishers::data(publish)).then_some(ReceivedEvent { sequence, publish, digest })
     };
     Some((
         subscription,

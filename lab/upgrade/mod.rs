@@ -20,13 +20,13 @@ use tokio::time::sleep;
 use self::old_workers::LEASE;
 use crate::common::database::Database;
 use crate::common::new_scratch;
-use crate::common::worker::{Site, Worker, find_binary, new_token};
-use crate::traffic::history::{Arrival, Fault, History, Kind, SUBSCRIPTIONS};
-use crate::traffic::{Stage, WORKERS, check, publishers, running};
+use crate::common::worker::{Worker, WorkerConfig, find_binary, new_token};
+use crate::traffic::history::{Arrival, Fault, FaultKind, History, SUBSCRIPTIONS};
+use crate::traffic::{Traffic, WORKERS, check, publishers, running};
 
 /// How long the load runs before the first worker is replaced, and after each of the others.
 const SETTLE: Duration = Duration::from_secs(5);
-/// The run fails with fewer. It lasts over 40 s, so this is a fraction of what the lowest rate gives.
+/// The run fails with fewer deliveries. It lasts over 40 s, so even the lowest rate gives several times as many.
 const LEAST_DELIVERIES: usize = 2000;
 
 #[derive(Args)]
@@ -53,7 +53,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let (scratch, token) = (new_scratch(options.logs.as_deref())?, new_token());
     let postgres = Server::start(scratch.clone(), "").await?;
     let database = Database::at(postgres.port);
-    let old_site = |name| Site {
+    let old_config = |name| WorkerConfig {
         binary: options.from.clone(),
         scratch: scratch.clone(),
         name,
@@ -63,53 +63,53 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     };
     // The old version creates the schema, and lets the application's role publish.
     let application = database.create_role("application").await?;
-    run_successfully(&scratch, &mut old_site("migrate".into()).command(&["migrate", "--grant=application"])).await?;
-    let (stage, subscriptions) = Stage::open(random.random(), false).await?;
-    let (mut sites, mut workers) = (Vec::new(), Vec::new());
+    run_successfully(&scratch, &mut old_config("migrate".into()).command(&["migrate", "--grant=application"])).await?;
+    let (traffic, subscriptions) = Traffic::start(random.random(), false).await?;
+    let (mut configs, mut workers) = (Vec::new(), Vec::new());
     for number in 1..=WORKERS {
-        let site = old_site(format!("worker-{number}"));
-        site.declare(Vec::new())?;
-        let worker = site.start().await?;
-        stage.apis.borrow_mut().push(worker.api.clone());
+        let config = old_config(format!("worker-{number}"));
+        config.declare(Vec::new())?;
+        let worker = config.start().await?;
+        traffic.apis.borrow_mut().push(worker.api.clone());
         workers.push(worker);
-        sites.push(site);
+        configs.push(config);
     }
 
     eprintln!("Storing {} events with the old version", options.events);
     let sql = database.connect().await?;
-    stored::fill(&stage.api(), options.events).await?;
+    stored::fill(&traffic.api(), options.events).await?;
     let stored_before = stored::summary(&sql).await?;
     ensure!(stored_before.count == options.events, "only {} events were stored", stored_before.count);
-    sites.iter().try_for_each(|site| site.declare(subscriptions.in_files.clone()))?;
+    configs.iter().try_for_each(|config| config.declare(subscriptions.in_files.clone()))?;
     for fields in subscriptions.by_api {
-        stage.api().subscribe(fields).await?;
+        traffic.api().subscribe(fields).await?;
     }
-    let old_owners = old_workers::wait_for_owners(&stage.api()).await?;
-    let publishers = publishers::start(&stage, application, options.rate, &mut random);
+    let old_owners = old_workers::wait_for_owners(&traffic.api()).await?;
+    let publishers = publishers::start(&traffic, application, options.rate, &mut random);
     sleep(SETTLE).await;
     old_workers::wait_for_retention(&sql).await?;
 
     eprintln!("Replacing worker 1");
-    let (version, began) = (migration::version(&sql).await?, stage.now());
-    let replaced = replace(&options, &stage, 0, &mut sites[0], &mut workers[0]);
+    let (version, began) = (migration::version(&sql).await?, traffic.now());
+    let replaced = replace(&options, &traffic, 0, &mut configs[0], &mut workers[0]);
     let migration = migration::time(&sql, version, replaced).await?;
-    let ended = stage.now() + LEASE;
+    let ended = traffic.now() + LEASE;
     for (place, worker) in workers.iter().enumerate().skip(1) {
         // To an old worker the migration is a partition: it loses its leases, and may leave a request unsaved.
-        let (kind, subscriptions) = (Kind::Partition, running(&worker.log));
+        let (kind, subscriptions) = (FaultKind::Partition, running(&worker.log));
         let fault = Fault { kind, worker: Some(place), began, ended, healed: ended, subscriptions };
-        stage.history.borrow_mut().faults.push(fault);
+        traffic.history.borrow_mut().faults.push(fault);
     }
-    let mut problems = old_workers::watch(&workers[1..], &old_owners, &stage.api(), &sql).await?;
-    for (place, (site, worker)) in sites.iter_mut().zip(&mut workers).enumerate().skip(1) {
+    let mut problems = old_workers::watch(&workers[1..], &old_owners, &traffic.api(), &sql).await?;
+    for (place, (config, worker)) in configs.iter_mut().zip(&mut workers).enumerate().skip(1) {
         eprintln!("Replacing worker {}", place + 1);
-        replace(&options, &stage, place, site, worker).await?;
+        replace(&options, &traffic, place, config, worker).await?;
         sleep(SETTLE).await;
     }
 
-    stage.healed.set(true);
+    traffic.healed.set(true);
     try_join_all(publishers).await?;
-    problems.extend(stage.drain().await.err().map(|error| error.to_string()));
+    problems.extend(traffic.drain().await.err().map(|error| error.to_string()));
     for worker in &mut workers {
         worker.end_cleanly(Signal::SIGTERM).await?;
     }
@@ -117,21 +117,21 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     if stored_after != stored_before {
         problems.push(format!("the stored events were {stored_before:?}, and are {stored_after:?}"));
     }
-    judge(&stage.history.borrow(), migration, problems)
+    judge(&traffic.history.borrow(), migration, problems)
 }
 
 /// Stops an old worker, and starts the new version on its root.
 async fn replace(
     options: &Options,
-    stage: &Stage,
+    traffic: &Traffic,
     place: usize,
-    site: &mut Site,
+    config: &mut WorkerConfig,
     worker: &mut Worker,
 ) -> anyhow::Result<()> {
     worker.end_cleanly(Signal::SIGTERM).await?;
-    (site.binary, site.flags) = (options.binary.clone(), Vec::new());
-    *worker = site.start().await?;
-    stage.apis.borrow_mut()[place] = worker.api.clone();
+    (config.binary, config.flags) = (options.binary.clone(), Vec::new());
+    *worker = config.start().await?;
+    traffic.apis.borrow_mut()[place] = worker.api.clone();
     Ok(())
 }
 

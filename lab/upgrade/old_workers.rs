@@ -1,4 +1,4 @@
-//! Checks that the workers of the old version do nothing more once the schema has moved.
+//! Checks that the workers of the old version stop all work once the schema has been migrated.
 
 use std::collections::HashSet;
 use std::time::{Duration, SystemTime};
@@ -16,7 +16,7 @@ use crate::traffic::WORKERS;
 use crate::traffic::history::SUBSCRIPTIONS;
 
 pub const LEASE: Duration = Duration::from_secs(15);
-/// Only old workers get this flag. Their retention then removes attempts every second, and the new one's none.
+/// Only the old workers get this flag. They then remove attempts every second, and the new worker removes none.
 pub const EAGER_RETENTION: &str = "--attempt-retention=1s";
 /// After the leases have run out, the new worker has this long to take them. The manual promises 5 s.
 const TAKEOVER: Duration = Duration::from_secs(15);
@@ -44,7 +44,7 @@ async fn oldest_attempt(sql: &Client) -> anyhow::Result<Option<SystemTime>> {
     Ok(sql.query_one("SELECT min(at) FROM hookrail.attempts", &[]).await?.get(0))
 }
 
-/// Waits until their retention is seen to work, without which its end would prove nothing.
+/// Waits until the old workers are seen to remove an attempt. Otherwise, seeing no removal later would prove nothing.
 pub async fn wait_for_retention(sql: &Client) -> anyhow::Result<()> {
     let mut first = None;
     wait_until("the old workers to remove an attempt", async || {
@@ -68,8 +68,8 @@ async fn requests(workers: &[Worker]) -> anyhow::Result<u64> {
     Ok(sum)
 }
 
-/// Leaves the old workers running from the migration until well past their leases, and returns what they
-/// should not have done. `api` is the new worker's.
+/// Leaves the old workers running from the migration until well after their leases end, and returns a description of
+/// each thing that they should not have done. `api` is the new worker's.
 pub async fn watch(workers: &[Worker], ids: &HashSet<String>, api: &Api, sql: &Client) -> anyhow::Result<Vec<String>> {
     let mut oldest = None;
     let first_attempt = wait_until("an attempt to be stored", async || {

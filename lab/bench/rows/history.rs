@@ -11,13 +11,13 @@ use super::Run;
 use crate::bench::figures::Target::{AtLeast, AtMost};
 use crate::bench::figures::{Figure, quantile};
 use crate::bench::receiver::clock;
-use crate::bench::stand::{Backlog, REPOSITORY, Stand};
+use crate::bench::testbed::{Backlog, REPOSITORY, Testbed};
 
-/// Just within the retention of attempts.
+/// The time that the history spans, which is just within the retention of attempts.
 const SPREAD: TimeDelta = TimeDelta::hours(167);
 const SAMPLES: usize = 200;
 
-/// `$1` events of 200 bytes, four for each key, and one attempt at each, of which every fiftieth failed.
+/// Inserts `$1` events of 200 bytes, four for each key, and one attempt for each event. Every fiftieth attempt failed.
 const FILL: &str = "
     WITH given AS (SELECT n, now() - (($1 - n)::float8 / $1) * interval '167 hours' AS at FROM generate_series(1, $1::bigint) n),
     events AS (
@@ -35,7 +35,7 @@ const FILL: &str = "
            CASE WHEN n % 50 = 0 THEN 'http_5xx' END, CASE WHEN n % 50 = 0 THEN 'the receiver answered 500' END, 'standard'
     FROM given, hookrail.subscriptions";
 
-/// Each with its path, and a text that shows that it found something.
+/// The name and the path of each lookup, and a text that the response contains if something was found.
 const LOOKUPS: [(&str, &str, &str); 9] = [
     ("Events by key", "/api/v1/repositories/bench/events?key=order-{key}", "order.paid"),
     ("Events by time", "/api/v1/repositories/bench/events?until={time}&limit=25", "order.paid"),
@@ -49,49 +49,50 @@ const LOOKUPS: [(&str, &str, &str); 9] = [
 ];
 
 /// A worker with a history, and a client that has both a token and a sign-in.
-struct Archive {
-    stand: Stand,
+struct FilledTestbed {
+    testbed: Testbed,
     events: u64,
     client: awc::Client,
 }
 
-impl Archive {
+impl FilledTestbed {
     async fn new(run: &Run<'_>, events: u64) -> anyhow::Result<Self> {
-        let mut stand = run.stand().await?;
+        let mut testbed = run.testbed().await?;
         let subscription = json!({ "id": "hook", "repository": REPOSITORY, "url": "http://127.0.0.1/never-called" });
-        stand.worker.api.subscribe(subscription).await?;
-        stand.stop_worker().await?;
-        stand.sql.execute(FILL, &[&events.cast_signed()]).await?;
-        // As autovacuum would have in the course of that week.
-        stand.sql.batch_execute("VACUUM ANALYZE").await?;
-        stand.sql.batch_execute("CHECKPOINT").await?;
-        stand.worker = stand.site.start().await?;
+        testbed.worker.api.subscribe(subscription).await?;
+        testbed.stop_worker().await?;
+        testbed.sql.execute(FILL, &[&events.cast_signed()]).await?;
+        // Autovacuum would have done this in the course of a real week.
+        testbed.sql.batch_execute("VACUUM ANALYZE").await?;
+        testbed.sql.batch_execute("CHECKPOINT").await?;
+        testbed.worker = testbed.config.start().await?;
 
-        let client = stand.sign_in().await?;
-        Ok(Self { stand, events, client })
+        let client = testbed.sign_in().await?;
+        Ok(Self { testbed, events, client })
     }
 
-    /// Milliseconds for one lookup of something drawn at random.
-    async fn time(&self, path: &str, proof: &str) -> anyhow::Result<f64> {
+    /// Looks up a random key, sequence or time, and returns how many milliseconds that took.
+    async fn time(&self, path: &str, expected: &str) -> anyhow::Result<f64> {
         let time = Utc::now() - TimeDelta::seconds(rand::random_range(0..SPREAD.num_seconds() * 9 / 10));
         let path = path
             .replace("{key}", &rand::random_range(0..self.events / 4).to_string())
             .replace("{sequence}", &rand::random_range(1..=self.events).to_string())
             .replace("{time}", &time.to_rfc3339_opts(SecondsFormat::Secs, true));
         let (request, began) =
-            (self.client.get(format!("http://{}{path}", self.stand.worker.api.address)), Instant::now());
+            (self.client.get(format!("http://{}{path}", self.testbed.worker.api.address)), Instant::now());
         let body = request.send().await.map_err(|error| anyhow!("{error}"))?.body().await?;
         let took = began.elapsed().as_secs_f64() * 1000.0;
-        ensure!(String::from_utf8_lossy(&body).contains(proof), "{path} found nothing");
+        ensure!(String::from_utf8_lossy(&body).contains(expected), "{path} found nothing");
         Ok(took)
     }
 
-    /// Seconds to find the first event by its data, from the newest on.
+    /// Searches the data of all events from the newest to the oldest, which is the only match. Returns the seconds
+    /// taken.
     async fn time_scan(&self) -> anyhow::Result<f64> {
         let (mut after, began) = (String::new(), Instant::now());
         loop {
             let path = format!("/repositories/{REPOSITORY}/events?contains=%22order%22:1,&after={after}");
-            let page = self.stand.worker.api.call(Method::GET, &path, String::new()).await?;
+            let page = self.testbed.worker.api.call(Method::GET, &path, String::new()).await?;
             let Some(next) = page["next"].as_str() else {
                 ensure!(page["items"][0]["sequence"] == "1", "the scan did not find the first event");
                 return Ok(began.elapsed().as_secs_f64());
@@ -102,13 +103,13 @@ impl Archive {
 }
 
 pub async fn lookups(run: &mut Run<'_>) -> anyhow::Result<Vec<Figure>> {
-    let (few, many) = (Archive::new(run, 1000).await?, Archive::new(run, run.count(1_000_000)).await?);
+    let (few, many) = (FilledTestbed::new(run, 1000).await?, FilledTestbed::new(run, run.count(1_000_000)).await?);
     let mut figures = Vec::new();
-    for (work, path, proof) in LOOKUPS {
+    for (work, path, expected) in LOOKUPS {
         let (mut small, mut large) = (Vec::new(), Vec::new());
         for _ in 0..SAMPLES {
-            small.push(few.time(path, proof).await?);
-            large.push(many.time(path, proof).await?);
+            small.push(few.time(path, expected).await?);
+            large.push(many.time(path, expected).await?);
         }
         let figure = Figure::new(format!("Among a million: {}", work.to_lowercase()), quantile(large, 0.5), "ms");
         figures.push(figure.against("a thousand", quantile(small, 0.5)).target(AtMost(2.0)));
@@ -119,14 +120,14 @@ pub async fn lookups(run: &mut Run<'_>) -> anyhow::Result<Vec<Figure>> {
 }
 
 pub async fn resend_and_erase(run: &mut Run<'_>) -> anyhow::Result<Vec<Figure>> {
-    let (mut stand, events) = (run.stand().await?, run.count(10_000));
-    let receiver = stand.subscribe(Backlog::new(1, 0)).await?;
-    stand.drain_to(&receiver, Backlog::new(1, events), 0).await?;
+    let (mut testbed, events) = (run.testbed().await?, run.count(10_000));
+    let receiver = testbed.subscribe(Backlog::new(1, 0)).await?;
+    testbed.drain_to(&receiver, Backlog::new(1, events), 0).await?;
     // The receiver counts each subscription's events once, so the resend goes to a new one.
-    let receiver = stand.subscribe(Backlog::new(1, 0)).await?;
-    let (api, began) = (&stand.worker.api, clock());
-    stand.each_subscription(Method::POST, "/resend", r#"{"since":"2020-01-01T00:00:00Z"}"#).await?;
-    let resent = events as f64 / (receiver.exactly(events).await?.last_at - began);
+    let receiver = testbed.subscribe(Backlog::new(1, 0)).await?;
+    let (api, began) = (&testbed.worker.api, clock());
+    testbed.each_subscription(Method::POST, "/resend", r#"{"since":"2020-01-01T00:00:00Z"}"#).await?;
+    let resent = events as f64 / (receiver.wait_for_exactly(events).await?.last_at - began);
 
     let mut erasures = Vec::new();
     for sequence in 1..=20 {

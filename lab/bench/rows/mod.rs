@@ -16,7 +16,7 @@ use clap::ValueEnum;
 
 pub use self::neighbours::Trouble;
 use super::figures::Figure;
-use super::stand::{Drained, Stand};
+use super::testbed::{Drained, Testbed};
 use super::{Options, bare};
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -49,7 +49,7 @@ pub enum Row {
     /// The same with a million events behind a stuck key
     KeysStuck,
     /// 1 subscription in the order key, whose receiver answers at once
-    Keys,
+    KeyDistribution,
     /// Memory when idle, and when draining events of 1 MiB
     Memory,
     /// 10,000 idle subscriptions
@@ -68,7 +68,7 @@ pub enum Row {
     FarDatabase,
 }
 
-/// One pass over the rows. What they are compared with is measured once in it.
+/// One pass over the rows. Each baseline is measured once in a pass, and then reused.
 pub struct Run<'a> {
     options: &'a Options,
     bare_rates: HashMap<u64, f64>,
@@ -89,7 +89,7 @@ impl<'a> Run<'a> {
             Row::KeysSlow => parallel::slow(self).await,
             Row::KeysTls => parallel::over_tls(self).await,
             Row::KeysStuck => parallel::behind_a_stuck_key(self).await,
-            Row::Keys => parallel::loopback(self).await,
+            Row::KeyDistribution => parallel::loopback(self).await,
             Row::Tenfold => delivery::tenfold(self).await,
             Row::Lookups => history::lookups(self).await,
             Row::Resend => history::resend_and_erase(self).await,
@@ -107,8 +107,8 @@ impl<'a> Run<'a> {
         }
     }
 
-    async fn stand(&self) -> anyhow::Result<Stand> {
-        Stand::new(self.options).await
+    async fn testbed(&self) -> anyhow::Result<Testbed> {
+        Testbed::new(self.options).await
     }
 
     async fn bare_rate(&mut self, connections: u64) -> anyhow::Result<f64> {
@@ -119,6 +119,7 @@ impl<'a> Run<'a> {
         Ok(self.bare_rates[&connections])
     }
 
+    /// Scales a number of events down to a tenth under `--short`.
     fn count(&self, full: u64) -> u64 {
         if self.options.short { full / 10 } else { full }
     }

@@ -12,9 +12,9 @@ use serde_json::json;
 use super::Run;
 use crate::bench::figures::Figure;
 use crate::bench::figures::Target::AtLeast;
-use crate::bench::keys::Keys;
-use crate::bench::receiver::{Manner, Receiver, clock};
-use crate::bench::stand::{Backlog, EVENT_BYTES, REPOSITORY, Stand, data, event, publish_statement, with_key};
+use crate::bench::keys::KeyDistribution;
+use crate::bench::receiver::{Receiver, ReceiverMode, clock};
+use crate::bench::testbed::{Backlog, EVENT_BYTES, REPOSITORY, Testbed, data, event, publish_statement, with_key};
 
 const PUBLISHERS: u64 = 16;
 const MANY_PUBLISHERS: usize = 64;
@@ -22,18 +22,18 @@ const REPOSITORIES: usize = 512;
 
 pub async fn http(run: &mut Run<'_>) -> anyhow::Result<Vec<Figure>> {
     let bare = run.bare_rate(1).await?;
-    let mut stand = run.stand().await?;
-    let receiver = stand.subscribe(Backlog::new(1, 0)).await?;
+    let mut testbed = run.testbed().await?;
+    let receiver = testbed.subscribe(Backlog::new(1, 0)).await?;
     let (each, event) = (run.count(1500), event(EVENT_BYTES));
     let began = clock();
     try_join_all((0..PUBLISHERS).map(async |_| {
         for _ in 0..each {
-            stand.worker.api.publish(REPOSITORY, event.clone()).await?;
+            testbed.worker.api.publish(REPOSITORY, event.clone()).await?;
         }
         anyhow::Ok(())
     }))
     .await?;
-    let tally = receiver.exactly(PUBLISHERS * each).await?;
+    let tally = receiver.wait_for_exactly(PUBLISHERS * each).await?;
     let figure =
         Figure::new("16 HTTP publishers, end to end", tally.events as f64 / (tally.last_at - began), "events/s");
     Ok(vec![figure.against("the bare loop", bare).target(AtLeast(0.13))])
@@ -52,51 +52,58 @@ pub async fn http_to_slow_receivers(run: &mut Run<'_>) -> anyhow::Result<Vec<Fig
 }
 
 async fn by_key(run: &Run<'_>, events: u64, event_bytes: usize) -> anyhow::Result<f64> {
-    let mut stand = run.stand().await?;
-    let like = Backlog { concurrency: Some(1000), manner: Manner::SLOW, ..Backlog::new(1, events) };
-    let receiver = stand.subscribe(like).await?;
-    end_to_end(&stand, &receiver, &[REPOSITORY.into()], Backlog { event_bytes, keys: Keys::Even, ..like }).await
+    let mut testbed = run.testbed().await?;
+    let like = Backlog { concurrency: Some(1000), mode: ReceiverMode::SLOW, ..Backlog::new(1, events) };
+    let receiver = testbed.subscribe(like).await?;
+    end_to_end(&testbed, &receiver, &[REPOSITORY.into()], Backlog { event_bytes, keys: KeyDistribution::Even, ..like })
+        .await
 }
 
 async fn by_repository(run: &Run<'_>, events: u64) -> anyhow::Result<f64> {
-    let stand = run.stand().await?;
-    let receiver = Receiver::start(&stand.site.scratch, Manner::SLOW).await?;
+    let testbed = run.testbed().await?;
+    let receiver = Receiver::start(&testbed.config.scratch, ReceiverMode::SLOW).await?;
     let repositories = Vec::from_iter((0..REPOSITORIES).map(|number| format!("r{number}")));
     for name in &repositories {
-        stand.worker.api.subscribe(json!({ "repository": name, "url": receiver.url(name) })).await?;
+        testbed.worker.api.subscribe(json!({ "repository": name, "url": receiver.url(name) })).await?;
     }
-    stand.await_running(REPOSITORIES).await?;
-    end_to_end(&stand, &receiver, &repositories, Backlog::new(1, events)).await
+    testbed.wait_until_running(REPOSITORIES).await?;
+    end_to_end(&testbed, &receiver, &repositories, Backlog::new(1, events)).await
 }
 
 /// Publishes single events to the repositories in turn. Returns events a second, up to the last arrival.
-async fn end_to_end(stand: &Stand, receiver: &Receiver, repositories: &[String], load: Backlog) -> anyhow::Result<f64> {
+async fn end_to_end(
+    testbed: &Testbed,
+    receiver: &Receiver,
+    repositories: &[String],
+    load: Backlog,
+) -> anyhow::Result<f64> {
     let paths = Vec::from_iter(repositories.iter().map(|name| format!("/repositories/{name}/events")));
     let (event, next, began) = (event(load.event_bytes), Cell::new(0), clock());
     try_join_all((0..MANY_PUBLISHERS).map(async |_| {
         while next.get() < load.events {
             let number = next.replace(next.get() + 1);
             let (path, body) = (&paths[number as usize % paths.len()], with_key(&event, load.keys.of(number)));
-            let status = stand.worker.api.status(Method::POST, path, body).await?;
+            let status = testbed.worker.api.status(Method::POST, path, body).await?;
             ensure!(status.is_success(), "{path} answered {status}");
         }
         Ok(())
     }))
     .await?;
-    Ok(load.events as f64 / (receiver.exactly(load.events).await?.last_at - began))
+    Ok(load.events as f64 / (receiver.wait_for_exactly(load.events).await?.last_at - began))
 }
 
 pub async fn sql(run: &mut Run<'_>) -> anyhow::Result<Vec<Figure>> {
-    let (stand, period) = (run.stand().await?, run.seconds(4));
-    stand
+    let (testbed, period) = (run.testbed().await?, run.seconds(4));
+    testbed
         .sql
         .batch_execute("CREATE TABLE plain (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, data text)")
         .await?;
-    let inserted = commits(&stand, "INSERT INTO plain (data) VALUES ($1)", period).await?;
-    let published = commits(&stand, &publish_statement(), period).await?;
+    let inserted = commits(&testbed, "INSERT INTO plain (data) VALUES ($1)", period).await?;
+    let published = commits(&testbed, &publish_statement(), period).await?;
     let changes = format!("/repositories/{REPOSITORY}/changes?limit=1");
     wait_until("every commit to be in the feed", async || {
-        Ok(stand.worker.api.call(Method::GET, &changes, String::new()).await?["head"] == published.to_string().as_str())
+        Ok(testbed.worker.api.call(Method::GET, &changes, String::new()).await?["head"]
+            == published.to_string().as_str())
     })
     .await?;
     let rate = |commits| commits as f64 / period.as_secs_f64();
@@ -104,9 +111,9 @@ pub async fn sql(run: &mut Run<'_>) -> anyhow::Result<Vec<Figure>> {
     Ok(vec![figure.against("a plain insert", rate(inserted)).target(AtLeast(0.5))])
 }
 
-/// How often the publishers together commit a statement in the period.
-async fn commits(stand: &Stand, statement: &str, period: Duration) -> anyhow::Result<u64> {
-    let clients = try_join_all((0..PUBLISHERS).map(|_| stand.site.database.connect())).await?;
+/// Runs the statement on all publishers for the period, and returns their total number of commits.
+async fn commits(testbed: &Testbed, statement: &str, period: Duration) -> anyhow::Result<u64> {
+    let clients = try_join_all((0..PUBLISHERS).map(|_| testbed.config.database.connect())).await?;
     let (data, began) = (data(EVENT_BYTES), Instant::now());
     let counts = try_join_all(clients.iter().map(async |client| {
         let (statement, mut count) = (client.prepare(statement).await?, 0);

@@ -17,16 +17,16 @@ mod tests;
 
 use std::time::Duration;
 
-pub use self::report::{Broken, Report};
-use super::history::{Fate, Fault, History, Kind, SUBSCRIPTIONS};
+pub use self::report::{Report, Violation};
+use super::history::{Fault, FaultKind, History, Outcome, SUBSCRIPTIONS};
 
-/// A request that was on its way when its worker ended may be read this much later.
+/// A request that was in transit when its worker ended may reach the receiver this much later.
 const IN_TRANSIT: Duration = Duration::from_millis(500);
 
 pub fn check(history: &History, least_deliveries: usize) -> Report {
     let mut report = Report::counting(history);
     (0..history.unreadable)
-        .for_each(|_| report.note(Broken::Invented, || "a request had a wrong signature or body".into()));
+        .for_each(|_| report.note(Violation::Invented, || "a request had a wrong signature or body".into()));
     let ids = identity::check(history, &mut report);
     order::check_publishing(history, &ids, &mut report);
     for subscription in 0..SUBSCRIPTIONS {
@@ -37,29 +37,29 @@ pub fn check(history: &History, least_deliveries: usize) -> Report {
         repeats::check(history, subscription, &lanes, &mut report);
         report.passed_stuck_keys += order::count_overtakers(history, subscription, &arrivals);
     }
-    let rolled_back = history.publishes.iter().any(|publish| publish.fate == Fate::RolledBack);
+    let rolled_back = history.publishes.iter().any(|publish| publish.outcome == Outcome::RolledBack);
     if report.deliveries < least_deliveries || report.acknowledged.contains(&0) || !rolled_back {
-        report.note(Broken::TooLittleTraffic, || {
+        report.note(Violation::TooLittleTraffic, || {
             format!("{least_deliveries} deliveries and every way of publishing are needed")
         });
     }
     report
 }
 
-/// What a fault run must also show, to have proved anything about promotions, stuck keys and overlapping faults.
+/// Notes a violation if the faults were too mild to prove anything about promotions, stuck keys or overlapping faults.
 pub fn check_coverage(report: &mut Report) {
     if report.overlapping_faults == 0 {
-        report.note(Broken::TooMildFaults, || "no two faults overlapped".into());
+        report.note(Violation::TooMildFaults, || "no two faults overlapped".into());
     }
     if report.passed_stuck_keys == 0 {
-        report.note(Broken::TooMildFaults, || "no event passed a stuck key".into());
+        report.note(Violation::TooMildFaults, || "no event passed a stuck key".into());
     }
     if report.lost_acknowledged == 0 {
-        report.note(Broken::TooMildFaults, || "no promotion lost an acknowledged commit".into());
+        report.note(Violation::TooMildFaults, || "no promotion lost an acknowledged commit".into());
     }
 }
 
 /// Whether a request that came at this time may be one that a frozen worker was about to send.
 fn comes_after_thaw(fault: &Fault, at: Duration) -> bool {
-    fault.kind == Kind::Freeze && (fault.ended..fault.ended + IN_TRANSIT).contains(&at)
+    fault.kind == FaultKind::Freeze && (fault.ended..fault.ended + IN_TRANSIT).contains(&at)
 }

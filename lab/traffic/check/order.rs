@@ -1,15 +1,15 @@
-//! Sequences follow the order of publishing, and first arrivals follow the sequences of their lane.
+//! Checks that sequences follow the order of publishing, and that the events of a lane first arrive in sequence order.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
-use super::identity::Ids;
-use super::{Broken, Report, comes_after_thaw};
-use crate::traffic::history::{Arrival, Carried, Fate, History, Order, key_of};
+use super::identity::PublishIds;
+use super::{Report, Violation, comes_after_thaw};
+use crate::traffic::history::{Arrival, History, Order, Outcome, ReceivedEvent, key_of};
 
-/// What was acknowledged before another publish began has the lower sequence. A lost sequence is
-/// compared with the surviving ones below it, and with those that the same promotion lost.
-pub fn check_publishing(history: &History, all: &[Ids], report: &mut Report) {
+/// Checks that an event that was acknowledged before another publish began has the lower sequence. A sequence that a
+/// promotion lost is compared with the surviving ones below it, and with those that the same promotion lost.
+pub fn check_publishing(history: &History, all: &[PublishIds], report: &mut Report) {
     let mut placed = Vec::new();
     for (publish, ids) in history.publishes.iter().zip(all) {
         placed.extend(ids.surviving.map(|sequence| (sequence, None, publish)));
@@ -20,10 +20,10 @@ pub fn check_publishing(history: &History, all: &[Ids], report: &mut Report) {
     for (sequence, lost_by, publish) in placed {
         let begun = |lost_by| last_begun.get(&(publish.repository, lost_by)).copied().unwrap_or_default();
         let latest = begun(None).max(begun(lost_by));
-        // An answer over HTTP speaks only of the commit whose sequence it gave.
+        // A response over HTTP acknowledges only the commit whose sequence it contains.
         let was_answered = publish.receipt.is_none_or(|receipt| receipt == sequence);
-        if was_answered && matches!(publish.fate, Fate::Acknowledged(at) if at < latest) {
-            report.note(Broken::Order, || {
+        if was_answered && matches!(publish.outcome, Outcome::Acknowledged(at) if at < latest) {
+            report.note(Violation::Order, || {
                 format!("{publish:?} got sequence {sequence}, behind one that began at {latest:?}")
             });
         }
@@ -31,11 +31,12 @@ pub fn check_publishing(history: &History, all: &[Ids], report: &mut Report) {
     }
 }
 
-/// Ids first come in the order of their sequences, each after a 2xx for all before its request. Only
-/// a lost id may be left without one, by the events of a later history.
-pub fn check_first_arrivals(history: &History, all: &[Ids], arrivals: &[&Arrival], report: &mut Report) {
-    let lost_by = |event: &Carried| all.get(event.publish)?.lost.get(&event.sequence).copied();
-    // When each was first accepted, for as long as that may be later than a next request.
+/// Checks that the events of a lane first arrive in sequence order, each only after all events of earlier requests were
+/// accepted. The exception is an id that a promotion lost: events from after that promotion need not wait for it.
+pub fn check_first_arrivals(history: &History, all: &[PublishIds], arrivals: &[&Arrival], report: &mut Report) {
+    let lost_by = |event: &ReceivedEvent| all.get(event.publish)?.lost.get(&event.sequence).copied();
+    // The events that may still hold back a later request: when each was first accepted, and the promotion that lost
+    // it.
     let mut open = BTreeMap::<u64, (Duration, Option<usize>)>::new();
     let (mut seen, mut highest) = (HashSet::new(), 0);
     for arrival in arrivals {
@@ -47,13 +48,14 @@ pub fn check_first_arrivals(history: &History, all: &[Ids], arrivals: &[&Arrival
         let overtakes = open.keys().next().is_some_and(|waiting| *waiting < first.sequence);
         for event in &arrival.events {
             if seen.insert(event.sequence) {
-                // A frozen worker's late request is a repeat, unless nobody else could send its event any more.
+                // A frozen worker's late request is normally a duplicate. It can be a first arrival only if a promotion
+                // lost its event, so that no other worker could send it.
                 let may_be_late = || {
                     let mut faults = history.faults.iter().filter(|fault| comes_after_thaw(fault, arrival.at));
                     lost_by(event).is_some() && faults.any(|fault| fault.subscriptions.contains(&arrival.subscription))
                 };
                 if (event.sequence < highest && !may_be_late()) || overtakes {
-                    report.note(Broken::Order, || {
+                    report.note(Violation::Order, || {
                         format!("{arrival:?} came after {highest}, with {open:?} not yet accepted")
                     });
                 }
@@ -71,7 +73,7 @@ pub fn check_first_arrivals(history: &History, all: &[Ids], arrivals: &[&Arrival
 pub fn count_overtakers(history: &History, subscription: usize, arrivals: &[&Arrival]) -> usize {
     let mut stuck = HashMap::new();
     let overtakes = |arrival: &&&Arrival| {
-        let Carried { sequence, publish, .. } = arrival.events[0];
+        let ReceivedEvent { sequence, publish, .. } = arrival.events[0];
         match arrival.accepted_at {
             None => stuck.insert(key_of(publish), sequence),
             Some(_) => stuck.remove(&key_of(publish)),

@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::traffic::history::{Fate, Fault, History};
+use crate::traffic::history::{Fault, History, Outcome};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Broken {
+pub enum Violation {
     Lost,
-    /// Never published, rolled back, unwanted or wrongly signed.
+    /// An event arrived that was never published, was rolled back, does not match the subscription, or is wrongly
+    /// signed.
     Invented,
-    /// An id with two events or bodies, or an event with an id too many.
+    /// An id had two events or two bodies, or an event had too many ids.
     Identity,
     Order,
     Repeat,
@@ -28,10 +29,10 @@ pub(super) struct StepsBack {
 
 #[derive(Default)]
 pub struct Report {
-    /// How often each promise was broken, and the first time.
-    pub violations: BTreeMap<Broken, (usize, String)>,
+    /// How often each promise was broken, and a description of the first time.
+    pub violations: BTreeMap<Violation, (usize, String)>,
     pub overlapping_faults: usize,
-    /// Over HTTP, and in SQL.
+    /// The number of events that were acknowledged over HTTP, and in SQL.
     pub(super) acknowledged: [usize; 2],
     rolled_back: usize,
     unknown: usize,
@@ -59,17 +60,17 @@ impl Report {
             ..Self::default()
         };
         for publish in &history.publishes {
-            *match publish.fate {
-                Fate::Acknowledged(_) => &mut report.acknowledged[usize::from(publish.by_sql)],
-                Fate::RolledBack => &mut report.rolled_back,
-                Fate::Unknown => &mut report.unknown,
+            *match publish.outcome {
+                Outcome::Acknowledged(_) => &mut report.acknowledged[usize::from(publish.by_sql)],
+                Outcome::RolledBack => &mut report.rolled_back,
+                Outcome::Unknown => &mut report.unknown,
             } += 1;
         }
         report
     }
 
-    pub(super) fn note(&mut self, broken: Broken, what: impl FnOnce() -> String) {
-        self.violations.entry(broken).or_insert_with(|| (0, what())).0 += 1;
+    pub(super) fn note(&mut self, violation: Violation, what: impl FnOnce() -> String) {
+        self.violations.entry(violation).or_insert_with(|| (0, what())).0 += 1;
     }
 }
 
@@ -95,6 +96,6 @@ impl fmt::Display for Report {
         }
         self.violations
             .iter()
-            .try_for_each(|(broken, (count, first))| write!(f, "\n{broken:?}, {count} times. First: {first}"))
+            .try_for_each(|(violation, (count, first))| write!(f, "\n{violation:?}, {count} times. First: {first}"))
     }
 }

@@ -16,7 +16,7 @@ use tokio::time::sleep;
 use crate::common::api::Api;
 
 const PAUSE: Duration = Duration::from_millis(100);
-/// The most that a publish may have.
+/// The largest body that a publish may have.
 const UPLOAD_BYTES: u64 = 16 << 20;
 
 #[derive(Default)]
@@ -82,7 +82,7 @@ pub async fn hold_upload(worker: SocketAddr, token: &str, repository: &str, acce
     pause_after(status).await
 }
 
-/// Makes one request with no token, and then says nothing. Returns only if the worker closes the connection.
+/// Makes one request with no token, and then sends nothing. Returns only if the worker closes the connection.
 pub async fn stay_idle(worker: SocketAddr, opened: &Counter) -> anyhow::Result<()> {
     if let Ok(mut stream) = send_head(worker, &format!("GET /healthz HTTP/1.1\r\nhost: {worker}\r\n\r\n")).await {
         opened.increment();
@@ -96,14 +96,15 @@ async fn send_head(worker: SocketAddr, head: &str) -> io::Result<TcpStream> {
     stream.write_all(head.as_bytes()).await.map(|()| stream)
 }
 
-/// Leaves the answer in the socket. Returns `None` if the connection ends without one.
+/// Reads the status without taking the response from the socket. Returns `None` if the connection ends without one.
 async fn peek_status(mut reader: ReadHalf<'_>) -> Option<u16> {
     let mut start = [0; "HTTP/1.1 200".len()];
     reader.peek(&mut start).await.ok()?;
     str::from_utf8(&start).ok()?.split_once(' ')?.1.parse().ok()
 }
 
-/// Fails on a status that means a mistake of the lab's, since the trouble would then not be the intended one.
+/// Pauses after the worker has turned a client away. Any status other than those for overload is a mistake in the lab
+/// and fails the run, because the load would not be the intended one.
 async fn pause_after(status: Option<u16>) -> anyhow::Result<()> {
     if let Some(status) = status {
         ensure!(matches!(status, 408 | 429 | 503), "the troublemaker got the answer {status}");

@@ -1,4 +1,4 @@
-//! The troublemaker's receivers. They run in the lab's process, and the victim's does not.
+//! The troublemaker's receivers. Unlike the victim's, they run in the lab's own process.
 
 use std::io;
 
@@ -7,7 +7,7 @@ use rig::tcp::Listener;
 
 use crate::common::REFUSED;
 
-/// Dropping it closes its connections.
+/// A receiver that never accepts an event. Dropping it closes its connections.
 pub struct BadReceiver(Listener);
 
 impl BadReceiver {

@@ -11,12 +11,12 @@ use serde_json::{Value, json};
 
 use super::clients::{self, Counter};
 use super::receivers::BadReceiver;
-use crate::bench::stand::{Backlog, EVENT_BYTES, Stand};
+use crate::bench::testbed::{Backlog, EVENT_BYTES, Testbed};
 use crate::common::api::Api;
 
-/// The most that a tenant may have.
+/// The most subscriptions that a tenant may have.
 const SUBSCRIPTIONS: usize = 20;
-/// A few more than the 1,024 that must be shown to have been opened.
+/// A run counts only if at least 1,024 connections were opened, so a few more are tried.
 const IDLE_CONNECTIONS: usize = 1100;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -66,8 +66,9 @@ struct Tenant {
 }
 
 impl Troublemaker {
-    /// Nothing happens yet, because the subscriptions start at the end of their feeds.
-    pub async fn prepare(stand: &Stand, trouble: Trouble) -> anyhow::Result<Self> {
+    /// Creates the feeds, tokens and subscriptions. Nothing is sent yet, because subscriptions start at the end of
+    /// their feeds.
+    pub async fn prepare(testbed: &Testbed, trouble: Trouble) -> anyhow::Result<Self> {
         let receiver = match trouble {
             Trouble::StalledBatches => BadReceiver::stalling().await?,
             _ => BadReceiver::refusing().await?,
@@ -82,18 +83,18 @@ impl Troublemaker {
         let role = if trouble == Trouble::OpenUploads { "publish" } else { "manage" };
         let mut tenants = Vec::new();
         for repository in (0..repositories).map(|number| format!("noisy-{number}")) {
-            stand.fill(&repository, Backlog { event_bytes, ..Backlog::new(0, events) }).await?;
-            let token = stand.worker.api.create_token(role, &repository).await?;
+            testbed.fill(&repository, Backlog { event_bytes, ..Backlog::new(0, events) }).await?;
+            let token = testbed.worker.api.create_token(role, &repository).await?;
             let mut tenant = Tenant { repository, token, subscriptions: Vec::new() };
             if let Some(fields) = subscription_fields(trouble) {
-                tenant.subscribe(stand.worker.api.address, fields, &receiver).await?;
+                tenant.subscribe(testbed.worker.api.address, fields, &receiver).await?;
             }
             tenants.push(tenant);
         }
         Ok(Self { trouble, tenants, receiver, accepted: Counter::default() })
     }
 
-    /// Goes on until it is dropped, unless the worker gives an unexpected answer.
+    /// Causes the trouble until the future is dropped. Returns only if the worker gives an unexpected answer.
     pub async fn cause(&self, worker: SocketAddr) -> anyhow::Result<()> {
         try_join_all(self.tenants.iter().map(|tenant| self.cause_as(tenant, worker))).await?;
         pending().await
@@ -139,7 +140,7 @@ impl Troublemaker {
 
 /// Returns `None` for a trouble that needs no subscriptions.
 fn subscription_fields(trouble: Trouble) -> Option<Value> {
-    // They are as long as the events' action, so that a comparison of lengths does not rule them out.
+    // These actions are as long as the events' action, so that comparing lengths does not rule them out.
     let actions = (0..1000).map(|number| format!("order.{number:04}"));
     match trouble {
         Trouble::Filters => Some(json!({ "batch": 1000, "actions": Vec::from_iter(actions) })),

@@ -8,24 +8,24 @@ use awc::http::Method;
 use rig::process::run_successfully;
 use tokio::time::sleep;
 
-use super::{Crowd, PER_REPOSITORY, id, repository};
+use super::{LargeTestbed, PER_REPOSITORY, id, repository};
 use crate::bench::figures::quantile;
 use crate::bench::machine::processor_time;
-use crate::bench::stand::Stand;
+use crate::bench::testbed::Testbed;
 use crate::common::api::Api;
 
 pub const SAMPLES: usize = 100;
 /// The time for the work that a create leaves behind, such as starting the subscription.
-const AFTERMATH: Duration = Duration::from_millis(500);
+const SETTLE_TIME: Duration = Duration::from_millis(500);
 
 /// Creates the last [`SAMPLES`] of `total` subscriptions, and makes the other calls on those.
-pub async fn costs(crowd: &Crowd, total: usize) -> anyhow::Result<[(&'static str, f64); 5]> {
-    let (stand, numbers) = (&crowd.stand, total - SAMPLES..total);
-    let (api, processes) = (&stand.worker.api, [stand.worker.id(), stand.postgres.id()?]);
-    sleep(AFTERMATH).await;
+pub async fn costs(large: &LargeTestbed, total: usize) -> anyhow::Result<[(&'static str, f64); 5]> {
+    let (testbed, numbers) = (&large.testbed, total - SAMPLES..total);
+    let (api, processes) = (&testbed.worker.api, [testbed.worker.id(), testbed.postgres.id()?]);
+    sleep(SETTLE_TIME).await;
     let before = processor_time(&processes)?;
-    let create = median(numbers.clone(), async |number| crowd.create(number).await).await?;
-    sleep(AFTERMATH).await;
+    let create = median(numbers.clone(), async |number| large.create(number).await).await?;
+    sleep(SETTLE_TIME).await;
     let processor = (processor_time(&processes)? - before) * 1000.0 / SAMPLES as f64;
 
     let change_each = async |method: Method, verb: &str, body: &str| {
@@ -53,8 +53,8 @@ pub async fn costs(crowd: &Crowd, total: usize) -> anyhow::Result<[(&'static str
     ])
 }
 
-pub async fn overview(stand: &Stand) -> anyhow::Result<f64> {
-    let (client, url) = (stand.sign_in().await?, format!("http://{}/", stand.worker.api.address));
+pub async fn overview(testbed: &Testbed) -> anyhow::Result<f64> {
+    let (client, url) = (testbed.sign_in().await?, format!("http://{}/", testbed.worker.api.address));
     median(0..5, async |_| {
         let mut response = client.get(&url).send().await.map_err(|error| anyhow!("{error}"))?;
         ensure!(response.status().is_success(), "the overview answered {}", response.status());
@@ -63,16 +63,16 @@ pub async fn overview(stand: &Stand) -> anyhow::Result<f64> {
     .await
 }
 
-pub async fn status_command(stand: &Stand) -> anyhow::Result<f64> {
+pub async fn status_command(testbed: &Testbed) -> anyhow::Result<f64> {
     median(0..3, async |_| {
-        let mut status = stand.site.command(&["status"]);
-        status.env("HOOKRAIL_URL", format!("http://{}", stand.worker.api.address));
-        run_successfully(&stand.site.scratch, status.env("HOOKRAIL_TOKEN", &stand.site.token)).await
+        let mut status = testbed.config.command(&["status"]);
+        status.env("HOOKRAIL_URL", format!("http://{}", testbed.worker.api.address));
+        run_successfully(&testbed.config.scratch, status.env("HOOKRAIL_TOKEN", &testbed.config.token)).await
     })
     .await
 }
 
-/// Makes the call for each number, one after the other.
+/// Makes the call for each number, one after the other, and returns the median time in milliseconds.
 async fn median(numbers: Range<usize>, call: impl AsyncFn(usize) -> anyhow::Result<()>) -> anyhow::Result<f64> {
     let mut times = Vec::new();
     for number in numbers {

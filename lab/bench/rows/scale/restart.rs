@@ -1,4 +1,4 @@
-//! Replacing the worker, and what a scrape of the new one does to a delivery.
+//! How long a restart of the worker takes, and how much a scrape of its metrics delays a delivery.
 
 use std::net::SocketAddr;
 use std::time::Instant;
@@ -9,7 +9,7 @@ use rig::procfs::peak_memory;
 use rig::wait::PATIENCE;
 use tokio::time::timeout;
 
-use super::{Crowd, figure};
+use super::{LargeTestbed, figure};
 use crate::bench::figures::Target::{AtLeast, AtMost};
 use crate::bench::figures::{Figure, quantile};
 use crate::bench::steady::{Connections, FAILED_MS, SteadyPublisher};
@@ -17,16 +17,19 @@ use crate::bench::steady::{Connections, FAILED_MS, SteadyPublisher};
 const SCRAPES: usize = 3;
 const BACKLOG_GAUGE: &[u8] = b"hookrail_backlog_events{";
 
-pub async fn and_scrape(Crowd { stand, receiver }: &mut Crowd, subscriptions: usize) -> anyhow::Result<Vec<Figure>> {
+pub async fn and_scrape(
+    LargeTestbed { testbed, receiver }: &mut LargeTestbed,
+    subscriptions: usize,
+) -> anyhow::Result<Vec<Figure>> {
     let began = Instant::now();
-    stand.stop_worker().await?;
+    testbed.stop_worker().await?;
     let (stop, began) = (began.elapsed().as_secs_f64(), Instant::now());
-    stand.worker = stand.site.start().await?;
-    stand.await_running(subscriptions).await?;
+    testbed.worker = testbed.config.start().await?;
+    testbed.wait_until_running(subscriptions).await?;
     let start = began.elapsed().as_secs_f64();
 
-    let metrics = stand.worker.metrics;
-    let publisher = SteadyPublisher::start(stand.worker.api.address, &stand.site.token, Connections::Reused);
+    let metrics = testbed.worker.metrics;
+    let publisher = SteadyPublisher::start(testbed.worker.api.address, &testbed.config.token, Connections::Reused);
     let (mut times, mut fewest) = (Vec::new(), usize::MAX);
     for _ in 0..SCRAPES {
         let began = Instant::now();
@@ -34,7 +37,7 @@ pub async fn and_scrape(Crowd { stand, receiver }: &mut Crowd, subscriptions: us
         times.push(began.elapsed().as_secs_f64());
     }
     let calls = publisher.finish().await?;
-    let arrivals = receiver.reach(calls.iter().flatten().count() as u64).await?.latencies;
+    let arrivals = receiver.wait_for_at_least(calls.iter().flatten().count() as u64).await?.latencies;
     let floor = if calls.contains(&None) { FAILED_MS } else { 0.0 };
     let longest = arrivals.iter().map(|seconds| seconds * 1000.0).fold(floor, f64::max);
 
@@ -45,7 +48,7 @@ pub async fn and_scrape(Crowd { stand, receiver }: &mut Crowd, subscriptions: us
         figure("a scrape", quantile(times, 0.5), "s"),
         gauges.against("the subscriptions", subscriptions as f64).target(AtLeast(1.0)),
         figure("publish to arrival during scrapes, longest", longest, "ms").target(AtMost(50.0)),
-        figure("peak memory", peak_memory(stand.worker.id())?, "MiB").target(AtMost(400.0)),
+        figure("peak memory", peak_memory(testbed.worker.id())?, "MiB").target(AtMost(400.0)),
     ])
 }
 

@@ -1,3 +1,5 @@
+//! What the checker allows for subscriptions that send in parallel, by key or with no order.
+
 use super::*;
 use crate::traffic::history::{CONCURRENCY, key_of};
 
@@ -5,7 +7,7 @@ const KEYED: usize = 30;
 const UNORDERED: usize = 45;
 
 /// Twelve events on the first repository, of which each subscription gets one every ten seconds.
-fn judge(change: impl FnOnce(&mut History)) -> Vec<Broken> {
+fn judge(change: impl FnOnce(&mut History)) -> Vec<Violation> {
     verdict(|history| {
         let (template, rolled_back) = (history.publishes[1].clone(), history.publishes[3].clone());
         history.publishes.truncate(1);
@@ -18,8 +20,8 @@ fn judge(change: impl FnOnce(&mut History)) -> Vec<Broken> {
     })
 }
 
-/// This event comes to the subscription first of all.
-fn hurry(subscription: usize, sequence: u64) -> Vec<Broken> {
+/// Makes this event the first that arrives for the subscription.
+fn hurry(subscription: usize, sequence: u64) -> Vec<Violation> {
     judge(|history| {
         history.arrivals.retain(|it| (it.subscription, it.events[0].sequence) != (subscription, sequence));
         history.arrivals.push(arrival(subscription, sequence, 5));
@@ -38,7 +40,7 @@ fn a_crash_excuses_no_more_repeats_than_there_are_slots() {
     let repeat = |count: usize| {
         judge(|history| {
             history.arrivals.extend((1..=count as u64).map(|sequence| arrival(UNORDERED, sequence, 200)));
-            history.faults.push(Fault { subscriptions: vec![UNORDERED], ..fault_at(Kind::Kill, 150) });
+            history.faults.push(Fault { subscriptions: vec![UNORDERED], ..fault_at(FaultKind::Kill, 150) });
         })
     };
     assert_eq!((repeat(CONCURRENCY), repeat(CONCURRENCY + 1)), (vec![], vec![Repeat]));

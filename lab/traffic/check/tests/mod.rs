@@ -1,16 +1,18 @@
+//! Tests of the checker: each changes a good history in one way, and expects the matching violation.
+
 mod keys;
 mod promotions;
 
-use super::Broken::*;
+use super::Violation::*;
 use super::*;
-use crate::traffic::history::{Arrival, Carried, Publish, REPOSITORIES};
+use crate::traffic::history::{Arrival, Publish, REPOSITORIES, ReceivedEvent};
 
 fn second(number: u64) -> Duration {
     Duration::from_secs(number)
 }
 
 fn arrival(subscription: usize, sequence: u64, at: u64) -> Arrival {
-    let events = vec![Carried { sequence, publish: sequence as usize - 1, digest: sequence }];
+    let events = vec![ReceivedEvent { sequence, publish: sequence as usize - 1, digest: sequence }];
     Arrival { subscription, at: second(at), events, accepted_at: Some(second(at + 1)) }
 }
 
@@ -22,7 +24,7 @@ fn good() -> History {
         is_rare: false,
         by_sql: number > 0,
         began: second(2 * number),
-        fate: if number < 3 { Fate::Acknowledged(second(2 * number + 1)) } else { Fate::RolledBack },
+        outcome: if number < 3 { Outcome::Acknowledged(second(2 * number + 1)) } else { Outcome::RolledBack },
         requests: 1,
         receipt: (number == 0).then_some(1),
     };
@@ -32,20 +34,21 @@ fn good() -> History {
     History { publishes: (0..4).map(publish).collect(), arrivals: arrivals.collect(), ..History::default() }
 }
 
-fn verdict(change: impl FnOnce(&mut History)) -> Vec<Broken> {
+fn verdict(change: impl FnOnce(&mut History)) -> Vec<Violation> {
     let mut history = good();
     change(&mut history);
     history.arrivals.sort_by_key(|arrival| arrival.at);
     check(&history, 29).violations.into_keys().collect()
 }
 
-/// A moment's fault of worker 0, which runs subscription 0.
-fn fault_at(kind: Kind, at: u64) -> Fault {
+/// An instantaneous fault of worker 0, which runs subscription 0.
+fn fault_at(kind: FaultKind, at: u64) -> Fault {
     Fault { kind, worker: Some(0), began: second(at), ended: second(at), healed: second(at), subscriptions: vec![0] }
 }
 
-/// Subscription 0 gets these (sequence, second) again, around a fault at a second.
-fn repeats(fault: Option<(Kind, u64, usize)>, again: &[(u64, u64)]) -> Vec<Broken> {
+/// Checks a history in which subscription 0 gets each `(sequence, second)` again. `fault` is a kind, a second, and the
+/// subscription that it hits.
+fn repeats(fault: Option<(FaultKind, u64, usize)>, again: &[(u64, u64)]) -> Vec<Violation> {
     verdict(|history| {
         history.arrivals.extend(again.iter().map(|(sequence, at)| arrival(0, *sequence, *at)));
         history.faults.extend(fault.map(|(kind, at, hit)| Fault { subscriptions: vec![hit], ..fault_at(kind, at) }));
@@ -56,14 +59,17 @@ fn repeats(fault: Option<(Kind, u64, usize)>, again: &[(u64, u64)]) -> Vec<Broke
 fn a_good_history_passes_with_its_retries_and_unanswered_publishes() {
     assert_eq!(verdict(|_| {}), []);
     assert_eq!(verdict(|history| history.arrivals.push(Arrival { accepted_at: None, ..arrival(0, 2, 15) })), []);
-    assert_eq!(verdict(|history| history.publishes[3].fate = Fate::Unknown), [TooLittleTraffic]);
-    assert_eq!(verdict(|history| history.publishes[1].fate = Fate::Unknown), []);
+    assert_eq!(verdict(|history| history.publishes[3].outcome = Outcome::Unknown), [TooLittleTraffic]);
+    assert_eq!(verdict(|history| history.publishes[1].outcome = Outcome::Unknown), []);
 }
 
 #[test]
 fn a_missing_or_only_refused_event_is_lost() {
     assert_eq!(verdict(|history| _ = history.arrivals.remove(1)), [Lost]);
-    assert_eq!(verdict(|history| (history.publishes[1].fate, _) = (Fate::Unknown, history.arrivals.remove(1))), [Lost]);
+    assert_eq!(
+        verdict(|history| (history.publishes[1].outcome, _) = (Outcome::Unknown, history.arrivals.remove(1))),
+        [Lost]
+    );
     assert_eq!(verdict(|history| history.arrivals[2].accepted_at = None), [Lost]);
     assert_eq!(verdict(|history| history.arrivals.truncate(28)), [Lost, TooLittleTraffic]);
 }
@@ -79,7 +85,7 @@ fn a_rolled_back_unknown_unwanted_or_forged_event_is_invented() {
 
 #[test]
 fn an_id_has_one_body_and_an_event_one_id() {
-    let refused = |change: fn(&mut Carried)| {
+    let refused = |change: fn(&mut ReceivedEvent)| {
         let mut first = Arrival { accepted_at: None, ..arrival(0, 3, 25) };
         change(&mut first.events[0]);
         verdict(|history| history.arrivals.push(first))
@@ -97,13 +103,20 @@ fn overtaking_in_delivery_or_in_publishing_breaks_the_order() {
 
 #[test]
 fn a_kill_excuses_one_repeat_of_the_last_request_of_its_own_subscriptions() {
-    let kill = Some((Kind::Kill, 22, 0));
+    let kill = Some((FaultKind::Kill, 22, 0));
     assert_eq!(repeats(kill, &[(2, 24)]), []);
     assert_eq!(repeats(kill, &[(2, 24), (2, 26)]), [Repeat]);
     assert_eq!(repeats(kill, &[(1, 24), (2, 26)]), [Repeat]);
     assert_eq!(repeats(kill, &[(3, 34)]), [Repeat]);
-    assert_eq!(repeats(Some((Kind::Kill, 22, 5)), &[(2, 24)]), [Repeat]);
-    for harmless in [Kind::Sigterm, Kind::Cut, Kind::Stall, Kind::Reload, Kind::Promotion, Kind::LossyPromotion] {
+    assert_eq!(repeats(Some((FaultKind::Kill, 22, 5)), &[(2, 24)]), [Repeat]);
+    for harmless in [
+        FaultKind::Sigterm,
+        FaultKind::Cut,
+        FaultKind::Stall,
+        FaultKind::Reload,
+        FaultKind::Promotion,
+        FaultKind::LossyPromotion,
+    ] {
         assert_eq!(repeats(Some((harmless, 22, 0)), &[(2, 24)]), [Repeat]);
     }
     assert_eq!(repeats(None, &[(2, 24)]), [Repeat]);
@@ -111,10 +124,10 @@ fn a_kill_excuses_one_repeat_of_the_last_request_of_its_own_subscriptions() {
 
 #[test]
 fn a_freeze_excuses_one_late_request_and_a_crash_only_recent_ones() {
-    assert_eq!(repeats(Some((Kind::Freeze, 35, 0)), &[(1, 35)]), []);
-    assert_eq!(repeats(Some((Kind::Freeze, 35, 0)), &[(1, 45)]), [Repeat]);
-    assert_eq!(repeats(Some((Kind::DatabaseCrash, 31, 0)), &[(2, 40), (3, 42)]), []);
-    assert_eq!(repeats(Some((Kind::DatabaseCrash, 31, 0)), &[(1, 40), (2, 42), (3, 44)]), [Repeat]);
+    assert_eq!(repeats(Some((FaultKind::Freeze, 35, 0)), &[(1, 35)]), []);
+    assert_eq!(repeats(Some((FaultKind::Freeze, 35, 0)), &[(1, 45)]), [Repeat]);
+    assert_eq!(repeats(Some((FaultKind::DatabaseCrash, 31, 0)), &[(2, 40), (3, 42)]), []);
+    assert_eq!(repeats(Some((FaultKind::DatabaseCrash, 31, 0)), &[(1, 40), (2, 42), (3, 44)]), [Repeat]);
 }
 
 #[test]
@@ -128,14 +141,14 @@ fn a_stop_excuses_a_repeat_only_while_its_worker_cannot_reach_the_database() {
         verdict(|history| {
             history.arrivals.push(arrival(0, 2, 24));
             let other = Fault { worker, healed: second(healed), subscriptions: Vec::new(), ..fault_at(kind, 18) };
-            history.faults.extend([other, fault_at(Kind::Sigterm, 22)]);
+            history.faults.extend([other, fault_at(FaultKind::Sigterm, 22)]);
         })
     };
-    assert_eq!(stop_during(Kind::Stall, Some(0), 23), []);
-    assert_eq!(stop_during(Kind::DatabaseCrash, None, 23), []);
-    assert_eq!(stop_during(Kind::Stall, Some(0), 21), [Repeat]);
-    assert_eq!(stop_during(Kind::Stall, Some(1), 23), [Repeat]);
-    assert_eq!(stop_during(Kind::Reload, Some(0), 23), [Repeat]);
+    assert_eq!(stop_during(FaultKind::Stall, Some(0), 23), []);
+    assert_eq!(stop_during(FaultKind::DatabaseCrash, None, 23), []);
+    assert_eq!(stop_during(FaultKind::Stall, Some(0), 21), [Repeat]);
+    assert_eq!(stop_during(FaultKind::Stall, Some(1), 23), [Repeat]);
+    assert_eq!(stop_during(FaultKind::Reload, Some(0), 23), [Repeat]);
 }
 
 #[test]
@@ -143,7 +156,7 @@ fn overlapping_faults_excuse_one_step_back_each_in_whichever_way_fits() {
     let again = |again: &[(u64, u64)]| {
         verdict(|history| {
             history.arrivals.extend(again.iter().map(|(sequence, at)| arrival(0, *sequence, *at)));
-            history.faults.extend([fault_at(Kind::DatabaseCrash, 21), fault_at(Kind::Kill, 22)]);
+            history.faults.extend([fault_at(FaultKind::DatabaseCrash, 21), fault_at(FaultKind::Kill, 22)]);
         })
     };
     // The crash fits both steps, and the kill only the first.

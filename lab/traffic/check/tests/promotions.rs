@@ -1,7 +1,7 @@
 //! What a promotion is allowed, and each way of going beyond it.
 
 use super::*;
-use crate::traffic::history::{Contents, Promotion};
+use crate::traffic::history::{DatabaseContents, Promotion};
 
 /// The publishes of [`promoted`], by what happens to them.
 const KEPT: usize = 2;
@@ -11,7 +11,7 @@ const LOST_HTTP: usize = 6;
 const LATER: usize = 7;
 
 fn carrying(subscription: usize, sequence: u64, publish: usize, at: u64) -> Arrival {
-    let events = vec![Carried { sequence, publish, digest: sequence }];
+    let events = vec![ReceivedEvent { sequence, publish, digest: sequence }];
     Arrival { subscription, at: second(at), events, accepted_at: Some(second(at + 1)) }
 }
 
@@ -25,21 +25,21 @@ fn to_all(history: &mut History, sequence: u64, publish: usize, at: u64) {
 /// in its inbox, and every cursor at 2. It gives that event the sequence 100, and a later one 101.
 fn promoted(history: &mut History) {
     for (by_sql, began, receipt) in [(true, 32, None), (true, 34, None), (false, 36, Some(6)), (false, 52, Some(101))] {
-        let (began, fate) = (second(began), Fate::Acknowledged(second(began + 1)));
-        history.publishes.push(Publish { repository: 0, is_rare: false, by_sql, began, fate, requests: 1, receipt });
+        let (began, outcome) = (second(began), Outcome::Acknowledged(second(began + 1)));
+        history.publishes.push(Publish { repository: 0, is_rare: false, by_sql, began, outcome, requests: 1, receipt });
     }
     let kept = [(0, 1), (1, 2), (KEPT, 3)];
     let lost = [(RESEQUENCED, 4), (LOST_SQL, 5), (LOST_HTTP, 6)];
     history.arrivals.extend(lost.map(|(publish, sequence)| carrying(0, sequence, publish, 32 + 2 * sequence)));
-    let old = Contents { sequences: kept.into_iter().chain(lost).collect(), ..Contents::default() };
+    let old = DatabaseContents { sequences: kept.into_iter().chain(lost).collect(), ..DatabaseContents::default() };
     let cursors = (0..SUBSCRIPTIONS).map(|subscription| (subscription, 2)).collect();
-    let new = Contents { sequences: kept.into(), inbox: [RESEQUENCED].into(), cursors };
+    let new = DatabaseContents { sequences: kept.into(), inbox: [RESEQUENCED].into(), cursors };
     history.promotions.push(Promotion::between(old, new, second(49)..=second(50)));
     to_all(history, 100, RESEQUENCED, 60);
     to_all(history, 101, LATER, 70);
 }
 
-fn after_promotion(change: impl FnOnce(&mut History)) -> Vec<Broken> {
+fn after_promotion(change: impl FnOnce(&mut History)) -> Vec<Violation> {
     verdict(|history| {
         promoted(history);
         change(history);
@@ -57,8 +57,12 @@ fn arrival_of(history: &mut History, subscription: usize, sequence: u64) -> &mut
 
 #[test]
 fn the_losses_are_what_only_the_old_primary_held() {
-    let old = Contents { sequences: [(0, 1), (1, 2), (2, 3)].into(), inbox: [3, 4].into(), ..Contents::default() };
-    let new = Contents { sequences: [(0, 1)].into(), inbox: [1, 3].into(), ..Contents::default() };
+    let old = DatabaseContents {
+        sequences: [(0, 1), (1, 2), (2, 3)].into(),
+        inbox: [3, 4].into(),
+        ..DatabaseContents::default()
+    };
+    let new = DatabaseContents { sequences: [(0, 1)].into(), inbox: [1, 3].into(), ..DatabaseContents::default() };
     let promotion = Promotion::between(old, new, second(0)..=second(1));
     assert_eq!(promotion.lost_commits, [2, 4].into());
     assert_eq!(promotion.lost_sequences, [(1, 2), (2, 3)].into());
@@ -78,7 +82,7 @@ fn an_event_that_lost_only_its_sequence_must_arrive_everywhere_under_one_new_id(
     assert_eq!(after_promotion(|history| withhold(history, |to, sequence| (to, sequence) == (0, 100))), [Lost]);
     assert_eq!(after_promotion(|history| to_all(history, 102, RESEQUENCED, 80)), [Identity]);
     let unanswered_and_dropped = |history: &mut History| {
-        history.publishes[RESEQUENCED].fate = Fate::Unknown;
+        history.publishes[RESEQUENCED].outcome = Outcome::Unknown;
         withhold(history, |_, sequence| sequence == 100);
     };
     assert_eq!(after_promotion(unanswered_and_dropped), [Lost]);
@@ -88,7 +92,7 @@ fn an_event_that_lost_only_its_sequence_must_arrive_everywhere_under_one_new_id(
 fn no_other_event_gets_a_new_id() {
     let comes_back = |publish: usize| {
         after_promotion(|history| {
-            history.publishes[publish].fate = Fate::Unknown;
+            history.publishes[publish].outcome = Outcome::Unknown;
             to_all(history, 102, publish, 80);
         })
     };
@@ -102,7 +106,7 @@ fn no_other_event_gets_a_new_id() {
 fn a_lost_publish_that_is_sent_again_is_a_new_commit() {
     let send_again = |history: &mut History| {
         let publish = &mut history.publishes[LOST_HTTP];
-        (publish.requests, publish.receipt, publish.fate) = (2, Some(102), Fate::Acknowledged(second(75)));
+        (publish.requests, publish.receipt, publish.outcome) = (2, Some(102), Outcome::Acknowledged(second(75)));
     };
     assert_eq!(after_promotion(send_again), [Lost]);
     assert_eq!(after_promotion(|history| _ = (send_again(history), to_all(history, 102, LOST_HTTP, 80))), []);
@@ -136,7 +140,8 @@ fn a_promotion_excuses_one_step_back_to_behind_the_cursor_that_it_kept() {
     assert_eq!(again(&[(3, KEPT, 52), (3, KEPT, 54)]), [Repeat]);
     assert_eq!(again(&[(3, KEPT, 45)]), [Repeat]);
     assert_eq!(again(&[(100, RESEQUENCED, 65)]), [Repeat]);
-    let other_body = Arrival { events: vec![Carried { sequence: 3, publish: KEPT, digest: 0 }], ..arrival(5, 3, 52) };
+    let other_body =
+        Arrival { events: vec![ReceivedEvent { sequence: 3, publish: KEPT, digest: 0 }], ..arrival(5, 3, 52) };
     assert_eq!(after_promotion(|history| history.arrivals.push(other_body)), [Identity]);
 }
 
@@ -156,8 +161,8 @@ fn a_lost_id_comes_after_a_new_one_only_from_a_worker_that_was_frozen() {
         })
     };
     assert_eq!(late(None), [Order]);
-    assert_eq!(late(Some(fault_at(Kind::Freeze, 65))), []);
-    assert_eq!(late(Some(fault_at(Kind::Freeze, 55))), [Order]);
+    assert_eq!(late(Some(fault_at(FaultKind::Freeze, 65))), []);
+    assert_eq!(late(Some(fault_at(FaultKind::Freeze, 55))), [Order]);
 }
 
 #[test]
@@ -176,7 +181,8 @@ fn a_fault_run_needs_an_overlap_a_stuck_key_and_a_lost_acknowledged_commit() {
         let mut history = good();
         prepare(&mut history);
         history.arrivals.sort_by_key(|arrival| arrival.at);
-        history.faults = vec![Fault { healed: second(86), ..fault_at(Kind::Stall, 80) }, fault_at(Kind::Kill, kill_at)];
+        history.faults =
+            vec![Fault { healed: second(86), ..fault_at(FaultKind::Stall, 80) }, fault_at(FaultKind::Kill, kill_at)];
         let mut report = check(&history, 0);
         report.passed_stuck_keys = passed_stuck_keys;
         check_coverage(&mut report);

@@ -12,17 +12,17 @@ use serde_json::json;
 use tokio_postgres::Client;
 
 use super::Options;
-use super::keys::Keys;
-use super::receiver::{Manner, Receiver, clock};
+use super::keys::KeyDistribution;
+use super::receiver::{Receiver, ReceiverMode, clock};
 use crate::common::database::Database;
 use crate::common::new_scratch;
-use crate::common::worker::{Site, Worker, new_token};
+use crate::common::worker::{Worker, WorkerConfig, new_token};
 
 pub const REPOSITORY: &str = "bench";
 pub const ACTION: &str = "order.paid";
 pub const EVENT_BYTES: usize = 200;
 
-/// JSON of exactly so many bytes, which says when it was made and does not compress.
+/// JSON of exactly this many bytes. It holds the time when it was made, and random text that does not compress.
 pub fn data(bytes: usize) -> String {
     let start = format!(r#"{{"sent":{:.6},"text":""#, clock());
     let text: String =
@@ -45,14 +45,15 @@ pub fn publish_statement() -> String {
     format!("SELECT hookrail.publish('{REPOSITORY}', '{ACTION}', $1::text)")
 }
 
-pub struct Stand {
+pub struct Testbed {
     pub worker: Worker,
     pub sql: Client,
     pub postgres: Server,
-    pub site: Site,
+    pub config: WorkerConfig,
     subscriptions: Vec<String>,
 }
 
+/// The subscriptions, the events and the receiver of one measurement.
 #[derive(Clone, Copy)]
 pub struct Backlog {
     pub subscriptions: u64,
@@ -61,10 +62,10 @@ pub struct Backlog {
     pub timed: u64,
     pub event_bytes: usize,
     pub batch: Option<u32>,
-    /// With this the order is `key`.
+    /// If this is set, the subscriptions have the order `key` and this concurrency.
     pub concurrency: Option<u32>,
-    pub keys: Keys,
-    pub manner: Manner,
+    pub keys: KeyDistribution,
+    pub mode: ReceiverMode,
 }
 
 impl Backlog {
@@ -76,8 +77,8 @@ impl Backlog {
             event_bytes: EVENT_BYTES,
             batch: None,
             concurrency: None,
-            keys: Keys::None,
-            manner: Manner::default(),
+            keys: KeyDistribution::None,
+            mode: ReceiverMode::default(),
         }
     }
 }
@@ -89,12 +90,12 @@ pub struct Drained {
     pub peak_memory: f64,
 }
 
-impl Stand {
+impl Testbed {
     pub async fn new(options: &Options) -> anyhow::Result<Self> {
         Self::with_flags(options, Vec::new()).await
     }
 
-    /// Its worker lets tenants' subscriptions reach the lab's receivers.
+    /// Like [`Self::new`], with a worker that lets tenants' subscriptions reach the lab's receivers.
     pub async fn for_tenants(options: &Options) -> anyhow::Result<Self> {
         Self::with_flags(options, vec!["--tenant-allow-private=loopback".into()]).await
     }
@@ -104,9 +105,9 @@ impl Stand {
         // The benchmark measures PostgreSQL with its default settings, which include fsync.
         let postgres = Server::start(scratch.clone(), "").await?;
         let (binary, database) = (options.binary.clone(), Database::at(postgres.port));
-        let site = Site { binary, scratch, name: "worker".into(), database, token: new_token(), flags };
-        let (worker, sql) = (site.start().await?, site.database.connect().await?);
-        Ok(Self { worker, sql, postgres, site, subscriptions: Vec::new() })
+        let config = WorkerConfig { binary, scratch, name: "worker".into(), database, token: new_token(), flags };
+        let (worker, sql) = (config.start().await?, config.database.connect().await?);
+        Ok(Self { worker, sql, postgres, config, subscriptions: Vec::new() })
     }
 
     pub async fn stop_worker(&mut self) -> anyhow::Result<()> {
@@ -117,7 +118,7 @@ impl Stand {
 
     /// Returns a client that has both the admin token and a sign-in to the console.
     pub async fn sign_in(&self) -> anyhow::Result<awc::Client> {
-        let (token, builder) = (&self.site.token, || awc::Client::builder().disable_redirects().timeout(PATIENCE));
+        let (token, builder) = (&self.config.token, || awc::Client::builder().disable_redirects().timeout(PATIENCE));
         let sign_in = builder().finish().post(format!("http://{}/sign-in", self.worker.api.address));
         let answer = sign_in.send_body(format!("token={token}")).await.map_err(|error| anyhow!("{error}"))?;
         let cookie = answer.headers().get("set-cookie").context("no cookie")?.to_str()?.split(';').next();
@@ -128,15 +129,15 @@ impl Stand {
         Ok(client)
     }
 
-    pub async fn await_running(&self, subscriptions: usize) -> anyhow::Result<()> {
+    pub async fn wait_until_running(&self, subscriptions: usize) -> anyhow::Result<()> {
         wait_until("subscriptions to start", async || Ok(self.worker.log().running.len() >= subscriptions)).await
     }
 
-    /// Replaces the subscriptions and their receiver.
+    /// Deletes the present subscriptions, and creates those that `like` describes, with a new receiver.
     pub async fn subscribe(&mut self, like: Backlog) -> anyhow::Result<Receiver> {
-        let Backlog { subscriptions: count, batch, concurrency, manner, .. } = like;
+        let Backlog { subscriptions: count, batch, concurrency, mode, .. } = like;
         self.each_subscription(Method::DELETE, "", "").await?;
-        let receiver = Receiver::start(&self.site.scratch, manner).await?;
+        let receiver = Receiver::start(&self.config.scratch, mode).await?;
         let series: u32 = rand::random();
         self.subscriptions = (0..count).map(|number| format!("s{series}-{number}")).collect();
         for id in &self.subscriptions {
@@ -165,8 +166,8 @@ impl Stand {
         self.publish_paused(backlog).await?;
         let began = self.resume_in_a_new_worker().await?;
         let tally = match backlog.timed < backlog.events {
-            true => receiver.reach(earlier + backlog.subscriptions * backlog.timed).await?,
-            false => receiver.exactly(earlier + backlog.subscriptions * backlog.events).await?,
+            true => receiver.wait_for_at_least(earlier + backlog.subscriptions * backlog.timed).await?,
+            false => receiver.wait_for_exactly(earlier + backlog.subscriptions * backlog.events).await?,
         };
         let peak_memory = procfs::peak_memory(self.worker.id())?;
         self.each_subscription(Method::POST, "/pause", "").await?;
@@ -189,17 +190,18 @@ impl Stand {
         Ok(())
     }
 
-    /// A new process has nothing cached, and its peak is that of the drain alone. Returns the time of the resume.
+    /// Restarts the worker, resumes the subscriptions, and returns the time of the resume. A new process has nothing
+    /// cached, and its peak memory is that of the drain alone.
     pub async fn resume_in_a_new_worker(&mut self) -> anyhow::Result<f64> {
         self.stop_worker().await?;
         self.sql.batch_execute("CHECKPOINT").await?;
-        self.worker = self.site.start().await?;
+        self.worker = self.config.start().await?;
         let began = clock();
         self.each_subscription(Method::POST, "/resume", "").await.map(|()| began)
     }
 
     pub async fn each_subscription(&self, method: Method, verb: &str, body: &str) -> anyhow::Result<()> {
-        // Sixteen at a time: all of a small set start together, and a large one floods nothing.
+        // Sixteen calls run at a time, so that a small set starts together and a large one does not flood the worker.
         for ids in self.subscriptions.chunks(16) {
             let call = async |id| {
                 self.worker.api.call(method.clone(), &format!("/subscriptions/{id}{verb}"), body.into()).await
