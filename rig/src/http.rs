@@ -1,12 +1,10 @@
 //! The receiving end of HTTP/1.1, for senders that use `Content-Length`. A request borrows from the connection's
 //! buffer, so that the benchmark's receiver allocates nothing to read one.
 
-use std::mem::MaybeUninit;
-
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-const MAX_HEADERS: usize = 128;
+const MAX_HEADERS: usize = 64;
 
 pub struct Request<'a> {
     pub method: &'a str,
@@ -38,13 +36,14 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     /// first, or if the peer does not speak HTTP.
     pub async fn next<T>(&mut self, handle: impl FnOnce(&Request) -> T) -> Option<T> {
         loop {
-            {
-                let mut headers = [const { MaybeUninit::uninit() }; MAX_HEADERS];
-                let mut head = httparse::Request::new(&mut []);
-                let parsed = head.parse_with_uninit_headers(&self.buffer, &mut headers).ok()?;
-                if let httparse::Status::Complete(start) = parsed {
-                    let request =
-                        Request { method: head.method?, target: head.path?, headers: head.headers, body: &[] };
+            if let Some(line) = self.buffer.iter().position(|byte| *byte == b'\n').map(|last| last + 1) {
+                // httparse would reject the request line of a worker's probe of its proxy, which has no target.
+                let mut words = str::from_utf8(&self.buffer[..line]).ok()?.split_ascii_whitespace();
+                let (method, target) = (words.next()?, words.next()?);
+                let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
+                let parsed = httparse::parse_headers(&self.buffer[line..], &mut headers).ok()?;
+                if let httparse::Status::Complete((length, headers)) = parsed {
+                    let (request, start) = (Request { method, target, headers, body: &[] }, line + length);
                     let end = start + request.header("content-length").parse().unwrap_or(0);
                     if let Some(body) = self.buffer.get(start..end) {
                         let handled = handle(&Request { body, ..request });
