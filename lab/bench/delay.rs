@@ -8,14 +8,14 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-pub struct Relay {
+pub struct DelayRelay {
     pub address: SocketAddr,
     closed: Arc<AtomicBool>,
 }
 
-impl Relay {
-    /// The delay applies in each direction.
-    pub fn start(server: SocketAddr, delay: Duration) -> io::Result<Self> {
+impl DelayRelay {
+    /// Starts a relay to the loopback port `server`. The delay applies in each direction.
+    pub fn start(server: u16, delay: Duration) -> io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         let relay = Self { address: listener.local_addr()?, closed: Arc::default() };
         let closed = relay.closed.clone();
@@ -28,7 +28,7 @@ impl Relay {
     }
 }
 
-impl Drop for Relay {
+impl Drop for DelayRelay {
     fn drop(&mut self) {
         self.closed.store(true, Ordering::SeqCst);
         // The connection wakes the listener's thread, which then ends.
@@ -36,8 +36,8 @@ impl Drop for Relay {
     }
 }
 
-fn connect(client: TcpStream, server: SocketAddr, delay: Duration) -> io::Result<()> {
-    let server = TcpStream::connect(server)?;
+fn connect(client: TcpStream, server: u16, delay: Duration) -> io::Result<()> {
+    let server = TcpStream::connect((Ipv4Addr::LOCALHOST, server))?;
     forward(client.try_clone()?, server.try_clone()?, delay)?;
     forward(server, client, delay)
 }
