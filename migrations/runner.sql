@@ -1,10 +1,12 @@
 DO $hookrail$
+-- Creates the schema hookrail, or brings any earlier version of it up to date, and then grants the right to publish.
 DECLARE
     latest CONSTANT integer := {latest};
+    grantees CONSTANT text[] := ARRAY[{grantees}]::text[];
     callers_lock_timeout CONSTANT text := current_setting('lock_timeout');
     applied integer;
     had_no_rows boolean := false;
-    outdated text;
+    command text;
     grantee text;
 BEGIN
     IF current_setting('server_version_num')::integer < 140000 THEN
@@ -14,18 +16,21 @@ BEGIN
     ELSIF current_setting('transaction_read_only') = 'on' THEN
         RAISE EXCEPTION 'Hookrail needs a database that it can write to, and this one is read-only, as a standby is';
     END IF;
+    -- One migration runs at a time, and the others wait for as long as it takes.
     PERFORM set_config('lock_timeout', '0', true);
     PERFORM pg_advisory_xact_lock(1752133483, 1);
-    -- IF NOT EXISTS would ask for the right to create even when there is nothing to do.
+    -- CREATE SCHEMA IF NOT EXISTS would need the right to create a schema even when this one exists.
     IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'hookrail') THEN
         CREATE SCHEMA hookrail;
     END IF;
     IF to_regclass('hookrail.meta') IS NULL THEN
         CREATE TABLE IF NOT EXISTS hookrail.migrations (version integer PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now());
     ELSIF NOT EXISTS (SELECT FROM pg_constraint WHERE conrelid = to_regclass('hookrail.parked') AND contype = 'f') THEN
+        -- A restore creates the foreign keys last.
         RAISE EXCEPTION 'the schema hookrail is incomplete: let its restore finish';
     ELSE
-        -- A dump of the schema alone has the tables and none of their rows. Version 1 had no schema_version().
+        -- After a restore from a schema-only dump, the tables exist and are empty. The version is then read from
+        -- schema_version(), which version 1 did not have.
         IF NOT EXISTS (SELECT FROM hookrail.migrations) THEN
             had_no_rows := true;
             applied := 1;
@@ -43,29 +48,37 @@ BEGIN
         RAISE EXCEPTION 'the schema has version %, and this Hookrail knows only %: run the newer Hookrail', applied, latest;
     END IF;
 
-    -- Whoever waits for a table's lock holds up all who come later. So wait briefly, and try again.
+    -- A session that waits for a table's lock blocks every later query on that table. So each try waits only briefly.
     PERFORM set_config('lock_timeout', '500ms', true);
     FOR tries_left IN REVERSE 40..0 LOOP
         EXIT WHEN applied = latest AND NOT had_no_rows;
         BEGIN
+            -- The helpers of --for-tests go first, since their view would keep a migration from altering its tables.
+            IF to_regclass('hookrail.published') IS NOT NULL THEN
+                DROP VIEW hookrail.published CASCADE;
+            END IF;
+            IF to_regprocedure('hookrail.commit_reset()') IS NOT NULL THEN
+                DROP FUNCTION hookrail.commit_reset() CASCADE;
+            END IF;
 {migrations}
-            FOR outdated IN
+            -- Every view and function is dropped and created anew, except publish, which is replaced in place.
+            FOR command IN
                 SELECT 'DROP VIEW ' || string_agg(oid::regclass::text, ', ') FROM pg_class
                 WHERE relnamespace = 'hookrail'::regnamespace AND relkind = 'v' HAVING count(*) > 0
                 UNION ALL
                 SELECT format('DROP FUNCTION %s', oid::regprocedure) FROM pg_proc
                 WHERE pronamespace = 'hookrail'::regnamespace AND proname <> 'publish'
             LOOP
-                EXECUTE outdated;
+                EXECUTE command;
             END LOOP;
             DROP TYPE hookrail.draft;
             CREATE FUNCTION hookrail.schema_version() RETURNS integer LANGUAGE sql STABLE AS 'SELECT {latest}';
             EXECUTE $functions$
 {functions}$functions$;
             REVOKE ALL ON ALL FUNCTIONS IN SCHEMA hookrail FROM PUBLIC;
-            -- Version 1's publish has no key, and would make calls ambiguous. Its grants pass to the new one. It is only
-            -- renamed, for the calls that are under way, and goes with the next version's functions.
-            FOR outdated IN
+            -- Version 1's publish lacks the argument `key`, and would make calls ambiguous. Its grants are copied to the new
+            -- function. It is then renamed and not dropped, so that running calls finish. The next upgrade drops it.
+            FOR command IN
                 SELECT format('GRANT EXECUTE ON FUNCTION %s TO %s %s', successor.oid::regprocedure,
                               coalesce(nullif(given.grantee, 0)::regrole::text, 'PUBLIC'),
                               CASE WHEN given.is_grantable THEN 'WITH GRANT OPTION' END)
@@ -74,13 +87,13 @@ BEGIN
                   AND (successor.pronamespace, successor.proname, successor.pronargs) = ('hookrail'::regnamespace, 'publish', 8)
                   AND successor.proargtypes[2] = retired.proargtypes[2]
             LOOP
-                EXECUTE outdated;
+                EXECUTE command;
             END LOOP;
-            FOR outdated IN
+            FOR command IN
                 SELECT format(CASE applied WHEN 0 THEN 'DROP FUNCTION %s' ELSE 'ALTER FUNCTION %s RENAME TO retired_publish' END, oid::regprocedure)
                 FROM pg_proc WHERE (pronamespace, proname, pronargs) = ('hookrail'::regnamespace, 'publish', 7)
             LOOP
-                EXECUTE outdated;
+                EXECUTE command;
             END LOOP;
             EXIT;
         EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
@@ -93,9 +106,10 @@ BEGIN
     END LOOP;
     PERFORM set_config('lock_timeout', callers_lock_timeout, true);
 
-    FOREACH grantee IN ARRAY ARRAY[{grantees}]::text[] LOOP
+    FOREACH grantee IN ARRAY grantees LOOP
         EXECUTE format('GRANT USAGE ON SCHEMA hookrail TO %I', grantee);
         EXECUTE (SELECT format('GRANT EXECUTE ON FUNCTION %s TO %I', string_agg(oid::regprocedure::text, ', '), grantee)
                  FROM pg_proc WHERE pronamespace = 'hookrail'::regnamespace AND proname = 'publish');
     END LOOP;
+{test_helpers}
 END $hookrail$;

@@ -1,5 +1,5 @@
--- What applications call. hookrail.publish is replaced in place and never dropped: dropping it would
--- drop its grants, and fail the calls that are under way.
+-- hookrail.publish, which applications call. An upgrade replaces it in place: dropping it would drop its
+-- grants, and fail the calls that are running.
 
 CREATE FUNCTION hookrail.refuse(problem text) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
@@ -33,9 +33,10 @@ BEGIN
     IF octet_length(data) > 1048576 THEN
         PERFORM hookrail.refuse('data is over the limit of 1 MiB');
     END IF;
+    -- Data with no more than 128 opening brackets cannot be nested too deeply, and skips the costly check.
     IF octet_length(data) > 256
         AND octet_length(data) - octet_length(replace(replace(data, '[', ''), '{', '')) > 128 THEN
-        -- Keep the brackets outside strings. Each pass then removes the innermost level.
+        -- Reduce the data to the brackets that are outside strings. Each pass of the loop then removes the innermost level.
         brackets := replace(replace(data, E'\\\\', ''), E'\\"', '');
         brackets := translate(regexp_replace(brackets COLLATE "C", '(?:"[^"]*"|[^][{}"])+', '', 'g'), '{}', '[]');
         FOR level IN 1..128 LOOP
@@ -47,11 +48,12 @@ BEGIN
         END IF;
     END IF;
 
-    -- The cast checks the syntax and keeps the text.
+    -- The cast to json checks the syntax, and unlike one to jsonb it leaves the text as it is.
     INSERT INTO hookrail.inbox (repository, action, artifact_id, detail, project, idempotency_key, data, key)
     VALUES (repository, action, artifact_id, detail, project, idempotency_key, data::json::text, nullif(key, ''));
 END $$;
 
+-- PostgreSQL does not cast json or jsonb to text implicitly, so each has an overload.
 CREATE OR REPLACE FUNCTION hookrail.publish(
     repository text, action text, data json, artifact_id text DEFAULT NULL,
     detail text DEFAULT NULL, project text DEFAULT NULL, idempotency_key text DEFAULT NULL, key text DEFAULT NULL

@@ -1,5 +1,5 @@
-//! The schema. One statement brings any earlier version up to date, whole or not at all, and is
-//! safe to run from several workers at once. `migrations/runner.sql` is its frame.
+//! Creates and upgrades the schema. One SQL statement brings any earlier version up to date atomically, and is
+//! safe to run from several workers at once. `migrations/runner.sql` is the template of that statement.
 
 use std::cmp::Ordering;
 
@@ -12,18 +12,18 @@ use super::error::Result;
 use super::schema::migrations;
 use super::statement::sql_file;
 
-macro_rules! files {
+macro_rules! migration_files {
     ($($name:literal),+) => {
         &[$(include_str!(concat!("../../migrations/", $name, ".sql"))),+]
     };
 }
 
-/// The tables. Append only: a released migration is never edited.
-const MIGRATIONS: &[&str] = files!("0001_initial", "0002_history");
+/// The migrations of the tables, oldest first. A released migration is never edited.
+const MIGRATIONS: &[&str] = migration_files!("0001_initial", "0002_history");
 
-/// The functions and views, which are replaced whole when the version rises. So to release an edit of
-/// one of them, add a migration, even an empty one.
-const FUNCTIONS: &[&str] = files!(
+/// The functions and views, which are all created anew when the version rises. To release an edit of one
+/// of them, or of [`TEST_HELPERS`], add a migration, even an empty one.
+const FUNCTIONS: &[&str] = migration_files!(
     "functions/time",
     "functions/publish",
     "functions/feeds",
@@ -35,10 +35,14 @@ const FUNCTIONS: &[&str] = files!(
     "functions/workers"
 );
 
+/// The view `hookrail.published` and `hookrail.reset()`, for an application's own tests.
+const TEST_HELPERS: &str = include_str!("../../migrations/test_helpers.sql");
+
 pub(super) const VERSION: i32 = MIGRATIONS.len() as i32;
 
-/// The statement that migrates, and then lets the `grantees` publish and do nothing else.
-pub fn script(grantees: &[String]) -> String {
+/// Returns the statement that migrates and then lets the `grantees` publish. With `for_tests` it also adds the
+/// test helpers, and lets the `grantees` use them.
+pub fn script(grantees: &[String], for_tests: bool) -> String {
     let steps = MIGRATIONS.iter().zip(1..).map(|(sql, version)| {
         format!(
             "            IF applied < {version} THEN
@@ -51,10 +55,12 @@ pub fn script(grantees: &[String]) -> String {
         .replace("{latest}", &VERSION.to_string())
         .replace("{migrations}", String::from_iter(steps).trim_end())
         .replace("{functions}", &FUNCTIONS.join("\n"))
+        .replace("{test_helpers}\n", if for_tests { TEST_HELPERS } else { "" })
         .replace("{grantees}", &Vec::from_iter(grantees.iter().map(|role| literal(role))).join(", "))
 }
 
-/// A string constant in which nothing can end the dollar quotes around it, or look like a driver's placeholder.
+/// Quotes `text` as an SQL string in which nothing can end the dollar quotes around it, or look like a driver's
+/// placeholder.
 fn literal(text: &str) -> String {
     let escape = |c: char| match c.is_ascii_alphanumeric() || c == '_' {
         true => c.to_string(),
@@ -63,23 +69,31 @@ fn literal(text: &str) -> String {
     format!("E'{}'", String::from_iter(text.chars().map(escape)))
 }
 
+/// Migrates in a transaction of its own, and lets the `grantees` publish.
 pub async fn run(conn: &mut Conn, grantees: &[String]) -> Result<()> {
     conn.transaction(async |conn| run_within(conn, grantees).await).await
 }
 
 /// As [`run`], within the caller's transaction.
 pub async fn run_within(conn: &mut Conn, grantees: &[String]) -> Result<()> {
-    conn.script(&script(grantees)).await
+    conn.script(&script(grantees, false)).await
 }
 
-/// What a worker's start would find.
+/// As [`run`], and adds the test helpers. Fails on a database that has subscriptions and never had the helpers.
+pub async fn run_for_tests(conn: &mut Conn, grantees: &[String]) -> Result<()> {
+    conn.transaction(async |conn| conn.script(&script(grantees, true)).await).await
+}
+
+/// The state of a database's schema, compared with this program's version.
 pub enum Schema {
     Absent,
     Current,
     Behind,
+    /// No worker could start on this database, for the reason given.
     Unusable(String),
 }
 
+/// Finds the state of the schema, and changes nothing.
 pub async fn inspect(conn: &mut Conn) -> Result<Schema> {
     #[derive(QueryableByName)]
     struct Server {

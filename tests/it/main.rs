@@ -17,6 +17,7 @@ mod erasing;
 mod failover;
 mod file;
 mod finding;
+mod for_tests;
 mod formats;
 mod hand_over;
 mod health;
