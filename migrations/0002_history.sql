@@ -1,11 +1,11 @@
--- Version 2. Functions and views are not here: see functions/.
+-- Schema version 2. The functions and views are in functions/.
 --
--- A version 1 worker checks the schema only at its start. Renaming meta.changed and workers.alive_at, and
--- dropping hookrail.progress_of, stops one that still runs from renewing or taking a lease, giving out
--- sequences, changing subscriptions and running retention.
+-- A version 1 worker checks the schema only when it starts. Renaming meta.changed and workers.alive_at, and dropping
+-- hookrail.progress_of, keeps one that is still running from renewing or taking a lease, assigning sequences, changing
+-- subscriptions and running retention.
 --
--- The tables are altered in the order in which workers lock them. The inbox comes last, since applications
--- wait for that lock.
+-- The tables are altered in the order in which workers lock them. The inbox comes last, since applications wait for
+-- that lock.
 
 ALTER TABLE hookrail.life
     -- hookrail.place() when the row was written.
@@ -17,21 +17,22 @@ ALTER TABLE hookrail.meta RENAME COLUMN changed TO change_count;
 ALTER TABLE hookrail.meta
     -- A random id, which workers and their roots remember. Null until the first worker has run.
     ADD COLUMN installation      text,
-    -- hookrail.identity() when a worker last looked.
+    -- The result of hookrail.identity() when a worker last examined the database.
     ADD COLUMN cluster           text,
     ADD COLUMN timeline          text,
     ADD COLUMN objects           text,
-    -- Every feed appends above this, and above its head.
+    -- Every new sequence is greater than this, and than its feed's head.
     ADD COLUMN sequence_floor    bigint NOT NULL DEFAULT 0,
     -- Why the floor was last raised.
     ADD COLUMN last_change       text,
-    -- When the first worker joined after that.
+    -- When the first worker joined after the floor was last raised.
     ADD COLUMN rejoined_at       timestamptz,
-    -- This may be a copy, so no worker sends until it is adopted.
+    -- The database may be a copy, so no worker delivers until it is adopted.
     ADD COLUMN held              boolean NOT NULL DEFAULT false,
     -- The last heartbeat of the workers whose rows are gone.
     ADD COLUMN last_heartbeat_at timestamptz,
-    -- hookrail.changes may lack the changes up to the first count. Retention takes those up to the second next.
+    -- hookrail.changes may lack the rows up to forgotten_changes. The next retention run deletes those up to
+    -- old_changes.
     ADD COLUMN forgotten_changes bigint NOT NULL DEFAULT 0,
     ADD COLUMN old_changes       bigint NOT NULL DEFAULT 0,
     -- Like key_check, for the old key. It is set while a change of the secret key is unfinished.
@@ -49,16 +50,16 @@ ALTER TABLE hookrail.workers RENAME COLUMN alive_at TO heartbeat_at;
 ALTER TABLE hookrail.workers ADD COLUMN key_ids bigint[] NOT NULL DEFAULT '{}';
 
 ALTER TABLE hookrail.subscriptions
-    -- It was detached by a worker whose file is missing, which is no reason to forget it.
+    -- It was detached by a worker whose file is missing, so it is not deleted after a week.
     ADD COLUMN awaits_file        boolean NOT NULL DEFAULT false,
-    -- The lowest cursor that it has had. The events up to here were never due.
+    -- The lowest cursor that the subscription has had. The events up to here were never due.
     ADD COLUMN started_after      bigint NOT NULL DEFAULT 0,
     -- Retention may have removed attempts of the events up to here.
     ADD COLUMN forgotten_through  bigint NOT NULL DEFAULT 0,
-    -- The events up to here are sent for a replay, one request at a time if a tenant asked for it.
+    -- The events up to here are sent as a replay, which uses one request at a time if a tenant asked for it.
     ADD COLUMN replayed_through   bigint NOT NULL DEFAULT 0,
     ADD COLUMN replay_is_serial   boolean NOT NULL DEFAULT false,
-    -- Retention has removed the surplus repeats up to here.
+    -- Retention has deleted the excess repeats (successful tests, replays and resends) up to this time.
     ADD COLUMN repeats_checked_to timestamptz NOT NULL DEFAULT 'epoch';
 DROP INDEX hookrail.subscriptions_repository_idx;
 CREATE INDEX ON hookrail.subscriptions (repository, id);
@@ -69,10 +70,10 @@ SET fingerprint = NULL, forgotten_through = coalesce((SELECT max(p.cursor) FROM 
 
 ALTER TABLE hookrail.events
     ADD COLUMN key    text COLLATE "C",
-    -- Its content is gone. Its row stays, so that its sequence and its idempotency key stay taken.
+    -- The content was erased. The row is kept, so that its sequence and its idempotency key stay taken.
     ADD COLUMN erased boolean NOT NULL DEFAULT false;
 CREATE INDEX ON hookrail.events (repository, key, sequence) WHERE key IS NOT NULL;
--- Half of a large publish would go into the default compression.
+-- With the default compression, pglz, a large publish would spend half of its time compressing.
 DO $$ BEGIN
     ALTER TABLE hookrail.events ALTER data SET COMPRESSION lz4;
 EXCEPTION WHEN feature_not_supported THEN
@@ -81,7 +82,7 @@ END $$;
 -- When the last event that retention removed was published.
 ALTER TABLE hookrail.trims ADD COLUMN stamped_at timestamptz;
 
--- meta.change_count at a feed's last erasure. Events that were read before it may have lost their content since.
+-- meta.change_count at a feed's last erasure. Events that a worker read before that count may have been erased since.
 CREATE TABLE hookrail.erasures (
     repository   text COLLATE "C" PRIMARY KEY,
     change_count bigint NOT NULL
@@ -98,18 +99,19 @@ ALTER TABLE hookrail.progress
     ADD COLUMN undone         bigint NOT NULL DEFAULT 0,
     -- Rises each time that an operator ends the waits for a retry.
     ADD COLUMN wakes          bigint NOT NULL DEFAULT 0,
-    -- All its failed attempts, as `successes` counts the others.
+    -- The number of all failed attempts, as `successes` is the number of all successful ones.
     ADD COLUMN all_failures   bigint NOT NULL DEFAULT 0;
 CREATE INDEX ON hookrail.progress (hold);
 
 ALTER TABLE hookrail.attempts
-    -- Of a failure: progress.all_failures up to then. The attempts in any stretch of time are counted by a subtraction.
+    -- For a failed attempt, progress.all_failures including it. So the failures in any period are counted by a
+    -- subtraction.
     ADD COLUMN all_failures bigint,
     -- Null in version 1.
     ADD COLUMN format       text,
     -- 'replay', 'resend' or 'test'. Null for a live event.
     ADD COLUMN trigger      text,
-    -- The events of a batch, if it lacks any sequence in its range.
+    -- The sequences in a batch. Null if the batch holds every sequence in its range.
     ADD COLUMN sequences    bigint[];
 WITH counted AS (
     UPDATE hookrail.attempts a SET all_failures = f.nth
@@ -123,7 +125,7 @@ ALTER TABLE hookrail.attempts DROP CONSTRAINT attempts_pkey, ADD PRIMARY KEY (su
 -- See hookrail.attempts_overlapping.
 CREATE INDEX attempts_by_sequence ON hookrail.attempts
     (subscription, coalesce(length(to_hex(nullif(last_sequence - sequence, 0))), 0), sequence);
--- The failures (0), and the successes that may be repeats (1). The usual success is not in it.
+-- Indexes the failures (num_nulls is 0), and the successes that may be repeats (1). A live success is not in it.
 CREATE INDEX attempts_unusual ON hookrail.attempts (subscription, num_nulls(error_code), at, write)
     WHERE error_code IS NOT NULL OR trigger IS NOT NULL;
 
@@ -134,7 +136,7 @@ CREATE TABLE hookrail.lagging (
     key             text COLLATE "C" NOT NULL,
     -- 0 in the order 'key'.
     event           bigint NOT NULL,
-    -- The lane's events up to here are done. With any tries, it is stuck on the next sequence.
+    -- The lane's events up to here are done. If tries > 0, the lane is stuck on the next sequence.
     cursor          bigint NOT NULL,
     tries           integer NOT NULL,
     strikes         integer NOT NULL,
@@ -156,17 +158,18 @@ CREATE TABLE hookrail.parked_data (
     PRIMARY KEY (repository, sequence)
 );
 
--- 'retry_all' has tried the parked events up to `sequence`, and ends with this one.
+-- A 'retry_all' command has tried the parked events up to `sequence`, and ends at `last_sequence`.
 ALTER TABLE hookrail.commands ADD COLUMN last_sequence bigint,
     DROP CONSTRAINT commands_kind_check, ADD CHECK (kind IN ('test', 'retry', 'retry_all', 'resend'));
 
--- A subscription's last resend of many events. It covers those after `cursor` and up to `through`.
+-- A subscription's latest bulk resend. The events after `cursor` and up to `through` are still to be sent.
 CREATE TABLE hookrail.resends (
     subscription bigint PRIMARY KEY REFERENCES hookrail.subscriptions ON DELETE CASCADE,
     id           bigint NOT NULL,
     cursor       bigint NOT NULL,
     through      bigint NOT NULL,
-    -- The subscription's own cursor when this began. Later events are sent only if it is done with them.
+    -- The subscription's own cursor when the resend began. Later events are resent only if the subscription is done
+    -- with them.
     done_through bigint NOT NULL,
     key          text COLLATE "C",
     action       text,
@@ -178,7 +181,7 @@ CREATE TABLE hookrail.resends (
     started_at   timestamptz NOT NULL DEFAULT clock_timestamp(),
     ended_at     timestamptz,
     cancelled    boolean NOT NULL DEFAULT false,
-    -- While it waits to try an event again: which, why, and until when.
+    -- These four are set while the resend waits to retry an event.
     failing_sequence bigint,
     error_code       text,
     reason           text,
@@ -189,22 +192,23 @@ CREATE TABLE hookrail.resends (
 CREATE TABLE hookrail.submissions (
     hash         bytea PRIMARY KEY,
     submitted_at timestamptz NOT NULL DEFAULT clock_timestamp(),
-    -- Null while it is carried out, and empty once it is no longer kept. It is sealed with a key that only the browser has.
+    -- The response: null while the form is being processed, and empty once it is no longer kept. It is encrypted with a
+    -- key that only the browser can supply.
     answer       bytea
 );
 
--- What the subscription was called and where it sent, when the alert was raised.
+-- The subscription's name and its URL's origin when the alert was raised.
 ALTER TABLE hookrail.alerts ADD COLUMN name text, ADD COLUMN origin text;
 
--- Of a token that stands for access to the portal: the hash of the admin token that opened it.
+-- For a token that stands for portal access, the hash of the admin token that issued it.
 ALTER TABLE hookrail.tokens ADD COLUMN issued_by bytea;
 CREATE INDEX ON hookrail.tokens (created_at, id) WHERE issued_by IS NULL;
 CREATE INDEX ON hookrail.tokens (repository);
 
--- A tenant's sign-in has its repository, and the page that it came from.
+-- A tenant's sign-in records its repository, and the URL to return to.
 ALTER TABLE hookrail.sign_ins ADD COLUMN tenant text COLLATE "C", ADD COLUMN return_url text;
 
--- The catalogue.
+-- The catalogue of actions.
 CREATE TABLE hookrail.actions (
     name        text COLLATE "C" PRIMARY KEY,
     description text NOT NULL,
@@ -217,7 +221,8 @@ CREATE TABLE hookrail.repository_settings (
     return_url text
 );
 
--- The latest news of a subscription for one address, from when it is in trouble until its recovery has been told.
+-- The latest state of a subscription to mail to one address. The row exists from the failure until the recovery is
+-- mailed.
 CREATE TABLE hookrail.reports (
     subscription    bigint NOT NULL,
     topic           text NOT NULL,
@@ -226,7 +231,7 @@ CREATE TABLE hookrail.reports (
     since           timestamptz NOT NULL,
     error_code      text,
     reason          text,
-    -- As it was last seen during the trouble.
+    -- The subscription's last success, as last seen while it was failing.
     last_success_at timestamptz,
     noted_at        timestamptz NOT NULL DEFAULT clock_timestamp(),
     is_unsent       boolean NOT NULL DEFAULT true,
@@ -234,14 +239,15 @@ CREATE TABLE hookrail.reports (
 );
 CREATE INDEX ON hookrail.reports (address, topic) WHERE is_unsent;
 
+-- The rate limit and the claim for the mail to one address on one topic.
 CREATE TABLE hookrail.mailboxes (
     address       text COLLATE "C" NOT NULL,
     topic         text NOT NULL,
-    -- From then on its earlier mails no longer count.
+    -- From this time on, earlier mails no longer count towards the rate limit.
     rested_at     timestamptz NOT NULL DEFAULT now(),
     next_mail_at  timestamptz NOT NULL DEFAULT now(),
     refusals      integer NOT NULL DEFAULT 0,
-    -- The worker that is writing to it.
+    -- The worker that is sending a mail to this address.
     claimed_by    bigint,
     claimed_until timestamptz,
     PRIMARY KEY (address, topic)

@@ -15,7 +15,7 @@ mod service;
 mod store;
 mod tls;
 
-/// Faster than the system's for our many small allocations, and it gives large ones back.
+/// mimalloc is faster than the system allocator for many small allocations, and returns large ones to the system.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

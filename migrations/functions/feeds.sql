@@ -1,7 +1,7 @@
 -- Feeds: their lock, their heads, and appending to them.
 
--- Whoever gives out sequences holds this lock until its commit is on disk, whatever the database's
--- synchronous_commit. Otherwise a crash could let an id that was sent come to mean another event.
+-- Takes the lock that is needed to assign sequences. It is held until the commit is on disk, whatever the database's
+-- synchronous_commit. Otherwise, after a crash, an id that was already sent could be given to another event.
 CREATE FUNCTION hookrail.lock_feeds() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM pg_advisory_xact_lock(1752133483, 2);
@@ -32,15 +32,17 @@ CREATE TYPE hookrail.draft AS (
     artifact_id text, detail text, project text, idempotency_key text COLLATE "C", data text, key text
 );
 
--- Digests are stored, so that of an event without a key must not change.
+-- Hashes an event's content. Digests are stored, so a null key is left out to keep those of schema version 1 valid.
 CREATE FUNCTION hookrail.digest(action text, artifact_id text, detail text, project text, data text, key text)
 RETURNS bytea LANGUAGE sql STABLE AS $$
     SELECT sha256(convert_to((ARRAY[action, artifact_id, detail, project, data] || array_remove(ARRAY[key], NULL))::text, 'UTF8'))
 $$;
 
--- Appends drafts to their feeds, in order. The caller holds hookrail.lock_feeds().
--- A draft's verdict is 0 (appended; `sequences` and `stamps` list these), 1 (a repeat of the event in `kept`),
--- 2 (its key was used with other content) or 3 (another draft of its request was 2).
+-- Appends drafts to their feeds, in order. The caller holds hookrail.lock_feeds(). Each draft gets a verdict:
+-- 0 means appended, and `sequences` and `stamps` list these drafts.
+-- 1 means a duplicate of the event whose sequence is in `kept`.
+-- 2 means that its idempotency key was used with other content.
+-- 3 means that another draft of the same request got a 2.
 CREATE FUNCTION hookrail.append(
     drafts hookrail.draft[], OUT verdicts integer[], OUT kept bigint[], OUT sequences bigint[], OUT stamps timestamptz[]
 ) LANGUAGE plpgsql AS $$

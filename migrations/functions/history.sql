@@ -1,19 +1,21 @@
--- Noticing that the database is no longer the one that workers last used: it was promoted, recovered,
--- restored, moved or copied. Events may have been lost with the old history, and their ids must not be
--- used again; a copy must not send at all. docs/restore.md lists the cases.
+-- Detects that the database was promoted, recovered, restored, moved or copied since workers last used it. Events may
+-- have been lost with the old history, and their ids must not be used again. A copy must not deliver at all.
+-- docs/restore.md lists the cases.
 
--- Differs after the server restarts, the schema moves on, or another database takes this one's name.
+-- Returns a value that changes when the server restarts, the schema is migrated, or another database takes this one's
+-- name.
 CREATE FUNCTION hookrail.place() RETURNS text LANGUAGE sql STABLE AS $$
     SELECT hookrail.schema_version()::text || ' ' || pg_relation_filepath('hookrail.life')
         || ' ' || extract(epoch FROM pg_postmaster_start_time())::text
 $$;
 
--- Has a row for as long as nothing has happened that hookrail.examine must look at. It is cheap enough
--- for every step and heartbeat, which do nothing without it.
+-- Has a row until something happens that hookrail.examine must check. It is cheap enough for every step and heartbeat,
+-- and neither proceeds without that row.
 CREATE VIEW hookrail.current_life AS
 SELECT l.id FROM hookrail.life l WHERE l.only_row AND l.xmin = l.written_by AND l.place = hookrail.place();
 
--- Some hosts refuse the first two functions. What cannot be read is null, and is not compared.
+-- Identifies the cluster, its timeline and the database objects. Some managed hosts deny the functions for the first
+-- two. A value that cannot be read is null, and is not compared.
 CREATE FUNCTION hookrail.identity(OUT cluster text, OUT timeline text, OUT objects text) LANGUAGE plpgsql AS $$
 BEGIN
     BEGIN
@@ -32,8 +34,8 @@ CREATE FUNCTION hookrail.last_heartbeat() RETURNS timestamptz LANGUAGE sql STABL
     SELECT greatest(m.last_heartbeat_at, (SELECT max(w.heartbeat_at) FROM hookrail.workers w)) FROM hookrail.meta m WHERE m.only_row
 $$;
 
--- Says what has happened since a worker last looked, and whether a worker that knows these installations
--- would hold. It writes nothing.
+-- Returns how the history has changed since a worker last examined it, and whether a worker that knows these
+-- installations would hold back deliveries. It writes nothing.
 CREATE FUNCTION hookrail.diagnose(known_installations text[], OUT change text, OUT held boolean) LANGUAGE plpgsql AS $$
 DECLARE
     stored hookrail.meta;
@@ -53,18 +55,19 @@ BEGIN
         change := 'promotion';
         held := held OR NOT is_recent;
     ELSIF life_was_copied THEN
-        -- The rows were loaded into the same tables, unless this is another cluster that does not say so.
+        -- The rows were loaded into the same tables, or else this is another cluster that hides its identifier.
         change := 'restore';
         held := held OR present.cluster IS NULL;
     ELSIF life_was_copied IS NULL AND (NOT is_recent OR present.timeline IS NULL) THEN
-        -- A crash, which loses nothing, empties the table too. So do a restored disk snapshot, and a
-        -- promotion on a host that hides the timeline.
+        -- hookrail.life is unlogged, and is empty. A crash causes that and loses nothing. But so do a restored disk
+        -- snapshot, and a promotion on a host that hides the timeline.
         change := 'recovery';
     END IF;
     held := held AND stored.installation <> ALL (known_installations);
 END $$;
 
--- Logical replication copies rows, and leaves the sequences of identity columns at their start.
+-- Raises an identity column's sequence to `value`, and returns its previous value. Logical replication copies rows, but
+-- leaves those sequences at their start.
 CREATE FUNCTION hookrail.set_identity_past(owner regclass, name text, value bigint) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     counter regclass := pg_get_serial_sequence(owner::text, name);
@@ -76,9 +79,9 @@ BEGIN
     RETURN last_given;
 END $$;
 
--- Makes every new sequence greater than any that a lost history can have given out. No record of those
--- survives, but no feed takes a million events a second, so the time in microseconds is past them all.
--- It also keeps two restores of one backup apart, and stays below 2^53. The caller holds the feeds' lock.
+-- Makes every new sequence greater than any that a lost history can have assigned. No record of those survives, but no
+-- feed takes a million events a second, so the time in microseconds is above them all. That value also differs between
+-- two restores of one backup, and stays below 2^53. The caller holds hookrail.lock_feeds().
 CREATE FUNCTION hookrail.raise_floor(change text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     present bigint := extract(epoch FROM clock_timestamp()) * 1000000;
@@ -94,11 +97,12 @@ BEGIN
     -- A worker may still remember the key of a subscription that only the lost history had.
     PERFORM hookrail.set_identity_past('hookrail.subscriptions', 'key', present);
 
-    -- A head that `advance` has put ahead of the clock moves on by the time that was lost.
+    -- A head that hookrail.advance has put ahead of the clock is raised by the lost time, in microseconds.
     UPDATE hookrail.feeds f SET head = f.head + 1000000 + abs(present - last_seen), moved = DEFAULT
     WHERE f.head > least(present, last_seen);
 
-    -- What applications published while the inbox's sequence was behind goes after what was there.
+    -- Rows that were published while the inbox's id sequence was behind get new ids, so that they follow the restored
+    -- rows.
     SELECT * INTO newest FROM hookrail.inbox i WHERE i.id = (SELECT max(id) FROM hookrail.inbox);
     last_given := hookrail.set_identity_past('hookrail.inbox', 'id', newest.id);
     FOR early IN SELECT * FROM hookrail.inbox i
@@ -108,7 +112,7 @@ BEGIN
     END LOOP;
 END $$;
 
--- Stores the database's identity, and begins a new life, which every running worker notices.
+-- Stores the database's identity, and replaces the row of hookrail.life, which every running worker notices.
 CREATE FUNCTION hookrail.stamp(new_installation text, is_held boolean) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE hookrail.meta m
@@ -119,8 +123,9 @@ BEGIN
     INSERT INTO hookrail.life (place, written_by) VALUES (hookrail.place(), pg_current_xact_id()::xid);
 END $$;
 
--- Stores the new identity, the floor and the hold together, or the next worker would see no difference.
--- A running worker also gives the floor and the last move that it saw. Returns whether history had changed.
+-- Checks for a changed history, and returns whether it found one. The new identity, the floor and the hold are stored
+-- in one transaction, since the next worker sees no difference once the identity is stored. A running worker also
+-- passes the floor and the highest feeds.moved that it has seen.
 CREATE FUNCTION hookrail.examine(version integer, known_installations text[], seen_floor bigint, seen_move bigint)
 RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
@@ -134,7 +139,7 @@ BEGIN
         RAISE object_not_in_prerequisite_state USING MESSAGE = format(
             'the schema has version %s, and this worker runs version %s: restart it with the newest Hookrail',
             hookrail.schema_version(), version);
-    -- A restore makes the foreign keys last.
+    -- A restore creates the foreign keys last, so a missing one means that it has not finished.
     ELSIF NOT FOUND OR NOT EXISTS (SELECT FROM pg_constraint WHERE conrelid = 'hookrail.parked'::regclass AND contype = 'f') THEN
         RAISE object_not_in_prerequisite_state USING MESSAGE =
             'the schema hookrail is incomplete: let its restore finish, or run `hookrail migrate` if it was emptied';
@@ -156,8 +161,8 @@ BEGIN
     RETURN change IS NOT NULL;
 END $$;
 
--- Makes this database an installation of its own. The id is new, or the worker of one restore drill would
--- know every later copy. The floor rises in any case, for the restores that leave no trace.
+-- Makes this database an installation of its own. It gets a new id, or else a worker that ran one restore drill would
+-- accept every later copy. The floor is always raised, to cover restores that cannot be detected.
 CREATE FUNCTION hookrail.adopt() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM hookrail.lock_feeds();
@@ -165,7 +170,7 @@ BEGIN
     PERFORM hookrail.stamp(NULL, false);
 END $$;
 
--- Drops all that could reach the original's receivers and mailboxes, or let its users in. The events stay.
+-- Deletes everything that could reach the original's receivers and mailboxes, or let its users in. The events are kept.
 CREATE FUNCTION hookrail.forget_original() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE hookrail.meta m SET key_check = NULL, old_key_check = NULL WHERE m.only_row;

@@ -1,7 +1,7 @@
 -- Finding events by time, and attempts by event.
 
--- The last sequence of a feed from before `moment`; with none, the last that is no longer kept. Timestamps rise with
--- sequences, so a binary search needs no index of its own.
+-- Returns the last sequence of a feed that was published before `moment`. If no such event is kept, it returns the last
+-- trimmed sequence. Timestamps rise with sequences, so this is a binary search on the primary key.
 CREATE FUNCTION hookrail.last_before(name text, moment timestamptz) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
 DECLARE
     low bigint := coalesce((SELECT t.through FROM hookrail.trims t WHERE t.repository = name), 0);
@@ -22,8 +22,9 @@ BEGIN
     RETURN low;
 END $$;
 
--- The attempts of a subscription whose range of sequences overlaps this one. The index attempts_by_sequence sorts attempts
--- by the width of their range in hex digits, and an attempt of one width begins less than 16^width before its end.
+-- Returns the attempts of a subscription whose range of sequences overlaps low..high. The index attempts_by_sequence
+-- groups attempts by the number of hex digits in the width of their range. An attempt with n digits starts less than
+-- 16^n before its end, so each group needs only one short index scan.
 CREATE FUNCTION hookrail.attempts_overlapping(key bigint, low bigint, high bigint) RETURNS SETOF hookrail.attempts
 LANGUAGE sql STABLE AS $$
     SELECT found.*

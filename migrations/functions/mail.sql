@@ -1,11 +1,12 @@
--- Who hears of a subscription's trouble by mail, and what is yet to be told.
+-- Finds the recipients of mail about a subscription, and the reports that are due.
 
 CREATE FUNCTION hookrail.recipients(name text, maker text) RETURNS TABLE (address text, topic text) LANGUAGE sql STABLE AS $$
     SELECT unnest(r.notify), CASE WHEN r.repository <> 'hookrail' THEN 'customer' WHEN maker = 'tenant' THEN 'tenants' ELSE 'own' END
     FROM hookrail.repository_settings r WHERE r.repository IN ('hookrail', CASE WHEN maker = 'tenant' THEN name END)
 $$;
 
--- The unsent reports of one mailbox. One that is not true at the moment waits until it is, or is replaced.
+-- Returns the unsent reports of one mailbox. A report that does not match the subscription's current state is held back
+-- until it does, or is replaced.
 CREATE FUNCTION hookrail.due_reports(recipient text, about text) RETURNS SETOF hookrail.reports LANGUAGE sql STABLE AS $$
     SELECT r.* FROM hookrail.reports r, LATERAL (SELECT * FROM hookrail.states WHERE key = r.subscription LIMIT 1) s
     WHERE r.address = recipient COLLATE "C" AND r.topic = about AND r.is_unsent

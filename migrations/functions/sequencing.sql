@@ -14,8 +14,9 @@ CREATE FUNCTION hookrail.arrivals(seen pg_snapshot) RETURNS TABLE (repository te
     OFFSET 0
 $$;
 
--- Removes up to 5000 rows and about 16 MiB from the inbox, in equal shares of the repositories that
--- have any. `waiting` and its two companions name the ids that earlier steps saw and left.
+-- Removes up to 5000 rows and about 16 MiB from the inbox, shared equally among the repositories that have rows.
+-- `waiting`, `waiting_from` and `waiting_to` give each repository's range of ids that earlier steps saw but did not
+-- take.
 CREATE FUNCTION hookrail.take(
     INOUT seen pg_snapshot, INOUT waiting text[], INOUT waiting_from bigint[], INOUT waiting_to bigint[],
     OUT drafts hookrail.draft[]
@@ -50,11 +51,12 @@ BEGIN
     INTO seen, waiting, waiting_from, waiting_to, drafts FROM remaining;
 END $$;
 
--- One step of a worker's sequencer, as one statement so that its lock never waits for a worker: moves
--- inbox rows to their feeds, then appends the `offered` drafts of every repository that is no
--- longer waiting, and reports what moved. The caller hands the INOUT values back to the next step.
--- `restarted` says that all it knew before, of heads and cursors too, may no longer hold. The step has
--- then run hookrail.examine before it gave out any sequence, and `found_change` is what that found.
+-- Runs one step of a worker's sequencer. It moves inbox rows to their feeds, appends the `offered` drafts of each
+-- repository that has no rows left waiting, and reports the heads that moved. It is one statement, so the feeds' lock
+-- is never held while the server waits for a worker. The caller passes the INOUT values to the next step.
+--
+-- `restarted` means that what the caller knew, including heads and cursors, may be out of date. The step has then run
+-- hookrail.examine before assigning any sequence, and `found_change` is its result.
 CREATE FUNCTION hookrail.step(
     INOUT life text, INOUT seen pg_snapshot, INOUT waiting text[], INOUT waiting_from bigint[], INOUT waiting_to bigint[],
     INOUT last_move bigint, INOUT sequence_floor bigint, version integer, known_installations text[], offered hookrail.draft[],
@@ -105,8 +107,9 @@ BEGIN
         SELECT * INTO verdicts, kept, sequences, stamps FROM hookrail.append(offered);
         published := published + cardinality(sequences);
         IF published = 0 AND 1 = ANY (verdicts) THEN
-            -- A repeat is acknowledged too. The first commit may never have reached a synchronous standby: a
-            -- cancel request ends that wait, and leaves it committed here. Only a commit that writes waits again.
+            -- A duplicate is acknowledged too, so its original must be durable. The original's commit may not have
+            -- reached a synchronous standby, since a cancel request ends that wait and leaves it committed locally.
+            -- This no-op write makes the present commit wait for the standby.
             UPDATE hookrail.feeds f SET head = f.head
             WHERE f.ctid = (SELECT place FROM hookrail.feed((offered[array_position(verdicts, 1)]).repository));
         END IF;
@@ -118,7 +121,7 @@ BEGIN
         SELECT array_agg(f.repository), array_agg(f.head), coalesce(max(f.moved), last_move)
         INTO moved_repositories, moved_heads, last_move FROM hookrail.feeds f WHERE f.moved > last_move;
     END IF;
-    -- Last, so that it counts every change that was made before any of these events.
+    -- This is read last, so that change_count covers every change that was made before any of these events.
     SELECT m.change_count, m.sequence_floor, m.installation, m.held, m.last_change
     INTO change_count, sequence_floor, installation, held, last_change FROM hookrail.meta m WHERE m.only_row;
 END $$;

@@ -1,6 +1,7 @@
 -- Subscriptions with their progress and backlog.
 
--- Finds the live row first, however many dead ones an old transaction keeps.
+-- Returns a subscription's progress row. Ordering by `lap` finds the live row version first, however many dead ones an
+-- old transaction keeps.
 CREATE FUNCTION hookrail.current_progress(key bigint) RETURNS SETOF hookrail.progress LANGUAGE sql STABLE AS $$
     SELECT * FROM hookrail.progress p WHERE p.subscription = key ORDER BY p.lap DESC LIMIT 1
 $$;
@@ -16,7 +17,8 @@ SELECT s.key, s.id, s.repository, s.maker, s.rules, s.endpoint, s.detached_at, s
        CASE WHEN s.maker = 'file' THEN ARRAY(SELECT d.worker FROM hookrail.declarations d WHERE d.subscription = s.key) END AS declared_by
 FROM hookrail.subscriptions s, hookrail.current_progress(s.key) p;
 
--- The backlog costs three more lookups a row, and more where events have overtaken each other.
+-- Adds the backlog to hookrail.states. That costs three more lookups for each row, and more if events were delivered
+-- out of order.
 CREATE VIEW hookrail.statuses AS
 SELECT s.key, s.id, s.repository, s.maker, s.rules, s.endpoint, s.detached_at, s.owner, s.state,
        s.cursor, s.hold, s.failures, s.tries, s.strikes, s.error_code, s.reason, s.failing_since, s.unsuccessful_since,

@@ -1,9 +1,9 @@
--- Renews a worker's leases. The outcome is 'renewed'; 'lost' if they have been taken from it; or 'stale' if
--- the database has restarted since the step that gave it `life`. A heartbeat that got in before
--- hookrail.examine would make an old backup look recent.
+-- Renews a worker's leases. The outcome is 'renewed', or 'lost' if they have been taken from it, or 'stale' if the
+-- database has restarted since the step that returned `life`. Nothing is renewed in that case, because a heartbeat
+-- before hookrail.examine has run would make an old backup look recent.
 --
--- `obstacle` says what keeps events from being published or delivered, even if nobody is trying to.
--- The worker reports its `keys`, and learns from `key_check` which of them to encrypt with.
+-- `obstacle` names a table lock that would block publishing or delivery, even while the worker is idle. The worker
+-- reports its `keys`, and learns from `key_check` which of them to encrypt with.
 CREATE FUNCTION hookrail.heartbeat(
     worker bigint, life text, keys bigint[], OUT outcome text, OUT obstacle text, OUT key_check bytea
 ) LANGUAGE plpgsql AS $$

@@ -1,4 +1,4 @@
-//! What the actors and the HTTP server share, and what the server asks of the actors.
+//! The state that the actors and the HTTP server share, and the server's requests to the actors.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -23,7 +23,7 @@ use crate::store::seal::Sealer;
 use crate::store::sequencing::Placement;
 use crate::store::{Database, Definition, Pools, SubscriptionKey};
 
-/// What this worker's file declares.
+/// The subscriptions that this worker's file declares.
 #[derive(Default)]
 pub struct DeclaredSubscriptions {
     pub file: PathBuf,
@@ -38,12 +38,13 @@ pub struct System {
     pub meters: Meters,
     pub(super) health: Health,
     pub(super) network: RwLock<Arc<Network>>,
-    /// As the sequencer's last step found it. None before the first.
+    /// The database history that the sequencer's last step found. `None` before the first step.
     history: RwLock<Option<History>>,
-    /// The installations that this worker or its root has sent for, oldest first.
+    /// The installations that this worker or its root has delivered for, oldest first.
     pub(super) known_installations: RwLock<Arc<[Installation]>>,
     pub(super) declared: RwLock<DeclaredSubscriptions>,
-    /// Held from when a mail is claimed until its outcome is stored. A worker that stops waits for it, and keeps it.
+    /// Held from the claim of a mailbox until the mail's outcome is stored. A stopping worker takes this lock and keeps
+    /// it, so that no further mail starts.
     pub(super) mail_in_flight: tokio::sync::Mutex<()>,
     pub(super) supervisor: Address<SupervisorMessage>,
     pub(super) sequencer: Address<SequencerMessage>,
@@ -80,7 +81,7 @@ impl System {
         }))
     }
 
-    /// The allow-lists, authorities and proxy in force.
+    /// Returns the current allow-lists, CA certificates and proxy.
     pub fn network(&self) -> Arc<Network> {
         self.network.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
@@ -93,7 +94,7 @@ impl System {
         self.history.write().unwrap_or_else(PoisonError::into_inner).replace(history)
     }
 
-    /// Whether the database may be a copy. Nothing at all is sent then.
+    /// Returns whether deliveries are on hold because the database may be a copy.
     pub fn is_held(&self) -> bool {
         self.history().is_some_and(|history| history.held)
     }
@@ -106,7 +107,8 @@ impl System {
         self.declared.read().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Returns `None` for an entry of another worker's file, where there is no secret key.
+    /// Returns a subscription's endpoint from this worker's file, or else by decrypting the stored one. Returns `None`
+    /// if that fails, as for an entry of another worker's file when there is no secret key.
     pub fn endpoint(
         &self,
         key: SubscriptionKey,
@@ -122,7 +124,7 @@ impl System {
         self.sequencer.ask(|reply| SequencerMessage::Publish(Publish { repository, drafts, reply })).await
     }
 
-    /// After this, the heads of these feeds are past every event that was committed before it.
+    /// Returns once every event that was committed to these repositories before the call has its sequence.
     pub async fn flush(&self, repositories: impl IntoIterator<Item = Repository>) -> Result<(), Trouble> {
         let repositories = repositories.into_iter().collect();
         self.sequencer.ask(|reply| SequencerMessage::Flush(Flush { repositories, reply })).await

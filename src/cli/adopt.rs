@@ -1,3 +1,5 @@
+//! `hookrail adopt`: declares a restored or copied database to be the real one, or a copy, so that its workers deliver.
+
 use anyhow::{Context, ensure};
 
 use super::database;

@@ -1,4 +1,4 @@
-//! `hookrail check`: all that would stop a start or a delivery and can be known without sending.
+//! `hookrail check`: reports whatever would stop a start or a delivery and can be found without sending a webhook.
 
 use super::client::Client;
 use super::output::{plain, say};
@@ -19,7 +19,7 @@ use crate::store::seal::Sealer;
 use crate::store::{declarations, history, private, subscriptions};
 
 pub async fn run(root: &Root, mut flags: Flags, json: bool) -> anyhow::Result<()> {
-    // Judge as the worker would: as its user, and with the flags and variables of one that runs.
+    // Check as the worker would: as its user, and with the flags and variables of the running worker, if there is one.
     root.become_owner()?;
     let running = Presence::read(root);
     if let Some(worker) = &running {
@@ -33,11 +33,11 @@ pub async fn run(root: &Root, mut flags: Flags, json: bool) -> anyhow::Result<()
     let reading = Watcher::new(root.clone(), flags).read();
     let more = Vec::from_iter(reading.all_problems().0.into_iter().filter(|problem| !problems.contains(problem)));
     problems.extend(more);
-    problems.extend(entries(&reading));
+    problems.extend(check_entries(&reading));
     problems.extend(
-        mail_server(&settings, &reading).await.err().map(|error| format!("cannot use the mail server: {error}")),
+        check_mail_server(&settings, &reading).await.err().map(|error| format!("cannot use the mail server: {error}")),
     );
-    problems.extend(proxy(&settings, &reading).await.err().map(|error| error.to_string()));
+    problems.extend(check_proxy(&settings, &reading).await.err().map(|error| error.to_string()));
     problems.extend(root.admin_token(true).err().map(|error| format!("{error:#}")));
     let key = root.secret_keys(true).inspect_err(|error| problems.push(format!("{error:#}")));
     let reported = if running.is_some() { problems_of_running_worker(root).await } else { Vec::new() };
@@ -48,16 +48,17 @@ pub async fn run(root: &Root, mut flags: Flags, json: bool) -> anyhow::Result<()
         _ => check_database(root, &settings, key.ok(), &reading.file, &mut problems).await,
     };
     let database = database.map_err(|error| problems.push(format!("{error:#}")));
-    // The files were judged above, and the worker may not have read their last edit yet.
-    let is_news = |problem: &String| !problems.contains(problem) && *problem != Problem::Configuration.to_string();
-    problems.extend(Vec::from_iter(reported.into_iter().filter(is_news)));
+    // The worker's verdict on the files is ignored. They were checked above, and it may not have read their last edit
+    // yet.
+    let is_new = |problem: &String| !problems.contains(problem) && *problem != Problem::Configuration.to_string();
+    problems.extend(Vec::from_iter(reported.into_iter().filter(is_new)));
 
     if json {
         say!("{}", serde_json::json!({"problems": problems}));
     } else if let (Ok(database), []) = (database, &*problems) {
         say!("Settings: right.");
         match reading.file.entries.len() {
-            0 => say!("Subscription file: nothing is declared in {}.", reading.receipt.webhooks_file.display()),
+            0 => say!("Subscription file: nothing is declared in {}.", reading.summary.webhooks_file.display()),
             count => say!("Subscription file: right, with its secrets ({count} in {}).", reading.file.path.display()),
         }
         say!("Database: {database}.");
@@ -77,20 +78,20 @@ async fn problems_of_running_worker(root: &Root) -> Vec<String> {
     health.await.map(|health| health.problems).unwrap_or_default()
 }
 
-async fn mail_server(settings: &Settings, reading: &Reading) -> Result<(), MailError> {
+async fn check_mail_server(settings: &Settings, reading: &Reading) -> Result<(), MailError> {
     match (&settings.portal.mail, &reading.network) {
         (Some(mail), Ok(network)) => Smtp::new(mail, network)?.check().await,
         _ => Ok(()),
     }
 }
 
-async fn proxy(settings: &Settings, reading: &Reading) -> anyhow::Result<()> {
+async fn check_proxy(settings: &Settings, reading: &Reading) -> anyhow::Result<()> {
     let Some(proxy) = reading.network.as_ref().ok().and_then(|network| network.proxy.as_ref()) else { return Ok(()) };
     Ok(proxy.check(&Resolver::new(&settings.dns_servers)?).await?)
 }
 
-/// Secrets, certificates, and the addresses that need no lookup.
-fn entries(reading: &Reading) -> Vec<String> {
+/// Checks each entry's secrets and certificates, and those of its addresses that need no DNS lookup.
+fn check_entries(reading: &Reading) -> Vec<String> {
     let mut problems = Vec::new();
     for entry in &reading.file.entries {
         let keyring = Keyring::read(entry.endpoint.files());
@@ -108,7 +109,8 @@ fn entries(reading: &Reading) -> Vec<String> {
     problems
 }
 
-/// `key` is None if it could not be read.
+/// Returns a description of the database's state. `key` is `None` if reading the secret key failed, and `Some(None)` if
+/// there is no key.
 async fn check_database(
     root: &Root,
     settings: &Settings,

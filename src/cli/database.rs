@@ -26,15 +26,15 @@ pub struct Args {
 }
 
 /// A private database that was started for a command runs until this is dropped.
-type Started = Option<(Private, RootLock)>;
+type TemporaryServer = Option<(Private, RootLock)>;
 
-pub struct Opened {
+pub struct OpenDatabase {
     pub conn: Conn,
-    _started: Started,
+    _started: TemporaryServer,
 }
 
-/// The running worker's private database, or else that one started for a moment.
-fn reach_private(root: &Root, settings: &Settings) -> anyhow::Result<(Secret, Started)> {
+/// Returns the URL of the private database, and starts that database if no worker runs it.
+fn find_or_start_private(root: &Root, settings: &Settings) -> anyhow::Result<(Secret, TemporaryServer)> {
     root.allow_private_database()?;
     if let Some(worker) = Presence::read(root) {
         let url =
@@ -48,15 +48,15 @@ fn reach_private(root: &Root, settings: &Settings) -> anyhow::Result<(Secret, St
     Ok((private.url.clone(), Some((private, lock))))
 }
 
-pub async fn open(root: &Root, settings: &Settings) -> anyhow::Result<Opened> {
+pub async fn open(root: &Root, settings: &Settings) -> anyhow::Result<OpenDatabase> {
     let (database, started) = match &settings.database_url {
         Some(url) => (Database::new(url)?, None),
         None => {
-            let (url, started) = reach_private(root, settings)?;
+            let (url, started) = find_or_start_private(root, settings)?;
             (Database::private(&url)?, started)
         }
     };
-    Ok(Opened { conn: Pool::single(&database).await?, _started: started })
+    Ok(OpenDatabase { conn: Pool::single(&database).await?, _started: started })
 }
 
 /// How a message names the database that [`open`] opens.
@@ -67,8 +67,9 @@ pub fn describe(root: &Root, settings: &Settings) -> String {
     }
 }
 
-/// As [`open`], for a command that would seem to work on a new database while the real one stayed as it is.
-pub async fn open_used(root: &Root, settings: &Settings) -> anyhow::Result<Opened> {
+/// Like [`open`], but refuses a database without the schema. Otherwise a command that was given the wrong root or URL
+/// would seem to succeed on an empty database.
+pub async fn open_used(root: &Root, settings: &Settings) -> anyhow::Result<OpenDatabase> {
     let place = describe(root, settings);
     let nothing_there = || anyhow!("{place} has no feeds; give the worker's --root or database URL, and restore first");
     ensure!(
@@ -86,7 +87,7 @@ pub fn run(root: &Root, Args { program }: Args) -> anyhow::Result<()> {
         running.as_ref().map_or(settings.database_url.is_none(), |worker| worker.private_database_url.is_some());
     ensure!(is_private, "this root uses the external database that its settings name, not a private one");
     if let Some((program, arguments)) = program.split_first() {
-        let (url, _started) = reach_private(root, &settings)?;
+        let (url, _started) = find_or_start_private(root, &settings)?;
         let status = private::client_command(program, &url).args(arguments).status();
         let status = status.with_context(|| format!("cannot run {program}"))?;
         ensure!(status.success(), "{program} ended with {status}");

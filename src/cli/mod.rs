@@ -140,7 +140,7 @@ Examples:
     },
 }
 
-/// A failure that the command has already told of.
+/// A failure that the command has already printed or logged.
 #[derive(Debug, thiserror::Error)]
 #[error("failed")]
 struct Reported;

@@ -69,7 +69,8 @@ pub async fn run(root: &Root, Args { database }: Args, json: bool) -> anyhow::Re
     Ok(())
 }
 
-/// A worker that lacks a key is in the way if it runs. One that was killed is waited out.
+/// Begins the change of keys. Fails if a running worker lacks one of the keys. If such a worker sends no heartbeats,
+/// waits for its lease to expire.
 async fn begin<'a>(conn: &mut Conn, sealer: &'a Sealer) -> anyhow::Result<Rekey<'a>> {
     let (mut wait, mut first_heartbeats) = (WorkerWait::new(), HashMap::new());
     loop {

@@ -1,4 +1,4 @@
-//! `hookrail serve`: puts a worker together, and takes it apart again.
+//! `hookrail serve`: starts a worker, and stops it on a signal.
 
 use std::net::{SocketAddr, TcpListener};
 
@@ -24,10 +24,13 @@ use crate::store::seal::Sealer;
 use crate::store::{Conn, Database, Pool, history, migrate, tokens};
 
 pub async fn run(root: &Root, flags: Flags) -> anyhow::Result<()> {
-    log::start(Settings::load_what_is_right(root, &flags).0.log_level);
+    // Invalid settings are reported in the log, so the log starts first, with whatever level could be read.
+    let (settings, problems) = Settings::load_what_is_right(root, &flags);
+    log::start(settings.log_level);
+    let start = async { Worker::start_with(root, flags, problems.or(settings)?).await };
     let (mut hangup, mut stop) = (signal(SignalKind::hangup())?, Box::pin(stop_signal()?));
     let worker = tokio::select! {
-        started = Worker::start(root, flags) => started.map_err(|error| {
+        started = start => started.map_err(|error| {
             tracing::error!(code = "worker.unavailable", reason = format!("{error:#}"));
             Reported
         })?,
@@ -54,7 +57,7 @@ pub fn stop_signal() -> anyhow::Result<impl Future<Output = ()>> {
     })
 }
 
-/// Its parts end in this order.
+/// A running worker. The order of the fields matters, since they are dropped in that order.
 pub struct Worker {
     pub listen: SocketAddr,
     api: ServerHandle,
@@ -67,8 +70,12 @@ pub struct Worker {
 
 impl Worker {
     pub async fn start(root: &Root, flags: Flags) -> anyhow::Result<Self> {
-        let descriptors = raise_descriptor_limit();
         let settings = Settings::load(root, &flags)?;
+        Self::start_with(root, flags, settings).await
+    }
+
+    async fn start_with(root: &Root, flags: Flags, settings: Settings) -> anyhow::Result<Self> {
+        let descriptors = raise_descriptor_limit();
         let lock = match settings.database_url {
             Some(_) => Root::unless_read_only(root.try_lock())?,
             None => Some(root.try_lock()?),
@@ -79,7 +86,7 @@ impl Worker {
         let (admin_token, key) =
             (root.admin_token(!flags.ignore_variables)?, root.secret_keys(!flags.ignore_variables)?);
         let mut watcher = Watcher::new(root.clone(), flags);
-        let configuration = watcher.read().whole()?;
+        let configuration = watcher.read().into_configuration()?;
         let (api, metrics) = (bind(settings.listen, "--listen")?, bind(settings.metrics_listen, "--metrics-listen")?);
         let (listen, metrics_listen) = (api.local_addr()?, metrics.local_addr()?);
 
@@ -93,11 +100,11 @@ impl Worker {
         };
         let mut conn = Pool::single(&database).await?;
         migrate::run(&mut conn, &[]).await.context("cannot migrate")?;
-        let sealer = settle_key(root, &mut conn, key, private.is_some()).await?;
+        let sealer = prepare_secret_key(root, &mut conn, key, private.is_some()).await?;
         let (variable_token, file_token) = match admin_token {
             Some(AdminToken::Variable(token)) => (Some(TokenHash::of(token.expose())), None),
-            Some(AdminToken::File(token)) => (None, Some(settle_admin_token(root, &mut conn, token).await?)),
-            None => (None, Some(settle_admin_token(root, &mut conn, root.make_admin_token()?).await?)),
+            Some(AdminToken::File(token)) => (None, Some(register_admin_token(root, &mut conn, token).await?)),
+            None => (None, Some(register_admin_token(root, &mut conn, root.make_admin_token()?).await?)),
         };
         drop(conn);
         if private.is_none() {
@@ -106,7 +113,8 @@ impl Worker {
 
         watcher.presence.listen = Some(listen);
         watcher.presence.private_database_url = private.as_ref().map(|private| private.url.expose().to_owned());
-        // A private database outlives a reboot, which changes the identity of a lock.
+        // A private database outlives a reboot, which changes the lock's identity. Only this root uses it, so a
+        // constant will do.
         let root_identity =
             if private.is_some() { Some("private".into()) } else { lock.as_ref().and_then(RootLock::identity) };
         let system =
@@ -170,8 +178,9 @@ fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
     listen().with_context(|| format!("cannot listen on {address} ({flag})"))
 }
 
-/// A key is made only beside a private database: elsewhere it could die with a container.
-async fn settle_key(
+/// Returns the secret key after checking it against the database. A key is generated only for a private database: with
+/// an external one, the key file could be lost with a container while the encrypted data lives on.
+async fn prepare_secret_key(
     root: &Root,
     conn: &mut Conn,
     key: Option<Sealer>,
@@ -193,8 +202,8 @@ async fn settle_key(
     }
 }
 
-/// Enters the token of `admin.token` in the database. One that has been revoked there is replaced.
-async fn settle_admin_token(root: &Root, conn: &mut Conn, mut token: Secret) -> anyhow::Result<TokenHash> {
+/// Registers the token of `admin.token` in the database. If it has been revoked there, a new one replaces it.
+async fn register_admin_token(root: &Root, conn: &mut Conn, mut token: Secret) -> anyhow::Result<TokenHash> {
     loop {
         let (hash, holder) = (TokenHash::of(token.expose()), Caller::admin("admin.token"));
         if conn

@@ -42,7 +42,8 @@ impl Root {
         Ok(token)
     }
 
-    /// `secret.key` also serves a root that has moved from its private database to another.
+    /// Reads the secret key, and the old one if it is set. `secret.key` is also used by a root that has moved from its
+    /// private database to an external one.
     pub fn secret_keys(&self, read_variables: bool) -> anyhow::Result<Option<Sealer>> {
         let given = match variable_if(read_variables, "HOOKRAIL_SECRET_KEY")? {
             None => self.credential_file(KEY_FILE)?,

@@ -1,5 +1,5 @@
-//! `config/webhooks/configured.json`, where `hookrail configure` keeps what it did. It is written
-//! after the other files and read before them, so a worker that has seen its mark has seen them.
+//! `config/webhooks/configured.json`, where `hookrail configure` records its changes. The file is written after the
+//! other files and read before them, so a worker that has seen its mark has also seen their new contents.
 
 use std::path::PathBuf;
 
@@ -13,9 +13,9 @@ use crate::model::names::SubscriptionId;
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Ledger {
-    /// New with each change.
+    /// A value that is replaced with each change.
     pub mark: String,
-    /// The subscriptions whose position a worker is to forget.
+    /// The subscriptions that a worker must delete, together with their cursors.
     pub detached: Vec<Detachment>,
     /// The entries that were added to `allow-private` and `ca-file`.
     pub networks: Vec<String>,

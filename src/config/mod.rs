@@ -17,4 +17,4 @@ pub use self::problems::Problems;
 pub use self::root::{Root, RootLock};
 pub use self::settings::{DatabaseFlags, Flags, Live, Settings, read_authorities};
 pub use self::variables::{secret_variable, variable};
-pub use self::watcher::{Configuration, Reading, Receipt, Watcher};
+pub use self::watcher::{Configuration, Reading, ReadingSummary, Watcher};

@@ -1,11 +1,11 @@
-//! The settings for customers' webhooks: the portal's address and look, and mail.
+//! The settings for customers' webhooks: the portal's address and branding, and mail.
 
 use std::path::Path;
 
 use anyhow::Context;
 use bytes::Bytes;
 
-use super::sources::{Given, Sources};
+use super::sources::{SettingValue, Sources};
 use crate::files;
 use crate::model::links::{PublicUrl, WebUrl};
 use crate::model::subscription::Format;
@@ -13,7 +13,7 @@ use crate::outbound::mail::{MailFrom, MailSettings};
 
 const MAX_NAME_CHARACTERS: usize = 64;
 const MAX_LOGO_BYTES: u64 = 512 << 10;
-const USUAL_FORMATS: &[Format] = &[Format::Standard, Format::Slack, Format::Teams];
+const DEFAULT_FORMATS: &[Format] = &[Format::Standard, Format::Slack, Format::Teams];
 
 #[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "For your customers")]
@@ -42,7 +42,7 @@ pub struct PortalSettings {
     pub public_url: Option<PublicUrl>,
     pub name: Option<String>,
     pub logo: Option<Logo>,
-    /// Never empty. With none, the API takes every format from a tenant.
+    /// Never an empty list. With `None`, the API accepts every format from a tenant.
     pub tenant_formats: Option<Vec<Format>>,
     pub mail: Option<MailSettings>,
 }
@@ -63,20 +63,20 @@ impl PortalSettings {
         }
     }
 
-    /// Those that the portal's form offers.
+    /// Returns the formats that the portal's form offers.
     pub fn offered_formats(&self) -> &[Format] {
-        self.tenant_formats.as_deref().unwrap_or(USUAL_FORMATS)
+        self.tenant_formats.as_deref().unwrap_or(DEFAULT_FORMATS)
     }
 }
 
-fn name(from: &mut Sources, Given { text, origin, .. }: Given) -> Option<String> {
+fn name(from: &mut Sources, SettingValue { text, origin, .. }: SettingValue) -> Option<String> {
     match text.chars().count() > MAX_NAME_CHARACTERS || text.contains(char::is_control) {
         true => from.refuse(&origin, format_args!("must be one line of at most {MAX_NAME_CHARACTERS} characters")),
         false => Some(text).filter(|text| !text.is_empty()),
     }
 }
 
-fn logo(from: &mut Sources, given: &Given) -> Option<Logo> {
+fn logo(from: &mut Sources, given: &SettingValue) -> Option<Logo> {
     let logo = match given.text.contains("://") {
         true => given.text.parse().map(Logo::Elsewhere).map_err(anyhow::Error::msg),
         false => read_logo(&from.path(given)),

@@ -1,5 +1,5 @@
-//! `worker.json`, by which a running worker tells the commands on its root where it is and which
-//! configuration it has in force.
+//! `worker.json`, in which a running worker tells the CLI commands on its root where it listens and which configuration
+//! it has applied.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -9,17 +9,17 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::Root;
-use super::sources::Given;
+use super::sources::SettingValue;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Presence {
     pub listen: Option<SocketAddr>,
-    /// It has no password.
+    /// This URL contains no password.
     pub private_database_url: Option<String>,
     pub webhooks_file: PathBuf,
-    /// The settings that `hookrail.toml` has no say in.
-    pub overridden: BTreeMap<String, Given>,
+    /// The settings that a flag or a variable gives, so that editing `hookrail.toml` would not change them.
+    pub overridden: BTreeMap<String, SettingValue>,
     /// The ledger's mark when the files were last read, and what was wrong with them.
     pub mark: String,
     pub problem: Option<String>,
@@ -30,12 +30,12 @@ impl Presence {
         root.path().join("worker.json")
     }
 
-    /// None unless a worker runs on the root and is ready.
+    /// Returns `None` unless a worker runs on the root and is ready.
     pub fn read(root: &Root) -> Option<Self> {
         root.is_locked().then(|| serde_json::from_slice(&fs::read(Self::path(root)).ok()?).ok())?
     }
 
-    /// Deliveries do not depend on it, so a disk that is full or read-only stops nothing.
+    /// Ignores errors. Deliveries do not depend on this file, so a full or read-only disk must not stop them.
     pub fn write(&self, root: &Root) {
         _ = serde_json::to_vec(self).map(|json| root.write(&Self::path(root), json));
     }

@@ -47,15 +47,17 @@ impl Root {
         self.webhooks_folder().join("webhooks.json")
     }
 
-    /// The user whom root acts for in a folder: the nearest owner, up to the root, who is not root.
+    /// When running as the superuser, returns the user that files in `folder` should belong to: the owner of the
+    /// nearest directory, from `folder` up to the root directory, that the superuser does not own.
     pub fn owner_of(&self, folder: &Path) -> Option<(Uid, Gid)> {
         let within = folder.ancestors().take_while(|folder| folder.starts_with(&self.0) && geteuid().is_root());
         let owner = within.filter_map(|folder| fs::metadata(folder).ok()).find(|folder| folder.uid() != 0)?;
         Some((Uid::from_raw(owner.uid()), Gid::from_raw(owner.gid())))
     }
 
-    /// Under sudo, goes on as the user who owns the root and its folders, and returns that user. We
-    /// then see the files as the worker does, and a link planted there gives that user nothing of root's.
+    /// Under sudo, switches to the user who owns the root directory and its `config` directories, and returns that
+    /// user. The process then sees the files as the worker does, and a symlink planted there cannot give that user the
+    /// superuser's access.
     pub fn become_owner(&self) -> anyhow::Result<Option<Uid>> {
         let Some((uid, gid)) = self.owner_of(&self.0) else { return Ok(None) };
         let is_theirs = |folder: &fs::Metadata| folder.uid() == uid.as_raw();
@@ -73,7 +75,7 @@ impl Root {
         Ok(Some(uid))
     }
 
-    /// Makes a folder in the root, and those above it, for the worker's user alone.
+    /// Creates a directory in the root, and its parents, accessible only to the worker's user.
     pub fn create_folder(&self, folder: &Path) -> anyhow::Result<()> {
         let Some(parent) = folder.parent().filter(|_| !folder.is_dir()) else { return Ok(()) };
         let context = || format!("cannot create {}", folder.display());
@@ -85,11 +87,12 @@ impl Root {
         Ok(())
     }
 
-    /// Replaces a file in the root in one step. Only the worker's user can read it.
+    /// Replaces a file in the root atomically. Only the worker's user can read it.
     pub fn write(&self, path: &Path, contents: impl AsRef<[u8]>) -> anyhow::Result<()> {
         let folder = path.parent().unwrap_or(&self.0);
         self.create_folder(folder)?;
-        // Where nobody is known to be the worker's user, settings that it could read must stay so.
+        // If the worker's user is unknown, the settings file keeps its owner and mode, so that the worker can still
+        // read it.
         let (owner, mode) = match (self.owner_of(folder), fs::symlink_metadata(path)) {
             (None, Ok(old)) if path == self.settings_file() && old.is_file() && geteuid().is_root() => {
                 (Some((Uid::from_raw(old.uid()), Gid::from_raw(old.gid()))), old.mode() & 0o777)
@@ -100,11 +103,12 @@ impl Root {
             .with_context(|| format!("cannot write {}", path.display()))
     }
 
-    /// The lock is on the folder itself, so it needs no writable disk. None if it is held.
+    /// Returns `None` if another process holds the lock. The lock is on the directory itself, so it needs no writable
+    /// disk.
     pub fn try_lock(&self) -> anyhow::Result<Option<RootLock>> {
         self.create_folder(&self.0)?;
         let folder = File::open(&self.0).with_context(|| format!("cannot open {}", self.0.display()))?;
-        // A command that only looks holds it for an instant.
+        // `is_locked` in another process holds the lock for an instant, so this tries for half a second.
         for _ in 0..25 {
             match folder.try_lock() {
                 Ok(()) => return Ok(Some(RootLock(folder))),
@@ -125,33 +129,35 @@ impl Root {
         Ok(text.with_context(|| format!("cannot read {}", path.display()))?.map(|text| text.trim().to_owned()))
     }
 
-    /// The installations that workers on this root have sent for, oldest first.
+    /// Returns the installations that workers on this root have delivered for, oldest first.
     pub fn known_installations(&self) -> anyhow::Result<Vec<Installation>> {
         let text = self.read("installations")?.unwrap_or_default();
         Ok(text.split_whitespace().map(|id| Installation(id.to_owned())).collect())
     }
 
-    /// A root that cannot be written remembers nothing, like a worker that has none.
+    /// Stores the newest 100 installations. Does nothing if the root is read-only.
     pub fn remember_installations(&self, known: &[Installation]) -> anyhow::Result<()> {
-        const MOST: usize = 100;
-        let lines = known.iter().skip(known.len().saturating_sub(MOST)).map(|id| format!("{}\n", id.0));
+        const MAX_INSTALLATIONS: usize = 100;
+        let lines = known.iter().skip(known.len().saturating_sub(MAX_INSTALLATIONS)).map(|id| format!("{}\n", id.0));
         Self::unless_read_only(self.write(&self.0.join("installations"), String::from_iter(lines))).map(drop)
     }
 
-    fn external_mark(&self) -> PathBuf {
+    fn external_database_marker(&self) -> PathBuf {
         self.0.join("external-database")
     }
 
-    /// A root that cannot be written could not hold a private database either.
+    /// Marks the root, so that a missing database URL later does not start an empty private database. A read-only root
+    /// needs no mark, since it could not hold a private database.
     pub fn remember_external_database(&self) -> anyhow::Result<()> {
         let note = "This root has used an external database. Delete this file to let it run a private one.\n";
-        match self.external_mark().exists() {
+        match self.external_database_marker().exists() {
             true => Ok(()),
-            false => Self::unless_read_only(self.write(&self.external_mark(), note)).map(drop),
+            false => Self::unless_read_only(self.write(&self.external_database_marker(), note)).map(drop),
         }
     }
 
-    /// For what a worker can do without, when it has no writable disk.
+    /// Turns a "permission denied" or "read-only file system" error into `None`, for writes that a worker can do
+    /// without.
     pub fn unless_read_only<T>(result: anyhow::Result<T>) -> anyhow::Result<Option<T>> {
         use io::ErrorKind::{PermissionDenied, ReadOnlyFilesystem};
         let kind = result.as_ref().err().and_then(|error| error.downcast_ref()).map(io::Error::kind);
@@ -160,10 +166,10 @@ impl Root {
 
     pub fn allow_private_database(&self) -> anyhow::Result<()> {
         ensure!(
-            !self.external_mark().exists(),
+            !self.external_database_marker().exists(),
             "this root has used an external database, and no database URL is given. Set DATABASE_URL, or delete {} \
              to use a private database instead",
-            self.external_mark().display()
+            self.external_database_marker().display()
         );
         Ok(())
     }
@@ -180,7 +186,8 @@ fn groups_of(uid: Uid, gid: Gid) -> Vec<Gid> {
 }
 
 impl RootLock {
-    /// The same for whoever holds this lock next, and for nobody else.
+    /// Returns an id of the locked directory on this machine. The next holder of the same lock gets the same id, at
+    /// least until a reboot, and no other process does.
     pub fn identity(&self) -> Option<String> {
         let boot = fs::read("/proc/sys/kernel/random/boot_id").ok();
         let machine = boot.or_else(|| Some(nix::unistd::gethostname().ok()?.into_encoded_bytes()))?;

@@ -11,7 +11,7 @@ use rustls::pki_types::CertificateDer;
 use super::portal::{PortalFlags, PortalSettings};
 use super::problems::Problems;
 use super::root::Root;
-use super::sources::{Given, Sources};
+use super::sources::{SettingValue, Sources};
 use crate::log::LogLevel;
 use crate::model::retry::Policy;
 use crate::model::secret::Secret;
@@ -78,12 +78,12 @@ pub struct Flags {
     pub event_retention: Option<String>,
     #[command(flatten)]
     pub portal: PortalFlags,
-    /// Go by the flags and the file alone.
+    /// Ignore environment variables, and use only the flags and the file.
     #[arg(skip)]
     pub ignore_variables: bool,
 }
 
-/// The settings that hold until the worker stops.
+/// The settings that are read once, when the worker starts.
 pub struct Settings {
     pub database_url: Option<Secret>,
     pub postgres_bin: Option<PathBuf>,
@@ -104,7 +104,7 @@ impl Settings {
         problems.or(settings)
     }
 
-    /// A wrong setting is left at its default.
+    /// Returns the settings together with their problems. An invalid setting gets its default.
     pub fn load_what_is_right(root: &Root, flags: &Flags) -> (Self, Problems) {
         let mut from = Sources::open(root, !flags.ignore_variables);
         let name_servers = from.all("dns-server", &flags.dns_server);
@@ -134,19 +134,19 @@ impl Settings {
 /// The settings that are read again while the worker runs.
 pub struct Live {
     pub network: Result<Network, Problems>,
-    /// The other files that these settings were read from: authorities, and the proxy's URL.
+    /// The other files that these settings were read from: CA certificates, and the proxy's URL.
     pub files: Vec<PathBuf>,
-    /// None means the usual one, if it exists.
+    /// `None` means the default file, if it exists.
     pub webhooks_file: Result<Option<PathBuf>, Problems>,
-    /// Those that a flag or a variable gives.
-    pub overridden: BTreeMap<String, Given>,
+    /// The settings that a flag or a variable gives.
+    pub overridden: BTreeMap<String, SettingValue>,
 }
 
 impl Live {
     pub fn load(root: &Root, flags: &Flags) -> Self {
         let mut from = Sources::open(root, !flags.ignore_variables);
         let file = from.one("webhooks-file", &flags.webhooks_file);
-        // With a broken file, the subscriptions may be meant to come from elsewhere.
+        // If `hookrail.toml` is unreadable, it may name another subscription file, so the default must not be used.
         let webhooks_file = match &file {
             None if from.is_unreadable() => Err(from.problems.clone()),
             given => Ok(given.as_ref().map(|file| from.path(file))),
@@ -190,7 +190,7 @@ fn read_proxy(from: &mut Sources, flags: &Flags) -> Option<Proxy> {
     from.parsed("proxy", &flags.proxy).map(|url| Proxy::new(url, exceptions, resolves))
 }
 
-/// A file's bytes, and the authorities in it.
+/// Reads a file of CA certificates, and returns its bytes and the certificates.
 pub fn read_authorities(path: &Path) -> anyhow::Result<(Vec<u8>, Vec<CertificateDer<'static>>)> {
     let read = || {
         let bytes = files::read_bytes(path, 16 << 20)?;
@@ -223,7 +223,7 @@ impl FromStr for NameServers {
     }
 }
 
-/// Never zero, which could be taken to mean "for ever".
+/// A retention period. Zero is refused, since it could be taken to mean "for ever".
 struct Retention(Period);
 
 impl FromStr for Retention {

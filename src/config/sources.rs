@@ -13,7 +13,7 @@ use crate::files::{self, Lines};
 use crate::model::input;
 use crate::model::retry::Policy;
 
-/// Each setting, and the variable that it is also read from.
+/// Each setting, with the variable that it is read from when its `HOOKRAIL_` variable is not set.
 const SETTINGS: &[(&str, Option<&str>)] = &[
     ("database-url", Some("DATABASE_URL")),
     ("postgres-bin", None),
@@ -42,8 +42,9 @@ const SETTINGS: &[(&str, Option<&str>)] = &[
 /// The settings that can hold a password. Their variables also have a `_FILE` form.
 const SECRET_SETTINGS: &[&str] = &["database-url", "proxy", "smtp-url"];
 
+/// The unparsed value of a setting, and where it came from.
 #[derive(Clone, serde::Serialize, serde::Deserialize)]
-pub struct Given {
+pub struct SettingValue {
     pub text: String,
     /// The flag, the variable or the line that gave it.
     pub origin: String,
@@ -74,7 +75,7 @@ impl Sources {
         let place = |span: Option<std::ops::Range<usize>>| {
             format!("{}, line {}", self.path.display(), lines.at(span.unwrap_or_default().start))
         };
-        // Pasted from a web page, they look like spaces and are not.
+        // Non-ASCII spaces come with text pasted from a web page. They are invisible, so the error points them out.
         let odd_space =
             text.char_indices().find(|(_, c)| c.is_whitespace() && !c.is_ascii()).map(|(at, _)| lines.at(at));
         let hint =
@@ -117,10 +118,10 @@ impl Sources {
         self.variables_of(name).iter().filter_map(|variable| secret_file(variable)).collect()
     }
 
-    /// Only the file can give several values, as a list.
-    pub fn all(&mut self, name: &str, flag: &Option<String>) -> Vec<Given> {
+    /// Returns a setting's values from the first source that has it. Only the file can give several, as a list.
+    pub fn all(&mut self, name: &str, flag: &Option<String>) -> Vec<SettingValue> {
         if let Some(text) = flag {
-            return vec![Given { text: text.trim().to_owned(), origin: format!("--{name}"), in_file: false }];
+            return vec![SettingValue { text: text.trim().to_owned(), origin: format!("--{name}"), in_file: false }];
         }
         for origin in self.variables_of(name) {
             let found = match SECRET_SETTINGS.contains(&name) {
@@ -129,7 +130,9 @@ impl Sources {
             };
             match found {
                 Ok(None) => {}
-                Ok(Some(SecretVariable { text, origin })) => return vec![Given { text, origin, in_file: false }],
+                Ok(Some(SecretVariable { text, origin })) => {
+                    return vec![SettingValue { text, origin, in_file: false }];
+                }
                 Err(error) => {
                     self.problems.0.push(format!("{error:#}"));
                     return Vec::new();
@@ -141,14 +144,14 @@ impl Sources {
             Some(list) => list.iter().map(|value| value.as_str()).collect(),
             None => item.as_str().or(item.as_bool().map(|is| if is { "true" } else { "false" })).map(|text| vec![text]),
         };
-        let given = |text: &str| Given { text: text.trim().to_owned(), origin: origin.clone(), in_file: true };
+        let given = |text: &str| SettingValue { text: text.trim().to_owned(), origin: origin.clone(), in_file: true };
         match texts.map(|texts| texts.into_iter().map(given).collect()) {
             Some(all) => all,
             None => self.refuse(&origin, "must be text in quotes").unwrap_or_default(),
         }
     }
 
-    pub fn one(&mut self, name: &str, flag: &Option<String>) -> Option<Given> {
+    pub fn one(&mut self, name: &str, flag: &Option<String>) -> Option<SettingValue> {
         let mut all = self.all(name, flag);
         match all.pop() {
             Some(last) if !all.is_empty() => self.refuse(&last.origin, "takes one value, not a list"),
@@ -161,22 +164,22 @@ impl Sources {
         given.text.parse().map_or_else(|problem| self.refuse(&given.origin, problem), Some)
     }
 
-    /// Several values, as one text with commas between.
-    pub fn list<T: FromStr<Err: Display> + Default>(&mut self, given: &[Given]) -> T {
+    /// Joins several values with commas, and parses the result.
+    pub fn list<T: FromStr<Err: Display> + Default>(&mut self, given: &[SettingValue]) -> T {
         let text = Vec::from_iter(given.iter().map(|given| given.text.as_str())).join(",");
         let origin = given.first().map_or("", |first| &first.origin);
         text.parse().map_or_else(|problem| self.refuse(&format!("{origin}:"), problem), Some).unwrap_or_default()
     }
 
-    /// A relative path in the file starts from the file's folder.
-    pub fn path(&self, given: &Given) -> PathBuf {
+    /// Resolves a path. A relative path in `hookrail.toml` starts from that file's directory.
+    pub fn path(&self, given: &SettingValue) -> PathBuf {
         match self.path.parent().filter(|_| given.in_file) {
             Some(folder) => folder.join(&given.text),
             None => std::path::absolute(&given.text).unwrap_or_default(),
         }
     }
 
-    /// `[defaults]`, under the rules of a subscription's own fields.
+    /// Parses the `[defaults]` table, with the same rules as a subscription's own fields.
     pub fn defaults(&mut self) -> Option<Policy> {
         let (item, origin) = self.in_file("defaults")?;
         let (json, mut policy) = (to_json(item).to_string(), Policy::default());
@@ -184,6 +187,7 @@ impl Sources {
         read.map_or_else(|invalid| self.refuse(&format!("{origin}:"), invalid), |()| Some(policy))
     }
 
+    /// Records a problem, and returns `None`.
     pub fn refuse<T>(&mut self, origin: &str, problem: impl Display) -> Option<T> {
         self.problems.0.push(format!("{origin} {problem}"));
         None
@@ -195,7 +199,7 @@ fn to_json(item: &Item) -> serde_json::Value {
         (Some(table), ..) => table.iter().map(|(key, value)| (key, to_json(value))).collect(),
         (_, Some(text), _) => text.into(),
         (.., Some(number)) => number.into(),
-        // No field takes any other type, so each refuses this with its own message.
+        // No field accepts a boolean, so this makes each field report the type that it expects.
         _ => false.into(),
     }
 }

@@ -1,5 +1,5 @@
-//! Reads the configuration that may change, and notices when it has. It goes by what the paths lead
-//! to now, so renames, symlink swaps and network disks all count.
+//! Reads the part of the configuration that can be reloaded, and detects changes to it. It polls the files' metadata by
+//! path, so it also works with renames, symlink swaps and network file systems.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -13,41 +13,42 @@ use super::presence::Presence;
 use super::problems::Problems;
 use super::root::Root;
 use super::settings::{Flags, Live};
-use super::sources::Given;
+use super::sources::SettingValue;
 use super::webhooks::{self, WebhooksFile};
 use crate::outbound::Network;
 
-/// The two halves stand alone: a slip in the subscription file does not keep a network open.
+/// The result of reading the files once. The network settings and the subscriptions succeed or fail separately, so a
+/// mistake in the subscription file does not keep a network allowed that the operator has removed.
 pub struct Reading {
     pub network: Result<Arc<Network>, Problems>,
-    /// Its right entries. They may be used only if `problems` is empty.
+    /// The valid entries of the subscription file. They may be applied only if `problems` is empty.
     pub file: WebhooksFile,
     pub problems: Problems,
     pub detached: Vec<Detachment>,
-    pub receipt: Receipt,
+    pub summary: ReadingSummary,
 }
 
-/// What [`Watcher::report`] says of a reading, even if the files have been read again since.
+/// The facts about one reading that [`Watcher::report`] publishes, even if the files have been read again since.
 #[derive(Clone, Default)]
-pub struct Receipt {
+pub struct ReadingSummary {
     pub webhooks_file: PathBuf,
     file_was_read: bool,
-    overridden: BTreeMap<String, Given>,
+    overridden: BTreeMap<String, SettingValue>,
     mark: String,
 }
 
-/// A reading in which nothing is wrong.
+/// A [`Reading`] without problems.
 pub struct Configuration {
     pub network: Arc<Network>,
     pub file: WebhooksFile,
     pub detached: Vec<Detachment>,
-    pub receipt: Receipt,
+    pub summary: ReadingSummary,
 }
 
 impl Reading {
-    pub fn whole(self) -> Result<Configuration, Problems> {
+    pub fn into_configuration(self) -> Result<Configuration, Problems> {
         self.all_problems().or(())?;
-        Ok(Configuration { network: self.network?, file: self.file, detached: self.detached, receipt: self.receipt })
+        Ok(Configuration { network: self.network?, file: self.file, detached: self.detached, summary: self.summary })
     }
 
     pub fn all_problems(&self) -> Problems {
@@ -58,9 +59,9 @@ impl Reading {
     }
 }
 
-type Stamp = Option<([u64; 3], [i64; 4])>;
+type FileVersion = Option<([u64; 3], [i64; 4])>;
 
-fn stamp(path: &Path) -> Stamp {
+fn file_version(path: &Path) -> FileVersion {
     let file = fs::metadata(path).ok()?;
     Some(([file.dev(), file.ino(), file.size()], [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()]))
 }
@@ -68,10 +69,10 @@ fn stamp(path: &Path) -> Stamp {
 pub struct Watcher {
     root: Root,
     flags: Flags,
-    /// Each file as it was just before it was read.
-    read: Vec<(PathBuf, Stamp)>,
-    last_look: Vec<Stamp>,
-    /// Once it has been in force, its absence is a slip.
+    /// Each file's version just before it was read.
+    read: Vec<(PathBuf, FileVersion)>,
+    last_poll: Vec<FileVersion>,
+    /// Set once a subscription file has been applied. From then on a missing file is an error.
     file_is_needed: bool,
     pub presence: Presence,
 }
@@ -82,23 +83,25 @@ impl Watcher {
             root,
             flags,
             read: Vec::new(),
-            last_look: Vec::new(),
+            last_poll: Vec::new(),
             file_is_needed: false,
             presence: Presence::default(),
         }
     }
 
-    /// Whether a file has changed, and then stayed the same for two calls: it may be half written.
-    pub fn has_news(&mut self) -> bool {
-        let look: Vec<_> = self.read.iter().map(|(path, _)| stamp(path)).collect();
-        let news = look == self.last_look && !look.iter().eq(self.read.iter().map(|(_, stamp)| stamp));
-        self.last_look = look;
-        news
+    /// Returns whether a file has changed and has then stayed the same for two calls. A file that is still changing may
+    /// be half written.
+    pub fn has_stable_change(&mut self) -> bool {
+        let current: Vec<_> = self.read.iter().map(|(path, _)| file_version(path)).collect();
+        let is_stable_change =
+            current == self.last_poll && !current.iter().eq(self.read.iter().map(|(_, file_version)| file_version));
+        self.last_poll = current;
+        is_stable_change
     }
 
     pub fn read(&mut self) -> Reading {
         self.read.clear();
-        let mut receipt = Receipt::default();
+        let mut summary = ReadingSummary::default();
         self.watch(Ledger::path(&self.root));
         let ledger = Ledger::read(&self.root);
         self.watch(self.root.settings_file());
@@ -106,25 +109,25 @@ impl Watcher {
         live.files.into_iter().for_each(|path| self.watch(path));
 
         let (file, mut problems) = match live.webhooks_file {
-            Ok(given) => self.read_subscriptions(given, &mut receipt),
+            Ok(given) => self.read_subscriptions(given, &mut summary),
             Err(problems) => (WebhooksFile::default(), problems),
         };
         let ledger = ledger.unwrap_or_else(|error| {
             problems.0.push(format!("{error:#}"));
             Ledger::default()
         });
-        (receipt.mark, receipt.overridden) = (ledger.mark, live.overridden);
-        Reading { network: live.network.map(Arc::new), file, problems, detached: ledger.detached, receipt }
+        (summary.mark, summary.overridden) = (ledger.mark, live.overridden);
+        Reading { network: live.network.map(Arc::new), file, problems, detached: ledger.detached, summary }
     }
 
-    fn read_subscriptions(&mut self, given: Option<PathBuf>, receipt: &mut Receipt) -> (WebhooksFile, Problems) {
+    fn read_subscriptions(&mut self, given: Option<PathBuf>, summary: &mut ReadingSummary) -> (WebhooksFile, Problems) {
         let required = given.is_some() || self.file_is_needed;
         let path = given.unwrap_or_else(|| self.root.webhooks_file());
         self.watch(path.clone());
-        receipt.webhooks_file = path.clone();
+        summary.webhooks_file = path.clone();
         match webhooks::read_text(&path) {
             Ok(text) => {
-                receipt.file_was_read = true;
+                summary.file_was_read = true;
                 WebhooksFile::parse(&path, &text)
             }
             Err(error) if error.kind() == ErrorKind::NotFound && !required => Default::default(),
@@ -133,14 +136,14 @@ impl Watcher {
     }
 
     fn watch(&mut self, path: PathBuf) {
-        let stamp = stamp(&path);
-        self.read.push((path, stamp));
+        let file_version = file_version(&path);
+        self.read.push((path, file_version));
     }
 
-    /// Says that a reading is in force, or why not.
+    /// Writes to `worker.json` that a reading was applied, or the problem that prevented that.
     pub fn report(
         &mut self,
-        Receipt { webhooks_file, file_was_read, overridden, mark }: Receipt,
+        ReadingSummary { webhooks_file, file_was_read, overridden, mark }: ReadingSummary,
         problem: Option<String>,
     ) {
         self.file_is_needed |= file_was_read && problem.is_none();

@@ -29,7 +29,7 @@ pub fn read_text(path: &Path) -> io::Result<String> {
     files::read_text(path, 64 << 20)
 }
 
-/// The entries, each still as it was written.
+/// Splits the file into its entries, without parsing them.
 pub fn entries(text: &str) -> Result<Vec<&RawValue>, Invalid> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
@@ -43,7 +43,7 @@ pub fn entries(text: &str) -> Result<Vec<&RawValue>, Invalid> {
     }
 }
 
-/// An entry's field, whatever else is wrong with the entry.
+/// Returns one field of an entry, even if the entry is otherwise invalid.
 fn member<'a>(entry: &'a RawValue, name: &str) -> Option<&'a RawValue> {
     let Members(members) = input::parse(entry.get()).ok()?;
     members.into_iter().rev().find(|(key, _)| key == name).map(|(_, value)| value)
@@ -54,12 +54,12 @@ pub fn id_of(entry: &RawValue) -> Option<SubscriptionId> {
 }
 
 impl WebhooksFile {
-    /// False for what stands in for a file that does not exist.
+    /// Returns false for the empty default that stands in for a missing file.
     pub fn was_found(&self) -> bool {
         !self.path.as_os_str().is_empty()
     }
 
-    /// The entries that are right, and what is wrong with the rest.
+    /// Returns the valid entries, and the problems of the others.
     pub fn parse(path: &Path, text: &str) -> (Self, Problems) {
         let (mut file, mut problems) = (Self { path: path.to_owned(), ..Self::default() }, Vec::new());
         let lines = Lines::of(text);
@@ -93,7 +93,7 @@ impl WebhooksFile {
         (file, Problems(problems))
     }
 
-    /// A problem with an entry that is right by itself.
+    /// Formats a problem that was found after parsing, with the entry's file and line.
     pub fn problem(&self, id: &SubscriptionId, problem: impl Display) -> String {
         format!("{}, line {}: entry {id}: {problem}", self.path.display(), self.lines.get(id).unwrap_or(&1))
     }

@@ -1,4 +1,5 @@
-//! Alerts are rows, so that each is raised once and cleared once, across restarts and workers.
+//! Raises and clears the alerts about failing subscriptions. Each alert is a row, so it is raised once and cleared
+//! once, across restarts and workers.
 
 use diesel::prelude::*;
 use diesel::sql_types::{Binary, Nullable, Text};
@@ -40,7 +41,8 @@ impl Alert {
     }
 }
 
-/// Raises alerts, with their notices, for subscriptions that have been failing since `since`. Runs within a transaction.
+/// Raises an alert and publishes a notice for each subscription that has been failing since `since` or longer. Must run
+/// in a transaction.
 pub async fn raise(
     conn: &mut Conn,
     since: Timestamp,
@@ -67,13 +69,14 @@ pub async fn raise(
     publish(conn, NoticeAction::AlertRaised, &column(&raised, Alert::notice)).await.map(|()| raised)
 }
 
-/// Clears those whose subscription has recovered, or was paused, detached or deleted. `since` is as for [`raise`].
+/// Clears the alerts whose subscription has recovered, or was paused, detached or deleted. `since` is as for [`raise`].
 pub async fn clear(conn: &mut Conn, since: Timestamp) -> Result<Vec<Alert>> {
     let cleared = conn.all(sql_file!("alerts_clear", since)).await?;
     publish(conn, NoticeAction::AlertCleared, &column(&cleared, Alert::notice)).await.map(|()| cleared)
 }
 
-/// Leaves out the notices about a subscription that follows the notices itself.
+/// Publishes notices to the reserved `hookrail` repository. Notices about a subscription to that repository are left
+/// out.
 pub async fn publish(conn: &mut Conn, action: NoticeAction, notices: &[Notice]) -> Result<()> {
     let data = column(notices.iter().filter(|notice| !notice.repository.is_reserved()), json);
     if !data.is_empty() {

@@ -1,4 +1,4 @@
-//! The history of attempts. They are written with their cursors, by `saves`.
+//! Reads the history of delivery attempts. [`super::saves`] writes them, in the same statement as the cursor.
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -20,10 +20,10 @@ use crate::model::subscription::Format;
 use crate::model::time::Timestamp;
 
 pub struct Recorded {
-    /// Rises within its subscription.
+    /// Increases with each attempt of the subscription.
     pub id: i64,
     pub attempt: Attempt,
-    /// The events of a batch, if it lacks any sequence in its range.
+    /// The sequences in a batch. `None` if the batch holds every sequence in its range.
     pub sequences: Option<Vec<Sequence>>,
 }
 
@@ -47,7 +47,7 @@ struct AttemptRow {
 }
 
 impl AttemptRow {
-    /// Without a key, the response body is left out.
+    /// Decrypts the response body. The body is left out if no key decrypts it.
     fn open(self, sealer: Option<&Sealer>) -> Recorded {
         let Self { subscription, sequence, last_sequence, at, action, format, .. } = self;
         let opened = |(sealer, sealed): (&Sealer, Vec<u8>)| sealer.open(&context(subscription), &sealed).ok();
@@ -65,7 +65,7 @@ impl AttemptRow {
     }
 }
 
-/// What a response body is sealed for. It is part of the stored format.
+/// Returns the encryption context of a response body. Changing it would make the stored bodies unreadable.
 pub(super) fn context(key: SubscriptionKey) -> String {
     format!("answer to subscription {}", key.0)
 }
@@ -75,22 +75,22 @@ pub(super) fn seal_response(sealer: &Sealer, key: SubscriptionKey, attempt: &Att
     (!response.is_empty()).then(|| sealer.in_use().seal(&context(key), response))
 }
 
-/// Drops what receivers answered to a subscription, in bounded steps.
+/// Deletes the stored response bodies of a subscription, and its token server's error texts, in batches.
 pub async fn drop_answers(conn: &mut Conn, key: SubscriptionKey) -> Result<()> {
     #[derive(QueryableByName)]
     #[diesel(table_name = attempts)]
-    struct Place {
+    struct LastRow {
         at: Timestamp,
         write: i64,
     }
-    let mut done = Some(Place { at: Timestamp::FAR_PAST, write: i64::MIN });
-    while let Some(Place { at, write }) = done {
+    let mut done = Some(LastRow { at: Timestamp::FAR_PAST, write: i64::MIN });
+    while let Some(LastRow { at, write }) = done {
         done = conn.optional(sql_file!("attempts_drop_answers", key, at, write)).await?;
     }
     Ok(())
 }
 
-/// The attempt with this id, which carried the event `sequence`.
+/// Returns the attempt with this id, if it carried the event `sequence`.
 pub async fn find(
     conn: &mut Conn,
     sealer: Option<&Sealer>,
@@ -105,16 +105,16 @@ pub async fn find(
 #[derive(Clone, Copy)]
 pub struct Selection {
     pub succeeded: Option<bool>,
-    /// Only those that carried this event, and whether the filter wants it. Version 1 did not record which
-    /// events a batch left out, so its batches go by that.
+    /// Selects only the attempts that carried this event. The flag says whether the subscription's filter matches the
+    /// event: schema version 1 did not record which events a batch left out, so the flag decides for those batches.
     pub event: Option<(Sequence, bool)>,
     pub since: Timestamp,
-    /// A time and an id.
+    /// Selects the attempts before this time and attempt id, for paging.
     pub before: (Timestamp, i64),
     pub limit: usize,
 }
 
-/// Newest first.
+/// Returns the selected attempts of a subscription, newest first.
 pub async fn list(
     conn: &mut Conn,
     sealer: Option<&Sealer>,
@@ -150,12 +150,12 @@ pub async fn list(
 pub struct EventHistory {
     /// Newest first. The first success is among them, if there was one.
     pub attempts: Vec<Recorded>,
-    /// With those that are left out.
+    /// The number of all attempts, including those that are not in `attempts`.
     pub count: i64,
 }
 
-/// The newest `most` attempts of one event, for each of these subscriptions that made any. Each comes with
-/// whether its filter wants the event.
+/// Returns the newest `most` attempts of one event, for each subscription that made any. The flag beside each key says
+/// whether that subscription's filter matches the event (see [`Selection::event`]).
 pub async fn of_event(
     conn: &mut Conn,
     sealer: Option<&Sealer>,
@@ -182,7 +182,7 @@ pub async fn of_event(
     Ok(histories)
 }
 
-/// What a subscription had done before some time, and how long the first attempts after it took.
+/// A subscription's attempt counts before a point in time, and the median duration of the first attempts after it.
 #[derive(QueryableByName)]
 pub struct Totals {
     #[diesel(sql_type = BigInt)]
@@ -193,7 +193,8 @@ pub struct Totals {
     pub median_ms: Option<i32>,
 }
 
-/// The totals at each of these times, which are `width` apart. `sample` is at least the subscription's concurrency.
+/// Returns the totals at each of `times`, which are `width` apart. `sample` is the number of attempts read after each
+/// time, and must be at least the subscription's concurrency.
 pub async fn totals(
     conn: &mut Conn,
     key: SubscriptionKey,

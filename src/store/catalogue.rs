@@ -26,19 +26,19 @@ impl From<Row> for CatalogueEntry {
     }
 }
 
-/// Runs within a transaction. Returns false if the action is new and the catalogue is full.
+/// Adds or replaces an entry. Returns false if the action is new and the catalogue is full. Must run in a transaction.
 pub async fn put(conn: &mut Conn, entry: &CatalogueEntry) -> Result<bool> {
     conn.execute(Statement("SELECT pg_advisory_xact_lock(1752133483, 3)", &[])).await?;
     if conn.one::<i64>(actions::table.filter(actions::name.ne(&entry.name)).count()).await? >= MAX_ACTIONS as i64 {
         return Ok(false);
     }
-    let facts =
+    let columns =
         (actions::description.eq(&entry.description), actions::example.eq(entry.example.as_ref().map(Data::as_str)));
-    let insert = diesel::insert_into(actions::table).values((actions::name.eq(&entry.name), facts));
-    conn.execute(insert.on_conflict(actions::name).do_update().set(facts)).await.map(|_| true)
+    let insert = diesel::insert_into(actions::table).values((actions::name.eq(&entry.name), columns));
+    conn.execute(insert.on_conflict(actions::name).do_update().set(columns)).await.map(|_| true)
 }
 
-/// Returns whether it was there.
+/// Returns whether the action was in the catalogue.
 pub async fn remove(conn: &mut Conn, name: &Action) -> Result<bool> {
     Ok(conn.transaction(async |conn| conn.execute(diesel::delete(actions::table.find(name))).await).await? > 0)
 }
@@ -47,7 +47,7 @@ pub async fn find(conn: &mut Conn, name: &Action) -> Result<Option<CatalogueEntr
     Ok(conn.optional::<Row>(actions::table.find(name)).await?.map(Into::into))
 }
 
-/// By name, up to `limit` and about `bytes` of examples. Also says whether more follow.
+/// Returns up to `limit` entries by name, with about `bytes` of examples at most, and whether more entries follow.
 pub async fn page(
     conn: &mut Conn,
     after: Option<&Action>,

@@ -1,5 +1,6 @@
-//! Which subscriptions each change touched, so that a worker reads only those. Whatever alters an [`Entry`] within
-//! [`super::manage`] notes that here.
+//! A log of which subscriptions each change touched, so that workers read only those again.
+//!
+//! Code that alters any field of an [`Entry`] must run in [`super::manage`] and call [`note`].
 
 use std::collections::HashMap;
 
@@ -14,14 +15,14 @@ use crate::model::names::{Repository, SubscriptionId};
 use crate::model::sharing::WorkerId;
 use crate::model::time::Timestamp;
 
-/// The actors' thread decodes a statement's rows in one go.
+/// Rows per statement. The actors' thread decodes all rows of a statement without yielding, so this bounds the stall.
 const PAGE: usize = 2000;
 
 pub(super) async fn note(conn: &mut Conn, keys: &[SubscriptionKey]) -> Result<()> {
     if keys.is_empty() { Ok(()) } else { conn.execute(sql_file!("changes_note", keys)).await.map(drop) }
 }
 
-/// A subscription, as far as sharing goes.
+/// The fields of a subscription that workers need to decide who runs it.
 #[derive(Queryable, Selectable)]
 #[diesel(table_name = states)]
 pub struct Entry {
@@ -29,31 +30,33 @@ pub struct Entry {
     pub id: SubscriptionId,
     pub repository: Repository,
     pub owner: Option<WorkerId>,
-    /// Differs after any change that its owner must read.
+    /// Changes whenever the owner must read the subscription again.
     pub stamp: i64,
-    /// None for one that the API made.
+    /// The workers whose file declares it. `None` for a subscription that was created through the API.
     pub declared_by: Option<Vec<WorkerId>>,
     pub detached_at: Option<Timestamp>,
-    /// It was detached by a worker whose file is missing.
+    /// Whether it was detached by a worker whose subscription file is missing.
     pub awaits_file: bool,
 }
 
 pub struct Changes {
-    /// No change up to this count is missing.
+    /// Every change up to this change count is included.
     pub through: i64,
-    /// These are all the subscriptions that exist.
+    /// Whether `entries` lists every subscription, and not only the changed ones.
     pub is_whole: bool,
-    /// `None` is one that was deleted.
+    /// The entry is `None` for a deleted subscription.
     pub entries: Vec<(SubscriptionKey, Option<Entry>)>,
 }
 
-/// The subscriptions that have changed since the count `known`, or else all of them.
+/// Returns the subscriptions that changed after the change count `known`. Returns all subscriptions if `known` is
+/// `None` or the log does not cover it.
 pub async fn since(conn: &mut Conn, known: Option<i64>) -> Result<Changes> {
     let through = conn.one(meta::table.find(true).select(meta::change_count)).await?;
     if let Some(known) = known.filter(|known| *known <= through) {
         let later = changes::table.filter(changes::change_count.between(known + 1, through));
         let mut keys: Vec<SubscriptionKey> = conn.all(later.select(changes::subscription)).await?;
-        // Read second, so that what retention took meanwhile is not a silent gap.
+        // This is checked after the log was read, so that rows which retention deleted meanwhile are not missed
+        // silently.
         if conn.one::<i64>(meta::table.find(true).select(meta::forgotten_changes)).await? <= known {
             keys.sort_unstable();
             keys.dedup();
@@ -88,7 +91,8 @@ async fn read_all(conn: &mut Conn) -> Result<Vec<(SubscriptionKey, Option<Entry>
     }
 }
 
-/// Forgets the changes from before the last call. A worker that has yet to read them reads all subscriptions instead.
+/// Deletes the changes that were logged before the previous call. A worker that has not read them yet reads all
+/// subscriptions instead.
 pub(super) async fn forget_old(conn: &mut Conn) -> Result<()> {
     let unforgotten = meta::table.find(true).filter(meta::forgotten_changes.lt(meta::change_count));
     let step = (meta::forgotten_changes.eq(meta::old_changes), meta::old_changes.eq(meta::change_count));

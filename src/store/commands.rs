@@ -1,4 +1,5 @@
-//! Requests that any worker leaves for a subscription's owner, which sends them between its own.
+//! The queue of tests, retries and resends. Any worker can queue a command, and the subscription's owner sends it
+//! between the regular deliveries.
 
 use std::time::Duration;
 
@@ -19,7 +20,8 @@ use crate::model::schedule::Record;
 use crate::model::subscription::Subscription;
 use crate::model::time::Timestamp;
 
-/// Runs within [`super::manage`]. A command that is not begun within `lifetime` is not carried out.
+/// Queues a command and returns its id. It is dropped unless it starts within `lifetime`. Must run in
+/// [`super::manage`].
 pub async fn leave(
     conn: &mut Conn,
     key: SubscriptionKey,
@@ -28,7 +30,8 @@ pub async fn leave(
     lifetime: Option<Duration>,
 ) -> Result<i64> {
     progress::revise(conn, key).await?;
-    // Events that are parked from now on are not tried, or a receiver that refuses all would never see the end.
+    // Events that are parked after this point are not retried. Otherwise the command would never end with a receiver
+    // that refuses everything.
     let last = if kind == CommandKind::RetryAll { parked::last(conn, key).await? } else { None };
     let expiry = lifetime.map(|lifetime| commands::expires_at.eq(from_now(interval(lifetime)).nullable()));
     let command = (
@@ -41,8 +44,8 @@ pub async fn leave(
     conn.one(diesel::insert_into(commands::table).values(command).returning(commands::id)).await
 }
 
-/// The next command, with up to about `bytes` of the events that it sends. Those that someone waits for come first, and a resend
-/// of many last. Those that have no event left are removed.
+/// Returns the next command, with up to about `bytes` of the events that it sends. Commands that a caller waits for
+/// come first, and a bulk resend comes last. Commands that have no event left are deleted.
 pub async fn next(
     conn: &mut Conn,
     key: SubscriptionKey,
@@ -81,7 +84,7 @@ pub async fn next(
     resends::next(conn, key, subscription, limit).await
 }
 
-/// From the feed, or else from the subscription's parked copies.
+/// Looks an event up in the feed, and then among the subscription's parked events.
 pub async fn event_to_resend(
     conn: &mut Conn,
     key: SubscriptionKey,
@@ -94,7 +97,7 @@ pub async fn event_to_resend(
     }
 }
 
-/// The command has made an attempt, which has the id `write`.
+/// Records that the command made an attempt, whose id is `write`.
 pub(super) async fn note_attempt(
     conn: &mut Conn,
     key: SubscriptionKey,
@@ -122,10 +125,11 @@ pub async fn is_retrying_all(conn: &mut Conn, key: SubscriptionKey) -> Result<bo
     conn.one(diesel::select(diesel::dsl::exists(retries))).await
 }
 
+/// The outcome of a command that sends one event.
 pub enum Answer {
     NotYet,
     Attempted(Box<Recorded>),
-    /// Its subscription or its event is gone.
+    /// The command's subscription or event no longer exists.
     Dropped,
 }
 

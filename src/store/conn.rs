@@ -1,5 +1,7 @@
-//! A connection with deadlines. One whose statement failed, hung or was abandoned is never used again,
-//! so it can hold no lock and give no stale answer.
+//! A pooled connection whose statements have timeouts.
+//!
+//! A connection whose statement failed, timed out or was abandoned is never used again, so it cannot keep a lock or
+//! return the result of an earlier statement.
 
 use std::panic::Location;
 use std::sync::LazyLock;
@@ -13,15 +15,15 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::connect::Connection;
 use super::error::{Result, StoreError};
-use super::manager::{Manager, Purpose};
-use super::patience::{LONGEST, Site, USUAL};
+use super::pool_manager::{Manager, Purpose};
 use super::session::SETTINGS;
+use super::timeouts::{CallSite, DEFAULT_TIMEOUT, MAX_TIMEOUT};
 
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
-/// Our transactions record decisions, which must survive a crash whatever the database's default.
-const DURABLY: &str =
+/// Explicit transactions must survive a crash of the database, even where `synchronous_commit` is off by default.
+const FORCE_DURABLE_COMMIT: &str =
     "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'";
-/// A server that has not acted on a cancel request by then is taken for dead.
+/// How long a server gets to act on a cancel request before it is considered dead.
 const TIME_TO_CANCEL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -30,19 +32,19 @@ enum State {
     /// The server may still be working on a statement.
     Running {
         began: Instant,
-        patience: Duration,
+        timeout: Duration,
     },
     Failed,
 }
 
 pub struct Conn {
-    /// None only while this is dropped.
+    /// `None` only during `drop`.
     object: Option<Object<Manager>>,
     pool: managed::Pool<Manager>,
     state: State,
     in_transaction: bool,
-    least_patience: Duration,
-    kept: Option<Box<dyn Send + Sync>>,
+    min_timeout: Duration,
+    guard: Option<Box<dyn Send + Sync>>,
 }
 
 /// A query whose rows can be read as `T`.
@@ -57,25 +59,25 @@ impl Conn {
             pool,
             state: State::Ready,
             in_transaction: false,
-            least_patience: USUAL,
-            kept: None,
+            min_timeout: DEFAULT_TIMEOUT,
+            guard: None,
         }
     }
 
-    /// `guard` is dropped with it.
+    /// Ties `guard` to the connection, so that both are dropped together.
     pub fn keeping(mut self, guard: impl Send + Sync + 'static) -> Self {
-        self.kept = Some(Box::new(guard));
+        self.guard = Some(Box::new(guard));
         self
     }
 
-    /// For work that nobody waits for, and that must finish however slow it is.
+    /// Gives every statement the maximum timeout. For background work, which must finish however slow it is.
     pub fn patiently(&mut self) -> &mut Self {
-        self.least_patience = LONGEST;
+        self.min_timeout = MAX_TIMEOUT;
         self
     }
 
-    /// Gives the connection up, because its answers cannot be trusted.
-    pub(super) fn distrust(&mut self, reason: &str) -> StoreError {
+    /// Marks the connection as unusable because its results cannot be trusted, and returns the error to report.
+    pub(super) fn discard(&mut self, reason: &str) -> StoreError {
         self.state = State::Failed;
         StoreError::unavailable(reason)
     }
@@ -103,32 +105,32 @@ impl Conn {
         self.statement(Location::caller(), async |diesel| ExecuteDsl::execute(query, diesel).await)
     }
 
-    /// Statements that may take as long as they need, within a transaction.
+    /// Runs several statements without a timeout. Must run in a transaction.
     pub(super) async fn script(&mut self, sql: &str) -> Result<()> {
         const FOR_EVER: Duration = Duration::from_secs(365 * 24 * 3600);
         let script = format!("SET LOCAL statement_timeout = 0; {sql}");
-        self.guarded(Location::caller(), FOR_EVER, async |diesel| diesel.batch_execute(&script).await).await
+        self.run_with_timeout(Location::caller(), FOR_EVER, async |diesel| diesel.batch_execute(&script).await).await
     }
 
-    /// Commits if `work` succeeds.
+    /// Runs `work` in a transaction, and commits if it succeeds.
     pub async fn transaction<T, E: From<StoreError>>(
         &mut self,
         work: impl AsyncFnOnce(&mut Self) -> Result<T, E>,
     ) -> Result<T, E> {
-        self.within("COMMIT", work).await
+        self.run_transaction("COMMIT", work).await
     }
 
-    /// Finds out whether `work` succeeds, and keeps nothing of it.
+    /// Runs `work` in a transaction, and always rolls back.
     pub async fn rehearse<T>(&mut self, work: impl AsyncFnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        self.within("ROLLBACK", work).await
+        self.run_transaction("ROLLBACK", work).await
     }
 
-    async fn within<T, E: From<StoreError>>(
+    async fn run_transaction<T, E: From<StoreError>>(
         &mut self,
         end: &str,
         work: impl AsyncFnOnce(&mut Self) -> Result<T, E>,
     ) -> Result<T, E> {
-        let begin = format!("{}; {DURABLY}", if self.is_pooled() { pooled_begin() } else { BEGIN });
+        let begin = format!("{}; {FORCE_DURABLE_COMMIT}", if self.is_pooled() { pooled_begin() } else { BEGIN });
         self.in_transaction = true;
         self.statement(Location::caller(), async |diesel| diesel.batch_execute(&begin).await).await?;
         let result = work(self).await;
@@ -140,10 +142,11 @@ impl Conn {
         result
     }
 
-    /// Behind a pooler, a statement outside a transaction gets one, to carry our settings.
+    /// Runs one statement. Behind a connection pooler, session settings do not last, so a statement outside a
+    /// transaction is wrapped in one that applies them with `SET LOCAL`.
     async fn statement<T>(
         &mut self,
-        site: Site,
+        site: CallSite,
         work: impl AsyncFnOnce(&mut AsyncPgConnection) -> QueryResult<T>,
     ) -> Result<T> {
         let (wrap, manager) = (self.is_pooled() && !self.in_transaction, self.pool.manager());
@@ -151,9 +154,9 @@ impl Conn {
             Purpose::Worker | Purpose::Command => "COMMIT",
             Purpose::AsyncCommit => "SET LOCAL synchronous_commit = off; COMMIT",
         };
-        let patience = manager.patience.with(site).max(self.least_patience);
-        let longer_timeout = (self.is_pooled() && patience > USUAL).then(|| server_timeout(patience));
-        self.guarded(site, patience, async |diesel| {
+        let timeout = manager.timeouts.get(site).max(self.min_timeout);
+        let longer_timeout = (self.is_pooled() && timeout > DEFAULT_TIMEOUT).then(|| server_timeout(timeout));
+        self.run_with_timeout(site, timeout, async |diesel| {
             if wrap {
                 diesel.batch_execute(pooled_begin()).await?;
             }
@@ -169,24 +172,24 @@ impl Conn {
         .await
     }
 
-    async fn guarded<T>(
+    async fn run_with_timeout<T>(
         &mut self,
-        site: Site,
-        patience: Duration,
+        site: CallSite,
+        timeout: Duration,
         work: impl AsyncFnOnce(&mut AsyncPgConnection) -> QueryResult<T>,
     ) -> Result<T> {
         let Some(object) = self.object.as_mut().filter(|_| self.state == State::Ready) else {
             return Err(StoreError::unavailable("an earlier statement on the connection failed"));
         };
         let (Connection { diesel, socket, .. }, began) = (&mut **object, Instant::now());
-        self.state = State::Running { began, patience };
-        let answer = timeout_at(began + patience, socket.carry(work(diesel))).await;
+        self.state = State::Running { began, timeout };
+        let answer = timeout_at(began + timeout, socket.carry(work(diesel))).await;
         let now = Instant::now();
-        self.pool.manager().patience.note(site, now - began, now);
+        self.pool.manager().timeouts.record(site, now - began, now);
         let Ok(result) = answer else {
-            // The idle ones most likely lead to the same dead server.
-            self.pool.manager().distrust_open_connections();
-            return Err(StoreError::unavailable(format_args!("no answer within {} s", patience.as_secs())));
+            // The pool's other connections most likely lead to the same dead server.
+            self.pool.manager().discard_open_connections();
+            return Err(StoreError::unavailable(format_args!("no answer within {} s", timeout.as_secs())));
         };
         self.state = if result.is_ok() { State::Ready } else { State::Failed };
         Ok(result?)
@@ -201,26 +204,26 @@ impl Drop for Conn {
     fn drop(&mut self) {
         let Some(object) = self.object.take_if(|_| self.state != State::Ready || self.in_transaction) else { return };
         let unusable = Unusable(Some(object));
-        if let (State::Running { began, patience }, Ok(runtime)) = (self.state, tokio::runtime::Handle::try_current()) {
-            runtime.spawn(unusable.end_statement(began, patience));
+        if let (State::Running { began, timeout }, Ok(runtime)) = (self.state, tokio::runtime::Handle::try_current()) {
+            runtime.spawn(unusable.end_statement(began, timeout));
         }
     }
 }
 
-/// A connection that keeps its place in the pool until this is dropped, and is then closed.
+/// A connection that must not be used again. It keeps its slot in the pool until this is dropped, and is then closed.
 struct Unusable(Option<Object<Manager>>);
 
 impl Unusable {
-    /// Closing a connection does not end its statement, and a new one would add to the server's load. So this
-    /// waits until the statement has ended, or until the server's own timeouts must have ended it.
-    async fn end_statement(mut self, began: Instant, patience: Duration) {
+    /// Waits until the running statement has ended, or until the server's own timeouts must have ended it. Closing the
+    /// connection would not end the statement, and a replacement connection would add to the server's load.
+    async fn end_statement(mut self, began: Instant, timeout: Duration) {
         let Some(Connection { diesel, socket, canceller, pooled }) = self.0.as_deref_mut() else { return };
-        // The server answers in order, so this is answered when the statement has ended.
+        // The server responds in order, so this empty query returns once the running statement has ended.
         let ended = socket.carry(diesel.batch_execute(""));
         if *pooled {
-            return drop(timeout_at(began + patience + 2 * TIME_TO_CANCEL, ended).await);
+            return drop(timeout_at(began + timeout + 2 * TIME_TO_CANCEL, ended).await);
         }
-        // A request that overtakes its statement does nothing, so it is repeated.
+        // A cancel request that arrives before its statement has no effect, so the request is repeated.
         let keep_cancelling = async {
             loop {
                 canceller.cancel().await;
@@ -228,7 +231,7 @@ impl Unusable {
             }
         };
         tokio::select! {
-            _ = timeout_at((began + USUAL).max(Instant::now() + TIME_TO_CANCEL), ended) => {}
+            _ = timeout_at((began + DEFAULT_TIMEOUT).max(Instant::now() + TIME_TO_CANCEL), ended) => {}
             () = keep_cancelling => {}
         }
     }
@@ -240,16 +243,16 @@ impl Drop for Unusable {
     }
 }
 
-/// Behind a pooler the server ends a statement that we give up, and we send no cancel request. Those can
-/// crash PgBouncer 1.18 to 1.20, and take the application's connections with it.
-fn server_timeout(patience: Duration) -> String {
-    format!("SET LOCAL statement_timeout = {}", (patience + TIME_TO_CANCEL).as_millis())
+/// Returns the SQL that makes the server end a statement soon after we give up on it. Behind a pooler this replaces
+/// cancel requests, which can crash PgBouncer 1.18 to 1.20 and so drop the application's connections too.
+fn server_timeout(timeout: Duration) -> String {
+    format!("SET LOCAL statement_timeout = {}", (timeout + TIME_TO_CANCEL).as_millis())
 }
 
 fn pooled_begin() -> &'static str {
     static SQL: LazyLock<String> = LazyLock::new(|| {
         let settings = SETTINGS.iter().map(|(name, value)| format!("SET LOCAL {name} = '{value}'; "));
-        format!("{BEGIN}; {}{}", String::from_iter(settings), server_timeout(USUAL))
+        format!("{BEGIN}; {}{}", String::from_iter(settings), server_timeout(DEFAULT_TIMEOUT))
     });
     &SQL
 }

@@ -1,5 +1,7 @@
-//! Which worker's file declares which subscription. One that no file declares keeps its row, so a
-//! slip in a file can be undone. Every change here runs within [`super::manage`].
+//! Records which worker's subscription file declares which subscription.
+//!
+//! A subscription that no file declares is detached but keeps its row, so that a mistake in a file can be undone. Every
+//! write here must run in [`super::manage`].
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -22,17 +24,18 @@ use crate::model::names::{Repository, Sequence, SubscriptionId};
 use crate::model::sharing::WorkerId;
 use crate::model::subscription::{Maker, Subscription};
 
-/// The actors' thread seals so many in one go.
+/// Entries per statement. The actors' thread encrypts that many endpoints without yielding.
 const ENTRIES_AT_ONCE: usize = 500;
 
-/// The repositories of those that have no row yet.
+/// Returns the repositories of the entries that are not in the database yet.
 pub async fn newly_followed(conn: &mut Conn, entries: &[Arc<Subscription>]) -> Result<Vec<Repository>> {
     let (ids, repositories) = (column(entries, |entry| &entry.id), column(entries, |entry| &entry.repository));
     let rows: Vec<RepositoryRow> = conn.all(sql_file!("declarations_newly_followed", ids, repositories)).await?;
     Ok(rows.into_iter().map(|row| row.repository).collect())
 }
 
-/// Short on purpose: it must not help anyone to guess a header or a URL.
+/// Hashes the fields whose edit ends the wait for a retry. The hash is short on purpose, so that it does not help
+/// anyone to guess a header or a URL.
 fn fingerprint(entry: &Subscription) -> i32 {
     let digest = Sha256::digest(json(&entry.retry_conditions()));
     i32::from_le_bytes([digest[0], digest[1], digest[2], digest[3]])
@@ -49,8 +52,8 @@ struct Written {
     is_written: bool,
 }
 
-/// Makes these the subscriptions that a worker declares. New ones start at their feed's head, or at
-/// `start_by` if that is earlier.
+/// Replaces the set of subscriptions that a worker declares. New ones start at their feed's head, or at `start_by` if
+/// that is earlier.
 pub async fn declare(
     conn: &mut Conn,
     sealer: Option<&Sealer>,
@@ -89,7 +92,7 @@ pub async fn declare(
     Ok(declared)
 }
 
-/// A subscription that was detached or forgotten.
+/// A subscription that was detached or deleted.
 #[derive(Queryable, QueryableByName)]
 #[diesel(table_name = schema::subscriptions)]
 pub struct Dropped {
@@ -103,8 +106,10 @@ pub struct Dropped {
 const DROPPED: (states::key, states::id, states::repository, states::cursor) =
     (states::key, states::id, states::repository, states::cursor);
 
-/// Detaches those of these that no worker declares. A file that is missing, as on a volume that is not
-/// mounted, is not an empty one: their week begins only when a worker that has a file has detached them.
+/// Detaches those of `keys` that no worker declares.
+///
+/// A missing file, as on a volume that is not mounted, does not count as an empty one: the week until deletion starts
+/// only when a worker that has a file detaches the subscription.
 pub async fn detach(conn: &mut Conn, keys: &[SubscriptionKey], file_is_missing: bool) -> Result<Vec<Dropped>> {
     if keys.is_empty() {
         return Ok(Vec::new());
@@ -113,7 +118,8 @@ pub async fn detach(conn: &mut Conn, keys: &[SubscriptionKey], file_is_missing: 
     conn.all(sql_file!("declarations_detach", keys, file_is_missing)).await
 }
 
-/// Whether a worker that has no file would find subscriptions that wait for one.
+/// Returns whether any file subscription is declared by no worker and is not yet detached, or was detached only because
+/// a file is missing.
 pub async fn any_await_a_file(conn: &mut Conn) -> Result<bool> {
     let undeclared = states::detached_at.is_null().and(states::declared_by.eq(Vec::<WorkerId>::new()));
     conn.one(diesel::select(exists(states::view.filter(undeclared.or(states::awaits_file))))).await
@@ -124,8 +130,8 @@ async fn forget(conn: &mut Conn, found: Vec<Dropped>) -> Result<Vec<Dropped>> {
     Ok(found)
 }
 
-/// Forgets a file's subscription as `configure` asked, unless another worker still declares it.
-/// A mark is acted on once, since the id may be in use again.
+/// Deletes a file subscription at the request of `hookrail configure`, unless another worker still declares it. Each
+/// `mark` is acted on only once, since the id may have been used again.
 pub async fn forget_marked(conn: &mut Conn, worker: WorkerId, mark: &str, id: &SubscriptionId) -> Result<Vec<Dropped>> {
     let note = diesel::insert_into(detachments::table).values(detachments::mark.eq(mark)).on_conflict_do_nothing();
     if conn.execute(note).await? == 0 {
@@ -139,7 +145,7 @@ pub async fn forget_marked(conn: &mut Conn, worker: WorkerId, mark: &str, id: &S
     forget(conn, found).await
 }
 
-/// Those that have been detached for a week.
+/// Returns up to 1000 subscriptions that have been detached for a week.
 pub async fn expired(conn: &mut Conn) -> Result<Vec<Dropped>> {
     let query = states::view.filter(states::detached_at.lt(ago(7.days()).nullable()).and(not(states::awaits_file)));
     conn.all(query.select(DROPPED).limit(1000)).await

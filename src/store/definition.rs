@@ -1,4 +1,4 @@
-//! A subscription as it is stored: its rules as JSON, and its endpoint sealed.
+//! The stored form of a subscription: its rules as JSON, and its endpoint encrypted.
 
 use super::error::{Result, StoreError};
 use super::seal::{Sealer, SecretKey};
@@ -31,7 +31,7 @@ impl Definition {
     }
 }
 
-/// What an endpoint is sealed for. It is part of the stored format.
+/// Returns the encryption context of an endpoint. Changing it would make the stored endpoints unreadable.
 pub(super) fn context(id: &SubscriptionId, repository: &Repository) -> String {
     format!("endpoint of {id} on {repository}")
 }

@@ -1,4 +1,4 @@
-//! Erasing the content of events: from the feed, the parked copies and the receivers' answers.
+//! Erases the content of events from the feed, from the parked copies and from the stored response bodies.
 //! `model::schedule` drops it from the workers' memory.
 
 use diesel::prelude::*;
@@ -18,10 +18,12 @@ use crate::model::names::{EventKey, Repository, Sequence};
 use crate::model::schedule::{ErasureCheck, ErasureFindings};
 use crate::model::sharing::WorkerId;
 
-/// A step holds up the saves of the feed's subscriptions, so it looks up about this many histories.
+/// An erasure's transaction blocks the saves of the feed's subscriptions. So it is limited to about this many lookups
+/// of attempts, one for each pair of event and subscription.
 const LOOKUPS_IN_A_STEP: usize = 2000;
 
-/// A subscription's owner and writes at an erasure. Its next write shows that it knows of that.
+/// A subscription's owner and write count at the time of an erasure. A later write proves that the owner has seen the
+/// erasure.
 #[derive(Queryable)]
 pub struct Witness {
     key: SubscriptionKey,
@@ -29,11 +31,11 @@ pub struct Witness {
     writes: i64,
 }
 
-async fn followers(conn: &mut Conn, repository: &Repository) -> Result<Vec<SubscriptionKey>> {
+async fn subscriptions_to(conn: &mut Conn, repository: &Repository) -> Result<Vec<SubscriptionKey>> {
     conn.all(subscriptions::table.filter(subscriptions::repository.eq(repository)).select(subscriptions::key)).await
 }
 
-/// Makes the pages that were read so far useless. Runs within [`manage`].
+/// Records the erasure, which invalidates the pages of events that workers have cached. Must run in [`manage`].
 async fn note_erasure(conn: &mut Conn, repository: &Repository) -> Result<()> {
     let count: i64 = conn.one(meta::table.find(true).select(meta::change_count)).await?;
     let (name, count) = (erasures::repository.eq(repository), erasures::change_count.eq(count));
@@ -44,8 +46,8 @@ async fn note_erasure(conn: &mut Conn, repository: &Repository) -> Result<()> {
 /// Erases these events, wherever they still are. Returns what [`is_confirmed`] needs.
 pub async fn erase(conn: &mut Conn, repository: &Repository, sequences: &[Sequence]) -> Result<Vec<Witness>> {
     manage(conn, async |conn| {
-        let keys = followers(conn, repository).await?;
-        // First, so that no save parks a copy or stores an answer behind this transaction's back.
+        let keys = subscriptions_to(conn, repository).await?;
+        // This locks the progress rows first, so that no concurrent save can park a copy or store a response body.
         let rows = progress::table.filter(progress::subscription.eq_any(&keys));
         let revised = diesel::update(rows).set(progress::revision.eq(progress::revision + 1));
         let witnesses =
@@ -62,15 +64,16 @@ pub async fn erase(conn: &mut Conn, repository: &Repository, sequences: &[Sequen
     .await
 }
 
-/// As many of a key's events up to `through` as one step takes, newest first, so that a subscription's backlog goes
-/// before its past. After those in the feed come the parked copies that have outlived theirs.
+/// Returns the next batch of a key's events to erase, up to the sequence `through`. The newest come first, so that
+/// undelivered events are erased before delivered ones. Once the feed has none left, it returns the parked copies of
+/// events that retention has removed.
 pub async fn next_of_key(
     conn: &mut Conn,
     repository: &Repository,
     key: &EventKey,
     through: Sequence,
 ) -> Result<Vec<Sequence>> {
-    let keys = followers(conn, repository).await?;
+    let keys = subscriptions_to(conn, repository).await?;
     let most = i64::from(signed((LOOKUPS_IN_A_STEP / keys.len().max(1)).max(10)));
     let in_feed = events::table
         .filter(events::repository.eq(repository).and(events::key.eq(key)).and(events::sequence.le(through)));
@@ -92,7 +95,7 @@ pub(super) async fn erase_answers(
     conn.execute(sql_file!("erasure_answers", repository, keys, sequences)).await.map(drop)
 }
 
-/// Whether every owner knows of the erasure, or can no longer send.
+/// Returns whether every owner has seen the erasure or has lost its lease.
 pub async fn is_confirmed(conn: &mut Conn, witnesses: &[Witness]) -> Result<bool> {
     let (keys, owners) = (column(witnesses, |it| it.key), column(witnesses, |it| it.owner));
     let (writes, lease) = (column(witnesses, |it| it.writes), signed(LEASE.as_secs()));
@@ -105,6 +108,7 @@ struct CountRow {
     count: i64,
 }
 
+/// Tells an owner which of the events that it holds are erased, and how many events its lanes have left.
 pub async fn check(conn: &mut Conn, repository: &Repository, asked: &ErasureCheck) -> Result<ErasureFindings> {
     let ErasureCheck { held, after, stretches } = asked;
     let erased: Vec<SequenceRow> = conn.all(sql_file!("erasure_check", repository, held, after)).await?;

@@ -1,4 +1,4 @@
-//! Reading feeds, and moving their heads by hand.
+//! Reads events from feeds, and raises feed heads for `hookrail advance`.
 
 use std::sync::LazyLock;
 
@@ -21,35 +21,35 @@ use crate::model::schedule::LaneRead;
 use crate::model::time::Timestamp;
 
 const LACKS_EVENTS: &str = "a connection leads to a server that lacks the newest events";
-/// Events without a key are in no index, so a read of them looks at no more than this many.
-const UNKEYED_SEARCH: i64 = 10_000;
+/// No index covers the events without a key, so one read of their lane scans at most this many events.
+const MAX_UNKEYED_SCAN: i64 = 10_000;
 
 #[derive(Clone, Copy)]
 pub struct Limit {
     pub events: usize,
-    /// The event that reaches this is the last.
+    /// A page ends with the event that reaches this size.
     pub bytes: usize,
 }
 
-/// `sql/page.sql` for one table.
+/// `sql/feed_page.sql`, completed for one table.
 pub(super) struct PageQuery(String);
 
 impl PageQuery {
-    /// `source` is the table, and the condition on `$1` and on any parameters from `$5` on.
+    /// `source` is the table and its `WHERE` clause, which may use `$1` and the parameters from `$5` on.
     pub fn of(source: &str) -> Self {
-        Self(include_str!("sql/page.sql").replace("{source}", source))
+        Self(include_str!("sql/feed_page.sql").replace("{source}", source))
     }
 
     pub async fn run(
         &self,
         conn: &mut Conn,
-        whose: &dyn Param,
+        owner: &dyn Param,
         after: Sequence,
         limit: Limit,
         more: &[&dyn Param],
     ) -> Result<Vec<Event>> {
         let (events, bytes) = (signed(limit.events), signed(limit.bytes));
-        let params = [&[whose, &after, &events, &bytes], more].concat();
+        let params = [&[owner, &after, &events, &bytes], more].concat();
         let rows: Vec<EventRow> = conn.all(Statement(&self.0, &params)).await?;
         Ok(rows.into_iter().map(Event::from).collect())
     }
@@ -72,7 +72,7 @@ pub async fn unerased_page(
     QUERY.run(conn, repository, after, limit, &[]).await
 }
 
-/// The first of these events that are not erased.
+/// Returns those of `sequences` that are not erased, in order and up to `limit`.
 pub(super) async fn unerased_among(
     conn: &mut Conn,
     repository: &Repository,
@@ -93,12 +93,12 @@ pub async fn find(conn: &mut Conn, repository: &Repository, sequence: Sequence) 
     Ok(found.map(|row: EventRow| row.into()))
 }
 
-/// The last sequence from before `moment`. With none, it is the last that is no longer kept.
+/// Returns the last sequence published before `moment`. If no such event is kept, returns the last trimmed sequence.
 pub async fn last_before(conn: &mut Conn, repository: &Repository, moment: Timestamp) -> Result<Sequence> {
     conn.one(diesel::select(schema::last_before(repository, moment))).await
 }
 
-/// How many events a feed has after `after` and up to `through`, erased ones too.
+/// Counts a feed's events after `after` and up to `through`, including erased ones.
 pub async fn count(conn: &mut Conn, repository: &Repository, after: Sequence, through: Sequence) -> Result<i64> {
     let within = events::repository.eq(repository).and(events::sequence.gt(after)).and(events::sequence.le(through));
     let ordinals = events::table.filter(within).select(events::ordinal).limit(1);
@@ -107,8 +107,9 @@ pub async fn count(conn: &mut Conn, repository: &Repository, after: Sequence, th
     Ok(first.zip(last).map_or(0, |(first, last)| last + 1 - first))
 }
 
-/// The last event after `after` that must be done before this one is sent, in this order and under this filter.
-/// It looks no further back than 1000 events, and takes the last of those for wanted.
+/// Returns the last event after `after` that must be delivered before `event`, under this order and filter.
+///
+/// It looks back at most 1000 events. If the filter matches none of those, it returns the oldest of them.
 pub async fn predecessor(
     conn: &mut Conn,
     repository: &Repository,
@@ -116,12 +117,12 @@ pub async fn predecessor(
     event: &Event,
     (order, filter): (Order, &Filter),
 ) -> Result<Option<(Sequence, Option<EventKey>)>> {
-    const FURTHEST: usize = 1000;
+    const MAX_LOOKBACK: usize = 1000;
     let between = events::sequence.gt(after).and(events::sequence.lt(event.sequence));
     let earlier = events::table
         .filter(events::repository.eq(repository).and(between).and(not(events::erased)))
         .order(events::sequence.desc())
-        .limit(FURTHEST as i64)
+        .limit(MAX_LOOKBACK as i64)
         .select((events::sequence, events::key, events::action, events::project));
     let seen: Vec<(Sequence, Option<EventKey>, Action, Option<String>)> = match (order, &event.content.key) {
         (Order::Feed, _) => conn.all(earlier).await?,
@@ -130,10 +131,11 @@ pub async fn predecessor(
         (Order::None, _) => return Ok(None),
     };
     let wanted = seen.iter().find(|(.., action, project)| filter.matches(action, project.as_deref()));
-    Ok(wanted.or(seen.get(FURTHEST - 1)).map(|(sequence, key, ..)| (*sequence, key.clone())))
+    Ok(wanted.or(seen.get(MAX_LOOKBACK - 1)).map(|(sequence, key, ..)| (*sequence, key.clone())))
 }
 
-/// A page of a feed whose head is known to be past `after`, and the sequence up to which nothing is left out.
+/// Reads a page of a feed whose head is known to be past `after`. Also returns the sequence up to which the page is
+/// complete.
 pub async fn next_page(
     conn: &mut Conn,
     repository: &Repository,
@@ -146,16 +148,17 @@ pub async fn next_page(
         if let Some(through) = events.last().map(|last| last.sequence).or(stored_head) {
             return Ok((events, through));
         }
-        // Either the head was advanced past no event, or this server lacks the events. Taking the second for
-        // the first would skip them. So this server must have the head, and then still have no event.
+        // An empty page means that the head was advanced without events, or that this server lacks the events.
+        // Mistaking the second case for the first would skip them. So the page counts as empty only if this server has
+        // the new head and a second read is empty too.
         stored_head = Some(head(conn, repository).await?);
         if stored_head <= Some(after) {
-            return Err(conn.distrust(LACKS_EVENTS));
+            return Err(conn.discard(LACKS_EVENTS));
         }
     }
 }
 
-/// The next events of a lane, and the sequence up to which none is left out.
+/// Returns the next events of a lane, and the sequence up to which that list is complete.
 pub async fn lane_page(conn: &mut Conn, repository: &Repository, read: &LaneRead) -> Result<(Vec<Event>, Sequence)> {
     fn query(condition: &str) -> PageQuery {
         PageQuery::of(&format!("hookrail.events WHERE repository = $1 AND sequence <= $5 {condition}"))
@@ -165,9 +168,9 @@ pub async fn lane_page(conn: &mut Conn, repository: &Repository, read: &LaneRead
     static UNKEYED: LazyLock<PageQuery> = LazyLock::new(|| query("AND key IS NULL AND NOT erased"));
 
     let LaneRead { lane, after, mut through, most } = read.clone();
-    if lane.key.is_none() && through.0 - after.0 > UNKEYED_SEARCH {
+    if lane.key.is_none() && through.0 - after.0 > MAX_UNKEYED_SCAN {
         let later = events::table.filter(events::repository.eq(repository).and(events::sequence.gt(after)));
-        let far = later.order(events::sequence).offset(UNKEYED_SEARCH).limit(1).select(events::sequence);
+        let far = later.order(events::sequence).offset(MAX_UNKEYED_SCAN).limit(1).select(events::sequence);
         through = conn.optional(far).await?.map_or(through, |far| through.min(far));
     }
     let (query, more): (&PageQuery, &[&dyn Param]) = match (&lane.key, lane.event) {
@@ -185,7 +188,7 @@ pub async fn lane_page(conn: &mut Conn, repository: &Repository, read: &LaneRead
     Ok((events, through))
 }
 
-/// The events with these sequences, which are in rising order.
+/// Returns the events with these sequences, which must be in ascending order.
 pub async fn pick(conn: &mut Conn, repository: &Repository, sequences: &[Sequence]) -> Result<Vec<Event>> {
     require_head(conn, repository, sequences.last().copied().unwrap_or_default()).await?;
     let found = events::table.filter(events::repository.eq(repository).and(events::sequence.eq_any(sequences)));
@@ -193,12 +196,13 @@ pub async fn pick(conn: &mut Conn, repository: &Repository, sequences: &[Sequenc
     Ok(rows.into_iter().map(Event::from).collect())
 }
 
-/// Before an event is taken not to exist, the server must be known to have the feed that far.
+/// Fails unless this server has the feed up to `least`. Only then does a missing row mean that the event does not
+/// exist.
 async fn require_head(conn: &mut Conn, repository: &Repository, least: Sequence) -> Result<()> {
-    if head(conn, repository).await? < least { Err(conn.distrust(LACKS_EVENTS)) } else { Ok(()) }
+    if head(conn, repository).await? < least { Err(conn.discard(LACKS_EVENTS)) } else { Ok(()) }
 }
 
-/// The head of each, in the order given. An unused repository has 0.
+/// Returns the head of each repository, in the order given. An unused repository has the head 0.
 pub async fn heads(conn: &mut Conn, repositories: &[Repository]) -> Result<Vec<Sequence>> {
     let rows: Vec<SequenceRow> = conn.all(sql_file!("feed_heads", repositories)).await?;
     Ok(rows.into_iter().map(|row| row.sequence).collect())
@@ -208,17 +212,18 @@ pub(super) async fn head(conn: &mut Conn, repository: &Repository) -> Result<Seq
     Ok(heads(conn, std::slice::from_ref(repository)).await?.pop().unwrap_or_default())
 }
 
+/// The range of sequences that a feed still holds.
 #[derive(QueryableByName)]
 pub struct Extent {
     #[diesel(sql_type = BigInt)]
     pub head: Sequence,
-    /// Nothing up to here is kept.
+    /// The events up to this sequence have been removed.
     #[diesel(sql_type = BigInt)]
     pub trimmed: Sequence,
-    /// When that event was published, if that is known.
+    /// When the event `trimmed` was published, if that is known.
     #[diesel(sql_type = Nullable<Timestamptz>)]
     pub trimmed_at: Option<Timestamp>,
-    /// On request, and not by retention.
+    /// Whether the events were removed by erasing the repository, and not by retention.
     #[diesel(sql_type = Bool)]
     pub erased: bool,
     #[diesel(sql_type = Nullable<BigInt>)]
@@ -271,18 +276,18 @@ pub struct Head {
     pub head: Sequence,
 }
 
-/// Raises a head to `to`, unless it is higher, and returns it.
+/// Raises a feed's head to `to`, unless it is higher already, and returns the resulting head.
 pub async fn advance(conn: &mut Conn, repository: Repository, to: Sequence) -> Result<Head> {
     Ok(Head { head: conn.one(diesel::select(advance_head(&repository, to))).await?, repository })
 }
 
-/// Raises the head of every known repository by `by`, within a transaction.
+/// Raises the head of every known repository by `by`. Must run in a transaction.
 pub async fn advance_all(conn: &mut Conn, by: i64) -> Result<Vec<Head>> {
     lock(conn).await?;
     conn.all(sql_file!("feed_advance_all", by)).await
 }
 
-/// Keeps any sequence from being given out until the transaction ends.
+/// Blocks the assignment of sequences, on all workers, until the transaction ends.
 pub(super) async fn lock(conn: &mut Conn) -> Result<()> {
     conn.execute(Statement("SELECT hookrail.lock_feeds()", &[])).await.map(drop)
 }

@@ -1,4 +1,4 @@
-//! What a scrape shows of each subscription.
+//! Reads the values that `/metrics` shows for each subscription.
 
 use diesel::prelude::*;
 
@@ -28,7 +28,7 @@ pub struct Gauges {
     pub parked: i64,
 }
 
-/// The next of those that a worker runs.
+/// Returns the next page of the subscriptions that `worker` owns, ordered by key.
 pub async fn page(conn: &mut Conn, worker: WorkerId, after: Option<SubscriptionKey>) -> Result<Vec<Gauges>> {
     let next = statuses::key.gt(after.unwrap_or(SubscriptionKey::BEFORE_ALL)).and(statuses::owner.eq(worker));
     conn.all(statuses::view.filter(next).order(statuses::key).limit(PAGE as i64).select(Gauges::as_select())).await

@@ -1,5 +1,5 @@
-//! Whether the database is the one that workers last used, and adopting one that is not.
-//! `migrations/functions/history.sql` has the rules.
+//! Detects that the database was restored, promoted or copied since workers last used it, and adopts such a database.
+//! The rules are in `migrations/functions/history.sql`.
 
 use diesel::dsl::{IntervalDsl, exists};
 use diesel::prelude::*;
@@ -22,18 +22,19 @@ pub struct Diagnosis {
     pub held: bool,
 }
 
-/// For a worker that has sent for the installations in `known`. Nothing is written.
+/// Diagnoses the database for a worker that has delivered for the installations in `known`. Writes nothing.
 pub async fn diagnose(conn: &mut Conn, known: &[Installation]) -> Result<Diagnosis> {
     conn.one(Statement("SELECT * FROM hookrail.diagnose($1)", &[&column(known, |known| &known.0)])).await
 }
 
-/// As [`diagnose`]. No worker can change the answer until the transaction ends.
+/// Like [`diagnose`], but no worker can change the result until the transaction ends.
 pub async fn lock_and_diagnose(conn: &mut Conn, known: &[Installation]) -> Result<Diagnosis> {
     feed::lock(conn).await?;
     diagnose(conn, known).await
 }
 
-/// Notes that a worker joins, and returns whether it is among the first since the history changed.
+/// Records that a worker joins. Returns whether the history has changed and the first join after that change was within
+/// the last ten minutes.
 pub async fn note_join(conn: &mut Conn) -> Result<bool> {
     let changed = meta::table.find(true).filter(meta::last_change.is_not_null());
     let first = diesel::update(changed.filter(meta::rejoined_at.is_null()));
@@ -41,7 +42,8 @@ pub async fn note_join(conn: &mut Conn) -> Result<bool> {
     conn.one(diesel::select(exists(changed.filter(meta::rejoined_at.gt(ago(10.minutes()).nullable()))))).await
 }
 
-/// The first few of the original's file subscriptions that these ids, or a worker on this copy, declare too.
+/// Returns up to ten of the original database's file subscriptions that are also in `ids`, or that a worker on this
+/// copy declares.
 pub async fn still_declared(
     conn: &mut Conn,
     found: &Diagnosis,
@@ -57,12 +59,12 @@ pub async fn still_declared(
     Ok(rows.into_iter().map(|row| row.id).collect())
 }
 
-/// Makes this database an installation of its own, whose workers send.
+/// Gives this database a new installation id and ends its hold, so that its workers deliver.
 pub async fn adopt(conn: &mut Conn) -> Result<()> {
     conn.execute(Statement("SELECT hookrail.adopt()", &[])).await.map(drop)
 }
 
-/// Drops the subscriptions, the tokens and the tie to the secret key. The events stay.
+/// Deletes the subscriptions, the tokens and the record of the secret key. The events are kept.
 pub async fn forget_original(conn: &mut Conn) -> Result<()> {
     conn.execute(Statement("SELECT hookrail.forget_original()", &[])).await.map(drop)
 }

@@ -102,7 +102,7 @@ pub(super) async fn key_for_writing<'a>(conn: &mut Conn, sealer: &'a Sealer) -> 
     Ok(KeyChecks::read(conn).await?.key_in_use(sealer)?)
 }
 
-/// Like [`key_for_writing`], and the worker seals response bodies with that key from now on. For a worker that joins.
+/// Makes a joining worker encrypt response bodies with the key that the database uses. Fails like [`key_for_writing`].
 pub(super) async fn adopt_key_in_use(conn: &mut Conn, sealer: &Sealer) -> Result<()> {
     let uses_old = key_for_writing(conn, sealer).await?.id != sealer.new.id;
     sealer.uses_old.store(uses_old, Ordering::Relaxed);

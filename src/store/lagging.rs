@@ -1,4 +1,4 @@
-//! The lanes that are stuck or far behind. Their owner writes them with its progress.
+//! The stored state of the lanes that are stuck or far behind. The subscription's owner writes it with its progress.
 
 use diesel::prelude::*;
 use diesel::sql_types::{BigInt, Nullable, Text};
@@ -15,7 +15,7 @@ use crate::model::names::{EventKey, Sequence};
 use crate::model::progress::{LaggingLane, LaneId, Stuck};
 use crate::model::time::Timestamp;
 
-/// Reads the rows of one subscription from a JSON array.
+/// Parses one subscription's lanes from the JSON array that `sql/progress_load.sql` builds.
 pub(super) fn from_json(json: &str) -> Result<Vec<LaggingLane>> {
     #[derive(Deserialize)]
     struct Row {
@@ -60,9 +60,9 @@ pub struct StuckEvent {
     pub waiting: i64,
 }
 
-/// Oldest first. In the `feed` order there is at most one.
+/// Returns a subscription's stuck events, oldest first. In the `feed` order there is at most one.
 pub async fn stuck(conn: &mut Conn, key: SubscriptionKey, after: Sequence, limit: usize) -> Result<Vec<StuckEvent>> {
-    conn.all(sql_file!("stuck", key, after, signed(limit))).await
+    conn.all(sql_file!("lagging_stuck", key, after, signed(limit))).await
 }
 
 #[derive(AsChangeset, Default)]
@@ -76,9 +76,9 @@ struct NotStuck {
     next_attempt_at: Option<Timestamp>,
 }
 
-// The changes below are an operator's. They run while the subscription's progress is locked.
+// The functions below carry out an operator's actions. The caller must have locked the subscription's progress row.
 
-/// Moves a lane past the event that it is stuck on, and returns whether there was one.
+/// Moves the lane that is stuck on `sequence` past it. Returns whether any lane was stuck on it.
 pub async fn skip(conn: &mut Conn, key: SubscriptionKey, sequence: Sequence) -> Result<bool> {
     let lane = lagging::subscription.eq(key).and(lagging::cursor.eq(sequence.previous())).and(lagging::tries.gt(0));
     let change = (lagging::cursor.eq(sequence), NotStuck::default());

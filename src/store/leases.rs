@@ -1,6 +1,7 @@
-//! Workers, and which of them runs what. A lease holds while its worker's row exists, so a worker
-//! needs one heartbeat for all of them. Every change of owner raises the epoch, and runs within
-//! [`super::manage`].
+//! The table of workers, and their leases on subscriptions.
+//!
+//! A lease holds while its worker's row exists, so one heartbeat renews all of a worker's leases. Every change of owner
+//! raises the subscription's epoch, and must run in [`super::manage`].
 
 use std::time::Duration;
 
@@ -20,12 +21,12 @@ use super::{changes, key_check};
 use crate::model::history::Life;
 use crate::model::sharing::WorkerId;
 
-/// After this much silence a worker's subscriptions are taken from it.
+/// A worker that sends no heartbeat for this long loses its subscriptions.
 pub const LEASE: Duration = Duration::from_secs(15);
 /// After an outage of the database every lease looks expired. Workers get this long to renew theirs.
 pub const GRACE: Duration = Duration::from_secs(3);
-/// After this much it is given no more.
-const SUSPECT: Duration = Duration::from_secs(4);
+/// A worker that sends no heartbeat for this long is given no more subscriptions.
+const NO_NEW_WORK_AFTER: Duration = Duration::from_secs(4);
 
 pub struct NewWorker<'a> {
     pub id: WorkerId,
@@ -37,9 +38,11 @@ fn key_ids(sealer: Option<&Sealer>) -> Vec<i64> {
     sealer.map(Sealer::key_ids).unwrap_or_default()
 }
 
-/// Enters a worker with no leases. Whoever had its id, or with `take_root` its root, is dead.
+/// Registers a worker, with no leases. An earlier row with the same id is removed. With `take_root`, so is any worker
+/// that ran on the same root: it must be dead, since this one holds the root's lock.
 pub async fn join(conn: &mut Conn, worker: NewWorker<'_>, life: &Life, take_root: bool) -> Result<()> {
-    // The new row counts as a heartbeat, which must not get in before the history has been examined.
+    // The new row counts as a heartbeat. A heartbeat before `hookrail.examine` has run would make an old backup look
+    // recent.
     if !conn.one(diesel::select(exists(current_life::view.filter(current_life::id.eq(&life.0))))).await? {
         return Err(StoreError::unavailable("it has just restarted"));
     }
@@ -53,7 +56,7 @@ pub async fn join(conn: &mut Conn, worker: NewWorker<'_>, life: &Life, take_root
     conn.execute(diesel::insert_into(workers::table).values(row)).await.map(drop)
 }
 
-/// From now on it is given nothing.
+/// Marks a worker as leaving, so that it is given no more subscriptions.
 pub async fn begin_leaving(conn: &mut Conn, worker: WorkerId) -> Result<()> {
     conn.execute(diesel::update(workers::table.find(worker)).set(workers::leaving.eq(true))).await.map(drop)
 }
@@ -67,7 +70,7 @@ pub async fn reap(conn: &mut Conn) -> Result<()> {
     remove(conn, workers::heartbeat_at.lt(ago(interval(LEASE)))).await
 }
 
-/// Removes workers and frees their subscriptions. The time of the last heartbeat outlives their rows.
+/// Removes workers and frees their subscriptions. The time of the last heartbeat is kept in `meta`.
 async fn remove(conn: &mut Conn, which: impl BoxableExpression<workers::table, Pg, SqlType = Bool>) -> Result<()> {
     conn.execute(diesel::update(meta::table.find(true)).set(meta::last_heartbeat_at.eq(last_heartbeat()))).await?;
     let which: Box<dyn BoxableExpression<workers::table, Pg, SqlType = Bool>> = Box::new(which);
@@ -84,14 +87,14 @@ async fn remove(conn: &mut Conn, which: impl BoxableExpression<workers::table, P
 pub struct Peer {
     pub id: WorkerId,
     pub has_key: bool,
-    /// It is heard from, and not leaving.
+    /// Whether its heartbeat is recent and it is not leaving.
     pub takes_work: bool,
     pub expired: bool,
 }
 
 pub async fn peers(conn: &mut Conn) -> Result<Vec<Peer>> {
     let is_silent_for = |time| workers::heartbeat_at.lt(ago(interval(time)));
-    let takes_work = not(workers::leaving.or(is_silent_for(SUSPECT)));
+    let takes_work = not(workers::leaving.or(is_silent_for(NO_NEW_WORK_AFTER)));
     conn.all(
         workers::table.select((workers::id, workers::has_key, takes_work, is_silent_for(LEASE))).order(workers::id),
     )
@@ -99,11 +102,11 @@ pub async fn peers(conn: &mut Conn) -> Result<Vec<Peer>> {
 }
 
 pub enum Heartbeat {
-    /// `obstacle` is a lock that keeps events from being published or delivered.
+    /// `obstacle` describes a table lock, if any, that keeps events from being published or delivered.
     Renewed { obstacle: Option<String> },
     /// The worker's leases have been taken from it.
     Lost,
-    /// The database has restarted since the step that reported this life, so nothing was renewed.
+    /// Nothing was renewed, because the database has restarted since the sequencer step that returned this [`Life`].
     Stale,
 }
 
@@ -135,7 +138,7 @@ pub async fn end_stuck_sessions(conn: &mut Conn) -> Result<()> {
     conn.execute(sql_file!("leases_end_stuck_sessions")).await.map(drop)
 }
 
-/// Takes those of these that have no owner.
+/// Makes `worker` the owner of those of `keys` that have none.
 pub async fn claim(conn: &mut Conn, worker: WorkerId, keys: &[SubscriptionKey]) -> Result<()> {
     if keys.is_empty() {
         return Ok(());

@@ -1,7 +1,7 @@
-//! Who is to be told what by mail.
+//! Tracks which mail is due to which address.
 //!
-//! There is no queue of mails. A report holds the latest news of one subscription for one address, and a mail tells
-//! all of an address's unsent reports. So a mail server that is away, or a receiver that flaps, piles nothing up.
+//! There is no mail queue. A report holds the latest state of one subscription for one address, and one mail covers all
+//! of an address's unsent reports. So nothing piles up while the mail server is down or a receiver flaps.
 
 use std::time::Duration;
 
@@ -19,7 +19,7 @@ use crate::model::notice::{MailAddress, News, Topic};
 use crate::model::sharing::WorkerId;
 use crate::model::time::Timestamp;
 
-/// One worker at a time changes reports and mailboxes. None holds this while it talks to the mail server.
+/// Runs `work` under the lock that serializes changes to reports and mailboxes. It is never held while a mail is sent.
 async fn exclusively<T>(conn: &mut Conn, work: impl AsyncFnOnce(&mut Conn) -> Result<T>) -> Result<T> {
     conn.transaction(async |conn| {
         conn.execute(Statement("SELECT pg_advisory_xact_lock(1752133483, 4)", &[])).await?;
@@ -28,7 +28,8 @@ async fn exclusively<T>(conn: &mut Conn, work: impl AsyncFnOnce(&mut Conn) -> Re
     .await
 }
 
-/// Brings the reports in line with the subscriptions. Those that have been failing since `since` are news.
+/// Updates the reports from the subscriptions' states. A failing subscription is reported once it has been failing
+/// since `since` or longer.
 pub async fn note_news(conn: &mut Conn, since: Timestamp) -> Result<()> {
     exclusively(conn, async |conn| {
         conn.execute(sql_file!("mail_drop_unwanted")).await?;
@@ -56,17 +57,17 @@ impl Report {
     }
 }
 
-/// A mailbox that one worker may write to.
+/// One worker's exclusive right to send a mail to one address on one topic.
 pub struct Claim {
     worker: WorkerId,
     pub address: MailAddress,
     pub topic: Topic,
     pub allowance: Allowance,
-    /// The worst first.
+    /// Ordered by severity: disabled, failing, recovered.
     pub reports: Vec<Report>,
 }
 
-/// The claim lasts for `time`, or until the worker has left or died.
+/// Claims one mailbox that has mail due. The claim lasts for `time`, or until the worker leaves or dies.
 pub async fn claim(conn: &mut Conn, worker: WorkerId, time: Duration) -> Result<Option<Claim>> {
     #[derive(QueryableByName)]
     #[diesel(table_name = mailboxes)]
@@ -80,7 +81,7 @@ pub async fn claim(conn: &mut Conn, worker: WorkerId, time: Duration) -> Result<
     exclusively(conn, async |conn| {
         let found = conn.optional(sql_file!("mail_claim", worker, signed(time.as_secs()))).await?;
         let Some(Row { address, topic, refusals, owed_seconds }) = found else { return Ok(None) };
-        // "disabled", "failing" and "recovered" are in the order of the alphabet.
+        // The alphabetical order of "disabled", "failing" and "recovered" is also their order of severity.
         let sql = "SELECT * FROM hookrail.due_reports($1, $2) ORDER BY news, since, subscription";
         let reports = conn.all(Statement(sql, &[&address, &topic])).await?;
         let owed = Duration::from_secs(unsigned(owed_seconds).into());
@@ -90,7 +91,7 @@ pub async fn claim(conn: &mut Conn, worker: WorkerId, time: Duration) -> Result<
     .await
 }
 
-/// Ends a claim. With `is_told`, its reports need no other mail.
+/// Ends a claim, and stores the mailbox's new rate allowance. With `is_told`, the claim's reports are marked as sent.
 pub async fn release(conn: &mut Conn, claim: &Claim, allowance: Allowance, is_told: bool) -> Result<()> {
     let Claim { worker, address, topic, reports, .. } = claim;
     let change = (

@@ -6,7 +6,8 @@ use super::conn::Conn;
 use super::error::StoreError;
 use super::schema::meta;
 
-/// Such changes run one at a time, are on disk when they return, and are noticed by every worker.
+/// Runs `change` in a transaction that raises `meta.change_count`. That row lock serializes all such changes, and the
+/// new count makes every worker notice this one. The change is on disk when this returns.
 pub async fn manage<T, E: From<StoreError>>(
     conn: &mut Conn,
     change: impl AsyncFnOnce(&mut Conn) -> Result<T, E>,

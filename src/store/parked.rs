@@ -1,4 +1,5 @@
-//! Events that a subscription moved past without a 2xx. They outlive retention, which keeps their data aside.
+//! Parked events, which a subscription moved past without a 2xx. They outlive retention, which moves their data to
+//! `parked_data`.
 
 use std::sync::LazyLock;
 
@@ -81,7 +82,7 @@ pub(super) async fn last(conn: &mut Conn, key: SubscriptionKey) -> Result<Option
     conn.one(parked::table.filter(parked::subscription.eq(key)).select(max(parked::sequence))).await
 }
 
-/// Those of these subscriptions that have parked the event.
+/// Returns those of `keys` that have parked the event `sequence`.
 pub async fn holders(conn: &mut Conn, keys: &[SubscriptionKey], sequence: Sequence) -> Result<Vec<SubscriptionKey>> {
     let copies = parked::table.filter(parked::subscription.eq_any(keys).and(parked::sequence.eq(sequence)));
     conn.all(copies.select(parked::subscription)).await

@@ -1,4 +1,4 @@
-//! The pools that connections are taken from.
+//! The connection pools.
 
 use deadpool::Runtime;
 use deadpool::managed::{self, PoolError};
@@ -6,14 +6,15 @@ use deadpool::managed::{self, PoolError};
 use super::conn::Conn;
 use super::connect::Database;
 use super::error::{Result, StoreError};
-use super::manager::{Manager, Purpose};
-use super::patience::USUAL;
+use super::pool_manager::{Manager, Purpose};
+use super::timeouts::DEFAULT_TIMEOUT;
 
-/// All of a worker's connections, 15 at most, as the docs promise. The pools outlive the actors that
-/// use them, so a restarted actor cannot add to those that its predecessor has yet to close.
+/// All of a worker's connections: 15 at most, as the docs promise. The pools outlive the actors that use them, so a
+/// restarted actor cannot open connections on top of those that its predecessor has not closed yet.
 pub struct Pools {
     pub api: Pool,
-    /// For looking up unknown tokens, and the others while the API's are all taken. So slow calls do not stop publishes.
+    /// For looking up unknown tokens, and known ones too while `api` is exhausted, so that slow API calls do not block
+    /// publishes.
     pub reserve: Pool,
     pub feed: Pool,
     /// For the occasional statement of any actor.
@@ -42,11 +43,12 @@ impl Pools {
         if status.available == 0 && status.size >= status.max_size { &self.reserve } else { &self.api }
     }
 
-    /// After a failover the old primary may still be running, and answer reads from its lost history.
+    /// Replaces all open connections. After a failover the old primary may still be running, and would answer reads
+    /// with outdated data.
     pub fn reconnect(&self) {
         let Self { api, reserve, feed, shared, sequencer, recorder, heartbeat } = self;
         for pool in [api, reserve, feed, shared, sequencer, recorder, heartbeat] {
-            pool.0.manager().distrust_open_connections();
+            pool.0.manager().discard_open_connections();
         }
     }
 }
@@ -57,10 +59,16 @@ pub struct Pool(managed::Pool<Manager>);
 impl Pool {
     fn new(database: &Database, purpose: Purpose, size: usize) -> Self {
         let builder = managed::Pool::builder(Manager::new(database, purpose)).max_size(size);
-        Self(builder.wait_timeout(Some(USUAL)).runtime(Runtime::Tokio1).build().expect("it was given a runtime"))
+        Self(
+            builder
+                .wait_timeout(Some(DEFAULT_TIMEOUT))
+                .runtime(Runtime::Tokio1)
+                .build()
+                .expect("it was given a runtime"),
+        )
     }
 
-    /// One connection, for a command.
+    /// Opens a single connection for a CLI command.
     pub async fn single(database: &Database) -> Result<Conn> {
         Self::new(database, Purpose::Command, 1).get().await
     }
@@ -73,7 +81,9 @@ impl Pool {
         match Box::pin(self.0.get()).await {
             Ok(object) => Ok(Conn::new(object, self.0.clone())),
             Err(PoolError::Backend(error)) => Err(StoreError::unavailable(error)),
-            Err(_) => Err(StoreError::unavailable(format_args!("no free connection within {} s", USUAL.as_secs()))),
+            Err(_) => {
+                Err(StoreError::unavailable(format_args!("no free connection within {} s", DEFAULT_TIMEOUT.as_secs())))
+            }
         }
     }
 }

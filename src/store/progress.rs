@@ -1,4 +1,5 @@
-//! A subscription's progress, as its owner loads it and an operator changes it. `saves` has the owner's writes.
+//! Loads a subscription's progress for its owner, and applies an operator's changes to it. The owner's writes are in
+//! [`super::saves`].
 
 use diesel::prelude::*;
 use diesel::sql_types::{BigInt, Binary, Bool, Nullable, Text};
@@ -18,11 +19,11 @@ use crate::model::schedule::{Stored, Version};
 use crate::model::sharing::WorkerId;
 use crate::model::time::Timestamp;
 
-/// All that an owner needs to go on.
+/// Everything that an owner needs to resume a subscription.
 pub struct StoredProgress {
     pub owner: Option<WorkerId>,
     pub stored: Stored,
-    /// Of a subscription made by the API, unless its revision is the known one.
+    /// Set only for a subscription that was created through the API, and only if the caller does not know its revision.
     pub definition: Option<Definition>,
 }
 
@@ -89,8 +90,8 @@ impl LoadedRow {
     }
 }
 
-/// Takes subscriptions with the version that is known of each. A deleted one is left out, and one
-/// that cannot be read fails alone.
+/// Loads subscriptions, each given with the version that the caller already knows. A deleted subscription is left out,
+/// and an unreadable one does not fail the others.
 pub async fn load(
     conn: &mut Conn,
     wanted: &[(SubscriptionKey, Option<Version>)],
@@ -102,19 +103,19 @@ pub async fn load(
     Ok(rows.into_iter().map(|row| (row.subscription, row.read())).collect())
 }
 
-/// What one subscription is done with. `None` if it has been deleted.
+/// Loads the progress of one subscription. Returns `None` if it has been deleted.
 pub async fn stored(conn: &mut Conn, key: SubscriptionKey) -> Result<Option<Stored>> {
     load(conn, &[(key, None)]).await?.pop().map(|(_, found)| Ok(found?.stored)).transpose()
 }
 
-/// Keeps the owner from writing until the transaction ends. Also returns the order in force.
+/// Locks the progress row, so that the owner cannot save until the transaction ends. Also returns the order in force.
 pub async fn lock(conn: &mut Conn, key: SubscriptionKey) -> Result<(Progress, Order)> {
     let row = progress::table.filter(progress::subscription.eq(key));
     let query = row.select((ProgressRow::as_select(), progress::order_in_force)).for_no_key_update();
     conn.one::<(ProgressRow, Order)>(query).await.map(|(progress, order)| (progress.into(), order))
 }
 
-/// An operator's change from `old`, which [`lock`] returned. The owner reads it before its next request.
+/// Writes an operator's change. `old` is what [`lock`] returned. The owner reads the change before its next request.
 pub async fn overrule(conn: &mut Conn, key: SubscriptionKey, old: &Progress, new: &Progress) -> Result<()> {
     let change = (
         progress::revision.eq(progress::revision + 1),
@@ -134,7 +135,8 @@ pub async fn overrule(conn: &mut Conn, key: SubscriptionKey, old: &Progress, new
     changes::note(conn, &[key]).await
 }
 
-/// Forgets what is done past the cursor, which is about to move back to `after`. The progress is locked.
+/// Prepares a replay from `after`: records it, and forgets which events past the cursor are done. The caller holds
+/// [`lock`], and then moves the cursor back.
 pub async fn begin_replay(conn: &mut Conn, key: SubscriptionKey, after: Sequence, replay: Replay) -> Result<()> {
     let subscription = subscriptions::table.find(key);
     let noted =
@@ -148,14 +150,14 @@ pub async fn begin_replay(conn: &mut Conn, key: SubscriptionKey, after: Sequence
     lagging::clear(conn, key).await
 }
 
-/// Has the owner read its subscription again.
+/// Raises the revision, which makes the owner read the subscription again.
 pub async fn revise(conn: &mut Conn, key: SubscriptionKey) -> Result<()> {
     let row = progress::table.filter(progress::subscription.eq(key));
     conn.execute(diesel::update(row).set(progress::revision.eq(progress::revision + 1))).await?;
     changes::note(conn, &[key]).await
 }
 
-/// Ends all waits for a retry, and has the owners read their subscriptions again.
+/// Ends every wait for a retry in these subscriptions, and makes their owners read them again.
 pub async fn end_waits(conn: &mut Conn, keys: &[SubscriptionKey]) -> Result<()> {
     let change = (
         progress::revision.eq(progress::revision + 1),

@@ -48,7 +48,7 @@ async fn key_holders(conn: &mut Conn) -> Result<Vec<KeyHolder>> {
     conn.all(workers::table.filter(workers::has_key).select(columns).order(workers::id)).await
 }
 
-/// The transactions that are writing attempts, by their virtual ids.
+/// Returns the virtual ids of the transactions that are writing attempts.
 pub async fn saves_in_progress(conn: &mut Conn) -> Result<Vec<String>> {
     #[derive(QueryableByName)]
     struct Row {
@@ -73,7 +73,7 @@ pub struct RekeyCounts {
     pub unreadable: u64,
 }
 
-/// The primary key of the last row that has been dealt with.
+/// The primary key of the last row that has been processed.
 #[derive(Clone, Copy)]
 enum Position {
     Subscriptions(SubscriptionKey),
@@ -100,7 +100,8 @@ pub struct Rekey<'a> {
 }
 
 impl<'a> Rekey<'a> {
-    /// Changes nothing, and returns the workers in the way, unless every worker with a key has both.
+    /// Makes the new key the one in use. If any worker that has a key lacks one of the two, it changes nothing and
+    /// returns those workers.
     pub async fn begin(conn: &mut Conn, sealer: &'a Sealer) -> Result<Result<Self, Vec<KeyHolder>>, RekeyError> {
         super::manage(conn, async |conn| {
             KeyChecks::read(conn).await?.key_in_use(sealer)?;
@@ -124,8 +125,8 @@ impl<'a> Rekey<'a> {
         Ok(workers)
     }
 
-    /// Deals with the next rows. A batch in which a row was locked or changed meanwhile is read again by the next
-    /// call: waiting for row locks could deadlock with a worker.
+    /// Rewrites the next batch of rows. If one of them is locked or has changed meanwhile, the next call reads the
+    /// batch again, because waiting for row locks could deadlock with a worker.
     pub async fn next_batch(&mut self, conn: &mut Conn) -> Result<BatchOutcome, RekeyError> {
         match self.position {
             Position::Subscriptions(after) => self.rewrite_endpoints(conn, after).await,
@@ -170,7 +171,7 @@ impl<'a> Rekey<'a> {
         let written = if changed.is_empty() { 0 } else { self.commit(conn, write).await? };
         self.counts.responses += written as u64;
         match self.advance(Position::Attempts(last.subscription, last.at, last.write), &batch, written) {
-            // Busy workers add rows without end. Those are sealed with the new key already.
+            // A short batch is the end. Busy workers keep adding rows, but those are sealed with the new key already.
             BatchOutcome::Written if rows.len() < BATCH_ROWS as usize => Ok(BatchOutcome::NoneLeft),
             outcome => Ok(outcome),
         }

@@ -1,4 +1,5 @@
-//! Repositories. One exists once it is named, so only those with settings have a row.
+//! Lists and erases repositories, and stores their settings. A repository exists as soon as anything names it, so only
+//! those with settings have a row of their own.
 
 use diesel::dsl;
 use diesel::prelude::*;
@@ -17,7 +18,7 @@ use crate::model::names::{Repository, Sequence, SubscriptionId};
 use crate::model::notice::MailAddress;
 use crate::model::subscription::Maker;
 
-/// Each with its head, by name. An erased one is left out until it is used again.
+/// Returns repositories with their heads, ordered by name. An erased one is left out until it is used again.
 pub async fn list(conn: &mut Conn, after: Option<&Repository>, limit: usize) -> Result<Vec<Head>> {
     conn.all(sql_file!("repositories_list", after.map_or("", Repository::as_str), signed(limit))).await
 }
@@ -41,7 +42,7 @@ pub async fn settings(conn: &mut Conn, repository: &Repository) -> Result<Reposi
     Ok(conn.optional(row).await?.unwrap_or_default())
 }
 
-/// Runs within a transaction, and holds the settings until that ends.
+/// Returns the settings, and locks their row until the transaction ends. Creates the row if there is none.
 pub async fn lock_settings(conn: &mut Conn, repository: &Repository) -> Result<RepositorySettings> {
     let name = repository_settings::repository.eq(repository);
     let insert = diesel::insert_into(repository_settings::table).values((name, RepositorySettings::default()));
@@ -49,19 +50,20 @@ pub async fn lock_settings(conn: &mut Conn, repository: &Repository) -> Result<R
     conn.one(upsert.returning(RepositorySettings::as_returning())).await
 }
 
-/// Follows [`lock_settings`].
+/// The caller must have called [`lock_settings`] in the same transaction.
 pub async fn save_settings(conn: &mut Conn, repository: &Repository, settings: &RepositorySettings) -> Result<()> {
     conn.execute(diesel::update(repository_settings::table.find(repository)).set(settings)).await.map(drop)
 }
 
 pub enum Erasure {
-    /// The attempts of these, and the events, are left for [`super::retention`] to remove in steps.
+    /// These subscriptions were deleted. [`super::retention`] removes their attempts and the events, in batches.
     Begun(Vec<SubscriptionKey>),
-    /// A file declares this subscription to it.
+    /// Nothing was erased, because a file declares this subscription to the repository.
     Refused(SubscriptionId),
 }
 
-/// Runs within [`super::manage`]. The head stays, so that no id is ever used again.
+/// Starts to erase a repository. Its head is kept, so that no event id is ever used again. Must run in
+/// [`super::manage`].
 pub async fn erase(conn: &mut Conn, repository: &Repository) -> Result<Erasure> {
     let is_declared = subscriptions::maker.eq(Maker::File).and(subscriptions::detached_at.is_null());
     let followers = subscriptions::table.filter(subscriptions::repository.eq(repository));

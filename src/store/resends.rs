@@ -1,4 +1,4 @@
-//! A subscription's resend of many events. Its owner sends them one at a time, as commands.
+//! Bulk resends, at most one for each subscription. The owner sends the events one at a time, as commands.
 
 use diesel::dsl::{min, not};
 use diesel::prelude::*;
@@ -19,7 +19,8 @@ use crate::model::schedule::{Record, Stored};
 use crate::model::subscription::Subscription;
 use crate::model::time::Timestamp;
 
-/// Which events are meant: those after `cursor` and up to `through` that the subscription wants and is done with.
+/// The events to resend: those after `cursor` and up to `through` that match the subscription's filter and that it is
+/// done with.
 #[derive(Clone, Queryable, Selectable, Insertable)]
 #[diesel(table_name = resends)]
 pub struct Selection {
@@ -49,7 +50,7 @@ pub struct Resend {
     pub wait: Wait,
 }
 
-/// Set while it waits to try an event again.
+/// The failure that a resend waits to retry. All fields are `None` while it does not wait.
 #[derive(Default, Queryable, Selectable, AsChangeset)]
 #[diesel(table_name = resends, treat_none_as_null = true)]
 pub struct Wait {
@@ -59,8 +60,8 @@ pub struct Wait {
     pub next_attempt_at: Option<Timestamp>,
 }
 
-/// Goes through the events of a selection, reading none of their content.
-struct Walk<'a> {
+/// Scans a feed for the events of a selection, without reading their data.
+struct SelectionScan<'a> {
     subscription: SubscriptionKey,
     repository: &'a Repository,
     filter: &'a Filter,
@@ -68,8 +69,8 @@ struct Walk<'a> {
     stored: Option<Stored>,
 }
 
-impl Walk<'_> {
-    /// Looks at up to `count` more events, and returns those that are meant. `None` at the end.
+impl SelectionScan<'_> {
+    /// Scans up to `count` more events, and returns those that are selected. Returns `None` at the end of the range.
     async fn step(&mut self, conn: &mut Conn, count: i64) -> Result<Option<Vec<Sequence>>> {
         let Selection { cursor, through, done_through, key, action, .. } = &self.selection;
         let mut query = events::table
@@ -90,18 +91,18 @@ impl Walk<'_> {
         if last > *done_through && self.stored.is_none() {
             self.stored = progress::stored(conn, self.subscription).await?;
         }
-        let meant = seen.iter().filter(|(sequence, action, project, key)| {
+        let selected = seen.iter().filter(|(sequence, action, project, key)| {
             self.filter.matches(action, project.as_deref())
                 && (sequence <= done_through
                     || self.stored.as_ref().is_some_and(|it| it.is_done(*sequence, key.as_ref())))
         });
-        let meant = meant.map(|(sequence, ..)| *sequence).collect();
+        let selected = selected.map(|(sequence, ..)| *sequence).collect();
         self.selection.cursor = last;
-        Ok(Some(meant))
+        Ok(Some(selected))
     }
 }
 
-/// How many events a selection has. `None` if that takes a look at more than `most`.
+/// Counts the events of a selection. Returns `None` if that would scan more than about `most` events.
 pub async fn count(
     conn: &mut Conn,
     subscription: SubscriptionKey,
@@ -110,20 +111,20 @@ pub async fn count(
     most: i64,
 ) -> Result<Option<i64>> {
     const STEP: i64 = 10_000;
-    let (mut walk, mut total) = (Walk { subscription, repository, filter, selection, stored: None }, 0);
+    let (mut scan, mut total) = (SelectionScan { subscription, repository, filter, selection, stored: None }, 0);
     for _ in 0..=most / STEP {
-        let Some(meant) = walk.step(conn, STEP).await? else { return Ok(Some(total)) };
-        total += meant.len() as i64;
+        let Some(selected) = scan.step(conn, STEP).await? else { return Ok(Some(total)) };
+        total += selected.len() as i64;
     }
     Ok(None)
 }
 
-/// The last one, which may have ended.
+/// Returns the subscription's latest bulk resend, which may have ended.
 pub async fn find(conn: &mut Conn, key: SubscriptionKey) -> Result<Option<Resend>> {
     conn.optional(resends::table.find(key).select(Resend::as_select())).await
 }
 
-/// Replaces one that has ended. Runs within [`super::manage`].
+/// Starts a bulk resend in place of the previous one, which must have ended. Must run in [`super::manage`].
 pub async fn begin(conn: &mut Conn, key: SubscriptionKey, selection: &Selection, total: i64) -> Result<()> {
     progress::revise(conn, key).await?;
     conn.execute(diesel::delete(resends::table.find(key))).await?;
@@ -132,7 +133,7 @@ pub async fn begin(conn: &mut Conn, key: SubscriptionKey, selection: &Selection,
     conn.execute(diesel::insert_into(resends::table).values((names, selection, ended))).await.map(drop)
 }
 
-/// Does nothing if it has ended. Runs within [`super::manage`].
+/// Cancels the bulk resend, unless it has ended. Must run in [`super::manage`].
 pub async fn cancel(conn: &mut Conn, key: SubscriptionKey) -> Result<()> {
     progress::revise(conn, key).await?;
     let running = resends::table.find(key).filter(resends::ended_at.is_null());
@@ -140,7 +141,7 @@ pub async fn cancel(conn: &mut Conn, key: SubscriptionKey) -> Result<()> {
     conn.execute(diesel::update(running).set(end)).await.map(drop)
 }
 
-/// The next events to send. A resend that has none left is ended.
+/// Returns the next events to send. Marks the resend as ended if it has none left.
 pub(super) async fn next(
     conn: &mut Conn,
     key: SubscriptionKey,
@@ -148,10 +149,10 @@ pub(super) async fn next(
     limit: Limit,
 ) -> Result<Option<(Command, Vec<Event>)>> {
     let Some(Resend { id, selection, ended_at: None, .. }) = find(conn, key).await? else { return Ok(None) };
-    let mut walk = Walk { subscription: key, repository, filter: &rules.filter, selection, stored: None };
+    let mut scan = SelectionScan { subscription: key, repository, filter: &rules.filter, selection, stored: None };
     let mut count = limit.events as i64;
-    while let Some(meant) = walk.step(conn, count).await? {
-        for sequences in meant.chunks(limit.events) {
+    while let Some(selected) = scan.step(conn, count).await? {
+        for sequences in selected.chunks(limit.events) {
             let events = feed::unerased_among(conn, repository, sequences, limit).await?;
             if !events.is_empty() {
                 return Ok(Some((Command { id, kind: CommandKind::ResendMany }, events)));
@@ -180,7 +181,7 @@ pub(super) async fn note_attempt(conn: &mut Conn, key: SubscriptionKey, id: i64,
     conn.execute(sql_file!("resends_advance", key, id, attempt.sequence, delivered)).await.map(drop)
 }
 
-/// The events after this are still needed by a resend.
+/// Returns the lowest cursor of the repository's running resends. Retention must keep the events after it.
 pub(super) async fn lowest_cursor(conn: &mut Conn, repository: &Repository) -> Result<Option<Sequence>> {
     let followers = subscriptions::table.filter(subscriptions::repository.eq(repository)).select(subscriptions::key);
     let running = resends::table.filter(resends::subscription.eq_any(followers).and(resends::ended_at.is_null()));

@@ -1,4 +1,4 @@
-//! Removes old rows, each statement a bounded step, so that deliveries go on beside it.
+//! Deletes old rows. Each statement deletes a bounded batch, so that deliveries continue meanwhile.
 
 use std::time::{Duration, Instant};
 
@@ -16,30 +16,31 @@ use super::{changes, feed, parked, resends, sign_ins, submissions, tokens};
 use crate::model::names::{Repository, Sequence};
 use crate::model::time::Timestamp;
 
-/// A tenant could pile up failures and repeats, so each of their subscriptions keeps so many of each.
-const KEPT: i64 = 10_000;
-/// Judging repeats reads the history around them, so one subscription gets only this much of a run.
+/// A tenant could pile up failed attempts and repeats (tests, replays and resends that succeeded). So each tenant
+/// subscription keeps only this many of each.
+const MAX_KEPT_PER_TENANT_SUBSCRIPTION: i64 = 10_000;
+/// Finding repeats reads the attempts around them, which is slow. One subscription gets this much time in each run.
 const TIME_FOR_REPEATS: Duration = Duration::from_secs(5);
 
 #[derive(QueryableByName)]
-struct Surplus {
+struct ExcessAttempts {
     #[diesel(sql_type = BigInt)]
     key: SubscriptionKey,
     #[diesel(sql_type = Bool)]
     has_old: bool,
-    /// How many of its first failures are to go.
+    /// Its failures are numbered from 1. Those up to this number are to be deleted.
     #[diesel(sql_type = Nullable<BigInt>)]
     failures: Option<i64>,
-    /// Its repeats up to then are to go.
+    /// Its repeats up to this time are to be deleted.
     #[diesel(sql_type = Nullable<Timestamptz>)]
     repeats: Option<Timestamp>,
 }
 
-/// Removes the attempts that are too old or too many, and those of deleted subscriptions. An event's first
-/// success goes by age alone.
+/// Deletes the attempts that are too old or too many, and those of deleted subscriptions. An event's first success is
+/// deleted only for its age.
 pub async fn trim_attempts(conn: &mut Conn, older_than: Timestamp) -> Result<()> {
-    for Surplus { key, has_old, failures, repeats } in
-        conn.all(sql_file!("retention_surplus", older_than, KEPT)).await?
+    for ExcessAttempts { key, has_old, failures, repeats } in
+        conn.all(sql_file!("retention_surplus", older_than, MAX_KEPT_PER_TENANT_SUBSCRIPTION)).await?
     {
         if has_old {
             remove_attempts(conn, key, older_than).await?;
@@ -89,7 +90,7 @@ pub async fn trim_feeds(conn: &mut Conn, older_than: Timestamp) -> Result<()> {
     Ok(())
 }
 
-/// Removes some of a feed's first events, and returns whether there were any.
+/// Deletes one batch of a feed's oldest events, and returns whether it deleted any.
 async fn trim_feed(conn: &mut Conn, repository: &Repository, older_than: Timestamp) -> Result<bool> {
     // A replay holds this lock too, so no cursor moves back meanwhile.
     conn.execute(meta::table.find(true).select(meta::only_row).for_update()).await?;
@@ -103,7 +104,8 @@ async fn trim_feed(conn: &mut Conn, repository: &Repository, older_than: Timesta
     record_trim(conn, repository, last.sequence, Some(last.stamped_at)).await.map(|()| true)
 }
 
-/// `stamped_at` is that of the last event that retention removed. It is `None` for an erasure.
+/// Records that the events up to `last` are gone. `stamped_at` is the time of that event if retention deleted it, and
+/// `None` if the repository was erased.
 pub(super) async fn record_trim(
     conn: &mut Conn,
     repository: &Repository,

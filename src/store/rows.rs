@@ -1,4 +1,4 @@
-//! The rows that several queries read.
+//! Row types that several queries share, and the encoding of `progress.open`.
 
 use diesel::prelude::*;
 
@@ -88,7 +88,8 @@ pub fn failure(code: Option<ErrorCode>, reason: Option<String>) -> Option<Failur
     code.zip(reason).map(|(code, reason)| Failure { code, reason })
 }
 
-/// The open sequences are saved with every outcome, and lie close together. So each takes about a byte.
+/// Encodes the open sequences as LEB128 distances, from the frontier downwards. They are saved with every outcome and
+/// lie close together, so this takes about a byte for each.
 pub fn pack_open(Window { frontier, open, .. }: &Window) -> Vec<u8> {
     let (mut bytes, mut above) = (Vec::with_capacity(open.len()), *frontier);
     for sequence in open.iter().rev() {

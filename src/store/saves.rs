@@ -1,5 +1,7 @@
-//! An owner's saves. Each names the version that it was computed from, and fails if an operator, another
-//! owner or a crash of the database has made the row another.
+//! Writes a subscription's progress and attempts for its owner.
+//!
+//! Each save names the row version that it was computed from. It has no effect if an operator, another owner or a crash
+//! of the database has changed that version.
 
 use std::collections::HashSet;
 use std::sync::{Arc, LazyLock};
@@ -26,7 +28,7 @@ pub struct KeyedSave {
 struct AttemptRow<'a> {
     key: SubscriptionKey,
     write: i64,
-    /// In this save, up to and including this attempt.
+    /// The running counts within this save, up to and including this attempt.
     successes: i64,
     failures: i64,
     attempt: &'a Attempt,
@@ -34,12 +36,12 @@ struct AttemptRow<'a> {
 }
 
 impl AttemptRow<'_> {
-    /// The usual trigger is stored as null, which keeps it out of an index.
+    /// `Trigger::Live` is stored as null, which keeps ordinary attempts out of the index `attempts_unusual`.
     fn trigger(&self) -> Option<Trigger> {
         self.attempt.trigger.filter(|trigger| *trigger != Trigger::Live)
     }
 
-    /// As the text of an array, since an array of arrays cannot be unnested row by row.
+    /// Formats a batch's sequences as an array literal, since an array of arrays cannot be unnested row by row.
     fn sequences(&self) -> Option<String> {
         let listed = || Vec::from_iter(self.flight.sequences.iter().map(Sequence::to_string)).join(",");
         self.flight.has_gaps().then(|| format!("{{{}}}", listed()))
@@ -69,14 +71,15 @@ impl KeyedSave {
     }
 }
 
-/// Every statement that locks several rows of progress does so in the order of their keys.
+/// Sorts by key. Every statement that locks several progress rows does so in that order, to avoid deadlocks.
 fn in_lock_order<'a>(saves: &[&'a KeyedSave]) -> Vec<&'a KeyedSave> {
     let mut saves = saves.to_vec();
     saves.sort_unstable_by_key(|save| save.key);
     saves
 }
 
-/// Saves progress, lagging lanes and attempts in one statement, and returns whose version was still current.
+/// Saves progress, lagging lanes and attempts in one statement. Returns the subscriptions whose version was still
+/// current, which are the ones that were saved.
 pub async fn save(conn: &mut Conn, sealer: Option<&Sealer>, saves: &[&KeyedSave]) -> Result<HashSet<SubscriptionKey>> {
     let saves = in_lock_order(saves);
     let progress = column(&saves, |it| &it.save.progress);
@@ -141,8 +144,8 @@ pub async fn save(conn: &mut Conn, sealer: Option<&Sealer>, saves: &[&KeyedSave]
     Ok(saved.into_iter().map(|row| row.subscription).collect())
 }
 
-/// As [`save`], for saves that are [`Save::is_plain_success`]. Setting a statement up costs more than its
-/// rows, so this one is narrow, and a success that comes alone goes without arrays.
+/// Like [`save`], for saves that are [`Save::is_plain_success`]. Setting up a statement costs more than its rows do, so
+/// this one has few columns, and a single success is sent without arrays.
 pub async fn save_successes(
     conn: &mut Conn,
     sealer: Option<&Sealer>,
@@ -177,8 +180,8 @@ pub async fn save_successes(
     Ok(saved.into_iter().map(|row| row.subscription).collect())
 }
 
-/// As [`save`], and also parks, unparks, answers commands and follows an erasure, within the caller's transaction.
-/// Returns whether the version was still current.
+/// Like [`save`], but also parks and unparks events, records the results of commands and erases response bodies.
+/// Returns whether the version was still current. Must run in a transaction.
 pub async fn save_with_effects(
     conn: &mut Conn,
     sealer: Option<&Sealer>,

@@ -415,7 +415,7 @@ diesel::allow_tables_to_appear_in_same_query!(events, feeds, parked, trims);
 
 #[diesel::declare_sql_function]
 extern "SQL" {
-    /// Unlike `now()`, it moves on within a transaction.
+    /// Unlike `now()`, this advances within a transaction.
     fn statement_timestamp() -> Timestamptz;
 
     #[sql_name = "hookrail.ago"]

@@ -1,5 +1,5 @@
-//! Finding events, newest first. A key, an idempotency key and a time are looked up; for all else the feed is
-//! scanned, a bounded stretch at a time.
+//! Searches a feed's events, newest first. A key, an idempotency key or a time is found through an index. For other
+//! criteria the feed is scanned, one bounded range at a time.
 
 use std::sync::LazyLock;
 
@@ -18,10 +18,10 @@ use crate::model::event::Event;
 use crate::model::names::{Action, EventKey, Repository, Sequence};
 
 /// One call scans at most this many events, and this much of their data.
-const MOST_EVENTS: i64 = 200_000;
-const MOST_BYTES: i64 = 128 << 20;
-const FIRST_STRETCH: i64 = 2000;
-const STRETCH_BYTES: i64 = 32 << 20;
+const MAX_SCANNED_EVENTS: i64 = 200_000;
+const MAX_SCANNED_BYTES: i64 = 128 << 20;
+const FIRST_RANGE_EVENTS: i64 = 2000;
+const RANGE_BYTES: i64 = 32 << 20;
 
 pub struct Criteria<'a> {
     /// The events after this sequence, and up to `through`.
@@ -50,7 +50,7 @@ impl Found {
 
 pub struct Matches {
     pub found: Vec<Found>,
-    /// The search has got down to this sequence, and more may lie below it.
+    /// The lowest sequence that was searched, if more matches may lie below it.
     pub reached: Option<Sequence>,
 }
 
@@ -64,8 +64,9 @@ struct MatchRow {
     fills_page: bool,
 }
 
+/// The next range to scan: its lowest sequence, and its size.
 #[derive(QueryableByName)]
-struct Stretch {
+struct ScanRange {
     #[diesel(sql_type = BigInt)]
     sequence: Sequence,
     #[diesel(sql_type = BigInt)]
@@ -74,10 +75,10 @@ struct Stretch {
     bytes: i64,
 }
 
-/// A statement, for all events and for those of one key.
-struct Variants([String; 2]);
+/// Two forms of a statement: one for all events, and one for the events of one key.
+struct KeyVariants([String; 2]);
 
-impl Variants {
+impl KeyVariants {
     fn of(sql: &str, key_condition: &str) -> Self {
         Self(["", key_condition].map(|condition| sql.replace("{key}", condition)))
     }
@@ -104,10 +105,10 @@ pub async fn one(conn: &mut Conn, repository: &Repository, sequence: Sequence) -
 }
 
 pub async fn find(conn: &mut Conn, repository: &Repository, criteria: &Criteria<'_>, limit: Limit) -> Result<Matches> {
-    static STRETCH: LazyLock<Variants> =
-        LazyLock::new(|| Variants::of(include_str!("sql/search_stretch.sql"), "AND key = $6"));
-    static MATCHES: LazyLock<Variants> =
-        LazyLock::new(|| Variants::of(include_str!("sql/search_matches.sql"), "AND key = $12"));
+    static RANGE: LazyLock<KeyVariants> =
+        LazyLock::new(|| KeyVariants::of(include_str!("sql/search_range.sql"), "AND key = $6"));
+    static MATCHES: LazyLock<KeyVariants> =
+        LazyLock::new(|| KeyVariants::of(include_str!("sql/search_matches.sql"), "AND key = $12"));
 
     let Criteria { after, mut through, key, action, project, artifact_id, contains, in_any_field } = *criteria;
     let (like, regex) = contains.map(TextPattern::new).map_or((None, None), |it| (Some(it.like), it.regex));
@@ -117,17 +118,19 @@ pub async fn find(conn: &mut Conn, repository: &Repository, criteria: &Criteria<
     loop {
         let mut lowest = after;
         if must_scan {
-            let events = (3 * scanned_events).clamp(FIRST_STRETCH, MOST_EVENTS / 4).min(MOST_EVENTS - scanned_events);
-            let bytes = if contains.is_some() { STRETCH_BYTES } else { i64::MAX };
+            let events = (3 * scanned_events)
+                .clamp(FIRST_RANGE_EVENTS, MAX_SCANNED_EVENTS / 4)
+                .min(MAX_SCANNED_EVENTS - scanned_events);
+            let bytes = if contains.is_some() { RANGE_BYTES } else { i64::MAX };
             let params: &[&dyn Param] = &[repository, &after, &through, &events, &bytes];
-            let Some(stretch) = STRETCH.run::<Stretch>(conn, params, key).await?.pop() else { break };
-            scanned_events += stretch.events;
-            scanned_bytes += if contains.is_some() { stretch.bytes } else { 0 };
-            if stretch.events == events || stretch.bytes >= bytes {
-                lowest = stretch.sequence.previous();
+            let Some(range) = RANGE.run::<ScanRange>(conn, params, key).await?.pop() else { break };
+            scanned_events += range.events;
+            scanned_bytes += if contains.is_some() { range.bytes } else { 0 };
+            if range.events == events || range.bytes >= bytes {
+                lowest = range.sequence.previous();
             }
         }
-        // One more than the page takes shows whether there is a next one.
+        // One event more than the page holds is read, to learn whether a next page exists.
         let taken: usize = found.iter().map(|it| it.event.content.weight()).sum();
         let (events, bytes) =
             (signed(limit.events + 1 - found.len()), signed(limit.bytes.saturating_sub(taken).max(1)));
@@ -154,7 +157,7 @@ pub async fn find(conn: &mut Conn, repository: &Repository, criteria: &Criteria<
         if lowest <= after {
             break;
         }
-        if scanned_events >= MOST_EVENTS || scanned_bytes >= MOST_BYTES {
+        if scanned_events >= MAX_SCANNED_EVENTS || scanned_bytes >= MAX_SCANNED_BYTES {
             return Ok(Matches { found, reached: Some(lowest.next()) });
         }
         through = lowest;

@@ -1,4 +1,4 @@
-//! One step of the sequencer. `hookrail.step`, in `migrations/functions/sequencing.sql`, says what it does.
+//! Calls `hookrail.step`, which assigns sequences to new events. See `migrations/functions/sequencing.sql`.
 
 use diesel::prelude::*;
 use diesel::sql_types::{Array, BigInt, Bool, Integer, Nullable, Text, Timestamptz};
@@ -14,7 +14,7 @@ use crate::model::history::{History, HistoryChange, Installation, Life};
 use crate::model::names::{Repository, Sequence};
 use crate::model::time::Timestamp;
 
-/// What one step hands to the next. An older one is always safe to use again.
+/// The state that one step passes to the next. It is always safe to use an older one again.
 #[derive(Clone, Default, QueryableByName)]
 pub struct Watermark {
     #[diesel(sql_type = Text)]
@@ -40,23 +40,23 @@ impl Watermark {
     }
 }
 
-/// The drafts of one request. No two requests of a step may share an idempotency key.
+/// The events of one HTTP publish. No two offers in a step may share an idempotency key.
 pub struct Offer<'a> {
     pub repository: &'a Repository,
     pub drafts: &'a [Draft],
 }
 
-/// What became of an offer.
+/// The result of an [`Offer`].
 pub enum Placement {
-    /// Where each draft stands in its feed.
+    /// The sequence of each draft. `any_new` is false if all of them were duplicates.
     Accepted { sequences: Vec<Sequence>, any_new: bool },
-    /// This draft's key was used with other content, so none went in.
+    /// The idempotency key of the draft at this index was used before with other content, so no draft was appended.
     Conflict(usize),
 }
 
 pub struct Step {
     pub watermark: Watermark,
-    /// For each offer. None means that the inbox holds earlier events: offer it again.
+    /// One for each offer. `None` means that the inbox still holds earlier events, so the offer must be made again.
     pub placements: Vec<Option<Placement>>,
     /// The events that the offers became, in order.
     pub appended: Vec<(Repository, Event)>,
@@ -64,11 +64,11 @@ pub struct Step {
     /// Idempotency keys that SQL publishers used again with other content.
     pub conflicts: Vec<(Repository, String)>,
     pub heads: Vec<(Repository, Sequence)>,
-    /// Differs after any change to subscriptions or leases.
+    /// Changes with every change to subscriptions or leases.
     pub change_count: i64,
-    /// This is the first step, or the database has crashed or been replaced since the last.
+    /// Whether this is the first step, or the database has restarted or been replaced since the previous one.
     pub restarted: bool,
-    /// This very step found that the database's history had changed.
+    /// Whether this step is the one that detected a change of the database's history.
     pub found_change: bool,
     pub history: History,
 }
@@ -79,7 +79,7 @@ struct StepRow {
     #[diesel(embed)]
     watermark: Watermark,
     #[diesel(embed)]
-    answers: Answers,
+    answers: AppendResult,
     #[diesel(sql_type = Integer)]
     published: i32,
     #[diesel(sql_type = Nullable<Array<Text>>)]
@@ -103,7 +103,7 @@ struct StepRow {
 
 /// What `hookrail.append` returned, if it was called.
 #[derive(QueryableByName)]
-struct Answers {
+struct AppendResult {
     #[diesel(sql_type = Nullable<Array<Integer>>)]
     verdicts: Option<Vec<i32>>,
     #[diesel(sql_type = Nullable<Array<BigInt>>)]
@@ -119,8 +119,8 @@ fn pairs<A, B>(first: Option<Vec<A>>, second: Option<Vec<B>>) -> impl Iterator<I
     first.into_iter().flatten().zip(second.into_iter().flatten())
 }
 
-/// Whether no transaction that writes has ended since that step, on the whole server. This costs
-/// a fraction of a step.
+/// Returns whether no writing transaction has ended on the whole server since the step that returned `since`. This is
+/// much cheaper than a step.
 pub async fn is_quiet(conn: &mut Conn, since: &Watermark) -> Result<bool> {
     #[derive(QueryableByName)]
     struct Snapshot {
@@ -131,14 +131,15 @@ pub async fn is_quiet(conn: &mut Conn, since: &Watermark) -> Result<bool> {
     Ok(since.seen == Some(now))
 }
 
-/// `known` are the installations that this worker or its root has sent for.
+/// Moves inbox rows to their feeds, and appends the offers. `known` lists the installations that this worker or its
+/// root has delivered for.
 pub async fn step(conn: &mut Conn, from: &Watermark, known: &[Installation], offers: &[Offer<'_>]) -> Result<Step> {
     let numbered = offers.iter().enumerate();
     let drafts: Vec<_> =
         numbered.flat_map(|(n, offer)| offer.drafts.iter().map(move |draft| (n, offer.repository, draft))).collect();
     let row: StepRow = conn
         .one(sql_file!(
-            "step",
+            "sequencing_step",
             from.life,
             from.seen,
             from.waiting,
@@ -180,9 +181,9 @@ pub async fn step(conn: &mut Conn, from: &Watermark, known: &[Installation], off
     })
 }
 
-/// Deals the answers of `hookrail.append` out to the offers that reached it.
+/// Splits the result of `hookrail.append` by offer, and adds the appended events to `events`.
 fn placements(
-    answers: Answers,
+    answers: AppendResult,
     offers: &[Offer],
     after: &Watermark,
     events: &mut Vec<(Repository, Event)>,
@@ -192,7 +193,7 @@ fn placements(
     const CONFLICT: i32 = 2;
     let mut appended = pairs(answers.sequences, answers.stamps);
     let mut answers = pairs(answers.verdicts, answers.kept);
-    let mut judge = |offer: &Offer| {
+    let mut placement_of = |offer: &Offer| {
         let answers: Vec<_> = answers.by_ref().take(offer.drafts.len()).collect();
         if let Some(index) = answers.iter().position(|(verdict, _)| *verdict == CONFLICT) {
             return Ok(Placement::Conflict(index));
@@ -214,5 +215,8 @@ fn placements(
         }
         Ok(Placement::Accepted { sequences, any_new: answers.iter().any(|(verdict, _)| *verdict == APPENDED) })
     };
-    offers.iter().map(|offer| (!after.waiting.contains(offer.repository)).then(|| judge(offer)).transpose()).collect()
+    offers
+        .iter()
+        .map(|offer| (!after.waiting.contains(offer.repository)).then(|| placement_of(offer)).transpose())
+        .collect()
 }

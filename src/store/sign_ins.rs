@@ -1,4 +1,5 @@
-//! The console's one-time links and sessions. Each stands for a token, and only its hash is stored.
+//! The console's one-time sign-in links and its sessions. Each stands for an API token, and only the hash of its code
+//! is stored.
 
 use diesel::dsl::IntervalDsl;
 use diesel::prelude::*;
@@ -28,8 +29,8 @@ pub struct SignIn {
 }
 
 pub async fn add(conn: &mut Conn, kind: Kind, code: TokenHash, sign_in: &SignIn, until: Timestamp) -> Result<()> {
-    let facts = (sign_ins::hash.eq(code), sign_ins::is_link.eq(kind == Kind::Link), sign_ins::expires_at.eq(until));
-    conn.execute(diesel::insert_into(sign_ins::table).values((facts, sign_in))).await.map(drop)
+    let columns = (sign_ins::hash.eq(code), sign_ins::is_link.eq(kind == Kind::Link), sign_ins::expires_at.eq(until));
+    conn.execute(diesel::insert_into(sign_ins::table).values((columns, sign_in))).await.map(drop)
 }
 
 #[diesel::dsl::auto_type]
@@ -43,19 +44,21 @@ pub async fn find_session(conn: &mut Conn, code: TokenHash) -> Result<Option<Sig
     conn.optional(unexpired(Kind::Session, code).select(SignIn::as_select())).await
 }
 
-/// A link or a session, also one that has ended. It lets nobody in.
+/// Finds a link or a session even if it has ended. The result must not be used to grant access.
 pub async fn recall(conn: &mut Conn, code: TokenHash) -> Result<Option<SignIn>> {
     conn.optional(sign_ins::table.find(code).select(SignIn::as_select())).await
 }
 
-/// Uses up a link or ends a session, within a transaction. Returns `None` if it had ended already.
+/// Uses up a link or ends a session. Returns `None` if it had ended already. Must run in a transaction.
 pub async fn end(conn: &mut Conn, kind: Kind, code: TokenHash) -> Result<Option<SignIn>> {
-    // Well before now, so that it stays ended for a call that began earlier, and when the clock is set back.
+    // The expiry is set a day back, so that the row also counts as ended for a call that began earlier, and after the
+    // clock is set back.
     let end = diesel::update(unexpired(kind, code)).set(sign_ins::expires_at.eq(ago(1.day())));
     conn.optional(end.returning(SignIn::as_returning())).await
 }
 
-/// A tenant's is kept for a week, to show its way back.
+/// Deletes the expired links and sessions. A tenant's are kept for a week, so that the portal can still show their
+/// return URL.
 pub async fn remove_expired(conn: &mut Conn) -> Result<()> {
     let is_over = sign_ins::tenant.is_null().and(sign_ins::expires_at.lt(statement_timestamp()));
     conn.execute(diesel::delete(sign_ins::table.filter(is_over.or(sign_ins::expires_at.lt(ago(8.days()))))))

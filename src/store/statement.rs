@@ -1,4 +1,4 @@
-//! Statements written in SQL. Unlike diesel's `sql_query`, they are prepared once a connection.
+//! Runs statements that are written in SQL. Unlike diesel's `sql_query`, each is prepared once for each connection.
 
 use diesel::QueryResult;
 use diesel::pg::Pg;
@@ -17,7 +17,7 @@ macro_rules! sql_file {
 }
 pub(super) use sql_file;
 
-/// Its rows are read by a `QueryableByName`.
+/// SQL text and its parameters. The rows are read into a type that derives `QueryableByName`.
 pub struct Statement<'a>(pub &'a str, pub &'a [&'a dyn Param]);
 
 impl Query for Statement<'_> {
@@ -56,7 +56,7 @@ pub fn column<'a, R: 'a, T>(rows: impl IntoIterator<Item = &'a R>, field: impl F
     rows.into_iter().map(field).collect()
 }
 
-/// As [`column`], except that a single row gives its value alone.
+/// Like [`column`], but a single row is bound as a plain value and not as an array.
 pub enum OneOrMany<T> {
     One(T),
     Many(Vec<T>),

@@ -1,4 +1,5 @@
-//! Subscriptions with their progress and backlog, as people and Prometheus see them.
+//! Finds, lists and counts subscriptions with their progress and backlog. `sql/status_found.sql` decides which
+//! subscriptions a caller sees, and which of them an id refers to.
 
 use std::collections::HashMap;
 
@@ -10,7 +11,7 @@ use super::conn::Conn;
 use super::definition::{Definition, json};
 use super::error::Result;
 use super::rows::{KeyRow, ProgressRow};
-use super::schema::{states, statuses};
+use super::schema::{statuses, subscriptions};
 use super::statement::{Param, Statement, column};
 use super::types::{SubscriptionKey, signed, unsigned};
 use crate::model::names::{Repository, Sequence, SubscriptionId};
@@ -30,15 +31,15 @@ pub struct Status {
     pub owner: Option<WorkerId>,
     pub progress: Progress,
     pub head: Sequence,
-    /// Events that are not done, whether or not the filter will want them.
+    /// The number of events that are not done, whether or not the filter matches them.
     pub backlog: i64,
-    /// The first of them.
+    /// The first event of the backlog.
     pub next: Option<(Sequence, Timestamp)>,
     pub parked: i64,
     /// How many events are stuck, and the first of them.
     pub stuck: i64,
     pub stuck_sequence: Option<Sequence>,
-    /// The order of the events that were begun past the cursor, if there are any.
+    /// The order under which events past the cursor were started. `None` if there are no such events.
     pub window_order: Option<Order>,
     pub waits_for: Option<WaitsFor>,
 }
@@ -66,34 +67,16 @@ struct StatusRow {
     is_braked: bool,
 }
 
-/// The subscriptions that someone may see.
+/// The subscriptions that a caller may see.
 #[derive(Clone, Default)]
 pub struct Scope {
     pub repository: Option<Repository>,
     pub only_tenants: bool,
 }
 
-type Query<'a> = statuses::BoxedQuery<'a, Pg>;
-
-impl Scope {
-    /// In the order of their ids. A file may have moved an id to another repository; the id then means
-    /// the one that is in use.
-    fn query(&self) -> states::BoxedQuery<'_, Pg> {
-        let mut query = states::view
-            .distinct_on(states::id)
-            .order((states::id, states::detached_at.desc(), states::key.desc()))
-            .into_boxed();
-        if let Some(repository) = &self.repository {
-            query = query.filter(states::repository.eq(repository));
-        }
-        if self.only_tenants {
-            query = query.filter(states::maker.eq(Maker::Tenant));
-        }
-        query
-    }
-}
-
-async fn load(conn: &mut Conn, query: Query<'_>) -> Result<Vec<Status>> {
+/// Returns the statuses in the order of `keys`. Callers choose the keys first, so that the backlog is computed only
+/// for the subscriptions that are shown.
+pub async fn load_in_order(conn: &mut Conn, keys: &[SubscriptionKey]) -> Result<Vec<Status>> {
     let progress = (
         statuses::cursor,
         statuses::hold,
@@ -134,22 +117,18 @@ async fn load(conn: &mut Conn, query: Query<'_>) -> Result<Vec<Status>> {
                 .or(has_no_room_to_park.then_some(WaitsFor::Parked)),
         })
     };
-    conn.all(query.select((StatusRow::as_select(), progress))).await?.into_iter().map(read).collect()
-}
-
-/// The keys are chosen first, so that only their backlogs are worked out.
-pub async fn load_in_order(conn: &mut Conn, keys: &[SubscriptionKey]) -> Result<Vec<Status>> {
-    let found = load(conn, statuses::view.filter(statuses::key.eq_any(keys)).into_boxed()).await?;
+    let query = statuses::view.filter(statuses::key.eq_any(keys)).select((StatusRow::as_select(), progress));
+    let found = conn.all(query).await?.into_iter().map(read).collect::<Result<Vec<_>>>()?;
     let mut by_key = HashMap::<_, _>::from_iter(found.into_iter().map(|status| (status.key, status)));
     Ok(keys.iter().filter_map(|key| by_key.remove(key)).collect())
 }
 
 pub async fn find(conn: &mut Conn, scope: &Scope, id: &SubscriptionId) -> Result<Option<Status>> {
-    let keys = conn.all(scope.query().filter(states::id.eq(id)).select(states::key)).await?;
-    Ok(load_in_order(conn, &keys).await?.pop())
+    let found: Vec<KeyRow> = query_found(conn, scope, "", include_str!("sql/status_find.sql"), &[id]).await?;
+    Ok(load_in_order(conn, &column(&found, |row| row.subscription)).await?.pop())
 }
 
-/// In the order of their ids.
+/// Returns a page of subscriptions, ordered by id.
 pub async fn list(
     conn: &mut Conn,
     scope: &Scope,
@@ -159,7 +138,7 @@ pub async fn list(
 ) -> Result<Vec<Status>> {
     let after = after.map_or("", SubscriptionId::as_str);
     if state.is_some_and(|state| state != State::Active) {
-        // The few that are in trouble are found by their own indexes.
+        // The few subscriptions that are not active are found through indexes of their own.
         return find_page(conn, scope, "", state, (after, 0), limit).await;
     }
     let more: &[&dyn Param] = &[&state.is_some(), &after, &signed(limit)];
@@ -167,45 +146,47 @@ pub async fn list(
     load_in_order(conn, &column(&found, |row| row.subscription)).await
 }
 
-/// A subscription, as far as the story of an event goes.
-#[derive(Queryable, Selectable)]
-#[diesel(table_name = states)]
+#[derive(QueryableByName)]
+#[diesel(table_name = subscriptions)]
 struct FollowerRow {
     key: SubscriptionKey,
     id: SubscriptionId,
     rules: String,
+    #[diesel(sql_type = Text)]
     state: State,
     started_after: Sequence,
     forgotten_through: Sequence,
 }
 
+/// The fields of a subscription that are needed to explain what happened to one event.
 pub struct Follower {
     pub key: SubscriptionKey,
     pub id: SubscriptionId,
     pub rules: Rules,
     pub state: State,
-    /// The events up to here were never due.
+    /// The subscription started after this sequence, so earlier events were never due.
     pub started_after: Sequence,
     /// Attempts of the events up to here may have been removed.
     pub forgotten_through: Sequence,
 }
 
-/// In the order of their ids.
+/// Returns a page of the subscriptions to the scope's repository, ordered by id.
 pub async fn followers(
     conn: &mut Conn,
     scope: &Scope,
     after: Option<&SubscriptionId>,
     limit: usize,
 ) -> Result<Vec<Follower>> {
-    let query = scope.query().filter(states::id.gt(after.map_or("", SubscriptionId::as_str)));
-    let rows = conn.all(query.limit(signed(limit).into()).select(FollowerRow::as_select())).await?;
+    let after = after.map_or("", SubscriptionId::as_str);
+    let rows =
+        query_found(conn, scope, "", include_str!("sql/status_followers.sql"), &[&after, &signed(limit)]).await?;
     let read = |FollowerRow { key, id, rules, state, started_after, forgotten_through }| {
         Ok(Follower { key, id, rules: Definition::read(&rules, None)?.rules, state, started_after, forgotten_through })
     };
     rows.into_iter().map(read).collect()
 }
 
-/// `sql/status_found.sql`, followed by `rest`. The parameters of that begin with `$5`.
+/// Runs `sql/status_found.sql` followed by `rest`, whose parameters `more` start at `$5`.
 async fn query_found<T: QueryableByName<Pg> + Send + 'static>(
     conn: &mut Conn,
     Scope { repository, only_tenants }: &Scope,
@@ -228,7 +209,8 @@ async fn query_found<T: QueryableByName<Pg> + Send + 'static>(
     conn.all(Statement(&sql, &[&[repository as &dyn Param, only_tenants, &text, &in_json], more].concat())).await
 }
 
-/// Those whose id, name or repository holds `text`, the troubled ones first. They begin after an id, and skip so many.
+/// Returns the subscriptions whose id, name or repository contains `text`, with those that are not active first. The
+/// page holds ids after `after`, and leaves out the first `skip` results.
 pub async fn find_page(
     conn: &mut Conn,
     scope: &Scope,
@@ -242,7 +224,7 @@ pub async fn find_page(
     load_in_order(conn, &column(&found, |row| row.subscription)).await
 }
 
-/// How many [`find_page`] finds in each state. A state with none may be left out.
+/// Counts the subscriptions that [`find_page`] finds in each state. A state with none may be left out.
 pub async fn count(conn: &mut Conn, scope: &Scope, text: &str) -> Result<Vec<(State, u32)>> {
     #[derive(QueryableByName)]
     struct Count {
@@ -255,7 +237,7 @@ pub async fn count(conn: &mut Conn, scope: &Scope, text: &str) -> Result<Vec<(St
     Ok(counts.into_iter().map(|row| (row.state, unsigned(row.count))).collect())
 }
 
-/// Active ones that have parked events, or have yet to send an event from before `since`.
+/// Returns the active subscriptions that have parked events, or have not yet sent an event from before `since`.
 pub async fn behind(conn: &mut Conn, scope: &Scope, since: Timestamp, limit: usize) -> Result<Vec<Status>> {
     let found: Vec<KeyRow> =
         query_found(conn, scope, "", include_str!("sql/status_behind.sql"), &[&since, &signed(limit)]).await?;

@@ -1,4 +1,4 @@
-//! How much disk the events and their history take, and who keeps retention from freeing it.
+//! Measures the disk space of events and attempts, and finds the subscriptions that keep retention from freeing it.
 
 use diesel::prelude::*;
 use diesel::sql_types::{BigInt, Text, Timestamptz};
@@ -11,7 +11,7 @@ use crate::model::names::{Repository, Sequence, SubscriptionId};
 use crate::model::progress::State;
 use crate::model::time::Timestamp;
 
-/// In bytes.
+/// Table sizes in bytes.
 #[derive(QueryableByName)]
 pub struct Sizes {
     #[diesel(sql_type = BigInt)]
@@ -22,7 +22,7 @@ pub struct Sizes {
     pub parked: i64,
 }
 
-/// A subscription, and the first event that is kept for it.
+/// A subscription that holds up retention, and the oldest event that is kept for it.
 #[derive(QueryableByName)]
 #[diesel(table_name = subscriptions)]
 pub struct Holder {
@@ -38,11 +38,11 @@ pub struct Holder {
 
 pub struct Usage {
     pub sizes: Sizes,
-    /// The ten that wait for the oldest events.
+    /// The ten subscriptions that wait for the oldest events.
     pub holders: Vec<Holder>,
 }
 
-/// Retention would remove the events from before `cutoff`. With none, it removes no events.
+/// `cutoff` is the time before which retention would delete events. It is `None` if events are kept for ever.
 pub async fn usage(conn: &mut Conn, cutoff: Option<Timestamp>) -> Result<Usage> {
     let holders = match cutoff {
         Some(cutoff) => conn.all(sql_file!("storage_holders", cutoff)).await?,

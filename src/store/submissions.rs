@@ -1,4 +1,4 @@
-//! The console's forms that have been submitted. A second submission of one gets the answer to the first.
+//! Makes the console's forms idempotent: a second submission of a form gets the response to the first.
 
 use diesel::dsl::IntervalDsl;
 use diesel::prelude::*;
@@ -9,9 +9,10 @@ use super::schema::{ago, submissions};
 use super::seal::SecretKey;
 use crate::model::token::TokenHash;
 
-const PLACE: &str = "answer to a form";
+const CONTEXT: &str = "answer to a form";
 
-/// An answer may show a secret, so it is sealed with a key that is made from the submission and never stored.
+/// One submission of a form. Its response may show a secret, so it is encrypted with a key that is derived from the
+/// submission and never stored.
 pub struct Submission {
     hash: TokenHash,
     key: SecretKey,
@@ -20,12 +21,12 @@ pub struct Submission {
 pub enum Claim {
     First,
     UnderWay,
-    /// `None` if the answer is no longer kept.
+    /// Holds the stored response, or `None` if that is no longer kept.
     Answered(Option<Vec<u8>>),
 }
 
 impl Submission {
-    /// `identity` has the sign-in's cookie, and all that was submitted.
+    /// `identity` must contain the session's cookie and everything that was submitted.
     pub fn new(identity: &str) -> Self {
         let key = SecretKey::new(TokenHash::of(&format!("key {identity}")).0);
         Self { hash: TokenHash::of(&format!("name {identity}")), key }
@@ -38,21 +39,21 @@ impl Submission {
         }
         let row = submissions::table.find(self.hash).select(submissions::answer);
         let sealed: Option<Vec<u8>> = conn.optional(row).await?.flatten();
-        Ok(sealed.map_or(Claim::UnderWay, |sealed| Claim::Answered(self.key.open(PLACE, &sealed))))
+        Ok(sealed.map_or(Claim::UnderWay, |sealed| Claim::Answered(self.key.open(CONTEXT, &sealed))))
     }
 
     pub async fn answer(&self, conn: &mut Conn, answer: &[u8]) -> Result<()> {
-        let sealed = submissions::answer.eq(self.key.seal(PLACE, answer));
+        let sealed = submissions::answer.eq(self.key.seal(CONTEXT, answer));
         conn.execute(diesel::update(submissions::table.find(self.hash)).set(sealed)).await.map(drop)
     }
 
-    /// It was refused, and may be submitted again.
+    /// Forgets a submission that was refused, so that the form can be submitted again.
     pub async fn release(&self, conn: &mut Conn) -> Result<()> {
         conn.execute(diesel::delete(submissions::table.find(self.hash))).await.map(drop)
     }
 }
 
-/// An answer is kept for a minute, and the submission for as long as its sign-in may last.
+/// Deletes responses after a minute, and submissions after 12 hours, which is the longest that a session lasts.
 pub(super) async fn remove_expired(conn: &mut Conn) -> Result<()> {
     let older_than = |age| submissions::table.filter(submissions::submitted_at.lt(ago(age)));
     conn.execute(diesel::delete(older_than(12.hours()))).await?;

@@ -1,4 +1,4 @@
-//! Making, editing and deleting subscriptions. Every change here runs within [`super::manage`].
+//! Creates, edits and deletes subscriptions. Every write here must run in [`super::manage`].
 
 use diesel::prelude::*;
 
@@ -56,9 +56,9 @@ pub async fn set_owner(conn: &mut Conn, key: SubscriptionKey, owner: Maker) -> R
     revise(conn, key).await
 }
 
-/// Their attempts are left for [`super::retention::erase_attempts`].
+/// Deletes subscriptions. Their attempts are left for [`super::retention::erase_attempts`].
 pub async fn delete(conn: &mut Conn, keys: &[SubscriptionKey]) -> Result<()> {
-    // Progress first, which is the order in which the owner's save locks them.
+    // The progress rows go first, because an owner's save takes its locks in that order.
     conn.execute(diesel::delete(progress::table.filter(progress::subscription.eq_any(keys)))).await?;
     conn.execute(diesel::delete(subscriptions::table.filter(subscriptions::key.eq_any(keys)))).await?;
     changes::note(conn, keys).await
@@ -69,7 +69,7 @@ pub async fn made_by_tenants(conn: &mut Conn, repository: &Repository) -> Result
     conn.one::<i64>(subscriptions::table.filter(theirs).count()).await.map(unsigned)
 }
 
-/// Those of these ids that subscriptions made by the API have.
+/// Returns those of `ids` that belong to subscriptions created through the API.
 pub async fn taken_by_api(conn: &mut Conn, ids: &[&SubscriptionId]) -> Result<Vec<SubscriptionId>> {
     let taken = subscriptions::id.eq_any(ids).and(subscriptions::maker.ne(Maker::File));
     conn.all(subscriptions::table.filter(taken).select(subscriptions::id)).await

@@ -1,14 +1,15 @@
-//! Finds a text in JSON, however the writer of that has escaped or spaced it.
+//! Builds SQL patterns that find a text in JSON, however that JSON is escaped or spaced.
 
-/// Both are for text whose letters A to Z are in lower case.
+/// Both patterns expect the letters A to Z of the searched JSON to be in lower case.
 pub struct TextPattern {
-    /// For `LIKE`: the parts that are always written alike. It is quick, and passes every match.
+    /// A `LIKE` pattern of the characters that JSON never escapes. It is a quick first filter that lets every match
+    /// pass.
     pub like: String,
-    /// For `~`, if the text has other parts.
+    /// The exact pattern for `~`. `None` if `like` is exact already.
     pub regex: Option<String>,
 }
 
-/// Any space between values, or within a string.
+/// Matches any whitespace, whether between values or escaped within a string.
 const SPACE: &str = r"(?:\s|\\[tnfr]|\\u000[9acd])*";
 
 /// No JSON writer escapes these.
@@ -26,7 +27,7 @@ fn literal(text: &str) -> String {
     text.chars().flat_map(escape).collect()
 }
 
-/// A regular expression for a character: as it is, by its code, or by its short escape.
+/// Returns a regular expression that matches a character as itself, as a `\u` escape or as its short escape.
 fn any_spelling(c: char) -> String {
     let code = String::from_iter(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
     let quoted = serde_json::Value::from(c.to_string()).to_string().replace('/', r"\/");
@@ -38,7 +39,7 @@ fn any_spelling(c: char) -> String {
 impl TextPattern {
     pub fn new(text: &str) -> Self {
         let text = text.to_ascii_lowercase();
-        // In a piece of JSON, the space around the punctuation means nothing.
+        // If the text looks like JSON, whitespace around its punctuation is ignored.
         let is_json = text.contains(['"', '{', '[']);
         let (mut like, mut regex) = (String::from("%"), String::new());
         for (at, c) in text.char_indices() {

@@ -1,6 +1,6 @@
-//! Tokens. Only their hashes are stored.
+//! API tokens, of which only the hashes are stored.
 //!
-//! Access to the portal is a `manage` token too, which nobody holds and no list shows.
+//! Portal access is also stored as a `manage` token. Its secret is given to nobody, and it is left out of lists.
 
 use diesel::dsl::not;
 use diesel::prelude::*;
@@ -36,7 +36,7 @@ impl Token {
 #[diesel(table_name = tokens)]
 pub struct Terms {
     pub expires_at: Option<Timestamp>,
-    /// The admin token that opened the portal. `None` for a token that someone holds.
+    /// For portal access, the admin token that opened the portal. `None` for an ordinary token.
     pub issued_by: Option<TokenHash>,
 }
 
@@ -45,7 +45,7 @@ fn unrevoked() -> _ {
     tokens::table.filter(not(tokens::revoked))
 }
 
-/// Enters a token unless it is known, within a transaction. None means that it has been revoked.
+/// Stores a token unless it is stored already. Returns `None` if it has been revoked. Must run in a transaction.
 pub async fn register(conn: &mut Conn, hash: TokenHash, holder: &Caller, terms: Terms) -> Result<Option<Token>> {
     let token = (
         tokens::id.eq(format!("tok_{}", random_hex::<8>())),
@@ -59,12 +59,12 @@ pub async fn register(conn: &mut Conn, hash: TokenHash, holder: &Caller, terms: 
     find(conn, hash).await
 }
 
-/// The token may have expired.
+/// Finds a token that is not revoked. The caller must check whether it has expired.
 pub async fn find(conn: &mut Conn, hash: TokenHash) -> Result<Option<Token>> {
     conn.optional(unrevoked().filter(tokens::hash.eq(hash)).select(Token::as_select())).await
 }
 
-/// Those that still work and whose id, name, role or repository holds `text`, newest first.
+/// Returns the valid tokens whose id, name, role or repository contains `text`, newest first.
 pub async fn list(conn: &mut Conn, text: &str, before: (Timestamp, &str), limit: usize) -> Result<Vec<Token>> {
     conn.all(sql_file!("tokens_list", text, before.0, before.1, signed(limit))).await
 }
@@ -73,7 +73,8 @@ pub async fn get(conn: &mut Conn, id: &str) -> Result<Option<Token>> {
     conn.optional(unrevoked().filter(tokens::id.eq(id)).select(Token::as_select())).await
 }
 
-/// The portals that it opened close with it, or a leaked admin token would leave doors open that nobody can see.
+/// Revokes a token and the portal access that it issued. Otherwise a leaked admin token could leave access behind that
+/// no list shows.
 pub async fn revoke(conn: &mut Conn, hash: TokenHash) -> Result<()> {
     let affected = tokens::table.filter(tokens::hash.eq(hash).or(tokens::issued_by.eq(hash)));
     conn.transaction(async |conn| conn.execute(diesel::update(affected).set(tokens::revoked.eq(true))).await.map(drop))
@@ -85,7 +86,8 @@ pub async fn close_portal(conn: &mut Conn, repository: &Repository) -> Result<()
     conn.transaction(async |conn| conn.execute(diesel::delete(portals)).await.map(drop)).await
 }
 
-/// An admin token's row stays, or a worker that has it in `admin.token` would register it anew.
+/// Deletes expired and revoked tokens. Admin tokens are kept, or a worker that has one in `admin.token` would register
+/// it again.
 pub async fn remove_ended(conn: &mut Conn) -> Result<()> {
     let has_ended = tokens::expires_at.lt(statement_timestamp().nullable()).or(tokens::revoked);
     conn.execute(diesel::delete(tokens::table.filter(has_ended).filter(tokens::role.ne(Role::Admin)))).await.map(drop)

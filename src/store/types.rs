@@ -1,4 +1,4 @@
-//! How our types are stored.
+//! Conversions between Hookrail's types and SQL types.
 
 use std::io::Write;
 
@@ -22,7 +22,7 @@ use crate::model::subscription::{Format, Maker};
 use crate::model::time::Timestamp;
 use crate::model::token::{Role, TokenHash};
 
-/// A subscription's row. Unlike its id, it is never used again.
+/// The primary key of a subscription. Unlike a subscription's id, it is never used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, AsExpression, FromSqlRow)]
 #[diesel(sql_type = BigInt)]
 pub struct SubscriptionKey(pub(super) i64);
@@ -31,7 +31,7 @@ impl SubscriptionKey {
     pub const BEFORE_ALL: Self = Self(0);
 }
 
-/// A count as PostgreSQL takes it, which has only signed types.
+/// Converts a count to `i32`, since PostgreSQL has no unsigned types. A count that is too large saturates.
 pub fn signed(count: impl TryInto<i32>) -> i32 {
     count.try_into().unwrap_or(i32::MAX)
 }
@@ -44,7 +44,7 @@ pub fn interval(duration: std::time::Duration) -> PgInterval {
     PgInterval::from_microseconds(duration.as_micros().try_into().unwrap_or(i64::MAX))
 }
 
-/// A Rust type that has one SQL type, which a statement from a file binds it as.
+/// Gives a Rust type the SQL type that it is bound as in a [`super::statement::Statement`].
 pub trait Typed {
     type Sql: 'static;
 }
@@ -75,7 +75,7 @@ macro_rules! typed {
 
 typed!(bool => Bool, i32 => Integer, i64 => BigInt, str => Text, String => Text, [u8] => Binary, Vec<u8> => Binary);
 
-macro_rules! wrapping {
+macro_rules! stored_as_inner {
     ($($name:ident($inner:ty) => $sql:ident),+) => {$(
         typed!($name => $sql);
 
@@ -93,14 +93,14 @@ macro_rules! wrapping {
     )+};
 }
 
-wrapping!(
+stored_as_inner!(
     SubscriptionKey(i64) => BigInt,
     Sequence(i64) => BigInt,
     WorkerId(i64) => BigInt,
     Timestamp(DateTime<Utc>) => Timestamptz
 );
 
-macro_rules! spelled {
+macro_rules! stored_as_text {
     ($($name:ident),+) => {$(
         typed!($name => Text);
 
@@ -119,7 +119,7 @@ macro_rules! spelled {
     )+};
 }
 
-spelled!(
+stored_as_text!(
     Action,
     CommandKind,
     ErrorCode,

@@ -1,16 +1,83 @@
-//! Reads the worker's files again, and reports what came of it. All that touches a disk runs on another thread.
+//! Reloads the configuration files while the worker runs, and reports the result. All disk access runs on another
+//! thread.
 
 use std::rc::Rc;
 use std::sync::PoisonError;
+use std::time::Duration;
 
 use tokio::task::spawn_blocking;
 
-use super::roster::Roster;
-use super::state::SupervisorState;
+use super::delivery_actors::DeliveryActors;
+use super::state::{Declaration, SupervisorState};
 use crate::actors::health::Problem;
-use crate::config::{Reading, Watcher};
+use crate::config::{Problems, Reading, Watcher};
 
-/// The watcher's lock is fair, so what is asked first is done first. A panic is passed on.
+/// A changed file is read once two polls agree, so an edit takes effect within about a second.
+pub const POLL_INTERVAL: Duration = Duration::from_millis(250);
+
+/// Tracks a reload through its stages: the files are read, the network settings are applied, the subscriptions are
+/// written to the database, and the result is reported. A newer reading replaces one that has not been reported yet.
+#[derive(Default)]
+pub struct Reloader {
+    /// Makes the next poll read the files even if they look unchanged.
+    pub must_read: bool,
+    is_polling: bool,
+    to_apply: Option<Reading>,
+    to_declare: Option<Reading>,
+    /// Waits until the running actors match it.
+    to_report: Option<Reading>,
+}
+
+impl Reloader {
+    /// Returns a poll of the files, whose result goes to [`Self::end_poll`]. Returns `None` while another poll runs,
+    /// and while the worker starts or stops.
+    pub fn begin_poll(&mut self, state: &Rc<SupervisorState>) -> Option<impl Future<Output = Option<Reading>> + use<>> {
+        if state.is_starting() || state.is_stopping.get() || self.is_polling {
+            return None;
+        }
+        self.is_polling = true;
+        let (state, must_read) = (state.clone(), std::mem::take(&mut self.must_read));
+        let poll = move |watcher: &mut Watcher| (must_read || watcher.has_stable_change()).then(|| watcher.read());
+        Some(async move { with_watcher(&state, poll).await? })
+    }
+
+    pub fn end_poll(&mut self, reading: Option<Reading>) {
+        self.is_polling = false;
+        self.to_apply = reading.or(self.to_apply.take());
+    }
+
+    /// Applies the network settings of a new reading, and queues its subscriptions to be declared. If the subscription
+    /// file is invalid, returns the reading instead, for [`report`].
+    pub fn apply(&mut self, state: &SupervisorState, delivery_actors: &DeliveryActors) -> Option<Reading> {
+        let reading = self.to_apply.take()?;
+        apply_network(state, delivery_actors, &reading);
+        (self.to_declare, self.to_report) = (None, None);
+        if !reading.problems.0.is_empty() {
+            return Some(reading);
+        }
+        self.to_declare = Some(reading);
+        None
+    }
+
+    /// Returns what must be written to the database. It stays queued until [`Self::note_declared`], so a write that
+    /// fails is tried again.
+    pub fn next_declaration(&self) -> Option<Declaration> {
+        let Reading { file, detached, .. } = self.to_declare.as_ref()?;
+        Some(Declaration { file: file.clone(), detached: detached.clone() })
+    }
+
+    /// Records that the queued declaration was written, or was rejected because of `problems`.
+    pub fn note_declared(&mut self, problems: Problems) {
+        self.to_report = self.to_declare.take().map(|reading| Reading { problems, ..reading });
+    }
+
+    /// Returns the declared reading that waits for [`report`].
+    pub fn take_unreported(&mut self) -> Option<Reading> {
+        self.to_report.take()
+    }
+}
+
+/// Runs `work` on a blocking thread, and propagates its panic. The watcher's lock is fair, so calls run in order.
 async fn with_watcher<T: Send + 'static>(
     state: &SupervisorState,
     work: impl FnOnce(&mut Watcher) -> T + Send + 'static,
@@ -20,20 +87,15 @@ async fn with_watcher<T: Send + 'static>(
     ended.map_err(|error| error.try_into_panic().map(std::panic::resume_unwind)).ok()
 }
 
-/// Returns a reading if a file has changed, or in any case if `must_read`.
-pub async fn look(state: &SupervisorState, must_read: bool) -> Option<Reading> {
-    with_watcher(state, move |watcher| (must_read || watcher.has_news()).then(|| watcher.read())).await?
-}
-
-/// Puts the allow-lists, the authorities and the proxy in force.
-pub fn apply_network(state: &SupervisorState, roster: &Roster, reading: &Reading) {
+/// Applies the allow-lists, the CA certificates and the proxy, if they have changed.
+fn apply_network(state: &SupervisorState, delivery_actors: &DeliveryActors, reading: &Reading) {
     if let Some(network) = reading.network.as_ref().ok().filter(|network| **network != state.system().network()) {
         *state.system().network.write().unwrap_or_else(PoisonError::into_inner) = network.clone();
-        roster.reload(|_| true);
+        delivery_actors.reload(|_| true);
     }
 }
 
-/// Tells the log and `/healthz` at once, and the commands on the root when the future has run.
+/// Reports a reload's result to the log and `/healthz` at once. The returned future writes it to `worker.json`.
 pub fn report(state: &Rc<SupervisorState>, reading: Reading) -> impl Future<Output = ()> + use<> {
     let (problems, state) = (reading.all_problems(), state.clone());
     let reason = (!problems.0.is_empty()).then(|| problems.to_string());
@@ -42,10 +104,10 @@ pub fn report(state: &Rc<SupervisorState>, reading: Reading) -> impl Future<Outp
         Some(reason) => tracing::error!(code = "webhook.reload_failed", reason),
         None => tracing::info!(code = "webhook.reloaded", subscriptions = reading.file.entries.len()),
     }
-    async move { _ = with_watcher(&state, move |watcher| watcher.report(reading.receipt, reason)).await }
+    async move { _ = with_watcher(&state, move |watcher| watcher.report(reading.summary, reason)).await }
 }
 
 pub async fn report_start(state: &SupervisorState) {
-    let receipt = state.first_receipt.clone();
-    with_watcher(state, move |watcher| watcher.report(receipt, None)).await;
+    let summary = state.first_summary.clone();
+    with_watcher(state, move |watcher| watcher.report(summary, None)).await;
 }

@@ -14,14 +14,15 @@ use crate::actors::trouble::Trouble;
 use crate::store::StoreError;
 use crate::store::leases::{self, GRACE, Heartbeat};
 
-const BEAT: Duration = Duration::from_secs(1);
-/// An actors' thread that has not heard so many beats is stuck. The beats then stop, and others take over.
-const MOST_UNHEARD: usize = 10;
+const INTERVAL: Duration = Duration::from_secs(1);
+/// If the actors' thread has not read this many renewals, it is stuck. The heartbeats then stop, and other workers take
+/// over.
+const MAX_UNREAD_RENEWALS: usize = 10;
 
 /// Returns when the leases have been taken from this worker.
 pub async fn run(state: &SupervisorState) {
-    let (system, (renewals, mut heard)) = (state.system().clone(), mpsc::channel(MOST_UNHEARD));
-    state.heartbeats.spawn_fn(move || {
+    let (system, (renewals, mut heard)) = (state.system().clone(), mpsc::channel(MAX_UNREAD_RENEWALS));
+    state.heartbeat_thread.spawn_fn(move || {
         actix_rt::spawn(async move {
             tokio::select! {
                 () = beat(&system, &renewals) => {}
@@ -34,9 +35,9 @@ pub async fn run(state: &SupervisorState) {
     }
 }
 
-/// `renewals` is told when each beat that got through was sent.
+/// Sends heartbeats until the leases are lost. `renewals` receives the start time of each one that succeeded.
 async fn beat(system: &System, renewals: &mpsc::Sender<Instant>) {
-    let (mut known_peers, mut well_since, mut last_beat) = (Vec::new(), Instant::now(), Instant::now());
+    let (mut known_peers, mut connected_since, mut last_beat) = (Vec::new(), Instant::now(), Instant::now());
     let mut locked = None;
     while let Some(history) = system.history() {
         let sent_at = Instant::now();
@@ -44,7 +45,7 @@ async fn beat(system: &System, renewals: &mpsc::Sender<Instant>) {
             let conn = &mut system.pools.heartbeat.get().await?;
             let heartbeat = leases::heartbeat(conn, system.worker, &history.life, system.sealer.as_ref()).await?;
             let peers = leases::peers(conn).await?;
-            // A database may not allow this, which must not cost the lease.
+            // The database may deny this, and that must not cost the leases.
             _ = leases::end_stuck_sessions(conn).await;
             Ok::<_, StoreError>((heartbeat, peers))
         };
@@ -55,26 +56,26 @@ async fn beat(system: &System, renewals: &mpsc::Sender<Instant>) {
                 _ = renewals.send(sent_at).await;
                 system.health.mark_if(&mut locked, Problem::Locked, obstacle);
                 if std::mem::replace(&mut last_beat, sent_at).elapsed() > GRACE {
-                    well_since = Instant::now();
+                    connected_since = Instant::now();
                 }
-                if well_since.elapsed() >= GRACE && peers.iter().any(|peer| peer.expired) {
+                if connected_since.elapsed() >= GRACE && peers.iter().any(|peer| peer.expired) {
                     system.supervisor.tell(SupervisorMessage::PeerExpired);
                 }
                 if peers != known_peers {
                     known_peers = peers;
                     system.supervisor.tell(SupervisorMessage::Changed);
                 }
-                sleep_until(sent_at + BEAT).await;
+                sleep_until(sent_at + INTERVAL).await;
             }
-            // An idle sequencer may not have noticed the restart. Its next step finds out what happened.
+            // An idle sequencer may not have noticed the database's restart. The flush makes it run a step, which does.
             Ok((Heartbeat::Stale, _)) => {
-                if !matches!(timeout(BEAT, system.flush([])).await, Ok(Ok(()))) {
-                    sleep_until(sent_at + BEAT / 4).await;
+                if !matches!(timeout(INTERVAL, system.flush([])).await, Ok(Ok(()))) {
+                    sleep_until(sent_at + INTERVAL / 4).await;
                 }
             }
             Err(error) => {
                 Trouble::from(error).log("heartbeat");
-                sleep_until(sent_at + BEAT / 4).await;
+                sleep_until(sent_at + INTERVAL / 4).await;
             }
         }
     }

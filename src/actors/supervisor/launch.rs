@@ -20,19 +20,20 @@ use crate::model::attempt::USUAL_TIMEOUT;
 use crate::model::token::TokenHash;
 use crate::outbound::resolver::Resolver;
 
-/// After the last requests. More would only wait for a database that is away.
+/// How long a stopping worker waits for its saves after the last request's deadline. Any longer would only be a wait
+/// for a database that is down.
 const TIME_TO_SAVE: Duration = Duration::from_secs(3);
-/// For a mail that is being sent. One that is cut off may be sent again.
-const MAIL_PATIENCE: Duration = Duration::from_secs(2);
+/// How long a stopping worker waits for a mail that is being sent. A mail that is cut off may be sent again.
+const MAIL_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Launch {
     pub system: Arc<System>,
     pub watcher: Watcher,
     pub configuration: Configuration,
     pub root: Root,
-    /// Any worker that had this is dead.
+    /// Identifies the root's lock. Any earlier worker with the same identity is dead.
     pub root_identity: Option<String>,
-    /// The hash of the root's `admin.token`, which must go on working when the database has lost its row.
+    /// The hash of the root's `admin.token`. It is registered at each join, in case the database has lost its row.
     pub admin_token: Option<TokenHash>,
     pub file_descriptors: usize,
 }
@@ -40,7 +41,7 @@ pub struct Launch {
 impl Launch {
     pub fn start(self) -> anyhow::Result<Running> {
         let Self { system, watcher, configuration, root, root_identity, admin_token, file_descriptors } = self;
-        let Configuration { file, detached, receipt, .. } = configuration;
+        let Configuration { file, detached, summary, .. } = configuration;
         let delivery = DeliveryContext {
             system: system.clone(),
             lease: Default::default(),
@@ -52,8 +53,8 @@ impl Launch {
         let state = Rc::new(SupervisorState {
             delivery: Rc::new(delivery),
             watcher: Arc::new(watcher.into()),
-            first_receipt: receipt,
-            heartbeats: actix::Arbiter::new(),
+            first_summary: summary,
+            heartbeat_thread: actix::Arbiter::new(),
             declaration: Rc::new(Declaration { file, detached }).into(),
             root,
             root_identity,
@@ -76,9 +77,10 @@ pub struct Running {
 }
 
 impl Running {
-    /// Waits until the file's subscriptions exist, and this worker has begun its share.
+    /// Waits until the file's subscriptions are in the database, and this worker has started its share of
+    /// subscriptions.
     pub async fn ready(&self) -> Result<(), Problems> {
-        match self.reach(|phase| !matches!(phase, Phase::Starting)).await {
+        match self.wait_for_phase(|phase| !matches!(phase, Phase::Starting)).await {
             Phase::Refused(problems) => Err(problems),
             _ => Ok(()),
         }
@@ -91,19 +93,22 @@ impl Running {
     /// Finishes the requests in flight, saves them, and hands every subscription over.
     pub async fn stop(&self) {
         let (system, lease) = (self.state.system(), &self.state.delivery.lease);
-        let _no_more_mail = timeout(MAIL_PATIENCE, system.mail_in_flight.lock()).await;
+        let _no_more_mail = timeout(MAIL_TIMEOUT, system.mail_in_flight.lock()).await;
         self.state.is_stopping.set(true);
         system.supervisor.tell(SupervisorMessage::Stop);
-        let (at_least, mut left) =
-            (Instant::now() + USUAL_TIMEOUT.0, std::pin::pin!(self.reach(|phase| matches!(phase, Phase::Left))));
-        // Requests may still begin until the supervisor has told their actors, so the end is worked out after that.
+        let (at_least, mut left) = (
+            Instant::now() + USUAL_TIMEOUT.0,
+            std::pin::pin!(self.wait_for_phase(|phase| matches!(phase, Phase::Left))),
+        );
+        // Requests can still start until the supervisor has told their actors to stop. So the last deadline is read
+        // only after a first wait.
         if timeout_at(at_least, &mut left).await.is_err() {
             _ = timeout_at(lease.last_deadline().map_or(at_least, |last| last.max(at_least)) + TIME_TO_SAVE, left)
                 .await;
         }
     }
 
-    async fn reach(&self, wanted: fn(&Phase) -> bool) -> Phase {
+    async fn wait_for_phase(&self, wanted: fn(&Phase) -> bool) -> Phase {
         self.state.phase.subscribe().wait_for(wanted).await.map_or(Phase::Left, |phase| phase.clone())
     }
 }

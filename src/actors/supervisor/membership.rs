@@ -1,10 +1,10 @@
-//! This worker among the others: its joining, and what its file declares.
+//! Registers this worker in the database, and declares the subscriptions of its file.
 
 use std::sync::{Arc, PoisonError};
 
 use tokio::task::spawn_blocking;
 
-use super::roster::Roster;
+use super::delivery_actors::DeliveryActors;
 use super::state::{Declaration, SupervisorState};
 use crate::actors::housekeeper;
 use crate::actors::kind::ActorKind;
@@ -19,23 +19,24 @@ use crate::store::leases::NewWorker;
 use crate::store::{self, Conn, StoreError, leases, subscriptions, tokens};
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Occasion {
-    /// The worker joins, with no leases, in the same transaction: nothing is detached in between.
+pub enum DeclareReason {
+    /// The worker also joins, with no leases. That is one transaction, so no other worker can detach the file's
+    /// subscriptions in between.
     Joining,
     Reload,
 }
 
 pub struct Declared {
-    /// The history that the file was written to.
+    /// The database history in which the subscriptions were declared.
     pub history: History,
     pub subscriptions: DeclaredSubscriptions,
 }
 
-/// Writes a subscription file to the database. The problems are the ids in it that the API has taken.
+/// Writes a subscription file to the database. The inner error lists the file's ids that API subscriptions already use.
 pub async fn declare(
     state: &SupervisorState,
     Declaration { file, detached }: &Declaration,
-    occasion: Occasion,
+    reason: DeclareReason,
 ) -> Result<Result<Declared, Problems>, Trouble> {
     let (system, starting) = (state.system(), state.is_starting());
     let mut beginning = declarations::newly_followed(&mut system.pools.shared.get().await?, &file.entries).await?;
@@ -47,13 +48,14 @@ pub async fn declare(
 
     let change = async |conn: &mut Conn| {
         let taken = subscriptions::taken_by_api(conn, &file.ids()).await?;
-        // A running worker that had lost its leases must come back, even without those entries.
-        if !taken.is_empty() && (starting || occasion == Occasion::Reload) {
+        // A running worker that has lost its leases must rejoin even if ids clash. It leaves those entries out.
+        if !taken.is_empty() && (starting || reason == DeclareReason::Reload) {
             return Ok::<_, StoreError>(Err(file.clashes(&taken)));
         }
         let mut start_by = None;
-        if occasion == Occasion::Joining {
-            // An entry whose row was lost with the history is not new. It misses nothing that was published since.
+        if reason == DeclareReason::Joining {
+            // After a restore, an entry without a row may be an old one whose row was lost. It starts at the floor, so
+            // that it misses nothing that was published since the restore.
             start_by = (store::history::note_join(conn).await? || saw_change).then_some(history.floor);
             let (root, sealer) = (state.root_identity.as_deref(), system.sealer.as_ref());
             leases::join(conn, NewWorker { id: system.worker, root, sealer }, &history.life, starting).await?;
@@ -72,8 +74,8 @@ pub async fn declare(
         )))
     };
     let outcome = store::manage(&mut system.pools.shared.get().await?, change).await?;
-    if outcome.is_ok() && occasion == Occasion::Joining && !history.held {
-        remember(state, &history.installation).await;
+    if outcome.is_ok() && reason == DeclareReason::Joining && !history.held {
+        remember_installation(state, &history.installation).await;
     }
     Ok(outcome.map(|(declared, forgotten)| {
         forgotten.iter().for_each(housekeeper::log_pruned);
@@ -81,16 +83,16 @@ pub async fn declare(
     }))
 }
 
-/// Hands the file's subscriptions to their actors.
-pub fn put_in_force(state: &SupervisorState, roster: &Roster, new: DeclaredSubscriptions) {
+/// Stores the file's subscriptions for the actors, and makes the actors of the changed ones reload.
+pub fn activate(state: &SupervisorState, delivery_actors: &DeliveryActors, new: DeclaredSubscriptions) {
     let mut in_force = state.system().declared.write().unwrap_or_else(PoisonError::into_inner);
-    roster.reload(|key| in_force.subscriptions.get(&key) != new.subscriptions.get(&key));
+    delivery_actors.reload(|key| in_force.subscriptions.get(&key) != new.subscriptions.get(&key));
     *in_force = new;
 }
 
-/// Notes that this worker is about to send for an installation, so that it and its root go on by
-/// themselves when that one is restored.
-async fn remember(state: &SupervisorState, installation: &Installation) {
+/// Records that this worker is about to deliver for an installation. If that installation is later restored, this
+/// worker and its root continue without `hookrail adopt`.
+async fn remember_installation(state: &SupervisorState, installation: &Installation) {
     let system = state.system();
     let known = system.known_installations();
     if known.contains(installation) {

@@ -1,13 +1,14 @@
-//! Starts, replaces and stops every other actor. They end with the supervisor: if it crashes, the next
-//! one joins the workers anew and starts from the stored cursors.
+//! The supervisor starts, replaces and stops every other actor. Those end with it: after a crash, the next supervisor
+//! joins the workers again and resumes from the stored cursors.
 
 mod actor;
-mod directory;
+mod children;
+mod delivery_actors;
 mod files;
 mod heartbeat;
 mod launch;
 mod membership;
-mod roster;
+mod owner_index;
 mod sharing;
 mod state;
 

@@ -1,10 +1,10 @@
-//! Which subscriptions this worker takes and gives up. A lease is given up only after its actor has
-//! stopped, so a handover repeats nothing.
+//! Decides which subscriptions this worker claims and releases. A lease is released only after its actor has stopped,
+//! so a handover causes no duplicate deliveries.
 
 use std::collections::HashSet;
 
-use super::directory::{Class, Directory};
-use super::roster::Roster;
+use super::delivery_actors::DeliveryActors;
+use super::owner_index::{OwnerIndex, SharingClass};
 use super::state::SupervisorState;
 use crate::actors::health::Problem;
 use crate::actors::system::System;
@@ -14,9 +14,11 @@ use crate::store::declarations::{self, Dropped};
 use crate::store::leases::{self, Peer};
 use crate::store::{self, Conn, SubscriptionKey};
 
-/// Every other change waits for one of leases. And the first actors can start while the next leases are taken.
+/// The most leases that one transaction claims or releases. All other changes wait for that transaction, and with
+/// batches the first actors can start while the next leases are claimed.
 pub const LEASES_AT_ONCE: usize = 2000;
 
+/// The workers and the changed subscriptions, as read from the database.
 pub struct Survey {
     peers: Vec<Peer>,
     changes: Changes,
@@ -35,40 +37,41 @@ pub struct LeaseChanges {
     has_file: bool,
 }
 
-/// What this worker knows of the sharing, and does for it.
+/// This worker's view of who owns which subscription, and the actors that it runs for its own.
 #[derive(Default)]
 pub struct Sharing {
-    pub directory: Directory,
-    pub roster: Roster,
-    /// The subscriptions that the last plan took from this worker.
+    pub index: OwnerIndex,
+    pub delivery_actors: DeliveryActors,
+    /// The subscriptions that the last plan moved away from this worker.
     leaving: HashSet<SubscriptionKey>,
 }
 
 impl Sharing {
-    /// Starts and ends actors by this worker's part of the plan, and returns the changes of leases that it needs.
+    /// Starts and stops actors to match this worker's part of the plan. Returns the lease changes that the plan still
+    /// needs, if any.
     pub fn follow_plan(&mut self, state: &SupervisorState, Survey { peers, changes }: Survey) -> Option<LeaseChanges> {
         let (me, through) = (state.system().worker, changes.through);
-        let mut touched = self.directory.take_in(changes);
-        touched.extend(self.roster.forget_stopped());
+        let mut touched = self.index.apply(changes);
+        touched.extend(self.delivery_actors.forget_stopped());
         touched.extend(self.leaving.drain());
 
         let mut wanted = self.plan(state, &peers);
         for key in touched.into_iter().chain(self.leaving.iter().copied()) {
-            match self.directory.get(key).filter(|it| it.class.owner == Some(me) && !self.leaving.contains(&key)) {
-                Some(listing) => self.roster.run(&state.delivery, key, listing),
-                None => self.roster.end(key),
+            match self.index.get(key).filter(|it| it.class.owner == Some(me) && !self.leaving.contains(&key)) {
+                Some(entry) => self.delivery_actors.run(&state.delivery, key, entry),
+                None => self.delivery_actors.end(key),
             }
         }
         state.delivery.heard_of.set(through);
-        wanted.releases.extend(self.leaving.iter().filter(|key| !self.roster.has(**key)).take(LEASES_AT_ONCE));
-        report_the_unowned(state, &self.directory, wanted.has_file);
+        wanted.releases.extend(self.leaving.iter().filter(|key| !self.delivery_actors.has(**key)).take(LEASES_AT_ONCE));
+        report_unowned(state, &self.index, wanted.has_file);
         let is_settled = wanted.claims.is_empty() && wanted.releases.is_empty() && wanted.undeclared.is_empty();
         (!is_settled).then_some(wanted)
     }
 
-    /// Fills `leaving`, and returns what is to be claimed and detached.
+    /// Fills `self.leaving`, and returns the subscriptions to claim and to detach.
     fn plan(&mut self, state: &SupervisorState, peers: &[Peer]) -> LeaseChanges {
-        let (me, classes) = (state.system().worker, self.directory.classes());
+        let (me, classes) = (state.system().worker, self.index.classes());
         let willing =
             peers.iter().filter(|peer| if peer.id == me { !state.is_stopping.get() } else { peer.takes_work });
         let groups = Vec::from_iter(classes.iter().map(|(class, keys)| {
@@ -83,7 +86,7 @@ impl Sharing {
         for ((class, keys), runners) in classes.iter().zip(sharing::plan(&groups)) {
             let mine = runners.get(&me).copied().unwrap_or_default();
             if class.owner.is_none() {
-                // Each worker takes another stretch of them.
+                // Each worker claims a different range of the keys, so that they do not compete.
                 let others = runners.range(..me).map(|(_, count)| count).sum();
                 wanted.claims.extend(keys.iter().skip(others).take(mine.min(LEASES_AT_ONCE - wanted.claims.len())));
             } else if class.owner == Some(me) {
@@ -110,11 +113,12 @@ pub async fn change_leases(system: &System, changes: LeaseChanges) -> store::Res
     Ok(())
 }
 
-pub fn report_the_unowned(state: &SupervisorState, directory: &Directory, has_file: bool) {
+/// Sets or clears the health problems for subscriptions that no worker runs, or that wait for a missing file.
+pub fn report_unowned(state: &SupervisorState, index: &OwnerIndex, has_file: bool) {
     let (health, marks) = (&state.system().health, &mut *state.marks.borrow_mut());
-    let example = |of: &dyn Fn(&Class) -> bool| {
-        let (_, keys) = directory.classes().iter().find(|(class, _)| of(class))?;
-        Some(&directory.get(*keys.first()?)?.id)
+    let example = |of: &dyn Fn(&SharingClass) -> bool| {
+        let (_, keys) = index.classes().iter().find(|(class, _)| of(class))?;
+        Some(&index.get(*keys.first()?)?.id)
     };
     let waiting = example(&|class| class.awaits_file && !has_file);
     health.mark_if(&mut marks.file_missing, Problem::FileMissing, waiting.map(|id| format!("no file declares {id}")));

@@ -1,4 +1,4 @@
-//! What a supervisor hands on to the one that replaces it.
+//! The state that outlives a crash of the supervisor, and is passed to its replacement.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -12,7 +12,7 @@ use crate::actors::health::Mark;
 use crate::actors::system::System;
 use crate::config::ledger::Detachment;
 use crate::config::webhooks::WebhooksFile;
-use crate::config::{Problems, Receipt, Root, Watcher};
+use crate::config::{Problems, ReadingSummary, Root, Watcher};
 use crate::model::names::Sequence;
 use crate::model::token::TokenHash;
 
@@ -24,7 +24,7 @@ pub enum Phase {
     Left,
 }
 
-/// A subscription file, and the cursors to forget with it.
+/// A subscription file, and the subscriptions that `hookrail configure` asked to delete.
 pub struct Declaration {
     pub file: WebhooksFile,
     pub detached: Vec<Detachment>,
@@ -33,25 +33,24 @@ pub struct Declaration {
 pub struct SupervisorState {
     pub delivery: Rc<DeliveryContext>,
     pub watcher: Arc<Mutex<Watcher>>,
-    /// Of the reading that the worker started with.
-    pub first_receipt: Receipt,
-    /// The heartbeat's own thread.
-    pub heartbeats: Arbiter,
-    /// The last one that was right.
+    /// The summary of the reading that the worker started with.
+    pub first_summary: ReadingSummary,
+    pub heartbeat_thread: Arbiter,
+    /// The last declaration that was accepted.
     pub declaration: RefCell<Rc<Declaration>>,
     pub root: Root,
     pub root_identity: Option<String>,
     pub admin_token: Option<TokenHash>,
     /// The sequence floor of the history that the worker last joined.
     pub joined_floor: Cell<Option<Sequence>>,
-    pub marks: RefCell<Marks>,
+    pub marks: RefCell<HealthMarks>,
     pub phase: watch::Sender<Phase>,
     pub is_stopping: Cell<bool>,
 }
 
-/// The problems that the supervisor looks after.
+/// The health problems that the supervisor sets and clears.
 #[derive(Default)]
-pub struct Marks {
+pub struct HealthMarks {
     pub sharing: Option<Mark>,
     pub configuration: Option<Mark>,
     pub file_missing: Option<Mark>,

@@ -1,4 +1,5 @@
--- Drops what receivers and token servers answered in up to 5000 attempts of the subscription $1, after the time $2 and the write $3. It returns the last of them.
+-- Deletes the response bodies and the token server's error texts from up to 5000 attempts of the subscription $1,
+-- starting after the time $2 and the attempt id $3. Returns the last attempt that it visited.
 WITH step AS (
     SELECT ctid AS place, at, write, response IS NOT NULL OR error_code = 'auth' AS has_answer FROM hookrail.attempts
     WHERE subscription = $1 AND (at, write) > ($2, $3) ORDER BY at, write LIMIT 5000

@@ -1,5 +1,6 @@
--- The newest $3 attempts that each of the subscriptions $1 made with the event $2, and its first success, newest first.
--- Version 1 did not record which events a batch left out, so its batches count only where $4 says that the event is wanted.
+-- Returns, for each of the subscriptions $1, the newest $3 attempts of the event $2 and its first success, newest
+-- first. Schema version 1 did not record which events a batch left out, so its batches count only where $4 says that
+-- the subscription's filter matches the event.
 SELECT a.* FROM unnest($1, $4) s (key, is_wanted), LATERAL (
     SELECT *, count(*) OVER () AS attempts, row_number() OVER (ORDER BY at DESC, write DESC) AS nth,
            write = min(write) FILTER (WHERE error_code IS NULL) OVER () AS is_first_success

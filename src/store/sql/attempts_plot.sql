@@ -1,8 +1,8 @@
--- For each of the times $2: how many attempts of the subscription $1 had succeeded and failed before it, and the median
--- duration of the first $4 attempts from then until $3 later.
+-- Returns, for each of the times $2, how many attempts of the subscription $1 had succeeded and failed before it, and
+-- the median duration of the first $4 attempts in the $3 seconds after it.
 --
--- Each attempt carries the running totals, so the cost does not grow with the history. They run in the order in which
--- attempts ended, and the first to end is among the first $4 to begin, since no more are out at once.
+-- Each attempt carries the running totals, so the cost does not grow with the history. The totals count attempts in the
+-- order in which they ended. The first to end is among the first $4 to start, since at most $4 are in flight.
 SELECT coalesce(later.successes, p.successes) AS successes, coalesce(failed.failures, p.all_failures) AS failures, later.median_ms
 FROM hookrail.current_progress($1) p, unnest($2) WITH ORDINALITY edge (at, n),
 LATERAL (SELECT min(successes - (error_code IS NULL)::integer) AS successes,

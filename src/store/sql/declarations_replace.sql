@@ -1,5 +1,5 @@
--- Makes the keys $2 all that the worker $1 declares, and returns those that differ. NOT IN is hashed, where <> ALL would
--- take quadratic time.
+-- Replaces the subscriptions that the worker $1 declares with $2, and returns those that were added or removed. NOT IN
+-- is hashed, whereas <> ALL would take quadratic time.
 WITH withdrawn AS (
     DELETE FROM hookrail.declarations WHERE worker = $1 AND subscription NOT IN (SELECT unnest($2)) RETURNING subscription
 ), added AS (

@@ -1,4 +1,5 @@
--- Drops what receivers answered when the subscriptions $2 sent those of the events $3 of the feed $1 that have no content.
+-- Deletes the response bodies of the attempts in which the subscriptions $2 sent any of the events $3 of the feed $1.
+-- Only events that are erased or no longer in the feed count.
 UPDATE hookrail.attempts SET response = NULL WHERE ctid = ANY (ARRAY(
     SELECT (SELECT ctid FROM hookrail.attempts r WHERE (r.subscription, r.at, r.write) = (a.subscription, a.at, a.write))
     FROM unnest($3) event, unnest($2) key, hookrail.attempts_with(key, event) a

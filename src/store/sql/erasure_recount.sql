@@ -1,4 +1,5 @@
--- How many events each lane of the feed $1 has left in a stretch. A lane is a key $2, which may be null, or else one event ($3).
+-- Counts the unerased events that lanes of the feed $1 have after the sequences $4 and up to $5. A lane is a single
+-- event where $3 is true, and otherwise the key $2, which may be null.
 SELECT CASE WHEN l.is_one_event OR l.key IS NULL
             THEN (SELECT count(*) FROM hookrail.events e
                   WHERE e.repository = $1 AND e.sequence > l.after AND e.sequence <= l.through

@@ -1,5 +1,5 @@
--- After the events $3 of the feed $1 were erased: drops those resends of its subscriptions $2 that name a key which no event
--- has any more, and ends the others' waits for those events.
+-- Runs after the events $3 of the feed $1 were erased. Deletes the bulk resends of the subscriptions $2 that select a
+-- key which no event has any more. The other resends stop waiting to retry an erased event.
 WITH dropped AS (
     DELETE FROM hookrail.resends r
     WHERE subscription = ANY ($2) AND key IS NOT NULL

@@ -1,6 +1,6 @@
--- The original's file subscriptions that would be declared again at once: those with the ids $1, and those of
--- the workers that run on this copy. $2 says that no worker has looked at it yet. Once one has, the keys and
--- heartbeats that are past the floor are the copy's own.
+-- Returns the original database's file subscriptions that this copy would declare again at once: those with the ids $1,
+-- and those that workers on this copy declare. $2 is true if no worker has examined the copy yet. Once one has,
+-- subscription keys and heartbeats above the sequence floor belong to the copy.
 SELECT s.id FROM hookrail.subscriptions s, hookrail.meta m
 WHERE m.only_row AND s.maker = 'file' AND ($2 OR s.key < m.sequence_floor)
   AND (s.id = ANY ($1) OR NOT $2 AND EXISTS (

@@ -1,4 +1,4 @@
--- Why a worker could not start here, if it could not, and whether the schema has been made.
+-- Returns the reason, if any, why a worker cannot use this database, and whether the schema exists.
 SELECT CASE WHEN current_setting('server_version_num')::integer < 140000 THEN 'it is older than PostgreSQL 14'
             WHEN current_setting('server_encoding') <> 'UTF8' THEN 'its encoding is not UTF8'
             WHEN pg_is_in_recovery() THEN 'it is a read-only standby; give the address of the primary'

@@ -1,4 +1,4 @@
--- Gives the worker $1 one mailbox that has something due, for $2 seconds or until that worker is gone.
+-- Claims one mailbox that has mail due for the worker $1. The claim lasts $2 seconds, or until that worker is gone.
 UPDATE hookrail.mailboxes SET claimed_by = $1, claimed_until = statement_timestamp() + $2 * interval '1 s'
 WHERE (address, topic) = (
     SELECT address, topic FROM (

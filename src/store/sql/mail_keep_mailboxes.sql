@@ -1,4 +1,4 @@
--- A mailbox has a row while it has unsent reports, or has used some of its allowance.
+-- Creates and deletes mailbox rows. A mailbox needs one while it has unsent reports, is claimed, or is rate limited.
 WITH wanted AS (SELECT DISTINCT address, topic FROM hookrail.reports WHERE is_unsent), dropped AS (
     DELETE FROM hookrail.mailboxes m
     WHERE greatest(m.rested_at, m.next_mail_at, m.claimed_until) < statement_timestamp()

@@ -1,4 +1,5 @@
--- The mailbox $1, $2 was told of the subscriptions $3, as they were noted at the times $4. A recovery ends the matter.
+-- Marks the reports on the subscriptions $3 as sent to the address $1 on the topic $2, unless they have changed since
+-- the times $4. A report of a recovery is deleted instead.
 WITH told AS (SELECT * FROM unnest($3, $4) told (subscription, noted_at)), ended AS (
     DELETE FROM hookrail.reports r USING told
     WHERE (r.subscription, r.topic, r.address, r.noted_at) = (told.subscription, $2, $1, told.noted_at) AND r.news = 'recovered'

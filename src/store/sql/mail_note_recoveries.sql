@@ -1,5 +1,6 @@
--- A recovery is a success with which, or after which, nothing fails. A resume or a skip also ends the failing, and proves
--- nothing. So the successes of other keys beside a stuck one are only noted.
+-- Marks a report as recovered when its subscription has had a new success and is not failing. A resume or a skip also
+-- ends the failing state, but does not show that the receiver works. A success of one key while another is stuck only
+-- updates last_success_at, so that it does not count as a recovery later.
 UPDATE hookrail.reports r
 SET last_success_at = p.last_success_at, news = CASE WHEN p.is_well THEN 'recovered' ELSE r.news END,
     noted_at = CASE WHEN p.is_well THEN clock_timestamp() ELSE r.noted_at END, is_unsent = p.is_well OR r.is_unsent

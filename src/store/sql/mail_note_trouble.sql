@@ -1,5 +1,6 @@
--- Makes a report for each recipient of a subscription that is disabled, or has been failing since $1, unless that is
--- the last that they were told. Trouble that has begun anew is news, since whoever ended the last thinks it is fixed.
+-- Writes a report for each recipient of a subscription that is disabled or has been failing since $1, unless their
+-- report already says so. A new period of failure is reported again, since whoever ended the previous one believes that
+-- the problem is fixed.
 INSERT INTO hookrail.reports (subscription, topic, address, news, since, error_code, reason, last_success_at)
 SELECT p.subscription, r.topic, r.address, coalesce(p.hold, 'failing'), p.failing_since, p.error_code, p.reason, p.last_success_at
 FROM hookrail.progress p, LATERAL (SELECT * FROM hookrail.subscriptions WHERE key = p.subscription LIMIT 1) s,

@@ -1,5 +1,5 @@
--- What the owners of the subscriptions $1 need. Each knows the epoch $2, the revision $3 and the writes $4, so the
--- definition of one that the API made, and the lagging lanes, are left out if they cannot have changed.
+-- Loads the subscriptions $1 for their owner, who already knows the epochs $2, the revisions $3 and the write counts
+-- $4. An API subscription's definition, and the lagging lanes, are left out if they cannot have changed since.
 SELECT p.*, s.replayed_through, s.replay_is_serial, (SELECT change_count FROM hookrail.meta WHERE only_row),
        coalesce((SELECT sequence FROM hookrail.parked WHERE subscription = w.key ORDER BY sequence DESC LIMIT 1), 0) AS last_parked,
        coalesce((SELECT true FROM hookrail.commands WHERE subscription = w.key AND write IS NULL LIMIT 1),

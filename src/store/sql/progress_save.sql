@@ -28,7 +28,7 @@ WITH given AS MATERIALIZED (
            failures, format, trigger, sequences)
     JOIN saved s USING (subscription)
 ), lane AS MATERIALIZED (
-    -- One without a cursor has caught up.
+    -- A lane with a null cursor has caught up, and its row is deleted.
     SELECT * FROM (SELECT unnest($39), unnest($40), unnest($41), unnest($42), unnest($43), unnest($44), unnest($45),
                           unnest($46), unnest($47), unnest($48))
         l (subscription, key, event, cursor, tries, strikes, error_code, reason, failing_since, next_attempt_at)

@@ -1,5 +1,5 @@
--- As progress_save.sql, for successes that change nothing else. The caller fills in how the values come,
--- singly or as arrays, and how each finds its row.
+-- Like progress_save.sql, for successes that change nothing else. The caller fills in the parameters, as single values
+-- or as arrays, and the condition that finds each progress row.
 WITH saved AS (
     UPDATE hookrail.progress p
     SET lap = (p.writes + 1) / 64, writes = p.writes + 1, successes = p.successes + 1,

@@ -1,4 +1,4 @@
--- Replaces endpoints, but none that is locked or has been edited since it was read.
+-- Replaces encrypted endpoints. It skips a row that is locked, or was edited since it was read.
 UPDATE hookrail.subscriptions s SET endpoint = given.after
 FROM unnest($1, $2, $3) given (key, before, after), LATERAL (
     SELECT t.ctid AS place FROM hookrail.subscriptions t WHERE (t.key, t.endpoint) = (given.key, given.before)

@@ -1,4 +1,5 @@
--- Replaces response bodies, but none that is locked or has changed since it was read: an erased one must stay erased.
+-- Replaces encrypted response bodies. It skips a row that is locked, or has changed since it was read, so an erased
+-- body stays erased.
 UPDATE hookrail.attempts a SET response = given.after
 FROM unnest($1, $2, $3, $4, $5) given (subscription, at, write, before, after), LATERAL (
     SELECT b.ctid AS place FROM hookrail.attempts b

@@ -1,4 +1,4 @@
--- The resend $2 of the subscription $1 is done with the event $3, which was delivered if $4 is 1.
+-- Moves the bulk resend $2 of the subscription $1 past the event $3. $4 is 1 if the event was delivered, and 0 if not.
 UPDATE hookrail.resends
 SET cursor = $3, delivered = delivered + $4, failed = failed + 1 - $4,
     failing_sequence = NULL, error_code = NULL, reason = NULL, next_attempt_at = NULL

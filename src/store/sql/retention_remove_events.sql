@@ -1,5 +1,5 @@
--- Removes up to 5000 events and about 32 MiB of the feed $1: after the sequence $2, up to $3, and from before $4.
--- The data of those that are parked is kept. It returns the last of them, if there were any.
+-- Deletes up to 5000 events and about 32 MiB from the feed $1: those after the sequence $2, up to $3, and published
+-- before $4. The data of parked events moves to hookrail.parked_data. Returns the last deleted event, if any.
 WITH gone AS (
     DELETE FROM hookrail.events WHERE ctid = ANY (ARRAY(
         SELECT ctid FROM (

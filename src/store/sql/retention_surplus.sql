@@ -1,4 +1,5 @@
--- The subscriptions that have attempts from before $1, and the tenants' that have more than $2 failures or repeats.
+-- Returns the subscriptions that have attempts from before $1, and the tenant subscriptions that have more than $2
+-- failures or repeats.
 SELECT * FROM (
     SELECT key, (SELECT at < $1 FROM hookrail.attempts WHERE subscription = key ORDER BY at LIMIT 1) IS TRUE AS has_old,
            (SELECT p.all_failures - $2 FROM (

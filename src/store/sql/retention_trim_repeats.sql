@@ -1,5 +1,6 @@
--- Looks at the next successes of the subscription $1 that were not live, up to the time $2 and about 100,000 events. It removes
--- the tests, and those whose events had all succeeded before. It touches no row when none is left to look at.
+-- Examines the next batch of the subscription $1's successful tests, replays and resends, up to the time $2 and about
+-- 100,000 events. Deletes the tests, and the attempts whose events had all been delivered before. Updates no row once
+-- nothing is left to examine, which ends the caller's loop.
 WITH seen AS MATERIALIZED (
     SELECT * FROM (
         SELECT *, sum(events) OVER (ORDER BY at, write) - events AS earlier_events FROM (

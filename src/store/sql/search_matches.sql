@@ -1,5 +1,5 @@
--- The matches among the events of the feed $1 after the sequence $2 and up to $3, newest first: at most $4, up to the one
--- that reaches $5 bytes. The data must match the patterns $9 and $11, unless another field has the text $10.
+-- Returns the matching events of the feed $1 after the sequence $2 and up to $3, newest first: at most $4, ending with
+-- the one that reaches $5 bytes. The data must match the patterns $9 and $11, unless another field has the text $10.
 SELECT *, running >= $5 AS fills_page FROM (
     SELECT sequence, stamped_at, action, artifact_id, detail, project, key, data, erased, once, size,
            sum(size) OVER (ORDER BY sequence DESC ROWS UNBOUNDED PRECEDING) AS running

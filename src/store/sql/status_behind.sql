@@ -1,5 +1,5 @@
--- Follows status_found.sql: up to $6 active ones that have parked events, or whose next event is from before $5. Those that
--- are furthest behind come first. Nothing marks them, so it looks at every subscription.
+-- Appended to status_found.sql. Returns up to $6 active subscriptions that have parked events, or whose next event is
+-- from before $5, furthest behind first. No index covers that condition, so it visits every subscription.
 SELECT key AS subscription FROM (
     SELECT key, (SELECT e.stamped_at FROM hookrail.events e
                  WHERE e.repository = f.repository AND e.sequence > (SELECT cursor FROM hookrail.current_progress(f.key))

@@ -1,4 +1,5 @@
--- Follows status_found.sql. With nothing to narrow them down, an index alone counts those that are not detached.
+-- Appended to status_found.sql. Counts the subscriptions in each state. Without a scope or a text, the active ones are
+-- counted from indexes alone.
 SELECT state, count(*) AS count FROM troubled GROUP BY state
 UNION ALL
 SELECT 'active', CASE WHEN $1 IS NULL AND NOT $2 AND $3 = ''

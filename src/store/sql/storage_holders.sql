@@ -1,5 +1,5 @@
--- The ten subscriptions that wait for the oldest events from before $1, if only for a resend. Only the followers of
--- feeds that have such events are looked at.
+-- Returns the ten subscriptions that still need the oldest events from before $1, for delivery or for a bulk resend. It
+-- visits only the subscriptions to feeds that have such events.
 SELECT s.id, s.repository, s.state, e.sequence, e.stamped_at
 FROM (SELECT repository FROM hookrail.feeds f
       WHERE (SELECT stamped_at FROM hookrail.events WHERE repository = f.repository ORDER BY sequence LIMIT 1) < $1 OFFSET 0) old,

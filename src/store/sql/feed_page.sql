@@ -1,5 +1,6 @@
--- The events of a feed or a lane, or the parked ones of a subscription, after the sequence $2: at most $3, up to the one that reaches $4 bytes.
--- octet_length does not read a large value, so only the data of the rows that are returned is read.
+-- Returns a page of a feed, a lane or a subscription's parked events: up to $3 events after the sequence $2, ending
+-- with the one that reaches $4 bytes. octet_length does not fetch a TOASTed value, so only the returned rows' data is
+-- read.
 SELECT * FROM (
     SELECT sequence, stamped_at, action, artifact_id, detail, project, key, data, erased,
            sum(200 + coalesce(octet_length(data), 0) + coalesce(octet_length(artifact_id), 0)

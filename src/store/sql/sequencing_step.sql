@@ -1,4 +1,4 @@
--- hookrail.step, with the offered drafts as one array a field.
+-- Calls hookrail.step. The offered drafts arrive as one array for each field.
 SELECT life, seen::text, waiting, waiting_from, waiting_to, last_move, sequence_floor, verdicts, kept, sequences, stamps,
        published, conflict_repositories, conflict_keys, moved_repositories, moved_heads, change_count, restarted,
        found_change, installation, held, last_change

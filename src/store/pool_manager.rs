@@ -1,4 +1,4 @@
-//! Opens a pool's connections, and judges whether an idle one may be used again.
+//! Opens a pool's connections, and decides whether an idle one may be used again.
 
 use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
@@ -7,33 +7,33 @@ use deadpool::managed::{self, Metrics, RecycleError, RecycleResult};
 use diesel_async::SimpleAsyncConnection;
 
 use super::connect::{Connection, Database};
-use super::patience::{Patience, USUAL};
+use super::timeouts::{AdaptiveTimeouts, DEFAULT_TIMEOUT};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
     Worker,
-    /// As `Worker`, but statements do not wait for the disk. They survive a crash of the worker, and the
-    /// last of them may not survive one of the database.
+    /// Like `Worker`, but commits do not wait for the disk. They survive a crash of the worker, but a crash of the
+    /// database may lose the last of them.
     AsyncCommit,
-    /// The server may be read-only, which the command then reports.
+    /// For a CLI command. It may connect to a read-only server, so that the command can report that.
     Command,
 }
 
 pub struct Manager {
     database: Database,
     pub purpose: Purpose,
-    pub patience: Patience,
-    /// The connections that were opened before this may lead to a server that has been replaced.
+    pub timeouts: AdaptiveTimeouts,
+    /// Connections opened before this time are discarded, since they may lead to a server that has been replaced.
     trusted_since: Mutex<Instant>,
 }
 
 impl Manager {
     pub fn new(database: &Database, purpose: Purpose) -> Self {
         let trusted_since = Mutex::new(Instant::now());
-        Self { database: database.clone(), purpose, patience: Patience::default(), trusted_since }
+        Self { database: database.clone(), purpose, timeouts: AdaptiveTimeouts::default(), trusted_since }
     }
 
-    pub fn distrust_open_connections(&self) {
+    pub fn discard_open_connections(&self) {
         *self.trusted_since.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
     }
 }
@@ -43,11 +43,11 @@ impl managed::Manager for Manager {
     type Error = anyhow::Error;
 
     async fn create(&self) -> anyhow::Result<Connection> {
-        // Boxed, since it is large and would be copied each time that a connection is taken from a pool.
+        // The future is large. Unboxed, it would be copied each time that a connection is taken from a pool.
         let mut connection = Box::pin(self.database.connect(self.purpose == Purpose::Command)).await?;
         if self.purpose == Purpose::AsyncCommit && !connection.pooled {
             let set = connection.socket.carry(connection.diesel.batch_execute("SET synchronous_commit = off"));
-            tokio::time::timeout(USUAL, set).await??;
+            tokio::time::timeout(DEFAULT_TIMEOUT, set).await??;
         }
         Ok(connection)
     }

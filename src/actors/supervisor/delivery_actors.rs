@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use futures_util::FutureExt;
 
-use super::directory::Listing;
+use super::owner_index::IndexEntry;
 use crate::actors::address::Address;
 use crate::actors::delivery::{Assignment, DeliveryActor, DeliveryContext};
 use crate::actors::kind::ActorKind;
@@ -14,17 +14,17 @@ use crate::actors::messages::{Reload, SupervisorMessage};
 use crate::actors::restart::{Child, supervise};
 use crate::store::SubscriptionKey;
 
-struct Running {
+struct RunningActor {
     assignment: Rc<Assignment>,
     address: Address<Reload>,
-    /// The stamp of its row, when the actor was last told to read that.
+    /// The row's stamp when the actor was last told to read the row.
     stamp: i64,
     _task: Child,
 }
 
-impl Drop for Running {
+impl Drop for RunningActor {
     fn drop(&mut self) {
-        // Ending a task polls its actor once more, which must start nothing.
+        // Dropping the task polls its actor once more, and that poll must not start a request.
         let Assignment { is_ending, id, repository, .. } = &*self.assignment;
         is_ending.set(true);
         tracing::info!(code = "webhook.stopped", subscription = %id, %repository);
@@ -32,15 +32,15 @@ impl Drop for Running {
 }
 
 #[derive(Default)]
-pub struct Roster {
-    running: HashMap<SubscriptionKey, Running>,
-    /// Those that have been told to stop.
+pub struct DeliveryActors {
+    running: HashMap<SubscriptionKey, RunningActor>,
+    /// The actors that have been told to stop.
     ending: HashSet<SubscriptionKey>,
-    /// Those that have stopped, and are still in `running`.
+    /// The actors that have stopped, but are still in `running`.
     stopped: Rc<RefCell<Vec<SubscriptionKey>>>,
 }
 
-impl Roster {
+impl DeliveryActors {
     pub fn has(&self, key: SubscriptionKey) -> bool {
         self.running.contains_key(&key)
     }
@@ -49,20 +49,20 @@ impl Roster {
         self.running.is_empty()
     }
 
-    /// Starts the subscription's actor, or tells the one that runs if the row has changed.
-    pub fn run(&mut self, context: &Rc<DeliveryContext>, key: SubscriptionKey, listing: &Listing) {
-        let running = self.running.entry(key).or_insert_with(|| start(context, key, listing, self.stopped.clone()));
-        if std::mem::replace(&mut running.stamp, listing.stamp) != listing.stamp {
+    /// Starts the subscription's actor. If it runs already and the row has changed, tells it to reload.
+    pub fn run(&mut self, context: &Rc<DeliveryContext>, key: SubscriptionKey, entry: &IndexEntry) {
+        let running = self.running.entry(key).or_insert_with(|| start(context, key, entry, self.stopped.clone()));
+        if std::mem::replace(&mut running.stamp, entry.stamp) != entry.stamp {
             running.address.tell(Reload);
         }
     }
 
-    /// Has these actors read their subscription again.
+    /// Tells the selected actors to read their subscription again.
     pub fn reload(&self, wanted: impl Fn(SubscriptionKey) -> bool) {
         self.running.iter().filter(|(key, _)| wanted(**key)).for_each(|(_, running)| running.address.tell(Reload));
     }
 
-    /// Has the actor finish its requests and stop.
+    /// Tells the actor to finish its requests and stop.
     pub fn end(&mut self, key: SubscriptionKey) {
         let Some(running) = self.running.get(&key).filter(|it| !it.assignment.is_ending.replace(true)) else { return };
         match running.address.has_actor() {
@@ -78,7 +78,7 @@ impl Roster {
         }
     }
 
-    /// Returns their keys.
+    /// Removes the actors that have stopped, and returns their keys.
     pub fn forget_stopped(&mut self) -> Vec<SubscriptionKey> {
         let mut stopped = self.stopped.take();
         // An actor that has crashed has nothing left to finish.
@@ -94,9 +94,9 @@ impl Roster {
 fn start(
     context: &Rc<DeliveryContext>,
     key: SubscriptionKey,
-    Listing { id, repository, stamp, .. }: &Listing,
+    IndexEntry { id, repository, stamp, .. }: &IndexEntry,
     stopped: Rc<RefCell<Vec<SubscriptionKey>>>,
-) -> Running {
+) -> RunningActor {
     let assignment = Rc::new(Assignment {
         context: context.clone(),
         key,
@@ -108,12 +108,12 @@ fn start(
     });
     let (address, its_assignment, system) =
         (Address::new(ActorKind::Delivery), assignment.clone(), context.system.clone());
-    let lives = supervise(&system, &address, Some(id.clone()), move || DeliveryActor::new(&its_assignment));
-    let task = Child::spawn(lives.map(move |()| {
+    let supervised = supervise(&system, &address, Some(id.clone()), move || DeliveryActor::new(&its_assignment));
+    let task = Child::spawn(supervised.map(move |()| {
         if stopped.borrow().is_empty() {
             system.supervisor.tell(SupervisorMessage::Changed);
         }
         stopped.borrow_mut().push(key);
     }));
-    Running { assignment, address, stamp: *stamp, _task: task }
+    RunningActor { assignment, address, stamp: *stamp, _task: task }
 }
