@@ -36,7 +36,9 @@ ALTER TABLE hookrail.meta
     ADD COLUMN forgotten_changes bigint NOT NULL DEFAULT 0,
     ADD COLUMN old_changes       bigint NOT NULL DEFAULT 0,
     -- Like key_check, for the old key. It is set while a change of the secret key is unfinished.
-    ADD COLUMN old_key_check     bytea;
+    ADD COLUMN old_key_check     bytea,
+    -- Hashes of the last 20 addresses at which workers have reached this database.
+    ADD COLUMN addresses         bigint[] NOT NULL DEFAULT '{}';
 
 -- The subscriptions that each of the last changes touched.
 CREATE TABLE hookrail.changes (

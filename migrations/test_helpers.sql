@@ -49,7 +49,8 @@ BEGIN
             -- As in hookrail.append, the first event with an idempotency key wins, even if it has been erased since.
             SELECT nth, published_at, repository, action, key, data, artifact_id, detail, project, once
             FROM (SELECT *, min(nth) OVER (PARTITION BY once) AS first_with_key FROM in_inbox) i
-            WHERE once IS NULL OR (nth = first_with_key AND NOT EXISTS (SELECT FROM in_feeds e WHERE e.once = i.once))
+            WHERE once IS NULL OR (nth = first_with_key AND NOT EXISTS (
+                SELECT FROM in_feeds e WHERE e.once = i.once UNION ALL SELECT FROM in_feeds e WHERE e.once = hookrail.erased_once(i.once)))
         )
         SELECT (row_number() OVER (ORDER BY nth, published_at, repository))::integer AS position,
                repository, action, key, hookrail.jsonb_or_null(data) AS data, data AS data_text, artifact_id, detail, project,
@@ -126,6 +127,6 @@ BEGIN
     FOREACH grantee IN ARRAY grantees LOOP
         EXECUTE format('GRANT SELECT ON hookrail.published TO %I', grantee);
         -- A view's functions run with the rights of whoever reads the view.
-        EXECUTE format('GRANT EXECUTE ON FUNCTION hookrail.reset(), hookrail.jsonb_or_null(text) TO %I', grantee);
+        EXECUTE format('GRANT EXECUTE ON FUNCTION hookrail.reset(), hookrail.jsonb_or_null(text), hookrail.erased_once(text) TO %I', grantee);
     END LOOP;
 END;

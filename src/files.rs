@@ -66,9 +66,9 @@ pub fn write_atomically(path: &Path, contents: &[u8], owner: Option<(Uid, Gid)>,
 }
 
 /// The offsets of a text's newlines, for turning a byte offset into a line number that starts at 1.
-pub struct Lines(Vec<usize>);
+pub struct LineIndex(Vec<usize>);
 
-impl Lines {
+impl LineIndex {
     pub fn of(text: &str) -> Self {
         Self(text.match_indices('\n').map(|(offset, _)| offset).collect())
     }

@@ -16,7 +16,7 @@ use rig::process::Process;
 use rig::scratch::Scratch;
 use rig::tcp::Listener;
 use rig::tls::Identity;
-use rig::wait::PATIENCE;
+use rig::wait::WAIT_LIMIT;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsAcceptor;
@@ -81,9 +81,9 @@ impl Receiver {
         self.tls.as_ref().map(|(_, pem)| pem.as_str())
     }
 
-    /// Waits until at least this many events have arrived. It fails if none arrives for [`PATIENCE`].
+    /// Waits until at least this many events have arrived. It fails if none arrives for [`WAIT_LIMIT`].
     pub async fn wait_for_at_least(&self, events: u64) -> anyhow::Result<Tally> {
-        let client = awc::Client::builder().timeout(PATIENCE).finish();
+        let client = awc::Client::builder().timeout(WAIT_LIMIT).finish();
         let (mut before, mut moved) = (0, Instant::now());
         loop {
             let mut response = client
@@ -99,7 +99,7 @@ impl Receiver {
             if tally.events > before {
                 (before, moved) = (tally.events, Instant::now());
             }
-            ensure!(moved.elapsed() < PATIENCE, "only {before} of {events} events arrived");
+            ensure!(moved.elapsed() < WAIT_LIMIT, "only {before} of {events} events arrived");
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
     }

@@ -7,7 +7,7 @@ use rig::api::authorization;
 use rig::postgres::Server;
 use rig::process::Signal;
 use rig::procfs;
-use rig::wait::{PATIENCE, wait_until};
+use rig::wait::{WAIT_LIMIT, wait_until};
 use serde_json::json;
 use tokio_postgres::Client;
 
@@ -118,7 +118,7 @@ impl Testbed {
 
     /// Returns a client that has both the admin token and a sign-in to the console.
     pub async fn sign_in(&self) -> anyhow::Result<awc::Client> {
-        let (token, builder) = (&self.config.token, || awc::Client::builder().disable_redirects().timeout(PATIENCE));
+        let (token, builder) = (&self.config.token, || awc::Client::builder().disable_redirects().timeout(WAIT_LIMIT));
         let sign_in = builder().finish().post(format!("http://{}/sign-in", self.worker.api.address));
         let answer = sign_in.send_body(format!("token={token}")).await.map_err(|error| anyhow!("{error}"))?;
         let cookie = answer.headers().get("set-cookie").context("no cookie")?.to_str()?.split(';').next();

@@ -9,7 +9,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use rig::process::Signal;
 use rig::proxy::Proxy;
-use rig::wait::PATIENCE;
+use rig::wait::WAIT_LIMIT;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio::time::sleep;
@@ -166,7 +166,7 @@ impl Fleet {
         let (member, began) = (&self.members[place], Instant::now());
         let worker = loop {
             match member.config.start().await {
-                Err(_) if may_be_cut_off && began.elapsed() < PATIENCE => sleep(Duration::from_millis(200)).await,
+                Err(_) if may_be_cut_off && began.elapsed() < WAIT_LIMIT => sleep(Duration::from_millis(200)).await,
                 started => break started?,
             }
         };

@@ -8,7 +8,7 @@ use awc::http::{Method, StatusCode};
 use futures_util::TryStreamExt;
 use rig::api::{Call, authorization};
 use rig::signature::SECRET;
-use rig::wait::PATIENCE;
+use rig::wait::WAIT_LIMIT;
 use serde_json::{Value, json};
 
 #[derive(Clone)]
@@ -20,7 +20,7 @@ pub struct Api {
 impl Api {
     pub fn new(address: SocketAddr, token: &str) -> Self {
         let authorization = ("authorization", authorization(token));
-        Self { client: awc::Client::builder().timeout(PATIENCE).add_default_header(authorization).finish(), address }
+        Self { client: awc::Client::builder().timeout(WAIT_LIMIT).add_default_header(authorization).finish(), address }
     }
 
     /// Returns the response as soon as its head has arrived.

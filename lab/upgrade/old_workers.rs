@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, anyhow, ensure};
 use awc::http::Method;
-use rig::wait::{PATIENCE, wait_until};
+use rig::wait::{WAIT_LIMIT, wait_until};
 use rig::worker::sum_metric;
 use tokio::time::sleep;
 use tokio_postgres::Client;
@@ -57,7 +57,7 @@ pub async fn wait_for_retention(sql: &Client) -> anyhow::Result<()> {
 
 /// How many requests these workers have made, by their own metrics.
 async fn requests(workers: &[Worker]) -> anyhow::Result<u64> {
-    let (client, mut sum) = (awc::Client::builder().timeout(PATIENCE).finish(), 0);
+    let (client, mut sum) = (awc::Client::builder().timeout(WAIT_LIMIT).finish(), 0);
     for worker in workers {
         let address = worker.metrics;
         let answer = client.get(format!("http://{address}/metrics")).send().await;

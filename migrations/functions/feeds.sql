@@ -38,6 +38,12 @@ RETURNS bytea LANGUAGE sql STABLE AS $$
     SELECT sha256(convert_to((ARRAY[action, artifact_id, detail, project, data] || array_remove(ARRAY[key], NULL))::text, 'UTF8'))
 $$;
 
+-- What events.once becomes when its event is erased, since an idempotency key may name a person. Unlike the plain
+-- form, it has no slash.
+CREATE FUNCTION hookrail.erased_once(once text) RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT encode(sha256(convert_to(once, 'UTF8')), 'hex')
+$$;
+
 -- Appends drafts to their feeds, in order. The caller holds hookrail.lock_feeds(). Each draft gets a verdict:
 -- 0 means appended, and `sequences` and `stamps` list these drafts.
 -- 1 means a duplicate of the event whose sequence is in `kept`.
@@ -60,7 +66,8 @@ BEGIN
                 WHEN substr(k.digest, 1, coalesce(length(first.digest), 32)) = coalesce(first.digest, first_value(k.digest) OVER twins) THEN 1
                 ELSE 2 END AS verdict
             FROM keyed k
-            LEFT JOIN LATERAL (SELECT e.sequence, e.digest FROM hookrail.events e WHERE e.once = k.once LIMIT 1) first ON true
+            LEFT JOIN LATERAL (SELECT e.sequence, e.digest FROM hookrail.events e
+                               WHERE e.once IN (k.once, hookrail.erased_once(k.once)) LIMIT 1) first ON true
             WINDOW twins AS (PARTITION BY k.once ORDER BY k.n)
         )
         SELECT array_agg(CASE WHEN verdict <> 2 AND request IS NOT NULL AND worst = 2 THEN 3 ELSE verdict END ORDER BY n),

@@ -35,8 +35,9 @@ CREATE FUNCTION hookrail.last_heartbeat() RETURNS timestamptz LANGUAGE sql STABL
 $$;
 
 -- Returns how the history has changed since a worker last examined it, and whether a worker that knows these
--- installations would hold back deliveries. It writes nothing.
-CREATE FUNCTION hookrail.diagnose(known_installations text[], OUT change text, OUT held boolean) LANGUAGE plpgsql AS $$
+-- installations and connects to this address would hold back deliveries. It writes nothing.
+CREATE FUNCTION hookrail.diagnose(known_installations text[], address bigint, OUT change text, OUT held boolean)
+LANGUAGE plpgsql AS $$
 DECLARE
     stored hookrail.meta;
     present record := hookrail.identity();
@@ -46,7 +47,9 @@ BEGIN
     SELECT * INTO stored FROM hookrail.meta m WHERE m.only_row;
     held := coalesce(stored.held, false);
     IF stored.installation IS NULL THEN
-        -- No worker of this version has run, so there is nothing to compare with.
+        -- No worker of this version has run here. If the worker has delivered for another database, this one may
+        -- replace it, and receivers have seen the low sequences.
+        change := CASE WHEN cardinality(known_installations) > 0 THEN 'restore' END;
         RETURN;
     ELSIF present.cluster <> stored.cluster OR present.objects <> stored.objects THEN
         change := 'restore';
@@ -58,6 +61,12 @@ BEGIN
         -- The rows were loaded into the same tables, or else this is another cluster that hides its identifier.
         change := 'restore';
         held := held OR present.cluster IS NULL;
+    ELSIF NOT is_recent AND hookrail.last_heartbeat() < pg_postmaster_start_time()
+        AND cardinality(stored.addresses) > 0 AND address <> ALL (stored.addresses) THEN
+        -- The server was started from old files, at an address that no worker has used: it is a clone of a disk. A
+        -- server that is back after a power failure has kept its address.
+        change := 'recovery';
+        held := true;
     ELSIF life_was_copied IS NULL AND (NOT is_recent OR present.timeline IS NULL) THEN
         -- hookrail.life is unlogged, and is empty. A crash causes that and loses nothing. But so do a restored disk
         -- snapshot, and a promotion on a host that hides the timeline.
@@ -98,7 +107,7 @@ BEGIN
     PERFORM hookrail.set_identity_past('hookrail.subscriptions', 'key', present);
 
     -- A head that hookrail.advance has put ahead of the clock is raised by the lost time, in microseconds.
-    UPDATE hookrail.feeds f SET head = f.head + 1000000 + abs(present - last_seen), moved = DEFAULT
+    UPDATE hookrail.feeds f SET head = f.head + 1000000 + coalesce(abs(present - last_seen), 0), moved = DEFAULT
     WHERE f.head > least(present, last_seen);
 
     -- Rows that were published while the inbox's id sequence was behind get new ids, so that they follow the restored
@@ -124,10 +133,11 @@ BEGIN
 END $$;
 
 -- Checks for a changed history, and returns whether it found one. The new identity, the floor and the hold are stored
--- in one transaction, since the next worker sees no difference once the identity is stored. A running worker also
--- passes the floor and the highest feeds.moved that it has seen.
-CREATE FUNCTION hookrail.examine(version integer, known_installations text[], seen_floor bigint, seen_move bigint)
-RETURNS boolean LANGUAGE plpgsql AS $$
+-- in one transaction, since the next worker sees no difference once the identity is stored. The worker also passes
+-- the floor and the highest feeds.moved that it or its root has seen.
+CREATE FUNCTION hookrail.examine(
+    version integer, known_installations text[], address bigint, seen_floor bigint, seen_move bigint
+) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     stored hookrail.meta;
     diagnosis record;
@@ -145,7 +155,7 @@ BEGIN
             'the schema hookrail is incomplete: let its restore finish, or run `hookrail migrate` if it was emptied';
     END IF;
 
-    diagnosis := hookrail.diagnose(known_installations);
+    diagnosis := hookrail.diagnose(known_installations, address);
     change := diagnosis.change;
     IF change IS NULL AND stored.sequence_floor <= seen_floor
         AND (stored.sequence_floor < seen_floor OR (SELECT coalesce(max(f.moved), 0) FROM hookrail.feeds f) < seen_move) THEN
@@ -158,6 +168,9 @@ BEGIN
     IF change IS NOT NULL OR diagnosis.held <> stored.held OR NOT EXISTS (SELECT FROM hookrail.current_life) THEN
         PERFORM hookrail.stamp(stored.installation, diagnosis.held);
     END IF;
+    IF NOT diagnosis.held AND address <> ALL (stored.addresses) THEN
+        UPDATE hookrail.meta m SET addresses = address || m.addresses[:19] WHERE m.only_row;
+    END IF;
     RETURN change IS NOT NULL;
 END $$;
 
@@ -168,6 +181,7 @@ BEGIN
     PERFORM hookrail.lock_feeds();
     PERFORM hookrail.raise_floor('adoption');
     PERFORM hookrail.stamp(NULL, false);
+    UPDATE hookrail.meta m SET addresses = '{}' WHERE m.only_row;
 END $$;
 
 -- Deletes everything that could reach the original's receivers and mailboxes, or let its users in. The events are kept.

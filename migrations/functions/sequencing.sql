@@ -59,7 +59,8 @@ END $$;
 -- hookrail.examine before assigning any sequence, and `found_change` is its result.
 CREATE FUNCTION hookrail.step(
     INOUT life text, INOUT seen pg_snapshot, INOUT waiting text[], INOUT waiting_from bigint[], INOUT waiting_to bigint[],
-    INOUT last_move bigint, INOUT sequence_floor bigint, version integer, known_installations text[], offered hookrail.draft[],
+    INOUT last_move bigint, INOUT sequence_floor bigint, version integer, known_installations text[],
+    address bigint, offered hookrail.draft[],
     OUT verdicts integer[], OUT kept bigint[], OUT sequences bigint[], OUT stamps timestamptz[], OUT published integer,
     OUT conflict_repositories text[], OUT conflict_keys text[],
     OUT moved_repositories text[], OUT moved_heads bigint[], OUT change_count bigint,
@@ -78,7 +79,7 @@ BEGIN
                AND pg_snapshot_xmax(pg_current_snapshot()) >= pg_snapshot_xmax(seen)) IS NOT TRUE
     INTO snapshot, inbox_has_rows, restarted;
     IF restarted THEN
-        found_change := hookrail.examine(version, known_installations, sequence_floor, last_move);
+        found_change := hookrail.examine(version, known_installations, address, sequence_floor, last_move);
         SELECT l.id, NULL, '{}', '{}', '{}', NULL, true FROM hookrail.life l WHERE l.only_row
         INTO life, seen, waiting, waiting_from, waiting_to, last_move, inbox_has_rows;
     END IF;

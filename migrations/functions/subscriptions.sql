@@ -33,7 +33,7 @@ SELECT s.key, s.id, s.repository, s.maker, s.rules, s.endpoint, s.detached_at, s
        (SELECT count(*) FROM hookrail.parked p WHERE p.subscription = s.key) AS parked,
        stuck.count + (s.order_in_force = 'feed' AND s.tries > 0 AND e.sequence IS NOT NULL)::integer AS stuck,
        CASE WHEN s.order_in_force = 'feed' AND s.tries > 0 THEN e.sequence ELSE stuck.sequence END AS stuck_sequence,
-       stuck.lagging, (s.order_in_force <> 'feed' AND s.next_attempt_at > statement_timestamp()) IS TRUE AS is_braked
+       stuck.lagging, (s.order_in_force <> 'feed' AND s.next_attempt_at > statement_timestamp()) IS TRUE AS is_circuit_open
 FROM hookrail.states s
 LEFT JOIN LATERAL hookrail.feed(s.repository) f ON true
 LEFT JOIN LATERAL (SELECT e.sequence, e.ordinal, e.stamped_at FROM hookrail.events e

@@ -12,7 +12,7 @@ use nix::unistd::Pid;
 use tokio::sync::oneshot;
 
 use crate::scratch::Scratch;
-use crate::wait::{PATIENCE, wait_until};
+use crate::wait::{WAIT_LIMIT, wait_until};
 
 /// A program that runs in the background. Dropping it ends the program and waits for that.
 pub struct Process {
@@ -128,7 +128,7 @@ pub async fn run(scratch: &Scratch, command: &mut Command, input: &[u8]) -> anyh
     let (stdin, input, (report, finished)) = (child.stdin.take(), input.to_vec(), oneshot::channel());
     thread::spawn(move || stdin.map(|mut stdin| stdin.write_all(&input)));
     thread::spawn(move || report.send(child.wait_with_output()));
-    Ok(tokio::time::timeout(PATIENCE, finished).await.with_context(|| format!("{command:?} did not end"))???)
+    Ok(tokio::time::timeout(WAIT_LIMIT, finished).await.with_context(|| format!("{command:?} did not end"))???)
 }
 
 /// Runs a program to its end, and fails with its standard error unless it succeeds.

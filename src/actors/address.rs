@@ -9,11 +9,11 @@ use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, Message, Reci
 use futures_util::FutureExt;
 use tokio::sync::oneshot;
 
+use super::error::WorkerError;
 use super::kind::ActorKind;
-use super::trouble::Trouble;
 
 /// The channel for the reply to a message. An actor may keep it until the result is ready.
-pub type Reply<T> = oneshot::Sender<Result<T, Trouble>>;
+pub type Reply<T> = oneshot::Sender<Result<T, WorkerError>>;
 
 /// The address of the current instance of an actor that handles messages of type `M`.
 pub struct Address<M: Message<Result = ()> + Send> {
@@ -53,10 +53,10 @@ impl<M: Message<Result = ()> + Send> Address<M> {
     pub fn ask<T, Q: FnOnce(Reply<T>) -> M>(
         &self,
         question: Q,
-    ) -> impl Future<Output = Result<T, Trouble>> + use<M, T, Q> {
+    ) -> impl Future<Output = Result<T, WorkerError>> + use<M, T, Q> {
         let ((reply, answer), kind) = (oneshot::channel(), self.kind);
         self.tell(question(reply));
-        answer.map(move |answer| answer.unwrap_or(Err(Trouble::Away(kind))))
+        answer.map(move |answer| answer.unwrap_or(Err(WorkerError::Restarting(kind))))
     }
 }
 

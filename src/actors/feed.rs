@@ -10,10 +10,10 @@ use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, WrapFuture};
 
 use super::address::Reply;
 use super::crash;
+use super::error::WorkerError;
 use super::kind::ActorKind;
 use super::messages::{FeedMessage, PageRequest};
 use super::system::System;
-use super::trouble::Trouble;
 use crate::model::event::{self, Event};
 use crate::model::names::{Repository, Sequence};
 use crate::model::page::{NextPage, Page};
@@ -142,7 +142,7 @@ impl Handler<FeedMessage> for FeedActor {
     }
 }
 
-fn answer(waiters: impl IntoIterator<Item = Waiter>, answer: &Result<Option<NextPage>, Trouble>) {
+fn answer(waiters: impl IntoIterator<Item = Waiter>, answer: &Result<Option<NextPage>, WorkerError>) {
     waiters.into_iter().for_each(|waiter| _ = waiter.reply.send(answer.clone()));
 }
 
@@ -273,7 +273,7 @@ impl FeedActor {
         let query = async move {
             let (conn, began) = (&mut pool.get().await?, Instant::now());
             let found = feed::next_page(conn, &name, after, Limit { events: bytes / 512, bytes }).await?;
-            Ok::<_, Trouble>((found, began.elapsed()))
+            Ok::<_, WorkerError>((found, began.elapsed()))
         };
         self.spawn_query(ctx, query, move |this, found| {
             let Some(feed) = this.feeds.get_mut(&repository) else { return };

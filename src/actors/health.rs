@@ -9,7 +9,7 @@ use crate::model::history::HOW_TO_END_A_HOLD;
 use crate::model::words;
 
 /// The time of three missed heartbeats. A transient problem that ends sooner is not reported.
-pub(super) const SILENCE: Duration = Duration::from_millis(3500);
+pub(super) const HEALTH_GRACE_PERIOD: Duration = Duration::from_millis(3500);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 pub enum Problem {
@@ -22,7 +22,7 @@ pub enum Problem {
     #[error("deliveries wait, because the database does not give their events or take their outcomes")]
     Delivering,
     #[error("the {0} actor is away")]
-    Away(ActorKind),
+    Restarting(ActorKind),
     #[error("nothing is sent, because this database was restored or copied from another. {HOW_TO_END_A_HOLD}")]
     Held,
     #[error("a {0} actor keeps crashing")]
@@ -53,7 +53,7 @@ impl Problem {
         Self::Locked,
         Self::Publishing,
         Self::Delivering,
-        Self::Away(ActorKind::Supervisor),
+        Self::Restarting(ActorKind::Supervisor),
         Self::Held,
         Self::Proxy,
         Self::Crashing(ActorKind::Supervisor),
@@ -72,7 +72,7 @@ impl Problem {
             Self::Locked => "locked",
             Self::Publishing => "publishing",
             Self::Delivering => "delivering",
-            Self::Away(_) => "actor_away",
+            Self::Restarting(_) => "actor_away",
             Self::Held => "held",
             Self::Crashing(_) => "actor_crashing",
             Self::Internal => "internal",
@@ -89,7 +89,7 @@ impl Problem {
         matches!(self, Self::Database | Self::Locked | Self::Publishing | Self::Delivering)
     }
 
-    /// Whether the problem is reported only after it has lasted for [`SILENCE`].
+    /// Whether the problem is reported only after it has lasted for [`HEALTH_GRACE_PERIOD`].
     fn is_transient(self) -> bool {
         !matches!(self, Self::Held | Self::Crashing(_) | Self::Configuration | Self::FileMissing)
     }
@@ -106,7 +106,8 @@ words! {
 
 impl Condition {
     pub fn of(problems: &[Problem]) -> Self {
-        let is_severe = |problem: &Problem| problem.makes_database_unusable() || matches!(problem, Problem::Away(_));
+        let is_severe =
+            |problem: &Problem| problem.makes_database_unusable() || matches!(problem, Problem::Restarting(_));
         match problems {
             [] => Self::Ok,
             _ if problems.iter().any(is_severe) => Self::Unavailable,
@@ -154,7 +155,7 @@ impl Health {
     }
 
     pub fn has_heartbeat(&self) -> bool {
-        self.state().heartbeat_at.is_some_and(|at| at.elapsed() <= SILENCE)
+        self.state().heartbeat_at.is_some_and(|at| at.elapsed() <= HEALTH_GRACE_PERIOD)
     }
 
     /// Stores a mark for `problem` in `slot`. If the slot already has a mark, the problem keeps that mark's start time.
@@ -182,7 +183,7 @@ impl Health {
         let marked = state.marks.iter().filter_map(|(problem, marks)| {
             let ((began, _), _) = marks.first_key_value()?;
             let is_explained = is_outage && problem.follows_from_an_outage();
-            (!is_explained && (!problem.is_transient() || began.elapsed() > SILENCE)).then_some(*problem)
+            (!is_explained && (!problem.is_transient() || began.elapsed() > HEALTH_GRACE_PERIOD)).then_some(*problem)
         });
         let mut problems = Vec::from_iter(is_outage.then_some(Problem::Database).into_iter().chain(marked));
         problems.sort_by_key(|problem| Problem::KINDS.iter().position(|kind| kind.name() == problem.name()));
@@ -203,14 +204,14 @@ mod tests {
 
     #[test]
     fn a_problem_lasts_until_the_last_who_met_it_has_succeeded() {
-        let (health, long_ago) = (Health::default(), Instant::now() - 2 * SILENCE);
+        let (health, long_ago) = (Health::default(), Instant::now() - 2 * HEALTH_GRACE_PERIOD);
         let (mut first, mut second, mut recent) = (None, None, None);
         health.mark(&mut first, Problem::Delivering, long_ago, "full");
         health.mark(&mut second, Problem::Delivering, long_ago, "full");
-        health.mark(&mut second, Problem::Delivering, Instant::now() + SILENCE, "still full");
-        health.mark(&mut recent, Problem::Publishing, Instant::now() + 100 * SILENCE, "full");
+        health.mark(&mut second, Problem::Delivering, Instant::now() + HEALTH_GRACE_PERIOD, "still full");
+        health.mark(&mut recent, Problem::Publishing, Instant::now() + 100 * HEALTH_GRACE_PERIOD, "full");
         assert_eq!(health.problems(), [Problem::Database]);
-        health.state().heartbeat_at = Some(Instant::now() + 100 * SILENCE);
+        health.state().heartbeat_at = Some(Instant::now() + 100 * HEALTH_GRACE_PERIOD);
         drop(first);
         assert_eq!(health.problems(), [Problem::Delivering]);
         assert_eq!(health.cause(Problem::Delivering).unwrap(), "still full");

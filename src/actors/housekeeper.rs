@@ -10,9 +10,9 @@ use tokio::time::sleep;
 
 use super::address::start_work;
 use super::crash;
+use super::error::WorkerError;
 use super::kind::ActorKind;
 use super::system::System;
-use super::trouble::Trouble;
 use crate::clock;
 use crate::store::alerts::{self, Alert};
 use crate::store::declarations::{self, Dropped};
@@ -81,7 +81,7 @@ async fn check_alerts(system: &System) -> Duration {
     match checked.await {
         Ok(took) => (took * ALERT_PAUSE_FACTOR).clamp(SECOND, 10 * SECOND),
         Err(error) => {
-            Trouble::from(error).log(ActorKind::Housekeeper.as_str());
+            WorkerError::from(error).log(ActorKind::Housekeeper.as_str());
             SECOND
         }
     }
@@ -130,7 +130,7 @@ async fn run_retention(system: &System) -> Duration {
 
 async fn prune(system: &System) -> store::Result<()> {
     let mut conn = system.pools.shared.get().await?;
-    let conn = conn.patiently();
+    let conn = conn.with_max_timeout();
     while !declarations::expired(conn).await?.is_empty() {
         store::manage(conn, declarations::forget_expired).await?.iter().for_each(log_pruned);
     }

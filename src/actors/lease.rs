@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
-use crate::model::attempt::USUAL_TIMEOUT;
+use crate::model::attempt::DEFAULT_TIMEOUT;
 use crate::store::leases::LEASE;
 
 /// Requests end this long before the lease does, to leave time for saving the outcome and for clock drift.
@@ -46,7 +46,7 @@ impl Lease {
     }
 
     pub fn allows_a_request(&self) -> bool {
-        !self.held.get() && self.ends_at() >= Some(Instant::now() + USUAL_TIMEOUT.0)
+        !self.held.get() && self.ends_at() >= Some(Instant::now() + DEFAULT_TIMEOUT.0)
     }
 
     /// Returns the deadline of a request that starts now.

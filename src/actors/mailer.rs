@@ -11,16 +11,16 @@ use tokio::time::sleep;
 
 use super::address::start_work;
 use super::crash;
+use super::error::WorkerError;
 use super::health::{Mark, Problem};
 use super::kind::ActorKind;
 use super::system::System;
-use super::trouble::Trouble;
 use crate::clock;
 use crate::model::notice::News;
 use crate::model::token::TokenHash;
 use crate::outbound::Network;
 use crate::outbound::mail::{MailError, MailSettings, Notification, NotificationItem, Smtp};
-use crate::store::mail::{self, Claim};
+use crate::store::mail::{self, MailboxClaim};
 use crate::store::{self, repositories, status};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -61,7 +61,7 @@ enum TurnEnded {
     /// The server accepted or rejected a mail.
     Answered,
     ServerUnavailable(String),
-    Failed(Trouble),
+    Failed(WorkerError),
 }
 
 impl MailerActor {
@@ -161,14 +161,14 @@ impl MailContext {
         while let Err(error) =
             async { mail::release(&mut pool.get().await?, &claim, allowance, is_reported).await }.await
         {
-            Trouble::from(error).log(ActorKind::Mailer.as_str());
+            WorkerError::from(error).log(ActorKind::Mailer.as_str());
             sleep(SECOND).await;
         }
         Ok(ended)
     }
 
     /// Loads the current details of the claimed subscriptions, however long ago their news was recorded.
-    async fn items(&self, conn: &mut store::Conn, claim: &Claim) -> store::Result<Vec<NotificationItem>> {
+    async fn items(&self, conn: &mut store::Conn, claim: &MailboxClaim) -> store::Result<Vec<NotificationItem>> {
         let mut items = Vec::new();
         for report in claim.reports.iter().take(MAX_ITEMS) {
             let Some(status) = status::load_in_order(conn, &[report.subscription]).await?.pop() else { continue };
@@ -191,7 +191,7 @@ impl MailContext {
     }
 
     /// Returns `None` if none of the subscriptions exists any more.
-    async fn send(&self, claim: &Claim, items: &[NotificationItem]) -> Option<Result<(), MailError>> {
+    async fn send(&self, claim: &MailboxClaim, items: &[NotificationItem]) -> Option<Result<(), MailError>> {
         let portal = &self.system.settings.portal;
         let (product, public_url) = (portal.name.as_deref(), portal.public_url.as_ref());
         let recovered = claim.reports.iter().filter(|report| report.news == News::Recovered).count();

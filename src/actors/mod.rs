@@ -7,6 +7,7 @@
 mod address;
 mod crash;
 mod delivery;
+mod error;
 mod feed;
 pub mod health;
 mod housekeeper;
@@ -22,9 +23,8 @@ mod restart;
 mod sequencer;
 mod supervisor;
 mod system;
-mod trouble;
 mod watchdog;
 
+pub use self::error::WorkerError;
 pub use self::supervisor::{Launch, Running};
 pub use self::system::System;
-pub use self::trouble::Trouble;

@@ -68,7 +68,7 @@ impl RecoveryProbe {
         Some(async move {
             let offers = Vec::from_iter(requests.iter().map(|(repository, drafts)| Offer { repository, drafts }));
             let step = async |conn: &mut _| sequencing::step(conn, &watermark, &[], &offers).await;
-            system.pools.sequencer.get().await?.rehearse(step).await.map(drop)
+            system.pools.sequencer.get().await?.dry_run(step).await.map(drop)
         })
     }
 

@@ -11,11 +11,11 @@ use tokio::time::sleep;
 
 use super::address::start_work;
 use super::crash;
+use super::error::WorkerError;
 use super::kind::ActorKind;
 use super::messages::{FeedMessage, Flush, MetricsMessage, Publish, SequencerMessage, SupervisorMessage};
 use super::recovery_probe::RecoveryProbe;
 use super::system::System;
-use super::trouble::Trouble;
 use crate::model::history::{History, HistoryChange};
 use crate::store::sequencing::{self, Offer, Step, Watermark};
 use crate::store::{self, StoreError};
@@ -105,7 +105,7 @@ impl SequencerActor {
             system: system.clone(),
             publishes: VecDeque::new(),
             flushes: Vec::new(),
-            watermark: Rc::default(),
+            watermark: Rc::new(system.checkpoint().as_ref().map(Watermark::from).unwrap_or_default()),
             change_count: None,
             recovery_probe: RecoveryProbe::default(),
             poll_timer: None,
@@ -182,7 +182,7 @@ impl SequencerActor {
         ctx: &mut Context<Self>,
     ) {
         self.recovery_probe.step_failed(&self.system, began, &error, &publishes);
-        let trouble = Trouble::from(error);
+        let trouble = WorkerError::from(error);
         trouble.log(ActorKind::Sequencer.as_str());
         publishes.into_iter().chain(self.publishes.drain(..)).for_each(|it| _ = it.reply.send(Err(trouble.clone())));
         flushes.into_iter().chain(self.flushes.drain(..)).for_each(|it| _ = it.reply.send(Err(trouble.clone())));
@@ -238,6 +238,7 @@ impl SequencerActor {
                 system.feed.tell(FeedMessage::HeadsMoved { heads, appended, change_count });
             }
         }
+        system.set_checkpoint(step.checkpoint());
         let earlier = system.replace_history(step.history.clone());
         if earlier.as_ref().is_some_and(|earlier| !step.history.continues(earlier)) {
             system.pools.reconnect();

@@ -5,16 +5,16 @@ use std::path::PathBuf;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
 use super::address::Address;
-use super::health::{Health, Problem, SILENCE};
+use super::error::WorkerError;
+use super::health::{HEALTH_GRACE_PERIOD, Health, Problem};
 use super::kind::ActorKind;
 use super::messages::{
     FeedMessage, Flush, MetricsMessage, Publish, RecorderMessage, SequencerMessage, SupervisorMessage,
 };
 use super::meters::Meters;
-use super::trouble::Trouble;
 use crate::config::Settings;
 use crate::model::event::Draft;
-use crate::model::history::{History, Installation};
+use crate::model::history::{Checkpoint, History, Installation};
 use crate::model::names::{Repository, SubscriptionId};
 use crate::model::sharing::WorkerId;
 use crate::model::subscription::{Endpoint, Subscription};
@@ -40,6 +40,8 @@ pub struct System {
     pub(super) network: RwLock<Arc<Network>>,
     /// The database history that the sequencer's last step found. `None` before the first step.
     history: RwLock<Option<History>>,
+    /// From the sequencer's last step, or before the first one from the root.
+    checkpoint: RwLock<Option<Checkpoint>>,
     /// The installations that this worker or its root has delivered for, oldest first.
     pub(super) known_installations: RwLock<Arc<[Installation]>>,
     pub(super) declared: RwLock<DeclaredSubscriptions>,
@@ -60,6 +62,7 @@ impl System {
         database: &Database,
         sealer: Option<Sealer>,
         known_installations: Vec<Installation>,
+        checkpoint: Option<Checkpoint>,
     ) -> anyhow::Result<Arc<Self>> {
         Ok(Arc::new(Self {
             worker: WorkerId(rand::random_range(1..i64::MAX)),
@@ -70,6 +73,7 @@ impl System {
             health: Health::default(),
             network: network.into(),
             history: RwLock::default(),
+            checkpoint: checkpoint.into(),
             known_installations: RwLock::new(known_installations.into()),
             declared: RwLock::default(),
             mail_in_flight: Default::default(),
@@ -99,6 +103,14 @@ impl System {
         self.history().is_some_and(|history| history.held)
     }
 
+    pub(super) fn checkpoint(&self) -> Option<Checkpoint> {
+        self.checkpoint.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub(super) fn set_checkpoint(&self, checkpoint: Checkpoint) {
+        *self.checkpoint.write().unwrap_or_else(PoisonError::into_inner) = Some(checkpoint);
+    }
+
     pub(super) fn known_installations(&self) -> Arc<[Installation]> {
         self.known_installations.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
@@ -120,12 +132,12 @@ impl System {
     }
 
     /// Returns when the events are on disk. No two of them may share an idempotency key.
-    pub async fn publish(&self, repository: Repository, drafts: Vec<Draft>) -> Result<Placement, Trouble> {
+    pub async fn publish(&self, repository: Repository, drafts: Vec<Draft>) -> Result<Placement, WorkerError> {
         self.sequencer.ask(|reply| SequencerMessage::Publish(Publish { repository, drafts, reply })).await
     }
 
     /// Returns once every event that was committed to these repositories before the call has its sequence.
-    pub async fn flush(&self, repositories: impl IntoIterator<Item = Repository>) -> Result<(), Trouble> {
+    pub async fn flush(&self, repositories: impl IntoIterator<Item = Repository>) -> Result<(), WorkerError> {
         let repositories = repositories.into_iter().collect();
         self.sequencer.ask(|reply| SequencerMessage::Flush(Flush { repositories, reply })).await
     }
@@ -138,12 +150,17 @@ impl System {
             (ActorKind::Feed, self.feed.has_actor()),
         ];
         let mut problems = self.health.problems();
-        problems.extend(core_actors.into_iter().filter(|(_, is_there)| !is_there).map(|(kind, _)| Problem::Away(kind)));
+        problems.extend(
+            core_actors.into_iter().filter(|(_, is_there)| !is_there).map(|(kind, _)| Problem::Restarting(kind)),
+        );
         problems.extend(self.is_held().then_some(Problem::Held));
         problems
     }
 
     pub async fn supervisor_answers(&self) -> bool {
-        matches!(tokio::time::timeout(SILENCE, self.supervisor.ask(SupervisorMessage::Ping)).await, Ok(Ok(())))
+        matches!(
+            tokio::time::timeout(HEALTH_GRACE_PERIOD, self.supervisor.ask(SupervisorMessage::Ping)).await,
+            Ok(Ok(()))
+        )
     }
 }

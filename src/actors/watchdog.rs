@@ -17,7 +17,7 @@ pub(super) async fn raise_alerts(system: Arc<System>) {
         let mut problems = system.problems();
         // These two raise no alert. An actor restarts within moments, unless it keeps crashing, which is a problem of
         // its own. After a configuration error, the last valid configuration still runs.
-        problems.retain(|problem| !matches!(problem, Problem::Away(_) | Problem::Configuration));
+        problems.retain(|problem| !matches!(problem, Problem::Restarting(_) | Problem::Configuration));
         // One database fault, such as a full disk, shows up as several problems in turn. They share one alert, so that
         // its timer does not restart.
         let alert_of = |problem: Problem| if problem.makes_database_unusable() { Problem::Database } else { problem };

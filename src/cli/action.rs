@@ -9,9 +9,9 @@ use serde_json::value::RawValue;
 
 use super::Reported;
 use super::client::{Client, parse};
-use super::output::{excerpt, or_dash, plain, say, table};
+use super::output::{escaped, excerpt, or_dash, say, table};
 use crate::config::Problems;
-use crate::files::{self, Lines};
+use crate::files::{self, LineIndex};
 use crate::model::catalogue::{ActionFields, MAX_ACTIONS};
 use crate::model::input::{self, Invalid};
 use crate::model::names::Action;
@@ -67,7 +67,7 @@ async fn load(client: &Client, path: &Path, prune: bool) -> anyhow::Result<()> {
     let text = files::read_file_or_pipe(path, 128 << 20).and_then(|bytes| files::require_text(&bytes));
     let text = text.with_context(|| format!("cannot read {}", path.display()))?;
     let mut wanted = parse_file(path, &text).map_err(|Problems(all)| {
-        all.iter().for_each(|problem| eprintln!("error: {}", plain(problem)));
+        all.iter().for_each(|problem| eprintln!("error: {}", escaped(problem)));
         Reported
     })?;
     let (total, present) = (wanted.len(), parse::<List<ActionView>>(&client.all("/actions", "").await?)?.items);
@@ -123,7 +123,7 @@ fn parse_file(path: &Path, text: &str) -> Result<HashMap<Action, ActionFields>, 
     if actions.len() > MAX_ACTIONS {
         return Err(format!("{}: actions is over the limit of {MAX_ACTIONS} entries", path.display()).into());
     }
-    let (lines, mut all, mut problems) = (Lines::of(&text), HashMap::new(), Problems::default());
+    let (lines, mut all, mut problems) = (LineIndex::of(&text), HashMap::new(), Problems::default());
     for (entry, number) in actions.into_iter().zip(1..) {
         let added = input::parse(entry.get()).and_then(|Entry { name, description, example }| {
             let fields = ActionFields { description, example };

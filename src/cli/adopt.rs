@@ -59,7 +59,7 @@ pub async fn run(root: &Root, Args { copy, force, database }: Args, json: bool) 
         }
         Ok(history::adopt(conn).await?)
     };
-    opened.conn.patiently().transaction(adopt).await?;
+    opened.conn.with_max_timeout().transaction(adopt).await?;
     match (json, copy) {
         (true, _) => say!("{}", serde_json::json!({"adopted": true, "copy": copy})),
         (false, false) => say!("Adopted {place} as the real one. Its workers send, and new sequences jump ahead."),

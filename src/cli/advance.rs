@@ -56,7 +56,7 @@ pub async fn run(root: &Root, args: Args, json: bool) -> anyhow::Result<()> {
             let mut opened = database::open_used(root, &settings).await?;
             migrate::run(&mut opened.conn, &[]).await.context("cannot migrate")?;
             let advance = async |conn: &mut Conn| advance_all(conn, args.by.unwrap_or_default()).await;
-            let (heads, adopted) = opened.conn.patiently().transaction(advance).await?;
+            let (heads, adopted) = opened.conn.with_max_timeout().transaction(advance).await?;
             eprintln!("In {place}{}:", if adopted { ", which is now adopted as the real one" } else { "" });
             heads
         }

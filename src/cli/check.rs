@@ -1,14 +1,16 @@
 //! `hookrail check`: reports whatever would stop a start or a delivery and can be found without sending a webhook.
 
+use anyhow::ensure;
+
 use super::client::Client;
-use super::output::{plain, say};
+use super::output::{escaped, say};
 use super::{Reported, database};
 use crate::actors::health::Problem;
 use crate::clock;
-use crate::config::presence::Presence;
 use crate::config::webhooks::WebhooksFile;
+use crate::config::worker_info::WorkerInfo;
 use crate::config::{Flags, Reading, Root, Settings, Watcher};
-use crate::outbound::key_files::Keyring;
+use crate::outbound::key_files::FileContents;
 use crate::outbound::keys;
 use crate::outbound::mail::{MailError, Smtp};
 use crate::outbound::resolver::Resolver;
@@ -21,14 +23,14 @@ use crate::store::{declarations, history, private, subscriptions};
 pub async fn run(root: &Root, mut flags: Flags, json: bool) -> anyhow::Result<()> {
     // Check as the worker would: as its user, and with the flags and variables of the running worker, if there is one.
     root.become_owner()?;
-    let running = Presence::read(root);
+    let running = WorkerInfo::read(root);
     if let Some(worker) = &running {
         let theirs = |name| worker.overridden.get(name).map(|given| given.text.clone());
         flags.webhooks_file =
             flags.webhooks_file.or(theirs("webhooks-file").map(|_| worker.webhooks_file.display().to_string()));
         flags.allow_private = flags.allow_private.or(theirs("allow-private"));
     }
-    let (settings, problems) = Settings::load_what_is_right(root, &flags);
+    let (settings, problems) = Settings::load_with_problems(root, &flags);
     let mut problems = problems.0;
     let reading = Watcher::new(root.clone(), flags).read();
     let more = Vec::from_iter(reading.all_problems().0.into_iter().filter(|problem| !problems.contains(problem)));
@@ -38,11 +40,17 @@ pub async fn run(root: &Root, mut flags: Flags, json: bool) -> anyhow::Result<()
         check_mail_server(&settings, &reading).await.err().map(|error| format!("cannot use the mail server: {error}")),
     );
     problems.extend(check_proxy(&settings, &reading).await.err().map(|error| error.to_string()));
-    problems.extend(root.admin_token(true).err().map(|error| format!("{error:#}")));
+    match root.admin_token(true) {
+        Err(error) => problems.push(format!("{error:#}")),
+        Ok(None) if running.is_none() && !root.is_writable() => {
+            problems.push("HOOKRAIL_ADMIN_TOKEN is not set, and the root is read-only, so no token can be made".into());
+        }
+        Ok(_) => {}
+    }
     let key = root.secret_keys(true).inspect_err(|error| problems.push(format!("{error:#}")));
     let reported = if running.is_some() { problems_of_running_worker(root).await } else { Vec::new() };
     let database = match running {
-        Some(Presence { private_database_url: None, .. }) if settings.database_url.is_none() => {
+        Some(WorkerInfo { private_database_url: None, .. }) if settings.database_url.is_none() => {
             Ok("not checked, since only the running worker has its URL")
         }
         _ => check_database(root, &settings, key.ok(), &reading.file, &mut problems).await,
@@ -68,7 +76,7 @@ pub async fn run(root: &Root, mut flags: Flags, json: bool) -> anyhow::Result<()
             .iter()
             .for_each(|_| say!("Mail server: it answers, and accepts the login and the sender."));
     } else {
-        problems.iter().for_each(|problem| say!("problem: {}", plain(problem)));
+        problems.iter().for_each(|problem| say!("problem: {}", escaped(problem)));
     }
     if problems.is_empty() { Ok(()) } else { Err(Reported.into()) }
 }
@@ -94,12 +102,12 @@ async fn check_proxy(settings: &Settings, reading: &Reading) -> anyhow::Result<(
 fn check_entries(reading: &Reading) -> Vec<String> {
     let mut problems = Vec::new();
     for entry in &reading.file.entries {
-        let keyring = Keyring::read(entry.endpoint.files());
-        let secrets = keyring.secrets(entry, clock::now());
+        let file_contents = FileContents::read(entry.endpoint.files());
+        let secrets = file_contents.secrets(entry, clock::now());
         let keys =
             secrets.and_then(|all| all.iter().try_for_each(|secret| keys::key(secret, entry.rules.format).map(drop)));
         let guard = reading.network.as_ref().map_or(Ok(()), |network| network.check_known(&entry.endpoint));
-        let certificates = Certificates::load(&keyring, &entry.endpoint.access)
+        let certificates = Certificates::load(&file_contents, &entry.endpoint.access)
             .and_then(|it| it.check_unexpired(clock::now()))
             .map_err(|invalid| invalid.to_string());
         let found =
@@ -120,6 +128,7 @@ async fn check_database(
 ) -> anyhow::Result<&'static str> {
     if settings.database_url.is_none() && !root.has_private_database() {
         root.allow_private_database()?;
+        ensure!(root.is_writable(), "the root is read-only, so no private database can be made; set DATABASE_URL");
         private::programs(root.path(), settings.postgres_bin.as_deref())?;
         return Ok("a private one will be made at the first start");
     }

@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 use url::{Position, Url};
 
 use super::output::say;
-use crate::config::presence::Presence;
+use crate::config::worker_info::WorkerInfo;
 use crate::config::{AdminToken, Flags, Root, Settings, secret_variable, variable};
 use crate::model::secret::Secret;
 use crate::model::time::Timestamp;
@@ -56,7 +56,7 @@ impl Client {
                 AdminToken::File(token) => (token, false),
             }),
         };
-        let server = match (variable("HOOKRAIL_URL"), Presence::read(root).and_then(|worker| worker.listen)) {
+        let server = match (variable("HOOKRAIL_URL"), WorkerInfo::read(root).and_then(|worker| worker.listen)) {
             (Some(url), _) => url,
             (None, Some(address)) => local_url(address),
             // A worker with a read-only root cannot record its address there, so use the configured one.
@@ -177,7 +177,7 @@ pub fn clearable<T: std::str::FromStr>(text: &str) -> Result<Clearable<T>, T::Er
 
 /// Parses the value of a flag that takes a time.
 pub fn time(text: &str) -> Result<Timestamp, &'static str> {
-    Timestamp::typed(text, crate::clock::now())
+    Timestamp::parse_lenient(text, crate::clock::now())
 }
 
 /// Returns the URL at which this machine reaches a worker that listens on `address`.

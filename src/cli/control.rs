@@ -2,7 +2,7 @@
 
 use super::Reported;
 use super::client::{Client, parse, time};
-use super::output::{excerpt, plain, say};
+use super::output::{escaped, excerpt, say};
 use crate::model::names::{Sequence, SubscriptionId};
 use crate::model::progress::State;
 use crate::model::time::Timestamp;
@@ -70,10 +70,10 @@ pub async fn send(client: &Client, path: &str) -> anyhow::Result<()> {
 pub fn report_attempt(client: &Client, answer: &str) -> anyhow::Result<()> {
     client.show(answer, |attempt: AttemptView| {
         match attempt.error_code.zip(attempt.reason.as_deref()) {
-            Some((code, reason)) => say!("Failed ({code}): {}.\n{}", plain(reason), code.advice(reason)),
+            Some((code, reason)) => say!("Failed ({code}): {}.\n{}", escaped(reason), code.advice(reason)),
             None => say!("Delivered: {} in {} ms.", attempt.status.unwrap_or_default(), attempt.duration_ms),
         }
-        attempt.answer().into_iter().for_each(|text| say!("Answer: {}", excerpt(text, 500)));
+        attempt.response_body().into_iter().for_each(|text| say!("Answer: {}", excerpt(text, 500)));
     })?;
     if parse::<AttemptView>(answer)?.outcome == AttemptOutcome::Success { Ok(()) } else { Err(Reported.into()) }
 }

@@ -3,11 +3,11 @@
 use anyhow::{Context, anyhow, ensure};
 
 use super::output::say;
-use crate::config::presence::Presence;
+use crate::config::worker_info::WorkerInfo;
 use crate::config::{Flags, Root, RootLock, Settings};
 use crate::model::secret::Secret;
 use crate::store::migrate::{self, Schema};
-use crate::store::private::{self, Private};
+use crate::store::private::{self, PrivateServer};
 use crate::store::{Conn, Database, Pool};
 
 /// Print the private database's address, or run a program with it
@@ -26,7 +26,7 @@ pub struct Args {
 }
 
 /// A private database that was started for a command runs until this is dropped.
-type TemporaryServer = Option<(Private, RootLock)>;
+type TemporaryServer = Option<(PrivateServer, RootLock)>;
 
 pub struct OpenDatabase {
     pub conn: Conn,
@@ -36,21 +36,21 @@ pub struct OpenDatabase {
 /// Returns the URL of the private database, and starts that database if no worker runs it.
 fn find_or_start_private(root: &Root, settings: &Settings) -> anyhow::Result<(Secret, TemporaryServer)> {
     root.allow_private_database()?;
-    if let Some(worker) = Presence::read(root) {
+    if let Some(worker) = WorkerInfo::read(root) {
         let url =
             worker.private_database_url.context("this root's worker has an external database; set DATABASE_URL")?;
         return Ok((Secret::hide(url), None));
     }
     let lock =
         root.try_lock()?.context("this root is in use, by a worker that is starting or another command; try again")?;
-    Presence::withdraw(root);
-    let private = Private::start(root.path(), settings.postgres_bin.as_deref())?;
+    WorkerInfo::withdraw(root);
+    let private = PrivateServer::start(root.path(), settings.postgres_bin.as_deref())?;
     Ok((private.url.clone(), Some((private, lock))))
 }
 
 pub async fn open(root: &Root, settings: &Settings) -> anyhow::Result<OpenDatabase> {
     let (database, started) = match &settings.database_url {
-        Some(url) => (Database::new(url)?, None),
+        Some(url) => (Database::new(url, settings.database_password.as_ref())?, None),
         None => {
             let (url, started) = find_or_start_private(root, settings)?;
             (Database::private(&url)?, started)
@@ -73,7 +73,7 @@ pub async fn open_used(root: &Root, settings: &Settings) -> anyhow::Result<OpenD
     let place = describe(root, settings);
     let nothing_there = || anyhow!("{place} has no feeds; give the worker's --root or database URL, and restore first");
     ensure!(
-        settings.database_url.is_some() || root.has_private_database() || Presence::read(root).is_some(),
+        settings.database_url.is_some() || root.has_private_database() || WorkerInfo::read(root).is_some(),
         nothing_there()
     );
     let mut opened = open(root, settings).await?;
@@ -82,7 +82,7 @@ pub async fn open_used(root: &Root, settings: &Settings) -> anyhow::Result<OpenD
 }
 
 pub fn run(root: &Root, Args { program }: Args) -> anyhow::Result<()> {
-    let (settings, running) = (Settings::load(root, &Flags::default())?, Presence::read(root));
+    let (settings, running) = (Settings::load(root, &Flags::default())?, WorkerInfo::read(root));
     let is_private =
         running.as_ref().map_or(settings.database_url.is_none(), |worker| worker.private_database_url.is_some());
     ensure!(is_private, "this root uses the external database that its settings name, not a private one");

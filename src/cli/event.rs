@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 
 use super::client::{Client, parse};
 use super::history::{TimeRange, print_attempts};
-use super::output::{plain, print_events, say, table};
+use super::output::{escaped, print_events, say, table};
 use crate::model::json::indented;
 use crate::model::names::{Action, EventKey, Repository, Sequence};
 use crate::service::types::{Change, Changes, Delivery, ErasureQuery, EventQuery, List, PageSize, json};
@@ -190,7 +190,7 @@ async fn show(client: &Client, EventId(repository, sequence): EventId) -> anyhow
         ];
         table(["", ""], facts.into_iter().filter_map(|(name, value)| Some([name.into(), value?])), "");
         if let Some(data) = event.data {
-            say!("\n{}", Vec::from_iter(indented(data.get()).lines().map(plain)).join("\n"));
+            say!("\n{}", Vec::from_iter(indented(data.get()).lines().map(escaped)).join("\n"));
         }
         if deliveries.is_empty() {
             say!("\nNo subscription follows {repository}.");

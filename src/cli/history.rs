@@ -2,7 +2,7 @@
 
 use super::client::{Client, time};
 use super::control;
-use super::output::{excerpt, or_dash, print_events, table, utc_time, when};
+use super::output::{excerpt, or_dash, print_events, relative_time, table, utc_time};
 use crate::model::names::{Sequence, SubscriptionId};
 use crate::model::time::Timestamp;
 use crate::service::types::{
@@ -79,7 +79,7 @@ pub fn print_attempts(attempts: &[AttemptView]) {
             attempt.error_code.map_or("success".into(), |code| code.to_string()),
             or_dash(attempt.status),
             format!("{} ms", attempt.duration_ms),
-            excerpt(attempt.answer().or(attempt.reason.as_deref()).unwrap_or_default(), 80),
+            excerpt(attempt.response_body().or(attempt.reason.as_deref()).unwrap_or_default(), 80),
         ]
     });
     table(["AT", "EVENT", "ACTION", "WHY", "OUTCOME", "STATUS", "TOOK", "ANSWER OR CAUSE"], rows, "No attempts.");
@@ -96,7 +96,7 @@ pub fn print_stuck(events: &[StuckView]) {
             event.sequence.to_string(),
             event.tries.to_string(),
             event.waiting.to_string(),
-            when(event.next_attempt_at),
+            relative_time(event.next_attempt_at),
             event.reason.clone(),
         ]
     });

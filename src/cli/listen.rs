@@ -7,7 +7,7 @@ use actix_web::dev::Server;
 use actix_web::{App, HttpRequest, HttpResponse, HttpServer, web};
 use anyhow::Context;
 
-use super::output::{plain, quoted, say};
+use super::output::{escaped, quoted, say};
 use super::serve::stop_signal;
 use super::verify::{Verification, verify};
 use crate::config::Root;
@@ -61,7 +61,7 @@ pub async fn run(root: &Root, Args { port, secret_file }: Args, json: bool) -> a
                 Some(format) => say!("{id} verified ({format})"),
                 None => say!("{id} REFUSED: {}", problem.as_deref().unwrap_or_default()),
             }
-            body.lines().for_each(|line| say!("{}", plain(line)));
+            body.lines().for_each(|line| say!("{}", escaped(line)));
         }
         problem.map_or_else(|| HttpResponse::NoContent().finish(), |problem| HttpResponse::Unauthorized().body(problem))
     })?;

@@ -3,7 +3,7 @@
 use anyhow::Context;
 
 use super::database;
-use super::output::{plain, say};
+use super::output::{escaped, say};
 use crate::config::{DatabaseFlags, Root, Settings};
 use crate::store::migrate;
 
@@ -46,7 +46,7 @@ pub async fn run(root: &Root, Args { database, grant, for_tests, print_sql }: Ar
         say!("Tests can read hookrail.published and call hookrail.reset().");
     }
     for role in grant {
-        say!("The role {} may publish{}.", plain(&role), if for_tests { ", and use both" } else { "" });
+        say!("The role {} may publish{}.", escaped(&role), if for_tests { ", and use both" } else { "" });
     }
     Ok(())
 }

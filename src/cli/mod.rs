@@ -31,7 +31,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::client::Client;
-use self::output::{plain, say};
+use self::output::{escaped, say};
 use crate::config::{DatabaseFlags, Flags, Root};
 use crate::model::names::{Sequence, SubscriptionId};
 
@@ -151,7 +151,7 @@ pub fn main() -> ExitCode {
     crate::log::flush();
     let Err(error) = ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic)) else { return ExitCode::SUCCESS };
     if !error.is::<Reported>() {
-        eprintln!("error: {}", plain(&format!("{error:#}")));
+        eprintln!("error: {}", escaped(&format!("{error:#}")));
     }
     ExitCode::FAILURE
 }

@@ -17,7 +17,7 @@ macro_rules! say {
 pub(super) use say;
 
 /// Escapes control characters, so that the text cannot send commands to the terminal.
-pub fn plain(text: &str) -> String {
+pub fn escaped(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
         match character.is_control() {
@@ -31,7 +31,7 @@ pub fn plain(text: &str) -> String {
 /// Returns the first `characters` of a text, escaped and on one line.
 pub fn excerpt(text: &str, characters: usize) -> String {
     let mut rest = text.trim().chars().map(|character| if character.is_whitespace() { ' ' } else { character });
-    let start = plain(&String::from_iter(rest.by_ref().take(characters)));
+    let start = escaped(&String::from_iter(rest.by_ref().take(characters)));
     if rest.next().is_some() { start + "…" } else { start }
 }
 
@@ -49,7 +49,7 @@ pub fn or_dash(value: Option<impl Display>) -> String {
 }
 
 /// Formats a time relative to now, such as "in 5 min".
-pub fn when(time: Option<Timestamp>) -> String {
+pub fn relative_time(time: Option<Timestamp>) -> String {
     or_dash(time.map(|time| time.relative_to(crate::clock::now())))
 }
 
@@ -60,7 +60,7 @@ pub fn utc_time(time: Timestamp) -> String {
 /// Prints a table, or `empty` if there are no rows. The header is left out if all its titles are empty.
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>, empty: &str) {
     let mut table = Table::new();
-    table.load_style(presets::NOTHING).add_rows(rows.into_iter().map(|row| row.map(|cell| plain(&cell))));
+    table.load_style(presets::NOTHING).add_rows(rows.into_iter().map(|row| row.map(|cell| escaped(&cell))));
     if table.is_empty() {
         return say!("{empty}");
     }

@@ -43,7 +43,7 @@ pub async fn run(root: &Root, Args { database }: Args, json: bool) -> anyhow::Re
          one as HOOKRAIL_OLD_SECRET_KEY",
     )?;
     let (place, mut opened) = (database::describe(root, &settings), database::open_used(root, &settings).await?);
-    let conn = opened.conn.patiently();
+    let conn = opened.conn.with_max_timeout();
     match migrate::inspect(conn).await? {
         Schema::Current => {}
         Schema::Unusable(why) => bail!("the database cannot be used: {why}"),

@@ -5,7 +5,7 @@ use awc::http::Method;
 use super::client::{Client, parse, time};
 use super::control::report_attempt;
 use super::event::EventId;
-use super::output::{plain, say, when};
+use super::output::{escaped, relative_time, say};
 use crate::model::names::{Action, EventKey, Sequence, SubscriptionId};
 use crate::model::time::Timestamp;
 use crate::service::types::{ResendCount, ResendFields, ResendQuery, ResendState, ResendView, SubscriptionView};
@@ -80,11 +80,12 @@ pub async fn run(client: &Client, Args { id, event, since, range, cancel, .. }: 
             if !view.state.sends() {
                 say!("It waits while {id} is {}.", view.state);
             } else if let Some((sequence, reason)) = resend.failing_sequence.zip(resend.reason) {
-                let due =
-                    next_attempt_at.filter(|at| *at > crate::clock::now()).map_or("now".into(), |at| when(Some(at)));
+                let due = next_attempt_at
+                    .filter(|at| *at > crate::clock::now())
+                    .map_or("now".into(), |at| relative_time(Some(at)));
                 say!(
                     "It waits at event {sequence}: {}. Next try: {due}, or with `hookrail retry {id}`.",
-                    plain(&reason)
+                    escaped(&reason)
                 );
             }
             say!("`hookrail resend {id} --status` shows its progress, and `--cancel` stops it.");

@@ -10,7 +10,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::Reported;
 use crate::actors::{Launch, Running, System};
-use crate::config::presence::Presence;
+use crate::config::worker_info::WorkerInfo;
 use crate::config::{AdminToken, Flags, Root, RootLock, Settings, Watcher};
 use crate::http::{self, HttpState};
 use crate::log;
@@ -19,13 +19,13 @@ use crate::model::secret::Secret;
 use crate::model::token::{Caller, TokenHash};
 use crate::service::Service;
 use crate::store::key_check::{self, KeyChecks};
-use crate::store::private::Private;
+use crate::store::private::PrivateServer;
 use crate::store::seal::Sealer;
 use crate::store::{Conn, Database, Pool, history, migrate, tokens};
 
 pub async fn run(root: &Root, flags: Flags) -> anyhow::Result<()> {
     // Invalid settings are reported in the log, so the log starts first, with whatever level could be read.
-    let (settings, problems) = Settings::load_what_is_right(root, &flags);
+    let (settings, problems) = Settings::load_with_problems(root, &flags);
     log::start(settings.log_level);
     let start = async { Worker::start_with(root, flags, problems.or(settings)?).await };
     let (mut hangup, mut stop) = (signal(SignalKind::hangup())?, Box::pin(stop_signal()?));
@@ -63,7 +63,7 @@ pub struct Worker {
     api: ServerHandle,
     metrics: ServerHandle,
     actors: Running,
-    _private: Option<Private>,
+    _private: Option<PrivateServer>,
     root: Root,
     _lock: Option<RootLock>,
 }
@@ -82,7 +82,7 @@ impl Worker {
         };
         let taken = || format!("another worker runs on {}; each needs its own --root", root.path().display());
         let lock = lock.map(|lock| lock.with_context(taken)).transpose()?;
-        Presence::withdraw(root);
+        WorkerInfo::withdraw(root);
         let (admin_token, key) =
             (root.admin_token(!flags.ignore_variables)?, root.secret_keys(!flags.ignore_variables)?);
         let mut watcher = Watcher::new(root.clone(), flags);
@@ -91,10 +91,10 @@ impl Worker {
         let (listen, metrics_listen) = (api.local_addr()?, metrics.local_addr()?);
 
         let (database, private) = match &settings.database_url {
-            Some(url) => (Database::new(url)?, None),
+            Some(url) => (Database::new(url, settings.database_password.as_ref())?, None),
             None => {
                 root.allow_private_database()?;
-                let private = Private::start(root.path(), settings.postgres_bin.as_deref())?;
+                let private = PrivateServer::start(root.path(), settings.postgres_bin.as_deref())?;
                 (Database::private(&private.url)?, Some(private))
             }
         };
@@ -106,19 +106,21 @@ impl Worker {
             Some(AdminToken::File(token)) => (None, Some(register_admin_token(root, &mut conn, token).await?)),
             None => (None, Some(register_admin_token(root, &mut conn, root.make_admin_token()?).await?)),
         };
+        let installation = history::installation(&mut conn).await?;
+        let checkpoint = root.checkpoints()?.into_iter().find(|it| Some(&it.installation) == installation.as_ref());
         drop(conn);
         if private.is_none() {
             root.remember_external_database()?;
         }
 
-        watcher.presence.listen = Some(listen);
-        watcher.presence.private_database_url = private.as_ref().map(|private| private.url.expose().to_owned());
+        watcher.worker_info.listen = Some(listen);
+        watcher.worker_info.private_database_url = private.as_ref().map(|private| private.url.expose().to_owned());
         // A private database outlives a reboot, which changes the lock's identity. Only this root uses it, so a
         // constant will do.
         let root_identity =
             if private.is_some() { Some("private".into()) } else { lock.as_ref().and_then(RootLock::identity) };
-        let system =
-            System::new(settings, configuration.network.clone(), &database, sealer, root.known_installations()?)?;
+        let (network, known) = (configuration.network.clone(), root.known_installations()?);
+        let system = System::new(settings, network, &database, sealer, known, checkpoint)?;
         let launch = Launch {
             system: system.clone(),
             watcher,
@@ -148,8 +150,9 @@ impl Worker {
 
     pub async fn stop(self) {
         tokio::join!(self.api.stop(true), self.actors.stop());
+        self.actors.save_checkpoint().await;
         self.metrics.stop(false).await;
-        Presence::withdraw(&self.root);
+        WorkerInfo::withdraw(&self.root);
         drop(self);
         tracing::info!(code = "worker.stopped");
     }

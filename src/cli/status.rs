@@ -4,7 +4,7 @@ use indicatif::{HumanBytes, HumanCount};
 
 use super::client::{Client, Health, parse};
 use super::history;
-use super::output::{excerpt, or_dash, plain, say, table, when};
+use super::output::{escaped, excerpt, or_dash, relative_time, say, table};
 use crate::model::attempt::ErrorCode;
 use crate::model::names::{Repository, SubscriptionId};
 use crate::model::progress::{State, WaitsFor};
@@ -71,12 +71,12 @@ pub async fn run(client: &Client, Args { id, selection, disk }: Args) -> anyhow:
             view.state.to_string(),
             view.backlog.to_string(),
             view.parked.to_string(),
-            when(view.last_success_at),
+            relative_time(view.last_success_at),
             or_dash(view.error_code),
             if view.state == State::Failing && view.backlog > 0 && next_try.is_none() {
                 "now".into()
             } else {
-                when(next_try)
+                relative_time(next_try)
             },
         ]
     });
@@ -153,7 +153,7 @@ fn print_storage(storage: StorageView) {
         storage.attempt_retention
     );
     for RetentionHolder { subscription, repository, state, sequence, timestamp } in storage.held_back_by {
-        let published = when(Some(timestamp));
+        let published = relative_time(Some(timestamp));
         say!("  {subscription} ({state}) holds retention back at {repository}:{sequence}, published {published}.");
     }
 }
@@ -162,7 +162,7 @@ fn print_storage(storage: StorageView) {
 async fn print_worker_problems(client: &Client) -> anyhow::Result<bool> {
     let Health { problems, held } = client.health().await?;
     for problem in problems {
-        say!("Worker: {}.{}\n", plain(&problem), if held { "" } else { " Its log and `hookrail check` say more." });
+        say!("Worker: {}.{}\n", escaped(&problem), if held { "" } else { " Its log and `hookrail check` say more." });
     }
     Ok(held)
 }
@@ -187,7 +187,7 @@ async fn explain(client: &Client, view: &SubscriptionView) {
             say!(
                 "\n{id} is {state}, with {} of its events stuck, the first failed {}.",
                 view.stuck,
-                when(view.failing_since)
+                relative_time(view.failing_since)
             );
             let first = client.get(&format!("/subscriptions/{id}/stuck?limit={MAX_STUCK_SHOWN}")).await;
             first
@@ -202,7 +202,7 @@ async fn explain(client: &Client, view: &SubscriptionView) {
             say!(
                 "\n{id} is {state} at event {sequence}. Failed attempts since it began failing: {}, the first {}.",
                 view.failures,
-                when(view.failing_since)
+                relative_time(view.failing_since)
             )
         }
         _ => say!("\n{id} is {state}."),
@@ -210,12 +210,12 @@ async fn explain(client: &Client, view: &SubscriptionView) {
     view.waits_for.into_iter().for_each(|cause| say!("{}", cause.explanation()));
     explain_change_of_order(view);
     if let Some((code, reason)) = view.error_code.zip(view.reason.as_deref()) {
-        say!("  Cause:   {code}: {}", plain(reason));
+        say!("  Cause:   {code}: {}", escaped(reason));
         let sequence = stuck_on.map(|sequence| sequence.to_string()).unwrap_or_default();
         let last =
             client.get(&format!("/subscriptions/{id}/attempts?outcome=failure&limit=1&sequence={sequence}")).await;
         let last = last.and_then(|answer| parse::<List<AttemptView>>(&answer)).ok();
-        if let Some(text) = last.as_ref().and_then(|list| list.items.first()?.answer()) {
+        if let Some(text) = last.as_ref().and_then(|list| list.items.first()?.response_body()) {
             say!("  Answer:  {}", excerpt(text, 200));
         }
         say!("  To do:   {}", code.advice(view.reason.as_deref().unwrap_or_default()));

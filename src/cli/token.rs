@@ -3,7 +3,7 @@
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::client::Client;
-use super::output::{or_dash, say, table, utc_time, when};
+use super::output::{or_dash, relative_time, say, table, utc_time};
 use crate::model::names::Repository;
 use crate::model::time::Period;
 use crate::model::token::{Role, TokenFields};
@@ -61,7 +61,7 @@ pub async fn run(client: &Client, command: Command) -> anyhow::Result<()> {
             let query = serde_urlencoded::to_string(TokenQuery { contains, ..TokenQuery::default() })?;
             client.show(&client.all("/tokens", &query).await?, |list: List<TokenView>| {
                 let rows = list.items.into_iter().map(|token| {
-                    let (made, expires) = (utc_time(token.created_at), when(token.expires_at));
+                    let (made, expires) = (utc_time(token.created_at), relative_time(token.expires_at));
                     let name = if token.own { format!("{} (in use here)", token.name) } else { token.name };
                     [token.id, name, token.role.to_string(), or_dash(token.repository), made, expires]
                 });

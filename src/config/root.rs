@@ -7,12 +7,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use nix::unistd::{Gid, Uid, geteuid};
+use nix::unistd::{AccessFlags, Gid, Uid, geteuid};
 use sha2::{Digest, Sha256};
 
 use super::variables::variable;
 use crate::files;
-use crate::model::history::Installation;
 use crate::store::private;
 
 #[derive(Clone)]
@@ -129,17 +128,10 @@ impl Root {
         Ok(text.with_context(|| format!("cannot read {}", path.display()))?.map(|text| text.trim().to_owned()))
     }
 
-    /// Returns the installations that workers on this root have delivered for, oldest first.
-    pub fn known_installations(&self) -> anyhow::Result<Vec<Installation>> {
-        let text = self.read("installations")?.unwrap_or_default();
-        Ok(text.split_whitespace().map(|id| Installation(id.to_owned())).collect())
-    }
-
-    /// Stores the newest 100 installations. Does nothing if the root is read-only.
-    pub fn remember_installations(&self, known: &[Installation]) -> anyhow::Result<()> {
-        const MAX_INSTALLATIONS: usize = 100;
-        let lines = known.iter().skip(known.len().saturating_sub(MAX_INSTALLATIONS)).map(|id| format!("{}\n", id.0));
-        Self::unless_read_only(self.write(&self.0.join("installations"), String::from_iter(lines))).map(drop)
+    /// Whether files can be created in the root, or the root itself if it does not exist.
+    pub fn is_writable(&self) -> bool {
+        let nearest = self.0.ancestors().find(|folder| folder.exists());
+        nearest.is_some_and(|folder| nix::unistd::access(folder, AccessFlags::W_OK).is_ok())
     }
 
     fn external_database_marker(&self) -> PathBuf {

@@ -86,6 +86,8 @@ pub struct Flags {
 /// The settings that are read once, when the worker starts.
 pub struct Settings {
     pub database_url: Option<Secret>,
+    /// From `PGPASSWORD_FILE`.
+    pub database_password: Option<Secret>,
     pub postgres_bin: Option<PathBuf>,
     pub listen: SocketAddr,
     pub metrics_listen: SocketAddr,
@@ -100,12 +102,12 @@ pub struct Settings {
 
 impl Settings {
     pub fn load(root: &Root, flags: &Flags) -> Result<Self, Problems> {
-        let (settings, problems) = Self::load_what_is_right(root, flags);
+        let (settings, problems) = Self::load_with_problems(root, flags);
         problems.or(settings)
     }
 
     /// Returns the settings together with their problems. An invalid setting gets its default.
-    pub fn load_what_is_right(root: &Root, flags: &Flags) -> (Self, Problems) {
+    pub fn load_with_problems(root: &Root, flags: &Flags) -> (Self, Problems) {
         let mut from = Sources::open(root, !flags.ignore_variables);
         let name_servers = from.all("dns-server", &flags.dns_server);
         let NameServers(dns_servers) = from.list(&name_servers);
@@ -116,6 +118,7 @@ impl Settings {
             listen: address("listen", &flags.listen, 8470),
             metrics_listen: address("metrics-listen", &flags.metrics_listen, 8471),
             database_url: from.one("database-url", &flags.database.database_url).map(|url| Secret::hide(url.text)),
+            database_password: from.secret_in_file("PGPASSWORD"),
             postgres_bin: from.one("postgres-bin", &flags.database.postgres_bin).map(|folder| from.path(&folder)),
             dns_servers,
             log_level: from.parsed("log-level", &flags.log_level).unwrap_or(LogLevel::Info),
@@ -132,7 +135,7 @@ impl Settings {
 }
 
 /// The settings that are read again while the worker runs.
-pub struct Live {
+pub struct ReloadableSettings {
     pub network: Result<Network, Problems>,
     /// The other files that these settings were read from: CA certificates, and the proxy's URL.
     pub files: Vec<PathBuf>,
@@ -142,7 +145,7 @@ pub struct Live {
     pub overridden: BTreeMap<String, SettingValue>,
 }
 
-impl Live {
+impl ReloadableSettings {
     pub fn load(root: &Root, flags: &Flags) -> Self {
         let mut from = Sources::open(root, !flags.ignore_variables);
         let file = from.one("webhooks-file", &flags.webhooks_file);

@@ -9,9 +9,10 @@ use toml_edit::{Document, Item};
 use super::problems::Problems;
 use super::root::Root;
 use super::variables::{SecretVariable, secret_file, secret_variable, variable};
-use crate::files::{self, Lines};
+use crate::files::{self, LineIndex};
 use crate::model::input;
 use crate::model::retry::Policy;
+use crate::model::secret::Secret;
 
 /// Each setting, with the variable that it is read from when its `HOOKRAIL_` variable is not set.
 const SETTINGS: &[(&str, Option<&str>)] = &[
@@ -54,7 +55,7 @@ pub struct SettingValue {
 
 pub struct Sources {
     path: PathBuf,
-    file: Option<(Document<String>, Lines)>,
+    file: Option<(Document<String>, LineIndex)>,
     read_variables: bool,
     pub problems: Problems,
 }
@@ -71,7 +72,7 @@ impl Sources {
     }
 
     fn parse(&mut self, text: String) {
-        let lines = Lines::of(&text);
+        let lines = LineIndex::of(&text);
         let place = |span: Option<std::ops::Range<usize>>| {
             format!("{}, line {}", self.path.display(), lines.at(span.unwrap_or_default().start))
         };
@@ -111,6 +112,13 @@ impl Sources {
         let ours = format!("HOOKRAIL_{}", name.to_uppercase().replace('-', "_"));
         let also = SETTINGS.iter().find(|(setting, _)| *setting == name).and_then(|(_, also)| *also);
         [Some(ours), also.map(str::to_owned)].into_iter().flatten().filter(|_| self.read_variables).collect()
+    }
+
+    /// Reads only the `_FILE` form of a variable that is not one of our settings.
+    pub fn secret_in_file(&mut self, variable: &str) -> Option<Secret> {
+        secret_file(variable).filter(|_| self.read_variables)?;
+        let read = secret_variable(variable).map_err(|error| self.problems.0.push(format!("{error:#}")));
+        Some(Secret::hide(read.ok()??.text))
     }
 
     /// The files that the `_FILE` variables of a setting name.

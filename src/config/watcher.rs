@@ -9,12 +9,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::ledger::{Detachment, Ledger};
-use super::presence::Presence;
 use super::problems::Problems;
 use super::root::Root;
-use super::settings::{Flags, Live};
+use super::settings::{Flags, ReloadableSettings};
 use super::sources::SettingValue;
 use super::webhooks::{self, WebhooksFile};
+use super::worker_info::WorkerInfo;
 use crate::outbound::Network;
 
 /// The result of reading the files once. The network settings and the subscriptions succeed or fail separately, so a
@@ -74,7 +74,7 @@ pub struct Watcher {
     last_poll: Vec<FileVersion>,
     /// Set once a subscription file has been applied. From then on a missing file is an error.
     file_is_needed: bool,
-    pub presence: Presence,
+    pub worker_info: WorkerInfo,
 }
 
 impl Watcher {
@@ -85,7 +85,7 @@ impl Watcher {
             read: Vec::new(),
             last_poll: Vec::new(),
             file_is_needed: false,
-            presence: Presence::default(),
+            worker_info: WorkerInfo::default(),
         }
     }
 
@@ -105,7 +105,7 @@ impl Watcher {
         self.watch(Ledger::path(&self.root));
         let ledger = Ledger::read(&self.root);
         self.watch(self.root.settings_file());
-        let live = Live::load(&self.root, &self.flags);
+        let live = ReloadableSettings::load(&self.root, &self.flags);
         live.files.into_iter().for_each(|path| self.watch(path));
 
         let (file, mut problems) = match live.webhooks_file {
@@ -148,8 +148,9 @@ impl Watcher {
     ) {
         self.file_is_needed |= file_was_read && problem.is_none();
         let webhooks_file =
-            if webhooks_file.as_os_str().is_empty() { self.presence.webhooks_file.clone() } else { webhooks_file };
-        self.presence = Presence { webhooks_file, overridden, mark, problem, ..std::mem::take(&mut self.presence) };
-        self.presence.write(&self.root);
+            if webhooks_file.as_os_str().is_empty() { self.worker_info.webhooks_file.clone() } else { webhooks_file };
+        self.worker_info =
+            WorkerInfo { webhooks_file, overridden, mark, problem, ..std::mem::take(&mut self.worker_info) };
+        self.worker_info.write(&self.root);
     }
 }

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::Problems;
-use crate::files::{self, Lines};
+use crate::files::{self, LineIndex};
 use crate::model::input::{self, Invalid, Members};
 use crate::model::names::SubscriptionId;
 use crate::model::subscription::Subscription;
@@ -62,7 +62,7 @@ impl WebhooksFile {
     /// Returns the valid entries, and the problems of the others.
     pub fn parse(path: &Path, text: &str) -> (Self, Problems) {
         let (mut file, mut problems) = (Self { path: path.to_owned(), ..Self::default() }, Vec::new());
-        let lines = Lines::of(text);
+        let lines = LineIndex::of(text);
         let line_of = |value: &RawValue| lines.of_part(text, value.get());
         let entries = entries(text).unwrap_or_else(|invalid| {
             problems.push(format!("{}: {invalid}", path.display()));

@@ -12,7 +12,7 @@ use super::time::{Period, Timestamp};
 use super::words;
 
 /// The default time limit of an attempt. It includes fetching a token, DNS, connecting and TLS.
-pub const USUAL_TIMEOUT: Period = Period::seconds(10);
+pub const DEFAULT_TIMEOUT: Period = Period::seconds(10);
 pub const SHORTEST_TIMEOUT: Period = Period::seconds(1);
 pub const LONGEST_TIMEOUT: Period = Period::seconds(30);
 

@@ -13,7 +13,7 @@ pub struct Installation(pub String);
 
 /// Identifies a period in which the database has not restarted, and its history has not changed.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Life(pub String);
+pub struct DatabaseRunId(pub String);
 
 words! {
     /// What happened to the database. Events may have been lost by it, so their sequences must not be given out again.
@@ -30,7 +30,7 @@ words! {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct History {
-    pub life: Life,
+    pub life: DatabaseRunId,
     pub installation: Installation,
     /// Every new sequence is above this one. Each change of history raises it.
     pub floor: Sequence,
@@ -45,4 +45,14 @@ impl History {
     pub fn continues(&self, earlier: &Self) -> bool {
         (&self.installation, self.floor, self.held) == (&earlier.installation, earlier.floor, earlier.held)
     }
+}
+
+/// How far an installation had got when a worker last saw it. If the database is later found behind this point, it
+/// was restored and has lost events.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Checkpoint {
+    pub installation: Installation,
+    pub floor: Sequence,
+    /// The highest value of `feeds.moved`, which rises with every append to any feed.
+    pub last_move: i64,
 }

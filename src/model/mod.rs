@@ -3,13 +3,13 @@
 pub mod advice;
 pub mod attempt;
 pub mod catalogue;
-pub mod debt;
 pub mod event;
 pub mod filter;
 pub mod headers;
 pub mod history;
 pub mod input;
 pub mod json;
+pub mod leaky_bucket;
 pub mod links;
 pub mod mailbox;
 pub mod names;

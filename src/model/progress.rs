@@ -171,7 +171,7 @@ impl Progress {
     }
 
     /// Clears the failure, after the failing event was skipped and no other event waits.
-    pub fn settle(&mut self) {
+    pub fn clear_failure(&mut self) {
         (self.failures, self.failure, self.failing_since) = (0, None, None);
     }
 

@@ -34,7 +34,7 @@ impl Timestamp {
     pub const FAR_FUTURE: Self = Self(DateTime::<Utc>::MAX_UTC);
 
     /// Parses a time as a person types it: with a zone, in UTC without one, or as a duration before `now`.
-    pub fn typed(text: &str, now: Self) -> Result<Self, &'static str> {
+    pub fn parse_lenient(text: &str, now: Self) -> Result<Self, &'static str> {
         let plain = text.trim().trim_end_matches(" UTC").replacen(' ', "T", 1);
         let forms = ["%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%dT%H:%M"];
         let in_utc = forms.iter().find_map(|form| NaiveDateTime::parse_from_str(&plain, form).ok());
@@ -45,7 +45,7 @@ impl Timestamp {
             .map_err(|_| "must be a time such as 2027-01-31, 2027-01-31 09:30 (both UTC), 2027-01-31T09:30:00+01:00, or 2h for that long ago")
     }
 
-    /// Formats the time as `2027-01-31 09:30:00 UTC`, which [`Self::typed`] can parse.
+    /// Formats the time as `2027-01-31 09:30:00 UTC`, which [`Self::parse_lenient`] can parse.
     pub fn exactly(self) -> impl fmt::Display {
         self.0.format("%Y-%m-%d %H:%M:%S UTC")
     }
@@ -194,10 +194,10 @@ mod tests {
         for text in
             ["2027-01-31", " 2027-01-31 00:00", "2027-01-31T00:00:00", "2027-01-31T01:00:00+01:00", "2h", "2h ago"]
         {
-            assert_eq!(Timestamp::typed(text, now), Ok(now - Period::seconds(7200)), "{text}");
+            assert_eq!(Timestamp::parse_lenient(text, now), Ok(now - Period::seconds(7200)), "{text}");
         }
         for bad in ["", "31.1.2027", "2027-02-30", "-4714-01-01", "4711"] {
-            assert!(Timestamp::typed(bad, now).is_err(), "{bad}");
+            assert!(Timestamp::parse_lenient(bad, now).is_err(), "{bad}");
         }
     }
 

@@ -10,7 +10,7 @@ use super::input::{Invalid, refuse_nul};
 use super::names::{Repository, random_hex};
 use super::retry::positive;
 use super::secret::Secret;
-use super::subscription::Maker;
+use super::subscription::OwnerKind;
 use super::time::Period;
 use super::words;
 
@@ -20,7 +20,7 @@ words! {
 
 /// The permission that a call requires.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Right {
+pub enum Permission {
     Publish,
     Read,
     Manage,
@@ -57,12 +57,12 @@ impl Caller {
         Self { name: name.into(), role: Role::Admin, repository: None }
     }
 
-    pub fn may(&self, right: Right) -> bool {
+    pub fn may(&self, right: Permission) -> bool {
         match self.role {
             Role::Admin => true,
-            Role::Publish => right == Right::Publish,
-            Role::Read => right == Right::Read,
-            Role::Manage => matches!(right, Right::Read | Right::Manage),
+            Role::Publish => right == Permission::Publish,
+            Role::Read => right == Permission::Read,
+            Role::Manage => matches!(right, Permission::Read | Permission::Manage),
         }
     }
 
@@ -70,8 +70,8 @@ impl Caller {
         self.role == Role::Manage
     }
 
-    pub fn maker(&self) -> Maker {
-        if self.is_tenant() { Maker::Tenant } else { Maker::Operator }
+    pub fn maker(&self) -> OwnerKind {
+        if self.is_tenant() { OwnerKind::Tenant } else { OwnerKind::Operator }
     }
 
     pub fn sees(&self, repository: &Repository) -> bool {

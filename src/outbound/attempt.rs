@@ -10,11 +10,11 @@ use tokio::time::Instant;
 
 use super::client::{BodyLimits, HttpClient, Response};
 use super::dialer::Dialer;
-use super::format::{HttpRequest, Message};
+use super::format::{HttpRequest, UnsignedRequest};
 use super::keys::{AccessMaterial, key};
 use super::oauth2::TokenCache;
 use super::resolver::Resolver;
-use super::{Fault, Network, chat, redact};
+use super::{Network, SendError, chat, redact};
 use crate::clock;
 use crate::model::attempt::{ErrorCode, Outcome};
 use crate::model::event::Event;
@@ -39,7 +39,7 @@ impl EndpointSession {
         network: Arc<Network>,
         resolver: Rc<Resolver>,
         material: AccessMaterial,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, SendError> {
         let client = subscription.endpoint.access.oauth2.clone().zip(material.client_secret.clone());
         let dialer = Rc::new(Dialer::new(subscription, network, resolver, &material)?);
         Ok(Self {
@@ -67,7 +67,7 @@ impl EndpointSession {
         self.tokens.is_some() || self.material.pair.is_some()
     }
 
-    pub fn new_client(&self) -> Result<HttpClient, Fault> {
+    pub fn new_client(&self) -> Result<HttpClient, SendError> {
         let Subscription { endpoint, rules, .. } = &*self.dialer.subscription;
         let custom_headers = endpoint.headers.iter().map(|header| (header.name.as_str(), header.value.expose()));
         // Teams reports its failures in the body of a 200.
@@ -82,11 +82,11 @@ impl EndpointSession {
     }
 
     /// Renders the request body for `first`, or for `first` and `rest` as a batch.
-    pub fn render(&self, first: &Event, rest: &[Event], secrets: &[Secret]) -> Result<RenderedRequest, Fault> {
+    pub fn render(&self, first: &Event, rest: &[Event], secrets: &[Secret]) -> Result<RenderedRequest, SendError> {
         let Subscription { repository, rules, .. } = &*self.dialer.subscription;
         Ok(RenderedRequest {
             keys: secrets.iter().map(|secret| key(secret, rules.format)).collect::<Result<_, _>>()?,
-            message: Message::new(repository, rules, first, &Vec::from_iter(rest)),
+            message: UnsignedRequest::new(repository, rules, first, &Vec::from_iter(rest)),
         })
     }
 
@@ -96,13 +96,13 @@ impl EndpointSession {
         client: &mut HttpClient,
         rendered: RenderedRequest,
         deadline: Instant,
-    ) -> Result<Outcome, Fault> {
+    ) -> Result<Outcome, SendError> {
         self.dialer.check_certificate()?;
         let Some(tokens) = &self.tokens else {
             return Ok(self.classify(client.send(&rendered.sign(), deadline).await?));
         };
         match Box::pin(send_authorized(tokens, client, rendered, deadline)).await {
-            Err(Fault::Failed(failure)) if failure.code == ErrorCode::Auth => {
+            Err(SendError::Failed(failure)) if failure.code == ErrorCode::Auth => {
                 Ok(Outcome { retry_after: tokens.retry_after(), ..failure.into() })
             }
             response => Ok(self.classify(response?)),
@@ -121,7 +121,7 @@ impl EndpointSession {
 
 /// A request body, with the keys that will sign it just before it is sent.
 pub struct RenderedRequest {
-    message: Message,
+    message: UnsignedRequest,
     keys: Vec<SecretSlice<u8>>,
 }
 
@@ -138,7 +138,7 @@ async fn send_authorized(
     client: &mut HttpClient,
     rendered: RenderedRequest,
     deadline: Instant,
-) -> Result<Response, Fault> {
+) -> Result<Response, SendError> {
     let token = tokens.get(None, deadline).await?;
     let mut request = rendered.sign();
     request.headers.push(token.header());

@@ -21,7 +21,7 @@ impl Body {
         Self([text.into()].into())
     }
 
-    pub fn pieces(&self) -> impl Iterator<Item = &[u8]> {
+    pub fn chunks(&self) -> impl Iterator<Item = &[u8]> {
         self.0.iter().map(|chunk| &chunk[..])
     }
 }

@@ -16,7 +16,7 @@ use tokio::time::{Instant, timeout_at};
 use super::dialer::Dialer;
 use super::format::HttpRequest;
 use super::watched_stream::{RequestTrace, WatchedStream};
-use super::{Fault, retry_after};
+use super::{SendError, retry_after};
 use crate::clock;
 use crate::model::attempt::{ErrorCode, LONGEST_TIMEOUT};
 use crate::model::receiver_url::ReceiverUrl;
@@ -63,8 +63,9 @@ impl HttpClient {
         url: &'a ReceiverUrl,
         headers: impl IntoIterator<Item = (&'a str, &'a str)>,
         body_limits: BodyLimits,
-    ) -> Result<Self, Fault> {
-        let unsendable = || Fault::failed(ErrorCode::Network, "the URL or a header cannot be sent in an HTTP request");
+    ) -> Result<Self, SendError> {
+        let unsendable =
+            || SendError::failed(ErrorCode::Network, "the URL or a header cannot be sent in an HTTP request");
         // The dialer chooses the address and does TLS, so awc needs only the path and query.
         let uri = format!("http://receiver{}", url.path_and_query()).parse().map_err(|_| unsendable())?;
         // Some firewalls refuse a request that has no Accept.
@@ -89,7 +90,7 @@ impl HttpClient {
         Rc::ptr_eq(&self.dialer, dialer)
     }
 
-    pub(super) async fn send(&mut self, request: &HttpRequest, deadline: Instant) -> Result<Response, Fault> {
+    pub(super) async fn send(&mut self, request: &HttpRequest, deadline: Instant) -> Result<Response, SendError> {
         match self.exchange(request, deadline).await {
             Err(fault) => Err(Box::pin(self.dialer.attribute_fault(fault, &self.trace)).await),
             response => response,
@@ -98,7 +99,7 @@ impl HttpClient {
 
     /// Sends the request, and repeats it if a reused connection turns out to be stale. The repeat opens a new
     /// connection, so there is at most one.
-    async fn exchange(&mut self, request: &HttpRequest, deadline: Instant) -> Result<Response, Fault> {
+    async fn exchange(&mut self, request: &HttpRequest, deadline: Instant) -> Result<Response, SendError> {
         loop {
             self.trace.reset(deadline);
             let pool = self.pool.take().unwrap_or_else(|| self.new_pool());
@@ -159,7 +160,7 @@ impl HttpClient {
         awc::Client::builder().connector(connector).disable_redirects().disable_timeout().no_default_headers().finish()
     }
 
-    fn explain_timeout(&self) -> Result<Response, Fault> {
+    fn explain_timeout(&self) -> Result<Response, SendError> {
         let was_still_reading =
             self.trace.last_write_after_response.get().is_some_and(|at| at.elapsed() < STILL_READING_WINDOW);
         match self.trace.status.get() {
@@ -171,7 +172,7 @@ impl HttpClient {
         }
     }
 
-    fn handle_error(&self, error: SendRequestError) -> Result<Response, Fault> {
+    fn handle_error(&self, error: SendRequestError) -> Result<Response, SendError> {
         if let Some(fault) = self.trace.dial_fault.take() {
             return Err(fault);
         }
@@ -187,9 +188,9 @@ impl HttpClient {
                 return Ok(Response::from_status(status));
             }
             (SendRequestError::Connect(ConnectError::Disconnected) | SendRequestError::Response(_), _) => {
-                Fault::failed(ErrorCode::Network, "the receiver closed the connection without an answer")
+                SendError::failed(ErrorCode::Network, "the receiver closed the connection without an answer")
             }
-            (error, _) => Fault::Internal(format!("the HTTP client failed: {error}")),
+            (error, _) => SendError::Internal(format!("the HTTP client failed: {error}")),
         })
     }
 }

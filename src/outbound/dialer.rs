@@ -13,7 +13,7 @@ use super::proxy::Proxy;
 use super::resolver::Resolver;
 use super::tls::SubscriptionTls;
 use super::watched_stream::{RequestTrace, Socket, Stage};
-use super::{Fault, Network, tcp};
+use super::{Network, SendError, tcp};
 use crate::clock;
 use crate::model::attempt::{ErrorCode, Failure};
 use crate::model::input::Invalid;
@@ -27,8 +27,8 @@ pub struct Dialer {
     tls: SubscriptionTls,
 }
 
-fn unusable(invalid: Invalid) -> Fault {
-    Fault::failed(ErrorCode::Secret, invalid.to_string())
+fn unusable(invalid: Invalid) -> SendError {
+    SendError::failed(ErrorCode::Secret, invalid.to_string())
 }
 
 impl Dialer {
@@ -37,16 +37,16 @@ impl Dialer {
         network: Arc<Network>,
         resolver: Rc<Resolver>,
         material: &AccessMaterial,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, SendError> {
         Ok(Self { tls: SubscriptionTls::new(&network, material).map_err(unusable)?, subscription, network, resolver })
     }
 
-    pub fn check_certificate(&self) -> Result<(), Fault> {
+    pub fn check_certificate(&self) -> Result<(), SendError> {
         self.tls.check_unexpired(clock::now()).map_err(unusable)
     }
 
     /// Connects to `url`, which is the receiver's or the token server's, and does the TLS handshake if it is `https`.
-    pub async fn dial(&self, url: &ReceiverUrl, trace: &RequestTrace) -> Result<Box<dyn Socket>, Fault> {
+    pub async fn dial(&self, url: &ReceiverUrl, trace: &RequestTrace) -> Result<Box<dyn Socket>, SendError> {
         trace.is_tunnelled.set(false);
         let stream = self.connect(url, trace).await?;
         let socket: Box<dyn Socket> = match url.is_https() {
@@ -60,7 +60,7 @@ impl Dialer {
         Ok(socket)
     }
 
-    async fn connect(&self, url: &ReceiverUrl, trace: &RequestTrace) -> Result<TcpStream, Fault> {
+    async fn connect(&self, url: &ReceiverUrl, trace: &RequestTrace) -> Result<TcpStream, SendError> {
         let (host, port, endpoint) = (url.host(), url.port(), &self.subscription.endpoint);
         let proxy = self.network.proxy_for(&host);
         if let Some(proxy) = self.network.proxy_that_resolves(endpoint, &host) {
@@ -81,7 +81,7 @@ impl Dialer {
         }
     }
 
-    async fn tunnel(&self, proxy: &Proxy, targets: &[String], trace: &RequestTrace) -> Result<TcpStream, Fault> {
+    async fn tunnel(&self, proxy: &Proxy, targets: &[String], trace: &RequestTrace) -> Result<TcpStream, SendError> {
         trace.stage.set(Stage::Tunnel);
         trace.is_tunnelled.set(true);
         let open = |target| proxy.tunnel(&self.resolver, target, trace.deadline());
@@ -93,9 +93,9 @@ impl Dialer {
     }
 
     /// Blames a broken or timed-out tunnel on the proxy if that is down, and otherwise returns `fault` unchanged.
-    pub async fn attribute_fault(&self, fault: Fault, trace: &RequestTrace) -> Fault {
+    pub async fn attribute_fault(&self, fault: SendError, trace: &RequestTrace) -> SendError {
         match (&fault, &self.network.proxy) {
-            (Fault::Failed(Failure { code: ErrorCode::Network | ErrorCode::Timeout, .. }), Some(proxy))
+            (SendError::Failed(Failure { code: ErrorCode::Network | ErrorCode::Timeout, .. }), Some(proxy))
                 if trace.is_tunnelled.get() =>
             {
                 proxy.probe(&self.resolver).await.err().unwrap_or(fault)
@@ -104,11 +104,11 @@ impl Dialer {
         }
     }
 
-    pub fn explain_timeout(&self, stage: Stage) -> Fault {
+    pub fn explain_timeout(&self, stage: Stage) -> SendError {
         let within = format!("within {} s", self.subscription.rules.timeout.0.as_secs_f64());
         let what = match stage {
             Stage::Resolving => {
-                return Fault::failed(
+                return SendError::failed(
                     ErrorCode::Network,
                     format!("the host name could not be resolved: no name server answered {within}"),
                 );
@@ -118,11 +118,11 @@ impl Dialer {
             Stage::Handshake => "the receiver did not finish the TLS handshake",
             Stage::HttpRequest => "the receiver did not answer",
         };
-        Fault::failed(ErrorCode::Timeout, format!("{what} {within}"))
+        SendError::failed(ErrorCode::Timeout, format!("{what} {within}"))
     }
 
     /// Converts an I/O error on an open connection, recognizing TLS errors.
-    pub fn explain_io_error(&self, error: &io::Error, doing: &str) -> Fault {
-        self.tls.explain(error).unwrap_or_else(|| Fault::from_io(error, ErrorCode::Network, doing))
+    pub fn explain_io_error(&self, error: &io::Error, doing: &str) -> SendError {
+        self.tls.explain(error).unwrap_or_else(|| SendError::from_io(error, ErrorCode::Network, doing))
     }
 }

@@ -22,7 +22,7 @@ pub struct HttpRequest {
 }
 
 /// A request that is not signed yet.
-pub struct Message {
+pub struct UnsignedRequest {
     format: Format,
     id: String,
     action: Action,
@@ -68,7 +68,7 @@ struct Batch {
     timestamp: Timestamp,
 }
 
-impl Message {
+impl UnsignedRequest {
     /// Renders `first` alone, or together with `rest` as a batch.
     pub fn new(repository: &Repository, rules: &Rules, first: &Event, rest: &[&Event]) -> Self {
         let mut id = event_id(repository, first);
@@ -88,19 +88,19 @@ impl Message {
         };
         let headers = match format {
             Format::Arkvory => vec![
-                header("x-arkvory-signature", each(",", &|key| signature::arkvory(key, &timestamp, body.pieces()))),
+                header("x-arkvory-signature", each(",", &|key| signature::arkvory(key, &timestamp, body.chunks()))),
                 header("x-arkvory-delivery", id),
                 header("x-arkvory-event", action.to_string()),
                 header("x-arkvory-timestamp", timestamp),
             ],
             Format::Archyl => vec![
-                header("x-archyl-signature", each(",", &|key| signature::archyl(key, body.pieces()))),
+                header("x-archyl-signature", each(",", &|key| signature::archyl(key, body.chunks()))),
                 header("x-archyl-delivery", id),
                 header("x-archyl-event", action.to_string()),
             ],
             Format::Standard | Format::Svix => {
                 let values =
-                    [each(" ", &|key| signature::standard(key, &id, &timestamp, body.pieces())), id, timestamp];
+                    [each(" ", &|key| signature::standard(key, &id, &timestamp, body.chunks())), id, timestamp];
                 let also = (format == Format::Svix).then(|| SVIX_HEADERS.into_iter().zip(values.clone()));
                 let all = STANDARD_HEADERS.into_iter().zip(values).chain(also.into_iter().flatten());
                 all.map(|(name, value)| header(name, value)).collect()
@@ -115,7 +115,7 @@ impl Message {
 pub fn body_of(repository: &Repository, format: Format, event: &Event) -> String {
     let mut body = BodyWriter::new();
     write_event(&mut body, repository, format, event, &event_id(repository, event));
-    String::from_utf8_lossy(&Vec::from_iter(body.finish().pieces()).concat()).into_owned()
+    String::from_utf8_lossy(&Vec::from_iter(body.finish().chunks()).concat()).into_owned()
 }
 
 fn header(name: &'static str, value: String) -> (HeaderName, HeaderValue) {

@@ -12,14 +12,14 @@ use futures_util::FutureExt;
 use futures_util::future::{LocalBoxFuture, Shared};
 use tokio::task::spawn_blocking;
 
-use super::Fault;
+use super::SendError;
 use crate::files;
 use crate::model::attempt::ErrorCode;
 use crate::model::subscription::Endpoint;
 
 /// How long a file's content is cached, and how often a failing subscription checks its files. The two delays together
 /// stay below one second, within which a changed file must take effect.
-pub const SECRET_FRESHNESS: Duration = Duration::from_millis(450);
+pub const SECRET_CACHE_TIME: Duration = Duration::from_millis(450);
 /// This is large enough for a CA bundle.
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
@@ -40,26 +40,26 @@ impl File {
     }
 
     fn is_stale(&self) -> bool {
-        self.read_at.elapsed() > SECRET_FRESHNESS
+        self.read_at.elapsed() > SECRET_CACHE_TIME
     }
 }
 
 /// The contents of a set of files at the time they were read.
 #[derive(Clone, Default)]
-pub struct Keyring(Vec<Arc<File>>);
+pub struct FileContents(Vec<Arc<File>>);
 
-impl Keyring {
+impl FileContents {
     /// Reads the files on the calling thread. That blocks, so actors use [`KeyFiles`] instead.
     pub fn read<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Self {
         Self(paths.into_iter().cloned().map(File::read).collect())
     }
 
     /// Returns the content of one file. `what` names the file in an error message.
-    pub(super) fn bytes(&self, path: &Path, what: &str) -> Result<Bytes, Fault> {
+    pub(super) fn bytes(&self, path: &Path, what: &str) -> Result<Bytes, SendError> {
         match self.0.iter().find(|file| file.path == path).map(|file| &file.bytes) {
             Some(Ok(bytes)) => Ok(bytes.clone()),
-            Some(Err(error)) => Err(Fault::from_io(error, ErrorCode::Secret, &format!("cannot read {what}"))),
-            None => Err(Fault::Internal(format!("{what} was not read"))),
+            Some(Err(error)) => Err(SendError::from_io(error, ErrorCode::Secret, &format!("cannot read {what}"))),
+            None => Err(SendError::Internal(format!("{what} was not read"))),
         }
     }
 
@@ -68,7 +68,7 @@ impl Keyring {
     }
 }
 
-impl PartialEq for Keyring {
+impl PartialEq for FileContents {
     fn eq(&self, other: &Self) -> bool {
         self.contents().eq(other.contents())
     }
@@ -85,14 +85,14 @@ pub struct KeyFiles {
 }
 
 impl KeyFiles {
-    pub async fn read(&self, endpoint: &Endpoint) -> Keyring {
+    pub async fn read(&self, endpoint: &Endpoint) -> FileContents {
         let mut files = Vec::new();
         for path in endpoint.files() {
             // A read whose waiters all gave up may have finished long ago, which shows only once it is awaited.
             let file = self.shared_read(path).await;
             files.push(if file.is_stale() { self.shared_read(path).await } else { file });
         }
-        Keyring(files)
+        FileContents(files)
     }
 
     fn shared_read(&self, path: &PathBuf) -> SharedRead {
@@ -102,7 +102,7 @@ impl KeyFiles {
         if let Some(shared_read) = recent.get(path).filter(|shared_read| is_usable(shared_read)) {
             return shared_read.clone();
         }
-        if self.swept_at.get().is_none_or(|at| at.elapsed() > SECRET_FRESHNESS) {
+        if self.swept_at.get().is_none_or(|at| at.elapsed() > SECRET_CACHE_TIME) {
             self.swept_at.set(Some(Instant::now()));
             recent.retain(|_, shared_read| is_usable(shared_read));
         }

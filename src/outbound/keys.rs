@@ -5,38 +5,38 @@ use std::path::Path;
 use bytes::Bytes;
 use secrecy::SecretSlice;
 
-use super::Fault;
-use super::key_files::Keyring;
+use super::SendError;
+use super::key_files::FileContents;
 use crate::files;
 use crate::model::attempt::ErrorCode;
 use crate::model::secret::{Secret, Signing, trimmed};
-use crate::model::subscription::{Access, Format, Material, Subscription};
+use crate::model::subscription::{Access, Format, KeyMaterial, Subscription};
 use crate::model::time::Timestamp;
 
-fn text_in(bytes: &[u8], what: &str) -> Result<String, Fault> {
+fn text_in(bytes: &[u8], what: &str) -> Result<String, SendError> {
     let text = files::text(bytes)
-        .ok_or_else(|| Fault::failed(ErrorCode::Secret, format!("cannot read {what}: it is not UTF-8 text")));
+        .ok_or_else(|| SendError::failed(ErrorCode::Secret, format!("cannot read {what}: it is not UTF-8 text")));
     text.map(|text| trimmed(&text).into())
 }
 
-fn secret_in(bytes: &[u8], what: &str) -> Result<Secret, Fault> {
+fn secret_in(bytes: &[u8], what: &str) -> Result<Secret, SendError> {
     text_in(bytes, what)?
         .parse()
-        .map_err(|problem| Fault::failed(ErrorCode::Secret, format!("the secret in {what} {problem}")))
+        .map_err(|problem| SendError::failed(ErrorCode::Secret, format!("the secret in {what} {problem}")))
 }
 
 /// Reads a file with a signing secret.
-pub fn read_secret(path: &Path, what: &str) -> Result<Secret, Fault> {
-    secret_in(&Keyring::read([&path.to_owned()]).bytes(path, what)?, what)
+pub fn read_secret(path: &Path, what: &str) -> Result<Secret, SendError> {
+    secret_in(&FileContents::read([&path.to_owned()]).bytes(path, what)?, what)
 }
 
 /// Derives the HMAC key from a secret, in the way that `format` requires.
-pub fn key(secret: &Secret, format: Format) -> Result<SecretSlice<u8>, Fault> {
+pub fn key(secret: &Secret, format: Format) -> Result<SecretSlice<u8>, SendError> {
     match format.has_standard_signature() {
         true => secret
             .standard_key()
             .map(Into::into)
-            .map_err(|problem| Fault::failed(ErrorCode::Secret, format!("the secret {problem}"))),
+            .map_err(|problem| SendError::failed(ErrorCode::Secret, format!("the secret {problem}"))),
         false => Ok(secret.expose().as_bytes().to_vec().into()),
     }
 }
@@ -50,9 +50,9 @@ pub struct AccessMaterial {
     pub(super) client_secret: Option<Secret>,
 }
 
-impl Keyring {
+impl FileContents {
     /// Returns the secrets that must sign a request now, oldest first.
-    pub fn secrets(&self, subscription: &Subscription, now: Timestamp) -> Result<Vec<Secret>, Fault> {
+    pub fn secrets(&self, subscription: &Subscription, now: Timestamp) -> Result<Vec<Secret>, SendError> {
         let allows_two_signatures = subscription.rules.format != Format::Archyl;
         let read = |path, what| secret_in(&self.bytes(path, what)?, what);
         Ok(match &subscription.endpoint.signing {
@@ -68,10 +68,10 @@ impl Keyring {
         })
     }
 
-    pub fn material(&self, access: &Access) -> Result<AccessMaterial, Fault> {
-        let bytes = |material: &Material, what| match material {
-            Material::File(path) => self.bytes(path, what),
-            Material::Text(text) => Ok(Bytes::copy_from_slice(text.expose().as_bytes())),
+    pub fn material(&self, access: &Access) -> Result<AccessMaterial, SendError> {
+        let bytes = |material: &KeyMaterial, what| match material {
+            KeyMaterial::File(path) => self.bytes(path, what),
+            KeyMaterial::Text(text) => Ok(Bytes::copy_from_slice(text.expose().as_bytes())),
         };
         let pair = access.client_certificate.as_ref().map(|pair| {
             Ok((bytes(&pair.certificate, "clientCertificate.certificate")?, bytes(&pair.key, "clientCertificate.key")?))
@@ -79,7 +79,7 @@ impl Keyring {
         let client_secret = access.oauth2.as_ref().map(|client| {
             const WHAT: &str = "oauth2.clientSecretFile";
             let text = Some(text_in(&bytes(&client.client_secret, WHAT)?, WHAT)?).filter(|text| !text.is_empty());
-            text.map(Secret::hide).ok_or_else(|| Fault::failed(ErrorCode::Secret, format!("{WHAT} is empty")))
+            text.map(Secret::hide).ok_or_else(|| SendError::failed(ErrorCode::Secret, format!("{WHAT} is empty")))
         });
         Ok(AccessMaterial {
             pair: pair.transpose()?,

@@ -9,7 +9,7 @@ use rustls::pki_types::CertificateDer;
 use tokio::time::{Instant, timeout_at};
 use url::Host;
 
-use super::Fault;
+use super::SendError;
 use super::guard::AllowList;
 use super::proxy::Proxy;
 use super::resolver::{Resolver, known_addresses};
@@ -38,14 +38,14 @@ impl Network {
     }
 
     /// Applies the address guard. It fails if any one of `addresses` is blocked.
-    pub(super) fn check(&self, endpoint: &Endpoint, addresses: &[IpAddr]) -> Result<(), Fault> {
+    pub(super) fn check(&self, endpoint: &Endpoint, addresses: &[IpAddr]) -> Result<(), SendError> {
         let (allowed, setting) = match endpoint.tenant_url {
             true => (&self.allowed_for_tenants, "--tenant-allow-private"),
             false => (&self.allowed, "--allow-private"),
         };
         addresses.iter().try_for_each(|address| allowed.check(*address)).map_err(|kind| {
             let reason = format!("the receiver has {kind}; add its network to {setting} to allow it");
-            Fault::failed(ErrorCode::Blocked, reason)
+            SendError::failed(ErrorCode::Blocked, reason)
         })
     }
 
@@ -60,7 +60,7 @@ impl Network {
     }
 
     /// Like [`Self::check_known`], but also checks the receiver's host name if it resolves within two seconds.
-    pub async fn check_with_lookup(&self, endpoint: &Endpoint, resolver: &Resolver) -> Result<(), Fault> {
+    pub async fn check_with_lookup(&self, endpoint: &Endpoint, resolver: &Resolver) -> Result<(), SendError> {
         let (host, deadline) = (endpoint.url.host(), Instant::now() + Duration::from_secs(2));
         if self.proxy_that_resolves(endpoint, &host).is_none()
             && let Ok(Ok(addresses)) = timeout_at(deadline, resolver.addresses(host, deadline)).await
@@ -71,14 +71,14 @@ impl Network {
     }
 
     /// Applies the address guard to the receiver's URL and the token URL, if their hosts need no DNS lookup.
-    pub fn check_known(&self, endpoint: &Endpoint) -> Result<(), Fault> {
+    pub fn check_known(&self, endpoint: &Endpoint) -> Result<(), SendError> {
         let check = |host| self.check(endpoint, &known_addresses(&host).unwrap_or_default());
         check(endpoint.url.host())?;
         endpoint
             .access
             .oauth2
             .as_ref()
-            .map_or(Ok(()), |client| check(client.token_url.host()).map_err(Fault::for_token_server))
+            .map_or(Ok(()), |client| check(client.token_url.host()).map_err(SendError::for_token_server))
     }
 }
 

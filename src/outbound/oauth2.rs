@@ -15,7 +15,7 @@ use super::body::Body;
 use super::client::{BodyLimits, HttpClient, Response};
 use super::dialer::Dialer;
 use super::format::HttpRequest;
-use super::{Fault, redact};
+use super::{SendError, redact};
 use crate::model::MASK;
 use crate::model::attempt::ErrorCode;
 use crate::model::secret::Secret;
@@ -64,7 +64,7 @@ pub struct TokenCache {
 #[derive(Default)]
 struct CacheState {
     token: Option<Token>,
-    failure: Option<(Instant, Fault)>,
+    failure: Option<(Instant, SendError)>,
     /// Whether the server accepts the client's credentials only in the request body.
     credentials_in_body: bool,
 }
@@ -84,8 +84,8 @@ struct TokenResponse {
     error_description: Option<String>,
 }
 
-fn failed(reason: impl Into<String>) -> Fault {
-    Fault::failed(ErrorCode::Auth, reason)
+fn failed(reason: impl Into<String>) -> SendError {
+    SendError::failed(ErrorCode::Auth, reason)
 }
 
 fn encoded(text: &str) -> String {
@@ -104,7 +104,7 @@ impl TokenCache {
 
     /// Returns a cached or a new token. `refused` is a token that the receiver has just rejected, which is dropped from
     /// the cache.
-    pub async fn get(&self, refused: Option<&Token>, deadline: Instant) -> Result<Token, Fault> {
+    pub async fn get(&self, refused: Option<&Token>, deadline: Instant) -> Result<Token, SendError> {
         let asked_at = Instant::now();
         let mut state = timeout_at(deadline, self.state.lock())
             .await
@@ -129,7 +129,7 @@ impl TokenCache {
 
     /// Requests a token. RFC 6749 requires servers to accept HTTP Basic credentials, but many accept them only in the
     /// body. So a rejection is retried the other way, and `in_body` remembers which way worked.
-    async fn fetch(&self, in_body: &mut bool, deadline: Instant) -> Result<Token, Fault> {
+    async fn fetch(&self, in_body: &mut bool, deadline: Instant) -> Result<Token, SendError> {
         let asked_at = Instant::now();
         let rejects_credentials = |(status, reply): &(u16, TokenResponse)| {
             matches!(status, 400 | 401 | 403)
@@ -165,7 +165,7 @@ impl TokenCache {
         })
     }
 
-    async fn request_token(&self, in_body: bool, deadline: Instant) -> Result<(u16, TokenResponse), Fault> {
+    async fn request_token(&self, in_body: bool, deadline: Instant) -> Result<(u16, TokenResponse), SendError> {
         let OAuth2 { token_url, client_id, scope, audience, .. } = &self.client;
         let (mut form, basic) = (Serializer::new(String::new()), self.basic());
         form.append_pair("grant_type", "client_credentials");
@@ -186,7 +186,7 @@ impl TokenCache {
         )?;
         let response = client.send(&request, deadline).await;
         self.retry_after.set(response.as_ref().ok().and_then(|response| response.retry_after));
-        let Response { status, body, .. } = response.map_err(Fault::for_token_server)?;
+        let Response { status, body, .. } = response.map_err(SendError::for_token_server)?;
         Ok((status, serde_json::from_slice(&body).unwrap_or_default()))
     }
 

@@ -17,7 +17,7 @@ use hickory_resolver::{Hosts, TokioResolver};
 use tokio::time::{Instant, timeout, timeout_at};
 use url::Host;
 
-use super::Fault;
+use super::SendError;
 use crate::model::attempt::ErrorCode;
 
 /// These cap the cache times, so that a retry soon sees a corrected DNS record whatever its TTL.
@@ -96,11 +96,11 @@ impl Resolver {
 
     /// Returns the host's addresses, IPv4 first. `deadline` only divides the time among the name servers; the caller
     /// must enforce it.
-    pub(super) async fn addresses(&self, host: Host<&str>, deadline: Instant) -> Result<Vec<IpAddr>, Fault> {
+    pub(super) async fn addresses(&self, host: Host<&str>, deadline: Instant) -> Result<Vec<IpAddr>, SendError> {
         if let Some(addresses) = known_addresses(&host) {
             return Ok(addresses);
         }
-        let failed = |reason| Fault::failed(ErrorCode::Network, reason);
+        let failed = |reason| SendError::failed(ErrorCode::Network, reason);
         let name = Name::from_ascii(host.to_string()).map_err(|_| failed("the host name is not valid"))?;
         let listed = [RecordType::A, RecordType::AAAA]
             .map(|kind| self.hosts.lookup_static_host(&Query::query(name.clone(), kind)));
@@ -131,7 +131,7 @@ impl Resolver {
         // out of them.
         Err(match std::os::unix::net::UnixDatagram::unbound() {
             Ok(_) => failed("the host name could not be resolved: no name server gave an answer"),
-            Err(error) => Fault::Internal(format!("cannot resolve the host name: {error}")),
+            Err(error) => SendError::Internal(format!("cannot resolve the host name: {error}")),
         })
     }
 }

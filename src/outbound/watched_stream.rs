@@ -14,7 +14,7 @@ use actix_rt::net::{ActixStream, Ready};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::Instant;
 
-use super::Fault;
+use super::SendError;
 use super::interim::InterimFilter;
 
 pub trait Socket: AsyncRead + AsyncWrite + Unpin {}
@@ -41,7 +41,7 @@ pub struct RequestTrace {
     pub is_new_connection: Cell<bool>,
     /// Whether the connection goes through the proxy. [`Self::reset`] keeps this, since the connection may be reused.
     pub is_tunnelled: Cell<bool>,
-    pub dial_fault: RefCell<Option<Fault>>,
+    pub dial_fault: RefCell<Option<SendError>>,
     /// Whether the receiver has sent any bytes.
     pub has_received_bytes: Cell<bool>,
     pub status: Cell<Option<u16>>,

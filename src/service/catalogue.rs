@@ -12,7 +12,7 @@ use crate::model::filter::ActionPattern;
 use crate::model::names::{Action, Repository, Sequence};
 use crate::model::notice::NoticeAction;
 use crate::model::subscription::Format;
-use crate::model::token::Right;
+use crate::model::token::Permission;
 use crate::outbound::format;
 use crate::store::{catalogue, feed};
 
@@ -21,7 +21,7 @@ pub type KnownActions = BTreeMap<Action, String>;
 
 impl Session {
     pub async fn actions(&self, ActionPage { after, limit }: ActionPage) -> Result<List<ActionView>> {
-        self.require(Right::Read)?;
+        self.require(Permission::Read)?;
         let (conn, limit) = (&mut self.conn().await?, PageSize::or_default(limit));
         let (entries, has_more) = catalogue::page(conn, after.as_ref(), limit, self.page_bytes()).await?;
         let next = entries.last().filter(|_| has_more).map(|last| last.name.to_string());
@@ -29,7 +29,7 @@ impl Session {
     }
 
     pub async fn action(&self, name: &Action) -> Result<CatalogueEntry> {
-        self.require(Right::Read)?;
+        self.require(Permission::Read)?;
         catalogue::find(&mut self.conn().await?, name).await?.ok_or_else(|| Error::not_found("action"))
     }
 
@@ -43,7 +43,7 @@ impl Session {
     }
 
     pub async fn put_action(&self, name: Action, fields: ActionFields) -> Result<ActionView> {
-        self.require(Right::Administer)?;
+        self.require(Permission::Administer)?;
         let entry = fields.check(name)?;
         match self.conn().await?.transaction(async |conn| catalogue::put(conn, &entry).await).await? {
             true => Ok(entry.into()),
@@ -55,14 +55,14 @@ impl Session {
     }
 
     pub async fn remove_action(&self, name: &Action) -> Result<()> {
-        self.require(Right::Administer)?;
+        self.require(Permission::Administer)?;
         let was_there = catalogue::remove(&mut self.conn().await?, name).await?;
         was_there.then_some(()).ok_or_else(|| Error::not_found("action"))
     }
 
     /// Returns the catalogue's actions, plus those of the repository's recent events.
     pub async fn known_actions(&self, repository: Option<&Repository>) -> Result<KnownActions> {
-        self.require(Right::Read)?;
+        self.require(Permission::Read)?;
         let undescribed = |action| (action, String::new());
         if repository.is_some_and(Repository::is_reserved) {
             return Ok(NoticeAction::ALL.iter().filter_map(|it| it.as_str().parse().ok()).map(undescribed).collect());

@@ -25,7 +25,7 @@ impl Session {
             let (before, order) = progress::lock(conn, status.key).await?;
             let mut progress = before.clone();
             let result = edit(conn, &status, &mut progress, order).await?;
-            progress::overrule(conn, status.key, &before, &progress).await?;
+            progress::apply_operator_change(conn, status.key, &before, &progress).await?;
             Ok(result)
         })
         .await
@@ -88,7 +88,7 @@ impl Session {
             parked::park(conn, status.key, &status.repository, &[sequence]).await?;
             progress.move_to(sequence);
             if is_last {
-                progress.settle();
+                progress.clear_failure();
             }
             Ok(status.repository.clone())
         };

@@ -8,8 +8,8 @@ use super::session::Session;
 use super::types::{Change, Delivery, DeliveryPage, DeliveryState, EventDetails, NotSentCause};
 use crate::model::event::Event;
 use crate::model::names::{Repository, Sequence};
-use crate::model::schedule::Stored;
-use crate::model::token::Right;
+use crate::model::schedule::StoredState;
+use crate::model::token::Permission;
 use crate::store::attempts::{self, EventHistory};
 use crate::store::status::{self, Follower, Scope};
 use crate::store::{Conn, feed, parked, progress, search};
@@ -21,7 +21,7 @@ const MAX_ATTEMPTS: usize = 2000;
 /// What the database has recorded about one event at one subscription.
 struct DeliveryRecord<'a> {
     follower: &'a Follower,
-    stored: &'a Stored,
+    stored: &'a StoredState,
     history: &'a EventHistory,
     is_parked: bool,
 }
@@ -57,7 +57,7 @@ impl DeliveryRecord<'_> {
 impl Session {
     /// Returns the event alone. Its deliveries are only read if the feed no longer has it, to find a parked copy.
     pub async fn event(&self, repository: &Repository, sequence: Sequence) -> Result<Change> {
-        self.require_in(Right::Read, repository)?;
+        self.require_in(Permission::Read, repository)?;
         let found = search::one(&mut self.conn().await?, repository, sequence).await?;
         match found {
             Some(found) => Ok(found.into()),
@@ -71,7 +71,7 @@ impl Session {
         sequence: Sequence,
         page: DeliveryPage,
     ) -> Result<EventDetails> {
-        self.require_in(Right::Read, repository)?;
+        self.require_in(Permission::Read, repository)?;
         let (conn, scope) = (&mut self.conn().await?, Scope { repository: Some(repository.clone()), ..self.scope() });
         let mut followers = status::followers(conn, &scope, page.after.as_ref(), MAX_DELIVERIES + 1).await?;
         let next = followers.get(MAX_DELIVERIES).and(followers.get(MAX_DELIVERIES - 1)).map(|it| it.id.to_string());

@@ -9,8 +9,8 @@ use super::session::Session;
 use super::state::TOKEN_CACHE_TIME;
 use crate::model::input::Invalid;
 use crate::model::names::{EventKey, Repository, Sequence};
-use crate::model::token::Right;
-use crate::store::erasure::{self, Witness};
+use crate::model::token::Permission;
+use crate::store::erasure::{self, OwnerAtErasure};
 use crate::store::leases::LEASE;
 use crate::store::repositories::{self, Erasure};
 use crate::store::{self, feed, retention};
@@ -20,7 +20,7 @@ const CONFIRMATION_TIMEOUT: Duration = LEASE.saturating_add(Duration::from_secs(
 
 impl Session {
     pub async fn erase_event(&self, repository: &Repository, sequence: Sequence) -> Result<()> {
-        self.require(Right::Administer)?;
+        self.require(Permission::Administer)?;
         let witnesses = {
             let conn = &mut self.conn().await?;
             // An event that retention has removed may still have parked copies and stored response bodies.
@@ -35,7 +35,7 @@ impl Session {
 
     /// Erases the events with this key that were committed before the call, and returns how many there were.
     pub async fn erase_key(&self, repository: &Repository, key: Option<EventKey>) -> Result<usize> {
-        self.require(Right::Administer)?;
+        self.require(Permission::Administer)?;
         let key = key.ok_or_else(|| Invalid::new("key", "is required, and must not be empty"))?;
         await_sequencer(self.service.system.flush([repository.clone()])).await?;
         let (mut count, mut conn) = (0, self.conn().await?);
@@ -56,7 +56,7 @@ impl Session {
     }
 
     /// Waits until no worker can begin a request with the erased content.
-    async fn await_confirmation(&self, witnesses: &[Witness]) -> Result<()> {
+    async fn await_confirmation(&self, witnesses: &[OwnerAtErasure]) -> Result<()> {
         let confirmed = async || {
             let is_held = self.service.system.is_held();
             Ok((is_held || erasure::is_confirmed(&mut self.conn().await?, witnesses).await?).then_some(()))
@@ -67,7 +67,7 @@ impl Session {
     }
 
     pub async fn erase_repository(&self, repository: &Repository) -> Result<()> {
-        self.require(Right::Administer)?;
+        self.require(Permission::Administer)?;
         await_sequencer(self.service.system.flush([repository.clone()])).await?;
         let conn = &mut self.conn().await?;
         let keys = match store::manage(conn, async |conn| repositories::erase(conn, repository).await).await? {

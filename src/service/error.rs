@@ -5,7 +5,7 @@ use std::fmt::Display;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::actors::Trouble;
+use crate::actors::WorkerError;
 use crate::model::input::Invalid;
 use crate::model::words;
 use crate::store::StoreError;
@@ -55,10 +55,10 @@ impl From<Invalid> for Error {
 }
 
 /// The cause may name the database's host or user, so it is logged and the caller gets a generic message.
-impl From<Trouble> for Error {
-    fn from(trouble: Trouble) -> Self {
+impl From<WorkerError> for Error {
+    fn from(trouble: WorkerError) -> Self {
         trouble.log("api");
-        match trouble.may_pass() {
+        match trouble.is_transient() {
             true => Self::database_unavailable(),
             false => Self::new(Code::Internal, "the server had an internal error; its log has the cause"),
         }
@@ -67,7 +67,7 @@ impl From<Trouble> for Error {
 
 impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
-        Trouble::from(error).into()
+        WorkerError::from(error).into()
     }
 }
 

@@ -7,11 +7,11 @@ use tokio::time::timeout;
 use super::error::{Code, Error, Result};
 use super::session::Session;
 use super::types::{Change, Changes, List, PageSize, Receipt, Receipts, RepositoryPage, RepositoryView, SequencePage};
-use crate::actors::Trouble;
+use crate::actors::WorkerError;
 use crate::model::event::{self, Publication};
 use crate::model::names::{Repository, Sequence};
 use crate::model::time::Timestamp;
-use crate::model::token::Right;
+use crate::model::token::Permission;
 use crate::store::feed::{self, Extent, Head, Limit};
 use crate::store::sequencing::Placement;
 use crate::store::{Conn, repositories};
@@ -19,7 +19,7 @@ use crate::store::{Conn, repositories};
 const SEQUENCER_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Waits for the Sequencer's reply, and fails with `unavailable` if that takes too long.
-pub(super) async fn await_sequencer<T>(answer: impl Future<Output = Result<T, Trouble>>) -> Result<T> {
+pub(super) async fn await_sequencer<T>(answer: impl Future<Output = Result<T, WorkerError>>) -> Result<T> {
     let late = |_| Error::new(Code::Unavailable, "too many events are waiting for their sequence; try again");
     Ok(timeout(SEQUENCER_TIMEOUT, answer).await.map_err(late)??)
 }
@@ -44,7 +44,7 @@ pub(super) async fn cursor_before(conn: &mut Conn, repository: &Repository, sinc
 
 impl Session {
     pub fn may_publish_to(&self, repository: &Repository) -> Result<()> {
-        self.require_in(Right::Publish, repository)?;
+        self.require_in(Permission::Publish, repository)?;
         match repository.is_reserved() {
             true => Err(Error::new(
                 Code::Forbidden,
@@ -81,7 +81,7 @@ impl Session {
     }
 
     pub async fn changes(&self, repository: &Repository, page: SequencePage) -> Result<Changes> {
-        self.require_in(Right::Read, repository)?;
+        self.require_in(Permission::Read, repository)?;
         let (conn, after) = (&mut self.conn().await?, page.after.unwrap_or_default());
         let limit = Limit { events: PageSize::or_default(page.limit), bytes: self.page_bytes() };
         // The extent is read after the events, so that a concurrent retention run gives `gone` and not a silent gap.
@@ -104,17 +104,17 @@ impl Session {
 
     /// Whether the repository exists, which it does once an event, a subscription or a token has named it.
     pub async fn has_repository(&self, repository: &Repository) -> Result<bool> {
-        self.require_in(Right::Read, repository)?;
+        self.require_in(Permission::Read, repository)?;
         Ok(self.caller.repository.is_some() || repositories::exists(&mut self.conn().await?, repository).await?)
     }
 
     pub async fn has_projects(&self, repository: &Repository) -> Result<bool> {
-        self.require_in(Right::Read, repository)?;
+        self.require_in(Permission::Read, repository)?;
         Ok(feed::has_projects(&mut self.conn().await?, repository).await?)
     }
 
     pub async fn repositories(&self, RepositoryPage { after, limit }: RepositoryPage) -> Result<List<RepositoryView>> {
-        self.require(Right::Read)?;
+        self.require(Permission::Read)?;
         let limit = PageSize::or_default(limit);
         let conn = &mut self.conn().await?;
         let found = match &self.caller.repository {

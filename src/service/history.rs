@@ -14,9 +14,9 @@ use crate::model::attempt::Failure;
 use crate::model::names::{Sequence, SubscriptionId};
 use crate::model::subscription::Rules;
 use crate::model::time::{Period, Timestamp};
-use crate::model::token::Right;
-use crate::outbound::format::Message;
-use crate::store::attempts::{self, Recorded, Selection};
+use crate::model::token::Permission;
+use crate::outbound::format::UnsignedRequest;
+use crate::store::attempts::{self, AttemptFilter, Recorded};
 use crate::store::feed::{self, Limit};
 use crate::store::storage::{self, Holder, Usage};
 use crate::store::{lagging, parked};
@@ -68,7 +68,7 @@ impl Session {
             error_code: attempt.outcome.failure.as_ref().map(|failure| failure.code),
             reason: attempt.outcome.failure.map(|failure| self.reason(failure)),
             duration_ms: attempt.duration.as_millis() as u64,
-            response: self.caller.may(Right::Manage).then_some(response),
+            response: self.caller.may(Permission::Manage).then_some(response),
             action: attempt.action,
         }
     }
@@ -84,7 +84,7 @@ impl Session {
             event = Some((sequence, found.is_none_or(|event| status.definition.rules.filter.wants(&event))));
         }
         let ends = [query.after.map(|AttemptCursor(at, id)| (at, id)), query.until.map(|until| (until, i64::MIN))];
-        let which = Selection {
+        let which = AttemptFilter {
             succeeded: query.outcome.map(|outcome| outcome == AttemptOutcome::Success),
             event,
             since: query.since.unwrap_or(Timestamp::FAR_PAST),
@@ -135,8 +135,8 @@ impl Session {
             {
                 let (format, batch) = (attempt.format.unwrap_or(present.format), attempt.last_sequence.map(|_| 1));
                 let message =
-                    Message::new(&status.repository, &Rules { format, batch, ..present.clone() }, first, rest);
-                let mut bytes = message.body.pieces().flatten().copied();
+                    UnsignedRequest::new(&status.repository, &Rules { format, batch, ..present.clone() }, first, rest);
+                let mut bytes = message.body.chunks().flatten().copied();
                 body = Some(String::from_utf8_lossy(&Vec::from_iter(bytes.by_ref().take(BODY_BYTES))).into_owned());
                 is_truncated |= bytes.next().is_some();
             }
@@ -164,7 +164,7 @@ impl Session {
     }
 
     pub async fn storage(&self) -> Result<StorageView> {
-        self.require(Right::Administer)?;
+        self.require(Permission::Administer)?;
         let settings = &self.service.system.settings;
         let cutoff = settings.event_retention.map(|kept| clock::now() - kept);
         let Usage { sizes, holders } = storage::usage(&mut self.conn().await?, cutoff).await?;

@@ -6,7 +6,7 @@ use super::shares::Cost;
 use crate::model::input::Invalid;
 use crate::model::names::{Repository, SubscriptionId};
 use crate::model::secret::Secret;
-use crate::model::subscription::{Format, Maker, SubscriptionFields};
+use crate::model::subscription::{Format, OwnerKind, SubscriptionFields};
 use crate::store::status::Status;
 use crate::store::{Conn, attempts, subscriptions};
 
@@ -29,12 +29,12 @@ pub(super) async fn check_tenant_limit(conn: &mut Conn, repository: &Repository)
 
 impl Session {
     /// Returns the owner that `fields` asks for, if any. A tenant may not give a subscription to the operator.
-    pub(super) fn requested_owner(&self, fields: &SubscriptionFields) -> Result<Option<Maker>> {
+    pub(super) fn requested_owner(&self, fields: &SubscriptionFields) -> Result<Option<OwnerKind>> {
         match fields.tenant {
             Some(false) if self.caller.is_tenant() => {
                 Err(Error::new(Code::Forbidden, "only an admin may set tenant to false"))
             }
-            asked => Ok(asked.map(|is_tenants| if is_tenants { Maker::Tenant } else { Maker::Operator })),
+            asked => Ok(asked.map(|is_tenants| if is_tenants { OwnerKind::Tenant } else { OwnerKind::Operator })),
         }
     }
 
@@ -67,7 +67,7 @@ impl Session {
                 self.rewrite(conn, status, |subscription| Ok(subscription.hand_over(fields)?)).await
             })
             .await?;
-        attempts::drop_answers(&mut self.conn().await?, edited.key).await?;
+        attempts::drop_response_bodies(&mut self.conn().await?, edited.key).await?;
         let finish = async |conn: &mut Conn, status: Status| {
             if status.key != edited.key || status.definition != edited.definition {
                 return Err(Error::new(
@@ -76,7 +76,7 @@ impl Session {
                 ));
             }
             check_tenant_limit(conn, &status.repository).await?;
-            subscriptions::set_owner(conn, status.key, Maker::Tenant).await?;
+            subscriptions::set_owner(conn, status.key, OwnerKind::Tenant).await?;
             self.find(conn, id).await
         };
         Ok((self.change(id, Cost::Change, finish).await?, secret))

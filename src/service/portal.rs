@@ -10,7 +10,7 @@ use crate::model::input::Invalid;
 use crate::model::names::Repository;
 use crate::model::notice::MailAddress;
 use crate::model::time::Period;
-use crate::model::token::{Right, Role, TokenFields};
+use crate::model::token::{Permission, Role, TokenFields};
 use crate::store::repositories::{self, RepositorySettings};
 use crate::store::tokens::{self, Terms};
 
@@ -28,7 +28,7 @@ fn unique_addresses(given: Vec<MailAddress>) -> Result<Vec<MailAddress>, Invalid
 impl Session {
     /// Creates a link that signs a customer in to the portal. `origin` is the scheme and host of the link.
     pub async fn open_portal(&self, repository: Repository, fields: PortalFields, origin: &str) -> Result<PortalLink> {
-        self.require(Right::Administer)?;
+        self.require(Permission::Administer)?;
         let PortalFields { return_url, expires_in } = fields;
         if expires_in > Some(MAX_PORTAL_LIFETIME) {
             return Err(Invalid::new("expiresIn", format_args!("must be at most {MAX_PORTAL_LIFETIME}")).into());
@@ -43,7 +43,7 @@ impl Session {
 
     /// Ends every link and sign-in that [`Self::open_portal`] made for this repository.
     pub async fn close_portal(&self, repository: &Repository) -> Result<()> {
-        self.require(Right::Administer)?;
+        self.require(Permission::Administer)?;
         tokens::close_portal(&mut self.conn().await?, repository).await?;
         tokio::time::sleep(TOKEN_CACHE_TIME).await;
         Ok(())
@@ -55,7 +55,7 @@ impl Session {
     }
 
     pub async fn repository_settings(&self, repository: Repository) -> Result<RepositorySettingsView> {
-        self.require(Right::Administer)?;
+        self.require(Permission::Administer)?;
         let settings = repositories::settings(&mut self.conn().await?, &repository).await?;
         Ok(self.settings_view(repository, settings))
     }
@@ -65,7 +65,7 @@ impl Session {
         repository: Repository,
         fields: RepositoryFields,
     ) -> Result<RepositorySettingsView> {
-        self.require(Right::Administer)?;
+        self.require(Permission::Administer)?;
         let notify = fields.notify.map(|given| unique_addresses(given.unwrap_or_default())).transpose()?;
         let change = async |conn: &mut _| {
             let old = repositories::lock_settings(conn, &repository).await?;

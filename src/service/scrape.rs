@@ -13,9 +13,9 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::timeout;
 
 use crate::actors::health::Problem;
-use crate::actors::{System, Trouble};
+use crate::actors::{System, WorkerError};
 use crate::model::progress::State;
-use crate::model::subscription::Maker;
+use crate::model::subscription::OwnerKind;
 use crate::model::time::Timestamp;
 use crate::store::gauges::{self, Gauges};
 use crate::store::leases::LEASE;
@@ -107,7 +107,7 @@ const GAUGES: [(&str, &str, GaugeValue, bool); 7] = [
     (
         "hookrail_tenant_subscription",
         "1 if a tenant owns the subscription.",
-        |it, _| (it.maker == Maker::Tenant).into(),
+        |it, _| (it.maker == OwnerKind::Tenant).into(),
         false,
     ),
     (
@@ -125,11 +125,11 @@ impl Scraper {
     }
 
     /// Returns the metrics as lazily rendered chunks, because the whole text is 60 MB at 100,000 subscriptions.
-    pub async fn scrape(&self) -> Result<impl Iterator<Item = String> + use<>, Trouble> {
+    pub async fn scrape(&self) -> Result<impl Iterator<Item = String> + use<>, WorkerError> {
         _ = timeout(DATABASE_TIMEOUT, self.refresh()).await;
         let (snapshot, problems, now) = (self.latest.borrow().clone(), self.system.problems(), clock::now());
         let start =
-            self.worker_metrics(&snapshot, &problems, now).map_err(|error| Trouble::Internal(error.to_string()))?;
+            self.worker_metrics(&snapshot, &problems, now).map_err(|error| WorkerError::Internal(error.to_string()))?;
         // After the lease has expired, another worker may export the same subscriptions. The gauges that are summed are
         // then left out, or they would count twice.
         let may_be_taken = snapshot.read_at.elapsed() >= LEASE && problems.contains(&Problem::Database);

@@ -7,7 +7,7 @@ use crate::model::event::MAX_FIELD_BYTES;
 use crate::model::input::Invalid;
 use crate::model::names::{Repository, Sequence};
 use crate::model::time::Timestamp;
-use crate::model::token::Right;
+use crate::model::token::Permission;
 use crate::store::feed::{self, Limit};
 use crate::store::search::{self, Criteria, Found, Matches};
 
@@ -40,7 +40,7 @@ impl Session {
     }
 
     async fn search(&self, repository: &Repository, query: &EventQuery, in_any_field: bool) -> Result<List<Change>> {
-        self.require_in(Right::Read, repository)?;
+        self.require_in(Permission::Read, repository)?;
         check_period(query.since, query.until)?;
         let lengths = [
             ("contains", &query.contains, MAX_TEXT_BYTES),

@@ -10,17 +10,17 @@ use super::session::Session;
 use super::shares::Cost;
 use super::types::AttemptView;
 use crate::actors::health::Problem;
-use crate::model::attempt::USUAL_TIMEOUT;
+use crate::model::attempt::DEFAULT_TIMEOUT;
 use crate::model::event::Event;
 use crate::model::names::{Sequence, SubscriptionId};
 use crate::model::progress::CommandKind;
-use crate::store::commands::{self, Answer};
+use crate::store::commands::{self, CommandOutcome};
 use crate::store::status::Status;
 use crate::store::{Conn, feed, parked, progress};
 
 /// How long a command may wait to start. A request that is already in flight has to finish first.
 fn start_timeout(status: &Status) -> Duration {
-    status.definition.rules.timeout.max(USUAL_TIMEOUT).0 + Duration::from_secs(2)
+    status.definition.rules.timeout.max(DEFAULT_TIMEOUT).0 + Duration::from_secs(2)
 }
 
 /// Refuses to resend an event that has not been delivered yet, if it would arrive ahead of an earlier one.
@@ -98,14 +98,14 @@ impl Session {
             self.check_can_send(&status)?;
             check(conn, &status).await?;
             let timeout = start_timeout(&status);
-            Ok((status.key, commands::leave(conn, status.key, kind, sequence, Some(timeout)).await?, timeout))
+            Ok((status.key, commands::enqueue(conn, status.key, kind, sequence, Some(timeout)).await?, timeout))
         };
         let (key, command, timeout) = self.change(id, Cost::Send, enqueue).await?;
         let answer =
-            async || match commands::answer_to(&mut self.conn().await?, self.sealer_if_any(), key, command).await? {
-                Answer::NotYet => Ok(None),
-                Answer::Attempted(recorded) => Ok(Some(self.attempt_view(*recorded))),
-                Answer::Dropped => Err(Error::not_found(sequence.map_or("subscription", |_| "event any more"))),
+            async || match commands::outcome_of(&mut self.conn().await?, self.sealer_if_any(), key, command).await? {
+                CommandOutcome::NotYet => Ok(None),
+                CommandOutcome::Attempted(recorded) => Ok(Some(self.attempt_view(*recorded))),
+                CommandOutcome::Dropped => Err(Error::not_found(sequence.map_or("subscription", |_| "event any more"))),
             };
         let late = "no worker could send this in time, or the subscription's rateLimit left no room for it; try again";
         poll(2 * timeout, answer).await?.ok_or_else(|| Error::new(Code::Unavailable, late))
@@ -121,7 +121,7 @@ impl Session {
         self.change(id, Cost::Send, async |conn, status| {
             self.check_can_send(&status)?;
             commands::stop_retrying_all(conn, status.key).await?;
-            commands::leave(conn, status.key, CommandKind::RetryAll, None, None).await?;
+            commands::enqueue(conn, status.key, CommandKind::RetryAll, None, None).await?;
             Ok(())
         })
         .await

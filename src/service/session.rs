@@ -10,7 +10,7 @@ use super::state::Service;
 use crate::model::attempt::Failure;
 use crate::model::names::{Repository, SubscriptionId};
 use crate::model::shares::Room;
-use crate::model::token::{Caller, Right, TokenHash};
+use crate::model::token::{Caller, Permission, TokenHash};
 use crate::store::seal::Sealer;
 use crate::store::status::{self, Scope, Status};
 use crate::store::{self, Conn};
@@ -35,7 +35,7 @@ impl Service {
 }
 
 impl Session {
-    pub fn require(&self, right: Right) -> Result<()> {
+    pub fn require(&self, right: Permission) -> Result<()> {
         match self.caller.may(right) {
             true => Ok(()),
             false => Err(Error::new(Code::Forbidden, format_args!("a {} token may not do this", self.caller.role))),
@@ -43,14 +43,14 @@ impl Session {
     }
 
     /// Like [`Self::require`], for one repository. One that the caller may not see is reported as not found.
-    pub fn require_in(&self, right: Right, repository: &Repository) -> Result<()> {
+    pub fn require_in(&self, right: Permission, repository: &Repository) -> Result<()> {
         self.require(right)?;
         self.caller.sees(repository).then_some(()).ok_or_else(|| Error::not_found("repository").about("repository"))
     }
 
     /// Requires the right to manage, and counts the call toward the caller's rate limit.
     pub(super) fn charge(&self, cost: Cost) -> Result<()> {
-        self.require(Right::Manage)?;
+        self.require(Permission::Manage)?;
         self.share.charge(cost)
     }
 
@@ -78,7 +78,7 @@ impl Session {
     }
 
     pub(super) async fn find(&self, conn: &mut Conn, id: &SubscriptionId) -> Result<Status> {
-        self.require(Right::Read)?;
+        self.require(Permission::Read)?;
         status::find(conn, &self.scope(), id).await?.ok_or_else(|| Error::not_found("subscription"))
     }
 

@@ -10,7 +10,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep_until, timeout};
 
 use super::error::{Code, Error, Result};
-use crate::model::debt::Debt;
+use crate::model::leaky_bucket::LeakyBucket;
 use crate::model::names::Repository;
 use crate::model::shares::{Account, Room, Shares};
 use crate::model::token::{Caller, Role, TokenHash};
@@ -52,9 +52,9 @@ pub enum Cost {
 
 #[derive(Default)]
 struct Debts {
-    sends: Debt,
-    changes: Debt,
-    database_time: Debt,
+    sends: LeakyBucket,
+    changes: LeakyBucket,
+    database_time: LeakyBucket,
 }
 
 /// One caller's limits and current usage.

@@ -9,8 +9,8 @@ use super::state::Service;
 use crate::clock;
 use crate::model::links::WebUrl;
 use crate::model::names::random_hex;
-use crate::model::token::{Right, TokenHash};
-use crate::store::sign_ins::{self, Kind, SignIn};
+use crate::model::token::{Permission, TokenHash};
+use crate::store::sign_ins::{self, SignIn, SignInKind};
 use crate::store::{Conn, repositories};
 
 pub(super) const LINK_LIFETIME: Duration = Duration::from_secs(15 * 60);
@@ -57,7 +57,7 @@ impl Service {
 
     async fn begin(&self, mut sign_in: SignIn, link: Option<TokenHash>, earlier: Option<&str>) -> Result<String> {
         let caller = self.authenticate(sign_in.token_hash).await?;
-        if !caller.may(Right::Read) {
+        if !caller.may(Permission::Read) {
             return Err(Error::new(
                 Code::Unauthorized,
                 "this token can only publish; sign in with a read, manage or admin token",
@@ -67,12 +67,12 @@ impl Service {
         let (code, until) = (random_hex::<32>(), clock::now() + SESSION_LIFETIME);
         let store = async |conn: &mut Conn| {
             if let Some(link) = link {
-                sign_ins::end(conn, Kind::Link, link).await?.ok_or_else(link_expired)?;
+                sign_ins::end(conn, SignInKind::Link, link).await?.ok_or_else(link_expired)?;
             }
             if let Some(earlier) = earlier {
-                sign_ins::end(conn, Kind::Session, TokenHash::of(earlier)).await?;
+                sign_ins::end(conn, SignInKind::Session, TokenHash::of(earlier)).await?;
             }
-            Ok::<_, Error>(sign_ins::add(conn, Kind::Session, TokenHash::of(&code), &sign_in, until).await?)
+            Ok::<_, Error>(sign_ins::add(conn, SignInKind::Session, TokenHash::of(&code), &sign_in, until).await?)
         };
         self.conn_for_sign_in().await?.transaction(store).await?;
         Ok(code)
@@ -98,7 +98,7 @@ impl Service {
     }
 
     pub async fn sign_out(&self, code: &str) -> Result<()> {
-        let end = async |conn: &mut Conn| sign_ins::end(conn, Kind::Session, TokenHash::of(code)).await.map(drop);
+        let end = async |conn: &mut Conn| sign_ins::end(conn, SignInKind::Session, TokenHash::of(code)).await.map(drop);
         Ok(self.conn_for_sign_in().await?.transaction(end).await?)
     }
 }

@@ -15,10 +15,12 @@ use crate::model::input::Invalid;
 use crate::model::names::{Repository, SubscriptionId};
 use crate::model::progress::State;
 use crate::model::secret::Secret;
-use crate::model::subscription::{Access, CertificateFields, Maker, RotationFields, Subscription, SubscriptionFields};
+use crate::model::subscription::{
+    Access, CertificateFields, OwnerKind, RotationFields, Subscription, SubscriptionFields,
+};
 use crate::model::time::Period;
-use crate::model::token::Right;
-use crate::outbound::Fault;
+use crate::model::token::Permission;
+use crate::outbound::SendError;
 use crate::store::seal::{HOW_TO_MAKE_A_KEY, Sealer};
 use crate::store::status::{self, Scope, Status};
 use crate::store::{self, Conn, attempts, progress, retention, subscriptions};
@@ -32,7 +34,7 @@ pub struct Overview {
 /// Fails for a subscription that a file declares, since the API may not change it.
 fn refuse_file_subscription(status: &Status) -> Result<()> {
     match status.maker {
-        Maker::File => Err(Error::new(
+        OwnerKind::File => Err(Error::new(
             Code::Conflict,
             "this subscription belongs to a subscription file; change it there, or with `hookrail configure`",
         )),
@@ -52,7 +54,7 @@ impl Session {
     fn view(&self, status: Status, secret: Option<Secret>) -> SubscriptionView {
         let (system, Status { id, repository, definition, progress, .. }) = (&self.service.system, &status);
         let shows_file =
-            system.declared().subscriptions.contains_key(&status.key) && self.caller.may(Right::Administer);
+            system.declared().subscriptions.contains_key(&status.key) && self.caller.may(Permission::Administer);
         let endpoint = system.endpoint(status.key, (id, repository), definition);
         let url = endpoint.as_ref().map(|endpoint| self.masked_url(&endpoint.url, definition.rules.format.is_chat()));
         let (access, mask) = (endpoint.as_ref().map(|endpoint| &endpoint.access), || Some(MASK.to_owned()));
@@ -69,9 +71,9 @@ impl Session {
             oauth2: access.and_then(|it| it.oauth2.as_ref()).map(|client| self.masked_oauth2(client)),
             old_secrets_until: retiring.map(|old| old.until).collect(),
             headers: endpoint.into_iter().flat_map(|to| to.headers).map(|header| (header.name, MASK.into())).collect(),
-            source: if status.maker == Maker::File { Source::File } else { Source::Api },
+            source: if status.maker == OwnerKind::File { Source::File } else { Source::Api },
             file: shows_file.then(|| system.declared().file.display().to_string()),
-            tenant: status.maker == Maker::Tenant,
+            tenant: status.maker == OwnerKind::Tenant,
             state: progress.state(status.detached),
             cursor: progress.cursor,
             head: status.head,
@@ -114,7 +116,9 @@ impl Session {
     }
 
     fn scope_within(&self, repository: Option<Repository>) -> Result<Scope> {
-        repository.as_ref().map_or_else(|| self.require(Right::Read), |named| self.require_in(Right::Read, named))?;
+        repository
+            .as_ref()
+            .map_or_else(|| self.require(Permission::Read), |named| self.require_in(Permission::Read, named))?;
         Ok(Scope { repository: repository.or(self.caller.repository.clone()), ..self.scope() })
     }
 
@@ -138,7 +142,7 @@ impl Session {
     }
 
     pub async fn overview(&self, text: &str, state: Option<State>, skip: usize, limit: usize) -> Result<Overview> {
-        self.require(Right::Read)?;
+        self.require(Permission::Read)?;
         let (conn, scope) = (&mut self.conn().await?, self.scope());
         let found = status::find_page(conn, &scope, text, state, ("", skip), limit).await?;
         let mut outcomes =
@@ -161,7 +165,7 @@ impl Session {
         let own = self.caller.repository.as_ref();
         let (subscription, secret) = Subscription::create(fields, maker, own, system.settings.defaults)?;
         let Subscription { id, repository, .. } = &subscription;
-        self.require_in(Right::Manage, repository)?;
+        self.require_in(Permission::Manage, repository)?;
         credentials::check_changes(&subscription.endpoint.access, &Access::default())?;
         let sealer = self.sealer()?;
         await_sequencer(system.flush([repository.clone()])).await?;
@@ -171,7 +175,7 @@ impl Session {
                     if other.detached { "a detached subscription; delete that first" } else { "another subscription" };
                 return Err(Error::new(Code::Conflict, format_args!("id is already used by {by}")).about("id"));
             }
-            if maker == Maker::Tenant {
+            if maker == OwnerKind::Tenant {
                 check_tenant_limit(conn, repository).await?;
             }
             subscriptions::create(conn, sealer, &subscription, maker).await?;
@@ -187,7 +191,7 @@ impl Session {
         let system = &self.service.system;
         let endpoint = system.endpoint(status.key, (&status.id, &status.repository), &status.definition);
         let warning = match endpoint.map(|endpoint| system.network().check_known(&endpoint)) {
-            Some(Err(Fault::Failed(failure))) => {
+            Some(Err(SendError::Failed(failure))) => {
                 Some(format!("nothing will be delivered, because {}", self.reason(failure)))
             }
             _ => None,
@@ -226,16 +230,16 @@ impl Session {
     }
 
     pub async fn edit(&self, id: &SubscriptionId, fields: SubscriptionFields) -> Result<SubscriptionView> {
-        self.require(Right::Manage)?;
+        self.require(Permission::Manage)?;
         let (owner, sets_actions) = (self.requested_owner(&fields)?, fields.actions.is_some());
-        let is_handed_over =
-            owner == Some(Maker::Tenant) && self.find(&mut self.conn().await?, id).await?.maker != Maker::Tenant;
+        let is_handed_over = owner == Some(OwnerKind::Tenant)
+            && self.find(&mut self.conn().await?, id).await?.maker != OwnerKind::Tenant;
         let (status, secret) = match is_handed_over {
             true => self.hand_over(id, fields).await?,
             false => {
                 let edit = async |conn: &mut Conn, status: Status| {
-                    if owner == Some(Maker::Operator) && status.maker == Maker::Tenant {
-                        subscriptions::set_owner(conn, status.key, Maker::Operator).await?;
+                    if owner == Some(OwnerKind::Operator) && status.maker == OwnerKind::Tenant {
+                        subscriptions::set_owner(conn, status.key, OwnerKind::Operator).await?;
                     }
                     let (by, owner) = (owner.unwrap_or(self.caller.maker()), owner.unwrap_or(status.maker));
                     self.rewrite(conn, status, |subscription| Ok(subscription.edit(fields, by, owner)?)).await

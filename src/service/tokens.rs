@@ -11,8 +11,8 @@ use crate::clock;
 use crate::model::links::WebUrl;
 use crate::model::names::random_hex;
 use crate::model::time::Timestamp;
-use crate::model::token::{Caller, Right, TokenFields, TokenHash, random_token};
-use crate::store::sign_ins::{self, Kind, SignIn};
+use crate::model::token::{Caller, Permission, TokenFields, TokenHash, random_token};
+use crate::store::sign_ins::{self, SignIn, SignInKind};
 use crate::store::tokens::{self, Terms, Token};
 
 impl Session {
@@ -22,7 +22,7 @@ impl Session {
 
     /// Lists the tokens that are still valid, newest first.
     pub async fn tokens(&self, TokenQuery { contains, after, limit }: TokenQuery) -> Result<List<TokenView>> {
-        self.require(Right::Administer)?;
+        self.require(Permission::Administer)?;
         let (text, limit) = (contains.as_deref().unwrap_or_default().trim(), PageSize::or_default(limit));
         let before = after.as_ref().map_or((Timestamp::FAR_FUTURE, ""), |TokenCursor(at, id)| (*at, id));
         let found = tokens::list(&mut self.conn().await?, text, before, limit + 1).await?;
@@ -31,7 +31,7 @@ impl Session {
     }
 
     async fn find_token(&self, id: &str) -> Result<Token> {
-        self.require(Right::Administer)?;
+        self.require(Permission::Administer)?;
         let found = if id.contains('\0') { None } else { tokens::get(&mut self.conn().await?, id).await? };
         found.ok_or_else(|| Error::not_found("token"))
     }
@@ -42,7 +42,7 @@ impl Session {
 
     /// Creates a token. `origin` is the scheme and host of its sign-in link.
     pub async fn create_token(&self, fields: TokenFields, origin: &str) -> Result<NewToken> {
-        self.require(Right::Administer)?;
+        self.require(Permission::Administer)?;
         let (holder, expires_in) = fields.check()?;
         let terms = Terms { expires_at: expires_in.map(|period| clock::now() + period.0), issued_by: None };
         self.issue(&holder, terms, (LINK_LIFETIME, None), origin).await
@@ -60,7 +60,7 @@ impl Session {
         let tenant = holder.repository.clone().filter(|_| holder.is_tenant());
         let link = SignIn { token_hash: TokenHash::of(token.expose()), tenant, return_url };
         let store = async |conn: &mut _| {
-            sign_ins::add(conn, Kind::Link, TokenHash::of(&code), &link, clock::now() + lifetime).await?;
+            sign_ins::add(conn, SignInKind::Link, TokenHash::of(&code), &link, clock::now() + lifetime).await?;
             tokens::register(conn, link.token_hash, holder, terms).await
         };
         let made = self.conn().await?.transaction(store).await?;

@@ -76,7 +76,7 @@ pub(super) fn seal_response(sealer: &Sealer, key: SubscriptionKey, attempt: &Att
 }
 
 /// Deletes the stored response bodies of a subscription, and its token server's error texts, in batches.
-pub async fn drop_answers(conn: &mut Conn, key: SubscriptionKey) -> Result<()> {
+pub async fn drop_response_bodies(conn: &mut Conn, key: SubscriptionKey) -> Result<()> {
     #[derive(QueryableByName)]
     #[diesel(table_name = attempts)]
     struct LastRow {
@@ -103,7 +103,7 @@ pub async fn find(
 }
 
 #[derive(Clone, Copy)]
-pub struct Selection {
+pub struct AttemptFilter {
     pub succeeded: Option<bool>,
     /// Selects only the attempts that carried this event. The flag says whether the subscription's filter matches the
     /// event: schema version 1 did not record which events a batch left out, so the flag decides for those batches.
@@ -119,7 +119,7 @@ pub async fn list(
     conn: &mut Conn,
     sealer: Option<&Sealer>,
     key: SubscriptionKey,
-    Selection { succeeded, event, since, before, limit }: Selection,
+    AttemptFilter { succeeded, event, since, before, limit }: AttemptFilter,
 ) -> Result<Vec<Recorded>> {
     fn statement(source: &str) -> String {
         include_str!("sql/attempts_list.sql").replace("{source}", source)
@@ -155,7 +155,7 @@ pub struct EventHistory {
 }
 
 /// Returns the newest `most` attempts of one event, for each subscription that made any. The flag beside each key says
-/// whether that subscription's filter matches the event (see [`Selection::event`]).
+/// whether that subscription's filter matches the event (see [`AttemptFilter::event`]).
 pub async fn of_event(
     conn: &mut Conn,
     sealer: Option<&Sealer>,

@@ -16,13 +16,13 @@ use super::{feed, parked, progress, resends};
 use crate::model::event::Event;
 use crate::model::names::{Repository, Sequence};
 use crate::model::progress::{Command, CommandKind};
-use crate::model::schedule::Record;
+use crate::model::schedule::AttemptRecord;
 use crate::model::subscription::Subscription;
 use crate::model::time::Timestamp;
 
 /// Queues a command and returns its id. It is dropped unless it starts within `lifetime`. Must run in
 /// [`super::manage`].
-pub async fn leave(
+pub async fn enqueue(
     conn: &mut Conn,
     key: SubscriptionKey,
     kind: CommandKind,
@@ -102,7 +102,7 @@ pub(super) async fn note_attempt(
     conn: &mut Conn,
     key: SubscriptionKey,
     command: Command,
-    record: &Record,
+    record: &AttemptRecord,
     write: i64,
 ) -> Result<()> {
     let row = diesel::update(commands::table.find((key, command.id)));
@@ -126,20 +126,25 @@ pub async fn is_retrying_all(conn: &mut Conn, key: SubscriptionKey) -> Result<bo
 }
 
 /// The outcome of a command that sends one event.
-pub enum Answer {
+pub enum CommandOutcome {
     NotYet,
     Attempted(Box<Recorded>),
     /// The command's subscription or event no longer exists.
     Dropped,
 }
 
-pub async fn answer_to(conn: &mut Conn, sealer: Option<&Sealer>, key: SubscriptionKey, id: i64) -> Result<Answer> {
+pub async fn outcome_of(
+    conn: &mut Conn,
+    sealer: Option<&Sealer>,
+    key: SubscriptionKey,
+    id: i64,
+) -> Result<CommandOutcome> {
     let row = commands::table.find((key, id)).select((commands::sequence, commands::write));
     Ok(match conn.optional::<(Option<Sequence>, _)>(row).await? {
         Some((sequence, Some(write))) => attempts::find(conn, sealer, key, sequence.unwrap_or_default(), write)
             .await?
-            .map_or(Answer::Dropped, |recorded| Answer::Attempted(recorded.into())),
-        Some((_, None)) => Answer::NotYet,
-        None => Answer::Dropped,
+            .map_or(CommandOutcome::Dropped, |recorded| CommandOutcome::Attempted(recorded.into())),
+        Some((_, None)) => CommandOutcome::NotYet,
+        None => CommandOutcome::Dropped,
     })
 }

@@ -71,7 +71,7 @@ impl Conn {
     }
 
     /// Gives every statement the maximum timeout. For background work, which must finish however slow it is.
-    pub fn patiently(&mut self) -> &mut Self {
+    pub fn with_max_timeout(&mut self) -> &mut Self {
         self.min_timeout = MAX_TIMEOUT;
         self
     }
@@ -121,7 +121,7 @@ impl Conn {
     }
 
     /// Runs `work` in a transaction, and always rolls back.
-    pub async fn rehearse<T>(&mut self, work: impl AsyncFnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    pub async fn dry_run<T>(&mut self, work: impl AsyncFnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.run_transaction("ROLLBACK", work).await
     }
 
@@ -183,7 +183,7 @@ impl Conn {
         };
         let (Connection { diesel, socket, .. }, began) = (&mut **object, Instant::now());
         self.state = State::Running { began, timeout };
-        let answer = timeout_at(began + timeout, socket.carry(work(diesel))).await;
+        let answer = timeout_at(began + timeout, socket.drive(work(diesel))).await;
         let now = Instant::now();
         self.pool.manager().timeouts.record(site, now - began, now);
         let Ok(result) = answer else {
@@ -193,6 +193,11 @@ impl Conn {
         };
         self.state = if result.is_ok() { State::Ready } else { State::Failed };
         Ok(result?)
+    }
+
+    /// See [`super::Database::address`].
+    pub(super) fn address(&self) -> i64 {
+        self.pool.manager().database.address
     }
 
     fn is_pooled(&self) -> bool {
@@ -219,7 +224,7 @@ impl Unusable {
     async fn end_statement(mut self, began: Instant, timeout: Duration) {
         let Some(Connection { diesel, socket, canceller, pooled }) = self.0.as_deref_mut() else { return };
         // The server responds in order, so this empty query returns once the running statement has ended.
-        let ended = socket.carry(diesel.batch_execute(""));
+        let ended = socket.drive(diesel.batch_execute(""));
         if *pooled {
             return drop(timeout_at(began + timeout + 2 * TIME_TO_CANCEL, ended).await);
         }

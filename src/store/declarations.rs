@@ -22,7 +22,7 @@ use super::types::SubscriptionKey;
 use super::{changes, key_check, progress, subscriptions};
 use crate::model::names::{Repository, Sequence, SubscriptionId};
 use crate::model::sharing::WorkerId;
-use crate::model::subscription::{Maker, Subscription};
+use crate::model::subscription::{OwnerKind, Subscription};
 
 /// Entries per statement. The actors' thread encrypts that many endpoints without yielding.
 const ENTRIES_AT_ONCE: usize = 500;
@@ -139,7 +139,7 @@ pub async fn forget_marked(conn: &mut Conn, worker: WorkerId, mark: &str, id: &S
     }
     let others = declarations::subscription.eq(states::key).and(declarations::worker.ne(worker));
     let query = states::view
-        .filter(states::id.eq(id).and(states::maker.eq(Maker::File)))
+        .filter(states::id.eq(id).and(states::maker.eq(OwnerKind::File)))
         .filter(not(exists(declarations::table.filter(others))));
     let found = conn.all(query.select(DROPPED)).await?;
     forget(conn, found).await

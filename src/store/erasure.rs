@@ -25,7 +25,7 @@ const LOOKUPS_IN_A_STEP: usize = 2000;
 /// A subscription's owner and write count at the time of an erasure. A later write proves that the owner has seen the
 /// erasure.
 #[derive(Queryable)]
-pub struct Witness {
+pub struct OwnerAtErasure {
     key: SubscriptionKey,
     owner: Option<WorkerId>,
     writes: i64,
@@ -44,7 +44,7 @@ async fn note_erasure(conn: &mut Conn, repository: &Repository) -> Result<()> {
 }
 
 /// Erases these events, wherever they still are. Returns what [`is_confirmed`] needs.
-pub async fn erase(conn: &mut Conn, repository: &Repository, sequences: &[Sequence]) -> Result<Vec<Witness>> {
+pub async fn erase(conn: &mut Conn, repository: &Repository, sequences: &[Sequence]) -> Result<Vec<OwnerAtErasure>> {
     manage(conn, async |conn| {
         let keys = subscriptions_to(conn, repository).await?;
         // This locks the progress rows first, so that no concurrent save can park a copy or store a response body.
@@ -96,7 +96,7 @@ pub(super) async fn erase_answers(
 }
 
 /// Returns whether every owner has seen the erasure or has lost its lease.
-pub async fn is_confirmed(conn: &mut Conn, witnesses: &[Witness]) -> Result<bool> {
+pub async fn is_confirmed(conn: &mut Conn, witnesses: &[OwnerAtErasure]) -> Result<bool> {
     let (keys, owners) = (column(witnesses, |it| it.key), column(witnesses, |it| it.owner));
     let (writes, lease) = (column(witnesses, |it| it.writes), signed(LEASE.as_secs()));
     Ok(conn.all::<KeyRow>(sql_file!("erasure_unconfirmed", keys, owners, writes, lease)).await?.is_empty())
@@ -110,11 +110,11 @@ struct CountRow {
 
 /// Tells an owner which of the events that it holds are erased, and how many events its lanes have left.
 pub async fn check(conn: &mut Conn, repository: &Repository, asked: &ErasureCheck) -> Result<ErasureFindings> {
-    let ErasureCheck { held, after, stretches } = asked;
+    let ErasureCheck { held, after, unread_ranges } = asked;
     let erased: Vec<SequenceRow> = conn.all(sql_file!("erasure_check", repository, held, after)).await?;
     let (keys, are_single) =
-        (column(stretches, |it| it.lane.key.as_ref()), column(stretches, |it| it.lane.event.is_some()));
-    let (after, through) = (column(stretches, |it| it.after), column(stretches, |it| it.through));
+        (column(unread_ranges, |it| it.lane.key.as_ref()), column(unread_ranges, |it| it.lane.event.is_some()));
+    let (after, through) = (column(unread_ranges, |it| it.after), column(unread_ranges, |it| it.through));
     let left: Vec<CountRow> =
         conn.all(sql_file!("erasure_recount", repository, keys, are_single, after, through)).await?;
     Ok(ErasureFindings { erased: column(&erased, |row| row.sequence), left: column(&left, |row| row.count) })

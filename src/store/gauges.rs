@@ -9,7 +9,7 @@ use super::types::SubscriptionKey;
 use crate::model::names::{Repository, SubscriptionId};
 use crate::model::progress::State;
 use crate::model::sharing::WorkerId;
-use crate::model::subscription::Maker;
+use crate::model::subscription::OwnerKind;
 use crate::model::time::Timestamp;
 
 pub const PAGE: usize = 1000;
@@ -20,7 +20,7 @@ pub struct Gauges {
     pub key: SubscriptionKey,
     pub id: SubscriptionId,
     pub repository: Repository,
-    pub maker: Maker,
+    pub maker: OwnerKind,
     pub state: State,
     pub last_success_at: Option<Timestamp>,
     pub backlog: i64,

@@ -24,7 +24,13 @@ pub struct Diagnosis {
 
 /// Diagnoses the database for a worker that has delivered for the installations in `known`. Writes nothing.
 pub async fn diagnose(conn: &mut Conn, known: &[Installation]) -> Result<Diagnosis> {
-    conn.one(Statement("SELECT * FROM hookrail.diagnose($1)", &[&column(known, |known| &known.0)])).await
+    let address = conn.address();
+    conn.one(Statement("SELECT * FROM hookrail.diagnose($1, $2)", &[&column(known, |known| &known.0), &address])).await
+}
+
+/// Returns `None` until the first worker has run.
+pub async fn installation(conn: &mut Conn) -> Result<Option<Installation>> {
+    Ok(conn.one::<Option<String>>(meta::table.find(true).select(meta::installation)).await?.map(Installation))
 }
 
 /// Like [`diagnose`], but no worker can change the result until the transaction ends.

@@ -12,7 +12,7 @@ use super::conn::Conn;
 use super::error::{Result, StoreError};
 use super::schema::{meta, subscriptions};
 use super::seal::{Sealer, SecretKey};
-use crate::model::subscription::Maker;
+use crate::model::subscription::OwnerKind;
 
 const CONTEXT: &str = "key check";
 
@@ -90,7 +90,7 @@ pub async fn record_if_absent(conn: &mut Conn, sealer: &Sealer) -> Result<()> {
 
 pub async fn verify(conn: &mut Conn, sealer: Option<&Sealer>) -> Result<Option<KeyProblem>> {
     let Some(sealer) = sealer else {
-        let sealed = subscriptions::table.filter(subscriptions::maker.ne(Maker::File));
+        let sealed = subscriptions::table.filter(subscriptions::maker.ne(OwnerKind::File));
         return Ok(conn.one::<bool>(diesel::select(exists(sealed))).await?.then_some(KeyProblem::Missing));
     };
     Ok(KeyChecks::read(conn).await?.key_in_use(sealer).err())

@@ -18,7 +18,7 @@ use super::seal::Sealer;
 use super::statement::{Statement, column, sql_file};
 use super::types::{SubscriptionKey, interval};
 use super::{changes, key_check};
-use crate::model::history::Life;
+use crate::model::history::DatabaseRunId;
 use crate::model::sharing::WorkerId;
 
 /// A worker that sends no heartbeat for this long loses its subscriptions.
@@ -40,7 +40,7 @@ fn key_ids(sealer: Option<&Sealer>) -> Vec<i64> {
 
 /// Registers a worker, with no leases. An earlier row with the same id is removed. With `take_root`, so is any worker
 /// that ran on the same root: it must be dead, since this one holds the root's lock.
-pub async fn join(conn: &mut Conn, worker: NewWorker<'_>, life: &Life, take_root: bool) -> Result<()> {
+pub async fn join(conn: &mut Conn, worker: NewWorker<'_>, life: &DatabaseRunId, take_root: bool) -> Result<()> {
     // The new row counts as a heartbeat. A heartbeat before `hookrail.examine` has run would make an old backup look
     // recent.
     if !conn.one(diesel::select(exists(current_life::view.filter(current_life::id.eq(&life.0))))).await? {
@@ -106,12 +106,17 @@ pub enum Heartbeat {
     Renewed { obstacle: Option<String> },
     /// The worker's leases have been taken from it.
     Lost,
-    /// Nothing was renewed, because the database has restarted since the sequencer step that returned this [`Life`].
+    /// Nothing was renewed, because the database has restarted since the sequencer step that returned this [`DatabaseRunId`].
     Stale,
 }
 
 /// Renews the leases, and makes `sealer` use the key that the database uses.
-pub async fn heartbeat(conn: &mut Conn, worker: WorkerId, life: &Life, sealer: Option<&Sealer>) -> Result<Heartbeat> {
+pub async fn heartbeat(
+    conn: &mut Conn,
+    worker: WorkerId,
+    life: &DatabaseRunId,
+    sealer: Option<&Sealer>,
+) -> Result<Heartbeat> {
     #[derive(QueryableByName)]
     struct Row {
         #[diesel(sql_type = Text)]

@@ -58,7 +58,7 @@ impl Report {
 }
 
 /// One worker's exclusive right to send a mail to one address on one topic.
-pub struct Claim {
+pub struct MailboxClaim {
     worker: WorkerId,
     pub address: MailAddress,
     pub topic: Topic,
@@ -68,7 +68,7 @@ pub struct Claim {
 }
 
 /// Claims one mailbox that has mail due. The claim lasts for `time`, or until the worker leaves or dies.
-pub async fn claim(conn: &mut Conn, worker: WorkerId, time: Duration) -> Result<Option<Claim>> {
+pub async fn claim(conn: &mut Conn, worker: WorkerId, time: Duration) -> Result<Option<MailboxClaim>> {
     #[derive(QueryableByName)]
     #[diesel(table_name = mailboxes)]
     struct Row {
@@ -86,14 +86,14 @@ pub async fn claim(conn: &mut Conn, worker: WorkerId, time: Duration) -> Result<
         let reports = conn.all(Statement(sql, &[&address, &topic])).await?;
         let owed = Duration::from_secs(unsigned(owed_seconds).into());
         let allowance = Allowance { owed, pause: Duration::ZERO, refusals: unsigned(refusals) };
-        Ok(Some(Claim { worker, address, topic, allowance, reports }))
+        Ok(Some(MailboxClaim { worker, address, topic, allowance, reports }))
     })
     .await
 }
 
 /// Ends a claim, and stores the mailbox's new rate allowance. With `is_told`, the claim's reports are marked as sent.
-pub async fn release(conn: &mut Conn, claim: &Claim, allowance: Allowance, is_told: bool) -> Result<()> {
-    let Claim { worker, address, topic, reports, .. } = claim;
+pub async fn release(conn: &mut Conn, claim: &MailboxClaim, allowance: Allowance, is_told: bool) -> Result<()> {
+    let MailboxClaim { worker, address, topic, reports, .. } = claim;
     let change = (
         mailboxes::claimed_by.eq(None::<WorkerId>),
         mailboxes::claimed_until.eq(None::<Timestamp>),

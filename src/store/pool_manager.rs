@@ -20,7 +20,7 @@ pub enum Purpose {
 }
 
 pub struct Manager {
-    database: Database,
+    pub database: Database,
     pub purpose: Purpose,
     pub timeouts: AdaptiveTimeouts,
     /// Connections opened before this time are discarded, since they may lead to a server that has been replaced.
@@ -46,7 +46,7 @@ impl managed::Manager for Manager {
         // The future is large. Unboxed, it would be copied each time that a connection is taken from a pool.
         let mut connection = Box::pin(self.database.connect(self.purpose == Purpose::Command)).await?;
         if self.purpose == Purpose::AsyncCommit && !connection.pooled {
-            let set = connection.socket.carry(connection.diesel.batch_execute("SET synchronous_commit = off"));
+            let set = connection.socket.drive(connection.diesel.batch_execute("SET synchronous_commit = off"));
             tokio::time::timeout(DEFAULT_TIMEOUT, set).await??;
         }
         Ok(connection)

@@ -15,14 +15,14 @@ use super::{changes, lagging};
 use crate::model::names::Sequence;
 use crate::model::order::Order;
 use crate::model::progress::{Position, Progress, Replay, Window};
-use crate::model::schedule::{Stored, Version};
+use crate::model::schedule::{StoredState, Version};
 use crate::model::sharing::WorkerId;
 use crate::model::time::Timestamp;
 
 /// Everything that an owner needs to resume a subscription.
 pub struct StoredProgress {
     pub owner: Option<WorkerId>,
-    pub stored: Stored,
+    pub stored: StoredState,
     /// Set only for a subscription that was created through the API, and only if the caller does not know its revision.
     pub definition: Option<Definition>,
 }
@@ -69,7 +69,7 @@ impl LoadedRow {
         let Self { epoch, revision, writes, wakes, undone, last_parked, has_commands, change_count, .. } = self;
         let window =
             |(frontier, open): (_, Vec<u8>)| unpack_open(frontier, &open).map(|open| Window { frontier, open, undone });
-        let stored = Stored {
+        let stored = StoredState {
             version: Version { epoch, revision, writes },
             progress: self.progress.into(),
             position: Position {
@@ -104,7 +104,7 @@ pub async fn load(
 }
 
 /// Loads the progress of one subscription. Returns `None` if it has been deleted.
-pub async fn stored(conn: &mut Conn, key: SubscriptionKey) -> Result<Option<Stored>> {
+pub async fn stored(conn: &mut Conn, key: SubscriptionKey) -> Result<Option<StoredState>> {
     load(conn, &[(key, None)]).await?.pop().map(|(_, found)| Ok(found?.stored)).transpose()
 }
 
@@ -116,7 +116,12 @@ pub async fn lock(conn: &mut Conn, key: SubscriptionKey) -> Result<(Progress, Or
 }
 
 /// Writes an operator's change. `old` is what [`lock`] returned. The owner reads the change before its next request.
-pub async fn overrule(conn: &mut Conn, key: SubscriptionKey, old: &Progress, new: &Progress) -> Result<()> {
+pub async fn apply_operator_change(
+    conn: &mut Conn,
+    key: SubscriptionKey,
+    old: &Progress,
+    new: &Progress,
+) -> Result<()> {
     let change = (
         progress::revision.eq(progress::revision + 1),
         progress::epoch.eq(progress::epoch + i64::from(new.cursor != old.cursor)),

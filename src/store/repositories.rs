@@ -16,7 +16,7 @@ use super::types::{SubscriptionKey, signed};
 use crate::model::links::WebUrl;
 use crate::model::names::{Repository, Sequence, SubscriptionId};
 use crate::model::notice::MailAddress;
-use crate::model::subscription::Maker;
+use crate::model::subscription::OwnerKind;
 
 /// Returns repositories with their heads, ordered by name. An erased one is left out until it is used again.
 pub async fn list(conn: &mut Conn, after: Option<&Repository>, limit: usize) -> Result<Vec<Head>> {
@@ -65,7 +65,7 @@ pub enum Erasure {
 /// Starts to erase a repository. Its head is kept, so that no event id is ever used again. Must run in
 /// [`super::manage`].
 pub async fn erase(conn: &mut Conn, repository: &Repository) -> Result<Erasure> {
-    let is_declared = subscriptions::maker.eq(Maker::File).and(subscriptions::detached_at.is_null());
+    let is_declared = subscriptions::maker.eq(OwnerKind::File).and(subscriptions::detached_at.is_null());
     let followers = subscriptions::table.filter(subscriptions::repository.eq(repository));
     let found: Vec<(SubscriptionKey, SubscriptionId, bool)> =
         conn.all(followers.select((subscriptions::key, subscriptions::id, is_declared))).await?;

@@ -15,7 +15,7 @@ use crate::model::event::Event;
 use crate::model::filter::Filter;
 use crate::model::names::{Action, EventKey, Repository, Sequence};
 use crate::model::progress::{Command, CommandKind};
-use crate::model::schedule::{Record, Stored};
+use crate::model::schedule::{AttemptRecord, StoredState};
 use crate::model::subscription::Subscription;
 use crate::model::time::Timestamp;
 
@@ -66,7 +66,7 @@ struct SelectionScan<'a> {
     repository: &'a Repository,
     filter: &'a Filter,
     selection: Selection,
-    stored: Option<Stored>,
+    stored: Option<StoredState>,
 }
 
 impl SelectionScan<'_> {
@@ -165,7 +165,7 @@ pub(super) async fn next(
     Ok(None)
 }
 
-pub(super) async fn note_attempt(conn: &mut Conn, key: SubscriptionKey, id: i64, record: &Record) -> Result<()> {
+pub(super) async fn note_attempt(conn: &mut Conn, key: SubscriptionKey, id: i64, record: &AttemptRecord) -> Result<()> {
     let (attempt, row) = (&record.attempt, diesel::update(resends::table.find(key).filter(resends::id.eq(id))));
     if record.is_tried_again {
         let (error_code, reason) = attempt.outcome.failure.as_ref().map(|it| (it.code, it.reason.clone())).unzip();

@@ -17,7 +17,7 @@ use super::{commands, erasure, parked};
 use crate::model::attempt::{Attempt, Trigger};
 use crate::model::names::{EventKey, Repository, Sequence};
 use crate::model::progress::{LaggingLane, LaneId};
-use crate::model::schedule::{Flight, Save, SendReason};
+use crate::model::schedule::{InFlight, Save, SendReason};
 
 #[derive(Clone)]
 pub struct KeyedSave {
@@ -32,7 +32,7 @@ struct AttemptRow<'a> {
     successes: i64,
     failures: i64,
     attempt: &'a Attempt,
-    flight: &'a Flight,
+    flight: &'a InFlight,
 }
 
 impl AttemptRow<'_> {

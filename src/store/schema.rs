@@ -19,6 +19,7 @@ diesel::table! {
         forgotten_changes -> BigInt,
         old_changes -> BigInt,
         old_key_check -> Nullable<Binary>,
+        addresses -> Array<BigInt>,
     }
 }
 
@@ -405,7 +406,7 @@ diesel::view! {
         stuck -> BigInt,
         stuck_sequence -> Nullable<BigInt>,
         lagging -> BigInt,
-        is_braked -> Bool,
+        is_circuit_open -> Bool,
     }
 }
 
@@ -426,6 +427,9 @@ extern "SQL" {
 
     #[sql_name = "hookrail.last_heartbeat"]
     fn last_heartbeat() -> Nullable<Timestamptz>;
+
+    #[sql_name = "hookrail.erased_once"]
+    fn erased_once(once: Text) -> Text;
 
     #[sql_name = "hookrail.last_before"]
     fn last_before(repository: Text, moment: Timestamptz) -> BigInt;

@@ -10,7 +10,7 @@ use super::conn::Conn;
 use super::error::Result;
 use super::feed::Limit;
 use super::rows::EventRow;
-use super::schema::events;
+use super::schema::{erased_once, events};
 use super::statement::{Param, Statement};
 use super::text_pattern::TextPattern;
 use super::types::signed;
@@ -95,7 +95,8 @@ impl KeyVariants {
 }
 
 pub async fn by_idempotency_key(conn: &mut Conn, repository: &Repository, key: &str) -> Result<Option<Sequence>> {
-    let named = events::table.filter(events::once.eq(format!("{repository}/{key}")));
+    let once = format!("{repository}/{key}");
+    let named = events::table.filter(events::once.eq(&once).or(events::once.eq(erased_once(&once).nullable())));
     conn.optional(named.select(events::sequence)).await
 }
 

@@ -10,7 +10,7 @@ use super::schema::meta;
 use super::statement::{Statement, column, sql_file};
 use super::types::{signed, unsigned};
 use crate::model::event::{Data, Draft, Event};
-use crate::model::history::{History, HistoryChange, Installation, Life};
+use crate::model::history::{Checkpoint, DatabaseRunId, History, HistoryChange, Installation};
 use crate::model::names::{Repository, Sequence};
 use crate::model::time::Timestamp;
 
@@ -31,6 +31,13 @@ pub struct Watermark {
     last_move: i64,
     #[diesel(sql_type = BigInt)]
     sequence_floor: i64,
+}
+
+/// A first step from this watermark also checks that the database is not behind the checkpoint.
+impl From<&Checkpoint> for Watermark {
+    fn from(checkpoint: &Checkpoint) -> Self {
+        Self { last_move: checkpoint.last_move, sequence_floor: checkpoint.floor.0, ..Self::default() }
+    }
 }
 
 impl Watermark {
@@ -71,6 +78,13 @@ pub struct Step {
     /// Whether this step is the one that detected a change of the database's history.
     pub found_change: bool,
     pub history: History,
+}
+
+impl Step {
+    pub fn checkpoint(&self) -> Checkpoint {
+        let History { installation, floor, .. } = &self.history;
+        Checkpoint { installation: installation.clone(), floor: *floor, last_move: self.watermark.last_move }
+    }
 }
 
 #[derive(QueryableByName)]
@@ -137,6 +151,7 @@ pub async fn step(conn: &mut Conn, from: &Watermark, known: &[Installation], off
     let numbered = offers.iter().enumerate();
     let drafts: Vec<_> =
         numbered.flat_map(|(n, offer)| offer.drafts.iter().map(move |draft| (n, offer.repository, draft))).collect();
+    let address = conn.address();
     let row: StepRow = conn
         .one(sql_file!(
             "sequencing_step",
@@ -158,6 +173,7 @@ pub async fn step(conn: &mut Conn, from: &Watermark, known: &[Installation], off
             column(&drafts, |(.., draft)| &draft.idempotency_key),
             column(&drafts, |(.., draft)| draft.content.data.as_ref().map(Data::as_str)),
             column(&drafts, |(.., draft)| &draft.content.key),
+            address,
         ))
         .await?;
     let mut appended = Vec::new();
@@ -171,7 +187,7 @@ pub async fn step(conn: &mut Conn, from: &Watermark, known: &[Installation], off
         restarted: row.restarted,
         found_change: row.found_change,
         history: History {
-            life: Life(row.watermark.life.clone()),
+            life: DatabaseRunId(row.watermark.life.clone()),
             installation: Installation(row.installation),
             floor: Sequence(row.watermark.sequence_floor),
             last_change: row.last_change,

@@ -13,7 +13,7 @@ use crate::model::time::Timestamp;
 use crate::model::token::TokenHash;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum SignInKind {
     /// Good for one use.
     Link,
     Session,
@@ -28,20 +28,21 @@ pub struct SignIn {
     pub return_url: Option<WebUrl>,
 }
 
-pub async fn add(conn: &mut Conn, kind: Kind, code: TokenHash, sign_in: &SignIn, until: Timestamp) -> Result<()> {
-    let columns = (sign_ins::hash.eq(code), sign_ins::is_link.eq(kind == Kind::Link), sign_ins::expires_at.eq(until));
+pub async fn add(conn: &mut Conn, kind: SignInKind, code: TokenHash, sign_in: &SignIn, until: Timestamp) -> Result<()> {
+    let columns =
+        (sign_ins::hash.eq(code), sign_ins::is_link.eq(kind == SignInKind::Link), sign_ins::expires_at.eq(until));
     conn.execute(diesel::insert_into(sign_ins::table).values((columns, sign_in))).await.map(drop)
 }
 
 #[diesel::dsl::auto_type]
-fn unexpired(kind: Kind, code: TokenHash) -> _ {
-    let is_link: bool = kind == Kind::Link;
+fn unexpired(kind: SignInKind, code: TokenHash) -> _ {
+    let is_link: bool = kind == SignInKind::Link;
     let now: statement_timestamp = statement_timestamp();
     sign_ins::table.filter(sign_ins::hash.eq(code).and(sign_ins::is_link.eq(is_link)).and(sign_ins::expires_at.gt(now)))
 }
 
 pub async fn find_session(conn: &mut Conn, code: TokenHash) -> Result<Option<SignIn>> {
-    conn.optional(unexpired(Kind::Session, code).select(SignIn::as_select())).await
+    conn.optional(unexpired(SignInKind::Session, code).select(SignIn::as_select())).await
 }
 
 /// Finds a link or a session even if it has ended. The result must not be used to grant access.
@@ -50,7 +51,7 @@ pub async fn recall(conn: &mut Conn, code: TokenHash) -> Result<Option<SignIn>> 
 }
 
 /// Uses up a link or ends a session. Returns `None` if it had ended already. Must run in a transaction.
-pub async fn end(conn: &mut Conn, kind: Kind, code: TokenHash) -> Result<Option<SignIn>> {
+pub async fn end(conn: &mut Conn, kind: SignInKind, code: TokenHash) -> Result<Option<SignIn>> {
     // The expiry is set a day back, so that the row also counts as ended for a call that began earlier, and after the
     // clock is set back.
     let end = diesel::update(unexpired(kind, code)).set(sign_ins::expires_at.eq(ago(1.day())));

@@ -18,14 +18,14 @@ use crate::model::names::{Repository, Sequence, SubscriptionId};
 use crate::model::order::Order;
 use crate::model::progress::{MAX_LAGGING, MAX_PARKED_OF_TENANT, Progress, State, WaitsFor};
 use crate::model::sharing::WorkerId;
-use crate::model::subscription::{Maker, Rules};
+use crate::model::subscription::{OwnerKind, Rules};
 use crate::model::time::Timestamp;
 
 pub struct Status {
     pub key: SubscriptionKey,
     pub id: SubscriptionId,
     pub repository: Repository,
-    pub maker: Maker,
+    pub maker: OwnerKind,
     pub definition: Definition,
     pub detached: bool,
     pub owner: Option<WorkerId>,
@@ -50,7 +50,7 @@ struct StatusRow {
     key: SubscriptionKey,
     id: SubscriptionId,
     repository: Repository,
-    maker: Maker,
+    maker: OwnerKind,
     rules: String,
     endpoint: Option<Vec<u8>>,
     detached_at: Option<Timestamp>,
@@ -64,7 +64,7 @@ struct StatusRow {
     stuck_sequence: Option<Sequence>,
     window_order: Option<Order>,
     lagging: i64,
-    is_braked: bool,
+    is_circuit_open: bool,
 }
 
 /// The subscriptions that a caller may see.
@@ -93,7 +93,8 @@ pub async fn load_in_order(conn: &mut Conn, keys: &[SubscriptionKey]) -> Result<
     let read = |(row, progress): (StatusRow, ProgressRow)| {
         let definition = Definition::read(&row.rules, row.endpoint)?;
         let would_park = row.stuck > 0 && definition.rules.policy.retry.limit.is_some();
-        let has_no_room_to_park = would_park && row.maker == Maker::Tenant && row.parked >= MAX_PARKED_OF_TENANT.into();
+        let has_no_room_to_park =
+            would_park && row.maker == OwnerKind::Tenant && row.parked >= MAX_PARKED_OF_TENANT.into();
         Ok(Status {
             key: row.key,
             id: row.id,
@@ -111,7 +112,7 @@ pub async fn load_in_order(conn: &mut Conn, keys: &[SubscriptionKey]) -> Result<
             stuck_sequence: row.stuck_sequence,
             window_order: row.window_order,
             waits_for: row
-                .is_braked
+                .is_circuit_open
                 .then_some(WaitsFor::Receiver)
                 .or((row.lagging >= MAX_LAGGING as i64).then_some(WaitsFor::Keys))
                 .or(has_no_room_to_park.then_some(WaitsFor::Parked)),

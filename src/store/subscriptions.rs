@@ -11,7 +11,7 @@ use super::seal::Sealer;
 use super::types::{SubscriptionKey, unsigned};
 use super::{changes, feed, key_check};
 use crate::model::names::{Repository, SubscriptionId};
-use crate::model::subscription::{Maker, Subscription};
+use crate::model::subscription::{OwnerKind, Subscription};
 
 #[derive(Insertable, AsChangeset)]
 #[diesel(table_name = subscriptions)]
@@ -28,7 +28,7 @@ impl Columns {
 }
 
 /// Creates a subscription that starts at its feed's head.
-pub async fn create(conn: &mut Conn, sealer: &Sealer, subscription: &Subscription, maker: Maker) -> Result<()> {
+pub async fn create(conn: &mut Conn, sealer: &Sealer, subscription: &Subscription, maker: OwnerKind) -> Result<()> {
     // An adopted copy has no key until its first subscription.
     key_check::record_if_absent(conn, sealer).await?;
     let Subscription { id, repository, .. } = subscription;
@@ -51,7 +51,7 @@ pub async fn update(conn: &mut Conn, sealer: &Sealer, key: SubscriptionKey, subs
     revise(conn, key).await
 }
 
-pub async fn set_owner(conn: &mut Conn, key: SubscriptionKey, owner: Maker) -> Result<()> {
+pub async fn set_owner(conn: &mut Conn, key: SubscriptionKey, owner: OwnerKind) -> Result<()> {
     conn.execute(diesel::update(subscriptions::table.find(key)).set(subscriptions::maker.eq(owner))).await?;
     revise(conn, key).await
 }
@@ -65,12 +65,12 @@ pub async fn delete(conn: &mut Conn, keys: &[SubscriptionKey]) -> Result<()> {
 }
 
 pub async fn made_by_tenants(conn: &mut Conn, repository: &Repository) -> Result<u32> {
-    let theirs = subscriptions::repository.eq(repository).and(subscriptions::maker.eq(Maker::Tenant));
+    let theirs = subscriptions::repository.eq(repository).and(subscriptions::maker.eq(OwnerKind::Tenant));
     conn.one::<i64>(subscriptions::table.filter(theirs).count()).await.map(unsigned)
 }
 
 /// Returns those of `ids` that belong to subscriptions created through the API.
 pub async fn taken_by_api(conn: &mut Conn, ids: &[&SubscriptionId]) -> Result<Vec<SubscriptionId>> {
-    let taken = subscriptions::id.eq_any(ids).and(subscriptions::maker.ne(Maker::File));
+    let taken = subscriptions::id.eq_any(ids).and(subscriptions::maker.ne(OwnerKind::File));
     conn.all(subscriptions::table.filter(taken).select(subscriptions::id)).await
 }

@@ -18,7 +18,7 @@ use crate::model::notice::{MailAddress, News, Topic};
 use crate::model::order::Order;
 use crate::model::progress::{CommandKind, Hold, State};
 use crate::model::sharing::WorkerId;
-use crate::model::subscription::{Format, Maker};
+use crate::model::subscription::{Format, OwnerKind};
 use crate::model::time::Timestamp;
 use crate::model::token::{Role, TokenHash};
 
@@ -128,7 +128,7 @@ stored_as_text!(
     HistoryChange,
     Hold,
     MailAddress,
-    Maker,
+    OwnerKind,
     News,
     Order,
     Repository,

@@ -188,3 +188,27 @@ fn a_database_made_from_a_template_is_a_copy_unless_no_worker_has_run_it() {
     Worker::on(&original).start().stop();
     assert!(is_held(&copy_as("used")));
 }
+
+#[test]
+fn a_clone_of_the_disk_holds_at_a_new_address_and_the_original_does_not_after_a_long_outage() {
+    let (mut original, receiver) = (Cluster::start(), Receiver::start());
+    let database = original.database();
+    let mut worker = Worker::on(&database).start();
+    worker.api().subscribe("hook", "releases", &receiver, json!({}));
+    worker.stop();
+    crate::failover::age_the_last_heartbeat(&database);
+    database.connect().publish("releases", "waiting");
+
+    let mut clone = original.base_backup(&[]);
+    clone.resume();
+    let staging = Worker::on(&database.on(&clone)).start();
+    assert_eq!((&staging.health().json()["held"], receiver.count()), (&json!(true), 0));
+    staging.cli(&["adopt", "--copy"]).ok();
+    staging.wait_health("ok");
+    assert_eq!(receiver.count(), 0);
+
+    original.crash();
+    original.resume();
+    let _on_a_new_root = Worker::on(&database).start();
+    assert_eq!(receiver.wait(1)[0].action(), "waiting");
+}

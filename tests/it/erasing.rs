@@ -151,3 +151,16 @@ fn the_answer_waits_for_a_worker_that_could_still_send() {
     });
     assert_eq!(receiver.count(), 1);
 }
+
+#[test]
+fn an_erased_event_s_idempotency_key_is_unreadable_and_still_taken() {
+    let worker = Worker::new().start();
+    let (api, event) = (worker.api(), json!({"action": "a", "idempotencyKey": "jane@example.com"}));
+    api.publish_event("r", &event);
+    assert_eq!(api.delete("/repositories/r/events/1").status, 204);
+    assert!(!worker.database().dump().contains("jane@"));
+    assert_eq!(api.get("/repositories/r/events/1").expect(200)["idempotencyKey"], Value::Null);
+    assert_eq!(field(&api.items("/repositories/r/events?idempotencyKey=jane@example.com"), "sequence"), ["1"]);
+    assert_eq!(api.post("/repositories/r/events", &event).expect(200)["sequence"], "1");
+    assert_eq!(api.publish_event("other", &event), 1);
+}

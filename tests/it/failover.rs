@@ -258,7 +258,7 @@ fn a_disk_snapshot_raises_the_floor_and_a_crash_does_not() {
     age_the_last_heartbeat(&database.on(&snapshot));
     snapshot.crash();
     snapshot.resume();
-    let new = Worker::on(&database.on(&snapshot)).start();
+    let new = Worker::on(&database).env("HOOKRAIL_DATABASE_URL", database.url_through(address.port)).start();
     assert!(new.api().publish("releases", "d") > next + 1000);
     new.wait_health("ok");
 }

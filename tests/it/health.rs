@@ -48,7 +48,7 @@ fn a_locked_table_is_ill_health_and_takes_no_more_connections() {
     let ours =
         "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'hookrail'";
     let (mut most, done) = (0, AtomicBool::new(false));
-    let until = Instant::now() + wait::PATIENCE;
+    let until = Instant::now() + wait::WAIT_LIMIT;
     thread::scope(|scope| {
         for _ in 0..8 {
             scope.spawn(|| {

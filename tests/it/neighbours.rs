@@ -16,7 +16,7 @@ fn begin_request(worker: &Worker, by: &Api, line: &str, length: usize) -> TcpStr
     let head =
         format!("{line} HTTP/1.1\r\nHost: h\r\nAuthorization: Bearer {token}\r\nContent-Length: {length}\r\n\r\n");
     let mut client = TcpStream::connect(worker.address()).unwrap();
-    client.set_read_timeout(Some(wait::PATIENCE)).and(client.write_all(head.as_bytes())).unwrap();
+    client.set_read_timeout(Some(wait::WAIT_LIMIT)).and(client.write_all(head.as_bytes())).unwrap();
     client
 }
 
@@ -126,7 +126,7 @@ fn idle_connections_with_no_token_make_room_and_a_caller_s_own_stays() {
         Vec::from_iter((0..150).map(|_| {
             let mut client = TcpStream::connect(address).unwrap();
             client
-                .set_read_timeout(Some(wait::PATIENCE))
+                .set_read_timeout(Some(wait::WAIT_LIMIT))
                 .and(client.write_all(b"GET /livez HTTP/1.1\r\nHost: h\r\n\r\n"))
                 .unwrap();
             assert_eq!(status_line(&mut client), "HTTP/1.1 200");

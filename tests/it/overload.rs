@@ -47,7 +47,7 @@ fn slow_clients_time_out_and_hold_up_nobody() {
     let starts = [head.clone(), format!("{head}Content-Length: 16000000\r\n\r\n[")];
     let clients = Vec::from_iter(starts.iter().cycle().take(100).map(|start| {
         let mut client = TcpStream::connect(worker.address()).unwrap();
-        client.set_read_timeout(Some(wait::PATIENCE)).and(client.write_all(start.as_bytes())).unwrap();
+        client.set_read_timeout(Some(wait::WAIT_LIMIT)).and(client.write_all(start.as_bytes())).unwrap();
         client
     }));
     assert_eq!(worker.api().publish("r", "a"), 1);

@@ -182,3 +182,11 @@ fn a_command_whose_job_is_to_write_says_what_it_needs() {
         assert_has(&refusal, "Permission denied");
     }
 }
+
+#[test]
+fn check_names_what_would_stop_a_start() {
+    let place = ReadOnly::new(Worker::with_private_database().no_env("HOOKRAIL_ADMIN_TOKEN"));
+    let said = place.run("hookrail check").fails(1);
+    assert_has(&said, "no token can be made");
+    assert_has(&said, "no private database can be made");
+}

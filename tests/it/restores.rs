@@ -141,3 +141,47 @@ fn a_file_s_subscription_that_is_newer_than_the_dump_gets_what_was_published_aft
     late.wait_accepted(worker.api().publish("releases", "next"));
     assert_eq!(late.count(), 1);
 }
+
+#[test]
+fn old_files_of_the_database_or_none_at_all_give_out_no_id_again() {
+    let (worker, receiver) = (Worker::with_private_database(), Receiver::start());
+    worker.declare(&[worker.entry("hook", "releases", &receiver, json!({}))]);
+    let (data, backup) = (worker.root().join("postgres"), worker.root().join("backup"));
+    let copy = |from, to| run(std::process::Command::new("cp").arg("-a").args([from, to])).ok();
+    let mut worker = worker;
+    let mut publish = |action: &str| {
+        worker.launch();
+        let sequence = worker.api().publish("releases", action);
+        worker.api().wait_cursor("hook", sequence);
+        worker.stop();
+        sequence
+    };
+    assert_eq!(publish("kept"), 1);
+    copy(&data, &backup);
+    assert_eq!(publish("lost"), 2);
+
+    std::fs::remove_dir_all(&data).unwrap();
+    copy(&backup, &data);
+    let restored = publish("restored");
+    assert_eq!(publish("restarted"), restored + 1);
+    std::fs::remove_dir_all(&data).unwrap();
+    assert!(restored > 2 && publish("empty") > restored + 1);
+    assert_no_id_has_two_bodies(&receiver);
+}
+
+#[test]
+fn a_recent_snapshot_is_noticed_by_the_root_of_a_worker_that_was_killed() {
+    let original = Cluster::start();
+    let database = original.database();
+    let mut worker = Worker::on(&database).start();
+    worker.api().publish("releases", "kept");
+    let mut snapshot = original.base_backup(&[]);
+    assert_eq!(worker.api().publish("releases", "lost"), 2);
+    let last_move = database.connect().value("SELECT max(moved) FROM hookrail.feeds");
+    let saved = || std::fs::read_to_string(worker.root().join("checkpoints")).unwrap_or_default();
+    until("the checkpoint", || saved().ends_with(&format!(" {last_move}\n")));
+    worker.kill();
+    snapshot.resume();
+    let worker = worker.env("HOOKRAIL_DATABASE_URL", database.on(&snapshot).url()).start();
+    assert!(worker.api().publish("releases", "new") > 2);
+}

@@ -1,5 +1,6 @@
 //! The `_FILE` form of the variables that hold a secret.
 
+use crate::support::postgres::PASSWORD;
 use crate::support::smtp::Smtp;
 use crate::support::tinyproxy::Tinyproxy;
 use crate::support::worker::{ADMIN_TOKEN, SECRET_KEY};
@@ -18,7 +19,8 @@ fn a_worker_and_its_commands_take_every_secret_from_a_file() {
     let (smtp, port) = (Smtp::start(), [receiver.address.port()]);
     let ((proxy, proxy_url), (next_proxy, next_url)) = (Tinyproxy::anywhere(&port), Tinyproxy::anywhere(&port));
     let secrets = [
-        ("DATABASE_URL", &*first.database().url()),
+        ("DATABASE_URL", &*first.database().url().replace(&format!(":{}@", *PASSWORD), "@")),
+        ("PGPASSWORD", &PASSWORD),
         ("HOOKRAIL_ADMIN_TOKEN", ADMIN_TOKEN),
         ("HOOKRAIL_SECRET_KEY", &"ab".repeat(32)),
         ("HOOKRAIL_OLD_SECRET_KEY", SECRET_KEY),

@@ -16,18 +16,18 @@ use super::shares::RequestSlot;
 use super::work::{FutureSet, FutureSlot};
 use super::{database, report};
 use crate::actors::crash;
+use crate::actors::error::WorkerError;
 use crate::actors::messages::Reload;
-use crate::actors::trouble::Trouble;
 use crate::clock;
 use crate::model::attempt::{Attempt, ErrorCode};
 use crate::model::event::Event;
 use crate::model::names::Sequence;
 use crate::model::page::NextPage;
 use crate::model::schedule::{
-    CommandEvents, ErasureCheck, ErasureFindings, Flight, LaneRead, Loaded, Permit, Schedule, Step,
+    CommandEvents, ErasureCheck, ErasureFindings, InFlight, LaneRead, Loaded, Permit, Schedule, Step,
 };
 use crate::outbound::Network;
-use crate::outbound::key_files::SECRET_FRESHNESS;
+use crate::outbound::key_files::SECRET_CACHE_TIME;
 
 /// The failures that a changed secret, certificate or authority may fix.
 const SECRET_FAILURES: &[ErrorCode] = &[ErrorCode::Secret, ErrorCode::Http4xx];
@@ -66,16 +66,16 @@ pub struct DeliveryActor {
 enum WorkDone {
     /// `None` means that the subscription was deleted, or has another owner.
     Loaded(Option<Box<Loaded>>),
-    Saved(Result<bool, Trouble>),
+    Saved(Result<bool, WorkerError>),
     PageRead(Option<NextPage>),
     OpenRead(Vec<Sequence>, Vec<Event>),
     LaneRead(LaneRead, Vec<Event>, Sequence),
     ErasedRead(Box<(ErasureCheck, ErasureFindings)>),
     CommandRead(Option<Box<CommandEvents>>),
-    AttemptEnded(Flight, Result<Attempt, Trouble>),
+    AttemptEnded(InFlight, Result<Attempt, WorkerError>),
     /// This and `MaySendAgain` end the backoff after an error of the worker's own.
     MaySaveAgain,
-    MaySendAgain(Flight),
+    MaySendAgain(InFlight),
     LeaseRenewed,
     SlotGranted(Option<RequestSlot>),
     FilesRead {
@@ -142,7 +142,7 @@ impl Handler<WorkDone> for DeliveryActor {
                     .filter(|next| !next.read_time.is_zero())
                     .for_each(|next| assignment.share.charge_statement(next.read_time));
                 // The mailbox is empty at this point, so every `Reload` up to that change count has been handled.
-                schedule.has_heard_of(assignment.context.heard_of.get());
+                schedule.note_change_count(assignment.context.notified_through.get());
                 schedule.page_read(next);
             }
             WorkDone::OpenRead(asked, events) => schedule.open_read(&asked, events),
@@ -222,7 +222,7 @@ impl DeliveryActor {
             let permit = match self.assignment.share.permit(now.steady) {
                 _ if is_ending => Permit::Stop,
                 _ if !has_lease => Permit::Wait,
-                Permit::Wait if self.slot.is_some() => Permit::Sparing,
+                Permit::Wait if self.slot.is_some() => Permit::Throttled,
                 permit => permit,
             };
             let Some(schedule) = &mut self.schedule else {
@@ -304,16 +304,16 @@ impl DeliveryActor {
         // An unused slot is released, except during a reload. A long wait causes a reload, which must not cost the
         // subscription its turn.
         self.slot.take_if(|_| !schedule.is_loading());
-        if schedule.is_at_rest() {
+        if schedule.is_idle() {
             // The request that failed is no longer due, so its health mark is cleared.
             self.send_backoff = Backoff::default();
         }
-        let secret_check = watches_files(schedule).then(|| now + SECRET_FRESHNESS);
+        let secret_check = watches_files(schedule).then(|| now + SECRET_CACHE_TIME);
         let wake_at = [until, secret_check, self.sender.as_ref().and_then(|sender| sender.close_idle(now))]
             .into_iter()
             .flatten()
             .min();
-        if wake_at.is_none() && schedule.is_at_rest() && !schedule.has_more_to_send() {
+        if wake_at.is_none() && schedule.is_idle() && !schedule.has_more_to_send() {
             // Most subscriptions are idle most of the time, and should then use no more memory than one that never
             // sent.
             schedule.shrink();

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::shares::{RepositoryShare, WorkerShares};
+use crate::actors::error::WorkerError;
 use crate::actors::health::{Mark, Problem};
 use crate::actors::lease::Lease;
 use crate::actors::system::System;
-use crate::actors::trouble::Trouble;
 use crate::model::names::{Repository, SubscriptionId};
 use crate::outbound::key_files::KeyFiles;
 use crate::outbound::resolver::Resolver;
@@ -23,7 +23,7 @@ pub struct DeliveryContext {
     pub key_files: KeyFiles,
     pub shares: Rc<WorkerShares>,
     /// The change count up to which every affected actor has been sent a `Reload`.
-    pub heard_of: Cell<i64>,
+    pub notified_through: Cell<i64>,
 }
 
 /// A subscription that this worker runs.
@@ -48,10 +48,10 @@ pub struct Backoff {
 
 impl Backoff {
     /// Logs the error and marks the worker's health. Returns how long to wait before the next try.
-    pub fn failed(&mut self, assignment: &Assignment, trouble: &Trouble) -> Duration {
+    pub fn failed(&mut self, assignment: &Assignment, trouble: &WorkerError) -> Duration {
         let problem = match trouble {
-            Trouble::Proxy(_) => Problem::Proxy,
-            _ if trouble.may_pass() => Problem::Delivering,
+            WorkerError::Proxy(_) => Problem::Proxy,
+            _ if trouble.is_transient() => Problem::Delivering,
             _ => Problem::Internal,
         };
         assignment.context.system.health.mark(&mut self.mark, problem, Instant::now(), trouble);

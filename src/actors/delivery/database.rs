@@ -10,9 +10,9 @@ use futures_util::future::Either;
 use tokio::time::sleep;
 
 use super::assignment::{Assignment, Backoff};
+use crate::actors::error::WorkerError;
 use crate::actors::feed::MEMORY_RETRY_DELAY;
 use crate::actors::messages::{FeedMessage, Load, PageRequest, RecorderMessage, SaveRequest};
-use crate::actors::trouble::Trouble;
 use crate::clock;
 use crate::model::event::{self, Event};
 use crate::model::names::Sequence;
@@ -30,7 +30,7 @@ const COMMAND_BYTES: usize = 256 << 10;
 async fn retry_until_ok<T>(
     assignment: &Assignment,
     mut backoff: Backoff,
-    work: impl AsyncFn() -> Result<T, Trouble>,
+    work: impl AsyncFn() -> Result<T, WorkerError>,
 ) -> T {
     loop {
         match work().await {
@@ -139,7 +139,7 @@ pub async fn save(
     save: Arc<Save>,
     subscription: &Subscription,
     has_more: bool,
-) -> Result<bool, Trouble> {
+) -> Result<bool, WorkerError> {
     let next_in = save.records.last().filter(|_| has_more).map(|record| record.attempt.duration);
     let keyed = KeyedSave { key: assignment.key, save };
     match keyed.save.has_effects() {
@@ -159,7 +159,7 @@ async fn save_with_effects(
     assignment: &Assignment,
     keyed: &KeyedSave,
     subscription: &Subscription,
-) -> Result<bool, Trouble> {
+) -> Result<bool, WorkerError> {
     let (Assignment { id, repository, noticed_at, .. }, system) = (assignment, &assignment.context.system);
     // Notices about a tenant's subscription are rate-limited, so that a tenant who keeps re-enabling it cannot bury
     // other notices.
@@ -180,7 +180,7 @@ async fn save_with_effects(
             };
             alerts::publish(conn, NoticeAction::Disabled, &[notice]).await?;
         }
-        Ok::<_, Trouble>(is_saved)
+        Ok::<_, WorkerError>(is_saved)
     };
     let is_saved = assignment
         .share

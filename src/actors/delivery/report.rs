@@ -4,9 +4,9 @@ use std::time::Instant;
 
 use super::assignment::Assignment;
 use crate::log;
-use crate::model::schedule::{Record, SendReason};
+use crate::model::schedule::{AttemptRecord, SendReason};
 
-pub fn log(assignment: &Assignment, record: &Record, is_tenant_url: bool) {
+pub fn log(assignment: &Assignment, record: &AttemptRecord, is_tenant_url: bool) {
     // Lines about tenants' attempts are rate-limited so that they cannot flood the log. The history still has every
     // attempt.
     let may_log = || {

@@ -10,16 +10,16 @@ use tokio::time::timeout_at;
 
 use super::assignment::Assignment;
 use super::shares::RequestSlot;
+use crate::actors::error::WorkerError;
 use crate::actors::messages::MetricsMessage;
-use crate::actors::trouble::Trouble;
 use crate::clock;
 use crate::model::attempt::{Attempt, ErrorCode, Failure, Trigger};
 use crate::model::event::Event;
-use crate::model::schedule::Flight;
+use crate::model::schedule::InFlight;
 use crate::model::shares::{Claim, Room};
 use crate::model::subscription::Subscription;
-use crate::outbound::key_files::Keyring;
-use crate::outbound::{CHUNK_BYTES, EndpointSession, Fault, HttpClient};
+use crate::outbound::key_files::FileContents;
+use crate::outbound::{CHUNK_BYTES, EndpointSession, HttpClient, SendError};
 
 /// An idle connection is closed after this, so that idle subscriptions hold no sockets.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
@@ -30,7 +30,7 @@ pub struct Sender {
     /// The idle connections, oldest first. The newest is reused first, so that surplus ones time out.
     idle: RefCell<VecDeque<IdleConnection>>,
     /// What the subscription's secret and certificate files held when they were last read, if it has any.
-    files: RefCell<Option<Keyring>>,
+    files: RefCell<Option<FileContents>>,
 }
 
 /// An idle keep-alive connection.
@@ -76,9 +76,9 @@ impl Sender {
     /// Makes one attempt. An error means that the worker itself failed, which does not count as an attempt.
     pub fn send(
         self: Rc<Self>,
-        flight: &Flight,
+        flight: &InFlight,
         AttemptRequest { subscription, first, rest, slot }: AttemptRequest,
-    ) -> impl Future<Output = Result<Attempt, Trouble>> + use<> {
+    ) -> impl Future<Output = Result<Attempt, WorkerError>> + use<> {
         let (sequence, action, format) =
             (first.sequence, first.content.action.clone(), Some(subscription.rules.format));
         let last_sequence = subscription.rules.batch.map(|_| rest.last().unwrap_or(&first).sequence);
@@ -89,9 +89,9 @@ impl Sender {
         async move {
             let (context, _held) = (&self.assignment.context, (slot, body));
             let request = async {
-                let keyring = self.keyring(&subscription, deadline).await?;
-                let session = self.session_for(&subscription, &keyring)?;
-                let rendered = session.render(&first, &rest, &keyring.secrets(&subscription, at)?)?;
+                let file_contents = self.file_contents(&subscription, deadline).await?;
+                let session = self.session_for(&subscription, &file_contents)?;
+                let rendered = session.render(&first, &rest, &file_contents.secrets(&subscription, at)?)?;
                 drop(rest);
                 let kept = self.idle.borrow_mut().pop_back();
                 let mut client = kept.map_or_else(|| session.new_client().map(Box::new), |idle| Ok(idle.client))?;
@@ -103,17 +103,17 @@ impl Sender {
                 .lease
                 .run_while_valid(deadline, std::pin::pin!(request))
                 .await
-                .ok_or(Trouble::LeaseRanOut)?
+                .ok_or(WorkerError::LeaseRanOut)?
             {
                 Ok(outcome) => outcome,
-                Err(Fault::Failed(failure)) => failure.into(),
+                Err(SendError::Failed(failure)) => failure.into(),
                 // A test delivery reports a proxy error as its outcome, since a user is waiting for it and it uses
                 // up no retry.
-                Err(fault @ Fault::Proxy(_)) if trigger == Trigger::Test => {
+                Err(fault @ SendError::Proxy(_)) if trigger == Trigger::Test => {
                     Failure::new(ErrorCode::Network, fault.to_string()).into()
                 }
-                Err(fault @ Fault::Proxy(_)) => return Err(Trouble::Proxy(fault.to_string())),
-                Err(Fault::Internal(reason)) => return Err(Trouble::Internal(reason)),
+                Err(fault @ SendError::Proxy(_)) => return Err(WorkerError::Proxy(fault.to_string())),
+                Err(SendError::Internal(reason)) => return Err(WorkerError::Internal(reason)),
             };
             let (duration, trigger) = (began.elapsed(), Some(trigger));
             let attempt = Attempt { sequence, last_sequence, action, at, duration, outcome, trigger, format };
@@ -125,14 +125,18 @@ impl Sender {
         }
     }
 
-    async fn keyring(&self, subscription: &Subscription, deadline: tokio::time::Instant) -> Result<Keyring, Fault> {
+    async fn file_contents(
+        &self,
+        subscription: &Subscription,
+        deadline: tokio::time::Instant,
+    ) -> Result<FileContents, SendError> {
         if !subscription.endpoint.reads_files() {
-            return Ok(Keyring::default());
+            return Ok(FileContents::default());
         }
         let late = |_| {
             // Forget the old contents, so that the next successful read counts as a change.
-            self.files.replace(Some(Keyring::default()));
-            Fault::Failed(Failure::new(ErrorCode::Secret, "its files could not be read before the timeout"))
+            self.files.replace(Some(FileContents::default()));
+            SendError::Failed(Failure::new(ErrorCode::Secret, "its files could not be read before the timeout"))
         };
         Box::pin(timeout_at(deadline, self.reload_files(subscription))).await.map_err(late)?;
         Ok(self.files.borrow().clone().unwrap_or_default())
@@ -151,10 +155,14 @@ impl Sender {
 
     /// Returns the current session. If the subscription, its certificates or the network settings have changed, it
     /// closes the idle connections and starts a new session.
-    fn session_for(&self, subscription: &Arc<Subscription>, keyring: &Keyring) -> Result<Rc<EndpointSession>, Fault> {
+    fn session_for(
+        &self,
+        subscription: &Arc<Subscription>,
+        file_contents: &FileContents,
+    ) -> Result<Rc<EndpointSession>, SendError> {
         let (context, access, mut current) =
             (&self.assignment.context, &subscription.endpoint.access, self.session.borrow_mut());
-        let (network, read) = (context.system.network(), || keyring.material(access));
+        let (network, read) = (context.system.network(), || file_contents.material(access));
         let from_files = access.files().next().map(|_| read()).transpose()?;
         if let Some(session) =
             current.as_ref().filter(|it| it.is_valid_for(subscription, &network, from_files.as_ref()))

@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 use tokio::sync::{Mutex, Semaphore, oneshot};
 use tokio::time::sleep_until;
 
-use crate::actors::trouble::Trouble;
-use crate::model::debt::Debt;
+use crate::actors::error::WorkerError;
+use crate::model::leaky_bucket::LeakyBucket;
 use crate::model::names::Repository;
 use crate::model::schedule::Permit;
 use crate::model::shares::{Account, Claim, Room, Shares};
@@ -120,8 +120,8 @@ pub struct RepositoryShare {
     pub memory: Account,
     requests: Account,
     pub idle_sockets: Account,
-    time: Cell<Debt>,
-    log: Cell<Debt>,
+    time: Cell<LeakyBucket>,
+    log: Cell<LeakyBucket>,
     /// The repository's subscriptions queue on this lock for a slot, so that thousands do not all wake up for one.
     slot_queue: Mutex<()>,
     statements: Semaphore,
@@ -142,7 +142,7 @@ impl RepositoryShare {
             (Room::None, _) => Permit::Wait,
             (Room::Plenty, Room::Plenty) => Permit::Send,
             // Sending frees memory, so it never waits for memory. Only reading does.
-            _ => Permit::Sparing,
+            _ => Permit::Throttled,
         }
     }
 
@@ -182,8 +182,8 @@ impl RepositoryShare {
     pub async fn use_database<T>(
         &self,
         pool: &Pool,
-        work: impl AsyncFnOnce(&mut Conn) -> Result<T, Trouble>,
-    ) -> Result<T, Trouble> {
+        work: impl AsyncFnOnce(&mut Conn) -> Result<T, WorkerError>,
+    ) -> Result<T, WorkerError> {
         let _turn = self.statements.acquire().await;
         let (mut conn, began) = (pool.get().await?, Instant::now());
         work(&mut conn).await.inspect(|_| self.charge_statement(began.elapsed()))

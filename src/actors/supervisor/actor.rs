@@ -16,12 +16,12 @@ use super::state::{Declaration, Phase, SupervisorState};
 use super::{children, heartbeat};
 use crate::actors::address::start_work;
 use crate::actors::crash;
+use crate::actors::error::WorkerError;
 use crate::actors::health::Problem;
 use crate::actors::kind::ActorKind;
 use crate::actors::messages::SupervisorMessage;
 use crate::actors::restart::Child;
 use crate::actors::system::System;
-use crate::actors::trouble::Trouble;
 use crate::config::{Problems, Reading};
 use crate::model::history::History;
 use crate::store::{self, Conn, leases};
@@ -70,7 +70,7 @@ enum JobResult {
     Surveyed(Survey),
     /// Leases or workers may have changed, so another survey is needed.
     Changed,
-    Failed(Trouble),
+    Failed(WorkerError),
     Paused,
     Ready,
     AnnouncedLeaving,
@@ -188,7 +188,7 @@ impl Handler<JobResult> for SupervisorActor {
 impl SupervisorActor {
     pub fn new(state: &Rc<SupervisorState>) -> Self {
         state.delivery.lease.end();
-        state.delivery.heard_of.set(0);
+        state.delivery.notified_through.set(0);
         let mut reloader = Reloader::default();
         // The previous supervisor may have crashed between reading the files and applying them.
         reloader.must_read = !state.is_starting();
@@ -279,7 +279,7 @@ impl SupervisorActor {
     fn start_job(
         &mut self,
         ctx: &mut Context<Self>,
-        job: impl AsyncFnOnce(Rc<SupervisorState>) -> Result<JobResult, Trouble> + 'static,
+        job: impl AsyncFnOnce(Rc<SupervisorState>) -> Result<JobResult, WorkerError> + 'static,
     ) {
         let state = self.state.clone();
         let limit = if state.is_stopping.get() && self.member.is_some() { LEAVING_TIMEOUT } else { Duration::MAX };
@@ -297,7 +297,7 @@ impl SupervisorActor {
         }));
     }
 
-    fn pause_after(&mut self, trouble: &Trouble, ctx: &mut Context<Self>) {
+    fn pause_after(&mut self, trouble: &WorkerError, ctx: &mut Context<Self>) {
         trouble.log(ActorKind::Supervisor.as_str());
         self.state.system().health.mark_if(&mut self.state.marks.borrow_mut().sharing, Problem::Sharing, Some(trouble));
         self.pending.survey = true;
@@ -360,7 +360,7 @@ impl SupervisorActor {
         let Some(member) = self.member.take() else { return };
         self.job.take().into_iter().chain([member.heartbeat]).for_each(|work| _ = ctx.cancel_future(work));
         self.state.delivery.lease.end();
-        self.state.delivery.heard_of.set(0);
+        self.state.delivery.notified_through.set(0);
         self.sharing = Sharing::default();
     }
 }
@@ -368,7 +368,7 @@ impl SupervisorActor {
 async fn manage(
     system: &Arc<System>,
     change: impl AsyncFnOnce(&mut Conn) -> store::Result<()>,
-) -> Result<JobResult, Trouble> {
+) -> Result<JobResult, WorkerError> {
     store::manage(&mut system.pools.shared.get().await?, change).await?;
     Ok(JobResult::Changed)
 }

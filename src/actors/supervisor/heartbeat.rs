@@ -7,10 +7,10 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::state::SupervisorState;
+use crate::actors::error::WorkerError;
 use crate::actors::health::Problem;
 use crate::actors::messages::SupervisorMessage;
 use crate::actors::system::System;
-use crate::actors::trouble::Trouble;
 use crate::store::StoreError;
 use crate::store::leases::{self, GRACE, Heartbeat};
 
@@ -74,7 +74,7 @@ async fn beat(system: &System, renewals: &mpsc::Sender<Instant>) {
                 }
             }
             Err(error) => {
-                Trouble::from(error).log("heartbeat");
+                WorkerError::from(error).log("heartbeat");
                 sleep_until(sent_at + INTERVAL / 4).await;
             }
         }

@@ -9,6 +9,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::actor::SupervisorActor;
+use super::checkpoints;
 use super::state::{Declaration, Phase, SupervisorState};
 use crate::actors::delivery::{DeliveryContext, WorkerShares};
 use crate::actors::messages::SupervisorMessage;
@@ -16,7 +17,7 @@ use crate::actors::restart::{Child, supervise};
 use crate::actors::system::System;
 use crate::actors::watchdog;
 use crate::config::{Configuration, Problems, Root, Watcher};
-use crate::model::attempt::USUAL_TIMEOUT;
+use crate::model::attempt::DEFAULT_TIMEOUT;
 use crate::model::token::TokenHash;
 use crate::outbound::resolver::Resolver;
 
@@ -48,7 +49,7 @@ impl Launch {
             resolver: Rc::new(Resolver::new(&system.settings.dns_servers)?),
             key_files: Default::default(),
             shares: WorkerShares::new(file_descriptors),
-            heard_of: 0.into(),
+            notified_through: 0.into(),
         };
         let state = Rc::new(SupervisorState {
             delivery: Rc::new(delivery),
@@ -66,14 +67,18 @@ impl Launch {
         });
         let inherited = state.clone();
         let supervisor = supervise(&system, &system.supervisor, None, move || SupervisorActor::new(&inherited));
-        Ok(Running { state, _tasks: [Child::spawn(supervisor), Child::spawn(watchdog::raise_alerts(system))] })
+        let checkpoints = Child::spawn(checkpoints::save_regularly(state.clone()));
+        Ok(Running {
+            state,
+            _tasks: [Child::spawn(supervisor), Child::spawn(watchdog::raise_alerts(system)), checkpoints],
+        })
     }
 }
 
 /// The actors run until this is dropped.
 pub struct Running {
     state: Rc<SupervisorState>,
-    _tasks: [Child; 2],
+    _tasks: [Child; 3],
 }
 
 impl Running {
@@ -97,7 +102,7 @@ impl Running {
         self.state.is_stopping.set(true);
         system.supervisor.tell(SupervisorMessage::Stop);
         let (at_least, mut left) = (
-            Instant::now() + USUAL_TIMEOUT.0,
+            Instant::now() + DEFAULT_TIMEOUT.0,
             std::pin::pin!(self.wait_for_phase(|phase| matches!(phase, Phase::Left))),
         );
         // Requests can still start until the supervisor has told their actors to stop. So the last deadline is read
@@ -106,6 +111,11 @@ impl Running {
             _ = timeout_at(lease.last_deadline().map_or(at_least, |last| last.max(at_least)) + TIME_TO_SAVE, left)
                 .await;
         }
+    }
+
+    /// Records in the root how far the database has got. Call it when nothing more can be published.
+    pub async fn save_checkpoint(&self) {
+        checkpoints::save(&self.state).await;
     }
 
     async fn wait_for_phase(&self, wanted: fn(&Phase) -> bool) -> Phase {

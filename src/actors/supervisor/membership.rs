@@ -6,10 +6,10 @@ use tokio::task::spawn_blocking;
 
 use super::delivery_actors::DeliveryActors;
 use super::state::{Declaration, SupervisorState};
+use crate::actors::error::WorkerError;
 use crate::actors::housekeeper;
 use crate::actors::kind::ActorKind;
 use crate::actors::system::DeclaredSubscriptions;
-use crate::actors::trouble::Trouble;
 use crate::config::Problems;
 use crate::config::ledger::Detachment;
 use crate::model::history::{History, Installation};
@@ -37,13 +37,13 @@ pub async fn declare(
     state: &SupervisorState,
     Declaration { file, detached }: &Declaration,
     reason: DeclareReason,
-) -> Result<Result<Declared, Problems>, Trouble> {
+) -> Result<Result<Declared, Problems>, WorkerError> {
     let (system, starting) = (state.system(), state.is_starting());
     let mut beginning = declarations::newly_followed(&mut system.pools.shared.get().await?, &file.entries).await?;
     let again = file.entries.iter().filter(|entry| detached.iter().any(|gone| gone.id == entry.id));
     beginning.extend(again.map(|entry| entry.repository.clone()));
     system.flush(beginning).await?;
-    let history = system.history().ok_or(Trouble::Away(ActorKind::Sequencer))?;
+    let history = system.history().ok_or(WorkerError::Restarting(ActorKind::Sequencer))?;
     let saw_change = state.joined_floor.get().is_some_and(|floor| floor != history.floor);
 
     let change = async |conn: &mut Conn| {

@@ -2,6 +2,7 @@
 //! joins the workers again and resumes from the stored cursors.
 
 mod actor;
+mod checkpoints;
 mod children;
 mod delivery_actors;
 mod files;

@@ -62,7 +62,7 @@ impl Sharing {
                 None => self.delivery_actors.end(key),
             }
         }
-        state.delivery.heard_of.set(through);
+        state.delivery.notified_through.set(through);
         wanted.releases.extend(self.leaving.iter().filter(|key| !self.delivery_actors.has(**key)).take(LEASES_AT_ONCE));
         report_unowned(state, &self.index, wanted.has_file);
         let is_settled = wanted.claims.is_empty() && wanted.releases.is_empty() && wanted.undeclared.is_empty();

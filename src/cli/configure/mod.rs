@@ -14,14 +14,14 @@ use nix::unistd::geteuid;
 
 use self::plan::{Change, NewEntry};
 use super::output::{quoted, say};
-use crate::config::presence::Presence;
-use crate::config::{Flags, Live, Root, Settings, read_authorities};
+use crate::config::worker_info::WorkerInfo;
+use crate::config::{Flags, ReloadableSettings, Root, Settings, read_authorities};
 use crate::model::filter;
 use crate::model::names::SubscriptionId;
 use crate::model::subscription::Subscription;
-use crate::outbound::Fault;
+use crate::outbound::SendError;
 use crate::outbound::guard::AllowList;
-use crate::outbound::key_files::SECRET_FRESHNESS;
+use crate::outbound::key_files::SECRET_CACHE_TIME;
 use crate::outbound::keys::read_secret;
 use crate::outbound::resolver::Resolver;
 
@@ -166,13 +166,13 @@ async fn apply(root: &Root, change: &Change) -> anyhow::Result<()> {
 
 /// Returns why the address guard would block the entry's URL, if it would. It uses the running worker's flags and
 /// variables if there is one, and otherwise this command's settings.
-async fn check_address(root: &Root, entry: &Subscription) -> Option<Fault> {
-    let running = Presence::read(root);
+async fn check_address(root: &Root, entry: &Subscription) -> Option<SendError> {
+    let running = WorkerInfo::read(root);
     let [allow_private, dns_server] =
         ["allow-private", "dns-server"].map(|name| Some(running.as_ref()?.overridden.get(name)?.text.clone()));
     let flags = Flags { allow_private, dns_server, ignore_variables: running.is_some(), ..Flags::default() };
-    let resolver = Resolver::new(&Settings::load_what_is_right(root, &flags).0.dns_servers).ok()?;
-    Live::load(root, &flags).network.ok()?.check_with_lookup(&entry.endpoint, &resolver).await.err()
+    let resolver = Resolver::new(&Settings::load_with_problems(root, &flags).0.dns_servers).ok()?;
+    ReloadableSettings::load(root, &flags).network.ok()?.check_with_lookup(&entry.endpoint, &resolver).await.err()
 }
 
 /// Fails if the change would have no effect, because the worker reads another subscription file or has a flag or
@@ -189,8 +189,9 @@ fn refuse_overrides(root: &Root, change: &Change) -> anyhow::Result<()> {
         );
         Ok(())
     };
-    let Some(worker) = Presence::read(root) else {
-        let written = Live::load(root, &Flags { ignore_variables: true, ..Flags::default() }).webhooks_file?;
+    let Some(worker) = WorkerInfo::read(root) else {
+        let written =
+            ReloadableSettings::load(root, &Flags { ignore_variables: true, ..Flags::default() }).webhooks_file?;
         return written.map_or(Ok(()), |file| ensure_same_file("webhooks-file in hookrail.toml", &file));
     };
     let origin = worker.overridden.get("webhooks-file").map_or("webhooks-file in hookrail.toml", |given| &given.origin);
@@ -216,9 +217,9 @@ fn refuse_overrides(root: &Root, change: &Change) -> anyhow::Result<()> {
 fn wait_for_worker(root: &Root, mark: &str) -> anyhow::Result<bool> {
     let began = Instant::now();
     while root.is_locked() {
-        match Presence::read(root).filter(|worker| worker.mark == mark) {
-            Some(Presence { problem: Some(problem), .. }) => bail!(problem),
-            Some(_) if began.elapsed() > SECRET_FRESHNESS => return Ok(true),
+        match WorkerInfo::read(root).filter(|worker| worker.mark == mark) {
+            Some(WorkerInfo { problem: Some(problem), .. }) => bail!(problem),
+            Some(_) if began.elapsed() > SECRET_CACHE_TIME => return Ok(true),
             _ => ensure!(began.elapsed() < WORKER_TIMEOUT, "it gave no answer within 20 s; its database may be away"),
         }
         std::thread::sleep(Duration::from_millis(25));

@@ -12,7 +12,7 @@ use toml_edit::{Array, DocumentMut};
 use super::writes::Writes;
 use crate::config::ledger::{Detachment, Ledger};
 use crate::config::webhooks::{self, WebhooksFile};
-use crate::config::{Flags, Live, Root, Settings};
+use crate::config::{Flags, ReloadableSettings, Root, Settings};
 use crate::files;
 use crate::model::filter;
 use crate::model::input::{self, Members};
@@ -104,7 +104,7 @@ pub fn make(root: &Root, change: &Change) -> anyhow::Result<Plan> {
 
     let without_variables = Flags { ignore_variables: true, ..Flags::default() };
     Settings::load(root, &without_variables)?;
-    Live::load(root, &without_variables).network?;
+    ReloadableSettings::load(root, &without_variables).network?;
     let old_settings: DocumentMut = read(&root.settings_file())?.unwrap_or_default().parse()?;
     let mut settings = old_settings.clone();
     match (change, place) {

@@ -7,7 +7,7 @@ use crate::http::input::path_param;
 use crate::http::state::HttpState;
 use crate::model::catalogue::ActionFields;
 use crate::model::names::{Action, Repository};
-use crate::model::token::Right;
+use crate::model::token::Permission;
 use crate::service::types::{
     ActionPage, ActionView, List, PortalFields, PortalLink, RepositoryFields, RepositorySettingsView,
 };
@@ -41,7 +41,7 @@ pub async fn put_action(
     request: HttpRequest,
     payload: web::Payload,
 ) -> Result<web::Json<ActionView>> {
-    let fields = body(&session, Right::Administer, &request, payload).await?;
+    let fields = body(&session, Permission::Administer, &request, payload).await?;
     session.put_action(path_param(&request, "name")?, fields).await.map(web::Json)
 }
 
@@ -61,7 +61,8 @@ pub async fn delete_action(session: Session, request: HttpRequest) -> Result<Htt
     responses((status = 201, description = "Redirect the customer to it.", body = PortalLink))
 )]
 pub async fn open_portal(session: Session, request: HttpRequest, payload: web::Payload) -> Result<HttpResponse> {
-    let (fields, origin) = (body(&session, Right::Administer, &request, payload).await?, HttpState::origin(&request));
+    let (fields, origin) =
+        (body(&session, Permission::Administer, &request, payload).await?, HttpState::origin(&request));
     Ok(HttpResponse::Created().json(session.open_portal(path_param(&request, "repository")?, fields, &origin).await?))
 }
 
@@ -94,6 +95,6 @@ pub async fn set_repository(
     request: HttpRequest,
     payload: web::Payload,
 ) -> Result<web::Json<RepositorySettingsView>> {
-    let fields = body(&session, Right::Administer, &request, payload).await?;
+    let fields = body(&session, Permission::Administer, &request, payload).await?;
     session.set_repository(path_param(&request, "repository")?, fields).await.map(web::Json)
 }

@@ -14,7 +14,7 @@ use crate::http::accounting::record_caller;
 use crate::http::input::read_body;
 use crate::http::state::HttpState;
 use crate::model::input::{self, Invalid};
-use crate::model::token::{Right, TokenHash};
+use crate::model::token::{Permission, TokenHash};
 use crate::service::{Code, Error, Result, Session};
 
 /// The input that each method of one path accepts.
@@ -81,7 +81,7 @@ pub fn query<T: DeserializeOwned>(request: &HttpRequest) -> Result<T> {
 /// Checks that the caller has `right`, and then parses the JSON body. An empty body or `null` counts as `{}`.
 pub async fn body<T: DeserializeOwned>(
     session: &Session,
-    right: Right,
+    right: Permission,
     request: &HttpRequest,
     payload: web::Payload,
 ) -> Result<T> {

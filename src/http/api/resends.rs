@@ -6,7 +6,7 @@ use super::request::{body, query};
 use crate::http::input::subscription_id;
 use crate::model::input::Invalid;
 use crate::model::names::SubscriptionId;
-use crate::model::token::Right;
+use crate::model::token::Permission;
 use crate::service::types::{AttemptView, ResendCount, ResendFields, ResendQuery, ResendView};
 use crate::service::{Result, Session};
 
@@ -19,7 +19,7 @@ use crate::service::{Result, Session};
     )
 )]
 pub async fn resend(session: Session, request: HttpRequest, payload: web::Payload) -> Result<HttpResponse> {
-    let (fields, id) = (body(&session, Right::Manage, &request, payload).await?, subscription_id(&request)?);
+    let (fields, id) = (body(&session, Permission::Manage, &request, payload).await?, subscription_id(&request)?);
     match fields {
         ResendFields { sequence: Some(sequence), since: None, until: None, key: None, action: None } => {
             Ok(HttpResponse::Ok().json(session.resend(&id, sequence).await?))
@@ -59,6 +59,6 @@ pub async fn cancel_resend(session: Session, request: HttpRequest) -> Result<web
     responses((status = 200, description = "The number of events.", body = ResendCount))
 )]
 pub async fn count_resend(session: Session, request: HttpRequest) -> Result<web::Json<ResendCount>> {
-    session.require(Right::Manage)?;
+    session.require(Permission::Manage)?;
     session.count_resend(&subscription_id(&request)?, query(&request)?).await.map(web::Json)
 }

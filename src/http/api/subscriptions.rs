@@ -6,7 +6,7 @@ use super::request::{body, query};
 use crate::http::input::subscription_id;
 use crate::model::names::SubscriptionId;
 use crate::model::subscription::{RotationFields, SubscriptionFields};
-use crate::model::token::Right;
+use crate::model::token::Permission;
 use crate::service::types::{
     List, NewSecret, ReplayFields, Skip, SubscriptionQuery, SubscriptionView, Summary, SummaryQuery,
 };
@@ -42,7 +42,7 @@ pub async fn create_subscription(
     request: HttpRequest,
     payload: web::Payload,
 ) -> Result<HttpResponse> {
-    let fields = body(&session, Right::Manage, &request, payload).await?;
+    let fields = body(&session, Permission::Manage, &request, payload).await?;
     Ok(HttpResponse::Created().json(session.create(fields).await?))
 }
 
@@ -61,7 +61,7 @@ pub async fn get_subscription(session: Session, request: HttpRequest) -> View {
     responses((status = 200, description = "The subscription.", body = SubscriptionView))
 )]
 pub async fn edit_subscription(session: Session, request: HttpRequest, payload: web::Payload) -> View {
-    let fields = body(&session, Right::Manage, &request, payload).await?;
+    let fields = body(&session, Permission::Manage, &request, payload).await?;
     session.edit(&subscription_id(&request)?, fields).await.map(web::Json)
 }
 
@@ -111,7 +111,7 @@ pub async fn retry(session: Session, request: HttpRequest) -> View {
     responses((status = 200, description = "The subscription.", body = SubscriptionView))
 )]
 pub async fn skip(session: Session, request: HttpRequest, payload: web::Payload) -> View {
-    let Skip { sequence } = body(&session, Right::Manage, &request, payload).await?;
+    let Skip { sequence } = body(&session, Permission::Manage, &request, payload).await?;
     session.skip(&subscription_id(&request)?, sequence).await?;
     get_subscription(session, request).await
 }
@@ -122,7 +122,7 @@ pub async fn skip(session: Session, request: HttpRequest, payload: web::Payload)
     responses((status = 200, description = "The subscription.", body = SubscriptionView))
 )]
 pub async fn replay(session: Session, request: HttpRequest, payload: web::Payload) -> View {
-    let fields = body(&session, Right::Manage, &request, payload).await?;
+    let fields = body(&session, Permission::Manage, &request, payload).await?;
     session.replay(&subscription_id(&request)?, fields).await?;
     get_subscription(session, request).await
 }
@@ -138,6 +138,6 @@ pub async fn rotate_secret(
     request: HttpRequest,
     payload: web::Payload,
 ) -> Result<web::Json<NewSecret>> {
-    let fields = body(&session, Right::Manage, &request, payload).await?;
+    let fields = body(&session, Permission::Manage, &request, payload).await?;
     session.rotate(&subscription_id(&request)?, fields).await.map(web::Json)
 }

@@ -4,7 +4,7 @@ use actix_web::{HttpRequest, HttpResponse, web};
 
 use super::request::{body, query};
 use crate::http::state::HttpState;
-use crate::model::token::{Right, TokenFields};
+use crate::model::token::{Permission, TokenFields};
 use crate::service::types::{List, NewToken, TokenQuery, TokenView};
 use crate::service::{Result, Session};
 
@@ -23,7 +23,7 @@ pub async fn list_tokens(session: Session, request: HttpRequest) -> Result<web::
     responses((status = 201, description = "The token, which is not shown again.", body = NewToken))
 )]
 pub async fn create_token(session: Session, request: HttpRequest, payload: web::Payload) -> Result<HttpResponse> {
-    let fields = body(&session, Right::Administer, &request, payload).await?;
+    let fields = body(&session, Permission::Administer, &request, payload).await?;
     Ok(HttpResponse::Created().json(session.create_token(fields, &HttpState::origin(&request)).await?))
 }
 

@@ -10,7 +10,7 @@ use super::visitor::Visitor;
 use crate::model::attempt::Trigger;
 use crate::model::json::indented;
 use crate::model::names::{Repository, Sequence, SubscriptionId};
-use crate::model::token::Right;
+use crate::model::token::Permission;
 use crate::service::types::{AttemptOutcome, AttemptQuery, AttemptView, PageSize, SubscriptionView};
 use crate::service::{Result, SentRequest};
 
@@ -47,7 +47,7 @@ pub async fn tab(visitor: &Visitor, view: &SubscriptionView, query: &Params) -> 
                         "✕"
                     }
                 }
-                @if visitor.caller.may(Right::Manage) { a.button href={ "/subscriptions/" (view.id) "/resend" } { "Resend events…" } }
+                @if visitor.caller.may(Permission::Manage) { a.button href={ "/subscriptions/" (view.id) "/resend" } { "Resend events…" } }
             }
             @for request in &requests { (with_request(visitor, view, request)) }
             @if requests.is_empty() {
@@ -124,7 +124,7 @@ pub fn row(
 
 fn response_body(attempt: &AttemptView) -> Markup {
     html! {
-        @match (attempt.answer(), &attempt.response) {
+        @match (attempt.response_body(), &attempt.response) {
             (Some(body), _) => pre tabindex="0" { (body) },
             (_, None) => p.muted { "This token may not see response bodies." },
             (_, Some(None)) if attempt.status.is_some() => p.muted { "Response bodies are kept only when the worker has a secret key." },

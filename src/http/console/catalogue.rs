@@ -13,7 +13,7 @@ use crate::http::input::path_param;
 use crate::model::catalogue::prefix;
 use crate::model::json::indented;
 use crate::model::names::Repository;
-use crate::model::token::Right;
+use crate::model::token::Permission;
 use crate::service::{Error, KnownActions, Result};
 
 /// With more known actions than this, a group of checkboxes starts collapsed unless one of them is ticked.
@@ -113,7 +113,7 @@ pub async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
             div { h1 { (name) } p.muted.text { (description) } }
             .buttons {
                 @if let Some(own) = own { a.button href=(link(&format!("/feeds/{own}"), &[("action", name.as_str())])) { "See its events" } }
-                @if visitor.caller.may(Right::Manage) {
+                @if visitor.caller.may(Permission::Manage) {
                     a.button.primary href=(link("/new-subscription", &[("action", name.as_str())])) { (visitor.reword("New subscription")) }
                 }
             }

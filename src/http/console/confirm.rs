@@ -12,7 +12,7 @@ use super::visitor::Visitor;
 use crate::http::input::subscription_id;
 use crate::model::names::Sequence;
 use crate::model::subscription::Format;
-use crate::model::token::Right;
+use crate::model::token::Permission;
 use crate::service::types::SubscriptionView;
 use crate::service::{Code, Error};
 
@@ -23,7 +23,7 @@ const LABELS: Labels = &[
 ];
 
 pub async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
-    visitor.require(Right::Manage)?;
+    visitor.require(Permission::Manage)?;
     let (view, operation) = (visitor.subscription(&subscription_id(&request)?).await?, Operation::of(&request)?);
     let known: &[&str] = match operation {
         Operation::Skip | Operation::Discard => &["sequence"],
@@ -42,7 +42,7 @@ pub async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
 }
 
 pub async fn submit(visitor: &Visitor, request: &HttpRequest, values: &Params) -> PageResult {
-    visitor.require(Right::Manage)?;
+    visitor.require(Permission::Manage)?;
     let (view, operation) = (visitor.subscription(&subscription_id(request)?).await?, Operation::of(request)?);
     match operations::perform(visitor, &view, operation, values).await {
         Err(error) if operation.needs_confirmation() => {

@@ -13,7 +13,7 @@ use crate::http::input::path_param;
 use crate::model::json::indented;
 use crate::model::names::{Repository, Sequence};
 use crate::model::progress::State;
-use crate::model::token::Right;
+use crate::model::token::Permission;
 use crate::service::types::{Change, Delivery, DeliveryPage, DeliveryState, EventDetails, NotSentCause};
 use crate::service::{Code, Error, Result};
 
@@ -35,7 +35,7 @@ pub async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
         #live {
             #heading.heading {
                 div { h1 { (event.action) " " span.muted { "#" (sequence) } } p.muted { "Published " (parts::time(event.timestamp)) } }
-                @if visitor.caller.may(Right::Administer) && !event.erased { a.button.danger href={ (path) "/erase" } { "Erase…" } }
+                @if visitor.caller.may(Permission::Administer) && !event.erased { a.button.danger href={ (path) "/erase" } { "Erase…" } }
             }
             @if let Some(attempt) = resent { (notices::of_attempt(&repository, attempt)) }
             @for delivery in &deliveries { (delivery_card(&visitor, &repository, &event, delivery)) }
@@ -102,7 +102,7 @@ fn content_card(repository: &Repository, id: &str, event: &Change) -> Markup {
 
 pub async fn confirm_erase(visitor: Visitor, request: HttpRequest) -> PageResult {
     Params::from_query(&request, &[])?;
-    visitor.require(Right::Administer)?;
+    visitor.require(Permission::Administer)?;
     let (repository, sequence) = event_in_path(&request)?;
     let (id, event) = (format!("{repository}:{sequence}"), visitor.event(&repository, sequence).await?);
     let (path, title) = (parts::event_path(&repository, sequence), format!("Erase event #{sequence}?"));
@@ -125,7 +125,7 @@ pub async fn confirm_erase(visitor: Visitor, request: HttpRequest) -> PageResult
 }
 
 pub async fn erase(visitor: &Visitor, request: &HttpRequest, values: &Params) -> PageResult {
-    visitor.require(Right::Administer)?;
+    visitor.require(Permission::Administer)?;
     let (repository, sequence) = event_in_path(request)?;
     let event = visitor.event(&repository, sequence).await?;
     let count = match (values.text("scope"), event.key) {

@@ -11,7 +11,7 @@ use super::visitor::Visitor;
 use super::{notices, search};
 use crate::http::input::path_param;
 use crate::model::names::Repository;
-use crate::model::token::Right;
+use crate::model::token::Permission;
 use crate::service::types::{List, PageSize, RepositoryPage, RepositoryView};
 use crate::service::{Error, Result};
 
@@ -123,7 +123,7 @@ pub async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
                 h1 { (title) }
                 p.muted { @if is_customer { "Your events" } @else { "Its events" } @if let key @ [_, ..] = query.all("key") { " with the key " code { (key.concat()) } } ", newest first." }
             }
-            @if visitor.caller.may(Right::Manage) && !is_customer { a.button href={ "/new-subscription?repository=" (repository) } { "Subscribe" } }
+            @if visitor.caller.may(Permission::Manage) && !is_customer { a.button href={ "/new-subscription?repository=" (repository) } { "Subscribe" } }
         }
         (notices::general(&visitor, &query)?)
         (search::form(&form, &format!("/feeds/{repository}"), None, &Vec::from_iter(visitor.known_actions(Some(repository)).await?.into_keys())))

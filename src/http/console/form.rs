@@ -12,7 +12,7 @@ use super::{catalogue, form_values, notices, parts};
 use crate::http::input::subscription_id;
 use crate::model::MASK;
 use crate::model::subscription::{Format, SubscriptionFields};
-use crate::model::token::Right;
+use crate::model::token::Permission;
 use crate::service::types::{PageSize, RepositoryPage, Source, SubscriptionView};
 use crate::service::{Code, Error, Result};
 
@@ -146,7 +146,7 @@ async fn render(
     values: &Params,
     error: Option<Error>,
 ) -> PageResult {
-    visitor.require(Right::Manage)?;
+    visitor.require(Permission::Manage)?;
     let form = FormState::new(visitor, LABELS, values, error.as_ref());
     let fixed = old.map(|view| view.repository.clone()).or(visitor.caller.repository.clone());
     let known = if fixed.is_none() {

@@ -8,7 +8,7 @@ use super::branding::Branding;
 use super::parts::sentence;
 use super::visitor::Visitor;
 use crate::model::names::Repository;
-use crate::model::token::Right;
+use crate::model::token::Permission;
 
 pub type PageResult = crate::service::Result<HttpResponse>;
 
@@ -106,7 +106,7 @@ pub fn page_with(
                 (link("/feeds", if branding.is_customer() { "Events" } else { "Feeds" }))
                 (link("/event-types", &visitor.reword("Actions")))
                 @if branding.is_customer() { (link("/signatures", "Signatures")) }
-                @if caller.may(Right::Administer) { (link("/tokens", "Tokens")) }
+                @if caller.may(Permission::Administer) { (link("/tokens", "Tokens")) }
             }
             @if section != Section::Search {
                 form.find role="search" action="/feeds" {

@@ -11,7 +11,7 @@ use crate::http::input::path_param;
 use crate::model::input::Invalid;
 use crate::model::names::{Sequence, SubscriptionId};
 use crate::model::subscription::RotationFields;
-use crate::model::token::Right;
+use crate::model::token::Permission;
 use crate::model::words;
 use crate::service::types::{ReplayFields, SubscriptionView};
 use crate::service::{Error, Result};
@@ -67,7 +67,7 @@ pub fn labelled_button(
     let path = format!("/subscriptions/{id}/{operation}");
     let sequence = sequence.map(|sequence| sequence.to_string()).unwrap_or_default();
     html! {
-        @if !visitor.caller.may(Right::Manage) {
+        @if !visitor.caller.may(Permission::Manage) {
         } @else if operation.needs_confirmation() {
             a.button.danger[operation == Operation::Delete] href=(link(&path, &[("sequence", &sequence)])) { (label) "…" }
         } @else {

@@ -9,7 +9,7 @@ use super::parts::{self, link};
 use super::visitor::Visitor;
 use super::{notices, plot};
 use crate::model::progress::State;
-use crate::model::token::Right;
+use crate::model::token::Permission;
 use crate::service::Overview;
 use crate::service::types::SubscriptionView;
 
@@ -28,7 +28,7 @@ pub async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
         link("/", &[("q", text), ("state", state.map_or("", State::as_str)), ("skip", &skip)])
     };
     let (title, is_customer) = (visitor.reword("Subscriptions"), visitor.branding.is_customer());
-    let may_add = visitor.caller.may(Right::Manage);
+    let may_add = visitor.caller.may(Permission::Manage);
     let (next, is_filtered) = (skip.saturating_add(PAGE_SIZE), !text.is_empty() || state.is_some() || skip > 0);
     let content = html! {
         .heading {

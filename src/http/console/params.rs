@@ -74,6 +74,6 @@ impl Params {
     }
 
     pub fn time(&self, name: &str) -> Result<Option<Timestamp>> {
-        self.read(name, |text| Timestamp::typed(text, clock::now()))
+        self.read(name, |text| Timestamp::parse_lenient(text, clock::now()))
     }
 }

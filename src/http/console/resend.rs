@@ -12,7 +12,7 @@ use super::visitor::Visitor;
 use crate::clock;
 use crate::http::input::subscription_id;
 use crate::model::input::required;
-use crate::model::token::Right;
+use crate::model::token::Permission;
 use crate::service::types::{ResendQuery, ResendState, SubscriptionView};
 use crate::service::{Code, Result};
 
@@ -39,7 +39,7 @@ fn describe(visitor: &Visitor, ResendQuery { since, until, key, action }: &Resen
 pub async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
     let known = Vec::from_iter(LABELS.iter().map(|(name, _)| *name).chain(["step"]));
     let values = Params::from_query(&request, &known)?;
-    visitor.require(Right::Manage)?;
+    visitor.require(Permission::Manage)?;
     let view = visitor.subscription(&subscription_id(&request)?).await?;
     if values.text("step") != "count" {
         return Ok(choose(&visitor, &view, &FormState::new(&visitor, LABELS, &values, None)));
@@ -53,7 +53,7 @@ pub async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
 }
 
 pub async fn begin(visitor: &Visitor, request: &HttpRequest, values: &Params) -> PageResult {
-    visitor.require(Right::Manage)?;
+    visitor.require(Permission::Manage)?;
     let view = visitor.subscription(&subscription_id(request)?).await?;
     match async { visitor.begin_resend(&view.id, parse_form(values)?).await }.await {
         Ok(_) => Ok(redirect(&format!("/subscriptions/{}", view.id))),

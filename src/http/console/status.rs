@@ -94,7 +94,7 @@ fn summary(visitor: &Visitor, view: &SubscriptionView, last: Option<&AttemptView
             dl.facts {
                 @if let (Some(code), Some(reason)) = (view.error_code, &view.reason) {
                     dt { "Why" } dd { (parts::sentence(reason)) " " code { (code) } }
-                    @if let Some(answer) = last.and_then(AttemptView::answer) { dt { "Response body" } dd { pre tabindex="0" { (answer) } } }
+                    @if let Some(answer) = last.and_then(AttemptView::response_body) { dt { "Response body" } dd { pre tabindex="0" { (answer) } } }
                     @if let Some(tries) = tries { dt { "This event" } dd { "Tried " (counted(tries, "time")) } }
                     @if let Some(since) = view.failing_since { dt { "Failing since" } dd { (time(since)) ", with " (counted(view.failures, "failed attempt")) " in all" } }
                 }

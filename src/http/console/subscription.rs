@@ -9,7 +9,7 @@ use super::visitor::Visitor;
 use super::{attempts, notices, parked, parts, resend, settings, status};
 use crate::http::input::subscription_id;
 use crate::model::progress::State;
-use crate::model::token::Right;
+use crate::model::token::Permission;
 use crate::model::words;
 use crate::service::types::Source;
 
@@ -54,7 +54,7 @@ pub async fn show(visitor: Visitor, request: actix_web::HttpRequest) -> PageResu
                 .buttons {
                     @if view.state != State::Detached { (button(&visitor, &view.id, Operation::Test, None)) }
                     @if is_running { (button(&visitor, &view.id, Operation::Pause, None)) }
-                    @if view.source == Source::Api && visitor.caller.may(Right::Manage) {
+                    @if view.source == Source::Api && visitor.caller.may(Permission::Manage) {
                         a.button href={ "/subscriptions/" (view.id) "/edit" } { "Edit" }
                     }
                 }

@@ -42,7 +42,7 @@ impl Schedule {
         Some(Step::ReadErased(ErasureCheck {
             held,
             after: self.scan.frontier(),
-            stretches: self.lanes.unread_ranges(),
+            unread_ranges: self.lanes.unread_ranges(),
         }))
     }
 
@@ -51,7 +51,7 @@ impl Schedule {
     pub fn erased_read(&mut self, asked: &ErasureCheck, ErasureFindings { erased, left }: ErasureFindings) {
         self.erasures.is_checking = false;
         // A request that failed during the check has emptied its lane's queue, which changes the unread ranges.
-        let are_counts_current = asked.stretches == self.lanes.unread_ranges();
+        let are_counts_current = asked.unread_ranges == self.lanes.unread_ranges();
         self.erasures.must_check |= !are_counts_current;
         // During a long wait in the `feed` order, the scan is moved back, so the stuck event is the first past the
         // frontier.
@@ -65,7 +65,7 @@ impl Schedule {
         freed.iter().for_each(|(id, sequence)| self.give_up_stuck(id, *sequence));
         self.lanes.erase(&erased);
         if are_counts_current {
-            self.lanes.recount(asked.stretches.iter().map(|range| &range.lane).zip(left));
+            self.lanes.recount(asked.unread_ranges.iter().map(|range| &range.lane).zip(left));
         }
         self.enqueue_all();
         self.storage.save_soon();

@@ -12,7 +12,7 @@ use super::erasure_state::ErasureState;
 use super::failure_state::FailureState;
 use super::lane::{Lag, Lane, Retrying};
 use super::lanes::{LaneLimits, Lanes};
-use super::step::{Loaded, Permit, Step, Stored};
+use super::step::{Loaded, Permit, Step, StoredState};
 use super::storage::{PendingIo, Storage};
 use super::tenant_limits::TenantLimits;
 use crate::model::attempt::ErrorCode;
@@ -111,7 +111,7 @@ impl Schedule {
     }
 
     /// Applies what an operator did within the epoch: a pause, a resume, or the skip of a stuck event.
-    fn merge(&mut self, Stored { progress, lagging, .. }: Stored) {
+    fn merge(&mut self, StoredState { progress, lagging, .. }: StoredState) {
         let known = &self.storage.progress;
         let was_resumed = (known.failing_since.is_some() && progress.failing_since.is_none())
             || (known.unsuccessful_since.is_some() && progress.unsuccessful_since.is_none());
@@ -143,7 +143,7 @@ impl Schedule {
 
     /// Replaces the schedule's state by the stored one. The outcomes of requests in flight are then only added to the
     /// history.
-    fn restore(&mut self, Stored { progress, position, lagging, .. }: Stored, now: Moment) {
+    fn restore(&mut self, StoredState { progress, position, lagging, .. }: StoredState, now: Moment) {
         // A time that was stored under a wrong clock must not make a wait longer than the policy allows.
         let longest = self.subscription.rules.policy.retry.max.0;
         let bounded = |at: Option<Timestamp>| at.map(|at| now + at.since(now.wall).min(longest));

@@ -61,7 +61,8 @@ use self::failure_state::FailureState;
 use self::lanes::Lanes;
 use self::scan::Scan;
 pub use self::step::{
-    ErasureCheck, ErasureFindings, Flight, LaneRead, Loaded, Permit, Record, Save, SendReason, Step, Stored, Version,
+    AttemptRecord, ErasureCheck, ErasureFindings, InFlight, LaneRead, Loaded, Permit, Save, SendReason, Step,
+    StoredState, Version,
 };
 use self::storage::Storage;
 use self::tenant_limits::TenantLimits;
@@ -196,7 +197,7 @@ impl Schedule {
     }
 
     /// Whether no request is in flight or unsaved, and no load is due or running.
-    pub fn is_at_rest(&self) -> bool {
+    pub fn is_idle(&self) -> bool {
         self.slots.in_flight == 0 && self.storage.is_current()
     }
 
@@ -218,7 +219,7 @@ impl Schedule {
     }
 
     /// Notes that every change to this subscription up to `change_count` has been reported through [`Self::reload`].
-    pub fn has_heard_of(&mut self, change_count: i64) {
+    pub fn note_change_count(&mut self, change_count: i64) {
         self.storage.change_count = self.storage.change_count.max(change_count);
     }
 

@@ -6,7 +6,7 @@ use super::Schedule;
 use super::batching::SentBatch;
 use super::breaker::FailedRequest;
 use super::lane::{Lane, Retrying};
-use super::step::{Flight, Record, SendReason};
+use super::step::{AttemptRecord, InFlight, SendReason};
 use crate::model::attempt::{Attempt, Blame, ErrorCode, Failure};
 use crate::model::order::Order;
 use crate::model::progress::{Command, CommandKind, Hold, Stuck};
@@ -16,12 +16,12 @@ use crate::model::time::{Moment, Timestamp};
 impl Schedule {
     /// Handles the result of a [`super::Step::Send`], and queues it for the next save. `jitter` is a random number from
     /// 0 to 1.
-    pub fn attempt_ended(&mut self, flight: Flight, mut attempt: Attempt, now: Moment, jitter: f64) {
+    pub fn attempt_ended(&mut self, flight: InFlight, mut attempt: Attempt, now: Moment, jitter: f64) {
         if flight.response_generation != self.response_generation {
             attempt.outcome.response.clear();
         }
         let (reason, failure) = (flight.reason, attempt.outcome.failure.clone());
-        let mut record = Record {
+        let mut record = AttemptRecord {
             flight,
             attempt,
             parks: false,
@@ -52,14 +52,14 @@ impl Schedule {
 
     /// Handles a request that could not be made because of a fault on our side. It is not recorded, uses up no retry,
     /// and is sent again.
-    pub fn attempt_abandoned(&mut self, flight: Flight) {
+    pub fn attempt_abandoned(&mut self, flight: InFlight) {
         self.commands.forget_following();
         self.release_slot(flight);
         self.reload();
     }
 
     /// Whether the attempt's event is still the first of its lane, and the cursor has not been moved.
-    fn is_still_wanted(&self, Record { flight, attempt, .. }: &Record) -> bool {
+    fn is_still_wanted(&self, AttemptRecord { flight, attempt, .. }: &AttemptRecord) -> bool {
         let first = self.lanes.get(&flight.lane).and_then(|lane| lane.queue.front());
         flight.epoch == self.storage.version.epoch && first.is_some_and(|first| first.sequence == attempt.sequence)
     }
@@ -74,7 +74,7 @@ impl Schedule {
         }
     }
 
-    fn succeeded(&mut self, record: &Record, now: Moment) {
+    fn succeeded(&mut self, record: &AttemptRecord, now: Moment) {
         self.lanes.finish(&record.flight.lane, record.attempt.sequence);
         // The other events of a batch lie past the frontier, so the scan must move over them.
         self.scan.advance_to(record.attempt.through());
@@ -84,7 +84,7 @@ impl Schedule {
 
     /// Ends the failing state and resets the breaker. After an outage, the lanes that failed during it are retried at
     /// once.
-    fn note_success(&mut self, record: &Record, now: Moment) {
+    fn note_success(&mut self, record: &AttemptRecord, now: Moment) {
         self.failure_state.succeeded(record.attempt.ended_at());
         let (was_down, run) = (self.breaker.is_down(self.concurrency()), self.breaker.failure_run);
         self.breaker.succeeded(record.flight.breaker_generation);
@@ -93,7 +93,7 @@ impl Schedule {
         }
     }
 
-    fn event_resent(&mut self, command: Command, record: &mut Record, now: Moment, jitter: f64) {
+    fn event_resent(&mut self, command: Command, record: &mut AttemptRecord, now: Moment, jitter: f64) {
         let (retry, outcome) = (self.subscription.rules.policy.retry, record.attempt.outcome.clone());
         let pause = |tries| outcome.pause(&retry, tries, jitter);
         if command.kind.is_bulk() {
@@ -107,7 +107,7 @@ impl Schedule {
         }
         self.commands.note_success(record.attempt.sequence);
         // If the event was also next in its lane, the lane need not send it again.
-        let (Record { flight, attempt, .. }, is_feed) = (&*record, self.lanes.order == Order::Feed);
+        let (AttemptRecord { flight, attempt, .. }, is_feed) = (&*record, self.lanes.order == Order::Feed);
         let cursor = self.lanes.get(&flight.lane).and_then(Lane::cursor).or(is_feed.then(|| self.scan.frontier()));
         if flight.epoch == self.storage.version.epoch && cursor == Some(attempt.sequence.previous()) {
             self.lanes.finish(&flight.lane, attempt.sequence);
@@ -120,7 +120,7 @@ impl Schedule {
     /// whole subscription.
     fn report_to_breaker(
         &mut self,
-        Record { flight, attempt, .. }: &Record,
+        AttemptRecord { flight, attempt, .. }: &AttemptRecord,
         now: Moment,
         pause: impl Fn(u32) -> Duration,
     ) {
@@ -150,8 +150,8 @@ impl Schedule {
             || unsuccessful_for.zip(rules.policy.disable_after).is_some_and(|(time, limit)| time >= limit.0)
     }
 
-    fn failed(&mut self, record: &mut Record, failure: Failure, now: Moment, jitter: f64) {
-        let (Record { flight, attempt, .. }, sent) = (&*record, sent(record));
+    fn failed(&mut self, record: &mut AttemptRecord, failure: Failure, now: Moment, jitter: f64) {
+        let (AttemptRecord { flight, attempt, .. }, sent) = (&*record, sent(record));
         let (policy, outcome) = (self.subscription.rules.policy, &attempt.outcome);
         let blame = outcome.blame();
         let pause = |tries| outcome.pause(&policy.retry, tries, jitter);
@@ -222,6 +222,6 @@ impl Schedule {
     }
 }
 
-fn sent(Record { flight, attempt, .. }: &Record) -> SentBatch {
+fn sent(AttemptRecord { flight, attempt, .. }: &AttemptRecord) -> SentBatch {
     SentBatch { through: attempt.through(), events: flight.sequences.len(), bytes: flight.bytes }
 }

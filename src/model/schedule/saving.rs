@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Schedule;
-use super::step::{Record, Save, SendReason, Step};
+use super::step::{AttemptRecord, Save, SendReason, Step};
 use super::storage::{PendingIo, SaveUrgency};
 use crate::model::attempt::Trigger;
 use crate::model::names::Sequence;
@@ -47,7 +47,7 @@ impl Schedule {
         {
             last.recovers = true;
         }
-        let is_plain_success = matches!(&*records, [Record { flight, attempt, is_recorded: false, .. }]
+        let is_plain_success = matches!(&*records, [AttemptRecord { flight, attempt, is_recorded: false, .. }]
             if flight.reason == SendReason::Live
                 && attempt.succeeded()
                 && (storage.order, position.order) == (Order::Feed, Order::Feed)
@@ -89,7 +89,7 @@ impl Schedule {
     }
 
     /// Handles a save that took effect, and calls `report` for each attempt in it.
-    pub fn saved(&mut self, now: Moment, mut report: impl FnMut(&Record)) {
+    pub fn saved(&mut self, now: Moment, mut report: impl FnMut(&AttemptRecord)) {
         let Some(save) = self.take_save() else { return };
         let storage = &mut self.storage;
         storage.version.writes += save.writes();

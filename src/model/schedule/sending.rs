@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Schedule;
 use super::batching::MAX_BATCH_BYTES;
 use super::lane::Activity;
-use super::step::{Flight, LaneRead, SendReason, Step};
+use super::step::{InFlight, LaneRead, SendReason, Step};
 use super::turns::{Queues, Turn};
 use crate::model::attempt::Trigger;
 use crate::model::event::Event;
@@ -165,7 +165,7 @@ impl Schedule {
         // not hold up the live events.
         let is_exclusive = (trigger, reason) == (Trigger::Replay, SendReason::Live) && self.replay.is_serial;
         self.slots.exclusive += u32::from(is_exclusive);
-        let flight = Flight {
+        let flight = InFlight {
             reason,
             trigger,
             is_exclusive,
@@ -182,7 +182,7 @@ impl Schedule {
     }
 
     /// Frees the slot and the lane of a request.
-    pub(super) fn release_slot(&mut self, flight: Flight) {
+    pub(super) fn release_slot(&mut self, flight: InFlight) {
         self.slots.in_flight -= 1;
         self.slots.retries -= u32::from(flight.reason == SendReason::Retry);
         self.slots.exclusive -= u32::from(flight.is_exclusive);

@@ -19,7 +19,7 @@ pub enum Permit {
     /// Start no request, because the lease would end before its deadline or the repository has used up a share.
     Wait,
     /// The repository has nearly used up a share. Send one small request at a time, and do not read ahead.
-    Sparing,
+    Throttled,
     Send,
 }
 
@@ -45,7 +45,7 @@ pub enum Step {
     /// Make one request, with `rest` as the other events of a batch. Answered by `attempt_ended` or
     /// `attempt_abandoned`.
     Send {
-        flight: Flight,
+        flight: InFlight,
         first: Event,
         rest: Vec<Event>,
     },
@@ -78,7 +78,7 @@ pub struct ErasureCheck {
     pub held: Vec<Sequence>,
     /// The frontier. The first event after it is checked too.
     pub after: Sequence,
-    pub stretches: Vec<UnreadRange>,
+    pub unread_ranges: Vec<UnreadRange>,
 }
 
 pub struct ErasureFindings {
@@ -98,7 +98,7 @@ pub enum SendReason {
 
 /// A request in flight. It occupies a slot and its lane until its outcome is saved.
 #[derive(Clone, Debug)]
-pub struct Flight {
+pub struct InFlight {
     pub reason: SendReason,
     pub trigger: Trigger,
     /// The sequences of the request's events.
@@ -116,7 +116,7 @@ pub struct Flight {
     pub(super) breaker_generation: u32,
 }
 
-impl Flight {
+impl InFlight {
     /// Whether the request is a batch that lacks some sequence between its first and its last.
     pub fn has_gaps(&self) -> bool {
         self.sequences.windows(2).any(|pair| pair[0].next() != pair[1])
@@ -125,8 +125,8 @@ impl Flight {
 
 /// An attempt and its consequences, to be saved and logged.
 #[derive(Clone, Debug)]
-pub struct Record {
-    pub flight: Flight,
+pub struct AttemptRecord {
+    pub flight: InFlight,
     pub attempt: Attempt,
     /// The attempt's event is out of retries, and must be added to the parked events.
     pub parks: bool,
@@ -164,7 +164,7 @@ pub struct Save {
     pub lagging: Vec<LaggingLane>,
     /// The lanes that are no longer lagging, whose rows are deleted.
     pub caught_up: Vec<LaneId>,
-    pub records: Vec<Record>,
+    pub records: Vec<AttemptRecord>,
     /// Delivered events that may be among the parked ones, and must be removed from those.
     pub unparks: Vec<Sequence>,
     /// Events that may have been erased while their request was in flight. If one was, the response body must not be
@@ -177,14 +177,15 @@ pub struct Save {
 
 impl Save {
     /// The attempts to add to the history. Their ids follow on from `version.writes`.
-    pub fn new_records(&self) -> impl Iterator<Item = &Record> {
+    pub fn new_records(&self) -> impl Iterator<Item = &AttemptRecord> {
         self.records.iter().filter(|record| !record.is_recorded)
     }
 
     /// Whether the save also parks or unparks events, disables the subscription, completes an attempt of a command or
     /// follows an erasure.
     pub fn has_effects(&self) -> bool {
-        let has_effect = |it: &Record| it.parks || it.disables || matches!(it.flight.reason, SendReason::Command(_));
+        let has_effect =
+            |it: &AttemptRecord| it.parks || it.disables || matches!(it.flight.reason, SendReason::Command(_));
         !self.unparks.is_empty() || !self.maybe_erased.is_empty() || self.records.iter().any(has_effect)
     }
 
@@ -196,7 +197,7 @@ impl Save {
 
 /// A subscription's delivery state as it is in the database.
 #[derive(Clone, Debug, Default)]
-pub struct Stored {
+pub struct StoredState {
     pub version: Version,
     pub progress: Progress,
     pub position: Position,
@@ -216,7 +217,7 @@ pub struct Stored {
     pub parked_of_tenant: Option<u32>,
 }
 
-impl Stored {
+impl StoredState {
     /// Returns the stored frontier, which is the cursor if there is no window.
     pub fn frontier(&self) -> Sequence {
         self.position.window.as_ref().map_or(self.progress.cursor, |window| window.frontier)
@@ -244,6 +245,6 @@ impl Stored {
 
 /// The result of a [`Step::Load`].
 pub struct Loaded {
-    pub stored: Stored,
+    pub stored: StoredState,
     pub subscription: Arc<Subscription>,
 }

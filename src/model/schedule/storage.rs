@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::step::{Record, Save, Stored, Version};
+use super::step::{AttemptRecord, Save, StoredState, Version};
 use crate::model::names::Sequence;
 use crate::model::order::Order;
 use crate::model::progress::Progress;
@@ -28,7 +28,7 @@ pub struct Storage {
     pub progress: Progress,
     pub order: Order,
     pub seen_at: Instant,
-    /// This field and the next two are described at [`Stored`].
+    /// This field and the next two are described at [`StoredState`].
     pub wakes: i64,
     pub last_parked: Sequence,
     pub change_count: i64,
@@ -36,13 +36,13 @@ pub struct Storage {
     pub must_save: SaveUrgency,
     pub pending: Option<PendingIo>,
     /// The outcomes for the next save, oldest first.
-    pub unsaved: Vec<Record>,
+    pub unsaved: Vec<AttemptRecord>,
     /// The progress of a save that may or may not have taken effect.
     pub unconfirmed: Option<Box<Progress>>,
 }
 
 impl Storage {
-    pub fn new(stored: &Stored, now: Moment) -> Self {
+    pub fn new(stored: &StoredState, now: Moment) -> Self {
         Self {
             version: stored.version,
             progress: stored.progress.clone(),
@@ -68,7 +68,7 @@ impl Storage {
         !self.must_load && !matches!(self.pending, Some(PendingIo::Load))
     }
 
-    pub fn add(&mut self, record: Record) {
+    pub fn add(&mut self, record: AttemptRecord) {
         if record.parks {
             self.last_parked = self.last_parked.max(record.attempt.sequence);
         }
@@ -84,7 +84,7 @@ impl Storage {
     }
 
     /// Ends a load, and works out from `stored` whether an unconfirmed save took effect.
-    pub fn apply_load(&mut self, stored: &Stored, now: Moment) {
+    pub fn apply_load(&mut self, stored: &StoredState, now: Moment) {
         // If the unconfirmed save took effect, it recorded the first `written` of the unsaved attempts.
         let written = usize::try_from(stored.version.writes - self.version.writes).unwrap_or(0);
         if let Some(progress) = self.unconfirmed.take().filter(|_| written > 0) {

@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::model::debt::Debt;
+use crate::model::leaky_bucket::LeakyBucket;
 use crate::model::progress::MAX_PARKED_OF_TENANT;
 
 /// After the bursts below, a tenant's subscription may have one failure in each such interval.
@@ -16,12 +16,12 @@ const FAILURES_BEFORE_ALL_WAIT: u32 = 600;
 pub struct TenantLimits {
     /// How many events are parked, or `None` if the subscription is not a tenant's and has no limits.
     pub parked: Option<u32>,
-    failures: Debt,
+    failures: LeakyBucket,
 }
 
 impl TenantLimits {
     pub fn of(parked: Option<u32>) -> Self {
-        Self { parked, failures: Debt::default() }
+        Self { parked, failures: LeakyBucket::default() }
     }
 
     pub fn note_failure(&mut self, now: Instant) {

@@ -10,7 +10,7 @@ use crate::model::secret::{Secret, exposed};
 /// A certificate, a key or a client secret.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Material {
+pub enum KeyMaterial {
     /// Only the subscription file can choose this, so that the API cannot make a worker read a file.
     File(PathBuf),
     Text(#[serde(with = "exposed")] Secret),
@@ -18,8 +18,8 @@ pub enum Material {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ClientCertificate {
-    pub certificate: Material,
-    pub key: Material,
+    pub certificate: KeyMaterial,
+    pub key: KeyMaterial,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,7 +27,7 @@ pub struct ClientCertificate {
 pub struct OAuth2 {
     pub token_url: ReceiverUrl,
     pub client_id: String,
-    pub client_secret: Material,
+    pub client_secret: KeyMaterial,
     pub scope: Option<String>,
     pub audience: Option<String>,
 }
@@ -37,7 +37,7 @@ pub struct OAuth2 {
 pub struct Access {
     pub client_certificate: Option<Box<ClientCertificate>>,
     /// Certificate authorities that are trusted in addition to the worker's.
-    pub ca: Option<Material>,
+    pub ca: Option<KeyMaterial>,
     pub oauth2: Option<Box<OAuth2>>,
 }
 
@@ -45,6 +45,6 @@ impl Access {
     pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
         let pair = self.client_certificate.iter().flat_map(|pair| [&pair.certificate, &pair.key]);
         let all = pair.chain(&self.ca).chain(self.oauth2.iter().map(|client| &client.client_secret));
-        all.filter_map(|material| if let Material::File(path) = material { Some(path) } else { None })
+        all.filter_map(|material| if let KeyMaterial::File(path) = material { Some(path) } else { None })
     }
 }

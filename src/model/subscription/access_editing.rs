@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use super::access::{Access, ClientCertificate, Material, OAuth2};
-use super::{Maker, OAuth2Fields, SubscriptionFields};
+use super::access::{Access, ClientCertificate, KeyMaterial, OAuth2};
+use super::{OAuth2Fields, OwnerKind, SubscriptionFields};
 use crate::model::MASK;
 use crate::model::input::{Edit, Invalid, Object, apply, refuse_nul, required};
 use crate::model::receiver_url::ReceiverUrl;
@@ -49,10 +49,10 @@ fn new_or_kept<T>(
 }
 
 /// Resolves a PEM field. It holds a path in the subscription file, and the PEM itself in the API.
-fn pem(field: &str, given: Option<String>, kept: Option<Material>, by: Maker) -> Result<Material, Invalid> {
+fn pem(field: &str, given: Option<String>, kept: Option<KeyMaterial>, by: OwnerKind) -> Result<KeyMaterial, Invalid> {
     new_or_kept(field, given, kept, |given| match by {
-        Maker::File => absolute_path(field, given).map(Material::File),
-        _ => text(field, given, MAX_PEM_BYTES).map(|pem| Material::Text(Secret::hide(pem))),
+        OwnerKind::File => absolute_path(field, given).map(KeyMaterial::File),
+        _ => text(field, given, MAX_PEM_BYTES).map(|pem| KeyMaterial::Text(Secret::hide(pem))),
     })
 }
 
@@ -75,7 +75,7 @@ impl Access {
         }
     }
 
-    pub(super) fn update(&mut self, fields: &mut SubscriptionFields, by: Maker) -> Result<(), Invalid> {
+    pub(super) fn update(&mut self, fields: &mut SubscriptionFields, by: OwnerKind) -> Result<(), Invalid> {
         let given_url = fields.oauth2.as_ref().and_then(|given| given.as_ref()?.0.token_url.as_deref());
         let kept_url = self.oauth2.as_ref().map(|kept| &kept.token_url);
         let token_url = given_url.map(|url| Ok(url.parse::<ReceiverUrl>()?.unmask(kept_url)?)).transpose();
@@ -102,7 +102,7 @@ impl Access {
 }
 
 impl OAuth2Fields {
-    fn merge(self, token_url: Option<ReceiverUrl>, kept: Option<&OAuth2>, by: Maker) -> Result<OAuth2, Invalid> {
+    fn merge(self, token_url: Option<ReceiverUrl>, kept: Option<&OAuth2>, by: OwnerKind) -> Result<OAuth2, Invalid> {
         let short = |field: &'static str| move |given: &str| text(field, given, MAX_TEXT_BYTES);
         let optional = |field, given: Edit<String>, kept: Option<&String>| match given {
             Some(given) => given.filter(|it| !trimmed(it).is_empty()).as_deref().map(short(field)).transpose(),
@@ -116,7 +116,9 @@ impl OAuth2Fields {
             short("oauth2.clientId"),
         )?;
         let client_secret = match (self.client_secret_file, self.client_secret) {
-            (Some(path), None) if by == Maker::File => Material::File(absolute_path("oauth2.clientSecretFile", &path)?),
+            (Some(path), None) if by == OwnerKind::File => {
+                KeyMaterial::File(absolute_path("oauth2.clientSecretFile", &path)?)
+            }
             (Some(_), _) => {
                 return Err(Invalid::new(
                     "oauth2.clientSecretFile",
@@ -125,7 +127,7 @@ impl OAuth2Fields {
             }
             (None, given) => {
                 new_or_kept("oauth2.clientSecret", given, kept.map(|it| it.client_secret.clone()), |given| {
-                    short("oauth2.clientSecret")(given).map(|secret| Material::Text(Secret::hide(secret)))
+                    short("oauth2.clientSecret")(given).map(|secret| KeyMaterial::Text(Secret::hide(secret)))
                 })?
             }
         };

@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 
 use super::access::Access;
 use super::format::Format;
-use crate::model::attempt::USUAL_TIMEOUT;
+use crate::model::attempt::DEFAULT_TIMEOUT;
 use crate::model::filter::Filter;
 use crate::model::headers::Header;
 use crate::model::names::{Repository, SubscriptionId};
@@ -35,7 +35,7 @@ pub struct Rules {
 }
 
 fn default_timeout() -> Period {
-    USUAL_TIMEOUT
+    DEFAULT_TIMEOUT
 }
 
 impl Rules {

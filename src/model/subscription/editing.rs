@@ -1,8 +1,8 @@
 //! Creates and edits a subscription from the fields that a user gave.
 
 use super::ownership::{MAX_TENANT_CONCURRENCY, MIN_TENANT_PAUSE, apply_tenant_retry_limit};
-use super::{Access, Endpoint, Format, Maker, Rules, Subscription, SubscriptionFields};
-use crate::model::attempt::{LONGEST_TIMEOUT, SHORTEST_TIMEOUT, USUAL_TIMEOUT};
+use super::{Access, Endpoint, Format, OwnerKind, Rules, Subscription, SubscriptionFields};
+use crate::model::attempt::{DEFAULT_TIMEOUT, LONGEST_TIMEOUT, SHORTEST_TIMEOUT};
 use crate::model::filter::Filter;
 use crate::model::headers::{self, Header};
 use crate::model::input::{Invalid, apply, refuse_nul, required, within};
@@ -37,7 +37,7 @@ impl Subscription {
             return Err(Invalid::new("tenant", "is only for the API; a file's subscriptions are the operator's"));
         }
         let (current, next) = (fields.secret_file.take(), fields.next_secret_file.take());
-        let mut subscription = Self::new(fields, Maker::File, Policy::default())?;
+        let mut subscription = Self::new(fields, OwnerKind::File, Policy::default())?;
         subscription.set_secret_files(current, next).map(|()| subscription)
     }
 
@@ -45,12 +45,12 @@ impl Subscription {
     /// the repository of the caller's token, which is used if the fields name none.
     pub fn create(
         mut fields: SubscriptionFields,
-        by: Maker,
+        by: OwnerKind,
         own: Option<&Repository>,
         mut policy: Policy,
     ) -> Result<(Self, Option<Secret>), Invalid> {
         refuse_files(&fields)?;
-        if by == Maker::Tenant {
+        if by == OwnerKind::Tenant {
             apply_tenant_retry_limit(&mut policy);
         }
         fields.id.get_or_insert_with(SubscriptionId::random);
@@ -65,7 +65,12 @@ impl Subscription {
     ///
     /// `by` decides which limits apply. `owner` decides which allow-list a new URL is under, because tenants can read
     /// the responses to their subscription no matter who entered the URL.
-    pub fn edit(&mut self, mut fields: SubscriptionFields, by: Maker, owner: Maker) -> Result<Option<Secret>, Invalid> {
+    pub fn edit(
+        &mut self,
+        mut fields: SubscriptionFields,
+        by: OwnerKind,
+        owner: OwnerKind,
+    ) -> Result<Option<Secret>, Invalid> {
         refuse_files(&fields)?;
         let changes = [
             ("id", fields.id.as_ref().is_some_and(|id| *id != self.id)),
@@ -88,7 +93,7 @@ impl Subscription {
         // One flag covers both the URL and the token URL, so it is cleared only when neither is a tenant's.
         if let Some(url) = token_url(&self.endpoint.access) {
             self.endpoint.tenant_url |=
-                if Some(url) == earlier_token_url { had_tenant_url } else { owner == Maker::Tenant };
+                if Some(url) == earlier_token_url { had_tenant_url } else { owner == OwnerKind::Tenant };
         }
         if was_chat && !self.rules.format.is_chat() && !whole_url_given {
             return Err(Invalid::new("url", "must be given again, because this format shows its path"));
@@ -96,10 +101,10 @@ impl Subscription {
         self.set_secret(secret)
     }
 
-    fn new(mut fields: SubscriptionFields, by: Maker, policy: Policy) -> Result<Self, Invalid> {
+    fn new(mut fields: SubscriptionFields, by: OwnerKind, policy: Policy) -> Result<Self, Invalid> {
         let (id, repository) = (required("id", fields.id.take())?, required("repository", fields.repository.take())?);
         let url = parse_url(required("url", fields.url.as_deref())?)?;
-        let format = if by == Maker::File { Format::Arkvory } else { Format::Standard };
+        let format = if by == OwnerKind::File { Format::Arkvory } else { Format::Standard };
         let mut subscription = Self {
             id,
             repository,
@@ -110,11 +115,11 @@ impl Subscription {
                 policy,
                 batch: None,
                 pace: Pace::default(),
-                timeout: USUAL_TIMEOUT,
+                timeout: DEFAULT_TIMEOUT,
             },
             endpoint: Endpoint {
                 url: url.unmask(None).map_err(|problem| Invalid::new("url", problem))?,
-                tenant_url: by == Maker::Tenant,
+                tenant_url: by == OwnerKind::Tenant,
                 headers: Vec::new(),
                 signing: Signing::Unsigned,
                 access: Access::default(),
@@ -125,7 +130,7 @@ impl Subscription {
     }
 
     /// Sets a new URL. Credentials never follow it to another origin unless `fields` give them again.
-    fn move_to(&mut self, url: ReceiverUrl, fields: &SubscriptionFields, owner: Maker) -> Result<(), Invalid> {
+    fn move_to(&mut self, url: ReceiverUrl, fields: &SubscriptionFields, owner: OwnerKind) -> Result<(), Invalid> {
         let endpoint = &mut self.endpoint;
         let url = url.unmask(Some(&endpoint.url)).map_err(|problem| Invalid::new("url", problem))?;
         if url.origin() != endpoint.url.origin() {
@@ -137,16 +142,16 @@ impl Subscription {
         }
         if url != endpoint.url {
             endpoint.url = url;
-            endpoint.tenant_url = owner == Maker::Tenant;
+            endpoint.tenant_url = owner == OwnerKind::Tenant;
         }
         Ok(())
     }
 
-    fn update(&mut self, mut fields: SubscriptionFields, by: Maker) -> Result<(), Invalid> {
+    fn update(&mut self, mut fields: SubscriptionFields, by: OwnerKind) -> Result<(), Invalid> {
         let (rules, endpoint) = (&mut self.rules, &mut self.endpoint);
         let (first_pause, concurrency) = (rules.policy.retry.first, rules.pace.concurrency);
         endpoint.access.update(&mut fields, by)?;
-        rules.timeout = fields.timeout.map_or(rules.timeout, |given| given.unwrap_or(USUAL_TIMEOUT));
+        rules.timeout = fields.timeout.map_or(rules.timeout, |given| given.unwrap_or(DEFAULT_TIMEOUT));
         rules.format = fields.format.unwrap_or(rules.format);
         rules.filter.update(fields.actions, fields.projects)?;
         rules.policy.update(PolicyFields { retry: fields.retry, disable_after: fields.disable_after })?;
@@ -187,10 +192,10 @@ impl Subscription {
         if rules.batch.is_some() && rules.pace.order != Order::Feed {
             return Err(Invalid::new("batch", "needs the feed order; clear it, or leave the order as feed"));
         }
-        if by == Maker::Tenant && rules.pace.concurrency > concurrency.max(Some(MAX_TENANT_CONCURRENCY)) {
+        if by == OwnerKind::Tenant && rules.pace.concurrency > concurrency.max(Some(MAX_TENANT_CONCURRENCY)) {
             return Err(Invalid::new("concurrency", format_args!("must be at most {MAX_TENANT_CONCURRENCY}")));
         }
-        if by == Maker::Tenant && rules.policy.retry.first < MIN_TENANT_PAUSE.min(first_pause) {
+        if by == OwnerKind::Tenant && rules.policy.retry.first < MIN_TENANT_PAUSE.min(first_pause) {
             return Err(Invalid::new("retry.first", format_args!("must be at least {MIN_TENANT_PAUSE}")));
         }
         Ok(())
@@ -202,33 +207,33 @@ mod tests {
     use super::*;
     use crate::model::input::parse;
 
-    fn create(fields: &str, by: Maker) -> Result<Subscription, Invalid> {
+    fn create(fields: &str, by: OwnerKind) -> Result<Subscription, Invalid> {
         let body = format!(r#"{{"repository":"r",{fields}}}"#);
         Subscription::create(parse(&body)?, by, None, Policy::default()).map(|(made, _)| made)
     }
 
-    fn edit(subscription: &Subscription, body: &str, by: Maker) -> Result<Subscription, Invalid> {
+    fn edit(subscription: &Subscription, body: &str, by: OwnerKind) -> Result<Subscription, Invalid> {
         let mut edited = subscription.clone();
         edited.edit(parse(body)?, by, by).map(|_| edited)
     }
 
     #[test]
     fn the_api_cannot_name_a_file() {
-        let refused = create(r#""url":"https://a.example","secretFile":"/etc/passwd""#, Maker::Operator);
+        let refused = create(r#""url":"https://a.example","secretFile":"/etc/passwd""#, OwnerKind::Operator);
         assert_eq!(refused.unwrap_err().field, "secretFile");
     }
 
     #[test]
     fn masks_sent_back_change_nothing() {
-        let made = create(r#""url":"https://a.example/p?k=1","headers":{"X-Key":"v"}"#, Maker::Operator).unwrap();
+        let made = create(r#""url":"https://a.example/p?k=1","headers":{"X-Key":"v"}"#, OwnerKind::Operator).unwrap();
         let body = r#"{"url":"https://a.example/p?***","headers":{"X-Key":"***"},"secret":"***"}"#;
-        assert_eq!(edit(&made, body, Maker::Tenant).unwrap(), made);
+        assert_eq!(edit(&made, body, OwnerKind::Tenant).unwrap(), made);
     }
 
     #[test]
     fn header_values_never_follow_a_url_to_another_origin() {
-        let made = create(r#""url":"https://a.example","headers":{"X-Key":"v"}"#, Maker::Operator).unwrap();
-        let moved = |rest| edit(&made, &format!(r#"{{"url":"https://b.example"{rest}}}"#), Maker::Operator);
+        let made = create(r#""url":"https://a.example","headers":{"X-Key":"v"}"#, OwnerKind::Operator).unwrap();
+        let moved = |rest| edit(&made, &format!(r#"{{"url":"https://b.example"{rest}}}"#), OwnerKind::Operator);
         assert_eq!(moved("").unwrap_err().field, "headers");
         assert_eq!(moved(r#","headers":{"X-Key":"***"}"#).unwrap_err().field, "headers.X-Key");
         assert!(moved(r#","headers":null"#).unwrap().endpoint.headers.is_empty());
@@ -237,9 +242,9 @@ mod tests {
     #[test]
     fn a_tenant_s_token_url_stays_under_the_tenants_allow_list() {
         let client = r#""oauth2":{"tokenUrl":"https://inside.example/a","clientId":"a","clientSecret":"b"}"#;
-        let made = create(&format!(r#""url":"https://a.example",{client}"#), Maker::Tenant).unwrap();
+        let made = create(&format!(r#""url":"https://a.example",{client}"#), OwnerKind::Tenant).unwrap();
         let is_tenant_url = |rest| {
-            edit(&made, &format!(r#"{{"url":"https://a.example/b"{rest}}}"#), Maker::Operator)
+            edit(&made, &format!(r#"{{"url":"https://a.example/b"{rest}}}"#), OwnerKind::Operator)
                 .unwrap()
                 .endpoint
                 .tenant_url
@@ -250,16 +255,16 @@ mod tests {
 
     #[test]
     fn a_change_of_format_does_not_uncover_a_chat_url() {
-        let made = create(r#""url":"https://chat.example/T0/B0/key","format":"slack""#, Maker::Operator).unwrap();
+        let made = create(r#""url":"https://chat.example/T0/B0/key","format":"slack""#, OwnerKind::Operator).unwrap();
         for body in [r#"{"format":"standard"}"#, r#"{"format":"standard","url":"https://chat.example/***"}"#] {
-            assert_eq!(edit(&made, body, Maker::Operator).unwrap_err().field, "url");
+            assert_eq!(edit(&made, body, OwnerKind::Operator).unwrap_err().field, "url");
         }
     }
 
     #[test]
     fn a_tenant_cannot_retry_faster_than_once_a_second() {
         for retry in [r#"{"first":"999ms"}"#, r#"{"max":"10ms"}"#] {
-            let refused = create(&format!(r#""url":"https://a.example","retry":{retry}"#), Maker::Tenant);
+            let refused = create(&format!(r#""url":"https://a.example","retry":{retry}"#), OwnerKind::Tenant);
             assert_eq!(refused.unwrap_err().field, "retry.first");
         }
     }

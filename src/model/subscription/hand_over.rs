@@ -2,7 +2,7 @@
 
 use super::editing::parse_url;
 use super::ownership::{MAX_TENANT_CONCURRENCY, apply_tenant_retry_limit};
-use super::{Maker, Subscription, SubscriptionFields};
+use super::{OwnerKind, Subscription, SubscriptionFields};
 use crate::model::input::Invalid;
 use crate::model::secret::Secret;
 
@@ -28,7 +28,7 @@ impl Subscription {
         endpoint.headers.clear();
         apply_tenant_retry_limit(&mut self.rules.policy);
         self.rules.pace.concurrency = self.rules.pace.concurrency.min(Some(MAX_TENANT_CONCURRENCY));
-        self.edit(fields, Maker::Tenant, Maker::Tenant)
+        self.edit(fields, OwnerKind::Tenant, OwnerKind::Tenant)
     }
 
     /// Whether the response bodies of requests that were made under the `earlier` definition must not be stored. A

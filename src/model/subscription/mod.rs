@@ -11,8 +11,8 @@ mod hand_over;
 mod ownership;
 mod secrets;
 
-pub use self::access::{Access, Material, OAuth2};
+pub use self::access::{Access, KeyMaterial, OAuth2};
 pub use self::definition::{Endpoint, Rules, Subscription};
 pub use self::fields::{CertificateFields, OAuth2Fields, RotationFields, SubscriptionFields};
 pub use self::format::Format;
-pub use self::ownership::Maker;
+pub use self::ownership::OwnerKind;

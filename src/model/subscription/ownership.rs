@@ -6,7 +6,7 @@ use crate::model::words;
 
 words! {
     /// The kind of party that owns a subscription, or that is changing it.
-    Maker { File = "file", Operator = "operator", Tenant = "tenant" }
+    OwnerKind { File = "file", Operator = "operator", Tenant = "tenant" }
 }
 
 /// The shortest `retry.first` that a tenant may set.

@@ -13,7 +13,7 @@ use url::Host;
 
 pub use self::settings::{NoProxy, ProxyUrl};
 use super::resolver::{Resolver, known_addresses};
-use super::{Fault, tcp};
+use super::{SendError, tcp};
 use crate::model::attempt::ErrorCode;
 
 const MAX_HEAD_BYTES: usize = 16 << 10;
@@ -33,7 +33,7 @@ pub struct Proxy {
     recent_targets: std::sync::Mutex<[Option<String>; 2]>,
     /// The time and result of the last `check_serves_others`. The holder of the lock runs the check, and other callers
     /// wait for its result.
-    last_check: tokio::sync::Mutex<Option<(Instant, Result<bool, Fault>)>>,
+    last_check: tokio::sync::Mutex<Option<(Instant, Result<bool, SendError>)>>,
 }
 
 impl PartialEq for Proxy {
@@ -85,11 +85,11 @@ impl Proxy {
         resolver: &Resolver,
         start: &str,
         deadline: Instant,
-    ) -> Result<(TcpStream, Option<u16>), Fault> {
+    ) -> Result<(TcpStream, Option<u16>), SendError> {
         let open =
             async { tcp::connect(&resolver.addresses(self.host(), deadline).await?, self.url.port, deadline).await };
         let mut stream = open.await.map_err(|fault| match fault {
-            Fault::Failed(failure) => Fault::Proxy(failure.reason),
+            SendError::Failed(failure) => SendError::Proxy(failure.reason),
             ours => ours,
         })?;
         let credentials = self.url.credentials.as_ref().map(|it| format!("Proxy-Authorization: {}\r\n", it.expose()));
@@ -99,8 +99,8 @@ impl Proxy {
     }
 
     /// Returns the error for a status that rejects this worker as a whole, and not just one destination.
-    fn worker_rejected(&self, status: u16) -> Fault {
-        Fault::Proxy(match status {
+    fn worker_rejected(&self, status: u16) -> SendError {
+        SendError::Proxy(match status {
             // tinyproxy answers wrong credentials with 401.
             401 | 407 if self.url.credentials.is_some() => format!("it refuses our credentials with {status}"),
             401 | 407 => format!("it wants credentials, and answered {status}"),
@@ -115,7 +115,7 @@ impl Proxy {
         resolver: &Resolver,
         target: &str,
         deadline: Instant,
-    ) -> Result<TcpStream, Fault> {
+    ) -> Result<TcpStream, SendError> {
         let reason = match self.send_request(resolver, &connect_to(target), deadline).await? {
             (stream, Some(200..300)) => {
                 let mut recent_targets = self.recent_targets.lock().unwrap_or_else(PoisonError::into_inner);
@@ -139,7 +139,7 @@ impl Proxy {
                 self.check(resolver).await.map(|()| "the proxy dropped the request for this destination".into())?
             }
         };
-        Err(Fault::failed(ErrorCode::Network, reason))
+        Err(SendError::failed(ErrorCode::Network, reason))
     }
 
     /// Finds out whether the proxy rejected only the destination `refused`, or rejects this worker. The status cannot
@@ -147,7 +147,7 @@ impl Proxy {
     ///
     /// So this opens a tunnel to a destination that worked before, and sends nothing through it. Returns `false` if
     /// there is no such destination, and an error if the proxy rejects that one too.
-    async fn check_serves_others(&self, resolver: &Resolver, refused: &str) -> Result<bool, Fault> {
+    async fn check_serves_others(&self, resolver: &Resolver, refused: &str) -> Result<bool, SendError> {
         let mut last_check = self.last_check.lock().await;
         if let Some((_, recent)) = last_check.as_ref().filter(|(at, _)| at.elapsed() < CHECK_CACHE_TIME) {
             return recent.clone();
@@ -166,11 +166,11 @@ impl Proxy {
 
     /// Fails if the proxy is down or unresponsive. Returns its status for [`PROBE`], or `None` if it closes the
     /// connection.
-    pub(super) async fn probe(&self, resolver: &Resolver) -> Result<Option<u16>, Fault> {
+    pub(super) async fn probe(&self, resolver: &Resolver) -> Result<Option<u16>, SendError> {
         let deadline = Instant::now() + PROBE_TIMEOUT;
         let send_request = async || {
             let asked = timeout_at(deadline, self.send_request(resolver, PROBE, deadline)).await;
-            Ok(asked.map_err(|_| Fault::Proxy("it does not answer".into()))??.1)
+            Ok(asked.map_err(|_| SendError::Proxy("it does not answer".into()))??.1)
         };
         match send_request().await? {
             // A proxy that is shutting down may still accept one connection, so ask again.
@@ -180,11 +180,11 @@ impl Proxy {
     }
 
     /// Checks that the proxy speaks HTTP and does not reject every request from this worker.
-    pub async fn check(&self, resolver: &Resolver) -> Result<(), Fault> {
+    pub async fn check(&self, resolver: &Resolver) -> Result<(), SendError> {
         match self.probe(resolver).await? {
             Some(status @ (401 | 403 | 407)) => Err(self.worker_rejected(status)),
             Some(_) => Ok(()),
-            None => Err(Fault::Proxy("it gives no HTTP answer".into())),
+            None => Err(SendError::Proxy("it gives no HTTP answer".into())),
         }
     }
 }

@@ -23,9 +23,9 @@ use url::Host;
 use self::identity::ClientIdentity;
 pub use self::identity::describe;
 pub(super) use self::trust::config_with_roots;
-use super::key_files::Keyring;
+use super::key_files::FileContents;
 use super::keys::AccessMaterial;
-use super::{Fault, Network};
+use super::{Network, SendError};
 use crate::model::attempt::ErrorCode;
 use crate::model::input::Invalid;
 use crate::model::subscription::Access;
@@ -43,8 +43,8 @@ pub struct Certificates {
 }
 
 impl Certificates {
-    pub fn load(keyring: &Keyring, access: &Access) -> Result<Self, Invalid> {
-        Self::read(&keyring.material(access).map_err(|fault| Invalid::new("", fault))?)
+    pub fn load(file_contents: &FileContents, access: &Access) -> Result<Self, Invalid> {
+        Self::read(&file_contents.material(access).map_err(|fault| Invalid::new("", fault))?)
     }
 
     fn read(material: &AccessMaterial) -> Result<Self, Invalid> {
@@ -125,27 +125,28 @@ impl SubscriptionTls {
         self.certificates.check_unexpired(now)
     }
 
-    pub async fn connect(&self, host: Host<&str>, stream: TcpStream) -> Result<TlsStream<TcpStream>, Fault> {
+    pub async fn connect(&self, host: Host<&str>, stream: TcpStream) -> Result<TlsStream<TcpStream>, SendError> {
         let name = match host {
             Host::Ipv4(address) => ServerName::from(IpAddr::from(address)),
             Host::Ipv6(address) => ServerName::from(IpAddr::from(address)),
             Host::Domain(name) => ServerName::try_from(name.to_owned())
-                .map_err(|_| Fault::failed(ErrorCode::Tls, "no certificate can be valid for this host name"))?,
+                .map_err(|_| SendError::failed(ErrorCode::Tls, "no certificate can be valid for this host name"))?,
         };
         self.connector().connect(name, stream).await.map_err(|error| {
-            let broke = || Fault::from_io(&error, ErrorCode::Network, "the connection broke during the TLS handshake");
+            let broke =
+                || SendError::from_io(&error, ErrorCode::Network, "the connection broke during the TLS handshake");
             self.explain(&error).unwrap_or_else(broke)
         })
     }
 
     /// Explains a TLS error, which rustls wraps in an `io::Error`, or a closed connection. Returns `None` for any other
     /// error.
-    pub fn explain(&self, error: &io::Error) -> Option<Fault> {
+    pub fn explain(&self, error: &io::Error) -> Option<SendError> {
         let offered = self.cert_resolver.was_asked.load(Ordering::Relaxed).then(|| self.cert_resolver.has_certs());
         match error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>()) {
-            Some(error) => Some(Fault::failed(ErrorCode::Tls, failure::reason(error, offered))),
+            Some(error) => Some(SendError::failed(ErrorCode::Tls, failure::reason(error, offered))),
             None => failure::explain_disconnect(error.kind(), offered)
-                .map(|reason| Fault::failed(ErrorCode::Network, reason)),
+                .map(|reason| SendError::failed(ErrorCode::Network, reason)),
         }
     }
 }

@@ -59,7 +59,7 @@ impl AttemptView {
     }
 
     /// The response body, if it is available and not empty.
-    pub fn answer(&self) -> Option<&str> {
+    pub fn response_body(&self) -> Option<&str> {
         self.response.as_ref()?.as_deref().filter(|text| !text.is_empty())
     }
 }

@@ -35,7 +35,7 @@ impl IoDriver {
     }
 
     /// Awaits `work` while driving the connection's I/O.
-    pub async fn carry<T>(&mut self, work: impl Future<Output = T>) -> T {
+    pub async fn drive<T>(&mut self, work: impl Future<Output = T>) -> T {
         let mut work = pin!(work);
         poll_fn(|cx| {
             if let Poll::Ready(result) = work.as_mut().poll(cx) {

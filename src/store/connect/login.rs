@@ -71,11 +71,11 @@ impl<'a> Login<'a> {
         if pooled {
             // diesel prepares statements while it sets a connection up. The transaction keeps them on one server
             // connection.
-            socket.carry(client.batch_execute("BEGIN")).await?;
+            socket.drive(client.batch_execute("BEGIN")).await?;
         }
-        let mut diesel = socket.carry(AsyncPgConnection::try_from(client)).await?;
+        let mut diesel = socket.drive(AsyncPgConnection::try_from(client)).await?;
         if pooled {
-            socket.carry(diesel.batch_execute("COMMIT")).await?;
+            socket.drive(diesel.batch_execute("COMMIT")).await?;
             diesel.set_prepared_statement_cache_size(CacheSize::Disabled);
         }
         Ok((Connection { diesel, pooled, socket, canceller }, access))
@@ -140,7 +140,7 @@ impl<'a> Login<'a> {
         };
 
         let mut socket = IoDriver::new(traffic);
-        let answer = socket.carry(client.simple_query(FIRST_QUERY)).await?;
+        let answer = socket.drive(client.simple_query(FIRST_QUERY)).await?;
         let row = answer.iter().find_map(|part| if let SimpleQueryMessage::Row(row) = part { Some(row) } else { None });
         let row = row.ok_or_else(|| anyhow!("the server gave no answer to the first query"))?;
         let access = match (row.try_get(1)?, row.try_get(2)?) {

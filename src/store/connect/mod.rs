@@ -20,6 +20,7 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, anyhow, bail};
+use sha2::{Digest, Sha256};
 
 pub use self::connection::Connection;
 use self::hosts::{Address, Host};
@@ -32,6 +33,8 @@ use crate::model::secret::Secret;
 #[derive(Clone)]
 pub struct Database {
     target: Arc<Target>,
+    /// A hash of the hosts, their ports and the database's name. A clone of a server differs from it in nothing else.
+    pub(super) address: i64,
     known: Arc<Mutex<KnownAddresses>>,
 }
 
@@ -49,8 +52,11 @@ struct KnownAddresses {
 
 impl Database {
     /// Takes what the URL leaves out from the `PG…` variables and the files in the home directory.
-    pub fn new(url: &Secret) -> anyhow::Result<Self> {
-        Self::in_environment(url, &Environment::of_process())
+    /// `password` stands for `PGPASSWORD`.
+    pub fn new(url: &Secret, password: Option<&Secret>) -> anyhow::Result<Self> {
+        let mut environment = Environment::of_process();
+        environment.variables.extend(password.map(|password| ("PGPASSWORD".into(), password.expose().into())));
+        Self::in_environment(url, &environment)
     }
 
     /// Ignores the `PG…` variables and the home directory, which are meant for other servers.
@@ -60,7 +66,10 @@ impl Database {
 
     fn in_environment(url: &Secret, environment: &Environment) -> anyhow::Result<Self> {
         let target = Target::new(url.expose(), environment).context("the database URL cannot be used")?;
-        Ok(Self { target: Arc::new(target), known: Arc::default() })
+        let hosts = String::from_iter(target.hosts.iter().map(|host| format!("{host},")));
+        let hash = Sha256::digest(hosts + &target.database);
+        let address = i64::from_le_bytes(std::array::from_fn(|at| hash[at]));
+        Ok(Self { target: Arc::new(target), address, known: Arc::default() })
     }
 
     /// Connects to the first host that accepts writes. Each name lookup and each address is limited to

@@ -14,7 +14,7 @@ use tokio::net::{TcpListener, TcpStream, UnixStream};
 use tokio_rustls::TlsAcceptor;
 
 use super::*;
-use crate::store::private::Private;
+use crate::store::private::PrivateServer;
 
 fn target(url: &str) -> Target {
     Target::new(url, &Environment::default()).unwrap()
@@ -96,7 +96,7 @@ async fn a_silent_peer_is_given_up_after_30_seconds_unless_the_url_says_otherwis
 async fn a_canceller_reaches_its_connection_s_host_in_the_same_way() {
     let root = tempfile::tempdir().unwrap();
     let programs = std::env::var_os("HOOKRAIL_POSTGRES_BIN").map(PathBuf::from);
-    let private = Private::start(root.path(), programs.as_deref()).unwrap();
+    let private = PrivateServer::start(root.path(), programs.as_deref()).unwrap();
     let Address::Unix(path) = target(private.url.expose()).hosts[0].addresses().await.unwrap().remove(0) else {
         panic!("the private database listens on a socket");
     };
@@ -113,7 +113,7 @@ async fn a_canceller_reaches_its_connection_s_host_in_the_same_way() {
                 tokio::time::sleep(Duration::from_millis(50)).await;
             }
         });
-        let error = socket.carry(diesel.batch_execute("SELECT pg_sleep(60)")).await.unwrap_err();
+        let error = socket.drive(diesel.batch_execute("SELECT pg_sleep(60)")).await.unwrap_err();
         requests.abort();
         assert!(error.to_string().contains("due to user request"), "{error}");
     }

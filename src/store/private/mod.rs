@@ -56,12 +56,12 @@ pub fn programs(root: &Path, given: Option<&Path>) -> anyhow::Result<PathBuf> {
 }
 
 /// A running server, which is started again if it dies. Dropping this shuts it down.
-pub struct Private {
+pub struct PrivateServer {
     pub url: Secret,
     monitor: Option<(Sender<()>, JoinHandle<()>)>,
 }
 
-impl Private {
+impl PrivateServer {
     /// Starts the server, and creates the database first if there is none. The caller must hold the root's lock.
     pub fn start(root: &Path, given_programs: Option<&Path>) -> anyhow::Result<Self> {
         let (programs, data) = (programs(root, given_programs)?, data_folder(root));
@@ -87,7 +87,7 @@ impl Private {
     }
 }
 
-impl Drop for Private {
+impl Drop for PrivateServer {
     fn drop(&mut self) {
         if let Some((stop, monitor)) = self.monitor.take() {
             drop(stop);

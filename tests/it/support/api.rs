@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::http::{self, Response};
 use super::receiver::Receiver;
-use super::wait::{PATIENCE, eventually};
+use super::wait::{WAIT_LIMIT, eventually};
 
 #[derive(Clone)]
 pub struct Api {
@@ -128,7 +128,7 @@ impl Api {
     #[track_caller]
     pub fn wait_subscription(&self, id: &str, fields: Value) -> Value {
         // This gives up a little before `eventually` would, so that the failure can show the subscription.
-        let deadline = Instant::now() + PATIENCE.mul_f32(0.9);
+        let deadline = Instant::now() + WAIT_LIMIT.mul_f32(0.9);
         let matches = |seen: &Value| fields.as_object().unwrap().iter().all(|(name, value)| &seen[name] == value);
         let seen = eventually("a subscription", || {
             Some(self.get(&format!("/subscriptions/{id}")).json())

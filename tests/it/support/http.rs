@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpStream};
 
 use serde_json::Value;
 
-use super::wait::PATIENCE;
+use super::wait::WAIT_LIMIT;
 
 /// Header names and values, in the case and the order in which they were sent.
 #[derive(Clone, Debug)]
@@ -82,8 +82,8 @@ pub fn request(
 ) -> io::Result<Response> {
     let mut stream = TcpStream::connect(address)?;
     stream.set_nodelay(true)?;
-    stream.set_read_timeout(Some(PATIENCE))?;
-    stream.set_write_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(WAIT_LIMIT))?;
+    stream.set_write_timeout(Some(WAIT_LIMIT))?;
     let headers: String = headers.iter().flat_map(|(name, value)| [name, ": ", value, "\r\n"]).collect();
     let ours = format!("Host: {address}\r\nConnection: close\r\nContent-Length: {}\r\n", body.len());
     let head = format!("{method} {target} HTTP/1.1\r\n{ours}{headers}\r\n");

@@ -4,7 +4,7 @@ use tokio_postgres::types::ToSql;
 use tokio_postgres::{Client, SimpleQueryMessage};
 
 use super::runtime::RUNTIME;
-use super::wait::PATIENCE;
+use super::wait::WAIT_LIMIT;
 
 pub struct Sql(Client);
 
@@ -53,7 +53,7 @@ impl Sql {
 }
 
 fn finish<T>(work: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T, String> {
-    let result = RUNTIME.block_on(async { tokio::time::timeout(PATIENCE, work).await });
+    let result = RUNTIME.block_on(async { tokio::time::timeout(WAIT_LIMIT, work).await });
     let result = result.expect("the database answers in time");
     result.map_err(|error| error.as_db_error().map_or_else(|| format!("{error:?}"), |error| error.message().into()))
 }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-pub use rig::wait::PATIENCE;
+pub use rig::wait::WAIT_LIMIT;
 
 /// Calls `ask` until it returns a value. The pauses grow, so that long waits leave the cores to other tests.
 #[track_caller]
@@ -13,7 +13,7 @@ pub fn eventually<T>(what: &str, mut ask: impl FnMut() -> Option<T>) -> T {
         if let Some(answer) = ask() {
             return answer;
         }
-        assert!(began.elapsed() < PATIENCE, "gave up waiting for {what}");
+        assert!(began.elapsed() < WAIT_LIMIT, "gave up waiting for {what}");
         std::thread::sleep((began.elapsed() / 10).clamp(Duration::from_millis(10), Duration::from_millis(200)));
     }
 }
@@ -43,9 +43,9 @@ impl<T> Journal<T> {
         self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Waits until `find` returns a value for the entries so far. Returns `None` if that takes [`PATIENCE`].
+    /// Waits until `find` returns a value for the entries so far. Returns `None` if that takes [`WAIT_LIMIT`].
     pub fn wait<R>(&self, mut find: impl FnMut(&[T]) -> Option<R>) -> Option<R> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + WAIT_LIMIT;
         let mut entries = self.entries();
         loop {
             if let Some(found) = find(&entries) {

@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::anyhow;
 use futures_util::TryStreamExt;
 use rig::procfs::peak_memory;
-use rig::wait::PATIENCE;
+use rig::wait::WAIT_LIMIT;
 use tokio::time::timeout;
 
 use super::{LargeTestbed, figure};
@@ -33,7 +33,7 @@ pub async fn and_scrape(
     let (mut times, mut fewest) = (Vec::new(), usize::MAX);
     for _ in 0..SCRAPES {
         let began = Instant::now();
-        fewest = fewest.min(timeout(PATIENCE, count_backlog_gauges(metrics)).await.unwrap_or(Ok(0))?);
+        fewest = fewest.min(timeout(WAIT_LIMIT, count_backlog_gauges(metrics)).await.unwrap_or(Ok(0))?);
         times.push(began.elapsed().as_secs_f64());
     }
     let calls = publisher.finish().await?;

@@ -6,12 +6,12 @@ use crate::model::event::Event;
 use crate::model::names::Sequence;
 use crate::model::order::Order;
 use crate::model::progress::{Command, CommandKind, Hold, LaggingLane, LaneId, Replay};
-use crate::model::schedule::{Save, SendReason, Stored};
+use crate::model::schedule::{Save, SendReason, StoredState};
 
 #[derive(Clone, Default)]
 pub struct Database {
     /// The stored state but for its lagging lanes, which are in `lagging`.
-    pub stored: Stored,
+    pub stored: StoredState,
     pub lagging: BTreeMap<LaneId, LaggingLane>,
     pub parked: BTreeSet<Sequence>,
     /// The commands, each with the last parked event that it has tried.
@@ -19,8 +19,8 @@ pub struct Database {
 }
 
 impl Database {
-    pub fn load(&self) -> Stored {
-        Stored {
+    pub fn load(&self) -> StoredState {
+        StoredState {
             lagging: self.lagging.values().cloned().collect(),
             last_parked: self.parked.last().copied().unwrap_or_default(),
             has_commands: !self.commands.is_empty(),
@@ -104,12 +104,12 @@ impl Database {
 
     /// Skips a stuck event, if there is one, and returns it.
     pub fn skip(&mut self, feed: &[Event]) -> Option<Sequence> {
-        let Stored { progress, position, version, .. } = &mut self.stored;
+        let StoredState { progress, position, version, .. } = &mut self.stored;
         let sequence = if position.order == Order::Feed {
             let next = feed.iter().find(|event| event.sequence > progress.cursor).filter(|_| progress.tries > 0)?;
             progress.move_to(next.sequence);
             if feed.last() == Some(next) {
-                progress.settle();
+                progress.clear_failure();
             }
             version.epoch += 1;
             next.sequence

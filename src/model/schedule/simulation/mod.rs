@@ -85,7 +85,7 @@ fn random_disruption(world: &mut World, changes_order: bool) -> anyhow::Result<(
             });
         }
         24 => world.share = Permit::Wait,
-        25 | 26 => world.share = Permit::Sparing,
+        25 | 26 => world.share = Permit::Throttled,
         27..30 => world.share = Permit::Send,
         _ => {}
     }
@@ -112,7 +112,7 @@ fn simulate(seed: u64, injected_bug: Option<InjectedBug>) -> anyhow::Result<()> 
     }
 
     // The subscription must also finish if its repository stays short of resources.
-    world.share = world.share.max(Permit::Sparing);
+    world.share = world.share.max(Permit::Throttled);
     world.receiver = Box::new(|_, _| 204);
     world.run_for(Duration::from_secs(1))?;
     world.operator_change(|database, _| database.resume());

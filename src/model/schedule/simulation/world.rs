@@ -20,9 +20,9 @@ use crate::model::progress::LaneId;
 use crate::model::retry::Policy;
 use crate::model::schedule::lanes::LaneLimits;
 use crate::model::schedule::{
-    CommandEvents, ErasureCheck, ErasureFindings, Flight, LaneRead, Loaded, Permit, Save, Schedule, SendReason, Step,
+    CommandEvents, ErasureCheck, ErasureFindings, InFlight, LaneRead, Loaded, Permit, Save, Schedule, SendReason, Step,
 };
-use crate::model::subscription::{Maker, Subscription};
+use crate::model::subscription::{OwnerKind, Subscription};
 use crate::model::time::{Moment, Timestamp};
 
 /// A bug that a test introduces on purpose, to show that the checker finds it.
@@ -49,7 +49,7 @@ enum Answer {
     Erased(ErasureCheck, ErasureFindings),
     Attempt {
         number: usize,
-        flight: Flight,
+        flight: InFlight,
         attempt: Box<Attempt>,
     },
     Reload,
@@ -91,7 +91,7 @@ pub struct World {
 impl World {
     pub fn new(seed: u64, fields: &str) -> Self {
         let body = format!(r#"{{"repository":"r","url":"https://a.example",{fields}}}"#);
-        let made = Subscription::create(parse(&body).unwrap(), Maker::Operator, None, Policy::default());
+        let made = Subscription::create(parse(&body).unwrap(), OwnerKind::Operator, None, Policy::default());
         Self {
             random: StdRng::seed_from_u64(seed),
             feed: Vec::new(),
@@ -149,7 +149,7 @@ impl World {
 
     pub fn edit(&mut self, body: &str) {
         let mut edited = (*self.subscription).clone();
-        edited.edit(parse(body).unwrap(), Maker::Operator, Maker::Operator).unwrap();
+        edited.edit(parse(body).unwrap(), OwnerKind::Operator, OwnerKind::Operator).unwrap();
         let wakes = edited.retry_conditions() != self.subscription.retry_conditions();
         self.checker.has_filtered |= edited.rules.filter.actions.is_some();
         self.subscription = Arc::new(edited);
@@ -251,8 +251,10 @@ impl World {
                     let next = self.feed.iter().find(|event| event.sequence > asked.after);
                     let named = self.feed.iter().filter(|it| asked.held.contains(&it.sequence) || Some(*it) == next);
                     let erased = named.filter(|event| event.is_erased).map(|event| event.sequence).collect();
-                    let left =
-                        asked.stretches.iter().map(|it| self.of_lane(&it.lane, it.after, it.through).count() as i64);
+                    let left = asked
+                        .unread_ranges
+                        .iter()
+                        .map(|it| self.of_lane(&it.lane, it.after, it.through).count() as i64);
                     let findings = ErasureFindings { erased, left: left.collect() };
                     self.answer_within(5, Answer::Erased(asked, findings));
                 }
@@ -265,7 +267,7 @@ impl World {
         anyhow::bail!("the schedule never waits")
     }
 
-    fn send(&mut self, schedule: &mut Schedule, flight: Flight, first: &Event, rest: &[Event]) -> anyhow::Result<()> {
+    fn send(&mut self, schedule: &mut Schedule, flight: InFlight, first: &Event, rest: &[Event]) -> anyhow::Result<()> {
         let (events, order) = (Vec::from_iter([first].into_iter().chain(rest)), schedule.lanes.order);
         let rules = &schedule.subscription().rules;
         let slots = if order == Order::Feed { 1 } else { rules.pace.concurrency.unwrap_or(1) };

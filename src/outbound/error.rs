@@ -10,7 +10,7 @@ use crate::model::reasons::{PROXY_TROUBLE, TOKEN_NOT_FETCHED, TOKEN_SERVER};
 /// Why a request got no response. Only `Failed` counts against the receiver; the other variants are the worker's own
 /// problems.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Fault {
+pub enum SendError {
     #[error("{}", .0.reason)]
     Failed(Failure),
     /// The proxy is down, or refuses our credentials.
@@ -20,7 +20,7 @@ pub enum Fault {
     Internal(String),
 }
 
-impl Fault {
+impl SendError {
     pub(super) fn failed(code: ErrorCode, reason: impl Into<String>) -> Self {
         Self::Failed(Failure::new(code, reason))
     }

@@ -9,11 +9,11 @@ use crate::store::StoreError;
 
 /// A failure of the worker, its database or its proxy. It is logged and retried, and never counted against a receiver.
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum Trouble {
+pub enum WorkerError {
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error("the {0} actor is being restarted")]
-    Away(ActorKind),
+    Restarting(ActorKind),
     #[error("the request was cancelled, because the worker's lease ran out")]
     LeaseRanOut,
     #[error("{0}")]
@@ -22,10 +22,13 @@ pub enum Trouble {
     Internal(String),
 }
 
-impl Trouble {
+impl WorkerError {
     /// Whether trying again may help.
-    pub fn may_pass(&self) -> bool {
-        matches!(self, Self::Store(StoreError::Unavailable(_)) | Self::Away(_) | Self::LeaseRanOut | Self::Proxy(_))
+    pub fn is_transient(&self) -> bool {
+        matches!(
+            self,
+            Self::Store(StoreError::Unavailable(_)) | Self::Restarting(_) | Self::LeaseRanOut | Self::Proxy(_)
+        )
     }
 
     pub fn code(&self) -> &'static str {

@@ -3,12 +3,12 @@
 use std::time::{Duration, Instant};
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Debt {
+pub struct LeakyBucket {
     /// When the debt will be zero.
     paid_at: Option<Instant>,
 }
 
-impl Debt {
+impl LeakyBucket {
     pub fn add(&mut self, time: Duration, now: Instant) {
         self.paid_at = Some(self.paid_at.map_or(now, |at| at.max(now)) + time);
     }
@@ -39,7 +39,7 @@ mod tests {
 
     #[test]
     fn a_burst_is_followed_by_one_call_an_interval() {
-        let (second, start, mut debt) = (Duration::from_secs(1), Instant::now(), Debt::default());
+        let (second, start, mut debt) = (Duration::from_secs(1), Instant::now(), LeakyBucket::default());
         let mut allowed = |at| (0..10).filter(|_| debt.allows(3, second, at)).count();
         assert_eq!([allowed(start), allowed(start + second), allowed(start + 100 * second)], [3, 1, 3]);
     }

@@ -13,7 +13,7 @@ use super::sources::SettingValue;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Presence {
+pub struct WorkerInfo {
     pub listen: Option<SocketAddr>,
     /// This URL contains no password.
     pub private_database_url: Option<String>,
@@ -25,7 +25,7 @@ pub struct Presence {
     pub problem: Option<String>,
 }
 
-impl Presence {
+impl WorkerInfo {
     fn path(root: &Root) -> PathBuf {
         root.path().join("worker.json")
     }

@@ -1,0 +1,47 @@
+//! What the root remembers about the databases that its workers have delivered for. With that, a worker recognises
+//! a database that was restored while no worker ran.
+
+use super::root::Root;
+use crate::model::history::{Checkpoint, Installation};
+use crate::model::names::Sequence;
+
+const INSTALLATIONS_FILE: &str = "installations";
+const CHECKPOINTS_FILE: &str = "checkpoints";
+/// Each file keeps this many of the newest installations.
+const MAX_LINES: usize = 100;
+
+impl Root {
+    /// Returns the installations that workers on this root have delivered for, oldest first.
+    pub fn known_installations(&self) -> anyhow::Result<Vec<Installation>> {
+        let text = self.read(INSTALLATIONS_FILE)?.unwrap_or_default();
+        Ok(text.split_whitespace().map(|id| Installation(id.to_owned())).collect())
+    }
+
+    pub fn remember_installations(&self, known: &[Installation]) -> anyhow::Result<()> {
+        self.write_newest(INSTALLATIONS_FILE, known.iter().map(|id| id.0.clone()).collect())
+    }
+
+    /// Returns the last checkpoint of each installation, oldest first.
+    pub fn checkpoints(&self) -> anyhow::Result<Vec<Checkpoint>> {
+        let parse = |line: &str| {
+            let mut words = line.split_whitespace();
+            let installation = Installation(words.next()?.to_owned());
+            let (floor, last_move) = (Sequence(words.next()?.parse().ok()?), words.next()?.parse().ok()?);
+            Some(Checkpoint { installation, floor, last_move })
+        };
+        Ok(self.read(CHECKPOINTS_FILE)?.unwrap_or_default().lines().filter_map(parse).collect())
+    }
+
+    pub fn remember_checkpoint(&self, latest: &Checkpoint) -> anyhow::Result<()> {
+        let stored = self.checkpoints()?;
+        let all = stored.iter().filter(|other| other.installation != latest.installation).chain([latest]);
+        let lines = all.map(|it| format!("{} {} {}", it.installation.0, it.floor, it.last_move));
+        self.write_newest(CHECKPOINTS_FILE, lines.collect())
+    }
+
+    /// Does nothing if the root is read-only.
+    fn write_newest(&self, name: &str, lines: Vec<String>) -> anyhow::Result<()> {
+        let text = lines[lines.len().saturating_sub(MAX_LINES)..].join("\n") + "\n";
+        Self::unless_read_only(self.write(&self.path().join(name), text)).map(drop)
+    }
+}
