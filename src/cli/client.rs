@@ -64,7 +64,7 @@ impl Client {
                 local_url(Settings::load(root, &Flags::default())?.listen)
             }
             (None, None) => bail!(
-                "no worker runs on {}. Start one with `hookrail serve`, name its folder with --root, or set \
+                "no worker runs on {}. Start one with `hookrail serve`, name its directory with --root, or set \
                  HOOKRAIL_URL and HOOKRAIL_TOKEN",
                 root.path().display()
             ),

@@ -73,7 +73,7 @@ pub fn report_attempt(client: &Client, answer: &str) -> anyhow::Result<()> {
             Some((code, reason)) => say!("Failed ({code}): {}.\n{}", escaped(reason), code.advice(reason)),
             None => say!("Delivered: {} in {} ms.", attempt.status.unwrap_or_default(), attempt.duration_ms),
         }
-        attempt.response_body().into_iter().for_each(|text| say!("Answer: {}", excerpt(text, 500)));
+        attempt.response_body().into_iter().for_each(|text| say!("Response body: {}", excerpt(text, 500)));
     })?;
     if parse::<AttemptView>(answer)?.outcome == AttemptOutcome::Success { Ok(()) } else { Err(Reported.into()) }
 }

@@ -51,7 +51,7 @@ Exit codes: 0 done, 1 failed, 2 wrong usage."
 )]
 struct Cli {
     /// The worker's folder. Also HOOKRAIL_ROOT [default: your data folder; /var/lib/hookrail for root]
-    #[arg(long, global = true, value_name = "FOLDER", help_heading = "Common options")]
+    #[arg(long, global = true, value_name = "DIR", help_heading = "Common options")]
     root: Option<PathBuf>,
     /// Print JSON, for scripts
     #[arg(long, global = true, help_heading = "Common options")]

@@ -25,7 +25,7 @@ impl Root {
         let path = match given.or_else(|| variable("HOOKRAIL_ROOT").map(PathBuf::from)) {
             Some(path) => path,
             None if geteuid().is_root() => "/var/lib/hookrail".into(),
-            None => dirs::data_dir().context("this user has no home folder; give --root")?.join("hookrail"),
+            None => dirs::data_dir().context("this user has no home directory; give --root")?.join("hookrail"),
         };
         Ok(Self(std::path::absolute(path).context("--root is not a path")?))
     }

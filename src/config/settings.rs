@@ -26,7 +26,7 @@ pub struct DatabaseFlags {
     #[arg(long, value_name = "URL")]
     pub database_url: Option<String>,
     /// Folder with initdb and postgres, for the private database [default: the newest installed]
-    #[arg(long, value_name = "FOLDER")]
+    #[arg(long, value_name = "DIR")]
     pub postgres_bin: Option<String>,
 }
 

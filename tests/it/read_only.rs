@@ -152,7 +152,8 @@ fn every_command_works_unless_its_job_is_to_write() {
         hookrail token create --name me --role read
         hookrail subscription edit ci --oauth2-token-url {url} --oauth2-client-id id --oauth2-client-secret-file <(echo s)
         hookrail advance releases --to 10
-        hookrail adopt"#,
+        hookrail adopt
+        HOOKRAIL_OLD_SECRET_KEY=$(printf %064d 1) hookrail rekey"#,
         url = receiver.url()
     );
     read_only.run(&format!("set -x\n{script}")).ok();

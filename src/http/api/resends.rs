@@ -29,7 +29,7 @@ pub async fn resend(session: Session, request: HttpRequest, payload: web::Payloa
                 .json(session.begin_resend(&id, ResendQuery { since, until, key, action }).await?))
         }
         ResendFields { sequence: Some(_), .. } => {
-            Err(Invalid::new("sequence", "takes no other field beside it").into())
+            Err(Invalid::new("sequence", "cannot be combined with other fields").into())
         }
         ResendFields { sequence: None, .. } => Err(Invalid::new("sequence", "or since is required").into()),
     }
