@@ -50,7 +50,7 @@ Commands find the worker and its token from --root, or from HOOKRAIL_URL and HOO
 Exit codes: 0 done, 1 failed, 2 wrong usage."
 )]
 struct Cli {
-    /// The worker's folder. Also HOOKRAIL_ROOT [default: your data folder; /var/lib/hookrail for root]
+    /// The worker's directory. Also HOOKRAIL_ROOT [default: your data directory; /var/lib/hookrail for root]
     #[arg(long, global = true, value_name = "DIR", help_heading = "Common options")]
     root: Option<PathBuf>,
     /// Print JSON, for scripts

@@ -210,15 +210,15 @@ async fn explain(client: &Client, view: &SubscriptionView) {
     view.waits_for.into_iter().for_each(|cause| say!("{}", cause.explanation()));
     explain_change_of_order(view);
     if let Some((code, reason)) = view.error_code.zip(view.reason.as_deref()) {
-        say!("  Cause:   {code}: {}", escaped(reason));
+        say!("  Cause:     {code}: {}", escaped(reason));
         let sequence = stuck_on.map(|sequence| sequence.to_string()).unwrap_or_default();
         let last =
             client.get(&format!("/subscriptions/{id}/attempts?outcome=failure&limit=1&sequence={sequence}")).await;
         let last = last.and_then(|answer| parse::<List<AttemptView>>(&answer)).ok();
         if let Some(text) = last.as_ref().and_then(|list| list.items.first()?.response_body()) {
-            say!("  Answer:  {}", excerpt(text, 200));
+            say!("  Response:  {}", excerpt(text, 200));
         }
-        say!("  To do:   {}", code.advice(view.reason.as_deref().unwrap_or_default()));
+        say!("  To do:     {}", code.advice(view.reason.as_deref().unwrap_or_default()));
     }
     let name = if id.as_str().starts_with('-') { format!("-- {id}") } else { id.to_string() };
     let skippable = stuck_on

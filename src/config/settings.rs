@@ -25,7 +25,7 @@ pub struct DatabaseFlags {
     /// PostgreSQL to use. Also DATABASE_URL [default: a private one under the root]
     #[arg(long, value_name = "URL")]
     pub database_url: Option<String>,
-    /// Folder with initdb and postgres, for the private database [default: the newest installed]
+    /// Directory with initdb and postgres, for the private database [default: the newest installed]
     #[arg(long, value_name = "DIR")]
     pub postgres_bin: Option<String>,
 }

@@ -13,7 +13,7 @@ impl ErrorCode {
         match (self, reason.rsplit(' ').next().and_then(|status| status.parse::<u16>().ok())) {
             (Self::Blocked, _) => "Use a public address, or have the operator allow the receiver's network.",
             (Self::Timeout, _) | (Self::Http4xx, Some(408)) => {
-                "Check the firewall and the receiver's load. It should queue its work and answer at once; else raise the timeout."
+                "Check the firewall and the receiver's load. It should queue its work and respond at once; else raise the timeout."
             }
             (Self::Tls | Self::Network | Self::Secret, _)
                 if reason.contains(CLIENT_CERTIFICATE) || reason.contains(EXPIRED_ON) =>
@@ -54,7 +54,7 @@ impl ErrorCode {
             (Self::Http4xx, Some(429)) => {
                 "The receiver wants fewer requests. Set a rate limit below its own, or raise that."
             }
-            (Self::Http4xx, _) => "Read its answer. If it can never take this event, skip it.",
+            (Self::Http4xx, _) => "Read its response. If it can never take this event, skip it.",
             (Self::Http5xx, _) => "Look at the receiver's own log. Nothing is lost while it is being fixed.",
             (Self::Secret, _) => "Fix the file that the reason names. The worker must be able to read it.",
         }

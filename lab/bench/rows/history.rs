@@ -1,10 +1,13 @@
-//! Finding, resending and erasing events, with a week of history.
+//! Finding, resending, erasing and encrypting again, with a week of history.
 
 use std::time::Instant;
 
 use anyhow::{anyhow, ensure};
 use awc::http::Method;
 use chrono::{SecondsFormat, TimeDelta, Utc};
+use rig::http::{self, Connection};
+use rig::process::run_successfully;
+use rig::tcp::Listener;
 use serde_json::json;
 
 use super::Run;
@@ -12,6 +15,7 @@ use crate::bench::figures::Target::{AtLeast, AtMost};
 use crate::bench::figures::{Figure, quantile};
 use crate::bench::receiver::clock;
 use crate::bench::testbed::{Backlog, REPOSITORY, Testbed};
+use crate::common::worker::new_token;
 
 /// The time that the history spans, which is just within the retention of attempts.
 const SPREAD: TimeDelta = TimeDelta::hours(167);
@@ -139,4 +143,31 @@ pub async fn resend_and_erase(run: &mut Run<'_>) -> anyhow::Result<Vec<Figure>> 
         Figure::new("Resend of many events", resent, "events/s"),
         Figure::new("Erasing an event", quantile(erasures, 0.5), "ms"),
     ])
+}
+
+pub async fn rekey(run: &mut Run<'_>) -> anyhow::Result<Vec<Figure>> {
+    let FilledTestbed { mut testbed, events, .. } = FilledTestbed::new(run, run.count(1_000_000)).await?;
+    let receiver = Listener::start_local(async |stream| {
+        let mut connection = Connection::new(stream);
+        connection.next(|_| ()).await?;
+        connection.answer(&http::response(200, &[], &[b'x'; 200])).await
+    })
+    .await?;
+    // One real attempt gives an encrypted body, which is valid for every attempt of the same subscription.
+    let (api, url) = (&testbed.worker.api, json!({ "url": format!("http://{}/", receiver.address) }));
+    api.call(Method::PATCH, "/subscriptions/hook", url.to_string()).await?;
+    api.call(Method::POST, "/subscriptions/hook/test", String::new()).await?;
+    testbed.stop_worker().await?;
+    let copy = "UPDATE hookrail.attempts SET response = (SELECT response FROM hookrail.attempts WHERE sequence = 0)";
+    for statement in [copy, "VACUUM FULL ANALYZE hookrail.attempts", "CHECKPOINT"] {
+        testbed.sql.batch_execute(statement).await?;
+    }
+
+    let (mut command, began) = (testbed.config.command(&["rekey"]), Instant::now());
+    command.env("HOOKRAIL_OLD_SECRET_KEY", &testbed.config.token).env("HOOKRAIL_SECRET_KEY", new_token());
+    run_successfully(&testbed.config.scratch, &mut command).await?;
+    let rate = events as f64 / began.elapsed().as_secs_f64();
+    let distinct = testbed.sql.query_one("SELECT count(DISTINCT response) FROM hookrail.attempts", &[]).await?;
+    ensure!(distinct.get::<_, i64>(0) > events.cast_signed(), "not every response body was encrypted again");
+    Ok(vec![Figure::new("Changing the secret key, a million response bodies", rate, "bodies/s")])
 }

@@ -60,6 +60,8 @@ pub enum Row {
     Lookups,
     /// Resending and erasing events
     Resend,
+    /// Changing the secret key of a million response bodies
+    Rekey,
     /// One repository's deliveries and publishes while another causes trouble
     Neighbours,
     /// Calls, a restart and scrapes among 100,000 subscriptions
@@ -93,6 +95,7 @@ impl<'a> Run<'a> {
             Row::Tenfold => delivery::tenfold(self).await,
             Row::Lookups => history::lookups(self).await,
             Row::Resend => history::resend_and_erase(self).await,
+            Row::Rekey => history::rekey(self).await,
             Row::Http => publishing::http(self).await,
             Row::HttpSlow => publishing::http_to_slow_receivers(self).await,
             Row::Sql => publishing::sql(self).await,
