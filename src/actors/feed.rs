@@ -280,7 +280,7 @@ impl FeedActor {
             feed.reading.remove(&after);
             let ((events, through), time) = match found {
                 Ok(found) => found,
-                Err(trouble) => return answer(feed.take_waiters(after..after.next()), &Err(trouble)),
+                Err(error) => return answer(feed.take_waiters(after..after.next()), &Err(error)),
             };
             event::charge(&events, &feed.memory);
             let (page, waiters) = (Page::new(after, through, events), feed.take_waiters(after..through));

@@ -117,8 +117,8 @@ impl Handler<TurnEnded> for MailerActor {
                 tracing::warn!(code = "mail.failed", attempts = self.failures, reason);
                 (SECOND / 2 * (1 << self.failures.min(6))).min(MAX_PAUSE)
             }
-            TurnEnded::Failed(trouble) => {
-                trouble.log(ActorKind::Mailer.as_str());
+            TurnEnded::Failed(error) => {
+                error.log(ActorKind::Mailer.as_str());
                 SECOND
             }
         };

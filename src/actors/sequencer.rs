@@ -182,10 +182,10 @@ impl SequencerActor {
         ctx: &mut Context<Self>,
     ) {
         self.recovery_probe.step_failed(&self.system, began, &error, &publishes);
-        let trouble = WorkerError::from(error);
-        trouble.log(ActorKind::Sequencer.as_str());
-        publishes.into_iter().chain(self.publishes.drain(..)).for_each(|it| _ = it.reply.send(Err(trouble.clone())));
-        flushes.into_iter().chain(self.flushes.drain(..)).for_each(|it| _ = it.reply.send(Err(trouble.clone())));
+        let error = WorkerError::from(error);
+        error.log(ActorKind::Sequencer.as_str());
+        publishes.into_iter().chain(self.publishes.drain(..)).for_each(|it| _ = it.reply.send(Err(error.clone())));
+        flushes.into_iter().chain(self.flushes.drain(..)).for_each(|it| _ = it.reply.send(Err(error.clone())));
         start_work(self, ctx, async {
             sleep(PAUSE_AFTER_ERROR).await;
             SequencerWorkDone::ReadyForStep

@@ -125,9 +125,9 @@ fn explain(error: &serde_path_to_error::Error<impl fmt::Display>) -> Invalid {
             let known = expected.trim_start_matches("one of ").replace(" or ", ", ").replace('`', "");
             format!("is not a known field (known: {known})")
         }
-        Some((fault @ ("missing" | "duplicate"), name)) => {
+        Some((problem @ ("missing" | "duplicate"), name)) => {
             path.push(shown(name.trim_end_matches('`')));
-            if fault == "missing" { "is required" } else { "is given twice" }.into()
+            if problem == "missing" { "is required" } else { "is given twice" }.into()
         }
         _ if !message.starts_with("invalid ") => message.into(),
         _ if path.is_empty() => "expected a JSON object".into(),

@@ -92,7 +92,7 @@ impl HttpClient {
 
     pub(super) async fn send(&mut self, request: &HttpRequest, deadline: Instant) -> Result<Response, SendError> {
         match self.exchange(request, deadline).await {
-            Err(fault) => Err(Box::pin(self.dialer.attribute_fault(fault, &self.trace)).await),
+            Err(error) => Err(Box::pin(self.dialer.attribute_fault(error, &self.trace)).await),
             response => response,
         }
     }
@@ -148,8 +148,8 @@ impl HttpClient {
                 trace.is_new_connection.set(true);
                 match dialer.dial(&url, &trace).await {
                     Ok(socket) => Ok(Connection::new(info.request().clone(), WatchedStream::new(socket, trace))),
-                    Err(fault) => {
-                        trace.dial_fault.replace(Some(fault));
+                    Err(error) => {
+                        trace.dial_fault.replace(Some(error));
                         Err(DialError::Unresolved)
                     }
                 }
@@ -173,8 +173,8 @@ impl HttpClient {
     }
 
     fn handle_error(&self, error: SendRequestError) -> Result<Response, SendError> {
-        if let Some(fault) = self.trace.dial_fault.take() {
-            return Err(fault);
+        if let Some(dial_error) = self.trace.dial_fault.take() {
+            return Err(dial_error);
         }
         Err(match (error, self.trace.status.get()) {
             (SendRequestError::Send(error), _) => self.dialer.explain_io_error(&error, "the request could not be sent"),

@@ -92,15 +92,15 @@ impl Dialer {
             .inspect_err(|_| trace.is_tunnelled.set(false))
     }
 
-    /// Blames a broken or timed-out tunnel on the proxy if that is down, and otherwise returns `fault` unchanged.
-    pub async fn attribute_fault(&self, fault: SendError, trace: &RequestTrace) -> SendError {
-        match (&fault, &self.network.proxy) {
+    /// Blames a broken or timed-out tunnel on the proxy if that is down, and otherwise returns `error` unchanged.
+    pub async fn attribute_fault(&self, error: SendError, trace: &RequestTrace) -> SendError {
+        match (&error, &self.network.proxy) {
             (SendError::Failed(Failure { code: ErrorCode::Network | ErrorCode::Timeout, .. }), Some(proxy))
                 if trace.is_tunnelled.get() =>
             {
-                proxy.probe(&self.resolver).await.err().unwrap_or(fault)
+                proxy.probe(&self.resolver).await.err().unwrap_or(error)
             }
-            _ => fault,
+            _ => error,
         }
     }
 

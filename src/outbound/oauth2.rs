@@ -113,7 +113,7 @@ impl TokenCache {
         state.token.take_if(|token| refused.is_some_and(|refused| refused.received_at == token.received_at));
         match (&state.token, &state.failure) {
             (Some(token), _) if now < token.renew_at || token.received_at > asked_at => return Ok(token.clone()),
-            (None, Some((at, fault))) if *at > asked_at => return Err(fault.clone()),
+            (None, Some((at, error))) if *at > asked_at => return Err(error.clone()),
             _ => {}
         }
         // An unexpired token is still used if its renewal fails, so the renewal gets only half of the remaining time.
@@ -122,8 +122,8 @@ impl TokenCache {
         let (fetched, now) = (self.fetch(&mut state.credentials_in_body, until).await, Instant::now());
         let fallback = fallback.filter(|token| now < token.expires_at);
         let result = fetched
-            .or_else(|fault| fallback.map(|it| Token { renew_at: now + (it.expires_at - now) / 2, ..it }).ok_or(fault));
-        (state.token, state.failure) = (result.clone().ok(), result.clone().err().map(|fault| (now, fault)));
+            .or_else(|error| fallback.map(|it| Token { renew_at: now + (it.expires_at - now) / 2, ..it }).ok_or(error));
+        (state.token, state.failure) = (result.clone().ok(), result.clone().err().map(|error| (now, error)));
         result
     }
 

@@ -34,15 +34,15 @@ pub async fn first_to_succeed<'a, T, F: Future<Output = Result<TcpStream, SendEr
 ) -> Result<TcpStream, SendError> {
     // With many targets the delay shrinks, so that all of them start within half of the remaining time.
     let share = deadline.duration_since(Instant::now()).div_f64(2.0 * targets.len().max(1) as f64);
-    let (mut untried, mut trying, mut fault) = (targets.iter(), FuturesUnordered::new(), None);
+    let (mut untried, mut trying, mut reported) = (targets.iter(), FuturesUnordered::new(), None);
     loop {
         trying.extend(untried.next().map(&open));
         tokio::select! {
             ended = trying.next() => match ended {
                 Some(Ok(stream)) => return Ok(stream),
-                Some(Err(failure @ SendError::Failed(_))) => fault = fault.or(Some(failure)),
-                Some(Err(worker_fault)) => fault = Some(worker_fault),
-                None => return Err(fault.unwrap_or(SendError::failed(ErrorCode::Network, "the host name has no address"))),
+                Some(Err(failure @ SendError::Failed(_))) => reported = reported.or(Some(failure)),
+                Some(Err(our_error)) => reported = Some(our_error),
+                None => return Err(reported.unwrap_or(SendError::failed(ErrorCode::Network, "the host name has no address"))),
             },
             () = tokio::time::sleep(ATTEMPT_DELAY.min(share)), if untried.len() > 0 => {}
         }

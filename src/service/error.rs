@@ -56,9 +56,9 @@ impl From<Invalid> for Error {
 
 /// The cause may name the database's host or user, so it is logged and the caller gets a generic message.
 impl From<WorkerError> for Error {
-    fn from(trouble: WorkerError) -> Self {
-        trouble.log("api");
-        match trouble.is_transient() {
+    fn from(error: WorkerError) -> Self {
+        error.log("api");
+        match error.is_transient() {
             true => Self::database_unavailable(),
             false => Self::new(Code::Internal, "the server had an internal error; its log has the cause"),
         }

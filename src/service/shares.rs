@@ -118,7 +118,8 @@ impl CallerShare {
 
     fn has_usage(&self) -> bool {
         let Debts { sends, changes, database_time } = *self.debts();
-        self.responses.held() > 0 || ![sends, changes, database_time].iter().all(|debt| debt.is_paid(Instant::now()))
+        self.responses.held() > 0
+            || ![sends, changes, database_time].iter().all(|bucket| bucket.is_paid(Instant::now()))
     }
 
     /// Counts a call as in progress until the returned permit is dropped.

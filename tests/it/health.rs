@@ -215,7 +215,7 @@ fn behind_a_pooler_the_server_ends_a_statement_that_was_given_up() {
     api.post("/tokens", json!({"name": "endless", "role": "read"})).expect(503);
     let sleeping = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'";
     until("the statement to end", || sql.run(sleeping).is_empty());
-    // The statement has earned a longer patience, which the server must allow too.
+    // The statement has earned a longer timeout, which the server must allow too.
     api.post("/tokens", json!({"name": "slow", "role": "read"})).expect(201);
     assert!(!pooler.process.text().contains("cancel"), "{}", pooler.process.text());
 }

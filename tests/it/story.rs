@@ -6,11 +6,11 @@ use crate::support::*;
 /// Each subscription's state, with the cause if there is one.
 #[track_caller]
 pub fn states(api: &Api, sequence: u64) -> Vec<String> {
-    let story = api.get(&format!("/repositories/releases/events/{sequence}")).expect(200);
+    let details = api.get(&format!("/repositories/releases/events/{sequence}")).expect(200);
     let text = |delivery: &Value| {
         Vec::from_iter(["subscription", "state", "cause"].iter().filter_map(|name| delivery[name].as_str())).join(" ")
     };
-    story["deliveries"].as_array().unwrap().iter().map(text).collect()
+    details["deliveries"].as_array().unwrap().iter().map(text).collect()
 }
 
 #[test]
@@ -32,9 +32,9 @@ fn the_story_says_what_each_subscription_did() {
     let (filtered, late) = ("d not_sent filtered", "f not_sent before_subscription");
     assert_eq!(states(&api, 1), ["a delivered", "b failing", "c parked", filtered, "e failing", late]);
     assert_eq!(states(&api, 2), ["a delivered", "b waiting", "c not_sent discarded", filtered, "e waiting", late]);
-    let story = api.get("/repositories/releases/events/1").expect(200);
-    assert_eq!(with(story.clone(), json!({"id": "releases:1", "idempotencyKey": "once", "data": [1]})), story);
-    let attempt = &story["deliveries"][0]["attempts"][0];
+    let details = api.get("/repositories/releases/events/1").expect(200);
+    assert_eq!(with(details.clone(), json!({"id": "releases:1", "idempotencyKey": "once", "data": [1]})), details);
+    let attempt = &details["deliveries"][0]["attempts"][0];
     assert_eq!(&with(attempt.clone(), json!({"status": 204, "trigger": "live", "format": "archyl"})), attempt);
     assert_has(&worker.cli(&["event", "show", "releases:1"]).ok(), "b: failing. It has failed");
     api.get("/repositories/releases/events/3").refused(404);

@@ -267,8 +267,8 @@ fn old_attempts_are_found_by_event_counted_in_plots_and_sent_again() {
     let upgraded = Upgraded::start();
     let api = &upgraded.api;
     let delivery = |sequence: u64| {
-        let story = api.get(&format!("/repositories/releases/events/{sequence}")).expect(200);
-        story["deliveries"]
+        let details = api.get(&format!("/repositories/releases/events/{sequence}")).expect(200);
+        details["deliveries"]
             .as_array()
             .unwrap()
             .iter()

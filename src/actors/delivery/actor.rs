@@ -133,8 +133,8 @@ impl Handler<WorkDone> for DeliveryActor {
                 schedule.saved(now, |record| report::log(assignment, record, is_tenant_url));
             }
             WorkDone::Saved(Ok(false)) | WorkDone::MaySaveAgain => schedule.save_unconfirmed(),
-            WorkDone::Saved(Err(trouble)) => {
-                let pause = self.save_backoff.failed(assignment, &trouble);
+            WorkDone::Saved(Err(error)) => {
+                let pause = self.save_backoff.failed(assignment, &error);
                 self.work.push(sleep(pause).map(|()| WorkDone::MaySaveAgain));
             }
             WorkDone::PageRead(next) => {
@@ -154,8 +154,8 @@ impl Handler<WorkDone> for DeliveryActor {
                 self.send_backoff = Backoff::default();
                 schedule.attempt_ended(flight, attempt, now, rand::random());
             }
-            WorkDone::AttemptEnded(flight, Err(trouble)) => {
-                let pause = self.send_backoff.failed(assignment, &trouble);
+            WorkDone::AttemptEnded(flight, Err(error)) => {
+                let pause = self.send_backoff.failed(assignment, &error);
                 self.work.push(sleep(pause).map(|()| WorkDone::MaySendAgain(flight)));
             }
             WorkDone::MaySendAgain(flight) => schedule.attempt_abandoned(flight),

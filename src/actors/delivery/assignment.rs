@@ -48,20 +48,20 @@ pub struct Backoff {
 
 impl Backoff {
     /// Logs the error and marks the worker's health. Returns how long to wait before the next try.
-    pub fn failed(&mut self, assignment: &Assignment, trouble: &WorkerError) -> Duration {
-        let problem = match trouble {
+    pub fn failed(&mut self, assignment: &Assignment, error: &WorkerError) -> Duration {
+        let problem = match error {
             WorkerError::Proxy(_) => Problem::Proxy,
-            _ if trouble.is_transient() => Problem::Delivering,
+            _ if error.is_transient() => Problem::Delivering,
             _ => Problem::Internal,
         };
-        assignment.context.system.health.mark(&mut self.mark, problem, Instant::now(), trouble);
+        assignment.context.system.health.mark(&mut self.mark, problem, Instant::now(), error);
         self.failures += 1;
         let (subscription, attempts) = (assignment.id.as_str(), self.failures);
         match problem {
             // A proxy error hits every request of every subscription, so its log line is rate-limited.
-            Problem::Proxy => trouble.log_for("delivery", Some(subscription)),
+            Problem::Proxy => error.log_for("delivery", Some(subscription)),
             _ => {
-                tracing::warn!(code = "webhook.step_failed", subscription, errorCode = trouble.code(), attempts, reason = %trouble)
+                tracing::warn!(code = "webhook.step_failed", subscription, errorCode = error.code(), attempts, reason = %error)
             }
         }
         Duration::from_millis(125 << attempts.min(5))

@@ -35,7 +35,7 @@ async fn retry_until_ok<T>(
     loop {
         match work().await {
             Ok(result) => return result,
-            Err(trouble) => Box::pin(sleep(backoff.failed(assignment, &trouble))).await,
+            Err(error) => Box::pin(sleep(backoff.failed(assignment, &error))).await,
         }
     }
 }
@@ -85,9 +85,9 @@ pub fn next_page(
     ask(&assignment, true).then(move |answer| match answer {
         Ok(next) => Either::Left(ready(next)),
         // The retry does not wait for new events, because only a reply can clear the health mark.
-        Err(trouble) => Either::Right(Box::pin(async move {
+        Err(error) => Either::Right(Box::pin(async move {
             let mut backoff = Backoff::default();
-            sleep(backoff.failed(&assignment, &trouble)).await;
+            sleep(backoff.failed(&assignment, &error)).await;
             retry_until_ok(&assignment, backoff, async || ask(&assignment, false).await).await
         })),
     })

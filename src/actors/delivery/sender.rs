@@ -109,10 +109,10 @@ impl Sender {
                 Err(SendError::Failed(failure)) => failure.into(),
                 // A test delivery reports a proxy error as its outcome, since a user is waiting for it and it uses
                 // up no retry.
-                Err(fault @ SendError::Proxy(_)) if trigger == Trigger::Test => {
-                    Failure::new(ErrorCode::Network, fault.to_string()).into()
+                Err(error @ SendError::Proxy(_)) if trigger == Trigger::Test => {
+                    Failure::new(ErrorCode::Network, error.to_string()).into()
                 }
-                Err(fault @ SendError::Proxy(_)) => return Err(WorkerError::Proxy(fault.to_string())),
+                Err(error @ SendError::Proxy(_)) => return Err(WorkerError::Proxy(error.to_string())),
                 Err(SendError::Internal(reason)) => return Err(WorkerError::Internal(reason)),
             };
             let (duration, trigger) = (began.elapsed(), Some(trigger));

@@ -172,9 +172,9 @@ impl RepositoryShare {
             worker.other_ran_at.set(Some(at));
         }
         if worker.other_ran_at.get().is_some_and(|at| now.duration_since(at) < ACTIVE_WINDOW + time) {
-            let mut debt = self.time.get();
-            debt.add(time.div_f64(TIME_SHARE), now);
-            self.time.set(debt);
+            let mut bucket = self.time.get();
+            bucket.add(time.div_f64(TIME_SHARE), now);
+            self.time.set(bucket);
         }
     }
 
@@ -197,9 +197,9 @@ impl RepositoryShare {
 
     /// Whether a line about a tenant's attempt may be logged.
     pub fn may_log(&self, now: Instant) -> bool {
-        let mut debt = self.log.get();
-        let is_allowed = debt.allows(LOG_BURST, LOG_INTERVAL, now);
-        self.log.set(debt);
+        let mut bucket = self.log.get();
+        let is_allowed = bucket.allows(LOG_BURST, LOG_INTERVAL, now);
+        self.log.set(bucket);
         is_allowed
     }
 }

@@ -27,7 +27,7 @@ use crate::model::history::History;
 use crate::store::{self, Conn, leases};
 
 const MAX_PAUSE_AFTER_WORK: Duration = Duration::from_millis(250);
-const PAUSE_AFTER_TROUBLE: Duration = Duration::from_millis(250);
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(250);
 /// How long a stopping worker waits for a database that is down, when it has nothing more to save.
 const LEAVING_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -168,7 +168,7 @@ impl Handler<JobResult> for SupervisorActor {
                 None => self.finish_changes(ctx),
             },
             JobResult::Changed => self.pending.survey = true,
-            JobResult::Failed(trouble) => self.pause_after(&trouble, ctx),
+            JobResult::Failed(error) => self.pause_after(&error, ctx),
             JobResult::Paused => {}
             JobResult::Ready => _ = self.state.phase.send_replace(Phase::Ready),
             JobResult::AnnouncedLeaving => {
@@ -297,11 +297,11 @@ impl SupervisorActor {
         }));
     }
 
-    fn pause_after(&mut self, trouble: &WorkerError, ctx: &mut Context<Self>) {
-        trouble.log(ActorKind::Supervisor.as_str());
-        self.state.system().health.mark_if(&mut self.state.marks.borrow_mut().sharing, Problem::Sharing, Some(trouble));
+    fn pause_after(&mut self, error: &WorkerError, ctx: &mut Context<Self>) {
+        error.log(ActorKind::Supervisor.as_str());
+        self.state.system().health.mark_if(&mut self.state.marks.borrow_mut().sharing, Problem::Sharing, Some(error));
         self.pending.survey = true;
-        self.pause(PAUSE_AFTER_TROUBLE, ctx);
+        self.pause(PAUSE_AFTER_ERROR, ctx);
     }
 
     fn survey(&mut self, ctx: &mut Context<Self>) {

@@ -88,7 +88,7 @@ impl Proxy {
     ) -> Result<(TcpStream, Option<u16>), SendError> {
         let open =
             async { tcp::connect(&resolver.addresses(self.host(), deadline).await?, self.url.port, deadline).await };
-        let mut stream = open.await.map_err(|fault| match fault {
+        let mut stream = open.await.map_err(|error| match error {
             SendError::Failed(failure) => SendError::Proxy(failure.reason),
             ours => ours,
         })?;
@@ -158,7 +158,7 @@ impl Proxy {
         let deadline = Instant::now() + REJECTION_TIMEOUT;
         let found = match timeout_at(deadline, self.send_request(resolver, &connect_to(&other), deadline)).await {
             Ok(Ok((_, Some(status @ (400..=499 | 501))))) => Err(self.worker_rejected(status)),
-            Ok(Err(fault)) => Err(fault),
+            Ok(Err(error)) => Err(error),
             Ok(Ok(_)) | Err(_) => Ok(true),
         };
         last_check.insert((Instant::now(), found)).1.clone()

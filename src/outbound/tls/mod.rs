@@ -44,7 +44,7 @@ pub struct Certificates {
 
 impl Certificates {
     pub fn load(file_contents: &FileContents, access: &Access) -> Result<Self, Invalid> {
-        Self::read(&file_contents.material(access).map_err(|fault| Invalid::new("", fault))?)
+        Self::read(&file_contents.material(access).map_err(|error| Invalid::new("", error))?)
     }
 
     fn read(material: &AccessMaterial) -> Result<Self, Invalid> {
