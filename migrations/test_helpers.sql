@@ -49,8 +49,10 @@ BEGIN
             -- As in hookrail.append, the first event with an idempotency key wins, even if it has been erased since.
             SELECT nth, published_at, repository, action, key, data, artifact_id, detail, project, once
             FROM (SELECT *, min(nth) OVER (PARTITION BY once) AS first_with_key FROM in_inbox) i
-            WHERE once IS NULL OR (nth = first_with_key AND NOT EXISTS (
-                SELECT FROM in_feeds e WHERE e.once = i.once UNION ALL SELECT FROM in_feeds e WHERE e.once = hookrail.erased_once(i.once)))
+            WHERE (once IS NULL OR nth = first_with_key) AND (
+                -- A scalar subquery uses the index on `once` whatever the statistics say.
+                SELECT true FROM hookrail.events e, last_reset
+                WHERE e.once IN (i.once, hookrail.erased_once(i.once)) AND e.stamped_at > reset_at LIMIT 1) IS NULL
         )
         SELECT (row_number() OVER (ORDER BY nth, published_at, repository))::integer AS position,
                repository, action, key, hookrail.jsonb_or_null(data) AS data, data AS data_text, artifact_id, detail, project,

@@ -17,7 +17,7 @@ use super::messages::{FeedMessage, Flush, MetricsMessage, Publish, SequencerMess
 use super::recovery_probe::RecoveryProbe;
 use super::system::System;
 use crate::model::history::{History, HistoryChange};
-use crate::store::sequencing::{self, Offer, Step, Watermark};
+use crate::store::sequencing::{self, Offer, SequencingStep, Watermark};
 use crate::store::{self, StoreError};
 
 /// The longest time that a committed event, or another worker's change, goes unnoticed. Polling is used because NOTIFY
@@ -48,7 +48,7 @@ pub(super) struct SequencerActor {
 #[rtype("()")]
 enum SequencerWorkDone {
     ReadyForStep,
-    Stepped { began: Instant, publishes: Vec<Publish>, flushes: Vec<Flush>, result: Box<store::Result<Step>> },
+    Stepped { began: Instant, publishes: Vec<Publish>, flushes: Vec<Flush>, result: Box<store::Result<SequencingStep>> },
     Probed(store::Result<()>),
     PollIsDue,
     Polled { is_quiet: bool },
@@ -194,7 +194,7 @@ impl SequencerActor {
 
     fn step_succeeded(
         &mut self,
-        mut step: Step,
+        mut step: SequencingStep,
         publishes: Vec<Publish>,
         flushes: Vec<Flush>,
         ctx: &mut Context<Self>,
@@ -223,7 +223,7 @@ impl SequencerActor {
     }
 
     /// Tells the other actors what the step found.
-    fn announce(&mut self, step: &mut Step) {
+    fn announce(&mut self, step: &mut SequencingStep) {
         let (system, change_count) = (&self.system, step.change_count);
         let has_changed = self.change_count.replace(change_count) != Some(change_count);
         if step.restarted {

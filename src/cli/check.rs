@@ -9,7 +9,7 @@ use crate::actors::health::Problem;
 use crate::clock;
 use crate::config::webhooks::WebhooksFile;
 use crate::config::worker_info::WorkerInfo;
-use crate::config::{Flags, Reading, Root, Settings, Watcher};
+use crate::config::{ConfigSnapshot, Flags, Root, Settings, Watcher};
 use crate::outbound::key_files::FileContents;
 use crate::outbound::keys;
 use crate::outbound::mail::{MailError, Smtp};
@@ -86,20 +86,20 @@ async fn problems_of_running_worker(root: &Root) -> Vec<String> {
     health.await.map(|health| health.problems).unwrap_or_default()
 }
 
-async fn check_mail_server(settings: &Settings, reading: &Reading) -> Result<(), MailError> {
+async fn check_mail_server(settings: &Settings, reading: &ConfigSnapshot) -> Result<(), MailError> {
     match (&settings.portal.mail, &reading.network) {
         (Some(mail), Ok(network)) => Smtp::new(mail, network)?.check().await,
         _ => Ok(()),
     }
 }
 
-async fn check_proxy(settings: &Settings, reading: &Reading) -> anyhow::Result<()> {
+async fn check_proxy(settings: &Settings, reading: &ConfigSnapshot) -> anyhow::Result<()> {
     let Some(proxy) = reading.network.as_ref().ok().and_then(|network| network.proxy.as_ref()) else { return Ok(()) };
     Ok(proxy.check(&Resolver::new(&settings.dns_servers)?).await?)
 }
 
 /// Checks each entry's secrets and certificates, and those of its addresses that need no DNS lookup.
-fn check_entries(reading: &Reading) -> Vec<String> {
+fn check_entries(reading: &ConfigSnapshot) -> Vec<String> {
     let mut problems = Vec::new();
     for entry in &reading.file.entries {
         let file_contents = FileContents::read(entry.endpoint.files());
@@ -111,7 +111,7 @@ fn check_entries(reading: &Reading) -> Vec<String> {
             .and_then(|it| it.check_unexpired(clock::now()))
             .map_err(|invalid| invalid.to_string());
         let found =
-            [keys, guard].into_iter().filter_map(Result::err).map(|fault| fault.to_string()).chain(certificates.err());
+            [keys, guard].into_iter().filter_map(Result::err).map(|error| error.to_string()).chain(certificates.err());
         problems.extend(found.map(|problem| reading.file.problem(&entry.id, problem)));
     }
     problems

@@ -33,7 +33,7 @@ pub fn verify<'a>(secret: &Secret, headers: &'a HeaderMap, body: &[u8]) -> Verif
     };
     let (id, time) = (header(id).unwrap_or_default(), time.map(|name| header(name).unwrap_or_default()));
     let check = || {
-        let key = keys::key(secret, format).map_err(|fault| fault.to_string())?;
+        let key = keys::key(secret, format).map_err(|error| error.to_string())?;
         let (key, signed_at) = (key.expose_secret(), time.unwrap_or_default());
         let (expected, separator) = match format {
             Format::Standard | Format::Svix => (signature::standard(key, id, signed_at, [body]), ' '),

@@ -18,4 +18,4 @@ pub use self::problems::Problems;
 pub use self::root::{Root, RootLock};
 pub use self::settings::{DatabaseFlags, Flags, ReloadableSettings, Settings, read_authorities};
 pub use self::variables::{secret_variable, variable};
-pub use self::watcher::{Configuration, Reading, ReadingSummary, Watcher};
+pub use self::watcher::{ConfigSnapshot, Configuration, ReadingSummary, Watcher};

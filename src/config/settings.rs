@@ -112,7 +112,7 @@ impl Settings {
         let name_servers = from.all("dns-server", &flags.dns_server);
         let NameServers(dns_servers) = from.list(&name_servers);
         let mut address = |name, flag, port| {
-            from.parsed(name, flag).map_or((Ipv4Addr::LOCALHOST, port).into(), |Address(address)| address)
+            from.parsed(name, flag).map_or((Ipv4Addr::LOCALHOST, port).into(), |ListenAddress(address)| address)
         };
         let settings = Self {
             listen: address("listen", &flags.listen, 8470),
@@ -202,9 +202,9 @@ pub fn read_authorities(path: &Path) -> anyhow::Result<(Vec<u8>, Vec<Certificate
     read().with_context(|| format!("cannot use {}", path.display()))
 }
 
-struct Address(SocketAddr);
+struct ListenAddress(SocketAddr);
 
-impl FromStr for Address {
+impl FromStr for ListenAddress {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {

@@ -19,7 +19,7 @@ use crate::outbound::Network;
 
 /// The result of reading the files once. The network settings and the subscriptions succeed or fail separately, so a
 /// mistake in the subscription file does not keep a network allowed that the operator has removed.
-pub struct Reading {
+pub struct ConfigSnapshot {
     pub network: Result<Arc<Network>, Problems>,
     /// The valid entries of the subscription file. They may be applied only if `problems` is empty.
     pub file: WebhooksFile,
@@ -37,7 +37,7 @@ pub struct ReadingSummary {
     mark: String,
 }
 
-/// A [`Reading`] without problems.
+/// A [`ConfigSnapshot`] without problems.
 pub struct Configuration {
     pub network: Arc<Network>,
     pub file: WebhooksFile,
@@ -45,7 +45,7 @@ pub struct Configuration {
     pub summary: ReadingSummary,
 }
 
-impl Reading {
+impl ConfigSnapshot {
     pub fn into_configuration(self) -> Result<Configuration, Problems> {
         self.all_problems().or(())?;
         Ok(Configuration { network: self.network?, file: self.file, detached: self.detached, summary: self.summary })
@@ -99,7 +99,7 @@ impl Watcher {
         is_stable_change
     }
 
-    pub fn read(&mut self) -> Reading {
+    pub fn read(&mut self) -> ConfigSnapshot {
         self.read.clear();
         let mut summary = ReadingSummary::default();
         self.watch(Ledger::path(&self.root));
@@ -117,7 +117,7 @@ impl Watcher {
             Ledger::default()
         });
         (summary.mark, summary.overridden) = (ledger.mark, live.overridden);
-        Reading { network: live.network.map(Arc::new), file, problems, detached: ledger.detached, summary }
+        ConfigSnapshot { network: live.network.map(Arc::new), file, problems, detached: ledger.detached, summary }
     }
 
     fn read_subscriptions(&mut self, given: Option<PathBuf>, summary: &mut ReadingSummary) -> (WebhooksFile, Problems) {

@@ -32,7 +32,7 @@ const REASON_CHARACTERS: usize = 200;
 const NON_CREDENTIAL_ERRORS: [&str; 3] = ["invalid_scope", "invalid_target", "unsupported_grant_type"];
 
 #[derive(Clone)]
-pub struct Token {
+pub struct BearerToken {
     header: HeaderValue,
     /// Distinguishes this token from a later one, even if the server issues the same text again.
     received_at: Instant,
@@ -40,7 +40,7 @@ pub struct Token {
     expires_at: Instant,
 }
 
-impl Token {
+impl BearerToken {
     pub fn header(&self) -> (HeaderName, HeaderValue) {
         (AUTHORIZATION, self.header.clone())
     }
@@ -63,7 +63,7 @@ pub struct TokenCache {
 
 #[derive(Default)]
 struct CacheState {
-    token: Option<Token>,
+    token: Option<BearerToken>,
     failure: Option<(Instant, SendError)>,
     /// Whether the server accepts the client's credentials only in the request body.
     credentials_in_body: bool,
@@ -104,7 +104,7 @@ impl TokenCache {
 
     /// Returns a cached or a new token. `refused` is a token that the receiver has just rejected, which is dropped from
     /// the cache.
-    pub async fn get(&self, refused: Option<&Token>, deadline: Instant) -> Result<Token, SendError> {
+    pub async fn get(&self, refused: Option<&BearerToken>, deadline: Instant) -> Result<BearerToken, SendError> {
         let asked_at = Instant::now();
         let mut state = timeout_at(deadline, self.state.lock())
             .await
@@ -121,15 +121,16 @@ impl TokenCache {
         let until = if fallback.is_some() { now + (deadline - now) / 2 } else { deadline };
         let (fetched, now) = (self.fetch(&mut state.credentials_in_body, until).await, Instant::now());
         let fallback = fallback.filter(|token| now < token.expires_at);
-        let result = fetched
-            .or_else(|error| fallback.map(|it| Token { renew_at: now + (it.expires_at - now) / 2, ..it }).ok_or(error));
+        let result = fetched.or_else(|error| {
+            fallback.map(|it| BearerToken { renew_at: now + (it.expires_at - now) / 2, ..it }).ok_or(error)
+        });
         (state.token, state.failure) = (result.clone().ok(), result.clone().err().map(|error| (now, error)));
         result
     }
 
     /// Requests a token. RFC 6749 requires servers to accept HTTP Basic credentials, but many accept them only in the
     /// body. So a rejection is retried the other way, and `in_body` remembers which way worked.
-    async fn fetch(&self, in_body: &mut bool, deadline: Instant) -> Result<Token, SendError> {
+    async fn fetch(&self, in_body: &mut bool, deadline: Instant) -> Result<BearerToken, SendError> {
         let asked_at = Instant::now();
         let rejects_credentials = |(status, reply): &(u16, TokenResponse)| {
             matches!(status, 400 | 401 | 403)
@@ -157,7 +158,7 @@ impl TokenCache {
         let lifetime = lifetime
             .map_or(DEFAULT_LIFETIME, |seconds| Duration::from_secs_f64(seconds.min(MAX_LIFETIME.as_secs_f64())));
         let expires_at = asked_at + lifetime;
-        Ok(Token {
+        Ok(BearerToken {
             header,
             received_at: Instant::now(),
             renew_at: expires_at - RENEWAL_MARGIN.min(lifetime / 2),

@@ -12,7 +12,7 @@ use crate::model::notice::MailAddress;
 use crate::model::time::Period;
 use crate::model::token::{Permission, Role, TokenFields};
 use crate::store::repositories::{self, RepositorySettings};
-use crate::store::tokens::{self, Terms};
+use crate::store::tokens::{self, TokenOptions};
 
 const MAX_PORTAL_LIFETIME: Period = Period::seconds(7 * 24 * 3600);
 const MAX_ADDRESSES: usize = 20;
@@ -37,7 +37,7 @@ impl Session {
         let (holder, expires_in) =
             TokenFields { name, role: Role::Manage, repository: Some(repository), expires_in }.check()?;
         let (link, access) = expires_in.map_or((LINK_LIFETIME, LINK_LIFETIME + SESSION_LIFETIME), |it| (it.0, it.0));
-        let terms = Terms { expires_at: Some(clock::now() + access), issued_by: Some(self.token) };
+        let terms = TokenOptions { expires_at: Some(clock::now() + access), issued_by: Some(self.token) };
         Ok(PortalLink { url: self.issue(&holder, terms, (link, return_url), origin).await?.sign_in_url })
     }
 

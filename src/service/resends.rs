@@ -8,7 +8,7 @@ use super::shares::Cost;
 use super::types::{ResendCount, ResendQuery, ResendState, ResendView};
 use crate::model::attempt::Failure;
 use crate::model::names::SubscriptionId;
-use crate::store::resends::{self, Resend, Selection, Wait};
+use crate::store::resends::{self, Resend, ResendFilter, Wait};
 use crate::store::status::Status;
 use crate::store::{self, Conn, feed, progress};
 
@@ -17,7 +17,7 @@ const MAX_EVENTS: i64 = 1_000_000;
 
 fn view(session: &Session, resend: Resend) -> ResendView {
     let Resend { selection, total, delivered, failed, started_at, ended_at, cancelled, wait, .. } = resend;
-    let Selection { since, until, key, action, .. } = selection;
+    let ResendFilter { since, until, key, action, .. } = selection;
     let state = match (ended_at, cancelled) {
         (None, _) => ResendState::Running,
         (_, true) => ResendState::Cancelled,
@@ -46,7 +46,7 @@ fn view(session: &Session, resend: Resend) -> ResendView {
 }
 
 /// Returns the selection of events that the query matches, and their number.
-async fn select(conn: &mut Conn, status: &Status, query: ResendQuery) -> Result<(Selection, i64)> {
+async fn select(conn: &mut Conn, status: &Status, query: ResendQuery) -> Result<(ResendFilter, i64)> {
     let (ResendQuery { since, until, key, action }, repository) = (query, &status.repository);
     check_period(Some(since), until)?;
     let stored = progress::stored(conn, status.key).await?.ok_or_else(|| Error::not_found("subscription"))?;
@@ -61,7 +61,7 @@ async fn select(conn: &mut Conn, status: &Status, query: ResendQuery) -> Result<
     if key.is_none() && feed::count(conn, repository, cursor, through).await? > MAX_EVENTS {
         return Err(too_many());
     }
-    let selection = Selection { cursor, through, done_through: stored.progress.cursor, key, action, since, until };
+    let selection = ResendFilter { cursor, through, done_through: stored.progress.cursor, key, action, since, until };
     let source = (repository, &status.definition.rules.filter);
     let total = resends::count(conn, status.key, source, selection.clone(), MAX_EVENTS).await?;
     Ok((selection, total.ok_or_else(too_many)?))

@@ -51,7 +51,7 @@ pub enum Cost {
 }
 
 #[derive(Default)]
-struct Debts {
+struct RateLimits {
     sends: LeakyBucket,
     changes: LeakyBucket,
     database_time: LeakyBucket,
@@ -66,7 +66,7 @@ pub struct CallerShare {
     is_customer: bool,
     calls: Arc<Semaphore>,
     connections: Arc<Semaphore>,
-    debts: Mutex<Debts>,
+    debts: Mutex<RateLimits>,
 }
 
 pub struct CallerShares {
@@ -112,12 +112,12 @@ impl CallerShares {
 }
 
 impl CallerShare {
-    fn debts(&self) -> MutexGuard<'_, Debts> {
+    fn debts(&self) -> MutexGuard<'_, RateLimits> {
         self.debts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn has_usage(&self) -> bool {
-        let Debts { sends, changes, database_time } = *self.debts();
+        let RateLimits { sends, changes, database_time } = *self.debts();
         self.responses.held() > 0
             || ![sends, changes, database_time].iter().all(|bucket| bucket.is_paid(Instant::now()))
     }

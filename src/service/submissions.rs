@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::error::{Code, Error, Result};
 use super::poll::poll;
 use super::session::Session;
-use crate::store::submissions::{Claim, Submission};
+use crate::store::submissions::{Submission, SubmissionState};
 
 /// How long a duplicate waits for the first submission's response. This is longer than a test or an erasure can take.
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(70);
@@ -24,9 +24,9 @@ impl Session {
         let claim = async || {
             let submission = Submission::new(identity);
             Ok(match submission.claim(&mut self.conn().await?).await? {
-                Claim::First => Some(Submitted::First(submission)),
-                Claim::Answered(answer) => Some(Submitted::Duplicate(answer)),
-                Claim::UnderWay => None,
+                SubmissionState::First => Some(Submitted::First(submission)),
+                SubmissionState::Answered(answer) => Some(Submitted::Duplicate(answer)),
+                SubmissionState::InProgress => None,
             })
         };
         let unknown =

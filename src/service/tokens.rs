@@ -13,7 +13,7 @@ use crate::model::names::random_hex;
 use crate::model::time::Timestamp;
 use crate::model::token::{Caller, Permission, TokenFields, TokenHash, random_token};
 use crate::store::sign_ins::{self, SignIn, SignInKind};
-use crate::store::tokens::{self, Terms, Token};
+use crate::store::tokens::{self, Token, TokenOptions};
 
 impl Session {
     fn token_view(&self, Token { id, hash, name, role, repository, created_at, expires_at }: Token) -> TokenView {
@@ -44,7 +44,7 @@ impl Session {
     pub async fn create_token(&self, fields: TokenFields, origin: &str) -> Result<NewToken> {
         self.require(Permission::Administer)?;
         let (holder, expires_in) = fields.check()?;
-        let terms = Terms { expires_at: expires_in.map(|period| clock::now() + period.0), issued_by: None };
+        let terms = TokenOptions { expires_at: expires_in.map(|period| clock::now() + period.0), issued_by: None };
         self.issue(&holder, terms, (LINK_LIFETIME, None), origin).await
     }
 
@@ -52,7 +52,7 @@ impl Session {
     pub(super) async fn issue(
         &self,
         holder: &Caller,
-        terms: Terms,
+        terms: TokenOptions,
         (lifetime, return_url): (Duration, Option<WebUrl>),
         origin: &str,
     ) -> Result<NewToken> {

@@ -39,7 +39,7 @@ pub struct Entry {
     pub awaits_file: bool,
 }
 
-pub struct Changes {
+pub struct SubscriptionChanges {
     /// Every change up to this change count is included.
     pub through: i64,
     /// Whether `entries` lists every subscription, and not only the changed ones.
@@ -50,7 +50,7 @@ pub struct Changes {
 
 /// Returns the subscriptions that changed after the change count `known`. Returns all subscriptions if `known` is
 /// `None` or the log does not cover it.
-pub async fn since(conn: &mut Conn, known: Option<i64>) -> Result<Changes> {
+pub async fn since(conn: &mut Conn, known: Option<i64>) -> Result<SubscriptionChanges> {
     let through = conn.one(meta::table.find(true).select(meta::change_count)).await?;
     if let Some(known) = known.filter(|known| *known <= through) {
         let later = changes::table.filter(changes::change_count.between(known + 1, through));
@@ -60,10 +60,10 @@ pub async fn since(conn: &mut Conn, known: Option<i64>) -> Result<Changes> {
         if conn.one::<i64>(meta::table.find(true).select(meta::forgotten_changes)).await? <= known {
             keys.sort_unstable();
             keys.dedup();
-            return Ok(Changes { through, is_whole: false, entries: read(conn, &keys).await? });
+            return Ok(SubscriptionChanges { through, is_whole: false, entries: read(conn, &keys).await? });
         }
     }
-    Ok(Changes { through, is_whole: true, entries: read_all(conn).await? })
+    Ok(SubscriptionChanges { through, is_whole: true, entries: read_all(conn).await? })
 }
 
 async fn read(conn: &mut Conn, keys: &[SubscriptionKey]) -> Result<Vec<(SubscriptionKey, Option<Entry>)>> {

@@ -75,7 +75,7 @@ pub struct RekeyCounts {
 
 /// The primary key of the last row that has been processed.
 #[derive(Clone, Copy)]
-enum Position {
+enum LastRow {
     Subscriptions(SubscriptionKey),
     Attempts(SubscriptionKey, Timestamp, i64),
 }
@@ -95,7 +95,7 @@ pub struct Rekey<'a> {
     sealer: &'a Sealer,
     /// The key check that this run wrote last. See [`Self::commit`].
     last_check: Vec<u8>,
-    position: Position,
+    position: LastRow,
     pub counts: RekeyCounts,
 }
 
@@ -113,7 +113,7 @@ impl<'a> Rekey<'a> {
             let (last_check, old) = (key_check::make(&sealer.new), sealer.old.as_ref().map(key_check::make));
             let checks = (meta::key_check.eq(&last_check), meta::old_key_check.eq(old));
             conn.execute(diesel::update(meta::table.find(true)).set(checks)).await?;
-            let position = Position::Subscriptions(SubscriptionKey::BEFORE_ALL);
+            let position = LastRow::Subscriptions(SubscriptionKey::BEFORE_ALL);
             Ok(Ok(Self { sealer, last_check, position, counts: RekeyCounts::default() }))
         })
         .await
@@ -129,8 +129,8 @@ impl<'a> Rekey<'a> {
     /// batch again, because waiting for row locks could deadlock with a worker.
     pub async fn next_batch(&mut self, conn: &mut Conn) -> Result<BatchOutcome, RekeyError> {
         match self.position {
-            Position::Subscriptions(after) => self.rewrite_endpoints(conn, after).await,
-            Position::Attempts(key, at, write) => self.rewrite_responses(conn, key, at, write).await,
+            LastRow::Subscriptions(after) => self.rewrite_endpoints(conn, after).await,
+            LastRow::Attempts(key, at, write) => self.rewrite_responses(conn, key, at, write).await,
         }
     }
 
@@ -140,7 +140,7 @@ impl<'a> Rekey<'a> {
         let rows: Vec<(SubscriptionKey, SubscriptionId, Repository, Option<Vec<u8>>)> =
             conn.all(next.select((key, id, repository, endpoint))).await?;
         let Some((last, ..)) = rows.last() else {
-            self.position = Position::Attempts(SubscriptionKey::BEFORE_ALL, Timestamp(Default::default()), 0);
+            self.position = LastRow::Attempts(SubscriptionKey::BEFORE_ALL, Timestamp(Default::default()), 0);
             return Ok(BatchOutcome::Written);
         };
         let batch = self.reseal(&rows, |row| (super::definition::context(&row.1, &row.2), row.3.as_deref()));
@@ -149,7 +149,7 @@ impl<'a> Rekey<'a> {
         let write = async |conn: &mut Conn| conn.execute(sql_file!("rekey_endpoints", keys, before, after)).await;
         let written = if changed.is_empty() { 0 } else { self.commit(conn, write).await? };
         self.counts.subscriptions += written as u64;
-        Ok(self.advance(Position::Subscriptions(*last), &batch, written))
+        Ok(self.advance(LastRow::Subscriptions(*last), &batch, written))
     }
 
     async fn rewrite_responses(
@@ -170,7 +170,7 @@ impl<'a> Rekey<'a> {
         };
         let written = if changed.is_empty() { 0 } else { self.commit(conn, write).await? };
         self.counts.responses += written as u64;
-        match self.advance(Position::Attempts(last.subscription, last.at, last.write), &batch, written) {
+        match self.advance(LastRow::Attempts(last.subscription, last.at, last.write), &batch, written) {
             // A short batch is the end. Busy workers keep adding rows, but those are sealed with the new key already.
             BatchOutcome::Written if rows.len() < BATCH_ROWS as usize => Ok(BatchOutcome::NoneLeft),
             outcome => Ok(outcome),
@@ -195,7 +195,7 @@ impl<'a> Rekey<'a> {
         batch
     }
 
-    fn advance<R>(&mut self, to: Position, batch: &Batch<R>, written: usize) -> BatchOutcome {
+    fn advance<R>(&mut self, to: LastRow, batch: &Batch<R>, written: usize) -> BatchOutcome {
         if written < batch.rows.len() {
             return BatchOutcome::Contended;
         }

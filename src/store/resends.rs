@@ -23,7 +23,7 @@ use crate::model::time::Timestamp;
 /// done with.
 #[derive(Clone, Queryable, Selectable, Insertable)]
 #[diesel(table_name = resends)]
-pub struct Selection {
+pub struct ResendFilter {
     pub cursor: Sequence,
     pub through: Sequence,
     /// The subscription is known to be done with every event up to here.
@@ -39,7 +39,7 @@ pub struct Selection {
 pub struct Resend {
     id: i64,
     #[diesel(embed)]
-    pub selection: Selection,
+    pub selection: ResendFilter,
     pub total: i64,
     pub delivered: i64,
     pub failed: i64,
@@ -65,14 +65,14 @@ struct SelectionScan<'a> {
     subscription: SubscriptionKey,
     repository: &'a Repository,
     filter: &'a Filter,
-    selection: Selection,
+    selection: ResendFilter,
     stored: Option<StoredState>,
 }
 
 impl SelectionScan<'_> {
     /// Scans up to `count` more events, and returns those that are selected. Returns `None` at the end of the range.
     async fn step(&mut self, conn: &mut Conn, count: i64) -> Result<Option<Vec<Sequence>>> {
-        let Selection { cursor, through, done_through, key, action, .. } = &self.selection;
+        let ResendFilter { cursor, through, done_through, key, action, .. } = &self.selection;
         let mut query = events::table
             .filter(events::repository.eq(self.repository).and(not(events::erased)))
             .filter(events::sequence.gt(cursor).and(events::sequence.le(through)))
@@ -107,7 +107,7 @@ pub async fn count(
     conn: &mut Conn,
     subscription: SubscriptionKey,
     (repository, filter): (&Repository, &Filter),
-    selection: Selection,
+    selection: ResendFilter,
     most: i64,
 ) -> Result<Option<i64>> {
     const STEP: i64 = 10_000;
@@ -125,7 +125,7 @@ pub async fn find(conn: &mut Conn, key: SubscriptionKey) -> Result<Option<Resend
 }
 
 /// Starts a bulk resend in place of the previous one, which must have ended. Must run in [`super::manage`].
-pub async fn begin(conn: &mut Conn, key: SubscriptionKey, selection: &Selection, total: i64) -> Result<()> {
+pub async fn begin(conn: &mut Conn, key: SubscriptionKey, selection: &ResendFilter, total: i64) -> Result<()> {
     progress::revise(conn, key).await?;
     conn.execute(diesel::delete(resends::table.find(key))).await?;
     let names = (resends::subscription.eq(key), resends::id.eq(rand::random::<i64>()), resends::total.eq(total));

@@ -25,7 +25,7 @@ pub struct KeyedSave {
     pub save: Arc<Save>,
 }
 
-struct AttemptRow<'a> {
+struct NewAttempt<'a> {
     key: SubscriptionKey,
     write: i64,
     /// The running counts within this save, up to and including this attempt.
@@ -35,7 +35,7 @@ struct AttemptRow<'a> {
     flight: &'a InFlight,
 }
 
-impl AttemptRow<'_> {
+impl NewAttempt<'_> {
     /// `Trigger::Live` is stored as null, which keeps ordinary attempts out of the index `attempts_unusual`.
     fn trigger(&self) -> Option<Trigger> {
         self.attempt.trigger.filter(|trigger| *trigger != Trigger::Live)
@@ -55,12 +55,12 @@ struct LaneRow<'a> {
 }
 
 impl KeyedSave {
-    fn attempts(&self) -> impl Iterator<Item = AttemptRow<'_>> {
+    fn attempts(&self) -> impl Iterator<Item = NewAttempt<'_>> {
         let (mut successes, mut failures) = (0, 0);
         self.save.new_records().zip(self.save.version.writes + 1..).map(move |(record, write)| {
             successes += i64::from(record.attempt.succeeded());
             failures += i64::from(!record.attempt.succeeded());
-            AttemptRow { key: self.key, write, successes, failures, attempt: &record.attempt, flight: &record.flight }
+            NewAttempt { key: self.key, write, successes, failures, attempt: &record.attempt, flight: &record.flight }
         })
     }
 
@@ -127,8 +127,8 @@ pub async fn save(conn: &mut Conn, sealer: Option<&Sealer>, saves: &[&KeyedSave]
             column(&attempts, |a| seal_response(sealer?, a.key, a.attempt)),
             column(&attempts, |a| (!a.attempt.succeeded()).then_some(a.failures)),
             column(&attempts, |a| a.attempt.format),
-            column(&attempts, AttemptRow::trigger),
-            column(&attempts, AttemptRow::sequences),
+            column(&attempts, NewAttempt::trigger),
+            column(&attempts, NewAttempt::sequences),
             column(&lanes, |l| l.key),
             column(&lanes, |l| l.id.key.as_ref().map_or("", EventKey::as_str)),
             column(&lanes, |l| l.id.event.unwrap_or(Sequence::ZERO)),

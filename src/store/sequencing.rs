@@ -61,7 +61,7 @@ pub enum Placement {
     Conflict(usize),
 }
 
-pub struct Step {
+pub struct SequencingStep {
     pub watermark: Watermark,
     /// One for each offer. `None` means that the inbox still holds earlier events, so the offer must be made again.
     pub placements: Vec<Option<Placement>>,
@@ -80,7 +80,7 @@ pub struct Step {
     pub history: History,
 }
 
-impl Step {
+impl SequencingStep {
     pub fn checkpoint(&self) -> Checkpoint {
         let History { installation, floor, .. } = &self.history;
         Checkpoint { installation: installation.clone(), floor: *floor, last_move: self.watermark.last_move }
@@ -147,7 +147,12 @@ pub async fn is_quiet(conn: &mut Conn, since: &Watermark) -> Result<bool> {
 
 /// Moves inbox rows to their feeds, and appends the offers. `known` lists the installations that this worker or its
 /// root has delivered for.
-pub async fn step(conn: &mut Conn, from: &Watermark, known: &[Installation], offers: &[Offer<'_>]) -> Result<Step> {
+pub async fn step(
+    conn: &mut Conn,
+    from: &Watermark,
+    known: &[Installation],
+    offers: &[Offer<'_>],
+) -> Result<SequencingStep> {
     let numbered = offers.iter().enumerate();
     let drafts: Vec<_> =
         numbered.flat_map(|(n, offer)| offer.drafts.iter().map(move |draft| (n, offer.repository, draft))).collect();
@@ -177,7 +182,7 @@ pub async fn step(conn: &mut Conn, from: &Watermark, known: &[Installation], off
         ))
         .await?;
     let mut appended = Vec::new();
-    Ok(Step {
+    Ok(SequencingStep {
         placements: placements(row.answers, offers, &row.watermark, &mut appended)?,
         appended,
         published: unsigned(row.published),

@@ -18,9 +18,9 @@ pub struct Submission {
     key: SecretKey,
 }
 
-pub enum Claim {
+pub enum SubmissionState {
     First,
-    UnderWay,
+    InProgress,
     /// Holds the stored response, or `None` if that is no longer kept.
     Answered(Option<Vec<u8>>),
 }
@@ -32,14 +32,15 @@ impl Submission {
         Self { hash: TokenHash::of(&format!("name {identity}")), key }
     }
 
-    pub async fn claim(&self, conn: &mut Conn) -> Result<Claim> {
+    pub async fn claim(&self, conn: &mut Conn) -> Result<SubmissionState> {
         let insert = diesel::insert_into(submissions::table).values(submissions::hash.eq(self.hash));
         if conn.execute(insert.on_conflict_do_nothing()).await? > 0 {
-            return Ok(Claim::First);
+            return Ok(SubmissionState::First);
         }
         let row = submissions::table.find(self.hash).select(submissions::answer);
         let sealed: Option<Vec<u8>> = conn.optional(row).await?.flatten();
-        Ok(sealed.map_or(Claim::UnderWay, |sealed| Claim::Answered(self.key.open(CONTEXT, &sealed))))
+        Ok(sealed
+            .map_or(SubmissionState::InProgress, |sealed| SubmissionState::Answered(self.key.open(CONTEXT, &sealed))))
     }
 
     pub async fn answer(&self, conn: &mut Conn, answer: &[u8]) -> Result<()> {

@@ -34,7 +34,7 @@ impl Token {
 
 #[derive(Clone, Copy, Default, Insertable)]
 #[diesel(table_name = tokens)]
-pub struct Terms {
+pub struct TokenOptions {
     pub expires_at: Option<Timestamp>,
     /// For portal access, the admin token that opened the portal. `None` for an ordinary token.
     pub issued_by: Option<TokenHash>,
@@ -46,7 +46,7 @@ fn unrevoked() -> _ {
 }
 
 /// Stores a token unless it is stored already. Returns `None` if it has been revoked. Must run in a transaction.
-pub async fn register(conn: &mut Conn, hash: TokenHash, holder: &Caller, terms: Terms) -> Result<Option<Token>> {
+pub async fn register(conn: &mut Conn, hash: TokenHash, holder: &Caller, terms: TokenOptions) -> Result<Option<Token>> {
     let token = (
         tokens::id.eq(format!("tok_{}", random_hex::<8>())),
         tokens::hash.eq(hash),

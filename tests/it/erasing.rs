@@ -1,6 +1,6 @@
 //! Erasing the content of events.
 
-use crate::story::states;
+use crate::event_details::states;
 use crate::support::*;
 
 const EVENTS: &str = "/repositories/releases/events";

@@ -12,7 +12,7 @@ impl<T: Read + Write + Send> Stream for T {}
 
 /// A receiver that answers as soon as it has a request's head. It then closes, stalls or reads on, by the path, and
 /// notes how much of the body it has read.
-fn hasty(identity: Option<&tls::Identity>) -> (String, Journal<usize>) {
+fn responding_early(identity: Option<&tls::Identity>) -> (String, Journal<usize>) {
     let (listener, read) = (TcpListener::bind("127.0.0.1:0").unwrap(), Journal::default());
     let (tls, noted) = (identity.map(tls::Identity::server_config), read.clone());
     let origin = format!("{}://{}", if tls.is_some() { "https" } else { "http" }, listener.local_addr().unwrap());
@@ -55,7 +55,7 @@ fn an_answer_before_the_body_is_read_counts_and_a_receiver_that_reads_on_gets_al
     let (worker, authority) = (Worker::new().start(), Authority::new());
     let api = worker.api();
     for (scheme, identity) in [("plain", None), ("tls", Some(authority.issue(&["127.0.0.1"])))] {
-        let (origin, unread) = hasty(identity.as_ref());
+        let (origin, unread) = responding_early(identity.as_ref());
         for (status, then) in [(204, "close"), (204, "stall"), (202, "read"), (401, "close"), (401, "stall")] {
             let id = &format!("{scheme}-{status}-{then}");
             let fields =

@@ -1,6 +1,6 @@
 //! Sending events again: one, many, or by a replay from some time.
 
-use crate::story::states;
+use crate::event_details::states;
 use crate::support::visitor::Visitor;
 use crate::support::*;
 

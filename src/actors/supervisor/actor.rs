@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use super::files::{self, Reloader};
 use super::membership::{self, DeclareReason, Declared};
 use super::owner_index::OwnerIndex;
-use super::sharing::{self, LEASES_AT_ONCE, Sharing, Survey};
+use super::sharing::{self, ClusterState, LEASES_AT_ONCE, Sharing};
 use super::state::{Declaration, Phase, SupervisorState};
 use super::{children, heartbeat};
 use crate::actors::address::start_work;
@@ -22,7 +22,7 @@ use crate::actors::kind::ActorKind;
 use crate::actors::messages::SupervisorMessage;
 use crate::actors::restart::Child;
 use crate::actors::system::System;
-use crate::config::{Problems, Reading};
+use crate::config::{ConfigSnapshot, Problems};
 use crate::model::history::History;
 use crate::store::{self, Conn, leases};
 
@@ -67,7 +67,7 @@ struct Pending {
 enum JobResult {
     Joined(Result<Declared, Problems>),
     Declared(Rc<Declaration>, Result<Declared, Problems>),
-    Surveyed(Survey),
+    Surveyed(ClusterState),
     /// Leases or workers may have changed, so another survey is needed.
     Changed,
     Failed(WorkerError),
@@ -84,7 +84,7 @@ struct LeasesLost;
 /// The result of a poll of the files. It holds a reading if they were read.
 #[derive(Message)]
 #[rtype("()")]
-struct FilesPolled(Option<Reading>);
+struct FilesPolled(Option<ConfigSnapshot>);
 
 impl Actor for SupervisorActor {
     type Context = Context<Self>;

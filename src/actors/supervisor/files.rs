@@ -10,7 +10,7 @@ use tokio::task::spawn_blocking;
 use super::delivery_actors::DeliveryActors;
 use super::state::{Declaration, SupervisorState};
 use crate::actors::health::Problem;
-use crate::config::{Problems, Reading, Watcher};
+use crate::config::{ConfigSnapshot, Problems, Watcher};
 
 /// A changed file is read once two polls agree, so an edit takes effect within about a second.
 pub const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -22,16 +22,19 @@ pub struct Reloader {
     /// Makes the next poll read the files even if they look unchanged.
     pub must_read: bool,
     is_polling: bool,
-    to_apply: Option<Reading>,
-    to_declare: Option<Reading>,
+    to_apply: Option<ConfigSnapshot>,
+    to_declare: Option<ConfigSnapshot>,
     /// Waits until the running actors match it.
-    to_report: Option<Reading>,
+    to_report: Option<ConfigSnapshot>,
 }
 
 impl Reloader {
     /// Returns a poll of the files, whose result goes to [`Self::end_poll`]. Returns `None` while another poll runs,
     /// and while the worker starts or stops.
-    pub fn begin_poll(&mut self, state: &Rc<SupervisorState>) -> Option<impl Future<Output = Option<Reading>> + use<>> {
+    pub fn begin_poll(
+        &mut self,
+        state: &Rc<SupervisorState>,
+    ) -> Option<impl Future<Output = Option<ConfigSnapshot>> + use<>> {
         if state.is_starting() || state.is_stopping.get() || self.is_polling {
             return None;
         }
@@ -41,14 +44,14 @@ impl Reloader {
         Some(async move { with_watcher(&state, poll).await? })
     }
 
-    pub fn end_poll(&mut self, reading: Option<Reading>) {
+    pub fn end_poll(&mut self, reading: Option<ConfigSnapshot>) {
         self.is_polling = false;
         self.to_apply = reading.or(self.to_apply.take());
     }
 
     /// Applies the network settings of a new reading, and queues its subscriptions to be declared. If the subscription
     /// file is invalid, returns the reading instead, for [`report`].
-    pub fn apply(&mut self, state: &SupervisorState, delivery_actors: &DeliveryActors) -> Option<Reading> {
+    pub fn apply(&mut self, state: &SupervisorState, delivery_actors: &DeliveryActors) -> Option<ConfigSnapshot> {
         let reading = self.to_apply.take()?;
         apply_network(state, delivery_actors, &reading);
         (self.to_declare, self.to_report) = (None, None);
@@ -62,17 +65,17 @@ impl Reloader {
     /// Returns what must be written to the database. It stays queued until [`Self::note_declared`], so a write that
     /// fails is tried again.
     pub fn next_declaration(&self) -> Option<Declaration> {
-        let Reading { file, detached, .. } = self.to_declare.as_ref()?;
+        let ConfigSnapshot { file, detached, .. } = self.to_declare.as_ref()?;
         Some(Declaration { file: file.clone(), detached: detached.clone() })
     }
 
     /// Records that the queued declaration was written, or was rejected because of `problems`.
     pub fn note_declared(&mut self, problems: Problems) {
-        self.to_report = self.to_declare.take().map(|reading| Reading { problems, ..reading });
+        self.to_report = self.to_declare.take().map(|reading| ConfigSnapshot { problems, ..reading });
     }
 
     /// Returns the declared reading that waits for [`report`].
-    pub fn take_unreported(&mut self) -> Option<Reading> {
+    pub fn take_unreported(&mut self) -> Option<ConfigSnapshot> {
         self.to_report.take()
     }
 }
@@ -88,7 +91,7 @@ async fn with_watcher<T: Send + 'static>(
 }
 
 /// Applies the allow-lists, the CA certificates and the proxy, if they have changed.
-fn apply_network(state: &SupervisorState, delivery_actors: &DeliveryActors, reading: &Reading) {
+fn apply_network(state: &SupervisorState, delivery_actors: &DeliveryActors, reading: &ConfigSnapshot) {
     if let Some(network) = reading.network.as_ref().ok().filter(|network| **network != state.system().network()) {
         *state.system().network.write().unwrap_or_else(PoisonError::into_inner) = network.clone();
         delivery_actors.reload(|_| true);
@@ -96,7 +99,7 @@ fn apply_network(state: &SupervisorState, delivery_actors: &DeliveryActors, read
 }
 
 /// Reports a reload's result to the log and `/healthz` at once. The returned future writes it to `worker.json`.
-pub fn report(state: &Rc<SupervisorState>, reading: Reading) -> impl Future<Output = ()> + use<> {
+pub fn report(state: &Rc<SupervisorState>, reading: ConfigSnapshot) -> impl Future<Output = ()> + use<> {
     let (problems, state) = (reading.all_problems(), state.clone());
     let reason = (!problems.0.is_empty()).then(|| problems.to_string());
     state.system().health.mark_if(&mut state.marks.borrow_mut().configuration, Problem::Configuration, reason.as_ref());

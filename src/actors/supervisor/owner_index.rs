@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use crate::model::names::{Repository, SubscriptionId};
 use crate::model::sharing::WorkerId;
 use crate::store::SubscriptionKey;
-use crate::store::changes::{Changes, Entry};
+use crate::store::changes::{Entry, SubscriptionChanges};
 
 /// The properties that decide which worker may run a subscription.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,7 +47,10 @@ impl OwnerIndex {
     }
 
     /// Applies changes from the database, and returns the keys of the subscriptions that may have changed.
-    pub fn apply(&mut self, Changes { through, is_whole, entries }: Changes) -> Vec<SubscriptionKey> {
+    pub fn apply(
+        &mut self,
+        SubscriptionChanges { through, is_whole, entries }: SubscriptionChanges,
+    ) -> Vec<SubscriptionKey> {
         let mut changed = if is_whole { std::mem::take(self).entries.into_keys().collect() } else { Vec::new() };
         self.through = Some(through);
         for (key, entry) in entries {

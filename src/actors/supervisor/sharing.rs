@@ -9,7 +9,7 @@ use super::state::SupervisorState;
 use crate::actors::health::Problem;
 use crate::actors::system::System;
 use crate::model::sharing::{self, Group};
-use crate::store::changes::{self, Changes};
+use crate::store::changes::{self, SubscriptionChanges};
 use crate::store::declarations::{self, Dropped};
 use crate::store::leases::{self, Peer};
 use crate::store::{self, Conn, SubscriptionKey};
@@ -19,14 +19,14 @@ use crate::store::{self, Conn, SubscriptionKey};
 pub const LEASES_AT_ONCE: usize = 2000;
 
 /// The workers and the changed subscriptions, as read from the database.
-pub struct Survey {
+pub struct ClusterState {
     peers: Vec<Peer>,
-    changes: Changes,
+    changes: SubscriptionChanges,
 }
 
-pub async fn survey(system: &System, known: Option<i64>) -> store::Result<Survey> {
+pub async fn survey(system: &System, known: Option<i64>) -> store::Result<ClusterState> {
     let conn = &mut system.pools.shared.get().await?;
-    Ok(Survey { peers: leases::peers(conn).await?, changes: changes::since(conn, known).await? })
+    Ok(ClusterState { peers: leases::peers(conn).await?, changes: changes::since(conn, known).await? })
 }
 
 #[derive(Default)]
@@ -49,7 +49,11 @@ pub struct Sharing {
 impl Sharing {
     /// Starts and stops actors to match this worker's part of the plan. Returns the lease changes that the plan still
     /// needs, if any.
-    pub fn follow_plan(&mut self, state: &SupervisorState, Survey { peers, changes }: Survey) -> Option<LeaseChanges> {
+    pub fn follow_plan(
+        &mut self,
+        state: &SupervisorState,
+        ClusterState { peers, changes }: ClusterState,
+    ) -> Option<LeaseChanges> {
         let (me, through) = (state.system().worker, changes.through);
         let mut touched = self.index.apply(changes);
         touched.extend(self.delivery_actors.forget_stopped());

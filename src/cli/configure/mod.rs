@@ -147,8 +147,8 @@ async fn apply(root: &Root, change: &Change) -> anyhow::Result<()> {
         Change::Detach(id) => say!("Detached {id}. Its position is forgotten."),
     }
     side_effects.iter().for_each(|effect| say!("{effect}"));
-    if let Some(fault) = &refusal {
-        say!("Nothing will be delivered, because {fault}. Run this again with --webhook-allow-private.");
+    if let Some(error) = &refusal {
+        say!("Nothing will be delivered, because {error}. Run this again with --webhook-allow-private.");
     }
     match in_force {
         true if refusal.is_some() => {}

@@ -206,7 +206,6 @@ impl Delivery {
 
 /// An event, and what each subscription did with it.
 #[derive(Serialize, ToSchema)]
-#[schema(as = Story)]
 pub struct EventDetails {
     #[schema(example = "releases:128")]
     pub id: String,

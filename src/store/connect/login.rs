@@ -46,7 +46,7 @@ pub struct Login<'a> {
 }
 
 /// A connection that diesel has not set up yet.
-struct Session {
+struct RawConnection {
     client: Client,
     socket: IoDriver,
     has_our_options: bool,
@@ -59,7 +59,7 @@ impl<'a> Login<'a> {
     }
 
     pub async fn run(mut self) -> anyhow::Result<(Connection, ServerAccess)> {
-        let Session { client, mut socket, has_our_options, access } = self.start_as_sslmode_says().await?;
+        let RawConnection { client, mut socket, has_our_options, access } = self.start_as_sslmode_says().await?;
         let canceller = Canceller {
             token: client.cancel_token(),
             target: self.target.clone(),
@@ -81,7 +81,7 @@ impl<'a> Login<'a> {
         Ok((Connection { diesel, pooled, socket, canceller }, access))
     }
 
-    async fn start_as_sslmode_says(&mut self) -> anyhow::Result<Session> {
+    async fn start_as_sslmode_says(&mut self) -> anyhow::Result<RawConnection> {
         let mode = if matches!(self.address, Address::Unix(_)) { SslMode::Disable } else { self.target.tls.mode };
         let first = match mode {
             SslMode::Disable | SslMode::Allow => Encryption::Off,
@@ -107,7 +107,7 @@ impl<'a> Login<'a> {
         self.encrypted && sql_state(error) == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
     }
 
-    async fn start_direct_or_pooled(&mut self, encryption: Encryption) -> anyhow::Result<Session> {
+    async fn start_direct_or_pooled(&mut self, encryption: Encryption) -> anyhow::Result<RawConnection> {
         let user_options = self.target.options.as_deref();
         if !self.pooled {
             match self.start(encryption, Some(&startup_options(user_options.unwrap_or_default()))).await {
@@ -117,10 +117,10 @@ impl<'a> Login<'a> {
                 Err(error) => return Err(error),
             }
         }
-        Ok(Session { has_our_options: false, ..self.start(encryption, user_options).await? })
+        Ok(RawConnection { has_our_options: false, ..self.start(encryption, user_options).await? })
     }
 
-    async fn start(&mut self, encryption: Encryption, options: Option<&str>) -> anyhow::Result<Session> {
+    async fn start(&mut self, encryption: Encryption, options: Option<&str>) -> anyhow::Result<RawConnection> {
         let target = self.target;
         let mut config = Negotiated::config();
         config.user(&target.user).dbname(&target.database).application_name(&target.application_name);
@@ -148,7 +148,7 @@ impl<'a> Login<'a> {
             (_, Some("on")) => ServerAccess::ReadOnly,
             _ => ServerAccess::ReadWrite,
         };
-        Ok(Session { client, socket, has_our_options: row.try_get(0)? == Some("on"), access })
+        Ok(RawConnection { client, socket, has_our_options: row.try_get(0)? == Some("on"), access })
     }
 }
 
