@@ -106,6 +106,13 @@ BEGIN
     END LOOP;
     PERFORM set_config('lock_timeout', callers_lock_timeout, true);
 
+    -- A dump that was restored without privileges has left every function executable by all, hookrail.reset() included.
+    FOR command IN
+        SELECT format('REVOKE ALL ON FUNCTION %s FROM PUBLIC', oid::regprocedure) FROM pg_proc
+        WHERE pronamespace = 'hookrail'::regnamespace AND proacl IS NULL AND proname <> 'publish' AND pg_has_role(proowner, 'USAGE')
+    LOOP
+        EXECUTE command;
+    END LOOP;
     FOREACH grantee IN ARRAY grantees LOOP
         EXECUTE format('GRANT USAGE ON SCHEMA hookrail TO %I', grantee);
         EXECUTE (SELECT format('GRANT EXECUTE ON FUNCTION %s TO %I', string_agg(oid::regprocedure::text, ', '), grantee)

@@ -15,6 +15,11 @@ pub(super) const HEALTH_GRACE_PERIOD: Duration = Duration::from_millis(3500);
 pub enum Problem {
     #[error("the database does not answer")]
     Database,
+    #[error(
+        "nothing is sent, because the database is encrypted with another secret key than this worker's. Restart it with \
+         the right one"
+    )]
+    SecretKey,
     #[error("another session has locked a table that events need")]
     Locked,
     #[error("the database does not take events")]
@@ -48,8 +53,9 @@ pub enum Problem {
 
 impl Problem {
     /// One problem for each name, most severe first.
-    pub const KINDS: [Self; 14] = [
+    pub const KINDS: [Self; 15] = [
         Self::Database,
+        Self::SecretKey,
         Self::Locked,
         Self::Publishing,
         Self::Delivering,
@@ -69,6 +75,7 @@ impl Problem {
     pub fn name(self) -> &'static str {
         match self {
             Self::Database => "database",
+            Self::SecretKey => "secret_key",
             Self::Locked => "locked",
             Self::Publishing => "publishing",
             Self::Delivering => "delivering",
@@ -86,12 +93,12 @@ impl Problem {
     }
 
     pub fn makes_database_unusable(self) -> bool {
-        matches!(self, Self::Database | Self::Locked | Self::Publishing | Self::Delivering)
+        matches!(self, Self::Database | Self::SecretKey | Self::Locked | Self::Publishing | Self::Delivering)
     }
 
     /// Whether the problem is reported only after it has lasted for [`HEALTH_GRACE_PERIOD`].
     fn is_transient(self) -> bool {
-        !matches!(self, Self::Held | Self::Crashing(_) | Self::Configuration | Self::FileMissing)
+        !matches!(self, Self::SecretKey | Self::Held | Self::Crashing(_) | Self::Configuration | Self::FileMissing)
     }
 
     /// Whether a database outage would explain the problem, which is then not reported separately.
@@ -178,8 +185,10 @@ impl Health {
 
     /// Returns the marked problems, plus `Database` if the heartbeat is overdue, most severe first.
     pub fn problems(&self) -> Vec<Problem> {
-        let is_outage = !self.has_heartbeat();
+        let has_heartbeat = self.has_heartbeat();
         let state = self.state();
+        // A worker with the wrong key cannot join, so it sends no heartbeat although the database is up.
+        let is_outage = !has_heartbeat && state.marks.get(&Problem::SecretKey).is_none_or(BTreeMap::is_empty);
         let marked = state.marks.iter().filter_map(|(problem, marks)| {
             let ((began, _), _) = marks.first_key_value()?;
             let is_explained = is_outage && problem.follows_from_an_outage();

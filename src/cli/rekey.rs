@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
+use serde_json::json;
 use tokio::time::sleep;
 
 use super::database;
@@ -49,16 +50,21 @@ pub async fn run(root: &Root, Args { database }: Args, json: bool) -> anyhow::Re
         Schema::Unusable(why) => bail!("the database cannot be used: {why}"),
         Schema::Absent | Schema::Behind => bail!("the schema is from an older Hookrail; upgrade the workers first"),
     }
-    let counts = match KeyChecks::read(conn).await?.is_on_new_key(&sealer) {
-        true => RekeyCounts::default(),
-        false => {
-            let rekey = begin(conn, &sealer).await?;
-            let unfinished = "the change of keys is unfinished, and nothing is lost; keep both keys and run this again";
-            complete(conn, rekey).await.context(unfinished)?
+    if KeyChecks::read(conn).await?.is_on_new_key(&sealer) {
+        match json {
+            true => print_json(false, RekeyCounts::default()),
+            false => say!(
+                "Nothing was changed: {place} already uses only the key in HOOKRAIL_SECRET_KEY. If no earlier run has \
+                 finished, the two keys are swapped."
+            ),
         }
-    };
+        return Ok(());
+    }
+    let rekey = begin(conn, &sealer).await?;
+    let unfinished = "the change of keys is unfinished, and nothing is lost; keep both keys and run this again";
+    let counts = complete(conn, rekey).await.context(unfinished)?;
     if json {
-        say!("{}", serde_json::to_string(&counts)?);
+        print_json(true, counts);
         return Ok(());
     }
     say!("Encrypted again: {} subscriptions, {} response bodies.", counts.subscriptions, counts.responses);
@@ -67,6 +73,13 @@ pub async fn run(root: &Root, Args { database }: Args, json: bool) -> anyhow::Re
     }
     say!("Done: {place} needs only the new key. Remove HOOKRAIL_OLD_SECRET_KEY, and keep that key with older backups.");
     Ok(())
+}
+
+fn print_json(changed: bool, RekeyCounts { subscriptions, responses, unreadable, .. }: RekeyCounts) {
+    say!(
+        "{}",
+        json!({"changed": changed, "subscriptions": subscriptions, "responses": responses, "unreadable": unreadable})
+    );
 }
 
 /// Begins the change of keys. Fails if a running worker lacks one of the keys. If such a worker sends no heartbeats,

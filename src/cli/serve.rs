@@ -106,8 +106,7 @@ impl Worker {
             Some(AdminToken::File(token)) => (None, Some(register_admin_token(root, &mut conn, token).await?)),
             None => (None, Some(register_admin_token(root, &mut conn, root.make_admin_token()?).await?)),
         };
-        let installation = history::installation(&mut conn).await?;
-        let checkpoint = root.checkpoints()?.into_iter().find(|it| Some(&it.installation) == installation.as_ref());
+        let checkpoint = history::own_checkpoint(&mut conn, root.checkpoints()?).await?;
         drop(conn);
         if private.is_none() {
             root.remember_external_database()?;

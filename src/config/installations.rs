@@ -3,7 +3,6 @@
 
 use super::root::Root;
 use crate::model::history::{Checkpoint, Installation};
-use crate::model::names::Sequence;
 
 const INSTALLATIONS_FILE: &str = "installations";
 const CHECKPOINTS_FILE: &str = "checkpoints";
@@ -23,20 +22,18 @@ impl Root {
 
     /// Returns the last checkpoint of each installation, oldest first.
     pub fn checkpoints(&self) -> anyhow::Result<Vec<Checkpoint>> {
-        let parse = |line: &str| {
-            let mut words = line.split_whitespace();
-            let installation = Installation(words.next()?.to_owned());
-            let (floor, last_move) = (Sequence(words.next()?.parse().ok()?), words.next()?.parse().ok()?);
-            Some(Checkpoint { installation, floor, last_move })
-        };
-        Ok(self.read(CHECKPOINTS_FILE)?.unwrap_or_default().lines().filter_map(parse).collect())
+        Ok(self
+            .read(CHECKPOINTS_FILE)?
+            .unwrap_or_default()
+            .lines()
+            .filter_map(|line| serde_json::from_str(line).ok())
+            .collect())
     }
 
     pub fn remember_checkpoint(&self, latest: &Checkpoint) -> anyhow::Result<()> {
         let stored = self.checkpoints()?;
         let all = stored.iter().filter(|other| other.installation != latest.installation).chain([latest]);
-        let lines = all.map(|it| format!("{} {} {}", it.installation.0, it.floor, it.last_move));
-        self.write_newest(CHECKPOINTS_FILE, lines.collect())
+        self.write_newest(CHECKPOINTS_FILE, all.map(serde_json::to_string).collect::<Result<_, _>>()?)
     }
 
     /// Does nothing if the root is read-only.

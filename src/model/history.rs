@@ -1,6 +1,9 @@
 //! The identity of the database, by which a worker notices that it was restarted, restored, promoted or copied.
 
-use super::names::Sequence;
+use serde::{Deserialize, Serialize};
+
+use super::names::{Repository, Sequence};
+use super::time::Timestamp;
 use super::words;
 
 /// The advice in every message that says that delivery is on hold because the database may be a copy.
@@ -8,7 +11,7 @@ pub const HOW_TO_END_A_HOLD: &str = "If this is now the real database, run `hook
     staging, run `hookrail adopt --copy`, which drops the original's subscriptions, tokens and key, and keeps the events";
 
 /// Identifies a database together with its replicas and copies, until one of those is adopted.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Installation(pub String);
 
 /// Identifies a period in which the database has not restarted, and its history has not changed.
@@ -49,10 +52,20 @@ impl History {
 
 /// How far an installation had got when a worker last saw it. If the database is later found behind this point, it
 /// was restored and has lost events.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Checkpoint {
     pub installation: Installation,
     pub floor: Sequence,
     /// The highest value of `feeds.moved`, which rises with every append to any feed.
     pub last_move: i64,
+    /// New events raise `last_move` in a restored database too, but they cannot bring this event back.
+    pub last_event: Option<EventMark>,
+}
+
+/// Identifies an event across histories, in which its sequence may have been given to another.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EventMark {
+    pub repository: Repository,
+    pub sequence: Sequence,
+    pub timestamp: Timestamp,
 }

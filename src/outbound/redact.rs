@@ -26,12 +26,21 @@ pub fn mask_request_secrets(body: Bytes, Subscription { endpoint, rules, .. }: &
     secrets.filter(|secret| secret.len() >= MIN_SECRET_BYTES).fold(body, mask)
 }
 
-/// Masks each occurrence of `secret`, and its start at the end of a body that was cut off there.
+/// Masks `secret`, and then its random-looking parts between punctuation. The parts catch a receiver that has escaped
+/// the punctuation, as many JSON and HTML encoders do.
 pub fn mask(body: Bytes, secret: &str) -> Bytes {
+    let is_word = |part: &str| part.bytes().all(|byte| byte.is_ascii_lowercase());
+    let parts = secret.split(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c));
+    let parts = parts.filter(|part| part.len() >= MIN_SECRET_BYTES && *part != secret && !is_word(part));
+    std::iter::once(secret).chain(parts).fold(body, mask_exactly)
+}
+
+/// Masks each occurrence of `secret`, and its start at the end of a body that was cut off there.
+fn mask_exactly(body: Bytes, secret: &str) -> Bytes {
     let text = String::from_utf8_lossy(&body);
     let mut masked = text.replace(secret, MASK);
-    let starts = (MIN_SECRET_BYTES..secret.len()).rev().filter_map(|length| secret.get(..length));
-    if let Some(before) = starts.into_iter().find_map(|start| masked.strip_suffix(start)) {
+    let mut starts = (MIN_SECRET_BYTES..secret.len()).rev().filter_map(|length| secret.get(..length));
+    if let Some(before) = starts.find_map(|start| masked.strip_suffix(start)) {
         masked = format!("{before}{MASK}");
     }
     if masked == text { body } else { masked.into() }
@@ -46,5 +55,12 @@ mod tests {
         let masked = |body: &'static [u8]| mask(Bytes::from_static(body), "0123456789ab");
         assert_eq!(masked(b"a 0123456789ab b 0123456789"), "a *** b ***");
         assert_eq!(masked(b"\xff 0123"), b"\xff 0123"[..]);
+    }
+
+    #[test]
+    fn an_escaped_secret_is_masked_and_ordinary_words_are_not() {
+        let body = br"services \/services\/T0\/abcDEF123\u002BJKL456mno==";
+        let masked = mask(Bytes::from_static(body), "/services/T0/abcDEF123+JKL456mno==");
+        assert_eq!(masked, r"services \/services\/T0\/***\u002B***==");
     }
 }

@@ -67,7 +67,10 @@ impl From<WorkerError> for Error {
 
 impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
-        WorkerError::from(error).into()
+        match error {
+            StoreError::Key(_) => Self::new(Code::Unavailable, "this worker's secret key does not fit its database"),
+            other => WorkerError::from(other).into(),
+        }
     }
 }
 

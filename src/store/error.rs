@@ -14,6 +14,28 @@ pub enum StoreError {
     Refused(String),
     #[error("the database holds something that cannot be read: {0}")]
     Unreadable(String),
+    #[error(transparent)]
+    Key(#[from] KeyProblem),
+}
+
+/// Why a process's keys do not fit the database.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum KeyProblem {
+    #[error(
+        "the secret key (HOOKRAIL_SECRET_KEY, or secret.key in the root) is not the one that this database was \
+         encrypted with. To change the key, also set the earlier one as HOOKRAIL_OLD_SECRET_KEY"
+    )]
+    Wrong,
+    #[error(
+        "a change of the secret key is unfinished, so both keys are needed. Set HOOKRAIL_SECRET_KEY to the new one \
+         and HOOKRAIL_OLD_SECRET_KEY to the old one, and run `hookrail rekey` again"
+    )]
+    Unfinished,
+    #[error(
+        "this database holds encrypted subscriptions, and there is no key: HOOKRAIL_SECRET_KEY is not set, and the \
+         root has no secret.key"
+    )]
+    Missing,
 }
 
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;

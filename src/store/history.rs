@@ -8,10 +8,11 @@ use diesel::sql_types::{Bool, Nullable, Text};
 use super::conn::Conn;
 use super::error::Result;
 use super::feed;
-use super::schema::{ago, meta, statement_timestamp, subscriptions};
+use super::schema::{ago, events, feeds, meta, statement_timestamp, subscriptions};
 use super::statement::{Statement, column, sql_file};
-use crate::model::history::{HistoryChange, Installation};
-use crate::model::names::SubscriptionId;
+use crate::model::history::{Checkpoint, EventMark, HistoryChange, Installation};
+use crate::model::names::{Repository, SubscriptionId};
+use crate::model::time::Timestamp;
 
 /// What a worker would find if it started now.
 #[derive(QueryableByName)]
@@ -28,9 +29,36 @@ pub async fn diagnose(conn: &mut Conn, known: &[Installation]) -> Result<Diagnos
     conn.one(Statement("SELECT * FROM hookrail.diagnose($1, $2)", &[&column(known, |known| &known.0), &address])).await
 }
 
-/// Returns `None` until the first worker has run.
-pub async fn installation(conn: &mut Conn) -> Result<Option<Installation>> {
-    Ok(conn.one::<Option<String>>(meta::table.find(true).select(meta::installation)).await?.map(Installation))
+/// Returns the newest event of the feed that was appended to last.
+pub async fn last_event(conn: &mut Conn) -> Result<Option<EventMark>> {
+    let latest = feeds::table.order(feeds::moved.desc()).limit(1).select(feeds::repository);
+    let Some(repository) = conn.optional::<Repository>(latest).await? else { return Ok(None) };
+    let newest = events::table.filter(events::repository.eq(&repository)).order(events::sequence.desc()).limit(1);
+    let found = conn.optional(newest.select((events::sequence, events::stamped_at))).await?;
+    Ok(found.map(|(sequence, timestamp)| EventMark { repository, sequence, timestamp }))
+}
+
+/// Picks this database's checkpoint from a root's. If the database has lost that checkpoint's event, the result is one
+/// that it cannot have reached, so `hookrail.examine` makes the sequences jump unless they have done so since.
+pub async fn own_checkpoint(conn: &mut Conn, all: Vec<Checkpoint>) -> Result<Option<Checkpoint>> {
+    let installation = conn.one::<Option<String>>(meta::table.find(true).select(meta::installation)).await?;
+    let mut own = all.into_iter().find(|checkpoint| Some(&checkpoint.installation.0) == installation.as_ref());
+    if let Some(Checkpoint { last_event: Some(event), last_move, .. }) = &mut own
+        && is_lost(conn, event).await?
+    {
+        *last_move = i64::MAX;
+    }
+    Ok(own)
+}
+
+async fn is_lost(conn: &mut Conn, EventMark { repository, sequence, timestamp }: &EventMark) -> Result<bool> {
+    Ok(
+        match conn.optional::<Timestamp>(events::table.find((repository, sequence)).select(events::stamped_at)).await? {
+            Some(stored) => stored != *timestamp,
+            // Read second, since retention may be removing the event just now.
+            None => feed::extent(conn, repository).await?.trimmed < *sequence,
+        },
+    )
 }
 
 /// Like [`diagnose`], but no worker can change the result until the transaction ends.

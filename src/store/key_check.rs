@@ -9,38 +9,12 @@ use diesel::dsl::exists;
 use diesel::prelude::*;
 
 use super::conn::Conn;
-use super::error::{Result, StoreError};
+use super::error::{KeyProblem, Result};
 use super::schema::{meta, subscriptions};
 use super::seal::{Sealer, SecretKey};
 use crate::model::subscription::OwnerKind;
 
 const CONTEXT: &str = "key check";
-
-/// Why a process's keys do not fit the database.
-#[derive(Debug, thiserror::Error)]
-pub enum KeyProblem {
-    #[error(
-        "the secret key (HOOKRAIL_SECRET_KEY, or secret.key in the root) is not the one that this database was \
-         encrypted with. To change the key, also set the earlier one as HOOKRAIL_OLD_SECRET_KEY"
-    )]
-    Wrong,
-    #[error(
-        "a change of the secret key is unfinished, so both keys are needed. Set HOOKRAIL_SECRET_KEY to the new one \
-         and HOOKRAIL_OLD_SECRET_KEY to the old one, and run `hookrail rekey` again"
-    )]
-    Unfinished,
-    #[error(
-        "this database holds encrypted subscriptions, and there is no key: HOOKRAIL_SECRET_KEY is not set, and the \
-         root has no secret.key"
-    )]
-    Missing,
-}
-
-impl From<KeyProblem> for StoreError {
-    fn from(problem: KeyProblem) -> Self {
-        Self::unreadable(problem)
-    }
-}
 
 pub(super) fn make(key: &SecretKey) -> Vec<u8> {
     key.seal(CONTEXT, b"")

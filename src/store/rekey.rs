@@ -12,8 +12,8 @@ use diesel::prelude::*;
 use diesel::sql_types::{BigInt, Binary, Nullable, Text};
 
 use super::conn::Conn;
-use super::error::{Result, StoreError};
-use super::key_check::{self, KeyChecks, KeyProblem};
+use super::error::{KeyProblem, Result, StoreError};
+use super::key_check::{self, KeyChecks};
 use super::schema::{attempts, meta, subscriptions, workers};
 use super::seal::{Sealer, SecretKey};
 use super::statement::{column, sql_file};
@@ -63,9 +63,8 @@ pub async fn rows_to_read(conn: &mut Conn) -> Result<u64> {
     Ok((subscriptions + conn.one::<i64>(attempts::table.count()).await?).unsigned_abs())
 }
 
-#[derive(Clone, Copy, Default, serde::Serialize)]
+#[derive(Clone, Copy, Default)]
 pub struct RekeyCounts {
-    #[serde(skip)]
     pub rows_read: u64,
     pub subscriptions: u64,
     pub responses: u64,

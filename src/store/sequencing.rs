@@ -83,7 +83,12 @@ pub struct SequencingStep {
 impl SequencingStep {
     pub fn checkpoint(&self) -> Checkpoint {
         let History { installation, floor, .. } = &self.history;
-        Checkpoint { installation: installation.clone(), floor: *floor, last_move: self.watermark.last_move }
+        Checkpoint {
+            installation: installation.clone(),
+            floor: *floor,
+            last_move: self.watermark.last_move,
+            last_event: None,
+        }
     }
 }
 

@@ -257,3 +257,12 @@ fn an_upgrade_drops_the_helpers_and_they_can_be_added_again() {
     assert_eq!(sql.value("SELECT hookrail.reset()"), "1");
     assert!(worker.database().connect().run("TABLE hookrail.inbox").is_empty());
 }
+
+#[test]
+fn a_dump_without_privileges_does_not_give_a_production_role_the_helpers() {
+    let (test, _) = prepared();
+    let production = Worker::on(&Database::restored_from(&test.database().dump_with(&["--no-privileges"])));
+    let role = production.database().create_role();
+    production.cli(&["migrate", "--grant", &role]).ok();
+    assert_no_helpers(&connect(&production, &role), "permission denied");
+}

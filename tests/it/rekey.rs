@@ -103,6 +103,7 @@ fn rekey_changes_nothing_while_a_worker_lacks_a_key_or_the_keys_are_wrong() {
     let id = old_only.wait_log("worker.started")["worker"].as_str().unwrap().to_owned();
     assert_has(&command.cli(&["rekey"]).fails(1), &format!("the worker {id} does not have both keys"));
     old_only.stop();
+    assert_has(&with_keys(&database, OLD_KEY, NEW_KEY).cli(&["rekey"]).ok(), "the two keys are swapped");
     assert_has(&old_only.cli(&["rekey"]).fails(1), "two different keys are needed");
     assert_has(&with_keys(&database, OLD_KEY, OLD_KEY).cli(&["rekey"]).fails(1), "two different keys are needed");
     assert_has(&with_keys(&database, NEW_KEY, THIRD_KEY).cli(&["rekey"]).fails(1), "is not the one");
@@ -135,7 +136,7 @@ fn a_killed_rekey_needs_both_keys_and_is_finished_or_reversed_by_another() {
 
         let mut worker = with_keys(&database, to, from).start();
         assert_has(&worker.cli(&["rekey"]).ok(), &format!("{left} response bodies"));
-        assert_has(&worker.cli(&["rekey"]).ok(), "0 subscriptions, 0 response bodies");
+        assert_has(&worker.cli(&["rekey"]).ok(), "Nothing was changed");
         worker.stop();
         assert_whole_under(to, &database, &receiver, 1500);
     }
@@ -174,9 +175,10 @@ fn a_worker_that_slept_through_the_change_writes_nothing_under_the_old_key() {
     sleeper.signal(Signal::SIGCONT);
 
     let late = json!({"id": "late", "repository": "releases", "url": receiver.url()});
-    assert!(sleeper.api().post("/subscriptions", late).status >= 500);
+    assert_has(&sleeper.api().post("/subscriptions", late).refused(503), "secret key");
     until("the worker to name the cause", || sleeper.log_text().contains("is not the one that this database"));
-    until("the worker to be unhealthy", || sleeper.health().json()["status"] != "ok");
+    until("its health to name it", || sleeper.health().body.contains("another secret key"));
+    assert!(sleeper.health().status == 503 && !sleeper.health().body.contains("does not answer"));
     assert_eq!(database.connect().value("SELECT count(*) FROM hookrail.subscriptions"), "1");
     sleeper.kill();
     assert_whole_under(NEW_KEY, &database, &receiver, 1);

@@ -179,9 +179,45 @@ fn a_recent_snapshot_is_noticed_by_the_root_of_a_worker_that_was_killed() {
     assert_eq!(worker.api().publish("releases", "lost"), 2);
     let last_move = database.connect().value("SELECT max(moved) FROM hookrail.feeds");
     let saved = || std::fs::read_to_string(worker.root().join("checkpoints")).unwrap_or_default();
-    until("the checkpoint", || saved().ends_with(&format!(" {last_move}\n")));
+    until("the checkpoint", || saved().contains(&format!("\"last_move\":{last_move},")));
     worker.kill();
     snapshot.resume();
     let worker = worker.env("HOOKRAIL_DATABASE_URL", database.on(&snapshot).url()).start();
     assert!(worker.api().publish("releases", "new") > 2);
+}
+
+#[test]
+fn a_root_notices_a_restore_although_others_have_published_since() {
+    let original = Cluster::start();
+    let database = original.database();
+    let mut knowing = Worker::on(&database).start();
+    knowing.api().publish("releases", "kept");
+    let mut snapshot = original.base_backup(&[]);
+    knowing.api().publish_many("releases", 10);
+    knowing.stop();
+
+    snapshot.resume();
+    let unknowing = Worker::on(&database.on(&snapshot)).start();
+    (0..3).for_each(|_| _ = unknowing.api().publish("other", "a"));
+    let mut knowing = knowing.env("HOOKRAIL_DATABASE_URL", database.on(&snapshot).url()).start();
+    let next = knowing.api().publish("releases", "new");
+    assert!(next > 11);
+
+    // An event that was removed on purpose is not a lost one.
+    knowing.stop();
+    assert_eq!(unknowing.api().delete("/repositories/releases").status, 204);
+    knowing.launch();
+    assert_eq!(knowing.api().publish("releases", "again"), next + 1);
+}
+
+#[test]
+fn a_root_with_a_private_database_can_be_moved_without_a_jump() {
+    let mut old = Worker::with_private_database().start();
+    old.api().publish("releases", "a");
+    old.stop();
+    let age = "psql \"$DATABASE_URL\" -c \"UPDATE hookrail.meta SET last_heartbeat_at = now() - interval '1 hour'\"";
+    old.cli(&["database-url", "--", "sh", "-c", age]).ok();
+    let new = Worker::with_private_database();
+    run(std::process::Command::new("cp").arg("-a").arg(old.root().join(".")).arg(new.root())).ok();
+    assert_eq!(new.start().api().publish("releases", "b"), 2);
 }

@@ -24,7 +24,7 @@ use crate::actors::restart::Child;
 use crate::actors::system::System;
 use crate::config::{ConfigSnapshot, Problems};
 use crate::model::history::History;
-use crate::store::{self, Conn, leases};
+use crate::store::{self, Conn, StoreError, leases};
 
 const MAX_PAUSE_AFTER_WORK: Duration = Duration::from_millis(250);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(250);
@@ -299,7 +299,9 @@ impl SupervisorActor {
 
     fn pause_after(&mut self, error: &WorkerError, ctx: &mut Context<Self>) {
         error.log(ActorKind::Supervisor.as_str());
-        self.state.system().health.mark_if(&mut self.state.marks.borrow_mut().sharing, Problem::Sharing, Some(error));
+        let is_wrong_key = matches!(error, WorkerError::Store(StoreError::Key(_)));
+        let problem = if is_wrong_key { Problem::SecretKey } else { Problem::Sharing };
+        self.state.system().health.mark_if(&mut self.state.marks.borrow_mut().sharing, problem, Some(error));
         self.pending.survey = true;
         self.pause(PAUSE_AFTER_ERROR, ctx);
     }

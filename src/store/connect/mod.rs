@@ -61,7 +61,8 @@ impl Database {
 
     /// Ignores the `PG…` variables and the home directory, which are meant for other servers.
     pub fn private(url: &Secret) -> anyhow::Result<Self> {
-        Self::in_environment(url, &Environment::default())
+        // Its socket moves with the root, and a root recognises its own database without an address.
+        Ok(Self { address: 0, ..Self::in_environment(url, &Environment::default())? })
     }
 
     fn in_environment(url: &Secret, environment: &Environment) -> anyhow::Result<Self> {
