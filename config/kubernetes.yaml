@@ -79,7 +79,7 @@ spec:
             # SIGTERM closes the API's port at once. This gives the Service time to stop sending calls here.
             preStop:
               exec: { command: [sleep, "5"] }
-          # docs/performance.md has peaks of up to 122 MiB under load, and 383 MiB with 100,000 subscriptions on one
+          # docs/performance.md has peaks of up to about 120 MiB under load, and 400 MiB with 100,000 subscriptions on one
           # worker. There is no CPU limit, because throttling delays heartbeats and deliveries.
           resources:
             requests: { cpu: 250m, memory: 256Mi }
