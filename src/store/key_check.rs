@@ -41,7 +41,7 @@ impl KeyChecks {
     }
 
     /// Returns the key that new values are sealed with, provided that `sealer` can open every stored value.
-    pub(super) fn key_in_use<'a>(&self, sealer: &'a Sealer) -> Result<&'a SecretKey, KeyProblem> {
+    fn key_in_use<'a>(&self, sealer: &'a Sealer) -> Result<&'a SecretKey, KeyProblem> {
         let find = |check: &Vec<u8>| sealer.keys().find(|key| fits(key, check));
         match (self.in_use.as_ref().map_or(Some(&sealer.new), find), self.old.as_ref().map(find)) {
             (Some(key), None | Some(Some(_))) => Ok(key),

@@ -12,8 +12,8 @@ use diesel::prelude::*;
 use diesel::sql_types::{BigInt, Binary, Nullable, Text};
 
 use super::conn::Conn;
-use super::error::{KeyProblem, Result, StoreError};
-use super::key_check::{self, KeyChecks};
+use super::error::{Result, StoreError};
+use super::key_check;
 use super::schema::{attempts, meta, subscriptions, workers};
 use super::seal::{Sealer, SecretKey};
 use super::statement::{column, sql_file};
@@ -29,8 +29,6 @@ const BATCH_ROWS: i64 = 1000;
 pub enum RekeyError {
     #[error(transparent)]
     Store(#[from] StoreError),
-    #[error(transparent)]
-    Key(#[from] KeyProblem),
     #[error("another `hookrail rekey` has taken over, or the database has failed over")]
     Superseded,
 }
@@ -103,7 +101,7 @@ impl<'a> Rekey<'a> {
     /// returns those workers.
     pub async fn begin(conn: &mut Conn, sealer: &'a Sealer) -> Result<Result<Self, Vec<KeyHolder>>, RekeyError> {
         super::manage(conn, async |conn| {
-            KeyChecks::read(conn).await?.key_in_use(sealer)?;
+            key_check::key_for_writing(conn, sealer).await?;
             let mut lacking = key_holders(conn).await?;
             lacking.retain(|worker| !sealer.keys().all(|key| worker.key_ids.contains(&key.id)));
             if !lacking.is_empty() {
