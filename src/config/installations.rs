@@ -30,10 +30,15 @@ impl Root {
             .collect())
     }
 
-    pub fn remember_checkpoint(&self, latest: &Checkpoint) -> anyhow::Result<()> {
-        let stored = self.checkpoints()?;
-        let all = stored.iter().filter(|other| other.installation != latest.installation).chain([latest]);
-        self.write_newest(CHECKPOINTS_FILE, all.map(serde_json::to_string).collect::<Result<_, _>>()?)
+    /// If `latest` has no event, as when the database was down, the stored one stays. An event from before a jump does
+    /// not: the database may have lost it, and that would cause a second jump.
+    pub fn remember_checkpoint(&self, mut latest: Checkpoint) -> anyhow::Result<()> {
+        let (own, others): (Vec<_>, Vec<_>) =
+            self.checkpoints()?.into_iter().partition(|stored| stored.installation == latest.installation);
+        let earlier_event = own.into_iter().find(|stored| stored.floor == latest.floor).and_then(|it| it.last_event);
+        latest.last_event = latest.last_event.or(earlier_event);
+        let lines = others.iter().chain([&latest]).map(serde_json::to_string);
+        self.write_newest(CHECKPOINTS_FILE, lines.collect::<Result<_, _>>()?)
     }
 
     /// Does nothing if the root is read-only.

@@ -188,12 +188,15 @@ fn a_recent_snapshot_is_noticed_by_the_root_of_a_worker_that_was_killed() {
 
 #[test]
 fn a_root_notices_a_restore_although_others_have_published_since() {
-    let original = Cluster::start();
+    let mut original = Cluster::start();
     let database = original.database();
     let mut knowing = Worker::on(&database).start();
     knowing.api().publish("releases", "kept");
     let mut snapshot = original.base_backup(&[]);
     knowing.api().publish_many("releases", 10);
+    knowing.restart();
+    // This shutdown cannot ask for the newest event, and must not forget the one that it knew.
+    original.crash();
     knowing.stop();
 
     snapshot.resume();

@@ -13,7 +13,7 @@ use crate::store::history;
 /// Each write waits for the disk, which the private database shares. A restore goes unnoticed only if its backup is
 /// newer than the last checkpoint, so at most this much older than a worker's crash.
 const INTERVAL: Duration = Duration::from_secs(5);
-/// A database that is down must not delay a shutdown. The checkpoint is then saved without its event.
+/// A database that is down must not delay a shutdown. The checkpoint then keeps its earlier event.
 const QUERY_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub async fn save_regularly(state: Rc<SupervisorState>) {
@@ -34,7 +34,7 @@ pub async fn save(state: &SupervisorState) {
     let Some(mut checkpoint) = system.checkpoint().filter(|_| !system.is_held()) else { return };
     let last_event = async { history::last_event(&mut system.pools.shared.get().await?).await };
     checkpoint.last_event = timeout(QUERY_TIMEOUT, last_event).await.ok().and_then(Result::ok).flatten();
-    if let Ok(Err(error)) = spawn_blocking(move || root.remember_checkpoint(&checkpoint)).await {
+    if let Ok(Err(error)) = spawn_blocking(move || root.remember_checkpoint(checkpoint)).await {
         tracing::warn!(code = "worker.root_unwritable", reason = format!("{error:#}"));
     }
 }
