@@ -75,6 +75,12 @@ pub async fn clear(conn: &mut Conn, since: Timestamp) -> Result<Vec<Alert>> {
     publish(conn, NoticeAction::AlertCleared, &column(&cleared, Alert::notice)).await.map(|()| cleared)
 }
 
+/// Removes the names and origins from a repository's alerts, so that the notices that clear them have none.
+pub(super) async fn forget_endpoints(conn: &mut Conn, repository: &Repository) -> Result<()> {
+    let nothing = (alerts::name.eq(None::<String>), alerts::origin.eq(None::<String>));
+    conn.execute(diesel::update(alerts::table.filter(alerts::repository.eq(repository))).set(nothing)).await.map(drop)
+}
+
 /// Publishes notices to the reserved `hookrail` repository. Notices about a subscription to that repository are left
 /// out.
 pub async fn publish(conn: &mut Conn, action: NoticeAction, notices: &[Notice]) -> Result<()> {

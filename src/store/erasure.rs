@@ -35,33 +35,51 @@ async fn subscriptions_to(conn: &mut Conn, repository: &Repository) -> Result<Ve
     conn.all(subscriptions::table.filter(subscriptions::repository.eq(repository)).select(subscriptions::key)).await
 }
 
-/// Records the erasure, which invalidates the pages of events that workers have cached. Must run in [`manage`].
-async fn note_erasure(conn: &mut Conn, repository: &Repository) -> Result<()> {
+/// Invalidates the pages of events that workers have cached, and makes the owners of the subscriptions `keys` read them
+/// again. Returns what [`is_confirmed`] needs. Must run in [`manage`].
+///
+/// The progress rows stay locked until the transaction ends, so no concurrent save can park a copy or store a response
+/// body.
+pub(super) async fn announce(
+    conn: &mut Conn,
+    repository: &Repository,
+    keys: &[SubscriptionKey],
+) -> Result<Vec<OwnerAtErasure>> {
+    let rows = progress::table.filter(progress::subscription.eq_any(keys));
+    let revised = diesel::update(rows).set(progress::revision.eq(progress::revision + 1));
+    let owners = conn.all(revised.returning((progress::subscription, progress::owner, progress::writes))).await?;
+    changes::note(conn, keys).await?;
     let count: i64 = conn.one(meta::table.find(true).select(meta::change_count)).await?;
     let (name, count) = (erasures::repository.eq(repository), erasures::change_count.eq(count));
     let insert = diesel::insert_into(erasures::table).values((name, count));
-    conn.execute(insert.on_conflict(erasures::repository).do_update().set(count)).await.map(drop)
+    conn.execute(insert.on_conflict(erasures::repository).do_update().set(count)).await.map(|_| owners)
 }
 
 /// Erases these events, wherever they still are. Returns what [`is_confirmed`] needs.
 pub async fn erase(conn: &mut Conn, repository: &Repository, sequences: &[Sequence]) -> Result<Vec<OwnerAtErasure>> {
     manage(conn, async |conn| {
         let keys = subscriptions_to(conn, repository).await?;
-        // This locks the progress rows first, so that no concurrent save can park a copy or store a response body.
-        let rows = progress::table.filter(progress::subscription.eq_any(&keys));
-        let revised = diesel::update(rows).set(progress::revision.eq(progress::revision + 1));
-        let witnesses =
-            conn.all(revised.returning((progress::subscription, progress::owner, progress::writes))).await?;
-        changes::note(conn, &keys).await?;
-        note_erasure(conn, repository).await?;
+        let owners = announce(conn, repository, &keys).await?;
         conn.execute(sql_file!("erasure_events", repository, sequences)).await?;
         conn.execute(sql_file!("erasure_resends", repository, keys, sequences)).await?;
         let copies = parked::subscription.eq_any(&keys).and(parked::sequence.eq_any(sequences));
         conn.execute(diesel::delete(parked::table.filter(copies))).await?;
         drop_data(conn, repository).await?;
-        erase_answers(conn, repository, &keys, sequences).await.map(|()| witnesses)
+        erase_answers(conn, repository, &keys, sequences).await.map(|()| owners)
     })
     .await
+}
+
+/// Returns how many events to erase in one transaction from a feed with these subscriptions.
+fn batch_size(keys: &[SubscriptionKey]) -> i64 {
+    signed((LOOKUPS_IN_A_STEP / keys.len().max(1)).max(10)).into()
+}
+
+/// Returns the next batch of notices to erase with the repository `about`, newest first, up to the sequence `through`.
+pub async fn next_notices(conn: &mut Conn, about: &Repository, through: Sequence) -> Result<Vec<Sequence>> {
+    let most = batch_size(&subscriptions_to(conn, &Repository::reserved()).await?);
+    let found: Vec<SequenceRow> = conn.all(sql_file!("erasure_notices", about, through, most)).await?;
+    Ok(column(&found, |row| row.sequence))
 }
 
 /// Returns the next batch of a key's events to erase, up to the sequence `through`. The newest come first, so that
@@ -74,7 +92,7 @@ pub async fn next_of_key(
     through: Sequence,
 ) -> Result<Vec<Sequence>> {
     let keys = subscriptions_to(conn, repository).await?;
-    let most = i64::from(signed((LOOKUPS_IN_A_STEP / keys.len().max(1)).max(10)));
+    let most = batch_size(&keys);
     let in_feed = events::table
         .filter(events::repository.eq(repository).and(events::key.eq(key)).and(events::sequence.le(through)));
     let found = conn.all(in_feed.order(events::sequence.desc()).limit(most).select(events::sequence)).await?;
@@ -96,9 +114,9 @@ pub(super) async fn erase_answers(
 }
 
 /// Returns whether every owner has seen the erasure or has lost its lease.
-pub async fn is_confirmed(conn: &mut Conn, witnesses: &[OwnerAtErasure]) -> Result<bool> {
-    let (keys, owners) = (column(witnesses, |it| it.key), column(witnesses, |it| it.owner));
-    let (writes, lease) = (column(witnesses, |it| it.writes), signed(LEASE.as_secs()));
+pub async fn is_confirmed(conn: &mut Conn, at_erasure: &[OwnerAtErasure]) -> Result<bool> {
+    let (keys, owners) = (column(at_erasure, |it| it.key), column(at_erasure, |it| it.owner));
+    let (writes, lease) = (column(at_erasure, |it| it.writes), signed(LEASE.as_secs()));
     Ok(conn.all::<KeyRow>(sql_file!("erasure_unconfirmed", keys, owners, writes, lease)).await?.is_empty())
 }
 

@@ -5,17 +5,19 @@ use diesel::dsl;
 use diesel::prelude::*;
 
 use super::conn::Conn;
+use super::erasure::{self, OwnerAtErasure};
 use super::error::Result;
 use super::feed::{self, Head};
-use super::parked;
 use super::retention::record_trim;
-use super::schema::{repository_settings, sign_ins, subscriptions, tokens};
+use super::schema::{commands, progress, repository_settings, sign_ins, subscriptions, tokens};
 use super::statement::{column, sql_file};
 use super::subscriptions::delete;
 use super::types::{SubscriptionKey, signed};
+use super::{alerts, parked};
 use crate::model::links::WebUrl;
 use crate::model::names::{Repository, Sequence, SubscriptionId};
 use crate::model::notice::MailAddress;
+use crate::model::progress::Hold;
 use crate::model::subscription::OwnerKind;
 
 /// Returns repositories with their heads, ordered by name. An erased one is left out until it is used again.
@@ -55,25 +57,38 @@ pub async fn save_settings(conn: &mut Conn, repository: &Repository, settings: &
     conn.execute(diesel::update(repository_settings::table.find(repository)).set(settings)).await.map(drop)
 }
 
-pub enum Erasure {
-    /// These subscriptions were deleted. [`super::retention`] removes their attempts and the events, in batches.
-    Begun(Vec<SubscriptionKey>),
-    /// Nothing was erased, because a file declares this subscription to the repository.
-    Refused(SubscriptionId),
+/// A repository's subscriptions, which [`stop_deliveries`] has paused.
+pub struct StoppedSubscriptions {
+    pub keys: Vec<SubscriptionKey>,
+    pub owners: Vec<OwnerAtErasure>,
 }
 
-/// Starts to erase a repository. Its head is kept, so that no event id is ever used again. Must run in
-/// [`super::manage`].
-pub async fn erase(conn: &mut Conn, repository: &Repository) -> Result<Erasure> {
+/// Prepares to erase a repository: pauses its subscriptions, and cancels the requests that users have asked for. The
+/// inner error is a subscription that a file declares, and then nothing is changed. Must run in [`super::manage`].
+pub async fn stop_deliveries(
+    conn: &mut Conn,
+    repository: &Repository,
+) -> Result<Result<StoppedSubscriptions, SubscriptionId>> {
     let is_declared = subscriptions::maker.eq(OwnerKind::File).and(subscriptions::detached_at.is_null());
     let followers = subscriptions::table.filter(subscriptions::repository.eq(repository));
     let found: Vec<(SubscriptionKey, SubscriptionId, bool)> =
         conn.all(followers.select((subscriptions::key, subscriptions::id, is_declared))).await?;
     if let Some((_, id, _)) = found.iter().find(|(.., is_declared)| *is_declared) {
-        return Ok(Erasure::Refused(id.clone()));
+        return Ok(Err(id.clone()));
     }
     let keys = column(&found, |(key, ..)| *key);
-    delete(conn, &keys).await?;
+    let owners = erasure::announce(conn, repository, &keys).await?;
+    let rows = progress::table.filter(progress::subscription.eq_any(&keys));
+    conn.execute(diesel::update(rows).set(progress::hold.eq(Hold::Paused))).await?;
+    conn.execute(diesel::delete(commands::table.filter(commands::subscription.eq_any(&keys)))).await?;
+    alerts::forget_endpoints(conn, repository).await?;
+    Ok(Ok(StoppedSubscriptions { keys, owners }))
+}
+
+/// Starts to erase a repository, whose subscriptions are `keys`. [`super::retention`] removes their attempts and the
+/// events, in batches. The head is kept, so that no event id is ever used again. Must run in [`super::manage`].
+pub async fn erase(conn: &mut Conn, repository: &Repository, keys: &[SubscriptionKey]) -> Result<()> {
+    delete(conn, keys).await?;
     parked::drop_data(conn, repository).await?;
     conn.execute(diesel::delete(tokens::table.filter(tokens::repository.eq(repository)))).await?;
     conn.execute(diesel::delete(sign_ins::table.filter(sign_ins::tenant.eq(repository)))).await?;
@@ -82,5 +97,5 @@ pub async fn erase(conn: &mut Conn, repository: &Repository) -> Result<Erasure> 
     if head > Sequence::ZERO {
         record_trim(conn, repository, head, None).await?;
     }
-    Ok(Erasure::Begun(keys))
+    Ok(())
 }

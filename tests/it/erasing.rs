@@ -164,3 +164,66 @@ fn an_erased_event_s_idempotency_key_is_unreadable_and_still_taken() {
     assert_eq!(api.post("/repositories/r/events", &event).expect(200)["sequence"], "1");
     assert_eq!(api.publish_event("other", &event), 1);
 }
+
+#[test]
+fn erasing_a_repository_waits_for_a_worker_that_could_still_send() {
+    let (worker, api, receiver) = subscribed(json!({"retry": {"first": "1s"}}));
+    receiver.answer_status(500);
+    api.publish_event("releases", personal("k"));
+    api.wait_subscription("hook", json!({"state": "failing"}));
+    let (other, sql) = (Worker::on(worker.database()).start(), worker.database().connect());
+    worker.signal(Signal::SIGSTOP);
+    let eraser = other.api();
+    std::thread::scope(|threads| {
+        let call = threads.spawn(|| eraser.delete("/repositories/releases"));
+        until("the erasure to begin", || sql.value("SELECT count(*) FROM hookrail.progress WHERE hold IS NULL") == "0");
+        assert_eq!(eraser.subscription("hook")["state"], "paused");
+        (0..20).for_each(|_| _ = eraser.subscription("hook"));
+        assert!(!call.is_finished());
+        worker.signal(Signal::SIGCONT);
+        call.join().unwrap().expect(204);
+    });
+    eraser.get("/subscriptions/hook").refused(404);
+    assert!(!worker.database().dump().contains("personal"));
+}
+
+#[test]
+fn erasing_a_repository_erases_the_notices_that_name_its_endpoints_and_still_clears_their_alerts() {
+    let (worker, down, operator) =
+        (Worker::new().env("HOOKRAIL_ALERT_AFTER", "1s").start(), Receiver::with_status(500), Receiver::start());
+    let api = worker.api();
+    api.subscribe("notices", "hookrail", &operator, json!({}));
+    // One name is the start of the other.
+    for (repository, name) in [("shop", "personal"), ("shop2", "kept")] {
+        api.subscribe(repository, repository, &down, json!({"name": name}));
+        api.publish(repository, "a");
+    }
+    api.wait_cursor("notices", 2);
+    assert_has(&worker.database().dump(), "personal");
+
+    api.delete("/repositories/shop").expect(204);
+    assert!(!worker.database().dump().contains("personal"));
+    api.wait_cursor("notices", 3);
+    let left = api.items("/repositories/hookrail/changes");
+    assert_eq!(field(&left, "action"), ["webhook.alert_raised", "webhook.alert_cleared"]);
+    assert_eq!(left[0]["data"]["name"], "kept");
+    let cleared = &left[1]["data"];
+    assert_eq!(
+        [&cleared["subscription"], &cleared["name"], &cleared["origin"]],
+        [&json!("shop"), &Value::Null, &Value::Null]
+    );
+}
+
+#[test]
+fn erasing_a_repository_erases_a_parked_notice_that_outlived_its_event() {
+    let worker = Worker::new().env("HOOKRAIL_ALERT_AFTER", "1s").env("HOOKRAIL_EVENT_RETENTION", "1ms").start();
+    let (api, down) = (worker.api(), Receiver::with_status(500));
+    api.subscribe("notices", "hookrail", &down, json!({"retry": {"limit": 0}}));
+    api.subscribe("shop", "shop", &down, json!({"name": "personal"}));
+    api.publish("shop", "a");
+    until("the notice to go", || api.get("/repositories/hookrail/changes").status == 410);
+    assert_has(&api.get("/subscriptions/notices/parked").body, "personal");
+
+    api.delete("/repositories/shop").expect(204);
+    assert!(!worker.database().dump().contains("personal"));
+}
