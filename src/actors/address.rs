@@ -16,18 +16,18 @@ use super::kind::ActorKind;
 pub type Reply<T> = oneshot::Sender<Result<T, WorkerError>>;
 
 /// The address of the current instance of an actor that handles messages of type `M`.
-pub struct Address<M: Message<Result = ()> + Send> {
+pub struct ActorAddress<M: Message<Result = ()> + Send> {
     pub kind: ActorKind,
     recipient: Arc<RwLock<Option<Recipient<M>>>>,
 }
 
-impl<M: Message<Result = ()> + Send> Clone for Address<M> {
+impl<M: Message<Result = ()> + Send> Clone for ActorAddress<M> {
     fn clone(&self) -> Self {
         Self { kind: self.kind, recipient: self.recipient.clone() }
     }
 }
 
-impl<M: Message<Result = ()> + Send> Address<M> {
+impl<M: Message<Result = ()> + Send> ActorAddress<M> {
     pub fn new(kind: ActorKind) -> Self {
         Self { kind, recipient: Arc::default() }
     }

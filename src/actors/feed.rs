@@ -17,7 +17,7 @@ use super::system::System;
 use crate::model::event::{self, Event};
 use crate::model::names::{Repository, Sequence};
 use crate::model::page::{NextPage, Page};
-use crate::model::shares::{Account, Room};
+use crate::model::shares::{Account, Headroom};
 use crate::store::feed::{self, Limit};
 use crate::store::{Pool, SubscriptionKey};
 
@@ -81,13 +81,13 @@ impl Feed {
     /// Returns the size for the next page, or `None` if the repository has no memory left. Pages shrink as memory
     /// fills, so that many backlogs fit at once.
     fn page_bytes(&mut self) -> Option<usize> {
-        if self.memory.room() == Room::None {
+        if self.memory.headroom() == Headroom::None {
             self.pages.clear();
         }
-        match self.memory.room() {
-            Room::Plenty => Some((self.memory.spare() / 32).clamp(SMALLEST_PAGE, LARGEST_PAGE)),
-            Room::Little => Some(SMALLEST_PAGE),
-            Room::None => None,
+        match self.memory.headroom() {
+            Headroom::Plenty => Some((self.memory.spare() / 32).clamp(SMALLEST_PAGE, LARGEST_PAGE)),
+            Headroom::Little => Some(SMALLEST_PAGE),
+            Headroom::None => None,
         }
     }
 }

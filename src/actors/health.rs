@@ -123,8 +123,8 @@ impl Condition {
     }
 }
 
-/// The worker's current problems. Code that meets a problem holds a [`Mark`] until the same work succeeds. So the
-/// success of other work, such as a sequencer step with nothing to do, cannot make the worker look healthy.
+/// The worker's current problems. Code that meets a problem holds a [`ProblemMark`] until the same work succeeds. So
+/// the success of other work, such as a sequencer step with nothing to do, cannot make the worker look healthy.
 #[derive(Clone, Default)]
 pub(super) struct Health(Arc<Mutex<HealthState>>);
 
@@ -138,7 +138,7 @@ struct HealthState {
 
 /// Keeps a problem reported until it is dropped. It is boxed to keep DeliveryActors small, each of which has room for
 /// two.
-pub(super) struct Mark(Box<MarkEntry>);
+pub(super) struct ProblemMark(Box<MarkEntry>);
 
 struct MarkEntry {
     health: Health,
@@ -166,17 +166,17 @@ impl Health {
     }
 
     /// Stores a mark for `problem` in `slot`. If the slot already has a mark, the problem keeps that mark's start time.
-    pub fn mark(&self, slot: &mut Option<Mark>, problem: Problem, began: Instant, cause: impl ToString) {
+    pub fn mark(&self, slot: &mut Option<ProblemMark>, problem: Problem, began: Instant, cause: impl ToString) {
         let mut state = self.state();
         state.marks_made += 1;
         let key = (slot.as_ref().map_or(began, |earlier| earlier.0.key.0), state.marks_made);
         state.marks.entry(problem).or_default().insert(key, cause.to_string());
         drop(state);
-        *slot = Some(Mark(Box::new(MarkEntry { health: self.clone(), problem, key })));
+        *slot = Some(ProblemMark(Box::new(MarkEntry { health: self.clone(), problem, key })));
     }
 
     /// Marks the problem if there is a `cause`, and otherwise clears `slot`.
-    pub fn mark_if(&self, slot: &mut Option<Mark>, problem: Problem, cause: Option<impl ToString>) {
+    pub fn mark_if(&self, slot: &mut Option<ProblemMark>, problem: Problem, cause: Option<impl ToString>) {
         match cause {
             Some(cause) => self.mark(slot, problem, Instant::now(), cause),
             None => *slot = None,

@@ -15,7 +15,7 @@ use super::kind::ActorKind;
 use super::system::System;
 use crate::clock;
 use crate::store::alerts::{self, Alert};
-use crate::store::declarations::{self, Dropped};
+use crate::store::declarations::{self, DroppedSubscription};
 use crate::store::{self, Conn, Definition, retention};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -142,6 +142,6 @@ async fn prune(system: &System) -> store::Result<()> {
     retention::remove_expired(conn).await
 }
 
-pub fn log_pruned(Dropped { id, repository, cursor, .. }: &Dropped) {
+pub fn log_pruned(DroppedSubscription { id, repository, cursor, .. }: &DroppedSubscription) {
     tracing::info!(code = "webhook.pruned", subscription = %id, %repository, %cursor);
 }

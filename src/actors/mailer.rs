@@ -12,7 +12,7 @@ use tokio::time::sleep;
 use super::address::start_work;
 use super::crash;
 use super::error::WorkerError;
-use super::health::{Mark, Problem};
+use super::health::{Problem, ProblemMark};
 use super::kind::ActorKind;
 use super::system::System;
 use crate::clock;
@@ -37,7 +37,7 @@ pub struct MailerActor {
     next_scan: Instant,
     /// The number of consecutive failures to use the mail server.
     failures: u32,
-    mark: Option<Mark>,
+    mark: Option<ProblemMark>,
 }
 
 /// The state that the actor shares with the future that runs a turn.

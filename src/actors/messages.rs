@@ -15,7 +15,7 @@ use crate::model::shares::Account;
 use crate::store::SubscriptionKey;
 use crate::store::progress::StoredProgress;
 use crate::store::saves::KeyedSave;
-use crate::store::sequencing::Placement;
+use crate::store::sequencing::PublishResult;
 
 #[derive(Message)]
 #[rtype("()")]
@@ -46,7 +46,7 @@ pub enum SequencerMessage {
 pub struct Publish {
     pub repository: Repository,
     pub drafts: Vec<Draft>,
-    pub reply: Reply<Placement>,
+    pub reply: Reply<PublishResult>,
 }
 
 /// Asks the sequencer to reply once every event that these repositories now have in the inbox has a sequence.

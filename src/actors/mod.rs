@@ -26,5 +26,5 @@ mod system;
 mod watchdog;
 
 pub use self::error::WorkerError;
-pub use self::supervisor::{Launch, Running};
+pub use self::supervisor::{Launcher, Running};
 pub use self::system::System;

@@ -49,7 +49,7 @@ struct WaitIsOver;
 /// A group has been written, which took this long. This arrives before the DeliveryActors handle their replies.
 #[derive(Message)]
 #[rtype("()")]
-struct Written(Duration);
+struct GroupSaved(Duration);
 
 impl RecorderActor {
     pub fn new(system: &Arc<System>) -> Self {
@@ -89,10 +89,10 @@ impl Handler<RecorderMessage> for RecorderActor {
     }
 }
 
-impl Handler<Written> for RecorderActor {
+impl Handler<GroupSaved> for RecorderActor {
     type Result = ();
 
-    fn handle(&mut self, Written(took): Written, ctx: &mut Context<Self>) {
+    fn handle(&mut self, GroupSaved(took): GroupSaved, ctx: &mut Context<Self>) {
         let round_trip = *self.round_trip.insert(self.round_trip.map_or(took, |known| took.min(known + known / 64)));
         match self.expected.is_empty() {
             true => self.handle(ReadyForGroup, ctx),
@@ -156,7 +156,7 @@ impl Handler<ReadyForGroup> for RecorderActor {
             if !loads.is_empty() {
                 Box::pin(load(pool, loads)).await;
             }
-            Written(began.elapsed())
+            GroupSaved(began.elapsed())
         });
     }
 }

@@ -7,13 +7,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::health::{Mark, Problem};
+use super::health::{Problem, ProblemMark};
 use super::messages::Publish;
 use super::system::System;
 use crate::clock;
 use crate::model::event::{Draft, Event};
 use crate::model::names::Repository;
-use crate::store::sequencing::{self, Offer, Watermark};
+use crate::store::sequencing::{self, PublishRequest, Watermark};
 use crate::store::{self, StoreError};
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
@@ -25,7 +25,7 @@ type FailedPublish = (Repository, Vec<Draft>);
 
 #[derive(Default)]
 pub(super) struct RecoveryProbe {
-    mark: Option<Mark>,
+    mark: Option<ProblemMark>,
     /// The events that the database last rejected, and when.
     refused: Option<(Rc<[FailedPublish]>, Instant)>,
     probed_at: Option<Instant>,
@@ -66,8 +66,9 @@ impl RecoveryProbe {
         }
         let (system, watermark) = (system.clone(), watermark.clone());
         Some(async move {
-            let offers = Vec::from_iter(requests.iter().map(|(repository, drafts)| Offer { repository, drafts }));
-            let step = async |conn: &mut _| sequencing::step(conn, &watermark, &[], &offers).await;
+            let requests =
+                Vec::from_iter(requests.iter().map(|(repository, drafts)| PublishRequest { repository, drafts }));
+            let step = async |conn: &mut _| sequencing::step(conn, &watermark, &[], &requests).await;
             system.pools.sequencer.get().await?.dry_run(step).await.map(drop)
         })
     }

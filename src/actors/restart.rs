@@ -9,7 +9,7 @@ use actix_rt::task::JoinHandle;
 use futures_util::FutureExt;
 use tokio::time::{sleep, timeout};
 
-use super::address::Address;
+use super::address::ActorAddress;
 use super::health::Problem;
 use super::kind::ActorKind;
 use super::system::System;
@@ -43,7 +43,7 @@ impl Drop for Child {
 /// Every subscription has one of these futures, so its timers are boxed to keep it small.
 pub fn supervise<A, M, F>(
     system: &Arc<System>,
-    address: &Address<M>,
+    address: &ActorAddress<M>,
     subscription: Option<SubscriptionId>,
     make: F,
 ) -> impl Future<Output = ()> + use<A, M, F>

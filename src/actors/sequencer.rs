@@ -17,7 +17,7 @@ use super::messages::{FeedMessage, Flush, MetricsMessage, Publish, SequencerMess
 use super::recovery_probe::RecoveryProbe;
 use super::system::System;
 use crate::model::history::{History, HistoryChange};
-use crate::store::sequencing::{self, Offer, SequencingStep, Watermark};
+use crate::store::sequencing::{self, PublishRequest, SequencingStep, Watermark};
 use crate::store::{self, StoreError};
 
 /// The longest time that a committed event, or another worker's change, goes unnoticed. Polling is used because NOTIFY
@@ -137,10 +137,11 @@ impl SequencerActor {
         let (system, watermark, publishes) = (self.system.clone(), self.watermark.clone(), self.take_publishes());
         let flushes = Vec::from_iter(self.flushes.drain(..).filter(|flush| !flush.reply.is_closed()));
         start_work(self, ctx, async move {
-            let offers =
-                Vec::from_iter(publishes.iter().map(|it| Offer { repository: &it.repository, drafts: &it.drafts }));
+            let requests = Vec::from_iter(
+                publishes.iter().map(|it| PublishRequest { repository: &it.repository, drafts: &it.drafts }),
+            );
             let (began, known, pool) = (Instant::now(), system.known_installations(), &system.pools.sequencer);
-            let result = async { sequencing::step(&mut pool.get().await?, &watermark, &known, &offers).await }.await;
+            let result = async { sequencing::step(&mut pool.get().await?, &watermark, &known, &requests).await }.await;
             SequencerWorkDone::Stepped { began, publishes, flushes, result: Box::new(result) }
         });
     }
@@ -201,9 +202,9 @@ impl SequencerActor {
     ) {
         self.announce(&mut step);
         self.watermark = Rc::new(step.watermark);
-        for (publish, placement) in publishes.into_iter().zip(step.placements).rev() {
-            match placement {
-                Some(placement) => _ = publish.reply.send(Ok(placement)),
+        for (publish, result) in publishes.into_iter().zip(step.results).rev() {
+            match result {
+                Some(result) => _ = publish.reply.send(Ok(result)),
                 None => self.publishes.push_front(publish),
             }
         }

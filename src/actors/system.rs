@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
-use super::address::Address;
+use super::address::ActorAddress;
 use super::error::WorkerError;
 use super::health::{HEALTH_GRACE_PERIOD, Health, Problem};
 use super::kind::ActorKind;
@@ -20,7 +20,7 @@ use crate::model::sharing::WorkerId;
 use crate::model::subscription::{Endpoint, Subscription};
 use crate::outbound::Network;
 use crate::store::seal::Sealer;
-use crate::store::sequencing::Placement;
+use crate::store::sequencing::PublishResult;
 use crate::store::{Database, Definition, Pools, SubscriptionKey};
 
 /// The subscriptions that this worker's file declares.
@@ -48,11 +48,11 @@ pub struct System {
     /// Held from the claim of a mailbox until the mail's outcome is stored. A stopping worker takes this lock and keeps
     /// it, so that no further mail starts.
     pub(super) mail_in_flight: tokio::sync::Mutex<()>,
-    pub(super) supervisor: Address<SupervisorMessage>,
-    pub(super) sequencer: Address<SequencerMessage>,
-    pub(super) recorder: Address<RecorderMessage>,
-    pub(super) feed: Address<FeedMessage>,
-    pub(super) metrics: Address<MetricsMessage>,
+    pub(super) supervisor: ActorAddress<SupervisorMessage>,
+    pub(super) sequencer: ActorAddress<SequencerMessage>,
+    pub(super) recorder: ActorAddress<RecorderMessage>,
+    pub(super) feed: ActorAddress<FeedMessage>,
+    pub(super) metrics: ActorAddress<MetricsMessage>,
 }
 
 impl System {
@@ -77,11 +77,11 @@ impl System {
             known_installations: RwLock::new(known_installations.into()),
             declared: RwLock::default(),
             mail_in_flight: Default::default(),
-            supervisor: Address::new(ActorKind::Supervisor),
-            sequencer: Address::new(ActorKind::Sequencer),
-            recorder: Address::new(ActorKind::Recorder),
-            feed: Address::new(ActorKind::Feed),
-            metrics: Address::new(ActorKind::Metrics),
+            supervisor: ActorAddress::new(ActorKind::Supervisor),
+            sequencer: ActorAddress::new(ActorKind::Sequencer),
+            recorder: ActorAddress::new(ActorKind::Recorder),
+            feed: ActorAddress::new(ActorKind::Feed),
+            metrics: ActorAddress::new(ActorKind::Metrics),
         }))
     }
 
@@ -132,7 +132,7 @@ impl System {
     }
 
     /// Returns when the events are on disk. No two of them may share an idempotency key.
-    pub async fn publish(&self, repository: Repository, drafts: Vec<Draft>) -> Result<Placement, WorkerError> {
+    pub async fn publish(&self, repository: Repository, drafts: Vec<Draft>) -> Result<PublishResult, WorkerError> {
         self.sequencer.ask(|reply| SequencerMessage::Publish(Publish { repository, drafts, reply })).await
     }
 

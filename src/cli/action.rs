@@ -7,7 +7,7 @@ use anyhow::Context;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::Reported;
+use super::AlreadyReported;
 use super::client::{Client, parse};
 use super::output::{escaped, excerpt, or_dash, say, table};
 use crate::config::Problems;
@@ -68,7 +68,7 @@ async fn load(client: &Client, path: &Path, prune: bool) -> anyhow::Result<()> {
     let text = text.with_context(|| format!("cannot read {}", path.display()))?;
     let mut wanted = parse_file(path, &text).map_err(|Problems(all)| {
         all.iter().for_each(|problem| eprintln!("error: {}", escaped(problem)));
-        Reported
+        AlreadyReported
     })?;
     let (total, present) = (wanted.len(), parse::<List<ActionView>>(&client.all("/actions", "").await?)?.items);
     let mut not_in_file = Vec::new();

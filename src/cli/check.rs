@@ -4,7 +4,7 @@ use anyhow::ensure;
 
 use super::client::Client;
 use super::output::{escaped, say};
-use super::{Reported, database};
+use super::{AlreadyReported, database};
 use crate::actors::health::Problem;
 use crate::clock;
 use crate::config::webhooks::WebhooksFile;
@@ -78,7 +78,7 @@ pub async fn run(root: &Root, mut flags: Flags, json: bool) -> anyhow::Result<()
     } else {
         problems.iter().for_each(|problem| say!("problem: {}", escaped(problem)));
     }
-    if problems.is_empty() { Ok(()) } else { Err(Reported.into()) }
+    if problems.is_empty() { Ok(()) } else { Err(AlreadyReported.into()) }
 }
 
 async fn problems_of_running_worker(root: &Root) -> Vec<String> {

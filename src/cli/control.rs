@@ -1,6 +1,6 @@
 //! The commands that control a subscription's deliveries: `pause`, `resume`, `retry`, `skip`, `replay` and `test`.
 
-use super::Reported;
+use super::AlreadyReported;
 use super::client::{Client, parse, time};
 use super::output::{escaped, excerpt, say};
 use crate::model::names::{Sequence, SubscriptionId};
@@ -75,5 +75,5 @@ pub fn report_attempt(client: &Client, answer: &str) -> anyhow::Result<()> {
         }
         attempt.response_body().into_iter().for_each(|text| say!("Response body: {}", excerpt(text, 500)));
     })?;
-    if parse::<AttemptView>(answer)?.outcome == AttemptOutcome::Success { Ok(()) } else { Err(Reported.into()) }
+    if parse::<AttemptView>(answer)?.outcome == AttemptOutcome::Success { Ok(()) } else { Err(AlreadyReported.into()) }
 }

@@ -143,14 +143,14 @@ Examples:
 /// A failure that the command has already printed or logged.
 #[derive(Debug, thiserror::Error)]
 #[error("failed")]
-struct Reported;
+struct AlreadyReported;
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     let ended = std::panic::catch_unwind(|| actix::System::new().block_on(run(cli)));
     crate::log::flush();
     let Err(error) = ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic)) else { return ExitCode::SUCCESS };
-    if !error.is::<Reported>() {
+    if !error.is::<AlreadyReported>() {
         eprintln!("error: {}", escaped(&format!("{error:#}")));
     }
     ExitCode::FAILURE

@@ -8,8 +8,8 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::net::TcpSocket;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::Reported;
-use crate::actors::{Launch, Running, System};
+use super::AlreadyReported;
+use crate::actors::{Launcher, Running, System};
 use crate::config::worker_info::WorkerInfo;
 use crate::config::{AdminToken, Flags, Root, RootLock, Settings, Watcher};
 use crate::http::{self, HttpState};
@@ -32,7 +32,7 @@ pub async fn run(root: &Root, flags: Flags) -> anyhow::Result<()> {
     let worker = tokio::select! {
         started = start => started.map_err(|error| {
             tracing::error!(code = "worker.unavailable", reason = format!("{error:#}"));
-            Reported
+            AlreadyReported
         })?,
         () = &mut stop => return Ok(()),
     };
@@ -120,7 +120,7 @@ impl Worker {
             if private.is_some() { Some("private".into()) } else { lock.as_ref().and_then(RootLock::identity) };
         let (network, known) = (configuration.network.clone(), root.known_installations()?);
         let system = System::new(settings, network, &database, sealer, known, checkpoint)?;
-        let launch = Launch {
+        let launcher = Launcher {
             system: system.clone(),
             watcher,
             configuration,
@@ -129,7 +129,7 @@ impl Worker {
             admin_token: file_token,
             file_descriptors: descriptors,
         };
-        let actors = launch.start()?;
+        let actors = launcher.start()?;
         actors.ready().await?;
 
         let state = HttpState::new(Service::new(system.clone(), variable_token));

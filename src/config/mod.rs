@@ -1,8 +1,8 @@
 //! The operator's settings and subscription file, and the other files in the root directory.
 
+pub mod configure_record;
 mod credentials;
 mod installations;
-pub mod ledger;
 pub mod portal;
 mod problems;
 mod root;

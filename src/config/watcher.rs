@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::ledger::{Detachment, Ledger};
+use super::configure_record::{ConfigureRecord, Detachment};
 use super::problems::Problems;
 use super::root::Root;
 use super::settings::{Flags, ReloadableSettings};
@@ -102,8 +102,8 @@ impl Watcher {
     pub fn read(&mut self) -> ConfigSnapshot {
         self.read.clear();
         let mut summary = ReadingSummary::default();
-        self.watch(Ledger::path(&self.root));
-        let ledger = Ledger::read(&self.root);
+        self.watch(ConfigureRecord::path(&self.root));
+        let record = ConfigureRecord::read(&self.root);
         self.watch(self.root.settings_file());
         let live = ReloadableSettings::load(&self.root, &self.flags);
         live.files.into_iter().for_each(|path| self.watch(path));
@@ -112,12 +112,12 @@ impl Watcher {
             Ok(given) => self.read_subscriptions(given, &mut summary),
             Err(problems) => (WebhooksFile::default(), problems),
         };
-        let ledger = ledger.unwrap_or_else(|error| {
+        let record = record.unwrap_or_else(|error| {
             problems.0.push(format!("{error:#}"));
-            Ledger::default()
+            ConfigureRecord::default()
         });
-        (summary.mark, summary.overridden) = (ledger.mark, live.overridden);
-        ConfigSnapshot { network: live.network.map(Arc::new), file, problems, detached: ledger.detached, summary }
+        (summary.mark, summary.overridden) = (record.mark, live.overridden);
+        ConfigSnapshot { network: live.network.map(Arc::new), file, problems, detached: record.detached, summary }
     }
 
     fn read_subscriptions(&mut self, given: Option<PathBuf>, summary: &mut ReadingSummary) -> (WebhooksFile, Problems) {

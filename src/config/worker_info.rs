@@ -20,7 +20,7 @@ pub struct WorkerInfo {
     pub webhooks_file: PathBuf,
     /// The settings that a flag or a variable gives, so that editing `hookrail.toml` would not change them.
     pub overridden: BTreeMap<String, SettingValue>,
-    /// The ledger's mark when the files were last read, and what was wrong with them.
+    /// The record's mark when the files were last read, and what was wrong with them.
     pub mark: String,
     pub problem: Option<String>,
 }

@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout_at};
 use crate::files;
 use crate::model::input::Invalid;
 use crate::model::names::SubscriptionId;
-use crate::model::shares::{Claim, Room};
+use crate::model::shares::{Claim, Headroom};
 use crate::model::token::Role;
 use crate::service::{Code, Error, Result, Session};
 
@@ -62,7 +62,7 @@ pub async fn read_limited(
         if let Some(uploads) =
             session.map(|it| &it.share.uploads).filter(|_| bytes.len() + chunk.len() > SMALL_BODY_BYTES)
         {
-            if uploads.room() == Room::None {
+            if uploads.headroom() == Headroom::None {
                 return Err(Error::new(Code::Unavailable, "too many large requests are in progress; try again"));
             }
             share.get_or_insert_with(|| uploads.claim(bytes.len())).add(chunk.len());

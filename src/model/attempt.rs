@@ -92,14 +92,15 @@ impl Outcome {
     /// Returns the pause after the `tries`-th failure. After a 429 or 503, `Retry-After` replaces the usual pause.
     /// Otherwise it can only lengthen it: error pages often say 0, which would use up the retries at once.
     pub fn pause(&self, retry: &Retry, tries: u32, jitter: f64) -> Duration {
-        let usual = if self.blame() == Blame::Overload { Duration::ZERO } else { retry.pause(tries, jitter, None) };
+        let usual =
+            if self.cause() == FailureCause::Overload { Duration::ZERO } else { retry.pause(tries, jitter, None) };
         retry.pause(tries, jitter, self.retry_after).max(usual)
     }
 }
 
 /// The likely cause of a failure, which says whether the subscription's other events would fail too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Blame {
+pub enum FailureCause {
     /// The receiver works, and refuses this event.
     Event,
     /// The receiver asks for fewer requests.
@@ -114,12 +115,12 @@ impl Outcome {
         matches!(self.status, None | Some(429 | 502..=504))
     }
 
-    pub fn blame(&self) -> Blame {
+    pub fn cause(&self) -> FailureCause {
         match self.status {
             // 401, 403 and 404 are left out, because a wrong secret or URL gets them for every event.
-            Some(400 | 409 | 412 | 413 | 422 | 423 | 424 | 451) => Blame::Event,
-            Some(429 | 503) => Blame::Overload,
-            _ => Blame::Receiver,
+            Some(400 | 409 | 412 | 413 | 422 | 423 | 424 | 451) => FailureCause::Event,
+            Some(429 | 503) => FailureCause::Overload,
+            _ => FailureCause::Receiver,
         }
     }
 }

@@ -14,7 +14,7 @@ const MAX_REFUSALS: u32 = 84;
 
 /// The rate limit's state for one address and topic.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Allowance {
+pub struct MailAllowance {
     /// Each mail adds the topic's interval to this debt, which shrinks as time passes.
     pub owed: Duration,
     /// The time until the next mail may be sent.
@@ -23,7 +23,7 @@ pub struct Allowance {
     pub refusals: u32,
 }
 
-impl Allowance {
+impl MailAllowance {
     pub fn after_mail(self, topic: Topic) -> Self {
         let interval = if topic == Topic::Own { HOUR / 6 } else { HOUR };
         let earlier_mails = self.owed.as_secs().div_ceil(interval.as_secs()) as usize;
@@ -45,7 +45,7 @@ mod tests {
     #[test]
     fn endless_news_makes_a_few_mails_and_then_one_an_interval() {
         for (topic, in_a_day) in [(Topic::Customer, 29), (Topic::Tenants, 29), (Topic::Own, 149)] {
-            let (mut allowance, mut time, mut mails) = (Allowance::default(), Duration::ZERO, 0);
+            let (mut allowance, mut time, mut mails) = (MailAllowance::default(), Duration::ZERO, 0);
             while time < 24 * HOUR {
                 allowance = allowance.after_mail(topic);
                 (allowance.owed, time, mails) =
@@ -57,7 +57,7 @@ mod tests {
 
     #[test]
     fn a_refused_mail_is_tried_for_three_days() {
-        let tries = std::iter::successors(Some(Allowance::default()), |allowance| allowance.after_refusal());
+        let tries = std::iter::successors(Some(MailAllowance::default()), |allowance| allowance.after_refusal());
         assert_eq!(tries.map(|allowance| allowance.pause).sum::<Duration>().as_secs() / 3600, 73);
     }
 }

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 /// How much more a holder may take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Room {
+pub enum Headroom {
     None,
     /// The holder may take only what it needs to make any progress.
     Little,
@@ -66,24 +66,26 @@ impl Account {
         self.0.held.load(Relaxed)
     }
 
-    /// Returns how much more the holder may take before it no longer has [`Room::Plenty`].
+    /// Returns how much more the holder may take before it no longer has [`Headroom::Plenty`].
     pub fn spare(&self) -> usize {
         self.0.shares.free().max(self.0.shares.equal_share() / 4).saturating_sub(self.held())
     }
 
-    pub fn room(&self) -> Room {
+    pub fn headroom(&self) -> Headroom {
         let shares = &self.0.shares;
         match self.spare() {
-            _ if shares.is_exhausted() => Room::None,
-            1.. => Room::Plenty,
-            0 if shares.free() > 0 => Room::Little,
-            0 if self.held() < shares.equal_share() && shares.total() < shares.limit - shares.limit / 4 => Room::Little,
-            0 => Room::None,
+            _ if shares.is_exhausted() => Headroom::None,
+            1.. => Headroom::Plenty,
+            0 if shares.free() > 0 => Headroom::Little,
+            0 if self.held() < shares.equal_share() && shares.total() < shares.limit - shares.limit / 4 => {
+                Headroom::Little
+            }
+            0 => Headroom::None,
         }
     }
 
-    /// Takes `amount` without checking the limit. Callers check [`Self::room`] beforehand, when they do not know the
-    /// amount yet.
+    /// Takes `amount` without checking the limit. Callers check [`Self::headroom`] beforehand, when they do not know
+    /// the amount yet.
     pub fn claim(&self, amount: usize) -> Claim {
         let mut claim = Claim { account: self.clone(), amount: 0 };
         claim.add(amount);
@@ -126,19 +128,19 @@ mod tests {
     use super::*;
     use crate::model::seeded;
 
-    fn take_all(account: &Account, least: Room) -> Vec<Claim> {
-        std::iter::from_fn(|| (account.room() >= least).then(|| account.claim(1))).collect()
+    fn take_all(account: &Account, least: Headroom) -> Vec<Claim> {
+        std::iter::from_fn(|| (account.headroom() >= least).then(|| account.claim(1))).collect()
     }
 
     #[test]
     fn a_holder_that_took_all_it_could_leaves_the_next_an_equal_share() {
         let shares = Shares::new(1200);
         let [first, second, third] = [(); 3].map(|()| shares.account());
-        assert_eq!(take_all(&first, Room::Plenty).len(), 300);
-        let held = [&first, &second, &third].map(|account| take_all(account, Room::Little));
+        assert_eq!(take_all(&first, Headroom::Plenty).len(), 300);
+        let held = [&first, &second, &third].map(|account| take_all(account, Headroom::Little));
         assert_eq!(held.each_ref().map(Vec::len), [600, 300, 50]);
         drop(held);
-        assert_eq!((shares.total(), take_all(&third, Room::Little).len()), (0, 600));
+        assert_eq!((shares.total(), take_all(&third, Headroom::Little).len()), (0, 600));
     }
 
     proptest! {
@@ -155,7 +157,7 @@ mod tests {
             for (holder, given_back) in turns.into_iter().chain(rounds) {
                 let (account, claims) = &mut all[holder % holders];
                 claims.truncate(claims.len().saturating_sub(given_back));
-                claims.extend(take_all(account, Room::Little));
+                claims.extend(take_all(account, Headroom::Little));
                 prop_assert!(shares.total() <= 480);
             }
             prop_assert!(all.iter().all(|(account, _)| account.held() >= 240 / holders));

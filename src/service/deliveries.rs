@@ -84,9 +84,9 @@ impl Session {
         let keys = Vec::from_iter(followers.iter().map(|follower| follower.key));
         let parked_by = HashSet::<_>::from_iter(parked::holders(conn, &keys, sequence).await?);
         let found = match (search::one(conn, repository, sequence).await?, parked_by.iter().next()) {
-            (None, Some(key)) => {
-                parked::find(conn, *key, sequence).await?.map(|event| search::Found { event, idempotency_key: None })
-            }
+            (None, Some(key)) => parked::find(conn, *key, sequence)
+                .await?
+                .map(|event| search::FoundEvent { event, idempotency_key: None }),
             (found, _) => found,
         };
         let Some(found) = found else { return Err(missing_event_error(conn, repository, sequence).await) };

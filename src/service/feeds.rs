@@ -13,7 +13,7 @@ use crate::model::names::{Repository, Sequence};
 use crate::model::time::Timestamp;
 use crate::model::token::Permission;
 use crate::store::feed::{self, Extent, Head, Limit};
-use crate::store::sequencing::Placement;
+use crate::store::sequencing::PublishResult;
 use crate::store::{Conn, repositories};
 
 const SEQUENCER_TIMEOUT: Duration = Duration::from_secs(20);
@@ -67,10 +67,10 @@ impl Session {
         };
         let (drafts, places) = event::deduplicate(drafts).map_err(conflict)?;
         match await_sequencer(self.service.system.publish(repository.clone(), drafts)).await? {
-            Placement::Conflict(distinct) => {
+            PublishResult::Conflict(distinct) => {
                 Err(conflict(places.iter().position(|place| *place == distinct).unwrap_or(0)))
             }
-            Placement::Accepted { sequences, any_new } => {
+            PublishResult::Accepted { sequences, any_new } => {
                 let receipt =
                     |sequence: &Sequence| Receipt { id: format!("{repository}:{sequence}"), sequence: *sequence };
                 let items = Vec::from_iter(places.iter().filter_map(|place| sequences.get(*place)).map(receipt));

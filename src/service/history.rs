@@ -16,9 +16,9 @@ use crate::model::subscription::Rules;
 use crate::model::time::{Period, Timestamp};
 use crate::model::token::Permission;
 use crate::outbound::format::UnsignedRequest;
-use crate::store::attempts::{self, AttemptFilter, Recorded};
+use crate::store::attempts::{self, AttemptFilter, RecordedAttempt};
 use crate::store::feed::{self, Limit};
-use crate::store::storage::{self, Holder, Usage};
+use crate::store::storage::{self, RetentionHolderRow, Usage};
 use crate::store::{lagging, parked};
 
 /// A list of attempts shows this much of each request body.
@@ -52,7 +52,7 @@ pub struct Bar {
 }
 
 impl Session {
-    pub(super) fn attempt_view(&self, Recorded { id, attempt, sequences }: Recorded) -> AttemptView {
+    pub(super) fn attempt_view(&self, RecordedAttempt { id, attempt, sequences }: RecordedAttempt) -> AttemptView {
         let is_kept = attempt.outcome.status.filter(|_| self.service.system.sealer.is_some());
         let response = is_kept.map(|_| String::from_utf8_lossy(&attempt.outcome.response).into_owned());
         AttemptView {
@@ -168,7 +168,7 @@ impl Session {
         let settings = &self.service.system.settings;
         let cutoff = settings.event_retention.map(|kept| clock::now() - kept);
         let Usage { sizes, holders } = storage::usage(&mut self.conn().await?, cutoff).await?;
-        let holder = |Holder { id, repository, state, sequence, stamped_at }| RetentionHolder {
+        let holder = |RetentionHolderRow { id, repository, state, sequence, stamped_at }| RetentionHolder {
             subscription: id,
             repository,
             state,

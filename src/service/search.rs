@@ -9,7 +9,7 @@ use crate::model::names::{Repository, Sequence};
 use crate::model::time::Timestamp;
 use crate::model::token::Permission;
 use crate::store::feed::{self, Limit};
-use crate::store::search::{self, Criteria, Found, Matches};
+use crate::store::search::{self, Criteria, FoundEvent, Matches};
 
 /// The search text is limited, because matching takes time in proportion to its length.
 const MAX_TEXT_BYTES: usize = 256;
@@ -21,8 +21,8 @@ pub(super) fn check_period(since: Option<Timestamp>, until: Option<Timestamp>) -
     }
 }
 
-impl From<Found> for Change {
-    fn from(Found { event, idempotency_key }: Found) -> Self {
+impl From<FoundEvent> for Change {
+    fn from(FoundEvent { event, idempotency_key }: FoundEvent) -> Self {
         Self { idempotency_key, ..event.into() }
     }
 }

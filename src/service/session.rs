@@ -9,7 +9,7 @@ use super::shares::{CallerShare, Cost};
 use super::state::Service;
 use crate::model::attempt::Failure;
 use crate::model::names::{Repository, SubscriptionId};
-use crate::model::shares::Room;
+use crate::model::shares::Headroom;
 use crate::model::token::{Caller, Permission, TokenHash};
 use crate::store::seal::Sealer;
 use crate::store::status::{self, Scope, Status};
@@ -60,7 +60,7 @@ impl Session {
 
     /// The size at which a page of events ends. It is small while the caller has many responses that it has not read.
     pub(super) fn page_bytes(&self) -> usize {
-        if self.share.responses.room() == Room::Plenty { 4 << 20 } else { 64 << 10 }
+        if self.share.responses.headroom() == Headroom::Plenty { 4 << 20 } else { 64 << 10 }
     }
 
     /// The subscriptions that the caller may see.

@@ -12,7 +12,7 @@ use tokio::time::{sleep_until, timeout};
 use super::error::{Code, Error, Result};
 use crate::model::leaky_bucket::LeakyBucket;
 use crate::model::names::Repository;
-use crate::model::shares::{Account, Room, Shares};
+use crate::model::shares::{Account, Headroom, Shares};
 use crate::model::token::{Caller, Role, TokenHash};
 use crate::store::{Conn, Pool};
 
@@ -157,7 +157,7 @@ impl CallerShare {
         };
         let busy = || Error::new(Code::Unavailable, "your other calls are keeping the database busy; try again");
         let permit = timeout(CONNECTION_TIMEOUT, acquire).await.ok().flatten().ok_or_else(busy)?;
-        if self.responses.held() > 0 && self.responses.room() == Room::None {
+        if self.responses.held() > 0 && self.responses.headroom() == Headroom::None {
             return Err(Error::new(
                 Code::Unavailable,
                 "too many responses to your calls have not been read; try again",

@@ -19,7 +19,7 @@ use crate::model::names::{Action, Sequence};
 use crate::model::subscription::Format;
 use crate::model::time::Timestamp;
 
-pub struct Recorded {
+pub struct RecordedAttempt {
     /// Increases with each attempt of the subscription.
     pub id: i64,
     pub attempt: Attempt,
@@ -48,7 +48,7 @@ struct AttemptRow {
 
 impl AttemptRow {
     /// Decrypts the response body. The body is left out if no key decrypts it.
-    fn open(self, sealer: Option<&Sealer>) -> Recorded {
+    fn open(self, sealer: Option<&Sealer>) -> RecordedAttempt {
         let Self { subscription, sequence, last_sequence, at, action, format, .. } = self;
         let opened = |(sealer, sealed): (&Sealer, Vec<u8>)| sealer.open(&context(subscription), &sealed).ok();
         let outcome = Outcome {
@@ -61,7 +61,7 @@ impl AttemptRow {
         let usual = if sequence == Sequence::ZERO { Some(Trigger::Test) } else { format.and(Some(Trigger::Live)) };
         let trigger = self.trigger.or(usual);
         let attempt = Attempt { sequence, last_sequence, action, at, duration, outcome, trigger, format };
-        Recorded { id: self.write, attempt, sequences: self.sequences }
+        RecordedAttempt { id: self.write, attempt, sequences: self.sequences }
     }
 }
 
@@ -97,7 +97,7 @@ pub async fn find(
     key: SubscriptionKey,
     sequence: Sequence,
     id: i64,
-) -> Result<Option<Recorded>> {
+) -> Result<Option<RecordedAttempt>> {
     let sql = "SELECT * FROM hookrail.attempts_with($1, $2) WHERE write = $3";
     Ok(conn.optional(Statement(sql, &[&key, &sequence, &id])).await?.map(|row: AttemptRow| row.open(sealer)))
 }
@@ -120,7 +120,7 @@ pub async fn list(
     sealer: Option<&Sealer>,
     key: SubscriptionKey,
     AttemptFilter { succeeded, event, since, before, limit }: AttemptFilter,
-) -> Result<Vec<Recorded>> {
+) -> Result<Vec<RecordedAttempt>> {
     fn statement(source: &str) -> String {
         include_str!("sql/attempts_list.sql").replace("{source}", source)
     }
@@ -149,7 +149,7 @@ pub async fn list(
 #[derive(Default)]
 pub struct EventHistory {
     /// Newest first. The first success is among them, if there was one.
-    pub attempts: Vec<Recorded>,
+    pub attempts: Vec<RecordedAttempt>,
     /// The number of all attempts, including those that are not in `attempts`.
     pub count: i64,
 }

@@ -55,14 +55,14 @@ pub async fn page(
     bytes: usize,
 ) -> Result<(Vec<CatalogueEntry>, bool)> {
     #[derive(QueryableByName)]
-    struct Measured {
+    struct PageRow {
         #[diesel(embed)]
         entry: Row,
         #[diesel(sql_type = Bool)]
         fits: bool,
     }
     let after = after.map_or("", Action::as_str);
-    let found: Vec<Measured> = conn.all(sql_file!("catalogue_page", after, signed(limit + 1), signed(bytes))).await?;
+    let found: Vec<PageRow> = conn.all(sql_file!("catalogue_page", after, signed(limit + 1), signed(bytes))).await?;
     let count = found.len();
     let page = Vec::from_iter(found.into_iter().take(limit).filter(|it| it.fits).map(|it| it.entry.into()));
     let has_more = page.len() < count;

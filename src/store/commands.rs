@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use diesel::prelude::*;
 
-use super::attempts::{self, Recorded};
+use super::attempts::{self, RecordedAttempt};
 use super::conn::Conn;
 use super::error::Result;
 use super::feed::Limit;
@@ -128,7 +128,7 @@ pub async fn is_retrying_all(conn: &mut Conn, key: SubscriptionKey) -> Result<bo
 /// The outcome of a command that sends one event.
 pub enum CommandOutcome {
     NotYet,
-    Attempted(Box<Recorded>),
+    Attempted(Box<RecordedAttempt>),
     /// The command's subscription or event no longer exists.
     Dropped,
 }

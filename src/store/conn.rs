@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::connect::Connection;
 use super::error::{Result, StoreError};
-use super::pool_manager::{Manager, Purpose};
+use super::pool_manager::{Manager, PoolKind};
 use super::session::SETTINGS;
 use super::timeouts::{CallSite, DEFAULT_TIMEOUT, MAX_TIMEOUT};
 
@@ -150,9 +150,9 @@ impl Conn {
         work: impl AsyncFnOnce(&mut AsyncPgConnection) -> QueryResult<T>,
     ) -> Result<T> {
         let (wrap, manager) = (self.is_pooled() && !self.in_transaction, self.pool.manager());
-        let commit = match manager.purpose {
-            Purpose::Worker | Purpose::Command => "COMMIT",
-            Purpose::AsyncCommit => "SET LOCAL synchronous_commit = off; COMMIT",
+        let commit = match manager.kind {
+            PoolKind::Worker | PoolKind::Command => "COMMIT",
+            PoolKind::AsyncCommit => "SET LOCAL synchronous_commit = off; COMMIT",
         };
         let timeout = manager.timeouts.get(site).max(self.min_timeout);
         let longer_timeout = (self.is_pooled() && timeout > DEFAULT_TIMEOUT).then(|| server_timeout(timeout));

@@ -43,7 +43,7 @@ fn fingerprint(entry: &Subscription) -> i32 {
 
 #[derive(QueryableByName)]
 #[diesel(table_name = schema::subscriptions)]
-struct Written {
+struct DeclaredRow {
     key: SubscriptionKey,
     id: SubscriptionId,
     #[diesel(sql_type = Bool)]
@@ -65,7 +65,7 @@ pub async fn declare(
         Some(sealer) => Some(key_check::key_for_writing(conn, sealer).await?),
         None => None,
     };
-    let mut rows = Vec::<Written>::new();
+    let mut rows = Vec::<DeclaredRow>::new();
     for entries in entries.chunks(ENTRIES_AT_ONCE) {
         rows.extend(
             conn.all(sql_file!(
@@ -95,7 +95,7 @@ pub async fn declare(
 /// A subscription that was detached or deleted.
 #[derive(Queryable, QueryableByName)]
 #[diesel(table_name = schema::subscriptions)]
-pub struct Dropped {
+pub struct DroppedSubscription {
     key: SubscriptionKey,
     pub id: SubscriptionId,
     pub repository: Repository,
@@ -110,7 +110,11 @@ const DROPPED: (states::key, states::id, states::repository, states::cursor) =
 ///
 /// A missing file, as on a volume that is not mounted, does not count as an empty one: the week until deletion starts
 /// only when a worker that has a file detaches the subscription.
-pub async fn detach(conn: &mut Conn, keys: &[SubscriptionKey], file_is_missing: bool) -> Result<Vec<Dropped>> {
+pub async fn detach(
+    conn: &mut Conn,
+    keys: &[SubscriptionKey],
+    file_is_missing: bool,
+) -> Result<Vec<DroppedSubscription>> {
     if keys.is_empty() {
         return Ok(Vec::new());
     }
@@ -125,14 +129,19 @@ pub async fn any_await_a_file(conn: &mut Conn) -> Result<bool> {
     conn.one(diesel::select(exists(states::view.filter(undeclared.or(states::awaits_file))))).await
 }
 
-async fn forget(conn: &mut Conn, found: Vec<Dropped>) -> Result<Vec<Dropped>> {
+async fn forget(conn: &mut Conn, found: Vec<DroppedSubscription>) -> Result<Vec<DroppedSubscription>> {
     subscriptions::delete(conn, &column(&found, |subscription| subscription.key)).await?;
     Ok(found)
 }
 
 /// Deletes a file subscription at the request of `hookrail configure`, unless another worker still declares it. Each
 /// `mark` is acted on only once, since the id may have been used again.
-pub async fn forget_marked(conn: &mut Conn, worker: WorkerId, mark: &str, id: &SubscriptionId) -> Result<Vec<Dropped>> {
+pub async fn forget_marked(
+    conn: &mut Conn,
+    worker: WorkerId,
+    mark: &str,
+    id: &SubscriptionId,
+) -> Result<Vec<DroppedSubscription>> {
     let note = diesel::insert_into(detachments::table).values(detachments::mark.eq(mark)).on_conflict_do_nothing();
     if conn.execute(note).await? == 0 {
         return Ok(Vec::new());
@@ -146,12 +155,12 @@ pub async fn forget_marked(conn: &mut Conn, worker: WorkerId, mark: &str, id: &S
 }
 
 /// Returns up to 1000 subscriptions that have been detached for a week.
-pub async fn expired(conn: &mut Conn) -> Result<Vec<Dropped>> {
+pub async fn expired(conn: &mut Conn) -> Result<Vec<DroppedSubscription>> {
     let query = states::view.filter(states::detached_at.lt(ago(7.days()).nullable()).and(not(states::awaits_file)));
     conn.all(query.select(DROPPED).limit(1000)).await
 }
 
-pub async fn forget_expired(conn: &mut Conn) -> Result<Vec<Dropped>> {
+pub async fn forget_expired(conn: &mut Conn) -> Result<Vec<DroppedSubscription>> {
     let found = expired(conn).await?;
     forget(conn, found).await
 }

@@ -14,7 +14,7 @@ use super::schema::{from_now, mailboxes, reports};
 use super::statement::{Statement, column, sql_file};
 use super::types::{SubscriptionKey, interval, signed, unsigned};
 use crate::model::attempt::{ErrorCode, Failure};
-use crate::model::mailbox::Allowance;
+use crate::model::mailbox::MailAllowance;
 use crate::model::notice::{MailAddress, News, Topic};
 use crate::model::sharing::WorkerId;
 use crate::model::time::Timestamp;
@@ -62,7 +62,7 @@ pub struct MailboxClaim {
     worker: WorkerId,
     pub address: MailAddress,
     pub topic: Topic,
-    pub allowance: Allowance,
+    pub allowance: MailAllowance,
     /// Ordered by severity: disabled, failing, recovered.
     pub reports: Vec<Report>,
 }
@@ -85,14 +85,14 @@ pub async fn claim(conn: &mut Conn, worker: WorkerId, time: Duration) -> Result<
         let sql = "SELECT * FROM hookrail.due_reports($1, $2) ORDER BY news, since, subscription";
         let reports = conn.all(Statement(sql, &[&address, &topic])).await?;
         let owed = Duration::from_secs(unsigned(owed_seconds).into());
-        let allowance = Allowance { owed, pause: Duration::ZERO, refusals: unsigned(refusals) };
+        let allowance = MailAllowance { owed, pause: Duration::ZERO, refusals: unsigned(refusals) };
         Ok(Some(MailboxClaim { worker, address, topic, allowance, reports }))
     })
     .await
 }
 
 /// Ends a claim, and stores the mailbox's new rate allowance. With `is_told`, the claim's reports are marked as sent.
-pub async fn release(conn: &mut Conn, claim: &MailboxClaim, allowance: Allowance, is_told: bool) -> Result<()> {
+pub async fn release(conn: &mut Conn, claim: &MailboxClaim, allowance: MailAllowance, is_told: bool) -> Result<()> {
     let MailboxClaim { worker, address, topic, reports, .. } = claim;
     let change = (
         mailboxes::claimed_by.eq(None::<WorkerId>),

@@ -6,7 +6,7 @@ use deadpool::managed::{self, PoolError};
 use super::conn::Conn;
 use super::connect::Database;
 use super::error::{Result, StoreError};
-use super::pool_manager::{Manager, Purpose};
+use super::pool_manager::{Manager, PoolKind};
 use super::timeouts::DEFAULT_TIMEOUT;
 
 /// All of a worker's connections: 15 at most, as the docs promise. The pools outlive the actors that use them, so a
@@ -26,14 +26,14 @@ pub struct Pools {
 
 impl Pools {
     pub fn new(database: &Database) -> Self {
-        let durable = |size| Pool::new(database, Purpose::Worker, size);
+        let durable = |size| Pool::new(database, PoolKind::Worker, size);
         Self {
             api: durable(5),
             reserve: durable(1),
             feed: durable(3),
             shared: durable(3),
             sequencer: durable(1),
-            recorder: Pool::new(database, Purpose::AsyncCommit, 1),
+            recorder: Pool::new(database, PoolKind::AsyncCommit, 1),
             heartbeat: durable(1),
         }
     }
@@ -57,8 +57,8 @@ impl Pools {
 pub struct Pool(managed::Pool<Manager>);
 
 impl Pool {
-    fn new(database: &Database, purpose: Purpose, size: usize) -> Self {
-        let builder = managed::Pool::builder(Manager::new(database, purpose)).max_size(size);
+    fn new(database: &Database, kind: PoolKind, size: usize) -> Self {
+        let builder = managed::Pool::builder(Manager::new(database, kind)).max_size(size);
         Self(
             builder
                 .wait_timeout(Some(DEFAULT_TIMEOUT))
@@ -70,7 +70,7 @@ impl Pool {
 
     /// Opens a single connection for a CLI command.
     pub async fn single(database: &Database) -> Result<Conn> {
-        Self::new(database, Purpose::Command, 1).get().await
+        Self::new(database, PoolKind::Command, 1).get().await
     }
 
     pub fn capacity(&self) -> usize {

@@ -10,7 +10,7 @@ use super::connect::{Connection, Database};
 use super::timeouts::{AdaptiveTimeouts, DEFAULT_TIMEOUT};
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Purpose {
+pub enum PoolKind {
     Worker,
     /// Like `Worker`, but commits do not wait for the disk. They survive a crash of the worker, but a crash of the
     /// database may lose the last of them.
@@ -21,16 +21,16 @@ pub enum Purpose {
 
 pub struct Manager {
     pub database: Database,
-    pub purpose: Purpose,
+    pub kind: PoolKind,
     pub timeouts: AdaptiveTimeouts,
     /// Connections opened before this time are discarded, since they may lead to a server that has been replaced.
     trusted_since: Mutex<Instant>,
 }
 
 impl Manager {
-    pub fn new(database: &Database, purpose: Purpose) -> Self {
+    pub fn new(database: &Database, kind: PoolKind) -> Self {
         let trusted_since = Mutex::new(Instant::now());
-        Self { database: database.clone(), purpose, timeouts: AdaptiveTimeouts::default(), trusted_since }
+        Self { database: database.clone(), kind, timeouts: AdaptiveTimeouts::default(), trusted_since }
     }
 
     pub fn discard_open_connections(&self) {
@@ -44,8 +44,8 @@ impl managed::Manager for Manager {
 
     async fn create(&self) -> anyhow::Result<Connection> {
         // The future is large. Unboxed, it would be copied each time that a connection is taken from a pool.
-        let mut connection = Box::pin(self.database.connect(self.purpose == Purpose::Command)).await?;
-        if self.purpose == Purpose::AsyncCommit && !connection.pooled {
+        let mut connection = Box::pin(self.database.connect(self.kind == PoolKind::Command)).await?;
+        if self.kind == PoolKind::AsyncCommit && !connection.pooled {
             let set = connection.socket.drive(connection.diesel.batch_execute("SET synchronous_commit = off"));
             tokio::time::timeout(DEFAULT_TIMEOUT, set).await??;
         }

@@ -37,19 +37,19 @@ pub struct Criteria<'a> {
     pub in_any_field: bool,
 }
 
-pub struct Found {
+pub struct FoundEvent {
     pub event: Event,
     pub idempotency_key: Option<String>,
 }
 
-impl Found {
+impl FoundEvent {
     fn new(event: EventRow, once: Option<String>) -> Self {
         Self { event: event.into(), idempotency_key: once.and_then(|once| Some(once.split_once('/')?.1.to_owned())) }
     }
 }
 
 pub struct Matches {
-    pub found: Vec<Found>,
+    pub found: Vec<FoundEvent>,
     /// The lowest sequence that was searched, if more matches may lie below it.
     pub reached: Option<Sequence>,
 }
@@ -100,9 +100,9 @@ pub async fn by_idempotency_key(conn: &mut Conn, repository: &Repository, key: &
     conn.optional(named.select(events::sequence)).await
 }
 
-pub async fn one(conn: &mut Conn, repository: &Repository, sequence: Sequence) -> Result<Option<Found>> {
+pub async fn one(conn: &mut Conn, repository: &Repository, sequence: Sequence) -> Result<Option<FoundEvent>> {
     let row = events::table.find((repository, sequence)).select((EventRow::as_select(), events::once));
-    Ok(conn.optional(row).await?.map(|(event, once)| Found::new(event, once)))
+    Ok(conn.optional(row).await?.map(|(event, once)| FoundEvent::new(event, once)))
 }
 
 pub async fn find(conn: &mut Conn, repository: &Repository, criteria: &Criteria<'_>, limit: Limit) -> Result<Matches> {
@@ -115,7 +115,7 @@ pub async fn find(conn: &mut Conn, repository: &Repository, criteria: &Criteria<
     let (like, regex) = contains.map(TextPattern::new).map_or((None, None), |it| (Some(it.like), it.regex));
     let whole_text = contains.filter(|_| in_any_field);
     let must_scan = action.is_some() || project.is_some() || artifact_id.is_some() || contains.is_some();
-    let (mut found, mut scanned_events, mut scanned_bytes) = (Vec::<Found>::new(), 0, 0);
+    let (mut found, mut scanned_events, mut scanned_bytes) = (Vec::<FoundEvent>::new(), 0, 0);
     loop {
         let mut lowest = after;
         if must_scan {
@@ -150,7 +150,7 @@ pub async fn find(conn: &mut Conn, repository: &Repository, criteria: &Criteria<
         ];
         let rows: Vec<MatchRow> = MATCHES.run(conn, params, key).await?;
         let is_full = rows.last().is_some_and(|last| last.fills_page) || found.len() + rows.len() > limit.events;
-        found.extend(rows.into_iter().map(|row| Found::new(row.event, row.once)));
+        found.extend(rows.into_iter().map(|row| FoundEvent::new(row.event, row.once)));
         if is_full {
             found.truncate(limit.events);
             return Ok(Matches { reached: found.last().map(|last| last.event.sequence), found });

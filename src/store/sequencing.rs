@@ -47,14 +47,14 @@ impl Watermark {
     }
 }
 
-/// The events of one HTTP publish. No two offers in a step may share an idempotency key.
-pub struct Offer<'a> {
+/// The events of one HTTP publish. No two requests in a step may share an idempotency key.
+pub struct PublishRequest<'a> {
     pub repository: &'a Repository,
     pub drafts: &'a [Draft],
 }
 
-/// The result of an [`Offer`].
-pub enum Placement {
+/// The result of a [`PublishRequest`].
+pub enum PublishResult {
     /// The sequence of each draft. `any_new` is false if all of them were duplicates.
     Accepted { sequences: Vec<Sequence>, any_new: bool },
     /// The idempotency key of the draft at this index was used before with other content, so no draft was appended.
@@ -63,9 +63,9 @@ pub enum Placement {
 
 pub struct SequencingStep {
     pub watermark: Watermark,
-    /// One for each offer. `None` means that the inbox still holds earlier events, so the offer must be made again.
-    pub placements: Vec<Option<Placement>>,
-    /// The events that the offers became, in order.
+    /// One for each request. `None` means that the inbox still holds earlier events, so the request must be made again.
+    pub results: Vec<Option<PublishResult>>,
+    /// The events that the requests became, in order.
     pub appended: Vec<(Repository, Event)>,
     pub published: u32,
     /// Idempotency keys that SQL publishers used again with other content.
@@ -150,17 +150,18 @@ pub async fn is_quiet(conn: &mut Conn, since: &Watermark) -> Result<bool> {
     Ok(since.seen == Some(now))
 }
 
-/// Moves inbox rows to their feeds, and appends the offers. `known` lists the installations that this worker or its
+/// Moves inbox rows to their feeds, and appends the requests. `known` lists the installations that this worker or its
 /// root has delivered for.
 pub async fn step(
     conn: &mut Conn,
     from: &Watermark,
     known: &[Installation],
-    offers: &[Offer<'_>],
+    requests: &[PublishRequest<'_>],
 ) -> Result<SequencingStep> {
-    let numbered = offers.iter().enumerate();
-    let drafts: Vec<_> =
-        numbered.flat_map(|(n, offer)| offer.drafts.iter().map(move |draft| (n, offer.repository, draft))).collect();
+    let numbered = requests.iter().enumerate();
+    let drafts: Vec<_> = numbered
+        .flat_map(|(n, request)| request.drafts.iter().map(move |draft| (n, request.repository, draft)))
+        .collect();
     let address = conn.address();
     let row: StepRow = conn
         .one(sql_file!(
@@ -188,7 +189,7 @@ pub async fn step(
         .await?;
     let mut appended = Vec::new();
     Ok(SequencingStep {
-        placements: placements(row.answers, offers, &row.watermark, &mut appended)?,
+        results: results(row.answers, requests, &row.watermark, &mut appended)?,
         appended,
         published: unsigned(row.published),
         conflicts: pairs(row.conflict_repositories, row.conflict_keys).collect(),
@@ -207,22 +208,22 @@ pub async fn step(
     })
 }
 
-/// Splits the result of `hookrail.append` by offer, and adds the appended events to `events`.
-fn placements(
+/// Splits the result of `hookrail.append` by request, and adds the appended events to `events`.
+fn results(
     answers: AppendResult,
-    offers: &[Offer],
+    requests: &[PublishRequest],
     after: &Watermark,
     events: &mut Vec<(Repository, Event)>,
-) -> Result<Vec<Option<Placement>>> {
+) -> Result<Vec<Option<PublishResult>>> {
     const APPENDED: i32 = 0;
     const REPEAT: i32 = 1;
     const CONFLICT: i32 = 2;
     let mut appended = pairs(answers.sequences, answers.stamps);
     let mut answers = pairs(answers.verdicts, answers.kept);
-    let mut placement_of = |offer: &Offer| {
-        let answers: Vec<_> = answers.by_ref().take(offer.drafts.len()).collect();
+    let mut result_of = |request: &PublishRequest| {
+        let answers: Vec<_> = answers.by_ref().take(request.drafts.len()).collect();
         if let Some(index) = answers.iter().position(|(verdict, _)| *verdict == CONFLICT) {
-            return Ok(Placement::Conflict(index));
+            return Ok(PublishResult::Conflict(index));
         }
         let place = |(&(verdict, kept), draft): (&_, &Draft)| {
             if verdict == REPEAT {
@@ -230,19 +231,19 @@ fn placements(
             }
             let (sequence, timestamp) = appended.next()?;
             events.push((
-                offer.repository.clone(),
+                request.repository.clone(),
                 Event { sequence, timestamp, content: draft.content.clone(), is_erased: false },
             ));
             Some(sequence)
         };
-        let sequences: Vec<_> = answers.iter().zip(offer.drafts).map_while(place).collect();
-        if sequences.len() != offer.drafts.len() {
+        let sequences: Vec<_> = answers.iter().zip(request.drafts).map_while(place).collect();
+        if sequences.len() != request.drafts.len() {
             return Err(StoreError::unreadable("a published event was given no sequence"));
         }
-        Ok(Placement::Accepted { sequences, any_new: answers.iter().any(|(verdict, _)| *verdict == APPENDED) })
+        Ok(PublishResult::Accepted { sequences, any_new: answers.iter().any(|(verdict, _)| *verdict == APPENDED) })
     };
-    offers
+    requests
         .iter()
-        .map(|offer| (!after.waiting.contains(offer.repository)).then(|| placement_of(offer)).transpose())
+        .map(|request| (!after.waiting.contains(request.repository)).then(|| result_of(request)).transpose())
         .collect()
 }

@@ -7,7 +7,7 @@ use diesel::query_dsl::RunQueryDslSupport;
 use diesel::serialize::ToSql;
 use diesel::sql_types::{HasSqlType, Untyped};
 
-use super::types::Typed;
+use super::types::BindType;
 
 /// The statement in `sql/<name>.sql`, with the values of `$1`, `$2` and so on.
 macro_rules! sql_file {
@@ -42,7 +42,7 @@ pub trait Param: Sync {
     fn bind<'b>(&'b self, out: AstPass<'_, 'b, Pg>) -> QueryResult<()>;
 }
 
-impl<T: Typed + ToSql<T::Sql, Pg> + Sync> Param for T
+impl<T: BindType + ToSql<T::Sql, Pg> + Sync> Param for T
 where
     Pg: HasSqlType<T::Sql>,
 {

@@ -25,7 +25,7 @@ pub struct Sizes {
 /// A subscription that holds up retention, and the oldest event that is kept for it.
 #[derive(QueryableByName)]
 #[diesel(table_name = subscriptions)]
-pub struct Holder {
+pub struct RetentionHolderRow {
     pub id: SubscriptionId,
     pub repository: Repository,
     #[diesel(sql_type = Text)]
@@ -39,7 +39,7 @@ pub struct Holder {
 pub struct Usage {
     pub sizes: Sizes,
     /// The ten subscriptions that wait for the oldest events.
-    pub holders: Vec<Holder>,
+    pub holders: Vec<RetentionHolderRow>,
 }
 
 /// `cutoff` is the time before which retention would delete events. It is `None` if events are kept for ever.

@@ -45,29 +45,29 @@ pub fn interval(duration: std::time::Duration) -> PgInterval {
 }
 
 /// Gives a Rust type the SQL type that it is bound as in a [`super::statement::Statement`].
-pub trait Typed {
+pub trait BindType {
     type Sql: 'static;
 }
 
-impl<T: Typed + ?Sized> Typed for &T {
+impl<T: BindType + ?Sized> BindType for &T {
     type Sql = T::Sql;
 }
 
-impl<T: Typed> Typed for Option<T> {
+impl<T: BindType> BindType for Option<T> {
     type Sql = Nullable<T::Sql>;
 }
 
-impl<T: Typed> Typed for Vec<T> {
+impl<T: BindType> BindType for Vec<T> {
     type Sql = Array<T::Sql>;
 }
 
-impl<T: Typed> Typed for [T] {
+impl<T: BindType> BindType for [T] {
     type Sql = Array<T::Sql>;
 }
 
 macro_rules! typed {
     ($($rust:ty => $sql:ty),+) => {$(
-        impl Typed for $rust {
+        impl BindType for $rust {
             type Sql = $sql;
         }
     )+};

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::shares::{RepositoryShare, WorkerShares};
 use crate::actors::error::WorkerError;
-use crate::actors::health::{Mark, Problem};
+use crate::actors::health::{Problem, ProblemMark};
 use crate::actors::lease::Lease;
 use crate::actors::system::System;
 use crate::model::names::{Repository, SubscriptionId};
@@ -42,7 +42,7 @@ pub struct Assignment {
 /// Counts consecutive worker errors in one kind of work. After an error, it holds a health mark until it is dropped.
 #[derive(Default)]
 pub struct Backoff {
-    mark: Option<Mark>,
+    mark: Option<ProblemMark>,
     failures: u32,
 }
 

@@ -19,7 +19,7 @@ use crate::model::names::Sequence;
 use crate::model::notice::{Notice, NoticeAction};
 use crate::model::page::NextPage;
 use crate::model::schedule::{CommandEvents, ErasureCheck, ErasureFindings, LaneRead, Loaded, Save, Version};
-use crate::model::shares::Room;
+use crate::model::shares::Headroom;
 use crate::model::subscription::Subscription;
 use crate::store::saves::{self, KeyedSave};
 use crate::store::{self, Conn, Pool, alerts, commands, erasure, feed};
@@ -97,8 +97,8 @@ pub fn next_page(
 /// waits until the repository has memory left.
 pub async fn open_events(assignment: &Assignment, sequences: &[Sequence]) -> Vec<Event> {
     let (pool, share) = (&assignment.context.system.pools.feed, &assignment.share);
-    let read = async |conn: &mut Conn| match share.memory.room() {
-        Room::None => Ok(None),
+    let read = async |conn: &mut Conn| match share.memory.headroom() {
+        Headroom::None => Ok(None),
         _ => feed::pick(conn, &assignment.repository, sequences).await.map(Some),
     };
     let _turn = share.large_read.lock().await;
@@ -125,7 +125,7 @@ pub async fn check_erasure(assignment: &Assignment, asked: &ErasureCheck) -> Era
 
 pub async fn next_command(assignment: &Assignment, subscription: &Subscription) -> Option<Box<CommandEvents>> {
     let pool = &assignment.context.system.pools.shared;
-    let bytes = if assignment.share.memory.room() == Room::Plenty { COMMAND_BYTES } else { 1 };
+    let bytes = if assignment.share.memory.headroom() == Headroom::Plenty { COMMAND_BYTES } else { 1 };
     let read = async |conn: &mut Conn| commands::next(conn, assignment.key, subscription, bytes, clock::now()).await;
     let (command, events) = query(assignment, pool, read).await?;
     event::charge(&events, &assignment.share.memory);

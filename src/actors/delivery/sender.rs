@@ -16,7 +16,7 @@ use crate::clock;
 use crate::model::attempt::{Attempt, ErrorCode, Failure, Trigger};
 use crate::model::event::Event;
 use crate::model::schedule::InFlight;
-use crate::model::shares::{Claim, Room};
+use crate::model::shares::{Claim, Headroom};
 use crate::model::subscription::Subscription;
 use crate::outbound::key_files::FileContents;
 use crate::outbound::{CHUNK_BYTES, EndpointSession, HttpClient, SendError};
@@ -144,7 +144,9 @@ impl Sender {
 
     fn keep_alive(&self, client: Box<HttpClient>) {
         let sockets = &self.assignment.share.idle_sockets;
-        if sockets.room() > Room::None && self.session.borrow().as_ref().is_some_and(|session| session.owns(&client)) {
+        if sockets.headroom() > Headroom::None
+            && self.session.borrow().as_ref().is_some_and(|session| session.owns(&client))
+        {
             self.idle.borrow_mut().push_back(IdleConnection {
                 client,
                 since: Instant::now(),

@@ -15,7 +15,7 @@ use crate::actors::error::WorkerError;
 use crate::model::leaky_bucket::LeakyBucket;
 use crate::model::names::Repository;
 use crate::model::schedule::Permit;
-use crate::model::shares::{Account, Claim, Room, Shares};
+use crate::model::shares::{Account, Claim, Headroom, Shares};
 use crate::store::{Conn, Pool};
 
 /// The memory budget for loaded events and request bodies.
@@ -92,9 +92,9 @@ impl WorkerShares {
         let mut waiting = self.waiting.borrow_mut();
         for _ in 0..waiting.len() {
             let Some((account, reply)) = waiting.pop_front_if(|_| !self.requests.is_exhausted()) else { return };
-            match account.room() {
+            match account.headroom() {
                 _ if reply.is_closed() => {}
-                Room::None => waiting.push_back((account, reply)),
+                Headroom::None => waiting.push_back((account, reply)),
                 _ => _ = reply.send(self.slot_for(&account)),
             }
         }
@@ -137,10 +137,10 @@ impl Drop for RepositoryShare {
 
 impl RepositoryShare {
     pub fn permit(&self, now: Instant) -> Permit {
-        match (self.requests.room(), self.memory.room()) {
+        match (self.requests.headroom(), self.memory.headroom()) {
             _ if self.time.get().wait_until(TIME_CREDIT, now).is_some() => Permit::Wait,
-            (Room::None, _) => Permit::Wait,
-            (Room::Plenty, Room::Plenty) => Permit::Send,
+            (Headroom::None, _) => Permit::Wait,
+            (Headroom::Plenty, Headroom::Plenty) => Permit::Send,
             // Sending frees memory, so it never waits for memory. Only reading does.
             _ => Permit::Throttled,
         }
@@ -156,7 +156,7 @@ impl RepositoryShare {
         while let Some(until) = self.time.get().wait_until(TIME_CREDIT, Instant::now()) {
             sleep_until(until.into()).await;
         }
-        if self.requests.room() > Room::None {
+        if self.requests.headroom() > Headroom::None {
             return Some(self.take_slot());
         }
         let (reply, slot) = oneshot::channel();

@@ -9,9 +9,9 @@ use actix::{Actor, AsyncContext, Context, Handler, Message, SpawnHandle, WrapFut
 use tokio::time::{sleep, timeout};
 
 use super::files::{self, Reloader};
-use super::membership::{self, DeclareReason, Declared};
+use super::membership::{self, DeclareReason, StoredDeclaration};
 use super::owner_index::OwnerIndex;
-use super::sharing::{self, ClusterState, LEASES_AT_ONCE, Sharing};
+use super::sharing::{self, ClusterState, LEASES_AT_ONCE, LeaseBalancer};
 use super::state::{Declaration, Phase, SupervisorState};
 use super::{children, heartbeat};
 use crate::actors::address::start_work;
@@ -36,7 +36,7 @@ pub struct SupervisorActor {
     core_actors: Vec<Child>,
     /// `None` until the worker has joined the others.
     member: Option<Member>,
-    sharing: Sharing,
+    balancer: LeaseBalancer,
     reloader: Reloader,
     pending: Pending,
     job: Option<SpawnHandle>,
@@ -65,8 +65,8 @@ struct Pending {
 #[derive(Message)]
 #[rtype("()")]
 enum JobResult {
-    Joined(Result<Declared, Problems>),
-    Declared(Rc<Declaration>, Result<Declared, Problems>),
+    Joined(Result<StoredDeclaration, Problems>),
+    Declared(Rc<Declaration>, Result<StoredDeclaration, Problems>),
     Surveyed(ClusterState),
     /// Leases or workers may have changed, so another survey is needed.
     Changed,
@@ -107,7 +107,7 @@ impl Handler<SupervisorMessage> for SupervisorActor {
             SupervisorMessage::Changed | SupervisorMessage::Stop => self.pending.survey = true,
             SupervisorMessage::DatabaseRestarted => {
                 (self.pending.survey, self.pending.survey_all) = (true, true);
-                self.sharing.delivery_actors.reload(|_| true);
+                self.balancer.delivery_actors.reload(|_| true);
             }
             SupervisorMessage::PeerExpired => self.pending.remove_expired_peers = true,
             SupervisorMessage::ReloadFiles => {
@@ -154,14 +154,14 @@ impl Handler<JobResult> for SupervisorActor {
                 self.pending.survey = true;
                 match result {
                     Ok(declared) => {
-                        membership::activate(&self.state, &self.sharing.delivery_actors, declared.subscriptions);
+                        membership::activate(&self.state, &self.balancer.delivery_actors, declared.subscriptions);
                         self.state.declaration.replace(declaration);
                         self.reloader.note_declared(Problems::default());
                     }
                     Err(problems) => self.reloader.note_declared(problems),
                 }
             }
-            JobResult::Surveyed(survey) => match self.sharing.follow_plan(&self.state, survey) {
+            JobResult::Surveyed(survey) => match self.balancer.follow_plan(&self.state, survey) {
                 Some(changes) => self.start_job(ctx, async |state| {
                     Ok(sharing::change_leases(state.system(), changes).await.map(|()| JobResult::Changed)?)
                 }),
@@ -192,12 +192,12 @@ impl SupervisorActor {
         let mut reloader = Reloader::default();
         // The previous supervisor may have crashed between reading the files and applying them.
         reloader.must_read = !state.is_starting();
-        let (core_actors, sharing) = Default::default();
+        let (core_actors, balancer) = Default::default();
         Self {
             state: state.clone(),
             core_actors,
             member: None,
-            sharing,
+            balancer,
             reloader,
             pending: Pending::default(),
             job: None,
@@ -236,7 +236,7 @@ impl SupervisorActor {
     fn start_next_job(&mut self, ctx: &mut Context<Self>) {
         crash::point(ActorKind::Supervisor);
         let take = std::mem::take::<bool>;
-        if let Some(invalid) = self.reloader.apply(&self.state, &self.sharing.delivery_actors) {
+        if let Some(invalid) = self.reloader.apply(&self.state, &self.balancer.delivery_actors) {
             ctx.spawn(files::report(&self.state, invalid).into_actor(self));
         }
         if take(&mut self.pending.remove_expired_peers) {
@@ -253,11 +253,11 @@ impl SupervisorActor {
 
     /// Shuts down: releases each subscription as soon as its requests have ended, and leaves after the last.
     fn hand_over(&mut self, ctx: &mut Context<Self>) {
-        self.sharing.delivery_actors.end_all();
-        self.sharing.delivery_actors.forget_stopped();
+        self.balancer.delivery_actors.end_all();
+        self.balancer.delivery_actors.forget_stopped();
         // Leaving frees all remaining leases in one statement, so few enough must be left for that to be quick.
-        let has_more = !self.sharing.delivery_actors.is_empty()
-            || self.sharing.index.count_of(self.state.system().worker) > LEASES_AT_ONCE;
+        let has_more = !self.balancer.delivery_actors.is_empty()
+            || self.balancer.index.count_of(self.state.system().worker) > LEASES_AT_ONCE;
         let Some(member) = self.member.as_ref().filter(|_| has_more) else {
             self.drop_membership(ctx);
             return self.start_job(ctx, async |state| {
@@ -312,9 +312,9 @@ impl SupervisorActor {
             return self.finish_changes(ctx);
         }
         if std::mem::take(&mut self.pending.survey_all) {
-            self.sharing.index.through = None;
+            self.balancer.index.through = None;
         }
-        let known = self.sharing.index.through;
+        let known = self.balancer.index.through;
         self.start_job(ctx, async move |state| Ok(JobResult::Surveyed(sharing::survey(state.system(), known).await?)));
     }
 
@@ -338,9 +338,13 @@ impl SupervisorActor {
         }
     }
 
-    fn become_member(&mut self, Declared { history, subscriptions }: Declared, ctx: &mut Context<Self>) {
+    fn become_member(
+        &mut self,
+        StoredDeclaration { history, subscriptions }: StoredDeclaration,
+        ctx: &mut Context<Self>,
+    ) {
         let state = self.state.clone();
-        membership::activate(&state, &self.sharing.delivery_actors, subscriptions);
+        membership::activate(&state, &self.balancer.delivery_actors, subscriptions);
         state.delivery.lease.set_held(history.held);
         state.joined_floor.set(Some(history.floor));
         // The housekeeper starts only after the join, or it could delete a detached subscription that the file declares
@@ -363,7 +367,7 @@ impl SupervisorActor {
         self.job.take().into_iter().chain([member.heartbeat]).for_each(|work| _ = ctx.cancel_future(work));
         self.state.delivery.lease.end();
         self.state.delivery.notified_through.set(0);
-        self.sharing = Sharing::default();
+        self.balancer = LeaseBalancer::default();
     }
 }
 

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use crate::actors::address::Address;
+use crate::actors::address::ActorAddress;
 use crate::actors::feed::FeedActor;
 use crate::actors::housekeeper::{self, HousekeeperActor};
 use crate::actors::kind::ActorKind;
@@ -32,10 +32,10 @@ pub fn start_core_actors(system: &Arc<System>) -> Vec<Child> {
 
 /// Starts the housekeeper, and the mailer if mail is configured.
 pub fn start_maintenance_actors(system: &Arc<System>) -> Vec<Child> {
-    let (address, shared) = (Address::<housekeeper::Due>::new(ActorKind::Housekeeper), system.clone());
+    let (address, shared) = (ActorAddress::<housekeeper::Due>::new(ActorKind::Housekeeper), system.clone());
     let mut actors = vec![Child::spawn(supervise(system, &address, None, move || HousekeeperActor::new(&shared)))];
     actors.extend(system.settings.portal.mail.clone().map(|mail| {
-        let (address, shared) = (Address::<mailer::Due>::new(ActorKind::Mailer), system.clone());
+        let (address, shared) = (ActorAddress::<mailer::Due>::new(ActorKind::Mailer), system.clone());
         Child::spawn(supervise(system, &address, None, move || MailerActor::new(&shared, &mail)))
     }));
     actors

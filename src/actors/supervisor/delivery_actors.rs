@@ -7,7 +7,7 @@ use std::rc::Rc;
 use futures_util::FutureExt;
 
 use super::owner_index::IndexEntry;
-use crate::actors::address::Address;
+use crate::actors::address::ActorAddress;
 use crate::actors::delivery::{Assignment, DeliveryActor, DeliveryContext};
 use crate::actors::kind::ActorKind;
 use crate::actors::messages::{Reload, SupervisorMessage};
@@ -16,7 +16,7 @@ use crate::store::SubscriptionKey;
 
 struct RunningActor {
     assignment: Rc<Assignment>,
-    address: Address<Reload>,
+    address: ActorAddress<Reload>,
     /// The row's stamp when the actor was last told to read the row.
     stamp: i64,
     _task: Child,
@@ -107,7 +107,7 @@ fn start(
         noticed_at: None.into(),
     });
     let (address, its_assignment, system) =
-        (Address::new(ActorKind::Delivery), assignment.clone(), context.system.clone());
+        (ActorAddress::new(ActorKind::Delivery), assignment.clone(), context.system.clone());
     let supervised = supervise(&system, &address, Some(id.clone()), move || DeliveryActor::new(&its_assignment));
     let task = Child::spawn(supervised.map(move |()| {
         if stopped.borrow().is_empty() {

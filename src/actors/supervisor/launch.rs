@@ -27,7 +27,7 @@ const TIME_TO_SAVE: Duration = Duration::from_secs(3);
 /// How long a stopping worker waits for a mail that is being sent. A mail that is cut off may be sent again.
 const MAIL_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub struct Launch {
+pub struct Launcher {
     pub system: Arc<System>,
     pub watcher: Watcher,
     pub configuration: Configuration,
@@ -39,7 +39,7 @@ pub struct Launch {
     pub file_descriptors: usize,
 }
 
-impl Launch {
+impl Launcher {
     pub fn start(self) -> anyhow::Result<Running> {
         let Self { system, watcher, configuration, root, root_identity, admin_token, file_descriptors } = self;
         let Configuration { file, detached, summary, .. } = configuration;

@@ -11,7 +11,7 @@ use crate::actors::housekeeper;
 use crate::actors::kind::ActorKind;
 use crate::actors::system::DeclaredSubscriptions;
 use crate::config::Problems;
-use crate::config::ledger::Detachment;
+use crate::config::configure_record::Detachment;
 use crate::model::history::{History, Installation};
 use crate::model::token::Caller;
 use crate::store::declarations;
@@ -26,7 +26,7 @@ pub enum DeclareReason {
     Reload,
 }
 
-pub struct Declared {
+pub struct StoredDeclaration {
     /// The database history in which the subscriptions were declared.
     pub history: History,
     pub subscriptions: DeclaredSubscriptions,
@@ -37,7 +37,7 @@ pub async fn declare(
     state: &SupervisorState,
     Declaration { file, detached }: &Declaration,
     reason: DeclareReason,
-) -> Result<Result<Declared, Problems>, WorkerError> {
+) -> Result<Result<StoredDeclaration, Problems>, WorkerError> {
     let (system, starting) = (state.system(), state.is_starting());
     let mut beginning = declarations::newly_followed(&mut system.pools.shared.get().await?, &file.entries).await?;
     let again = file.entries.iter().filter(|entry| detached.iter().any(|gone| gone.id == entry.id));
@@ -79,7 +79,10 @@ pub async fn declare(
     }
     Ok(outcome.map(|(declared, forgotten)| {
         forgotten.iter().for_each(housekeeper::log_pruned);
-        Declared { history, subscriptions: DeclaredSubscriptions { file: file.path.clone(), subscriptions: declared } }
+        StoredDeclaration {
+            history,
+            subscriptions: DeclaredSubscriptions { file: file.path.clone(), subscriptions: declared },
+        }
     }))
 }
 

@@ -13,4 +13,4 @@ mod owner_index;
 mod sharing;
 mod state;
 
-pub use self::launch::{Launch, Running};
+pub use self::launch::{Launcher, Running};

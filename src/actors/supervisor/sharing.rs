@@ -10,7 +10,7 @@ use crate::actors::health::Problem;
 use crate::actors::system::System;
 use crate::model::sharing::{self, Group};
 use crate::store::changes::{self, SubscriptionChanges};
-use crate::store::declarations::{self, Dropped};
+use crate::store::declarations::{self, DroppedSubscription};
 use crate::store::leases::{self, Peer};
 use crate::store::{self, Conn, SubscriptionKey};
 
@@ -39,14 +39,14 @@ pub struct LeaseChanges {
 
 /// This worker's view of who owns which subscription, and the actors that it runs for its own.
 #[derive(Default)]
-pub struct Sharing {
+pub struct LeaseBalancer {
     pub index: OwnerIndex,
     pub delivery_actors: DeliveryActors,
     /// The subscriptions that the last plan moved away from this worker.
     leaving: HashSet<SubscriptionKey>,
 }
 
-impl Sharing {
+impl LeaseBalancer {
     /// Starts and stops actors to match this worker's part of the plan. Returns the lease changes that the plan still
     /// needs, if any.
     pub fn follow_plan(
@@ -111,7 +111,9 @@ pub async fn change_leases(system: &System, changes: LeaseChanges) -> store::Res
         leases::claim(conn, system.worker, &changes.claims).await?;
         declarations::detach(conn, &changes.undeclared, !changes.has_file).await
     };
-    for Dropped { id, repository, cursor, .. } in store::manage(&mut system.pools.shared.get().await?, change).await? {
+    for DroppedSubscription { id, repository, cursor, .. } in
+        store::manage(&mut system.pools.shared.get().await?, change).await?
+    {
         tracing::warn!(code = "webhook.detached", subscription = %id, %repository, %cursor);
     }
     Ok(())

@@ -8,9 +8,9 @@ use actix::Arbiter;
 use tokio::sync::{Mutex, watch};
 
 use crate::actors::delivery::DeliveryContext;
-use crate::actors::health::Mark;
+use crate::actors::health::ProblemMark;
 use crate::actors::system::System;
-use crate::config::ledger::Detachment;
+use crate::config::configure_record::Detachment;
 use crate::config::webhooks::WebhooksFile;
 use crate::config::{Problems, ReadingSummary, Root, Watcher};
 use crate::model::names::Sequence;
@@ -51,10 +51,10 @@ pub struct SupervisorState {
 /// The health problems that the supervisor sets and clears.
 #[derive(Default)]
 pub struct HealthMarks {
-    pub sharing: Option<Mark>,
-    pub configuration: Option<Mark>,
-    pub file_missing: Option<Mark>,
-    pub no_owner: Option<Mark>,
+    pub sharing: Option<ProblemMark>,
+    pub configuration: Option<ProblemMark>,
+    pub file_missing: Option<ProblemMark>,
+    pub no_owner: Option<ProblemMark>,
 }
 
 impl SupervisorState {

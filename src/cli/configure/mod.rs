@@ -124,7 +124,7 @@ async fn apply(root: &Root, change: &Change) -> anyhow::Result<()> {
     refuse_overrides(root, change)?;
     let plan = plan::make(root, change)?;
     let undo = plan.writes.apply(root)?;
-    let in_force = match wait_for_worker(root, &plan.ledger.mark) {
+    let in_force = match wait_for_worker(root, &plan.record.mark) {
         Ok(in_force) => in_force,
         // A detach is never undone: the worker may already have deleted the cursor, and the restored entry would
         // then silently skip its backlog.

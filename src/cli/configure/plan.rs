@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use toml_edit::{Array, DocumentMut};
 
 use super::writes::Writes;
-use crate::config::ledger::{Detachment, Ledger};
+use crate::config::configure_record::{ConfigureRecord, Detachment};
 use crate::config::webhooks::{self, WebhooksFile};
 use crate::config::{Flags, ReloadableSettings, Root, Settings};
 use crate::files;
@@ -41,7 +41,7 @@ pub enum Change {
 
 pub struct Plan {
     pub writes: Writes,
-    pub ledger: Ledger,
+    pub record: ConfigureRecord,
     /// The subscription that is added or changed, or `None` for a detach.
     pub entry: Option<Arc<Subscription>>,
     /// The entry that it replaces.
@@ -68,12 +68,12 @@ impl Plan {
         effects
     }
 
-    /// Deletes the leftover files and, if a worker has applied the change, clears the ledger's pending detachments.
+    /// Deletes the leftover files and, if a worker has applied the change, clears the record's pending detachments.
     pub fn finish(mut self, root: &Root, in_force: bool) -> anyhow::Result<()> {
         let mut writes = Writes::default();
         self.leftovers.into_iter().for_each(|file| writes.remove(file));
-        if in_force && !std::mem::take(&mut self.ledger.detached).is_empty() {
-            writes.put(Ledger::path(root), self.ledger.text());
+        if in_force && !std::mem::take(&mut self.record.detached).is_empty() {
+            writes.put(ConfigureRecord::path(root), self.record.text());
         }
         writes.apply(root).map(drop)
     }
@@ -96,7 +96,7 @@ pub fn make(root: &Root, change: &Change) -> anyhow::Result<Plan> {
     let mut entries = Vec::from_iter(old.iter().map(|entry| entry.get().to_owned()));
     let mut plan = Plan {
         writes: Writes::default(),
-        ledger: Ledger::read(root)?,
+        record: ConfigureRecord::read(root)?,
         entry: None,
         replaced: place.and_then(|place| input::parse(old[place].get()).and_then(Subscription::declared).ok()),
         leftovers: secret_files(root, id).into(),
@@ -120,7 +120,7 @@ pub fn make(root: &Root, change: &Change) -> anyhow::Result<Plan> {
         }
         (Change::Detach(_), place) => {
             entries.remove(place.with_context(|| format!("{} has no subscription {id}", path.display()))?);
-            plan.ledger.detached.push(Detachment { mark: random_hex::<16>(), id: id.clone() });
+            plan.record.detached.push(Detachment { mark: random_hex::<16>(), id: id.clone() });
             if entries.is_empty() {
                 remove_network_settings(root, &mut settings, &mut plan);
             }
@@ -141,8 +141,8 @@ pub fn make(root: &Root, change: &Change) -> anyhow::Result<Plan> {
         plan.writes.put(root.settings_file(), settings.to_string());
     }
     plan.writes.put(path, text);
-    plan.ledger.mark = random_hex::<16>();
-    plan.writes.put(Ledger::path(root), plan.ledger.text());
+    plan.record.mark = random_hex::<16>();
+    plan.writes.put(ConfigureRecord::path(root), plan.record.text());
     Ok(plan)
 }
 
@@ -176,14 +176,14 @@ fn entry_json(root: &Root, wanted: &NewEntry, old: Option<&RawValue>) -> anyhow:
     Ok(text)
 }
 
-/// Adds the networks and the authority to the settings, and records in the ledger that `configure` added them.
+/// Adds the networks and the authority to the settings, and notes in the record that `configure` added them.
 fn add_network_settings(root: &Root, wanted: &NewEntry, settings: &mut DocumentMut, plan: &mut Plan) {
     let authority = wanted.authority.as_ref().map(|pem| {
         let name = format!("ca-{}.pem", hex::encode(&Sha256::digest(pem)[..6]));
         plan.writes.put(root.webhooks_folder().join(&name), pem.as_slice());
         format!("webhooks/{name}")
     });
-    let Ledger { networks, authorities, .. } = &mut plan.ledger;
+    let ConfigureRecord { networks, authorities, .. } = &mut plan.record;
     for (name, new, ours) in
         [("allow-private", &*wanted.networks, networks), ("ca-file", authority.as_slice(), authorities)]
     {
@@ -196,14 +196,14 @@ fn add_network_settings(root: &Root, wanted: &NewEntry, settings: &mut DocumentM
             }
         });
     }
-    // The ledger is written before the settings. Otherwise a kill could leave an addition that is never removed.
-    plan.writes.put(Ledger::path(root), plan.ledger.text());
+    // The record is written before the settings. Otherwise a kill could leave an addition that is never removed.
+    plan.writes.put(ConfigureRecord::path(root), plan.record.text());
 }
 
 /// Removes from the settings what [`add_network_settings`] has added.
 fn remove_network_settings(root: &Root, settings: &mut DocumentMut, plan: &mut Plan) {
     let (networks, authorities) =
-        (std::mem::take(&mut plan.ledger.networks), std::mem::take(&mut plan.ledger.authorities));
+        (std::mem::take(&mut plan.record.networks), std::mem::take(&mut plan.record.authorities));
     edit_list(settings, "allow-private", |list| list.retain(|entry| !networks.contains(entry)));
     edit_list(settings, "ca-file", |list| list.retain(|entry| !authorities.contains(entry)));
     let names = authorities.iter().filter_map(|entry| Path::new(entry).file_name());

@@ -10,7 +10,7 @@ use crate::service::ErrorBody;
 
 #[derive(utoipa::OpenApi)]
 #[openapi(components(schemas(ErrorBody)))]
-struct Shared;
+struct SharedSchemas;
 
 const ERRORS: [(&str, &str); 10] = [
     ("400", "`invalid_input`: the message names the field."),
@@ -38,7 +38,7 @@ pub fn operations(item: &mut PathItem) -> impl Iterator<Item = (Method, &mut Ope
 }
 
 pub fn complete(mut document: OpenApi) -> OpenApi {
-    document.merge(Shared::openapi());
+    document.merge(SharedSchemas::openapi());
     document.info = Info::new("Hookrail", env!("CARGO_PKG_VERSION"));
     document.security = Some(vec![SecurityRequirement::new("token", [""; 0])]);
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));

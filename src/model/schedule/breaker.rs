@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use foldhash::HashSet;
 
-use crate::model::attempt::Blame;
+use crate::model::attempt::FailureCause;
 use crate::model::names::Sequence;
 use crate::model::progress::LaneId;
 use crate::model::time::Moment;
@@ -49,7 +49,7 @@ pub struct FailedRequest<'a> {
     pub lane: &'a LaneId,
     /// The breaker's generation when the request began.
     pub generation: u32,
-    pub blame: Blame,
+    pub cause: FailureCause,
     pub is_retry: bool,
     pub head: Sequence,
 }
@@ -104,13 +104,17 @@ impl CircuitBreaker {
     /// Records a failure, and starts or extends a pause if one is due. `pause` gives the length of the n-th consecutive
     /// pause.
     pub fn failed(&mut self, failed: FailedRequest, concurrency: u32, now: Moment, pause: impl Fn(u32) -> Duration) {
-        let FailedRequest { lane, generation, blame, is_retry, head } = failed;
-        if blame != Blame::Event && !is_retry && !self.is_down(concurrency) && self.counted_lanes.insert(lane.clone()) {
+        let FailedRequest { lane, generation, cause, is_retry, head } = failed;
+        if cause != FailureCause::Event
+            && !is_retry
+            && !self.is_down(concurrency)
+            && self.counted_lanes.insert(lane.clone())
+        {
             self.failed_lanes += 1;
             self.head_when_down = self.is_down(concurrency).then_some(head);
         }
-        let is_requested = blame == Blame::Overload;
-        if !is_requested && (blame == Blame::Event || !self.is_down(concurrency)) {
+        let is_requested = cause == FailureCause::Overload;
+        if !is_requested && (cause == FailureCause::Event || !self.is_down(concurrency)) {
             return;
         }
         if generation == self.generation {

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use crate::model::attempt::{Attempt, Blame};
+use crate::model::attempt::{Attempt, FailureCause};
 use crate::model::event::Event;
 use crate::model::names::Sequence;
 use crate::model::progress::{Command, CommandKind};
@@ -103,12 +103,12 @@ impl Commands {
         if std::mem::replace(&mut self.last_target, target) != target {
             (self.failures, self.strikes) = (0, 0);
         }
-        let is_transient = outcome.failure.is_some() && outcome.blame() != Blame::Event;
+        let is_transient = outcome.failure.is_some() && outcome.cause() != FailureCause::Event;
         let counts = outcome.is_receiver_unavailable()
             || (is_resend && is_transient && self.strikes < retries.unwrap_or(RESEND_RETRIES));
         self.failures = if counts { self.failures.saturating_add(1) } else { 0 };
         self.strikes += u32::from(counts && !outcome.is_receiver_unavailable());
-        let failures_without_pause = if is_resend || outcome.blame() == Blame::Overload { 0 } else { 2 };
+        let failures_without_pause = if is_resend || outcome.cause() == FailureCause::Overload { 0 } else { 2 };
         self.paused_until =
             (self.failures > failures_without_pause).then(|| now + pause(self.failures - failures_without_pause));
         is_resend && counts

@@ -7,7 +7,7 @@ use super::batching::SentBatch;
 use super::breaker::FailedRequest;
 use super::lane::{Lane, Retrying};
 use super::step::{AttemptRecord, InFlight, SendReason};
-use crate::model::attempt::{Attempt, Blame, ErrorCode, Failure};
+use crate::model::attempt::{Attempt, ErrorCode, Failure, FailureCause};
 use crate::model::order::Order;
 use crate::model::progress::{Command, CommandKind, Hold, Stuck};
 use crate::model::subscription::Format;
@@ -125,11 +125,11 @@ impl Schedule {
         pause: impl Fn(u32) -> Duration,
     ) {
         if self.lanes.order != Order::Feed {
-            let (blame, is_retry) = (attempt.outcome.blame(), flight.reason != SendReason::Live);
+            let (cause, is_retry) = (attempt.outcome.cause(), flight.reason != SendReason::Live);
             let failed = FailedRequest {
                 lane: &flight.lane,
                 generation: flight.breaker_generation,
-                blame,
+                cause,
                 is_retry,
                 head: self.scan.head(),
             };
@@ -143,7 +143,7 @@ impl Schedule {
         let (rules, outcome) = (&self.subscription.rules, &attempt.outcome);
         // One event that fails while the receiver accepts others is no reason to stop those others.
         let is_event_to_blame = self.lanes.order != Order::Feed
-            && (outcome.blame() == Blame::Event
+            && (outcome.cause() == FailureCause::Event
                 || self.failure_state.last_success_at.is_some_and(|at| at > stuck_since));
         let unsuccessful_for = (!is_event_to_blame).then(|| self.failure_state.unsuccessful_for(attempt.ended_at()));
         (rules.format == Format::Standard && outcome.status == Some(410))
@@ -153,7 +153,7 @@ impl Schedule {
     fn failed(&mut self, record: &mut AttemptRecord, failure: Failure, now: Moment, jitter: f64) {
         let (AttemptRecord { flight, attempt, .. }, sent) = (&*record, sent(record));
         let (policy, outcome) = (self.subscription.rules.policy, &attempt.outcome);
-        let blame = outcome.blame();
+        let cause = outcome.cause();
         let pause = |tries| outcome.pause(&policy.retry, tries, jitter);
         let is_over_the_limit =
             |count| !failure.code.is_local() && policy.retry.limit.is_some_and(|limit| count > limit);
@@ -182,14 +182,14 @@ impl Schedule {
         // If the waits were ended while the request was in flight, its failure may have been fixed since. Retry it at
         // once.
         let due = Some(now + pause(tries)).filter(|_| !must_disable && flight.wake_generation == self.wake_generation);
-        if flight.wake_generation != self.wake_generation && blame != Blame::Overload {
+        if flight.wake_generation != self.wake_generation && cause != FailureCause::Overload {
             self.breaker.paused_until = None;
         }
         let stuck = Stuck { tries, strikes, failure, since, next_attempt_at: due.map(|due| due.wall) };
         let retrying = Retrying {
             stuck,
             due: due.unwrap_or(now).steady,
-            failure_run: (blame != Blame::Event).then_some(self.breaker.failure_run),
+            failure_run: (cause != FailureCause::Event).then_some(self.breaker.failure_run),
         };
         self.lanes.mark_stuck(&flight.lane, retrying);
         record.next_attempt_at = due.map(|due| due.wall);

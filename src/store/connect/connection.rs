@@ -11,7 +11,7 @@ use futures_util::future::BoxFuture;
 use tokio::time::timeout;
 use tokio_postgres::CancelToken;
 
-use super::hosts::Address;
+use super::hosts::ServerAddress;
 use super::stream::{self, Encryption, Negotiated};
 use super::target::Target;
 
@@ -66,7 +66,7 @@ pub struct Canceller {
     pub(super) token: CancelToken,
     pub(super) target: Arc<Target>,
     pub(super) host_name: Option<String>,
-    pub(super) address: Address,
+    pub(super) address: ServerAddress,
     pub(super) encryption: Encryption,
 }
 

@@ -28,7 +28,7 @@ enum Location {
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Address {
+pub enum ServerAddress {
     Tcp(SocketAddr),
     Unix(PathBuf),
 }
@@ -76,10 +76,12 @@ fn parse<T: std::str::FromStr>(entry: &OsStr) -> Option<T> {
 
 impl Host {
     /// A name is looked up anew each time, since a failover may have moved it.
-    pub async fn addresses(&self) -> io::Result<Vec<Address>> {
+    pub async fn addresses(&self) -> io::Result<Vec<ServerAddress>> {
         Ok(match &self.location {
-            Location::Name(name) => tokio::net::lookup_host((&**name, self.port)).await?.map(Address::Tcp).collect(),
-            Location::Ip(ip) => vec![Address::Tcp(SocketAddr::new(*ip, self.port))],
+            Location::Name(name) => {
+                tokio::net::lookup_host((&**name, self.port)).await?.map(ServerAddress::Tcp).collect()
+            }
+            Location::Ip(ip) => vec![ServerAddress::Tcp(SocketAddr::new(*ip, self.port))],
             Location::SocketDirectory(directory) => {
                 let mut path = OsString::new();
                 // libpq writes a socket in Linux's abstract namespace with @ for the leading zero byte.
@@ -88,7 +90,7 @@ impl Host {
                     None => path.push(directory),
                 }
                 path.push(format!("/.s.PGSQL.{}", self.port));
-                vec![Address::Unix(path.into())]
+                vec![ServerAddress::Unix(path.into())]
             }
         })
     }

@@ -14,7 +14,7 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, SimpleQueryMessage};
 
 use super::connection::{Canceller, Connection, IoDriver};
-use super::hosts::{Address, Host};
+use super::hosts::{Host, ServerAddress};
 use super::stream::{self, Encryption, Negotiated};
 use super::target::Target;
 use super::tls::{SslMode, TlsError};
@@ -38,7 +38,7 @@ pub enum ServerAccess {
 pub struct Login<'a> {
     target: &'a Arc<Target>,
     host: &'a Host,
-    address: &'a Address,
+    address: &'a ServerAddress,
     /// Whether the address is known to be a pooler's.
     pooled: bool,
     /// Whether the latest stream had TLS.
@@ -54,7 +54,7 @@ struct RawConnection {
 }
 
 impl<'a> Login<'a> {
-    pub fn new(target: &'a Arc<Target>, host: &'a Host, address: &'a Address, pooled: bool) -> Self {
+    pub fn new(target: &'a Arc<Target>, host: &'a Host, address: &'a ServerAddress, pooled: bool) -> Self {
         Self { target, host, address, pooled, encrypted: false }
     }
 
@@ -82,7 +82,7 @@ impl<'a> Login<'a> {
     }
 
     async fn start_as_sslmode_says(&mut self) -> anyhow::Result<RawConnection> {
-        let mode = if matches!(self.address, Address::Unix(_)) { SslMode::Disable } else { self.target.tls.mode };
+        let mode = if matches!(self.address, ServerAddress::Unix(_)) { SslMode::Disable } else { self.target.tls.mode };
         let first = match mode {
             SslMode::Disable | SslMode::Allow => Encryption::Off,
             SslMode::Prefer => Encryption::IfOffered,

@@ -23,7 +23,7 @@ use anyhow::{Context, anyhow, bail};
 use sha2::{Digest, Sha256};
 
 pub use self::connection::Connection;
-use self::hosts::{Address, Host};
+use self::hosts::{Host, ServerAddress};
 use self::login::{Login, ServerAccess};
 use self::parameters::Environment;
 use self::target::{SessionAttrs, Target};
@@ -39,7 +39,7 @@ pub struct Database {
 }
 
 /// A host's position in the URL, and one of its addresses.
-type HostAddress = (usize, Address);
+type HostAddress = (usize, ServerAddress);
 
 /// What earlier connections have found out.
 #[derive(Default)]
@@ -153,10 +153,10 @@ impl Database {
         result.map_err(|_| anyhow!("no connection within {} s (connect_timeout)", limit.as_secs()))?
     }
 
-    fn describe(&self, index: usize, host: &Host, address: Option<&Address>) -> String {
+    fn describe(&self, index: usize, host: &Host, address: Option<&ServerAddress>) -> String {
         match address {
             _ if self.target.hide_hosts => format!("host {}", index + 1),
-            Some(Address::Tcp(address)) => format!("{host} ({})", address.ip()),
+            Some(ServerAddress::Tcp(address)) => format!("{host} ({})", address.ip()),
             _ => host.to_string(),
         }
     }

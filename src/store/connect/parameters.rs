@@ -96,11 +96,11 @@ impl Environment {
 
 /// The parameters that the user set. Errors name a parameter, or the variable that set it, and never quote its value.
 pub struct Parameters {
-    given: HashMap<&'static str, Given>,
+    given: HashMap<&'static str, ParameterValue>,
     home: Option<PathBuf>,
 }
 
-struct Given {
+struct ParameterValue {
     value: OsString,
     origin: &'static str,
 }
@@ -109,16 +109,16 @@ impl Parameters {
     pub fn gather(url: ParsedUrl, environment: &Environment) -> anyhow::Result<Self> {
         let mut given = HashMap::new();
         if environment.get("PGREQUIRESSL").is_some_and(|value| is_one(value)) {
-            given.insert("sslmode", Given { value: "require".into(), origin: "PGREQUIRESSL" });
+            given.insert("sslmode", ParameterValue { value: "require".into(), origin: "PGREQUIRESSL" });
         }
         for &(name, variable) in KNOWN {
             if let Some(origin) = variable
                 && let Some(value) = environment.get(origin)
             {
-                given.insert(name, Given { value: value.clone(), origin });
+                given.insert(name, ParameterValue { value: value.clone(), origin });
             }
         }
-        given.extend(url.parts.into_iter().map(|(name, value)| (name, Given { value, origin: name })));
+        given.extend(url.parts.into_iter().map(|(name, value)| (name, ParameterValue { value, origin: name })));
         let mut may_be_password = url.has_stray_at;
         for (position, (name, value)) in (1..).zip(url.query) {
             let (name, value) = resolve_alias(&name, value);
@@ -130,7 +130,7 @@ impl Parameters {
             };
             // An unencoded & in a password makes its rest look like a parameter.
             may_be_password |= name.ends_with("password");
-            given.insert(name, Given { value, origin: name });
+            given.insert(name, ParameterValue { value, origin: name });
         }
         let parameters = Self { given, home: environment.home.clone() };
         parameters.refuse_unsupported()?;
@@ -173,7 +173,7 @@ impl Parameters {
 
     /// An empty value is an error, as in libpq: `sslmode=$UNSET` must not turn into `prefer`.
     pub fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> anyhow::Result<Option<T>> {
-        let Some(Given { value, origin }) = self.given.get(name) else { return Ok(None) };
+        let Some(ParameterValue { value, origin }) = self.given.get(name) else { return Ok(None) };
         let chosen = choices.iter().find(|(word, _)| value == word).map(|(_, choice)| Some(*choice));
         let words = || choices.iter().map(|(word, _)| *word).collect::<Vec<_>>().join(", ");
         chosen.ok_or_else(|| anyhow!("{origin} must be one of {}", words()))
@@ -181,7 +181,7 @@ impl Parameters {
 
     /// A negative number counts as zero, as in libpq.
     pub fn number(&self, name: &str) -> anyhow::Result<Option<u32>> {
-        let Some(Given { value, origin }) = self.given.get(name) else { return Ok(None) };
+        let Some(ParameterValue { value, origin }) = self.given.get(name) else { return Ok(None) };
         let number = value.to_str().and_then(|text| text.trim().parse::<i32>().ok());
         Ok(Some(number.with_context(|| format!("{origin} must be a whole number"))?.max(0).unsigned_abs()))
     }

@@ -13,7 +13,7 @@ use tokio_postgres::Config;
 use tokio_postgres::config::{SslMode, SslNegotiation};
 use tokio_postgres::tls::{ChannelBinding, TlsConnect, TlsStream};
 
-use super::hosts::Address;
+use super::hosts::ServerAddress;
 use super::target::Target;
 use super::tls::{self, TlsError};
 
@@ -47,12 +47,12 @@ impl Stream for tokio_rustls::client::TlsStream<TcpStream> {
 pub async fn open(
     target: &Target,
     host_name: Option<&str>,
-    address: &Address,
+    address: &ServerAddress,
     encryption: Encryption,
 ) -> anyhow::Result<Box<dyn Stream>> {
     let mut tcp = match address {
-        Address::Unix(path) => return Ok(Box::new(open_unix(target, path).await?)),
-        Address::Tcp(address) => open_tcp(target, *address).await?,
+        ServerAddress::Unix(path) => return Ok(Box::new(open_unix(target, path).await?)),
+        ServerAddress::Tcp(address) => open_tcp(target, *address).await?,
     };
     if encryption == Encryption::Off {
         return Ok(Box::new(tcp));

@@ -97,7 +97,7 @@ async fn a_canceller_reaches_its_connection_s_host_in_the_same_way() {
     let root = tempfile::tempdir().unwrap();
     let programs = std::env::var_os("HOOKRAIL_POSTGRES_BIN").map(PathBuf::from);
     let private = PrivateServer::start(root.path(), programs.as_deref()).unwrap();
-    let Address::Unix(path) = target(private.url.expose()).hosts[0].addresses().await.unwrap().remove(0) else {
+    let ServerAddress::Unix(path) = target(private.url.expose()).hosts[0].addresses().await.unwrap().remove(0) else {
         panic!("the private database listens on a socket");
     };
     let (absent, port) = (root.path().join("absent"), insist_on_tls(path).await);

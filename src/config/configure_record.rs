@@ -12,7 +12,7 @@ use crate::model::names::SubscriptionId;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Ledger {
+pub struct ConfigureRecord {
     /// A value that is replaced with each change.
     pub mark: String,
     /// The subscriptions that a worker must delete, together with their cursors.
@@ -28,7 +28,7 @@ pub struct Detachment {
     pub id: SubscriptionId,
 }
 
-impl Ledger {
+impl ConfigureRecord {
     pub fn path(root: &Root) -> PathBuf {
         root.webhooks_folder().join("configured.json")
     }
