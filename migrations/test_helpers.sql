@@ -12,7 +12,7 @@ BEGIN
     -- This table outlives upgrades, so it also marks the database as one for tests.
     IF to_regclass('hookrail.pending_resets') IS NULL THEN
         IF EXISTS (SELECT FROM hookrail.subscriptions) THEN
-            RAISE object_not_in_prerequisite_state USING MESSAGE =
+            RAISE EXCEPTION USING MESSAGE =
                 'this database has subscriptions, so it may be in real use, and hookrail.reset() would erase their events; '
                 'give --for-tests a database of its own, before the first subscription is added';
         END IF;

@@ -99,6 +99,7 @@ async fn update_alerts(system: &System, conn: &mut Conn) -> store::Result<Durati
             tracing::$level!(code = $code, subscription = %id, %repository, errorCode = error_code, failingSince = %failing_since)
         }};
     }
+    alerts::begin_update(conn).await?;
     let (since, began) = (clock::now() - system.settings.alert_after, Instant::now());
     let origin_of = |alert: &Alert, stored: &Definition| {
         Some(system.endpoint(alert.subscription, (&alert.id, &alert.repository), stored)?.url.origin().to_owned())

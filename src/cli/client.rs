@@ -93,12 +93,7 @@ impl Client {
         Ok(self.call_with_headers(method, path, body).await?.1)
     }
 
-    pub async fn call_with_headers(
-        &self,
-        method: Method,
-        path: &str,
-        body: String,
-    ) -> anyhow::Result<(HeaderMap, String)> {
+    async fn call_with_headers(&self, method: Method, path: &str, body: String) -> anyhow::Result<(HeaderMap, String)> {
         match self.request(method, &format!("/api/v1{path}"), body).await? {
             (200..300, headers, body) => Ok((headers, body)),
             (status, _, body) => match serde_json::from_str::<ErrorBody>(&body) {
@@ -136,6 +131,13 @@ impl Client {
 
     pub async fn delete(&self, path: &str) -> anyhow::Result<()> {
         self.call(Method::DELETE, path, String::new()).await.map(drop)
+    }
+
+    /// Makes a call that erases, and returns the number in its `Hookrail-Erased` header.
+    pub async fn erase(&self, path: &str) -> anyhow::Result<u64> {
+        let (headers, _) = self.call_with_headers(Method::DELETE, path, String::new()).await?;
+        let count = headers.get("hookrail-erased").and_then(|count| count.to_str().ok()?.parse().ok());
+        count.context("the worker did not say how many it erased")
     }
 
     /// Fetches every page of a list, and returns them as one JSON list.

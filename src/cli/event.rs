@@ -2,8 +2,7 @@
 
 use std::str::FromStr;
 
-use anyhow::{Context, bail};
-use awc::http::Method;
+use anyhow::bail;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -106,9 +105,7 @@ pub async fn run(client: &Client, command: Command) -> anyhow::Result<()> {
 
 async fn erase_key(client: &Client, repository: &Repository, query: ErasureQuery) -> anyhow::Result<()> {
     let path = format!("/repositories/{repository}/events?{}", serde_urlencoded::to_string(query)?);
-    let (headers, _) = client.call_with_headers(Method::DELETE, &path, String::new()).await?;
-    let count = headers.get("hookrail-erased").and_then(|count| count.to_str().ok()?.parse().ok());
-    let count: u64 = count.context("the worker did not say how many it erased")?;
+    let count = client.erase(&path).await?;
     if count == 0 {
         ensure_repository_exists(client, repository).await?;
     }

@@ -37,7 +37,7 @@ Examples:
         #[arg(long, group = "change", value_name = "URL", value_parser = clearable::<WebUrl>)]
         return_url: Option<Clearable<WebUrl>>,
     },
-    /// Erase its events, subscriptions, attempts and tokens, for good
+    /// Erase its events, subscriptions, attempts, tokens and mail recipients, and the notices about it, for good
     #[command(after_help = "Example:\n  hookrail repository erase acme --yes")]
     Erase {
         repository: Repository,
@@ -91,7 +91,8 @@ pub async fn run(client: &Client, command: Command) -> anyhow::Result<()> {
             client.show(&client.put(&format!("/repositories/{repository}"), &fields).await?, show)
         }
         Command::Erase { repository, .. } => {
-            client.delete(&format!("/repositories/{repository}")).await?;
+            let count = client.erase(&format!("/repositories/{repository}")).await?;
+            anyhow::ensure!(count > 0, "there is no repository {repository}; `hookrail repository list` has the names");
             client.done(format_args!("Erased {repository}."))
         }
     }

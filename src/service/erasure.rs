@@ -13,10 +13,12 @@ use crate::model::token::Permission;
 use crate::store::erasure::{self, OwnerAtErasure};
 use crate::store::leases::LEASE;
 use crate::store::repositories::{self, StoppedSubscriptions};
-use crate::store::{self, Conn, feed, retention};
+use crate::store::{self, Conn, SubscriptionKey, feed, mail, retention};
 
 /// How long to wait for workers to confirm an erasure. One that has not answered by then has lost its lease.
 const CONFIRMATION_TIMEOUT: Duration = LEASE.saturating_add(Duration::from_secs(5));
+/// How often the erasure of a repository stops its subscriptions, if another call starts one while it waits.
+const MAX_STOPS: usize = 5;
 const ERASED: &str = "the content is erased from the database";
 
 impl Session {
@@ -42,32 +44,51 @@ impl Session {
         self.erase_in_batches(repository, next).await
     }
 
-    /// Erases a repository, and the notices that name its endpoints.
-    pub async fn erase_repository(&self, repository: &Repository) -> Result<()> {
+    /// Erases a repository, and the notices that name its endpoints. Returns `false` if it has never existed.
+    pub async fn erase_repository(&self, repository: &Repository) -> Result<bool> {
         self.require(Permission::Administer)?;
-        // An owner confirms by writing its subscription's row, so the rows are deleted only after that.
-        let stop = async |conn: &mut _| stop_deliveries(conn, repository).await;
-        let stopped = store::manage(&mut self.conn().await?, stop).await?;
-        self.await_confirmation(&stopped.owners, "nothing is erased yet: the subscriptions are paused").await?;
-
         await_sequencer(self.service.system.flush([repository.clone()])).await?;
+        if !repositories::exists(&mut self.conn().await?, repository).await? {
+            return Ok(false);
+        }
+        let keys = self.stop_and_delete(repository).await?;
         let mut conn = self.conn().await?;
-        let erase = async |conn: &mut _| {
-            // The subscriptions may have changed during the wait.
-            let keys = stop_deliveries(conn, repository).await?.keys;
-            repositories::erase(conn, repository, &keys).await?;
-            Ok::<_, Error>(keys)
-        };
-        for key in store::manage(&mut conn, erase).await? {
+        for key in keys {
             retention::erase_attempts(&mut conn, key).await?;
         }
         retention::finish_erasing(&mut conn, Some(repository)).await?;
+        mail::forget_former_recipients(&mut conn).await?;
         drop(conn);
-
         let next = async |conn: &mut _, through| erasure::next_notices(conn, repository, through).await;
-        self.erase_in_batches(&Repository::reserved(), next).await?;
-        tokio::time::sleep(TOKEN_CACHE_TIME).await;
-        Ok(())
+        self.erase_in_batches(&Repository::reserved(), next).await.map(|_| true)
+    }
+
+    /// Stops a repository's deliveries, and then deletes its subscriptions and returns their keys. An owner confirms
+    /// the stop by writing its subscription's row, so the rows are deleted only after that.
+    async fn stop_and_delete(&self, repository: &Repository) -> Result<Vec<SubscriptionKey>> {
+        const STOPPED: &str = "no event is erased yet: the subscriptions are paused and the tokens revoked";
+        let stop = async |conn: &mut _| stop_deliveries(conn, repository).await;
+        let mut stopped = store::manage(&mut self.conn().await?, stop).await?;
+        for _ in 0..MAX_STOPS {
+            let tokens_expired = tokio::time::sleep(TOKEN_CACHE_TIME);
+            self.await_confirmation(&stopped.owners, STOPPED).await?;
+            tokens_expired.await;
+            await_sequencer(self.service.system.flush([repository.clone()])).await?;
+            let delete_if_idle = async |conn: &mut _| {
+                let stopped = stop_deliveries(conn, repository).await?;
+                if stopped.were_idle {
+                    repositories::erase(conn, repository, &stopped.keys).await?;
+                }
+                Ok::<_, Error>(stopped)
+            };
+            stopped = store::manage(&mut self.conn().await?, delete_if_idle).await?;
+            if stopped.were_idle {
+                return Ok(stopped.keys);
+            }
+        }
+        let message =
+            format_args!("{STOPPED}, but other calls keep resuming or creating them; stop those, and try again");
+        Err(Error::new(Code::Conflict, message))
     }
 
     /// Erases the events that `next` selects among those committed before the call, and returns how many there were.

@@ -41,6 +41,11 @@ impl Alert {
     }
 }
 
+/// Must come first in a transaction that raises or clears alerts, so that [`forget_endpoints`] waits for its end.
+pub async fn begin_update(conn: &mut Conn) -> Result<()> {
+    conn.execute(Statement("SELECT pg_advisory_xact_lock_shared(1752133483, 5)", &[])).await.map(drop)
+}
+
 /// Raises an alert and publishes a notice for each subscription that has been failing since `since` or longer. Must run
 /// in a transaction.
 pub async fn raise(
@@ -75,8 +80,10 @@ pub async fn clear(conn: &mut Conn, since: Timestamp) -> Result<Vec<Alert>> {
     publish(conn, NoticeAction::AlertCleared, &column(&cleared, Alert::notice)).await.map(|()| cleared)
 }
 
-/// Removes the names and origins from a repository's alerts, so that the notices that clear them have none.
+/// Removes the names and origins from a repository's alerts, so that the notices that clear them have none. It waits
+/// for the alerts that are being raised or cleared, and holds up new ones until the transaction ends.
 pub(super) async fn forget_endpoints(conn: &mut Conn, repository: &Repository) -> Result<()> {
+    conn.execute(Statement("SELECT pg_advisory_xact_lock(1752133483, 5)", &[])).await?;
     let nothing = (alerts::name.eq(None::<String>), alerts::origin.eq(None::<String>));
     conn.execute(diesel::update(alerts::table.filter(alerts::repository.eq(repository))).set(nothing)).await.map(drop)
 }

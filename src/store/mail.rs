@@ -40,6 +40,15 @@ pub async fn note_news(conn: &mut Conn, since: Timestamp) -> Result<()> {
     .await
 }
 
+/// Deletes every trace of the addresses that no repository lists any more.
+pub async fn forget_former_recipients(conn: &mut Conn) -> Result<()> {
+    exclusively(conn, async |conn| {
+        conn.execute(sql_file!("mail_drop_unwanted")).await?;
+        conn.execute(sql_file!("mail_drop_unlisted")).await.map(drop)
+    })
+    .await
+}
+
 #[derive(QueryableByName)]
 #[diesel(table_name = reports)]
 pub struct Report {

@@ -61,10 +61,13 @@ pub async fn save_settings(conn: &mut Conn, repository: &Repository, settings: &
 pub struct StoppedSubscriptions {
     pub keys: Vec<SubscriptionKey>,
     pub owners: Vec<OwnerAtErasure>,
+    /// Whether all were on hold already, and there was no request to cancel and no token to revoke.
+    pub were_idle: bool,
 }
 
-/// Prepares to erase a repository: pauses its subscriptions, and cancels the requests that users have asked for. The
-/// inner error is a subscription that a file declares, and then nothing is changed. Must run in [`super::manage`].
+/// Prepares to erase a repository: pauses its subscriptions, cancels the requests that users have asked for, and
+/// revokes its tokens. The inner error is a subscription that a file declares, and then nothing is changed. Must run in
+/// [`super::manage`].
 pub async fn stop_deliveries(
     conn: &mut Conn,
     repository: &Repository,
@@ -77,12 +80,15 @@ pub async fn stop_deliveries(
         return Ok(Err(id.clone()));
     }
     let keys = column(&found, |(key, ..)| *key);
+    alerts::forget_endpoints(conn, repository).await?;
     let owners = erasure::announce(conn, repository, &keys).await?;
     let rows = progress::table.filter(progress::subscription.eq_any(&keys));
+    let any_ran: bool = conn.one(diesel::select(dsl::exists(rows.clone().filter(progress::hold.is_null())))).await?;
     conn.execute(diesel::update(rows).set(progress::hold.eq(Hold::Paused))).await?;
-    conn.execute(diesel::delete(commands::table.filter(commands::subscription.eq_any(&keys)))).await?;
-    alerts::forget_endpoints(conn, repository).await?;
-    Ok(Ok(StoppedSubscriptions { keys, owners }))
+    let deleted = conn.execute(diesel::delete(commands::table.filter(commands::subscription.eq_any(&keys)))).await?
+        + conn.execute(diesel::delete(tokens::table.filter(tokens::repository.eq(repository)))).await?
+        + conn.execute(diesel::delete(sign_ins::table.filter(sign_ins::tenant.eq(repository)))).await?;
+    Ok(Ok(StoppedSubscriptions { keys, owners, were_idle: !any_ran && deleted == 0 }))
 }
 
 /// Starts to erase a repository, whose subscriptions are `keys`. [`super::retention`] removes their attempts and the
@@ -90,8 +96,6 @@ pub async fn stop_deliveries(
 pub async fn erase(conn: &mut Conn, repository: &Repository, keys: &[SubscriptionKey]) -> Result<()> {
     delete(conn, keys).await?;
     parked::drop_data(conn, repository).await?;
-    conn.execute(diesel::delete(tokens::table.filter(tokens::repository.eq(repository)))).await?;
-    conn.execute(diesel::delete(sign_ins::table.filter(sign_ins::tenant.eq(repository)))).await?;
     conn.execute(diesel::delete(repository_settings::table.find(repository))).await?;
     let head = feed::head(conn, repository).await?;
     if head > Sequence::ZERO {

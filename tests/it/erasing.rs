@@ -227,3 +227,58 @@ fn erasing_a_repository_erases_a_parked_notice_that_outlived_its_event() {
     api.delete("/repositories/shop").expect(204);
     assert!(!worker.database().dump().contains("personal"));
 }
+
+#[test]
+fn erasing_a_repository_waits_for_an_alert_that_is_being_raised() {
+    let (worker, down) = (Worker::new().env("HOOKRAIL_ALERT_AFTER", "100ms").start(), Receiver::with_status(500));
+    let (api, sql) = (worker.api(), worker.database().connect());
+    sql.run(
+        "CREATE FUNCTION hookrail.stall() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(2); RETURN NULL; END';
+         CREATE TRIGGER stall AFTER INSERT ON hookrail.inbox FOR EACH ROW WHEN (NEW.action = 'webhook.alert_raised')
+         EXECUTE FUNCTION hookrail.stall()",
+    );
+    api.subscribe("shop", "shop", &down, json!({"name": "personal"}));
+    api.publish("shop", "a");
+    let stalled = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'";
+    until("the alert's transaction", || !sql.run(stalled).is_empty());
+
+    api.delete("/repositories/shop").expect(204);
+    worker.wait_log("webhook.alert_cleared");
+    assert!(!worker.database().dump().contains("personal"));
+}
+
+#[test]
+fn a_subscription_that_is_started_while_its_repository_is_being_erased_is_waited_for_too() {
+    let (worker, api, receiver) = subscribed(json!({}));
+    worker.wait_started("hook");
+    api.as_role("manage", Some("releases"));
+    let (other, sql) = (Worker::on(worker.database()).start(), worker.database().connect());
+    let (eraser, state) = (other.api(), || sql.run("SELECT coalesce(hold, 'running') FROM hookrail.progress"));
+    worker.signal(Signal::SIGSTOP);
+    std::thread::scope(|threads| {
+        let call = threads.spawn(|| eraser.delete("/repositories/releases"));
+        until("the first stop", || state() == [["paused"]]);
+        assert_eq!(sql.value("SELECT count(*) FROM hookrail.tokens WHERE repository = 'releases'"), "0");
+        eraser.act("hook", "resume");
+        // This stands for a confirmation that the frozen owner wrote just before the resume.
+        sql.run("UPDATE hookrail.progress SET writes = writes + 1");
+        until("the second stop", || state() != [["running"]]);
+        assert_eq!(state(), [["paused"]]);
+        assert!(!call.is_finished());
+        worker.signal(Signal::SIGCONT);
+        call.join().unwrap().expect(204);
+    });
+    assert_eq!((state().len(), receiver.count()), (0, 0));
+}
+
+#[test]
+fn the_command_does_not_claim_to_have_erased_a_mistyped_repository() {
+    let worker = Worker::new().start();
+    worker.database().connect().publish("shop", "a");
+    assert_has(&worker.cli(&["repository", "erase", "shpo", "--yes"]).fails(1), "there is no repository shpo");
+    let answer = worker.api().delete("/repositories/shpo");
+    assert_eq!((answer.status, answer.headers.get("hookrail-erased")), (204, Some("0")));
+    for _ in 0..2 {
+        assert_has(&worker.cli(&["repository", "erase", "shop", "--yes"]).ok(), "Erased shop.");
+    }
+}

@@ -214,7 +214,8 @@ fn a_production_grant_gives_neither_helper() {
 #[test]
 fn a_database_that_already_has_subscriptions_is_refused() {
     let (worker, _api, _receiver) = subscribed(json!({}));
-    assert_has(&worker.cli(&["migrate", "--for-tests"]).fails(1), "this database has subscriptions");
+    let error = worker.cli(&["migrate", "--for-tests"]).fails(1);
+    assert_has(&error, "refused a statement: this database has subscriptions");
     assert_no_helpers(&worker.database().connect(), "does not exist");
 }
 

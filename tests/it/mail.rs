@@ -309,6 +309,22 @@ fn wrong_settings_and_addresses_are_refused_by_name() {
 }
 
 #[test]
+fn erasing_a_repository_forgets_the_addresses_that_it_has_mailed_and_no_other() {
+    let (smtp, receiver) = (Smtp::start(), Receiver::with_status(500));
+    let worker = mailing(Worker::new(), &smtp).start();
+    let api = worker.api();
+    notify(&api, "acme", &[CUSTOMER]);
+    notify(&api, "hookrail", &[ON_CALL]);
+    break_one(&api, "hook", "acme", &receiver);
+    [CUSTOMER, ON_CALL].iter().for_each(|address| _ = smtp.wait(address, 1));
+    settle(&worker, "%");
+
+    api.delete("/repositories/acme").expect(204);
+    assert!(!worker.database().dump().contains(CUSTOMER));
+    assert_eq!(worker.database().connect().run("SELECT address FROM hookrail.mailboxes"), [[ON_CALL]]);
+}
+
+#[test]
 fn a_copy_of_the_database_mails_nobody() {
     let (smtp, receiver) = (Smtp::start(), Receiver::with_status(410));
     let original = Worker::new().env("HOOKRAIL_TENANT_ALLOW_PRIVATE", "loopback").start();

@@ -93,12 +93,17 @@ pub async fn list_repositories(session: Session, request: HttpRequest) -> Result
     session.repositories(query(&request)?).await.map(web::Json)
 }
 
-/// Erase a repository's events, subscriptions, attempts and tokens. Its sequences are not reused.
+/// Erase a repository's events, subscriptions, attempts, tokens and mail recipients, and the notices about it.
+///
+/// Its sequences are not reused.
 #[utoipa::path(
     delete, path = "/repositories/{repository}", params(("repository" = Repository, Path)),
-    responses((status = 204, description = "Erased."))
+    responses((
+        status = 204, description = "Erased. No worker will start a request with its events.",
+        headers(("Hookrail-Erased" = u32, description = "1, or 0 if there was no such repository.")),
+    ))
 )]
 pub async fn erase_repository(session: Session, request: HttpRequest) -> Result<HttpResponse> {
-    session.erase_repository(&path_param(&request, "repository")?).await?;
-    Ok(HttpResponse::NoContent().finish())
+    let existed = session.erase_repository(&path_param(&request, "repository")?).await?;
+    Ok(HttpResponse::NoContent().insert_header(("Hookrail-Erased", u32::from(existed))).finish())
 }
