@@ -19,7 +19,7 @@ macro_rules! migration_files {
 }
 
 /// The migrations of the tables, oldest first. A released migration is never edited.
-const MIGRATIONS: &[&str] = migration_files!("0001_initial", "0002_history");
+const MIGRATIONS: &[&str] = migration_files!("0001_initial", "0002_history", "0003_commit_order");
 
 /// The functions and views, which are all created anew when the version rises. To release an edit of one
 /// of them, or of [`TEST_HELPERS`], add a migration, even an empty one.

@@ -1,0 +1,1 @@
+-- Schema version 3. The functions and views are in functions/.
