@@ -61,13 +61,13 @@ BEGIN
                 DROP FUNCTION hookrail.commit_reset() CASCADE;
             END IF;
 {migrations}
-            -- Every view and function is dropped and created anew, except publish, which is replaced in place.
+            -- Every view and function is dropped and created anew, except those that publishers run, which are replaced in place.
             FOR command IN
                 SELECT 'DROP VIEW ' || string_agg(oid::regclass::text, ', ') FROM pg_class
                 WHERE relnamespace = 'hookrail'::regnamespace AND relkind = 'v' HAVING count(*) > 0
                 UNION ALL
                 SELECT format('DROP FUNCTION %s', oid::regprocedure) FROM pg_proc
-                WHERE pronamespace = 'hookrail'::regnamespace AND proname <> 'publish'
+                WHERE pronamespace = 'hookrail'::regnamespace AND proname NOT IN ('publish', 'commit_order')
             LOOP
                 EXECUTE command;
             END LOOP;

@@ -32,7 +32,9 @@ const FUNCTIONS: &[&str] = migration_files!(
     "functions/sequencing",
     "functions/subscriptions",
     "functions/mail",
-    "functions/workers"
+    "functions/workers",
+    // This comes last, since it locks the inbox.
+    "functions/commit_order"
 );
 
 /// The view `hookrail.published` and `hookrail.reset()`, for an application's own tests.

@@ -6,6 +6,7 @@ mod blocking;
 mod catalogue;
 mod certificates;
 mod commands;
+mod commit_order;
 mod configure;
 mod console;
 mod copies;
