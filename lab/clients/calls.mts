@@ -58,6 +58,7 @@ assert.equal((await ok(GET('/api/v1/subscriptions/{id}/resend/count', { params: 
 await ok(POST('/api/v1/subscriptions/{id}/resend', { ...hook, body: { since } }));
 assert.equal((await ok(GET('/api/v1/subscriptions/{id}/resend', hook))).state, 'running');
 await ok(DELETE('/api/v1/subscriptions/{id}/resend', hook));
+assert((await ok(GET('/api/v1/subscriptions/{id}/replay/count', { params: { path: { id }, query: { since } } }))).movesBack);
 assert.equal((await ok(POST('/api/v1/subscriptions/{id}/replay', { ...hook, body: { since } }))).cursor, '0');
 await ok(POST('/api/v1/subscriptions/{id}/resume', hook));
 

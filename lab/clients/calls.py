@@ -51,6 +51,7 @@ assert call("list_attempts", hook, after=page.next_).items[0].id != page.items[0
 assert call("count_resend", hook, since=past).total == call("resend", hook, body=m.ResendFields(since=past)).total == 3
 assert call("get_resend", hook).state == m.ResendState.RUNNING
 assert call("cancel_resend", hook).state == m.ResendState.CANCELLED
+assert call("count_replay", hook, since=past).moves_back
 assert call("replay", hook, body=m.ReplayFields(since=past)).cursor == "0"
 call("resume", hook)
 call("retry", hook)

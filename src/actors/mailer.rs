@@ -173,12 +173,13 @@ impl MailContext {
         for report in claim.reports.iter().take(MAX_ITEMS) {
             let Some(status) = status::load_in_order(conn, &[report.subscription]).await?.pop() else { continue };
             let endpoint = self.system.endpoint(status.key, (&status.id, &status.repository), &status.definition);
+            let waiting = store::waiting::of_subscription(conn, &status).await?;
             items.push(NotificationItem {
                 news: report.news,
                 origin: endpoint.map(|endpoint| endpoint.url.origin().to_owned()),
                 failure: status.progress.failure.filter(|_| report.news != News::Recovered).or(report.failure()),
                 since: report.since,
-                backlog: status.backlog,
+                waiting,
                 parked: status.parked,
                 has_retry_limit: status.definition.rules.policy.retry.limit.is_some(),
                 return_url: repositories::settings(conn, &status.repository).await?.return_url,

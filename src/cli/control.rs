@@ -6,11 +6,11 @@ use super::output::{escaped, excerpt, say};
 use crate::model::names::{Sequence, SubscriptionId};
 use crate::model::progress::State;
 use crate::model::time::Timestamp;
-use crate::service::types::{AttemptOutcome, AttemptView, ReplayFields, Skip, SubscriptionView};
+use crate::service::types::{AttemptOutcome, AttemptView, ReplayCount, ReplayFields, Skip, SubscriptionView};
 
 /// Move the cursor back, to send events again before any new one
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  hookrail replay ci --after 100\n  hookrail replay ci --since 2h")]
+#[command(after_help = "Examples:\n  hookrail replay ci --after 100\n  hookrail replay ci --since 2h --dry-run")]
 pub struct Replay {
     id: SubscriptionId,
     /// The last event that is not sent again
@@ -19,14 +19,19 @@ pub struct Replay {
     /// From this time on, such as '2027-01-31 09:30' (UTC), or 2h for that long ago
     #[arg(long, value_name = "TIME", value_parser = time)]
     since: Option<Timestamp>,
+    /// Only say what would be sent
+    #[arg(long)]
+    dry_run: bool,
 }
 
-/// Prints `done`, followed by the backlog or by the reason why the subscription still does not send.
+/// Prints `done`, followed by the number of waiting events or by the reason why the subscription still does not send.
 fn confirm(client: &Client, answer: &str, done: impl std::fmt::Display) -> anyhow::Result<()> {
     client.show(answer, |view: SubscriptionView| match view.state {
-        State::Active | State::Failing => say!("{done} Backlog: {}.", view.backlog),
+        State::Active | State::Failing => say!("{done} Waiting: {}.", view.waiting),
         State::Detached => say!("{done} It is detached, and sends nothing until a worker's file declares it."),
-        state => say!("{done} It is {state}, with a backlog of {}, until `hookrail resume {}`.", view.backlog, view.id),
+        state => {
+            say!("{done} It is {state}, with {} waiting, until `hookrail resume {}`.", view.waiting.events(), view.id)
+        }
     })
 }
 
@@ -51,14 +56,22 @@ pub async fn skip(client: &Client, id: &SubscriptionId, sequence: Sequence) -> a
     )
 }
 
-pub async fn replay(client: &Client, Replay { id, after, since }: Replay) -> anyhow::Result<()> {
-    let before: SubscriptionView = parse(&client.get(&format!("/subscriptions/{id}")).await?)?;
-    let answer = client.post(&format!("/subscriptions/{id}/replay"), &ReplayFields { after, since }).await?;
-    let cursor = after.unwrap_or(parse::<SubscriptionView>(&answer)?.cursor);
-    match cursor < before.cursor || before.stuck > 0 && before.is_parallel() {
-        true => confirm(client, &answer, format_args!("Moved the cursor of {id} to {cursor}.")),
-        false => confirm(client, &answer, format_args!("Nothing is sent again: {id} has sent no later event.")),
+pub async fn replay(client: &Client, Replay { id, after, since, dry_run }: Replay) -> anyhow::Result<()> {
+    let (path, fields) = (format!("/subscriptions/{id}/replay"), ReplayFields { after, since });
+    let counted = client.get_with(&format!("{path}/count"), &fields).await?;
+    let ReplayCount { moves_back, cursor, is_replaying, waiting } = parse(&counted)?;
+    let effect = match (moves_back, is_replaying) {
+        (true, _) if dry_run => format!("The cursor of {id} would move to {cursor}."),
+        (true, _) => format!("Moved the cursor of {id} to {cursor}."),
+        (false, true) => {
+            format!("Nothing changes: after an earlier replay, {id} sends all after event {cursor} again.")
+        }
+        (false, false) => format!("Nothing is sent again: {id} has sent no later event."),
+    };
+    if dry_run {
+        return client.show(&counted, |_: ReplayCount| say!("{effect} Events that would be sent: {waiting}."));
     }
+    confirm(client, &client.post(&path, &fields).await?, effect)
 }
 
 /// Posts to a route that makes one delivery attempt, and reports that attempt.

@@ -64,9 +64,11 @@ pub async fn run(client: &Client, Args { id, event, since, range, cancel, .. }: 
         }
         (None, Some(since)) if dry_run => {
             let answer = client.get_with(&format!("{path}/count"), &ResendQuery { since, until, key, action }).await?;
-            return client.show(&answer, |ResendCount { total }| say!("Events that would be sent again: {total}."));
+            return client.show(&answer, |ResendCount { total, .. }| say!("Events that would be sent again: {total}."));
         }
-        (None, Some(_)) => client.post(&path, &ResendFields { sequence: None, since, until, key, action }).await?,
+        (None, Some(_)) => {
+            client.post(&path, &ResendFields { sequence: None, since, until, key, action, selection: None }).await?
+        }
         (None, None) => client.call(if cancel { Method::DELETE } else { Method::GET }, &path, String::new()).await?,
     };
     client.show(&answer, |resend: ResendView| {

@@ -17,7 +17,7 @@ const MAX_LISTED: u32 = 50;
 /// How many stuck events are shown for one subscription.
 const MAX_STUCK_SHOWN: i64 = 5;
 
-/// Show the subscriptions' state and backlog, why they fail, and what to do. Of more than 50, only those in trouble
+/// Show the subscriptions' state and waiting events, why they fail, and what to do. Of more than 50, only those in trouble
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  hookrail status\n  hookrail status ci\n  hookrail status --state failing --json")]
 pub struct Args {
@@ -69,18 +69,18 @@ pub async fn run(client: &Client, Args { id, selection, disk }: Args) -> anyhow:
             view.id.to_string(),
             view.repository.to_string(),
             view.state.to_string(),
-            view.backlog.to_string(),
+            view.waiting.to_string(),
             view.parked.to_string(),
             relative_time(view.last_success_at),
             or_dash(view.error_code),
-            if view.state == State::Failing && view.backlog > 0 && next_try.is_none() {
+            if view.state == State::Failing && !view.waiting.is_none() && next_try.is_none() {
                 "now".into()
             } else {
                 relative_time(next_try)
             },
         ]
     });
-    let header = ["ID", "REPOSITORY", "STATE", "BACKLOG", "PARKED", "LAST SUCCESS", "CAUSE", "NEXT TRY"];
+    let header = ["ID", "REPOSITORY", "STATE", "WAITING", "PARKED", "LAST SUCCESS", "CAUSE", "NEXT TRY"];
     table(header, rows, empty);
 
     let mut troubled = views.iter().filter(|view| {
@@ -195,7 +195,7 @@ async fn explain(client: &Client, view: &SubscriptionView) {
                 .into_iter()
                 .for_each(|list| history::print_stuck(&list.items));
         }
-        (State::Failing, None) if view.backlog == 0 => {
+        (State::Failing, None) if view.waiting.is_none() => {
             say!("\n{id} is failing: its last events were parked, and the receiver has accepted none since.")
         }
         (_, Some(sequence)) => {
@@ -224,10 +224,10 @@ async fn explain(client: &Client, view: &SubscriptionView) {
     let skippable = stuck_on
         .filter(|_| matches!(view.error_code, Some(ErrorCode::Http4xx | ErrorCode::Http5xx | ErrorCode::Timeout)));
     let steps = [
-        ((*state == State::Failing && view.backlog > 0) || view.waits_for == Some(WaitsFor::Receiver))
+        ((*state == State::Failing && !view.waiting.is_none()) || view.waits_for == Some(WaitsFor::Receiver))
             .then(|| (format!("retry {name}"), "try again now")),
         matches!(state, State::Paused | State::Disabled)
-            .then(|| (format!("resume {name}"), "send the backlog, in order")),
+            .then(|| (format!("resume {name}"), "send the waiting events, in order")),
         skippable.map(|sequence| (format!("skip {name} {sequence}"), "park this event and go on")),
         (view.stuck > MAX_STUCK_SHOWN).then(|| (format!("stuck {name}"), "list all the stuck events")),
         (view.parked > 0).then(|| (format!("parked retry --all {name}"), "send the parked events again")),

@@ -15,11 +15,13 @@ pub mod mailbox;
 pub mod names;
 pub mod notice;
 pub mod order;
+pub mod packed_sequences;
 pub mod page;
 pub mod progress;
 pub mod reader;
 pub mod reasons;
 pub mod receiver_url;
+pub mod resend_selection;
 pub mod retry;
 pub mod schedule;
 pub mod secret;
@@ -29,6 +31,7 @@ mod string_enum;
 pub mod subscription;
 pub mod time;
 pub mod token;
+pub mod waiting;
 
 pub(crate) use self::string_enum::{not_one_of, words};
 

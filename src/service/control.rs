@@ -5,13 +5,45 @@ use super::error::{Code, Error, Result};
 use super::feeds::{cursor_before, gone};
 use super::session::Session;
 use super::shares::Cost;
-use super::types::ReplayFields;
+use super::types::{ReplayCount, ReplayFields};
 use crate::model::input::Invalid;
 use crate::model::names::{Sequence, SubscriptionId};
 use crate::model::order::Order;
 use crate::model::progress::{Hold, MAX_PARKED_OF_TENANT, Progress, Replay};
+use crate::model::schedule::StoredState;
+use crate::model::token::Permission;
 use crate::store::status::Status;
-use crate::store::{Conn, commands, feed, lagging, parked, progress};
+use crate::store::{Conn, commands, feed, lagging, parked, progress, waiting};
+
+/// Returns the subscription's progress, and the cursor that the replay moves it back to, if it moves it.
+async fn plan_replay(
+    conn: &mut Conn,
+    status: &Status,
+    fields: ReplayFields,
+) -> Result<(StoredState, Option<Sequence>)> {
+    let stored = progress::stored(conn, status.key).await?.ok_or_else(|| Error::not_found("subscription"))?;
+    let (repository, cursor) = (&status.repository, stored.progress.cursor);
+    let after = match (fields.after, fields.since) {
+        (Some(after), None) if after > cursor => {
+            return Err(Invalid::new("after", format_args!("must not be above the cursor, {cursor}")).into());
+        }
+        (Some(after), None) => after,
+        (None, Some(since)) => cursor_before(conn, repository, since).await?,
+        (Some(_), Some(_)) => return Err(Invalid::new("since", "cannot be given together with after").into()),
+        (None, None) => return Err(Invalid::new("after", "or since is required").into()),
+    };
+    if after >= stored.frontier() {
+        return Ok((stored, None));
+    } else if after > cursor {
+        let problem = "lies past an event that is stuck or under way; give an earlier time, or resend instead";
+        return Err(Invalid::new("since", problem).into());
+    }
+    let extent = feed::extent(conn, repository).await?;
+    if after < extent.trimmed {
+        return Err(gone(&extent));
+    }
+    Ok((stored, Some(after)))
+}
 
 impl Session {
     /// Locks the subscription's progress row, lets `edit` change it, and saves it over whatever its worker has.
@@ -97,38 +129,34 @@ impl Session {
         Ok(())
     }
 
-    /// Moves the cursor back, and returns how many events it has moved back over.
-    pub async fn replay(&self, id: &SubscriptionId, fields: ReplayFields) -> Result<i64> {
+    /// Moves the cursor back. Returns false if the subscription has not passed that point, so that nothing changes.
+    pub async fn replay(&self, id: &SubscriptionId, fields: ReplayFields) -> Result<bool> {
         self.change_progress(id, Cost::Send, async |conn, status, progress, _| {
-            let stored = progress::stored(conn, status.key).await?.ok_or_else(|| Error::not_found("subscription"))?;
-            let (repository, cursor) = (&status.repository, progress.cursor);
-            let after = match (fields.after, fields.since) {
-                (Some(after), None) if after > cursor => {
-                    return Err(Invalid::new("after", format_args!("must not be above the cursor, {cursor}")).into());
-                }
-                (Some(after), None) => after,
-                (None, Some(since)) => cursor_before(conn, repository, since).await?,
-                (Some(_), Some(_)) => return Err(Invalid::new("since", "cannot be given together with after").into()),
-                (None, None) => return Err(Invalid::new("after", "or since is required").into()),
-            };
-            if after >= stored.frontier() {
-                return Ok(0);
-            } else if after > cursor {
-                let problem = "lies past an event that is stuck or under way; give an earlier time, or resend instead";
-                return Err(Invalid::new("since", problem).into());
-            }
-            let extent = feed::extent(conn, repository).await?;
-            if after < extent.trimmed {
-                return Err(gone(&extent));
-            }
+            let (stored, Some(after)) = plan_replay(conn, status, fields).await? else { return Ok(false) };
             let through = stored.frontier().max(stored.replay.through);
             progress::begin_replay(conn, status.key, after, Replay { through, is_serial: self.caller.is_tenant() })
                 .await?;
             progress.move_to(after);
-            Ok(feed::count(conn, repository, after, stored.frontier()).await?
-                - stored.position.window.map_or(0, |it| it.undone))
+            Ok(true)
         })
         .await
+    }
+
+    pub async fn count_replay(&self, id: &SubscriptionId, fields: ReplayFields) -> Result<ReplayCount> {
+        self.require(Permission::Manage)?;
+        let conn = &mut self.conn().await?;
+        let status = self.find(conn, id).await?;
+        let (stored, after) = plan_replay(conn, &status, fields).await?;
+        let waiting = match after {
+            Some(after) => waiting::after(conn, &status, after).await?,
+            None => waiting::of_subscription(conn, &status).await?,
+        };
+        Ok(ReplayCount {
+            moves_back: after.is_some(),
+            cursor: after.unwrap_or(stored.progress.cursor),
+            is_replaying: stored.progress.cursor < stored.replay.through,
+            waiting,
+        })
     }
 
     /// Returns the subscription's status, its next matching event, and whether no matching event follows `sequence`.

@@ -19,7 +19,7 @@ use crate::outbound::format::UnsignedRequest;
 use crate::store::attempts::{self, AttemptFilter, RecordedAttempt};
 use crate::store::feed::{self, Limit};
 use crate::store::storage::{self, RetentionHolderRow, Usage};
-use crate::store::{lagging, parked};
+use crate::store::{lagging, parked, waiting};
 
 /// A list of attempts shows this much of each request body.
 const BODY_BYTES: usize = 64 << 10;
@@ -188,8 +188,10 @@ impl Session {
     pub async fn stuck(&self, id: &SubscriptionId, page: SequencePage) -> Result<List<StuckView>> {
         let (after, limit) = (page.after.unwrap_or_default(), PageSize::or_default(page.limit));
         let conn = &mut self.conn().await?;
-        let key = self.find(conn, id).await?.key;
-        let views = lagging::stuck(conn, key, after, limit + 1).await?.into_iter().map(|event| StuckView {
+        let status = self.find(conn, id).await?;
+        let stuck = lagging::stuck(conn, status.key, after, limit + 1).await?;
+        let counts = waiting::behind(conn, &status, &stuck).await?;
+        let views = stuck.into_iter().zip(counts).map(|(event, waiting)| StuckView {
             key: event.key,
             sequence: event.sequence,
             tries: event.tries,
@@ -197,7 +199,7 @@ impl Session {
             reason: self.reason(Failure::new(event.error_code, event.reason)),
             failing_since: event.failing_since,
             next_attempt_at: event.next_attempt_at,
-            waiting: event.waiting,
+            waiting,
         });
         Ok(List::page(views.collect(), limit, |view| view.sequence.to_string()))
     }

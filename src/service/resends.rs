@@ -8,6 +8,7 @@ use super::shares::Cost;
 use super::types::{ResendCount, ResendQuery, ResendState, ResendView};
 use crate::model::attempt::Failure;
 use crate::model::names::SubscriptionId;
+use crate::model::resend_selection::ResendSelection;
 use crate::store::resends::{self, Resend, ResendFilter, Wait};
 use crate::store::status::Status;
 use crate::store::{self, Conn, feed, progress};
@@ -26,7 +27,7 @@ fn view(session: &Session, resend: Resend) -> ResendView {
     let Wait { failing_sequence, error_code, reason, next_attempt_at } =
         if ended_at.is_none() { wait } else { Wait::default() };
     let reason = error_code.zip(reason).map(|(code, reason)| session.reason(Failure::new(code, reason)));
-    // More events than were counted may have been sent, if the filter was widened during the resend.
+    // A resend that an earlier version began may send more events than it counted.
     let total = total.max(delivered + failed);
     ResendView {
         state,
@@ -45,14 +46,22 @@ fn view(session: &Session, resend: Resend) -> ResendView {
     }
 }
 
-/// Returns the selection of events that the query matches, and their number.
-async fn select(conn: &mut Conn, status: &Status, query: ResendQuery) -> Result<(ResendFilter, i64)> {
+/// Finds the events that the query matches, among those that were `counted` earlier if that is given.
+async fn select(
+    conn: &mut Conn,
+    status: &Status,
+    query: ResendQuery,
+    counted: Option<&ResendSelection>,
+) -> Result<(ResendFilter, ResendSelection)> {
     let (ResendQuery { since, until, key, action }, repository) = (query, &status.repository);
     check_period(Some(since), until)?;
     let stored = progress::stored(conn, status.key).await?.ok_or_else(|| Error::not_found("subscription"))?;
     let (cursor, mut through) = (cursor_before(conn, repository, since).await?, stored.frontier());
     if let Some(until) = until {
         through = through.min(feed::last_before(conn, repository, until).await?);
+    }
+    if let Some(counted) = counted {
+        through = through.min(counted.through);
     }
     let too_many = || {
         let message = "that period has more events than the limit of 1,000,000; give a shorter one, or replay instead";
@@ -61,10 +70,14 @@ async fn select(conn: &mut Conn, status: &Status, query: ResendQuery) -> Result<
     if key.is_none() && feed::count(conn, repository, cursor, through).await? > MAX_EVENTS {
         return Err(too_many());
     }
-    let selection = ResendFilter { cursor, through, done_through: stored.progress.cursor, key, action, since, until };
-    let source = (repository, &status.definition.rules.filter);
-    let total = resends::count(conn, status.key, source, selection.clone(), MAX_EVENTS).await?;
-    Ok((selection, total.ok_or_else(too_many)?))
+    let range = ResendFilter { cursor, through, done_through: stored.progress.cursor, key, action, since, until };
+    let left_out = counted.map(|counted| counted.left_out.clone()).unwrap_or_default();
+    let selection = resends::count(conn, status, range.clone(), left_out, MAX_EVENTS).await?.ok_or_else(too_many)?;
+    if counted.is_some_and(|counted| counted.total != selection.total) {
+        let message = format!("the number of events has changed to {}; count them again", selection.total);
+        return Err(Error::new(Code::Conflict, message).about("selection"));
+    }
+    Ok((range, selection))
 }
 
 async fn last_resend(session: &Session, conn: &mut Conn, status: &Status) -> Result<ResendView> {
@@ -76,23 +89,29 @@ impl Session {
         self.charge(Cost::Send)?;
         let conn = &mut self.conn().await?;
         let status = self.find(conn, id).await?;
-        Ok(ResendCount { total: select(conn, &status, query).await?.1 })
+        let (_, selection) = select(conn, &status, query, None).await?;
+        Ok(ResendCount { total: selection.total, selection })
     }
 
-    pub async fn begin_resend(&self, id: &SubscriptionId, query: ResendQuery) -> Result<ResendView> {
+    pub async fn begin_resend(
+        &self,
+        id: &SubscriptionId,
+        query: ResendQuery,
+        counted: Option<ResendSelection>,
+    ) -> Result<ResendView> {
         self.charge(Cost::Send)?;
         let conn = &mut self.conn().await?;
         let seen = self.find(conn, id).await?;
         self.check_can_send(&seen)?;
         // The events are counted before the transaction below, which blocks all other changes.
-        let (selection, total) = select(conn, &seen, query).await?;
+        let (range, selection) = select(conn, &seen, query, counted.as_ref()).await?;
         store::manage(conn, async |conn| {
             let status = Some(self.find(conn, id).await?).filter(|status| status.key == seen.key);
             let status = status.ok_or_else(|| Error::not_found("subscription"))?;
             if resends::find(conn, status.key).await?.is_some_and(|last| last.ended_at.is_none()) {
                 return Err(Error::new(Code::Conflict, "another resend is running; wait for it, or cancel it"));
             }
-            resends::begin(conn, status.key, &selection, total).await?;
+            resends::begin(conn, &seen, &range, &selection).await?;
             last_resend(self, conn, &status).await
         })
         .await

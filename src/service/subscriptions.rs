@@ -20,10 +20,11 @@ use crate::model::subscription::{
 };
 use crate::model::time::Period;
 use crate::model::token::Permission;
+use crate::model::waiting::Waiting;
 use crate::outbound::SendError;
 use crate::store::seal::{HOW_TO_MAKE_A_KEY, Sealer};
 use crate::store::status::{self, Scope, Status};
-use crate::store::{self, Conn, attempts, progress, retention, subscriptions};
+use crate::store::{self, Conn, attempts, progress, retention, subscriptions, waiting};
 
 pub struct Overview {
     pub counts: Vec<(State, u32)>,
@@ -51,7 +52,12 @@ impl Session {
         })
     }
 
-    fn view(&self, status: Status, secret: Option<Secret>) -> SubscriptionView {
+    async fn views(&self, conn: &mut Conn, statuses: Vec<Status>) -> Result<Vec<SubscriptionView>> {
+        let counts = waiting::of_subscriptions(conn, &statuses).await?;
+        Ok(statuses.into_iter().zip(counts).map(|(status, waiting)| self.view(status, waiting, None)).collect())
+    }
+
+    fn view(&self, status: Status, waiting: Waiting, secret: Option<Secret>) -> SubscriptionView {
         let (system, Status { id, repository, definition, progress, .. }) = (&self.service.system, &status);
         let shows_file =
             system.declared().subscriptions.contains_key(&status.key) && self.caller.may(Permission::Administer);
@@ -78,6 +84,7 @@ impl Session {
             cursor: progress.cursor,
             head: status.head,
             backlog: status.backlog,
+            waiting,
             next_sequence: status.next.map(|(sequence, _)| sequence),
             failing_sequence: status.stuck_sequence,
             stuck: status.stuck,
@@ -102,17 +109,19 @@ impl Session {
     }
 
     pub async fn subscription(&self, id: &SubscriptionId) -> Result<SubscriptionView> {
-        Ok(self.view(self.find(&mut self.conn().await?, id).await?, None))
+        let conn = &mut self.conn().await?;
+        let status = self.find(conn, id).await?;
+        let waiting = waiting::of_subscription(conn, &status).await?;
+        Ok(self.view(status, waiting, None))
     }
 
     pub async fn subscriptions(&self, query: SubscriptionQuery) -> Result<List<SubscriptionView>> {
         let (SubscriptionQuery { repository, state, after, .. }, limit) =
             (query.clone(), PageSize::or_default(query.limit));
         let scope = self.scope_within(repository)?;
-        let found = status::list(&mut self.conn().await?, &scope, state, after.as_ref(), limit + 1).await?;
-        Ok(List::page(found.into_iter().map(|status| self.view(status, None)).collect(), limit, |view| {
-            view.id.to_string()
-        }))
+        let conn = &mut self.conn().await?;
+        let found = status::list(conn, &scope, state, after.as_ref(), limit + 1).await?;
+        Ok(List::page(self.views(conn, found).await?, limit, |view| view.id.to_string()))
     }
 
     fn scope_within(&self, repository: Option<Repository>) -> Result<Scope> {
@@ -137,7 +146,7 @@ impl Session {
             disabled: count(State::Disabled),
             paused: count(State::Paused),
             detached: count(State::Detached),
-            troubled: troubled.into_iter().map(|status| self.view(status, None)).collect(),
+            troubled: self.views(conn, troubled).await?,
         })
     }
 
@@ -145,12 +154,10 @@ impl Session {
         self.require(Permission::Read)?;
         let (conn, scope) = (&mut self.conn().await?, self.scope());
         let found = status::find_page(conn, &scope, text, state, ("", skip), limit).await?;
-        let mut outcomes =
-            attempts::recent_outcomes(conn, &Vec::from_iter(found.iter().map(|status| status.key)), 24).await?;
-        let rows = found.into_iter().map(|status| {
-            let outcomes = outcomes.remove(&status.key).unwrap_or_default();
-            (self.view(status, None), outcomes)
-        });
+        let keys = Vec::from_iter(found.iter().map(|status| status.key));
+        let mut outcomes = attempts::recent_outcomes(conn, &keys, 24).await?;
+        let outcomes = keys.iter().map(|key| outcomes.remove(key).unwrap_or_default());
+        let rows = self.views(conn, found).await?.into_iter().zip(outcomes);
         Ok(Overview { rows: rows.collect(), counts: status::count(conn, &scope, text).await? })
     }
 
@@ -196,7 +203,8 @@ impl Session {
             }
             _ => None,
         };
-        let view = self.view(status, secret);
+        let waiting: Result<_> = async { Ok(waiting::of_subscription(&mut self.conn().await?, &status).await?) }.await;
+        let view = self.view(status, waiting.unwrap_or(Waiting::UNKNOWN), secret);
         let patterns = view.rules.filter.actions.as_deref().filter(|_| sets_actions).unwrap_or_default();
         let unknown_actions = self.unknown_actions(&view.repository, patterns).await.unwrap_or_default();
         SubscriptionView { warning, unknown_actions, ..view }

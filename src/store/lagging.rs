@@ -12,6 +12,7 @@ use super::statement::sql_file;
 use super::types::{SubscriptionKey, signed};
 use crate::model::attempt::ErrorCode;
 use crate::model::names::{EventKey, Sequence};
+use crate::model::order::Order;
 use crate::model::progress::{LaggingLane, LaneId, Stuck};
 use crate::model::time::Timestamp;
 
@@ -55,9 +56,8 @@ pub struct StuckEvent {
     pub reason: String,
     pub failing_since: Option<Timestamp>,
     pub next_attempt_at: Option<Timestamp>,
-    /// How many events wait behind it.
-    #[diesel(sql_type = BigInt)]
-    pub waiting: i64,
+    #[diesel(sql_type = Text)]
+    pub order_in_force: Order,
 }
 
 /// Returns a subscription's stuck events, oldest first. In the `feed` order there is at most one.

@@ -49,6 +49,7 @@ mod text_pattern;
 mod timeouts;
 pub mod tokens;
 mod types;
+pub mod waiting;
 
 pub use self::conn::Conn;
 pub use self::connect::Database;

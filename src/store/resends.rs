@@ -4,17 +4,21 @@ use diesel::dsl::{min, not};
 use diesel::prelude::*;
 
 use super::conn::Conn;
-use super::error::Result;
+use super::definition::json;
+use super::error::{Result, StoreError};
 use super::feed::Limit;
 use super::schema::{events, resends, statement_timestamp, subscriptions};
 use super::statement::sql_file;
+use super::status::Status;
 use super::types::SubscriptionKey;
 use super::{feed, progress};
 use crate::model::attempt::ErrorCode;
 use crate::model::event::Event;
 use crate::model::filter::Filter;
 use crate::model::names::{Action, EventKey, Repository, Sequence};
+use crate::model::packed_sequences;
 use crate::model::progress::{Command, CommandKind};
+use crate::model::resend_selection::ResendSelection;
 use crate::model::schedule::{AttemptRecord, StoredState};
 use crate::model::subscription::Subscription;
 use crate::model::time::Timestamp;
@@ -37,7 +41,6 @@ pub struct ResendFilter {
 #[derive(Queryable, Selectable)]
 #[diesel(table_name = resends)]
 pub struct Resend {
-    id: i64,
     #[diesel(embed)]
     pub selection: ResendFilter,
     pub total: i64,
@@ -64,14 +67,24 @@ pub struct Wait {
 struct SelectionScan<'a> {
     subscription: SubscriptionKey,
     repository: &'a Repository,
-    filter: &'a Filter,
+    /// An event must match each of these.
+    filters: &'a [&'a Filter],
     selection: ResendFilter,
+    /// The events that are not selected even if they are done by now, in ascending order.
+    left_out: Vec<Sequence>,
     stored: Option<StoredState>,
 }
 
+/// The matching events of one step of a scan.
+#[derive(Default)]
+struct Scanned {
+    selected: Vec<Sequence>,
+    left_out: Vec<Sequence>,
+}
+
 impl SelectionScan<'_> {
-    /// Scans up to `count` more events, and returns those that are selected. Returns `None` at the end of the range.
-    async fn step(&mut self, conn: &mut Conn, count: i64) -> Result<Option<Vec<Sequence>>> {
+    /// Scans up to `count` more events. Returns `None` at the end of the range.
+    async fn step(&mut self, conn: &mut Conn, count: i64) -> Result<Option<Scanned>> {
         let ResendFilter { cursor, through, done_through, key, action, .. } = &self.selection;
         let mut query = events::table
             .filter(events::repository.eq(self.repository).and(not(events::erased)))
@@ -91,30 +104,40 @@ impl SelectionScan<'_> {
         if last > *done_through && self.stored.is_none() {
             self.stored = progress::stored(conn, self.subscription).await?;
         }
-        let selected = seen.iter().filter(|(sequence, action, project, key)| {
-            self.filter.matches(action, project.as_deref())
-                && (sequence <= done_through
-                    || self.stored.as_ref().is_some_and(|it| it.is_done(*sequence, key.as_ref())))
-        });
-        let selected = selected.map(|(sequence, ..)| *sequence).collect();
+        let mut scanned = Scanned::default();
+        for (sequence, action, project, key) in seen {
+            if !self.filters.iter().all(|filter| filter.matches(&action, project.as_deref())) {
+                continue;
+            }
+            let is_done =
+                sequence <= *done_through || self.stored.as_ref().is_some_and(|it| it.is_done(sequence, key.as_ref()));
+            match is_done && self.left_out.binary_search(&sequence).is_err() {
+                true => scanned.selected.push(sequence),
+                false => scanned.left_out.push(sequence),
+            }
+        }
         self.selection.cursor = last;
-        Ok(Some(selected))
+        Ok(Some(scanned))
     }
 }
 
-/// Counts the events of a selection. Returns `None` if that would scan more than about `most` events.
+/// Counts the events of a selection, without those in `left_out`. Returns `None` if that would scan more than about
+/// `most` events.
 pub async fn count(
     conn: &mut Conn,
-    subscription: SubscriptionKey,
-    (repository, filter): (&Repository, &Filter),
+    status: &Status,
     selection: ResendFilter,
+    left_out: Vec<Sequence>,
     most: i64,
-) -> Result<Option<i64>> {
+) -> Result<Option<ResendSelection>> {
     const STEP: i64 = 10_000;
-    let (mut scan, mut total) = (SelectionScan { subscription, repository, filter, selection, stored: None }, 0);
+    let mut counted = ResendSelection { total: 0, through: selection.through, left_out: Vec::new() };
+    let (subscription, repository, filters) = (status.key, &status.repository, &[&status.definition.rules.filter]);
+    let mut scan = SelectionScan { subscription, repository, filters, selection, left_out, stored: None };
     for _ in 0..=most / STEP {
-        let Some(selected) = scan.step(conn, STEP).await? else { return Ok(Some(total)) };
-        total += selected.len() as i64;
+        let Some(scanned) = scan.step(conn, STEP).await? else { return Ok(Some(counted)) };
+        counted.total += scanned.selected.len() as i64;
+        counted.left_out.extend(scanned.left_out);
     }
     Ok(None)
 }
@@ -125,12 +148,20 @@ pub async fn find(conn: &mut Conn, key: SubscriptionKey) -> Result<Option<Resend
 }
 
 /// Starts a bulk resend in place of the previous one, which must have ended. Must run in [`super::manage`].
-pub async fn begin(conn: &mut Conn, key: SubscriptionKey, selection: &ResendFilter, total: i64) -> Result<()> {
-    progress::revise(conn, key).await?;
-    conn.execute(diesel::delete(resends::table.find(key))).await?;
-    let names = (resends::subscription.eq(key), resends::id.eq(rand::random::<i64>()), resends::total.eq(total));
-    let ended = (total == 0).then(|| resends::ended_at.eq(statement_timestamp().nullable()));
-    conn.execute(diesel::insert_into(resends::table).values((names, selection, ended))).await.map(drop)
+///
+/// It stores the filter and the events that were left out, so that no event is sent that was not counted.
+pub async fn begin(conn: &mut Conn, status: &Status, range: &ResendFilter, counted: &ResendSelection) -> Result<()> {
+    progress::revise(conn, status.key).await?;
+    conn.execute(diesel::delete(resends::table.find(status.key))).await?;
+    let values = (
+        resends::subscription.eq(status.key),
+        resends::id.eq(rand::random::<i64>()),
+        resends::total.eq(counted.total),
+        resends::counted_filter.eq(json(&status.definition.rules.filter)),
+        resends::left_out.eq(packed_sequences::pack(range.through, &counted.left_out)),
+    );
+    let ended = (counted.total == 0).then(|| resends::ended_at.eq(statement_timestamp().nullable()));
+    conn.execute(diesel::insert_into(resends::table).values((values, range, ended))).await.map(drop)
 }
 
 /// Cancels the bulk resend, unless it has ended. Must run in [`super::manage`].
@@ -148,10 +179,16 @@ pub(super) async fn next(
     Subscription { repository, rules, .. }: &Subscription,
     limit: Limit,
 ) -> Result<Option<(Command, Vec<Event>)>> {
-    let Some(Resend { id, selection, ended_at: None, .. }) = find(conn, key).await? else { return Ok(None) };
-    let mut scan = SelectionScan { subscription: key, repository, filter: &rules.filter, selection, stored: None };
+    let running = resends::table.find(key).filter(resends::ended_at.is_null());
+    let query = running.select((resends::id, ResendFilter::as_select(), resends::counted_filter, resends::left_out));
+    let found: Option<(i64, ResendFilter, String, Vec<u8>)> = conn.optional(query).await?;
+    let Some((id, selection, counted_filter, left_out)) = found else { return Ok(None) };
+    let counted_filter: Filter = serde_json::from_str(&counted_filter).map_err(StoreError::unreadable)?;
+    let left_out = packed_sequences::unpack(selection.through, &left_out).map_err(StoreError::unreadable)?;
+    let filters = &[&rules.filter, &counted_filter];
+    let mut scan = SelectionScan { subscription: key, repository, filters, selection, left_out, stored: None };
     let mut count = limit.events as i64;
-    while let Some(selected) = scan.step(conn, count).await? {
+    while let Some(Scanned { selected, .. }) = scan.step(conn, count).await? {
         for sequences in selected.chunks(limit.events) {
             let events = feed::unerased_among(conn, repository, sequences, limit).await?;
             if !events.is_empty() {

@@ -8,6 +8,7 @@ use super::types::{SubscriptionKey, unsigned};
 use crate::model::attempt::{ErrorCode, Failure};
 use crate::model::event::{Content, Data, Event};
 use crate::model::names::{Action, EventKey, Repository, Sequence};
+use crate::model::packed_sequences;
 use crate::model::progress::{Hold, Progress, Window};
 use crate::model::time::Timestamp;
 
@@ -88,23 +89,11 @@ pub fn failure(code: Option<ErrorCode>, reason: Option<String>) -> Option<Failur
     code.zip(reason).map(|(code, reason)| Failure { code, reason })
 }
 
-/// Encodes the open sequences as LEB128 distances, from the frontier downwards. They are saved with every outcome and
-/// lie close together, so this takes about a byte for each.
+/// The open sequences are saved with every outcome, so they are packed.
 pub fn pack_open(Window { frontier, open, .. }: &Window) -> Vec<u8> {
-    let (mut bytes, mut above) = (Vec::with_capacity(open.len()), *frontier);
-    for sequence in open.iter().rev() {
-        let distance = std::mem::replace(&mut above, *sequence).0.abs_diff(sequence.0);
-        leb128::write::unsigned(&mut bytes, distance).expect("a vector takes any bytes");
-    }
-    bytes
+    packed_sequences::pack(*frontier, open)
 }
 
-pub fn unpack_open(frontier: Sequence, mut bytes: &[u8]) -> Result<Vec<Sequence>> {
-    let mut open = Vec::new();
-    while !bytes.is_empty() {
-        let distance = leb128::read::unsigned(&mut bytes).map_err(StoreError::unreadable)?;
-        open.push(Sequence(open.last().unwrap_or(&frontier).0.saturating_sub_unsigned(distance)));
-    }
-    open.reverse();
-    Ok(open)
+pub fn unpack_open(frontier: Sequence, bytes: &[u8]) -> Result<Vec<Sequence>> {
+    packed_sequences::unpack(frontier, bytes).map_err(StoreError::unreadable)
 }

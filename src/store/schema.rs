@@ -220,6 +220,8 @@ diesel::table! {
         error_code -> Nullable<Text>,
         reason -> Nullable<Text>,
         next_attempt_at -> Nullable<Timestamptz>,
+        counted_filter -> Text,
+        left_out -> Binary,
     }
 }
 

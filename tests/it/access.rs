@@ -28,6 +28,7 @@ const ROUTES: &[(&str, &str, &str)] = &[
     ("GET", "/subscriptions/{id}/resend", "read manage"),
     ("DELETE", "/subscriptions/{id}/resend", "manage"),
     ("GET", "/subscriptions/{id}/resend/count", "manage"),
+    ("GET", "/subscriptions/{id}/replay/count", "manage"),
     ("POST", "/subscriptions/{id}/test", "manage"),
     ("POST", "/subscriptions/{id}/rotate-secret", "manage"),
     ("GET", "/subscriptions/{id}/attempts", "read manage"),

@@ -140,7 +140,7 @@ fn a_stuck_subscription_says_why_and_each_risky_action_asks_and_works() {
     for (action, question, fields, expected) in [
         ("skip", "Skip event #1?", "sequence=1", json!({"cursor": "1", "parked": 1})),
         ("discard?sequence=1", "Discard event #1?", "sequence=1", json!({"parked": 0})),
-        ("replay", "Send events again?", "after=0", json!({"cursor": "0"})),
+        ("replay?step=count&after=0", "Replay 2 events?", "after=0", json!({"cursor": "0"})),
         (
             "edit",
             "X-Key: ***",

@@ -10,6 +10,7 @@ mod commit_order;
 mod configure;
 mod console;
 mod copies;
+mod counts;
 mod crashes;
 mod database;
 mod database_url;

@@ -44,7 +44,7 @@ handlers!(
     },
     subscriptions::{
         list_subscriptions, create_subscription, get_subscription, edit_subscription, delete_subscription,
-        pause, resume, retry, skip, replay, rotate_secret, get_summary
+        pause, resume, retry, skip, replay, count_replay, rotate_secret, get_summary
     },
     history::{test, list_attempts, list_stuck, list_parked, retry_parked, retry_all_parked, discard_parked, get_storage},
     resends::{resend, get_resend, cancel_resend, count_resend},

@@ -21,12 +21,17 @@ use crate::service::{Result, Session};
 pub async fn resend(session: Session, request: HttpRequest, payload: web::Payload) -> Result<HttpResponse> {
     let (fields, id) = (body(&session, Permission::Manage, &request, payload).await?, subscription_id(&request)?);
     match fields {
-        ResendFields { sequence: Some(sequence), since: None, until: None, key: None, action: None } => {
-            Ok(HttpResponse::Ok().json(session.resend(&id, sequence).await?))
-        }
-        ResendFields { sequence: None, since: Some(since), until, key, action } => {
+        ResendFields {
+            sequence: Some(sequence),
+            since: None,
+            until: None,
+            key: None,
+            action: None,
+            selection: None,
+        } => Ok(HttpResponse::Ok().json(session.resend(&id, sequence).await?)),
+        ResendFields { sequence: None, since: Some(since), until, key, action, selection } => {
             Ok(HttpResponse::Accepted()
-                .json(session.begin_resend(&id, ResendQuery { since, until, key, action }).await?))
+                .json(session.begin_resend(&id, ResendQuery { since, until, key, action }, selection).await?))
         }
         ResendFields { sequence: Some(_), .. } => {
             Err(Invalid::new("sequence", "cannot be combined with other fields").into())

@@ -8,7 +8,7 @@ use crate::model::names::SubscriptionId;
 use crate::model::subscription::{RotationFields, SubscriptionFields};
 use crate::model::token::Permission;
 use crate::service::types::{
-    List, NewSecret, ReplayFields, Skip, SubscriptionQuery, SubscriptionView, Summary, SummaryQuery,
+    List, NewSecret, ReplayCount, ReplayFields, Skip, SubscriptionQuery, SubscriptionView, Summary, SummaryQuery,
 };
 use crate::service::{Result, Session};
 
@@ -125,6 +125,16 @@ pub async fn replay(session: Session, request: HttpRequest, payload: web::Payloa
     let fields = body(&session, Permission::Manage, &request, payload).await?;
     session.replay(&subscription_id(&request)?, fields).await?;
     get_subscription(session, request).await
+}
+
+/// Say what a replay would do, and count the events that would then be sent. Nothing is changed.
+#[utoipa::path(
+    get, path = "/subscriptions/{id}/replay/count", params(("id" = SubscriptionId, Path), ReplayFields),
+    responses((status = 200, description = "What the replay would do.", body = ReplayCount))
+)]
+pub async fn count_replay(session: Session, request: HttpRequest) -> Result<web::Json<ReplayCount>> {
+    session.require(Permission::Manage)?;
+    session.count_replay(&subscription_id(&request)?, query(&request)?).await.map(web::Json)
 }
 
 /// Replace the secret. Each old one signs too until its overlap ends, except in the `archyl` format.

@@ -16,18 +16,13 @@ use crate::model::token::Permission;
 use crate::service::types::SubscriptionView;
 use crate::service::{Code, Error};
 
-const LABELS: Labels = &[
-    ("after", "Send everything after event"),
-    ("since", "Or everything since"),
-    ("overlap", "Keep signing with the old one for"),
-];
+const LABELS: Labels = &[("overlap", "Keep signing with the old one for")];
 
 pub async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
     visitor.require(Permission::Manage)?;
     let (view, operation) = (visitor.subscription(&subscription_id(&request)?).await?, Operation::of(&request)?);
     let known: &[&str] = match operation {
         Operation::Skip | Operation::Discard => &["sequence"],
-        Operation::Replay => &["after", "since"],
         _ => &[],
     };
     let mut query = Params::from_query(&request, known)?;
@@ -68,16 +63,7 @@ fn render(visitor: &Visitor, view: &SubscriptionView, operation: Operation, form
         Operation::Delete => (
             format!("Delete {name}?"),
             html! {
-                p { "Its backlog of " (counted(view.backlog, "event")) " will not be sent. Its history and " (counted(view.parked, "parked event")) " go too. This cannot be undone." }
-            },
-        ),
-        Operation::Replay => (
-            "Send events again?".into(),
-            html! {
-                p { (visitor.reword("A replay moves the subscription back: new events wait until it has caught up. Events keep their ids, so a receiver that drops duplicates will drop these.")) }
-                p { "To send only some, while new events go on, " a href={ (page) "/resend" } { "resend them" } " instead." }
-                (form.input("after", "", &format!("It is done through event #{}. 0 starts from the first event.", view.cursor)))
-                (form.input("since", "2h", parts::TIME_HINT))
+                p { (parts::capital(&view.waiting.events())) " will not be sent. Its history and " (counted(view.parked, "parked event")) " go too. This cannot be undone." }
             },
         ),
         Operation::Rotate if view.rules.format == Format::Archyl => (

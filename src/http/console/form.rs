@@ -13,6 +13,7 @@ use crate::http::input::subscription_id;
 use crate::model::MASK;
 use crate::model::subscription::{Format, SubscriptionFields};
 use crate::model::token::Permission;
+use crate::model::waiting::Waiting;
 use crate::service::types::{PageSize, RepositoryPage, Source, SubscriptionView};
 use crate::service::{Code, Error, Result};
 
@@ -79,7 +80,7 @@ pub async fn show_edit(visitor: Visitor, request: HttpRequest) -> PageResult {
 pub async fn create(visitor: &Visitor, _: &HttpRequest, values: &Params) -> PageResult {
     let mut values = values.clone();
     match async { visitor.create(parse_form(visitor, None, &mut values).await?).await }.await {
-        Ok(view) => Ok(saved(visitor, &view, "The subscription is created", "", 0)),
+        Ok(view) => Ok(saved(visitor, &view, "The subscription is created", "", Waiting::NONE)),
         Err(error) => render(visitor, None, &values, Some(user_error(error)?)).await,
     }
 }
@@ -112,21 +113,21 @@ pub async fn edit(visitor: &Visitor, request: &HttpRequest, values: &Params) -> 
     let (old, values) = (visitor.subscription(&subscription_id(request)?).await?, &mut values.clone());
     match async { visitor.edit(&old.id, parse_form(visitor, Some(&old), values).await?).await }.await {
         Ok(view) => {
-            let done = match old.backlog > 0 && !view.rules.filter.covers(&old.rules.filter) {
+            let done = match !old.waiting.is_none() && !view.rules.filter.covers(&old.rules.filter) {
                 true => "narrow",
                 false if form_values::has_changes(values) => "edit",
                 false => "unchanged",
             };
-            Ok(saved(visitor, &view, "The subscription is saved", done, old.backlog))
+            Ok(saved(visitor, &view, "The subscription is saved", done, old.waiting))
         }
         Err(error) => render(visitor, Some(&old), values, Some(user_error(error)?)).await,
     }
 }
 
 /// Shows the new secret if there is one, or else redirects to the subscription with the notice `done`.
-fn saved(visitor: &Visitor, view: &SubscriptionView, title: &str, done: &str, backlog: i64) -> HttpResponse {
+fn saved(visitor: &Visitor, view: &SubscriptionView, title: &str, done: &str, waiting: Waiting) -> HttpResponse {
     let done = if view.warning.is_some() { "blocked" } else { done };
-    let narrowed = (done == "narrow").then_some(backlog);
+    let narrowed = (done == "narrow").then_some(waiting);
     let count = narrowed.map(|count| count.to_string()).unwrap_or_default();
     match &view.secret {
         Some(secret) => show_secret(

@@ -19,6 +19,7 @@ mod params;
 mod parked;
 mod parts;
 mod plot;
+mod replay;
 mod resend;
 mod search;
 mod settings;
@@ -71,6 +72,8 @@ pub fn routes(app: &mut web::ServiceConfig, portal: &PortalSettings) {
             .route("/subscriptions/{id}", get().to(subscription::show))
             .route("/subscriptions/{id}/edit", get().to(form::show_edit))
             .route("/subscriptions/{id}/edit", form(form::edit))
+            .route("/subscriptions/{id}/replay", get().to(replay::show))
+            .route("/subscriptions/{id}/replay", form(replay::begin))
             .route("/subscriptions/{id}/resend", get().to(resend::show))
             .route("/subscriptions/{id}/resend", form(resend::begin))
             .route("/subscriptions/{id}/{action}", get().to(confirm::show))

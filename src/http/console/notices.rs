@@ -5,10 +5,12 @@ use maud::{Markup, html};
 
 use super::params::Params;
 use super::parts::{self, counted};
+use super::replay;
 use super::visitor::Visitor;
 use crate::model::attempt::ErrorCode;
 use crate::model::names::{Repository, Sequence};
 use crate::model::progress::State;
+use crate::model::waiting::Waiting;
 use crate::service::Result;
 use crate::service::types::{AttemptView, SubscriptionView};
 
@@ -35,8 +37,8 @@ pub fn blocked(visitor: &Visitor) -> Markup {
     notice("warn", visitor.reword(&text))
 }
 
-pub fn narrowed_filters(backlog: i64) -> Markup {
-    let waiting = counted(backlog, "event");
+pub fn narrowed_filters(waiting: Waiting) -> Markup {
+    let waiting = counted(waiting.count, "event") + if waiting.is_lower_bound { " or more" } else { "" };
     notice(
         "warn",
         format!(
@@ -46,7 +48,7 @@ pub fn narrowed_filters(backlog: i64) -> Markup {
 }
 
 pub async fn of_subscription(visitor: &Visitor, view: &SubscriptionView, query: &Params) -> Result<Markup> {
-    let count = query.get::<i64>("count")?.unwrap_or_default();
+    let count = query.get("count")?.unwrap_or(Waiting::NONE);
     let is_stopped = !view.state.sends();
     // `then` says what happens next. It is only shown if the subscription is sending.
     let with_state = |done: &str, then: &str| match is_stopped {
@@ -64,12 +66,9 @@ pub async fn of_subscription(visitor: &Visitor, view: &SubscriptionView, query: 
         "retry" => with_state("Retry requested.", "The result shows below."),
         "skip" => with_state("The event is parked.", "The later ones no longer wait for it."),
         "discard" => notice("good", "The parked event is discarded."),
-        "replay" if count == 0 => notice("warn", "Nothing is sent again: no later event has been sent."),
-        "replay" => with_state(
-            &format!("Moved back over {}.", counted(count, "event")),
-            "Those that match the filters are sent again.",
-        ),
-        "retry-all" => html! { div data-keep-notice { (retrying_all(visitor, view, count).await?) } },
+        "not-replayed" => notice("warn", replay::changes_nothing(visitor, view.waiting)),
+        "replay" => with_state("Moved back.", "The events are sent again, and new ones wait for them."),
+        "retry-all" => html! { div data-keep-notice { (retrying_all(visitor, view, count.count).await?) } },
         _ => match (query.get("event")?, query.get("attempt")?) {
             (Some(sequence), Some(id)) => {
                 let attempt = visitor.attempt(&view.id, sequence, id).await?;

@@ -8,19 +8,18 @@ use super::params::Params;
 use super::parts::{self, link};
 use super::visitor::Visitor;
 use crate::http::input::path_param;
-use crate::model::input::Invalid;
 use crate::model::names::{Sequence, SubscriptionId};
 use crate::model::subscription::RotationFields;
 use crate::model::token::Permission;
 use crate::model::words;
-use crate::service::types::{ReplayFields, SubscriptionView};
+use crate::service::types::SubscriptionView;
 use crate::service::{Error, Result};
 
 words! {
     Operation {
         Test = "test", Pause = "pause", Resume = "resume", Retry = "retry", RetryParked = "retry-parked",
         RetryAll = "retry-all", ResendEvent = "resend-event", CancelResend = "cancel-resend", Skip = "skip",
-        Replay = "replay", Rotate = "rotate", Discard = "discard", Delete = "delete",
+        Rotate = "rotate", Discard = "discard", Delete = "delete",
     }
 }
 
@@ -30,7 +29,7 @@ impl Operation {
     }
 
     pub fn needs_confirmation(self) -> bool {
-        matches!(self, Self::Skip | Self::Replay | Self::Rotate | Self::Discard | Self::Delete)
+        matches!(self, Self::Skip | Self::Rotate | Self::Discard | Self::Delete)
     }
 
     pub fn label(self) -> &'static str {
@@ -44,7 +43,6 @@ impl Operation {
             Self::ResendEvent => "Resend",
             Self::CancelResend => "Cancel the resend",
             Self::Skip => "Skip event",
-            Self::Replay => "Replay",
             Self::Rotate => "Rotate secret",
             Self::Discard => "Discard",
             Self::Delete => "Delete",
@@ -96,13 +94,6 @@ pub async fn perform(
         Operation::RetryAll => count = visitor.retry_all_parked(id).await.map(|()| Some(view.parked))?,
         Operation::CancelResend => _ = visitor.cancel_resend(id).await?,
         Operation::Skip => visitor.skip(id, values.require("sequence")?).await?,
-        Operation::Replay => {
-            let fields = ReplayFields { after: values.get("after")?, since: values.time("since")? };
-            if fields.after.is_some() == fields.since.is_some() {
-                return Err(Invalid::new("", "fill in one of the two: an event's number, or a time").into());
-            }
-            count = Some(visitor.replay(id, fields).await?);
-        }
         Operation::Discard => visitor.discard_parked(id, values.require("sequence")?).await?,
         Operation::Delete => visitor.delete(id).await?,
         Operation::Test | Operation::RetryParked => {

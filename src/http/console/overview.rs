@@ -75,7 +75,7 @@ pub async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
 fn table(visitor: &Visitor, rows: &[(SubscriptionView, Vec<bool>)]) -> Markup {
     html! {
         table {
-            thead { tr { th { (visitor.reword("Subscription")) } th { "State" } th.end { "Backlog" } th.wide-only { "Last success" } th.wide-only { "Recent attempts" } } }
+            thead { tr { th { (visitor.reword("Subscription")) } th { "State" } th.end { "Waiting" } th.wide-only { "Last success" } th.wide-only { "Recent attempts" } } }
             tbody {
                 @for (view, outcomes) in rows {
                     tr id={ "row-" (view.id) } {
@@ -93,7 +93,7 @@ fn table(visitor: &Visitor, rows: &[(SubscriptionView, Vec<bool>)]) -> Markup {
                             @if let Some(code) = view.error_code { small.mono { (code) } }
                             @if view.parked > 0 { small.warn { (parts::number(view.parked)) " parked, not delivered" } }
                         }
-                        td.end { (parts::number(view.backlog)) }
+                        td.end { (view.waiting.number()) }
                         td.wide-only { (parts::time_or(view.last_success_at, "Never")) }
                         td.wide-only { (plot::sparkline(outcomes)) }
                     }

@@ -12,6 +12,7 @@ use super::visitor::Visitor;
 use crate::clock;
 use crate::http::input::subscription_id;
 use crate::model::input::required;
+use crate::model::resend_selection::ResendSelection;
 use crate::model::token::Permission;
 use crate::service::types::{ResendQuery, ResendState, SubscriptionView};
 use crate::service::{Code, Result};
@@ -20,7 +21,7 @@ const LABELS: Labels = &[("since", "Published since"), ("until", "And before"), 
 /// The subscription's page shows a resend for this long after it has ended.
 const SHOWN_FOR: std::time::Duration = std::time::Duration::from_secs(3600);
 
-/// Parses the form. `until` defaults to now, so that events published after the count are not added to the resend.
+/// Parses the form. `until` defaults to now, so that counting again does not add newer events.
 fn parse_form(values: &Params) -> Result<ResendQuery> {
     let since = required("since", values.time("since")?)?;
     let until = values.time("until")?.or(Some(clock::now().max(since)));
@@ -44,19 +45,32 @@ pub async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
     if values.text("step") != "count" {
         return Ok(choose(&visitor, &view, &FormState::new(&visitor, LABELS, &values, None)));
     }
-    let counted =
-        async { Ok((visitor.count_resend(&view.id, parse_form(&values)?).await?.total, parse_form(&values)?)) };
+    Ok(count(&visitor, &view, &values, html! {}).await)
+}
+
+/// Counts the events, and asks for confirmation below `notice`.
+async fn count(visitor: &Visitor, view: &SubscriptionView, values: &Params, notice: Markup) -> actix_web::HttpResponse {
+    let counted = async {
+        let query = parse_form(values)?;
+        Ok((visitor.count_resend(&view.id, query.clone()).await?.selection, query))
+    };
     match counted.await {
-        Ok((total, query)) => Ok(confirm(&visitor, &view, &values, &query, total)),
-        Err(error) => Ok(choose(&visitor, &view, &FormState::new(&visitor, LABELS, &values, Some(&error)))),
+        Ok((selection, query)) => confirm(visitor, view, values, &query, &selection, notice),
+        Err(error) => choose(visitor, view, &FormState::new(visitor, LABELS, values, Some(&error))),
     }
 }
 
 pub async fn begin(visitor: &Visitor, request: &HttpRequest, values: &Params) -> PageResult {
     visitor.require(Permission::Manage)?;
     let view = visitor.subscription(&subscription_id(request)?).await?;
-    match async { visitor.begin_resend(&view.id, parse_form(values)?).await }.await {
+    match async { visitor.begin_resend(&view.id, parse_form(values)?, Some(values.require("selection")?)).await }.await
+    {
         Ok(_) => Ok(redirect(&format!("/subscriptions/{}", view.id))),
+        Err(error) if error.field == "selection" => {
+            let notice =
+                html! { p.notice.warn role="alert" { "Nothing was sent, because the number of events has changed." } };
+            Ok(count(visitor, &view, values, notice).await)
+        }
         Err(error) => Ok(choose(visitor, &view, &FormState::new(visitor, LABELS, values, Some(&user_error(error)?)))),
     }
 }
@@ -83,8 +97,10 @@ fn confirm(
     view: &SubscriptionView,
     typed: &Params,
     query: &ResendQuery,
-    total: i64,
+    selection: &ResendSelection,
+    notice: Markup,
 ) -> actix_web::HttpResponse {
+    let total = selection.total;
     let (page, events) = (format!("/subscriptions/{}", view.id), counted(total, "event"));
     let title = if total == 0 { "No events to resend".into() } else { format!("Resend {events}?") };
     let typed_again = parts::link(
@@ -95,7 +111,9 @@ fn confirm(
         (parts::back(&page, parts::title_of(view)))
         form.card.padded.fields.narrow method="post" action={ (page) "/resend" } {
             h1 { (title) }
+            (notice)
             (visitor.hidden_fields())
+            input type="hidden" name="selection" value=(selection);
             p { "This counts the events " (describe(visitor, query)) (visitor.reword(", that match the subscription's filters. It includes any that were discarded, or are older than the subscription. Those that still wait are left out, and arrive in their turn.")) }
             @if total > 0 { p { "They keep their ids, so a receiver that drops duplicates will drop those that it has." } }
             input type="hidden" name="since" value=(query.since);

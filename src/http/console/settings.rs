@@ -6,6 +6,7 @@ use super::operations::{Operation, button};
 use super::parts::{self, counted};
 use super::visitor::Visitor;
 use crate::model::order::Order;
+use crate::model::token::Permission;
 use crate::service::types::{Source, SubscriptionView};
 
 pub fn tab(visitor: &Visitor, view: &SubscriptionView) -> Markup {
@@ -68,7 +69,7 @@ pub fn tab(visitor: &Visitor, view: &SubscriptionView) -> Markup {
                 }
             }
             .buttons {
-                (button(visitor, &view.id, Operation::Replay, None))
+                @if visitor.caller.may(Permission::Manage) { a.button href={ "/subscriptions/" (view.id) "/replay" } { "Replay…" } }
                 @if is_api && !rules.format.is_chat() { (button(visitor, &view.id, Operation::Rotate, None)) }
                 @if is_api { (button(visitor, &view.id, Operation::Delete, None)) }
             }

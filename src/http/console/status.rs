@@ -49,7 +49,7 @@ pub async fn panels(visitor: &Visitor, view: &SubscriptionView, query: &Params) 
                                 td.mono { (parts::event_link(&view.repository, event.sequence)) }
                                 td.wide-only { (parts::sentence(&event.reason)) }
                                 td.end.wide-only { (event.tries) }
-                                td.end { (parts::number(event.waiting)) }
+                                td.end { (event.waiting.number()) }
                                 td.end.wide-only {
                                     @if view.state == State::Failing { (parts::due(event.next_attempt_at)) }
                                 }
@@ -82,13 +82,13 @@ fn summary(visitor: &Visitor, view: &SubscriptionView, last: Option<&AttemptView
                 @if let Some(attempt) = last.filter(|_| is_bad && !is_parallel && stuck_on.is_some()) { " " span.mono.muted { (attempt.action) } }
             }
             p {
-                (counted(view.backlog, "event")) " waiting. "
+                (parts::capital(&view.waiting.events())) " waiting. "
                 @match (view.state, stuck_on) {
                     (State::Failing, None) => "Its last events failed and were parked. It is failing until the receiver accepts one.",
                     (State::Failing, _) if is_parallel => {
                         "Nothing is lost. " (view.waits_for.map_or("A stuck event holds up only those that must follow it.", WaitsFor::explanation))
                     },
-                    _ => "Nothing is lost: the backlog is sent in order once this is cleared.",
+                    _ => "Nothing is lost: they are sent in order once this is cleared.",
                 }
             }
             dl.facts {
@@ -101,7 +101,7 @@ fn summary(visitor: &Visitor, view: &SubscriptionView, last: Option<&AttemptView
                 dt { "Next try" }
                 dd {
                     @match view.state {
-                        State::Failing if view.backlog == 0 => "With the next event",
+                        State::Failing if view.waiting.is_none() => "With the next event",
                         State::Failing => (parts::due(view.next_attempt_at)),
                         State::Detached => "When it is back in the file. After 7 days it is forgotten.",
                         State::Disabled => "When it is re-enabled",
@@ -112,7 +112,7 @@ fn summary(visitor: &Visitor, view: &SubscriptionView, last: Option<&AttemptView
             }
             .buttons {
                 @match view.state {
-                    State::Failing if view.backlog == 0 => a.button href={ "/subscriptions/" (view.id) "?tab=parked" } { "See the parked events" },
+                    State::Failing if view.waiting.is_none() => a.button href={ "/subscriptions/" (view.id) "?tab=parked" } { "See the parked events" },
                     State::Failing => (button(visitor, &view.id, Operation::Retry, None)),
                     State::Detached => (button(visitor, &view.id, Operation::Delete, None)),
                     State::Disabled => (labelled_button(visitor, &view.id, Operation::Resume, None, "Re-enable")),

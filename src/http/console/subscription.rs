@@ -66,9 +66,9 @@ pub async fn show(visitor: Visitor, request: actix_web::HttpRequest) -> PageResu
                 p.notice { "The order " code { (view.rules.pace.order) } " begins when the events that were begun in the order " code { (earlier) } " are done. Newer events wait until then." }
             }
             dl #figures.figures {
-                div { dt { "Backlog" } dd {
-                    (parts::number(view.backlog))
-                    @if view.backlog > 0 && view.rules.filter != Default::default() { " " small { "before the filters" } }
+                div { dt { "Waiting" } dd {
+                    (parts::capital(&view.waiting.number()))
+                    @if view.waiting.is_lower_bound { " " small { "and at most " (parts::number(view.backlog)) } }
                 } }
                 div { dt { "Done through event" } dd { "#" (view.cursor) " " small { "of #" (view.head) } } }
                 div { dt { "Last success" } dd { (parts::time_or(view.last_success_at, "Never")) } }

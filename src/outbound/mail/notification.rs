@@ -10,8 +10,9 @@ use crate::model::attempt::Failure;
 use crate::model::links::{PublicUrl, WebUrl};
 use crate::model::names::{Repository, SubscriptionId};
 use crate::model::notice::{MailAddress, News, Topic};
-use crate::model::reader::{Reader, counted, number, sentence};
+use crate::model::reader::{Reader, number, sentence};
 use crate::model::time::Timestamp;
+use crate::model::waiting::Waiting;
 
 const NAME_CHARACTERS: usize = 80;
 
@@ -24,7 +25,7 @@ pub struct NotificationItem {
     pub origin: Option<String>,
     pub failure: Option<Failure>,
     pub since: Timestamp,
-    pub backlog: i64,
+    pub waiting: Waiting,
     pub parked: i64,
     pub has_retry_limit: bool,
     /// The product's page that opens the portal for its repository.
@@ -135,7 +136,7 @@ impl Notification<'_> {
             0 => String::new(),
             count => format!(". Given up and parked, until you retry them: {}", number(count)),
         };
-        facts.push(("Waiting", counted(item.backlog, "event") + &parked));
+        facts.push(("Waiting", item.waiting.events() + &parked));
 
         let outlook = match item.news {
             News::Failing if item.has_retry_limit => {

@@ -11,8 +11,10 @@ use crate::model::filter::ActionPattern;
 use crate::model::names::{Action, EventKey, Repository, Sequence, SubscriptionId};
 use crate::model::order::Order;
 use crate::model::progress::{State, WaitsFor};
+use crate::model::resend_selection::ResendSelection;
 use crate::model::subscription::{CertificateFields, OAuth2Fields, Rules};
 use crate::model::time::Timestamp;
+use crate::model::waiting::Waiting;
 use crate::model::words;
 
 words! {
@@ -52,6 +54,8 @@ pub struct SubscriptionView {
     pub head: Sequence,
     /// How many events it has yet to process, including those that the filters will not match.
     pub backlog: i64,
+    #[serde(flatten)]
+    pub waiting: Waiting,
     /// The first event of the backlog.
     pub next_sequence: Option<Sequence>,
     /// The first event that is stuck.
@@ -134,8 +138,9 @@ pub struct StuckView {
     pub failing_since: Option<Timestamp>,
     /// Null if it is due now, or the subscription sends nothing.
     pub next_attempt_at: Option<Timestamp>,
-    /// How many later events wait for it, including those that the filters will not match.
-    pub waiting: i64,
+    /// The later events that wait for it.
+    #[serde(flatten)]
+    pub waiting: Waiting,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -147,13 +152,29 @@ pub struct Skip {
 
 /// Give either `after` or `since`.
 #[serde_with::skip_serializing_none]
-#[derive(Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Serialize, Deserialize, ToSchema, IntoParams)]
 #[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
 pub struct ReplayFields {
     /// The new cursor.
     pub after: Option<Sequence>,
     /// The events that were published at this time or later are sent again.
     pub since: Option<Timestamp>,
+}
+
+/// What a replay would do.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ReplayCount {
+    /// False if the subscription has not passed that point, so that the replay would change nothing.
+    pub moves_back: bool,
+    /// The cursor after the replay.
+    pub cursor: Sequence,
+    /// Whether an earlier replay is unfinished, so that some waiting events are sent again in any case.
+    pub is_replaying: bool,
+    /// The events that would wait after the replay, including those that wait now.
+    #[serde(flatten)]
+    pub waiting: Waiting,
 }
 
 /// Give `sequence` to resend one event, or `since` and any other filters to resend many.
@@ -168,6 +189,9 @@ pub struct ResendFields {
     pub until: Option<Timestamp>,
     pub key: Option<EventKey>,
     pub action: Option<Action>,
+    /// From a count with the same filters. Exactly the counted events are sent, or else the call gives 409.
+    #[schema(value_type = Option<String>)]
+    pub selection: Option<ResendSelection>,
 }
 
 #[derive(Clone, Serialize, Deserialize, IntoParams)]
@@ -184,6 +208,9 @@ pub struct ResendQuery {
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct ResendCount {
     pub total: i64,
+    /// Pass it on when you start the resend, to send these events and no others.
+    #[schema(value_type = String)]
+    pub selection: ResendSelection,
 }
 
 words! {

@@ -1,12 +1,7 @@
--- The stuck events of the subscription $1 after the sequence $2, at most $3, with how many events wait behind each.
+-- The stuck events of the subscription $1 after the sequence $2, at most $3.
 SELECT l.key, l.sequence, l.tries, l.error_code, l.reason, l.failing_since,
        CASE WHEN s.state = 'failing' THEN greatest(l.next_attempt_at, s.next_attempt_at) END AS next_attempt_at,
-       CASE WHEN s.order_in_force = 'feed' THEN (SELECT backlog - 1 FROM hookrail.statuses WHERE key = $1)
-            WHEN s.order_in_force = 'none' THEN 0
-            WHEN l.key IS NULL THEN (SELECT count(*) FROM hookrail.events e
-                                     WHERE e.repository = s.repository AND e.key IS NULL AND NOT e.erased AND e.sequence > l.sequence)
-            ELSE (SELECT count(*) FROM hookrail.events e
-                  WHERE e.repository = s.repository AND e.key = l.key AND e.sequence > l.sequence) END AS waiting
+       s.order_in_force
 FROM hookrail.states s, LATERAL (
     SELECT * FROM (
         SELECT nullif(key, '') AS key, cursor + 1 AS sequence, tries, error_code, reason, failing_since, next_attempt_at

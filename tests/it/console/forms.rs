@@ -42,7 +42,7 @@ fn a_form_that_is_sent_twice_acts_once_and_both_answers_are_the_same() {
     assert_has(&admin.get("/subscriptions/hook?tab=settings").body, "An old secret signs too until");
     twice(admin.form("/subscriptions/hook?tab=parked", "/subscriptions/hook/retry-parked"));
     twice(admin.form("/feeds/releases/events/1", "/subscriptions/hook/resend-event"));
-    twice(question(&admin, "replay").with("after", "0"));
+    twice(question(&admin, "replay?step=count&after=0"));
     api.wait_cursor("hook", api.publish("releases", "a"));
     assert_eq!(receiver.sequences(), [1, 1, 1, 1, 2]);
 
@@ -82,7 +82,7 @@ fn a_stale_page_saves_only_what_was_changed_and_skips_only_the_event_that_it_nam
 fn a_notice_says_what_happened_and_a_figure_what_it_counts() {
     let (worker, api, receiver) = subscribed(json!({"retry": never_again()}));
     let admin = Visitor::new(&worker, "admin");
-    assert_has(&admin.follow(&question(&admin, "replay").with("since", "1h")), "Nothing is sent again");
+    assert_has(&admin.get("/subscriptions/hook/replay?step=count&since=1h").body, "Nothing is sent again");
     receiver.answer_status(422);
     api.publish_many("releases", 3);
     api.wait_subscription("hook", json!({"stuck": 1}));

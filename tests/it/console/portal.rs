@@ -143,6 +143,8 @@ fn no_page_shows_a_customer_our_name_or_our_terms() {
             "/event-types/none",
             "/subscriptions/choosy?done=edit",
             "/subscriptions/stuck?done=replay",
+            "/subscriptions/stuck?done=not-replayed",
+            "/subscriptions/stuck/replay?step=count&since=1h",
             "/feeds/acme?q=none",
             "/subscriptions/stuck/resend?step=count&since=1h&action=a",
         ]
