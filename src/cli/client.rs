@@ -1,6 +1,7 @@
 //! The client that commands use to call a worker's API, and parsers for flags that several commands share.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
@@ -17,8 +18,8 @@ use crate::config::{AdminToken, Flags, Root, Settings, secret_variable, variable
 use crate::model::secret::Secret;
 use crate::model::time::Timestamp;
 use crate::outbound::direct;
-use crate::service::ErrorBody;
 use crate::service::types::{List, json};
+use crate::service::{Code, ErrorBody};
 
 /// This is long because a test delivery may wait for a request in flight and then for its own, and an erasure takes
 /// longer still.
@@ -27,6 +28,8 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(300);
 pub struct Client {
     server: Url,
     token: Secret,
+    /// The root whose `admin.token` the token was read from, if any.
+    token_root: Option<PathBuf>,
     http: awc::Client,
     /// Whether `--json` was given, so that responses are printed unchanged.
     pub json: bool,
@@ -44,7 +47,7 @@ impl Client {
     pub fn new(server: &str, token: Secret, json: bool) -> anyhow::Result<Self> {
         let server = Url::parse(server).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let server = server.context("HOOKRAIL_URL must look like http://127.0.0.1:8470")?;
-        Ok(Self { http: direct::client(&server, REQUEST_TIMEOUT), server, token, json })
+        Ok(Self { http: direct::client(&server, REQUEST_TIMEOUT), server, token, token_root: None, json })
     }
 
     /// Finds the worker's URL and a token, from the environment or else from the root.
@@ -71,7 +74,9 @@ impl Client {
         };
         let missing =
             || format!("there is no token: set HOOKRAIL_TOKEN, as {} has no admin.token", root.path().display());
-        Self::new(&server, token.with_context(missing)?.0, json)
+        let (token, is_from_variable) = token.with_context(missing)?;
+        let token_root = (!is_from_variable).then(|| root.path().to_owned());
+        Ok(Self { token_root, ..Self::new(&server, token, json)? })
     }
 
     /// Sends a request and returns the status, headers and body. `path` is relative to the server's URL.
@@ -96,9 +101,14 @@ impl Client {
     async fn call_with_headers(&self, method: Method, path: &str, body: String) -> anyhow::Result<(HeaderMap, String)> {
         match self.request(method, &format!("/api/v1{path}"), body).await? {
             (200..300, headers, body) => Ok((headers, body)),
-            (status, _, body) => match serde_json::from_str::<ErrorBody>(&body) {
-                Ok(error) => bail!("{}", error.message),
-                Err(_) => bail!("the server answered {status}, and does not look like Hookrail"),
+            (status, _, body) => match (serde_json::from_str::<ErrorBody>(&body), &self.token_root) {
+                (Ok(ErrorBody { code: Code::Unauthorized, .. }), Some(root)) => bail!(
+                    "the admin.token in {} was revoked, or belongs to another installation. Restart the worker of that \
+                     directory, which replaces a revoked one, or set HOOKRAIL_TOKEN to another admin token",
+                    root.display()
+                ),
+                (Ok(error), _) => bail!("{}", error.message),
+                (Err(_), _) => bail!("the server answered {status}, and does not look like Hookrail"),
             },
         }
     }

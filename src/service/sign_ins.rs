@@ -15,6 +15,8 @@ use crate::store::{Conn, repositories};
 
 pub(super) const LINK_LIFETIME: Duration = Duration::from_secs(15 * 60);
 pub(super) const SESSION_LIFETIME: Duration = Duration::from_secs(12 * 3600);
+/// How many sessions of one token are stored. It leaves room for a large team that shares a token.
+const MAX_SESSIONS: usize = 100;
 
 /// What the sign-in and error pages need to know about a link or a sign-in, which may have expired.
 #[derive(Clone, Default)]
@@ -72,6 +74,7 @@ impl Service {
             if let Some(earlier) = earlier {
                 sign_ins::end(conn, SignInKind::Session, TokenHash::of(earlier)).await?;
             }
+            sign_ins::trim_sessions(conn, sign_in.token_hash, MAX_SESSIONS - 1).await?;
             Ok::<_, Error>(sign_ins::add(conn, SignInKind::Session, TokenHash::of(&code), &sign_in, until).await?)
         };
         self.conn_for_sign_in().await?.transaction(store).await?;

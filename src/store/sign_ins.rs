@@ -7,6 +7,8 @@ use diesel::prelude::*;
 use super::conn::Conn;
 use super::error::Result;
 use super::schema::{ago, sign_ins, statement_timestamp};
+use super::statement::sql_file;
+use super::types::signed;
 use crate::model::links::WebUrl;
 use crate::model::names::Repository;
 use crate::model::time::Timestamp;
@@ -56,6 +58,11 @@ pub async fn end(conn: &mut Conn, kind: SignInKind, code: TokenHash) -> Result<O
     // clock is set back.
     let end = diesel::update(unexpired(kind, code)).set(sign_ins::expires_at.eq(ago(1.day())));
     conn.optional(end.returning(SignIn::as_returning())).await
+}
+
+/// Deletes a token's sessions beyond the `kept` newest. Those that have ended go first.
+pub async fn trim_sessions(conn: &mut Conn, token: TokenHash, kept: usize) -> Result<()> {
+    conn.execute(sql_file!("sign_ins_trim", token, signed(kept))).await.map(drop)
 }
 
 /// Deletes the expired links and sessions. A tenant's are kept for a week, so that the portal can still show their

@@ -64,7 +64,7 @@ async fn render(visitor: &Visitor, query: &Params, form: &FormState<'_>) -> Page
                 }
                 (parts::pager(first, page.next.map(|next| (path(&next), "Older"))))
             }
-            form.card.padded.fields method="post" action="/tokens" {
+            form.card.padded.fields method="post" action="/tokens" autocomplete="off" {
                 h2 { "New token" }
                 (visitor.hidden_fields())
                 (form.summary())
@@ -116,6 +116,12 @@ pub async fn confirm_revoke(visitor: Visitor, request: HttpRequest, id: web::Pat
             (visitor.hidden_fields())
             @if token.own {
                 p.notice.warn role="alert" { "You are signed in with this token, and will be signed out. To get back in you need another one, so make that first." }
+            }
+            @if token.role == Role::Admin && token.name == "admin.token" {
+                p.notice.warn role="alert" {
+                    "This is the token in a worker's file " code { "admin.token" } ", which the " code { "hookrail" } " commands on its machine use. "
+                    "They fail until that worker is restarted, which writes a new one, unless " code { "HOOKRAIL_TOKEN" } " holds another admin token."
+                }
             }
             p { "Whatever uses this " (token.role) " token is refused from now on, and whoever signed in with it is signed out. " @if token.role == Role::Admin { "So are the customers whom it let into the portal. " } "This cannot be undone." }
             .buttons { button.primary.danger { "Revoke" } a.button href="/tokens" { "Cancel" } }

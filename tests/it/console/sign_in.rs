@@ -177,3 +177,39 @@ fn ended_tokens_are_removed_and_the_rest_are_listed_by_date_and_searched() {
         [true, false]
     );
 }
+
+#[test]
+fn a_token_that_signs_in_again_and_again_keeps_only_its_newest_sessions() {
+    let worker = Worker::new().start();
+    let (other, stranger) = (Visitor::new(&worker, "read"), Visitor::stranger(&worker));
+    let form = stranger.form("/sign-in", "/sign-in");
+    let form = form.with("token", &worker.api().as_role("manage", Some("acme")).token.unwrap());
+    let cookies =
+        Vec::from_iter((0..300).map(|_| stranger.submit(&form).headers.get("set-cookie").unwrap().to_owned()));
+    let stored = "SELECT count(*) FROM hookrail.sign_ins WHERE tenant = 'acme' AND NOT is_link";
+    assert_eq!(worker.database().connect().value(stored), "100");
+    let status_with = |cookie: &str| {
+        http::request(worker.address(), "GET", "/", &[("Cookie", cookie.split(';').next().unwrap())], b"")
+            .unwrap()
+            .status
+    };
+    assert_eq!([0, 199, 200, 299].map(|place| status_with(&cookies[place])), [303, 303, 200, 200]);
+    assert_eq!(other.get("/").status, 200);
+}
+
+#[test]
+fn revoking_the_root_s_admin_token_says_what_follows_and_so_do_the_commands() {
+    let mut worker = Worker::new().no_env("HOOKRAIL_ADMIN_TOKEN").start();
+    let admin = Visitor::new(&worker, "admin");
+    let path_of = |token: &Value| format!("/tokens/{}/revoke", token["id"].as_str().unwrap());
+    let revoke = path_of(&worker.api().items("/tokens?contains=admin.token")[0]);
+    assert_has(&admin.get(&revoke).body, "They fail until that worker is restarted");
+    assert!(!admin.get(&path_of(&admin.token)).body.contains("restarted"));
+    admin.submit(&admin.form(&revoke, &revoke));
+    for command in [&["status"][..], &["token", "list"]] {
+        let said = worker.cli(command).fails(1);
+        assert!(said.contains("admin.token in") && said.contains("was revoked") && said.contains("Restart"), "{said}");
+    }
+    worker.restart();
+    worker.cli(&["token", "list"]).ok();
+}
