@@ -3,8 +3,14 @@
 use super::editing::parse_url;
 use super::ownership::{MAX_TENANT_CONCURRENCY, apply_tenant_retry_limit};
 use super::{OwnerKind, Subscription, SubscriptionFields};
-use crate::model::input::Invalid;
+use crate::model::input::{Invalid, Object};
+use crate::model::receiver_url::ReceiverUrl;
 use crate::model::secret::Secret;
+
+/// Whether a URL was left out or is masked, so that the stored one would be kept.
+fn is_withheld(given: Option<ReceiverUrl>) -> bool {
+    given.is_none_or(|url| url.unmask(None).is_err())
+}
 
 impl Subscription {
     /// Like [`Self::edit`], for a subscription that tenants will own. They can point it at any path of its origin and
@@ -14,16 +20,19 @@ impl Subscription {
         let again = |field, what| Invalid::new(field, format_args!("must be given again {what}, to hand it over"));
         let endpoint = &mut self.endpoint;
         let url = fields.url.as_deref().map(parse_url).transpose()?;
-        if (endpoint.url.has_query() || self.rules.format.is_chat()) && url.is_none_or(|url| url.unmask(None).is_err())
-        {
+        if (endpoint.url.has_query() || self.rules.format.is_chat()) && is_withheld(url) {
             return Err(again("url", "with what *** hides"));
         }
         if !endpoint.headers.is_empty() && fields.headers.is_none() {
             return Err(again("headers", "or cleared"));
         }
         endpoint.access.require_again(&fields, "to hand it over")?;
-        if endpoint.access.oauth2.as_ref().is_some_and(|client| client.token_url.has_query()) {
-            endpoint.access.oauth2 = None;
+        let hides_query = endpoint.access.oauth2.as_ref().is_some_and(|client| client.token_url.has_query());
+        if hides_query && let Some(Some(Object(client))) = &fields.oauth2 {
+            let token_url = client.token_url.as_deref().map(str::parse::<ReceiverUrl>).transpose();
+            if is_withheld(token_url.map_err(|problem| Invalid::new("oauth2.tokenUrl", problem))?) {
+                return Err(again("oauth2.tokenUrl", "with what *** hides"));
+            }
         }
         endpoint.headers.clear();
         apply_tenant_retry_limit(&mut self.rules.policy);
