@@ -97,6 +97,7 @@ impl Session {
         let mut deliveries = Vec::new();
         for follower in followers {
             let Some(progress) = stored.remove(&follower.key).transpose()? else { continue };
+            self.revisions.observe_name(&follower.id, follower.key);
             let (history, is_parked) =
                 (histories.remove(&follower.key).unwrap_or_default(), parked_by.contains(&follower.key));
             let record = DeliveryRecord { follower: &follower, stored: &progress.stored, history: &history, is_parked };

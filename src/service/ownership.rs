@@ -77,7 +77,7 @@ impl Session {
             }
             check_tenant_limit(conn, &status.repository).await?;
             subscriptions::set_owner(conn, status.key, OwnerKind::Tenant).await?;
-            self.find(conn, id).await
+            self.find_written(conn, id).await
         };
         Ok((self.change(id, Cost::Change, finish).await?, secret))
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::error::{Code, Error, Result};
+use super::revisions::Revisions;
 use super::shares::{CallerShare, Cost};
 use super::state::Service;
 use crate::model::attempt::Failure;
@@ -22,6 +23,7 @@ pub struct Session {
     pub caller: Caller,
     pub share: Arc<CallerShare>,
     pub(super) token: TokenHash,
+    pub(super) revisions: Revisions,
     _call: OwnedSemaphorePermit,
 }
 
@@ -30,7 +32,7 @@ impl Service {
     pub async fn session(self: Arc<Self>, token: TokenHash) -> Result<Session> {
         let caller = self.authenticate(token).await?;
         let share = self.shares.of(&caller, token);
-        Ok(Session { _call: share.begin_call()?, share, caller, service: self, token })
+        Ok(Session { _call: share.begin_call()?, share, caller, service: self, token, revisions: Revisions::default() })
     }
 }
 
@@ -77,7 +79,21 @@ impl Session {
         if self.caller.repository.is_some() { failure.public_reason() } else { failure.reason }
     }
 
+    /// Reads a subscription. Fails if the call comes from a form that showed another revision of it.
     pub(super) async fn find(&self, conn: &mut Conn, id: &SubscriptionId) -> Result<Status> {
+        let status = self.find_any_revision(conn, id).await?;
+        self.revisions.observe(&status)?;
+        Ok(status)
+    }
+
+    /// Reads a subscription that the current transaction has just written.
+    pub(super) async fn find_written(&self, conn: &mut Conn, id: &SubscriptionId) -> Result<Status> {
+        let status = self.find_any_revision(conn, id).await?;
+        self.revisions.accept(&status);
+        Ok(status)
+    }
+
+    pub(super) async fn find_any_revision(&self, conn: &mut Conn, id: &SubscriptionId) -> Result<Status> {
         self.require(Permission::Read)?;
         status::find(conn, &self.scope(), id).await?.ok_or_else(|| Error::not_found("subscription"))
     }

@@ -18,8 +18,8 @@ pub enum Submitted {
 }
 
 impl Session {
-    /// Claims a submission, and waits while an identical one is in progress. `identity` consists of the session cookie
-    /// and everything that was submitted.
+    /// Claims a submission, and waits while an identical one is in progress. `identity` consists of the browser's
+    /// secret and everything that was submitted.
     pub async fn claim_submission(&self, identity: &str) -> Result<Submitted> {
         let claim = async || {
             let submission = Submission::new(identity);

@@ -57,7 +57,7 @@ impl Session {
         Ok(statuses.into_iter().zip(counts).map(|(status, waiting)| self.view(status, waiting, None)).collect())
     }
 
-    fn view(&self, status: Status, waiting: Waiting, secret: Option<Secret>) -> SubscriptionView {
+    pub(super) fn view(&self, status: Status, waiting: Waiting, secret: Option<Secret>) -> SubscriptionView {
         let (system, Status { id, repository, definition, progress, .. }) = (&self.service.system, &status);
         let shows_file =
             system.declared().subscriptions.contains_key(&status.key) && self.caller.may(Permission::Administer);
@@ -186,7 +186,7 @@ impl Session {
                 check_tenant_limit(conn, repository).await?;
             }
             subscriptions::create(conn, sealer, &subscription, maker).await?;
-            self.find(conn, id).await
+            self.find_written(conn, id).await
         })
         .await?;
         Ok(self.saved_view(made, secret, true).await)
@@ -233,8 +233,11 @@ impl Session {
             }
             progress::end_waits(conn, &[status.key]).await?;
         }
-        subscriptions::update(conn, sealer, status.key, &subscription).await?;
-        Ok((self.find(conn, &status.id).await?, result))
+        // Encrypting the same settings anew would put everyone's open forms out of date.
+        if subscription != before {
+            subscriptions::update(conn, sealer, status.key, &subscription).await?;
+        }
+        Ok((self.find_written(conn, &status.id).await?, result))
     }
 
     pub async fn edit(&self, id: &SubscriptionId, fields: SubscriptionFields) -> Result<SubscriptionView> {

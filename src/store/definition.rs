@@ -1,5 +1,7 @@
 //! The stored form of a subscription: its rules as JSON, and its endpoint encrypted.
 
+use sha2::{Digest, Sha256};
+
 use super::error::{Result, StoreError};
 use super::seal::{Sealer, SecretKey};
 use crate::model::names::{Repository, SubscriptionId};
@@ -14,6 +16,12 @@ pub struct Definition {
 impl Definition {
     pub(super) fn read(rules: &str, sealed_endpoint: Option<Vec<u8>>) -> Result<Self> {
         Ok(Self { rules: serde_json::from_str(rules).map_err(StoreError::unreadable)?, sealed_endpoint })
+    }
+
+    /// A hash that changes with every edit. It covers the endpoint as encrypted, so no secret can be guessed from it.
+    pub fn digest(&self) -> [u8; 32] {
+        let sealed = self.sealed_endpoint.as_deref().unwrap_or_default();
+        Sha256::new_with_prefix(json(&self.rules)).chain_update(sealed).finalize().into()
     }
 
     pub fn endpoint(&self, sealer: Option<&Sealer>, id: &SubscriptionId, repository: &Repository) -> Result<Endpoint> {

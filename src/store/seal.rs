@@ -91,7 +91,12 @@ impl Sealer {
         std::iter::once(in_use).chain(self.keys().map(|key| key.id).filter(|id| *id != in_use)).collect()
     }
 
-    pub(super) fn open(&self, context: &str, sealed: &[u8]) -> Result<Vec<u8>> {
+    /// Seals a value that is not stored in the database, and so is lost when the key is changed.
+    pub fn seal_briefly(&self, context: &str, plain: &[u8]) -> Vec<u8> {
+        self.in_use().seal(context, plain)
+    }
+
+    pub fn open(&self, context: &str, sealed: &[u8]) -> Result<Vec<u8>> {
         let plain = self.keys().find_map(|key| key.open(context, sealed));
         plain.ok_or_else(|| StoreError::unreadable(format_args!("the secret key does not open the {context}")))
     }

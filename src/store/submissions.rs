@@ -26,7 +26,7 @@ pub enum SubmissionState {
 }
 
 impl Submission {
-    /// `identity` must contain the session's cookie and everything that was submitted.
+    /// `identity` must contain a secret of the browser and everything that was submitted.
     pub fn new(identity: &str) -> Self {
         let key = SecretKey::new(TokenHash::of(&format!("key {identity}")).0);
         Self { hash: TokenHash::of(&format!("name {identity}")), key }

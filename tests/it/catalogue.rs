@@ -82,7 +82,10 @@ fn a_filter_that_matches_nothing_known_is_questioned() {
     let page = customer.get(NEW).body;
     ["\"order.paid\"", "&lt;i&gt;Paid", "\"order.*\"", "\"seen.once\""].iter().for_each(|part| assert_has(&page, part));
     assert!(!page.contains("private.") && !customer.get("/feeds/other/actions").body.contains("private."));
-    let typed = Form::of(&page, NEW).with("url", &receiver.url()).with("actions", "order.payed, order.paid");
+    let typed = Form::of(&page, NEW)
+        .with("url", &receiver.url())
+        .with("actionScope", "listed")
+        .with("actions", "order.payed, order.paid");
     let asked = customer.submit(&typed).body;
     assert_has(&asked, "No known event type matches “order.payed”. Check");
     assert_eq!(api.items("/subscriptions").len(), 1);

@@ -4,6 +4,7 @@ mod events;
 mod forms;
 mod portal;
 mod sign_in;
+mod stale_forms;
 
 use crate::support::browser::Browser;
 use crate::support::visitor::Visitor;

@@ -163,13 +163,16 @@ fn a_resend_whose_events_have_changed_since_the_count_asks_again() {
     api.patch(PAGE, json!({"actions": null})).expect(200);
     assert_has(&api.post(RESEND, json!({"since": PAST, "selection": selection})).refused(409), "changed to 2");
     assert_has(&api.post(RESEND, json!({"since": PAST, "selection": "x"})).refused(400), "that a count returned");
+    assert_has(&admin.follow(&stale), "out of date");
+    let stale = admin.form(&format!("{RESEND}?step=count&since=1h"), RESEND);
+    api.delete("/repositories/releases/events/1").expect(204);
     let again = admin.follow(&stale);
     assert_has(&again, "Nothing was sent");
-    assert_has(&again, "Resend 2 events?");
+    assert_has(&again, "Resend 1 event?");
     api.get(RESEND).refused(404);
     admin.submit(&Form::of(&again, RESEND));
     wait_for_resend(&api);
-    assert_eq!(receiver.sequences(), [1, 1, 2]);
+    assert_eq!(receiver.sequences(), [1, 2]);
 }
 
 #[test]

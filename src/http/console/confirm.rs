@@ -82,7 +82,7 @@ fn render(visitor: &Visitor, view: &SubscriptionView, operation: Operation, form
     };
     let content = html! {
         (parts::back(&page, name))
-        form.card.padded.fields.narrow method="post" action={ (page) "/" (operation) } {
+        form.card.padded.fields.narrow method="post" action={ (page) "/" (operation) } autocomplete="off" {
             h1 { (title) }
             (visitor.hidden_fields())
             input type="hidden" name="sequence" value=(form.values.text("sequence"));

@@ -23,9 +23,11 @@ pub struct FormState<'a> {
     reader: Reader,
 }
 
-/// Returns `Ok(error)` if the user can fix it in the form, and `Err(error)` if it is the server's fault.
+/// Returns `Ok(error)` if the user can fix it in the form, and `Err(error)` if it is the server's fault or the form is
+/// out of date.
 pub fn user_error(error: Error) -> Result<Error> {
-    if matches!(error.code, Code::Unavailable | Code::Internal) { Err(error) } else { Ok(error) }
+    let is_beyond_form = matches!(error.code, Code::Unavailable | Code::Internal) || error.is_out_of_date();
+    if is_beyond_form { Err(error) } else { Ok(error) }
 }
 
 impl<'a> FormState<'a> {
@@ -102,13 +104,18 @@ impl<'a> FormState<'a> {
         self.field(name, hint, self.bare_input(name, example))
     }
 
-    pub fn textarea(&self, name: &str, example: &str, hint: &str) -> Markup {
+    /// A text area with no visible label.
+    pub fn bare_textarea(&self, name: &str, example: &str) -> Markup {
         let wrong = self.problem(name).is_some();
-        let control = html! {
-            textarea id=(name) name=(name) rows="2" placeholder=(example) spellcheck="false" aria-describedby={ (name) "-note" }
-                aria-invalid=[wrong.then_some("true")] autofocus[wrong] { (self.values.text(name)) }
-        };
-        self.field(name, hint, control)
+        let rows = self.values.text(name).lines().count().clamp(2, 8);
+        html! {
+            textarea id=(name) name=(name) rows=(rows) placeholder=(example) spellcheck="false" aria-label=(self.label(name))
+                aria-describedby={ (name) "-note" } aria-invalid=[wrong.then_some("true")] autofocus[wrong] { (self.values.text(name)) }
+        }
+    }
+
+    pub fn textarea(&self, name: &str, example: &str, hint: &str) -> Markup {
+        self.field(name, hint, self.bare_textarea(name, example))
     }
 
     pub fn select(&self, name: &str, choices: &[(&str, &str)], hint: &str) -> Markup {

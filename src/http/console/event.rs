@@ -108,7 +108,7 @@ pub async fn confirm_erase(visitor: Visitor, request: HttpRequest) -> PageResult
     let (path, title) = (parts::event_path(&repository, sequence), format!("Erase event #{sequence}?"));
     let content = html! {
         (parts::back(&path, &id))
-        form.card.padded.fields.narrow method="post" action={ (path) "/erase" } {
+        form.card.padded.fields.narrow method="post" action={ (path) "/erase" } autocomplete="off" {
             h1 { (title) }
             (visitor.hidden_fields())
             p { "Its content leaves the feed, the parked events and the stored response bodies. A subscription that has not had it yet never gets it. This cannot be undone." }

@@ -1,29 +1,31 @@
 //! The form that creates or edits a subscription.
 
+use actix_web::http::StatusCode;
 use actix_web::{HttpRequest, HttpResponse};
 use maud::{Markup, html};
 
 use super::controls::{FormState, Labels, user_error};
+use super::form_changes::Merged;
+use super::form_sections::{
+    ADVANCED_INPUTS, DELIVERY_INPUTS, access_fields, advanced_fields, delivery_fields, is_open, scope_choice,
+};
+use super::form_values::LISTED;
 use super::layout::{self, PageResult, Section, redirect};
 use super::operations::show_secret;
 use super::params::Params;
 use super::visitor::Visitor;
-use super::{catalogue, form_values, notices, parts};
+use super::{catalogue, form_changes, form_values, notices, parts};
 use crate::http::input::subscription_id;
 use crate::model::MASK;
+use crate::model::names::SubscriptionId;
 use crate::model::subscription::{Format, SubscriptionFields};
 use crate::model::token::Permission;
 use crate::model::waiting::Waiting;
 use crate::service::types::{PageSize, RepositoryPage, Source, SubscriptionView};
-use crate::service::{Code, Error, Result};
+use crate::service::{Code, Error, Result, Staleness};
 
 const OPERATOR_FORMATS: &[Format] =
     &[Format::Standard, Format::Slack, Format::Teams, Format::Svix, Format::Arkvory, Format::Archyl];
-const ORDERS: &[(&str, &str)] = &[
-    ("feed", "All in order, one request at a time"),
-    ("key", "In order for each key, keys in parallel"),
-    ("none", "No order, events in parallel"),
-];
 const LABELS: Labels = &[
     ("name", "Name"),
     ("repository", "Repository"),
@@ -55,8 +57,18 @@ const LABELS: Labels = &[
     ("oauth2.audience", "Audience"),
     ("oauth2", "OAuth2"),
 ];
-/// The fields outside "More options". An error in any other field expands that section.
-const MAIN_FIELDS: [&str; 8] = ["name", "repository", "url", "format", "actions", "clientCertificate", "ca", "oauth2"];
+/// Why a form is shown again.
+enum Refusal {
+    Invalid(Error),
+    /// Holds the notice that says what has changed.
+    OutOfDate(Markup),
+}
+
+/// Returns the label of one of this form's inputs, or `None` if it has no label of its own.
+pub fn label_of(name: &str) -> Option<&'static str> {
+    let name = if name == "action" { "actions" } else { name };
+    LABELS.iter().find(|(field, _)| *field == name).map(|(_, label)| *label)
+}
 
 pub fn formats_for(visitor: &Visitor) -> &[Format] {
     if visitor.branding.is_customer() { visitor.branding.portal().offered_formats() } else { OPERATOR_FORMATS }
@@ -81,7 +93,7 @@ pub async fn create(visitor: &Visitor, _: &HttpRequest, values: &Params) -> Page
     let mut values = values.clone();
     match async { visitor.create(parse_form(visitor, None, &mut values).await?).await }.await {
         Ok(view) => Ok(saved(visitor, &view, "The subscription is created", "", Waiting::NONE)),
-        Err(error) => render(visitor, None, &values, Some(user_error(error)?)).await,
+        Err(error) => render(visitor, None, &values, Some(Refusal::Invalid(user_error(error)?))).await,
     }
 }
 
@@ -110,17 +122,63 @@ async fn parse_form(
 }
 
 pub async fn edit(visitor: &Visitor, request: &HttpRequest, values: &Params) -> PageResult {
-    let (old, values) = (visitor.subscription(&subscription_id(request)?).await?, &mut values.clone());
+    let id = subscription_id(request)?;
+    match save(visitor, &id, &mut values.clone()).await {
+        Err(error) if error.is_out_of_date() => reopen(visitor, &id, values).await,
+        page => page,
+    }
+}
+
+/// Shows a form that was out of date again, with the user's changes on top of the present settings.
+async fn reopen(visitor: &Visitor, id: &SubscriptionId, typed: &Params) -> PageResult {
+    let (view, staleness) = visitor.reopen(id).await?;
+    // A credential that was meant for one subscription or owner must not reach another by a second press of Save.
+    let keeps_secrets = staleness == Staleness::Edited;
+    let merged = form_changes::merge(typed, &form_values::of_existing(&view), keeps_secrets);
+    let notice = out_of_date_notice(visitor, staleness, &merged);
+    render(visitor, Some(&view), &merged.values, Some(Refusal::OutOfDate(notice))).await
+}
+
+fn out_of_date_notice(visitor: &Visitor, staleness: Staleness, merged: &Merged) -> Markup {
+    let changed = merged.changed_by_others.iter().filter_map(|(name, now)| Some((*name, label_of(name)?, now)));
+    html! {
+        .notice.warn.fields role="alert" {
+            p { (parts::sentence(&visitor.reword(&Error::from(staleness).message))) }
+            dl.facts {
+                @for (name, label, now) in changed {
+                    dt { (visitor.reword(label)) }
+                    dd {
+                        @match (name, now.as_str()) {
+                            ("tenant", "") => "Now the operator",
+                            ("tenant", _) => "Now the customer",
+                            ("action" | "projects", "") => "Now all",
+                            (_, "") => "Now not set",
+                            _ => { "Now " code { (now) } },
+                        }
+                    }
+                }
+            }
+            p {
+                "The form below has the present settings, with your changes on top. "
+                @if merged.lacks_secrets { "The URLs, headers and other credentials that you typed are left out. " }
+                "Check it, and save again."
+            }
+        }
+    }
+}
+
+async fn save(visitor: &Visitor, id: &SubscriptionId, values: &mut Params) -> PageResult {
+    let old = visitor.subscription(id).await?;
     match async { visitor.edit(&old.id, parse_form(visitor, Some(&old), values).await?).await }.await {
         Ok(view) => {
             let done = match !old.waiting.is_none() && !view.rules.filter.covers(&old.rules.filter) {
                 true => "narrow",
-                false if form_values::has_changes(values) => "edit",
+                false if form_changes::has_changes(values) => "edit",
                 false => "unchanged",
             };
             Ok(saved(visitor, &view, "The subscription is saved", done, old.waiting))
         }
-        Err(error) => render(visitor, Some(&old), values, Some(user_error(error)?)).await,
+        Err(error) => render(visitor, Some(&old), values, Some(Refusal::Invalid(user_error(error)?))).await,
     }
 }
 
@@ -145,10 +203,16 @@ async fn render(
     visitor: &Visitor,
     old: Option<&SubscriptionView>,
     values: &Params,
-    error: Option<Error>,
+    refusal: Option<Refusal>,
 ) -> PageResult {
     visitor.require(Permission::Manage)?;
+    let (error, out_of_date) = match refusal {
+        Some(Refusal::Invalid(error)) => (Some(error), None),
+        Some(Refusal::OutOfDate(notice)) => (None, Some(notice)),
+        None => (None, None),
+    };
     let form = FormState::new(visitor, LABELS, values, error.as_ref());
+    let status = if out_of_date.is_some() { StatusCode::CONFLICT } else { form.status() };
     let fixed = old.map(|view| view.repository.clone()).or(visitor.caller.repository.clone());
     let known = if fixed.is_none() {
         visitor.repositories(RepositoryPage { after: None, limit: Some(PageSize(1000)) }).await?.items
@@ -160,7 +224,8 @@ async fn render(
     let is_customer = visitor.branding.is_customer();
     let mut formats = formats_for(visitor).to_vec();
     formats.extend(old.map(|view| view.rules.format).filter(|present| !formats_for(visitor).contains(present)));
-    let shows_projects = match fixed.as_ref().filter(|_| is_customer && values.text("projects").is_empty()) {
+    let takes_all_projects = values.text("projectScope") != LISTED && values.text("projects").is_empty();
+    let shows_projects = match fixed.as_ref().filter(|_| is_customer && takes_all_projects) {
         Some(own) => visitor.has_projects(own).await?,
         None => true,
     };
@@ -175,12 +240,14 @@ async fn render(
     let delivery = delivery_fields(&form, shows_projects);
     let content = html! {
         (parts::back(&back, old.map_or(&visitor.reword("Subscriptions"), parts::title_of)))
-        form.card.padded.fields.narrow method="post" action=(target) {
+        // Without `autocomplete="off"`, Back would put the last values into sections that are closed.
+        form.card.padded.fields.narrow method="post" action=(target) autocomplete="off" {
             h1 { (title) }
             (visitor.hidden_fields())
             input type="hidden" name="was" value=(values.text("was"));
             @for pattern in values.all("confirmed") { input type="hidden" name="confirmed" value=(pattern); }
             (form.summary())
+            (out_of_date.unwrap_or_default())
             (form.input("name", "Production", "Optional. It helps you find it again."))
             @if fixed.is_none() {
                 (form.input("repository", "releases", "The stream of events that it follows. It gets only new ones."))
@@ -191,14 +258,15 @@ async fn render(
                 [only] => input type="hidden" name="format" value=(only);,
                 _ => (form.select("format", &Vec::from_iter(formats.iter().map(|it| (it.as_str(), parts::format_name(*it)))), "")),
             }
-            fieldset {
+            fieldset.scoped {
                 legend { (form.label("actions")) }
+                (scope_choice(&form, "actionScope", "Also those that are added later."))
                 (actions)
                 (form.bare_input("actions", "Others, by name or with a prefix and .*"))
-                (form.note("actions", "Choose none to receive everything."))
+                (form.note("actions", ""))
             }
             @if !is_customer { (delivery) }
-            details.more open[LABELS.iter().any(|(name, _)| !MAIN_FIELDS.contains(&name.split('.').next().unwrap_or(name)) && form.problem(name).is_some())] {
+            details.more open[is_open(&form, ADVANCED_INPUTS) || (is_customer && is_open(&form, DELIVERY_INPUTS))] {
                 summary { "More options" }
                 .fields {
                     @if is_customer { (delivery) }
@@ -209,83 +277,5 @@ async fn render(
             .buttons { button.primary { @if old.is_some() { "Save" } @else { (visitor.reword("Create subscription")) } } a.button href=(back) { "Cancel" } }
         }
     };
-    Ok(layout::page_with(form.status(), visitor, Section::Subscriptions(fixed.as_ref()), &title, content))
-}
-
-fn delivery_fields(form: &FormState, shows_projects: bool) -> Markup {
-    let moves_on = form.values.text("policy") == "move-on";
-    html! {
-        @if shows_projects { (form.textarea("projects", "", "One a line, or with commas between. Leave it empty to receive every project's events.")) }
-        (form.select("order", ORDERS, "With keys, a slow receiver gets many requests at once, and a refused event holds up only its own key."))
-        fieldset {
-            legend { "When the receiver fails" }
-            label.option {
-                input type="radio" name="policy" value="hold" checked[!moves_on];
-                span { strong { "Keep trying until it succeeds" } small { "Later events wait, so all arrive in order." } }
-            }
-            label.option {
-                input type="radio" name="policy" value="move-on" checked[moves_on];
-                span {
-                    strong { "Try " (form.bare_input("retry.limit", "3")) " more times, and move on" }
-                    small { "The event is then parked, and you can retry it later." }
-                }
-            }
-            (form.note("retry.limit", ""))
-        }
-    }
-}
-
-fn access_fields(form: &FormState) -> Markup {
-    let is_open = |names: &[&str]| names.iter().any(|name| form.problem(name).is_some());
-    html! {
-        details.more open[is_open(&["clientCertificate", "ca"])] {
-            summary { "Client certificate and private CA" }
-            .fields {
-                (form.textarea("clientCertificate.certificate", "-----BEGIN CERTIFICATE-----", "For a receiver that demands one. PEM, with its chain."))
-                (form.textarea("clientCertificate.key", "-----BEGIN PRIVATE KEY-----", "It is not shown again. Empty both to remove them."))
-                (form.textarea("ca", "-----BEGIN CERTIFICATE-----", "If the receiver's own certificate is from a private certificate authority."))
-            }
-        }
-        details.more open[is_open(&["oauth2"])] {
-            summary { "OAuth2" }
-            .fields {
-                (form.input("oauth2.tokenUrl", "https://example.com/oauth/token", "Each request then has a bearer token, got with client credentials. Empty all to remove it."))
-                .pair {
-                    (form.input("oauth2.clientId", "", ""))
-                    (form.input("oauth2.clientSecret", "", "It is not shown again."))
-                    (form.input("oauth2.scope", "", "Optional. With spaces between."))
-                    (form.input("oauth2.audience", "", "Optional."))
-                }
-            }
-        }
-    }
-}
-
-fn advanced_fields(visitor: &Visitor, form: &FormState, is_edit: bool, may_batch: bool) -> Markup {
-    let (retry, is_customer) = (visitor.service.system.settings.defaults.retry, visitor.branding.is_customer());
-    html! {
-        @if !is_edit && !is_customer { (form.input("id", "", "Its name in the API and in metrics. Generated if empty.")) }
-        .pair {
-            (form.input("retry.first", &retry.first.to_string(), "It doubles with each failure."))
-            (form.input("retry.max", &retry.max.to_string(), "Such as 30s, 15m or 1h."))
-            (form.input("disableAfter", "Never", "The backlog is kept."))
-            @if may_batch { (form.input("batch", "One", "2 to 1000, for Standard Webhooks with all in order.")) }
-            (form.input("concurrency", "16", "For the orders that send in parallel."))
-            (form.input("rateLimit", "No limit", "They are evenly spaced. Slack gets 1 unless you say, and Teams 2."))
-            (form.input("timeout", "10s", "How long it has to answer: 1s to 30s."))
-        }
-        (form.textarea("headers", "Authorization: Bearer …", "One a line. Their values are not shown again."))
-        (form.input("secret", "", if is_edit { "Leave it empty to keep the present one. A new one replaces it at once." } else { "Generated if empty." }))
-        @if is_customer { input type="hidden" name="tenant" value=(form.values.text("tenant")); }
-        @else {
-            label.option {
-                input type="checkbox" name="tenant" value="true" checked[form.values.text("tenant") == "true"];
-                span {
-                    strong { "It is the customer's" }
-                    small { "They manage it in the portal, under the tenants' limits and allow-list. Handing it over deletes its stored response bodies, and needs its headers again." }
-                }
-            }
-            (form.note("tenant", ""))
-        }
-    }
+    Ok(layout::page_with(status, visitor, Section::Subscriptions(fixed.as_ref()), &title, content))
 }

@@ -1,75 +1,27 @@
 //! Converts a subscription to the values of its form, and submitted values to the fields of a create or an edit.
 
+use super::form_changes::{has_additions, is_changed, with_digests};
 use super::params::Params;
 use crate::model::filter::{self, ActionPattern};
 use crate::model::headers;
 use crate::model::input::{Invalid, Object};
+use crate::model::order::Order;
 use crate::model::retry::{Policy, RetryFields};
 use crate::model::subscription::{CertificateFields, Format, OAuth2Fields, SubscriptionFields};
 use crate::model::time::Period;
-use crate::model::token::TokenHash;
 use crate::service::Result;
-use crate::service::types::{SubscriptionView, json};
+use crate::service::types::SubscriptionView;
 
-const CERTIFICATE_INPUTS: [&str; 2] = ["clientCertificate.certificate", "clientCertificate.key"];
-const OAUTH2_INPUTS: [&str; 5] =
+pub const CERTIFICATE_INPUTS: [&str; 2] = ["clientCertificate.certificate", "clientCertificate.key"];
+pub const OAUTH2_INPUTS: [&str; 5] =
     ["oauth2.tokenUrl", "oauth2.clientId", "oauth2.clientSecret", "oauth2.scope", "oauth2.audience"];
 
-/// The form's inputs, in the order of their digests in the hidden field `was`.
-const INPUTS: [&str; 27] = [
-    "name",
-    "url",
-    "format",
-    "action",
-    "actions",
-    "projects",
-    "order",
-    "policy",
-    "retry.limit",
-    "retry.first",
-    "retry.max",
-    "disableAfter",
-    "batch",
-    "concurrency",
-    "rateLimit",
-    "headers",
-    "secret",
-    "tenant",
-    "timeout",
-    "ca",
-    CERTIFICATE_INPUTS[0],
-    CERTIFICATE_INPUTS[1],
-    OAUTH2_INPUTS[0],
-    OAUTH2_INPUTS[1],
-    OAUTH2_INPUTS[2],
-    OAUTH2_INPUTS[3],
-    OAUTH2_INPUTS[4],
-];
+/// The values of the radio buttons that say whether a filter takes everything, or only what it lists.
+pub const ALL: &str = "all";
+pub const LISTED: &str = "listed";
 
-/// Hashes an input's values. Line endings, order and surrounding space are normalized first, so that an untouched input
-/// has the same digest when the browser sends it back.
-fn digest(values: &Params, name: &str) -> String {
-    let between_lines = if matches!(name, "projects" | "headers") { "\n" } else { "" };
-    let lines =
-        |value: &String| Vec::from_iter(value.split(['\r', '\n']).filter(|it| !it.is_empty())).join(between_lines);
-    let given = values.all(name).iter().map(|value| lines(value).trim().to_owned()).filter(|value| !value.is_empty());
-    hex::encode(&TokenHash::of(&json(&std::collections::BTreeSet::from_iter(given))).0[..8])
-}
-
-/// Adds the hidden field `was`, with a digest of each input as it is shown. Only the inputs that the user changes are
-/// then saved, so that someone else's concurrent edit of the others is kept.
-fn with_digests(mut values: Params) -> Params {
-    values.add("was", INPUTS.map(|name| digest(&values, name)).join("."));
-    values
-}
-
-fn is_changed(values: &Params, name: &str) -> bool {
-    let shown = INPUTS.iter().zip(values.text("was").split('.')).find(|(input, _)| **input == name);
-    shown.is_none_or(|(_, shown)| shown != digest(values, name))
-}
-
-pub fn has_changes(values: &Params) -> bool {
-    INPUTS.iter().any(|name| is_changed(values, name))
+fn scope(is_listed: bool) -> &'static str {
+    if is_listed { LISTED } else { ALL }
 }
 
 fn add_policy(values: &mut Params, policy: &Policy) {
@@ -82,6 +34,9 @@ pub fn of_new(query: &Params, defaults: &Policy) -> Params {
     let mut values = Params::default();
     values.add("repository", query.text("repository"));
     query.all("action").iter().for_each(|action| values.add("action", action));
+    values.add("actionScope", scope(!query.text("action").is_empty()));
+    values.add("projectScope", ALL);
+    values.add("order", Order::Feed);
     add_policy(&mut values, defaults);
     with_digests(values)
 }
@@ -93,6 +48,8 @@ pub fn of_existing(view: &SubscriptionView) -> Params {
     values.add("format", rules.format);
     rules.filter.actions.as_deref().unwrap_or_default().iter().for_each(|pattern| values.add("action", pattern));
     values.add("projects", rules.filter.projects.as_deref().unwrap_or_default().join("\n"));
+    values.add("actionScope", scope(rules.filter.actions.is_some()));
+    values.add("projectScope", scope(rules.filter.projects.is_some()));
     add_policy(&mut values, &rules.policy);
     values.add("retry.first", rules.policy.retry.first);
     values.add("retry.max", rules.policy.retry.max);
@@ -143,6 +100,20 @@ fn actions(values: &Params) -> Result<Option<Vec<ActionPattern>>> {
     Ok(filter::entries(all).map_err(|problem| Invalid::new("actions", problem))?)
 }
 
+/// Returns a filter's list, or `None` for everything, as the radio buttons named `scope` say. An emptied list never
+/// means everything. `inputs` hold the `entries`, and the last of them names the filter.
+fn scoped<T>(values: &Params, scope: &str, inputs: &[&str], entries: Option<Vec<T>>) -> Result<Option<Vec<T>>> {
+    let field = inputs.last().copied().unwrap_or_default();
+    match values.text(scope) {
+        LISTED if entries.is_none() => Err(Invalid::new(field, "must list at least one; or choose “All”").into()),
+        ALL if inputs.iter().any(|name| has_additions(values, name)) => {
+            Err(Invalid::new(field, "lists some, but “All” is chosen; choose “Only these”, or clear them").into())
+        }
+        ALL => Ok(None),
+        _ => Ok(entries),
+    }
+}
+
 /// Returns the fields to save: all of them for a create, and only the changed ones for an edit. A retry pause that was
 /// cleared goes back to its value in `defaults`.
 pub fn fields(values: &Params, old: Option<&SubscriptionView>, defaults: &Policy) -> Result<SubscriptionFields> {
@@ -153,6 +124,8 @@ pub fn fields(values: &Params, old: Option<&SubscriptionView>, defaults: &Policy
     if secret.is_some() && format.is_some_and(Format::is_chat) {
         return Err(Invalid::new("secret", "is not used in a chat message; clear it, or choose another format").into());
     }
+    let actions = scoped(values, "actionScope", &["action", "actions"], actions(values)?)?;
+    let projects = scoped(values, "projectScope", &["projects"], projects(values, old))?;
     let retry = RetryFields {
         first: pause("retry.first", defaults.retry.first)?,
         max: pause("retry.max", defaults.retry.max)?,
@@ -176,8 +149,8 @@ pub fn fields(values: &Params, old: Option<&SubscriptionView>, defaults: &Policy
         secret,
         name: given(&["name"]).then_some(values.get("name")?),
         format: format.filter(|_| given(&["format"])),
-        actions: given(&["action", "actions"]).then_some(actions(values)?),
-        projects: given(&["projects"]).then(|| projects(values, old)),
+        actions: given(&["actionScope", "action", "actions"]).then_some(actions),
+        projects: given(&["projectScope", "projects"]).then_some(projects),
         retry: Some(Some(Object(retry))),
         disable_after: given(&["disableAfter"]).then_some(values.get("disableAfter")?),
         headers: given(&["headers"]).then_some(Some(headers::from_lines(values.text("headers").lines())?)),

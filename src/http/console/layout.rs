@@ -115,7 +115,7 @@ pub fn page_with(
                 }
             }
             form.account method="post" action="/sign-out" {
-                (visitor.hidden_fields())
+                (visitor.hidden_fields_about(None))
                 span.who { (caller.name) @if caller.name != within { " · " (within) } }
                 button.quiet { "Sign out" }
             }

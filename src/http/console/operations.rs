@@ -70,7 +70,7 @@ pub fn labelled_button(
             a.button.danger[operation == Operation::Delete] href=(link(&path, &[("sequence", &sequence)])) { (label) "…" }
         } @else {
             form method="post" action=(path) {
-                (visitor.hidden_fields())
+                (visitor.hidden_fields_about(Some(id)))
                 input type="hidden" name="sequence" value=(sequence);
                 button.primary[matches!(operation, Operation::Resume | Operation::Retry)] { (label) }
             }

@@ -43,6 +43,11 @@ impl Params {
         self.0.entry(name.into()).or_default().push(value.to_string());
     }
 
+    /// Removes a parameter, and returns its last value.
+    pub fn take(&mut self, name: &str) -> Option<String> {
+        self.0.remove(name)?.pop()
+    }
+
     pub fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().flat_map(|(name, values)| values.iter().map(|value| (name.as_str(), value.as_str())))
     }

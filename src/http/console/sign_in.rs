@@ -10,9 +10,10 @@ use super::branding::Branding;
 use super::layout::{self, PageResult, redirect};
 use super::params::Params;
 use super::parts::sentence;
-use super::visitor::{COOKIE, Visitor, cookie_code, refuse_other_sites, sign_in_context};
+use super::visitor::{BROWSER_COOKIE, COOKIE, Visitor, cookie_code, refuse_other_sites, sign_in_context};
 use crate::http::input::read_body;
 use crate::http::state::HttpState;
+use crate::model::names::random_hex;
 use crate::model::token::TokenHash;
 use crate::service::{Code, Error, Result};
 
@@ -66,12 +67,12 @@ fn page(branding: &Branding, status: StatusCode, title: &str, next: &str) -> Htt
     layout::bare(branding, status, title, content)
 }
 
-/// Builds the session cookie. It is `SameSite=Lax`, because a link from a chat or a mail would not carry a strict one.
-fn cookie(request: &HttpRequest, value: String) -> Cookie<'static> {
+/// Builds a cookie. It is `SameSite=Lax`, because a link from a chat or a mail would not carry a strict one.
+fn cookie(request: &HttpRequest, name: &'static str, value: String) -> Cookie<'static> {
     let came_from = request.headers().get(header::ORIGIN);
     let secure = request.connection_info().scheme() == "https"
         || came_from.is_some_and(|it| it.as_bytes().starts_with(b"https:"));
-    Cookie::build(COOKIE, value).path("/").http_only(true).same_site(SameSite::Lax).secure(secure).finish()
+    Cookie::build(name, value).path("/").http_only(true).same_site(SameSite::Lax).secure(secure).finish()
 }
 
 async fn read_form(request: &HttpRequest, payload: web::Payload) -> Result<Params> {
@@ -106,7 +107,10 @@ pub async fn submit(state: web::Data<HttpState>, request: HttpRequest, payload: 
     match signed_in {
         Ok(code) => {
             let mut response = redirect(&destination(next));
-            _ = response.add_cookie(&cookie(&request, code));
+            _ = response.add_cookie(&cookie(&request, COOKIE, code));
+            if request.cookie(BROWSER_COOKIE).is_none() {
+                _ = response.add_cookie(&cookie(&request, BROWSER_COOKIE, random_hex::<32>()));
+            }
             Ok(response)
         }
         Err(Error { code: Code::Unauthorized, message, .. }) if link.is_empty() => {
@@ -132,7 +136,7 @@ pub async fn sign_out(state: web::Data<HttpState>, request: HttpRequest, payload
         true => page(&Branding::anonymous(&request, context), StatusCode::OK, "You are signed out", ""),
         false => redirect("/sign-in"),
     };
-    _ = response.add_removal_cookie(&cookie(&request, String::new()));
+    _ = response.add_removal_cookie(&cookie(&request, COOKIE, String::new()));
     Ok(response)
 }
 

@@ -1,5 +1,5 @@
-//! The handling that all posted forms share. A form must come from our own page and takes effect only once. If the
-//! sign-in has ended or the database is unavailable, the user's input is kept so that it can be sent again.
+//! The handling that all posted forms share. A form must come from our own page, takes effect only once, and is refused
+//! if it is out of date. If the sign-in has ended or the database is unavailable, it is kept so that it can be sent again.
 
 use actix_web::body::to_bytes;
 use actix_web::http::{StatusCode, header};
@@ -9,37 +9,39 @@ use serde::{Deserialize, Serialize};
 
 use super::layout::{self, PageResult, redirect};
 use super::params::Params;
-use super::parts::{capital, sentence};
-use super::sign_in::sign_in_help;
-use super::visitor::{Visitor, error_branding, hidden_fields, refuse_other_sites};
-use crate::http::input::read_body;
+use super::parts::sentence;
+use super::resubmit;
+use super::visitor::{Visitor, refuse_other_sites};
+use crate::http::input::{read_body, subscription_id};
 use crate::service::types::json;
-use crate::service::{Code, Error, Submitted};
-
-/// The hidden fields, which are not listed as the user's input.
-const HIDDEN_FIELDS: [&str; 5] = ["csrf", "account", "once", "was", "confirmed"];
+use crate::service::{Code, Error, REVISION_FIELD, Submitted};
 
 /// Returns the POST route for a form that `handle` carries out.
 pub fn form(handle: impl AsyncFn(&Visitor, &HttpRequest, &Params) -> PageResult + Copy + 'static) -> Route {
     web::post().to(move |request: HttpRequest, payload: web::Payload| async move {
         refuse_other_sites(&request)?;
         let found = Visitor::find(&request).await;
-        let values = Params::parse(&read_body(found.as_deref().ok(), &request, payload).await?.text()?)?;
+        let mut values = Params::parse(&read_body(found.as_deref().ok(), &request, payload).await?.text()?)?;
         let visitor = match found {
-            Ok(visitor) if visitor.has_csrf_token(&values) => visitor,
-            Ok(visitor) if visitor.branding.account.as_deref() == Some(values.text("account")) => {
-                let error = Error::new(Code::Forbidden, "this form is from an earlier sign-in, so nothing was done");
-                return Ok(resubmit_page(&request, &values, Some(&visitor), &error).await);
-            }
-            Ok(visitor) => return Ok(account_changed_page(&visitor)),
-            Err(error) => return Ok(resubmit_page(&request, &values, None, &error).await),
+            Ok(visitor) => visitor,
+            Err(error) => return Ok(resubmit::page(&request, &values, None, &error).await),
         };
+        if !visitor.has_csrf_token(&values) {
+            if visitor.account() != values.text("account") {
+                return Ok(account_changed_page(&visitor));
+            }
+            let error = Error::new(Code::Forbidden, "this form is from an earlier sign-in, so nothing was done");
+            return Ok(resubmit::page(&request, &values, Some(&visitor), &error).await);
+        }
+        resubmit::unseal_secrets(&visitor, &request, &mut values)?;
+        visitor.bind_to_revisions(values.all(REVISION_FIELD));
         // A double click aborts the first request. The work is spawned so that it still finishes and stores its
         // response.
         let work = actix_rt::spawn(async move {
             match handle_once(&visitor, &request, &values, handle).await {
+                Err(error) if error.is_out_of_date() => Ok(out_of_date_page(&visitor, &request, &error)),
                 Err(error) if matches!(error.code, Code::Unavailable | Code::RateLimited | Code::Internal) => {
-                    Ok(resubmit_page(&request, &values, Some(&visitor), &error).await)
+                    Ok(resubmit::page(&request, &values, Some(&visitor), &error).await)
                 }
                 page => page,
             }
@@ -83,7 +85,7 @@ async fn handle_once(
     if values.text("once").is_empty() {
         return handle(visitor, request, values).await;
     }
-    let identity = json(&(&visitor.code, request.path(), Vec::from_iter(values.pairs())));
+    let identity = json(&(&visitor.browser_key, request.path(), Vec::from_iter(values.pairs())));
     let submission = match visitor.claim_submission(&identity).await? {
         Submitted::First(submission) => submission,
         Submitted::Duplicate(stored) => {
@@ -117,36 +119,12 @@ fn account_changed_page(visitor: &Visitor) -> HttpResponse {
     layout::bare(&visitor.branding, StatusCode::FORBIDDEN, "The account has changed", content)
 }
 
-/// Renders a page that keeps the user's input and offers to submit it again. It works without the database.
-async fn resubmit_page(
-    request: &HttpRequest,
-    values: &Params,
-    visitor: Option<&Visitor>,
-    error: &Error,
-) -> HttpResponse {
-    let (is_signed_out, branding) = (error.code == Code::Unauthorized, error_branding(request, error).await);
-    let typed =
-        Vec::from_iter(values.pairs().filter(|(name, value)| !HIDDEN_FIELDS.contains(name) && !value.is_empty()));
+/// Renders the page for a form that is out of date. It has no button to go ahead, since the user must look first.
+fn out_of_date_page(visitor: &Visitor, request: &HttpRequest, error: &Error) -> HttpResponse {
+    let subject = subscription_id(request).map_or("/".into(), |id| format!("/subscriptions/{id}"));
     let content = html! {
-        @if is_signed_out {
-            p.notice.bad role="alert" { "Your sign-in has ended, so nothing was done." }
-            @if branding.is_customer() { (sign_in_help(&branding, true)) }
-            @else { p { a href="/sign-in" target="_blank" { "Sign in again in a new tab" } ", or open a new sign-in link. Then come back here." } }
-        } @else {
-            p.notice.bad role="alert" { (sentence(&branding.reader.words(&error.message))) }
-        }
-        form.fields method="post" action=(request.path()) {
-            (visitor.map_or_else(|| hidden_fields(values.text("csrf"), values.text("account")), Visitor::hidden_fields))
-            @for (name, value) in values.pairs().filter(|(name, _)| !matches!(*name, "csrf" | "account" | "once")) {
-                input type="hidden" name=(name) value=(value);
-            }
-            @if !typed.is_empty() {
-                p { "What you entered is kept on this page:" }
-                dl.facts { @for (name, value) in typed { dt { (capital(&branding.reader.words(name))) } dd { (value) } } }
-            }
-            .buttons { button.primary { "Send it again" } a.button href="/" { "Cancel" } }
-        }
+        p role="alert" { (sentence(&visitor.reword(&error.message))) }
+        a.button.primary href=(subject) { "See it as it is now" }
     };
-    let status = if is_signed_out { StatusCode::FORBIDDEN } else { error.status_code() };
-    layout::bare(&branding, status, "That did not go through", content)
+    layout::bare(&visitor.branding, error.status_code(), "That page was out of date", content)
 }

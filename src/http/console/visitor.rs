@@ -12,20 +12,23 @@ use super::branding::Branding;
 use super::params::Params;
 use crate::http::accounting::record_caller;
 use crate::http::state::HttpState;
-use crate::model::names::random_hex;
+use crate::model::names::{SubscriptionId, random_hex};
 use crate::model::reader::Reader;
 use crate::model::token::TokenHash;
 use crate::service::types::json;
-use crate::service::{Code, Error, Result, Session, SignInContext};
+use crate::service::{Code, Error, REVISION_FIELD, Result, Session, SignInContext};
 
 pub const COOKIE: &str = "hookrail_session";
+/// A random value that outlasts the browser's sign-ins. It gives no access.
+pub const BROWSER_COOKIE: &str = "hookrail_browser";
 
 pub struct Visitor {
     session: Session,
     pub branding: Branding,
-    /// The value of the session cookie.
-    pub code: String,
-    /// The CSRF token. It is derived from the cookie, which another site cannot read.
+    /// A secret that only this browser has, for this account. It is the same after signing in again, so an open form
+    /// still works then.
+    pub browser_key: String,
+    /// The CSRF token. It is derived from a cookie, which another site cannot read.
     csrf: String,
 }
 
@@ -59,9 +62,11 @@ impl Visitor {
         let caller = &session.caller;
         let account = hex::encode(&TokenHash::of(&json(&(&caller.name, caller.role, &caller.repository))).0[..16]);
         let reader = if caller.is_tenant() { Reader::Customer } else { Reader::Operator };
+        let browser = request.cookie(BROWSER_COOKIE).map_or(code, |cookie| cookie.value().to_owned());
+        let browser_key = format!("{account} {browser}");
         let branding = Branding::new(request, reader, return_url, Some(account));
         request.extensions_mut().insert(branding.clone());
-        Ok(Self { session, branding, csrf: hex::encode(TokenHash::of(&format!("csrf {code}")).0), code })
+        Ok(Self { session, branding, csrf: hex::encode(TokenHash::of(&format!("csrf {browser_key}")).0), browser_key })
     }
 
     /// Rewords one of our own texts in the visitor's terms, such as "endpoint" for "subscription". Never pass user
@@ -70,12 +75,26 @@ impl Visitor {
         self.branding.reader.words(text)
     }
 
-    /// Renders the hidden fields that every posted form must contain.
-    pub fn hidden_fields(&self) -> Markup {
-        hidden_fields(&self.csrf, self.branding.account.as_deref().unwrap_or_default())
+    pub fn csrf(&self) -> &str {
+        &self.csrf
     }
 
-    /// Whether the form has this sign-in's CSRF token.
+    pub fn account(&self) -> &str {
+        self.branding.account.as_deref().unwrap_or_default()
+    }
+
+    /// Renders the hidden fields that every posted form must contain. The form can then act on the subscriptions that
+    /// were read for its page, for as long as they stay as they were.
+    pub fn hidden_fields(&self) -> Markup {
+        hidden_fields(&self.csrf, self.account(), &self.revisions())
+    }
+
+    /// Like [`Self::hidden_fields`], for a form that acts on at most one of the page's subscriptions.
+    pub fn hidden_fields_about(&self, id: Option<&SubscriptionId>) -> Markup {
+        hidden_fields(&self.csrf, self.account(), id.and_then(|id| self.revision_of(id)).as_slice())
+    }
+
+    /// Whether the form has the CSRF token of this browser and account.
     pub fn has_csrf_token(&self, form: &Params) -> bool {
         form.text("csrf").as_bytes().ct_eq(self.csrf.as_bytes()).into()
     }
@@ -102,11 +121,12 @@ pub async fn error_branding(request: &HttpRequest, error: &Error) -> Branding {
 
 /// Renders a form's hidden fields. `once` is random, which tells a double click from the submission of another copy of
 /// the same form.
-pub fn hidden_fields(csrf: &str, account: &str) -> Markup {
+pub fn hidden_fields(csrf: &str, account: &str, revisions: &[String]) -> Markup {
     html! {
         input type="hidden" name="csrf" value=(csrf);
         input type="hidden" name="account" value=(account);
         input type="hidden" name="once" value=(random_hex::<12>());
+        @for revision in revisions { input type="hidden" name=(REVISION_FIELD) value=(revision); }
     }
 }
 

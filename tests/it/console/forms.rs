@@ -55,7 +55,7 @@ fn a_form_that_is_sent_twice_acts_once_and_both_answers_are_the_same() {
 }
 
 #[test]
-fn a_stale_page_saves_only_what_was_changed_and_skips_only_the_event_that_it_names() {
+fn a_stale_page_keeps_the_changes_of_others_and_skips_only_the_event_that_it_names() {
     let fields = json!({"retry": never_again(), "name": "Two\nlines", "projects": ["a, b", " c"], "headers": {"A": "1", "B": "2"}});
     let (worker, api, receiver) = subscribed(fields);
     let admin = Visitor::new(&worker, "admin");
@@ -63,7 +63,7 @@ fn a_stale_page_saves_only_what_was_changed_and_skips_only_the_event_that_it_nam
     assert_has(&admin.follow(&stale), "Nothing was changed");
     let theirs = json!({"name": "Theirs", "url": receiver.url() + "/2", "format": "archyl", "actions": ["a"], "projects": ["p"], "headers": {}, "order": "feed", "rateLimit": 500});
     let expected = with(api.patch("/subscriptions/hook", theirs).expect(200), json!({"disableAfter": "5h"}));
-    admin.submit(&stale.with("disableAfter", "5h"));
+    admin.submit(&Form::of(&admin.submit(&stale.with("disableAfter", "5h")).body, EDIT));
     assert_eq!(with(api.subscription("hook"), json!({"owner": null})), with(expected, json!({"owner": null})));
 
     let gate = Gate::default();
@@ -98,7 +98,10 @@ fn a_notice_says_what_happened_and_a_figure_what_it_counts() {
     until("the retries to end", || page().contains("2 events did not arrive"));
     assert!(!page().contains("notice good"));
     api.put("/actions/other", "").expect(200);
-    assert_has(&admin.follow(&admin.form(EDIT, EDIT).with("actions", "other")), "apply to the 1 event that waited");
+    assert_has(
+        &admin.follow(&admin.form(EDIT, EDIT).with("actionScope", "listed").with("actions", "other")),
+        "apply to the 1 event that waited",
+    );
     api.act("hook", "resume");
     api.wait_subscription("hook", json!({"state": "active", "backlog": 0}));
     assert_has(&admin.get("/subscriptions/hook").body, "moved past 2 events without a success");
@@ -122,7 +125,12 @@ fn input_is_taken_as_meant_or_asked_about_and_every_error_is_shown() {
     assert_has(&admin.submit(&pauses).body, "First pause: Must not be longer than “Longest pause”");
 
     admin.submit(
-        &admin.form(EDIT, EDIT).with("format", "standard").with("secret", SECRET).with("projects", "web, api\r\nops"),
+        &admin
+            .form(EDIT, EDIT)
+            .with("format", "standard")
+            .with("secret", SECRET)
+            .with("projectScope", "listed")
+            .with("projects", "web, api\r\nops"),
     );
     assert_eq!(api.subscription("hook")["projects"], json!(["web", "api", "ops"]));
     admin.submit(&admin.form(EDIT, EDIT).with("format", "slack"));

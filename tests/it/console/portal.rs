@@ -170,7 +170,8 @@ fn no_page_shows_a_customer_our_name_or_our_terms() {
     assert!(visited > 50, "{paths:?}");
     let form = customer.form(NEW, NEW).with("url", &receiver.url());
     for (name, value) in [("actions", "a b!"), ("actions", "unknown"), ("headers", "Host: a"), ("name", "Right")] {
-        pages.push(customer.submit(&form.clone().with(name, value)).body);
+        let scope = if name == "actions" { "listed" } else { "all" };
+        pages.push(customer.submit(&form.clone().with("actionScope", scope).with(name, value)).body);
     }
     pages.push(customer.post("/sign-out", "").body);
     for text in pages.iter().map(|page| wording(page)) {

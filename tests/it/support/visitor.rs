@@ -69,8 +69,15 @@ impl<'a> Visitor<'a> {
         format!("csrf={}", &self.get("/").body.split("name=\"csrf\" value=\"").nth(1).unwrap()[..64])
     }
 
+    /// Posts these fields as if from a page that has just been opened.
     pub fn post(&self, path: &str, fields: &str) -> Response {
-        self.send("POST", path, "same-origin", &format!("{}&{fields}", self.proof()))
+        let mut body = url::form_urlencoded::Serializer::new(format!("{}&{fields}", self.proof()));
+        if let Some((page, _)) = path.rsplit_once('/').filter(|_| path.starts_with("/subscriptions/")) {
+            let page = self.get(page).body;
+            let revision = page.split("name=\"revision\" value=\"").nth(1).and_then(|rest| rest.split('"').next());
+            body.append_pair("revision", &unescaped(revision.unwrap_or_default()));
+        }
+        self.send("POST", path, "same-origin", &body.finish())
     }
 
     /// The first form on a page that posts to `action`, with the values that it shows.

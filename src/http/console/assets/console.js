@@ -82,8 +82,13 @@ async function refresh() {
 }
 setTimeout(refresh, REFRESH_MS);
 
-// A page restored from the back-forward cache may hold forms that were already submitted, so it is reloaded.
-addEventListener('pageshow', ({ persisted }) => persisted && document.getElementById('live') && location.reload());
+// A page restored from the back-forward cache may hold forms that were already submitted. A live page is reloaded, and
+// on any other the forms go back to what the server sent.
+addEventListener('pageshow', ({ persisted }) => {
+  if (!persisted) return;
+  if (document.getElementById('live')) location.reload();
+  for (const form of document.querySelectorAll('form[method=post]')) form.reset();
+});
 
 document.addEventListener('click', async ({ target }) => {
   const source = document.getElementById(target.dataset?.copy);
@@ -98,6 +103,18 @@ document.addEventListener('click', async ({ target }) => {
 // Typing a number of retries selects the radio button that the input belongs to.
 document.getElementById('retry.limit')?.addEventListener('input', ({ target }) => {
   if (target.value) target.closest('label').querySelector('[type=radio]').checked = true;
+});
+
+// Listing something in a filter selects "Only these", and selecting "All" empties the list.
+document.addEventListener('input', ({ target }) => {
+  const filter = target.closest('.scoped');
+  if (!filter) return;
+  if (target.type !== 'radio') {
+    if (target.type === 'checkbox' ? target.checked : target.value) filter.querySelector('[value=listed][type=radio]').checked = true;
+  } else if (target.value === 'all') {
+    for (const box of filter.querySelectorAll('[type=checkbox]')) box.checked = false;
+    for (const text of filter.querySelectorAll('textarea, input:not([type])')) text.value = '';
+  }
 });
 
 // Choosing another repository loads the checkboxes for its actions, and keeps those that are ticked.

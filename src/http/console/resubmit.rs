@@ -1,0 +1,88 @@
+//! The page that keeps a form which could not be carried out, and offers to submit it again. It works without the
+//! database. Whoever is at the browser may no longer be signed in, so the page holds credentials only in encrypted form.
+
+use actix_web::http::StatusCode;
+use actix_web::{HttpRequest, HttpResponse, ResponseError};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
+use maud::html;
+
+use super::form::label_of;
+use super::form_changes::is_secret;
+use super::layout;
+use super::params::Params;
+use super::parts::sentence;
+use super::sign_in::sign_in_help;
+use super::visitor::{Visitor, error_branding, hidden_fields};
+use crate::http::state::HttpState;
+use crate::service::types::json;
+use crate::service::{Code, Error, Result};
+
+/// The field that holds the encrypted values of the secret inputs.
+const SEALED_FIELD: &str = "sealed";
+
+/// Binds the encrypted values to their form and its account.
+fn context(request: &HttpRequest, account: &str) -> String {
+    format!("form {}", json(&(request.path(), account)))
+}
+
+/// Returns `None` if there is nothing to encrypt, or no secret key. No credential can be saved without that key.
+fn seal_secrets(request: &HttpRequest, values: &Params) -> Option<String> {
+    let secrets = Vec::from_iter(values.pairs().filter(|(name, _)| is_secret(name)));
+    let sealer = HttpState::of(request).service.system.sealer.as_ref().filter(|_| !secrets.is_empty())?;
+    Some(BASE64.encode(sealer.seal_briefly(&context(request, values.text("account")), json(&secrets).as_bytes())))
+}
+
+/// Puts the secrets back into a form that comes from this page.
+pub fn unseal_secrets(visitor: &Visitor, request: &HttpRequest, values: &mut Params) -> Result<()> {
+    let Some(sealed) = values.take(SEALED_FIELD) else { return Ok(()) };
+    let open = || {
+        let sealer = visitor.service.system.sealer.as_ref()?;
+        let plain = sealer.open(&context(request, visitor.account()), &BASE64.decode(&sealed).ok()?).ok()?;
+        serde_json::from_slice::<Vec<(String, String)>>(&plain).ok()
+    };
+    let lost =
+        || Error::new(Code::Conflict, "the credentials that you entered are no longer kept; fill in the form again");
+    for (name, value) in open().ok_or_else(lost)? {
+        values.add(&name, value);
+    }
+    Ok(())
+}
+
+pub async fn page(request: &HttpRequest, values: &Params, visitor: Option<&Visitor>, error: &Error) -> HttpResponse {
+    let is_signed_out = error.code == Code::Unauthorized;
+    let branding = error_branding(request, error).await;
+    let filled = values.pairs().filter(|(_, value)| !value.is_empty());
+    let typed = Vec::from_iter(filled.filter_map(|(name, value)| Some((label_of(name)?, name, value))));
+    let (csrf, account) = match visitor {
+        Some(visitor) => (visitor.csrf(), visitor.account()),
+        None => (values.text("csrf"), values.text("account")),
+    };
+    let kept = values.pairs().filter(|(name, _)| !matches!(*name, "csrf" | "account" | "once") && !is_secret(name));
+    let content = html! {
+        @if is_signed_out {
+            p.notice.bad role="alert" { "Your sign-in has ended, so nothing was done." }
+            @if branding.is_customer() { (sign_in_help(&branding, true)) }
+            @else { p { a href="/sign-in" target="_blank" { "Sign in again in a new tab" } ", or open a new sign-in link. Then come back here." } }
+        } @else {
+            p.notice.bad role="alert" { (sentence(&branding.reader.words(&error.message))) }
+        }
+        form.fields method="post" action=(request.path()) {
+            (hidden_fields(csrf, account, &[]))
+            @for (name, value) in kept { input type="hidden" name=(name) value=(value); }
+            @if let Some(sealed) = seal_secrets(request, values) { input type="hidden" name=(SEALED_FIELD) value=(sealed); }
+            p { "What you entered is kept on this page. Anything that may be secret is not shown." }
+            @if !typed.is_empty() {
+                dl.facts {
+                    @for (label, name, value) in typed {
+                        dt { (branding.reader.words(label)) }
+                        @if is_secret(name) { dd.muted { "Not shown" } } @else { dd { (value) } }
+                    }
+                }
+            }
+            .buttons { button.primary { "Send it again" } a.button href="/" { "Cancel" } }
+        }
+    };
+    let status = if is_signed_out { StatusCode::FORBIDDEN } else { error.status_code() };
+    layout::bare(&branding, status, "That did not go through", content)
+}
