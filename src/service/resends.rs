@@ -2,6 +2,7 @@
 
 use super::error::{Code, Error, Result};
 use super::feeds::cursor_before;
+use super::revisions::Staleness;
 use super::search::check_period;
 use super::session::Session;
 use super::shares::Cost;
@@ -9,6 +10,7 @@ use super::types::{ResendCount, ResendQuery, ResendState, ResendView};
 use crate::model::attempt::Failure;
 use crate::model::names::SubscriptionId;
 use crate::model::resend_selection::ResendSelection;
+use crate::model::time::Timestamp;
 use crate::store::resends::{self, Resend, ResendFilter, Wait};
 use crate::store::status::Status;
 use crate::store::{self, Conn, feed, progress};
@@ -124,9 +126,15 @@ impl Session {
         last_resend(self, conn, &status).await
     }
 
-    /// Cancels the running resend. A request that is already in flight is completed.
-    pub async fn cancel_resend(&self, id: &SubscriptionId) -> Result<ResendView> {
+    /// Cancels the running resend. A request that is already in flight is completed. `started_at` names the resend
+    /// that a page showed, so that a later one is not cancelled in its place.
+    pub async fn cancel_resend(&self, id: &SubscriptionId, started_at: Option<Timestamp>) -> Result<ResendView> {
         self.change(id, Cost::Change, async |conn, status| {
+            if let Some(shown) = started_at
+                && last_resend(self, conn, &status).await?.started_at != shown
+            {
+                return Err(Staleness::OtherResend.into());
+            }
             resends::cancel(conn, status.key).await?;
             last_resend(self, conn, &status).await
         })

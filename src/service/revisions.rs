@@ -58,6 +58,7 @@ pub enum Staleness {
     HandedOver,
     TakenBack,
     Edited,
+    OtherResend,
 }
 
 impl Staleness {
@@ -83,6 +84,7 @@ impl From<Staleness> for Error {
             Staleness::HandedOver => "the subscription was handed over to the customer",
             Staleness::TakenBack => "the subscription was taken back from the customer",
             Staleness::Edited => "the subscription's settings were changed",
+            Staleness::OtherResend => "that resend has ended, and another has begun",
         };
         let message = format_args!("the page was out of date, so nothing was done: since it was opened, {cause}");
         Self::new(Code::Conflict, message).about(REVISION_FIELD)

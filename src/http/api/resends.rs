@@ -55,7 +55,7 @@ pub async fn get_resend(session: Session, request: HttpRequest) -> Result<web::J
     responses((status = 200, description = "The resend, which has ended.", body = ResendView))
 )]
 pub async fn cancel_resend(session: Session, request: HttpRequest) -> Result<web::Json<ResendView>> {
-    session.cancel_resend(&subscription_id(&request)?).await.map(web::Json)
+    session.cancel_resend(&subscription_id(&request)?, None).await.map(web::Json)
 }
 
 /// Count the events that a resend would send. Nothing is sent.

@@ -10,6 +10,7 @@ use super::visitor::Visitor;
 use crate::http::input::path_param;
 use crate::model::names::{Sequence, SubscriptionId};
 use crate::model::subscription::RotationFields;
+use crate::model::time::Timestamp;
 use crate::model::token::Permission;
 use crate::model::words;
 use crate::service::types::SubscriptionView;
@@ -62,16 +63,33 @@ pub fn labelled_button(
     sequence: Option<Sequence>,
     label: &str,
 ) -> Markup {
-    let path = format!("/subscriptions/{id}/{operation}");
     let sequence = sequence.map(|sequence| sequence.to_string()).unwrap_or_default();
+    button_for(visitor, id, operation, ("sequence", &sequence), label)
+}
+
+/// Renders the button that cancels the resend which began at `started_at`.
+pub fn cancel_resend_button(visitor: &Visitor, id: &SubscriptionId, started_at: Timestamp) -> Markup {
+    let operation = Operation::CancelResend;
+    button_for(visitor, id, operation, ("started", &started_at.to_string()), operation.label())
+}
+
+/// `name` and `value` are the parameter that says which event or resend the operation applies to.
+fn button_for(
+    visitor: &Visitor,
+    id: &SubscriptionId,
+    operation: Operation,
+    (name, value): (&str, &str),
+    label: &str,
+) -> Markup {
+    let path = format!("/subscriptions/{id}/{operation}");
     html! {
         @if !visitor.caller.may(Permission::Manage) {
         } @else if operation.needs_confirmation() {
-            a.button.danger[operation == Operation::Delete] href=(link(&path, &[("sequence", &sequence)])) { (label) "…" }
+            a.button.danger[operation == Operation::Delete] href=(link(&path, &[(name, value)])) { (label) "…" }
         } @else {
             form method="post" action=(path) {
                 (visitor.hidden_fields_about(Some(id)))
-                input type="hidden" name="sequence" value=(sequence);
+                input type="hidden" name=(name) value=(value);
                 button.primary[matches!(operation, Operation::Resume | Operation::Retry)] { (label) }
             }
         }
@@ -92,7 +110,7 @@ pub async fn perform(
         Operation::Resume => visitor.resume(id).await?,
         Operation::Retry => visitor.retry_now(id).await?,
         Operation::RetryAll => count = visitor.retry_all_parked(id).await.map(|()| Some(view.parked))?,
-        Operation::CancelResend => _ = visitor.cancel_resend(id).await?,
+        Operation::CancelResend => _ = visitor.cancel_resend(id, Some(values.require("started")?)).await?,
         Operation::Skip => visitor.skip(id, values.require("sequence")?).await?,
         Operation::Discard => visitor.discard_parked(id, values.require("sequence")?).await?,
         Operation::Delete => visitor.delete(id).await?,

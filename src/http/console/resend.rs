@@ -5,7 +5,7 @@ use maud::{Markup, html};
 
 use super::controls::{FormState, Labels, user_error};
 use super::layout::{self, PageResult, Section, redirect};
-use super::operations::{Operation, button};
+use super::operations::{Operation, button, cancel_resend_button};
 use super::params::Params;
 use super::parts::{self, TIME_HINT, counted, exact_time, number};
 use super::visitor::Visitor;
@@ -154,7 +154,7 @@ pub async fn progress(visitor: &Visitor, view: &SubscriptionView) -> Result<Mark
                 progress value=(resend.delivered + resend.failed) max=(resend.total) aria-label="Events tried" {}
                 .buttons {
                     @if failing.is_some() { (button(visitor, &view.id, Operation::Retry, None)) }
-                    (button(visitor, &view.id, Operation::CancelResend, None))
+                    (cancel_resend_button(visitor, &view.id, resend.started_at))
                 }
             }
         }

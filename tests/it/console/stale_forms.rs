@@ -145,6 +145,25 @@ fn no_form_acts_on_a_subscription_that_was_edited_or_made_again() {
 }
 
 #[test]
+fn cancel_ends_only_the_resend_that_the_page_showed() {
+    let (worker, api, _receiver) = subscribed(json!({}));
+    let (admin, resend) = (Visitor::new(&worker, "admin"), format!("{PATH}/resend"));
+    api.wait_cursor("hook", api.publish("releases", "a"));
+    api.act("hook", "pause");
+    let begin = || {
+        api.post(&resend, json!({"since": "2020-01-01T00:00:00Z"})).expect(202);
+        admin.form(PATH, &format!("{PATH}/cancel-resend"))
+    };
+    let stale = begin();
+    api.delete(&resend).expect(200);
+    let fresh = begin();
+    assert_has(&admin.submit(&stale).body, "another has begun");
+    assert_eq!(api.get(&resend).expect(200)["state"], "running");
+    admin.submit(&fresh);
+    assert_eq!(api.get(&resend).expect(200)["state"], "cancelled");
+}
+
+#[test]
 fn a_change_that_commits_while_the_form_waits_for_its_turn_is_noticed() {
     let (worker, api, _receiver) = subscribed(json!({}));
     worker.wait_started("hook");
