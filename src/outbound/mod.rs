@@ -18,6 +18,7 @@ mod network;
 mod oauth2;
 pub mod proxy;
 mod redact;
+mod resolv_conf;
 pub mod resolver;
 mod retry_after;
 pub mod signature;

@@ -4,6 +4,7 @@
 //! As resolv.conf(5) specifies, name servers are tried in order, and the next is tried only if one fails or times out.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::Path;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -17,7 +18,7 @@ use hickory_resolver::{Hosts, TokioResolver};
 use tokio::time::{Instant, timeout, timeout_at};
 use url::Host;
 
-use super::SendError;
+use super::{SendError, resolv_conf};
 use crate::model::attempt::ErrorCode;
 
 /// These cap the cache times, so that a retry soon sees a corrected DNS record whatever its TTL.
@@ -63,20 +64,21 @@ fn addresses_in(found: &Lookup) -> Vec<IpAddr> {
 impl Resolver {
     /// Uses the name servers `given`, or those of `/etc/resolv.conf` if there are none.
     pub fn new(given: &[SocketAddr]) -> anyhow::Result<Self> {
-        let only = |servers: &[SocketAddr]| {
-            let config = |server: &SocketAddr| {
-                let mut config = NameServerConfig::udp_and_tcp(server.ip());
-                config.connections.iter_mut().for_each(|connection| connection.port = server.port());
-                config
-            };
-            (ResolverConfig::from_name_servers(servers.iter().map(config).collect()), ResolverOpts::default())
+        if given.is_empty() {
+            let (config, options) = resolv_conf::read(Path::new("/etc/resolv.conf"))?;
+            return Self::with_config(&config, options);
+        }
+        let server = |address: &SocketAddr| {
+            let mut server = NameServerConfig::udp_and_tcp(address.ip());
+            for connection in &mut server.connections {
+                connection.port = address.port();
+            }
+            server
         };
-        let (config, mut options) = match given {
-            // As resolv.conf(5) specifies, the default is the name server on this machine.
-            [] => hickory_resolver::system_conf::read_system_conf()
-                .unwrap_or_else(|_| only(&[(Ipv4Addr::LOCALHOST, 53).into()])),
-            given => only(given),
-        };
+        Self::with_config(&ResolverConfig::from_name_servers(given.iter().map(server).collect()), Default::default())
+    }
+
+    pub(super) fn with_config(config: &ResolverConfig, mut options: ResolverOpts) -> anyhow::Result<Self> {
         options.positive_max_ttl = Some(MAX_POSITIVE_TTL);
         options.negative_max_ttl = Some(MAX_NEGATIVE_TTL);
         options.max_active_requests = u16::MAX.into();
