@@ -145,6 +145,7 @@ fn a_refusal_is_a_destination_s_while_another_is_served_whatever_its_status() {
     let is_refusing = refuses_all.clone();
     let proxy = mock(move |target| match target.rsplit(':').next().unwrap() {
         _ if is_refusing.load(Ordering::Relaxed) => Reply::status(403),
+        "407" => Reply::new(407, &[("Proxy-Authenticate", "Basic")], ""),
         port => Reply::status(port.parse().unwrap()),
     });
     let worker =
@@ -166,6 +167,19 @@ fn a_refusal_is_a_destination_s_while_another_is_served_whatever_its_status() {
     }
     refuses_all.store(true, Ordering::Relaxed);
     until("our own refusal", || test(403).0.contains("it does not allow this worker"));
+}
+
+#[test]
+fn a_407_that_asks_for_no_credentials_fails_its_subscription_even_before_any_delivery_has_worked() {
+    // As smokescreen denies a destination.
+    let proxy = mock(|_| Reply::new(407, &[("X-Smokescreen-Error", "Egress proxying is denied")], ""));
+    let worker = Worker::new().env("HOOKRAIL_PROXY", format!("http://me:hunter2@{}", proxy.address)).start();
+    let api = worker.api();
+    api.subscribe("hook", "releases", &Receiver::closed(), json!({"retry": never_again()}));
+    api.publish("releases", "a");
+    let view = api.wait_subscription("hook", json!({"state": "failing", "errorCode": "network"}));
+    assert_has(view["reason"].as_str().unwrap(), "the proxy refuses this destination");
+    assert_eq!(worker.logged("worker.step_failed"), [] as [Value; 0]);
 }
 
 #[test]

@@ -42,6 +42,15 @@ impl PartialEq for Proxy {
     }
 }
 
+/// The head of a proxy's response.
+#[derive(Clone, Copy)]
+pub(super) struct Answer {
+    status: u16,
+    /// Whether it asks for credentials. A 407 does so only with `Proxy-Authenticate`; smokescreen sends one without
+    /// that to deny a destination. tinyproxy answers wrong credentials with 401.
+    wants_credentials: bool,
+}
+
 fn connect_to(target: &str) -> String {
     format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n")
 }
@@ -78,14 +87,14 @@ impl Proxy {
         }
     }
 
-    /// Sends `start`, a request line with any headers, and returns the connection and the status. The status is `None`
+    /// Sends `start`, a request line with any headers, and returns the connection and the answer. The answer is `None`
     /// if there was no HTTP response.
     async fn send_request(
         &self,
         resolver: &Resolver,
         start: &str,
         deadline: Instant,
-    ) -> Result<(TcpStream, Option<u16>), SendError> {
+    ) -> Result<(TcpStream, Option<Answer>), SendError> {
         let open =
             async { tcp::connect(&resolver.addresses(self.host(), deadline).await?, self.url.port, deadline).await };
         let mut stream = open.await.map_err(|error| match error {
@@ -94,16 +103,17 @@ impl Proxy {
         })?;
         let credentials = self.url.credentials.as_ref().map(|it| format!("Proxy-Authorization: {}\r\n", it.expose()));
         let sent = stream.write_all(format!("{start}{}\r\n", credentials.unwrap_or_default()).as_bytes()).await;
-        let status = if sent.is_ok() { read_status(&mut stream).await } else { None };
-        Ok((stream, status))
+        let answer = if sent.is_ok() { read_answer(&mut stream).await } else { None };
+        Ok((stream, answer))
     }
 
-    /// Returns the error for a status that rejects this worker as a whole, and not just one destination.
-    fn worker_rejected(&self, status: u16) -> SendError {
+    /// Returns the error for an answer that rejects this worker as a whole, and not just one destination.
+    fn worker_rejected(&self, Answer { status, wants_credentials }: Answer) -> SendError {
         SendError::Proxy(match status {
-            // tinyproxy answers wrong credentials with 401.
-            401 | 407 if self.url.credentials.is_some() => format!("it refuses our credentials with {status}"),
-            401 | 407 => format!("it wants credentials, and answered {status}"),
+            _ if wants_credentials && self.url.credentials.is_some() => {
+                format!("it refuses our credentials with {status}")
+            }
+            _ if wants_credentials => format!("it wants credentials, and answered {status}"),
             405 | 501 => format!("it does not take CONNECT, and answered {status}"),
             _ => format!("it does not allow this worker, and answered {status}"),
         })
@@ -117,24 +127,26 @@ impl Proxy {
         deadline: Instant,
     ) -> Result<TcpStream, SendError> {
         let reason = match self.send_request(resolver, &connect_to(target), deadline).await? {
-            (stream, Some(200..300)) => {
+            (stream, Some(Answer { status: 200..300, .. })) => {
                 let mut recent_targets = self.recent_targets.lock().unwrap_or_else(PoisonError::into_inner);
                 if recent_targets[0].as_deref() != Some(target) {
                     *recent_targets = [Some(target.into()), recent_targets[0].take()];
                 }
                 return Ok(stream);
             }
-            (_, Some(status @ (500 | 502..))) => {
+            (_, Some(Answer { status: status @ (500 | 502..), .. })) => {
                 format!("the proxy could not reach the receiver, and answered {status}")
             }
-            (_, Some(status)) => match (self.check_serves_others(resolver, target).await?, status) {
-                (true, _) => format!("the proxy refuses this destination, and answered {status}"),
-                (false, 401 | 405 | 407 | 501) => return Err(self.worker_rejected(status)),
-                (false, _) => {
+            (_, Some(answer @ Answer { status, .. })) => {
+                if self.check_serves_others(resolver, target).await? {
+                    format!("the proxy refuses this destination, and answered {status}")
+                } else if answer.wants_credentials || matches!(status, 405 | 501) {
+                    return Err(self.worker_rejected(answer));
+                } else {
                     self.check(resolver).await?;
                     format!("the proxy refuses this destination or this worker, and answered {status}")
                 }
-            },
+            }
             (_, None) => {
                 self.check(resolver).await.map(|()| "the proxy dropped the request for this destination".into())?
             }
@@ -157,16 +169,16 @@ impl Proxy {
         // A rejection comes at once, so a timeout means that the proxy is trying to connect.
         let deadline = Instant::now() + REJECTION_TIMEOUT;
         let found = match timeout_at(deadline, self.send_request(resolver, &connect_to(&other), deadline)).await {
-            Ok(Ok((_, Some(status @ (400..=499 | 501))))) => Err(self.worker_rejected(status)),
+            Ok(Ok((_, Some(answer @ Answer { status: 400..=499 | 501, .. })))) => Err(self.worker_rejected(answer)),
             Ok(Err(error)) => Err(error),
             Ok(Ok(_)) | Err(_) => Ok(true),
         };
         last_check.insert((Instant::now(), found)).1.clone()
     }
 
-    /// Fails if the proxy is down or unresponsive. Returns its status for [`PROBE`], or `None` if it closes the
+    /// Fails if the proxy is down or unresponsive. Returns its answer to [`PROBE`], or `None` if it closes the
     /// connection.
-    pub(super) async fn probe(&self, resolver: &Resolver) -> Result<Option<u16>, SendError> {
+    pub(super) async fn probe(&self, resolver: &Resolver) -> Result<Option<Answer>, SendError> {
         let deadline = Instant::now() + PROBE_TIMEOUT;
         let send_request = async || {
             let asked = timeout_at(deadline, self.send_request(resolver, PROBE, deadline)).await;
@@ -175,14 +187,14 @@ impl Proxy {
         match send_request().await? {
             // A proxy that is shutting down may still accept one connection, so ask again.
             None => send_request().await,
-            status => Ok(status),
+            answer => Ok(answer),
         }
     }
 
     /// Checks that the proxy speaks HTTP and does not reject every request from this worker.
     pub async fn check(&self, resolver: &Resolver) -> Result<(), SendError> {
         match self.probe(resolver).await? {
-            Some(status @ (401 | 403 | 407)) => Err(self.worker_rejected(status)),
+            Some(answer @ Answer { status: 401 | 403 | 407, .. }) => Err(self.worker_rejected(answer)),
             Some(_) => Ok(()),
             None => Err(SendError::Proxy("it gives no HTTP answer".into())),
         }
@@ -191,13 +203,15 @@ impl Proxy {
 
 /// Reads the proxy's response head. This cannot consume bytes of the tunnel, because the receiver sends nothing until
 /// the worker has.
-async fn read_status(stream: &mut TcpStream) -> Option<u16> {
+async fn read_answer(stream: &mut TcpStream) -> Option<Answer> {
     let mut bytes = Vec::with_capacity(512);
     while bytes.len() < MAX_HEAD_BYTES && stream.read_buf(&mut bytes).await.ok()? > 0 {
         let mut headers = [httparse::EMPTY_HEADER; 64];
         let mut head = httparse::Response::new(&mut headers);
         if head.parse(&bytes).ok()?.is_complete() {
-            return head.code;
+            let status = head.code?;
+            let challenges = head.headers.iter().any(|header| header.name.eq_ignore_ascii_case("proxy-authenticate"));
+            return Some(Answer { status, wants_credentials: status == 401 || (status == 407 && challenges) });
         }
     }
     None
