@@ -84,7 +84,7 @@ tests:
         alertname: HookrailWorkerDegraded
         exp_alerts:
           - exp_labels: { instance: b, problem: file_missing, severity: critical }
-            exp_annotations: { summary: "Some subscriptions get nothing, by the problem file_missing on b. Run: hookrail status" }
+            exp_annotations: { summary: "Deliveries are at risk, by the problem file_missing on b. Run: hookrail status" }
 
   - name: one dropped publish is a warning
     interval: 1m

@@ -41,12 +41,20 @@ groups:
         annotations:
           summary: "The worker {{ $labels.instance }} sends nothing, because its database was restored or copied. Run: hookrail adopt --help"
 
+      # Every problem that has no other rule.
       - alert: HookrailWorkerDegraded
-        expr: hookrail_problem{problem=~"internal|sharing|file_missing|no_owner"} == 1
+        expr: hookrail_problem{problem!~"database|secret_key|locked|publishing|delivering|held|configuration|mail"} == 1
         for: 5m
         labels: { severity: critical }
         annotations:
-          summary: "Some subscriptions get nothing, by the problem {{ $labels.problem }} on {{ $labels.instance }}. Run: hookrail status"
+          summary: "Deliveries are at risk, by the problem {{ $labels.problem }} on {{ $labels.instance }}. Run: hookrail status"
+
+      - alert: HookrailWorkerNeedsAttention
+        expr: hookrail_problem{problem=~"configuration|mail"} == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Deliveries go on, but {{ $labels.instance }} has the problem {{ $labels.problem }}. Run: hookrail check"
 
       - alert: HookrailPublishConflict
         expr: increase(hookrail_publish_conflicts_total[15m]) > 0

@@ -101,6 +101,41 @@ fn the_prometheus_rules_pass_their_tests() {
     );
 }
 
+/// The problems come from a worker's own metrics, so a new one is covered without being listed here.
+#[test]
+fn every_health_problem_fires_one_rule_which_is_critical_unless_deliveries_go_on() {
+    let worker = Worker::new().start();
+    let metrics = worker.metrics();
+    let problems =
+        metrics.lines().filter_map(|line| line.strip_prefix("hookrail_problem{problem=\"")?.split('"').next());
+    let problems = Vec::from_iter(problems);
+    assert!(problems.contains(&"proxy") && problems.contains(&"mail"), "{problems:?}");
+    let case = |problem: &&str| {
+        let series = |name: &str, value: bool| json!({"series": name, "values": format!("{}x30", u8::from(value))});
+        let stops_database = ["database", "secret_key", "locked", "publishing", "delivering"].contains(problem);
+        let severity = if ["configuration", "mail"].contains(problem) { "warning" } else { "critical" };
+        json!({
+            "name": problem,
+            "interval": "1m",
+            "input_series": [
+                series(r#"up{job="hookrail"}"#, true),
+                series("hookrail_database_up", !stops_database),
+                series("hookrail_held", *problem == "held"),
+                series(&format!(r#"hookrail_problem{{problem="{problem}"}}"#), true),
+            ],
+            "promql_expr_test": [{
+                "expr": r#"count by (severity) (ALERTS{alertstate="firing"})"#,
+                "eval_time": "20m",
+                "exp_samples": [{"labels": format!(r#"{{severity="{severity}"}}"#), "value": 1}],
+            }],
+        })
+    };
+    let tests =
+        json!({"rule_files": [project("config/alerts.yml")], "tests": Vec::from_iter(problems.iter().map(case))});
+    let file = worker.write("problems.test.yml", tests.to_string());
+    assert_has(&run(Command::new("promtool").args(["test", "rules"]).arg(file)).ok(), "SUCCESS");
+}
+
 #[test]
 fn the_runbook_clears_a_refused_event() {
     let output = run(Command::new(project("scripts/runbook")).arg(env!("CARGO_BIN_EXE_hookrail"))).ok();
