@@ -9,6 +9,7 @@ use rustls::pki_types::PrivateKeyDer;
 
 use crate::model::input::Object;
 use crate::model::subscription::{CertificateFields, OAuth2Fields, SubscriptionFields};
+use crate::tls::Unreadable;
 use crate::{files, tls};
 
 #[derive(clap::Args)]
@@ -46,21 +47,22 @@ fn pem(label: &str, der: &[u8]) -> String {
     format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", BASE64.encode(der))
 }
 
-/// Reads certificates in PEM or DER, and returns them as PEM.
+/// Reads a file of certificates, and returns them as PEM.
 fn certificates(flag: &str, path: &str) -> anyhow::Result<String> {
     read_flag_file(flag, path, |bytes| {
-        Ok(tls::read_certificates(&bytes)?.iter().map(|der| pem("CERTIFICATE", der)).collect())
+        let all = tls::read_certificates(&bytes).map_err(Unreadable::into_cause)?;
+        Ok(all.iter().map(|der| pem("CERTIFICATE", der)).collect())
     })
 }
 
-/// Wraps a DER key in PEM. Anything else is passed on as text, for the worker to validate.
 fn key_as_pem(bytes: Vec<u8>) -> anyhow::Result<String> {
-    Ok(match PrivateKeyDer::try_from(&*bytes) {
-        Ok(PrivateKeyDer::Pkcs1(_)) => pem("RSA PRIVATE KEY", &bytes),
-        Ok(PrivateKeyDer::Sec1(_)) => pem("EC PRIVATE KEY", &bytes),
-        Ok(_) => pem("PRIVATE KEY", &bytes),
-        Err(_) => tls::pem_text(&bytes),
-    })
+    let key = tls::read_private_key(&bytes).map_err(Unreadable::into_cause)?;
+    let label = match key {
+        PrivateKeyDer::Pkcs1(_) => "RSA PRIVATE KEY",
+        PrivateKeyDer::Sec1(_) => "EC PRIVATE KEY",
+        _ => "PRIVATE KEY",
+    };
+    Ok(pem(label, key.secret_der()))
 }
 
 impl AccessFlags {

@@ -196,8 +196,9 @@ fn read_proxy(from: &mut Sources, flags: &Flags) -> Option<Proxy> {
 /// Reads a file of CA certificates, and returns its bytes and the certificates.
 pub fn read_authorities(path: &Path) -> anyhow::Result<(Vec<u8>, Vec<CertificateDer<'static>>)> {
     let read = || {
-        let bytes = files::read_bytes(path, 16 << 20)?;
-        tls::read_roots(&bytes).map(|roots| (bytes, roots))
+        let bytes = files::read_bytes(path, tls::MAX_BUNDLE_BYTES)?;
+        let roots = tls::read_roots(&bytes).map_err(tls::Unreadable::into_cause)?;
+        anyhow::Ok((bytes, roots))
     };
     read().with_context(|| format!("cannot use {}", path.display()))
 }

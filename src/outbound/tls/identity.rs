@@ -38,14 +38,8 @@ impl ClientIdentity {
     /// The key is matched to its certificate here, because rustls's own check rejects X.509 v1 certificates, which
     /// `openssl x509 -req` makes and receivers accept.
     pub fn read(certificates: &[u8], key: &[u8]) -> Result<Self, Invalid> {
-        let mut chain = tls::read_certificates(certificates)
-            .map_err(|problem| Invalid::new(CERTIFICATE, format_args!("cannot be used: {problem}")))?;
-        if tls::pem_text(key).contains("ENCRYPTED") {
-            return Err(Invalid::new(KEY, "is encrypted; remove its passphrase with `openssl pkey`"));
-        }
-        let key = tls::read_private_key(key).ok_or_else(|| {
-            Invalid::new(KEY, "holds no private key (expected PEM, starting with -----BEGIN PRIVATE KEY-----)")
-        })?;
+        let mut chain = tls::read_certificates(certificates).map_err(|problem| Invalid::new(CERTIFICATE, problem))?;
+        let key = tls::read_private_key(key).map_err(|problem| Invalid::new(KEY, problem))?;
         let key = tls::provider().key_provider.load_private_key(key);
         let key = key.map_err(|_| {
             Invalid::new(KEY, "must be RSA of at least 2048 bits, ECDSA on P-256, P-384 or P-521, or Ed25519")

@@ -32,6 +32,7 @@ fn sslmode_verifies_as_much_as_it_says() {
     oracle.write("listing/.postgresql/root.crl", 0o644, "");
     oracle.write("windows.crt", 0o644, &format!("\u{feff}{}\n", made.pem("other ours")).replace('\n', "\r\n"));
     oracle.write("empty.crt", 0o644, "");
+    oracle.write("joined.crt", 0o644, &format!("{}{}", made.pem("other").trim(), made.pem("ours")));
     oracle.check(&[
         ("{url}", Both("via=TLSv1.3")),
         ("{url}?sslmode=disable", Both("via=plain")),
@@ -54,6 +55,7 @@ fn sslmode_verifies_as_much_as_it_says() {
         ("{url}?sslmode=verify-ca&sslrootcert={dir}/other.crt", Neither("not among the root certificates")),
         ("{url}?sslmode=verify-full&sslrootcert={dir}/ours.crt", Both("via=TLSv1.3")),
         ("{url}?sslmode=verify-full&sslrootcert={dir}/windows.crt", Both("via=TLSv1.3")),
+        ("{url}?sslmode=verify-full&sslrootcert={dir}/joined.crt", Hookrail("via=TLSv1.3")),
         ("{url}?sslmode=verify-full&sslrootcert={dir}/ours.crt&host=localhost", Neither("not valid for name")),
         ("{url}?sslmode=verify-full&sslrootcert={dir}/ours.crt&host=&hostaddr=127.0.0.1", Neither("needs a host")),
         ("{url}?sslmode=require&host=&hostaddr=127.0.0.1", Both("via=TLSv1.3")),
@@ -114,6 +116,8 @@ fn a_client_certificate_logs_in() {
     oracle.write("chain.crt", 0o644, &made.pem("deep middle"));
     oracle.write("bundle.crt", 0o644, &made.pem("middle ours"));
     oracle.write("both.pem", 0o600, &(made.read("client.key") + &made.pem("client")).replace('\n', "\r\n"));
+    oracle.write("joined.pem", 0o600, &["middle.crt", "deep.crt", "deep.key"].map(|it| made.read(it).trim().to_owned()).concat());
+    made.openssl("pkcs12 -export -in client.crt -inkey client.key -passout pass:phrase -out client.p12");
     oracle.write("open.key", 0o644, &made.read("client.key"));
     oracle.write("home/.postgresql/postgresql.crt", 0o644, &made.pem("client"));
     oracle.write("home/.postgresql/postgresql.key", 0o600, &made.read("client.key"));
@@ -126,6 +130,8 @@ fn a_client_certificate_logs_in() {
         ("{client}&sslkey={dir}/client.der", logs_in),
         ("{client}&sslkey={dir}/traditional.key&sslpassword=unused", logs_in),
         ("{holder}&sslcert={dir}/both.pem&sslkey={dir}/both.pem", logs_in),
+        ("{holder}&sslcert={dir}/joined.pem&sslkey={dir}/joined.pem", Hookrail("user=holder cert=/CN=holder")),
+        ("{holder}&sslcert={dir}/client.p12&sslkey={dir}/client.p12", Neither("convert it with `openssl pkcs12")),
         ("PGSSLCERT={dir}/chain.crt; PGSSLKEY={dir}/deep.key; {holder}", logs_in),
         ("{holder}&sslcert={dir}/deep.crt&sslkey={dir}/deep.key&sslrootcert={dir}/bundle.crt", logs_in),
         ("HOME={dir}/home; {holder}", logs_in),

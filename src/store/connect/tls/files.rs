@@ -3,19 +3,17 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 
 use super::certificate::Certificate;
 use crate::store::connect::parameters::Parameters;
+use crate::tls::{MAX_BUNDLE_BYTES, Unreadable};
 use crate::{files, tls};
-
-const MAX_BYTES: u64 = 16 << 20;
 
 pub type Roots = Arc<[CertificateDer<'static>]>;
 
@@ -65,7 +63,7 @@ impl CertificateFiles {
             bail!("{origin} is set, but {NO_LISTS}");
         }
         let path = match &self.roots {
-            RootSource::System => return Ok(Some(system_roots())),
+            RootSource::System => return Ok(Some(tls::system_certificates())),
             RootSource::Named(path) => path,
             RootSource::Default(Some(path)) if path.exists() => path,
             RootSource::Default(_) => return Ok(None),
@@ -91,20 +89,22 @@ impl CertificateFiles {
         let key = key.with_context(|| format!("cannot use sslkey {}", key_path.display()))?;
 
         // rustls's own comparison of the two cannot read an X.509 v1 certificate.
-        let own = Certificate::parse(&chain[0]).with_context(unusable)?;
-        let matches = key.public_key().is_none_or(|public| *public == *own.public_key().raw);
-        ensure!(matches, "sslkey {} is not the key of sslcert {}", key_path.display(), path.display());
+        let is_own = |der: &CertificateDer| {
+            Certificate::parse(der)
+                .is_ok_and(|it| key.public_key().is_none_or(|public| *public == *it.public_key().raw))
+        };
+        let Some(index) = chain.iter().position(is_own) else {
+            bail!("sslkey {} is not the key of sslcert {}", key_path.display(), path.display());
+        };
+        // A PKCS#7 bundle has no order.
+        chain[..=index].rotate_right(1);
         if chain.len() == 1 {
+            let own = Certificate::parse(&chain[0]).with_context(unusable)?;
             let intermediates = intermediates_above(&own, roots);
             chain.extend(intermediates);
         }
         Ok(Some(CertifiedKey::new(chain, key)))
     }
-}
-
-pub fn system_roots() -> Roots {
-    static ROOTS: LazyLock<Roots> = LazyLock::new(|| rustls_native_certs::load_native_certs().certs.into());
-    ROOTS.clone()
 }
 
 /// Returns the intermediates in the root file that lead up from `own`. OpenSSL sends these with a client certificate
@@ -117,14 +117,8 @@ fn intermediates_above(own: &Certificate, roots: &[CertificateDer]) -> Vec<Certi
     issuers.map(|issuer| issuer.der.to_vec().into()).collect()
 }
 
-/// Returns at least one certificate. As in libpq, the file must be PEM.
 fn read_certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    let pem = tls::pem_text(&files::read_bytes(path, MAX_BYTES)?);
-    let certificates: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
-    let certificates = certificates.ok().context("it is not valid PEM")?;
-    ensure!(!certificates.is_empty(), "it holds no certificate (expected -----BEGIN CERTIFICATE-----)");
-    ensure!(certificates.iter().all(|der| Certificate::parse(der).is_ok()), "it holds a damaged certificate");
-    Ok(certificates)
+    tls::read_certificates(&files::read_bytes(path, MAX_BUNDLE_BYTES)?).map_err(Unreadable::into_cause)
 }
 
 fn read_key(path: &Path) -> anyhow::Result<PrivateKeyDer<'static>> {
@@ -132,11 +126,8 @@ fn read_key(path: &Path) -> anyhow::Result<PrivateKeyDer<'static>> {
     // A key that root owns may be shared with a group.
     let forbidden = if metadata.uid() == 0 { 0o037 } else { 0o077 };
     ensure!(metadata.mode() & forbidden == 0, "others have access to it; chmod 600 it, or 640 if root owns it");
-    let contents = files::read_bytes(path, MAX_BYTES)?;
-    let pem = tls::pem_text(&contents);
-    ensure!(
-        !pem.contains("BEGIN ENCRYPTED PRIVATE KEY") && !pem.contains("Proc-Type: 4,ENCRYPTED"),
-        "it is encrypted, and sslpassword is not supported; decrypt it with `openssl pkey`"
-    );
-    tls::read_private_key(&contents).context("it holds no private key in PEM or DER")
+    tls::read_private_key(&files::read_bytes(path, MAX_BUNDLE_BYTES)?).map_err(|problem| match problem {
+        Unreadable::EncryptedKey => problem.into_cause().context("sslpassword is not supported"),
+        _ => problem.into_cause(),
+    })
 }

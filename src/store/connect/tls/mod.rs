@@ -88,7 +88,7 @@ impl TlsSettings {
 
     fn client_config(&self, host_name: Option<&str>) -> anyhow::Result<ClientConfig> {
         let roots = match (self.files.roots()?, self.mode) {
-            (None, SslMode::VerifyFull) => Some(files::system_roots()),
+            (None, SslMode::VerifyFull) => Some(crate::tls::system_certificates()),
             (None, SslMode::VerifyCa) => {
                 bail!("sslmode=verify-ca needs a root certificate; set sslrootcert, or create ~/.postgresql/root.crt")
             }
