@@ -8,7 +8,7 @@ die() { say "$*"; exit 1; }
 have() { command -v "$1" >/dev/null 2>&1; }
 as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi; }
 
-# Debian keeps pgbouncer in sbin, which is not on an ordinary user's PATH.
+# Debian keeps pgbouncer and apache2 in sbin, which is not on an ordinary user's PATH.
 PATH="$PATH:/usr/sbin:$HOME/.cargo/bin"
 
 have_postgresql() {
@@ -43,6 +43,8 @@ packages_for() {
         venv) echo python3-venv ;;
         pyyaml) echo python3-yaml ;;
         tinyproxy) echo tinyproxy-bin ;;
+        apache2) echo apache2-bin ;;
+        keytool) echo default-jre-headless ;;
         promtool) if apt-cache show promtool 2>/dev/null | grep -q .; then echo promtool; else echo prometheus; fi ;;
         chromium) is_ubuntu || echo chromium chromium-driver ;;
         *) echo "$1" ;;

@@ -3,7 +3,8 @@
 use super::attempt::ErrorCode;
 use super::progress::WaitsFor;
 use super::reasons::{
-    CLIENT_CERTIFICATE, EXPIRED_ON, HOST_NAME, PROXY, PROXY_TROUBLE, SENDER_OFFLINE, TOKEN_NOT_FETCHED,
+    CERTIFICATE_ASKED_FOR_LATE, CERTIFICATE_NOT_ASKED_FOR, CLIENT_CERTIFICATE, EXPIRED_ON, HOST_NAME, PROXY,
+    PROXY_TROUBLE, SENDER_OFFLINE, TOKEN_NOT_FETCHED,
 };
 
 impl ErrorCode {
@@ -14,6 +15,12 @@ impl ErrorCode {
             (Self::Blocked, _) => "Use a public address, or have the operator allow the receiver's network.",
             (Self::Timeout, _) | (Self::Http4xx, Some(408)) => {
                 "Check the firewall and the receiver's load. It should queue its work and respond at once; else raise the timeout."
+            }
+            (Self::Tls | Self::Auth, _) if reason.contains(CERTIFICATE_ASKED_FOR_LATE) => {
+                "Have the server ask for the certificate for its whole host, not for one path. In Apache, move SSLVerifyClient up to the VirtualHost."
+            }
+            (Self::Http4xx, _) if reason.contains(CERTIFICATE_NOT_ASKED_FOR) => {
+                "If it wants the certificate for one path only, have it ask for its whole host. Else check the signing secret and any credentials."
             }
             (Self::Tls | Self::Network | Self::Secret, _)
                 if reason.contains(CLIENT_CERTIFICATE) || reason.contains(EXPIRED_ON) =>

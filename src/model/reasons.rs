@@ -14,6 +14,10 @@ pub const TOKEN_NOT_FETCHED: &str = "no token could be fetched";
 pub const TOKEN_SERVER: &str = "the token server";
 /// Occurs in the reason when the receiver demands or refuses a client certificate.
 pub const CLIENT_CERTIFICATE: &str = "client certificate";
+/// Occurs in the reason when the receiver renegotiates TLS 1.2, or wants TLS 1.3's post-handshake authentication.
+pub const CERTIFICATE_ASKED_FOR_LATE: &str = "asks for a client certificate only after the TLS handshake";
+/// Occurs in the reason of a 403 when the subscription's client certificate was never sent.
+pub const CERTIFICATE_NOT_ASKED_FOR: &str = "did not ask for the client certificate in the TLS handshake";
 /// Occurs in the reason when the subscription's client certificate has expired, and is followed by the date.
 pub const EXPIRED_ON: &str = "expired on";
 /// Occurs in the reason when a DNS lookup failed.

@@ -16,8 +16,9 @@ use super::oauth2::TokenCache;
 use super::resolver::Resolver;
 use super::{Network, SendError, chat, redact};
 use crate::clock;
-use crate::model::attempt::{ErrorCode, Outcome};
+use crate::model::attempt::{ErrorCode, Failure, Outcome};
 use crate::model::event::Event;
+use crate::model::reasons::CERTIFICATE_NOT_ASKED_FOR;
 use crate::model::secret::Secret;
 use crate::model::subscription::{Format, Subscription};
 
@@ -114,6 +115,11 @@ impl EndpointSession {
         let is_teams = self.dialer.subscription.rules.format == Format::Teams && (200..300).contains(&status);
         match is_teams.then(|| chat::error_in_teams_response(&body)).flatten() {
             Some(reported) => Outcome::reported_in_body(status, reported, body, retry_after),
+            None if status == 403 && self.dialer.has_unused_certificate() => {
+                let reason = format!("the receiver {CERTIFICATE_NOT_ASKED_FOR}, and answered {status}");
+                let failure = Some(Failure::new(ErrorCode::Http4xx, reason));
+                Outcome { failure, ..Outcome::answered(status, body, retry_after) }
+            }
             None => Outcome::answered(status, body, retry_after),
         }
     }
@@ -139,15 +145,15 @@ async fn send_authorized(
     rendered: RenderedRequest,
     deadline: Instant,
 ) -> Result<Response, SendError> {
-    let token = tokens.get(None, deadline).await?;
+    let token = tokens.get(deadline).await?;
     let mut request = rendered.sign();
     request.headers.push(token.header());
-    let response = client.send(&request, deadline).await?;
+    let response = token.note_response(client.send(&request, deadline).await?);
     if response.status != 401 {
-        return Ok(token.mask_in(response));
+        return Ok(response);
     }
-    let token = tokens.get(Some(&token), deadline).await?;
+    let token = tokens.get(deadline).await?;
     request.headers.pop();
     request.headers.push(token.header());
-    Ok(token.mask_in(client.send(&request, deadline).await?))
+    Ok(token.note_response(client.send(&request, deadline).await?))
 }

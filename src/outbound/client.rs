@@ -19,11 +19,14 @@ use super::watched_stream::{RequestTrace, WatchedStream};
 use super::{SendError, retry_after};
 use crate::clock;
 use crate::model::attempt::{ErrorCode, LONGEST_TIMEOUT};
+use crate::model::reasons::CERTIFICATE_ASKED_FOR_LATE;
 use crate::model::receiver_url::ReceiverUrl;
 
 const USER_AGENT: &str = concat!("Hookrail/", env!("CARGO_PKG_VERSION"));
 /// A receiver that accepted request bytes within this time before the deadline counts as still reading the request.
 const STILL_READING_WINDOW: Duration = Duration::from_secs(1);
+/// Under TLS 1.3 a server may not ask late unless the client offered that, so only its error page shows the cause.
+const APACHE_POST_HANDSHAKE_ERROR: &str = "Cannot perform Post-Handshake Authentication";
 
 /// Limits on reading a response body.
 #[derive(Clone, Copy)]
@@ -91,9 +94,27 @@ impl HttpClient {
     }
 
     pub(super) async fn send(&mut self, request: &HttpRequest, deadline: Instant) -> Result<Response, SendError> {
-        match self.exchange(request, deadline).await {
+        let result = self.exchange(request, deadline).await;
+        if self.was_asked_for_certificate_late(&result) {
+            let reason = format!("the receiver {CERTIFICATE_ASKED_FOR_LATE}, which is not supported");
+            return Err(SendError::failed(ErrorCode::Tls, reason));
+        }
+        match result {
             Err(error) => Err(Box::pin(self.dialer.attribute_fault(error, &self.trace)).await),
             response => response,
+        }
+    }
+
+    /// Whether the request failed because the server wants a client certificate for some paths only. It then asks once
+    /// it has read the request, and rustls can answer that in neither version of TLS.
+    fn was_asked_for_certificate_late(&self, result: &Result<Response, SendError>) -> bool {
+        let renegotiates = self.trace.was_asked_to_renegotiate.get();
+        match result {
+            Err(SendError::Failed(_)) => renegotiates,
+            Ok(Response { status: 403, body, .. }) => {
+                renegotiates || String::from_utf8_lossy(body).contains(APACHE_POST_HANDSHAKE_ERROR)
+            }
+            _ => false,
         }
     }
 

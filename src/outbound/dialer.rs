@@ -45,6 +45,11 @@ impl Dialer {
         self.tls.check_unexpired(clock::now()).map_err(unusable)
     }
 
+    /// Whether the subscription has a client certificate that no server has asked for in a TLS handshake.
+    pub fn has_unused_certificate(&self) -> bool {
+        self.subscription.endpoint.url.is_https() && self.tls.has_unused_certificate()
+    }
+
     /// Connects to `url`, which is the receiver's or the token server's, and does the TLS handshake if it is `https`.
     pub async fn dial(&self, url: &ReceiverUrl, trace: &RequestTrace) -> Result<Box<dyn Socket>, SendError> {
         trace.is_tunnelled.set(false);

@@ -11,15 +11,30 @@ use std::task::{Context, Poll, ready};
 use std::{fmt, io};
 
 use actix_rt::net::{ActixStream, Ready};
+use rustls::ProtocolVersion;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
 use tokio::time::Instant;
+use tokio_rustls::client::TlsStream;
 
 use super::SendError;
 use super::interim::InterimFilter;
 
-pub trait Socket: AsyncRead + AsyncWrite + Unpin {}
+pub trait Socket: AsyncRead + AsyncWrite + Unpin {
+    /// Whether this is TLS 1.2, with a record that waits to be written.
+    fn has_queued_tls12_record(&self) -> bool {
+        false
+    }
+}
 
-impl<T: AsyncRead + AsyncWrite + Unpin> Socket for T {}
+impl Socket for TcpStream {}
+
+impl Socket for TlsStream<TcpStream> {
+    fn has_queued_tls12_record(&self) -> bool {
+        let (_, tls) = self.get_ref();
+        tls.protocol_version() == Some(ProtocolVersion::TLSv1_2) && tls.wants_write()
+    }
+}
 
 /// The stage that a request has reached, which a timeout's message names.
 #[derive(Clone, Copy, Default)]
@@ -44,6 +59,8 @@ pub struct RequestTrace {
     pub dial_fault: RefCell<Option<SendError>>,
     /// Whether the receiver has sent any bytes.
     pub has_received_bytes: Cell<bool>,
+    /// Whether the receiver asked for a second TLS handshake, which rustls declines.
+    pub was_asked_to_renegotiate: Cell<bool>,
     pub status: Cell<Option<u16>>,
     /// Whether the rest of the request was discarded instead of sent.
     pub is_request_truncated: Cell<bool>,
@@ -58,6 +75,7 @@ impl RequestTrace {
         self.stage.take();
         self.is_new_connection.take();
         self.has_received_bytes.take();
+        self.was_asked_to_renegotiate.take();
         self.status.take();
         self.is_request_truncated.take();
         self.last_write_after_response.take();
@@ -88,7 +106,14 @@ impl WatchedStream {
         while self.interim.awaits_status() {
             let mut space = [std::mem::MaybeUninit::uninit(); 4096];
             let mut read = ReadBuf::uninit(&mut space);
-            ready!(Pin::new(&mut self.socket).poll_read(cx, &mut read))?;
+            let had_queued_record = self.socket.has_queued_tls12_record();
+            let polled = Pin::new(&mut self.socket).poll_read(cx, &mut read)?;
+            // rustls does not report a request to renegotiate. But its refusal is the only record that a read can queue
+            // without failing.
+            if !had_queued_record && self.socket.has_queued_tls12_record() {
+                self.trace.was_asked_to_renegotiate.set(true);
+            }
+            ready!(polled);
             if read.filled().is_empty() {
                 return Poll::Ready(Ok(false));
             }

@@ -1,5 +1,8 @@
 //! Client certificates, a subscription's own authority, and why TLS fails.
 
+mod containers;
+mod late;
+
 use crate::support::node::NodeReceiver;
 use crate::support::openssl::{AUTHORITY, Certificates};
 use crate::support::tls::Identity;

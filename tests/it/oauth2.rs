@@ -1,5 +1,7 @@
 //! Bearer tokens by client credentials.
 
+mod dialects;
+
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -143,7 +145,8 @@ fn a_failure_has_the_server_s_reason_and_never_the_secret() {
         json!({"oauth2": wrong, "retry": never_again(), "timeout": "1s"}),
     );
     api.publish("releases", "a");
-    let reason = "the token server answered 401: invalid_client: The secret *** is wrong";
+    let reason = "the token server answered 401: invalid_client: The secret *** is wrong (to HTTP Basic), \
+                  and 401: invalid_client: The secret  is wrong (to the credentials in the body)";
     let view = api.wait_subscription("hook", json!({"errorCode": "auth", "reason": reason}));
     assert_has(&worker.cli(&["status"]).ok(), "Check the OAuth2");
     assert!(

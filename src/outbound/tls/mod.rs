@@ -51,7 +51,7 @@ impl Certificates {
         let authorities = material.ca.as_deref().map(tls::read_roots).transpose();
         Ok(Self {
             authorities: authorities
-                .map_err(|problem| Invalid::new("ca", format_args!("cannot be used: {problem}")))?
+                .map_err(|problem| Invalid::new("ca", format_args!("cannot be used: it {problem}")))?
                 .unwrap_or_default(),
             identity: material
                 .pair
@@ -123,6 +123,10 @@ impl SubscriptionTls {
     /// not outlive it either.
     pub fn check_unexpired(&self, now: Timestamp) -> Result<(), Invalid> {
         self.certificates.check_unexpired(now)
+    }
+
+    pub fn has_unused_certificate(&self) -> bool {
+        self.cert_resolver.has_certs() && !self.cert_resolver.was_asked.load(Ordering::Relaxed)
     }
 
     pub async fn connect(&self, host: Host<&str>, stream: TcpStream) -> Result<TlsStream<TcpStream>, SendError> {

@@ -1,6 +1,7 @@
 //! The real parts that tests are made of. Every call blocks, listens only on loopback, and panics with the cause
 //! when something is not as expected. What the lab needs too is in the crate `rig`, and is only wrapped here.
 
+pub mod apache;
 pub mod api;
 pub mod browser;
 pub mod dns;
