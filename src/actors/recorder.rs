@@ -13,11 +13,12 @@ use actix::{Actor, AsyncContext, Context, Handler, Message, SpawnHandle};
 
 use super::address::start_work;
 use super::crash;
+use super::error::WorkerError;
 use super::kind::ActorKind;
 use super::messages::{Load, RecorderMessage, SaveRequest};
 use super::system::System;
 use crate::store::saves::{self, KeyedSave};
-use crate::store::{self, Conn, Pool, SubscriptionKey, progress};
+use crate::store::{self, Conn, Pool, SubscriptionKey, leases, progress};
 
 /// This limit keeps a statement to a few milliseconds.
 const MAX_GROUP: usize = 1000;
@@ -154,7 +155,7 @@ impl Handler<ReadyForGroup> for RecorderActor {
                 Box::pin(write(pool, others, async |conn, all| saves::save(conn, sealer, all).await)).await;
             }
             if !loads.is_empty() {
-                Box::pin(load(pool, loads)).await;
+                Box::pin(load(&system, loads)).await;
             }
             GroupSaved(began.elapsed())
         });
@@ -173,14 +174,22 @@ async fn write(
     }
 }
 
-async fn load(pool: &Pool, group: Vec<Load>) {
+/// Loads only from a database that the sequencer has examined. After a failover, an actor would otherwise go back to
+/// the surviving cursor just before the worker rejoins, and its successor would repeat those requests once more.
+async fn load(system: &System, group: Vec<Load>) {
     let wanted = Vec::from_iter(group.iter().map(|load| (load.key, load.known)));
-    let found = async { progress::load(&mut pool.get().await?, &wanted).await }.await;
-    let mut found = found.map(HashMap::<_, _>::from_iter);
+    let found = async {
+        let history = system.history().ok_or(WorkerError::Restarting(ActorKind::Sequencer))?;
+        let conn = &mut system.pools.recorder.get().await?;
+        let found = progress::load(conn, &wanted).await?;
+        leases::require_life(conn, &history.life).await?;
+        Ok::<_, WorkerError>(found)
+    };
+    let mut found = found.await.map(HashMap::<_, _>::from_iter);
     for Load { key, reply, .. } in group {
         _ = reply.send(match &mut found {
             Ok(found) => found.remove(&key).map(|stored| Ok(Box::new(stored?))).transpose(),
-            Err(error) => Err(error.clone().into()),
+            Err(error) => Err(error.clone()),
         });
     }
 }

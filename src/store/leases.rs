@@ -38,14 +38,18 @@ fn key_ids(sealer: Option<&Sealer>) -> Vec<i64> {
     sealer.map(Sealer::key_ids).unwrap_or_default()
 }
 
+/// Fails if the database has restarted, or its history has changed, since the sequencer step that returned `life`.
+pub async fn require_life(conn: &mut Conn, life: &DatabaseRunId) -> Result<()> {
+    let is_current = conn.one(diesel::select(exists(current_life::view.filter(current_life::id.eq(&life.0))))).await?;
+    if is_current { Ok(()) } else { Err(StoreError::unavailable("it has just restarted")) }
+}
+
 /// Registers a worker, with no leases. An earlier row with the same id is removed. With `take_root`, so is any worker
 /// that ran on the same root: it must be dead, since this one holds the root's lock.
 pub async fn join(conn: &mut Conn, worker: NewWorker<'_>, life: &DatabaseRunId, take_root: bool) -> Result<()> {
     // The new row counts as a heartbeat. A heartbeat before `hookrail.examine` has run would make an old backup look
     // recent.
-    if !conn.one(diesel::select(exists(current_life::view.filter(current_life::id.eq(&life.0))))).await? {
-        return Err(StoreError::unavailable("it has just restarted"));
-    }
+    require_life(conn, life).await?;
     if let Some(sealer) = worker.sealer {
         key_check::adopt_key_in_use(conn, sealer).await?;
     }

@@ -110,6 +110,48 @@ fn events_that_follow_a_lossy_promotion_arrive_under_unused_ids() {
 }
 
 #[test]
+fn delivery_goes_back_only_once_although_the_worker_is_slow_to_notice_a_promotion() {
+    let (mut pair, receiver) = (Pair::start(), Receiver::start());
+    let worker = pair.worker().start();
+    let api = worker.api();
+    receiver.answer_status(500);
+    api.subscribe("hook", "releases", &receiver, json!({}));
+    api.publish_many("releases", 2);
+    receiver.wait(1);
+
+    // The lost history has another epoch, as after a replay or a move to another worker.
+    pair.lose_what_follows();
+    api.post("/subscriptions/hook/replay", json!({"after": "0"})).expect(200);
+    let (before_promotion, after_promotion) = (Gate::default(), Gate::default());
+    let gate = before_promotion.clone();
+    receiver.answer(move |request| match request.sequence() {
+        1 => Reply::status(204),
+        _ => Reply::wait(&gate).then(Reply::status(204)),
+    });
+    receiver.wait_for(|request| request.sequence() == 2);
+    let sent_before = receiver.count();
+    let gate = after_promotion.clone();
+    receiver.answer(move |_| Reply::wait(&gate).then(Reply::status(204)));
+
+    // While the feeds are locked, the sequencer cannot examine the promoted replica.
+    pair.primary.crash();
+    pair.replica.promote();
+    let holder = pair.database.on(&pair.replica).connect();
+    holder.run("BEGIN; SELECT hookrail.lock_feeds()");
+    pair.address.point_at(pair.replica.port);
+    before_promotion.open();
+    until("the subscription to load its progress", || {
+        let failures = worker.logged("webhook.step_failed");
+        receiver.count() > sent_before || field(&failures, "reason").iter().any(|it| it.contains("just restarted"))
+    });
+    holder.run("ROLLBACK");
+    worker.wait_log("webhook.stopped");
+    after_promotion.open();
+    api.wait_cursor("hook", 2);
+    assert_eq!(receiver.sequences()[sent_before..], [1, 2]);
+}
+
+#[test]
 fn idle_workers_behind_a_pooler_notice_a_promotion_and_raise_the_floor_once() {
     let (mut pair, receiver) = (Pair::start(), Receiver::start());
     let mut behind = pair.database.clone();
