@@ -1,4 +1,23 @@
 -- Schema version 3. The functions and views are in functions/.
+--
+-- A version 2 worker that is still running finds that hookrail.current_life has no row, and can then neither renew its
+-- lease nor assign sequences. The tables are altered in the order in which workers lock them.
+
+ALTER TABLE hookrail.meta
+    -- With `timeline`, what hookrail.identity() returned when a worker last examined the database.
+    ADD COLUMN branch        text,
+    -- When the server was started, as of the same examination.
+    ADD COLUMN server_start  timestamptz,
+    -- Short hashes of the last 20 admin tokens that workers have delivered with.
+    ADD COLUMN admin_tokens  bigint[] NOT NULL DEFAULT '{}',
+    -- The floor and hookrail.last_move() just before the floor was last raised.
+    ADD COLUMN earlier_floor bigint,
+    ADD COLUMN earlier_move  bigint;
+UPDATE hookrail.meta SET server_start = pg_postmaster_start_time()
+WHERE EXISTS (SELECT FROM hookrail.life l WHERE l.place LIKE '% ' || extract(epoch FROM pg_postmaster_start_time())::text);
+
+-- The start of the server after which this worker found all that it had seen.
+ALTER TABLE hookrail.workers ADD COLUMN vouched_for timestamptz;
 
 ALTER TABLE hookrail.resends
     -- JSON: the subscription's filter when the events were counted. An event must match it, and the current one.

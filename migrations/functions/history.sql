@@ -14,10 +14,12 @@ $$;
 CREATE VIEW hookrail.current_life AS
 SELECT l.id FROM hookrail.life l WHERE l.only_row AND l.xmin = l.written_by AND l.place = hookrail.place();
 
--- Identifies the cluster, its timeline and the database objects. Some managed hosts deny the functions for the first
--- two. A value that cannot be read is null, and is not compared.
-CREATE FUNCTION hookrail.identity(OUT cluster text, OUT timeline text, OUT objects text) LANGUAGE plpgsql AS $$
+-- Identifies the cluster, its timeline, its branch and the database objects. Some managed hosts deny the functions for
+-- the first two, and only Neon has branches. A value that cannot be read is null, and is not compared.
+CREATE FUNCTION hookrail.identity(OUT cluster text, OUT timeline text, OUT branch text, OUT objects text)
+LANGUAGE plpgsql AS $$
 BEGIN
+    branch := nullif(current_setting('neon.timeline_id', true), '');
     BEGIN
         cluster := (pg_control_system()).system_identifier;
     EXCEPTION WHEN OTHERS THEN NULL;
@@ -34,18 +36,29 @@ CREATE FUNCTION hookrail.last_heartbeat() RETURNS timestamptz LANGUAGE sql STABL
     SELECT greatest(m.last_heartbeat_at, (SELECT max(w.heartbeat_at) FROM hookrail.workers w)) FROM hookrail.meta m WHERE m.only_row
 $$;
 
--- Returns how the history has changed since a worker last examined it, and whether a worker that knows these
--- installations and connects to this address would hold back deliveries. It writes nothing.
-CREATE FUNCTION hookrail.diagnose(known_installations text[], address bigint, OUT change text, OUT held boolean)
-LANGUAGE plpgsql AS $$
+-- Rises with every append to any feed.
+CREATE FUNCTION hookrail.last_move() RETURNS bigint LANGUAGE sql STABLE AS $$
+    SELECT coalesce(max(f.moved), 0) FROM hookrail.feeds f
+$$;
+
+-- Returns how the history has visibly changed since a worker last examined it, and whether a worker would hold back
+-- deliveries if it knows these installations, connects to this address and has this admin token. It writes nothing.
+CREATE FUNCTION hookrail.diagnose(
+    known_installations text[], address bigint, admin_token bigint, OUT change text, OUT held boolean
+) LANGUAGE plpgsql AS $$
 DECLARE
     stored hookrail.meta;
     present record := hookrail.identity();
+    knows_address boolean;
+    knows_token boolean;
     is_recent boolean := hookrail.last_heartbeat() > clock_timestamp() - interval '10 minutes';
     life_was_copied boolean := (SELECT l.xmin <> l.written_by FROM hookrail.life l WHERE l.only_row);
 BEGIN
     SELECT * INTO stored FROM hookrail.meta m WHERE m.only_row;
     held := coalesce(stored.held, false);
+    -- Each is null while nothing is remembered.
+    knows_address := address = ANY (nullif(stored.addresses, '{}'));
+    knows_token := ARRAY[admin_token] <@ nullif(stored.admin_tokens, '{}');
     IF stored.installation IS NULL THEN
         -- No worker of this version has run here. If the worker has delivered for another database, this one may
         -- replace it, and receivers have seen the low sequences.
@@ -54,15 +67,15 @@ BEGIN
     ELSIF present.cluster <> stored.cluster OR present.objects <> stored.objects THEN
         change := 'restore';
         held := true;
-    ELSIF present.timeline <> stored.timeline THEN
+    ELSIF present.timeline <> stored.timeline OR present.branch <> stored.branch THEN
+        -- A cluster manager starts even a stopped primary as a standby, and promotes it. Its workers are the same.
         change := 'promotion';
-        held := held OR NOT is_recent;
+        held := held OR (NOT is_recent AND (knows_address AND knows_token) IS NOT TRUE);
     ELSIF life_was_copied THEN
         -- The rows were loaded into the same tables, or else this is another cluster that hides its identifier.
         change := 'restore';
         held := held OR present.cluster IS NULL;
-    ELSIF NOT is_recent AND hookrail.last_heartbeat() < pg_postmaster_start_time()
-        AND cardinality(stored.addresses) > 0 AND address <> ALL (stored.addresses) THEN
+    ELSIF NOT is_recent AND hookrail.last_heartbeat() < pg_postmaster_start_time() AND NOT knows_address THEN
         -- The server was started from old files, at an address that no worker has used: it is a clone of a disk. A
         -- server that is back after a power failure has kept its address.
         change := 'recovery';
@@ -72,7 +85,14 @@ BEGIN
         -- snapshot, and a promotion on a host that hides the timeline.
         change := 'recovery';
     END IF;
-    held := held AND stored.installation <> ALL (known_installations);
+
+    IF stored.installation = ANY (known_installations) THEN
+        held := false;
+    ELSIF stored.server_start IS DISTINCT FROM pg_postmaster_start_time() AND NOT knows_address AND NOT knows_token THEN
+        -- Another server and other workers: this is a branch or a clone, however fresh.
+        change := coalesce(change, 'recovery');
+        held := true;
+    END IF;
 END $$;
 
 -- Raises an identity column's sequence to `value`, and returns its previous value. Logical replication copies rows, but
@@ -99,9 +119,11 @@ DECLARE
     last_given bigint;
     early hookrail.inbox;
 BEGIN
-    UPDATE hookrail.meta m SET sequence_floor = greatest(present, m.sequence_floor + 1000000), last_change = change, rejoined_at = NULL
+    UPDATE hookrail.meta m
+    SET sequence_floor = greatest(present, m.sequence_floor + 1000000), last_change = change, rejoined_at = NULL,
+        earlier_floor = m.sequence_floor, earlier_move = hookrail.last_move()
     WHERE m.only_row;
-    PERFORM hookrail.set_identity_past('hookrail.feeds', 'moved', max(f.moved)) FROM hookrail.feeds f;
+    PERFORM hookrail.set_identity_past('hookrail.feeds', 'moved', hookrail.last_move());
     PERFORM hookrail.set_identity_past('hookrail.commands', 'id', present);
     -- A worker may still remember the key of a subscription that only the lost history had.
     PERFORM hookrail.set_identity_past('hookrail.subscriptions', 'key', present);
@@ -126,52 +148,11 @@ CREATE FUNCTION hookrail.stamp(new_installation text, is_held boolean) RETURNS v
 BEGIN
     UPDATE hookrail.meta m
     SET installation = coalesce(new_installation, gen_random_uuid()::text), held = is_held, cluster = i.cluster,
-        timeline = i.timeline, objects = i.objects, last_heartbeat_at = clock_timestamp(), change_count = m.change_count + 1
+        timeline = i.timeline, branch = i.branch, objects = i.objects, server_start = pg_postmaster_start_time(),
+        last_heartbeat_at = clock_timestamp(), change_count = m.change_count + 1
     FROM hookrail.identity() i WHERE m.only_row;
     DELETE FROM hookrail.life l WHERE l.only_row;
     INSERT INTO hookrail.life (place, written_by) VALUES (hookrail.place(), pg_current_xact_id()::xid);
-END $$;
-
--- Checks for a changed history, and returns whether it found one. The new identity, the floor and the hold are stored
--- in one transaction, since the next worker sees no difference once the identity is stored. The worker also passes
--- the floor and the highest feeds.moved that it or its root has seen.
-CREATE FUNCTION hookrail.examine(
-    version integer, known_installations text[], address bigint, seen_floor bigint, seen_move bigint
-) RETURNS boolean LANGUAGE plpgsql AS $$
-DECLARE
-    stored hookrail.meta;
-    diagnosis record;
-    change text;
-BEGIN
-    PERFORM hookrail.lock_feeds();
-    SELECT * INTO stored FROM hookrail.meta m WHERE m.only_row;
-    IF version <> hookrail.schema_version() THEN
-        RAISE object_not_in_prerequisite_state USING MESSAGE = format(
-            'the schema has version %s, and this worker runs version %s: restart it with the newest Hookrail',
-            hookrail.schema_version(), version);
-    -- A restore creates the foreign keys last, so a missing one means that it has not finished.
-    ELSIF NOT FOUND OR NOT EXISTS (SELECT FROM pg_constraint WHERE conrelid = 'hookrail.parked'::regclass AND contype = 'f') THEN
-        RAISE object_not_in_prerequisite_state USING MESSAGE =
-            'the schema hookrail is incomplete: let its restore finish, or run `hookrail migrate` if it was emptied';
-    END IF;
-
-    diagnosis := hookrail.diagnose(known_installations, address);
-    change := diagnosis.change;
-    IF change IS NULL AND stored.sequence_floor <= seen_floor
-        AND (stored.sequence_floor < seen_floor OR (SELECT coalesce(max(f.moved), 0) FROM hookrail.feeds f) < seen_move) THEN
-        -- The database has gone back in time, as to a disk snapshot that is only minutes old.
-        change := 'recovery';
-    END IF;
-    IF change IS NOT NULL THEN
-        PERFORM hookrail.raise_floor(change);
-    END IF;
-    IF change IS NOT NULL OR diagnosis.held <> stored.held OR NOT EXISTS (SELECT FROM hookrail.current_life) THEN
-        PERFORM hookrail.stamp(stored.installation, diagnosis.held);
-    END IF;
-    IF NOT diagnosis.held AND address <> ALL (stored.addresses) THEN
-        UPDATE hookrail.meta m SET addresses = address || m.addresses[:19] WHERE m.only_row;
-    END IF;
-    RETURN change IS NOT NULL;
 END $$;
 
 -- Makes this database an installation of its own. It gets a new id, or else a worker that ran one restore drill would
@@ -181,7 +162,7 @@ BEGIN
     PERFORM hookrail.lock_feeds();
     PERFORM hookrail.raise_floor('adoption');
     PERFORM hookrail.stamp(NULL, false);
-    UPDATE hookrail.meta m SET addresses = '{}' WHERE m.only_row;
+    UPDATE hookrail.meta m SET addresses = '{}', admin_tokens = '{}' WHERE m.only_row;
 END $$;
 
 -- Deletes everything that could reach the original's receivers and mailboxes, or let its users in. The events are kept.

@@ -55,16 +55,13 @@ END $$;
 -- repository that has no rows left waiting, and reports the heads that moved. It is one statement, so the feeds' lock
 -- is never held while the server waits for a worker. The caller passes the INOUT values to the next step.
 --
--- `restarted` means that what the caller knew, including heads and cursors, may be out of date. The step has then run
--- hookrail.examine before assigning any sequence, and `found_change` is its result.
+-- `is_stale` means that the database has restarted or changed since hookrail.examine returned `life`. Nothing was done.
 CREATE FUNCTION hookrail.step(
-    INOUT life text, INOUT seen pg_snapshot, INOUT waiting text[], INOUT waiting_from bigint[], INOUT waiting_to bigint[],
-    INOUT last_move bigint, INOUT sequence_floor bigint, version integer, known_installations text[],
-    address bigint, offered hookrail.draft[],
+    life text, INOUT seen pg_snapshot, INOUT waiting text[], INOUT waiting_from bigint[], INOUT waiting_to bigint[],
+    INOUT last_move bigint, INOUT change_count bigint, offered hookrail.draft[],
     OUT verdicts integer[], OUT kept bigint[], OUT sequences bigint[], OUT stamps timestamptz[], OUT published integer,
     OUT conflict_repositories text[], OUT conflict_keys text[],
-    OUT moved_repositories text[], OUT moved_heads bigint[], OUT change_count bigint,
-    OUT restarted boolean, OUT found_change boolean, OUT installation text, OUT held boolean, OUT last_change text
+    OUT moved_repositories text[], OUT moved_heads bigint[], OUT is_stale boolean
 ) LANGUAGE plpgsql AS $$
 DECLARE
     snapshot pg_snapshot;
@@ -73,15 +70,12 @@ DECLARE
     inbox record;
 BEGIN
     published := 0;
-    found_change := false;
     SELECT pg_current_snapshot(), cardinality(waiting) > 0 OR EXISTS (SELECT FROM hookrail.arrivals(seen)),
            (life = (SELECT l.id FROM hookrail.current_life l)
-               AND pg_snapshot_xmax(pg_current_snapshot()) >= pg_snapshot_xmax(seen)) IS NOT TRUE
-    INTO snapshot, inbox_has_rows, restarted;
-    IF restarted THEN
-        found_change := hookrail.examine(version, known_installations, address, sequence_floor, last_move);
-        SELECT l.id, NULL, '{}', '{}', '{}', NULL, true FROM hookrail.life l WHERE l.only_row
-        INTO life, seen, waiting, waiting_from, waiting_to, last_move, inbox_has_rows;
+               AND (seen IS NULL OR pg_snapshot_xmax(pg_current_snapshot()) >= pg_snapshot_xmax(seen))) IS NOT TRUE
+    INTO snapshot, inbox_has_rows, is_stale;
+    IF is_stale THEN
+        RETURN;
     END IF;
 
     IF inbox_has_rows OR cardinality(offered) > 0 THEN
@@ -116,13 +110,8 @@ BEGIN
         END IF;
     END IF;
 
-    IF last_move IS NULL THEN
-        SELECT coalesce(max(f.moved), 0) INTO last_move FROM hookrail.feeds f;
-    ELSE
-        SELECT array_agg(f.repository), array_agg(f.head), coalesce(max(f.moved), last_move)
-        INTO moved_repositories, moved_heads, last_move FROM hookrail.feeds f WHERE f.moved > last_move;
-    END IF;
+    SELECT array_agg(f.repository), array_agg(f.head), coalesce(max(f.moved), last_move)
+    INTO moved_repositories, moved_heads, last_move FROM hookrail.feeds f WHERE f.moved > last_move;
     -- This is read last, so that change_count covers every change that was made before any of these events.
-    SELECT m.change_count, m.sequence_floor, m.installation, m.held, m.last_change
-    INTO change_count, sequence_floor, installation, held, last_change FROM hookrail.meta m WHERE m.only_row;
+    SELECT m.change_count INTO change_count FROM hookrail.meta m WHERE m.only_row;
 END $$;

@@ -1,5 +1,5 @@
 -- Renews a worker's leases. The outcome is 'renewed', or 'lost' if they have been taken from it, or 'stale' if the
--- database has restarted since the step that returned `life`. Nothing is renewed in that case, because a heartbeat
+-- database has restarted since hookrail.examine returned `life`. Nothing is renewed in that case, because a heartbeat
 -- before hookrail.examine has run would make an old backup look recent.
 --
 -- `obstacle` names a table lock that would block publishing or delivery, even while the worker is idle. The worker

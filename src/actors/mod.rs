@@ -8,6 +8,7 @@ mod address;
 mod crash;
 mod delivery;
 mod error;
+mod examination;
 mod feed;
 pub mod health;
 mod housekeeper;

@@ -12,11 +12,13 @@ use tokio::time::sleep;
 use super::address::start_work;
 use super::crash;
 use super::error::WorkerError;
+use super::examination;
 use super::kind::ActorKind;
 use super::messages::{FeedMessage, Flush, MetricsMessage, Publish, SequencerMessage, SupervisorMessage};
 use super::recovery_probe::RecoveryProbe;
 use super::system::System;
-use crate::model::history::{History, HistoryChange};
+use crate::model::history::DatabaseRunId;
+use crate::store::history::Examination;
 use crate::store::sequencing::{self, PublishRequest, SequencingStep, Watermark};
 use crate::store::{self, StoreError};
 
@@ -36,8 +38,9 @@ pub(super) struct SequencerActor {
     system: Arc<System>,
     publishes: VecDeque<Publish>,
     flushes: Vec<Flush>,
+    /// `None` until the database has been examined, which must come before any step.
+    life: Option<DatabaseRunId>,
     watermark: Rc<Watermark>,
-    change_count: Option<i64>,
     recovery_probe: RecoveryProbe,
     /// The timer for the next poll. It is `None` while the actor is busy.
     poll_timer: Option<SpawnHandle>,
@@ -48,10 +51,21 @@ pub(super) struct SequencerActor {
 #[rtype("()")]
 enum SequencerWorkDone {
     ReadyForStep,
-    Stepped { began: Instant, publishes: Vec<Publish>, flushes: Vec<Flush>, result: Box<store::Result<SequencingStep>> },
+    Examined {
+        began: Instant,
+        result: Box<store::Result<Examination>>,
+    },
+    Stepped {
+        began: Instant,
+        publishes: Vec<Publish>,
+        flushes: Vec<Flush>,
+        result: Box<store::Result<Option<SequencingStep>>>,
+    },
     Probed(store::Result<()>),
     PollIsDue,
-    Polled { is_quiet: bool },
+    Polled {
+        is_quiet: bool,
+    },
 }
 
 impl Actor for SequencerActor {
@@ -85,8 +99,13 @@ impl Handler<SequencerWorkDone> for SequencerActor {
     fn handle(&mut self, done: SequencerWorkDone, ctx: &mut Context<Self>) {
         match done {
             SequencerWorkDone::ReadyForStep | SequencerWorkDone::Polled { is_quiet: false } => self.step(ctx),
+            SequencerWorkDone::Examined { began, result } => match *result {
+                Ok(found) => self.examined(found, ctx),
+                Err(error) => self.step_failed(began, error, Vec::new(), Vec::new(), ctx),
+            },
             SequencerWorkDone::Stepped { began, publishes, flushes, result } => match *result {
-                Ok(step) => self.step_succeeded(step, publishes, flushes, ctx),
+                Ok(Some(step)) => self.step_succeeded(step, publishes, flushes, ctx),
+                Ok(None) => self.step_was_stale(publishes, flushes, ctx),
                 Err(error) => self.step_failed(began, error, publishes, flushes, ctx),
             },
             SequencerWorkDone::Probed(result) => {
@@ -105,8 +124,8 @@ impl SequencerActor {
             system: system.clone(),
             publishes: VecDeque::new(),
             flushes: Vec::new(),
-            watermark: Rc::new(system.checkpoint().as_ref().map(Watermark::from).unwrap_or_default()),
-            change_count: None,
+            life: None,
+            watermark: Rc::default(),
             recovery_probe: RecoveryProbe::default(),
             poll_timer: None,
         }
@@ -132,16 +151,31 @@ impl SequencerActor {
         });
     }
 
+    fn examine(&mut self, ctx: &mut Context<Self>) {
+        let (system, began) = (self.system.clone(), Instant::now());
+        start_work(self, ctx, async move {
+            SequencerWorkDone::Examined { began, result: Box::new(examination::run(&system).await) }
+        });
+    }
+
+    fn examined(&mut self, found: Examination, ctx: &mut Context<Self>) {
+        self.life = Some(found.life.clone());
+        self.watermark = Rc::new(Watermark::first(&found.checkpoint));
+        examination::announce(&self.system, found);
+        self.step(ctx);
+    }
+
     fn step(&mut self, ctx: &mut Context<Self>) {
         crash::point(ActorKind::Sequencer);
+        let Some(life) = self.life.clone() else { return self.examine(ctx) };
         let (system, watermark, publishes) = (self.system.clone(), self.watermark.clone(), self.take_publishes());
         let flushes = Vec::from_iter(self.flushes.drain(..).filter(|flush| !flush.reply.is_closed()));
         start_work(self, ctx, async move {
             let requests = Vec::from_iter(
                 publishes.iter().map(|it| PublishRequest { repository: &it.repository, drafts: &it.drafts }),
             );
-            let (began, known, pool) = (Instant::now(), system.known_installations(), &system.pools.sequencer);
-            let result = async { sequencing::step(&mut pool.get().await?, &watermark, &known, &requests).await }.await;
+            let (began, pool) = (Instant::now(), &system.pools.sequencer);
+            let result = async { sequencing::step(&mut pool.get().await?, &life, &watermark, &requests).await }.await;
             SequencerWorkDone::Stepped { began, publishes, flushes, result: Box::new(result) }
         });
     }
@@ -172,6 +206,15 @@ impl SequencerActor {
             .make_contiguous()
             .sort_by_key(|it| per_repository.get(&it.repository).is_some_and(|(events, _)| *events > 0));
         taken
+    }
+
+    fn step_was_stale(&mut self, publishes: Vec<Publish>, flushes: Vec<Flush>, ctx: &mut Context<Self>) {
+        for publish in publishes.into_iter().rev() {
+            self.publishes.push_front(publish);
+        }
+        self.flushes.extend(flushes);
+        self.life = None;
+        self.examine(ctx);
     }
 
     fn step_failed(
@@ -224,31 +267,16 @@ impl SequencerActor {
     }
 
     /// Tells the other actors what the step found.
-    fn announce(&mut self, step: &mut SequencingStep) {
-        let (system, change_count) = (&self.system, step.change_count);
-        let has_changed = self.change_count.replace(change_count) != Some(change_count);
-        if step.restarted {
-            // Both actors must get this before any DeliveryActor that is started for the new history can ask for a
-            // page.
-            system.supervisor.tell(SupervisorMessage::DatabaseRestarted);
-            system.feed.tell(FeedMessage::DatabaseRestarted);
-        } else {
-            has_changed.then(|| system.supervisor.tell(SupervisorMessage::Changed));
-            if !step.heads.is_empty() {
-                let (heads, appended) = (std::mem::take(&mut step.heads), std::mem::take(&mut step.appended));
-                system.feed.tell(FeedMessage::HeadsMoved { heads, appended, change_count });
-            }
+    fn announce(&self, step: &mut SequencingStep) {
+        let (system, change_count) = (&self.system, step.watermark.change_count);
+        if change_count != self.watermark.change_count {
+            system.supervisor.tell(SupervisorMessage::Changed);
         }
-        system.set_checkpoint(step.checkpoint());
-        let earlier = system.replace_history(step.history.clone());
-        if earlier.as_ref().is_some_and(|earlier| !step.history.continues(earlier)) {
-            system.pools.reconnect();
+        if !step.heads.is_empty() {
+            let (heads, appended) = (std::mem::take(&mut step.heads), std::mem::take(&mut step.appended));
+            system.feed.tell(FeedMessage::HeadsMoved { heads, appended, change_count });
         }
-        let History { floor, last_change, held, .. } = step.history;
-        if step.found_change || earlier.is_some_and(|earlier| earlier.floor != floor) {
-            let reason = last_change.map(HistoryChange::as_str);
-            tracing::warn!(code = "worker.history_changed", reason, sequenceFloor = %floor, held);
-        }
+        system.advance_checkpoint(step.watermark.last_move, change_count);
         if step.published > 0 {
             system.metrics.tell(MetricsMessage::Published(step.published));
         }

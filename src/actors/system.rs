@@ -14,7 +14,7 @@ use super::messages::{
 use super::meters::Meters;
 use crate::config::Settings;
 use crate::model::event::Draft;
-use crate::model::history::{Checkpoint, History, Installation};
+use crate::model::history::{Checkpoint, History, WorkerIdentity};
 use crate::model::names::{Repository, SubscriptionId};
 use crate::model::sharing::WorkerId;
 use crate::model::subscription::{Endpoint, Subscription};
@@ -38,12 +38,11 @@ pub struct System {
     pub meters: Meters,
     pub(super) health: Health,
     pub(super) network: RwLock<Arc<Network>>,
-    /// The database history that the sequencer's last step found. `None` before the first step.
+    /// The database history that the sequencer last found. `None` before its first examination.
     history: RwLock<Option<History>>,
     /// From the sequencer's last step, or before the first one from the root.
     checkpoint: RwLock<Option<Checkpoint>>,
-    /// The installations that this worker or its root has delivered for, oldest first.
-    pub(super) known_installations: RwLock<Arc<[Installation]>>,
+    pub(super) identity: RwLock<WorkerIdentity>,
     pub(super) declared: RwLock<DeclaredSubscriptions>,
     /// Held from the claim of a mailbox until the mail's outcome is stored. A stopping worker takes this lock and keeps
     /// it, so that no further mail starts.
@@ -61,7 +60,7 @@ impl System {
         network: Arc<Network>,
         database: &Database,
         sealer: Option<Sealer>,
-        known_installations: Vec<Installation>,
+        identity: WorkerIdentity,
         checkpoint: Option<Checkpoint>,
     ) -> anyhow::Result<Arc<Self>> {
         Ok(Arc::new(Self {
@@ -74,7 +73,7 @@ impl System {
             network: network.into(),
             history: RwLock::default(),
             checkpoint: checkpoint.into(),
-            known_installations: RwLock::new(known_installations.into()),
+            identity: identity.into(),
             declared: RwLock::default(),
             mail_in_flight: Default::default(),
             supervisor: ActorAddress::new(ActorKind::Supervisor),
@@ -94,8 +93,9 @@ impl System {
         self.history.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    pub(super) fn replace_history(&self, history: History) -> Option<History> {
-        self.history.write().unwrap_or_else(PoisonError::into_inner).replace(history)
+    pub(super) fn set_history(&self, history: History, checkpoint: Checkpoint) {
+        *self.history.write().unwrap_or_else(PoisonError::into_inner) = Some(history);
+        *self.checkpoint.write().unwrap_or_else(PoisonError::into_inner) = Some(checkpoint);
     }
 
     /// Returns whether deliveries are on hold because the database may be a copy.
@@ -107,12 +107,15 @@ impl System {
         self.checkpoint.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    pub(super) fn set_checkpoint(&self, checkpoint: Checkpoint) {
-        *self.checkpoint.write().unwrap_or_else(PoisonError::into_inner) = Some(checkpoint);
+    pub(super) fn advance_checkpoint(&self, last_move: i64, change_count: i64) {
+        if let Some(checkpoint) = &mut *self.checkpoint.write().unwrap_or_else(PoisonError::into_inner) {
+            checkpoint.last_move = last_move;
+            checkpoint.change_count = change_count;
+        }
     }
 
-    pub(super) fn known_installations(&self) -> Arc<[Installation]> {
-        self.known_installations.read().unwrap_or_else(PoisonError::into_inner).clone()
+    pub(super) fn identity(&self) -> WorkerIdentity {
+        self.identity.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     pub fn declared(&self) -> RwLockReadGuard<'_, DeclaredSubscriptions> {

@@ -32,12 +32,12 @@ pub struct Args {
 
 pub async fn run(root: &Root, Args { copy, force, database }: Args, json: bool) -> anyhow::Result<()> {
     let flags = Flags::from(database);
-    let (settings, known) = (Settings::load(root, &flags)?, root.known_installations()?);
+    let (settings, identity) = (Settings::load(root, &flags)?, root.worker_identity(true)?);
     let (place, mut opened) = (database::describe(root, &settings), database::open_used(root, &settings).await?);
     // One transaction, so that a refusal leaves even the schema's version as it was.
     let adopt = async |conn: &mut Conn| {
         migrate::run_within(conn, &[]).await.context("cannot migrate")?;
-        let found = history::lock_and_diagnose(conn, &known).await?;
+        let found = history::lock_and_diagnose(conn, &identity).await?;
         if copy && !force {
             ensure!(
                 found.held,

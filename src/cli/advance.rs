@@ -5,6 +5,7 @@ use anyhow::Context;
 use super::database;
 use super::output::{say, table};
 use crate::config::{DatabaseFlags, Root, Settings};
+use crate::model::history::WorkerIdentity;
 use crate::model::names::{Repository, Sequence};
 use crate::service::types::{self, List, RepositoryView};
 use crate::store::feed::{self, Head};
@@ -55,7 +56,8 @@ pub async fn run(root: &Root, args: Args, json: bool) -> anyhow::Result<()> {
         None => {
             let mut opened = database::open_used(root, &settings).await?;
             migrate::run(&mut opened.conn, &[]).await.context("cannot migrate")?;
-            let advance = async |conn: &mut Conn| advance_all(conn, args.by.unwrap_or_default()).await;
+            let identity = WorkerIdentity { known_installations: [].into(), ..root.worker_identity(true)? };
+            let advance = async |conn: &mut Conn| advance_all(conn, &identity, args.by.unwrap_or_default()).await;
             let (heads, adopted) = opened.conn.with_max_timeout().transaction(advance).await?;
             eprintln!("In {place}{}:", if adopted { ", which is now adopted as the real one" } else { "" });
             heads
@@ -75,8 +77,8 @@ pub async fn run(root: &Root, args: Args, json: bool) -> anyhow::Result<()> {
 
 /// Advances every feed, and returns the new heads and whether the database was adopted. A restored database is
 /// adopted first, because advancing all its feeds only makes sense if it replaces the original.
-async fn advance_all(conn: &mut Conn, by: i64) -> store::Result<(Vec<Head>, bool)> {
-    let found = history::lock_and_diagnose(conn, &[]).await?;
+async fn advance_all(conn: &mut Conn, identity: &WorkerIdentity, by: i64) -> store::Result<(Vec<Head>, bool)> {
+    let found = history::lock_and_diagnose(conn, identity).await?;
     let adopts = found.held || found.change.is_some();
     if adopts {
         history::adopt(conn).await?;

@@ -140,7 +140,9 @@ async fn check_database(
         Schema::Current => {}
     }
     problems.extend(file.clashes(&subscriptions::taken_by_api(conn, &file.ids()).await?).0);
-    if history::diagnose(conn, &root.known_installations()?).await?.held {
+    // A bad admin token has been reported already.
+    let identity = root.worker_identity(true).or_else(|_| root.worker_identity(false))?;
+    if history::diagnose(conn, &identity).await?.held {
         problems.push(Problem::Held.to_string());
     }
     if !file.was_found() && declarations::any_await_a_file(conn).await? {

@@ -63,9 +63,9 @@ pub struct Worker {
     api: ServerHandle,
     metrics: ServerHandle,
     actors: Running,
-    _private: Option<PrivateServer>,
+    private: Option<PrivateServer>,
     root: Root,
-    _lock: Option<RootLock>,
+    lock: Option<RootLock>,
 }
 
 impl Worker {
@@ -83,8 +83,8 @@ impl Worker {
         let taken = || format!("another worker runs on {}; each needs its own --root", root.path().display());
         let lock = lock.map(|lock| lock.with_context(taken)).transpose()?;
         WorkerInfo::withdraw(root);
-        let (admin_token, key) =
-            (root.admin_token(!flags.ignore_variables)?, root.secret_keys(!flags.ignore_variables)?);
+        let read_variables = !flags.ignore_variables;
+        let (admin_token, key) = (root.admin_token(read_variables)?, root.secret_keys(read_variables)?);
         let mut watcher = Watcher::new(root.clone(), flags);
         let configuration = watcher.read().into_configuration()?;
         let (api, metrics) = (bind(settings.listen, "--listen")?, bind(settings.metrics_listen, "--metrics-listen")?);
@@ -100,7 +100,7 @@ impl Worker {
         };
         let mut conn = Pool::single(&database).await?;
         migrate::run(&mut conn, &[]).await.context("cannot migrate")?;
-        let sealer = prepare_secret_key(root, &mut conn, key, private.is_some()).await?;
+        let sealer = prepare_secret_key(root, &mut conn, key, private.is_some(), read_variables).await?;
         let (variable_token, file_token) = match admin_token {
             Some(AdminToken::Variable(token)) => (Some(TokenHash::of(token.expose())), None),
             Some(AdminToken::File(token)) => (None, Some(register_admin_token(root, &mut conn, token).await?)),
@@ -118,8 +118,9 @@ impl Worker {
         // constant will do.
         let root_identity =
             if private.is_some() { Some("private".into()) } else { lock.as_ref().and_then(RootLock::identity) };
-        let (network, known) = (configuration.network.clone(), root.known_installations()?);
-        let system = System::new(settings, network, &database, sealer, known, checkpoint)?;
+        let (network, identity) = (configuration.network.clone(), root.worker_identity(read_variables)?);
+        let checkpoint = checkpoint.map(|checkpoint| root.reopen_checkpoint(checkpoint));
+        let system = System::new(settings, network, &database, sealer, identity, checkpoint)?;
         let launcher = Launcher {
             system: system.clone(),
             watcher,
@@ -144,15 +145,16 @@ impl Worker {
             root = %root.path().display(),
             database = if private.is_some() { "private" } else { "external" }
         );
-        Ok(Self { listen, api, metrics, actors, _private: private, root: root.clone(), _lock: lock })
+        Ok(Self { listen, api, metrics, actors, private, root: root.clone(), lock })
     }
 
     pub async fn stop(self) {
         tokio::join!(self.api.stop(true), self.actors.stop());
-        self.actors.save_checkpoint().await;
+        self.actors.end().await;
         self.metrics.stop(false).await;
         WorkerInfo::withdraw(&self.root);
-        drop(self);
+        drop(self.private);
+        drop(self.lock);
         tracing::info!(code = "worker.stopped");
     }
 }
@@ -187,6 +189,7 @@ async fn prepare_secret_key(
     conn: &mut Conn,
     key: Option<Sealer>,
     private: bool,
+    read_variables: bool,
 ) -> anyhow::Result<Option<Sealer>> {
     let key = match key {
         None if private && !KeyChecks::read(conn).await?.has_key() => Some(root.make_secret_key()?),
@@ -197,7 +200,7 @@ async fn prepare_secret_key(
     }
     match key_check::verify(conn, key.as_ref()).await? {
         None => Ok(key),
-        Some(problem) if history::diagnose(conn, &root.known_installations()?).await?.held => {
+        Some(problem) if history::diagnose(conn, &root.worker_identity(read_variables)?).await?.held => {
             bail!("{problem}. {HOW_TO_END_A_HOLD}")
         }
         Some(problem) => Err(problem.into()),

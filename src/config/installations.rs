@@ -1,8 +1,10 @@
 //! What the root remembers about the databases that its workers have delivered for. With that, a worker recognises
 //! a database that was restored while no worker ran.
 
+use super::credentials::AdminToken;
 use super::root::Root;
-use crate::model::history::{Checkpoint, Installation};
+use crate::model::history::{Checkpoint, Installation, WorkerIdentity};
+use crate::model::token::TokenHash;
 
 const INSTALLATIONS_FILE: &str = "installations";
 const CHECKPOINTS_FILE: &str = "checkpoints";
@@ -10,10 +12,15 @@ const CHECKPOINTS_FILE: &str = "checkpoints";
 const MAX_LINES: usize = 100;
 
 impl Root {
-    /// Returns the installations that workers on this root have delivered for, oldest first.
-    pub fn known_installations(&self) -> anyhow::Result<Vec<Installation>> {
-        let text = self.read(INSTALLATIONS_FILE)?.unwrap_or_default();
-        Ok(text.split_whitespace().map(|id| Installation(id.to_owned())).collect())
+    /// Returns the identity of a worker that starts on this root, with this process's variables if `read_variables`.
+    pub fn worker_identity(&self, read_variables: bool) -> anyhow::Result<WorkerIdentity> {
+        let known = self.read(INSTALLATIONS_FILE)?.unwrap_or_default();
+        let token = self.admin_token(read_variables)?;
+        Ok(WorkerIdentity {
+            known_installations: known.split_whitespace().map(|id| Installation(id.to_owned())).collect(),
+            admin_token: token
+                .map(|(AdminToken::Variable(token) | AdminToken::File(token))| TokenHash::of(token.expose())),
+        })
     }
 
     pub fn remember_installations(&self, known: &[Installation]) -> anyhow::Result<()> {
@@ -28,6 +35,14 @@ impl Root {
             .lines()
             .filter_map(|line| serde_json::from_str(line).ok())
             .collect())
+    }
+
+    /// Stores that a worker runs again, since a crash would otherwise leave a final checkpoint that is out of date.
+    /// If that cannot be stored, the returned checkpoint is not final either.
+    pub fn reopen_checkpoint(&self, checkpoint: Checkpoint) -> Checkpoint {
+        let reopened = Checkpoint { is_final: false, ..checkpoint.clone() };
+        let is_stored = checkpoint.is_final && self.is_writable() && self.remember_checkpoint(reopened.clone()).is_ok();
+        if is_stored { checkpoint } else { reopened }
     }
 
     /// If `latest` has no event, as when the database was down, the stored one stays. An event from before a jump does

@@ -1,9 +1,12 @@
 //! The identity of the database, by which a worker notices that it was restarted, restored, promoted or copied.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::names::{Repository, Sequence};
 use super::time::Timestamp;
+use super::token::TokenHash;
 use super::words;
 
 /// The advice in every message that says that delivery is on hold because the database may be a copy.
@@ -27,17 +30,32 @@ words! {
         Restore = "restore",
         /// The server has been through crash recovery, and may have started from a disk snapshot.
         Recovery = "recovery",
+        /// The server has restarted, and no worker can prove that its files were not replaced by older ones.
+        Restart = "restart",
         Adoption = "adoption",
     }
+}
+
+words! {
+    /// Why a worker may know that a server which has restarted has lost nothing. See `hookrail.proves_continuity`.
+    Witness { Private = "private", Stopped = "stopped", Running = "running" }
+}
+
+/// What tells the original's workers from those of a copy, besides the address at which they reach the database.
+#[derive(Clone)]
+pub struct WorkerIdentity {
+    /// The installations that this worker or its root has delivered for, oldest first.
+    pub known_installations: Arc<[Installation]>,
+    /// `None` if a worker would make a new one.
+    pub admin_token: Option<TokenHash>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct History {
     pub life: DatabaseRunId,
     pub installation: Installation,
-    /// Every new sequence is above this one. Each change of history raises it.
-    pub floor: Sequence,
-    pub last_change: Option<HistoryChange>,
+    /// The sequence floor when this worker started, or when the database last lost something that it had seen.
+    pub base_floor: Sequence,
     /// The database may be a copy, so nothing is sent.
     pub held: bool,
 }
@@ -46,7 +64,7 @@ impl History {
     /// Whether all that a worker learned under `earlier` is still true, except that the latest saves of cursors may be
     /// lost.
     pub fn continues(&self, earlier: &Self) -> bool {
-        (&self.installation, self.floor, self.held) == (&earlier.installation, earlier.floor, earlier.held)
+        (&self.installation, self.base_floor, self.held) == (&earlier.installation, earlier.base_floor, earlier.held)
     }
 }
 
@@ -55,9 +73,17 @@ impl History {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Checkpoint {
     pub installation: Installation,
+    /// Every new sequence is above this one. Each change of history raises it.
     pub floor: Sequence,
     /// The highest value of `feeds.moved`, which rises with every append to any feed.
     pub last_move: i64,
+    /// Rises with every change to subscriptions or leases.
+    #[serde(default)]
+    pub change_count: i64,
+    /// The last worker made this checkpoint as it stopped, so no sequence was assigned after it. Any other checkpoint
+    /// can show that events were lost, but not that none were.
+    #[serde(default)]
+    pub is_final: bool,
     /// New events raise `last_move` in a restored database too, but they cannot bring this event back.
     pub last_event: Option<EventMark>,
 }

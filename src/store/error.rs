@@ -58,7 +58,7 @@ const TRANSIENT_SQLSTATES: &[&str] = &[
 ];
 
 impl StoreError {
-    pub(super) fn unavailable(cause: impl Display) -> Self {
+    pub fn unavailable(cause: impl Display) -> Self {
         Self::Unavailable(format!("{cause:#}"))
     }
 

@@ -1,17 +1,21 @@
 //! Detects that the database was restored, promoted or copied since workers last used it, and adopts such a database.
-//! The rules are in `migrations/functions/history.sql`.
+//! The rules are in `migrations/functions/history.sql` and `examine.sql`.
 
 use diesel::dsl::{IntervalDsl, exists};
 use diesel::prelude::*;
-use diesel::sql_types::{Bool, Nullable, Text};
+use diesel::sql_types::{BigInt, Bool, Nullable, Text};
 
 use super::conn::Conn;
 use super::error::Result;
 use super::feed;
+use super::migrate::VERSION;
 use super::schema::{ago, events, feeds, meta, statement_timestamp, subscriptions};
 use super::statement::{Statement, column, sql_file};
-use crate::model::history::{Checkpoint, EventMark, HistoryChange, Installation};
-use crate::model::names::{Repository, SubscriptionId};
+use crate::model::history::{
+    Checkpoint, DatabaseRunId, EventMark, HistoryChange, Installation, Witness, WorkerIdentity,
+};
+use crate::model::names::{Repository, Sequence, SubscriptionId};
+use crate::model::sharing::WorkerId;
 use crate::model::time::Timestamp;
 
 /// What a worker would find if it started now.
@@ -23,10 +27,111 @@ pub struct Diagnosis {
     pub held: bool,
 }
 
-/// Diagnoses the database for a worker that has delivered for the installations in `known`. Writes nothing.
-pub async fn diagnose(conn: &mut Conn, known: &[Installation]) -> Result<Diagnosis> {
-    let address = conn.address();
-    conn.one(Statement("SELECT * FROM hookrail.diagnose($1, $2)", &[&column(known, |known| &known.0), &address])).await
+/// Diagnoses the database for a worker with this identity. Writes nothing.
+pub async fn diagnose(conn: &mut Conn, identity: &WorkerIdentity) -> Result<Diagnosis> {
+    let (known, address) = (column(&*identity.known_installations, |known| &known.0), conn.address());
+    conn.one(Statement("SELECT * FROM hookrail.diagnose($1, $2, $3)", &[&known, &address, &token_id(identity)])).await
+}
+
+/// The database remembers only this much of an admin token's hash.
+fn token_id(identity: &WorkerIdentity) -> Option<i64> {
+    identity.admin_token.map(|hash| i64::from_le_bytes(std::array::from_fn(|at| hash.0[at])))
+}
+
+/// What a worker brings to [`examine`].
+pub struct Evidence {
+    pub worker: WorkerId,
+    pub identity: WorkerIdentity,
+    pub witness: Option<Witness>,
+    pub checkpoint: Option<Checkpoint>,
+}
+
+/// The state of the database after [`examine`].
+pub struct Examination {
+    pub life: DatabaseRunId,
+    pub checkpoint: Checkpoint,
+    pub held: bool,
+    pub last_change: Option<HistoryChange>,
+    /// Whether this examination is the one that made the sequences jump.
+    pub found_change: bool,
+    /// Whether the database still has all that the worker had seen, although its sequences may have jumped.
+    pub is_intact: bool,
+}
+
+/// Checks whether the database's history has changed, and makes its sequences jump unless it is proven not to have.
+/// With `may_wait`, returns `None` while that proof only lacks the word of other workers.
+pub async fn examine(conn: &mut Conn, evidence: &Evidence, may_wait: bool) -> Result<Option<Examination>> {
+    #[derive(QueryableByName)]
+    #[diesel(table_name = meta)]
+    struct Row {
+        #[diesel(sql_type = Text)]
+        life: String,
+        #[diesel(sql_type = Text)]
+        installation: String,
+        held: bool,
+        sequence_floor: Sequence,
+        last_change: Option<HistoryChange>,
+        #[diesel(embed)]
+        counters: Counters,
+        #[diesel(sql_type = Bool)]
+        found_change: bool,
+        #[diesel(sql_type = Bool)]
+        is_intact: bool,
+    }
+    let Evidence { worker, identity, witness, checkpoint } = evidence;
+    let (address, seen) = (conn.address(), checkpoint.as_ref());
+    let row: Option<Row> = conn
+        .optional(Statement(
+            "SELECT * FROM hookrail.examine($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)",
+            &[
+                &VERSION,
+                &column(&*identity.known_installations, |known| &known.0),
+                &address,
+                &token_id(identity),
+                &witness.map(Witness::as_str),
+                worker,
+                &may_wait,
+                &seen.map_or(0, |seen| seen.floor.0),
+                &seen.map_or(0, |seen| seen.last_move),
+                &seen.map_or(0, |seen| seen.change_count),
+            ],
+        ))
+        .await?;
+    Ok(row.map(|row| Examination {
+        life: DatabaseRunId(row.life),
+        checkpoint: Checkpoint {
+            installation: Installation(row.installation),
+            floor: row.sequence_floor,
+            last_move: row.counters.last_move,
+            change_count: row.counters.change_count,
+            is_final: false,
+            last_event: None,
+        },
+        held: row.held,
+        last_change: row.last_change,
+        found_change: row.found_change,
+        is_intact: row.is_intact,
+    }))
+}
+
+#[derive(QueryableByName)]
+struct Counters {
+    #[diesel(sql_type = BigInt)]
+    last_move: i64,
+    #[diesel(sql_type = BigInt)]
+    change_count: i64,
+}
+
+/// Brings a stopping worker's checkpoint up to date and makes it final, if no other worker is left.
+pub async fn finalize(conn: &mut Conn, life: &DatabaseRunId, checkpoint: &mut Checkpoint) -> Result<()> {
+    if let Some(Counters { last_move, change_count }) =
+        conn.optional(sql_file!("history_final_counters", life.0)).await?
+    {
+        checkpoint.last_move = last_move;
+        checkpoint.change_count = change_count;
+        checkpoint.is_final = true;
+    }
+    Ok(())
 }
 
 /// Returns the newest event of the feed that was appended to last.
@@ -62,9 +167,9 @@ async fn is_lost(conn: &mut Conn, EventMark { repository, sequence, timestamp }:
 }
 
 /// Like [`diagnose`], but no worker can change the result until the transaction ends.
-pub async fn lock_and_diagnose(conn: &mut Conn, known: &[Installation]) -> Result<Diagnosis> {
+pub async fn lock_and_diagnose(conn: &mut Conn, identity: &WorkerIdentity) -> Result<Diagnosis> {
     feed::lock(conn).await?;
-    diagnose(conn, known).await
+    diagnose(conn, identity).await
 }
 
 /// Records that a worker joins. Returns whether the history has changed and the first join after that change was within

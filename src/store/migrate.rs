@@ -29,6 +29,7 @@ const FUNCTIONS: &[&str] = migration_files!(
     "functions/feeds",
     "functions/lookups",
     "functions/history",
+    "functions/examine",
     "functions/sequencing",
     "functions/subscriptions",
     "functions/mail",

@@ -20,6 +20,11 @@ diesel::table! {
         old_changes -> BigInt,
         old_key_check -> Nullable<Binary>,
         addresses -> Array<BigInt>,
+        branch -> Nullable<Text>,
+        server_start -> Nullable<Timestamptz>,
+        admin_tokens -> Array<BigInt>,
+        earlier_floor -> Nullable<BigInt>,
+        earlier_move -> Nullable<BigInt>,
     }
 }
 
@@ -303,6 +308,7 @@ diesel::table! {
         leaving -> Bool,
         heartbeat_at -> Timestamptz,
         key_ids -> Array<BigInt>,
+        vouched_for -> Nullable<Timestamptz>,
     }
 }
 

@@ -5,20 +5,16 @@ use diesel::sql_types::{Array, BigInt, Bool, Integer, Nullable, Text, Timestampt
 
 use super::conn::Conn;
 use super::error::{Result, StoreError};
-use super::migrate::VERSION;
-use super::schema::meta;
 use super::statement::{Statement, column, sql_file};
 use super::types::{signed, unsigned};
 use crate::model::event::{Data, Draft, Event};
-use crate::model::history::{Checkpoint, DatabaseRunId, History, HistoryChange, Installation};
+use crate::model::history::{Checkpoint, DatabaseRunId};
 use crate::model::names::{Repository, Sequence};
 use crate::model::time::Timestamp;
 
 /// The state that one step passes to the next. It is always safe to use an older one again.
 #[derive(Clone, Default, QueryableByName)]
 pub struct Watermark {
-    #[diesel(sql_type = Text)]
-    life: String,
     #[diesel(sql_type = Nullable<Text>)]
     seen: Option<String>,
     #[diesel(sql_type = Array<Text>)]
@@ -28,19 +24,18 @@ pub struct Watermark {
     #[diesel(sql_type = Array<BigInt>)]
     waiting_to: Vec<i64>,
     #[diesel(sql_type = BigInt)]
-    last_move: i64,
+    pub last_move: i64,
+    /// Changes with every change to subscriptions or leases.
     #[diesel(sql_type = BigInt)]
-    sequence_floor: i64,
-}
-
-/// A first step from this watermark also checks that the database is not behind the checkpoint.
-impl From<&Checkpoint> for Watermark {
-    fn from(checkpoint: &Checkpoint) -> Self {
-        Self { last_move: checkpoint.last_move, sequence_floor: checkpoint.floor.0, ..Self::default() }
-    }
+    pub change_count: i64,
 }
 
 impl Watermark {
+    /// A step from this watermark reads the whole inbox, and reports the heads that moved after the checkpoint.
+    pub fn first(checkpoint: &Checkpoint) -> Self {
+        Self { last_move: checkpoint.last_move, change_count: checkpoint.change_count, ..Self::default() }
+    }
+
     /// The repositories that still have committed events in the inbox.
     pub fn waiting(&self) -> &[Repository] {
         &self.waiting
@@ -71,29 +66,9 @@ pub struct SequencingStep {
     /// Idempotency keys that SQL publishers used again with other content.
     pub conflicts: Vec<(Repository, String)>,
     pub heads: Vec<(Repository, Sequence)>,
-    /// Changes with every change to subscriptions or leases.
-    pub change_count: i64,
-    /// Whether this is the first step, or the database has restarted or been replaced since the previous one.
-    pub restarted: bool,
-    /// Whether this step is the one that detected a change of the database's history.
-    pub found_change: bool,
-    pub history: History,
-}
-
-impl SequencingStep {
-    pub fn checkpoint(&self) -> Checkpoint {
-        let History { installation, floor, .. } = &self.history;
-        Checkpoint {
-            installation: installation.clone(),
-            floor: *floor,
-            last_move: self.watermark.last_move,
-            last_event: None,
-        }
-    }
 }
 
 #[derive(QueryableByName)]
-#[diesel(table_name = meta)]
 struct StepRow {
     #[diesel(embed)]
     watermark: Watermark,
@@ -110,14 +85,7 @@ struct StepRow {
     #[diesel(sql_type = Nullable<Array<BigInt>>)]
     moved_heads: Option<Vec<Sequence>>,
     #[diesel(sql_type = Bool)]
-    restarted: bool,
-    #[diesel(sql_type = Bool)]
-    found_change: bool,
-    #[diesel(sql_type = Text)]
-    installation: String,
-    change_count: i64,
-    held: bool,
-    last_change: Option<HistoryChange>,
+    is_stale: bool,
 }
 
 /// What `hookrail.append` returned, if it was called.
@@ -150,31 +118,28 @@ pub async fn is_quiet(conn: &mut Conn, since: &Watermark) -> Result<bool> {
     Ok(since.seen == Some(now))
 }
 
-/// Moves inbox rows to their feeds, and appends the requests. `known` lists the installations that this worker or its
-/// root has delivered for.
+/// Moves inbox rows to their feeds, and appends the requests. Returns `None`, and does nothing, if the database has
+/// restarted or changed since the examination that returned `life`.
 pub async fn step(
     conn: &mut Conn,
+    life: &DatabaseRunId,
     from: &Watermark,
-    known: &[Installation],
     requests: &[PublishRequest<'_>],
-) -> Result<SequencingStep> {
+) -> Result<Option<SequencingStep>> {
     let numbered = requests.iter().enumerate();
     let drafts: Vec<_> = numbered
         .flat_map(|(n, request)| request.drafts.iter().map(move |draft| (n, request.repository, draft)))
         .collect();
-    let address = conn.address();
     let row: StepRow = conn
         .one(sql_file!(
             "sequencing_step",
-            from.life,
+            life.0,
             from.seen,
             from.waiting,
             from.waiting_from,
             from.waiting_to,
             from.last_move,
-            from.sequence_floor,
-            VERSION,
-            column(known, |known| &known.0),
+            from.change_count,
             column(&drafts, |(n, ..)| signed(*n)),
             column(&drafts, |(_, repository, _)| *repository),
             column(&drafts, |(.., draft)| &draft.content.action),
@@ -184,28 +149,20 @@ pub async fn step(
             column(&drafts, |(.., draft)| &draft.idempotency_key),
             column(&drafts, |(.., draft)| draft.content.data.as_ref().map(Data::as_str)),
             column(&drafts, |(.., draft)| &draft.content.key),
-            address,
         ))
         .await?;
+    if row.is_stale {
+        return Ok(None);
+    }
     let mut appended = Vec::new();
-    Ok(SequencingStep {
+    Ok(Some(SequencingStep {
         results: results(row.answers, requests, &row.watermark, &mut appended)?,
         appended,
         published: unsigned(row.published),
         conflicts: pairs(row.conflict_repositories, row.conflict_keys).collect(),
         heads: pairs(row.moved_repositories, row.moved_heads).collect(),
-        change_count: row.change_count,
-        restarted: row.restarted,
-        found_change: row.found_change,
-        history: History {
-            life: DatabaseRunId(row.watermark.life.clone()),
-            installation: Installation(row.installation),
-            floor: Sequence(row.watermark.sequence_floor),
-            last_change: row.last_change,
-            held: row.held,
-        },
         watermark: row.watermark,
-    })
+    }))
 }
 
 /// Splits the result of `hookrail.append` by request, and adds the appended events to `events`.

@@ -9,6 +9,7 @@ mod commands;
 mod commit_order;
 mod configure;
 mod console;
+mod continuity;
 mod copies;
 mod counts;
 mod crashes;

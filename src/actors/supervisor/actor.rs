@@ -346,7 +346,7 @@ impl SupervisorActor {
         let state = self.state.clone();
         membership::activate(&state, &self.balancer.delivery_actors, subscriptions);
         state.delivery.lease.set_held(history.held);
-        state.joined_floor.set(Some(history.floor));
+        state.joined_floor.set(Some(history.base_floor));
         // The housekeeper starts only after the join, or it could delete a detached subscription that the file declares
         // again. It does not run on a held database, which must keep all its data.
         let maintenance_actors =

@@ -10,8 +10,8 @@ use super::state::SupervisorState;
 use crate::model::history::Checkpoint;
 use crate::store::history;
 
-/// Each write waits for the disk, which the private database shares. A restore goes unnoticed only if its backup is
-/// newer than the last checkpoint, so at most this much older than a worker's crash.
+/// Each write waits for the disk, which the private database shares. Only for that database does anything rest on how
+/// fresh a checkpoint is: any other's sequences jump after a worker's crash and a restart.
 const INTERVAL: Duration = Duration::from_secs(5);
 /// A database that is down must not delay a shutdown. The checkpoint then keeps its earlier event.
 const QUERY_TIMEOUT: Duration = Duration::from_secs(1);
@@ -22,18 +22,29 @@ pub async fn save_regularly(state: Rc<SupervisorState>) {
         sleep(INTERVAL).await;
         let latest = state.system().checkpoint();
         if latest != saved {
-            save(&state).await;
+            save(&state, false).await;
             saved = latest;
         }
     }
 }
 
-pub async fn save(state: &SupervisorState) {
+/// `has_stopped` says that this worker will assign no more sequences.
+pub async fn save(state: &SupervisorState, has_stopped: bool) {
     let (root, system) = (state.root.clone(), state.system());
+    let Some((history, mut checkpoint)) = system.history().zip(system.checkpoint()) else { return };
     // A copy that is on hold has the original's installation id, and must not replace the original's checkpoint.
-    let Some(mut checkpoint) = system.checkpoint().filter(|_| !system.is_held()) else { return };
-    let last_event = async { history::last_event(&mut system.pools.shared.get().await?).await };
-    checkpoint.last_event = timeout(QUERY_TIMEOUT, last_event).await.ok().and_then(Result::ok).flatten();
+    if history.held {
+        return;
+    }
+    let complete = async {
+        let conn = &mut system.pools.shared.get().await?;
+        if has_stopped {
+            history::finalize(conn, &history.life, &mut checkpoint).await?;
+        }
+        history::last_event(conn).await
+    };
+    let last_event = timeout(QUERY_TIMEOUT, complete).await;
+    checkpoint.last_event = last_event.ok().and_then(Result::ok).flatten();
     if let Ok(Err(error)) = spawn_blocking(move || root.remember_checkpoint(checkpoint)).await {
         tracing::warn!(code = "worker.root_unwritable", reason = format!("{error:#}"));
     }

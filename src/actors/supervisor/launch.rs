@@ -70,7 +70,7 @@ impl Launcher {
         let checkpoints = Child::spawn(checkpoints::save_regularly(state.clone()));
         Ok(Running {
             state,
-            _tasks: [Child::spawn(supervisor), Child::spawn(watchdog::raise_alerts(system)), checkpoints],
+            tasks: [Child::spawn(supervisor), Child::spawn(watchdog::raise_alerts(system)), checkpoints],
         })
     }
 }
@@ -78,7 +78,7 @@ impl Launcher {
 /// The actors run until this is dropped.
 pub struct Running {
     state: Rc<SupervisorState>,
-    _tasks: [Child; 3],
+    tasks: [Child; 3],
 }
 
 impl Running {
@@ -113,9 +113,10 @@ impl Running {
         }
     }
 
-    /// Records in the root how far the database has got. Call it when nothing more can be published.
-    pub async fn save_checkpoint(&self) {
-        checkpoints::save(&self.state).await;
+    /// Ends the actors, and records in the root how far the database has got. Call it after [`Self::stop`].
+    pub async fn end(self) {
+        drop(self.tasks);
+        checkpoints::save(&self.state, true).await;
     }
 
     async fn wait_for_phase(&self, wanted: fn(&Phase) -> bool) -> Phase {

@@ -44,7 +44,7 @@ pub async fn declare(
     beginning.extend(again.map(|entry| entry.repository.clone()));
     system.flush(beginning).await?;
     let history = system.history().ok_or(WorkerError::Restarting(ActorKind::Sequencer))?;
-    let saw_change = state.joined_floor.get().is_some_and(|floor| floor != history.floor);
+    let saw_change = state.joined_floor.get().is_some_and(|floor| floor != history.base_floor);
 
     let change = async |conn: &mut Conn| {
         let taken = subscriptions::taken_by_api(conn, &file.ids()).await?;
@@ -56,7 +56,7 @@ pub async fn declare(
         if reason == DeclareReason::Joining {
             // After a restore, an entry without a row may be an old one whose row was lost. It starts at the floor, so
             // that it misses nothing that was published since the restore.
-            start_by = (store::history::note_join(conn).await? || saw_change).then_some(history.floor);
+            start_by = (store::history::note_join(conn).await? || saw_change).then_some(history.base_floor);
             let (root, sealer) = (state.root_identity.as_deref(), system.sealer.as_ref());
             leases::join(conn, NewWorker { id: system.worker, root, sealer }, &history.life, starting).await?;
             if let Some(token) = state.admin_token {
@@ -97,7 +97,7 @@ pub fn activate(state: &SupervisorState, delivery_actors: &DeliveryActors, new: 
 /// worker and its root continue without `hookrail adopt`.
 async fn remember_installation(state: &SupervisorState, installation: &Installation) {
     let system = state.system();
-    let known = system.known_installations();
+    let known = system.identity().known_installations;
     if known.contains(installation) {
         return;
     }
@@ -106,5 +106,5 @@ async fn remember_installation(state: &SupervisorState, installation: &Installat
     if let Ok(Err(error)) = spawn_blocking(move || root.remember_installations(&to_write)).await {
         tracing::warn!(code = "worker.root_unwritable", reason = format!("{error:#}"));
     }
-    *system.known_installations.write().unwrap_or_else(PoisonError::into_inner) = known;
+    system.identity.write().unwrap_or_else(PoisonError::into_inner).known_installations = known;
 }

@@ -1,0 +1,100 @@
+-- What a worker does when it starts, and whenever the row of hookrail.current_life is not the one that it knows.
+
+-- Decides whether a server that has restarted is proven to have kept every sequence that was assigned. Its files may
+-- be older ones, and nothing in them tells. `witness` is what the worker can add, beyond the fact that the database has
+-- all that it saw:
+--
+-- 'private': the server lives in the worker's root.
+-- 'stopped': the root's last worker stopped cleanly, after all others, and saw the given counters.
+-- 'running': the worker ran before the restart. It may have missed what the others did, so each of them must vouch too.
+--            The result is null until they have.
+CREATE FUNCTION hookrail.proves_continuity(witness text, worker bigint, seen_move bigint, seen_changes bigint)
+RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    IF witness = 'private' THEN
+        RETURN true;
+    ELSIF NOT EXISTS (SELECT FROM hookrail.feeds) AND NOT EXISTS (SELECT FROM hookrail.subscriptions) THEN
+        -- It is as good as a new database, whose sequences start at 1.
+        RETURN true;
+    ELSIF witness = 'stopped' THEN
+        RETURN (SELECT m.change_count = seen_changes AND hookrail.last_move() = seen_move FROM hookrail.meta m WHERE m.only_row);
+    ELSIF witness = 'running' THEN
+        -- The row of meta is locked before any worker's row, as everywhere else.
+        PERFORM FROM hookrail.meta m WHERE m.only_row FOR UPDATE;
+        UPDATE hookrail.workers w SET vouched_for = pg_postmaster_start_time() WHERE w.id = worker;
+        IF FOUND THEN
+            RETURN nullif(NOT EXISTS (SELECT FROM hookrail.workers w WHERE w.vouched_for IS DISTINCT FROM pg_postmaster_start_time()), false);
+        END IF;
+    END IF;
+    RETURN false;
+END $$;
+
+-- Checks for a changed history, and raises the floor unless the old one is proven to continue. The new identity, the
+-- floor and the hold are stored in one transaction, since the next worker sees no difference once the identity is
+-- stored. The worker passes the floor, the move and the count of changes that it or its root saw last.
+--
+-- It returns no row while other workers have yet to vouch, if `may_wait`. `found_change` says whether this call raised
+-- the floor, and `is_intact` whether all that the worker saw is still true.
+CREATE FUNCTION hookrail.examine(
+    version integer, known_installations text[], address bigint, admin_token bigint, witness text, worker bigint,
+    may_wait boolean, seen_floor bigint, seen_move bigint, seen_changes bigint
+) RETURNS TABLE (
+    life text, installation text, held boolean, sequence_floor bigint, last_change text, last_move bigint,
+    change_count bigint, found_change boolean, is_intact boolean
+) LANGUAGE plpgsql AS $$
+DECLARE
+    stored hookrail.meta;
+    diagnosis record;
+    change text;
+    is_proven boolean;
+BEGIN
+    PERFORM hookrail.lock_feeds();
+    SELECT * INTO stored FROM hookrail.meta m WHERE m.only_row;
+    IF version <> hookrail.schema_version() THEN
+        RAISE object_not_in_prerequisite_state USING MESSAGE = format(
+            'the schema has version %s, and this worker runs version %s: restart it with the newest Hookrail',
+            hookrail.schema_version(), version);
+    -- A restore creates the foreign keys last, so a missing one means that it has not finished.
+    ELSIF NOT FOUND OR NOT EXISTS (SELECT FROM pg_constraint WHERE conrelid = 'hookrail.parked'::regclass AND contype = 'f') THEN
+        RAISE object_not_in_prerequisite_state USING MESSAGE =
+            'the schema hookrail is incomplete: let its restore finish, or run `hookrail migrate` if it was emptied';
+    END IF;
+
+    diagnosis := hookrail.diagnose(known_installations, address, admin_token);
+    IF diagnosis.change IS NOT NULL THEN
+        change := diagnosis.change;
+    ELSIF stored.sequence_floor < seen_floor
+        OR (stored.sequence_floor = seen_floor AND (hookrail.last_move() < seen_move OR stored.change_count < seen_changes)) THEN
+        -- The database has gone back in time, as to a disk snapshot that is only minutes old.
+        change := 'recovery';
+    ELSIF stored.installation IS NOT NULL AND stored.server_start IS DISTINCT FROM pg_postmaster_start_time() THEN
+        is_proven := hookrail.proves_continuity(witness, worker, seen_move, seen_changes);
+        IF is_proven IS NULL AND may_wait THEN
+            RETURN;
+        ELSIF is_proven IS NOT TRUE THEN
+            change := 'restart';
+        END IF;
+    END IF;
+
+    IF change IS NOT NULL THEN
+        PERFORM hookrail.raise_floor(change);
+    END IF;
+    IF change = 'restart' AND witness = 'running' THEN
+        -- This worker goes on without joining again.
+        UPDATE hookrail.meta m SET rejoined_at = clock_timestamp() WHERE m.only_row;
+    END IF;
+    IF change IS NOT NULL OR diagnosis.held <> stored.held OR NOT EXISTS (SELECT FROM hookrail.current_life) THEN
+        PERFORM hookrail.stamp(stored.installation, diagnosis.held);
+    END IF;
+    IF NOT diagnosis.held AND address <> ALL (stored.addresses) THEN
+        UPDATE hookrail.meta m SET addresses = address || m.addresses[:19] WHERE m.only_row;
+    END IF;
+    IF NOT diagnosis.held AND admin_token <> ALL (stored.admin_tokens) THEN
+        UPDATE hookrail.meta m SET admin_tokens = admin_token || m.admin_tokens[:19] WHERE m.only_row;
+    END IF;
+
+    RETURN QUERY
+    SELECT l.id, m.installation, m.held, m.sequence_floor, m.last_change, hookrail.last_move(), m.change_count, change IS NOT NULL,
+           m.sequence_floor = seen_floor OR (m.last_change = 'restart' AND m.earlier_floor = seen_floor AND m.earlier_move >= seen_move) IS TRUE
+    FROM hookrail.meta m, hookrail.life l WHERE m.only_row AND l.only_row;
+END $$;

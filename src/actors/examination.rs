@@ -1,0 +1,57 @@
+//! The sequencer's look at the database's history: before its first step, and after each restart of the database.
+
+use std::time::{Duration, Instant};
+
+use tokio::time::sleep;
+
+use super::messages::{FeedMessage, SupervisorMessage};
+use super::system::System;
+use crate::model::history::{History, HistoryChange, Witness};
+use crate::store;
+use crate::store::history::{self, Evidence, Examination};
+
+/// How long the other workers get to vouch for a server that has restarted. Publishes wait meanwhile. A worker that is
+/// alive reconnects well within this time, and the only cost of giving up is that sequences jump.
+const TIME_TO_VOUCH: Duration = Duration::from_secs(2);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+
+pub(super) async fn run(system: &System) -> store::Result<Examination> {
+    let checkpoint = system.checkpoint();
+    let witness = if system.settings.database_url.is_none() {
+        Some(Witness::Private)
+    } else if system.history().is_some() {
+        Some(Witness::Running)
+    } else {
+        checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.is_final).then_some(Witness::Stopped)
+    };
+    let evidence = Evidence { worker: system.worker, identity: system.identity(), witness, checkpoint };
+    let conn = &mut system.pools.sequencer.get().await?;
+    let began = Instant::now();
+    loop {
+        if let Some(found) = history::examine(conn, &evidence, began.elapsed() < TIME_TO_VOUCH).await? {
+            return Ok(found);
+        }
+        sleep(POLL_INTERVAL).await;
+    }
+}
+
+/// Tells the other actors what was found.
+pub(super) fn announce(system: &System, found: Examination) {
+    // Both actors must get this before any DeliveryActor that is started for the new history can ask for a page.
+    system.supervisor.tell(SupervisorMessage::DatabaseRestarted);
+    system.feed.tell(FeedMessage::DatabaseRestarted);
+
+    let Examination { life, checkpoint, held, last_change, found_change, is_intact } = found;
+    let (earlier, floor) = (system.history(), checkpoint.floor);
+    let saw_jump = earlier.is_some() && system.checkpoint().is_some_and(|seen| seen.floor != floor);
+    let base_floor = earlier.as_ref().filter(|_| is_intact).map_or(floor, |earlier| earlier.base_floor);
+    let history = History { life, installation: checkpoint.installation.clone(), base_floor, held };
+    if earlier.is_some_and(|earlier| !history.continues(&earlier)) {
+        system.pools.reconnect();
+    }
+    system.set_history(history, checkpoint);
+    if found_change || saw_jump {
+        let reason = last_change.map(HistoryChange::as_str);
+        tracing::warn!(code = "worker.history_changed", reason, sequenceFloor = %floor, held);
+    }
+}
