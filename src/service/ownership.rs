@@ -68,17 +68,21 @@ impl Session {
             })
             .await?;
         attempts::drop_response_bodies(&mut self.conn().await?, edited.key).await?;
+        let interrupted =
+            || Error::new(Code::Conflict, "the subscription was changed while it was handed over; try again");
         let finish = async |conn: &mut Conn, status: Status| {
             if status.key != edited.key || status.definition != edited.definition {
-                return Err(Error::new(
-                    Code::Conflict,
-                    "the subscription was changed while it was handed over; try again",
-                ));
+                return Err(interrupted());
             }
             check_tenant_limit(conn, &status.repository).await?;
             subscriptions::set_owner(conn, status.key, OwnerKind::Tenant).await?;
             self.find_written(conn, id).await
         };
-        Ok((self.change(id, Cost::Change, finish).await?, secret))
+        match self.change(id, Cost::Change, finish).await {
+            Ok(status) => Ok((status, secret)),
+            // That error says that nothing was done, but the edit is saved.
+            Err(error) if error.is_out_of_date() => Err(interrupted()),
+            Err(error) => Err(error),
+        }
     }
 }

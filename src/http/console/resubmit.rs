@@ -11,15 +11,28 @@ use super::form::label_of;
 use super::form_changes::is_secret;
 use super::layout;
 use super::params::Params;
-use super::parts::sentence;
+use super::parts::{capital, sentence};
 use super::sign_in::sign_in_help;
 use super::visitor::{Visitor, error_branding, hidden_fields};
 use crate::http::state::HttpState;
 use crate::service::types::json;
-use crate::service::{Code, Error, Result};
+use crate::service::{Code, Error, REVISION_FIELD, Result};
 
 /// The field that holds the encrypted values of the secret inputs.
 const SEALED_FIELD: &str = "sealed";
+/// The fields that are kept but not listed: the hidden ones, and the choices that a listed value implies.
+const UNLISTED: &[&str] = &[
+    "csrf",
+    "account",
+    "once",
+    "was",
+    "confirmed",
+    "selection",
+    REVISION_FIELD,
+    SEALED_FIELD,
+    "actionScope",
+    "projectScope",
+];
 
 /// Binds the encrypted values to their form and its account.
 fn context(request: &HttpRequest, account: &str) -> String {
@@ -52,8 +65,7 @@ pub fn unseal_secrets(visitor: &Visitor, request: &HttpRequest, values: &mut Par
 pub async fn page(request: &HttpRequest, values: &Params, visitor: Option<&Visitor>, error: &Error) -> HttpResponse {
     let is_signed_out = error.code == Code::Unauthorized;
     let branding = error_branding(request, error).await;
-    let filled = values.pairs().filter(|(_, value)| !value.is_empty());
-    let typed = Vec::from_iter(filled.filter_map(|(name, value)| Some((label_of(name)?, name, value))));
+    let typed = Vec::from_iter(values.pairs().filter(|(name, value)| !UNLISTED.contains(name) && !value.is_empty()));
     let (csrf, account) = match visitor {
         Some(visitor) => (visitor.csrf(), visitor.account()),
         None => (values.text("csrf"), values.text("account")),
@@ -74,8 +86,8 @@ pub async fn page(request: &HttpRequest, values: &Params, visitor: Option<&Visit
             p { "What you entered is kept on this page. Anything that may be secret is not shown." }
             @if !typed.is_empty() {
                 dl.facts {
-                    @for (label, name, value) in typed {
-                        dt { (branding.reader.words(label)) }
+                    @for (name, value) in typed {
+                        dt { (branding.reader.words(&label_of(name).map_or_else(|| capital(name), String::from))) }
                         @if is_secret(name) { dd.muted { "Not shown" } } @else { dd { (value) } }
                     }
                 }

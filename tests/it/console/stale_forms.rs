@@ -299,4 +299,7 @@ fn a_kept_form_holds_no_credential_in_the_clear_and_opens_only_for_its_account()
     assert_has(&customer.submit(&Form::of(&kept, NEW)).body, "hunter2");
     let refused = other.submit(&Form::of(&kept, NEW).with("csrf", &other.proof()["csrf=".len()..]));
     assert_eq!((refused.status, refused.body.contains("hunter2")), (409, false));
+
+    let token = Visitor::new(&worker, "admin").form("/tokens", "/tokens").with("role", "admin");
+    assert_has(&Visitor::stranger(&worker).submit(&token).body, "<dt>Role</dt><dd>admin</dd>");
 }
