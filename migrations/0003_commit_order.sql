@@ -22,6 +22,9 @@ WHERE EXISTS (SELECT FROM hookrail.life l WHERE l.place LIKE '% ' || extract(epo
 -- The start of the server after which this worker found all that it had seen.
 ALTER TABLE hookrail.workers ADD COLUMN vouched_for timestamptz;
 
+-- Why the mail server refused this mailbox's mail, while that may be true of every mail. Any accepted mail clears it.
+ALTER TABLE hookrail.mailboxes ADD COLUMN server_fault text;
+
 ALTER TABLE hookrail.resends
     -- JSON: the subscription's filter when the events were counted. An event must match it, and the current one.
     ADD COLUMN counted_filter text NOT NULL DEFAULT '{}',

@@ -291,6 +291,7 @@ diesel::table! {
         refusals -> Integer,
         claimed_by -> Nullable<BigInt>,
         claimed_until -> Nullable<Timestamptz>,
+        server_fault -> Nullable<Text>,
     }
 }
 
