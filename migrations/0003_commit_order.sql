@@ -1,7 +1,4 @@
 -- Schema version 3. The functions and views are in functions/.
-
--- Finds the oldest sessions of a token, which are deleted when it has too many.
-CREATE INDEX ON hookrail.sign_ins (token_hash);
 --
 -- A version 2 worker that is still running finds that hookrail.current_life has no row, and can then neither renew its
 -- lease nor assign sequences. The tables are altered in the order in which workers lock them.
@@ -30,3 +27,6 @@ ALTER TABLE hookrail.resends
     ADD COLUMN counted_filter text NOT NULL DEFAULT '{}',
     -- The events that were still waiting then, packed as progress.open is, from `through` downwards.
     ADD COLUMN left_out       bytea NOT NULL DEFAULT '';
+
+-- Finds the oldest sessions of a token, which are deleted when it has too many.
+CREATE INDEX ON hookrail.sign_ins (token_hash);
