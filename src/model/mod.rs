@@ -24,6 +24,7 @@ pub mod receiver_url;
 pub mod resend_selection;
 pub mod retry;
 pub mod schedule;
+pub mod search_text;
 pub mod secret;
 pub mod shares;
 pub mod sharing;

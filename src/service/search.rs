@@ -6,13 +6,11 @@ use super::types::{Change, EventQuery, List, PageSize};
 use crate::model::event::MAX_FIELD_BYTES;
 use crate::model::input::Invalid;
 use crate::model::names::{Repository, Sequence};
+use crate::model::search_text;
 use crate::model::time::Timestamp;
 use crate::model::token::Permission;
 use crate::store::feed::{self, Limit};
 use crate::store::search::{self, Criteria, FoundEvent, Matches};
-
-/// The search text is limited, because matching takes time in proportion to its length.
-const MAX_TEXT_BYTES: usize = 256;
 
 pub(super) fn check_period(since: Option<Timestamp>, until: Option<Timestamp>) -> Result<(), Invalid> {
     match since.zip(until) {
@@ -42,14 +40,10 @@ impl Session {
     async fn search(&self, repository: &Repository, query: &EventQuery, in_any_field: bool) -> Result<List<Change>> {
         self.require_in(Permission::Read, repository)?;
         check_period(query.since, query.until)?;
-        let lengths = [
-            ("contains", &query.contains, MAX_TEXT_BYTES),
-            ("idempotencyKey", &query.idempotency_key, MAX_FIELD_BYTES),
-        ];
-        if let Some((field, _, most)) =
-            lengths.iter().find(|(_, text, most)| text.as_ref().is_some_and(|it| it.len() > *most))
-        {
-            return Err(Invalid::new(*field, format_args!("must be at most {most} bytes long")).into());
+        search_text::check_length("contains", query.contains.as_deref().unwrap_or_default())?;
+        if query.idempotency_key.as_ref().is_some_and(|key| key.len() > MAX_FIELD_BYTES) {
+            let problem = format_args!("must be at most {MAX_FIELD_BYTES} bytes long");
+            return Err(Invalid::new("idempotencyKey", problem).into());
         }
         let conn = &mut self.conn().await?;
         let extent = feed::extent(conn, repository).await?;

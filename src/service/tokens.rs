@@ -10,6 +10,7 @@ use super::types::{List, NewToken, PageSize, TokenCursor, TokenQuery, TokenView}
 use crate::clock;
 use crate::model::links::WebUrl;
 use crate::model::names::random_hex;
+use crate::model::search_text;
 use crate::model::time::Timestamp;
 use crate::model::token::{Caller, Permission, TokenFields, TokenHash, random_token};
 use crate::store::sign_ins::{self, SignIn, SignInKind};
@@ -24,6 +25,7 @@ impl Session {
     pub async fn tokens(&self, TokenQuery { contains, after, limit }: TokenQuery) -> Result<List<TokenView>> {
         self.require(Permission::Administer)?;
         let (text, limit) = (contains.as_deref().unwrap_or_default().trim(), PageSize::or_default(limit));
+        search_text::check_length("contains", text)?;
         let before = after.as_ref().map_or((Timestamp::FAR_FUTURE, ""), |TokenCursor(at, id)| (*at, id));
         let found = tokens::list(&mut self.conn().await?, text, before, limit + 1).await?;
         let views = found.into_iter().map(|token| self.token_view(token)).collect();

@@ -12,7 +12,7 @@ use super::feed::Limit;
 use super::rows::EventRow;
 use super::schema::{erased_once, events};
 use super::statement::{Param, Statement};
-use super::text_pattern::TextPattern;
+use super::text_pattern::{TextPattern, in_any_case};
 use super::types::signed;
 use crate::model::event::Event;
 use crate::model::names::{Action, EventKey, Repository, Sequence};
@@ -31,7 +31,7 @@ pub struct Criteria<'a> {
     pub action: Option<&'a Action>,
     pub project: Option<&'a str>,
     pub artifact_id: Option<&'a str>,
-    /// Text in the data, in any case of the letters A to Z.
+    /// Text in the data, in any case.
     pub contains: Option<&'a str>,
     /// Whether that text may also be in the detail, or be the action, the project or the artifact's id.
     pub in_any_field: bool,
@@ -109,11 +109,12 @@ pub async fn find(conn: &mut Conn, repository: &Repository, criteria: &Criteria<
     static RANGE: LazyLock<KeyVariants> =
         LazyLock::new(|| KeyVariants::of(include_str!("sql/search_range.sql"), "AND key = $6"));
     static MATCHES: LazyLock<KeyVariants> =
-        LazyLock::new(|| KeyVariants::of(include_str!("sql/search_matches.sql"), "AND key = $12"));
+        LazyLock::new(|| KeyVariants::of(include_str!("sql/search_matches.sql"), "AND key = $13"));
 
     let Criteria { after, mut through, key, action, project, artifact_id, contains, in_any_field } = *criteria;
     let (like, regex) = contains.map(TextPattern::new).map_or((None, None), |it| (Some(it.like), it.regex));
-    let whole_text = contains.filter(|_| in_any_field);
+    let in_field = contains.filter(|_| in_any_field).map(in_any_case);
+    let whole_field = in_field.as_ref().map(|pattern| format!("^{pattern}$"));
     let must_scan = action.is_some() || project.is_some() || artifact_id.is_some() || contains.is_some();
     let (mut found, mut scanned_events, mut scanned_bytes) = (Vec::<FoundEvent>::new(), 0, 0);
     loop {
@@ -145,8 +146,9 @@ pub async fn find(conn: &mut Conn, repository: &Repository, criteria: &Criteria<
             &project,
             &artifact_id,
             &like,
-            &whole_text,
+            &in_field,
             &regex,
+            &whole_field,
         ];
         let rows: Vec<MatchRow> = MATCHES.run(conn, params, key).await?;
         let is_full = rows.last().is_some_and(|last| last.fills_page) || found.len() + rows.len() > limit.events;

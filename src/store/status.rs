@@ -13,6 +13,7 @@ use super::error::Result;
 use super::rows::{KeyRow, ProgressRow};
 use super::schema::{statuses, subscriptions};
 use super::statement::{Param, Statement, column};
+use super::text_pattern::in_any_case;
 use super::types::{SubscriptionKey, signed, unsigned};
 use crate::model::names::{Repository, Sequence, SubscriptionId};
 use crate::model::order::Order;
@@ -206,8 +207,8 @@ async fn query_found<T: QueryableByName<Pg> + Send + 'static>(
     };
     let sql = include_str!("sql/status_found.sql").replace("{scope}", condition).replace("{suspects}", suspects) + rest;
     let quoted = json(&text);
-    let in_json = &quoted[1..quoted.len() - 1];
-    conn.all(Statement(&sql, &[&[repository as &dyn Param, only_tenants, &text, &in_json], more].concat())).await
+    let (plain, in_json) = (in_any_case(text), in_any_case(&quoted[1..quoted.len() - 1]));
+    conn.all(Statement(&sql, &[&[repository as &dyn Param, only_tenants, &plain, &in_json], more].concat())).await
 }
 
 /// Returns the subscriptions whose id, name or repository contains `text`, with those that are not active first. The

@@ -1,4 +1,9 @@
-//! Builds SQL patterns that find a text in JSON, however that JSON is escaped or spaced.
+//! Builds SQL patterns that find a text in any case, and in JSON however that is escaped or spaced.
+//!
+//! What PostgreSQL knows of case depends on the locale. So statements use the collation "C", in which it knows only A
+//! to Z, and the patterns spell out the cases of all other letters.
+
+use crate::model::search_text::cases;
 
 /// Both patterns expect the letters A to Z of the searched JSON to be in lower case.
 pub struct TextPattern {
@@ -27,13 +32,27 @@ fn literal(text: &str) -> String {
     text.chars().flat_map(escape).collect()
 }
 
-/// Returns a regular expression that matches a character as itself, as a `\u` escape or as its short escape.
+/// Returns a regular expression for `~*` that finds `text` in plain text.
+pub fn in_any_case(text: &str) -> String {
+    let any_case = |c: char| match c.is_ascii() {
+        true => literal(&c.to_string()),
+        false => format!("[{}]", String::from_iter(cases(c))),
+    };
+    text.chars().map(any_case).collect()
+}
+
+/// Returns a regular expression that matches a character in any case and spelling.
 fn any_spelling(c: char) -> String {
+    format!("(?:{})", Vec::from_iter(cases(c).into_iter().flat_map(spellings)).join("|"))
+}
+
+/// Returns regular expressions for a character as itself, as its short escape and as a `\u` escape.
+fn spellings(c: char) -> Vec<String> {
     let code = String::from_iter(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
     let quoted = serde_json::Value::from(c.to_string()).to_string().replace('/', r"\/");
     let mut spellings = vec![literal(&c.to_string()), literal(&quoted[1..quoted.len() - 1]), literal(&code)];
     spellings.dedup();
-    format!("(?:{})", spellings.join("|"))
+    spellings
 }
 
 impl TextPattern {

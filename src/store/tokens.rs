@@ -9,6 +9,7 @@ use super::conn::Conn;
 use super::error::Result;
 use super::schema::{statement_timestamp, tokens};
 use super::statement::sql_file;
+use super::text_pattern::in_any_case;
 use super::types::signed;
 use crate::model::names::{Repository, random_hex};
 use crate::model::time::Timestamp;
@@ -66,7 +67,7 @@ pub async fn find(conn: &mut Conn, hash: TokenHash) -> Result<Option<Token>> {
 
 /// Returns the valid tokens whose id, name, role or repository contains `text`, newest first.
 pub async fn list(conn: &mut Conn, text: &str, before: (Timestamp, &str), limit: usize) -> Result<Vec<Token>> {
-    conn.all(sql_file!("tokens_list", text, before.0, before.1, signed(limit))).await
+    conn.all(sql_file!("tokens_list", in_any_case(text), before.0, before.1, signed(limit))).await
 }
 
 pub async fn get(conn: &mut Conn, id: &str) -> Result<Option<Token>> {

@@ -1,5 +1,6 @@
 //! Finding events.
 
+use crate::support::visitor::Visitor;
 use crate::support::*;
 
 #[track_caller]
@@ -94,6 +95,49 @@ fn text_is_found_however_its_json_is_escaped_or_spaced() {
     assert_has(&worker.cli(&["event", "find", "shop", "absent"]).ok(), "No event of shop matches");
     for command in [&["event", "find", "shpo", "4711"][..], &["event", "erase", "shpo", "--key", "k", "--yes"]] {
         assert_has(&worker.cli(command).fails(1), "nothing was ever published to shpo");
+    }
+}
+
+#[test]
+fn every_search_ignores_the_case_of_any_letter_in_any_locale() {
+    for locale in ["C", "C.UTF-8"] {
+        let worker = Worker::on(&Database::with_options(&format!("TEMPLATE template0 LOCALE '{locale}'"))).start();
+        let (api, admin, receiver) = (worker.api(), Visitor::new(&worker, "admin"), Receiver::start());
+        let name = "Москва \"Ölweg\" ΟΔΟΣ";
+        for event in [
+            json!({"action": "a", "data": name}).to_string(),
+            r#"{"action":"a","data":"\u041C\u043e\u0441\u043A\u0432\u0430 \"\u00D6lweg\" \u039f\u0394\u039f\u03a3"}"#
+                .into(),
+            json!({"action": "a", "detail": name}).to_string(),
+            json!({"action": "a", "project": "Москва"}).to_string(),
+            json!({"action": "a", "data": "Минск Olweg", "detail": "Минск", "project": "Москва-2"}).to_string(),
+        ] {
+            api.publish_event("shop", event);
+        }
+        for (id, name) in [("wanted", name), ("unwanted", "Минск Olweg")] {
+            api.subscribe(id, "quiet", &receiver, json!({"name": name}));
+            api.post("/tokens", json!({"name": name, "role": "read"})).expect(201);
+            api.put(&format!("/actions/{id}"), json!({"description": name})).expect(200);
+        }
+        for text in ["москва", "МОСКВА", "ölweg", "\"ÖLWEG\"", "οδος"] {
+            let query = |parameter| serde_urlencoded::to_string([(parameter, text)]).unwrap();
+            assert_eq!(found(&api, &query("contains")), "2 1", "{text}");
+            assert_eq!(field(&api.items(&format!("/tokens?{}", query("contains"))), "name"), [name], "{text}");
+            for list in ["/", "/event-types"] {
+                let page = admin.get(&format!("{list}?{}", query("q"))).body;
+                assert!(page.contains("/wanted\"") && !page.contains("unwanted"), "{text} in {page}");
+            }
+            let page = admin.get(&format!("/feeds/shop?{}", query("q"))).body;
+            let shown = Vec::from_iter((1..=5).filter(|n| page.contains(&format!("event-shop-{n}"))));
+            assert_eq!(shown, through(if text.to_lowercase() == "москва" { 4 } else { 3 }), "{text}");
+            assert_has(&page, "<mark>");
+        }
+        // What a pattern would take for its own syntax is text.
+        for text in [".*", "(", "\\", "[ö", "***=", "(?i)ö"] {
+            let query = serde_urlencoded::to_string([("contains", text)]).unwrap();
+            assert_eq!(api.items(&format!("/tokens?{query}")).len(), 0, "{text}");
+        }
+        assert_has(&admin.get(&format!("/?q={}", "x".repeat(257))).body, "at most 256 bytes");
     }
 }
 

@@ -13,6 +13,7 @@ use crate::http::input::path_param;
 use crate::model::catalogue::prefix;
 use crate::model::json::indented;
 use crate::model::names::Repository;
+use crate::model::search_text::Finder;
 use crate::model::token::Permission;
 use crate::service::{Error, KnownActions, Result};
 
@@ -67,8 +68,8 @@ pub async fn choices_of_feed(visitor: Visitor, request: HttpRequest) -> PageResu
 pub async fn list(visitor: Visitor, request: HttpRequest) -> PageResult {
     let query = Params::from_query(&request, &["q"])?;
     let (mut known, text) = (visitor.known_actions(visitor.caller.repository.as_ref()).await?, query.text("q"));
-    let sought = text.to_lowercase();
-    known.retain(|name, description| format!("{name} {description}").to_lowercase().contains(&sought));
+    let finder = Finder::new("the filter", text)?;
+    known.retain(|name, description| finder.find(&format!("{name} {description}")).is_some());
     let title = visitor.reword("Actions");
     let content = html! {
         .heading {

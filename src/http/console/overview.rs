@@ -9,6 +9,7 @@ use super::parts::{self, link};
 use super::visitor::Visitor;
 use super::{notices, plot};
 use crate::model::progress::State;
+use crate::model::search_text;
 use crate::model::token::Permission;
 use crate::service::Overview;
 use crate::service::types::SubscriptionView;
@@ -18,6 +19,7 @@ const PAGE_SIZE: u32 = 50;
 pub async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
     let query = Params::from_query(&request, &[notices::PARAMETERS, &["q", "state", "skip"]].concat())?;
     let (text, state) = (query.text("q"), query.get::<State>("state")?);
+    search_text::check_length("the filter", text)?;
     let skip = query.get::<u32>("skip")?.unwrap_or_default();
     let Overview { counts, rows } = visitor.overview(text, state, skip as usize, PAGE_SIZE as usize).await?;
     let count = |wanted: Option<State>| -> u32 {

@@ -7,6 +7,7 @@ use crate::clock;
 use crate::model::names::{Repository, Sequence, SubscriptionId};
 use crate::model::progress::State;
 pub use crate::model::reader::{capital, counted, number, sentence};
+use crate::model::search_text::Finder;
 use crate::model::subscription::Format;
 use crate::model::time::Timestamp;
 use crate::service::types::{Change, SubscriptionView};
@@ -119,10 +120,8 @@ pub fn event_link(repository: &Repository, sequence: Sequence) -> Markup {
 
 /// Renders the part of `text` around the first match of `sought`, which is highlighted, or else the start of `text`.
 fn excerpt(text: &str, sought: &str) -> Markup {
-    let place = Some(sought)
-        .filter(|it| !it.is_empty())
-        .and_then(|it| text.to_ascii_lowercase().find(&it.to_ascii_lowercase()));
-    let (from, to) = place.map_or((0, 0), |place| (place, place + sought.len()));
+    let place = Finder::new("q", sought).ok().and_then(|finder| finder.find(text));
+    let (from, to) = place.map_or((0, 0), |place| (place.start, place.end));
     let start = text.floor_char_boundary(from.saturating_sub(16));
     html! {
         @if start > 0 { "…" }

@@ -1,0 +1,41 @@
+//! The rules that all searches share. Letters match in any case, by Unicode's simple case folding and in no locale.
+
+use std::ops::Range;
+
+use regex::{Regex, RegexBuilder};
+use regex_syntax::hir::{ClassUnicode, ClassUnicodeRange};
+
+use super::input::Invalid;
+
+/// The search text is limited, because matching takes time in proportion to its length.
+const MAX_BYTES: usize = 256;
+
+pub fn check_length(field: &str, text: &str) -> Result<(), Invalid> {
+    match text.len() > MAX_BYTES {
+        true => Err(Invalid::new(field, format_args!("must be at most {MAX_BYTES} bytes long"))),
+        false => Ok(()),
+    }
+}
+
+/// Returns a character in each of its cases, such as `Σ`, `ς` and `σ`.
+pub fn cases(c: char) -> Vec<char> {
+    let mut class = ClassUnicode::new([ClassUnicodeRange::new(c, c)]);
+    class.case_fold_simple();
+    class.iter().flat_map(|range| range.start()..=range.end()).collect()
+}
+
+/// Looks for one text in others.
+pub struct Finder(Regex);
+
+impl Finder {
+    pub fn new(field: &str, sought: &str) -> Result<Self, Invalid> {
+        check_length(field, sought)?;
+        let regex = RegexBuilder::new(&regex::escape(sought)).case_insensitive(true).build();
+        regex.map(Self).map_err(|error| Invalid::new(field, error))
+    }
+
+    /// Returns the position of the first match, whose length in bytes may differ from that of the sought text.
+    pub fn find(&self, text: &str) -> Option<Range<usize>> {
+        self.0.find(text).map(|found| found.range())
+    }
+}
