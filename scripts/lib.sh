@@ -42,6 +42,7 @@ packages_for() {
         node) echo nodejs ;;
         venv) echo python3-venv ;;
         pyyaml) echo python3-yaml ;;
+        unshare | nsenter) echo util-linux ;;
         tinyproxy) echo tinyproxy-bin ;;
         apache2) echo apache2-bin ;;
         keytool) echo default-jre-headless ;;
@@ -102,6 +103,24 @@ Put Chromium or Google Chrome, and its chromedriver, on PATH and run this again.
     esac
     for name in $missing; do have_need "$name" || die "$name is still missing after the installation."; done
     missing=""
+}
+
+# Some tests need PostgreSQL 17 or later, which Debian 12 lacks. rig/src/postgres/programs.rs looks in the same places.
+# If it cannot be installed, those tests fail and the others still run.
+install_postgresql_17() {
+    # PostgreSQL does not run as root, and its user cannot reach root's home.
+    if [ "$(id -u)" = 0 ]; then prefix=/opt; else prefix=$HOME/.cache; fi
+    prefix=$prefix/hookrail-postgresql-17
+    usual=${HOOKRAIL_POSTGRES_BIN:-$(dirname "$(realpath "$(command -v initdb || echo /)")")}
+    for folder in "$usual" /usr/lib/postgresql/*/bin "$prefix/bin"; do
+        ! "$folder/postgres" --version 2>/dev/null | grep -Eq '\) (1[7-9]|[2-9][0-9])' || return 0
+    done
+    if have micromamba; then
+        say "Missing: PostgreSQL 17. Installing it from conda-forge in $prefix; no service is started."
+        ! micromamba create -y -q -p "$prefix" -c conda-forge postgresql=17 >&2 || return 0
+    fi
+    say "The tests that need PostgreSQL 17 or later will fail. Install micromamba and run this again, or install such a
+server (postgresql-17 in Debian 13 and in PostgreSQL's own apt repository) and name its bin folder in HOOKRAIL_POSTGRES_BIN."
 }
 
 # lab debug|release TOOL ARGUMENT...: builds the binary and the tools in lab/, and runs one on it.

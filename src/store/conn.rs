@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::connect::Connection;
 use super::error::{Result, StoreError};
 use super::pool_manager::{Manager, PoolKind};
-use super::session::SETTINGS;
+use super::session::{SETTINGS, Until, lift_timeouts};
 use super::timeouts::{CallSite, DEFAULT_TIMEOUT, MAX_TIMEOUT};
 
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
@@ -257,7 +257,8 @@ fn server_timeout(timeout: Duration) -> String {
 fn pooled_begin() -> &'static str {
     static SQL: LazyLock<String> = LazyLock::new(|| {
         let settings = SETTINGS.iter().map(|(name, value)| format!("SET LOCAL {name} = '{value}'; "));
-        format!("{BEGIN}; {}{}", String::from_iter(settings), server_timeout(DEFAULT_TIMEOUT))
+        let lift = lift_timeouts(Until::TransactionEnds);
+        format!("{BEGIN}; {}{}; {lift}", String::from_iter(settings), server_timeout(DEFAULT_TIMEOUT))
     });
     &SQL
 }

@@ -16,3 +16,21 @@ pub const SETTINGS: &[(&str, &str)] = &[
     // This ends the statement of a worker that died. It is longer than `timeouts::MAX_TIMEOUT`.
     ("statement_timeout", "11min"),
 ];
+
+/// Timeouts that are meant for the application's sessions, and would end a migration or an idle connection of ours.
+/// They cannot be among [`SETTINGS`], because a server that is too old to know one would refuse the login.
+const LIFTED_TIMEOUTS: [&str; 2] = ["transaction_timeout", "idle_session_timeout"];
+
+pub enum Until {
+    SessionEnds,
+    TransactionEnds,
+}
+
+/// Returns a statement that turns off those of [`LIFTED_TIMEOUTS`] that are on.
+pub fn lift_timeouts(until: Until) -> String {
+    let (names, is_local) = (LIFTED_TIMEOUTS.join(","), matches!(until, Until::TransactionEnds));
+    format!(
+        "SELECT pg_catalog.set_config(name, '0', {is_local}) \
+         FROM pg_catalog.unnest('{{{names}}}'::pg_catalog.text[]) name WHERE pg_catalog.current_setting(name, true) <> '0'"
+    )
+}

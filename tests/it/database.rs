@@ -73,14 +73,61 @@ fn a_database_s_own_defaults_change_nothing() {
 
 #[test]
 fn a_client_that_stops_reading_in_mid_statement_does_not_keep_the_feeds_locked() {
-    let worker = Worker::new().start();
-    let (proxy, sql) = (Proxy::to(worker.database().port), worker.database().connect());
+    let database = Database::new();
+    assert_frozen_session_is_ended(&database, &database.name);
+}
+
+#[test]
+fn a_frozen_session_is_ended_too_if_its_login_switches_to_the_owner_s_role() {
+    let database = Database::new();
+    let (login, owner) = (database.create_role(), &database.name);
+    let switch = format!("ALTER ROLE {login} NOINHERIT; GRANT {owner} TO {login}; ALTER ROLE {login} SET role {owner}");
+    database.superuser().run(&switch);
+    assert_frozen_session_is_ended(&database, &login);
+}
+
+fn assert_frozen_session_is_ended(database: &Database, login: &str) {
+    let worker = Worker::on(database).env("HOOKRAIL_DATABASE_URL", database.url_as(login)).start();
+    let (proxy, sql) = (Proxy::to(database.port), database.superuser());
     let step = "SELECT hookrail.lock_feeds(), pg_sleep(1), repeat('x', 50000000)";
     let mut psql = std::process::Command::new(postgres::program("psql"));
-    let _frozen = Process::start(psql.args([&worker.database().url_through(proxy.port), "-Xc", step]));
-    let waits = |event| format!("SELECT FROM pg_stat_activity WHERE usename = current_user AND wait_event = '{event}'");
+    let _frozen = Process::start(psql.args([&rig::postgres::url(proxy.port, login, &database.name), "-Xc", step]));
+    let waits = |event| format!("SELECT FROM pg_stat_activity WHERE usename = '{login}' AND wait_event = '{event}'");
     until("it to have the lock", || !sql.run(&waits("PgSleep")).is_empty());
     proxy.stall();
     until("a publish", || worker.api().post("/repositories/r/events", json!({"action": "a"})).status == 201);
     assert!(sql.run(&waits("ClientWrite")).is_empty());
+    worker.wait_health("ok");
+}
+
+#[test]
+fn the_application_s_timeouts_end_no_migration_or_session_of_ours_on_postgresql_17() {
+    let cluster = Cluster::start_17_or_later();
+    for is_pooled in [false, true] {
+        let database = cluster.database();
+        let (name, sql) = (&database.name, database.superuser());
+        sql.run(
+            "CREATE FUNCTION slow() RETURNS event_trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(3); END';
+             CREATE EVENT TRIGGER slow ON ddl_command_end WHEN TAG IN ('CREATE SCHEMA') EXECUTE FUNCTION slow()",
+        );
+        // A pooler's own connections are not ours to keep open.
+        let idle = (!is_pooled).then_some("idle_session_timeout");
+        for timeout in ["transaction_timeout", "statement_timeout"].into_iter().chain(idle) {
+            sql.run(&format!("ALTER ROLE {name} SET {timeout} = '2s'"));
+        }
+        let pooler = is_pooled.then(|| PgBouncer::before(&database));
+        let url = database.url_through(pooler.as_ref().map_or(database.port, |pooler| pooler.port));
+        let worker = Worker::on(&database).env("HOOKRAIL_DATABASE_URL", &url).start();
+        assert_eq!(worker.api().publish("releases", "a"), 1);
+        assert_eq!(worker.api().items("/repositories").len(), 1);
+        // The application's sessions keep their timeout, also where they share server connections with ours.
+        let application = Sql::connect(&url);
+        assert_eq!([(); 8].map(|()| application.value("SHOW transaction_timeout")), ["2s"; 8]);
+        if !is_pooled {
+            let long_idle = format!(
+                "SELECT FROM pg_stat_activity WHERE usename = '{name}' AND state = 'idle' AND state_change < now() - interval '3 s'"
+            );
+            until("a connection to outlast the timeout", || !sql.run(&long_idle).is_empty());
+        }
+    }
 }

@@ -5,5 +5,5 @@ mod programs;
 mod server;
 
 pub use self::client::{PASSWORD, connect, create_role, url};
-pub use self::programs::{as_server_user, give_to_server_user, program};
+pub use self::programs::{as_server_user, give_to_server_user, program, programs_of_17_or_later};
 pub use self::server::Server;

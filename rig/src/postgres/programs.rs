@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
 
+use anyhow::Context;
 use nix::unistd::{User, geteuid};
 
 /// The path of one of PostgreSQL's programs. It is taken from `HOOKRAIL_POSTGRES_BIN`, or else from the installation
@@ -12,6 +13,27 @@ use nix::unistd::{User, geteuid};
 pub fn program(name: &str) -> PathBuf {
     let folder = env::var_os("HOOKRAIL_POSTGRES_BIN").map(PathBuf::from).or_else(on_path).or_else(newest_of_debian);
     folder.unwrap_or_default().join(name)
+}
+
+/// The folder with the programs of PostgreSQL 17 or later: the usual ones if they are that new, or else those that
+/// `scripts/test` has installed.
+pub fn programs_of_17_or_later() -> anyhow::Result<PathBuf> {
+    let installed = match geteuid().is_root() {
+        true => PathBuf::from("/opt"),
+        false => env::home_dir().unwrap_or_default().join(".cache"),
+    };
+    let folders = [Some(program("")), newest_of_debian(), Some(installed.join("hookrail-postgresql-17/bin"))];
+    folders.into_iter().flatten().find(|folder| major_version(folder) >= Some(17)).context(
+        "this needs PostgreSQL 17 or later. Install micromamba and run scripts/test, which then installs it; or \
+         install it yourself, and name its bin folder in HOOKRAIL_POSTGRES_BIN",
+    )
+}
+
+fn major_version(folder: &Path) -> Option<u32> {
+    // "postgres (PostgreSQL) 17.2 (Debian 17.2-1)"
+    let banner =
+        String::from_utf8(Command::new(folder.join("postgres")).arg("--version").output().ok()?.stdout).ok()?;
+    banner.split_whitespace().nth(2)?.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
 }
 
 /// Follows links, because `PATH` may have links to only some of the programs.

@@ -20,6 +20,7 @@ use crate::wait::wait_until;
 /// Dropping a server crashes it and removes its files.
 pub struct Server {
     process: Option<Process>,
+    programs: PathBuf,
     folder: TempDir,
     scratch: Arc<Scratch>,
     /// The port stays the same across restarts.
@@ -30,7 +31,12 @@ impl Server {
     /// Starts a new server. Apart from where it listens, it has PostgreSQL's default settings, changed by the lines
     /// for `postgresql.conf` in `settings`.
     pub async fn start(scratch: Arc<Scratch>, settings: &str) -> anyhow::Result<Self> {
-        let mut server = Self::empty(scratch)?;
+        Self::start_from(program(""), scratch, settings).await
+    }
+
+    /// Like [`Self::start`], with the programs in this folder.
+    pub async fn start_from(programs: PathBuf, scratch: Arc<Scratch>, settings: &str) -> anyhow::Result<Self> {
+        let mut server = Self::empty(programs, scratch)?;
         let mut initdb = server.command("initdb")?;
         initdb.args(["--username=postgres", "--auth=password", "--encoding=UTF8", "--locale=C", "--no-sync"]);
         run_successfully(&server.scratch, initdb.arg("--pwfile").arg(server.write_private("password", &PASSWORD)?))
@@ -44,7 +50,7 @@ impl Server {
     /// connects to `port`: this server's own, or that of a proxy in front of it. With no options, the copy starts
     /// as after a crash, like a disk snapshot.
     pub async fn base_backup(&self, port: u16, options: &[&str]) -> anyhow::Result<Self> {
-        let copy = Self::empty(self.scratch.clone())?;
+        let copy = Self::empty(self.programs.clone(), self.scratch.clone())?;
         let mut backup = copy.command("pg_basebackup")?;
         backup.args(["--checkpoint=fast", "--no-sync", "--dbname", &url(port, "postgres", "postgres")]);
         run_successfully(&self.scratch, backup.args(options)).await?;
@@ -58,15 +64,15 @@ impl Server {
         Ok(replica)
     }
 
-    fn empty(scratch: Arc<Scratch>) -> anyhow::Result<Self> {
+    fn empty(programs: PathBuf, scratch: Arc<Scratch>) -> anyhow::Result<Self> {
         let folder = scratch.subfolder()?;
         give_to_server_user(folder.path())?;
-        Ok(Self { process: None, folder, scratch, port: free_port()? })
+        Ok(Self { process: None, programs, folder, scratch, port: free_port()? })
     }
 
     /// One of PostgreSQL's programs, set to this server's data folder and with none of the caller's `PG*` variables.
     fn command(&self, name: &str) -> io::Result<Command> {
-        let mut command = as_server_user(program(name))?;
+        let mut command = as_server_user(self.programs.join(name))?;
         for (variable, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"PG")) {
             command.env_remove(variable);
         }

@@ -18,7 +18,7 @@ use super::hosts::{Host, ServerAddress};
 use super::stream::{self, Encryption, Negotiated};
 use super::target::Target;
 use super::tls::{SslMode, TlsError};
-use crate::store::session::SETTINGS;
+use crate::store::session::{SETTINGS, Until, lift_timeouts};
 
 /// The codes with which poolers refuse startup options: PgBouncer's, RDS Proxy's, and the generic one.
 const OPTIONS_REFUSED: [SqlState; 3] =
@@ -71,7 +71,9 @@ impl<'a> Login<'a> {
         if pooled {
             // diesel prepares statements while it sets a connection up. The transaction keeps them on one server
             // connection.
-            socket.drive(client.batch_execute("BEGIN")).await?;
+            socket.drive(client.batch_execute(&format!("BEGIN; {}", lift_timeouts(Until::TransactionEnds)))).await?;
+        } else {
+            socket.drive(client.batch_execute(&lift_timeouts(Until::SessionEnds))).await?;
         }
         let mut diesel = socket.drive(AsyncPgConnection::try_from(client)).await?;
         if pooled {

@@ -40,6 +40,11 @@ impl Cluster {
         Self::of(block_on(Server::start(SCRATCH.clone(), SETTINGS)))
     }
 
+    pub fn start_17_or_later() -> Self {
+        let programs = rig::postgres::programs_of_17_or_later().unwrap();
+        Self::of(block_on(Server::start_from(programs, SCRATCH.clone(), SETTINGS)))
+    }
+
     fn of(server: Server) -> Self {
         Self { port: server.port, server }
     }
