@@ -23,6 +23,7 @@ mod file;
 mod finding;
 mod for_tests;
 mod formats;
+mod full_disk;
 mod hand_over;
 mod health;
 mod keys;

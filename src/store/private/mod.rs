@@ -3,6 +3,7 @@
 
 mod directory;
 mod installation;
+mod space;
 
 use std::fs::{self, DirBuilder, File};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
@@ -73,6 +74,10 @@ impl PrivateServer {
         }
         let server =
             Server { programs, directory: DataDirectory::open(data, account)?, log: root.join("postgres.log") };
+        if let Err(error) = space::keep_reserve(&server.directory) {
+            let reason = format!("the private database has no reserve for a full disk: {error}");
+            tracing::warn!(code = "worker.disk_low", reason);
+        }
         let url = Secret::hide(url(&server.directory.path_for_clients()));
         let ((stop, stopped), (report, started)) = (mpsc::channel(), mpsc::channel());
         let monitor = thread::spawn(move || match server.start() {
@@ -127,6 +132,13 @@ struct Server {
 
 impl Server {
     fn start(&self) -> anyhow::Result<Child> {
+        self.spawn_until_ready().map_err(|error| match space::advice_if_full(&self.directory) {
+            Some(advice) => error.context(advice),
+            None => error,
+        })
+    }
+
+    fn spawn_until_ready(&self) -> anyhow::Result<Child> {
         let (began, lock_file) = (Instant::now(), self.directory.path.join("postmaster.pid"));
         loop {
             let was_locked = lock_file.exists();
@@ -159,6 +171,7 @@ impl Server {
         let place = self.directory.path_for_programs();
         let mut postgres = self.directory.command(self.programs.join("postgres"));
         postgres.arg("-D").arg(&place).arg("-k").arg(&place).args(["-h", "", "-p", PORT, "-c", "log_checkpoints=off"]);
+        postgres.args(space::wal_arguments(&self.directory)?);
         postgres.stdout(log.try_clone()?).stderr(log).spawn().context("cannot run postgres")
     }
 
