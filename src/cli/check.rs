@@ -18,7 +18,7 @@ use crate::outbound::tls::Certificates;
 use crate::store::key_check::{self, KeyChecks};
 use crate::store::migrate::{self, Schema};
 use crate::store::seal::Sealer;
-use crate::store::{declarations, history, private, subscriptions};
+use crate::store::{declarations, durability, history, private, subscriptions};
 
 pub async fn run(root: &Root, mut flags: Flags, json: bool) -> anyhow::Result<()> {
     // Check as the worker would: as its user, and with the flags and variables of the running worker, if there is one.
@@ -49,11 +49,12 @@ pub async fn run(root: &Root, mut flags: Flags, json: bool) -> anyhow::Result<()
     }
     let key = root.secret_keys(true).inspect_err(|error| problems.push(format!("{error:#}")));
     let reported = if running.is_some() { problems_of_running_worker(root).await } else { Vec::new() };
+    let mut warnings = Vec::new();
     let database = match running {
         Some(WorkerInfo { private_database_url: None, .. }) if settings.database_url.is_none() => {
             Ok("not checked, since only the running worker has its URL")
         }
-        _ => check_database(root, &settings, key.ok(), &reading.file, &mut problems).await,
+        _ => check_database(root, &settings, key.ok(), &reading.file, &mut problems, &mut warnings).await,
     };
     let database = database.map_err(|error| problems.push(format!("{error:#}")));
     // The worker's verdict on the files is ignored. They were checked above, and it may not have read their last edit
@@ -62,7 +63,7 @@ pub async fn run(root: &Root, mut flags: Flags, json: bool) -> anyhow::Result<()
     problems.extend(Vec::from_iter(reported.into_iter().filter(is_new)));
 
     if json {
-        say!("{}", serde_json::json!({"problems": problems}));
+        say!("{}", serde_json::json!({"problems": problems, "warnings": warnings}));
     } else if let (Ok(database), []) = (database, &*problems) {
         say!("Settings: right.");
         match reading.file.entries.len() {
@@ -77,6 +78,11 @@ pub async fn run(root: &Root, mut flags: Flags, json: bool) -> anyhow::Result<()
             .for_each(|_| say!("Mail server: it answers, and accepts the login and the sender."));
     } else {
         problems.iter().for_each(|problem| say!("problem: {}", escaped(problem)));
+    }
+    if !json {
+        for warning in warnings {
+            say!("warning: {warning}");
+        }
     }
     if problems.is_empty() { Ok(()) } else { Err(AlreadyReported.into()) }
 }
@@ -125,6 +131,7 @@ async fn check_database(
     key: Option<Option<Sealer>>,
     file: &WebhooksFile,
     problems: &mut Vec<String>,
+    warnings: &mut Vec<String>,
 ) -> anyhow::Result<&'static str> {
     if settings.database_url.is_none() && !root.has_private_database() {
         root.allow_private_database()?;
@@ -134,6 +141,7 @@ async fn check_database(
     }
     let mut opened = database::open(root, settings).await?;
     let conn = &mut opened.conn;
+    warnings.extend(durability::warnings(conn).await?);
     match migrate::inspect(conn).await? {
         Schema::Unusable(why) => anyhow::bail!("the database cannot be used: {why}"),
         Schema::Absent | Schema::Behind => return Ok("it answers, and will be migrated at the next start"),

@@ -21,7 +21,7 @@ use crate::service::Service;
 use crate::store::key_check::{self, KeyChecks};
 use crate::store::private::PrivateServer;
 use crate::store::seal::Sealer;
-use crate::store::{Conn, Database, Pool, history, migrate, tokens};
+use crate::store::{Conn, Database, Pool, durability, history, migrate, tokens};
 
 pub async fn run(root: &Root, flags: Flags) -> anyhow::Result<()> {
     // Invalid settings are reported in the log, so the log starts first, with whatever level could be read.
@@ -100,6 +100,9 @@ impl Worker {
         };
         let mut conn = Pool::single(&database).await?;
         migrate::run(&mut conn, &[]).await.context("cannot migrate")?;
+        for reason in durability::warnings(&mut conn).await? {
+            tracing::warn!(code = "worker.not_durable", reason);
+        }
         let sealer = prepare_secret_key(root, &mut conn, key, private.is_some(), read_variables).await?;
         let (variable_token, file_token) = match admin_token {
             Some(AdminToken::Variable(token)) => (Some(TokenHash::of(token.expose())), None),

@@ -12,6 +12,7 @@ mod conn;
 mod connect;
 pub mod declarations;
 mod definition;
+pub mod durability;
 pub mod erasure;
 mod error;
 pub mod feed;

@@ -131,3 +131,29 @@ fn the_application_s_timeouts_end_no_migration_or_session_of_ours_on_postgresql_
         }
     }
 }
+
+#[test]
+fn check_and_the_log_say_when_the_server_s_settings_can_lose_events() {
+    let mut cluster = Cluster::start();
+    let database = cluster.database();
+    for (settings, risky) in [
+        ("fsync = off", &["fsync = off"][..]),
+        ("fsync = on", &[]),
+        ("full_page_writes = off\ndata_sync_retry = on", &["full_page_writes = off", "data_sync_retry = on"]),
+    ] {
+        cluster.configure(settings);
+        cluster.stop();
+        cluster.resume();
+        let worker = Worker::on(&database);
+        let said = worker.cli(&["check"]).ok();
+        let checked: Value = serde_json::from_str(&worker.cli(&["check", "--json"]).ok()).unwrap();
+        let mut worker = worker.start();
+        let logged = worker.logged("worker.not_durable");
+        worker.stop();
+        assert_eq!(checked["warnings"], json!(field(&logged, "reason")));
+        assert_eq!((said.matches("warning:").count(), logged.len()), (risky.len(), risky.len()), "{said}");
+        for setting in risky {
+            assert_has(&said, &format!("{setting}, so events can be lost"));
+        }
+    }
+}
