@@ -26,16 +26,17 @@ BEGIN
     RETURN (SELECT head FROM hookrail.feed(name));
 END $$;
 
--- An event without a sequence. Drafts with one `request` go in together or not at all.
+-- An event without a sequence. Drafts with one `request` go in together or not at all. `list_length` is set if
+-- one idempotency key covers the draft's whole list.
 CREATE TYPE hookrail.draft AS (
     request integer, published_at timestamptz, repository text COLLATE "C", action text,
-    artifact_id text, detail text, project text, idempotency_key text COLLATE "C", data text, key text
+    artifact_id text, detail text, project text, idempotency_key text COLLATE "C", data text, key text, list_length integer
 );
 
--- Hashes an event's content. Digests are stored, so a null key is left out to keep those of schema version 1 valid.
-CREATE FUNCTION hookrail.digest(action text, artifact_id text, detail text, project text, data text, key text)
+-- Hashes an event's content. Digests are stored, so a null key or list length is left out to keep older ones valid.
+CREATE FUNCTION hookrail.digest(action text, artifact_id text, detail text, project text, data text, key text, list_length integer)
 RETURNS bytea LANGUAGE sql STABLE AS $$
-    SELECT sha256(convert_to((ARRAY[action, artifact_id, detail, project, data] || array_remove(ARRAY[key], NULL))::text, 'UTF8'))
+    SELECT sha256(convert_to(concat(ARRAY[action, artifact_id, detail, project, data] || array_remove(ARRAY[key], NULL), list_length), 'UTF8'))
 $$;
 
 -- What events.once becomes when its event is erased, since an idempotency key may name a person. Unlike the plain
@@ -57,7 +58,7 @@ BEGIN
         WITH keyed AS MATERIALIZED (
             SELECT d.ordinality AS n, d.request, d.repository || '/' || d.idempotency_key AS once,
                    CASE WHEN d.idempotency_key IS NOT NULL
-                        THEN hookrail.digest(d.action, d.artifact_id, d.detail, d.project, d.data, d.key) END AS digest
+                        THEN hookrail.digest(d.action, d.artifact_id, d.detail, d.project, d.data, d.key, d.list_length) END AS digest
             FROM unnest(drafts) WITH ORDINALITY d
         ), judged AS (
             SELECT k.n, k.request, coalesce(first.sequence, 0) AS sequence, CASE
@@ -82,7 +83,7 @@ BEGIN
     WITH numbered AS (
         SELECT d.*, row_number() OVER feed AS nth, lead(1) OVER feed IS NULL AS is_last
         FROM ROWS FROM (unnest(drafts), unnest(verdicts)) WITH ORDINALITY
-            d (request, published_at, repository, action, artifact_id, detail, project, idempotency_key, data, key, verdict, n)
+            d (request, published_at, repository, action, artifact_id, detail, project, idempotency_key, data, key, list_length, verdict, n)
         WHERE d.verdict = 0
         WINDOW feed AS (PARTITION BY d.repository ORDER BY d.n)
     ), placed AS MATERIALIZED (
@@ -98,7 +99,7 @@ BEGIN
         INSERT INTO hookrail.events (sequence, ordinal, stamped_at, repository, action, artifact_id, detail, project, once, digest, data, key)
         SELECT sequence, ordinal, stamped_at, repository, action, artifact_id, detail, project,
                repository || '/' || idempotency_key,
-               CASE WHEN idempotency_key IS NOT NULL THEN hookrail.digest(action, artifact_id, detail, project, data, key) END,
+               CASE WHEN idempotency_key IS NOT NULL THEN hookrail.digest(action, artifact_id, detail, project, data, key, list_length) END,
                data, key
         FROM placed
     ), raised AS (

@@ -42,7 +42,8 @@ impl RecoveryProbe {
             // These events would be rejected every time, so the dry run uses a plain event to test whether any is
             // accepted.
             _ => {
-                let plain = Draft { content: Event::test(clock::now()).content, idempotency_key: None };
+                let plain =
+                    Draft { content: Event::test(clock::now()).content, idempotency_key: None, list_length: None };
                 Rc::from([(Repository::reserved(), vec![plain])])
             }
         };

@@ -8,15 +8,16 @@ use super::error::{Code, Error, Result};
 use super::session::Session;
 use super::types::{Change, Changes, List, PageSize, Receipt, Receipts, RepositoryPage, RepositoryView, SequencePage};
 use crate::actors::WorkerError;
-use crate::model::event::{self, Publication};
+use crate::model::event::{self, Publication, RequestKey};
 use crate::model::names::{Repository, Sequence};
 use crate::model::time::Timestamp;
 use crate::model::token::Permission;
 use crate::store::feed::{self, Extent, Head, Limit};
 use crate::store::sequencing::PublishResult;
-use crate::store::{Conn, repositories};
+use crate::store::{Conn, repositories, search};
 
 const SEQUENCER_TIMEOUT: Duration = Duration::from_secs(20);
+const OTHER_CONTENT: &str = "idempotencyKey was already used for an event with other content";
 
 /// Waits for the Sequencer's reply, and fails with `unavailable` if that takes too long.
 pub(super) async fn await_sequencer<T>(answer: impl Future<Output = Result<T, WorkerError>>) -> Result<T> {
@@ -57,14 +58,21 @@ impl Session {
     /// Publishes the events. The flag is true if all of them were duplicates, so that nothing new was stored.
     pub async fn publish(&self, repository: Repository, publication: Publication) -> Result<(Receipts, bool)> {
         self.may_publish_to(&repository)?;
-        let Publication { drafts, is_list } = publication;
+        let Publication { drafts, is_list, request_key } = publication;
         let conflict = |index: usize| {
-            let which = if is_list { format!("event {}: ", index + 1) } else { String::new() };
-            Error::new(
-                Code::Conflict,
-                format_args!("{which}idempotencyKey was already used for an event with other content"),
-            )
+            let message = match (&request_key, is_list) {
+                (Some(_), _) => format!("{} was already used for a request with other content", RequestKey::HEADER),
+                (None, true) => format!("event {}: {OTHER_CONTENT}", index + 1),
+                (None, false) => OTHER_CONTENT.into(),
+            };
+            Error::new(Code::Conflict, message)
         };
+        // An empty list has no event to carry the key to the Sequencer.
+        if let Some(key) = request_key.as_ref().filter(|_| drafts.is_empty())
+            && search::by_idempotency_key(&mut self.conn().await?, &repository, &key.of_event(1)).await?.is_some()
+        {
+            return Err(conflict(0));
+        }
         let (drafts, places) = event::deduplicate(drafts).map_err(conflict)?;
         match await_sequencer(self.service.system.publish(repository.clone(), drafts)).await? {
             PublishResult::Conflict(distinct) => {

@@ -149,6 +149,7 @@ pub async fn step(
             column(&drafts, |(.., draft)| &draft.idempotency_key),
             column(&drafts, |(.., draft)| draft.content.data.as_ref().map(Data::as_str)),
             column(&drafts, |(.., draft)| &draft.content.key),
+            column(&drafts, |(.., draft)| draft.list_length.map(signed)),
         ))
         .await?;
     if row.is_stale {

@@ -26,6 +26,7 @@ mod formats;
 mod full_disk;
 mod hand_over;
 mod health;
+mod idempotency_header;
 mod keys;
 mod mail;
 mod monitoring;

@@ -1,10 +1,11 @@
 //! The API's routes for events, feeds and repositories.
 
+use actix_web::http::header::HeaderValue;
 use actix_web::{HttpRequest, HttpResponse, web};
 
 use super::request::query;
 use crate::http::input::{self, path_param};
-use crate::model::event::{MAX_REQUEST_BYTES, Publication};
+use crate::model::event::{MAX_REQUEST_BYTES, Publication, RequestKey};
 use crate::model::names::{Repository, Sequence};
 use crate::service::types::{
     Change, Changes, DeliveryPage, ErasureQuery, EventDetails, EventQuery, List, NewEvents, Receipts, RepositoryPage,
@@ -14,7 +15,15 @@ use crate::service::{Result, Session};
 
 /// Publish one event, or a list of them.
 #[utoipa::path(
-    post, path = "/repositories/{repository}/events", params(("repository" = Repository, Path)), request_body = NewEvents,
+    post, path = "/repositories/{repository}/events", request_body = NewEvents,
+    params(
+        ("repository" = Repository, Path),
+        (
+            "Idempotency-Key" = Option<String>, Header, nullable = false, max_length = 2000,
+            description = "Publishes the whole request once. With another body it gives 409. Use it in place of \
+                           `idempotencyKey`. It may be in quotes.",
+        ),
+    ),
     responses(
         (status = 201, description = "Published and stored durably.", body = Receipts),
         (status = 200, description = "A duplicate by its idempotency key: the original response.", body = Receipts),
@@ -23,9 +32,13 @@ use crate::service::{Result, Session};
 pub async fn publish(session: Session, request: HttpRequest, payload: web::Payload) -> Result<HttpResponse> {
     let repository = path_param(&request, "repository")?;
     session.may_publish_to(&repository)?;
+    let request_key = RequestKey::parse(request.headers().get_all(RequestKey::HEADER).map(HeaderValue::as_bytes))?;
     let mut body = input::read_limited(Some(&session), MAX_REQUEST_BYTES, &request, payload).await?;
-    let publication = Publication::parse(&body.text()?)?;
+    let mut publication = Publication::parse(&body.text()?)?;
     body.discard();
+    if let Some(key) = request_key {
+        publication.set_request_key(key)?;
+    }
     let (receipts, is_duplicate) = session.publish(repository, publication).await?;
     Ok(if is_duplicate { HttpResponse::Ok() } else { HttpResponse::Created() }.json(receipts))
 }

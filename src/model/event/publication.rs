@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
 use super::content::{Content, Data, MAX_FIELD_BYTES, SharedContent};
+use super::request_key::RequestKey;
 use crate::model::input::{self, Invalid, refuse_nul};
 use crate::model::names::Action;
 
@@ -21,6 +22,9 @@ pub const MAX_REQUEST_BYTES: usize = 16 << 20;
 pub struct Draft {
     pub content: SharedContent,
     pub idempotency_key: Option<String>,
+    /// The length of the event's list, if one key covers that list. It is compared like the content, so that a longer
+    /// or shorter list is a conflict.
+    pub list_length: Option<usize>,
 }
 
 /// An event as a publisher writes it.
@@ -71,6 +75,7 @@ impl TryFrom<NewEvent> for Draft {
             // first as duplicates.
             idempotency_key: checked("idempotencyKey", event.idempotency_key, MAX_FIELD_BYTES)?
                 .filter(|key| !key.is_empty()),
+            list_length: None,
         })
     }
 }
@@ -79,13 +84,14 @@ impl TryFrom<NewEvent> for Draft {
 pub struct Publication {
     pub drafts: Vec<Draft>,
     pub is_list: bool,
+    pub request_key: Option<RequestKey>,
 }
 
 impl Publication {
     pub fn parse(text: &str) -> Result<Self, Invalid> {
         let draft = |text| Draft::try_from(input::parse::<NewEvent>(text)?);
         if !text.trim_start().starts_with('[') {
-            return Ok(Self { drafts: vec![draft(text)?], is_list: false });
+            return Ok(Self { drafts: vec![draft(text)?], is_list: false, request_key: None });
         }
         // Count the events before parsing them. `IgnoredAny` has no size, so a list of any length takes no memory.
         let count = serde_json::from_str::<Vec<IgnoredAny>>(text).map(|items| items.len());
@@ -99,7 +105,23 @@ impl Publication {
                 |it: Invalid| Invalid { field: String::new(), problem: format!("event {number}: {it}"), ..it };
             draft(item.get()).map_err(numbered)
         });
-        Ok(Self { drafts: drafts.collect::<Result<_, _>>()?, is_list: true })
+        Ok(Self { drafts: drafts.collect::<Result<_, _>>()?, is_list: true, request_key: None })
+    }
+
+    /// Derives each event's idempotency key from the request's. An event can have only one, so it must not bring another.
+    pub fn set_request_key(&mut self, key: RequestKey) -> Result<(), Invalid> {
+        let list_length = self.is_list.then_some(self.drafts.len());
+        for (draft, number) in self.drafts.iter_mut().zip(1..) {
+            let derived = key.of_event(number);
+            if draft.idempotency_key.as_ref().is_some_and(|own| self.is_list || *own != derived) {
+                let problem = "cannot be combined with an idempotencyKey in the body; give only one of them";
+                return Err(Invalid::new(RequestKey::HEADER, problem));
+            }
+            draft.idempotency_key = Some(derived);
+            draft.list_length = list_length;
+        }
+        self.request_key = Some(key);
+        Ok(())
     }
 }
 
