@@ -1,6 +1,7 @@
 //! Promotions of real streaming replicas, and other servers that start from a primary's files.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use crate::support::pgbouncer::PgBouncer;
@@ -121,14 +122,21 @@ fn delivery_goes_back_only_once_although_the_worker_is_slow_to_notice_a_promotio
 
     // The lost history has another epoch, as after a replay or a move to another worker.
     pair.lose_what_follows();
-    api.post("/subscriptions/hook/replay", json!({"after": "0"})).expect(200);
     let (before_promotion, after_promotion) = (Gate::default(), Gate::default());
-    let gate = before_promotion.clone();
+    let (gate, firsts) = (before_promotion.clone(), AtomicUsize::new(0));
     receiver.answer(move |request| match request.sequence() {
-        1 => Reply::status(204),
+        1 => {
+            firsts.fetch_add(1, Ordering::SeqCst);
+            Reply::status(204)
+        }
+        _ if firsts.load(Ordering::SeqCst) < 2 => Reply::status(500),
         _ => Reply::wait(&gate).then(Reply::status(204)),
     });
-    receiver.wait_for(|request| request.sequence() == 2);
+    api.wait_cursor("hook", 1);
+    api.post("/subscriptions/hook/replay", json!({"after": "0"})).expect(200);
+    until("the replay to reach event 2", || {
+        receiver.accepted().starts_with(&[1, 1]) && receiver.sequences().ends_with(&[1, 2])
+    });
     let sent_before = receiver.count();
     let gate = after_promotion.clone();
     receiver.answer(move |_| Reply::wait(&gate).then(Reply::status(204)));
