@@ -64,7 +64,9 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     // The old version creates the schema, and lets the application's role publish.
     let application = database.create_role("application").await?;
     run_successfully(&scratch, &mut old_config("migrate".into()).command(&["migrate", "--grant=application"])).await?;
-    let (traffic, subscriptions) = Traffic::start(random.random(), false).await?;
+    let sql = database.connect().await?;
+    let version = migration::version(&sql).await?;
+    let (traffic, subscriptions) = Traffic::start(random.random(), version >= 2).await?;
     let (mut configs, mut workers) = (Vec::new(), Vec::new());
     for number in 1..=WORKERS {
         let config = old_config(format!("worker-{number}"));
@@ -76,7 +78,6 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     }
 
     eprintln!("Storing {} events with the old version", options.events);
-    let sql = database.connect().await?;
     stored::fill(&traffic.api(), options.events).await?;
     let stored_before = stored::summary(&sql).await?;
     ensure!(stored_before.count == options.events, "only {} events were stored", stored_before.count);
@@ -90,7 +91,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     old_workers::wait_for_retention(&sql).await?;
 
     eprintln!("Replacing worker 1");
-    let (version, began) = (migration::version(&sql).await?, traffic.now());
+    let began = traffic.now();
     let replaced = replace(&options, &traffic, 0, &mut configs[0], &mut workers[0]);
     let migration = migration::time(&sql, version, replaced).await?;
     let ended = traffic.now() + LEASE;
@@ -100,7 +101,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         let fault = Fault { kind, worker: Some(place), began, ended, healed: ended, subscriptions };
         traffic.history.borrow_mut().faults.push(fault);
     }
-    let mut problems = old_workers::watch(&workers[1..], &old_owners, &traffic.api(), &sql).await?;
+    let mut problems = old_workers::watch(&workers[1..], version, &old_owners, &traffic.api(), &sql).await?;
     for (place, (config, worker)) in configs.iter_mut().zip(&mut workers).enumerate().skip(1) {
         eprintln!("Replacing worker {}", place + 1);
         replace(&options, &traffic, place, config, worker).await?;

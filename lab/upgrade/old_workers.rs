@@ -21,6 +21,12 @@ pub const EAGER_RETENTION: &str = "--attempt-retention=1s";
 /// After the leases have run out, the new worker has this long to take them. The manual promises 5 s.
 const TAKEOVER: Duration = Duration::from_secs(15);
 
+/// How long an old worker may still run retention after the migration. Version 1 fails at once, on a column that was
+/// renamed. Version 2 is refused its next heartbeat, and begins no retention from 3.5 s after the last one.
+fn retention_ends_within(version: i32) -> Duration {
+    Duration::from_secs(if version == 1 { 0 } else { 5 })
+}
+
 /// The worker that runs each subscription, if one does.
 async fn owners(api: &Api) -> anyhow::Result<Vec<Option<String>>> {
     let list = api.call(Method::GET, "/subscriptions", String::new()).await?;
@@ -70,12 +76,22 @@ async fn requests(workers: &[Worker]) -> anyhow::Result<u64> {
 
 /// Leaves the old workers running from the migration until well after their leases end, and returns a description of
 /// each thing that they should not have done. `api` is the new worker's.
-pub async fn watch(workers: &[Worker], ids: &HashSet<String>, api: &Api, sql: &Client) -> anyhow::Result<Vec<String>> {
+pub async fn watch(
+    workers: &[Worker],
+    version: i32,
+    ids: &HashSet<String>,
+    api: &Api,
+    sql: &Client,
+) -> anyhow::Result<Vec<String>> {
     let mut oldest = None;
-    let first_attempt = wait_until("an attempt to be stored", async || {
-        oldest = oldest_attempt(sql).await?;
-        Ok(oldest.is_some())
-    });
+    let first_attempt = async {
+        sleep(retention_ends_within(version)).await;
+        wait_until("an attempt to be stored", async || {
+            oldest = oldest_attempt(sql).await?;
+            Ok(oldest.is_some())
+        })
+        .await
+    };
     tokio::join!(first_attempt, sleep(LEASE)).0?;
     let sent = requests(workers).await?;
     sleep(TAKEOVER).await;
