@@ -1,4 +1,4 @@
-//! A primary database with a streaming replica, and the failover from one to the other.
+//! A primary database with a streaming replica, the failover from one to the other, and restores of older files.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -9,11 +9,12 @@ use rig::proxy::{Backend, NOWHERE, Proxy};
 use rig::scratch::Scratch;
 use rig::wait::wait_until;
 use tokio::time::sleep;
-use tokio_postgres::Row;
 
+use super::ledger;
 use crate::common::database::Database;
 use crate::traffic::Traffic;
-use crate::traffic::history::{DatabaseContents, Outcome, Promotion};
+use crate::traffic::history::Outcome;
+use crate::traffic::losses::{DatabaseContents, Promotion};
 
 /// By default, a replica that has lost its connection waits 5 s before it connects again.
 const SETTINGS: &str = "wal_retrieve_retry_interval = 200ms";
@@ -64,19 +65,53 @@ impl Cluster {
         self.replica.promote().await?;
         // If this came before the promotion, the data that the proxy held back could still reach the replica.
         self.replication.resume();
+        self.switch_to_replica(traffic, crashed_at).await
+    }
+
+    /// Copies the primary's files, either while it runs or during a restart.
+    pub async fn back_up(&mut self, is_cold: bool) -> anyhow::Result<Server> {
+        if !is_cold {
+            return self.primary.base_backup(self.primary.port, &["--no-manifest"]).await;
+        }
+        self.primary.stop().await?;
+        let copy = self.primary.copy_files().await?;
+        self.primary.resume().await?;
+        Ok(copy)
+    }
+
+    /// Stops the primary, and starts `backup` at the address that the clients know. The workers stopped at `since`.
+    pub async fn restore(&mut self, backup: Server, traffic: &Traffic, since: Duration) -> anyhow::Result<Promotion> {
+        self.backend.store(NOWHERE, Ordering::SeqCst);
+        self.primary.stop().await?;
+        discard(std::mem::replace(&mut self.replica, backup)).await?;
+        self.replica.resume().await?;
+        let sql = Database::at(self.replica.port).connect().await?;
+        // A copied slot has no replica, and would keep all WAL.
+        sql.batch_execute("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots").await?;
+        // A real restore takes longer than a lease. This saves waiting for those in the backup to end.
+        sql.batch_execute("UPDATE hookrail.workers SET heartbeat_at = heartbeat_at - interval '15 s'").await?;
+        Ok(Promotion { is_restore: true, ..self.switch_to_replica(traffic, since).await? })
+    }
+
+    /// Sends all clients to the server in `self.replica`, which accepts writes, and starts a new replica of it.
+    async fn switch_to_replica(&mut self, traffic: &Traffic, outage_began: Duration) -> anyhow::Result<Promotion> {
         let kept = contents(&self.replica).await?;
         std::mem::swap(&mut self.primary, &mut self.replica);
         self.backend.store(self.primary.port, Ordering::SeqCst);
-        let outage = crashed_at..=traffic.now();
+        let outage = outage_began..=traffic.now();
 
         // No client is sent to the old primary again. It runs only to show what it had committed.
         let mut old = std::mem::replace(&mut self.replica, start_replica(&self.primary, &self.replication).await?);
         old.resume().await?;
         let committed = contents(&old).await?;
-        // Removing its files on this thread would hold up the publishers, the receivers and the proxies.
-        tokio::task::spawn_blocking(move || drop(old)).await?;
+        discard(old).await?;
         Ok(Promotion::between(committed, kept, outage))
     }
+}
+
+/// Removing a server's files on this thread would hold up the publishers, the receivers and the proxies.
+async fn discard(server: Server) -> anyhow::Result<()> {
+    Ok(tokio::task::spawn_blocking(move || drop(server)).await?)
 }
 
 async fn start_replica(primary: &Server, replication: &Proxy) -> anyhow::Result<Server> {
@@ -86,7 +121,7 @@ async fn start_replica(primary: &Server, replication: &Proxy) -> anyhow::Result<
 }
 
 /// Waits for the commit of a transaction that has not begun yet.
-async fn wait_for_sql_commit(traffic: &Traffic) -> anyhow::Result<()> {
+pub async fn wait_for_sql_commit(traffic: &Traffic) -> anyhow::Result<()> {
     let earlier = traffic.history.borrow().publishes.len();
     wait_until("a publisher to commit", async || {
         let later = &traffic.history.borrow().publishes[earlier..];
@@ -96,18 +131,5 @@ async fn wait_for_sql_commit(traffic: &Traffic) -> anyhow::Result<()> {
 }
 
 async fn contents(server: &Server) -> anyhow::Result<DatabaseContents> {
-    let client = Database::at(server.port).connect().await?;
-    // A publish's number is the first number in its data. A subscription's number follows the `s` of its id.
-    let publish = "substring(data FROM '[0-9]+')::bigint";
-    let events = format!("SELECT {publish}, sequence FROM hookrail.events WHERE repository <> 'hookrail'");
-    let inbox = format!("SELECT {publish} FROM hookrail.inbox WHERE repository <> 'hookrail'");
-    let cursors = "SELECT substr(s.id, 2)::bigint, p.cursor
-                   FROM hookrail.subscriptions s JOIN hookrail.progress p ON p.subscription = s.key";
-    let number = |row: &Row| row.get::<_, i64>(0) as usize;
-    let pair = |row: &Row| (number(row), row.get::<_, i64>(1).cast_unsigned());
-    Ok(DatabaseContents {
-        sequences: client.query(&events, &[]).await?.iter().map(pair).collect(),
-        inbox: client.query(&inbox, &[]).await?.iter().map(number).collect(),
-        cursors: client.query(cursors, &[]).await?.iter().map(pair).collect(),
-    })
+    ledger::contents(Database::at(server.port)).await
 }

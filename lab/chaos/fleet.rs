@@ -9,13 +9,13 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use rig::process::Signal;
 use rig::proxy::Proxy;
-use rig::wait::WAIT_LIMIT;
+use rig::wait::{WAIT_LIMIT, wait_until};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio::time::sleep;
 
 use super::Options;
-use super::cluster::Cluster;
+use super::cluster::{Cluster, wait_for_sql_commit};
 use super::schedule::{PAST_A_STATEMENT, PAST_THE_LEASE, PlannedFault, Resource};
 use crate::common::database::Database;
 use crate::common::new_scratch;
@@ -25,6 +25,7 @@ use crate::traffic::{Traffic, WORKERS, running};
 
 /// A pause after a stall that lets a heartbeat through. Two stalls in a row would otherwise outlast the lease.
 const REST_AFTER_STALL: Duration = Duration::from_secs(2);
+const SHORT_RETENTION: [&str; 2] = ["--event-retention=3s", "--attempt-retention=3s"];
 
 struct Member {
     config: WorkerConfig,
@@ -56,7 +57,7 @@ impl Fleet {
                 name: format!("worker-{number}"),
                 database: Database::at(proxy.port),
                 token: token.clone(),
-                flags: Vec::new(),
+                flags: SHORT_RETENTION.map(String::from).into(),
             };
             config.declare(entries.clone())?;
             let worker = config.start().await?;
@@ -73,8 +74,10 @@ impl Fleet {
         let faults = round.iter().map(async |planned| {
             sleep(planned.delay).await;
             let random = &mut StdRng::seed_from_u64(planned.seed);
-            if planned.resource() == Resource::Database {
-                return self.hit_database(planned.kind, random).await;
+            match planned.resource() {
+                Resource::Everything => return self.restore(planned.kind, random).await,
+                Resource::Database => return self.hit_database(planned.kind, random).await,
+                _ => {}
             }
             let cuts_off = [Resource::Database, Resource::Connections(planned.worker)];
             let may_be_cut_off = round.iter().any(|other| cuts_off.contains(&other.resource()));
@@ -107,6 +110,34 @@ impl Fleet {
         Ok(())
     }
 
+    /// Takes a backup, lets newer events get their sequences, stops everything, and starts again from the backup with
+    /// nothing left that has seen those events.
+    async fn restore(&self, kind: FaultKind, random: &mut StdRng) -> anyhow::Result<()> {
+        let (traffic, cluster) = (&self.traffic, &mut self.cluster.lock().await);
+        let began = traffic.now();
+        let backup = cluster.back_up(kind == FaultKind::ColdRestore).await?;
+        wait_for_sql_commit(traffic).await?;
+        sleep(Duration::from_millis(random.random_range(500..2000))).await;
+        traffic.wait_for_sequences().await?;
+
+        let ended = traffic.now();
+        self.stop(if random.random() { Signal::SIGKILL } else { Signal::SIGTERM }).await?;
+        let restore = cluster.restore(backup, traffic, ended).await?;
+        traffic.history.borrow_mut().promotions.push(restore);
+        for (place, member) in self.members.iter().enumerate() {
+            member.config.remove_root()?;
+            member.config.declare(self.entries.clone())?;
+            self.restart(place, false).await?;
+        }
+        let (healed, subscriptions) = (traffic.now(), (0..SUBSCRIPTIONS).collect());
+        traffic.history.borrow_mut().faults.push(Fault { kind, worker: None, began, ended, healed, subscriptions });
+        // Until then, the next fault would hit a worker that has nothing to do.
+        wait_until("the subscriptions to run again", async || {
+            Ok(self.members.iter().map(|member| running(&member.log.borrow()).len()).sum::<usize>() == SUBSCRIPTIONS)
+        })
+        .await
+    }
+
     async fn hit_worker(
         &self,
         planned: &PlannedFault,
@@ -133,9 +164,7 @@ impl Fleet {
                 entries.iter_mut().for_each(|entry| entry["name"] = json!(format!("edit {}", random.random::<u8>())));
                 member.config.declare(entries)?;
             }
-            FaultKind::DatabaseCrash | FaultKind::Promotion | FaultKind::LossyPromotion => {
-                unreachable!("{kind:?} hits no worker")
-            }
+            _ => unreachable!("{kind:?} hits no single worker"),
         }
         let ended = self.traffic.now();
         // The log may not have been read to its end when the fault began.
@@ -171,7 +200,7 @@ impl Fleet {
             }
         };
         self.traffic.apis.borrow_mut()[place] = worker.api.clone();
-        member.log.replace(worker.log.clone());
+        self.traffic.note_rejoins(&member.log.replace(worker.log.clone()));
         *member.worker.lock().await = worker;
         Ok(())
     }
@@ -181,10 +210,13 @@ impl Fleet {
         self.members.iter().try_for_each(|member| member.config.declare(self.entries.clone()))
     }
 
-    pub async fn stop(&self) -> anyhow::Result<()> {
-        for member in &self.members {
-            member.worker.lock().await.end_cleanly(Signal::SIGTERM).await?;
-        }
-        Ok(())
+    /// Ends all workers at once.
+    pub async fn stop(&self, signal: Signal) -> anyhow::Result<()> {
+        let ends = self.members.iter().map(async |member| {
+            member.worker.lock().await.end_cleanly(signal).await?;
+            self.traffic.note_rejoins(&member.log.borrow());
+            Ok(())
+        });
+        try_join_all(ends).await.map(drop)
     }
 }

@@ -29,6 +29,8 @@ pub struct PlannedFault {
 /// What a fault acts on. No two faults of one round act on the same resource.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Resource {
+    /// Such a fault has its round to itself.
+    Everything,
     Database,
     Process(usize),
     Connections(usize),
@@ -38,6 +40,7 @@ pub enum Resource {
 impl PlannedFault {
     pub fn resource(&self) -> Resource {
         match self.kind {
+            FaultKind::SnapshotRestore | FaultKind::ColdRestore => Resource::Everything,
             FaultKind::DatabaseCrash | FaultKind::Promotion | FaultKind::LossyPromotion => Resource::Database,
             FaultKind::Kill | FaultKind::Loss | FaultKind::Freeze | FaultKind::Sigterm => {
                 Resource::Process(self.worker)
@@ -48,7 +51,7 @@ impl PlannedFault {
     }
 }
 
-/// About how long a fault lasts. Returns `None` if it is too short for other faults to begin meanwhile.
+/// About how long a fault lasts. Returns `None` if no other fault can begin meanwhile.
 fn window(kind: FaultKind) -> Option<Duration> {
     match kind {
         FaultKind::Loss | FaultKind::Freeze | FaultKind::Partition => Some(PAST_THE_LEASE),
@@ -56,6 +59,7 @@ fn window(kind: FaultKind) -> Option<Duration> {
         FaultKind::LossyPromotion => Some(Duration::from_millis(1500)),
         FaultKind::DatabaseCrash | FaultKind::Promotion => Some(Duration::from_millis(300)),
         FaultKind::Kill | FaultKind::Sigterm | FaultKind::Cut | FaultKind::Reload => None,
+        FaultKind::SnapshotRestore | FaultKind::ColdRestore => None,
     }
 }
 
@@ -63,7 +67,9 @@ fn window(kind: FaultKind) -> Option<Duration> {
 /// end.
 fn kinds(count: usize, random: &mut StdRng) -> Vec<FaultKind> {
     let draw = || match random.random_range(0..100) {
-        0..28 => FaultKind::Kill,
+        0 => FaultKind::SnapshotRestore,
+        1 => FaultKind::ColdRestore,
+        2..28 => FaultKind::Kill,
         28..44 => FaultKind::Sigterm,
         44..57 => FaultKind::Cut,
         57..70 => FaultKind::Reload,
@@ -96,7 +102,9 @@ pub fn rounds(count: usize, random: &mut StdRng) -> Vec<Vec<PlannedFault>> {
         let mut round = vec![first];
         if let Some(window) = window(first.kind) {
             for _ in 0..random.random_range(std::mem::take(&mut least_companions)..=2) {
-                let fits = |next: &PlannedFault| round.iter().all(|other| other.resource() != next.resource());
+                let fits = |next: &PlannedFault| {
+                    !next.kind.is_restore() && round.iter().all(|other| other.resource() != next.resource())
+                };
                 let companion = waiting.iter().position(fits).and_then(|place| waiting.remove(place));
                 round.extend(companion.map(|fault| PlannedFault { delay: window.mul_f64(random.random()), ..fault }));
             }
@@ -124,6 +132,7 @@ mod tests {
                 let sharing =
                     |fault: &PlannedFault| round.iter().filter(|other| other.resource() == fault.resource()).count();
                 assert!(round.iter().all(|fault| sharing(fault) == 1), "{round:?}");
+                assert!(round.len() == 1 || round.iter().all(|fault| !fault.kind.is_restore()), "{round:?}");
             }
         }
     }

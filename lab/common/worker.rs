@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
 
 use anyhow::{Context, bail, ensure};
 use rig::process::{Process, Signal};
@@ -38,6 +39,8 @@ pub struct Log {
     pub running: HashSet<String>,
     /// The lines that report a panic.
     pub crashes: Vec<String>,
+    /// Each time that the worker found a jump of the sequences, with the subscriptions that it ran then.
+    pub rejoins: Vec<(Instant, HashSet<String>)>,
 }
 
 /// A handle on a worker's log, which can be read while another task has borrowed the worker.
@@ -67,6 +70,11 @@ impl WorkerConfig {
         entries.iter_mut().for_each(|entry| entry["secretFile"] = json!(secret));
         replace_file(&self.root(), SUBSCRIPTION_FILE, json!({ "webhooks": entries }).to_string().as_bytes())?;
         Ok(())
+    }
+
+    /// Leaves the worker with nothing that it has stored, like a new container.
+    pub fn remove_root(&self) -> std::io::Result<()> {
+        std::fs::remove_dir_all(self.root())
     }
 
     fn root(&self) -> PathBuf {
@@ -108,6 +116,7 @@ impl Log {
         match fields.code {
             Some("webhook.started") => _ = self.running.insert(subscription.to_owned()),
             Some("webhook.stopped") => _ = self.running.remove(subscription),
+            Some("worker.history_changed") => self.rejoins.push((Instant::now(), self.running.clone())),
             _ if line.contains("panicked") => self.crashes.push(line.clone()),
             Some("webhook.restarted") => self.crashes.push(line.clone()),
             _ => {}

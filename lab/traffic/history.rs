@@ -1,11 +1,16 @@
 //! All that happened in a run, as seen from outside the workers. Times count from its start.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use super::losses::{DatabaseContents, Promotion};
+use super::operations::{Erasure, OrderChange, Resend};
+
 pub const REPOSITORIES: usize = 5;
+/// In the fault run, a paused subscription keeps all events of this many repositories from retention.
+pub const KEPT_REPOSITORIES: usize = 2;
 pub const SUBSCRIPTIONS: usize = 50;
 
 pub fn repository_of(subscription: usize) -> usize {
@@ -20,16 +25,19 @@ pub fn has_filter(subscription: usize) -> bool {
 /// The `concurrency` of the subscriptions that send in parallel.
 pub const CONCURRENCY: usize = 6;
 pub const KEYS: usize = 20;
+/// The application's rows for each repository. Their keys follow the other keys.
+pub const ROWS: usize = 2;
 
-#[derive(Clone, Copy, PartialEq)]
+/// From the strictest to the weakest.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub enum Order {
     Feed,
     Key,
     None,
 }
 
-/// The ordering key of a publish. Key 0 is on a third of the events, and every eleventh event has no key.
-pub fn key_of(publish: usize) -> Option<usize> {
+/// The ordering key of a publish that is about no row. Key 0 is on a third of the events, and every eleventh event has no key.
+pub fn usual_key(publish: usize) -> Option<usize> {
     (!publish.is_multiple_of(11)).then_some(if publish.is_multiple_of(3) { 0 } else { publish % KEYS })
 }
 
@@ -53,6 +61,27 @@ pub struct Publish {
     pub requests: usize,
     /// The sequence in the response, for a publish over HTTP.
     pub receipt: Option<u64>,
+    /// The row that its transaction wrote.
+    pub row: Option<usize>,
+    /// For an event about a row: when `hookrail.publish` returned.
+    pub called_at: Option<Duration>,
+}
+
+impl Publish {
+    /// An ordinary event over HTTP, with no answer yet.
+    pub fn new(repository: usize, began: Duration) -> Self {
+        Self {
+            repository,
+            is_rare: false,
+            by_sql: false,
+            began,
+            outcome: Outcome::Unknown,
+            requests: 1,
+            receipt: None,
+            row: None,
+            called_at: None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -61,6 +90,8 @@ pub struct ReceivedEvent {
     pub publish: usize,
     /// A hash of this event's part of the request body.
     pub digest: u64,
+    /// The event's timestamp in microseconds, if the format has one.
+    pub stamp: Option<i64>,
 }
 
 /// One request, as a receiver saw it.
@@ -71,6 +102,19 @@ pub struct Arrival {
     pub events: Vec<ReceivedEvent>,
     /// When the receiver answered with a 2xx. `None` if it did not.
     pub accepted_at: Option<Duration>,
+}
+
+impl fmt::Display for Arrival {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.3?}: s{} got", self.at, self.subscription)?;
+        for ReceivedEvent { sequence, publish, .. } in &self.events {
+            write!(f, " {sequence} (event {publish})")?;
+        }
+        match self.accepted_at {
+            Some(at) => write!(f, ", accepted at {at:.3?}"),
+            None => write!(f, ", not accepted"),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -87,6 +131,10 @@ pub enum FaultKind {
     Promotion,
     /// Like `Promotion`, but the replica lacks acknowledged commits, and the sequences of some events that it has.
     LossyPromotion,
+    /// Everything stops, a snapshot of the running server's files is put back, and the workers start with empty roots.
+    SnapshotRestore,
+    /// Like `SnapshotRestore`, but the files were copied while the server was stopped, so it starts with no recovery.
+    ColdRestore,
     /// A worker's connections to the database are closed.
     Cut,
     /// A worker's connections to the database carry nothing until statements time out, and then all that was held back.
@@ -98,7 +146,7 @@ pub enum FaultKind {
 }
 
 impl FaultKind {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 13] = [
         Self::Kill,
         Self::Loss,
         Self::Freeze,
@@ -106,11 +154,17 @@ impl FaultKind {
         Self::DatabaseCrash,
         Self::Promotion,
         Self::LossyPromotion,
+        Self::SnapshotRestore,
+        Self::ColdRestore,
         Self::Cut,
         Self::Stall,
         Self::Partition,
         Self::Reload,
     ];
+
+    pub fn is_restore(self) -> bool {
+        matches!(self, Self::SnapshotRestore | Self::ColdRestore)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -140,49 +194,19 @@ impl fmt::Display for Fault {
     }
 }
 
-/// What one database server held. Events are identified by the numbers of their publishes.
-#[derive(Default)]
-pub struct DatabaseContents {
-    pub sequences: HashMap<usize, u64>,
-    pub inbox: HashSet<usize>,
-    /// The cursor of each subscription.
-    pub cursors: HashMap<usize, u64>,
-}
-
-impl DatabaseContents {
-    fn holds(&self, publish: usize) -> bool {
-        self.sequences.contains_key(&publish) || self.inbox.contains(&publish)
-    }
-}
-
-/// A replica's promotion, and exactly what it lost.
+/// A worker logged that sequences have jumped. It then drops its subscriptions without saving, and joins again.
 #[derive(Clone, Debug)]
-pub struct Promotion {
-    /// From the crash of the old primary until clients could reach the new one.
-    pub outage: RangeInclusive<Duration>,
-    /// The publishes that only the old primary held.
-    pub lost_commits: HashSet<usize>,
-    /// The sequences that only the old primary had given, by publish.
-    pub lost_sequences: HashMap<usize, u64>,
-    /// The cursors that the new primary started with.
-    pub cursors: HashMap<usize, u64>,
-}
-
-impl Promotion {
-    /// Compares the old primary with the new one. Both must have been read while no client could reach them.
-    pub fn between(old: DatabaseContents, new: DatabaseContents, outage: RangeInclusive<Duration>) -> Self {
-        let held = old.sequences.keys().chain(&old.inbox).copied();
-        let lost_commits = held.filter(|publish| !new.holds(*publish)).collect();
-        let mut lost_sequences = old.sequences;
-        lost_sequences.retain(|publish, _| !new.sequences.contains_key(publish));
-        Self { outage, lost_commits, lost_sequences, cursors: new.cursors }
-    }
+pub struct Rejoin {
+    pub at: Duration,
+    pub subscriptions: Vec<usize>,
 }
 
 #[derive(Clone, Default)]
 pub struct History {
     /// Whether events have keys, and some subscriptions send in parallel. Version 1 has neither.
     pub has_keys: bool,
+    /// Whether retention removes events.
+    pub has_retention: bool,
     pub publishes: Vec<Publish>,
     /// The requests, in the order of their arrival.
     pub arrivals: Vec<Arrival>,
@@ -190,6 +214,12 @@ pub struct History {
     pub unreadable: usize,
     pub faults: Vec<Fault>,
     pub promotions: Vec<Promotion>,
+    pub rejoins: Vec<Rejoin>,
+    pub erasures: Vec<Erasure>,
+    pub resends: Vec<Resend>,
+    pub order_changes: Vec<OrderChange>,
+    /// What the database held at the end of a fault run.
+    pub end: DatabaseContents,
     /// The error of each SQL transaction that failed.
     pub sql_errors: Vec<String>,
     /// The longest that the statements of one SQL transaction took together.
@@ -197,6 +227,12 @@ pub struct History {
 }
 
 impl History {
+    pub fn key_of(&self, publish: usize) -> Option<usize> {
+        let row = self.publishes.get(publish).and_then(|publish| publish.row);
+        row.map(|row| KEYS + row).or(usual_key(publish)).filter(|_| self.has_keys)
+    }
+
+    /// The order that a subscription starts with. No change makes it weaker than this.
     pub fn order_of(&self, subscription: usize) -> Order {
         match subscription {
             8..10 | 30..42 if self.has_keys => Order::Key,
@@ -205,14 +241,20 @@ impl History {
         }
     }
 
+    /// The order that was last asked for before this time.
+    pub fn order_at(&self, subscription: usize, time: Duration) -> Order {
+        let last = self.order_changes.iter().rfind(|it| it.subscription == subscription && it.began <= time);
+        last.map_or(self.order_of(subscription), |change| change.order)
+    }
+
     /// Splits a subscription's arrivals into lanes. A lane is a set of events that must stay in order: the whole feed,
     /// one key, or a single event if the subscription has no order.
-    pub fn lanes<'a>(&self, subscription: usize, arrivals: &[&'a Arrival]) -> Vec<Vec<&'a Arrival>> {
+    pub fn lanes<'a>(&self, order: Order, arrivals: &[&'a Arrival]) -> Vec<Vec<&'a Arrival>> {
         let mut lanes = BTreeMap::<_, Vec<_>>::new();
         for arrival in arrivals {
-            let lane = match self.order_of(subscription) {
+            let lane = match order {
                 Order::Feed => None,
-                Order::Key => key_of(arrival.events[0].publish),
+                Order::Key => self.key_of(arrival.events[0].publish),
                 Order::None => Some(arrival.events[0].sequence as usize),
             };
             lanes.entry(lane).or_default().push(*arrival);

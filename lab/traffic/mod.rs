@@ -3,10 +3,13 @@
 
 pub mod check;
 pub mod history;
+pub mod losses;
+pub mod operations;
 pub mod publishers;
 mod receivers;
 
 use std::cell::{Cell, RefCell};
+use std::collections::HashSet;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -14,7 +17,7 @@ use awc::http::Method;
 use rig::wait::wait_until;
 use serde_json::{Value, json};
 
-use self::history::{CONCURRENCY, History, Order, REPOSITORIES, SUBSCRIPTIONS};
+use self::history::{CONCURRENCY, History, Order, REPOSITORIES, Rejoin, SUBSCRIPTIONS};
 use crate::common::api::Api;
 use crate::common::worker::SharedLog;
 
@@ -52,13 +55,20 @@ impl Traffic {
         self.began.elapsed()
     }
 
+    /// Adds to the history the rejoins of a worker that has ended.
+    pub fn note_rejoins(&self, log: &SharedLog) {
+        for (at, running) in log.lock().rejoins.drain(..) {
+            self.history.borrow_mut().rejoins.push(Rejoin { at: at - self.began, subscriptions: numbers(&running) });
+        }
+    }
+
     /// The first worker's API.
     pub fn api(&self) -> Api {
         self.apis.borrow()[0].clone()
     }
 
-    /// Waits until no subscription has a backlog. It keeps waiting for as long as deliveries make progress.
-    pub async fn drain(&self) -> anyhow::Result<()> {
+    /// Waits until every event that is committed has its sequence.
+    pub async fn wait_for_sequences(&self) -> anyhow::Result<()> {
         let api = self.api();
         for repository in 0..REPOSITORIES {
             // An empty publish returns only once all earlier events have left the inbox.
@@ -67,12 +77,20 @@ impl Traffic {
             })
             .await?;
         }
+        Ok(())
+    }
+
+    /// Waits until only paused subscriptions have a backlog. It keeps waiting for as long as deliveries make progress.
+    pub async fn drain(&self) -> anyhow::Result<()> {
+        self.wait_for_sequences().await?;
+        let api = self.api();
         let mut drained = false;
         while !drained {
             let before = self.history.borrow().arrivals.len();
             wait_until("the backlogs to drain", async || {
                 let all = api.call(Method::GET, "/subscriptions", String::new()).await.unwrap_or_default();
-                drained = all["items"].as_array().is_some_and(|all| all.iter().all(|one| one["backlog"] == 0));
+                let is_done = |one: &Value| one["backlog"] == 0 || one["state"] == "paused";
+                drained = all["items"].as_array().is_some_and(|all| all.iter().all(is_done));
                 Ok(drained || self.history.borrow().arrivals.len() > before + 1000)
             })
             .await?;
@@ -91,14 +109,28 @@ fn subscription(number: usize, order: Order, receiver: &str) -> Value {
         "batch": (10..15).contains(&number).then_some(20),
         "retry": {"first": "20ms", "max": "200ms"},
     });
+    // Version 1 has no such fields.
     if order != Order::Feed {
-        (fields["order"], fields["concurrency"]) =
-            (json!(if order == Order::Key { "key" } else { "none" }), json!(CONCURRENCY));
+        let pace = order_fields(order);
+        fields["order"] = pace["order"].clone();
+        fields["concurrency"] = pace["concurrency"].clone();
     }
     fields
 }
 
+pub fn order_fields(order: Order) -> Value {
+    match order {
+        Order::Feed => json!({"order": "feed"}),
+        Order::Key => json!({"order": "key", "concurrency": CONCURRENCY}),
+        Order::None => json!({"order": "none", "concurrency": CONCURRENCY}),
+    }
+}
+
 /// The numbers of the subscriptions that a worker runs, by its log.
 pub fn running(log: &SharedLog) -> Vec<usize> {
-    log.lock().running.iter().filter_map(|id| id[1..].parse().ok()).collect()
+    numbers(&log.lock().running)
+}
+
+fn numbers(ids: &HashSet<String>) -> Vec<usize> {
+    ids.iter().filter_map(|id| id.strip_prefix('s')?.parse().ok()).collect()
 }

@@ -11,7 +11,7 @@ use rig::api::sequence_in;
 use tokio::time::{sleep, timeout};
 use tokio_postgres::Client;
 
-use super::history::{Outcome, Publish, REPOSITORIES, key_of};
+use super::history::{KEPT_REPOSITORIES, Outcome, Publish, REPOSITORIES};
 use super::{Traffic, WORKERS};
 use crate::common::database::Database;
 
@@ -50,15 +50,21 @@ impl Publisher {
         let publishes = &mut self.traffic.history.borrow_mut().publishes;
         let events = (0..count).filter(|_| !self.traffic.healed.get()).map(|_| {
             let is_rare = self.random.random_ratio(1, 5);
-            let (began, outcome) = (self.traffic.now(), Outcome::Unknown);
-            publishes.push(Publish { repository, is_rare, by_sql, began, outcome, requests: 1, receipt: None });
+            publishes.push(Publish { is_rare, by_sql, ..Publish::new(repository, self.traffic.now()) });
             (publishes.len() - 1, if is_rare { "rare" } else { "usual.event" })
         });
         Some((format!("r{repository}"), Vec::from_iter(events))).filter(|(_, events)| !events.is_empty())
     }
 
     fn key(&self, publish: usize) -> Option<usize> {
-        key_of(publish).filter(|_| self.traffic.history.borrow().has_keys)
+        self.traffic.history.borrow().key_of(publish)
+    }
+
+    /// An idempotency key lasts only as long as its event, and a fault may hold a request back for longer than the
+    /// retention.
+    fn keeps_idempotency_keys(&self, publish: usize) -> bool {
+        let history = self.traffic.history.borrow();
+        !history.has_retention || history.publishes[publish].repository < KEPT_REPOSITORIES
     }
 
     fn settle(&self, events: &[(usize, &str)], outcome: Outcome) {
@@ -71,10 +77,10 @@ impl Publisher {
         events.iter().enumerate().for_each(|(place, (number, _))| change(place, &mut publishes[*number]));
     }
 
-    /// Half of the requests have idempotency keys, and are tried on another worker if they fail.
+    /// Many requests have idempotency keys, and are tried on another worker if they fail.
     async fn over_http(mut self) {
         while let Some((repository, events)) = self.next(false).await {
-            let keyed = self.random.random_bool(0.5);
+            let keyed = self.random.random_bool(0.75) && self.keeps_idempotency_keys(events[0].0);
             let bodies = events.iter().map(|(number, action)| {
                 let key = if keyed { format!("\"{number}\"") } else { "null".into() };
                 let ordering = self.key(*number).map(|key| format!(r#","key":"k{key}""#)).unwrap_or_default();

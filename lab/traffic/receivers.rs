@@ -7,6 +7,7 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use rig::http::{Connection, Request};
@@ -16,7 +17,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::Traffic;
-use super::history::{Arrival, KEYS, Order, ReceivedEvent, SUBSCRIPTIONS, key_of, repository_of};
+use super::history::{Arrival, KEYS, Order, ROWS, ReceivedEvent, SUBSCRIPTIONS, repository_of};
 use crate::common::{ACCEPTED, REFUSED};
 
 const SERVER_ERROR: &[u8] = b"HTTP/1.1 500 Oops\r\ncontent-length: 4\r\n\r\noops";
@@ -34,10 +35,7 @@ async fn serve_connection(mut connection: Connection, traffic: Rc<Traffic>, rand
             traffic.history.borrow_mut().unreadable += 1;
             return None;
         };
-        let is_stuck = traffic.history.borrow().order_of(subscription) != Order::Feed
-            && !traffic.healed.get()
-            && key_of(events[0].publish).unwrap_or(KEYS)
-                == (subscription + traffic.now().as_secs() as usize / 4) % (KEYS + 1);
+        let is_stuck = is_stuck(&traffic, subscription, events[0].publish);
         let place = traffic.history.borrow().arrivals.len();
         traffic.history.borrow_mut().arrivals.push(Arrival {
             subscription,
@@ -67,9 +65,19 @@ async fn serve_connection(mut connection: Connection, traffic: Rc<Traffic>, rand
     }
 }
 
+/// A key stays stuck for a moment after a change to the `feed` order, so that the change has to wait for it.
+fn is_stuck(traffic: &Traffic, subscription: usize, publish: usize) -> bool {
+    let (history, now) = (traffic.history.borrow(), traffic.now());
+    let stuck_key = (subscription + now.as_secs() as usize / 4) % (KEYS + ROWS + 1);
+    !traffic.healed.get()
+        && history.key_of(publish).unwrap_or(KEYS + ROWS) == stuck_key
+        && history.order_at(subscription, now.saturating_sub(Duration::from_secs(1))) != Order::Feed
+}
+
 #[derive(Deserialize)]
 struct Body<'a> {
     id: Option<&'a str>,
+    timestamp: Option<DateTime<Utc>>,
     #[serde(borrow)]
     data: &'a RawValue,
 }
@@ -83,15 +91,16 @@ fn read(request: &Request) -> Option<(usize, Vec<ReceivedEvent>)> {
         || header("x-arkvory-signature") == signature::arkvory(SECRET, header("x-arkvory-timestamp"), request.body);
     let whole: &RawValue = serde_json::from_slice(request.body).ok().filter(|_| is_signed)?;
     let parts = match serde_json::from_str(whole.get()).ok()? {
-        Body { id: None, data } => serde_json::from_str(data.get()).ok()?,
+        Body { id: None, data, .. } => serde_json::from_str(data.get()).ok()?,
         Body { .. } => vec![whole],
     };
     let carried = |part: &RawValue| {
-        let Body { id, data } = serde_json::from_str(part.get()).ok()?;
+        let Body { id, timestamp, data } = serde_json::from_str(part.get()).ok()?;
         let sequence = id?.strip_prefix(&format!("r{}:", repository_of(subscription)))?.parse().ok()?;
         let publish = data.get().strip_prefix("{\"n\":")?.split(',').next()?.parse().ok()?;
         let digest = BuildHasherDefault::<DefaultHasher>::default().hash_one(part.get());
-        (data.get() == super::publishers::data(publish)).then_some(ReceivedEvent { sequence, publish, digest })
+        let stamp = timestamp.map(|timestamp| timestamp.timestamp_micros());
+        (data.get() == super::publishers::data(publish)).then_some(ReceivedEvent { sequence, publish, digest, stamp })
     };
     Some((
         subscription,

@@ -1,4 +1,4 @@
-//! Checks that each subscription accepted every event that it should have got, and was sent no other.
+//! Checks that each subscription accepted every event that it should have got, unless it was erased, and was sent no other.
 
 use std::collections::HashSet;
 
@@ -24,6 +24,10 @@ pub fn check(history: &History, all: &[PublishIds], subscription: usize, arrival
     }
     for (number, (publish, ids)) in history.publishes.iter().zip(all).enumerate() {
         if is_wanted(publish) && ids.is_due(publish) && !accepted.contains(&number) {
+            if history.end.erased.contains(&number) {
+                report.seen.withheld_by_erasure += 1;
+                continue;
+            }
             report.note(Violation::Lost, || format!("s{subscription} never took event {number}, {publish:?}"));
         }
     }

@@ -38,6 +38,7 @@ pub fn check(history: &History, report: &mut Report) -> Vec<PublishIds> {
     // Every pair of a publish and a sequence that it was seen with.
     let mut sightings = Vec::new();
     for (number, promotion) in history.promotions.iter().enumerate() {
+        report.seen.ids_lost_by_restores += if promotion.is_restore { promotion.lost_sequences.len() } else { 0 };
         promotion.lost_commits.iter().for_each(|publish| all[*publish].lost_commits += 1);
         for (&publish, &sequence) in &promotion.lost_sequences {
             all[publish].lost.insert(sequence, number);
@@ -48,6 +49,7 @@ pub fn check(history: &History, report: &mut Report) -> Vec<PublishIds> {
     let receipts =
         history.publishes.iter().enumerate().filter_map(|(number, publish)| Some((number, publish.receipt?)));
     sightings.extend(receipts);
+    sightings.extend(history.end.sequences.iter().map(|(publish, sequence)| (*publish, *sequence)));
 
     let mut digests = HashMap::new();
     for Arrival { subscription, events, .. } in &history.arrivals {
@@ -82,7 +84,11 @@ pub fn check(history: &History, report: &mut Report) -> Vec<PublishIds> {
         if spent + usize::from(ids.surviving.is_some()) > publish.requests {
             report.note(Violation::Identity, || format!("{publish:?} was lost, and came back as {:?}", ids.surviving));
         }
-        report.lost_acknowledged += usize::from(ids.lost_its_acknowledged_commit(publish));
+    }
+    for promotion in history.promotions.iter().filter(|promotion| !promotion.is_restore) {
+        let was_acknowledged =
+            |number: &&usize| all[**number].lost_its_acknowledged_commit(&history.publishes[**number]);
+        report.seen.lost_acknowledged += promotion.lost_commits.iter().filter(was_acknowledged).count();
     }
     all
 }

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
+use super::erasures::Erasures;
 use super::identity::PublishIds;
 use super::{Report, Violation, comes_after_thaw};
-use crate::traffic::history::{Arrival, History, Order, Outcome, ReceivedEvent, key_of};
+use crate::traffic::history::{Arrival, History, Order, Outcome, ReceivedEvent};
 
 /// Checks that an event that was acknowledged before another publish began has the lower sequence. A sequence that a
 /// promotion lost is compared with the surviving ones below it, and with those that the same promotion lost.
@@ -32,18 +33,25 @@ pub fn check_publishing(history: &History, all: &[PublishIds], report: &mut Repo
 }
 
 /// Checks that the events of a lane first arrive in sequence order, each only after all events of earlier requests were
-/// accepted. The exception is an id that a promotion lost: events from after that promotion need not wait for it.
-pub fn check_first_arrivals(history: &History, all: &[PublishIds], arrivals: &[&Arrival], report: &mut Report) {
+/// accepted. Nothing needs to wait for an erased event, and events from after a promotion need not wait for an id that
+/// it lost.
+pub fn check_first_arrivals(
+    history: &History,
+    all: &[PublishIds],
+    erasures: &Erasures,
+    arrivals: &[&Arrival],
+    report: &mut Report,
+) {
     let lost_by = |event: &ReceivedEvent| all.get(event.publish)?.lost.get(&event.sequence).copied();
-    // The events that may still hold back a later request: when each was first accepted, and the promotion that lost
-    // it.
-    let mut open = BTreeMap::<u64, (Duration, Option<usize>)>::new();
+    // The events that may still hold back a later request: when each was first accepted, the promotion that lost it,
+    // and its publish.
+    let mut open = BTreeMap::<u64, (Duration, Option<usize>, usize)>::new();
     let (mut seen, mut highest) = (HashSet::new(), 0);
     for arrival in arrivals {
         let first = &arrival.events[0];
-        open.retain(|sequence, (accepted_at, promotion)| {
+        open.retain(|sequence, (accepted_at, promotion, publish)| {
             let is_left_behind = *sequence < first.sequence && promotion.is_some() && *promotion != lost_by(first);
-            *accepted_at > arrival.at && !is_left_behind
+            *accepted_at > arrival.at && !is_left_behind && !erasures.may_have_hit(*publish, arrival.at)
         });
         let overtakes = open.keys().next().is_some_and(|waiting| *waiting < first.sequence);
         for event in &arrival.events {
@@ -54,17 +62,47 @@ pub fn check_first_arrivals(history: &History, all: &[PublishIds], arrivals: &[&
                     let mut faults = history.faults.iter().filter(|fault| comes_after_thaw(fault, arrival.at));
                     lost_by(event).is_some() && faults.any(|fault| fault.subscriptions.contains(&arrival.subscription))
                 };
-                if (event.sequence < highest && !may_be_late()) || overtakes {
+                // An erased event is late if its request was cancelled, or if a promotion lost the erasure.
+                let was_passed = event.sequence < highest && !erasures.may_have_hit(event.publish, arrival.at);
+                if (was_passed && !may_be_late()) || overtakes {
                     report.note(Violation::Order, || {
-                        format!("{arrival:?} came after {highest}, with {open:?} not yet accepted")
+                        format!("{arrival}. It came after {highest}, with {:?} not yet accepted", open.keys())
                     });
                 }
                 highest = highest.max(event.sequence);
-                open.insert(event.sequence, (Duration::MAX, lost_by(event)));
+                open.insert(event.sequence, (Duration::MAX, lost_by(event), event.publish));
             }
-            if let Some((accepted_at, _)) = open.get_mut(&event.sequence) {
+            if let Some((accepted_at, ..)) = open.get_mut(&event.sequence) {
                 *accepted_at = arrival.accepted_at.unwrap_or(Duration::MAX).min(*accepted_at);
             }
+        }
+    }
+}
+
+/// Checks the events that were published under a stricter order than the subscription began with. That order holds
+/// from its acknowledgement until the next change begins, or until a promotion that may have lost it.
+pub fn check_changed_orders(
+    history: &History,
+    all: &[PublishIds],
+    erasures: &Erasures,
+    subscription: usize,
+    arrivals: &[&Arrival],
+    report: &mut Report,
+) {
+    let changes = Vec::from_iter(history.order_changes.iter().filter(|change| change.subscription == subscription));
+    for (place, change) in changes.iter().enumerate() {
+        let is_stricter = change.order < history.order_of(subscription);
+        let Some(from) = change.acknowledged_at.filter(|_| is_stricter) else { continue };
+        let outages = history.promotions.iter().map(|promotion| &promotion.outage);
+        let promotions = outages.filter(|outage| *outage.end() >= change.began).map(|outage| *outage.start());
+        let until = promotions.chain(changes.get(place + 1).map(|next| next.began)).min().unwrap_or(Duration::MAX);
+        let is_new = |arrival: &&Arrival| {
+            arrival.at < until && history.publishes.get(arrival.events[0].publish).is_some_and(|it| it.began > from)
+        };
+        let under_it = Vec::from_iter(arrivals.iter().copied().filter(is_new));
+        report.seen.requests_in_changed_order += under_it.len();
+        for lane in history.lanes(change.order, &under_it) {
+            check_first_arrivals(history, all, erasures, &lane, report);
         }
     }
 }
@@ -75,8 +113,8 @@ pub fn count_overtakers(history: &History, subscription: usize, arrivals: &[&Arr
     let overtakes = |arrival: &&&Arrival| {
         let ReceivedEvent { sequence, publish, .. } = arrival.events[0];
         match arrival.accepted_at {
-            None => stuck.insert(key_of(publish), sequence),
-            Some(_) => stuck.remove(&key_of(publish)),
+            None => stuck.insert(history.key_of(publish), sequence),
+            Some(_) => stuck.remove(&history.key_of(publish)),
         };
         arrival.accepted_at.is_some() && stuck.values().any(|refused| *refused < sequence)
     };

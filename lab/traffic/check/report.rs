@@ -3,7 +3,11 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use super::coverage::Coverage;
 use crate::traffic::history::{Fault, History, Outcome};
+
+/// How many violations of each kind the report describes.
+const EXAMPLES: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Violation {
@@ -14,6 +18,12 @@ pub enum Violation {
     /// An id had two events or two bodies, or an event had too many ids.
     Identity,
     Order,
+    /// The events of transactions that wrote one row were not in the order of their commits.
+    CommitOrder,
+    /// The last event that a receiver accepted for a row was not the row's state.
+    RowState,
+    /// A request with erased content started after the erasure had returned.
+    ErasedContent,
     Repeat,
     TooLittleTraffic,
     TooMildFaults,
@@ -29,9 +39,9 @@ pub(super) struct StepsBack {
 
 #[derive(Default)]
 pub struct Report {
-    /// How often each promise was broken, and a description of the first time.
-    pub violations: BTreeMap<Violation, (usize, String)>,
-    pub overlapping_faults: usize,
+    /// How often each promise was broken, and descriptions of the first few times.
+    pub violations: BTreeMap<Violation, (usize, Vec<String>)>,
+    pub seen: Coverage,
     /// The number of events that were acknowledged over HTTP, and in SQL.
     pub(super) acknowledged: [usize; 2],
     rolled_back: usize,
@@ -39,12 +49,8 @@ pub struct Report {
     pub(super) deliveries: usize,
     pub(super) steps_back: StepsBack,
     promotions: usize,
-    /// Events whose acknowledged commit a promotion lost.
-    pub(super) lost_acknowledged: usize,
     /// SQL events of which a promotion lost only the sequence.
     pub(super) resequenced: usize,
-    /// Deliveries that went past an event of another key that was stuck.
-    pub(super) passed_stuck_keys: usize,
 }
 
 impl Report {
@@ -53,12 +59,9 @@ impl Report {
             let mut others = history.faults.iter().enumerate().filter(|(other, _)| other != place);
             others.any(|(_, other)| other.overlaps(fault.began..=fault.healed))
         };
-        let mut report = Self {
-            overlapping_faults: history.faults.iter().enumerate().filter(overlapping).count(),
-            deliveries: history.deliveries(),
-            promotions: history.promotions.len(),
-            ..Self::default()
-        };
+        let mut report =
+            Self { deliveries: history.deliveries(), promotions: history.promotions.len(), ..Self::default() };
+        report.seen.overlapping_faults = history.faults.iter().enumerate().filter(overlapping).count();
         for publish in &history.publishes {
             *match publish.outcome {
                 Outcome::Acknowledged(_) => &mut report.acknowledged[usize::from(publish.by_sql)],
@@ -70,14 +73,18 @@ impl Report {
     }
 
     pub(super) fn note(&mut self, violation: Violation, what: impl FnOnce() -> String) {
-        self.violations.entry(violation).or_insert_with(|| (0, what())).0 += 1;
+        let (count, examples) = self.violations.entry(violation).or_default();
+        *count += 1;
+        if examples.len() < EXAMPLES {
+            examples.push(what());
+        }
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { acknowledged: [http, sql], rolled_back, unknown, deliveries, .. } = self;
-        let Self { promotions, lost_acknowledged, resequenced, .. } = self;
+        let Self { promotions, resequenced, .. } = self;
         let StepsBack { worker, crash, promotion } = self.steps_back;
         writeln!(
             f,
@@ -88,14 +95,12 @@ impl fmt::Display for Report {
             writeln!(f, ", {crash} steps back after a database crash, {promotion} after a promotion")?;
             write!(
                 f,
-                "Promotions: {promotions}, which lost {lost_acknowledged} acknowledged events, and the sequencing alone of {resequenced}"
+                "Promotions and restores: {promotions}, which lost the sequencing alone of {resequenced} events"
             )?;
         }
-        if self.passed_stuck_keys > 0 {
-            write!(f, "\nDeliveries that passed a stuck key: {}", self.passed_stuck_keys)?;
+        for (violation, (count, examples)) in &self.violations {
+            write!(f, "\n{violation:?}, {count} times. The first:\n  - {}", examples.join("\n  - "))?;
         }
-        self.violations
-            .iter()
-            .try_for_each(|(violation, (count, first))| write!(f, "\n{violation:?}, {count} times. First: {first}"))
+        Ok(())
     }
 }

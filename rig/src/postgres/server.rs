@@ -57,6 +57,13 @@ impl Server {
         Ok(copy)
     }
 
+    /// Copies the files of this server, which must be stopped, to a new server that is not started.
+    pub async fn copy_files(&self) -> anyhow::Result<Self> {
+        let copy = Self::empty(self.scratch.clone())?;
+        run_successfully(&self.scratch, as_server_user("cp")?.arg("-a").args([self.data(), copy.data()])).await?;
+        Ok(copy)
+    }
+
     /// Starts a streaming replica of this server. The arguments are those of [`Self::base_backup`].
     pub async fn start_replica(&self, port: u16, options: &[&str]) -> anyhow::Result<Self> {
         let mut replica = self.base_backup(port, &[&["--write-recovery-conf"], options].concat()).await?;

@@ -1,7 +1,8 @@
 //! What the checker allows for subscriptions that send in parallel, by key or with no order.
 
 use super::*;
-use crate::traffic::history::{CONCURRENCY, key_of};
+use crate::traffic::history::{CONCURRENCY, Order as Ordering, usual_key};
+use crate::traffic::operations::OrderChange;
 
 const KEYED: usize = 30;
 const UNORDERED: usize = 45;
@@ -30,7 +31,7 @@ fn hurry(subscription: usize, sequence: u64) -> Vec<Violation> {
 
 #[test]
 fn an_event_may_overtake_only_those_of_other_keys() {
-    assert_eq!([key_of(3), key_of(6), key_of(0), key_of(11)], [Some(0), Some(0), None, None]);
+    assert_eq!([usual_key(3), usual_key(6), usual_key(0), usual_key(11)], [Some(0), Some(0), None, None]);
     assert_eq!([hurry(KEYED, 4), hurry(UNORDERED, 7)], [[], []]);
     assert_eq!([hurry(KEYED, 7), hurry(KEYED, 12), hurry(0, 4)], [[Order], [Order], [Order]]);
 }
@@ -44,4 +45,20 @@ fn a_crash_excuses_no_more_repeats_than_there_are_slots() {
         })
     };
     assert_eq!((repeat(CONCURRENCY), repeat(CONCURRENCY + 1)), (vec![], vec![Repeat]));
+}
+
+#[test]
+fn a_stricter_order_holds_for_the_events_that_are_published_under_it() {
+    let overtake = |acknowledged_at: Option<u64>, changed_back_at: u64| {
+        judge(|history| {
+            let change = |order, began| OrderChange { subscription: KEYED, order, began, acknowledged_at: None };
+            let to_feed =
+                OrderChange { acknowledged_at: acknowledged_at.map(second), ..change(Ordering::Feed, second(0)) };
+            history.order_changes = vec![to_feed, change(Ordering::Key, second(changed_back_at))];
+            history.arrivals.retain(|it| (it.subscription, it.events[0].sequence) != (KEYED, 3));
+            history.arrivals.push(arrival(KEYED, 3, 15));
+        })
+    };
+    assert_eq!(overtake(Some(1), 200), [Order]);
+    assert_eq!([overtake(None, 200), overtake(Some(3), 200), overtake(Some(1), 14)], [[], [], []]);
 }

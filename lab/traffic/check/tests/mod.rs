@@ -1,7 +1,10 @@
 //! Tests of the checker: each changes a good history in one way, and expects the matching violation.
 
+mod erasures;
 mod keys;
 mod promotions;
+mod resends;
+mod rows;
 
 use super::Violation::*;
 use super::*;
@@ -12,7 +15,12 @@ fn second(number: u64) -> Duration {
 }
 
 fn arrival(subscription: usize, sequence: u64, at: u64) -> Arrival {
-    let events = vec![ReceivedEvent { sequence, publish: sequence as usize - 1, digest: sequence }];
+    let events = vec![ReceivedEvent {
+        sequence,
+        publish: sequence as usize - 1,
+        digest: sequence,
+        stamp: Some(sequence as i64),
+    }];
     Arrival { subscription, at: second(at), events, accepted_at: Some(second(at + 1)) }
 }
 
@@ -20,13 +28,10 @@ fn arrival(subscription: usize, sequence: u64, at: u64) -> Arrival {
 /// them at the seconds 10, 20 and 30, in the first three arrivals.
 fn good() -> History {
     let publish = |number: u64| Publish {
-        repository: 0,
-        is_rare: false,
         by_sql: number > 0,
-        began: second(2 * number),
         outcome: if number < 3 { Outcome::Acknowledged(second(2 * number + 1)) } else { Outcome::RolledBack },
-        requests: 1,
         receipt: (number == 0).then_some(1),
+        ..Publish::new(0, second(2 * number))
     };
     let followers = (0..SUBSCRIPTIONS).step_by(REPOSITORIES);
     let arrivals =
@@ -116,6 +121,7 @@ fn a_kill_excuses_one_repeat_of_the_last_request_of_its_own_subscriptions() {
         FaultKind::Reload,
         FaultKind::Promotion,
         FaultKind::LossyPromotion,
+        FaultKind::ColdRestore,
     ] {
         assert_eq!(repeats(Some((harmless, 22, 0)), &[(2, 24)]), [Repeat]);
     }

@@ -1,7 +1,8 @@
 //! What a promotion is allowed, and each way of going beyond it.
 
 use super::*;
-use crate::traffic::history::{DatabaseContents, Promotion};
+use crate::traffic::history::Rejoin;
+use crate::traffic::losses::{DatabaseContents, Promotion};
 
 /// The publishes of [`promoted`], by what happens to them.
 const KEPT: usize = 2;
@@ -11,7 +12,7 @@ const LOST_HTTP: usize = 6;
 const LATER: usize = 7;
 
 fn carrying(subscription: usize, sequence: u64, publish: usize, at: u64) -> Arrival {
-    let events = vec![ReceivedEvent { sequence, publish, digest: sequence }];
+    let events = vec![ReceivedEvent { sequence, publish, digest: sequence, stamp: None }];
     Arrival { subscription, at: second(at), events, accepted_at: Some(second(at + 1)) }
 }
 
@@ -26,14 +27,19 @@ fn to_all(history: &mut History, sequence: u64, publish: usize, at: u64) {
 fn promoted(history: &mut History) {
     for (by_sql, began, receipt) in [(true, 32, None), (true, 34, None), (false, 36, Some(6)), (false, 52, Some(101))] {
         let (began, outcome) = (second(began), Outcome::Acknowledged(second(began + 1)));
-        history.publishes.push(Publish { repository: 0, is_rare: false, by_sql, began, outcome, requests: 1, receipt });
+        history.publishes.push(Publish { by_sql, outcome, receipt, ..Publish::new(0, began) });
     }
     let kept = [(0, 1), (1, 2), (KEPT, 3)];
     let lost = [(RESEQUENCED, 4), (LOST_SQL, 5), (LOST_HTTP, 6)];
     history.arrivals.extend(lost.map(|(publish, sequence)| carrying(0, sequence, publish, 32 + 2 * sequence)));
     let old = DatabaseContents { sequences: kept.into_iter().chain(lost).collect(), ..DatabaseContents::default() };
     let cursors = (0..SUBSCRIPTIONS).map(|subscription| (subscription, 2)).collect();
-    let new = DatabaseContents { sequences: kept.into(), inbox: [RESEQUENCED].into(), cursors };
+    let new = DatabaseContents {
+        sequences: kept.into(),
+        inbox: [RESEQUENCED].into(),
+        cursors,
+        ..DatabaseContents::default()
+    };
     history.promotions.push(Promotion::between(old, new, second(49)..=second(50)));
     to_all(history, 100, RESEQUENCED, 60);
     to_all(history, 101, LATER, 70);
@@ -140,8 +146,10 @@ fn a_promotion_excuses_one_step_back_to_behind_the_cursor_that_it_kept() {
     assert_eq!(again(&[(3, KEPT, 52), (3, KEPT, 54)]), [Repeat]);
     assert_eq!(again(&[(3, KEPT, 45)]), [Repeat]);
     assert_eq!(again(&[(100, RESEQUENCED, 65)]), [Repeat]);
-    let other_body =
-        Arrival { events: vec![ReceivedEvent { sequence: 3, publish: KEPT, digest: 0 }], ..arrival(5, 3, 52) };
+    let other_body = Arrival {
+        events: vec![ReceivedEvent { sequence: 3, publish: KEPT, digest: 0, stamp: None }],
+        ..arrival(5, 3, 52)
+    };
     assert_eq!(after_promotion(|history| history.arrivals.push(other_body)), [Identity]);
 }
 
@@ -176,20 +184,53 @@ fn publishing_order_holds_in_the_lost_history_and_in_the_surviving_one() {
 }
 
 #[test]
-fn a_fault_run_needs_an_overlap_a_stuck_key_and_a_lost_acknowledged_commit() {
-    let coverage = |prepare: fn(&mut History), kill_at, passed_stuck_keys| {
-        let mut history = good();
-        prepare(&mut history);
-        history.arrivals.sort_by_key(|arrival| arrival.at);
-        history.faults =
-            vec![Fault { healed: second(86), ..fault_at(FaultKind::Stall, 80) }, fault_at(FaultKind::Kill, kill_at)];
-        let mut report = check(&history, 0);
-        report.passed_stuck_keys = passed_stuck_keys;
-        check_coverage(&mut report);
-        (report.overlapping_faults, Vec::from_iter(report.violations.into_keys()))
+fn a_restore_must_not_give_a_lost_id_to_an_event_that_only_the_database_shows() {
+    let stored_as = |sequence| {
+        after_promotion(|history| {
+            history.promotions[0].is_restore = true;
+            history.end.sequences.insert(history.publishes.len(), sequence);
+            history.end.erased.insert(history.publishes.len());
+            history.erasures.push(super::erasures::erasure_of(history.publishes.len(), 90));
+            history.publishes.push(Publish::new(0, second(30)));
+        })
     };
-    assert_eq!(coverage(promoted, 83, 1), (2, vec![]));
-    assert_eq!(coverage(promoted, 83, 0), (2, vec![TooMildFaults]));
-    assert_eq!(coverage(promoted, 87, 1), (0, vec![TooMildFaults]));
-    assert_eq!(coverage(|_| {}, 83, 1), (2, vec![TooMildFaults]));
+    assert_eq!((stored_as(99), stored_as(6)), (vec![], vec![Identity]));
+}
+
+#[test]
+fn a_request_that_is_unsaved_when_its_worker_rejoins_repeats_but_delivery_goes_back_only_once() {
+    let again = |rejoined_at: Option<u64>, again: &[(u64, usize, u64)]| {
+        after_promotion(|history| {
+            history.rejoins.extend(rejoined_at.map(|at| Rejoin { at: second(at), subscriptions: vec![5] }));
+            history.arrivals.extend(again.iter().map(|(sequence, publish, at)| carrying(5, *sequence, *publish, *at)));
+        })
+    };
+    assert_eq!(again(Some(61), &[(100, RESEQUENCED, 65)]), []);
+    assert_eq!(again(Some(55), &[(100, RESEQUENCED, 65)]), [Repeat]);
+    assert_eq!(again(Some(53), &[(3, KEPT, 52), (3, KEPT, 54)]), [Repeat]);
+}
+
+#[test]
+fn a_fault_run_fails_for_each_hard_case_that_never_happened() {
+    let mut history = good();
+    promoted(&mut history);
+    history.arrivals.sort_by_key(|arrival| arrival.at);
+    history.faults =
+        vec![Fault { healed: second(86), ..fault_at(FaultKind::Stall, 80) }, fault_at(FaultKind::Kill, 83)];
+    let missing = |history: &History| {
+        let mut report = check(history, 0);
+        check_coverage(&mut report);
+        let seen = report.seen;
+        (
+            seen.overlapping_faults,
+            seen.lost_acknowledged,
+            seen.ids_lost_by_restores,
+            report.violations[&TooMildFaults].0,
+        )
+    };
+    assert_eq!(missing(&history), (2, 2, 0, 10));
+    history.promotions[0].is_restore = true;
+    assert_eq!(missing(&history), (2, 0, 3, 10));
+    history.faults[1] = fault_at(FaultKind::Kill, 87);
+    assert_eq!(missing(&history), (0, 0, 3, 11));
 }
