@@ -1,0 +1,109 @@
+//! The kinds of rows that format 2 added.
+
+use super::fixture::{FORMAT_2, Upgraded, secret};
+use crate::formats::is_standard;
+use crate::mail::mailing;
+use crate::support::smtp::Smtp;
+use crate::support::*;
+
+#[test]
+fn the_fixture_has_rows_in_every_table() {
+    let database = Database::new();
+    FORMAT_2.restore(&database, &database.create_role());
+    let sql = database.connect();
+    let tables = sql.run("SELECT tablename FROM pg_tables WHERE schemaname = 'hookrail'").concat();
+    assert_eq!(tables.len(), 28, "{tables:?}");
+    for table in tables {
+        assert_ne!(sql.value(&format!("SELECT count(*) FROM hookrail.{table}")), "0", "{table} is empty");
+    }
+}
+
+#[test]
+fn stuck_keys_stay_stuck_and_then_catch_up_in_order_without_the_erased_event() {
+    let upgraded = Upgraded::start(&FORMAT_2);
+    let api = &upgraded.api;
+    upgraded.receiver.wait_for(|request| request.target == "/unordered");
+    for id in ["by-key", "unordered"] {
+        let stuck = api.items(&format!("/subscriptions/{id}/stuck"));
+        let mut sequences = field(&stuck, "sequence");
+        sequences.sort_unstable();
+        assert_eq!(sequences, ["1", "2"], "{id}");
+    }
+    assert_eq!(upgraded.sequences("by-key"), [0; 0]);
+    for id in ["by-key", "unordered"] {
+        api.act(id, "retry");
+        api.wait_subscription(id, json!({"state": "active", "cursor": "6", "backlog": 0}));
+    }
+    let (of_a, of_b): (Vec<_>, Vec<_>) = upgraded.sequences("by-key").into_iter().partition(|it| *it != 2);
+    assert_eq!((of_a, of_b), (vec![1, 3, 6], vec![2]));
+    let mut unordered = upgraded.sequences("unordered");
+    unordered.sort_unstable();
+    assert_eq!(unordered, [1, 2, 6]);
+
+    assert_eq!(field(&api.items("/repositories/keyed/events?key=a"), "sequence"), ["6", "3", "1"]);
+    assert_eq!(api.get("/repositories/keyed/events/5").expect(200)["erased"], true);
+    let again = json!({"action": "private", "key": "b", "data": "Ada", "idempotencyKey": "ada"});
+    assert_eq!(api.post("/repositories/keyed/events", again).expect(200)["sequence"], "5");
+}
+
+#[test]
+fn a_resend_goes_on_where_it_was_and_a_parked_event_outlives_its_feed() {
+    let upgraded = Upgraded::start(&FORMAT_2);
+    let api = &upgraded.api;
+    api.act("resending", "retry");
+    let resend = eventually("the resend to end", || {
+        Some(api.get("/subscriptions/resending/resend").expect(200)).filter(|resend| resend["state"] == "done")
+    });
+    assert_eq!([&resend["total"], &resend["delivered"], &resend["failed"]], [3, 3, 0]);
+    assert_eq!(upgraded.sequences("resending"), [2, 3]);
+
+    api.get("/repositories/expired/events/1").refused(410);
+    assert_eq!(api.act("outlived", "parked/1/retry")["outcome"], "success");
+    assert_eq!(upgraded.accepted("outlived")[0].body, FORMAT_2.known["refusedBodies"]["outlived"]);
+}
+
+#[test]
+fn credentials_the_catalogue_and_the_portal_are_kept() {
+    let upgraded = Upgraded::start(&FORMAT_2);
+    let Upgraded { worker, api, receiver, .. } = &upgraded;
+    for id in ["oauth2", "mutual-tls", "outlived"] {
+        let shown = api.subscription(id);
+        for (key, before) in FORMAT_2.known["otherSubscriptions"][id].as_object().unwrap() {
+            assert_eq!(shown[key], *before, "{key} of {id}");
+        }
+    }
+    api.act("oauth2", "resume");
+    api.wait_cursor("oauth2", 1);
+    let asked = receiver.wait_for(|request| request.target == "/token");
+    // This is `id:sealed`.
+    assert_eq!(asked.header("authorization"), "Basic aWQ6c2VhbGVk");
+    assert_has(&asked.body, "scope=hooks");
+    assert_eq!(upgraded.accepted("oauth2")[0].header("authorization"), "Bearer issued");
+
+    let action = api.get("/actions/order.paid").expect(200);
+    assert_eq!([&action["description"], &action["example"]], [&json!("A buyer has paid."), &json!({"order": 42})]);
+    assert_eq!(api.get("/repositories/customer").expect(200)["returnUrl"], "https://shop.example/settings");
+    let signed_in = visitor::use_link(worker, FORMAT_2.known["portalLink"].as_str().unwrap());
+    let cookie = signed_in.headers.get("set-cookie").unwrap().split(';').next().unwrap();
+    let portal = http::request(worker.address(), "GET", "/", &[("Cookie", cookie)], b"").unwrap().body;
+    assert_has(&portal, "https://shop.example/back");
+}
+
+#[test]
+fn the_mail_that_was_waiting_is_sent() {
+    let smtp = Smtp::start();
+    let _upgraded = Upgraded::start_after(&FORMAT_2, |worker| {
+        FORMAT_2.pretend_it_never_moved(worker.database());
+        mailing(worker, &smtp)
+    });
+    assert_has(&smtp.wait("dev@customer.example", 1).text, "tenant-failing");
+}
+
+#[test]
+fn a_dump_that_is_restored_and_upgraded_at_once_sends_its_inbox_in_order_under_new_ids() {
+    let upgraded = Upgraded::start_after(&FORMAT_2, |worker| worker);
+    until("the inbox's events", || upgraded.accepted("operator-active").len() == 3);
+    let requests = upgraded.accepted("operator-active");
+    assert_eq!(Vec::from_iter(requests.iter().map(Request::action)), ["order.shipped", "stock.low", "order.closed"]);
+    assert!(requests.iter().all(|it| it.sequence() > 1 << 50 && is_standard(&secret("operator-active"), it)));
+}
