@@ -17,6 +17,7 @@ use crate::traffic::publishers::data;
 
 const CONTENDERS: usize = 3;
 /// A race has about six events. One race for this many events of the other publishers adds a tenth to the load.
+/// At low rates there are more, so that a short run has enough.
 const OTHER_EVENTS_PER_RACE: u32 = 60;
 
 #[derive(Clone, Copy)]

@@ -11,6 +11,7 @@ use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
+use crate::common::api::was_refused;
 use crate::traffic::history::{Arrival, Order, ReceivedEvent, repository_of};
 use crate::traffic::operations::{Erasure, ErasureTarget, OrderChange, Resend, Selection};
 use crate::traffic::{Traffic, WORKERS, order_fields};
@@ -44,9 +45,9 @@ impl Operator {
         !self.traffic.healed.get()
     }
 
-    async fn call(&mut self, method: Method, path: &str, body: Option<Value>) -> Option<Value> {
+    async fn call(&mut self, method: Method, path: &str, body: Option<Value>) -> anyhow::Result<Value> {
         let api = self.traffic.apis.borrow()[self.random.random_range(0..WORKERS)].clone();
-        api.call(method, path, body.map(|body| body.to_string()).unwrap_or_default()).await.ok()
+        api.call(method, path, body.map(|body| body.to_string()).unwrap_or_default()).await
     }
 
     /// The subscription and the last event of the latest request of this kind.
@@ -76,7 +77,7 @@ impl Operator {
                 None => (ErasureTarget::Event(event.publish), format!("/{}", event.sequence)),
             };
             let (began, path) = (self.traffic.now(), format!("/repositories/r{repository}/events{suffix}"));
-            let succeeded = self.call(Method::DELETE, &path, None).await.is_some();
+            let succeeded = self.call(Method::DELETE, &path, None).await.is_ok();
             let erasure = Erasure { target, began, ended: self.traffic.now(), succeeded };
             self.traffic.history.borrow_mut().erasures.push(erasure);
         }
@@ -88,33 +89,31 @@ impl Operator {
             let accepted = self.latest(|it, _| it.subscription == subscription && it.accepted_at.is_some());
             let Some((_, event)) = accepted else { continue };
             let began = self.traffic.now();
-            let (selection, delivered) = match self.random.random_bool(0.5) {
-                true => self.resend_one(&path, event.sequence).await,
-                false => self.resend_latest(&path).await,
+            let (selection, body) = match self.random.random_bool(0.5) {
+                true => (Selection::Sequence(event.sequence), json!({"sequence": event.sequence.to_string()})),
+                false => latest_period(),
+            };
+            let delivered = match (self.call(Method::POST, &path, Some(body)).await, &selection) {
+                (Ok(attempt), Selection::Sequence(_)) => Some(usize::from(attempt["outcome"] == "success")),
+                (Ok(begun), Selection::Period(_)) => self.wait_for_resend(&path, begun).await,
+                (Err(error), _) if was_refused(&error) => continue,
+                (Err(_), _) => None,
             };
             let result = delivered.map(|count| (self.traffic.now(), count));
             self.traffic.history.borrow_mut().resends.push(Resend { subscription, selection, began, result });
         }
     }
 
-    async fn resend_one(&mut self, path: &str, sequence: u64) -> (Selection, Option<usize>) {
-        let attempt = self.call(Method::POST, path, Some(json!({"sequence": sequence.to_string()}))).await;
-        (Selection::Sequence(sequence), attempt.map(|attempt| usize::from(attempt["outcome"] == "success")))
-    }
-
-    async fn resend_latest(&mut self, path: &str) -> (Selection, Option<usize>) {
-        let until = Utc::now().trunc_subsecs(6);
-        let since = until - RESENT_PERIOD;
-        let selection = Selection::Period(since.timestamp_micros()..until.timestamp_micros());
-        let mut shown = self.call(Method::POST, path, Some(json!({"since": since, "until": until}))).await;
-        while let Some(running) = shown.as_ref().filter(|shown| shown["state"] == "running") {
+    /// Returns how many events a bulk resend delivered, if its end is seen.
+    async fn wait_for_resend(&mut self, path: &str, mut shown: Value) -> Option<usize> {
+        while shown["state"] == "running" {
             if !self.rest(Duration::from_millis(400)).await {
-                return (selection, None);
+                return None;
             }
             // After a promotion, the API may show an earlier resend.
-            shown = self.call(Method::GET, path, None).await.filter(|next| next["until"] == running["until"]);
+            shown = self.call(Method::GET, path, None).await.ok().filter(|next| next["until"] == shown["until"])?;
         }
-        (selection, shown.and_then(|shown| shown["delivered"].as_u64()?.try_into().ok()))
+        shown["delivered"].as_u64()?.try_into().ok()
     }
 
     async fn change_order(mut self, subscription: usize) {
@@ -129,9 +128,16 @@ impl Operator {
             let change = OrderChange { subscription, order, began, acknowledged_at: None };
             self.traffic.history.borrow_mut().order_changes.push(change);
             let path = format!("/subscriptions/s{subscription}");
-            if self.call(Method::PATCH, &path, Some(order_fields(order))).await.is_some() {
+            if self.call(Method::PATCH, &path, Some(order_fields(order))).await.is_ok() {
                 self.traffic.history.borrow_mut().order_changes[place].acknowledged_at = Some(self.traffic.now());
             }
         }
     }
+}
+
+/// Selects the events of the moments before now, and returns the request for that too.
+fn latest_period() -> (Selection, Value) {
+    let until = Utc::now().trunc_subsecs(6);
+    let since = until - RESENT_PERIOD;
+    (Selection::Period(since.timestamp_micros()..until.timestamp_micros()), json!({"since": since, "until": until}))
 }

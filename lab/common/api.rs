@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow};
 use awc::ClientResponse;
 use awc::http::{Method, StatusCode};
 use futures_util::TryStreamExt;
@@ -41,7 +41,10 @@ impl Api {
     async fn json(&self, Call { method, target, body }: Call<'_>) -> anyhow::Result<Value> {
         let mut response = self.send(method, &target, body).await?;
         let (body, status) = (response.body().await?, response.status());
-        ensure!(status.is_success(), "{target} answered {status}: {}", String::from_utf8_lossy(&body));
+        if !status.is_success() {
+            let message = format!("{target} answered {status}: {}", String::from_utf8_lossy(&body));
+            return Err(anyhow::Error::msg(status).context(message));
+        }
         Ok(if body.is_empty() { Value::Null } else { serde_json::from_slice(&body)? })
     }
 
@@ -63,4 +66,9 @@ impl Api {
         let created = self.json(Call::create_token(role, Some(repository))).await?;
         Ok(created["token"].as_str().context("the answer has no token")?.to_owned())
     }
+}
+
+/// Whether a call is known to have had no effect. A 404 is not enough: a resend gets one if its command is lost.
+pub fn was_refused(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(|status| [StatusCode::CONFLICT, StatusCode::GONE].contains(status))
 }

@@ -57,7 +57,7 @@ fn a_resend_goes_on_where_it_was_and_a_parked_event_outlives_its_feed() {
     assert_eq!([&resend["total"], &resend["delivered"], &resend["failed"]], [3, 3, 0]);
     assert_eq!(upgraded.sequences("resending"), [2, 3]);
 
-    api.get("/repositories/expired/events/1").refused(410);
+    api.get("/repositories/expired/changes?after=1").refused(410);
     assert_eq!(api.act("outlived", "parked/1/retry")["outcome"], "success");
     assert_eq!(upgraded.accepted("outlived")[0].body, FORMAT_2.known["refusedBodies"]["outlived"]);
 }
