@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use strum::EnumCount;
+
 use super::kind::ActorKind;
 use crate::model::history::HOW_TO_END_A_HOLD;
 use crate::model::words;
@@ -11,7 +13,7 @@ use crate::model::words;
 /// The time of three missed heartbeats. A transient problem that ends sooner is not reported.
 pub(super) const HEALTH_GRACE_PERIOD: Duration = Duration::from_millis(3500);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error, EnumCount)]
 pub enum Problem {
     #[error("the database does not answer")]
     Database,
@@ -53,7 +55,7 @@ pub enum Problem {
 
 impl Problem {
     /// One problem for each name, most severe first.
-    pub const KINDS: [Self; 15] = [
+    pub const KINDS: [Self; Self::COUNT] = [
         Self::Database,
         Self::SecretKey,
         Self::Locked,
