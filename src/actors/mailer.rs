@@ -20,7 +20,7 @@ use crate::model::notice::News;
 use crate::model::token::TokenHash;
 use crate::outbound::Network;
 use crate::outbound::mail::{MailError, MailSettings, Notification, NotificationItem, Smtp};
-use crate::store::mail::{self, MailboxClaim};
+use crate::store::mail::{self, MailboxClaim, ServerFinding};
 use crate::store::{self, repositories, status};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -38,6 +38,8 @@ pub struct MailerActor {
     /// The number of consecutive failures to use the mail server.
     failures: u32,
     mark: Option<ProblemMark>,
+    /// Set while the server takes our login but no mail. The database keeps that, since any worker may send the next.
+    refusal_mark: Option<ProblemMark>,
 }
 
 /// The state that the actor shares with the future that runs a turn.
@@ -56,7 +58,10 @@ pub struct Due;
 #[derive(Message)]
 #[rtype("()")]
 enum TurnEnded {
-    Scanned(Duration),
+    Scanned {
+        time: Duration,
+        server_fault: Option<String>,
+    },
     NothingDue,
     /// The server accepted or rejected a mail.
     Answered,
@@ -67,7 +72,7 @@ enum TurnEnded {
 impl MailerActor {
     pub fn new(system: &Arc<System>, settings: &MailSettings) -> Self {
         let context = MailContext { system: system.clone(), settings: settings.clone(), server: None.into() };
-        Self { context: Rc::new(context), next_scan: Instant::now(), failures: 0, mark: None }
+        Self { context: Rc::new(context), next_scan: Instant::now(), failures: 0, mark: None, refusal_mark: None }
     }
 }
 
@@ -105,7 +110,8 @@ impl Handler<TurnEnded> for MailerActor {
             (self.failures, self.mark) = (0, None);
         }
         let pause = match ended {
-            TurnEnded::Scanned(time) => {
+            TurnEnded::Scanned { time, server_fault } => {
+                self.context.system.health.mark_if(&mut self.refusal_mark, Problem::Mail, server_fault);
                 self.next_scan = Instant::now() + (time * SCAN_PAUSE_FACTOR).clamp(SECOND, MAX_PAUSE);
                 Duration::ZERO
             }
@@ -129,8 +135,10 @@ impl Handler<TurnEnded> for MailerActor {
 impl MailContext {
     async fn scan_for_news(&self) -> store::Result<TurnEnded> {
         let (system, began) = (&self.system, Instant::now());
-        mail::note_news(&mut system.pools.shared.get().await?, clock::now() - system.settings.alert_after).await?;
-        Ok(TurnEnded::Scanned(began.elapsed()))
+        let mut conn = system.pools.shared.get().await?;
+        mail::note_news(&mut conn, clock::now() - system.settings.alert_after).await?;
+        let server_fault = mail::server_fault(&mut conn).await?;
+        Ok(TurnEnded::Scanned { time: began.elapsed(), server_fault })
     }
 
     async fn send_one(&self) -> store::Result<TurnEnded> {
@@ -143,7 +151,14 @@ impl MailContext {
         let items = self.items(&mut conn, &claim).await?;
         drop(conn);
         let (to, subscriptions, earlier) = (claim.address.as_str(), claim.reports.len(), claim.allowance);
-        let (allowance, is_reported, ended) = match self.send(&claim, &items).await {
+        let sent = self.send(&claim, &items).await;
+        let finding = match &sent {
+            Some(Ok(())) => ServerFinding::AcceptsMail,
+            // Only the first refusal counts. Once another mail has been accepted, the later ones are this mail's alone.
+            Some(Err(MailError::Message(reason))) if earlier.refusals == 0 => ServerFinding::Fault(reason.clone()),
+            _ => ServerFinding::Nothing,
+        };
+        let (allowance, is_reported, ended) = match sent {
             None => (earlier, false, TurnEnded::NothingDue),
             Some(Ok(())) => {
                 let subscription = items.first().filter(|_| subscriptions == 1).map(|only| only.id.as_str());
@@ -151,7 +166,7 @@ impl MailContext {
                 (earlier.after_mail(claim.topic), true, TurnEnded::Answered)
             }
             Some(Err(MailError::Server(reason))) => (earlier, false, TurnEnded::ServerUnavailable(reason)),
-            Some(Err(MailError::Refused(reason))) => {
+            Some(Err(MailError::Recipient(reason) | MailError::Message(reason))) => {
                 let again = earlier.after_refusal();
                 tracing::warn!(code = "mail.refused", to, reason, givenUp = again.is_none());
                 (again.unwrap_or(earlier.after_mail(claim.topic)), again.is_none(), TurnEnded::Answered)
@@ -159,7 +174,7 @@ impl MailContext {
         };
         // This is retried until it succeeds, because a mail that is not recorded as sent would be sent again.
         while let Err(error) =
-            async { mail::release(&mut pool.get().await?, &claim, allowance, is_reported).await }.await
+            async { mail::release(&mut pool.get().await?, &claim, allowance, is_reported, &finding).await }.await
         {
             WorkerError::from(error).log(ActorKind::Mailer.as_str());
             sleep(SECOND).await;

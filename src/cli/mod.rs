@@ -22,6 +22,7 @@ mod resend;
 mod serve;
 mod status;
 mod subscription;
+mod test_mail;
 mod token;
 mod verify;
 
@@ -118,6 +119,7 @@ Examples:
     Test {
         id: SubscriptionId,
     },
+    TestMail(test_mail::Args),
     #[command(subcommand)]
     Parked(history::Parked),
     Changes(repository::Changes),
@@ -178,6 +180,7 @@ async fn run(Cli { root, json, command }: Cli) -> anyhow::Result<()> {
         Command::Resend(args) => resend::run(&client()?, args).await,
         Command::Replay(args) => control::replay(&client()?, args).await,
         Command::Test { id } => control::send(&client()?, &format!("/subscriptions/{id}/test")).await,
+        Command::TestMail(args) => test_mail::run(root, args, json).await,
         Command::Parked(command) => history::parked(&client()?, command).await,
         Command::Changes(args) => repository::changes(&client()?, args).await,
         Command::Repository(command) => repository::run(&client()?, command).await,

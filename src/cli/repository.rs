@@ -2,11 +2,11 @@
 
 use super::client::{Clearable, Client, clearable, parse};
 use super::output::{or_dash, print_events, say, table};
-use crate::model::filter;
 use crate::model::input::Invalid;
 use crate::model::links::WebUrl;
 use crate::model::names::{Repository, Sequence};
 use crate::model::time::Period;
+use crate::model::{filter, notice};
 use crate::service::types::{
     self, List, PortalFields, PortalLink, RepositoryFields, RepositorySettingsView, RepositoryView,
 };
@@ -85,7 +85,7 @@ pub async fn run(client: &Client, command: Command) -> anyhow::Result<()> {
         }),
         Command::Show { repository } => client.show(&client.get(&format!("/repositories/{repository}")).await?, show),
         Command::Set { repository, notify, return_url } => {
-            let addresses = filter::entries(notify.iter().flat_map(|list| list.split(',')));
+            let addresses = filter::entries(notify.iter().flat_map(|list| notice::split_addresses(list)));
             let addresses = addresses.map_err(|problem| Invalid::new("--notify", problem))?;
             let fields = RepositoryFields { notify: (!notify.is_empty()).then_some(addresses), return_url };
             client.show(&client.put(&format!("/repositories/{repository}"), &fields).await?, show)

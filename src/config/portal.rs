@@ -9,7 +9,7 @@ use super::sources::{SettingValue, Sources};
 use crate::files;
 use crate::model::links::{PublicUrl, WebUrl};
 use crate::model::subscription::Format;
-use crate::outbound::mail::{MailFrom, MailSettings};
+use crate::outbound::mail::MailSettings;
 
 const MAX_NAME_CHARACTERS: usize = 64;
 const MAX_LOGO_BYTES: u64 = 512 << 10;
@@ -54,12 +54,13 @@ pub enum Logo {
 
 impl PortalSettings {
     pub(super) fn load(from: &mut Sources, flags: &PortalFlags) -> Self {
+        let public_url = from.parsed("public-url", &flags.public_url);
         Self {
-            public_url: from.parsed("public-url", &flags.public_url),
             name: from.one("portal-name", &flags.portal_name).and_then(|given| name(from, given)),
             logo: from.one("portal-logo", &flags.portal_logo).and_then(|given| logo(from, &given)),
             tenant_formats: formats(from, flags),
-            mail: mail(from, flags),
+            mail: mail(from, flags, public_url.as_ref()),
+            public_url,
         }
     }
 
@@ -105,10 +106,10 @@ fn formats(from: &mut Sources, flags: &PortalFlags) -> Option<Vec<Format>> {
         .unwrap_or_else(|problem| from.refuse(&format!("{}: each", given[0].origin), problem))
 }
 
-fn mail(from: &mut Sources, flags: &PortalFlags) -> Option<MailSettings> {
+fn mail(from: &mut Sources, flags: &PortalFlags, public_url: Option<&PublicUrl>) -> Option<MailSettings> {
     let known_problems = from.problems.0.len();
     match (from.parsed("smtp-url", &flags.smtp_url), from.parsed("mail-from", &flags.mail_from)) {
-        (Some(server), Some(MailFrom(sender))) => Some(MailSettings { server, sender }),
+        (Some(server), Some(sender)) => Some(MailSettings::new(server, sender, public_url)),
         _ if from.problems.0.len() > known_problems => None,
         (Some(_), None) => from.refuse("--smtp-url", "needs --mail-from, the address that mail is sent from"),
         (None, Some(_)) => from.refuse("--mail-from", "needs --smtp-url, the server that mail is sent through"),

@@ -100,8 +100,33 @@ pub async fn claim(conn: &mut Conn, worker: WorkerId, time: Duration) -> Result<
     .await
 }
 
+/// What an attempt to send a mail has shown about the mail server.
+pub enum ServerFinding {
+    Nothing,
+    AcceptsMail,
+    /// It refused the mail with this reason, which may hold for every mail.
+    Fault(String),
+}
+
+/// Returns the reason for which a mail still waits, if the server has accepted none since it refused that one.
+pub async fn server_fault(conn: &mut Conn) -> Result<Option<String>> {
+    #[derive(QueryableByName)]
+    #[diesel(table_name = mailboxes)]
+    struct Row {
+        server_fault: Option<String>,
+    }
+    let found: Option<Row> = conn.optional(sql_file!("mail_server_fault")).await?;
+    Ok(found.and_then(|row| row.server_fault))
+}
+
 /// Ends a claim, and stores the mailbox's new rate allowance. With `is_told`, the claim's reports are marked as sent.
-pub async fn release(conn: &mut Conn, claim: &MailboxClaim, allowance: MailAllowance, is_told: bool) -> Result<()> {
+pub async fn release(
+    conn: &mut Conn,
+    claim: &MailboxClaim,
+    allowance: MailAllowance,
+    is_told: bool,
+    finding: &ServerFinding,
+) -> Result<()> {
     let MailboxClaim { worker, address, topic, reports, .. } = claim;
     let change = (
         mailboxes::claimed_by.eq(None::<WorkerId>),
@@ -114,6 +139,18 @@ pub async fn release(conn: &mut Conn, claim: &MailboxClaim, allowance: MailAllow
         if is_told {
             let (keys, times) = (column(reports, |it| it.subscription), column(reports, |it| it.noted_at));
             conn.execute(sql_file!("mail_mark_sent", address, topic, keys, times)).await?;
+        }
+        match finding {
+            ServerFinding::Nothing => {}
+            ServerFinding::AcceptsMail => {
+                let suspected = mailboxes::table.filter(mailboxes::server_fault.is_not_null());
+                conn.execute(diesel::update(suspected).set(mailboxes::server_fault.eq(None::<String>))).await?;
+            }
+            ServerFinding::Fault(reason) => {
+                // The server's text may hold a NUL, which PostgreSQL would refuse at every try.
+                let fault = mailboxes::server_fault.eq(reason.replace('\0', ""));
+                conn.execute(diesel::update(mailboxes::table.find((address, topic))).set(fault)).await?;
+            }
         }
         let ours = mailboxes::table.find((address, topic)).filter(mailboxes::claimed_by.eq(worker));
         conn.execute(diesel::update(ours).set(change)).await.map(drop)

@@ -1,5 +1,7 @@
 //! Who is told of trouble by mail, what they read, and that neither a mail nor the mail server is lost or flooded.
 
+mod servers;
+
 use crate::support::smtp::Smtp;
 use crate::support::*;
 

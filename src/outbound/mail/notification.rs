@@ -3,8 +3,8 @@
 
 use lettre::Message;
 use lettre::message::Mailbox;
-use lettre::message::header::{ContentType, HeaderName, HeaderValue};
 
+use super::message::compose;
 use super::server::MailError;
 use crate::model::attempt::Failure;
 use crate::model::links::{PublicUrl, WebUrl};
@@ -61,19 +61,8 @@ fn state_phrase(news: News) -> &'static str {
 }
 
 impl Notification<'_> {
-    /// Builds the message. `id` must be the same when a mail is sent again, so that mail clients drop the duplicate.
     pub fn message(&self, from: &Mailbox, to: &MailAddress, id: &str) -> Result<Message, MailError> {
-        // This header suppresses out-of-office replies (RFC 3834).
-        let automatic = HeaderValue::new(HeaderName::new_from_ascii_str("Auto-Submitted"), "auto-generated".into());
-        Message::builder()
-            .from(from.clone())
-            .to(to.0.clone().into())
-            .subject(self.subject())
-            .message_id(Some(format!("<{id}@{}>", from.email.domain())))
-            .raw_header(automatic)
-            .header(ContentType::TEXT_PLAIN)
-            .body(self.body())
-            .map_err(|error| MailError::Refused(error.to_string()))
+        compose(from, to, id, self.subject(), self.body())
     }
 
     fn subject(&self) -> String {

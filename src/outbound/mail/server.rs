@@ -1,173 +1,161 @@
-//! The SMTP client. The server's certificate is always verified, and only a server on this machine may be used without
-//! TLS.
+//! The SMTP client. Under TLS, the server's certificate is always verified.
 
-use std::str::FromStr;
 use std::time::Duration;
 
-use lettre::message::Mailbox;
-use lettre::transport::smtp::authentication::{Credentials, DEFAULT_MECHANISMS};
-use lettre::transport::smtp::client::{AsyncSmtpConnection, Certificate, TlsParameters};
-use lettre::transport::smtp::commands::Mail;
-use lettre::transport::smtp::extension::ClientId;
-use lettre::transport::smtp::{self, SUBMISSION_PORT, SUBMISSIONS_PORT};
-use lettre::{Address, Message};
-use percent_encoding::percent_decode_str;
+use lettre::Message;
+use lettre::transport::smtp;
+use lettre::transport::smtp::authentication::DEFAULT_MECHANISMS;
+use lettre::transport::smtp::client::{AsyncSmtpConnection, Certificate, CertificateStore, TlsParameters};
+use lettre::transport::smtp::commands::{Data, Mail, Rcpt};
+use lettre::transport::smtp::extension::{Extension, MailBodyParameter, MailParameter};
 use tokio::time::timeout;
-use url::Url;
 
+use super::settings::{Encryption, MailSettings, SmtpUrl};
 use crate::outbound::Network;
+use crate::tls;
 
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(15);
-const QUIT_TIMEOUT: Duration = Duration::from_millis(500);
-
-#[derive(Clone)]
-pub struct MailSettings {
-    pub server: SmtpUrl,
-    pub sender: Mailbox,
-}
-
-pub struct MailFrom(pub Mailbox);
-
-impl FromStr for MailFrom {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        text.parse().map(Self).map_err(|_| "must look like webhooks@example.com or Acme <webhooks@example.com>")
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Encryption {
-    ImplicitTls,
-    StartTls,
-    None,
-}
-
-/// A parsed SMTP URL. It has no `Debug` or `Display`, because it may hold a password.
-#[derive(Clone)]
-pub struct SmtpUrl {
-    host: String,
-    port: u16,
-    encryption: Encryption,
-    credentials: Option<Credentials>,
-}
-
-impl FromStr for SmtpUrl {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        const FORM: &str = "must look like smtps://user:password@mail.example.com, or smtp://… for STARTTLS; \
-                            in the password, write / as %2F, ? as %3F and # as %23";
-        let url = Url::parse(text).ok().filter(|url| matches!(url.path(), "" | "/") && url.fragment().is_none());
-        let url = url.ok_or(FORM)?;
-        let host = url.host_str().filter(|host| !host.is_empty()).ok_or(FORM)?.trim_matches(['[', ']']).to_lowercase();
-        let is_local = matches!(host.as_str(), "localhost" | "127.0.0.1" | "::1");
-        let (encryption, usual_port) = match (url.scheme(), url.query()) {
-            ("smtps", None | Some("tls=required")) => (Encryption::ImplicitTls, SUBMISSIONS_PORT),
-            ("smtp", None) if is_local => (Encryption::None, smtp::SMTP_PORT),
-            ("smtp", None | Some("tls=required")) => (Encryption::StartTls, SUBMISSION_PORT),
-            ("smtp" | "smtps", Some(_)) => {
-                return Err("takes no parameter but tls=required; in a password, write ? as %3F");
-            }
-            _ => return Err(FORM),
-        };
-        let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-        let credentials = match (url.username(), url.password()) {
-            ("", None) => None,
-            (_, None) => return Err("has a user name, and needs its password too"),
-            (user, Some(password)) => Some(Credentials::new(decode(user), decode(password))),
-        };
-        Ok(Self { host, port: url.port().unwrap_or(usual_port), encryption, credentials })
-    }
-}
+const SUBMIT_TIMEOUT: Duration = Duration::from_secs(44);
+const QUIT_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 pub enum MailError {
     /// The server is unreachable, or rejects the login or the sender, so no mail can be sent.
     #[error("{0}")]
     Server(String),
-    /// The server works, but rejected this mail.
+    /// The server rejected this recipient, and would take mail for others.
     #[error("{0}")]
-    Refused(String),
+    Recipient(String),
+    /// The server rejected this mail, and may reject every other too.
+    #[error("{0}")]
+    Message(String),
+}
+
+fn server_error(error: smtp::Error) -> MailError {
+    MailError::Server(error.to_string())
+}
+
+fn message_error(error: smtp::Error) -> MailError {
+    MailError::Message(error.to_string())
 }
 
 pub struct Smtp {
-    url: SmtpUrl,
-    sender: Address,
+    settings: MailSettings,
     tls: Option<TlsParameters>,
 }
 
 impl Smtp {
     /// The longest time that [`Self::send`] can take.
-    pub const SEND_TIMEOUT: Duration = Duration::from_secs(60);
+    pub const SEND_TIMEOUT: Duration = LOGIN_TIMEOUT.saturating_add(SUBMIT_TIMEOUT).saturating_add(QUIT_TIMEOUT);
 
     /// Trusts the same CA certificates as webhook requests do. This blocks while it reads the system's certificates.
-    pub fn new(MailSettings { server: url, sender }: &MailSettings, network: &Network) -> Result<Self, MailError> {
+    pub fn new(settings: &MailSettings, network: &Network) -> Result<Self, MailError> {
         let parameters = || {
-            let mut tls = TlsParameters::builder(url.host.clone());
-            for root in &network.extra_roots {
-                tls = tls.add_root_certificate(Certificate::from_der(root.to_vec())?);
+            let mut builder =
+                TlsParameters::builder(settings.server.host.clone()).certificate_store(CertificateStore::None);
+            let system = tls::system_certificates();
+            let usable = system.iter().filter(|root| webpki::anchor_from_trusted_cert(root).is_ok());
+            for root in usable.chain(&network.extra_roots) {
+                builder = builder.add_root_certificate(Certificate::from_der(root.to_vec())?);
             }
-            tls.build()
+            builder.build()
         };
-        let tls = (url.encryption != Encryption::None).then(parameters).transpose();
-        Ok(Self {
-            url: url.clone(),
-            sender: sender.email.clone(),
-            tls: tls.map_err(|error| MailError::Server(error.to_string()))?,
-        })
+        let tls = (settings.server.encryption != Encryption::None).then(parameters).transpose();
+        Ok(Self { settings: settings.clone(), tls: tls.map_err(server_error)? })
     }
 
-    async fn log_in(&self) -> Result<AsyncSmtpConnection, smtp::Error> {
-        let (SmtpUrl { host, port, encryption, credentials }, name) = (&self.url, ClientId::default());
+    async fn log_in(&self) -> Result<AsyncSmtpConnection, MailError> {
+        let MailSettings { server: SmtpUrl { host, port, encryption, credentials }, client_name, .. } = &self.settings;
         let tls_for = |wanted| self.tls.clone().filter(|_| *encryption == wanted);
-        let mut connection = AsyncSmtpConnection::connect_tokio1(
-            (host.as_str(), *port),
-            None,
-            &name,
-            tls_for(Encryption::ImplicitTls),
-            None,
-        )
-        .await?;
+        let address = (host.as_str(), *port);
+        let connect =
+            AsyncSmtpConnection::connect_tokio1(address, None, client_name, tls_for(Encryption::ImplicitTls), None);
+        let mut connection = connect.await.map_err(server_error)?;
         if let Some(tls) = tls_for(Encryption::StartTls) {
-            connection.starttls(tls, &name).await?;
+            if !connection.can_starttls() {
+                let reason =
+                    "STARTTLS is not supported on this server; for a relay that needs no password, add ?tls=none";
+                return Err(MailError::Server(reason.into()));
+            }
+            connection.starttls(tls, client_name).await.map_err(server_error)?;
         }
         if let Some(credentials) = credentials {
-            connection.auth(DEFAULT_MECHANISMS, credentials).await?;
+            connection.auth(DEFAULT_MECHANISMS, credentials).await.map_err(server_error)?;
         }
         Ok(connection)
     }
 
-    /// Checks that the server accepts the login and the sender, without sending a mail.
-    pub async fn check(&self) -> Result<(), MailError> {
-        let probe = async {
+    /// Logs in and names the sender. An address with other than ASCII before its `@` needs RFC 6531.
+    async fn begin_mail(&self, has_ascii_recipient: bool) -> Result<AsyncSmtpConnection, MailError> {
+        let sender = &self.settings.sender.email;
+        let begin = async {
             let mut connection = self.log_in().await?;
-            connection.command(Mail::new(Some(self.sender.clone()), Vec::new())).await?;
-            Ok::<_, smtp::Error>(_ = connection.quit().await)
+            let mut parameters = Vec::new();
+            if !sender.user().is_ascii() || !has_ascii_recipient {
+                if !connection.server_info().supports_feature(Extension::SmtpUtfEight) {
+                    let reason = "the server lacks SMTPUTF8, so an address must be ASCII before its @".into();
+                    return Err(if has_ascii_recipient {
+                        MailError::Server(reason)
+                    } else {
+                        MailError::Recipient(reason)
+                    });
+                }
+                parameters = vec![MailParameter::SmtpUtfEight, MailParameter::Body(MailBodyParameter::EightBitMime)];
+            }
+            connection.command(Mail::new(Some(sender.clone()), parameters)).await.map_err(server_error)?;
+            Ok(connection)
         };
-        let late = |_| {
-            format!(
-                "no answer within {} s; smtps:// is usually for port 465, and smtp:// for 587",
-                LOGIN_TIMEOUT.as_secs()
-            )
-        };
-        let answered = timeout(LOGIN_TIMEOUT, probe).await.map_err(late);
-        answered.and_then(|result| result.map_err(|error| error.to_string())).map_err(MailError::Server)
+        timeout(LOGIN_TIMEOUT, begin).await.map_err(|_| {
+            let seconds = LOGIN_TIMEOUT.as_secs();
+            MailError::Server(format!(
+                "no answer within {seconds} s; smtps:// is usually for port 465, and smtp:// for 587"
+            ))
+        })?
     }
 
+    /// Checks that the server accepts the login and the sender, without sending a mail.
+    pub async fn check(&self) -> Result<(), MailError> {
+        let mut connection = self.begin_mail(true).await?;
+        _ = timeout(QUIT_TIMEOUT, connection.quit()).await;
+        Ok(())
+    }
+
+    /// Gives the commands one by one, because lettre's own `send` does not say which of them was rejected.
     pub async fn send(&self, message: Message) -> Result<(), MailError> {
+        let recipients = message.envelope().to();
+        let mut connection = self.begin_mail(recipients.iter().all(|to| to.user().is_ascii())).await?;
         let submit = async {
-            let mut connection = self.log_in().await?;
-            connection.send(message.envelope(), &message.formatted()).await.map(|_| connection)
+            for recipient in recipients {
+                connection.command(Rcpt::new(recipient.clone(), Vec::new())).await.map_err(|error| {
+                    match error.status() {
+                        Some(code) if is_about_recipient(code.into(), &error.to_string()) => {
+                            MailError::Recipient(error.to_string())
+                        }
+                        _ => message_error(error),
+                    }
+                })?;
+            }
+            connection.command(Data).await.map_err(message_error)?;
+            connection.message(&message.formatted()).await.map_err(message_error)
         };
-        let reason = match timeout(Self::SEND_TIMEOUT - LOGIN_TIMEOUT, submit).await {
-            Ok(Ok(mut connection)) => return Ok(_ = timeout(QUIT_TIMEOUT, connection.quit()).await),
-            Ok(Err(error)) => error.to_string(),
-            Err(_) => "the server did not answer in time".into(),
-        };
-        // An SMTP reply code does not say whether the login, the sender or the recipient was rejected. If the check
-        // passes, the problem lies with this mail.
-        self.check().await.and(Err(MailError::Refused(reason)))
+        let answer = timeout(SUBMIT_TIMEOUT, submit).await;
+        _ = timeout(QUIT_TIMEOUT, connection.quit()).await;
+        answer.map_err(|_| MailError::Message("the server did not answer in time".into()))?.map(drop)
+    }
+}
+
+/// Whether a refusal of `RCPT` concerns that address alone. Postfix and Exim also wait until then to refuse the client's
+/// name, the sender or relaying.
+fn is_about_recipient(code: u16, text: &str) -> bool {
+    let enhanced_code = text.split(' ').find_map(|word| word.strip_prefix("5.").or_else(|| word.strip_prefix("4.")));
+    match enhanced_code {
+        // RFC 3463 and RFC 7505: a bad destination, or a mailbox that is disabled or full.
+        Some(detail) => matches!(detail, "1.1" | "1.2" | "1.3" | "1.6" | "1.10" | "2.1" | "2.2"),
+        None => {
+            let text = text.to_lowercase();
+            matches!(code, 450 | 452 | 501 | 550..=553)
+                && !["relay", "sender", "helo", "auth"].iter().any(|word| text.contains(word))
+        }
     }
 }
 
@@ -176,24 +164,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_server_on_this_machine_goes_without_tls() {
-        let read = |text: &str| text.parse::<SmtpUrl>().map(|url| (url.host, url.port, url.encryption));
-        assert_eq!(read("smtp://mail.example:25"), Ok(("mail.example".into(), 25, Encryption::StartTls)));
-        assert_eq!(read("smtp://10.0.0.1"), Ok(("10.0.0.1".into(), 587, Encryption::StartTls)));
-        assert_eq!(
-            read("smtps://a@b.example:p%2F@mail.example/"),
-            Ok(("mail.example".into(), 465, Encryption::ImplicitTls))
-        );
-        assert_eq!(read("smtp://[::1]"), Ok(("::1".into(), 25, Encryption::None)));
-        assert_eq!(read("smtp://localhost?tls=required"), Ok(("localhost".into(), 587, Encryption::StartTls)));
-        for bad in [
-            "smtp://u:hunter2@a?tls=opportunistic",
-            "smtp://u:hunter2/x@a",
-            "smtp://u:12#hunter2@a",
-            "hunter2:25",
-            "smtp://hunter2@a",
+    fn a_refusal_that_would_meet_every_recipient_is_told_from_a_wrong_address() {
+        for (code, text, expected) in [
+            (550, "5.1.1 <a@b.example>: Recipient address rejected: User unknown in relay recipient table", true),
+            (450, "4.1.2 <a@b.example>: Recipient address rejected: Domain not found", true),
+            (550, "Unrouteable address", true),
+            (504, "5.5.2 <vm>: Helo command rejected: need fully-qualified hostname", false),
+            (554, "5.7.1 <a@b.example>: Relay access denied", false),
+            (450, "4.1.8 <a@b.example>: Sender address rejected: Domain not found", false),
+            (550, "relay not permitted", false),
+            (554, "Access denied", false),
         ] {
-            assert!(!read(bad).unwrap_err().contains("hunter2"), "{bad}");
+            assert_eq!(is_about_recipient(code, text), expected, "{text}");
         }
     }
 }

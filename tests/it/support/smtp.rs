@@ -29,6 +29,8 @@ pub struct Behaviour {
     pub hangs: bool,
     /// The recipients that the server rejects.
     pub refuses: Vec<&'static str>,
+    /// The recipients whose mail the server rejects only once it has the whole text, as Amazon SES does.
+    pub rejects_mail_to: Vec<&'static str>,
     /// The user name and the password that the server requires.
     pub login: Option<(&'static str, &'static str)>,
     /// With this the server offers STARTTLS, unless `starts_with_tls` is set.
@@ -50,7 +52,11 @@ impl<T: Read + Write> Stream for T {}
 
 impl Smtp {
     pub fn start() -> Self {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+        Self::start_at(Ipv4Addr::LOCALHOST)
+    }
+
+    pub fn start_at(address: Ipv4Addr) -> Self {
+        let listener = TcpListener::bind((address, 0)).unwrap();
         let port = listener.local_addr().unwrap().port();
         let server =
             Self { port, behaviour: Arc::default(), mails: Journal::default(), in_the_clear: Journal::default() };
@@ -130,6 +136,10 @@ impl Smtp {
                 let lines = (&mut peer).lines().map_while(Result::ok).take_while(|line| line != ".");
                 let raw =
                     String::from_iter(lines.map(|line| format!("{}\r\n", line.strip_prefix('.').unwrap_or(&line))));
+                if how.rejects_mail_to.iter().any(|address| to[0].contains(address)) {
+                    reply = "554 Message rejected: Email address is not verified.";
+                    continue;
+                }
                 let parsed = mail_parser::MessageParser::default().parse(&raw).unwrap();
                 let (subject, text) =
                     (parsed.subject().unwrap().into(), parsed.body_text(0).unwrap().replace("\r\n", "\n"));

@@ -1,15 +1,11 @@
 //! Notifications about a failing subscription, which are published as events in the repository `hookrail` and sent by
 //! mail.
 
-use std::fmt;
-use std::str::FromStr;
+mod mail_address;
 
-use diesel::deserialize::FromSqlRow;
-use diesel::expression::AsExpression;
 use serde::Serialize;
-use serde_with::{DeserializeFromStr, SerializeDisplay};
-use utoipa::ToSchema;
 
+pub use self::mail_address::{MailAddress, MailFrom, split_addresses};
 use super::attempt::ErrorCode;
 use super::names::{Repository, SubscriptionId};
 use super::reader::Reader;
@@ -56,30 +52,5 @@ words! {
 impl Topic {
     pub fn reader(self) -> Reader {
         if self == Self::Customer { Reader::Customer } else { Reader::Operator }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, ToSchema, AsExpression, FromSqlRow, SerializeDisplay, DeserializeFromStr)]
-#[diesel(sql_type = diesel::sql_types::Text)]
-#[schema(value_type = String, example = "ops@example.com")]
-pub struct MailAddress(pub lettre::Address);
-
-impl MailAddress {
-    pub fn as_str(&self) -> &str {
-        self.0.as_ref()
-    }
-}
-
-impl FromStr for MailAddress {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        text.trim().parse().map(Self).map_err(|_| "must list e-mail addresses such as ops@example.com, each by itself")
-    }
-}
-
-impl fmt::Display for MailAddress {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.as_str())
     }
 }
