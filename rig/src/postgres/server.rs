@@ -59,7 +59,7 @@ impl Server {
 
     /// Copies the files of this server, which must be stopped, to a new server that is not started.
     pub async fn copy_files(&self) -> anyhow::Result<Self> {
-        let copy = Self::empty(self.scratch.clone())?;
+        let copy = Self::empty(self.programs.clone(), self.scratch.clone())?;
         run_successfully(&self.scratch, as_server_user("cp")?.arg("-a").args([self.data(), copy.data()])).await?;
         Ok(copy)
     }
