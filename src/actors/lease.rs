@@ -4,8 +4,11 @@
 //! the lease expires. So two workers never have requests for the same subscription in flight.
 
 use std::cell::Cell;
+use std::future::poll_fn;
+use std::task::Poll;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
@@ -60,22 +63,17 @@ impl Lease {
         self.last_deadline.get()
     }
 
-    /// Runs a request that enforces `deadline` itself. If the lease expires first, drops the request and returns
-    /// `None`.
-    pub async fn run_while_valid<T>(
-        &self,
-        deadline: Instant,
-        mut request: impl Future<Output = T> + Unpin,
-    ) -> Option<T> {
+    /// Runs a request for as long as the lease lasts, and otherwise returns `None`. The lease is looked at before each
+    /// step of the request, which must not go on in a worker that was frozen for longer.
+    pub async fn run_while_valid<T>(&self, mut request: impl Future<Output = T> + Unpin) -> Option<T> {
         loop {
-            match self.ends_at()? {
-                end if end >= deadline => return Some(request.await),
-                end if end <= Instant::now() => return None,
-                end => {
-                    if let Ok(result) = timeout_at(end, &mut request).await {
-                        return Some(result);
-                    }
-                }
+            let end = self.ends_at().filter(|end| *end > Instant::now())?;
+            let step = poll_fn(|task| match Instant::now() < end {
+                true => request.poll_unpin(task).map(Some),
+                false => Poll::Ready(None),
+            });
+            if let Ok(Some(result)) = timeout_at(end, step).await {
+                return Some(result);
             }
         }
     }

@@ -98,7 +98,8 @@ impl Session {
         status::find(conn, &self.scope(), id).await?.ok_or_else(|| Error::not_found("subscription"))
     }
 
-    /// Runs `change` on one subscription in a durable transaction, serialized with all other changes.
+    /// Runs `change` on one subscription in a durable transaction, serialized with all other changes and with the
+    /// saves of its worker.
     pub(super) async fn change<T>(
         &self,
         id: &SubscriptionId,
@@ -108,6 +109,7 @@ impl Session {
         self.charge(cost)?;
         store::manage(&mut self.conn().await?, async |conn| {
             let status = self.find(conn, id).await?;
+            store::progress::lock_all(conn, &[status.key]).await?;
             change(conn, status).await
         })
         .await

@@ -146,6 +146,10 @@ pub async fn forget_marked(
     if conn.execute(note).await? == 0 {
         return Ok(Vec::new());
     }
+    // The transaction goes on to change other file subscriptions, which may come before this one in the order of locks.
+    let of_files = schema::subscriptions::table.filter(schema::subscriptions::maker.eq(OwnerKind::File));
+    let keys = conn.all(of_files.select(schema::subscriptions::key)).await?;
+    progress::lock_all(conn, &keys).await?;
     let others = declarations::subscription.eq(states::key).and(declarations::worker.ne(worker));
     let query = states::view
         .filter(states::id.eq(id).and(states::maker.eq(OwnerKind::File)))

@@ -7,7 +7,6 @@ use diesel::sql_types::BigInt;
 use super::changes;
 use super::conn::Conn;
 use super::error::Result;
-use super::leases::LEASE;
 use super::manage::manage;
 use super::parked::drop_data;
 use super::rows::{KeyRow, SequenceRow};
@@ -65,7 +64,7 @@ pub async fn erase(conn: &mut Conn, repository: &Repository, sequences: &[Sequen
         let copies = parked::subscription.eq_any(&keys).and(parked::sequence.eq_any(sequences));
         conn.execute(diesel::delete(parked::table.filter(copies))).await?;
         drop_data(conn, repository).await?;
-        erase_answers(conn, repository, &keys, sequences).await.map(|()| owners)
+        conn.execute(sql_file!("erasure_answers", keys, sequences)).await.map(|_| owners)
     })
     .await
 }
@@ -104,20 +103,11 @@ pub async fn next_of_key(
     conn.all(copies.order(parked::sequence.desc()).limit(most)).await
 }
 
-pub(super) async fn erase_answers(
-    conn: &mut Conn,
-    repository: &Repository,
-    keys: &[SubscriptionKey],
-    sequences: &[Sequence],
-) -> Result<()> {
-    conn.execute(sql_file!("erasure_answers", repository, keys, sequences)).await.map(drop)
-}
-
 /// Returns whether every owner has seen the erasure or has lost its lease.
 pub async fn is_confirmed(conn: &mut Conn, at_erasure: &[OwnerAtErasure]) -> Result<bool> {
     let (keys, owners) = (column(at_erasure, |it| it.key), column(at_erasure, |it| it.owner));
-    let (writes, lease) = (column(at_erasure, |it| it.writes), signed(LEASE.as_secs()));
-    Ok(conn.all::<KeyRow>(sql_file!("erasure_unconfirmed", keys, owners, writes, lease)).await?.is_empty())
+    let writes = column(at_erasure, |it| it.writes);
+    Ok(conn.all::<KeyRow>(sql_file!("erasure_unconfirmed", keys, owners, writes)).await?.is_empty())
 }
 
 #[derive(QueryableByName)]
@@ -127,9 +117,13 @@ struct CountRow {
 }
 
 /// Tells an owner which of the events that it holds are erased, and how many events its lanes have left.
-pub async fn check(conn: &mut Conn, repository: &Repository, asked: &ErasureCheck) -> Result<ErasureFindings> {
-    let ErasureCheck { held, after, unread_ranges } = asked;
-    let erased: Vec<SequenceRow> = conn.all(sql_file!("erasure_check", repository, held, after)).await?;
+pub async fn check(
+    conn: &mut Conn,
+    key: SubscriptionKey,
+    repository: &Repository,
+    ErasureCheck { held, unread_ranges }: &ErasureCheck,
+) -> Result<ErasureFindings> {
+    let erased: Vec<SequenceRow> = conn.all(sql_file!("erasure_check", repository, held, key)).await?;
     let (keys, are_single) =
         (column(unread_ranges, |it| it.lane.key.as_ref()), column(unread_ranges, |it| it.lane.event.is_some()));
     let (after, through) = (column(unread_ranges, |it| it.after), column(unread_ranges, |it| it.through));

@@ -1,4 +1,13 @@
 //! The transaction that every change to subscriptions or leases runs in.
+//!
+//! Every transaction takes its locks in this order, so that none can deadlock with another:
+//!
+//! 1. the feeds' lock;
+//! 2. the row of `meta`;
+//! 3. rows of `workers`;
+//! 4. rows of `progress`, by ascending subscription;
+//! 5. rows of `subscriptions`;
+//! 6. whatever else belongs to a subscription: its attempts, commands, lanes, parked events and resend.
 
 use diesel::prelude::*;
 

@@ -115,6 +115,12 @@ pub async fn lock(conn: &mut Conn, key: SubscriptionKey) -> Result<(Progress, Or
     conn.one::<(ProgressRow, Order)>(query).await.map(|(progress, order)| (progress.into(), order))
 }
 
+/// Locks progress rows, as a transaction must before it writes anything else of those subscriptions.
+pub async fn lock_all(conn: &mut Conn, keys: &[SubscriptionKey]) -> Result<()> {
+    let rows = progress::table.filter(progress::subscription.eq_any(keys)).order(progress::subscription);
+    conn.execute(rows.select(progress::subscription).for_no_key_update()).await.map(drop)
+}
+
 /// Writes an operator's change. `old` is what [`lock`] returned. The owner reads the change before its next request.
 pub async fn apply_operator_change(
     conn: &mut Conn,

@@ -13,7 +13,7 @@ use super::rows::{KeyRow, pack_open};
 use super::seal::Sealer;
 use super::statement::{OneOrMany, Param, Statement, column, sql_file};
 use super::types::{SubscriptionKey, signed};
-use super::{commands, erasure, parked};
+use super::{commands, parked};
 use crate::model::attempt::{Attempt, Trigger};
 use crate::model::names::{EventKey, Repository, Sequence};
 use crate::model::progress::{LaggingLane, LaneId};
@@ -180,7 +180,7 @@ pub async fn save_successes(
     Ok(saved.into_iter().map(|row| row.subscription).collect())
 }
 
-/// Like [`save`], but also parks and unparks events, records the results of commands and erases response bodies.
+/// Like [`save`], but also parks and unparks events, and records the results of commands.
 /// Returns whether the version was still current. Must run in a transaction.
 pub async fn save_with_effects(
     conn: &mut Conn,
@@ -198,9 +198,6 @@ pub async fn save_with_effects(
     }
     if !save.unparks.is_empty() {
         parked::remove(conn, *key, &save.unparks).await?;
-    }
-    if !save.maybe_erased.is_empty() {
-        erasure::erase_answers(conn, repository, &[*key], &save.maybe_erased).await?;
     }
     for (record, write) in save.new_records().zip(save.version.writes + 1..) {
         if let SendReason::Command(command) = record.flight.reason {

@@ -147,7 +147,13 @@ impl Handler<WorkDone> for DeliveryActor {
             }
             WorkDone::OpenRead(asked, events) => schedule.open_read(&asked, events),
             WorkDone::LaneRead(read, events, through) => schedule.lane_read(read, events, through),
-            WorkDone::ErasedRead(read) => schedule.erased_read(&read.0, read.1),
+            WorkDone::ErasedRead(read) => {
+                let (asked, findings) = *read;
+                if let Some(sender) = &self.sender {
+                    sender.cancel(&findings.erased);
+                }
+                schedule.erased_read(&asked, findings);
+            }
             WorkDone::CommandRead(next) => schedule.command_read(next),
             WorkDone::AttemptEnded(flight, Ok(attempt)) => {
                 crash::point(format_args!("unsaved-{}", assignment.id));

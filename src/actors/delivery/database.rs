@@ -119,8 +119,11 @@ pub async fn lane_page(assignment: &Assignment, read: &LaneRead) -> (Vec<Event>,
 }
 
 pub async fn check_erasure(assignment: &Assignment, asked: &ErasureCheck) -> ErasureFindings {
-    let pool = &assignment.context.system.pools.feed;
-    query(assignment, pool, async |conn| erasure::check(conn, &assignment.repository, asked).await).await
+    if asked.held.is_empty() && asked.unread_ranges.is_empty() {
+        return ErasureFindings::default();
+    }
+    let (Assignment { key, repository, .. }, pool) = (assignment, &assignment.context.system.pools.feed);
+    query(assignment, pool, async |conn| erasure::check(conn, *key, repository, asked).await).await
 }
 
 pub async fn next_command(assignment: &Assignment, subscription: &Subscription) -> Option<Box<CommandEvents>> {

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tokio::sync::watch;
 use tokio::time::timeout_at;
 
 use super::assignment::Assignment;
@@ -15,6 +16,7 @@ use crate::actors::messages::MetricsMessage;
 use crate::clock;
 use crate::model::attempt::{Attempt, ErrorCode, Failure, Trigger};
 use crate::model::event::Event;
+use crate::model::names::Sequence;
 use crate::model::schedule::InFlight;
 use crate::model::shares::{Claim, Headroom};
 use crate::model::subscription::Subscription;
@@ -24,6 +26,8 @@ use crate::outbound::{CHUNK_BYTES, EndpointSession, HttpClient, SendError};
 /// An idle connection is closed after this, so that idle subscriptions hold no sockets.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
 
+const CANCELLED_BY_ERASURE: &str = "the request was cancelled, because an event in it was erased";
+
 pub struct Sender {
     assignment: Rc<Assignment>,
     session: RefCell<Option<Rc<EndpointSession>>>,
@@ -31,6 +35,8 @@ pub struct Sender {
     idle: RefCell<VecDeque<IdleConnection>>,
     /// What the subscription's secret and certificate files held when they were last read, if it has any.
     files: RefCell<Option<FileContents>>,
+    /// The events that were last found to be erased, in ascending order.
+    erased: watch::Sender<Vec<Sequence>>,
 }
 
 /// An idle keep-alive connection.
@@ -49,8 +55,13 @@ pub struct AttemptRequest {
 
 impl Sender {
     pub fn new(assignment: &Rc<Assignment>) -> Rc<Self> {
-        let (session, idle, files) = Default::default();
-        Rc::new(Self { assignment: assignment.clone(), session, idle, files })
+        let (session, idle, files, erased) = Default::default();
+        Rc::new(Self { assignment: assignment.clone(), session, idle, files, erased })
+    }
+
+    /// Ends the attempts that carry any of these events, at whatever step they are. They send no further byte.
+    pub fn cancel(&self, erased: &[Sequence]) {
+        self.erased.send_replace(erased.to_vec());
     }
 
     /// Reads the subscription's files, and returns whether they have changed since the last read.
@@ -86,6 +97,7 @@ impl Sender {
         let deadline = self.assignment.context.lease.begin_request(subscription.rules.timeout.0);
         // Large event data is shared with the body instead of copied, so each event adds at most about one chunk.
         let body = self.assignment.share.memory.claim(flight.bytes.min(flight.sequences.len() * CHUNK_BYTES));
+        let (sequences, mut erased) = (flight.sequences.clone(), self.erased.subscribe());
         async move {
             let (context, _held) = (&self.assignment.context, (slot, body));
             let request = async {
@@ -99,22 +111,27 @@ impl Sender {
                 self.keep_alive(client);
                 outcome
             };
-            let outcome = match context
-                .lease
-                .run_while_valid(deadline, std::pin::pin!(request))
-                .await
-                .ok_or(WorkerError::LeaseRanOut)?
-            {
-                Ok(outcome) => outcome,
-                Err(SendError::Failed(failure)) => failure.into(),
-                // A test delivery reports a proxy error as its outcome, since a user is waiting for it and it uses
-                // up no retry.
-                Err(error @ SendError::Proxy(_)) if trigger == Trigger::Test => {
-                    Failure::new(ErrorCode::Network, error.to_string()).into()
+            let request = async {
+                tokio::select! {
+                    biased;
+                    _ = erased.wait_for(|erased| erased.iter().any(|it| sequences.binary_search(it).is_ok())) => {
+                        Err(SendError::Failed(Failure::new(ErrorCode::Network, CANCELLED_BY_ERASURE)))
+                    }
+                    outcome = request => outcome,
                 }
-                Err(error @ SendError::Proxy(_)) => return Err(WorkerError::Proxy(error.to_string())),
-                Err(SendError::Internal(reason)) => return Err(WorkerError::Internal(reason)),
             };
+            let outcome =
+                match context.lease.run_while_valid(std::pin::pin!(request)).await.ok_or(WorkerError::LeaseRanOut)? {
+                    Ok(outcome) => outcome,
+                    Err(SendError::Failed(failure)) => failure.into(),
+                    // A test delivery reports a proxy error as its outcome, since a user is waiting for it and it uses
+                    // up no retry.
+                    Err(error @ SendError::Proxy(_)) if trigger == Trigger::Test => {
+                        Failure::new(ErrorCode::Network, error.to_string()).into()
+                    }
+                    Err(error @ SendError::Proxy(_)) => return Err(WorkerError::Proxy(error.to_string())),
+                    Err(SendError::Internal(reason)) => return Err(WorkerError::Internal(reason)),
+                };
             let (duration, trigger) = (began.elapsed(), Some(trigger));
             let attempt = Attempt { sequence, last_sequence, action, at, duration, outcome, trigger, format };
             context.system.metrics.tell(MetricsMessage::Attempted {

@@ -133,6 +133,7 @@ impl Event {
         Self { sequence: Sequence::ZERO, timestamp: now, content: Content::of(Action::test()).into(), is_erased: false }
     }
 
+    #[cfg(test)]
     pub fn erase(&mut self) {
         (self.content, self.is_erased) = (Content::of(self.content.action.clone()).into(), true);
     }

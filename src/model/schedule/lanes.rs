@@ -194,7 +194,7 @@ impl Lanes {
     /// Marks the lane's first event, whose sequence is `sequence`, as done.
     pub fn finish(&mut self, id: &LaneId, sequence: Sequence) {
         let Some(lane) = self.lanes.get_mut(id) else { return };
-        self.undone -= i64::from(lane.queue.front().is_none_or(|first| !first.is_erased));
+        self.undone -= 1;
         while let Some(event) = lane.queue.pop_front_if(|event| event.sequence <= sequence) {
             self.memory.remove(&event);
         }
@@ -206,19 +206,17 @@ impl Lanes {
         }
     }
 
-    /// Drops the events with these sequences, which must be in ascending order. An event whose request may be in flight
-    /// stays in its queue, and only loses its content.
+    /// Drops the events with these sequences, which must be in ascending order. Call [`Self::recount`] afterwards.
     pub fn erase(&mut self, sequences: &[Sequence]) {
         let is_erased = |sequence: &Sequence| sequences.binary_search(sequence).is_ok();
         self.unloaded_open.retain(|sequence| !is_erased(sequence));
         let touched = self.lanes.iter().filter(|(_, lane)| lane.queue.iter().any(|event| is_erased(&event.sequence)));
         for id in Vec::from_iter(touched.map(|(id, _)| id.clone())) {
             let Some(lane) = self.lanes.get_mut(&id) else { continue };
-            lane.queue.iter().for_each(|event| self.memory.remove(event));
-            lane.queue.iter_mut().filter(|event| is_erased(&event.sequence)).for_each(Event::erase);
-            let out = lane.queue.front().filter(|_| lane.activity == Activity::Sending).map(|first| first.sequence);
-            lane.queue.retain(|event| !event.is_erased || Some(event.sequence) == out);
-            lane.queue.iter().for_each(|event| self.memory.add(event));
+            for event in lane.queue.iter().filter(|event| is_erased(&event.sequence)) {
+                self.memory.remove(event);
+            }
+            lane.queue.retain(|event| !is_erased(&event.sequence));
             self.changed.extend(lane.lag.map(|_| id.clone()));
             self.end_lag_if_caught_up(&id);
         }
@@ -237,7 +235,7 @@ impl Lanes {
     /// Recomputes `undone` after an erasure, from the number of events left in each of [`Self::unread_ranges`]. A lane
     /// with none left has nothing more to read.
     pub fn recount<'a>(&mut self, ranges: impl Iterator<Item = (&'a LaneId, i64)>) {
-        let queued = self.lanes.values().flat_map(|lane| &lane.queue).filter(|event| !event.is_erased).count();
+        let queued = self.lanes.values().map(|lane| lane.queue.len()).sum::<usize>();
         self.undone = (queued + self.unloaded_open.len()) as i64;
         for (id, count) in ranges {
             self.undone += count;

@@ -8,7 +8,6 @@
 use super::Schedule;
 use super::batching::Batching;
 use super::breaker::CircuitBreaker;
-use super::erasure_state::ErasureState;
 use super::failure_state::FailureState;
 use super::lane::{Lag, Lane, Retrying};
 use super::lanes::{LaneLimits, Lanes};
@@ -42,7 +41,7 @@ impl Schedule {
             batching: Default::default(),
             failure_state: Default::default(),
             storage: Storage::new(&stored, now),
-            erasures: ErasureState::since(stored.last_erasure),
+            erasures: Default::default(),
             replay: stored.replay,
             tenant_limits: TenantLimits::of(stored.parked_of_tenant),
             permit: Permit::Send,
@@ -54,6 +53,7 @@ impl Schedule {
         schedule.commands.changed(stored.has_commands);
         if stored.last_erasure > 0 {
             // An erasing call may be waiting for a save that shows that the owner has seen the erasure.
+            schedule.erasures.last = stored.last_erasure;
             schedule.storage.save_soon();
         }
         schedule.restore(stored, now);
@@ -177,7 +177,7 @@ impl Schedule {
         }
         self.enqueue_all();
         self.erasures.must_check |= self.erasures.last > 0 && !self.lanes.is_empty();
-        self.slots.outdated = self.slots.in_flight;
+        self.slots.outdated = self.slots.in_flight();
         self.storage.unsaved.iter_mut().for_each(|record| (record.parks, record.disables) = (false, false));
         if let Some(attempt) = self.storage.unsaved.last().map(|record| record.attempt.clone()) {
             self.finish_rest_of_batch(&attempt);

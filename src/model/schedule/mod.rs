@@ -31,7 +31,6 @@ mod batching;
 mod breaker;
 mod commands;
 mod erasure;
-mod erasure_state;
 mod failure_state;
 mod lane;
 mod lanes;
@@ -52,11 +51,13 @@ mod turns;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
+
 use self::batching::Batching;
 use self::breaker::CircuitBreaker;
 pub use self::commands::CommandEvents;
 use self::commands::Commands;
-use self::erasure_state::ErasureState;
+use self::erasure::Erasures;
 use self::failure_state::FailureState;
 use self::lanes::Lanes;
 use self::scan::Scan;
@@ -67,6 +68,7 @@ pub use self::step::{
 use self::storage::Storage;
 use self::tenant_limits::TenantLimits;
 use self::turns::{Queues, Turn};
+use super::names::Sequence;
 use super::order::Order;
 use super::progress::{Hold, Replay};
 use super::subscription::Subscription;
@@ -90,7 +92,7 @@ pub struct Schedule {
     batching: Batching,
     failure_state: FailureState,
     storage: Storage,
-    erasures: ErasureState,
+    erasures: Erasures,
     replay: Replay,
     tenant_limits: TenantLimits,
     /// The permit that [`Self::next`] was last called with.
@@ -109,8 +111,9 @@ pub struct Schedule {
 /// Counts the requests and reads in progress.
 #[derive(Default)]
 struct Slots {
-    /// Requests whose outcome is not saved yet.
-    in_flight: u32,
+    /// The events of each request whose outcome is not saved yet, by the request's number.
+    requests: HashMap<u64, Arc<[Sequence]>>,
+    last_number: u64,
     /// The requests in flight that retry a stuck lane.
     retries: u32,
     /// The requests in flight that began before an operator moved the cursor. Nothing is sent until they end.
@@ -121,6 +124,12 @@ struct Slots {
     is_reading_open: bool,
 }
 
+impl Slots {
+    fn in_flight(&self) -> u32 {
+        self.requests.len() as u32
+    }
+}
+
 impl Schedule {
     /// Returns the next step. Call it until it returns `Wait` or `Stop`, and again after reporting each result.
     pub fn next(&mut self, now: Moment, permit: Permit) -> Step {
@@ -129,18 +138,21 @@ impl Schedule {
         if has_waited && !self.storage.was_seen_within(MAX_STALENESS, now) {
             self.reload();
         }
-        if permit == Permit::Stop && self.slots.in_flight == 0 {
+        if permit == Permit::Stop && self.slots.in_flight() == 0 {
             return Step::Stop;
         }
         // Loads and saves come first, so that nothing is sent before a change is read or an outcome is being saved.
-        if let Some(step) = self.load().or_else(|| self.save_outcomes()) {
+        if let Some(step) = self.load() {
+            return step;
+        }
+        if self.erasures.must_check {
+            return self.check_for_erased().unwrap_or(Step::Wait(None));
+        }
+        if let Some(step) = self.save_outcomes() {
             return step;
         }
         if permit == Permit::Stop || !self.storage.is_current() {
             return Step::Wait(None);
-        }
-        if !self.erasures.are_settled() {
-            return self.check_for_erased().unwrap_or(Step::Wait(None));
         }
         self.apply_order_change();
         if permit > Permit::Wait
@@ -153,7 +165,7 @@ impl Schedule {
 
     /// Offers a free slot to each kind of work in round-robin order, and returns the step of the first that can use it.
     fn fill_slot(&mut self, now: Moment) -> Option<Step> {
-        let taken = self.slots.in_flight + u32::from(self.commands.holds_a_slot());
+        let taken = self.slots.in_flight() + u32::from(self.commands.holds_a_slot());
         let is_blocked = self.slots.outdated > 0 || self.slots.exclusive > 0 || (self.is_throttled() && taken > 0);
         let earliest = self.next_rate_slot().max(self.tenant_limits.all_wait_until(now.steady));
         if taken >= self.concurrency() || is_blocked || self.must_wait(earliest, now) {
@@ -180,7 +192,7 @@ impl Schedule {
     /// Any other change waits until every event up to the frontier is done, and the scan stops meanwhile.
     fn apply_order_change(&mut self) {
         let wanted = self.subscription.rules.pace.order;
-        if wanted != self.lanes.order && self.slots.in_flight == 0 {
+        if wanted != self.lanes.order && self.slots.in_flight() == 0 {
             if self.lanes.order == Order::Feed {
                 self.scan.restart_at(self.lanes.cursor(self.scan.frontier()));
             } else if !self.lanes.is_empty() {
@@ -198,12 +210,13 @@ impl Schedule {
 
     /// Whether no request is in flight or unsaved, and no load is due or running.
     pub fn is_idle(&self) -> bool {
-        self.slots.in_flight == 0 && self.storage.is_current()
+        self.slots.in_flight() == 0 && self.storage.is_current()
     }
 
     /// Frees the spare capacity of the schedule's collections.
     pub fn shrink(&mut self) {
         self.lanes.shrink();
+        self.slots.requests.shrink_to_fit();
         self.scan.shrink();
         self.queues.live.shrink_to_fit();
         self.queues.catch_up.shrink_to_fit();

@@ -20,6 +20,7 @@ impl Schedule {
         if flight.response_generation != self.response_generation {
             attempt.outcome.response.clear();
         }
+        let has_erased = self.erasures.redact(&flight.sequences, &mut attempt);
         let (reason, failure) = (flight.reason, attempt.outcome.failure.clone());
         let mut record = AttemptRecord {
             flight,
@@ -37,8 +38,10 @@ impl Schedule {
         }
         match (reason, failure) {
             (SendReason::Command(command), _) if command.kind == CommandKind::Test => {}
+            // The request was cancelled, which says nothing about the receiver or about the other events of a batch.
+            (_, Some(_)) if has_erased => {}
             (SendReason::Command(command), _) => self.event_resent(command, &mut record, now, jitter),
-            // While the request was in flight, an operator skipped its event or moved the cursor. Their change wins.
+            // While the request was in flight, an operator skipped or erased its event, or moved the cursor. Their change wins.
             _ if !self.is_still_wanted(&record) => self.finish_rest_of_batch(&record.attempt),
             (_, None) => self.succeeded(&record, now),
             (_, Some(failure)) => self.failed(&mut record, failure, now, jitter),

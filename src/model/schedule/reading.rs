@@ -27,7 +27,7 @@ impl Schedule {
         if self.hold.is_some() || resumes_at.is_some_and(|at| at > now.steady + LONG_WAIT) {
             // During a pause of the circuit breaker, reading goes on, so that a new event can be the next probe.
             let stops_reading = is_feed || self.hold.is_some();
-            if self.slots.in_flight == 0 {
+            if self.slots.in_flight() == 0 {
                 self.release(stops_reading);
             }
             if stops_reading {
@@ -36,8 +36,8 @@ impl Schedule {
         }
         // A subscription that waits for memory to read its open events must hold no pages. Otherwise subscriptions
         // could deadlock, each waiting for the others to free memory.
-        if self.slots.is_reading_open || (self.is_throttled() && (self.slots.in_flight > 0 || self.lanes.is_full())) {
-            if self.slots.in_flight == 0 {
+        if self.slots.is_reading_open || (self.is_throttled() && (self.slots.in_flight() > 0 || self.lanes.is_full())) {
+            if self.slots.in_flight() == 0 {
                 self.scan.restart_at(self.scan.frontier());
             }
             return None;

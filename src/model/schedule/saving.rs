@@ -5,7 +5,6 @@ use std::sync::Arc;
 use super::Schedule;
 use super::step::{AttemptRecord, Save, SendReason, Step};
 use super::storage::{PendingIo, SaveUrgency};
-use crate::model::attempt::Trigger;
 use crate::model::names::Sequence;
 use crate::model::order::Order;
 use crate::model::progress::Progress;
@@ -23,7 +22,7 @@ impl Schedule {
     pub(super) fn save_position(&mut self) -> Option<Step> {
         let is_due = match self.storage.must_save {
             SaveUrgency::None => false,
-            SaveUrgency::WhenIdle => self.slots.in_flight == 0,
+            SaveUrgency::WhenIdle => self.slots.in_flight() == 0,
             SaveUrgency::Soon => true,
         };
         (is_due && self.storage.pending.is_none()).then(|| self.save())
@@ -35,12 +34,8 @@ impl Schedule {
         let (mut records, known) = (std::mem::take(&mut storage.unsaved), &storage.progress);
 
         let successes = records.iter().filter(|record| record.attempt.succeeded());
-        let delivered = successes.flat_map(|record| &record.flight.sequences).copied();
+        let delivered = successes.flat_map(|record| record.flight.sequences.iter()).copied();
         let unparks = Vec::from_iter(delivered.filter(|it| *it <= storage.last_parked && *it != Sequence::ZERO));
-        let overtaken = records.iter().filter(|it| it.flight.last_erasure != self.erasures.last && !it.is_recorded);
-        let answered =
-            overtaken.filter(|it| it.flight.trigger != Trigger::Test && !it.attempt.outcome.response.is_empty());
-        let maybe_erased = Vec::from_iter(answered.flat_map(|record| &record.flight.sequences).copied());
         if known.failing_since.or(known.unsuccessful_since).is_some()
             && progress.failing_since.or(progress.unsuccessful_since).is_none()
             && let Some(last) = records.iter_mut().rfind(|record| record.attempt.succeeded())
@@ -52,23 +47,13 @@ impl Schedule {
                 && attempt.succeeded()
                 && (storage.order, position.order) == (Order::Feed, Order::Feed)
                 && unparks.is_empty()
-                && maybe_erased.is_empty()
                 && !flight.has_gaps()
                 && caught_up.is_empty()
                 && progress == Progress { cursor: attempt.through(), last_success_at: Some(attempt.ended_at()), ..known.clone() });
 
         let version = storage.version;
-        let save = Arc::new(Save {
-            version,
-            progress,
-            position,
-            lagging,
-            caught_up,
-            records,
-            unparks,
-            maybe_erased,
-            is_plain_success,
-        });
+        let save =
+            Arc::new(Save { version, progress, position, lagging, caught_up, records, unparks, is_plain_success });
         (storage.must_save, storage.pending) = (SaveUrgency::None, Some(PendingIo::Save(save.clone())));
         Step::Save(save)
     }

@@ -150,7 +150,6 @@ impl Schedule {
         now: Moment,
     ) -> Step {
         self.lanes.set_activity(&lane, Activity::Sending);
-        self.slots.in_flight += 1;
         self.slots.retries += u32::from(reason == SendReason::Retry);
         let slot = self.next_rate_slot().filter(|slot| now.steady <= *slot + RATE_SLACK);
         self.last_sent_at = Some(slot.unwrap_or(now.steady));
@@ -165,11 +164,12 @@ impl Schedule {
         // not hold up the live events.
         let is_exclusive = (trigger, reason) == (Trigger::Replay, SendReason::Live) && self.replay.is_serial;
         self.slots.exclusive += u32::from(is_exclusive);
+        self.slots.last_number += 1;
         let flight = InFlight {
+            number: self.slots.last_number,
             reason,
             trigger,
             is_exclusive,
-            last_erasure: self.erasures.last,
             sequences: events.clone().map(|event| event.sequence).collect(),
             bytes: events.map(|event| event.content.weight()).sum(),
             lane,
@@ -178,16 +178,15 @@ impl Schedule {
             wake_generation: self.wake_generation,
             breaker_generation: self.breaker.generation,
         };
+        self.slots.requests.insert(flight.number, flight.sequences.clone());
         Step::Send { flight, first, rest }
     }
 
     /// Frees the slot and the lane of a request.
     pub(super) fn release_slot(&mut self, flight: InFlight) {
-        self.slots.in_flight -= 1;
+        self.slots.requests.remove(&flight.number);
         self.slots.retries -= u32::from(flight.reason == SendReason::Retry);
         self.slots.exclusive -= u32::from(flight.is_exclusive);
-        self.erasures.must_check |= flight.last_erasure != self.erasures.last
-            && self.lanes.get(&flight.lane).is_some_and(|lane| lane.retrying.is_some());
         if matches!(flight.reason, SendReason::Command(_)) {
             self.commands.advance();
         }

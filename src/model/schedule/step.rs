@@ -38,7 +38,7 @@ pub enum Step {
     ReadOpen(Vec<Sequence>),
     /// Answered by `lane_read`.
     ReadLane(LaneRead),
-    /// Answered by `erased_read`.
+    /// Answered by `erased_read`. The actor also cancels the requests in flight that carry an erased event.
     ReadErased(ErasureCheck),
     /// Answered by `command_read`.
     ReadCommand,
@@ -71,18 +71,18 @@ pub struct UnreadRange {
     pub through: Sequence,
 }
 
-/// Asks which of the lanes' events have been erased.
+/// Asks which of a schedule's events have been erased. An erased event has lost its key and belongs to no lane, so the
+/// unread events of lagging lanes are counted again too.
 #[derive(Debug)]
 pub struct ErasureCheck {
-    /// The events that are queued or open, and those that lanes are stuck on.
+    /// The events that are queued, open or in flight, and those that lanes are stuck on.
     pub held: Vec<Sequence>,
-    /// The frontier. The first event after it is checked too.
-    pub after: Sequence,
     pub unread_ranges: Vec<UnreadRange>,
 }
 
+#[derive(Default)]
 pub struct ErasureFindings {
-    /// The erased ones among the `held` events and the first event after `after`, in ascending order.
+    /// The erased ones among the `held` events, in ascending order.
     pub erased: Vec<Sequence>,
     /// How many events are left in each of the ranges that were asked about.
     pub left: Vec<i64>,
@@ -102,14 +102,14 @@ pub struct InFlight {
     pub reason: SendReason,
     pub trigger: Trigger,
     /// The sequences of the request's events.
-    pub sequences: Vec<Sequence>,
+    pub sequences: Arc<[Sequence]>,
     pub bytes: usize,
+    pub(super) number: u64,
     pub(super) lane: LaneId,
     /// No other request may begin while this one is in flight.
     pub(super) is_exclusive: bool,
     /// This field and the following ones are the schedule's counters when the request began. They show what has changed
     /// since.
-    pub(super) last_erasure: i64,
     pub(super) epoch: i64,
     pub(super) response_generation: u32,
     pub(super) wake_generation: u32,
@@ -167,9 +167,6 @@ pub struct Save {
     pub records: Vec<AttemptRecord>,
     /// Delivered events that may be among the parked ones, and must be removed from those.
     pub unparks: Vec<Sequence>,
-    /// Events that may have been erased while their request was in flight. If one was, the response body must not be
-    /// kept.
-    pub maybe_erased: Vec<Sequence>,
     /// The save is a single success in the `feed` order, and changes only the cursor and the time of the last success.
     /// A cheaper statement can write it.
     pub is_plain_success: bool,
@@ -181,12 +178,11 @@ impl Save {
         self.records.iter().filter(|record| !record.is_recorded)
     }
 
-    /// Whether the save also parks or unparks events, disables the subscription, completes an attempt of a command or
-    /// follows an erasure.
+    /// Whether the save also parks or unparks events, disables the subscription or completes an attempt of a command.
     pub fn has_effects(&self) -> bool {
         let has_effect =
             |it: &AttemptRecord| it.parks || it.disables || matches!(it.flight.reason, SendReason::Command(_));
-        !self.unparks.is_empty() || !self.maybe_erased.is_empty() || self.records.iter().any(has_effect)
+        !self.unparks.is_empty() || self.records.iter().any(has_effect)
     }
 
     /// Returns how much the save adds to [`Version::writes`]: one for each new attempt, and at least one.

@@ -1,4 +1,4 @@
-//! What a schedule knows about its stored state, and what it has yet to save. At most one load or save runs at a time.
+//! What a schedule knows about its stored state, and what it has yet to save. At most one load, check or save runs at a time.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -19,6 +19,7 @@ pub enum SaveUrgency {
 
 pub enum PendingIo {
     Load,
+    ErasureCheck,
     Save(Arc<Save>),
 }
 

@@ -10,7 +10,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::checker::Checker;
 use super::database::Database;
-use crate::model::attempt::{Attempt, Outcome};
+use crate::model::attempt::{Attempt, ErrorCode, Failure, Outcome};
 use crate::model::event::{Content, Event};
 use crate::model::input::parse;
 use crate::model::names::Sequence;
@@ -38,10 +38,7 @@ pub enum InjectedBug {
 
 enum Answer {
     Load,
-    Save {
-        save: Arc<Save>,
-        has_recounted: bool,
-    },
+    Save(Arc<Save>),
     /// `Open` and `Lane` hold the events as they were when the read began, so an erasure can happen before they arrive.
     Open(Vec<Sequence>, Vec<Event>),
     Lane(LaneRead, Vec<Event>),
@@ -82,7 +79,7 @@ pub struct World {
     /// The database as of its last synchronous commit, which is what survives its crash.
     durable: Database,
     /// The events of requests whose outcome has not been stored.
-    in_flight: Vec<Vec<Sequence>>,
+    in_flight: Vec<Arc<[Sequence]>>,
     /// The highest concurrency that has been in force since a worker last started.
     most_slots: usize,
     last_sent_at: Option<Duration>,
@@ -169,7 +166,7 @@ impl World {
 
     pub fn crash_worker(&mut self) -> anyhow::Result<()> {
         ensure!(self.in_flight.len() <= self.most_slots, "a crash repeats {} requests", self.in_flight.len());
-        self.checker.may_repeat.extend(self.in_flight.drain(..).flatten());
+        self.checker.may_repeat.extend(std::mem::take(&mut self.in_flight).concat());
         self.replace_worker();
         Ok(())
     }
@@ -236,7 +233,7 @@ impl World {
                     if self.injected_bug == Some(InjectedBug::SkipWaitForSave) {
                         schedule.saved(self.now(), |_| ());
                     }
-                    self.answer_within(5, Answer::Save { save, has_recounted: schedule.erasures.are_settled() });
+                    self.answer_within(5, Answer::Save(save));
                 }
                 Step::ReadFeed(after) => self.feed_read = Some((after, self.elapsed + Duration::from_millis(1))),
                 Step::ReadOpen(asked) => {
@@ -248,8 +245,7 @@ impl World {
                     self.answer_within(5, Answer::Lane(read, events));
                 }
                 Step::ReadErased(asked) => {
-                    let next = self.feed.iter().find(|event| event.sequence > asked.after);
-                    let named = self.feed.iter().filter(|it| asked.held.contains(&it.sequence) || Some(*it) == next);
+                    let named = self.feed.iter().filter(|it| asked.held.contains(&it.sequence));
                     let erased = named.filter(|event| event.is_erased).map(|event| event.sequence).collect();
                     let left = asked
                         .unread_ranges
@@ -301,7 +297,7 @@ impl World {
             // A parked event that an operator sends may still be due in its lane, after a replay.
             let is_due_again = |sequence: &&Sequence| is_command && !self.checker.accepted.contains(sequence);
             self.checker.may_repeat.extend(Vec::from_iter(flight.sequences.iter().filter(is_due_again)));
-            self.checker.accepted.extend(&flight.sequences);
+            self.checker.accepted.extend(flight.sequences.iter());
         }
         let attempt = Attempt {
             sequence: first.sequence,
@@ -309,7 +305,7 @@ impl World {
             action: first.content.action.clone(),
             at: self.now().wall,
             duration: Duration::ZERO,
-            outcome: Outcome::answered(status, Default::default(), None),
+            outcome: Outcome::answered(status, "the content".into(), None),
             trigger: Some(flight.trigger),
             format: None,
         };
@@ -347,11 +343,12 @@ impl World {
         match answer {
             Answer::Reload => schedule.reload(),
             Answer::Load => schedule.loaded(self.loaded(), now),
-            Answer::Save { save, has_recounted } => {
-                self.answer_save(schedule, Arc::unwrap_or_clone(save), has_recounted)?
-            }
+            Answer::Save(save) => self.answer_save(schedule, Arc::unwrap_or_clone(save))?,
             Answer::Open(asked, events) => schedule.open_read(&asked, events),
-            Answer::Erased(asked, findings) => schedule.erased_read(&asked, findings),
+            Answer::Erased(asked, findings) => {
+                self.cancel(&findings.erased);
+                schedule.erased_read(&asked, findings);
+            }
             Answer::Lane(read, events) => {
                 let through = events.last().map_or(read.through, |last| last.sequence);
                 schedule.lane_read(read, events, through);
@@ -376,7 +373,35 @@ impl World {
         Ok(())
     }
 
-    fn answer_save(&mut self, schedule: &mut Schedule, mut save: Save, has_recounted: bool) -> anyhow::Result<()> {
+    /// Makes the requests that carry an erased event fail. The receiver may have accepted the rest of such a batch.
+    fn cancel(&mut self, erased: &[Sequence]) {
+        for answer in self.answers.values_mut() {
+            if let Answer::Attempt { flight, attempt, .. } = answer
+                && flight.sequences.iter().any(|sequence| erased.contains(sequence))
+            {
+                attempt.outcome = Failure::new(ErrorCode::Network, "cancelled").into();
+                self.checker.may_repeat.extend(flight.sequences.iter());
+            }
+        }
+    }
+
+    /// A save that takes effect confirms every erasure so far.
+    fn check_confirmation(&self, save: &Save) -> anyhow::Result<()> {
+        let running = self.answers.values().filter_map(|answer| match answer {
+            Answer::Attempt { flight, attempt, .. } => Some((flight, &**attempt)),
+            _ => None,
+        });
+        for (flight, attempt) in running.chain(save.new_records().map(|record| (&record.flight, &record.attempt))) {
+            let has_erased = self.feed.iter().any(|it| it.is_erased && flight.sequences.contains(&it.sequence));
+            ensure!(
+                !has_erased || attempt.outcome.response.is_empty(),
+                "an erased event is still sent, or its response stored"
+            );
+        }
+        Ok(())
+    }
+
+    fn answer_save(&mut self, schedule: &mut Schedule, mut save: Save) -> anyhow::Result<()> {
         if self.injected_bug == Some(InjectedBug::ForgetLagging) {
             save.lagging.clear();
         }
@@ -385,9 +410,8 @@ impl World {
         if is_saved {
             self.feed.iter().filter(|it| it.is_erased).for_each(|it| _ = self.database.parked.remove(&it.sequence));
             self.checker.check_stored(&self.feed, &self.database)?;
-            if has_recounted {
-                self.database.check_backlog(&self.feed)?;
-            }
+            self.database.check_backlog(&self.feed)?;
+            self.check_confirmation(&save)?;
             if save.has_effects() {
                 self.durable = self.database.clone();
             }
