@@ -43,14 +43,14 @@ groups:
 
       # Every problem that has no other rule.
       - alert: HookrailWorkerDegraded
-        expr: hookrail_problem{problem!~"database|secret_key|locked|publishing|delivering|held|configuration|mail"} == 1
+        expr: hookrail_problem{problem!~"database|secret_key|locked|publishing|delivering|held|configuration|mail|clock|future_events"} == 1
         for: 5m
         labels: { severity: critical }
         annotations:
           summary: "Deliveries are at risk, by the problem {{ $labels.problem }} on {{ $labels.instance }}. Run: hookrail status"
 
       - alert: HookrailWorkerNeedsAttention
-        expr: hookrail_problem{problem=~"configuration|mail"} == 1
+        expr: hookrail_problem{problem=~"configuration|mail|clock|future_events"} == 1
         for: 15m
         labels: { severity: warning }
         annotations:

@@ -45,8 +45,8 @@ BEGIN
         UNION ALL SELECT repository, low, high FROM span WHERE turn > 5000
     )
     SELECT pg_current_snapshot(), coalesce(array_agg(repository), '{}'), coalesce(array_agg(low), '{}'), coalesce(array_agg(high), '{}'),
-           -- An empty idempotency key is no key.
-           (SELECT array_agg((NULL, g.published_at, g.repository, g.action, g.artifact_id, g.detail, g.project,
+           -- An empty idempotency key is no key. A time in the future comes from a clock that was wrong.
+           (SELECT array_agg((NULL, least(g.published_at, statement_timestamp()), g.repository, g.action, g.artifact_id, g.detail, g.project,
                               nullif(g.idempotency_key, ''), g.data, g.key, NULL)::hookrail.draft ORDER BY g.id) FROM gone g)
     INTO seen, waiting, waiting_from, waiting_to, drafts FROM remaining;
 END $$;

@@ -51,6 +51,13 @@ pub enum Problem {
     Proxy,
     #[error("mail waits, because the mail server cannot be used")]
     Mail,
+    #[error("this worker's clock and the database's are over a minute apart")]
+    Clock,
+    #[error(
+        "a feed's events are stamped in the future, because the database's clock was ahead. Set it right, and run \
+         `hookrail restamp`"
+    )]
+    FutureEvents,
 }
 
 impl Problem {
@@ -71,6 +78,8 @@ impl Problem {
         Self::FileMissing,
         Self::NoOwner,
         Self::Mail,
+        Self::Clock,
+        Self::FutureEvents,
     ];
 
     /// Returns the name that metrics and the log use.
@@ -91,6 +100,8 @@ impl Problem {
             Self::NoOwner => "no_owner",
             Self::Proxy => "proxy",
             Self::Mail => "mail",
+            Self::Clock => "clock",
+            Self::FutureEvents => "future_events",
         }
     }
 

@@ -1,43 +1,53 @@
-//! The HousekeeperActor raises and clears subscriptions' alerts, and runs retention. Every worker does both for all
-//! subscriptions, and the database ensures that each change happens only once.
+//! The HousekeeperActor raises and clears subscriptions' alerts, runs retention, and looks for events in the future.
+//! Every worker does so for all subscriptions, and the database ensures that each change happens only once.
 
+use std::cell::RefCell;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use actix::{Actor, AsyncContext, Context, Handler, Message};
+use anyhow::ensure;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
 use super::address::start_work;
 use super::crash;
 use super::error::WorkerError;
+use super::health::{Problem, ProblemMark};
 use super::kind::ActorKind;
 use super::system::System;
 use crate::clock;
 use crate::store::alerts::{self, Alert};
 use crate::store::declarations::{self, DroppedSubscription};
-use crate::store::{self, Conn, Definition, retention};
+use crate::store::{self, Conn, Definition, retention, stamps};
 
 const SECOND: Duration = Duration::from_secs(1);
 const MAX_RETENTION_INTERVAL: Duration = Duration::from_secs(60);
 /// An alert check reads every failing subscription, so the pause after it is this many times as long as the check took.
 const ALERT_PAUSE_FACTOR: u32 = 20;
+const STAMP_CHECK_INTERVAL: Duration = Duration::from_secs(5);
+/// Retention waits while the database's clock is further ahead of the worker's. If it is the wrong one of the two,
+/// everything would seem old.
+const MAX_LEAD_FOR_RETENTION: Duration = Duration::from_secs(3600);
 
 pub struct HousekeeperActor {
     system: Arc<System>,
+    future_events: Rc<RefCell<Option<ProblemMark>>>,
 }
 
-/// Starts one of the two jobs. Each job schedules its next run when it ends.
+/// Starts one of the jobs. Each job schedules its next run when it ends.
 #[derive(Clone, Copy, Message)]
 #[rtype("()")]
 pub enum Due {
     Alerts,
     Retention,
+    Stamps,
 }
 
 impl HousekeeperActor {
     pub fn new(system: &Arc<System>) -> Self {
-        Self { system: system.clone() }
+        Self { system: system.clone(), future_events: Rc::default() }
     }
 }
 
@@ -47,6 +57,7 @@ impl Actor for HousekeeperActor {
     fn started(&mut self, ctx: &mut Context<Self>) {
         ctx.notify(Due::Alerts);
         ctx.notify(Due::Retention);
+        ctx.notify(Due::Stamps);
     }
 }
 
@@ -55,7 +66,7 @@ impl Handler<Due> for HousekeeperActor {
 
     fn handle(&mut self, due: Due, ctx: &mut Context<Self>) {
         crash::point(ActorKind::Housekeeper);
-        let system = self.system.clone();
+        let (system, future_events) = (self.system.clone(), self.future_events.clone());
         // Without a heartbeat, the database may be half restored, or have a schema that is newer than this worker.
         if !system.health.has_heartbeat() {
             ctx.notify_later(due, SECOND / 20);
@@ -65,6 +76,7 @@ impl Handler<Due> for HousekeeperActor {
             let pause = match due {
                 Due::Alerts => check_alerts(&system).await,
                 Due::Retention => run_retention(&system).await,
+                Due::Stamps => check_stamps(&system, &future_events).await,
             };
             sleep(pause).await;
             due
@@ -129,18 +141,38 @@ async fn run_retention(system: &System) -> Duration {
     events.map_or(attempts, |events| events.min(attempts)).0.clamp(SECOND, MAX_RETENTION_INTERVAL)
 }
 
-async fn prune(system: &System) -> store::Result<()> {
+/// Returns the time until it is due again.
+async fn check_stamps(system: &System, mark: &RefCell<Option<ProblemMark>>) -> Duration {
+    match async { stamps::feeds_in_the_future(&mut system.pools.shared.get().await?).await }.await {
+        Ok(feeds) => {
+            let (first, mark) = (feeds.first(), &mut *mark.borrow_mut());
+            if let (Some(repository), None) = (first, &mark) {
+                tracing::error!(code = "worker.future_events", %repository, repositories = feeds.len(), reason = %Problem::FutureEvents);
+            }
+            system.health.mark_if(mark, Problem::FutureEvents, first.map(|name| format!("{name} is one such feed")));
+        }
+        Err(error) => WorkerError::from(error).log(ActorKind::Housekeeper.as_str()),
+    }
+    STAMP_CHECK_INTERVAL
+}
+
+async fn prune(system: &System) -> anyhow::Result<()> {
     let mut conn = system.pools.shared.get().await?;
     let conn = conn.with_max_timeout();
+    let now = stamps::database_time(conn).await?;
+    ensure!(
+        now.since(clock::local()) <= MAX_LEAD_FOR_RETENTION,
+        "nothing is deleted while the database's clock, at {now}, is over an hour ahead of this worker's"
+    );
     while !declarations::expired(conn).await?.is_empty() {
         store::manage(conn, declarations::forget_expired).await?.iter().for_each(log_pruned);
     }
-    retention::trim_attempts(conn, clock::now() - system.settings.attempt_retention).await?;
+    retention::trim_attempts(conn, now - system.settings.attempt_retention).await?;
     retention::finish_erasing(conn, None).await?;
     if let Some(kept) = system.settings.event_retention {
-        retention::trim_feeds(conn, clock::now() - kept).await?;
+        retention::trim_feeds(conn, now - kept).await?;
     }
-    retention::remove_expired(conn).await
+    Ok(retention::remove_expired(conn).await?)
 }
 
 pub fn log_pruned(DroppedSubscription { id, repository, cursor, .. }: &DroppedSubscription) {

@@ -12,6 +12,7 @@ use crate::model::names::{Repository, Sequence};
 use crate::model::page::NextPage;
 use crate::model::schedule::Version;
 use crate::model::shares::Account;
+use crate::model::silence::LastHeartbeat;
 use crate::store::SubscriptionKey;
 use crate::store::progress::StoredProgress;
 use crate::store::saves::KeyedSave;
@@ -24,8 +25,8 @@ pub enum SupervisorMessage {
     Changed,
     /// The database has restarted. It may have lost the last saves, or have another history.
     DatabaseRestarted,
-    /// Another worker's lease has run out.
-    PeerExpired,
+    /// These workers' leases have run out.
+    PeersExpired(Vec<LastHeartbeat>),
     ReloadFiles,
     Stop,
     Ping(Reply<()>),

@@ -19,6 +19,7 @@ mod publish;
 mod rekey;
 mod repository;
 mod resend;
+mod restamp;
 mod serve;
 mod status;
 mod subscription;
@@ -134,6 +135,7 @@ Examples:
     Rekey(rekey::Args),
     Adopt(adopt::Args),
     Advance(advance::Args),
+    Restamp(restamp::Args),
     DatabaseUrl(database::Args),
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  hookrail completions bash > /etc/bash_completion.d/hookrail")]
@@ -191,6 +193,7 @@ async fn run(Cli { root, json, command }: Cli) -> anyhow::Result<()> {
         Command::Rekey(args) => rekey::run(root, args, json).await,
         Command::Adopt(args) => adopt::run(root, args, json).await,
         Command::Advance(args) => advance::run(root, args, json).await,
+        Command::Restamp(args) => restamp::run(root, args, json).await,
         Command::DatabaseUrl(args) => database::run(root, args),
         Command::Completions { shell } => {
             let mut script = Vec::new();

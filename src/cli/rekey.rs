@@ -12,7 +12,9 @@ use tokio::time::sleep;
 use super::database;
 use super::output::say;
 use crate::config::{DatabaseFlags, Root, Settings};
+use crate::model::silence::{GRACE, LEASE, SilenceWatch};
 use crate::store::key_check::KeyChecks;
+use crate::store::leases::Roll;
 use crate::store::migrate::{self, Schema};
 use crate::store::rekey::{self, BatchOutcome, KeyHolder, Rekey, RekeyCounts};
 use crate::store::seal::Sealer;
@@ -138,22 +140,25 @@ async fn complete(conn: &mut Conn, mut rekey: Rekey<'_>) -> anyhow::Result<Rekey
 struct WorkerWait {
     began: Instant,
     has_explained: bool,
+    silence: SilenceWatch,
 }
 
 impl WorkerWait {
     fn new() -> Self {
-        Self { began: Instant::now(), has_explained: false }
+        Self { began: Instant::now(), has_explained: false, silence: SilenceWatch::default() }
     }
 
     async fn pause(&mut self, conn: &mut Conn, workers: &[KeyHolder]) -> store::Result<()> {
         sleep(5 * POLL).await;
-        if self.began.elapsed() < leases::GRACE {
+        let Roll { heartbeats, database_time: Some(now), .. } = leases::roll(conn).await? else { return Ok(()) };
+        let expired = self.silence.look(&heartbeats, now, Instant::now());
+        if self.began.elapsed() < GRACE {
             return Ok(());
         }
         if !std::mem::replace(&mut self.has_explained, true) {
             let ids = Vec::from_iter(workers.iter().map(|worker| worker.id.to_string())).join(", ");
-            eprintln!("Waiting up to {} s for workers that send no heartbeat: {ids}", leases::LEASE.as_secs());
+            eprintln!("Waiting up to {} s for workers that send no heartbeat: {ids}", LEASE.as_secs());
         }
-        store::manage(conn, leases::reap).await
+        store::manage(conn, async |conn| leases::reap(conn, &expired).await).await
     }
 }

@@ -111,7 +111,7 @@ impl Fields {
     }
 
     fn json(&self, level: &str) -> String {
-        let mut line = format!(r#"{{"timestamp":"{}","level":"{level}""#, clock::now());
+        let mut line = format!(r#"{{"timestamp":"{}","level":"{level}""#, clock::local());
         for (name, value) in &self.0 {
             _ = write!(line, r#","{name}":{value}"#);
         }
@@ -119,7 +119,7 @@ impl Fields {
     }
 
     fn readable(&self, level: &str) -> String {
-        let mut line = format!("{} {level:5}", clock::now().0.format("%H:%M:%SZ"));
+        let mut line = format!("{} {level:5}", clock::local().0.format("%H:%M:%SZ"));
         for (name, value) in &self.0 {
             _ = match value.as_str().filter(|text| text.chars().all(|c| c.is_ascii_graphic())) {
                 Some(code) if *name == "code" => write!(line, " {code}"),

@@ -28,6 +28,8 @@ pub mod search_text;
 pub mod secret;
 pub mod shares;
 pub mod sharing;
+pub mod silence;
+pub mod skew;
 mod string_enum;
 pub mod subscription;
 pub mod time;

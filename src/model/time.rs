@@ -62,6 +62,11 @@ impl Timestamp {
     pub fn since(self, earlier: Self) -> Duration {
         (self.0 - earlier.0).to_std().unwrap_or_default()
     }
+
+    /// The time between the two, whichever is later.
+    pub fn distance_to(self, other: Self) -> Duration {
+        self.since(other).max(other.since(self))
+    }
 }
 
 impl std::ops::Add<Duration> for Timestamp {

@@ -133,7 +133,7 @@ pub struct RenderedRequest {
 
 impl RenderedRequest {
     fn sign(self) -> HttpRequest {
-        self.message.sign(&self.keys, clock::now())
+        self.message.sign(&self.keys, clock::local())
     }
 }
 

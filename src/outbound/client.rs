@@ -137,7 +137,8 @@ impl HttpClient {
                     if whole && !self.trace.is_request_truncated.get() && !announces_forbidden_body(status, headers) {
                         self.pool = Some(pool);
                     }
-                    let retry_after = if status.is_success() { None } else { retry_after::read(headers, clock::now()) };
+                    let retry_after =
+                        if status.is_success() { None } else { retry_after::read(headers, clock::local()) };
                     return Ok(Response { status: status.as_u16(), body, retry_after });
                 }
                 // A reused connection that ended without a byte of response was most likely closed for being idle.

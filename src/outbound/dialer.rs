@@ -42,7 +42,7 @@ impl Dialer {
     }
 
     pub fn check_certificate(&self) -> Result<(), SendError> {
-        self.tls.check_unexpired(clock::now()).map_err(unusable)
+        self.tls.check_unexpired(clock::local()).map_err(unusable)
     }
 
     /// Whether the subscription has a client certificate that no server has asked for in a TLS handshake.

@@ -16,7 +16,7 @@ use crate::outbound::tls::{self, Certificates};
 pub(super) fn check_changes(access: &Access, before: &Access) -> Result<(), Invalid> {
     let certificates = || Certificates::load(&FileContents::read(access.files()), access);
     match (access.client_certificate != before.client_certificate, access.ca != before.ca) {
-        (true, _) => certificates()?.check_unexpired(clock::now()),
+        (true, _) => certificates()?.check_unexpired(clock::local()),
         (false, true) => certificates().map(drop),
         (false, false) => Ok(()),
     }

@@ -9,9 +9,9 @@ use super::session::Session;
 use super::state::TOKEN_CACHE_TIME;
 use crate::model::input::Invalid;
 use crate::model::names::{EventKey, Repository, Sequence};
+use crate::model::silence::LEASE;
 use crate::model::token::Permission;
 use crate::store::erasure::{self, OwnerAtErasure};
-use crate::store::leases::LEASE;
 use crate::store::repositories::{self, StoppedSubscriptions};
 use crate::store::{self, Conn, SubscriptionKey, feed, mail, retention};
 

@@ -15,10 +15,10 @@ use tokio::time::timeout;
 use crate::actors::health::Problem;
 use crate::actors::{System, WorkerError};
 use crate::model::progress::State;
+use crate::model::silence::LEASE;
 use crate::model::subscription::OwnerKind;
 use crate::model::time::Timestamp;
 use crate::store::gauges::{self, Gauges};
-use crate::store::leases::LEASE;
 use crate::store::storage::{self, Usage};
 use crate::{clock, log};
 

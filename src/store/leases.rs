@@ -13,18 +13,16 @@ use diesel::sql_types::{Binary, Bool, Nullable, Text};
 use super::conn::Conn;
 use super::error::{Result, StoreError};
 use super::rows::KeyRow;
-use super::schema::{ago, current_life, declarations, last_heartbeat, meta, progress, workers};
+use super::schema::{ago, current_life, declarations, last_heartbeat, meta, progress, statement_timestamp, workers};
 use super::seal::Sealer;
 use super::statement::{Statement, column, sql_file};
 use super::types::{SubscriptionKey, interval};
 use super::{changes, key_check};
 use crate::model::history::DatabaseRunId;
 use crate::model::sharing::WorkerId;
+use crate::model::silence::LastHeartbeat;
+use crate::model::time::Timestamp;
 
-/// A worker that sends no heartbeat for this long loses its subscriptions.
-pub const LEASE: Duration = Duration::from_secs(15);
-/// After an outage of the database every lease looks expired. Workers get this long to renew theirs.
-pub const GRACE: Duration = Duration::from_secs(3);
 /// A worker that sends no heartbeat for this long is given no more subscriptions.
 const NO_NEW_WORK_AFTER: Duration = Duration::from_secs(4);
 
@@ -69,9 +67,10 @@ pub async fn leave(conn: &mut Conn, worker: WorkerId) -> Result<()> {
     remove(conn, workers::id.eq(worker)).await
 }
 
-/// Removes the workers whose lease has run out.
-pub async fn reap(conn: &mut Conn) -> Result<()> {
-    remove(conn, workers::heartbeat_at.lt(ago(interval(LEASE)))).await
+/// Removes the workers whose lease has run out, unless they have sent another heartbeat since.
+pub async fn reap(conn: &mut Conn, expired: &[LastHeartbeat]) -> Result<()> {
+    let (ids, times): (Vec<_>, Vec<_>) = expired.iter().copied().unzip();
+    remove(conn, workers::id.eq_any(ids).and(workers::heartbeat_at.eq_any(times))).await
 }
 
 /// Removes workers and frees their subscriptions. The time of the last heartbeat is kept in `meta`.
@@ -93,16 +92,25 @@ pub struct Peer {
     pub has_key: bool,
     /// Whether its heartbeat is recent and it is not leaving.
     pub takes_work: bool,
-    pub expired: bool,
 }
 
-pub async fn peers(conn: &mut Conn) -> Result<Vec<Peer>> {
-    let is_silent_for = |time| workers::heartbeat_at.lt(ago(interval(time)));
-    let takes_work = not(workers::leaving.or(is_silent_for(NO_NEW_WORK_AFTER)));
-    conn.all(
-        workers::table.select((workers::id, workers::has_key, takes_work, is_silent_for(LEASE))).order(workers::id),
-    )
-    .await
+/// The workers, as of one statement.
+pub struct Roll {
+    pub peers: Vec<Peer>,
+    pub heartbeats: Vec<LastHeartbeat>,
+    /// `None` if there is no worker.
+    pub database_time: Option<Timestamp>,
+}
+
+pub async fn roll(conn: &mut Conn) -> Result<Roll> {
+    let takes_work = not(workers::leaving.or(workers::heartbeat_at.lt(ago(interval(NO_NEW_WORK_AFTER)))));
+    let columns = ((workers::id, workers::has_key, takes_work), workers::heartbeat_at, statement_timestamp());
+    let rows: Vec<(Peer, Timestamp, Timestamp)> = conn.all(workers::table.select(columns).order(workers::id)).await?;
+    Ok(Roll {
+        heartbeats: column(&rows, |(peer, at, _)| (peer.id, *at)),
+        database_time: rows.first().map(|(.., now)| *now),
+        peers: rows.into_iter().map(|(peer, ..)| peer).collect(),
+    })
 }
 
 pub enum Heartbeat {

@@ -41,6 +41,7 @@ pub mod search;
 pub mod sequencing;
 mod session;
 pub mod sign_ins;
+pub mod stamps;
 mod statement;
 pub mod status;
 pub mod storage;

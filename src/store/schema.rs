@@ -443,6 +443,9 @@ extern "SQL" {
     #[sql_name = "hookrail.last_before"]
     fn last_before(repository: Text, moment: Timestamptz) -> BigInt;
 
+    #[sql_name = "hookrail.restamp"]
+    fn restamp(repository: Text) -> Integer;
+
     #[sql_name = "hookrail.advance"]
     fn advance_head(repository: Text, head: BigInt) -> BigInt;
 }

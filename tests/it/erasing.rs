@@ -282,3 +282,77 @@ fn the_command_does_not_claim_to_have_erased_a_mistyped_repository() {
         assert_has(&worker.cli(&["repository", "erase", "shop", "--yes"]).ok(), "Erased shop.");
     }
 }
+
+/// Returns once the attempt of event 1 waits at the gate for its token, after `refusals` requests that got a 401.
+fn waiting_for_a_token(refusals: usize) -> (Worker, Api, Receiver, (Gate, Receiver)) {
+    let gate = Gate::default();
+    let held = gate.clone();
+    let issuer = Receiver::answering(move |request| {
+        let token = json!({"access_token": format!("token-{}", request.index), "token_type": "bearer"});
+        let answer = Reply::new(200, &[], token.to_string());
+        if request.index < refusals { answer } else { Reply::wait(&held).then(answer) }
+    });
+    let oauth2 = json!({"tokenUrl": issuer.url(), "clientId": "id", "clientSecret": "secret"});
+    let (worker, api, receiver) = subscribed(json!({"oauth2": oauth2, "timeout": "30s", "retry": never_again()}));
+    receiver.answer(move |request| Reply::status(if request.index < refusals { 401 } else { 204 }));
+    api.publish_event("releases", personal("personal"));
+    issuer.wait(refusals + 1);
+    (worker, api, receiver, (gate, issuer))
+}
+
+#[test]
+fn an_attempt_that_waits_for_a_token_is_cancelled() {
+    for refusals in [0, 1] {
+        let (_worker, api, receiver, (gate, _issuer)) = waiting_for_a_token(refusals);
+        api.delete(&format!("{EVENTS}/1")).expect(204);
+        gate.open();
+        let next = api.publish("releases", "a");
+        assert_eq!(api.wait_cursor("hook", next)["state"], "active");
+        assert_eq!(receiver.sequences()[refusals..], [next]);
+        assert_has(&api.attempts("hook")[1].to_string(), "was erased");
+    }
+}
+
+#[test]
+fn an_erasure_neither_waits_for_nor_repeats_the_requests_of_other_events() {
+    let (_worker, api, receiver) = subscribed(json!({"order": "key", "timeout": "30s", "retry": never_again()}));
+    let gate = Gate::default();
+    let held = gate.clone();
+    receiver.answer(move |request| match request.sequence() {
+        1 | 2 => Reply::wait(&held).then(echoing(200)(request)),
+        _ => Reply::status(204),
+    });
+    api.post(EVENTS, json!([{"action": "a", "key": "slow", "data": "kept"}, personal("personal")])).expect(201);
+    receiver.wait(2);
+    api.delete(&format!("{EVENTS}/2")).expect(204);
+    receiver.wait_accepted(api.publish("releases", "a"));
+    gate.open();
+    api.wait_subscription("hook", json!({"cursor": "3", "backlog": 0, "state": "active"}));
+    assert_eq!(receiver.count(), 3);
+    assert_has(&api.get("/subscriptions/hook/attempts").body, "kept");
+}
+
+#[test]
+fn the_rest_of_a_cancelled_batch_is_sent_at_once() {
+    let (_worker, api, receiver) = subscribed(json!({"batch": 10, "timeout": "30s", "retry": never_again()}));
+    receiver.answer(|request| if request.index == 0 { Reply::hang() } else { Reply::status(204) });
+    api.post(EVENTS, json!([{"action": "first"}, personal("personal"), {"action": "third"}])).expect(201);
+    receiver.wait(1);
+    api.delete(&format!("{EVENTS}/2")).expect(204);
+    api.wait_subscription("hook", json!({"cursor": "3", "state": "active"}));
+    let again = &receiver.wait(2)[1].body;
+    assert!(again.contains("first") && again.contains("third") && !again.contains("personal"), "{again}");
+}
+
+#[test]
+fn a_worker_that_was_frozen_past_its_lease_does_not_go_on_with_an_attempt() {
+    let (worker, api, receiver, (gate, _issuer)) = waiting_for_a_token(1);
+    let other = Worker::on(worker.database()).start();
+    worker.signal(Signal::SIGSTOP);
+    gate.open();
+    other.api().delete(&format!("{EVENTS}/1")).expect(204);
+    worker.signal(Signal::SIGCONT);
+    worker.wait_log("worker.leases_lost");
+    other.api().wait_cursor("hook", api.publish("releases", "a"));
+    assert_eq!(receiver.sequences(), [1, 2]);
+}

@@ -5,6 +5,7 @@ mod batches;
 mod blocking;
 mod catalogue;
 mod certificates;
+mod clocks;
 mod commands;
 mod commit_order;
 mod configure;

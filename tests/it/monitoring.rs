@@ -113,7 +113,8 @@ fn every_health_problem_fires_one_rule_which_is_critical_unless_deliveries_go_on
     let case = |problem: &&str| {
         let series = |name: &str, value: bool| json!({"series": name, "values": format!("{}x30", u8::from(value))});
         let stops_database = ["database", "secret_key", "locked", "publishing", "delivering"].contains(problem);
-        let severity = if ["configuration", "mail"].contains(problem) { "warning" } else { "critical" };
+        let severity =
+            if ["configuration", "mail", "clock", "future_events"].contains(problem) { "warning" } else { "critical" };
         json!({
             "name": problem,
             "interval": "1m",

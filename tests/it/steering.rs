@@ -117,3 +117,44 @@ fn parked_events_take_turns_with_live_ones_and_each_is_tried() {
     sent.retain(|sequence| *sequence != 101);
     assert_eq!((sent, field(&api.items("/subscriptions/hook/parked"), "sequence")), (through(100), vec!["3"]));
 }
+
+/// A worker's save locks the progress row, and then whatever else of the subscription it writes.
+#[test]
+fn every_change_waits_for_the_progress_row_before_it_locks_any_other() {
+    let (worker, api, receiver) = subscribed(json!({"order": "key", "retry": {"limit": 0}}));
+    receiver.answer_status(422);
+    api.publish_many("releases", 5);
+    api.wait_subscription("hook", json!({"parked": 5}));
+    // From here on, a retry of all parked events stays under way.
+    receiver.answer(|_| Reply::hang());
+    api.post("/subscriptions/hook/parked/retry", "").expect(202);
+    let (save, observer) = (worker.database().superuser(), worker.database().superuser());
+    let calls = [
+        ("POST", "/subscriptions/hook/parked/retry", ""),
+        ("POST", "/subscriptions/hook/resend", r#"{"since": "2020-01-01T00:00:00Z"}"#),
+        ("DELETE", "/subscriptions/hook/resend", ""),
+        ("DELETE", "/subscriptions/hook/parked/5", ""),
+        ("PATCH", "/subscriptions/hook", r#"{"name": "edited"}"#),
+        ("DELETE", "/repositories/releases/events/4", ""),
+        ("POST", "/subscriptions/hook/pause", ""),
+        ("DELETE", "/subscriptions/hook", ""),
+    ];
+    for (method, path, body) in calls {
+        save.run(
+            "BEGIN; SET LOCAL idle_in_transaction_session_timeout = 0; SELECT FROM hookrail.progress FOR NO KEY UPDATE",
+        );
+        let waits = "SELECT FROM pg_stat_activity a JOIN pg_locks l USING (pid) WHERE datname = current_database()
+                     AND wait_event_type = 'Lock' AND l.relation = 'hookrail.meta'::regclass AND l.mode = 'RowExclusiveLock'";
+        std::thread::scope(|threads| {
+            let call = threads.spawn(|| api.call(method, path, body));
+            until("the call to wait", || call.is_finished() || !observer.run(waits).is_empty());
+            for table in ["subscriptions", "commands", "parked", "resends", "lagging", "attempts"] {
+                let locked = save.try_run(&format!("SELECT FROM hookrail.{table} FOR UPDATE NOWAIT"));
+                assert!(locked.is_ok(), "{method} {path} has locked {table} first");
+            }
+            save.run("COMMIT");
+            let answer = call.join().unwrap();
+            assert!(answer.status < 300, "{method} {path}: {}", answer.body);
+        });
+    }
+}

@@ -24,6 +24,7 @@ use crate::actors::restart::Child;
 use crate::actors::system::System;
 use crate::config::{ConfigSnapshot, Problems};
 use crate::model::history::History;
+use crate::model::silence::LastHeartbeat;
 use crate::store::{self, Conn, StoreError, leases};
 
 const MAX_PAUSE_AFTER_WORK: Duration = Duration::from_millis(250);
@@ -56,7 +57,7 @@ struct Member {
 /// The jobs that wait for the current one to end.
 #[derive(Default)]
 struct Pending {
-    remove_expired_peers: bool,
+    expired_peers: Option<Vec<LastHeartbeat>>,
     survey: bool,
     /// Makes the next survey read every subscription, not only the changed ones.
     survey_all: bool,
@@ -109,7 +110,7 @@ impl Handler<SupervisorMessage> for SupervisorActor {
                 (self.pending.survey, self.pending.survey_all) = (true, true);
                 self.balancer.delivery_actors.reload(|_| true);
             }
-            SupervisorMessage::PeerExpired => self.pending.remove_expired_peers = true,
+            SupervisorMessage::PeersExpired(peers) => self.pending.expired_peers = Some(peers),
             SupervisorMessage::ReloadFiles => {
                 self.reloader.must_read = true;
                 self.poll_files(ctx);
@@ -235,18 +236,19 @@ impl SupervisorActor {
 
     fn start_next_job(&mut self, ctx: &mut Context<Self>) {
         crash::point(ActorKind::Supervisor);
-        let take = std::mem::take::<bool>;
         if let Some(invalid) = self.reloader.apply(&self.state, &self.balancer.delivery_actors) {
             ctx.spawn(files::report(&self.state, invalid).into_actor(self));
         }
-        if take(&mut self.pending.remove_expired_peers) {
-            self.start_job(ctx, async |state| manage(state.system(), leases::reap).await);
+        if let Some(peers) = self.pending.expired_peers.take() {
+            self.start_job(ctx, async move |state| {
+                manage(state.system(), async |conn| leases::reap(conn, &peers).await).await
+            });
         } else if let Some(declaration) = self.reloader.next_declaration().map(Rc::new) {
             self.start_job(ctx, async |state| {
                 let result = membership::declare(&state, &declaration, DeclareReason::Reload).await?;
                 Ok(JobResult::Declared(declaration, result))
             });
-        } else if take(&mut self.pending.survey) {
+        } else if std::mem::take(&mut self.pending.survey) {
             self.survey(ctx);
         }
     }

@@ -11,13 +11,18 @@ use crate::actors::error::WorkerError;
 use crate::actors::health::Problem;
 use crate::actors::messages::SupervisorMessage;
 use crate::actors::system::System;
+use crate::clock;
+use crate::model::silence::SilenceWatch;
+use crate::model::time::Timestamp;
 use crate::store::StoreError;
-use crate::store::leases::{self, GRACE, Heartbeat};
+use crate::store::leases::{self, Heartbeat, Roll};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// If the actors' thread has not read this many renewals, it is stuck. The heartbeats then stop, and other workers take
 /// over.
 const MAX_UNREAD_RENEWALS: usize = 10;
+/// Clocks that are further apart are reported. Receivers commonly refuse a signature whose time is 5 minutes off.
+const MAX_SKEW: Duration = Duration::from_secs(60);
 
 /// Returns when the leases have been taken from this worker.
 pub async fn run(state: &SupervisorState) {
@@ -37,29 +42,29 @@ pub async fn run(state: &SupervisorState) {
 
 /// Sends heartbeats until the leases are lost. `renewals` receives the start time of each one that succeeded.
 async fn beat(system: &System, renewals: &mpsc::Sender<Instant>) {
-    let (mut known_peers, mut connected_since, mut last_beat) = (Vec::new(), Instant::now(), Instant::now());
-    let mut locked = None;
+    let (mut known_peers, mut silence) = (Vec::new(), SilenceWatch::default());
+    let (mut locked, mut skewed) = (None, None);
     while let Some(history) = system.history() {
         let sent_at = Instant::now();
         let beat = async {
             let conn = &mut system.pools.heartbeat.get().await?;
             let heartbeat = leases::heartbeat(conn, system.worker, &history.life, system.sealer.as_ref()).await?;
-            let peers = leases::peers(conn).await?;
+            let roll = leases::roll(conn).await?;
             // The database may deny this, and that must not cost the leases.
             _ = leases::end_stuck_sessions(conn).await;
-            Ok::<_, StoreError>((heartbeat, peers))
+            Ok::<_, StoreError>((heartbeat, roll))
         };
         match beat.await {
-            Ok((Heartbeat::Lost, _)) => return,
-            Ok((Heartbeat::Renewed { obstacle }, peers)) => {
+            Ok((Heartbeat::Lost, _) | (Heartbeat::Renewed { .. }, Roll { database_time: None, .. })) => return,
+            Ok((Heartbeat::Renewed { obstacle }, Roll { peers, heartbeats, database_time: Some(database_time) })) => {
+                clock::follow(database_time, sent_at.into_std());
+                system.health.mark_if(&mut skewed, Problem::Clock, describe_skew(database_time));
+                let expired = silence.look(&heartbeats, database_time, Instant::now().into_std());
                 system.health.note_heartbeat();
                 _ = renewals.send(sent_at).await;
                 system.health.mark_if(&mut locked, Problem::Locked, obstacle);
-                if std::mem::replace(&mut last_beat, sent_at).elapsed() > GRACE {
-                    connected_since = Instant::now();
-                }
-                if connected_since.elapsed() >= GRACE && peers.iter().any(|peer| peer.expired) {
-                    system.supervisor.tell(SupervisorMessage::PeerExpired);
+                if !expired.is_empty() {
+                    system.supervisor.tell(SupervisorMessage::PeersExpired(expired));
                 }
                 if peers != known_peers {
                     known_peers = peers;
@@ -79,4 +84,9 @@ async fn beat(system: &System, renewals: &mpsc::Sender<Instant>) {
             }
         }
     }
+}
+
+fn describe_skew(database_time: Timestamp) -> Option<String> {
+    let local = clock::local();
+    (local.distance_to(database_time) > MAX_SKEW).then(|| format!("it is {database_time} there, and {local} here"))
 }

@@ -26,7 +26,7 @@ pub struct ClusterState {
 
 pub async fn survey(system: &System, known: Option<i64>) -> store::Result<ClusterState> {
     let conn = &mut system.pools.shared.get().await?;
-    Ok(ClusterState { peers: leases::peers(conn).await?, changes: changes::since(conn, known).await? })
+    Ok(ClusterState { peers: leases::roll(conn).await?.peers, changes: changes::since(conn, known).await? })
 }
 
 #[derive(Default)]

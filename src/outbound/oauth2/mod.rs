@@ -126,7 +126,7 @@ impl TokenCache {
         let header = format!("Bearer {text}")
             .parse()
             .map_err(|_| failed("the token server gave a token that no header can hold"))?;
-        let lifetime = reply.lifetime(clock::now()).unwrap_or(DEFAULT_LIFETIME);
+        let lifetime = reply.lifetime(clock::local()).unwrap_or(DEFAULT_LIFETIME);
         let expires_at = asked_at + lifetime;
         Ok(BearerToken {
             header,
