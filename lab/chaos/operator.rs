@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use actix_rt::task::JoinHandle;
 use awc::http::Method;
-use chrono::{SubsecRound, TimeDelta, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
@@ -20,7 +20,7 @@ use crate::traffic::{Traffic, WORKERS, order_fields};
 const RESENDING: [usize; 4] = [20, 21, 33, 43];
 /// Two subscriptions that start in the order `key`, and two that start in `none`.
 const CHANGING: [usize; 4] = [40, 41, 46, 47];
-/// A bulk resend covers this much of the past, which is less than retention keeps.
+/// A bulk resend covers this long a period before the latest event that was delivered.
 const RESENT_PERIOD: TimeDelta = TimeDelta::milliseconds(1500);
 /// How many of the latest requests an event is picked from.
 const RECENT_REQUESTS: usize = 2000;
@@ -89,9 +89,10 @@ impl Operator {
             let accepted = self.latest(|it, _| it.subscription == subscription && it.accepted_at.is_some());
             let Some((_, event)) = accepted else { continue };
             let began = self.traffic.now();
-            let (selection, body) = match self.random.random_bool(0.5) {
-                true => (Selection::Sequence(event.sequence), json!({"sequence": event.sequence.to_string()})),
-                false => latest_period(),
+            let timestamp = event.stamp.and_then(DateTime::from_timestamp_micros);
+            let (selection, body) = match timestamp.filter(|_| self.random.random_bool(0.5)) {
+                Some(until) => period_before(until),
+                None => (Selection::Sequence(event.sequence), json!({"sequence": event.sequence.to_string()})),
             };
             let delivered = match (self.call(Method::POST, &path, Some(body)).await, &selection) {
                 (Ok(attempt), Selection::Sequence(_)) => Some(usize::from(attempt["outcome"] == "success")),
@@ -111,7 +112,8 @@ impl Operator {
                 return None;
             }
             // After a promotion, the API may show an earlier resend.
-            shown = self.call(Method::GET, path, None).await.ok().filter(|next| next["until"] == shown["until"])?;
+            shown =
+                self.call(Method::GET, path, None).await.ok().filter(|next| next["startedAt"] == shown["startedAt"])?;
         }
         shown["delivered"].as_u64()?.try_into().ok()
     }
@@ -135,9 +137,8 @@ impl Operator {
     }
 }
 
-/// Selects the events of the moments before now, and returns the request for that too.
-fn latest_period() -> (Selection, Value) {
-    let until = Utc::now().trunc_subsecs(6);
+/// Selects the events of the moments before `until`, and returns the request for that too.
+fn period_before(until: DateTime<Utc>) -> (Selection, Value) {
     let since = until - RESENT_PERIOD;
     (Selection::Period(since.timestamp_micros()..until.timestamp_micros()), json!({"since": since, "until": until}))
 }
