@@ -29,22 +29,26 @@ BEGIN
         PERFORM hookrail.refuse('key is over the limit of 256 bytes');
     END IF;
 
-    data := nullif(btrim(data, E' \t\r\n'), 'null');
-    IF octet_length(data) > 1048576 THEN
-        PERFORM hookrail.refuse('data is over the limit of 1 MiB');
+    -- Trimming is slow, and PostgreSQL prepares each expression that it reaches anew in every transaction. So the usual
+    -- data, a small object, reaches few.
+    IF data COLLATE "C" NOT LIKE '{%}' THEN
+        data := nullif(btrim(data, E' \t\r\n'), 'null');
     END IF;
-    -- Data with no more than 128 opening brackets cannot be nested too deeply, and skips the costly check.
-    IF octet_length(data) > 256
-        AND octet_length(data) - octet_length(replace(replace(data, '[', ''), '{', '')) > 128 THEN
-        -- Reduce the data to the brackets that are outside strings. Each pass of the loop then removes the innermost level.
-        brackets := replace(replace(data, E'\\\\', ''), E'\\"', '');
-        brackets := translate(regexp_replace(brackets COLLATE "C", '(?:"[^"]*"|[^][{}"])+', '', 'g'), '{}', '[]');
-        FOR level IN 1..128 LOOP
-            EXIT WHEN strpos(brackets, '[]') = 0;
-            brackets := replace(brackets, '[]', '');
-        END LOOP;
-        IF strpos(brackets, '[]') > 0 THEN
-            PERFORM hookrail.refuse('data is nested deeper than the limit of 128 levels');
+    IF octet_length(data) > 256 THEN
+        IF octet_length(data) > 1048576 THEN
+            PERFORM hookrail.refuse('data is over the limit of 1 MiB');
+        -- Data with no more than 128 opening brackets cannot be nested too deeply, and skips the costly check.
+        ELSIF octet_length(data) - octet_length(replace(replace(data, '[', ''), '{', '')) > 128 THEN
+            -- Reduce the data to the brackets that are outside strings. Each pass of the loop then removes the innermost level.
+            brackets := replace(replace(data, E'\\\\', ''), E'\\"', '');
+            brackets := translate(regexp_replace(brackets COLLATE "C", '(?:"[^"]*"|[^][{}"])+', '', 'g'), '{}', '[]');
+            FOR level IN 1..128 LOOP
+                EXIT WHEN strpos(brackets, '[]') = 0;
+                brackets := replace(brackets, '[]', '');
+            END LOOP;
+            IF strpos(brackets, '[]') > 0 THEN
+                PERFORM hookrail.refuse('data is nested deeper than the limit of 128 levels');
+            END IF;
         END IF;
     END IF;
 
