@@ -12,12 +12,17 @@ ALTER TABLE hookrail.meta
     ADD COLUMN admin_tokens  bigint[] NOT NULL DEFAULT '{}',
     -- The floor and hookrail.last_move() just before the floor was last raised.
     ADD COLUMN earlier_floor bigint,
-    ADD COLUMN earlier_move  bigint;
+    ADD COLUMN earlier_move  bigint,
+    -- change_count when a subscription was last deleted.
+    ADD COLUMN last_deletion bigint NOT NULL DEFAULT 0;
 UPDATE hookrail.meta SET server_start = pg_postmaster_start_time()
 WHERE EXISTS (SELECT FROM hookrail.life l WHERE l.place LIKE '% ' || extract(epoch FROM pg_postmaster_start_time())::text);
 
--- The start of the server after which this worker found all that it had seen.
-ALTER TABLE hookrail.workers ADD COLUMN vouched_for timestamptz;
+ALTER TABLE hookrail.workers
+    -- The start of the server after which this worker found all that it had seen.
+    ADD COLUMN vouched_for    timestamptz,
+    -- It runs no subscription that was deleted up to this change_count.
+    ADD COLUMN deletions_seen bigint NOT NULL DEFAULT 0;
 
 -- Why the mail server refused this mailbox's mail, while that may be true of every mail. Any accepted mail clears it.
 ALTER TABLE hookrail.mailboxes ADD COLUMN server_fault text;

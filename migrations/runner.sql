@@ -68,10 +68,18 @@ BEGIN
                 UNION ALL
                 SELECT format('DROP FUNCTION %s', oid::regprocedure) FROM pg_proc
                 WHERE pronamespace = 'hookrail'::regnamespace AND proname NOT IN ('publish', 'commit_order')
+                  -- These two tell the workers of version 2 that they are outdated, so that they respond with 503 and
+                  -- not with 500. The next upgrade drops them, and the type that they use.
+                  AND NOT (applied = 2 AND proname IN ('step', 'examine'))
             LOOP
                 EXECUTE command;
             END LOOP;
-            DROP TYPE hookrail.draft;
+            IF applied > 2 THEN
+                DROP TYPE hookrail.new_event;
+            END IF;
+            IF applied <> 2 AND to_regtype('hookrail.draft') IS NOT NULL THEN
+                DROP TYPE hookrail.draft;
+            END IF;
             CREATE FUNCTION hookrail.schema_version() RETURNS integer LANGUAGE sql STABLE AS 'SELECT {latest}';
             EXECUTE $functions$
 {functions}$functions$;

@@ -1,14 +1,14 @@
 //! The wall clock, at the precision that PostgreSQL keeps.
 //!
-//! Workers store times and compare them with each other's, so they all go by the database's clock. That is this
-//! machine's own, unless the heartbeat has found the two apart.
+//! Workers store times and compare them with each other's, so they all go by the database's clock. The heartbeat
+//! reads it. Before that, and in a command, this machine's own clock stands in for it.
 
 use std::sync::{PoisonError, RwLock};
 use std::time::Instant;
 
 use chrono::{SubsecRound, Utc};
 
-use crate::model::skew::Skew;
+use crate::model::skew::{MAX_SKEW, Skew};
 use crate::model::time::{Moment, Timestamp};
 
 static SKEW: RwLock<Skew> = RwLock::new(Skew::UNKNOWN);
@@ -32,6 +32,21 @@ pub fn moment() -> Moment {
 
 /// Takes a reading of the database's clock, from a statement that was sent at `asked_at` and has just returned.
 pub fn follow(database: Timestamp, asked_at: Instant) {
-    let here = Moment { steady: Instant::now(), wall: local() };
+    let here = local_moment();
     SKEW.write().unwrap_or_else(PoisonError::into_inner).observe(database, here, here.steady - asked_at);
+}
+
+/// Whether this fresh reading of the database's clock can be trusted with deleting what is old.
+pub fn may_delete_at(database: Timestamp) -> bool {
+    SKEW.read().unwrap_or_else(PoisonError::into_inner).may_delete_at(database, local_moment())
+}
+
+/// Gives both times if this fresh reading of the database's clock is far from this machine's.
+pub fn describe_skew(database: Timestamp) -> Option<String> {
+    let local = local();
+    (local.distance_to(database) > MAX_SKEW).then(|| format!("it is {database} in the database, and {local} here"))
+}
+
+fn local_moment() -> Moment {
+    Moment { steady: Instant::now(), wall: local() }
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, anyhow, ensure};
-use awc::http::Method;
+use awc::http::{Method, StatusCode};
 use rig::wait::{WAIT_LIMIT, wait_until};
 use rig::worker::sum_metric;
 use tokio::time::sleep;
@@ -97,6 +97,12 @@ pub async fn watch(
     sleep(TAKEOVER).await;
 
     let mut problems = Vec::new();
+    for worker in workers {
+        let status = worker.api.status(Method::POST, "/repositories/late/events", r#"{"action":"a"}"#.into()).await?;
+        if status != StatusCode::SERVICE_UNAVAILABLE {
+            problems.push(format!("an old worker answered a publish with {status}"));
+        }
+    }
     let late = requests(workers).await? - sent;
     if late > 0 {
         problems.push(format!("old workers made {late} requests after their leases' time"));

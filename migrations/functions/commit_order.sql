@@ -18,15 +18,13 @@ BEGIN
         SET CONSTRAINTS hookrail.commit_order DEFERRED;
         WITH early AS (DELETE FROM hookrail.inbox WHERE ctid = NEW.ctid RETURNING *)
         INSERT INTO hookrail.inbox OVERRIDING SYSTEM VALUE SELECT * FROM early;
-    ELSIF NEW.id = pg_sequence_last_value('hookrail.inbox_id_seq') THEN
-        -- No id has been drawn since, so this one is as good as a new one.
-        NULL;
-    ELSIF NEW.xid <> pg_current_xact_id() OR NEW.published_at < transaction_timestamp() THEN
-        -- Logical replication or a restore has copied the row here, and it keeps its id.
-        NULL;
-    -- A transaction that made itself read-only after it published must still commit.
-    ELSIF current_setting('transaction_read_only') = 'off' THEN
-        UPDATE hookrail.inbox SET id = DEFAULT WHERE ctid = NEW.ctid;
+    -- If no id has been drawn since, this one is as good as a new one.
+    ELSIF NEW.id < pg_sequence_last_value('hookrail.inbox_id_seq') THEN
+        -- A row that logical replication or a restore has copied here keeps its id. A transaction that made itself
+        -- read-only after it published must still commit.
+        IF NEW.xid = pg_current_xact_id() AND current_setting('transaction_read_only') = 'off' THEN
+            UPDATE hookrail.inbox SET id = DEFAULT WHERE ctid = NEW.ctid;
+        END IF;
     END IF;
     RETURN NULL;
 END $$;

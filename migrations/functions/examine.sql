@@ -4,7 +4,7 @@
 -- be older ones, and nothing in them tells. `witness` is what the worker can add, beyond the fact that the database has
 -- all that it saw:
 --
--- 'private': the server lives in the worker's root.
+-- 'private': the server lives in the worker's root, which has delivered before.
 -- 'stopped': the root's last worker stopped cleanly, after all others, and saw the given counters.
 -- 'running': the worker ran before the restart. It may have missed what the others did, so each of them must vouch too.
 --            The result is null until they have.

@@ -26,9 +26,9 @@ BEGIN
     RETURN (SELECT head FROM hookrail.feed(name));
 END $$;
 
--- An event without a sequence. Drafts with one `request` go in together or not at all. `list_length` is set if
+-- A draft: an event without a sequence. Drafts with one `request` go in together or not at all. `list_length` is set if
 -- one idempotency key covers the draft's whole list.
-CREATE TYPE hookrail.draft AS (
+CREATE TYPE hookrail.new_event AS (
     request integer, published_at timestamptz, repository text COLLATE "C", action text,
     artifact_id text, detail text, project text, idempotency_key text COLLATE "C", data text, key text, list_length integer
 );
@@ -51,7 +51,7 @@ $$;
 -- 2 means that its idempotency key was used with other content.
 -- 3 means that another draft of the same request got a 2.
 CREATE FUNCTION hookrail.append(
-    drafts hookrail.draft[], OUT verdicts integer[], OUT kept bigint[], OUT sequences bigint[], OUT stamps timestamptz[]
+    drafts hookrail.new_event[], OUT verdicts integer[], OUT kept bigint[], OUT sequences bigint[], OUT stamps timestamptz[]
 ) LANGUAGE plpgsql AS $$
 BEGIN
     IF EXISTS (SELECT FROM unnest(drafts) d WHERE d.idempotency_key IS NOT NULL) THEN

@@ -43,28 +43,30 @@ CREATE FUNCTION hookrail.attempts_with(key bigint, event bigint) RETURNS SETOF h
     SELECT * FROM hookrail.attempts_overlapping(key, event, event) a WHERE a.sequences IS NULL OR event = ANY (a.sequences)
 $$;
 
--- Gives the present time to the first 5000 events of a feed that are stamped in the future, and returns how many it
+-- Gives the present time to the first `most` events of a feed that are stamped in the future, and returns how many it
 -- found. Timestamps still rise with sequences afterwards. Once none is left, later events get their true times again.
-CREATE FUNCTION hookrail.restamp(name text) RETURNS integer LANGUAGE plpgsql AS $$
+CREATE FUNCTION hookrail.restamp(name text, most integer) RETURNS integer LANGUAGE plpgsql AS $$
 DECLARE
     last_right bigint;
     start timestamptz;
     mended integer;
 BEGIN
     PERFORM hookrail.lock_feeds();
+    PERFORM FROM hookrail.progress p WHERE p.subscription = ANY (ARRAY(SELECT s.key FROM hookrail.subscriptions s WHERE s.repository = name))
+    ORDER BY p.subscription FOR NO KEY UPDATE;
     -- The margin leaves out what the previous call stamped.
     last_right := hookrail.last_before(name, clock_timestamp() + interval '1 s');
     start := greatest(clock_timestamp(), (SELECT e.stamped_at FROM hookrail.events e WHERE e.repository = name AND e.sequence = last_right));
     WITH wrong AS (
         SELECT e.sequence, start + row_number() OVER (ORDER BY e.sequence) * interval '1 microsecond' AS stamped_at
-        FROM hookrail.events e WHERE e.repository = name AND e.sequence > last_right ORDER BY e.sequence LIMIT 5000
+        FROM hookrail.events e WHERE e.repository = name AND e.sequence > last_right ORDER BY e.sequence LIMIT most
     ), parked AS (
         UPDATE hookrail.parked p SET stamped_at = w.stamped_at FROM hookrail.subscriptions s, wrong w
         WHERE s.repository = name AND (p.subscription, p.sequence) = (s.key, w.sequence)
     )
     UPDATE hookrail.events e SET stamped_at = w.stamped_at FROM wrong w WHERE e.repository = name AND e.sequence = w.sequence;
     GET DIAGNOSTICS mended = ROW_COUNT;
-    IF mended < 5000 THEN
+    IF mended < most THEN
         UPDATE hookrail.feeds f SET stamped_at = start + mended * interval '1 microsecond', moved = DEFAULT WHERE f.repository = name;
     END IF;
     RETURN mended;

@@ -19,7 +19,7 @@ $$;
 -- take.
 CREATE FUNCTION hookrail.take(
     INOUT seen pg_snapshot, INOUT waiting text[], INOUT waiting_from bigint[], INOUT waiting_to bigint[],
-    OUT drafts hookrail.draft[]
+    OUT drafts hookrail.new_event[]
 ) LANGUAGE plpgsql AS $$
 BEGIN
     WITH span AS (
@@ -47,7 +47,7 @@ BEGIN
     SELECT pg_current_snapshot(), coalesce(array_agg(repository), '{}'), coalesce(array_agg(low), '{}'), coalesce(array_agg(high), '{}'),
            -- An empty idempotency key is no key. A time in the future comes from a clock that was wrong.
            (SELECT array_agg((NULL, least(g.published_at, statement_timestamp()), g.repository, g.action, g.artifact_id, g.detail, g.project,
-                              nullif(g.idempotency_key, ''), g.data, g.key, NULL)::hookrail.draft ORDER BY g.id) FROM gone g)
+                              nullif(g.idempotency_key, ''), g.data, g.key, NULL)::hookrail.new_event ORDER BY g.id) FROM gone g)
     INTO seen, waiting, waiting_from, waiting_to, drafts FROM remaining;
 END $$;
 
@@ -58,7 +58,7 @@ END $$;
 -- `is_stale` means that the database has restarted or changed since hookrail.examine returned `life`. Nothing was done.
 CREATE FUNCTION hookrail.step(
     life text, INOUT seen pg_snapshot, INOUT waiting text[], INOUT waiting_from bigint[], INOUT waiting_to bigint[],
-    INOUT last_move bigint, INOUT change_count bigint, offered hookrail.draft[],
+    INOUT last_move bigint, INOUT change_count bigint, offered hookrail.new_event[],
     OUT verdicts integer[], OUT kept bigint[], OUT sequences bigint[], OUT stamps timestamptz[], OUT published integer,
     OUT conflict_repositories text[], OUT conflict_keys text[],
     OUT moved_repositories text[], OUT moved_heads bigint[], OUT is_stale boolean
@@ -66,7 +66,7 @@ CREATE FUNCTION hookrail.step(
 DECLARE
     snapshot pg_snapshot;
     inbox_has_rows boolean;
-    taken hookrail.draft[];
+    taken hookrail.new_event[];
     inbox record;
 BEGIN
     published := 0;

@@ -3,9 +3,10 @@
 -- before hookrail.examine has run would make an old backup look recent.
 --
 -- `obstacle` names a table lock that would block publishing or delivery, even while the worker is idle. The worker
--- reports its `keys`, and learns from `key_check` which of them to encrypt with.
+-- reports its `keys`, and learns from `key_check` which of them to encrypt with. `deletions` is for
+-- workers.deletions_seen.
 CREATE FUNCTION hookrail.heartbeat(
-    worker bigint, life text, keys bigint[], OUT outcome text, OUT obstacle text, OUT key_check bytea
+    worker bigint, life text, keys bigint[], deletions bigint, OUT outcome text, OUT obstacle text, OUT key_check bytea
 ) LANGUAGE plpgsql AS $$
 BEGIN
     IF NOT EXISTS (SELECT FROM hookrail.current_life l WHERE l.id = life) THEN
@@ -16,7 +17,8 @@ BEGIN
     IF current_setting('synchronous_commit') = 'off' THEN
         PERFORM set_config('synchronous_commit', 'on', true);
     END IF;
-    UPDATE hookrail.workers w SET heartbeat_at = clock_timestamp(), key_ids = keys WHERE w.id = worker;
+    UPDATE hookrail.workers w SET heartbeat_at = clock_timestamp(), key_ids = keys, deletions_seen = greatest(w.deletions_seen, deletions)
+    WHERE w.id = worker;
     outcome := CASE WHEN FOUND THEN 'renewed' ELSE 'lost' END;
     BEGIN
         LOCK TABLE hookrail.inbox, hookrail.events, hookrail.feeds, hookrail.progress, hookrail.attempts, hookrail.lagging

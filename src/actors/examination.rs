@@ -16,15 +16,15 @@ const TIME_TO_VOUCH: Duration = Duration::from_secs(2);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(super) async fn run(system: &System) -> store::Result<Examination> {
-    let checkpoint = system.checkpoint();
-    let witness = if system.settings.database_url.is_none() {
+    let (identity, checkpoint) = (system.identity(), system.checkpoint());
+    let witness = if system.settings.database_url.is_none() && !identity.known_installations.is_empty() {
         Some(Witness::Private)
     } else if system.history().is_some() {
         Some(Witness::Running)
     } else {
         checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.is_final).then_some(Witness::Stopped)
     };
-    let evidence = Evidence { worker: system.worker, identity: system.identity(), witness, checkpoint };
+    let evidence = Evidence { worker: system.worker, identity, witness, checkpoint };
     let conn = &mut system.pools.sequencer.get().await?;
     let began = Instant::now();
     loop {

@@ -54,8 +54,8 @@ pub enum Problem {
     #[error("this worker's clock and the database's are over a minute apart")]
     Clock,
     #[error(
-        "a feed's events are stamped in the future, because the database's clock was ahead. Set it right, and run \
-         `hookrail restamp`"
+        "a feed's events are stamped in the future: the database's clock was ahead then, or is behind now. Once it is \
+         right, run `hookrail restamp`"
     )]
     FutureEvents,
 }

@@ -18,6 +18,7 @@ use super::health::{Problem, ProblemMark};
 use super::kind::ActorKind;
 use super::system::System;
 use crate::clock;
+use crate::model::skew::MAX_SKEW;
 use crate::store::alerts::{self, Alert};
 use crate::store::declarations::{self, DroppedSubscription};
 use crate::store::{self, Conn, Definition, retention, stamps};
@@ -27,9 +28,6 @@ const MAX_RETENTION_INTERVAL: Duration = Duration::from_secs(60);
 /// An alert check reads every failing subscription, so the pause after it is this many times as long as the check took.
 const ALERT_PAUSE_FACTOR: u32 = 20;
 const STAMP_CHECK_INTERVAL: Duration = Duration::from_secs(5);
-/// Retention waits while the database's clock is further ahead of the worker's. If it is the wrong one of the two,
-/// everything would seem old.
-const MAX_LEAD_FOR_RETENTION: Duration = Duration::from_secs(3600);
 
 pub struct HousekeeperActor {
     system: Arc<System>,
@@ -143,7 +141,15 @@ async fn run_retention(system: &System) -> Duration {
 
 /// Returns the time until it is due again.
 async fn check_stamps(system: &System, mark: &RefCell<Option<ProblemMark>>) -> Duration {
-    match async { stamps::feeds_in_the_future(&mut system.pools.shared.get().await?).await }.await {
+    let check = async {
+        let conn = &mut system.pools.shared.get().await?;
+        // By a clock that is behind, every recent event would be in the future. That is reported as its own problem.
+        match stamps::database_time(conn).await? + MAX_SKEW < clock::now() {
+            true => Ok(Vec::new()),
+            false => stamps::feeds_in_the_future(conn).await,
+        }
+    };
+    match check.await {
         Ok(feeds) => {
             let (first, mark) = (feeds.first(), &mut *mark.borrow_mut());
             if let (Some(repository), None) = (first, &mark) {
@@ -161,8 +167,8 @@ async fn prune(system: &System) -> anyhow::Result<()> {
     let conn = conn.with_max_timeout();
     let now = stamps::database_time(conn).await?;
     ensure!(
-        now.since(clock::local()) <= MAX_LEAD_FOR_RETENTION,
-        "nothing is deleted while the database's clock, at {now}, is over an hour ahead of this worker's"
+        clock::may_delete_at(now),
+        "nothing is deleted yet: the database's clock, at {now}, is over an hour ahead of this worker's, or has just leapt ahead"
     );
     while !declarations::expired(conn).await?.is_empty() {
         store::manage(conn, declarations::forget_expired).await?.iter().for_each(log_pruned);

@@ -66,14 +66,14 @@ impl Lease {
     /// Runs a request for as long as the lease lasts, and otherwise returns `None`. The lease is looked at before each
     /// step of the request, which must not go on in a worker that was frozen for longer.
     pub async fn run_while_valid<T>(&self, mut request: impl Future<Output = T> + Unpin) -> Option<T> {
+        let valid_until = || self.ends_at().filter(|end| *end > Instant::now());
         loop {
-            let end = self.ends_at().filter(|end| *end > Instant::now())?;
-            let step = poll_fn(|task| match Instant::now() < end {
-                true => request.poll_unpin(task).map(Some),
-                false => Poll::Ready(None),
+            let step = poll_fn(|task| match valid_until() {
+                Some(_) => request.poll_unpin(task).map(Some),
+                None => Poll::Ready(None),
             });
-            if let Ok(Some(result)) = timeout_at(end, step).await {
-                return Some(result);
+            if let Ok(result) = timeout_at(valid_until()?, step).await {
+                return result;
             }
         }
     }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
+use std::sync::atomic::AtomicI64;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
 use super::address::ActorAddress;
@@ -43,6 +44,8 @@ pub struct System {
     /// From the sequencer's last step, or before the first one from the root.
     checkpoint: RwLock<Option<Checkpoint>>,
     pub(super) identity: RwLock<WorkerIdentity>,
+    /// The change count up to which this worker runs no subscription that was deleted. The heartbeat reports it.
+    pub(super) deletions_seen: AtomicI64,
     pub(super) declared: RwLock<DeclaredSubscriptions>,
     /// Held from the claim of a mailbox until the mail's outcome is stored. A stopping worker takes this lock and keeps
     /// it, so that no further mail starts.
@@ -74,6 +77,7 @@ impl System {
             history: RwLock::default(),
             checkpoint: checkpoint.into(),
             identity: identity.into(),
+            deletions_seen: AtomicI64::new(0),
             declared: RwLock::default(),
             mail_in_flight: Default::default(),
             supervisor: ActorAddress::new(ActorKind::Supervisor),

@@ -1,10 +1,11 @@
 //! `hookrail restamp`: mends the feeds whose events were stamped by a clock that was ahead.
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use serde_json::json;
 
 use super::database;
 use super::output::{say, table};
+use crate::clock;
 use crate::config::{DatabaseFlags, Root, Settings};
 use crate::store::migrate::{self, Schema};
 use crate::store::stamps;
@@ -17,7 +18,7 @@ No event is stamped earlier than the one before it. So once the database's clock
 later events of a feed are all in the future: retention keeps them, and every search for recent
 events finds them. Set that clock right first. Workers may be running.
 
-Ids and order stay. A mended event that is sent again has its new timestamp.")]
+Ids and order stay. A mended event has its new timestamp when a worker next reads it.")]
 pub struct Args {
     #[command(flatten)]
     database: DatabaseFlags,
@@ -28,6 +29,9 @@ pub async fn run(root: &Root, args: Args, json: bool) -> anyhow::Result<()> {
     let conn = opened.conn.with_max_timeout();
     let is_current = matches!(migrate::inspect(conn).await?, Schema::Current);
     ensure!(is_current, "the database's schema is not that of this Hookrail; upgrade the workers first");
+    if let Some(skew) = clock::describe_skew(stamps::database_time(conn).await?) {
+        bail!("{skew}. Set the wrong clock right first: retention would take events that get too early a time");
+    }
     let mut mended = Vec::new();
     for repository in stamps::feeds_in_the_future(conn).await? {
         let events = stamps::mend(conn, &repository).await.with_context(|| format!("cannot mend {repository}"))?;

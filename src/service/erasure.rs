@@ -11,7 +11,7 @@ use crate::model::input::Invalid;
 use crate::model::names::{EventKey, Repository, Sequence};
 use crate::model::silence::LEASE;
 use crate::model::token::Permission;
-use crate::store::erasure::{self, OwnerAtErasure};
+use crate::store::erasure::{self, Unconfirmed};
 use crate::store::repositories::{self, StoppedSubscriptions};
 use crate::store::{self, Conn, SubscriptionKey, feed, mail, retention};
 
@@ -24,7 +24,7 @@ const ERASED: &str = "the content is erased from the database";
 impl Session {
     pub async fn erase_event(&self, repository: &Repository, sequence: Sequence) -> Result<()> {
         self.require(Permission::Administer)?;
-        let owners = {
+        let unconfirmed = {
             let conn = &mut self.conn().await?;
             // An event that retention has removed may still have parked copies and stored response bodies.
             let was_trimmed = sequence > Sequence::ZERO && sequence <= feed::extent(conn, repository).await?.trimmed;
@@ -33,7 +33,7 @@ impl Session {
             }
             erasure::erase(conn, repository, &[sequence]).await?
         };
-        self.await_confirmation(&owners, ERASED).await
+        self.await_confirmation(&unconfirmed, ERASED).await
     }
 
     /// Erases the events with this key that were committed before the call, and returns how many there were.
@@ -71,7 +71,7 @@ impl Session {
         let mut stopped = store::manage(&mut self.conn().await?, stop).await?;
         for _ in 0..MAX_STOPS {
             let tokens_expired = tokio::time::sleep(TOKEN_CACHE_TIME);
-            self.await_confirmation(&stopped.owners, STOPPED).await?;
+            self.await_confirmation(&stopped.unconfirmed, STOPPED).await?;
             tokens_expired.await;
             await_sequencer(self.service.system.flush([repository.clone()])).await?;
             let delete_if_idle = async |conn: &mut _| {
@@ -103,24 +103,24 @@ impl Session {
         let mut through = feed::extent(&mut conn, repository).await?.head;
         // The last iteration finds no events. It still asks the workers to confirm, because an earlier call may have
         // erased the events and then failed before they had confirmed.
-        let owners = loop {
+        let unconfirmed = loop {
             let sequences = next(&mut conn, through).await?;
-            let owners = erasure::erase(&mut conn, repository, &sequences).await?;
+            let unconfirmed = erasure::erase(&mut conn, repository, &sequences).await?;
             count += sequences.len();
             match sequences.last() {
                 Some(oldest) => through = oldest.previous(),
-                None => break owners,
+                None => break unconfirmed,
             }
         };
         drop(conn);
-        self.await_confirmation(&owners, ERASED).await.map(|()| count)
+        self.await_confirmation(&unconfirmed, ERASED).await.map(|()| count)
     }
 
-    /// Waits until every owner has seen the change. `done` says what that change was, for the error.
-    async fn await_confirmation(&self, owners: &[OwnerAtErasure], done: &str) -> Result<()> {
+    /// Waits until every worker has seen the change. `done` says what that change was, for the error.
+    async fn await_confirmation(&self, unconfirmed: &Unconfirmed, done: &str) -> Result<()> {
         let confirmed = async || {
             let is_held = self.service.system.is_held();
-            Ok((is_held || erasure::is_confirmed(&mut self.conn().await?, owners).await?).then_some(()))
+            Ok((is_held || erasure::is_confirmed(&mut self.conn().await?, unconfirmed).await?).then_some(()))
         };
         poll(CONFIRMATION_TIMEOUT, confirmed).await?.ok_or_else(|| {
             Error::new(Code::Unavailable, format_args!("{done}, but a worker has not confirmed that yet; try again"))

@@ -1,6 +1,7 @@
 //! Erases the content of events from the feed, from the parked copies and from the stored response bodies.
 //! `model::schedule` drops it from the workers' memory.
 
+use diesel::dsl::exists;
 use diesel::prelude::*;
 use diesel::sql_types::BigInt;
 
@@ -10,7 +11,7 @@ use super::error::Result;
 use super::manage::manage;
 use super::parked::drop_data;
 use super::rows::{KeyRow, SequenceRow};
-use super::schema::{erasures, events, meta, parked, progress, subscriptions};
+use super::schema::{erasures, events, meta, parked, progress, subscriptions, workers};
 use super::statement::{column, sql_file};
 use super::types::{SubscriptionKey, signed};
 use crate::model::names::{EventKey, Repository, Sequence};
@@ -21,10 +22,17 @@ use crate::model::sharing::WorkerId;
 /// of attempts, one for each pair of event and subscription.
 const LOOKUPS_IN_A_STEP: usize = 2000;
 
+/// What the workers must confirm before an erasure may return.
+pub struct Unconfirmed {
+    owners: Vec<OwnerAtErasure>,
+    /// A subscription that was deleted has no row to confirm with, and its worker may not have noticed yet.
+    last_deletion: i64,
+}
+
 /// A subscription's owner and write count at the time of an erasure. A later write proves that the owner has seen the
 /// erasure.
 #[derive(Queryable)]
-pub struct OwnerAtErasure {
+struct OwnerAtErasure {
     key: SubscriptionKey,
     owner: Option<WorkerId>,
     writes: i64,
@@ -43,28 +51,30 @@ pub(super) async fn announce(
     conn: &mut Conn,
     repository: &Repository,
     keys: &[SubscriptionKey],
-) -> Result<Vec<OwnerAtErasure>> {
+) -> Result<Unconfirmed> {
     let rows = progress::table.filter(progress::subscription.eq_any(keys));
     let revised = diesel::update(rows).set(progress::revision.eq(progress::revision + 1));
     let owners = conn.all(revised.returning((progress::subscription, progress::owner, progress::writes))).await?;
     changes::note(conn, keys).await?;
-    let count: i64 = conn.one(meta::table.find(true).select(meta::change_count)).await?;
+    let counts = meta::table.find(true).select((meta::change_count, meta::last_deletion));
+    let (count, last_deletion): (i64, i64) = conn.one(counts).await?;
     let (name, count) = (erasures::repository.eq(repository), erasures::change_count.eq(count));
     let insert = diesel::insert_into(erasures::table).values((name, count));
-    conn.execute(insert.on_conflict(erasures::repository).do_update().set(count)).await.map(|_| owners)
+    conn.execute(insert.on_conflict(erasures::repository).do_update().set(count)).await?;
+    Ok(Unconfirmed { owners, last_deletion })
 }
 
 /// Erases these events, wherever they still are. Returns what [`is_confirmed`] needs.
-pub async fn erase(conn: &mut Conn, repository: &Repository, sequences: &[Sequence]) -> Result<Vec<OwnerAtErasure>> {
+pub async fn erase(conn: &mut Conn, repository: &Repository, sequences: &[Sequence]) -> Result<Unconfirmed> {
     manage(conn, async |conn| {
         let keys = subscriptions_to(conn, repository).await?;
-        let owners = announce(conn, repository, &keys).await?;
+        let unconfirmed = announce(conn, repository, &keys).await?;
         conn.execute(sql_file!("erasure_events", repository, sequences)).await?;
         conn.execute(sql_file!("erasure_resends", repository, keys, sequences)).await?;
         let copies = parked::subscription.eq_any(&keys).and(parked::sequence.eq_any(sequences));
         conn.execute(diesel::delete(parked::table.filter(copies))).await?;
         drop_data(conn, repository).await?;
-        conn.execute(sql_file!("erasure_answers", keys, sequences)).await.map(|_| owners)
+        conn.execute(sql_file!("erasure_answers", keys, sequences)).await.map(|_| unconfirmed)
     })
     .await
 }
@@ -103,11 +113,16 @@ pub async fn next_of_key(
     conn.all(copies.order(parked::sequence.desc()).limit(most)).await
 }
 
-/// Returns whether every owner has seen the erasure or has lost its lease.
-pub async fn is_confirmed(conn: &mut Conn, at_erasure: &[OwnerAtErasure]) -> Result<bool> {
-    let (keys, owners) = (column(at_erasure, |it| it.key), column(at_erasure, |it| it.owner));
-    let writes = column(at_erasure, |it| it.writes);
-    Ok(conn.all::<KeyRow>(sql_file!("erasure_unconfirmed", keys, owners, writes)).await?.is_empty())
+/// Returns whether every worker has seen the erasure or has lost its lease.
+pub async fn is_confirmed(conn: &mut Conn, Unconfirmed { owners, last_deletion }: &Unconfirmed) -> Result<bool> {
+    if conn.one(diesel::select(exists(workers::table.filter(workers::deletions_seen.lt(last_deletion))))).await? {
+        return Ok(false);
+    }
+    let (keys, writes) = (column(owners, |it| it.key), column(owners, |it| it.writes));
+    Ok(conn
+        .all::<KeyRow>(sql_file!("erasure_unconfirmed", keys, column(owners, |it| it.owner), writes))
+        .await?
+        .is_empty())
 }
 
 #[derive(QueryableByName)]

@@ -159,7 +159,8 @@ pub async fn own_checkpoint(conn: &mut Conn, all: Vec<Checkpoint>) -> Result<Opt
 async fn is_lost(conn: &mut Conn, EventMark { repository, sequence, timestamp }: &EventMark) -> Result<bool> {
     Ok(
         match conn.optional::<Timestamp>(events::table.find((repository, sequence)).select(events::stamped_at)).await? {
-            Some(stored) => stored != *timestamp,
+            // Another event under the same sequence is a later one. `hookrail restamp` only makes times earlier.
+            Some(stored) => stored > *timestamp,
             // Read second, since retention may be removing the event just now.
             None => feed::extent(conn, repository).await?.trimmed < *sequence,
         },

@@ -36,7 +36,7 @@ fn key_ids(sealer: Option<&Sealer>) -> Vec<i64> {
     sealer.map(Sealer::key_ids).unwrap_or_default()
 }
 
-/// Fails if the database has restarted, or its history has changed, since the sequencer step that returned `life`.
+/// Fails if the database has restarted, or its history has changed, since the examination that returned `life`.
 pub async fn require_life(conn: &mut Conn, life: &DatabaseRunId) -> Result<()> {
     let is_current = conn.one(diesel::select(exists(current_life::view.filter(current_life::id.eq(&life.0))))).await?;
     if is_current { Ok(()) } else { Err(StoreError::unavailable("it has just restarted")) }
@@ -54,7 +54,9 @@ pub async fn join(conn: &mut Conn, worker: NewWorker<'_>, life: &DatabaseRunId, 
     let had_root = workers::root.eq(worker.root.filter(|_| take_root));
     remove(conn, workers::id.eq(worker.id).or(had_root.assume_not_null())).await?;
     let keys = (workers::has_key.eq(worker.sealer.is_some()), workers::key_ids.eq(key_ids(worker.sealer)));
-    let row = (workers::id.eq(worker.id), workers::root.eq(worker.root), keys);
+    let last_deletion: i64 = conn.one(meta::table.find(true).select(meta::last_deletion)).await?;
+    let row =
+        (workers::id.eq(worker.id), workers::root.eq(worker.root), workers::deletions_seen.eq(last_deletion), keys);
     conn.execute(diesel::insert_into(workers::table).values(row)).await.map(drop)
 }
 
@@ -118,7 +120,7 @@ pub enum Heartbeat {
     Renewed { obstacle: Option<String> },
     /// The worker's leases have been taken from it.
     Lost,
-    /// Nothing was renewed, because the database has restarted since the sequencer step that returned this [`DatabaseRunId`].
+    /// Nothing was renewed, because the database has restarted since the examination that returned this [`DatabaseRunId`].
     Stale,
 }
 
@@ -128,6 +130,7 @@ pub async fn heartbeat(
     worker: WorkerId,
     life: &DatabaseRunId,
     sealer: Option<&Sealer>,
+    deletions_seen: i64,
 ) -> Result<Heartbeat> {
     #[derive(QueryableByName)]
     struct Row {
@@ -138,8 +141,8 @@ pub async fn heartbeat(
         #[diesel(sql_type = Nullable<Binary>)]
         key_check: Option<Vec<u8>>,
     }
-    let sql = "SELECT * FROM hookrail.heartbeat($1, $2, $3)";
-    let row: Row = conn.one(Statement(sql, &[&worker, &life.0, &key_ids(sealer)])).await?;
+    let sql = "SELECT * FROM hookrail.heartbeat($1, $2, $3, $4)";
+    let row: Row = conn.one(Statement(sql, &[&worker, &life.0, &key_ids(sealer), &deletions_seen])).await?;
     if let (Some(sealer), Some(check)) = (sealer, &row.key_check) {
         key_check::follow(sealer, check);
     }

@@ -5,7 +5,7 @@ use diesel::dsl;
 use diesel::prelude::*;
 
 use super::conn::Conn;
-use super::erasure::{self, OwnerAtErasure};
+use super::erasure::{self, Unconfirmed};
 use super::error::Result;
 use super::feed::{self, Head};
 use super::retention::record_trim;
@@ -60,7 +60,7 @@ pub async fn save_settings(conn: &mut Conn, repository: &Repository, settings: &
 /// A repository's subscriptions, which [`stop_deliveries`] has paused.
 pub struct StoppedSubscriptions {
     pub keys: Vec<SubscriptionKey>,
-    pub owners: Vec<OwnerAtErasure>,
+    pub unconfirmed: Unconfirmed,
     /// Whether all were on hold already, and there was no request to cancel and no token to revoke.
     pub were_idle: bool,
 }
@@ -81,14 +81,14 @@ pub async fn stop_deliveries(
     }
     let keys = column(&found, |(key, ..)| *key);
     alerts::forget_endpoints(conn, repository).await?;
-    let owners = erasure::announce(conn, repository, &keys).await?;
+    let unconfirmed = erasure::announce(conn, repository, &keys).await?;
     let rows = progress::table.filter(progress::subscription.eq_any(&keys));
     let any_ran: bool = conn.one(diesel::select(dsl::exists(rows.clone().filter(progress::hold.is_null())))).await?;
     conn.execute(diesel::update(rows).set(progress::hold.eq(Hold::Paused))).await?;
     let deleted = conn.execute(diesel::delete(commands::table.filter(commands::subscription.eq_any(&keys)))).await?
         + conn.execute(diesel::delete(tokens::table.filter(tokens::repository.eq(repository)))).await?
         + conn.execute(diesel::delete(sign_ins::table.filter(sign_ins::tenant.eq(repository)))).await?;
-    Ok(Ok(StoppedSubscriptions { keys, owners, were_idle: !any_ran && deleted == 0 }))
+    Ok(Ok(StoppedSubscriptions { keys, unconfirmed, were_idle: !any_ran && deleted == 0 }))
 }
 
 /// Starts to erase a repository, whose subscriptions are `keys`. [`super::retention`] removes their attempts and the

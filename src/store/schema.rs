@@ -1,6 +1,6 @@
 //! The tables and views that diesel's queries use, as `migrations/` makes them. A test compares the two.
 
-use diesel::sql_types::{BigInt, Interval, Text, Timestamptz};
+use diesel::sql_types::{BigInt, Integer, Interval, Text, Timestamptz};
 
 diesel::table! {
     hookrail.meta (only_row) {
@@ -25,6 +25,7 @@ diesel::table! {
         admin_tokens -> Array<BigInt>,
         earlier_floor -> Nullable<BigInt>,
         earlier_move -> Nullable<BigInt>,
+        last_deletion -> BigInt,
     }
 }
 
@@ -310,6 +311,7 @@ diesel::table! {
         heartbeat_at -> Timestamptz,
         key_ids -> Array<BigInt>,
         vouched_for -> Nullable<Timestamptz>,
+        deletions_seen -> BigInt,
     }
 }
 
@@ -444,7 +446,7 @@ extern "SQL" {
     fn last_before(repository: Text, moment: Timestamptz) -> BigInt;
 
     #[sql_name = "hookrail.restamp"]
-    fn restamp(repository: Text) -> Integer;
+    fn restamp(repository: Text, most: Integer) -> Integer;
 
     #[sql_name = "hookrail.advance"]
     fn advance_head(repository: Text, head: BigInt) -> BigInt;

@@ -7,11 +7,11 @@ use diesel::prelude::*;
 use super::conn::Conn;
 use super::error::Result;
 use super::schema::{feeds, from_now, restamp, statement_timestamp};
-use super::types::unsigned;
+use super::types::{signed, unsigned};
 use crate::model::names::Repository;
 use crate::model::time::Timestamp;
 
-/// As many as `hookrail.restamp` takes at once.
+/// How many events are mended in one transaction, which holds the feeds' lock.
 const BATCH: u32 = 5000;
 
 pub async fn database_time(conn: &mut Conn) -> Result<Timestamp> {
@@ -27,7 +27,7 @@ pub async fn feeds_in_the_future(conn: &mut Conn) -> Result<Vec<Repository>> {
 pub async fn mend(conn: &mut Conn, repository: &Repository) -> Result<u64> {
     let mut total = 0;
     loop {
-        let mended = unsigned(conn.one::<i32>(diesel::select(restamp(repository))).await?);
+        let mended = unsigned(conn.one::<i32>(diesel::select(restamp(repository, signed(BATCH)))).await?);
         total += u64::from(mended);
         if mended < BATCH {
             return Ok(total);

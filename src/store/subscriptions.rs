@@ -6,7 +6,7 @@ use super::conn::Conn;
 use super::definition::{json, seal_endpoint};
 use super::error::Result;
 use super::progress::revise;
-use super::schema::{progress, subscriptions};
+use super::schema::{meta, progress, subscriptions};
 use super::seal::Sealer;
 use super::types::{SubscriptionKey, unsigned};
 use super::{changes, feed, key_check};
@@ -58,6 +58,10 @@ pub async fn set_owner(conn: &mut Conn, key: SubscriptionKey, owner: OwnerKind) 
 
 /// Deletes subscriptions. Their attempts are left for [`super::retention::erase_attempts`].
 pub async fn delete(conn: &mut Conn, keys: &[SubscriptionKey]) -> Result<()> {
+    if keys.is_empty() {
+        return Ok(());
+    }
+    conn.execute(diesel::update(meta::table.find(true)).set(meta::last_deletion.eq(meta::change_count))).await?;
     // The progress rows go first, because an owner's save takes its locks in that order.
     conn.execute(diesel::delete(progress::table.filter(progress::subscription.eq_any(keys)))).await?;
     conn.execute(diesel::delete(subscriptions::table.filter(subscriptions::key.eq_any(keys)))).await?;

@@ -102,3 +102,39 @@ fn a_dead_worker_s_subscriptions_move_although_the_database_s_clock_has_stepped_
     sql.run("UPDATE hookrail.workers SET heartbeat_at = heartbeat_at + interval '1 hour'");
     receiver.wait_accepted(other.api().publish("releases", "b"));
 }
+
+#[test]
+fn restamp_refuses_by_a_clock_that_is_behind_and_causes_no_jump() {
+    let (mut worker, api, _receiver) = subscribed(json!({}));
+    api.publish("releases", "a");
+    let sql = worker.database().connect();
+    for table in ["events", "feeds"] {
+        sql.run(&format!("UPDATE hookrail.{table} SET stamped_at = stamped_at + interval '1 year'"));
+    }
+    worker.stop();
+    let later = with_clock(Worker::on(worker.database()), "+366d");
+    assert_has(&later.cli(&["restamp"]).fails(1), "Set the wrong clock right first");
+    assert_eq!(sql.value("SELECT stamped_at > now() + interval '1 day' FROM hookrail.events"), "t");
+    worker.cli(&["restamp"]).ok();
+    assert_eq!(worker.start().api().publish("releases", "b"), 2);
+}
+
+#[test]
+fn a_step_of_a_running_worker_s_clock_disables_nothing() {
+    let (worker, receiver) = (with_clock(Worker::new(), "").no_env("FAKETIME"), Receiver::with_status(500));
+    let offset = worker.write("clock", "+0");
+    let worker = worker.env("FAKETIME_TIMESTAMP_FILE", offset.display()).env("FAKETIME_NO_CACHE", 1).start();
+    worker.api().subscribe("hook", "releases", &receiver, json!({"disableAfter": "5d"}));
+    worker.api().publish("releases", "a");
+    receiver.wait(2);
+    worker.write("clock", "+40d");
+    assert_has(&worker.wait_health("degraded").to_string(), "clock");
+    assert_eq!(worker.api().subscription("hook")["state"], "failing");
+    assert!(
+        worker
+            .database()
+            .connect()
+            .run("SELECT FROM hookrail.attempts WHERE at > now() + interval '1 hour'")
+            .is_empty()
+    );
+}

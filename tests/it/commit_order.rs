@@ -50,7 +50,7 @@ fn the_transaction_that_publishes_first_and_commits_last_comes_last() {
     let undone = format!("SAVEPOINT s; {} ROLLBACK TO s;", publish("undone"));
     let ways = [
         (format!("BEGIN; {one} {two}"), "COMMIT"),
-        (format!("BEGIN ISOLATION LEVEL READ COMMITTED; {one} {undone} SAVEPOINT t; {two} RELEASE t"), "COMMIT"),
+        (format!("BEGIN; {one} {undone} SAVEPOINT t; {two} RELEASE t"), "COMMIT"),
         (format!("BEGIN; SET CONSTRAINTS ALL IMMEDIATE; {undone} {one} {two}"), "COMMIT"),
         (format!("BEGIN; {one} SET CONSTRAINTS ALL DEFERRED; {two}"), "PREPARE TRANSACTION 'p'"),
         (format!("BEGIN; SET LOCAL session_replication_role = replica; {one} {two}"), "COMMIT"),
@@ -140,4 +140,30 @@ fn rows_that_are_copied_into_the_inbox_or_never_met_the_trigger_keep_their_order
     );
     shop.worker.launch();
     assert_eq!(field(&shop.events(), "action"), ["a", "b", "c"]);
+}
+
+/// At these levels, a transaction cannot write a row that another has written since its first statement. But it can wait
+/// for a lock.
+#[test]
+fn the_order_holds_at_the_stricter_isolation_levels() {
+    let mut shop = Shop::on(&Database::new());
+    for level in ["REPEATABLE READ", "SERIALIZABLE"] {
+        let (slow, quick, lock) = (shop.connect(), shop.connect(), "SELECT pg_advisory_xact_lock(1);");
+        slow.run(&format!("BEGIN ISOLATION LEVEL {level}; {}", publish("second")));
+        quick.run(&format!("BEGIN ISOLATION LEVEL {level}; {lock} {} COMMIT", publish("first")));
+        slow.run(&format!("{lock} COMMIT"));
+    }
+    shop.worker.launch();
+    assert_eq!(field(&shop.events(), "action"), ["first", "second"].repeat(2));
+}
+
+#[test]
+fn a_clock_that_steps_back_within_a_transaction_does_not_reorder_its_events() {
+    let mut shop = Shop::on(&Database::new());
+    shop.worker.database().connect().run(&format!(
+        "BEGIN; {} INSERT INTO hookrail.inbox (repository, action, published_at) VALUES ('orders', 'second', now() - interval '1 h'); COMMIT",
+        publish("first")
+    ));
+    shop.worker.launch();
+    assert_eq!(field(&shop.events(), "action"), ["first", "second"]);
 }

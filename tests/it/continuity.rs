@@ -237,3 +237,13 @@ fn another_branch_of_neon_is_another_history() {
     assert!(it.deliver(&it.worker, "after_the_restore") > 2);
     assert_eq!(it.worker.wait_log("worker.history_changed")["reason"], "promotion");
 }
+
+#[test]
+fn a_private_database_s_files_jump_in_an_empty_root() {
+    let mut old = Worker::with_private_database().start();
+    old.api().publish("releases", "a");
+    old.stop();
+    let new = Worker::with_private_database();
+    run(Command::new("cp").arg("-a").args(["postgres", "secret.key"]).arg(new.root()).current_dir(old.root())).ok();
+    assert!(new.start().api().publish("releases", "b") > 2);
+}

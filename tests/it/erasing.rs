@@ -356,3 +356,49 @@ fn a_worker_that_was_frozen_past_its_lease_does_not_go_on_with_an_attempt() {
     other.api().wait_cursor("hook", api.publish("releases", "a"));
     assert_eq!(receiver.sequences(), [1, 2]);
 }
+
+#[test]
+fn an_erasure_waits_for_the_worker_of_a_subscription_that_is_gone() {
+    for path in [format!("{EVENTS}/1"), "/repositories/releases".to_owned()] {
+        let (worker, _api, receiver, (gate, _issuer)) = waiting_for_a_token(0);
+        let (other, sql) = (Worker::on(worker.database()).start(), worker.database().connect());
+        let eraser = other.api();
+        worker.signal(Signal::SIGSTOP);
+        eraser.delete("/subscriptions/hook").expect(204);
+        std::thread::scope(|threads| {
+            let call = threads.spawn(|| eraser.delete(&path));
+            until("the erasure to begin", || !sql.run("SELECT FROM hookrail.erasures").is_empty());
+            (0..20).for_each(|_| _ = eraser.get("/subscriptions"));
+            assert!(!call.is_finished());
+            worker.signal(Signal::SIGCONT);
+            call.join().unwrap().expect(204);
+        });
+        gate.open();
+        worker.wait_log("webhook.stopped");
+        assert_eq!(receiver.count(), 0);
+    }
+}
+
+#[test]
+fn erasing_a_repository_returns_only_when_the_worker_has_dropped_its_attempts() {
+    let (worker, _api, receiver, (gate, _issuer)) = waiting_for_a_token(0);
+    let (other, sql) = (Worker::on(worker.database()).start(), worker.database().connect());
+    other.api().delete("/repositories/releases").expect(204);
+    let have_seen =
+        "SELECT bool_and(deletions_seen >= last_deletion AND last_deletion > 0) FROM hookrail.workers, hookrail.meta";
+    assert_eq!(sql.value(have_seen), "t");
+    gate.open();
+    worker.wait_log("webhook.stopped");
+    assert_eq!(receiver.count(), 0);
+}
+
+#[test]
+fn a_worker_that_is_stopping_cancels_an_erased_request_too() {
+    let (mut worker, _api, receiver, _held) = waiting_for_a_token(0);
+    let (other, sql) = (Worker::on(worker.database()).start(), worker.database().connect());
+    worker.signal(Signal::SIGTERM);
+    until("it to begin leaving", || !sql.run("SELECT FROM hookrail.workers WHERE leaving").is_empty());
+    other.api().delete(&format!("{EVENTS}/1")).expect(204);
+    assert_has(&other.api().attempts("hook")[0].to_string(), "was erased");
+    assert_eq!((worker.wait_exit(), receiver.count()), (Some(0), 0));
+}

@@ -188,8 +188,7 @@ impl Handler<JobResult> for SupervisorActor {
 
 impl SupervisorActor {
     pub fn new(state: &Rc<SupervisorState>) -> Self {
-        state.delivery.lease.end();
-        state.delivery.notified_through.set(0);
+        state.forget_membership();
         let mut reloader = Reloader::default();
         // The previous supervisor may have crashed between reading the files and applying them.
         reloader.must_read = !state.is_starting();
@@ -367,8 +366,7 @@ impl SupervisorActor {
     fn drop_membership(&mut self, ctx: &mut Context<Self>) {
         let Some(member) = self.member.take() else { return };
         self.job.take().into_iter().chain([member.heartbeat]).for_each(|work| _ = ctx.cancel_future(work));
-        self.state.delivery.lease.end();
-        self.state.delivery.notified_through.set(0);
+        self.state.forget_membership();
         self.balancer = LeaseBalancer::default();
     }
 }

@@ -17,8 +17,8 @@ use crate::store::SubscriptionKey;
 struct RunningActor {
     assignment: Rc<Assignment>,
     address: ActorAddress<Reload>,
-    /// The row's stamp when the actor was last told to read the row.
-    stamp: i64,
+    /// The row's stamp when the actor was last told to read the row. `None` once the row is deleted.
+    stamp: Option<i64>,
     _task: Child,
 }
 
@@ -49,10 +49,20 @@ impl DeliveryActors {
         self.running.is_empty()
     }
 
-    /// Starts the subscription's actor. If it runs already and the row has changed, tells it to reload.
+    /// The actors that have been told to stop, and may not have yet.
+    pub fn ending(&self) -> impl Iterator<Item = SubscriptionKey> {
+        self.ending.iter().copied()
+    }
+
+    /// Starts the subscription's actor, unless it runs already.
     pub fn run(&mut self, context: &Rc<DeliveryContext>, key: SubscriptionKey, entry: &IndexEntry) {
-        let running = self.running.entry(key).or_insert_with(|| start(context, key, entry, self.stopped.clone()));
-        if std::mem::replace(&mut running.stamp, entry.stamp) != entry.stamp {
+        self.running.entry(key).or_insert_with(|| start(context, key, entry, self.stopped.clone()));
+    }
+
+    /// Tells the subscription's actor to reload if its row has changed, even if it is only finishing its requests.
+    pub fn note_stamp(&mut self, key: SubscriptionKey, stamp: Option<i64>) {
+        if let Some(running) = self.running.get_mut(&key).filter(|running| running.stamp != stamp) {
+            running.stamp = stamp;
             running.address.tell(Reload);
         }
     }
@@ -115,5 +125,5 @@ fn start(
         }
         stopped.borrow_mut().push(key);
     }));
-    RunningActor { assignment, address, stamp: *stamp, _task: task }
+    RunningActor { assignment, address, stamp: Some(*stamp), _task: task }
 }

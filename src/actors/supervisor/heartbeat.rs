@@ -1,6 +1,7 @@
 //! Renews the worker's leases, and watches the other workers' heartbeats. It has a thread of its own, so that no
 //! amount of work on the actors' thread can cost the leases.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::sync::mpsc;
@@ -13,7 +14,6 @@ use crate::actors::messages::SupervisorMessage;
 use crate::actors::system::System;
 use crate::clock;
 use crate::model::silence::SilenceWatch;
-use crate::model::time::Timestamp;
 use crate::store::StoreError;
 use crate::store::leases::{self, Heartbeat, Roll};
 
@@ -21,8 +21,6 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// If the actors' thread has not read this many renewals, it is stuck. The heartbeats then stop, and other workers take
 /// over.
 const MAX_UNREAD_RENEWALS: usize = 10;
-/// Clocks that are further apart are reported. Receivers commonly refuse a signature whose time is 5 minutes off.
-const MAX_SKEW: Duration = Duration::from_secs(60);
 
 /// Returns when the leases have been taken from this worker.
 pub async fn run(state: &SupervisorState) {
@@ -48,7 +46,8 @@ async fn beat(system: &System, renewals: &mpsc::Sender<Instant>) {
         let sent_at = Instant::now();
         let beat = async {
             let conn = &mut system.pools.heartbeat.get().await?;
-            let heartbeat = leases::heartbeat(conn, system.worker, &history.life, system.sealer.as_ref()).await?;
+            let (sealer, deletions_seen) = (system.sealer.as_ref(), system.deletions_seen.load(Ordering::Acquire));
+            let heartbeat = leases::heartbeat(conn, system.worker, &history.life, sealer, deletions_seen).await?;
             let roll = leases::roll(conn).await?;
             // The database may deny this, and that must not cost the leases.
             _ = leases::end_stuck_sessions(conn).await;
@@ -58,7 +57,7 @@ async fn beat(system: &System, renewals: &mpsc::Sender<Instant>) {
             Ok((Heartbeat::Lost, _) | (Heartbeat::Renewed { .. }, Roll { database_time: None, .. })) => return,
             Ok((Heartbeat::Renewed { obstacle }, Roll { peers, heartbeats, database_time: Some(database_time) })) => {
                 clock::follow(database_time, sent_at.into_std());
-                system.health.mark_if(&mut skewed, Problem::Clock, describe_skew(database_time));
+                system.health.mark_if(&mut skewed, Problem::Clock, clock::describe_skew(database_time));
                 let expired = silence.look(&heartbeats, database_time, Instant::now().into_std());
                 system.health.note_heartbeat();
                 _ = renewals.send(sent_at).await;
@@ -84,9 +83,4 @@ async fn beat(system: &System, renewals: &mpsc::Sender<Instant>) {
             }
         }
     }
-}
-
-fn describe_skew(database_time: Timestamp) -> Option<String> {
-    let local = clock::local();
-    (local.distance_to(database_time) > MAX_SKEW).then(|| format!("it is {database_time} there, and {local} here"))
 }

@@ -2,6 +2,7 @@
 //! so a handover causes no duplicate deliveries.
 
 use std::collections::HashSet;
+use std::sync::atomic::Ordering;
 
 use super::delivery_actors::DeliveryActors;
 use super::owner_index::{OwnerIndex, SharingClass};
@@ -61,12 +62,16 @@ impl LeaseBalancer {
 
         let mut wanted = self.plan(state, &peers);
         for key in touched.into_iter().chain(self.leaving.iter().copied()) {
+            self.delivery_actors.note_stamp(key, self.index.get(key).map(|entry| entry.stamp));
             match self.index.get(key).filter(|it| it.class.owner == Some(me) && !self.leaving.contains(&key)) {
                 Some(entry) => self.delivery_actors.run(&state.delivery, key, entry),
                 None => self.delivery_actors.end(key),
             }
         }
         state.delivery.notified_through.set(through);
+        if self.delivery_actors.ending().all(|key| self.index.get(key).is_some()) {
+            state.system().deletions_seen.store(through, Ordering::Release);
+        }
         wanted.releases.extend(self.leaving.iter().filter(|key| !self.delivery_actors.has(**key)).take(LEASES_AT_ONCE));
         report_unowned(state, &self.index, wanted.has_file);
         let is_settled = wanted.claims.is_empty() && wanted.releases.is_empty() && wanted.undeclared.is_empty();

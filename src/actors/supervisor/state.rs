@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use actix::Arbiter;
 use tokio::sync::{Mutex, watch};
@@ -60,6 +61,13 @@ pub struct HealthMarks {
 impl SupervisorState {
     pub fn system(&self) -> &Arc<System> {
         &self.delivery.system
+    }
+
+    /// Ends the lease, and forgets the change counts, which may be those of a history that was lost.
+    pub fn forget_membership(&self) {
+        self.delivery.lease.end();
+        self.delivery.notified_through.set(0);
+        self.system().deletions_seen.store(0, Ordering::Release);
     }
 
     pub fn is_starting(&self) -> bool {

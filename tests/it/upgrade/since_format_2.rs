@@ -107,3 +107,17 @@ fn a_dump_that_is_restored_and_upgraded_at_once_sends_its_inbox_in_order_under_n
     assert_eq!(Vec::from_iter(requests.iter().map(Request::action)), ["order.shipped", "stock.low", "order.closed"]);
     assert!(requests.iter().all(|it| it.sequence() > 1 << 50 && is_standard(&secret("operator-active"), it)));
 }
+
+#[test]
+fn a_worker_of_version_2_is_told_that_it_is_outdated_with_a_code_that_makes_it_answer_503() {
+    let worker = Worker::new();
+    FORMAT_2.restore(worker.database(), &worker.database().create_role());
+    worker.cli(&["migrate"]).ok();
+    let step = "DO $$ BEGIN
+        PERFORM found_change FROM hookrail.step('', NULL, '{}', '{}', '{}', 0, 0, 2, '{}', 0,
+            ARRAY[(0, now(), 'r', 'a', NULL, NULL, NULL, NULL, NULL, NULL)::hookrail.draft]);
+        EXCEPTION WHEN OTHERS THEN RAISE '%: %', SQLSTATE, SQLERRM;
+    END $$";
+    let error = worker.database().connect().try_run(step).unwrap_err();
+    assert!(error.starts_with("55000: ") && error.contains("restart it with the newest Hookrail"), "{error}");
+}
