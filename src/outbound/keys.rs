@@ -12,6 +12,7 @@ use crate::model::attempt::ErrorCode;
 use crate::model::secret::{Secret, Signing, trimmed};
 use crate::model::subscription::{Access, Format, KeyMaterial, Subscription};
 use crate::model::time::Timestamp;
+use crate::tls::Origin;
 
 fn text_in(bytes: &[u8], what: &str) -> Result<String, SendError> {
     let text = files::text(bytes)
@@ -48,6 +49,7 @@ pub struct AccessMaterial {
     pub pair: Option<(Bytes, Bytes)>,
     pub(super) ca: Option<Bytes>,
     pub(super) client_secret: Option<Secret>,
+    pub(super) origin: Origin,
 }
 
 impl FileContents {
@@ -85,6 +87,7 @@ impl FileContents {
             pair: pair.transpose()?,
             ca: access.ca.as_ref().map(|ca| bytes(ca, "ca")).transpose()?,
             client_secret: client_secret.transpose()?,
+            origin: if access.files().next().is_some() { Origin::Given } else { Origin::Stored },
         })
     }
 }

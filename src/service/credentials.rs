@@ -14,12 +14,15 @@ use crate::outbound::tls::{self, Certificates};
 /// Validates the client certificate and the authority if they differ from `before`. Unchanged ones are not checked, so
 /// that a certificate that has expired since it was saved does not block other edits.
 pub(super) fn check_changes(access: &Access, before: &Access) -> Result<(), Invalid> {
-    let certificates = || Certificates::load(&FileContents::read(access.files()), access);
-    match (access.client_certificate != before.client_certificate, access.ca != before.ca) {
-        (true, _) => certificates()?.check_unexpired(clock::local()),
-        (false, true) => certificates().map(drop),
-        (false, false) => Ok(()),
-    }
+    let changed = Access {
+        client_certificate: access
+            .client_certificate
+            .clone()
+            .filter(|_| access.client_certificate != before.client_certificate),
+        ca: access.ca.clone().filter(|_| access.ca != before.ca),
+        oauth2: None,
+    };
+    Certificates::load(&FileContents::read(changed.files()), &changed)?.check_unexpired(clock::local())
 }
 
 /// Returns the client certificate's subject and expiry, or `None` if there is none or this worker cannot read it.

@@ -1,6 +1,7 @@
 //! What the TLS clients for receivers, the database, mail and the command line share.
 
 mod files;
+mod origin;
 mod pem;
 mod unreadable;
 
@@ -12,6 +13,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::{ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier};
 
 pub use self::files::{read_certificates, read_private_key, read_roots};
+pub use self::origin::Origin;
 pub use self::unreadable::Unreadable;
 
 /// The largest file of trusted certificates. A system's whole bundle is about 200 KiB.

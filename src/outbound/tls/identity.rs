@@ -10,7 +10,7 @@ use x509_parser::prelude::{FromDer, X509Certificate};
 use crate::model::input::Invalid;
 use crate::model::reasons::EXPIRED_ON;
 use crate::model::time::Timestamp;
-use crate::tls;
+use crate::tls::{self, Origin};
 
 const CERTIFICATE: &str = "clientCertificate.certificate";
 const KEY: &str = "clientCertificate.key";
@@ -26,7 +26,7 @@ fn expiry_of(certificate: &X509Certificate) -> Option<Timestamp> {
 
 /// Returns the subject and expiry of a chain's leaf certificate. It does not load the private key, which is slow.
 pub fn describe(certificates: &[u8]) -> Option<(String, Timestamp)> {
-    let chain = tls::read_certificates(certificates).ok()?;
+    let chain = Origin::Stored.certificates(certificates).ok()?;
     let parsed = chain.iter().filter_map(|der| Some(X509Certificate::from_der(der).ok()?.1));
     let leaf = parsed.min_by_key(|certificate| certificate.is_ca())?;
     Some((leaf.subject().to_string(), expiry_of(&leaf)?))
@@ -37,9 +37,9 @@ impl ClientIdentity {
     ///
     /// The key is matched to its certificate here, because rustls's own check rejects X.509 v1 certificates, which
     /// `openssl x509 -req` makes and receivers accept.
-    pub fn read(certificates: &[u8], key: &[u8]) -> Result<Self, Invalid> {
-        let mut chain = tls::read_certificates(certificates).map_err(|problem| Invalid::new(CERTIFICATE, problem))?;
-        let key = tls::read_private_key(key).map_err(|problem| Invalid::new(KEY, problem))?;
+    pub fn read(certificates: &[u8], key: &[u8], origin: Origin) -> Result<Self, Invalid> {
+        let mut chain = origin.certificates(certificates).map_err(|problem| Invalid::new(CERTIFICATE, problem))?;
+        let key = origin.private_key(key).map_err(|problem| Invalid::new(KEY, problem))?;
         let key = tls::provider().key_provider.load_private_key(key);
         let key = key.map_err(|_| {
             Invalid::new(KEY, "must be RSA of at least 2048 bits, ECDSA on P-256, P-384 or P-521, or Ed25519")

@@ -30,7 +30,7 @@ use crate::model::attempt::ErrorCode;
 use crate::model::input::Invalid;
 use crate::model::subscription::Access;
 use crate::model::time::Timestamp;
-use crate::tls;
+use crate::tls::Origin;
 
 /// The size of the session cache. rustls allots eight sessions to each server, and needs room for one server more than
 /// the two that are used, the receiver and the token server.
@@ -43,12 +43,13 @@ pub struct Certificates {
 }
 
 impl Certificates {
+    /// Reads certificates that are being saved or checked.
     pub fn load(file_contents: &FileContents, access: &Access) -> Result<Self, Invalid> {
-        Self::read(&file_contents.material(access).map_err(|error| Invalid::new("", error))?)
+        Self::read(&file_contents.material(access).map_err(|error| Invalid::new("", error))?, Origin::Given)
     }
 
-    fn read(material: &AccessMaterial) -> Result<Self, Invalid> {
-        let authorities = material.ca.as_deref().map(tls::read_roots).transpose();
+    fn read(material: &AccessMaterial, origin: Origin) -> Result<Self, Invalid> {
+        let authorities = material.ca.as_deref().map(|ca| origin.roots(ca)).transpose();
         Ok(Self {
             authorities: authorities
                 .map_err(|problem| Invalid::new("ca", format_args!("cannot be used: it {problem}")))?
@@ -56,7 +57,7 @@ impl Certificates {
             identity: material
                 .pair
                 .as_ref()
-                .map(|(certificate, key)| ClientIdentity::read(certificate, key))
+                .map(|(certificate, key)| ClientIdentity::read(certificate, key, origin))
                 .transpose()?,
         })
     }
@@ -94,7 +95,7 @@ pub struct SubscriptionTls {
 
 impl SubscriptionTls {
     pub fn new(network: &Arc<Network>, material: &AccessMaterial) -> Result<Self, Invalid> {
-        let certificates = Certificates::read(material)?;
+        let certificates = Certificates::read(material, material.origin)?;
         let cert_resolver = ClientCertResolver {
             key: certificates.identity.as_ref().map(|it| it.key.clone()),
             was_asked: false.into(),
@@ -151,6 +152,32 @@ impl SubscriptionTls {
             Some(error) => Some(SendError::failed(ErrorCode::Tls, failure::reason(error, offered))),
             None => failure::explain_disconnect(error.kind(), offered)
                 .map(|reason| SendError::failed(ErrorCode::Network, reason)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_block_that_cannot_be_used_is_refused_when_saved_and_skipped_when_stored() {
+        let [good, other] =
+            ["a.example", "b.example"].map(|name| rcgen::generate_simple_self_signed([name.into()]).unwrap());
+        let (pair, other) = (good.cert.pem() + &good.signing_key.serialize_pem(), other.cert.pem());
+        let trusted = other.replace("CERTIFICATE", "TRUSTED CERTIFICATE");
+        for text in [format!("{trusted}{pair}"), format!("{pair}{trusted}"), format!("{pair}{}", &other[40..])] {
+            let text = json!({"text": text});
+            let stored_form = json!({"clientCertificate": {"certificate": text, "key": text}, "ca": text});
+            let access: Access = serde_json::from_value(stored_form).unwrap();
+            assert!(Certificates::load(&FileContents::default(), &access).is_err());
+
+            let material = FileContents::default().material(&access).unwrap();
+            let stored = Certificates::read(&material, material.origin).unwrap();
+            assert_eq!(stored.authorities, std::slice::from_ref(good.cert.der()));
+            assert_eq!(stored.identity.unwrap().key.cert, stored.authorities);
         }
     }
 }
