@@ -128,7 +128,7 @@ impl Smtp {
             for recipient in recipients {
                 connection.command(Rcpt::new(recipient.clone(), Vec::new())).await.map_err(|error| {
                     match error.status() {
-                        Some(code) if is_about_recipient(code.into(), &error.to_string()) => {
+                        Some(code) if is_about_recipient(code.into(), &error.to_string(), recipient.as_ref()) => {
                             MailError::Recipient(error.to_string())
                         }
                         _ => message_error(error),
@@ -146,13 +146,16 @@ impl Smtp {
 
 /// Whether a refusal of `RCPT` concerns that address alone. Postfix and Exim also wait until then to refuse the client's
 /// name, the sender or relaying.
-fn is_about_recipient(code: u16, text: &str) -> bool {
+fn is_about_recipient(code: u16, text: &str, recipient: &str) -> bool {
+    // Servers repeat the address, which may hold any of the words below.
+    let text = text.to_lowercase().replace(&recipient.to_lowercase(), "");
     let enhanced_code = text.split(' ').find_map(|word| word.strip_prefix("5.").or_else(|| word.strip_prefix("4.")));
     match enhanced_code {
+        // Exchange Online's answer for an address that is not in its directory.
+        Some("4.1") => text.contains("recipient address rejected"),
         // RFC 3463 and RFC 7505: a bad destination, or a mailbox that is disabled or full.
         Some(detail) => matches!(detail, "1.1" | "1.2" | "1.3" | "1.6" | "1.10" | "2.1" | "2.2"),
         None => {
-            let text = text.to_lowercase();
             matches!(code, 450 | 452 | 501 | 550..=553)
                 && !["relay", "sender", "helo", "auth"].iter().any(|word| text.contains(word))
         }
@@ -169,13 +172,17 @@ mod tests {
             (550, "5.1.1 <a@b.example>: Recipient address rejected: User unknown in relay recipient table", true),
             (450, "4.1.2 <a@b.example>: Recipient address rejected: Domain not found", true),
             (550, "Unrouteable address", true),
+            (550, "<Author@c.example>: no such user", true),
+            (550, "5.4.1 [author@c.example]: Recipient address rejected: Access denied. AS(201806281)", true),
+            (550, "5.4.1 [author@c.example]: Relay Access Denied", false),
+            (550, "<author@c.example>: authentication required", false),
             (504, "5.5.2 <vm>: Helo command rejected: need fully-qualified hostname", false),
             (554, "5.7.1 <a@b.example>: Relay access denied", false),
             (450, "4.1.8 <a@b.example>: Sender address rejected: Domain not found", false),
             (550, "relay not permitted", false),
             (554, "Access denied", false),
         ] {
-            assert_eq!(is_about_recipient(code, text), expected, "{text}");
+            assert_eq!(is_about_recipient(code, text, "author@c.example"), expected, "{text}");
         }
     }
 }
