@@ -17,39 +17,54 @@ pub struct Waiting {
     /// Whether the count stopped early, so that more events may wait.
     #[serde(rename = "waitingIsLowerBound")]
     pub is_lower_bound: bool,
+    /// No more events than this wait. It equals `waiting`, unless the count stopped early.
+    #[serde(rename = "waitingAtMost")]
+    pub at_most: i64,
 }
+
+const AT_LEAST: &str = "at least ";
+const UP_TO: &str = "up to ";
 
 impl Waiting {
     pub const NONE: Self = Self::exactly(0);
-    pub const UNKNOWN: Self = Self { count: 0, is_lower_bound: true };
 
     pub const fn exactly(count: i64) -> Self {
-        Self { count, is_lower_bound: false }
+        Self { count, is_lower_bound: false, at_most: count }
+    }
+
+    /// A count that stopped at `count`, among `at_most` events.
+    pub fn between(count: i64, at_most: i64) -> Self {
+        Self { count, is_lower_bound: true, at_most: at_most.max(count) }
     }
 
     pub fn is_none(self) -> bool {
-        self == Self::NONE
+        self.at_most == 0
     }
 
-    /// `1 event`, `at least 1,000 events`.
+    /// `1 event`, `up to 1,000 events`, `at least 6, up to 1,000 events`.
     pub fn events(self) -> String {
-        format!("{}{}", self.qualifier(), counted(self.count, "event"))
+        self.qualifier(number) + &counted(self.at_most, "event")
     }
 
-    /// `1`, `at least 1,000`.
+    /// `1`, `up to 1,000`, `at least 6, up to 1,000`.
     pub fn number(self) -> String {
-        format!("{}{}", self.qualifier(), number(self.count))
+        self.qualifier(number) + &number(self.at_most)
     }
 
-    fn qualifier(self) -> &'static str {
-        if self.is_lower_bound { "at least " } else { "" }
+    /// Returns the words before the upper bound.
+    fn qualifier(self, show: impl Fn(i64) -> String) -> String {
+        match self.count {
+            count if count == self.at_most => String::new(),
+            0 => UP_TO.into(),
+            count => format!("{AT_LEAST}{}, {UP_TO}", show(count)),
+        }
     }
 }
 
-/// `1`, `at least 1000`.
+/// `1`, `up to 1000`, `at least 6, up to 1000`.
 impl fmt::Display for Waiting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.qualifier(), self.count)
+        write!(f, "{}{}", self.qualifier(|count| count.to_string()), self.at_most)
     }
 }
 
@@ -57,7 +72,26 @@ impl FromStr for Waiting {
     type Err = ParseIntError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let bound = text.strip_prefix(Self::UNKNOWN.qualifier());
-        Ok(Self { count: bound.unwrap_or(text).parse()?, is_lower_bound: bound.is_some() })
+        let Some((lower, upper)) = text.split_once(UP_TO) else { return text.parse().map(Self::exactly) };
+        let count = lower.strip_prefix(AT_LEAST).map_or(Ok(0), |count| count.trim_end_matches(", ").parse())?;
+        Ok(Self::between(count, upper.parse()?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_count_reads_with_both_bounds_and_survives_a_link() {
+        for (waiting, words) in [
+            (Waiting::exactly(1), "1 event"),
+            (Waiting::between(0, 10_103), "up to 10,103 events"),
+            (Waiting::between(6, 10_103), "at least 6, up to 10,103 events"),
+        ] {
+            assert_eq!(waiting.events(), words);
+            assert_eq!(waiting.to_string().parse(), Ok(waiting));
+        }
+        assert_eq!(Waiting::between(10_000, 10_000).number(), "10,000");
     }
 }

@@ -12,6 +12,7 @@ use crate::model::order::Order;
 use crate::model::progress::{Hold, MAX_PARKED_OF_TENANT, Progress, Replay};
 use crate::model::schedule::StoredState;
 use crate::model::token::Permission;
+use crate::model::waiting::Waiting;
 use crate::store::status::Status;
 use crate::store::{Conn, commands, feed, lagging, parked, progress, waiting};
 
@@ -129,15 +130,16 @@ impl Session {
         Ok(())
     }
 
-    /// Moves the cursor back. Returns false if the subscription has not passed that point, so that nothing changes.
-    pub async fn replay(&self, id: &SubscriptionId, fields: ReplayFields) -> Result<bool> {
+    /// Moves the cursor back. Returns the events that wait from there, or `None` if the subscription has not passed that
+    /// point, so that nothing changes.
+    pub async fn replay(&self, id: &SubscriptionId, fields: ReplayFields) -> Result<Option<Waiting>> {
         self.change_progress(id, Cost::Send, async |conn, status, progress, _| {
-            let (stored, Some(after)) = plan_replay(conn, status, fields).await? else { return Ok(false) };
+            let (stored, Some(after)) = plan_replay(conn, status, fields).await? else { return Ok(None) };
             let through = stored.frontier().max(stored.replay.through);
             progress::begin_replay(conn, status.key, after, Replay { through, is_serial: self.caller.is_tenant() })
                 .await?;
             progress.move_to(after);
-            Ok(true)
+            Ok(Some(waiting::after(conn, status, after).await?))
         })
         .await
     }

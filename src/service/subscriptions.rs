@@ -204,7 +204,8 @@ impl Session {
             _ => None,
         };
         let waiting: Result<_> = async { Ok(waiting::of_subscription(&mut self.conn().await?, &status).await?) }.await;
-        let view = self.view(status, waiting.unwrap_or(Waiting::UNKNOWN), secret);
+        let waiting = waiting.unwrap_or(Waiting::between(0, status.backlog));
+        let view = self.view(status, waiting, secret);
         let patterns = view.rules.filter.actions.as_deref().filter(|_| sets_actions).unwrap_or_default();
         let unknown_actions = self.unknown_actions(&view.repository, patterns).await.unwrap_or_default();
         SubscriptionView { warning, unknown_actions, ..view }

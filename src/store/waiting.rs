@@ -33,6 +33,13 @@ struct Range {
     keys: Keys,
 }
 
+/// One count to make: of the events in `ranges` that the subscription wants, which are no more than `at_most`.
+struct Count<'a> {
+    status: &'a Status,
+    ranges: Vec<Range>,
+    at_most: i64,
+}
+
 enum Keys {
     All,
     /// `None` stands for the events without a key.
@@ -88,7 +95,7 @@ pub async fn of_subscriptions(conn: &mut Conn, statuses: &[Status]) -> Result<Ve
             Some(loaded) => undone(&loaded.stored, status.head),
             None => vec![Range::all(status.progress.cursor, status.head)],
         };
-        counts.push((*status, ranges));
+        counts.push(Count { status, ranges, at_most: status.backlog });
     }
     let keys = to_scan.iter().map(|status| status.key);
     let scanned = HashMap::<_, _>::from_iter(keys.zip(scan(conn, &counts).await?));
@@ -96,15 +103,17 @@ pub async fn of_subscriptions(conn: &mut Conn, statuses: &[Status]) -> Result<Ve
 }
 
 pub async fn of_subscription(conn: &mut Conn, status: &Status) -> Result<Waiting> {
-    Ok(of_subscriptions(conn, std::slice::from_ref(status)).await?.pop().unwrap_or(Waiting::UNKNOWN))
+    Ok(of_subscriptions(conn, std::slice::from_ref(status)).await?.pop().unwrap_or(Waiting::between(0, status.backlog)))
 }
 
 /// Counts the events that would wait if the subscription's cursor were at `cursor`, with nothing done beyond it.
 pub async fn after(conn: &mut Conn, status: &Status, cursor: Sequence) -> Result<Waiting> {
+    let at_most = feed::count(conn, &status.repository, cursor, status.head).await?;
     if that_may_leave_out(conn, vec![status]).await?.is_empty() {
-        return Ok(Waiting::exactly(feed::count(conn, &status.repository, cursor, status.head).await?));
+        return Ok(Waiting::exactly(at_most));
     }
-    Ok(scan(conn, &[(status, vec![Range::all(cursor, status.head)])]).await?.pop().unwrap_or(Waiting::UNKNOWN))
+    let count = Count { status, ranges: vec![Range::all(cursor, status.head)], at_most };
+    Ok(scan(conn, &[count]).await?.pop().unwrap_or(Waiting::between(0, at_most)))
 }
 
 /// Counts the events that wait behind each stuck one, in the order given.
@@ -117,7 +126,8 @@ pub async fn behind(conn: &mut Conn, status: &Status, stuck: &[StuckEvent]) -> R
             Order::None => counts.push(Waiting::NONE),
             Order::Key => {
                 let keys = Keys::Only(event.key.clone());
-                lanes.push((status, vec![Range { after: event.sequence, through: status.head, keys }]));
+                let ranges = vec![Range { after: event.sequence, through: status.head, keys }];
+                lanes.push(Count { status, ranges, at_most: status.backlog - 1 });
             }
         }
     }
@@ -154,20 +164,20 @@ struct GroupRow {
 }
 
 /// Counts the events in each list of ranges that its subscription wants, with one statement.
-async fn scan(conn: &mut Conn, counts: &[(&Status, Vec<Range>)]) -> Result<Vec<Waiting>> {
+async fn scan(conn: &mut Conn, counts: &[Count<'_>]) -> Result<Vec<Waiting>> {
     if counts.is_empty() {
         return Ok(Vec::new());
     }
     let most = (MAX_SCANNED_IN_ALL / counts.len()).clamp(1, MAX_SCANNED);
     let (mut ranges, mut firsts, mut lasts) = (Vec::<&Range>::new(), Vec::new(), Vec::new());
     let mut projects = HashSet::new();
-    for (status, own) in counts {
+    for Count { status, ranges: own, .. } in counts {
         firsts.push(signed(ranges.len() + 1));
         ranges.extend(own.iter().take(most));
         lasts.push(signed(ranges.len()));
         projects.extend(status.definition.rules.filter.projects.iter().flat_map(|names| names.iter()));
     }
-    let repositories = column(counts, |(status, _)| &status.repository);
+    let repositories = column(counts, |count| &count.status.repository);
     let afters = column(&ranges, |range| range.after);
     let throughs = column(&ranges, |range| range.through);
     let are_by_key = column(&ranges, |range| matches!(range.keys, Keys::Only(_)));
@@ -193,15 +203,14 @@ async fn scan(conn: &mut Conn, counts: &[(&Status, Vec<Range>)]) -> Result<Vec<W
     for row in rows {
         groups.entry(row.position).or_default().push(row);
     }
-    let sum = |(position, (status, ranges)): (i64, &(&Status, Vec<Range>))| {
+    let sum = |(position, Count { status, ranges, at_most }): (i64, &Count)| {
         let groups = groups.remove(&position).unwrap_or_default();
         let filter = &status.definition.rules.filter;
         let wanted = groups.iter().filter(|group| filter.matches(&group.action, group.project.as_deref()));
         let scanned: i64 = groups.iter().map(|group| group.scanned).sum();
-        Waiting {
-            count: wanted.map(|group| group.events).sum(),
-            is_lower_bound: scanned >= limit.into() || ranges.len() > most,
-        }
+        let count = wanted.map(|group| group.events).sum();
+        let has_stopped = scanned >= limit.into() || ranges.len() > most;
+        if has_stopped { Waiting::between(count, *at_most) } else { Waiting::exactly(count) }
     };
     Ok((1..).zip(counts).map(sum).collect())
 }

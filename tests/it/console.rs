@@ -141,7 +141,7 @@ fn a_stuck_subscription_says_why_and_each_risky_action_asks_and_works() {
     for (action, question, fields, expected) in [
         ("skip", "Skip event #1?", "sequence=1", json!({"cursor": "1", "parked": 1})),
         ("discard?sequence=1", "Discard event #1?", "sequence=1", json!({"parked": 0})),
-        ("replay?step=count&after=0", "Replay 2 events?", "after=0", json!({"cursor": "0"})),
+        ("replay?step=count&after=0", "So far that is <strong>2 events<", "after=0", json!({"cursor": "0"})),
         (
             "edit",
             "X-Key: ***",
@@ -156,7 +156,7 @@ fn a_stuck_subscription_says_why_and_each_risky_action_asks_and_works() {
     assert_has(&admin.post("/subscriptions/hook/replay", "after=9").body, "Must not be above the cursor");
     assert_has(&admin.post("/subscriptions/hook/rotate", "overlap=1h").body, "whsec_");
     assert_has(&admin.post("/tokens", "name=app&role=publish").body, "hr_");
-    assert_has(&admin.get("/subscriptions/hook/delete").body, "2 events will not be sent");
+    assert_has(&admin.get("/subscriptions/hook/delete").body, "So far that is 2 events waiting");
     admin.post("/subscriptions/hook/delete", "");
     api.get("/subscriptions/hook").refused(404);
 }

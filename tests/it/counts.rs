@@ -54,7 +54,10 @@ fn pages_mail_and_commands_count_only_the_events_that_match_the_filter() {
             assert_has(&visitor.get("/").body, "<td class=\"end\">6</td>");
             assert_has(&visitor.get(PAGE).body, "6 events waiting");
             assert_has(&visitor.get(PAGE).body, "<dt>Waiting</dt><dd>6</dd>");
-            assert_has(&visitor.get("/subscriptions/hook/delete").body, ">6 events will not be sent");
+            assert_has(
+                &visitor.get("/subscriptions/hook/delete").body,
+                "when you confirm will not be sent. So far that is 6 events waiting",
+            );
         }
 
         receiver.answer_status(204);
@@ -92,10 +95,34 @@ fn a_count_that_stops_says_at_least_and_a_list_shares_one_bound() {
     assert_eq!(waiting(&api.subscription("hook")), (10_000, true));
     let listed = Vec::from_iter(api.items("/subscriptions").iter().map(waiting));
     assert_eq!(listed[..3], [(5000, true), (11_000, false), (5000, true)]);
-    assert_has(&worker.cli(&["status", "hook"]).ok(), "at least 10000");
+    assert_has(&worker.cli(&["status", "hook"]).ok(), "at least 10000, up to 11000");
     let page = Visitor::new(&worker, "admin").get(PAGE).body;
-    assert_has(&page, "At least 10,000 events waiting");
-    assert_has(&page, "and at most 11,000");
+    assert_has(&page, "At least 10,000, up to 11,000 events waiting");
+
+    let view = api.patch(PAGE, json!({"actions": ["rare"]})).expect(200);
+    assert_eq!((waiting(&view), &view["waitingAtMost"]), ((0, true), &json!(11_000)));
+    assert_has(&worker.cli(&["pause", "hook"]).ok(), "with up to 11,000 events waiting");
+    let admin = Visitor::new(&worker, "admin");
+    assert_has(&admin.get("/subscriptions/hook/delete").body, "that is up to 11,000 events waiting");
+    api.act("hook", "resume");
+    api.wait_cursor("hook", 11_000);
+    assert_has(&admin.get(&format!("{REPLAY}?step=count&after=0")).body, ">up to 11,000 events<");
+}
+
+#[test]
+fn a_replay_says_that_its_count_may_grow_and_reports_the_final_one() {
+    let (worker, api, receiver) = subscribed(json!({}));
+    let admin = Visitor::new(&worker, "admin");
+    api.publish_many("releases", 10);
+    api.wait_cursor("hook", 10);
+    let page = admin.get(&format!("{REPLAY}?step=count&after=0")).body;
+    assert_has(&page, "So far that is <strong>10 events<");
+    assert_has(&page, "delivered before you confirm are sent again too");
+    api.publish_many("releases", 50);
+    api.wait_cursor("hook", 60);
+    assert_has(&admin.follow(&Form::of(&page, REPLAY)), "Moved back, to send 60 events.");
+    api.wait_cursor("hook", 60);
+    assert_eq!(receiver.sequences()[60..], through(60));
 }
 
 #[test]
@@ -188,7 +215,7 @@ fn a_replay_says_beforehand_what_will_be_sent_also_after_an_earlier_one() {
         let dry_run = worker.cli(&["replay", "hook", "--since", "2h", "--dry-run"]).ok();
         assert_has(&dry_run, "would move to 0. Events that would be sent: 7.");
         let page = admin.get(&format!("{REPLAY}?step=count&since=2h")).body;
-        assert_has(&page, "Replay 7 events?");
+        assert_has(&page, "So far that is <strong>7 events<");
         assert_eq!(api.subscription("hook")["cursor"], "9");
         admin.submit(&Form::of(&page, REPLAY));
 

@@ -63,7 +63,8 @@ fn render(visitor: &Visitor, view: &SubscriptionView, operation: Operation, form
         Operation::Delete => (
             format!("Delete {name}?"),
             html! {
-                p { (parts::capital(&view.waiting.events())) " will not be sent. Its history and " (counted(view.parked, "parked event")) " go too. This cannot be undone." }
+                p { "Whatever is waiting or parked when you confirm will not be sent. So far that is " (view.waiting.events()) " waiting, and " (counted(view.parked, "parked event")) "." }
+                p { "Its history goes too. This cannot be undone." }
             },
         ),
         Operation::Rotate if view.rules.format == Format::Archyl => (

@@ -38,11 +38,11 @@ pub fn blocked(visitor: &Visitor) -> Markup {
 }
 
 pub fn narrowed_filters(waiting: Waiting) -> Markup {
-    let waiting = counted(waiting.count, "event") + if waiting.is_lower_bound { " or more" } else { "" };
+    let waiting = waiting.number();
     notice(
         "warn",
         format!(
-            "Saved. The filters apply to the {waiting} that waited too: any that no longer match are passed over, and not sent."
+            "Saved. The filters also apply to the events that waited ({waiting}): any that no longer match are passed over, and not sent."
         ),
     )
 }
@@ -67,7 +67,9 @@ pub async fn of_subscription(visitor: &Visitor, view: &SubscriptionView, query: 
         "skip" => with_state("The event is parked.", "The later ones no longer wait for it."),
         "discard" => notice("good", "The parked event is discarded."),
         "not-replayed" => notice("warn", replay::changes_nothing(visitor, view.waiting)),
-        "replay" => with_state("Moved back.", "The events are sent again, and new ones wait for them."),
+        "replay" => {
+            with_state(&format!("Moved back, to send {}.", count.events()), "New events wait until it has caught up.")
+        }
         "retry-all" => html! { div data-keep-notice { (retrying_all(visitor, view, count.count).await?) } },
         _ => match (query.get("event")?, query.get("attempt")?) {
             (Some(sequence), Some(id)) => {

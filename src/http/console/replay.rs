@@ -42,9 +42,10 @@ pub async fn begin(visitor: &Visitor, request: &HttpRequest, values: &Params) ->
     visitor.require(Permission::Manage)?;
     let view = visitor.subscription(&subscription_id(request)?).await?;
     match async { visitor.replay(&view.id, parse_form(values)?).await }.await {
-        Ok(has_moved) => {
-            let done = if has_moved { "replay" } else { "not-replayed" };
-            Ok(redirect(&link(&format!("/subscriptions/{}", view.id), &[("done", done)])))
+        Ok(replayed) => {
+            let done = if replayed.is_some() { "replay" } else { "not-replayed" };
+            let count = replayed.map(|count| count.to_string()).unwrap_or_default();
+            Ok(redirect(&link(&format!("/subscriptions/{}", view.id), &[("done", done), ("count", &count)])))
         }
         Err(error) => Ok(choose(visitor, &view, &FormState::new(visitor, LABELS, values, Some(&user_error(error)?)))),
     }
@@ -79,8 +80,8 @@ fn choose(visitor: &Visitor, view: &SubscriptionView, form: &FormState) -> HttpR
 
 fn confirm(visitor: &Visitor, view: &SubscriptionView, typed: &Params, count: &ReplayCount) -> HttpResponse {
     let page = format!("/subscriptions/{}", view.id);
-    let events = count.waiting.events();
-    let title = if count.moves_back { format!("Replay {events}?") } else { "Nothing to move back over".into() };
+    let replay = format!("Replay everything after #{}", count.cursor);
+    let title = if count.moves_back { format!("{replay}?") } else { "Nothing to move back over".into() };
     let typed_again =
         link(&format!("{page}/replay"), &[("after", typed.text("after")), ("since", typed.text("since"))]);
     let content = html! {
@@ -90,9 +91,10 @@ fn confirm(visitor: &Visitor, view: &SubscriptionView, typed: &Params, count: &R
             (visitor.hidden_fields())
             @if count.moves_back {
                 p {
-                    "This counts every event after #" (count.cursor) (visitor.reword(" that matches the subscription's filters"))
+                    "So far that is " strong { (count.waiting.events()) } (visitor.reword(" within the subscription's filters"))
                     @if !view.waiting.is_none() { ", including those that wait now (" (view.waiting.number()) ")" } "."
                 }
+                p { "Any that are delivered before you confirm are sent again too. To send a fixed number, " a href={ (page) "/resend" } { "resend them" } " instead." }
                 p { "They keep their ids, so a receiver that drops duplicates will drop those that it has." }
                 input type="hidden" name="after" value=(count.cursor);
             } @else {
@@ -100,7 +102,7 @@ fn confirm(visitor: &Visitor, view: &SubscriptionView, typed: &Params, count: &R
                 @if count.is_replaying { p { "An earlier replay moved it back, so it sends everything after #" (count.cursor) " again." } }
             }
             @if !view.state.sends() { p { (visitor.reword("Nothing is sent while the subscription is ")) (view.state) "." } }
-            .buttons { @if count.moves_back { button.primary { "Replay " (events) } } a.button href=(typed_again) { "Choose another point" } }
+            .buttons { @if count.moves_back { button.primary { (replay) } } a.button href=(typed_again) { "Choose another point" } }
         }
     };
     layout::page(visitor, Section::Subscriptions(Some(&view.repository)), &title, content)

@@ -66,10 +66,7 @@ pub async fn show(visitor: Visitor, request: actix_web::HttpRequest) -> PageResu
                 p.notice { "The order " code { (view.rules.pace.order) } " begins when the events that were begun in the order " code { (earlier) } " are done. Newer events wait until then." }
             }
             dl #figures.figures {
-                div { dt { "Waiting" } dd {
-                    (parts::capital(&view.waiting.number()))
-                    @if view.waiting.is_lower_bound { " " small { "and at most " (parts::number(view.backlog)) } }
-                } }
+                div { dt { "Waiting" } dd { (parts::capital(&view.waiting.number())) } }
                 div { dt { "Done through event" } dd { "#" (view.cursor) " " small { "of #" (view.head) } } }
                 div { dt { "Last success" } dd { (parts::time_or(view.last_success_at, "Never")) } }
                 div { dt { "Parked" } dd { (parts::number(view.parked)) } }

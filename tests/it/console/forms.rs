@@ -100,7 +100,7 @@ fn a_notice_says_what_happened_and_a_figure_what_it_counts() {
     api.put("/actions/other", "").expect(200);
     assert_has(
         &admin.follow(&admin.form(EDIT, EDIT).with("actionScope", "listed").with("actions", "other")),
-        "apply to the 1 event that waited",
+        "apply to the events that waited (1)",
     );
     api.act("hook", "resume");
     api.wait_subscription("hook", json!({"state": "active", "backlog": 0}));
