@@ -10,6 +10,8 @@ use crate::model::time::Timestamp;
 const MAX_LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
 /// A number of seconds from here on, which would be over 31 years, is a Unix time and not a duration.
 const FIRST_UNIX_TIME: f64 = 1e9;
+/// A Unix time from here on, which would be past the year 30,000, is in milliseconds.
+const FIRST_UNIX_TIME_IN_MS: f64 = 1e12;
 /// Tokens of these types need a proof with each request. Any other type is some server's own word for a bearer token,
 /// such as eBay's "Application Access Token".
 const TYPES_WITH_PROOF: [&str; 3] = ["mac", "dpop", "pop"];
@@ -56,10 +58,13 @@ impl TokenReply {
         let read = |name: &&str| {
             let value = self.fields.get(*name)?;
             let number = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok())?;
+            let number = if number >= FIRST_UNIX_TIME_IN_MS { number / 1000.0 } else { number };
             let seconds = if number >= FIRST_UNIX_TIME { number - now.0.timestamp() as f64 } else { number };
             (seconds > 0.0).then(|| Duration::from_secs_f64(seconds.min(MAX_LIFETIME.as_secs_f64())))
         };
-        ["expires_in", "expiresIn", "expires", "expires_at", "expires_on"].iter().find_map(read)
+        ["expires_in", "expiresIn", "expires", "expires_at", "expiresAt", "expires_on", "expiresOn"]
+            .iter()
+            .find_map(read)
     }
 
     /// Whether the server took the client's credentials, even if it gave no token.
@@ -71,7 +76,9 @@ impl TokenReply {
     pub fn complaint(&self) -> String {
         let nested = |name: &str| self.fields.get("error")?.get(name)?.as_str();
         let code = self.text(&["error", "errorCode"]).or_else(|| nested("code"));
-        let description = self.text(&["error_description", "errorSummary", "message"]).or_else(|| nested("message"));
+        let description = self
+            .text(&["error_description", "errorDescription", "errorSummary", "message"])
+            .or_else(|| nested("message"));
         Vec::from_iter(code.into_iter().chain(description)).join(": ")
     }
 }
@@ -90,6 +97,8 @@ mod tests {
             ("access_token=a&expires=300\n", Some(300)),
             (r#"{"expires_in": 1800000300}"#, Some(300)),
             (r#"{"expires_in": null, "expires_at": 1800000300}"#, Some(300)),
+            (r#"{"expiresAt": 1800000300}"#, Some(300)),
+            (r#"{"expires_at": 1800000300000}"#, Some(300)),
             (r#"{"expires_on": "1800000300"}"#, Some(300)),
             (r#"{"expires_in": "inf"}"#, Some(MAX_LIFETIME.as_secs())),
             (r#"{"expires_in": "NaN", "expires": -1, "expires_at": 1700000000}"#, None),
@@ -101,5 +110,11 @@ mod tests {
                 "{body}"
             );
         }
+    }
+
+    #[test]
+    fn a_description_in_camel_case_is_read() {
+        let reply = TokenReply::read(400, br#"{"error": "invalid_client", "errorDescription": "Expired"}"#);
+        assert_eq!(reply.complaint(), "invalid_client: Expired");
     }
 }
