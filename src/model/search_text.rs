@@ -1,14 +1,17 @@
-//! The rules that all searches share. Letters match in any case, by Unicode's simple case folding and in no locale.
+//! The rules that all searches share. Letters match in any case, by Unicode's simple case folding and in no locale,
+//! except that the dotted and dotless i are one letter.
 
 use std::ops::Range;
 
-use regex::{Regex, RegexBuilder};
+use regex::Regex;
 use regex_syntax::hir::{ClassUnicode, ClassUnicodeRange};
 
 use super::input::Invalid;
 
 /// The search text is limited, because matching takes time in proportion to its length.
 const MAX_BYTES: usize = 256;
+/// Turkish pairs these differently from other languages, and the language of a text is not known.
+pub const FORMS_OF_I: [char; 4] = ['I', 'i', 'İ', 'ı'];
 
 pub fn check_length(field: &str, text: &str) -> Result<(), Invalid> {
     match text.len() > MAX_BYTES {
@@ -19,6 +22,9 @@ pub fn check_length(field: &str, text: &str) -> Result<(), Invalid> {
 
 /// Returns a character in each of its cases, such as `Σ`, `ς` and `σ`.
 pub fn cases(c: char) -> Vec<char> {
+    if FORMS_OF_I.contains(&c) {
+        return FORMS_OF_I.into();
+    }
     let mut class = ClassUnicode::new([ClassUnicodeRange::new(c, c)]);
     class.case_fold_simple();
     class.iter().flat_map(|range| range.start()..=range.end()).collect()
@@ -30,7 +36,8 @@ pub struct Finder(Regex);
 impl Finder {
     pub fn new(field: &str, sought: &str) -> Result<Self, Invalid> {
         check_length(field, sought)?;
-        let regex = RegexBuilder::new(&regex::escape(sought)).case_insensitive(true).build();
+        let any_case = |c| format!("[{}]", regex::escape(&String::from_iter(cases(c))));
+        let regex = Regex::new(&String::from_iter(sought.chars().map(any_case)));
         regex.map(Self).map_err(|error| Invalid::new(field, error))
     }
 

@@ -3,7 +3,7 @@
 //! What PostgreSQL knows of case depends on the locale. So statements use the collation "C", in which it knows only A
 //! to Z, and the patterns spell out the cases of all other letters.
 
-use crate::model::search_text::cases;
+use crate::model::search_text::{FORMS_OF_I, cases};
 
 /// Both patterns expect the letters A to Z of the searched JSON to be in lower case.
 pub struct TextPattern {
@@ -17,9 +17,14 @@ pub struct TextPattern {
 /// Matches any whitespace, whether between values or escaped within a string.
 const SPACE: &str = r"(?:\s|\\[tnfr]|\\u000[9acd])*";
 
-/// No JSON writer escapes these.
+/// Whether PostgreSQL knows all the cases of this character.
+fn is_folded_by_database(c: char) -> bool {
+    c.is_ascii() && !FORMS_OF_I.contains(&c)
+}
+
+/// No JSON writer escapes these, in any of their cases.
 fn is_plain(c: char) -> bool {
-    c.is_ascii_alphanumeric() || "-_.@ ".contains(c)
+    is_folded_by_database(c) && (c.is_ascii_alphanumeric() || "-_.@ ".contains(c))
 }
 
 fn is_punctuation(c: char) -> bool {
@@ -34,7 +39,7 @@ fn literal(text: &str) -> String {
 
 /// Returns a regular expression for `~*` that finds `text` in plain text.
 pub fn in_any_case(text: &str) -> String {
-    let any_case = |c: char| match c.is_ascii() {
+    let any_case = |c: char| match is_folded_by_database(c) {
         true => literal(&c.to_string()),
         false => format!("[{}]", String::from_iter(cases(c))),
     };

@@ -103,10 +103,10 @@ fn every_search_ignores_the_case_of_any_letter_in_any_locale() {
     for locale in ["C", "C.UTF-8"] {
         let worker = Worker::on(&Database::with_options(&format!("TEMPLATE template0 LOCALE '{locale}'"))).start();
         let (api, admin, receiver) = (worker.api(), Visitor::new(&worker, "admin"), Receiver::start());
-        let name = "Москва \"Ölweg\" ΟΔΟΣ";
+        let name = "Москва \"Ölweg\" ΟΔΟΣ İzmir ılık";
         for event in [
             json!({"action": "a", "data": name}).to_string(),
-            r#"{"action":"a","data":"\u041C\u043e\u0441\u043A\u0432\u0430 \"\u00D6lweg\" \u039f\u0394\u039f\u03a3"}"#
+            r#"{"action":"a","data":"\u041C\u043e\u0441\u043A\u0432\u0430 \"\u00D6lweg\" \u039f\u0394\u039f\u03a3 \u0130zmir \u0131l\u0131k"}"#
                 .into(),
             json!({"action": "a", "detail": name}).to_string(),
             json!({"action": "a", "project": "Москва"}).to_string(),
@@ -119,7 +119,7 @@ fn every_search_ignores_the_case_of_any_letter_in_any_locale() {
             api.post("/tokens", json!({"name": name, "role": "read"})).expect(201);
             api.put(&format!("/actions/{id}"), json!({"description": name})).expect(200);
         }
-        for text in ["москва", "МОСКВА", "ölweg", "\"ÖLWEG\"", "οδος"] {
+        for text in ["москва", "МОСКВА", "ölweg", "\"ÖLWEG\"", "οδος", "izmir", "İZMİR", "ILIK"] {
             let query = |parameter| serde_urlencoded::to_string([(parameter, text)]).unwrap();
             assert_eq!(found(&api, &query("contains")), "2 1", "{text}");
             assert_eq!(field(&api.items(&format!("/tokens?{}", query("contains"))), "name"), [name], "{text}");
