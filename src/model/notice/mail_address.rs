@@ -88,7 +88,7 @@ pub fn split_addresses(list: &str) -> Vec<&str> {
     for (at, character) in list.char_indices() {
         match character {
             '"' => is_quoted = !is_quoted,
-            '@' if !is_quoted => has_address = true,
+            '@' => has_address = true,
             _ if has_address && !is_quoted && SEPARATORS.contains(&character) => {
                 entries.push(&list[start..at]);
                 start = at;
@@ -144,5 +144,12 @@ mod tests {
             split_addresses(", a@b.example;; Doe, J <j@d.example>,\"x@y, Z\" <z@d.example>\r\nc@d.example, bob"),
             ["a@b.example", "Doe, J <j@d.example>", "\"x@y, Z\" <z@d.example>", "c@d.example", "bob"]
         );
+    }
+
+    #[test]
+    fn a_list_may_quote_each_address() {
+        let entries = split_addresses(r#""a@c.example","b@c.example""#).into_iter();
+        let addresses = entries.map(|entry| entry.parse::<MailAddress>().unwrap().to_string());
+        assert_eq!(Vec::from_iter(addresses), ["a@c.example", "b@c.example"]);
     }
 }
