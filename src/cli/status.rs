@@ -5,6 +5,7 @@ use indicatif::{HumanBytes, HumanCount};
 use super::client::{Client, Health, parse};
 use super::history;
 use super::output::{escaped, excerpt, or_dash, relative_time, say, table};
+use crate::actors::health::Problem;
 use crate::model::attempt::ErrorCode;
 use crate::model::names::{Repository, SubscriptionId};
 use crate::model::progress::{State, WaitsFor};
@@ -162,7 +163,12 @@ fn print_storage(storage: StorageView) {
 async fn print_worker_problems(client: &Client) -> anyhow::Result<bool> {
     let Health { problems, held } = client.health().await?;
     for problem in problems {
-        say!("Worker: {}.{}\n", escaped(&problem), if held { "" } else { " Its log and `hookrail check` say more." });
+        let advice = match held {
+            true => "",
+            false if problem == Problem::Mail.to_string() => " Its log and `hookrail test-mail ADDRESS` say more.",
+            false => " Its log and `hookrail check` say more.",
+        };
+        say!("Worker: {}.{advice}\n", escaped(&problem));
     }
     Ok(held)
 }

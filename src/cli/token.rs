@@ -2,12 +2,15 @@
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::client::Client;
+use super::client::{Client, parse};
 use super::output::{or_dash, relative_time, say, table, utc_time};
 use crate::model::names::Repository;
 use crate::model::time::Period;
 use crate::model::token::{Role, TokenFields};
 use crate::service::types::{List, NewToken, TokenQuery, TokenView};
+
+const AFTER_TOKEN_FILE: &str = " It was in a worker's file admin.token, which the commands on its machine use. They fail \
+    until that worker is restarted, which writes a new one, unless HOOKRAIL_TOKEN holds another admin token.";
 
 /// Make, list and revoke tokens
 #[derive(clap::Subcommand)]
@@ -69,8 +72,10 @@ pub async fn run(client: &Client, command: Command) -> anyhow::Result<()> {
             })
         }
         Command::Revoke { id } => {
+            let in_files: List<TokenView> = parse(&client.all("/tokens", "contains=admin.token").await?)?;
+            let is_in_file = in_files.items.iter().any(|token| token.id == id && token.is_in_token_file());
             client.delete(&format!("/tokens/{}", utf8_percent_encode(&id, NON_ALPHANUMERIC))).await?;
-            client.done(format_args!("Revoked {id}."))
+            client.done(format_args!("Revoked {id}.{}", if is_in_file { AFTER_TOKEN_FILE } else { "" }))
         }
     }
 }

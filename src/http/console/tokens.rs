@@ -117,7 +117,7 @@ pub async fn confirm_revoke(visitor: Visitor, request: HttpRequest, id: web::Pat
             @if token.own {
                 p.notice.warn role="alert" { "You are signed in with this token, and will be signed out. To get back in you need another one, so make that first." }
             }
-            @if token.role == Role::Admin && token.name == "admin.token" {
+            @if token.is_in_token_file() {
                 p.notice.warn role="alert" {
                     "This is the token in a worker's file " code { "admin.token" } ", which the " code { "hookrail" } " commands on its machine use. "
                     "They fail until that worker is restarted, which writes a new one, unless " code { "HOOKRAIL_TOKEN" } " holds another admin token."

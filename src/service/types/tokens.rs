@@ -55,6 +55,13 @@ pub struct TokenView {
     pub own: bool,
 }
 
+impl TokenView {
+    /// Whether a worker made this token for the commands on its machine, and keeps it in its file `admin.token`.
+    pub fn is_in_token_file(&self) -> bool {
+        self.role == Role::Admin && self.name == "admin.token"
+    }
+}
+
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NewToken {

@@ -211,5 +211,9 @@ fn revoking_the_root_s_admin_token_says_what_follows_and_so_do_the_commands() {
         assert!(said.contains("admin.token in") && said.contains("was revoked") && said.contains("Restart"), "{said}");
     }
     worker.restart();
-    worker.cli(&["token", "list"]).ok();
+    let list = worker.cli(&["token", "list"]).ok();
+    let own = list.lines().find(|line| line.contains("in use here")).unwrap().split(' ').next().unwrap();
+    let other = worker.api().post("/tokens", json!({"name": "admin.token", "role": "read"})).expect(201);
+    assert!(!worker.cli(&["token", "revoke", other["id"].as_str().unwrap()]).ok().contains("restarted"));
+    assert_has(&worker.cli(&["token", "revoke", own]).ok(), "They fail until that worker is restarted");
 }

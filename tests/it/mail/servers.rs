@@ -50,6 +50,7 @@ fn a_server_that_refuses_every_mail_degrades_health_until_it_takes_one() {
     worker.restart();
     until("the problem to be back", || worker.health().body.contains("mail server"));
     assert_eq!(worker.health().json()["status"], "degraded");
+    assert_has(&worker.cli(&["status"]).ok(), "`hookrail test-mail ADDRESS`");
 
     // One mail that stays refused while others are accepted is no problem of the server.
     smtp.change(|it| it.rejects_mail_to = vec![CUSTOMER]);
