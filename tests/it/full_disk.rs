@@ -79,7 +79,10 @@ fn the_runbook_brings_back_a_private_database_whose_disk_is_full() {
     assert_has(&refusal, "its disk is full. Stop the worker and delete");
     assert_has(&refusal, "/postgres/hookrail.reserve");
 
-    fs::remove_file(disk.path().join("postgres/hookrail.reserve")).unwrap();
+    let reserve = disk.path().join("postgres/hookrail.reserve");
+    let packed = Command::new("gzip").args(["-1", "-c"]).arg(&reserve).output().unwrap().stdout;
+    assert!(packed.len() >= 64 << 20, "the reserve shrinks to {} bytes where files are compressed", packed.len());
+    fs::remove_file(reserve).unwrap();
     let mut serve = disk.enter(&worker.command(&["serve", "--listen", "127.0.0.1:0", "--event-retention", "1s"]));
     worker.launch_with(&mut serve);
     worker.wait_log("worker.disk_low");

@@ -2,7 +2,7 @@
 //! holds some in reserve. Only the operator deletes it, since otherwise new events would use that space up too.
 
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
@@ -13,6 +13,8 @@ use super::directory::DataDirectory;
 const WAL_FILE_BYTES: u64 = 16 << 20;
 /// Enough for the write-ahead log of a crash recovery and of retention.
 const RESERVE_BYTES: u64 = 4 * WAL_FILE_BYTES;
+/// The reserve is written in parts of this size.
+const BLOCK_BYTES: usize = 1 << 20;
 /// By default the write-ahead log grows to this size.
 const USUAL_WAL_BYTES: u64 = 1 << 30;
 
@@ -39,7 +41,13 @@ pub fn keep_reserve(directory: &DataDirectory) -> io::Result<()> {
     }
     let mut file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
     directory.give_to_owner(&file)?;
-    io::copy(&mut io::repeat(0).take(RESERVE_BYTES), &mut file).map(drop)
+    // Zeros would take no space on a file system that compresses, nor a repeated block on one that deduplicates.
+    let mut block = vec![0_u8; BLOCK_BYTES];
+    for _ in (0..RESERVE_BYTES).step_by(BLOCK_BYTES) {
+        rand::fill(block.as_mut_slice());
+        file.write_all(&block)?;
+    }
+    Ok(())
 }
 
 /// Returns the server's arguments that keep its write-ahead log small, if the disk has no room for the usual one.
