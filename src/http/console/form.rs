@@ -141,9 +141,12 @@ async fn reopen(visitor: &Visitor, id: &SubscriptionId, typed: &Params) -> PageR
 
 fn out_of_date_notice(visitor: &Visitor, staleness: Staleness, merged: &Merged) -> Markup {
     let changed = merged.changed_by_others.iter().filter_map(|(name, now)| Some((*name, label_of(name)?, now)));
+    let changed = Vec::from_iter(changed);
+    let is_change_hidden = changed.is_empty() && staleness == Staleness::Edited;
     html! {
         .notice.warn.fields role="alert" {
             p { (parts::sentence(&visitor.reword(&Error::from(staleness).message))) }
+            @if is_change_hidden { p { "The change is to something that cannot be listed here, such as a header's value or another credential." } }
             dl.facts {
                 @for (name, label, now) in changed {
                     dt { (visitor.reword(label)) }

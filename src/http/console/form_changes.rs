@@ -8,6 +8,7 @@ use std::collections::HashSet;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 
+use super::form_values::ALL;
 use super::params::Params;
 use crate::model::token::TokenHash;
 
@@ -73,6 +74,14 @@ const INPUTS: &[Input] = &[
     plain("oauth2.scope", Shape::Single),
     plain("oauth2.audience", Shape::Single),
 ];
+
+/// The filters' lists, each with the radio buttons that say whether it applies.
+const SCOPES: [(&str, &str); 3] = [("action", "actionScope"), ("actions", "actionScope"), ("projects", "projectScope")];
+
+/// Returns the radio buttons that set this list aside, if “All” is chosen in them.
+pub fn overriding_scope(values: &Params, name: &str) -> Option<&'static str> {
+    SCOPES.iter().find(|(list, scope)| *list == name && values.text(scope) == ALL).map(|(_, scope)| *scope)
+}
 
 /// Hashes an entry without its line breaks, which a browser rewrites or removes.
 fn digest(entry: &str) -> String {
@@ -166,7 +175,10 @@ pub fn merge(typed: &Params, present: &Params, keeps_secrets: bool) -> Merged {
         let is_changed = input.is_changed(typed);
         let is_left_out = is_changed && input.is_secret && !keeps_secrets;
         merged.lacks_secrets |= is_left_out;
-        let entries = if is_changed && !is_left_out { input.merge(typed, present) } else { input.entries(present) };
+        let mut entries = if is_changed && !is_left_out { input.merge(typed, present) } else { input.entries(present) };
+        if overriding_scope(typed, input.name).is_some_and(|scope| self::is_changed(typed, scope)) {
+            entries.clear();
+        }
         match input.shape {
             Shape::Boxes => entries.iter().for_each(|entry| merged.values.add(input.name, entry)),
             Shape::Single | Shape::Lines => merged.values.add(input.name, entries.join("\n")),

@@ -8,8 +8,10 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 use maud::html;
 
 use super::form::label_of;
-use super::form_changes::is_secret;
+use super::form_changes::{is_secret, overriding_scope};
+use super::form_values::ALL;
 use super::layout;
+use super::operations::Operation;
 use super::params::Params;
 use super::parts::{capital, sentence};
 use super::sign_in::sign_in_help;
@@ -20,7 +22,9 @@ use crate::service::{Code, Error, REVISION_FIELD, Result};
 
 /// The field that holds the encrypted values of the secret inputs.
 const SEALED_FIELD: &str = "sealed";
-/// The fields that are kept but not listed: the hidden ones, and the choices that a listed value implies.
+/// The field that names those inputs, so that they are still listed if this page is shown again.
+const SEALED_NAMES_FIELD: &str = "sealedNames";
+/// The fields that are kept but not listed as they are: the hidden ones, and the filters' radio buttons.
 const UNLISTED: &[&str] = &[
     "csrf",
     "account",
@@ -30,6 +34,7 @@ const UNLISTED: &[&str] = &[
     "selection",
     REVISION_FIELD,
     SEALED_FIELD,
+    SEALED_NAMES_FIELD,
     "actionScope",
     "projectScope",
 ];
@@ -48,6 +53,7 @@ fn seal_secrets(request: &HttpRequest, values: &Params) -> Option<String> {
 
 /// Puts the secrets back into a form that comes from this page.
 pub fn unseal_secrets(visitor: &Visitor, request: &HttpRequest, values: &mut Params) -> Result<()> {
+    values.take(SEALED_NAMES_FIELD);
     let Some(sealed) = values.take(SEALED_FIELD) else { return Ok(()) };
     let open = || {
         let sealer = visitor.service.system.sealer.as_ref()?;
@@ -62,10 +68,46 @@ pub fn unseal_secrets(visitor: &Visitor, request: &HttpRequest, values: &mut Par
     Ok(())
 }
 
+/// Names what the form at this address does.
+fn purpose(request: &HttpRequest) -> Option<&'static str> {
+    Some(match request.path().rsplit('/').next()? {
+        "new-subscription" => "Create the subscription",
+        "edit" => "Save the subscription",
+        "replay" => "Replay events",
+        "resend" => "Resend events",
+        "erase" => "Erase the event",
+        "tokens" => "Create a token",
+        "revoke" => "Revoke the token",
+        _ => Operation::of(request).ok()?.label(),
+    })
+}
+
+/// Returns what the form applies to, as labels and values.
+fn subjects(request: &HttpRequest) -> Vec<(&'static str, &str)> {
+    let owner_of_id = if request.path().starts_with("/tokens/") { "Token" } else { "Subscription" };
+    let parameters = [(owner_of_id, "id"), ("Repository", "repository"), ("Event", "sequence")];
+    parameters.into_iter().filter_map(|(label, name)| Some((label, request.match_info().get(name)?))).collect()
+}
+
+/// Returns the inputs that take effect, as names and values.
+fn listed(values: &Params) -> Vec<(&str, &str)> {
+    let takes_effect = |name: &str| !UNLISTED.contains(&name) && overriding_scope(values, name).is_none();
+    let mut listed = Vec::from_iter(values.pairs().filter(|(name, value)| takes_effect(name) && !value.is_empty()));
+    for (scope, list) in [("actionScope", "actions"), ("projectScope", "projects")] {
+        if values.text(scope) == ALL {
+            listed.push((list, "All"));
+        }
+    }
+    listed.extend(values.all(SEALED_NAMES_FIELD).iter().filter(|name| is_secret(name)).map(|name| (name.as_str(), "")));
+    listed.sort_by_key(|(name, _)| *name);
+    listed
+}
+
 pub async fn page(request: &HttpRequest, values: &Params, visitor: Option<&Visitor>, error: &Error) -> HttpResponse {
     let is_signed_out = error.code == Code::Unauthorized;
     let branding = error_branding(request, error).await;
-    let typed = Vec::from_iter(values.pairs().filter(|(name, value)| !UNLISTED.contains(name) && !value.is_empty()));
+    let typed = listed(values);
+    let secrets = values.pairs().filter(|(name, value)| is_secret(name) && !value.is_empty());
     let (csrf, account) = match visitor {
         Some(visitor) => (visitor.csrf(), visitor.account()),
         None => (values.text("csrf"), values.text("account")),
@@ -82,14 +124,17 @@ pub async fn page(request: &HttpRequest, values: &Params, visitor: Option<&Visit
         form.fields method="post" action=(request.path()) {
             (hidden_fields(csrf, account, &[]))
             @for (name, value) in kept { input type="hidden" name=(name) value=(value); }
-            @if let Some(sealed) = seal_secrets(request, values) { input type="hidden" name=(SEALED_FIELD) value=(sealed); }
+            @if let Some(sealed) = seal_secrets(request, values) {
+                input type="hidden" name=(SEALED_FIELD) value=(sealed);
+                @for (name, _) in secrets { input type="hidden" name=(SEALED_NAMES_FIELD) value=(name); }
+            }
             p { "What you entered is kept on this page. Anything that may be secret is not shown." }
-            @if !typed.is_empty() {
-                dl.facts {
-                    @for (name, value) in typed {
-                        dt { (branding.reader.words(&label_of(name).map_or_else(|| capital(name), String::from))) }
-                        @if is_secret(name) { dd.muted { "Not shown" } } @else { dd { (value) } }
-                    }
+            dl.facts {
+                @if let Some(purpose) = purpose(request) { dt { "Operation" } dd { strong { (branding.reader.words(purpose)) } } }
+                @for (label, value) in subjects(request) { dt { (branding.reader.words(label)) } dd { (value) } }
+                @for (name, value) in typed {
+                    dt { (branding.reader.words(&label_of(name).map_or_else(|| capital(name), String::from))) }
+                    @if is_secret(name) { dd.muted { "Not shown" } } @else { dd { (value) } }
                 }
             }
             .buttons { button.primary { "Send it again" } a.button href="/" { "Cancel" } }

@@ -303,3 +303,38 @@ fn a_kept_form_holds_no_credential_in_the_clear_and_opens_only_for_its_account()
     let token = Visitor::new(&worker, "admin").form("/tokens", "/tokens").with("role", "admin");
     assert_has(&Visitor::stranger(&worker).submit(&token).body, "<dt>Role</dt><dd>admin</dd>");
 }
+
+#[test]
+fn a_kept_form_shows_all_that_it_will_do_however_often_it_is_sent() {
+    let (worker, api, _receiver) = subscribed(json!({"actions": ["order.a"]}));
+    let (admin, stranger) = (Visitor::new(&worker, "admin"), Visitor::stranger(&worker));
+    let delete = format!("{PATH}/delete");
+    let kept = stranger.submit(&admin.form(&delete, &delete)).body;
+    assert_has(&kept, "<strong>Delete</strong></dd><dt>Subscription</dt><dd>hook</dd>");
+
+    let mut form = admin.form(EDIT, EDIT).with("actionScope", "all").with("headers", "X-Key: hunter2");
+    for _ in 0..3 {
+        let kept = stranger.submit(&form).body;
+        assert_has(&kept, "<dt>Actions</dt><dd>All</dd>");
+        assert!(!kept.contains("<dd>order.a</dd>"), "{kept}");
+        assert_eq!(kept.matches("<dt>Headers</dt><dd class=\"muted\">Not shown").count(), 1, "{kept}");
+        form = Form::of(&kept, EDIT);
+    }
+    assert_eq!(admin.submit(&form).status, 303);
+    assert_eq!(api.subscription("hook")["actions"], Value::Null);
+}
+
+#[test]
+fn an_out_of_date_form_owns_up_to_a_hidden_change_and_ticks_nothing_beside_all() {
+    let (worker, api, _receiver) = subscribed(json!({"actions": ["order.a"], "headers": {"X-Key": "one"}}));
+    let admin = Visitor::new(&worker, "admin");
+    let stale = admin.form(EDIT, EDIT).with("actionScope", "all");
+    api.patch(PATH, json!({"headers": {"X-Key": "two"}})).expect(200);
+    assert_has(&admin.submit(&stale).body, "cannot be listed here");
+
+    api.patch(PATH, json!({"actions": ["order.a", "order.b"]})).expect(200);
+    let again = admin.submit(&stale).body;
+    assert!(!again.contains("cannot be listed here") && !again.contains("value=\"order.b\" checked"), "{again}");
+    assert_eq!(admin.submit(&Form::of(&again, EDIT)).status, 303);
+    assert_eq!(api.subscription("hook")["actions"], Value::Null);
+}
