@@ -4,7 +4,7 @@
 -- be older ones, and nothing in them tells. `witness` is what the worker can add, beyond the fact that the database has
 -- all that it saw:
 --
--- 'private': the server lives in the worker's root, which has delivered before.
+-- 'private': the server lives in the worker's root, which has delivered for this installation.
 -- 'stopped': the root's last worker stopped cleanly, after all others, and saw the given counters.
 -- 'running': the worker ran before the restart. It may have missed what the others did, so each of them must vouch too.
 --            The result is null until they have.
@@ -68,6 +68,9 @@ BEGIN
         -- The database has gone back in time, as to a disk snapshot that is only minutes old.
         change := 'recovery';
     ELSIF stored.installation IS NOT NULL AND stored.server_start IS DISTINCT FROM pg_postmaster_start_time() THEN
+        IF stored.installation <> ALL (known_installations) THEN
+            witness := nullif(witness, 'private');
+        END IF;
         is_proven := hookrail.proves_continuity(witness, worker, seen_move, seen_changes);
         IF is_proven IS NULL AND may_wait THEN
             RETURN;

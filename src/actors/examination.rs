@@ -17,7 +17,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(super) async fn run(system: &System) -> store::Result<Examination> {
     let (identity, checkpoint) = (system.identity(), system.checkpoint());
-    let witness = if system.settings.database_url.is_none() && !identity.known_installations.is_empty() {
+    let witness = if system.settings.database_url.is_none() {
         Some(Witness::Private)
     } else if system.history().is_some() {
         Some(Witness::Running)

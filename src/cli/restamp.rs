@@ -10,6 +10,8 @@ use crate::config::{DatabaseFlags, Root, Settings};
 use crate::store::migrate::{self, Schema};
 use crate::store::stamps;
 
+const DANGER: &str = "retention would delete events that get too early a time";
+
 /// Give the present time to events that are stamped in the future
 #[derive(clap::Args)]
 #[group(skip)]
@@ -20,6 +22,9 @@ events finds them. Set that clock right first. Workers may be running.
 
 Ids and order stay. A mended event has its new timestamp when a worker next reads it.")]
 pub struct Args {
+    /// Confirm that the database's clock is right. Without it, the command only says what it would do
+    #[arg(long)]
+    yes: bool,
     #[command(flatten)]
     database: DatabaseFlags,
 }
@@ -29,11 +34,21 @@ pub async fn run(root: &Root, args: Args, json: bool) -> anyhow::Result<()> {
     let conn = opened.conn.with_max_timeout();
     let is_current = matches!(migrate::inspect(conn).await?, Schema::Current);
     ensure!(is_current, "the database's schema is not that of this Hookrail; upgrade the workers first");
-    if let Some(skew) = clock::describe_skew(stamps::database_time(conn).await?) {
-        bail!("{skew}. Set the wrong clock right first: retention would take events that get too early a time");
+    let now = stamps::database_time(conn).await?;
+    if let Some(skew) = clock::describe_skew(now) {
+        bail!("{skew}. Set the wrong clock right first: {DANGER}");
+    }
+    let feeds = stamps::feeds_in_the_future(conn).await?;
+    if let (Some(first), false) = (feeds.first(), args.yes) {
+        bail!(
+            "nothing was changed. The future events of {} feed(s), such as {first}, would be stamped {}. If that is the \
+             right time, add --yes. If not, set the clock first: {DANGER}",
+            feeds.len(),
+            now.exactly()
+        );
     }
     let mut mended = Vec::new();
-    for repository in stamps::feeds_in_the_future(conn).await? {
+    for repository in feeds {
         let events = stamps::mend(conn, &repository).await.with_context(|| format!("cannot mend {repository}"))?;
         mended.push((repository, events));
     }

@@ -79,7 +79,8 @@ fn a_feed_that_is_stamped_in_the_future_is_reported_and_mended() {
     assert_eq!(worker.wait_log("worker.future_events")["repository"], "releases");
     assert_has(&worker.wait_health("degraded").to_string(), "hookrail restamp");
 
-    let mended: Value = serde_json::from_str(&worker.cli(&["restamp", "--json"]).ok()).unwrap();
+    assert_has(&worker.cli(&["restamp"]).fails(1), "such as releases");
+    let mended: Value = serde_json::from_str(&worker.cli(&["restamp", "--yes", "--json"]).ok()).unwrap();
     assert_eq!(mended["items"], json!([{"repository": "releases", "events": 10_002}]));
     // A row that waited in the inbox while the clock was set right does not bring the trouble back.
     sql.run("INSERT INTO hookrail.inbox (repository, action, published_at) VALUES ('releases', 'a', now() + interval '1 year')");
@@ -113,9 +114,9 @@ fn restamp_refuses_by_a_clock_that_is_behind_and_causes_no_jump() {
     }
     worker.stop();
     let later = with_clock(Worker::on(worker.database()), "+366d");
-    assert_has(&later.cli(&["restamp"]).fails(1), "Set the wrong clock right first");
+    assert_has(&later.cli(&["restamp", "--yes"]).fails(1), "Set the wrong clock right first");
     assert_eq!(sql.value("SELECT stamped_at > now() + interval '1 day' FROM hookrail.events"), "t");
-    worker.cli(&["restamp"]).ok();
+    worker.cli(&["restamp", "--yes"]).ok();
     assert_eq!(worker.start().api().publish("releases", "b"), 2);
 }
 

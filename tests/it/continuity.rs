@@ -239,11 +239,15 @@ fn another_branch_of_neon_is_another_history() {
 }
 
 #[test]
-fn a_private_database_s_files_jump_in_an_empty_root() {
+fn a_private_database_s_files_jump_in_any_root_but_their_own() {
     let mut old = Worker::with_private_database().start();
     old.api().publish("releases", "a");
     old.stop();
-    let new = Worker::with_private_database();
-    run(Command::new("cp").arg("-a").args(["postgres", "secret.key"]).arg(new.root()).current_dir(old.root())).ok();
-    assert!(new.start().api().publish("releases", "b") > 2);
+    let mut used = Worker::with_private_database().start();
+    used.stop();
+    std::fs::remove_dir_all(used.root().join("postgres")).unwrap();
+    for new in [Worker::with_private_database(), used] {
+        run(Command::new("cp").arg("-a").args(["postgres", "secret.key"]).arg(new.root()).current_dir(old.root())).ok();
+        assert!(new.start().api().publish("releases", "b") > 2);
+    }
 }

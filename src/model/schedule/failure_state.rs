@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::model::attempt::Failure;
 use crate::model::progress::{Progress, Stuck};
-use crate::model::time::Timestamp;
+use crate::model::time::{Moment, Timestamp};
 
 #[derive(Default)]
 pub struct FailureState {
@@ -13,6 +13,9 @@ pub struct FailureState {
     /// event does not clear it, because a receiver that accepts nothing is still failing.
     unresolved: Option<(Timestamp, Failure)>,
     unsuccessful_since: Option<Timestamp>,
+    /// The first such failure that this worker saw. The time since then is taken from the monotonic clock, so that a
+    /// step of the wall clock disables nothing.
+    first_seen: Option<Moment>,
     pub last_success_at: Option<Timestamp>,
 }
 
@@ -25,6 +28,7 @@ impl FailureState {
             failures: stored.failures,
             unresolved: since.zip(stored.failure.clone()),
             unsuccessful_since: past(stored.unsuccessful_since),
+            first_seen: None,
             last_success_at: past(stored.last_success_at),
         }
     }
@@ -36,12 +40,14 @@ impl FailureState {
 
     /// Records a failure that counts toward `disableAfter`, and returns the time since the first such failure after the
     /// last success.
-    pub fn unsuccessful_for(&mut self, at: Timestamp) -> Duration {
-        at.since(*self.unsuccessful_since.get_or_insert(at))
+    pub fn unsuccessful_for(&mut self, at: Moment) -> Duration {
+        let first = *self.first_seen.get_or_insert(at);
+        first.wall.since(*self.unsuccessful_since.get_or_insert(at.wall)) + (at.steady - first.steady)
     }
 
     pub fn succeeded(&mut self, at: Timestamp) {
         (self.unresolved, self.unsuccessful_since, self.last_success_at) = (None, None, Some(at));
+        self.first_seen = None;
     }
 
     /// Clears the failure because its event was skipped, erased or filtered out. The time toward `disableAfter` keeps
@@ -74,5 +80,24 @@ impl FailureState {
             last_success_at: self.last_success_at,
             ..Progress::default()
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Instant;
+
+    use super::*;
+
+    #[test]
+    fn a_step_of_the_wall_clock_does_not_count_as_time_without_a_success() {
+        let (hour, start) = (Duration::from_secs(3600), Moment { steady: Instant::now(), wall: Timestamp::FAR_PAST });
+        let stored = Progress { unsuccessful_since: Some(start.wall), ..Progress::default() };
+        let mut state = FailureState::restore(&stored, false, start.wall + hour);
+        assert_eq!(state.unsuccessful_for(start + hour), hour);
+        let stepped = Moment { wall: start.wall + 1000 * hour, ..start + 2 * hour };
+        assert_eq!(state.unsuccessful_for(stepped), 2 * hour);
+        state.succeeded(start.wall + 3 * hour);
+        assert_eq!(state.unsuccessful_for(start + 4 * hour), Duration::ZERO);
     }
 }

@@ -142,13 +142,14 @@ impl Schedule {
 
     /// Whether this failure disables the subscription, by a 410 or by `disableAfter`. `stuck_since` is when the
     /// attempt's event first failed.
-    fn must_disable(&mut self, attempt: &Attempt, stuck_since: Timestamp) -> bool {
+    fn must_disable(&mut self, attempt: &Attempt, stuck_since: Timestamp, now: Moment) -> bool {
         let (rules, outcome) = (&self.subscription.rules, &attempt.outcome);
         // One event that fails while the receiver accepts others is no reason to stop those others.
         let is_event_to_blame = self.lanes.order != Order::Feed
             && (outcome.cause() == FailureCause::Event
                 || self.failure_state.last_success_at.is_some_and(|at| at > stuck_since));
-        let unsuccessful_for = (!is_event_to_blame).then(|| self.failure_state.unsuccessful_for(attempt.ended_at()));
+        let ended = Moment { wall: attempt.ended_at(), ..now };
+        let unsuccessful_for = (!is_event_to_blame).then(|| self.failure_state.unsuccessful_for(ended));
         (rules.format == Format::Standard && outcome.status == Some(410))
             || unsuccessful_for.zip(rules.policy.disable_after).is_some_and(|(time, limit)| time >= limit.0)
     }
@@ -165,7 +166,7 @@ impl Schedule {
         self.report_to_breaker(record, now, pause);
         let earlier = self.lanes.get(&flight.lane).and_then(Lane::stuck);
         let (tries, strikes, since) = earlier.map_or((0, 0, attempt.ended_at()), |it| (it.tries, it.strikes, it.since));
-        let (tries, must_disable) = (tries.saturating_add(1), self.must_disable(attempt, since));
+        let (tries, must_disable) = (tries.saturating_add(1), self.must_disable(attempt, since, now));
         // A failure counts toward `retry.limit` only if the event was sent alone, and the cause is not our own
         // configuration.
         let strikes = strikes.saturating_add(u32::from(sent.events == 1 && !failure.code.is_local()));
