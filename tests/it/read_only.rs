@@ -9,6 +9,7 @@ use tempfile::TempDir;
 
 use crate::support::postgres::as_server_user;
 use crate::support::process::Ran;
+use crate::support::smtp::Smtp;
 use crate::support::*;
 
 /// Runs commands as a user who is not root, in a directory that this user cannot write to.
@@ -124,7 +125,7 @@ fn the_commands_that_listen_prints_subscribe_to_it() {
 #[test]
 fn every_command_works_unless_its_job_is_to_write() {
     const TESTED_ELSEWHERE_IN_THIS_FILE: [&str; 5] = ["serve", "listen", "configure", "demo", "database-url"];
-    let (read_only, receiver) = (ReadOnly::serving(), Receiver::start());
+    let (read_only, receiver, smtp) = (ReadOnly::serving(), Receiver::start(), Smtp::start());
     let script = format!(
         r#"hookrail help
         hookrail completions bash
@@ -153,8 +154,11 @@ fn every_command_works_unless_its_job_is_to_write() {
         hookrail subscription edit ci --oauth2-token-url {url} --oauth2-client-id id --oauth2-client-secret-file <(echo s)
         hookrail advance releases --to 10
         hookrail adopt
+        hookrail restamp
+        HOOKRAIL_SMTP_URL={mail_server} HOOKRAIL_MAIL_FROM=a@shop.example hookrail test-mail b@shop.example
         HOOKRAIL_OLD_SECRET_KEY=$(printf %064d 1) hookrail rekey"#,
-        url = receiver.url()
+        url = receiver.url(),
+        mail_server = smtp.url()
     );
     read_only.run(&format!("set -x\n{script}")).ok();
 
