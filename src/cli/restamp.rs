@@ -20,7 +20,11 @@ No event is stamped earlier than the one before it. So once the database's clock
 later events of a feed are all in the future: retention keeps them, and every search for recent
 events finds them. Set that clock right first. Workers may be running.
 
-Ids and order stay. A mended event has its new timestamp when a worker next reads it.")]
+Ids and order stay. A mended event has its new timestamp when a worker next reads it.
+
+Examples:
+  hookrail restamp          Shows the time that the events would get
+  hookrail restamp --yes    Gives it to them")]
 pub struct Args {
     /// Confirm that the database's clock is right. Without it, the command only says what it would do
     #[arg(long)]
