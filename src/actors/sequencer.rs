@@ -10,13 +10,12 @@ use actix::{Actor, AsyncContext, Context, Handler, Message, SpawnHandle};
 use tokio::time::sleep;
 
 use super::address::start_work;
-use super::crash;
 use super::error::WorkerError;
-use super::examination;
 use super::kind::ActorKind;
 use super::messages::{FeedMessage, Flush, MetricsMessage, Publish, SequencerMessage, SupervisorMessage};
 use super::recovery_probe::RecoveryProbe;
 use super::system::System;
+use super::{crash, examination};
 use crate::model::history::DatabaseRunId;
 use crate::store::history::Examination;
 use crate::store::sequencing::{self, PublishRequest, SequencingStep, Watermark};

@@ -14,9 +14,8 @@ use crate::config::Problems;
 use crate::config::configure_record::Detachment;
 use crate::model::history::{History, Installation};
 use crate::model::token::Caller;
-use crate::store::declarations;
 use crate::store::leases::NewWorker;
-use crate::store::{self, Conn, StoreError, leases, subscriptions, tokens};
+use crate::store::{self, Conn, StoreError, declarations, leases, subscriptions, tokens};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum DeclareReason {

@@ -58,7 +58,8 @@ impl Target {
     }
 
     fn read(parameters: &Parameters, hide_hosts: bool) -> anyhow::Result<Self> {
-        use {ChannelBinding::*, SessionAttrs::*};
+        use ChannelBinding::*;
+        use SessionAttrs::*;
 
         let user = parameters.text("user")?.map_or_else(own_user_name, |user| Ok(user.to_owned()))?;
         let application_name = parameters.text("application_name")?.or(parameters.text("fallback_application_name")?);
