@@ -1,6 +1,7 @@
 //! Hookrail: signed, ordered, at-least-once webhooks that need only PostgreSQL.
 //!
-//! Imports run one way: `cli`, `http`, `service`, `actors`, `config`, then `store` and `outbound`, then `model`.
+//! Imports run one way: `cli`, `http`, `service`, `actors`, `config`, then `store` and `outbound`, then `schedule`,
+//! then `model`.
 
 mod actors;
 mod cli;
@@ -11,6 +12,7 @@ mod http;
 mod log;
 mod model;
 mod outbound;
+mod schedule;
 mod service;
 mod store;
 mod tls;

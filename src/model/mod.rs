@@ -23,7 +23,6 @@ pub mod reasons;
 pub mod receiver_url;
 pub mod resend_selection;
 pub mod retry;
-pub mod schedule;
 pub mod search_text;
 pub mod secret;
 pub mod shares;

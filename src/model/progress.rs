@@ -1,5 +1,5 @@
 //! A subscription's stored progress. An event is done after a 2xx, once it is parked, or when the filter rejects it.
-//! [`super::schedule`] defines the other terms, such as lane, frontier and window.
+//! [`crate::schedule`] defines the other terms, such as lane, frontier and window.
 
 use super::attempt::Failure;
 use super::event::Event;

@@ -10,9 +10,9 @@ use crate::model::input::Invalid;
 use crate::model::names::{Sequence, SubscriptionId};
 use crate::model::order::Order;
 use crate::model::progress::{Hold, MAX_PARKED_OF_TENANT, Progress, Replay};
-use crate::model::schedule::StoredState;
 use crate::model::token::Permission;
 use crate::model::waiting::Waiting;
+use crate::schedule::StoredState;
 use crate::store::status::Status;
 use crate::store::{Conn, commands, feed, lagging, parked, progress, waiting};
 

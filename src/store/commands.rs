@@ -16,9 +16,9 @@ use super::{feed, parked, progress, resends};
 use crate::model::event::Event;
 use crate::model::names::{Repository, Sequence};
 use crate::model::progress::{Command, CommandKind};
-use crate::model::schedule::AttemptRecord;
 use crate::model::subscription::Subscription;
 use crate::model::time::Timestamp;
+use crate::schedule::AttemptRecord;
 
 /// Queues a command and returns its id. It is dropped unless it starts within `lifetime`. Must run in
 /// [`super::manage`].

@@ -1,5 +1,5 @@
 //! Erases the content of events from the feed, from the parked copies and from the stored response bodies.
-//! `model::schedule` drops it from the workers' memory.
+//! `schedule` drops it from the workers' memory.
 
 use diesel::dsl::exists;
 use diesel::prelude::*;
@@ -15,8 +15,8 @@ use super::schema::{erasures, events, meta, parked, progress, subscriptions, wor
 use super::statement::{column, sql_file};
 use super::types::{SubscriptionKey, signed};
 use crate::model::names::{EventKey, Repository, Sequence};
-use crate::model::schedule::{ErasureCheck, ErasureFindings};
 use crate::model::sharing::WorkerId;
+use crate::schedule::{ErasureCheck, ErasureFindings};
 
 /// An erasure's transaction blocks the saves of the feed's subscriptions. So it is limited to about this many lookups
 /// of attempts, one for each pair of event and subscription.

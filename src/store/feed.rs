@@ -17,8 +17,8 @@ use crate::model::event::Event;
 use crate::model::filter::Filter;
 use crate::model::names::{Action, EventKey, Repository, Sequence};
 use crate::model::order::Order;
-use crate::model::schedule::LaneRead;
 use crate::model::time::Timestamp;
+use crate::schedule::LaneRead;
 
 const LACKS_EVENTS: &str = "a connection leads to a server that lacks the newest events";
 /// No index covers the events without a key, so one read of their lane scans at most this many events.

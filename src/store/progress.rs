@@ -15,9 +15,9 @@ use super::{changes, lagging};
 use crate::model::names::Sequence;
 use crate::model::order::Order;
 use crate::model::progress::{Position, Progress, Replay, Window};
-use crate::model::schedule::{StoredState, Version};
 use crate::model::sharing::WorkerId;
 use crate::model::time::Timestamp;
+use crate::schedule::{StoredState, Version};
 
 /// Everything that an owner needs to resume a subscription.
 pub struct StoredProgress {

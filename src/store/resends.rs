@@ -19,9 +19,9 @@ use crate::model::names::{Action, EventKey, Repository, Sequence};
 use crate::model::packed_sequences;
 use crate::model::progress::{Command, CommandKind};
 use crate::model::resend_selection::ResendSelection;
-use crate::model::schedule::{AttemptRecord, StoredState};
 use crate::model::subscription::Subscription;
 use crate::model::time::Timestamp;
+use crate::schedule::{AttemptRecord, StoredState};
 
 /// The events to resend: those after `cursor` and up to `through` that match the subscription's filter and that it is
 /// done with.

@@ -17,7 +17,7 @@ use super::{commands, parked};
 use crate::model::attempt::{Attempt, Trigger};
 use crate::model::names::{EventKey, Repository, Sequence};
 use crate::model::progress::{LaggingLane, LaneId};
-use crate::model::schedule::{InFlight, Save, SendReason};
+use crate::schedule::{InFlight, Save, SendReason};
 
 #[derive(Clone)]
 pub struct KeyedSave {

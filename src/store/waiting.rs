@@ -18,8 +18,8 @@ use crate::model::filter::Filter;
 use crate::model::names::{Action, EventKey, Repository, Sequence};
 use crate::model::order::Order;
 use crate::model::progress::LaggingLane;
-use crate::model::schedule::StoredState;
 use crate::model::waiting::Waiting;
+use crate::schedule::StoredState;
 
 /// One count looks at no more events than this, which takes some milliseconds.
 const MAX_SCANNED: usize = 10_000;

@@ -23,11 +23,11 @@ use crate::model::attempt::{Attempt, ErrorCode};
 use crate::model::event::Event;
 use crate::model::names::Sequence;
 use crate::model::page::NextPage;
-use crate::model::schedule::{
-    CommandEvents, ErasureCheck, ErasureFindings, InFlight, LaneRead, Loaded, Permit, Schedule, Step,
-};
 use crate::outbound::Network;
 use crate::outbound::key_files::SECRET_CACHE_TIME;
+use crate::schedule::{
+    CommandEvents, ErasureCheck, ErasureFindings, InFlight, LaneRead, Loaded, Permit, Schedule, Step,
+};
 
 /// The failures that a changed secret, certificate or authority may fix.
 const SECRET_FAILURES: &[ErrorCode] = &[ErrorCode::Secret, ErrorCode::Http4xx];

@@ -18,9 +18,9 @@ use crate::model::event::{self, Event};
 use crate::model::names::Sequence;
 use crate::model::notice::{Notice, NoticeAction};
 use crate::model::page::NextPage;
-use crate::model::schedule::{CommandEvents, ErasureCheck, ErasureFindings, LaneRead, Loaded, Save, Version};
 use crate::model::shares::Headroom;
 use crate::model::subscription::Subscription;
+use crate::schedule::{CommandEvents, ErasureCheck, ErasureFindings, LaneRead, Loaded, Save, Version};
 use crate::store::saves::{self, KeyedSave};
 use crate::store::{self, Conn, Pool, alerts, commands, erasure, feed};
 

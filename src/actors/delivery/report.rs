@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::assignment::Assignment;
 use crate::log;
-use crate::model::schedule::{AttemptRecord, SendReason};
+use crate::schedule::{AttemptRecord, SendReason};
 
 pub fn log(assignment: &Assignment, record: &AttemptRecord, is_tenant_url: bool) {
     // Lines about tenants' attempts are rate-limited so that they cannot flood the log. The history still has every

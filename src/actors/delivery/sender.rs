@@ -17,11 +17,11 @@ use crate::clock;
 use crate::model::attempt::{Attempt, ErrorCode, Failure, Trigger};
 use crate::model::event::Event;
 use crate::model::names::Sequence;
-use crate::model::schedule::InFlight;
 use crate::model::shares::{Claim, Headroom};
 use crate::model::subscription::Subscription;
 use crate::outbound::key_files::FileContents;
 use crate::outbound::{CHUNK_BYTES, EndpointSession, HttpClient, SendError};
+use crate::schedule::InFlight;
 
 /// An idle connection is closed after this, so that idle subscriptions hold no sockets.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(15);

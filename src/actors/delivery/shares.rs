@@ -14,8 +14,8 @@ use tokio::time::sleep_until;
 use crate::actors::error::WorkerError;
 use crate::model::leaky_bucket::LeakyBucket;
 use crate::model::names::Repository;
-use crate::model::schedule::Permit;
 use crate::model::shares::{Account, Claim, Headroom, Shares};
+use crate::schedule::Permit;
 use crate::store::{Conn, Pool};
 
 /// The memory budget for loaded events and request bodies.

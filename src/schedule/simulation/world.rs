@@ -18,12 +18,12 @@ use crate::model::order::Order;
 use crate::model::page::{NextPage, Page};
 use crate::model::progress::LaneId;
 use crate::model::retry::Policy;
-use crate::model::schedule::lanes::LaneLimits;
-use crate::model::schedule::{
-    CommandEvents, ErasureCheck, ErasureFindings, InFlight, LaneRead, Loaded, Permit, Save, Schedule, SendReason, Step,
-};
 use crate::model::subscription::{OwnerKind, Subscription};
 use crate::model::time::{Moment, Timestamp};
+use crate::schedule::lanes::LaneLimits;
+use crate::schedule::{
+    CommandEvents, ErasureCheck, ErasureFindings, InFlight, LaneRead, Loaded, Permit, Save, Schedule, SendReason, Step,
+};
 
 /// A bug that a test introduces on purpose, to show that the checker finds it.
 #[derive(Clone, Copy, Debug, PartialEq)]

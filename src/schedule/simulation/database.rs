@@ -6,7 +6,7 @@ use crate::model::event::Event;
 use crate::model::names::Sequence;
 use crate::model::order::Order;
 use crate::model::progress::{Command, CommandKind, Hold, LaggingLane, LaneId, Replay};
-use crate::model::schedule::{Save, SendReason, StoredState};
+use crate::schedule::{Save, SendReason, StoredState};
 
 #[derive(Clone, Default)]
 pub struct Database {

@@ -68,11 +68,11 @@ pub use self::step::{
 use self::storage::Storage;
 use self::tenant_limits::TenantLimits;
 use self::turns::{Queues, Turn};
-use super::names::Sequence;
-use super::order::Order;
-use super::progress::{Hold, Replay};
-use super::subscription::Subscription;
-use super::time::Moment;
+use crate::model::names::Sequence;
+use crate::model::order::Order;
+use crate::model::progress::{Hold, Replay};
+use crate::model::subscription::Subscription;
+use crate::model::time::Moment;
 
 /// After waiting for a timer or a permit, the schedule reloads a stored state that is older than this. A pause or an
 /// edit that was acknowledged during the wait must apply to the next request.
