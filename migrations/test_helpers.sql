@@ -72,7 +72,7 @@ BEGIN
         END $$;
 
         -- Events that have a sequence are erased and not deleted, since subscriptions' progress and backlog refer to
-        -- their rows. Workers are told in the same way as by src/store/erasure.rs, and drop what they hold in memory.
+        -- their rows. Workers are told in the same way as by src/store/feed/erasure.rs, and drop what they hold in memory.
         CREATE OR REPLACE FUNCTION hookrail.commit_reset() RETURNS trigger
         LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
         DECLARE

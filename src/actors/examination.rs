@@ -8,7 +8,7 @@ use super::messages::{FeedMessage, SupervisorMessage};
 use super::system::System;
 use crate::model::history::{History, HistoryChange, Witness};
 use crate::store;
-use crate::store::history::{self, Evidence, Examination};
+use crate::store::cluster::continuity::{self, Evidence, Examination};
 
 /// How long the other workers get to vouch for a server that has restarted. Publishes wait meanwhile. A worker that is
 /// alive reconnects well within this time, and the only cost of giving up is that sequences jump.
@@ -28,7 +28,7 @@ pub(super) async fn run(system: &System) -> store::Result<Examination> {
     let conn = &mut system.pools.sequencer.get().await?;
     let began = Instant::now();
     loop {
-        if let Some(found) = history::examine(conn, &evidence, began.elapsed() < TIME_TO_VOUCH).await? {
+        if let Some(found) = continuity::examine(conn, &evidence, began.elapsed() < TIME_TO_VOUCH).await? {
             return Ok(found);
         }
         sleep(POLL_INTERVAL).await;

@@ -18,7 +18,7 @@ use crate::model::event::{self, Event};
 use crate::model::names::{Repository, Sequence};
 use crate::model::page::{NextPage, Page};
 use crate::model::shares::{Account, Headroom};
-use crate::store::feed::{self, Limit};
+use crate::store::feed::read::{self, Limit};
 use crate::store::{Pool, SubscriptionKey};
 
 const CACHE_BYTES: usize = 8 << 20;
@@ -238,7 +238,7 @@ impl FeedActor {
 
     fn look_up_heads(&mut self, ctx: &mut Context<Self>) {
         let (pool, names) = (self.pool.clone(), std::mem::take(&mut self.to_look_up));
-        let query = async move { (async { feed::heads(&mut pool.get().await?, &names).await }.await, names) };
+        let query = async move { (async { read::heads(&mut pool.get().await?, &names).await }.await, names) };
         self.spawn_query(ctx, query, |this, (heads, names)| match heads {
             Ok(heads) => names.iter().zip(heads).for_each(|(repository, head)| this.set_head(repository, head)),
             Err(error) => {
@@ -272,7 +272,7 @@ impl FeedActor {
         let (last_erasure, pool, name) = (feed.last_erasure, self.pool.clone(), repository.clone());
         let query = async move {
             let (conn, began) = (&mut pool.get().await?, Instant::now());
-            let found = feed::next_page(conn, &name, after, Limit { events: bytes / 512, bytes }).await?;
+            let found = read::next_page(conn, &name, after, Limit { events: bytes / 512, bytes }).await?;
             Ok::<_, WorkerError>((found, began.elapsed()))
         };
         self.spawn_query(ctx, query, move |this, found| {

@@ -19,9 +19,10 @@ use super::kind::ActorKind;
 use super::system::System;
 use crate::clock;
 use crate::model::skew::MAX_SKEW;
-use crate::store::alerts::{self, Alert};
-use crate::store::declarations::{self, DroppedSubscription};
-use crate::store::{self, Conn, Definition, retention, stamps};
+use crate::store::cluster::declarations::{self, DroppedSubscription};
+use crate::store::feed::{future_timestamps, retention};
+use crate::store::notify::alerts::{self, Alert};
+use crate::store::{self, Conn, Definition};
 
 const SECOND: Duration = Duration::from_secs(1);
 const MAX_RETENTION_INTERVAL: Duration = Duration::from_secs(60);
@@ -144,9 +145,9 @@ async fn check_stamps(system: &System, mark: &RefCell<Option<ProblemMark>>) -> D
     let check = async {
         let conn = &mut system.pools.shared.get().await?;
         // By a clock that is behind, every recent event would be in the future. That is reported as its own problem.
-        match stamps::database_time(conn).await? + MAX_SKEW < clock::now() {
+        match future_timestamps::database_time(conn).await? + MAX_SKEW < clock::now() {
             true => Ok(Vec::new()),
-            false => stamps::feeds_in_the_future(conn).await,
+            false => future_timestamps::feeds_in_the_future(conn).await,
         }
     };
     match check.await {
@@ -165,7 +166,7 @@ async fn check_stamps(system: &System, mark: &RefCell<Option<ProblemMark>>) -> D
 async fn prune(system: &System) -> anyhow::Result<()> {
     let mut conn = system.pools.shared.get().await?;
     let conn = conn.with_max_timeout();
-    let now = stamps::database_time(conn).await?;
+    let now = future_timestamps::database_time(conn).await?;
     ensure!(
         clock::may_delete_at(now),
         "nothing is deleted yet: the database's clock, at {now}, is over an hour ahead of this worker's, or has just leapt ahead"

@@ -20,8 +20,10 @@ use crate::model::notice::News;
 use crate::model::token::TokenHash;
 use crate::outbound::Network;
 use crate::outbound::mail::{MailError, MailSettings, Notification, NotificationItem, Smtp};
-use crate::store::mail::{self, MailboxClaim, ServerFinding};
-use crate::store::{self, repositories, status};
+use crate::store::delivery::status;
+use crate::store::feed::repositories;
+use crate::store::notify::mail::{self, MailboxClaim, ServerFinding};
+use crate::store::{self};
 
 const SECOND: Duration = Duration::from_secs(1);
 const MAX_PAUSE: Duration = Duration::from_secs(30);
@@ -188,7 +190,7 @@ impl MailContext {
         for report in claim.reports.iter().take(MAX_ITEMS) {
             let Some(status) = status::load_in_order(conn, &[report.subscription]).await?.pop() else { continue };
             let endpoint = self.system.endpoint(status.key, (&status.id, &status.repository), &status.definition);
-            let waiting = store::waiting::of_subscription(conn, &status).await?;
+            let waiting = store::delivery::waiting::of_subscription(conn, &status).await?;
             items.push(NotificationItem {
                 news: report.news,
                 origin: endpoint.map(|endpoint| endpoint.url.origin().to_owned()),

@@ -14,9 +14,9 @@ use crate::model::shares::Account;
 use crate::model::silence::LastHeartbeat;
 use crate::schedule::Version;
 use crate::store::SubscriptionKey;
-use crate::store::progress::StoredProgress;
-use crate::store::saves::KeyedSave;
-use crate::store::sequencing::PublishResult;
+use crate::store::delivery::progress::StoredProgress;
+use crate::store::delivery::saves::KeyedSave;
+use crate::store::feed::sequencing::PublishResult;
 
 #[derive(Message)]
 #[rtype("()")]

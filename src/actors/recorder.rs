@@ -17,8 +17,10 @@ use super::error::WorkerError;
 use super::kind::ActorKind;
 use super::messages::{Load, RecorderMessage, SaveRequest};
 use super::system::System;
-use crate::store::saves::{self, KeyedSave};
-use crate::store::{self, Conn, Pool, SubscriptionKey, leases, progress};
+use crate::store::cluster::leases;
+use crate::store::delivery::progress;
+use crate::store::delivery::saves::{self, KeyedSave};
+use crate::store::{self, Conn, Pool, SubscriptionKey};
 
 /// This limit keeps a statement to a few milliseconds.
 const MAX_GROUP: usize = 1000;

@@ -13,7 +13,7 @@ use super::system::System;
 use crate::clock;
 use crate::model::event::{Draft, Event};
 use crate::model::names::Repository;
-use crate::store::sequencing::{self, PublishRequest, Watermark};
+use crate::store::feed::sequencing::{self, PublishRequest, Watermark};
 use crate::store::{self, StoreError};
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);

@@ -17,8 +17,8 @@ use super::recovery_probe::RecoveryProbe;
 use super::system::System;
 use super::{crash, examination};
 use crate::model::history::DatabaseRunId;
-use crate::store::history::Examination;
-use crate::store::sequencing::{self, PublishRequest, SequencingStep, Watermark};
+use crate::store::cluster::continuity::Examination;
+use crate::store::feed::sequencing::{self, PublishRequest, SequencingStep, Watermark};
 use crate::store::{self, StoreError};
 
 /// The longest time that a committed event, or another worker's change, goes unnoticed. Polling is used because NOTIFY

@@ -20,8 +20,8 @@ use crate::model::names::{Repository, SubscriptionId};
 use crate::model::sharing::WorkerId;
 use crate::model::subscription::{Endpoint, Subscription};
 use crate::outbound::Network;
-use crate::store::seal::Sealer;
-use crate::store::sequencing::PublishResult;
+use crate::store::access::seal::Sealer;
+use crate::store::feed::sequencing::PublishResult;
 use crate::store::{Database, Definition, Pools, SubscriptionKey};
 
 /// The subscriptions that this worker's file declares.

@@ -6,7 +6,9 @@ use super::database;
 use super::output::say;
 use crate::config::{DatabaseFlags, Flags, Root, Settings, Watcher};
 use crate::model::names::SubscriptionId;
-use crate::store::{Conn, history, migrate};
+use crate::store::Conn;
+use crate::store::cluster::continuity;
+use crate::store::db::migrate;
 
 /// Say what a restored or copied database is, so that its workers send
 #[derive(clap::Args)]
@@ -37,7 +39,7 @@ pub async fn run(root: &Root, Args { copy, force, database }: Args, json: bool) 
     // One transaction, so that a refusal leaves even the schema's version as it was.
     let adopt = async |conn: &mut Conn| {
         migrate::run_within(conn, &[]).await.context("cannot migrate")?;
-        let found = history::lock_and_diagnose(conn, &identity).await?;
+        let found = continuity::lock_and_diagnose(conn, &identity).await?;
         if copy && !force {
             ensure!(
                 found.held,
@@ -45,7 +47,7 @@ pub async fn run(root: &Root, Args { copy, force, database }: Args, json: bool) 
                  Nothing was changed. If it is a copy, add --force"
             );
             let file = Watcher::new(root.clone(), flags).read().file;
-            let shared = history::still_declared(conn, &found, &file.ids()).await?;
+            let shared = continuity::still_declared(conn, &found, &file.ids()).await?;
             let shared = Vec::from_iter(shared.iter().map(SubscriptionId::as_str)).join(", ");
             ensure!(
                 shared.is_empty(),
@@ -55,9 +57,9 @@ pub async fn run(root: &Root, Args { copy, force, database }: Args, json: bool) 
             );
         }
         if copy {
-            history::forget_original(conn).await?;
+            continuity::forget_original(conn).await?;
         }
-        Ok(history::adopt(conn).await?)
+        Ok(continuity::adopt(conn).await?)
     };
     opened.conn.with_max_timeout().transaction(adopt).await?;
     match (json, copy) {

@@ -8,9 +8,10 @@ use crate::config::{DatabaseFlags, Root, Settings};
 use crate::model::history::WorkerIdentity;
 use crate::model::names::{Repository, Sequence};
 use crate::service::types::{self, List, RepositoryView};
-use crate::store::feed::{self, Head};
-use crate::store::migrate::{self, Schema};
-use crate::store::{self, Conn, history};
+use crate::store::cluster::continuity;
+use crate::store::db::migrate::{self, Schema};
+use crate::store::feed::read::{self, Head};
+use crate::store::{self, Conn};
 
 /// The limit of `--to` and `--by`. It is far enough below `i64::MAX` that a feed never runs out of sequences.
 const MAX_ADVANCE: i64 = 100_000_000_000_000_000;
@@ -51,7 +52,7 @@ pub async fn run(root: &Root, args: Args, json: bool) -> anyhow::Result<()> {
             let is_new = matches!(migrate::inspect(conn).await?, Schema::Absent);
             migrate::run(conn, &[]).await.context("cannot migrate")?;
             eprintln!("In {place}{}:", if is_new { ", which no worker has used yet" } else { "" });
-            vec![feed::advance(conn, repository, Sequence(to)).await?]
+            vec![read::advance(conn, repository, Sequence(to)).await?]
         }
         None => {
             let mut opened = database::open_used(root, &settings).await?;
@@ -78,10 +79,10 @@ pub async fn run(root: &Root, args: Args, json: bool) -> anyhow::Result<()> {
 /// Advances every feed, and returns the new heads and whether the database was adopted. A restored database is
 /// adopted first, because advancing all its feeds only makes sense if it replaces the original.
 async fn advance_all(conn: &mut Conn, identity: &WorkerIdentity, by: i64) -> store::Result<(Vec<Head>, bool)> {
-    let found = history::lock_and_diagnose(conn, identity).await?;
+    let found = continuity::lock_and_diagnose(conn, identity).await?;
     let adopts = found.held || found.change.is_some();
     if adopts {
-        history::adopt(conn).await?;
+        continuity::adopt(conn).await?;
     }
-    Ok((feed::advance_all(conn, by).await?, adopts))
+    Ok((read::advance_all(conn, by).await?, adopts))
 }

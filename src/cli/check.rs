@@ -15,10 +15,12 @@ use crate::outbound::keys;
 use crate::outbound::mail::{MailError, Smtp};
 use crate::outbound::resolver::Resolver;
 use crate::outbound::tls::Certificates;
-use crate::store::key_check::{self, KeyChecks};
-use crate::store::migrate::{self, Schema};
-use crate::store::seal::Sealer;
-use crate::store::{declarations, durability, history, private, subscriptions};
+use crate::store::access::key_check::{self, KeyChecks};
+use crate::store::access::seal::Sealer;
+use crate::store::cluster::{continuity, declarations};
+use crate::store::db::migrate::{self, Schema};
+use crate::store::db::{durability, private};
+use crate::store::delivery::subscriptions;
 
 pub async fn run(root: &Root, mut flags: Flags, json: bool) -> anyhow::Result<()> {
     // Check as the worker would: as its user, and with the flags and variables of the running worker, if there is one.
@@ -150,7 +152,7 @@ async fn check_database(
     problems.extend(file.clashes(&subscriptions::taken_by_api(conn, &file.ids()).await?).0);
     // A bad admin token has been reported already.
     let identity = root.worker_identity(true).or_else(|_| root.worker_identity(false))?;
-    if history::diagnose(conn, &identity).await?.held {
+    if continuity::diagnose(conn, &identity).await?.held {
         problems.push(Problem::Held.to_string());
     }
     if !file.was_found() && declarations::any_await_a_file(conn).await? {

@@ -6,8 +6,8 @@ use super::output::say;
 use crate::config::worker_info::WorkerInfo;
 use crate::config::{Flags, Root, RootLock, Settings};
 use crate::model::secret::Secret;
-use crate::store::migrate::{self, Schema};
-use crate::store::private::{self, PrivateServer};
+use crate::store::db::migrate::{self, Schema};
+use crate::store::db::private::{self, PrivateServer};
 use crate::store::{Conn, Database, Pool};
 
 /// Print the private database's address, or run a program with it

@@ -5,7 +5,7 @@ use anyhow::Context;
 use super::database;
 use super::output::{escaped, say};
 use crate::config::{DatabaseFlags, Root, Settings};
-use crate::store::migrate;
+use crate::store::db::migrate;
 
 /// Create or update the schema `hookrail` without a worker
 #[derive(clap::Args)]

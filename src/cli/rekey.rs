@@ -13,12 +13,13 @@ use super::database;
 use super::output::say;
 use crate::config::{DatabaseFlags, Root, Settings};
 use crate::model::silence::{GRACE, LEASE, SilenceWatch};
-use crate::store::key_check::KeyChecks;
-use crate::store::leases::Roll;
-use crate::store::migrate::{self, Schema};
-use crate::store::rekey::{self, BatchOutcome, KeyHolder, Rekey, RekeyCounts};
-use crate::store::seal::Sealer;
-use crate::store::{self, Conn, leases};
+use crate::store::access::key_check::KeyChecks;
+use crate::store::access::rekey::{self, BatchOutcome, KeyHolder, Rekey, RekeyCounts};
+use crate::store::access::seal::Sealer;
+use crate::store::cluster::leases;
+use crate::store::cluster::leases::Roll;
+use crate::store::db::migrate::{self, Schema};
+use crate::store::{self, Conn};
 
 const POLL: Duration = Duration::from_millis(100);
 /// How often progress is printed where there is no terminal, as in a job's log.

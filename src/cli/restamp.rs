@@ -7,8 +7,8 @@ use super::database;
 use super::output::{say, table};
 use crate::clock;
 use crate::config::{DatabaseFlags, Root, Settings};
-use crate::store::migrate::{self, Schema};
-use crate::store::stamps;
+use crate::store::db::migrate::{self, Schema};
+use crate::store::feed::future_timestamps;
 
 const DANGER: &str = "retention would delete events that get too early a time";
 
@@ -38,11 +38,11 @@ pub async fn run(root: &Root, args: Args, json: bool) -> anyhow::Result<()> {
     let conn = opened.conn.with_max_timeout();
     let is_current = matches!(migrate::inspect(conn).await?, Schema::Current);
     ensure!(is_current, "the database's schema is not that of this Hookrail; upgrade the workers first");
-    let now = stamps::database_time(conn).await?;
+    let now = future_timestamps::database_time(conn).await?;
     if let Some(skew) = clock::describe_skew(now) {
         bail!("{skew}. Set the wrong clock right first: {DANGER}");
     }
-    let feeds = stamps::feeds_in_the_future(conn).await?;
+    let feeds = future_timestamps::feeds_in_the_future(conn).await?;
     if let (Some(first), false) = (feeds.first(), args.yes) {
         bail!(
             "nothing was changed. The future events of {} feed(s), such as {first}, would be stamped {}. If that is the \
@@ -53,7 +53,8 @@ pub async fn run(root: &Root, args: Args, json: bool) -> anyhow::Result<()> {
     }
     let mut mended = Vec::new();
     for repository in feeds {
-        let events = stamps::mend(conn, &repository).await.with_context(|| format!("cannot mend {repository}"))?;
+        let events =
+            future_timestamps::mend(conn, &repository).await.with_context(|| format!("cannot mend {repository}"))?;
         mended.push((repository, events));
     }
     if json {

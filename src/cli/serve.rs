@@ -18,10 +18,13 @@ use crate::model::history::HOW_TO_END_A_HOLD;
 use crate::model::secret::Secret;
 use crate::model::token::{Caller, TokenHash};
 use crate::service::Service;
-use crate::store::key_check::{self, KeyChecks};
-use crate::store::private::PrivateServer;
-use crate::store::seal::Sealer;
-use crate::store::{Conn, Database, Pool, durability, history, migrate, tokens};
+use crate::store::access::key_check::{self, KeyChecks};
+use crate::store::access::seal::Sealer;
+use crate::store::access::tokens;
+use crate::store::cluster::continuity;
+use crate::store::db::private::PrivateServer;
+use crate::store::db::{durability, migrate};
+use crate::store::{Conn, Database, Pool};
 
 pub async fn run(root: &Root, flags: Flags) -> anyhow::Result<()> {
     // Invalid settings are reported in the log, so the log starts first, with whatever level could be read.
@@ -109,7 +112,7 @@ impl Worker {
             Some(AdminToken::File(token)) => (None, Some(register_admin_token(root, &mut conn, token).await?)),
             None => (None, Some(register_admin_token(root, &mut conn, root.make_admin_token()?).await?)),
         };
-        let checkpoint = history::own_checkpoint(&mut conn, root.checkpoints()?).await?;
+        let checkpoint = continuity::own_checkpoint(&mut conn, root.checkpoints()?).await?;
         drop(conn);
         if private.is_none() {
             root.remember_external_database()?;
@@ -203,7 +206,7 @@ async fn prepare_secret_key(
     }
     match key_check::verify(conn, key.as_ref()).await? {
         None => Ok(key),
-        Some(problem) if history::diagnose(conn, &root.worker_identity(read_variables)?).await?.held => {
+        Some(problem) if continuity::diagnose(conn, &root.worker_identity(read_variables)?).await?.held => {
             bail!("{problem}. {HOW_TO_END_A_HOLD}")
         }
         Some(problem) => Err(problem.into()),

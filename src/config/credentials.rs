@@ -7,7 +7,7 @@ use super::variables::{SecretVariable, secret_variable};
 use crate::model::names::random_hex;
 use crate::model::secret::Secret;
 use crate::model::token::random_token;
-use crate::store::seal::{Sealer, SecretKey};
+use crate::store::access::seal::{Sealer, SecretKey};
 
 const TOKEN_FILE: &str = "admin.token";
 const KEY_FILE: &str = "secret.key";

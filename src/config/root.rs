@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 
 use super::variables::variable;
 use crate::files;
-use crate::store::private;
+use crate::store::db::private;
 
 #[derive(Clone)]
 pub struct Root(PathBuf);

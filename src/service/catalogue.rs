@@ -14,7 +14,7 @@ use crate::model::notice::NoticeAction;
 use crate::model::subscription::Format;
 use crate::model::token::Permission;
 use crate::outbound::format;
-use crate::store::{catalogue, feed};
+use crate::store::feed::{catalogue, read};
 
 /// Maps each action to its description, which is empty if the action is not in the catalogue.
 pub type KnownActions = BTreeMap<Action, String>;
@@ -69,7 +69,7 @@ impl Session {
         }
         let (conn, mut known) = (&mut self.conn().await?, KnownActions::new());
         if let Some(repository) = repository.filter(|repository| self.caller.sees(repository)) {
-            known.extend(feed::recent_actions(conn, repository).await?.into_iter().map(undescribed));
+            known.extend(read::recent_actions(conn, repository).await?.into_iter().map(undescribed));
         }
         known.extend(catalogue::descriptions(conn).await?);
         Ok(known)

@@ -13,8 +13,10 @@ use crate::model::progress::{Hold, MAX_PARKED_OF_TENANT, Progress, Replay};
 use crate::model::token::Permission;
 use crate::model::waiting::Waiting;
 use crate::schedule::StoredState;
-use crate::store::status::Status;
-use crate::store::{Conn, commands, feed, lagging, parked, progress, waiting};
+use crate::store::Conn;
+use crate::store::delivery::status::Status;
+use crate::store::delivery::{commands, lagging, parked, progress, waiting};
+use crate::store::feed::read;
 
 /// Returns the subscription's progress, and the cursor that the replay moves it back to, if it moves it.
 async fn plan_replay(
@@ -39,7 +41,7 @@ async fn plan_replay(
         let problem = "lies past an event that is stuck or under way; give an earlier time, or resend instead";
         return Err(Invalid::new("since", problem).into());
     }
-    let extent = feed::extent(conn, repository).await?;
+    let extent = read::extent(conn, repository).await?;
     if after < extent.trimmed {
         return Err(gone(&extent));
     }
@@ -171,8 +173,8 @@ impl Session {
             return Ok((status, None, false));
         }
         let (repository, filter) = (&status.repository, &status.definition.rules.filter);
-        let next = feed::next_wanted(conn, repository, status.progress.cursor, filter).await?;
-        let is_last = feed::next_wanted(conn, repository, sequence, filter).await?.is_none();
+        let next = read::next_wanted(conn, repository, status.progress.cursor, filter).await?;
+        let is_last = read::next_wanted(conn, repository, sequence, filter).await?.is_none();
         Ok((status, next, is_last))
     }
 }

@@ -10,9 +10,11 @@ use crate::model::event::Event;
 use crate::model::names::{Repository, Sequence};
 use crate::model::token::Permission;
 use crate::schedule::StoredState;
-use crate::store::attempts::{self, EventHistory};
-use crate::store::status::{self, Follower, Scope};
-use crate::store::{Conn, feed, parked, progress, search};
+use crate::store::Conn;
+use crate::store::delivery::attempts::{self, EventHistory};
+use crate::store::delivery::status::{self, Follower, Scope};
+use crate::store::delivery::{parked, progress};
+use crate::store::feed::{read, search};
 
 const MAX_DELIVERIES: usize = 1000;
 /// A page shows this many attempts, divided among its subscriptions, and at most 100 for each.
@@ -120,7 +122,7 @@ impl Session {
 
 /// Returns the error for an event that is not in the feed: `gone` if retention removed it, or else `not_found`.
 pub(super) async fn missing_event_error(conn: &mut Conn, repository: &Repository, sequence: Sequence) -> Error {
-    match feed::extent(conn, repository).await {
+    match read::extent(conn, repository).await {
         Ok(extent) if sequence > Sequence::ZERO && sequence <= extent.trimmed => gone(&extent).about("sequence"),
         Ok(_) => Error::not_found("event"),
         Err(error) => error.into(),

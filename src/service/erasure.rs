@@ -11,9 +11,11 @@ use crate::model::input::Invalid;
 use crate::model::names::{EventKey, Repository, Sequence};
 use crate::model::silence::LEASE;
 use crate::model::token::Permission;
-use crate::store::erasure::{self, Unconfirmed};
-use crate::store::repositories::{self, StoppedSubscriptions};
-use crate::store::{self, Conn, SubscriptionKey, feed, mail, retention};
+use crate::store::feed::erasure::{self, Unconfirmed};
+use crate::store::feed::repositories::{self, StoppedSubscriptions};
+use crate::store::feed::{read, retention};
+use crate::store::notify::mail;
+use crate::store::{self, Conn, SubscriptionKey};
 
 /// How long to wait for workers to confirm an erasure. One that has not answered by then has lost its lease.
 const CONFIRMATION_TIMEOUT: Duration = LEASE.saturating_add(Duration::from_secs(5));
@@ -27,8 +29,8 @@ impl Session {
         let unconfirmed = {
             let conn = &mut self.conn().await?;
             // An event that retention has removed may still have parked copies and stored response bodies.
-            let was_trimmed = sequence > Sequence::ZERO && sequence <= feed::extent(conn, repository).await?.trimmed;
-            if !was_trimmed && feed::find(conn, repository, sequence).await?.is_none() {
+            let was_trimmed = sequence > Sequence::ZERO && sequence <= read::extent(conn, repository).await?.trimmed;
+            if !was_trimmed && read::find(conn, repository, sequence).await?.is_none() {
                 return Err(Error::not_found("event"));
             }
             erasure::erase(conn, repository, &[sequence]).await?
@@ -100,7 +102,7 @@ impl Session {
     ) -> Result<usize> {
         await_sequencer(self.service.system.flush([repository.clone()])).await?;
         let (mut count, mut conn) = (0, self.conn().await?);
-        let mut through = feed::extent(&mut conn, repository).await?.head;
+        let mut through = read::extent(&mut conn, repository).await?.head;
         // The last iteration finds no events. It still asks the workers to confirm, because an earlier call may have
         // erased the events and then failed before they had confirmed.
         let unconfirmed = loop {

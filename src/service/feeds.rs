@@ -12,9 +12,10 @@ use crate::model::event::{self, Publication, RequestKey};
 use crate::model::names::{Repository, Sequence};
 use crate::model::time::Timestamp;
 use crate::model::token::Permission;
-use crate::store::feed::{self, Extent, Head, Limit};
-use crate::store::sequencing::PublishResult;
-use crate::store::{Conn, repositories, search};
+use crate::store::Conn;
+use crate::store::feed::read::{self, Extent, Head, Limit};
+use crate::store::feed::sequencing::PublishResult;
+use crate::store::feed::{repositories, search};
 
 const SEQUENCER_TIMEOUT: Duration = Duration::from_secs(20);
 const OTHER_CONTENT: &str = "idempotencyKey was already used for an event with other content";
@@ -35,12 +36,12 @@ pub(super) fn gone(extent: &Extent) -> Error {
 /// Returns the cursor from which to read the events published at or after `since`. Fails with `gone` if retention has
 /// removed some of them.
 pub(super) async fn cursor_before(conn: &mut Conn, repository: &Repository, since: Timestamp) -> Result<Sequence> {
-    let extent = feed::extent(conn, repository).await?;
+    let extent = read::extent(conn, repository).await?;
     if let Some(last) = extent.trimmed_at.filter(|last| since <= *last) {
         let message = format_args!("the events up to {last} are no longer kept; give a later time");
         return Err(Error::new(Code::Gone, message).about("since"));
     }
-    Ok(feed::last_before(conn, repository, since).await?)
+    Ok(read::last_before(conn, repository, since).await?)
 }
 
 impl Session {
@@ -93,13 +94,13 @@ impl Session {
         let (conn, after) = (&mut self.conn().await?, page.after.unwrap_or_default());
         let limit = Limit { events: PageSize::or_default(page.limit), bytes: self.page_bytes() };
         // The extent is read after the events, so that a concurrent retention run gives `gone` and not a silent gap.
-        let mut events = feed::unerased_page(conn, repository, after, limit).await?;
-        let extent = feed::extent(conn, repository).await?;
+        let mut events = read::unerased_page(conn, repository, after, limit).await?;
+        let extent = read::extent(conn, repository).await?;
         if after < extent.trimmed {
             if !extent.erased {
                 return Err(gone(&extent));
             }
-            events = feed::unerased_page(conn, repository, extent.trimmed, limit).await?;
+            events = read::unerased_page(conn, repository, extent.trimmed, limit).await?;
         }
         let last = events.last().map(|event| event.sequence);
         let head = extent.head.max(last.unwrap_or_default());
@@ -118,7 +119,7 @@ impl Session {
 
     pub async fn has_projects(&self, repository: &Repository) -> Result<bool> {
         self.require_in(Permission::Read, repository)?;
-        Ok(feed::has_projects(&mut self.conn().await?, repository).await?)
+        Ok(read::has_projects(&mut self.conn().await?, repository).await?)
     }
 
     pub async fn repositories(&self, RepositoryPage { after, limit }: RepositoryPage) -> Result<List<RepositoryView>> {
@@ -127,7 +128,7 @@ impl Session {
         let conn = &mut self.conn().await?;
         let found = match &self.caller.repository {
             Some(own) if after.as_ref().is_some_and(|after| after >= own) => Vec::new(),
-            Some(own) => vec![Head { repository: own.clone(), head: feed::extent(conn, own).await?.head }],
+            Some(own) => vec![Head { repository: own.clone(), head: read::extent(conn, own).await?.head }],
             None => repositories::list(conn, after.as_ref(), limit + 1).await?,
         };
         let items =

@@ -16,10 +16,10 @@ use crate::model::subscription::Rules;
 use crate::model::time::{Period, Timestamp};
 use crate::model::token::Permission;
 use crate::outbound::format::UnsignedRequest;
-use crate::store::attempts::{self, AttemptFilter, RecordedAttempt};
-use crate::store::feed::{self, Limit};
-use crate::store::storage::{self, RetentionHolderRow, Usage};
-use crate::store::{lagging, parked, waiting};
+use crate::store::delivery::attempts::{self, AttemptFilter, RecordedAttempt};
+use crate::store::delivery::{lagging, parked, waiting};
+use crate::store::feed::read::{self, Limit};
+use crate::store::feed::storage::{self, RetentionHolderRow, Usage};
 
 /// A list of attempts shows this much of each request body.
 const BODY_BYTES: usize = 64 << 10;
@@ -80,7 +80,7 @@ impl Session {
         check_period(query.since, query.until)?;
         let mut event = None;
         if let Some(sequence) = query.sequence {
-            let found = feed::find(conn, &status.repository, sequence).await?;
+            let found = read::find(conn, &status.repository, sequence).await?;
             event = Some((sequence, found.is_none_or(|event| status.definition.rules.filter.wants(&event))));
         }
         let ends = [query.after.map(|AttemptCursor(at, id)| (at, id)), query.until.map(|until| (until, i64::MIN))];
@@ -116,7 +116,7 @@ impl Session {
             let limit = Limit { events: span.try_into().unwrap_or(1), bytes: BODY_BYTES };
             let found = match copy {
                 Some(event) => vec![event],
-                None => feed::page(conn, &status.repository, attempt.sequence.previous(), limit).await?,
+                None => read::page(conn, &status.repository, attempt.sequence.previous(), limit).await?,
             };
             // A batch lists its sequences only if it has gaps. An attempt with no format is from Hookrail 0.1, which
             // did not record the gaps, so the current filter decides.

@@ -7,12 +7,13 @@ use crate::model::input::Invalid;
 use crate::model::names::{Repository, SubscriptionId};
 use crate::model::secret::Secret;
 use crate::model::subscription::{Format, OwnerKind, SubscriptionFields};
-use crate::store::status::Status;
-use crate::store::{Conn, attempts, subscriptions};
+use crate::store::Conn;
+use crate::store::delivery::status::Status;
+use crate::store::delivery::{attempts, subscriptions};
 
 const MAX_TENANT_SUBSCRIPTIONS: u32 = 20;
 
-/// Checks that the repository's tenants may have one more subscription. Call it inside [`crate::store::manage`], so
+/// Checks that the repository's tenants may have one more subscription. Call it inside [`crate::store::cluster::manage`], so
 /// that concurrent calls cannot pass the limit together.
 pub(super) async fn check_tenant_limit(conn: &mut Conn, repository: &Repository) -> Result<()> {
     if repository.is_reserved() {

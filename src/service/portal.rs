@@ -11,8 +11,8 @@ use crate::model::names::Repository;
 use crate::model::notice::MailAddress;
 use crate::model::time::Period;
 use crate::model::token::{Permission, Role, TokenFields};
-use crate::store::repositories::{self, RepositorySettings};
-use crate::store::tokens::{self, TokenOptions};
+use crate::store::access::tokens::{self, TokenOptions};
+use crate::store::feed::repositories::{self, RepositorySettings};
 
 const MAX_PORTAL_LIFETIME: Period = Period::seconds(7 * 24 * 3600);
 const MAX_ADDRESSES: usize = 20;

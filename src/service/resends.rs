@@ -11,9 +11,11 @@ use crate::model::attempt::Failure;
 use crate::model::names::SubscriptionId;
 use crate::model::resend_selection::ResendSelection;
 use crate::model::time::Timestamp;
-use crate::store::resends::{self, Resend, ResendFilter, Wait};
-use crate::store::status::Status;
-use crate::store::{self, Conn, feed, progress};
+use crate::store::delivery::progress;
+use crate::store::delivery::resends::{self, Resend, ResendFilter, Wait};
+use crate::store::delivery::status::Status;
+use crate::store::feed::read;
+use crate::store::{self, Conn};
 
 /// A resend is limited, because its events are counted before it starts and are then sent one at a time.
 const MAX_EVENTS: i64 = 1_000_000;
@@ -60,7 +62,7 @@ async fn select(
     let stored = progress::stored(conn, status.key).await?.ok_or_else(|| Error::not_found("subscription"))?;
     let (cursor, mut through) = (cursor_before(conn, repository, since).await?, stored.frontier());
     if let Some(until) = until {
-        through = through.min(feed::last_before(conn, repository, until).await?);
+        through = through.min(read::last_before(conn, repository, until).await?);
     }
     if let Some(counted) = counted {
         through = through.min(counted.through);
@@ -69,7 +71,7 @@ async fn select(
         let message = "that period has more events than the limit of 1,000,000; give a shorter one, or replay instead";
         Error::new(Code::TooLarge, message).about("since")
     };
-    if key.is_none() && feed::count(conn, repository, cursor, through).await? > MAX_EVENTS {
+    if key.is_none() && read::count(conn, repository, cursor, through).await? > MAX_EVENTS {
         return Err(too_many());
     }
     let range = ResendFilter { cursor, through, done_through: stored.progress.cursor, key, action, since, until };

@@ -18,8 +18,9 @@ use super::types::{SubscriptionView, json};
 use crate::model::names::SubscriptionId;
 use crate::model::subscription::OwnerKind;
 use crate::model::token::TokenHash;
-use crate::store::status::Status;
-use crate::store::{SubscriptionKey, waiting};
+use crate::store::SubscriptionKey;
+use crate::store::delivery::status::Status;
+use crate::store::delivery::waiting;
 
 /// The name of the form field that holds a revision, and the [`Error::field`] of a form that is out of date.
 pub const REVISION_FIELD: &str = "revision";

@@ -18,8 +18,8 @@ use crate::model::progress::State;
 use crate::model::silence::LEASE;
 use crate::model::subscription::OwnerKind;
 use crate::model::time::Timestamp;
-use crate::store::gauges::{self, Gauges};
-use crate::store::storage::{self, Usage};
+use crate::store::delivery::gauges::{self, Gauges};
+use crate::store::feed::storage::{self, Usage};
 use crate::{clock, log};
 
 /// How long a scrape waits for the database: well within Prometheus's default timeout of 10 s. A slower read continues

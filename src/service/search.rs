@@ -9,8 +9,8 @@ use crate::model::names::{Repository, Sequence};
 use crate::model::search_text;
 use crate::model::time::Timestamp;
 use crate::model::token::Permission;
-use crate::store::feed::{self, Limit};
-use crate::store::search::{self, Criteria, FoundEvent, Matches};
+use crate::store::feed::read::{self, Limit};
+use crate::store::feed::search::{self, Criteria, FoundEvent, Matches};
 
 pub(super) fn check_period(since: Option<Timestamp>, until: Option<Timestamp>) -> Result<(), Invalid> {
     match since.zip(until) {
@@ -46,13 +46,13 @@ impl Session {
             return Err(Invalid::new("idempotencyKey", problem).into());
         }
         let conn = &mut self.conn().await?;
-        let extent = feed::extent(conn, repository).await?;
+        let extent = read::extent(conn, repository).await?;
         let (mut after, mut through) = (extent.trimmed, query.after.map_or(extent.head, Sequence::previous));
         if let Some(since) = query.since {
-            after = after.max(feed::last_before(conn, repository, since).await?);
+            after = after.max(read::last_before(conn, repository, since).await?);
         }
         if let Some(until) = query.until {
-            through = through.min(feed::last_before(conn, repository, until).await?);
+            through = through.min(read::last_before(conn, repository, until).await?);
         }
         if let Some(key) = &query.idempotency_key {
             let named = search::by_idempotency_key(conn, repository, key).await?.unwrap_or_default();

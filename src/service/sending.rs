@@ -14,9 +14,11 @@ use crate::model::attempt::DEFAULT_TIMEOUT;
 use crate::model::event::Event;
 use crate::model::names::{Sequence, SubscriptionId};
 use crate::model::progress::CommandKind;
-use crate::store::commands::{self, CommandOutcome};
-use crate::store::status::Status;
-use crate::store::{Conn, feed, parked, progress};
+use crate::store::Conn;
+use crate::store::delivery::commands::{self, CommandOutcome};
+use crate::store::delivery::status::Status;
+use crate::store::delivery::{parked, progress};
+use crate::store::feed::read;
 
 /// How long a command may wait to start. A request that is already in flight has to finish first.
 fn start_timeout(status: &Status) -> Duration {
@@ -31,7 +33,7 @@ async fn refuse_overtaking(conn: &mut Conn, status: &Status, event: &Event) -> R
     if has_had_its_turn || !filter.wants(event) || stored.is_done(event.sequence, event.content.key.as_ref()) {
         return Ok(());
     }
-    match feed::predecessor(conn, &status.repository, stored.progress.cursor, event, (stored.position.order, filter))
+    match read::predecessor(conn, &status.repository, stored.progress.cursor, event, (stored.position.order, filter))
         .await?
     {
         Some((earlier, key)) if !stored.is_done(earlier, key.as_ref()) => Err(Error::new(

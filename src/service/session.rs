@@ -12,8 +12,8 @@ use crate::model::attempt::Failure;
 use crate::model::names::{Repository, SubscriptionId};
 use crate::model::shares::Headroom;
 use crate::model::token::{Caller, Permission, TokenHash};
-use crate::store::seal::Sealer;
-use crate::store::status::{self, Scope, Status};
+use crate::store::access::seal::Sealer;
+use crate::store::delivery::status::{self, Scope, Status};
 use crate::store::{self, Conn};
 
 /// One authenticated call to the service. It lasts for one API request or console page, and counts toward the caller's
@@ -109,7 +109,7 @@ impl Session {
         self.charge(cost)?;
         store::manage(&mut self.conn().await?, async |conn| {
             let status = self.find(conn, id).await?;
-            store::progress::lock_all(conn, &[status.key]).await?;
+            store::delivery::progress::lock_all(conn, &[status.key]).await?;
             change(conn, status).await
         })
         .await

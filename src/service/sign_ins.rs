@@ -10,8 +10,9 @@ use crate::clock;
 use crate::model::links::WebUrl;
 use crate::model::names::random_hex;
 use crate::model::token::{Permission, TokenHash};
-use crate::store::sign_ins::{self, SignIn, SignInKind};
-use crate::store::{Conn, repositories};
+use crate::store::Conn;
+use crate::store::access::sign_ins::{self, SignIn, SignInKind};
+use crate::store::feed::repositories;
 
 pub(super) const LINK_LIFETIME: Duration = Duration::from_secs(15 * 60);
 pub(super) const SESSION_LIFETIME: Duration = Duration::from_secs(12 * 3600);

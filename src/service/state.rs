@@ -13,7 +13,8 @@ use crate::actors::System;
 use crate::clock;
 use crate::model::time::Timestamp;
 use crate::model::token::{Caller, TokenHash};
-use crate::store::{Conn, Pool, tokens};
+use crate::store::access::tokens;
+use crate::store::{Conn, Pool};
 
 /// How long a token is cached after a lookup, which saves a query on each publish. A call that revokes a token waits
 /// this long before it returns, so that no worker accepts the token afterwards.

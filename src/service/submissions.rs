@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::error::{Code, Error, Result};
 use super::poll::poll;
 use super::session::Session;
-use crate::store::submissions::{Submission, SubmissionState};
+use crate::store::access::submissions::{Submission, SubmissionState};
 
 /// How long a duplicate waits for the first submission's response. This is longer than a test or an erasure can take.
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(70);

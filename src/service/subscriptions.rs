@@ -22,9 +22,11 @@ use crate::model::time::Period;
 use crate::model::token::Permission;
 use crate::model::waiting::Waiting;
 use crate::outbound::SendError;
-use crate::store::seal::{HOW_TO_MAKE_A_KEY, Sealer};
-use crate::store::status::{self, Scope, Status};
-use crate::store::{self, Conn, attempts, progress, retention, subscriptions, waiting};
+use crate::store::access::seal::{HOW_TO_MAKE_A_KEY, Sealer};
+use crate::store::delivery::status::{self, Scope, Status};
+use crate::store::delivery::{attempts, progress, subscriptions, waiting};
+use crate::store::feed::retention;
+use crate::store::{self, Conn};
 
 pub struct Overview {
     pub counts: Vec<(State, u32)>,

@@ -13,8 +13,8 @@ use crate::model::names::random_hex;
 use crate::model::search_text;
 use crate::model::time::Timestamp;
 use crate::model::token::{Caller, Permission, TokenFields, TokenHash, random_token};
-use crate::store::sign_ins::{self, SignIn, SignInKind};
-use crate::store::tokens::{self, Token, TokenOptions};
+use crate::store::access::sign_ins::{self, SignIn, SignInKind};
+use crate::store::access::tokens::{self, Token, TokenOptions};
 
 impl Session {
     fn token_view(&self, Token { id, hash, name, role, repository, created_at, expires_at }: Token) -> TokenView {

@@ -44,7 +44,7 @@ pub fn interval(duration: std::time::Duration) -> PgInterval {
     PgInterval::from_microseconds(duration.as_micros().try_into().unwrap_or(i64::MAX))
 }
 
-/// Gives a Rust type the SQL type that it is bound as in a [`super::statement::Statement`].
+/// Gives a Rust type the SQL type that it is bound as in a [`super::db::statement::Statement`].
 pub trait BindType {
     type Sql: 'static;
 }

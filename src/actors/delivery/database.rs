@@ -21,8 +21,11 @@ use crate::model::page::NextPage;
 use crate::model::shares::Headroom;
 use crate::model::subscription::Subscription;
 use crate::schedule::{CommandEvents, ErasureCheck, ErasureFindings, LaneRead, Loaded, Save, Version};
-use crate::store::saves::{self, KeyedSave};
-use crate::store::{self, Conn, Pool, alerts, commands, erasure, feed};
+use crate::store::delivery::commands;
+use crate::store::delivery::saves::{self, KeyedSave};
+use crate::store::feed::{erasure, read};
+use crate::store::notify::alerts;
+use crate::store::{self, Conn, Pool};
 
 /// How many bytes of a bulk command's events are read ahead.
 const COMMAND_BYTES: usize = 256 << 10;
@@ -99,7 +102,7 @@ pub async fn open_events(assignment: &Assignment, sequences: &[Sequence]) -> Vec
     let (pool, share) = (&assignment.context.system.pools.feed, &assignment.share);
     let read = async |conn: &mut Conn| match share.memory.headroom() {
         Headroom::None => Ok(None),
-        _ => feed::pick(conn, &assignment.repository, sequences).await.map(Some),
+        _ => read::pick(conn, &assignment.repository, sequences).await.map(Some),
     };
     let _turn = share.large_read.lock().await;
     loop {
@@ -113,7 +116,7 @@ pub async fn open_events(assignment: &Assignment, sequences: &[Sequence]) -> Vec
 
 pub async fn lane_page(assignment: &Assignment, read: &LaneRead) -> (Vec<Event>, Sequence) {
     let pool = &assignment.context.system.pools.feed;
-    let page = query(assignment, pool, async |conn| feed::lane_page(conn, &assignment.repository, read).await).await;
+    let page = query(assignment, pool, async |conn| read::lane_page(conn, &assignment.repository, read).await).await;
     event::charge(&page.0, &assignment.share.memory);
     page
 }

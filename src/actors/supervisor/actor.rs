@@ -25,7 +25,8 @@ use crate::actors::system::System;
 use crate::config::{ConfigSnapshot, Problems};
 use crate::model::history::History;
 use crate::model::silence::LastHeartbeat;
-use crate::store::{self, Conn, StoreError, leases};
+use crate::store::cluster::leases;
+use crate::store::{self, Conn, StoreError};
 
 const MAX_PAUSE_AFTER_WORK: Duration = Duration::from_millis(250);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(250);

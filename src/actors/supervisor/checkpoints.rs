@@ -8,7 +8,7 @@ use tokio::time::{sleep, timeout};
 
 use super::state::SupervisorState;
 use crate::model::history::Checkpoint;
-use crate::store::history;
+use crate::store::cluster::continuity;
 
 /// Each write waits for the disk, which the private database shares. Only for that database does anything rest on how
 /// fresh a checkpoint is: any other's sequences jump after a worker's crash and a restart.
@@ -39,9 +39,9 @@ pub async fn save(state: &SupervisorState, has_stopped: bool) {
     let complete = async {
         let conn = &mut system.pools.shared.get().await?;
         if has_stopped {
-            history::finalize(conn, &history.life, &mut checkpoint).await?;
+            continuity::finalize(conn, &history.life, &mut checkpoint).await?;
         }
-        history::last_event(conn).await
+        continuity::last_event(conn).await
     };
     let last_event = timeout(QUERY_TIMEOUT, complete).await;
     checkpoint.last_event = last_event.ok().and_then(Result::ok).flatten();

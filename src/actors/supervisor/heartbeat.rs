@@ -15,7 +15,7 @@ use crate::actors::system::System;
 use crate::clock;
 use crate::model::silence::SilenceWatch;
 use crate::store::StoreError;
-use crate::store::leases::{self, Heartbeat, Roll};
+use crate::store::cluster::leases::{self, Heartbeat, Roll};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// If the actors' thread has not read this many renewals, it is stuck. The heartbeats then stop, and other workers take

@@ -14,8 +14,11 @@ use crate::config::Problems;
 use crate::config::configure_record::Detachment;
 use crate::model::history::{History, Installation};
 use crate::model::token::Caller;
-use crate::store::leases::NewWorker;
-use crate::store::{self, Conn, StoreError, declarations, leases, subscriptions, tokens};
+use crate::store::access::tokens;
+use crate::store::cluster::leases::NewWorker;
+use crate::store::cluster::{declarations, leases};
+use crate::store::delivery::subscriptions;
+use crate::store::{self, Conn, StoreError};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum DeclareReason {
@@ -55,7 +58,7 @@ pub async fn declare(
         if reason == DeclareReason::Joining {
             // After a restore, an entry without a row may be an old one whose row was lost. It starts at the floor, so
             // that it misses nothing that was published since the restore.
-            start_by = (store::history::note_join(conn).await? || saw_change).then_some(history.base_floor);
+            start_by = (store::cluster::continuity::note_join(conn).await? || saw_change).then_some(history.base_floor);
             let (root, sealer) = (state.root_identity.as_deref(), system.sealer.as_ref());
             leases::join(conn, NewWorker { id: system.worker, root, sealer }, &history.life, starting).await?;
             if let Some(token) = state.admin_token {

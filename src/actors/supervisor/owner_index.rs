@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use crate::model::names::{Repository, SubscriptionId};
 use crate::model::sharing::WorkerId;
 use crate::store::SubscriptionKey;
-use crate::store::changes::{Entry, SubscriptionChanges};
+use crate::store::cluster::changes::{Entry, SubscriptionChanges};
 
 /// The properties that decide which worker may run a subscription.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]

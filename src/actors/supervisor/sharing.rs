@@ -10,9 +10,9 @@ use super::state::SupervisorState;
 use crate::actors::health::Problem;
 use crate::actors::system::System;
 use crate::model::sharing::{self, Group};
-use crate::store::changes::{self, SubscriptionChanges};
-use crate::store::declarations::{self, DroppedSubscription};
-use crate::store::leases::{self, Peer};
+use crate::store::cluster::changes::{self, SubscriptionChanges};
+use crate::store::cluster::declarations::{self, DroppedSubscription};
+use crate::store::cluster::leases::{self, Peer};
 use crate::store::{self, Conn, SubscriptionKey};
 
 /// The most leases that one transaction claims or releases. All other changes wait for that transaction, and with

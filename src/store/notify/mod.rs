@@ -1,0 +1,4 @@
+//! Telling people about failing subscriptions.
+
+pub mod alerts;
+pub mod mail;
