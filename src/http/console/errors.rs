@@ -6,8 +6,8 @@ use actix_web::middleware::Next;
 use actix_web::{HttpRequest, HttpResponse, ResponseError};
 use maud::html;
 
-use super::layout::{bare, redirect};
-use super::parts::{link, sentence};
+use super::ui::layout::{bare, redirect};
+use super::ui::parts::{link, sentence};
 use super::visitor::error_branding;
 use crate::service::{Code, Error};
 

@@ -1,37 +1,11 @@
 //! The web console: server-rendered pages over the same operations as the API. maud escapes every value, and the
 //! content security policy allows no script except `console.js`.
 
-mod attempts;
-mod branding;
-mod catalogue;
-mod confirm;
-mod controls;
 mod errors;
-mod event;
-mod feeds;
-mod form;
-mod form_changes;
-mod form_sections;
-mod form_values;
-mod layout;
-mod notices;
-mod operations;
-mod overview;
+mod forms;
+mod pages;
 mod params;
-mod parked;
-mod parts;
-mod plot;
-mod replay;
-mod resend;
-mod resubmit;
-mod search;
-mod settings;
-mod sign_in;
-mod status;
-mod submit;
-mod subscription;
-mod tokens;
-mod verify;
+mod ui;
 mod visitor;
 
 use actix_web::HttpResponse;
@@ -39,8 +13,11 @@ use actix_web::http::header;
 use actix_web::middleware::{DefaultHeaders, from_fn};
 use actix_web::web::{self, get, post};
 
-use self::layout::PageResult;
-use self::submit::form;
+use self::forms::submit::form;
+use self::forms::{confirm, replay, resend, subscription_form};
+use self::pages::{catalogue, event, feeds, overview, sign_in, subscription, tokens, verify};
+use self::ui::branding;
+use self::ui::layout::PageResult;
 use crate::config::portal::{Logo, PortalSettings};
 use crate::service::Error;
 
@@ -70,11 +47,11 @@ pub fn routes(app: &mut web::ServiceConfig, portal: &PortalSettings) {
             .route("/sign-in", get().to(sign_in::show))
             .route("/sign-in", post().to(sign_in::submit))
             .route("/sign-out", post().to(sign_in::sign_out))
-            .route("/new-subscription", get().to(form::show_new))
-            .route("/new-subscription", form(form::create))
+            .route("/new-subscription", get().to(subscription_form::show_new))
+            .route("/new-subscription", form(subscription_form::create))
             .route("/subscriptions/{id}", get().to(subscription::show))
-            .route("/subscriptions/{id}/edit", get().to(form::show_edit))
-            .route("/subscriptions/{id}/edit", form(form::edit))
+            .route("/subscriptions/{id}/edit", get().to(subscription_form::show_edit))
+            .route("/subscriptions/{id}/edit", form(subscription_form::edit))
             .route("/subscriptions/{id}/replay", get().to(replay::show))
             .route("/subscriptions/{id}/replay", form(replay::begin))
             .route("/subscriptions/{id}/resend", get().to(resend::show))

@@ -8,8 +8,8 @@ use futures_util::future::LocalBoxFuture;
 use maud::{Markup, html};
 use subtle::ConstantTimeEq;
 
-use super::branding::Branding;
 use super::params::Params;
+use super::ui::branding::Branding;
 use crate::http::accounting::record_caller;
 use crate::http::state::HttpState;
 use crate::model::names::{SubscriptionId, random_hex};

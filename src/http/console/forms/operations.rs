@@ -3,10 +3,10 @@
 use actix_web::{HttpRequest, HttpResponse};
 use maud::{Markup, html};
 
-use super::layout::{self, Section, redirect};
-use super::params::Params;
-use super::parts::{self, link};
-use super::visitor::Visitor;
+use crate::http::console::params::Params;
+use crate::http::console::ui::layout::{self, Section, redirect};
+use crate::http::console::ui::parts::{self, link};
+use crate::http::console::visitor::Visitor;
 use crate::http::input::path_param;
 use crate::model::names::{Sequence, SubscriptionId};
 use crate::model::subscription::RotationFields;

@@ -1,20 +1,25 @@
 //! The form that creates or edits a subscription.
 
+pub mod changes;
+mod sections;
+pub mod values;
+
 use actix_web::http::StatusCode;
 use actix_web::{HttpRequest, HttpResponse};
 use maud::{Markup, html};
 
-use super::controls::{FormState, Labels, user_error};
-use super::form_changes::Merged;
-use super::form_sections::{
+use self::changes::Merged;
+use self::sections::{
     ADVANCED_INPUTS, DELIVERY_INPUTS, access_fields, advanced_fields, delivery_fields, is_open, scope_choice,
 };
-use super::form_values::LISTED;
-use super::layout::{self, PageResult, Section, redirect};
+use self::values::LISTED;
 use super::operations::show_secret;
-use super::params::Params;
-use super::visitor::Visitor;
-use super::{catalogue, form_changes, form_values, notices, parts};
+use crate::http::console::pages::catalogue;
+use crate::http::console::params::Params;
+use crate::http::console::ui::controls::{FormState, Labels, user_error};
+use crate::http::console::ui::layout::{self, PageResult, Section, redirect};
+use crate::http::console::ui::{notices, parts};
+use crate::http::console::visitor::Visitor;
 use crate::http::input::subscription_id;
 use crate::model::MASK;
 use crate::model::names::SubscriptionId;
@@ -76,7 +81,7 @@ pub fn formats_for(visitor: &Visitor) -> &[Format] {
 
 pub async fn show_new(visitor: Visitor, request: HttpRequest) -> PageResult {
     let query = Params::from_query(&request, &["repository", "action"])?;
-    let values = form_values::of_new(&query, &visitor.service.system.settings.defaults);
+    let values = values::of_new(&query, &visitor.service.system.settings.defaults);
     render(&visitor, None, &values, None).await
 }
 
@@ -86,7 +91,7 @@ pub async fn show_edit(visitor: Visitor, request: HttpRequest) -> PageResult {
     if view.source == Source::File {
         return Ok(redirect(&format!("/subscriptions/{}?tab=settings", view.id)));
     }
-    render(&visitor, Some(&view), &form_values::of_existing(&view), None).await
+    render(&visitor, Some(&view), &values::of_existing(&view), None).await
 }
 
 pub async fn create(visitor: &Visitor, _: &HttpRequest, values: &Params) -> PageResult {
@@ -104,7 +109,7 @@ async fn parse_form(
     old: Option<&SubscriptionView>,
     values: &mut Params,
 ) -> Result<SubscriptionFields> {
-    let fields = form_values::fields(values, old, &visitor.service.system.settings.defaults)?;
+    let fields = values::fields(values, old, &visitor.service.system.settings.defaults)?;
     let repository =
         old.map(|view| &view.repository).or(visitor.caller.repository.as_ref()).or(fields.repository.as_ref());
     let (Some(repository), Some(Some(patterns))) = (repository, &fields.actions) else { return Ok(fields) };
@@ -134,7 +139,7 @@ async fn reopen(visitor: &Visitor, id: &SubscriptionId, typed: &Params) -> PageR
     let (view, staleness) = visitor.reopen(id).await?;
     // A credential that was meant for one subscription or owner must not reach another by a second press of Save.
     let keeps_secrets = staleness == Staleness::Edited;
-    let merged = form_changes::merge(typed, &form_values::of_existing(&view), keeps_secrets);
+    let merged = changes::merge(typed, &values::of_existing(&view), keeps_secrets);
     let notice = out_of_date_notice(visitor, staleness, &merged);
     render(visitor, Some(&view), &merged.values, Some(Refusal::OutOfDate(notice))).await
 }
@@ -176,7 +181,7 @@ async fn save(visitor: &Visitor, id: &SubscriptionId, values: &mut Params) -> Pa
         Ok(view) => {
             let done = match !old.waiting.is_none() && !view.rules.filter.covers(&old.rules.filter) {
                 true => "narrow",
-                false if form_changes::has_changes(values) => "edit",
+                false if changes::has_changes(values) => "edit",
                 false => "unchanged",
             };
             Ok(saved(visitor, &view, "The subscription is saved", done, old.waiting))

@@ -3,10 +3,10 @@
 use actix_web::HttpRequest;
 use maud::html;
 
-use super::layout::{self, PageResult, Section};
-use super::params::Params;
-use super::parts::{self, link_keeping};
-use super::visitor::Visitor;
+use crate::http::console::params::Params;
+use crate::http::console::ui::layout::{self, PageResult, Section};
+use crate::http::console::ui::parts::{self, link_keeping};
+use crate::http::console::visitor::Visitor;
 use crate::model::subscription::Format;
 use crate::model::words;
 use crate::service::types::SubscriptionQuery;
@@ -21,15 +21,15 @@ words! {
 macro_rules! code {
     ($format:literal) => {
         [
-            include_str!(concat!("assets/verify/", $format, ".mjs")),
-            include_str!(concat!("assets/verify/", $format, ".py")),
+            include_str!(concat!("../assets/verify/", $format, ".mjs")),
+            include_str!(concat!("../assets/verify/", $format, ".py")),
         ]
     };
 }
 
 /// The signed formats that the visitor can choose, or has in use.
 async fn formats_of(visitor: &Visitor) -> crate::service::Result<Vec<Format>> {
-    let mut formats = super::form::formats_for(visitor).to_vec();
+    let mut formats = crate::http::console::forms::subscription_form::formats_for(visitor).to_vec();
     if visitor.branding.is_customer() {
         formats.extend(
             visitor.subscriptions(SubscriptionQuery::default()).await?.items.iter().map(|view| view.rules.format),

@@ -3,10 +3,10 @@
 
 use maud::{Markup, html};
 
-use super::params::Params;
 use super::parts::{self, counted};
-use super::replay;
-use super::visitor::Visitor;
+use crate::http::console::forms::replay;
+use crate::http::console::params::Params;
+use crate::http::console::visitor::Visitor;
 use crate::model::attempt::ErrorCode;
 use crate::model::names::{Repository, Sequence};
 use crate::model::progress::State;

@@ -5,8 +5,8 @@ use std::time::Duration;
 use maud::{Markup, html};
 
 use super::parts::{counted, number};
-use super::visitor::Visitor;
 use crate::clock;
+use crate::http::console::visitor::Visitor;
 use crate::model::names::SubscriptionId;
 use crate::model::time::Timestamp;
 use crate::model::words;

@@ -3,12 +3,13 @@
 use actix_web::HttpRequest;
 use maud::{Markup, html};
 
-use super::layout::{self, PageResult, Section, redirect};
-use super::operations::{Operation, labelled_button};
-use super::params::Params;
-use super::parts::{self, counted, link};
-use super::visitor::Visitor;
-use super::{attempts, notices};
+use super::attempts;
+use crate::http::console::forms::operations::{Operation, labelled_button};
+use crate::http::console::params::Params;
+use crate::http::console::ui::layout::{self, PageResult, Section, redirect};
+use crate::http::console::ui::notices;
+use crate::http::console::ui::parts::{self, counted, link};
+use crate::http::console::visitor::Visitor;
 use crate::http::input::path_param;
 use crate::model::json::indented;
 use crate::model::names::{Repository, Sequence};

@@ -6,9 +6,9 @@ use actix_web::ResponseError;
 use actix_web::http::StatusCode;
 use maud::{Markup, html};
 
-use super::params::Params;
 use super::parts::sentence;
-use super::visitor::Visitor;
+use crate::http::console::params::Params;
+use crate::http::console::visitor::Visitor;
 use crate::model::reader::Reader;
 use crate::service::{Code, Error, Result};
 

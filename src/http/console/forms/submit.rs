@@ -7,11 +7,11 @@ use actix_web::{HttpRequest, HttpResponse, ResponseError, Route, web};
 use maud::{PreEscaped, html};
 use serde::{Deserialize, Serialize};
 
-use super::layout::{self, PageResult, redirect};
-use super::params::Params;
-use super::parts::sentence;
 use super::resubmit;
-use super::visitor::{Visitor, refuse_other_sites};
+use crate::http::console::params::Params;
+use crate::http::console::ui::layout::{self, PageResult, redirect};
+use crate::http::console::ui::parts::sentence;
+use crate::http::console::visitor::{Visitor, refuse_other_sites};
 use crate::http::input::{read_body, subscription_id};
 use crate::service::types::json;
 use crate::service::{Code, Error, REVISION_FIELD, Submitted};

@@ -2,10 +2,10 @@
 
 use maud::{Markup, html};
 
-use super::controls::{FormState, Labels, user_error};
-use super::params::Params;
-use super::parts;
-use super::visitor::Visitor;
+use crate::http::console::params::Params;
+use crate::http::console::ui::controls::{FormState, Labels, user_error};
+use crate::http::console::ui::parts;
+use crate::http::console::visitor::Visitor;
 use crate::model::names::{Action, Repository, Sequence};
 use crate::service::types::{Change, EventQuery, List, PageSize};
 use crate::service::{Error, Result};

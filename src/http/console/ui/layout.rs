@@ -6,7 +6,7 @@ use maud::{DOCTYPE, Markup, html};
 
 use super::branding::Branding;
 use super::parts::sentence;
-use super::visitor::Visitor;
+use crate::http::console::visitor::Visitor;
 use crate::model::names::Repository;
 use crate::model::token::Permission;
 

@@ -3,13 +3,13 @@
 use actix_web::HttpRequest;
 use maud::{Markup, html};
 
-use super::controls::{FormState, Labels, user_error};
-use super::layout::{self, PageResult, Section, redirect};
 use super::operations::{Operation, button, cancel_resend_button};
-use super::params::Params;
-use super::parts::{self, TIME_HINT, counted, exact_time, number};
-use super::visitor::Visitor;
 use crate::clock;
+use crate::http::console::params::Params;
+use crate::http::console::ui::controls::{FormState, Labels, user_error};
+use crate::http::console::ui::layout::{self, PageResult, Section, redirect};
+use crate::http::console::ui::parts::{self, TIME_HINT, counted, exact_time, number};
+use crate::http::console::visitor::Visitor;
 use crate::http::input::subscription_id;
 use crate::model::input::required;
 use crate::model::resend_selection::ResendSelection;

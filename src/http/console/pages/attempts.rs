@@ -2,11 +2,11 @@
 
 use maud::{Markup, html};
 
-use super::operations::{Operation, button};
-use super::params::Params;
-use super::parts::{self, time};
-use super::plot::{self, TimeRange};
-use super::visitor::Visitor;
+use crate::http::console::forms::operations::{Operation, button};
+use crate::http::console::params::Params;
+use crate::http::console::ui::parts::{self, time};
+use crate::http::console::ui::plot::{self, TimeRange};
+use crate::http::console::visitor::Visitor;
 use crate::model::attempt::Trigger;
 use crate::model::json::indented;
 use crate::model::names::{Repository, Sequence, SubscriptionId};

@@ -2,8 +2,8 @@
 
 use maud::{Markup, html};
 
-use super::params::Params;
 use crate::clock;
+use crate::http::console::params::Params;
 use crate::model::names::{Repository, Sequence, SubscriptionId};
 use crate::model::progress::State;
 pub use crate::model::reader::{capital, counted, number, sentence};

@@ -8,8 +8,8 @@ use std::collections::HashSet;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 
-use super::form_values::ALL;
-use super::params::Params;
+use super::values::ALL;
+use crate::http::console::params::Params;
 use crate::model::token::TokenHash;
 
 /// The length of a digest in `was`. A form may show 2,000 entries, and has to fit into 64 KiB.

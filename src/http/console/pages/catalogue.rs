@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, HashSet};
 use actix_web::HttpRequest;
 use maud::{Markup, html};
 
-use super::layout::{self, PageResult, Section};
-use super::params::Params;
-use super::parts::{self, link};
-use super::visitor::Visitor;
+use crate::http::console::params::Params;
+use crate::http::console::ui::layout::{self, PageResult, Section};
+use crate::http::console::ui::parts::{self, link};
+use crate::http::console::visitor::Visitor;
 use crate::http::input::path_param;
 use crate::model::catalogue::prefix;
 use crate::model::json::indented;
@@ -105,8 +105,11 @@ pub async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
     let own = visitor.caller.repository.as_ref();
     let description = visitor.known_actions(own).await?.remove(&name).ok_or_else(|| Error::not_found("action"))?;
     let format = visitor.branding.portal().offered_formats().iter().find(|format| !format.is_chat());
-    let entry =
-        visitor.action(&name).await.map(Some).or_else(|error| super::controls::user_error(error).map(|_| None))?;
+    let entry = visitor
+        .action(&name)
+        .await
+        .map(Some)
+        .or_else(|error| crate::http::console::ui::controls::user_error(error).map(|_| None))?;
     let body = entry.zip(format).and_then(|(entry, format)| visitor.example_body(&entry, *format));
     let content = html! {
         (parts::back("/event-types", &visitor.reword("Actions")))

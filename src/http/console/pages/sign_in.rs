@@ -6,11 +6,13 @@ use actix_web::{HttpRequest, HttpResponse, web};
 use maud::{Markup, html};
 use url::{Position, Url};
 
-use super::branding::Branding;
-use super::layout::{self, PageResult, redirect};
-use super::params::Params;
-use super::parts::sentence;
-use super::visitor::{BROWSER_COOKIE, COOKIE, Visitor, cookie_code, refuse_other_sites, sign_in_context};
+use crate::http::console::params::Params;
+use crate::http::console::ui::branding::Branding;
+use crate::http::console::ui::layout::{self, PageResult, redirect};
+use crate::http::console::ui::parts::sentence;
+use crate::http::console::visitor::{
+    BROWSER_COOKIE, COOKIE, Visitor, cookie_code, refuse_other_sites, sign_in_context,
+};
 use crate::http::input::read_body;
 use crate::http::state::HttpState;
 use crate::model::names::random_hex;

@@ -2,10 +2,10 @@
 
 use maud::{Markup, html};
 
-use super::operations::{Operation, button, labelled_button};
-use super::params::Params;
-use super::parts::{self, counted, link, time};
-use super::visitor::Visitor;
+use crate::http::console::forms::operations::{Operation, button, labelled_button};
+use crate::http::console::params::Params;
+use crate::http::console::ui::parts::{self, counted, link, time};
+use crate::http::console::visitor::Visitor;
 use crate::model::progress::{State, WaitsFor};
 use crate::service::Result;
 use crate::service::types::{AttemptOutcome, AttemptQuery, AttemptView, PageSize, SequencePage, SubscriptionView};

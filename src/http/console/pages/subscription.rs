@@ -2,11 +2,13 @@
 
 use maud::html;
 
-use super::layout::{self, PageResult, Section};
-use super::operations::{Operation, button};
-use super::params::Params;
-use super::visitor::Visitor;
-use super::{attempts, notices, parked, parts, resend, settings, status};
+use super::{attempts, parked, settings, status};
+use crate::http::console::forms::operations::{Operation, button};
+use crate::http::console::forms::resend;
+use crate::http::console::params::Params;
+use crate::http::console::ui::layout::{self, PageResult, Section};
+use crate::http::console::ui::{notices, parts};
+use crate::http::console::visitor::Visitor;
 use crate::http::input::subscription_id;
 use crate::model::progress::State;
 use crate::model::token::Permission;

@@ -1,7 +1,7 @@
 //! Converts a subscription to the values of its form, and submitted values to the fields of a create or an edit.
 
-use super::form_changes::{has_additions, is_changed, with_digests};
-use super::params::Params;
+use super::changes::{has_additions, is_changed, with_digests};
+use crate::http::console::params::Params;
 use crate::model::filter::{self, ActionPattern};
 use crate::model::headers;
 use crate::model::input::{Invalid, Object};

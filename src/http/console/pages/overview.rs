@@ -3,11 +3,11 @@
 use actix_web::HttpRequest;
 use maud::{Markup, html};
 
-use super::layout::{self, PageResult, Section};
-use super::params::Params;
-use super::parts::{self, link};
-use super::visitor::Visitor;
-use super::{notices, plot};
+use crate::http::console::params::Params;
+use crate::http::console::ui::layout::{self, PageResult, Section};
+use crate::http::console::ui::parts::{self, link};
+use crate::http::console::ui::{notices, plot};
+use crate::http::console::visitor::Visitor;
 use crate::model::progress::State;
 use crate::model::search_text;
 use crate::model::token::Permission;

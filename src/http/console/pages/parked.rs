@@ -2,10 +2,10 @@
 
 use maud::{Markup, html};
 
-use super::operations::{Operation, button};
-use super::params::Params;
-use super::parts::{self, link};
-use super::visitor::Visitor;
+use crate::http::console::forms::operations::{Operation, button};
+use crate::http::console::params::Params;
+use crate::http::console::ui::parts::{self, link};
+use crate::http::console::visitor::Visitor;
 use crate::service::Result;
 use crate::service::types::{PageSize, SequencePage, SubscriptionView};
 

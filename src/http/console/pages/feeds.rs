@@ -3,12 +3,13 @@
 use actix_web::HttpRequest;
 use maud::{Markup, html};
 
-use super::controls::{FormState, user_error};
-use super::layout::{self, PageResult, Section, redirect};
-use super::params::Params;
-use super::parts::{self, link};
-use super::visitor::Visitor;
-use super::{notices, search};
+use super::search;
+use crate::http::console::params::Params;
+use crate::http::console::ui::controls::{FormState, user_error};
+use crate::http::console::ui::layout::{self, PageResult, Section, redirect};
+use crate::http::console::ui::notices;
+use crate::http::console::ui::parts::{self, link};
+use crate::http::console::visitor::Visitor;
 use crate::http::input::path_param;
 use crate::model::names::Repository;
 use crate::model::token::Permission;

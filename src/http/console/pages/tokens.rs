@@ -3,12 +3,12 @@
 use actix_web::{HttpRequest, web};
 use maud::html;
 
-use super::controls::{FormState, Labels, user_error};
-use super::layout::{self, PageResult, Section, redirect};
-use super::notices;
-use super::params::Params;
-use super::parts::{self, link};
-use super::visitor::Visitor;
+use crate::http::console::params::Params;
+use crate::http::console::ui::controls::{FormState, Labels, user_error};
+use crate::http::console::ui::layout::{self, PageResult, Section, redirect};
+use crate::http::console::ui::notices;
+use crate::http::console::ui::parts::{self, link};
+use crate::http::console::visitor::Visitor;
 use crate::http::state::HttpState;
 use crate::model::token::{Role, TokenFields};
 use crate::service::types::TokenQuery;

@@ -3,12 +3,12 @@
 use actix_web::HttpRequest;
 use maud::html;
 
-use super::controls::{FormState, Labels, user_error};
-use super::layout::{self, PageResult, Section, redirect};
 use super::operations::{self, Operation};
-use super::params::Params;
-use super::parts::{self, counted};
-use super::visitor::Visitor;
+use crate::http::console::params::Params;
+use crate::http::console::ui::controls::{FormState, Labels, user_error};
+use crate::http::console::ui::layout::{self, PageResult, Section, redirect};
+use crate::http::console::ui::parts::{self, counted};
+use crate::http::console::visitor::Visitor;
 use crate::http::input::subscription_id;
 use crate::model::names::Sequence;
 use crate::model::subscription::Format;

@@ -2,10 +2,10 @@
 
 use maud::{Markup, html};
 
-use super::controls::FormState;
-use super::form_changes;
-use super::form_values::{ALL, CERTIFICATE_INPUTS, LISTED, OAUTH2_INPUTS};
-use super::visitor::Visitor;
+use super::changes;
+use super::values::{ALL, CERTIFICATE_INPUTS, LISTED, OAUTH2_INPUTS};
+use crate::http::console::ui::controls::FormState;
+use crate::http::console::visitor::Visitor;
 
 const ORDERS: &[(&str, &str)] = &[
     ("feed", "All in order, one request at a time"),
@@ -31,7 +31,7 @@ pub const DELIVERY_INPUTS: &[&str] = &["projectScope", "projects", "order", "pol
 
 /// Whether a section with these inputs starts expanded: it must not hide an error, or a change that would be saved.
 pub fn is_open(form: &FormState, inputs: &[&str]) -> bool {
-    inputs.iter().any(|name| form.problem(name).is_some() || form_changes::is_changed(form.values, name))
+    inputs.iter().any(|name| form.problem(name).is_some() || changes::is_changed(form.values, name))
 }
 
 /// Renders the radio buttons that say whether a filter takes everything, or only what is listed below them.

@@ -3,11 +3,11 @@
 use actix_web::{HttpRequest, HttpResponse};
 use maud::html;
 
-use super::controls::{FormState, Labels, user_error};
-use super::layout::{self, PageResult, Section, redirect};
-use super::params::Params;
-use super::parts::{self, TIME_HINT, capital, link};
-use super::visitor::Visitor;
+use crate::http::console::params::Params;
+use crate::http::console::ui::controls::{FormState, Labels, user_error};
+use crate::http::console::ui::layout::{self, PageResult, Section, redirect};
+use crate::http::console::ui::parts::{self, TIME_HINT, capital, link};
+use crate::http::console::visitor::Visitor;
 use crate::http::input::subscription_id;
 use crate::model::input::Invalid;
 use crate::model::token::Permission;

@@ -2,9 +2,9 @@
 
 use maud::{Markup, html};
 
-use super::operations::{Operation, button};
-use super::parts::{self, counted};
-use super::visitor::Visitor;
+use crate::http::console::forms::operations::{Operation, button};
+use crate::http::console::ui::parts::{self, counted};
+use crate::http::console::visitor::Visitor;
 use crate::model::order::Order;
 use crate::model::token::Permission;
 use crate::service::types::{Source, SubscriptionView};
