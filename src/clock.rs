@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use chrono::{SubsecRound, Utc};
 
-use crate::model::skew::{MAX_SKEW, Skew};
+use crate::model::cluster::skew::{MAX_SKEW, Skew};
 use crate::model::time::{Moment, Timestamp};
 
 static SKEW: RwLock<Skew> = RwLock::new(Skew::UNKNOWN);

@@ -6,7 +6,7 @@ use tokio::time::sleep;
 
 use super::messages::{FeedMessage, SupervisorMessage};
 use super::system::System;
-use crate::model::history::{History, HistoryChange, Witness};
+use crate::model::cluster::continuity::{History, HistoryChange, Witness};
 use crate::store;
 use crate::store::cluster::continuity::{self, Evidence, Examination};
 

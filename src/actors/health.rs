@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use strum::EnumCount;
 
 use super::kind::ActorKind;
-use crate::model::history::HOW_TO_END_A_HOLD;
+use crate::model::cluster::continuity::HOW_TO_END_A_HOLD;
 use crate::model::words;
 
 /// The time of three missed heartbeats. A transient problem that ends sooner is not reported.

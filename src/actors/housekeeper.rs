@@ -18,7 +18,7 @@ use super::health::{Problem, ProblemMark};
 use super::kind::ActorKind;
 use super::system::System;
 use crate::clock;
-use crate::model::skew::MAX_SKEW;
+use crate::model::cluster::skew::MAX_SKEW;
 use crate::store::cluster::declarations::{self, DroppedSubscription};
 use crate::store::feed::{future_timestamps, retention};
 use crate::store::notify::alerts::{self, Alert};

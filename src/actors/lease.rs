@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
 use crate::model::attempt::DEFAULT_TIMEOUT;
-use crate::model::silence::LEASE;
+use crate::model::cluster::silence::LEASE;
 
 /// Requests end this long before the lease does, to leave time for saving the outcome and for clock drift.
 const MARGIN: Duration = Duration::from_secs(1);

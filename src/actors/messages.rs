@@ -7,11 +7,11 @@ use actix::Message;
 
 use super::address::Reply;
 use crate::model::attempt::ErrorCode;
+use crate::model::cluster::silence::LastHeartbeat;
 use crate::model::event::{Draft, Event};
 use crate::model::names::{Repository, Sequence};
 use crate::model::page::NextPage;
 use crate::model::shares::Account;
-use crate::model::silence::LastHeartbeat;
 use crate::schedule::Version;
 use crate::store::SubscriptionKey;
 use crate::store::delivery::progress::StoredProgress;

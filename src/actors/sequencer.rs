@@ -16,7 +16,7 @@ use super::messages::{FeedMessage, Flush, MetricsMessage, Publish, SequencerMess
 use super::recovery_probe::RecoveryProbe;
 use super::system::System;
 use super::{crash, examination};
-use crate::model::history::DatabaseRunId;
+use crate::model::cluster::continuity::DatabaseRunId;
 use crate::store::cluster::continuity::Examination;
 use crate::store::feed::sequencing::{self, PublishRequest, SequencingStep, Watermark};
 use crate::store::{self, StoreError};

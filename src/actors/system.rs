@@ -14,10 +14,10 @@ use super::messages::{
 };
 use super::meters::Meters;
 use crate::config::Settings;
+use crate::model::cluster::continuity::{Checkpoint, History, WorkerIdentity};
+use crate::model::cluster::lease_assignment::WorkerId;
 use crate::model::event::Draft;
-use crate::model::history::{Checkpoint, History, WorkerIdentity};
 use crate::model::names::{Repository, SubscriptionId};
-use crate::model::sharing::WorkerId;
 use crate::model::subscription::{Endpoint, Subscription};
 use crate::outbound::Network;
 use crate::store::access::seal::Sealer;

@@ -5,7 +5,7 @@ use anyhow::Context;
 use super::database;
 use super::output::{say, table};
 use crate::config::{DatabaseFlags, Root, Settings};
-use crate::model::history::WorkerIdentity;
+use crate::model::cluster::continuity::WorkerIdentity;
 use crate::model::names::{Repository, Sequence};
 use crate::service::types::{self, List, RepositoryView};
 use crate::store::cluster::continuity;

@@ -12,7 +12,7 @@ use tokio::time::sleep;
 use super::database;
 use super::output::say;
 use crate::config::{DatabaseFlags, Root, Settings};
-use crate::model::silence::{GRACE, LEASE, SilenceWatch};
+use crate::model::cluster::silence::{GRACE, LEASE, SilenceWatch};
 use crate::store::access::key_check::KeyChecks;
 use crate::store::access::rekey::{self, BatchOutcome, KeyHolder, Rekey, RekeyCounts};
 use crate::store::access::seal::Sealer;

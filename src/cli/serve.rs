@@ -14,7 +14,7 @@ use crate::config::worker_info::WorkerInfo;
 use crate::config::{AdminToken, Flags, Root, RootLock, Settings, Watcher};
 use crate::http::{self, HttpState};
 use crate::log;
-use crate::model::history::HOW_TO_END_A_HOLD;
+use crate::model::cluster::continuity::HOW_TO_END_A_HOLD;
 use crate::model::secret::Secret;
 use crate::model::token::{Caller, TokenHash};
 use crate::service::Service;

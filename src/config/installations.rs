@@ -3,7 +3,7 @@
 
 use super::credentials::AdminToken;
 use super::root::Root;
-use crate::model::history::{Checkpoint, Installation, WorkerIdentity};
+use crate::model::cluster::continuity::{Checkpoint, Installation, WorkerIdentity};
 use crate::model::token::TokenHash;
 
 const INSTALLATIONS_FILE: &str = "installations";

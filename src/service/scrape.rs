@@ -14,8 +14,8 @@ use tokio::time::timeout;
 
 use crate::actors::health::Problem;
 use crate::actors::{System, WorkerError};
+use crate::model::cluster::silence::LEASE;
 use crate::model::progress::State;
-use crate::model::silence::LEASE;
 use crate::model::subscription::OwnerKind;
 use crate::model::time::Timestamp;
 use crate::store::delivery::gauges::{self, Gauges};

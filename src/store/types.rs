@@ -11,13 +11,13 @@ use diesel::serialize::{self, IsNull, Output, ToSql};
 use diesel::sql_types::{Array, BigInt, Binary, Bool, Integer, Nullable, Text, Timestamptz};
 
 use crate::model::attempt::{ErrorCode, Trigger};
-use crate::model::history::HistoryChange;
+use crate::model::cluster::continuity::HistoryChange;
+use crate::model::cluster::lease_assignment::WorkerId;
 use crate::model::links::WebUrl;
 use crate::model::names::{Action, EventKey, Repository, Sequence, SubscriptionId};
 use crate::model::notice::{MailAddress, News, Topic};
 use crate::model::order::Order;
 use crate::model::progress::{CommandKind, Hold, State};
-use crate::model::sharing::WorkerId;
 use crate::model::subscription::{Format, OwnerKind};
 use crate::model::time::Timestamp;
 use crate::model::token::{Role, TokenHash};

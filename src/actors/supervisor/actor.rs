@@ -9,9 +9,9 @@ use actix::{Actor, AsyncContext, Context, Handler, Message, SpawnHandle, WrapFut
 use tokio::time::{sleep, timeout};
 
 use super::files::{self, Reloader};
+use super::lease_assignment::{self, ClusterState, LEASES_AT_ONCE, LeaseBalancer};
 use super::membership::{self, DeclareReason, StoredDeclaration};
 use super::owner_index::OwnerIndex;
-use super::sharing::{self, ClusterState, LEASES_AT_ONCE, LeaseBalancer};
 use super::state::{Declaration, Phase, SupervisorState};
 use super::{children, heartbeat};
 use crate::actors::address::start_work;
@@ -23,8 +23,8 @@ use crate::actors::messages::SupervisorMessage;
 use crate::actors::restart::Child;
 use crate::actors::system::System;
 use crate::config::{ConfigSnapshot, Problems};
-use crate::model::history::History;
-use crate::model::silence::LastHeartbeat;
+use crate::model::cluster::continuity::History;
+use crate::model::cluster::silence::LastHeartbeat;
 use crate::store::cluster::leases;
 use crate::store::{self, Conn, StoreError};
 
@@ -165,7 +165,7 @@ impl Handler<JobResult> for SupervisorActor {
             }
             JobResult::Surveyed(survey) => match self.balancer.follow_plan(&self.state, survey) {
                 Some(changes) => self.start_job(ctx, async |state| {
-                    Ok(sharing::change_leases(state.system(), changes).await.map(|()| JobResult::Changed)?)
+                    Ok(lease_assignment::change_leases(state.system(), changes).await.map(|()| JobResult::Changed)?)
                 }),
                 None => self.finish_changes(ctx),
             },
@@ -310,14 +310,16 @@ impl SupervisorActor {
 
     fn survey(&mut self, ctx: &mut Context<Self>) {
         if self.state.system().is_held() {
-            sharing::report_unowned(&self.state, &OwnerIndex::default(), true);
+            lease_assignment::report_unowned(&self.state, &OwnerIndex::default(), true);
             return self.finish_changes(ctx);
         }
         if std::mem::take(&mut self.pending.survey_all) {
             self.balancer.index.through = None;
         }
         let known = self.balancer.index.through;
-        self.start_job(ctx, async move |state| Ok(JobResult::Surveyed(sharing::survey(state.system(), known).await?)));
+        self.start_job(ctx, async move |state| {
+            Ok(JobResult::Surveyed(lease_assignment::survey(state.system(), known).await?))
+        });
     }
 
     /// Runs when the actors match the files and the database. Reports a finished reload, or that the worker is ready.

@@ -7,7 +7,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use super::state::SupervisorState;
-use crate::model::history::Checkpoint;
+use crate::model::cluster::continuity::Checkpoint;
 use crate::store::cluster::continuity;
 
 /// Each write waits for the disk, which the private database shares. Only for that database does anything rest on how

@@ -13,7 +13,7 @@ use crate::actors::health::Problem;
 use crate::actors::messages::SupervisorMessage;
 use crate::actors::system::System;
 use crate::clock;
-use crate::model::silence::SilenceWatch;
+use crate::model::cluster::silence::SilenceWatch;
 use crate::store::StoreError;
 use crate::store::cluster::leases::{self, Heartbeat, Roll};
 

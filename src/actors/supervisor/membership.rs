@@ -12,7 +12,7 @@ use crate::actors::kind::ActorKind;
 use crate::actors::system::DeclaredSubscriptions;
 use crate::config::Problems;
 use crate::config::configure_record::Detachment;
-use crate::model::history::{History, Installation};
+use crate::model::cluster::continuity::{History, Installation};
 use crate::model::token::Caller;
 use crate::store::access::tokens;
 use crate::store::cluster::leases::NewWorker;

@@ -8,9 +8,9 @@ mod delivery_actors;
 mod files;
 mod heartbeat;
 mod launch;
+mod lease_assignment;
 mod membership;
 mod owner_index;
-mod sharing;
 mod state;
 
 pub use self::launch::{Launcher, Running};

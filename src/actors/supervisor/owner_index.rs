@@ -3,8 +3,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use crate::model::cluster::lease_assignment::WorkerId;
 use crate::model::names::{Repository, SubscriptionId};
-use crate::model::sharing::WorkerId;
 use crate::store::SubscriptionKey;
 use crate::store::cluster::changes::{Entry, SubscriptionChanges};
 

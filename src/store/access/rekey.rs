@@ -13,8 +13,8 @@ use diesel::sql_types::{BigInt, Binary, Nullable, Text};
 
 use super::key_check;
 use super::seal::{Sealer, SecretKey};
+use crate::model::cluster::lease_assignment::WorkerId;
 use crate::model::names::{Repository, SubscriptionId};
-use crate::model::sharing::WorkerId;
 use crate::model::time::Timestamp;
 use crate::store::db::conn::Conn;
 use crate::store::db::statement::{column, sql_file};

@@ -6,8 +6,8 @@ use std::collections::HashMap;
 
 use diesel::prelude::*;
 
+use crate::model::cluster::lease_assignment::WorkerId;
 use crate::model::names::{Repository, SubscriptionId};
-use crate::model::sharing::WorkerId;
 use crate::model::time::Timestamp;
 use crate::store::db::conn::Conn;
 use crate::store::db::statement::sql_file;

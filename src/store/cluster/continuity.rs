@@ -1,15 +1,15 @@
 //! Detects that the database was restored, promoted or copied since workers last used it, and adopts such a database.
-//! The rules are in `migrations/functions/history.sql` and `examine.sql`.
+//! The rules are in `migrations/functions/continuity.sql` and `examine.sql`.
 
 use diesel::dsl::{IntervalDsl, exists};
 use diesel::prelude::*;
 use diesel::sql_types::{BigInt, Bool, Nullable, Text};
 
-use crate::model::history::{
+use crate::model::cluster::continuity::{
     Checkpoint, DatabaseRunId, EventMark, HistoryChange, Installation, Witness, WorkerIdentity,
 };
+use crate::model::cluster::lease_assignment::WorkerId;
 use crate::model::names::{Repository, Sequence, SubscriptionId};
-use crate::model::sharing::WorkerId;
 use crate::model::time::Timestamp;
 use crate::store::db::conn::Conn;
 use crate::store::db::migrate::VERSION;

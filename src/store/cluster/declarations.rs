@@ -12,8 +12,8 @@ use diesel::sql_types::{BigInt, Bool};
 use sha2::{Digest, Sha256};
 
 use super::changes;
+use crate::model::cluster::lease_assignment::WorkerId;
 use crate::model::names::{Repository, Sequence, SubscriptionId};
-use crate::model::sharing::WorkerId;
 use crate::model::subscription::{OwnerKind, Subscription};
 use crate::store::access::key_check;
 use crate::store::access::seal::Sealer;

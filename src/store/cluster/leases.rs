@@ -11,9 +11,9 @@ use diesel::prelude::*;
 use diesel::sql_types::{Binary, Bool, Nullable, Text};
 
 use super::changes;
-use crate::model::history::DatabaseRunId;
-use crate::model::sharing::WorkerId;
-use crate::model::silence::LastHeartbeat;
+use crate::model::cluster::continuity::DatabaseRunId;
+use crate::model::cluster::lease_assignment::WorkerId;
+use crate::model::cluster::silence::LastHeartbeat;
 use crate::model::time::Timestamp;
 use crate::store::access::key_check;
 use crate::store::access::seal::Sealer;

@@ -28,7 +28,7 @@ const FUNCTIONS: &[&str] = migration_files!(
     "functions/publish",
     "functions/feeds",
     "functions/lookups",
-    "functions/history",
+    "functions/continuity",
     "functions/examine",
     "functions/sequencing",
     "functions/subscriptions",

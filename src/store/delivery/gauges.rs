@@ -2,9 +2,9 @@
 
 use diesel::prelude::*;
 
+use crate::model::cluster::lease_assignment::WorkerId;
 use crate::model::names::{Repository, SubscriptionId};
 use crate::model::progress::State;
-use crate::model::sharing::WorkerId;
 use crate::model::subscription::OwnerKind;
 use crate::model::time::Timestamp;
 use crate::store::db::conn::Conn;

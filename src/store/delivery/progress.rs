@@ -6,10 +6,10 @@ use diesel::sql_types::{BigInt, Binary, Bool, Nullable, Text};
 
 use super::definition::Definition;
 use super::lagging;
+use crate::model::cluster::lease_assignment::WorkerId;
 use crate::model::names::Sequence;
 use crate::model::order::Order;
 use crate::model::progress::{Position, Progress, Replay, Window};
-use crate::model::sharing::WorkerId;
 use crate::model::time::Timestamp;
 use crate::schedule::{StoredState, Version};
 use crate::store::cluster::changes;

@@ -8,10 +8,10 @@ use diesel::prelude::*;
 use diesel::sql_types::{BigInt, Text};
 
 use super::definition::{Definition, json};
+use crate::model::cluster::lease_assignment::WorkerId;
 use crate::model::names::{Repository, Sequence, SubscriptionId};
 use crate::model::order::Order;
 use crate::model::progress::{MAX_LAGGING, MAX_PARKED_OF_TENANT, Progress, State, WaitsFor};
-use crate::model::sharing::WorkerId;
 use crate::model::subscription::{OwnerKind, Rules};
 use crate::model::time::Timestamp;
 use crate::store::db::conn::Conn;

@@ -5,8 +5,8 @@ use diesel::dsl::exists;
 use diesel::prelude::*;
 use diesel::sql_types::BigInt;
 
+use crate::model::cluster::lease_assignment::WorkerId;
 use crate::model::names::{EventKey, Repository, Sequence};
-use crate::model::sharing::WorkerId;
 use crate::schedule::{ErasureCheck, ErasureFindings};
 use crate::store::cluster::changes;
 use crate::store::cluster::manage::manage;

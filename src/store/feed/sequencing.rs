@@ -3,8 +3,8 @@
 use diesel::prelude::*;
 use diesel::sql_types::{Array, BigInt, Bool, Integer, Nullable, Text, Timestamptz};
 
+use crate::model::cluster::continuity::{Checkpoint, DatabaseRunId};
 use crate::model::event::{Data, Draft, Event};
-use crate::model::history::{Checkpoint, DatabaseRunId};
 use crate::model::names::{Repository, Sequence};
 use crate::model::time::Timestamp;
 use crate::store::db::conn::Conn;

@@ -9,9 +9,9 @@ use diesel::prelude::*;
 use diesel::sql_types::BigInt;
 
 use crate::model::attempt::{ErrorCode, Failure};
+use crate::model::cluster::lease_assignment::WorkerId;
 use crate::model::mailbox::MailAllowance;
 use crate::model::notice::{MailAddress, News, Topic};
-use crate::model::sharing::WorkerId;
 use crate::model::time::Timestamp;
 use crate::store::db::conn::Conn;
 use crate::store::db::statement::{Statement, column, sql_file};

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::time::{Moment, Timestamp};
+use crate::model::time::{Moment, Timestamp};
 
 /// Clocks that are this close, apart from the time that a reading took, count as the same.
 const TOLERANCE: Duration = Duration::from_secs(2);

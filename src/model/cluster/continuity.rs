@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::names::{Repository, Sequence};
-use super::time::Timestamp;
-use super::token::TokenHash;
-use super::words;
+use crate::model::names::{Repository, Sequence};
+use crate::model::time::Timestamp;
+use crate::model::token::TokenHash;
+use crate::model::words;
 
 /// The advice in every message that says that delivery is on hold because the database may be a copy.
 pub const HOW_TO_END_A_HOLD: &str = "If this is now the real database, run `hookrail adopt`. If it is a copy, as for \

@@ -5,8 +5,8 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use super::sharing::WorkerId;
-use super::time::Timestamp;
+use super::lease_assignment::WorkerId;
+use crate::model::time::Timestamp;
 
 /// A worker that sends no heartbeat for this long loses its subscriptions.
 pub const LEASE: Duration = Duration::from_secs(15);

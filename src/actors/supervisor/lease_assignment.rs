@@ -9,7 +9,7 @@ use super::owner_index::{OwnerIndex, SharingClass};
 use super::state::SupervisorState;
 use crate::actors::health::Problem;
 use crate::actors::system::System;
-use crate::model::sharing::{self, Group};
+use crate::model::cluster::lease_assignment::{self, Group};
 use crate::store::cluster::changes::{self, SubscriptionChanges};
 use crate::store::cluster::declarations::{self, DroppedSubscription};
 use crate::store::cluster::leases::{self, Peer};
@@ -92,7 +92,7 @@ impl LeaseBalancer {
             }
         }));
         let mut wanted = LeaseChanges { has_file: state.declaration.borrow().file.was_found(), ..Default::default() };
-        for ((class, keys), runners) in classes.iter().zip(sharing::plan(&groups)) {
+        for ((class, keys), runners) in classes.iter().zip(lease_assignment::plan(&groups)) {
             let mine = runners.get(&me).copied().unwrap_or_default();
             if class.owner.is_none() {
                 // Each worker claims a different range of the keys, so that they do not compete.
