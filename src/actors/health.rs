@@ -8,7 +8,7 @@ use strum::EnumCount;
 
 use super::kind::ActorKind;
 use crate::model::cluster::continuity::HOW_TO_END_A_HOLD;
-use crate::model::words;
+use crate::model::string_enum;
 
 /// The time of three missed heartbeats. A transient problem that ends sooner is not reported.
 pub(super) const HEALTH_GRACE_PERIOD: Duration = Duration::from_millis(3500);
@@ -120,7 +120,7 @@ impl Problem {
     }
 }
 
-words! {
+string_enum! {
     Condition { Ok = "ok", Degraded = "degraded", Unavailable = "unavailable" }
 }
 

@@ -1,8 +1,8 @@
 //! The names of the actors, as logs and metrics show them.
 
-use crate::model::words;
+use crate::model::string_enum;
 
-words! {
+string_enum! {
     ActorKind {
         Supervisor = "supervisor", Delivery = "delivery", Feed = "feed", Metrics = "metrics",
         Sequencer = "sequencer", Recorder = "recorder", Housekeeper = "housekeeper", Mailer = "mailer",

@@ -16,7 +16,7 @@ use tracing_subscriber::layer::{Context, SubscriberExt};
 
 use self::queue::{Importance, Queue};
 use crate::clock;
-use crate::model::words;
+use crate::model::string_enum;
 
 /// The shortest time between two reports of dropped lines.
 const REPORT_INTERVAL: Duration = Duration::from_secs(10);
@@ -25,7 +25,7 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 static QUEUE: Queue = Queue::new();
 
-words! {
+string_enum! {
     LogLevel { Error = "error", Warn = "warn", Info = "info" }
 }
 

@@ -7,16 +7,16 @@ use bytes::Bytes;
 use super::names::{Action, Sequence};
 use super::reasons::{PROXY_TROUBLE, SENDER_OFFLINE, TOKEN_SERVER};
 use super::retry::Retry;
+use super::string_enum;
 use super::subscription::Format;
 use super::time::{Period, Timestamp};
-use super::words;
 
 /// The default time limit of an attempt. It includes fetching a token, DNS, connecting and TLS.
 pub const DEFAULT_TIMEOUT: Period = Period::seconds(10);
 pub const SHORTEST_TIMEOUT: Period = Period::seconds(1);
 pub const LONGEST_TIMEOUT: Period = Period::seconds(30);
 
-words! {
+string_enum! {
     /// Why an attempt failed.
     ErrorCode {
         Blocked = "blocked", Timeout = "timeout", Network = "network", Tls = "tls", Redirect = "redirect",
@@ -131,7 +131,7 @@ impl From<Failure> for Outcome {
     }
 }
 
-words! {
+string_enum! {
     /// Why a request was sent. A retry has the trigger of the first try.
     Trigger { Live = "live", Replay = "replay", Resend = "resend", Test = "test" }
 }

@@ -32,7 +32,7 @@ pub mod time;
 pub mod token;
 pub mod waiting;
 
-pub(crate) use self::string_enum::{not_one_of, words};
+pub(crate) use self::string_enum::{not_one_of, string_enum};
 
 /// Replaces a secret value in the API's answers. When a client sends it back, it means "unchanged".
 pub const MASK: &str = "***";

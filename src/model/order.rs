@@ -8,12 +8,12 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::input::{Edit, Invalid, apply, within};
-use super::words;
+use super::string_enum;
 
 const DEFAULT_CONCURRENCY: u32 = 16;
 const MAX_CONCURRENCY: u32 = 1000;
 
-words! {
+string_enum! {
     /// Which events wait for the one before them: all, those with the same key, or none.
     #[derive(Default)]
     Order { #[default] Feed = "feed", Key = "key", None = "none" }

@@ -5,15 +5,15 @@ use super::attempt::Failure;
 use super::event::Event;
 use super::names::{EventKey, Sequence};
 use super::order::Order;
+use super::string_enum;
 use super::time::Timestamp;
-use super::words;
 
-words! {
+string_enum! {
     /// Why a subscription sends nothing. It keeps its backlog meanwhile.
     Hold { Paused = "paused", Disabled = "disabled" }
 }
 
-words! {
+string_enum! {
     State { Active = "active", Failing = "failing", Paused = "paused", Disabled = "disabled", Detached = "detached" }
 }
 
@@ -23,7 +23,7 @@ impl State {
     }
 }
 
-words! {
+string_enum! {
     /// Why a subscription holds back new events, or does not park those that fail.
     WaitsFor {
         /// The receiver is down, or has asked for a pause.
@@ -40,7 +40,7 @@ pub const MAX_LAGGING: usize = 2500;
 /// A tenant's subscription with this many parked events keeps retrying an event instead of parking it.
 pub const MAX_PARKED_OF_TENANT: u32 = 10_000;
 
-words! {
+string_enum! {
     /// A request that someone has asked the worker to send, in turn with the subscription's live events.
     CommandKind { Test = "test", Retry = "retry", RetryAll = "retry_all", Resend = "resend", ResendMany = "resend_many" }
 }

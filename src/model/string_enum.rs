@@ -1,9 +1,9 @@
 //! Enums whose variants have one spelling in JSON, the database, logs and flags.
 
-/// Declares such an enum: `words! { Order { Feed = "feed", Key = "key" } }`.
+/// Declares such an enum: `string_enum! { Order { Feed = "feed", Key = "key" } }`.
 ///
 /// The enum's doc comment becomes the description of its OpenAPI schema, so write it for users.
-macro_rules! words {
+macro_rules! string_enum {
     ($(#[$attribute:meta])* $name:ident { $($(#[$about:meta])* $variant:ident = $word:literal),+ $(,)? }) => {
         $(#[$attribute])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, utoipa::ToSchema)]
@@ -26,7 +26,7 @@ macro_rules! words {
         }
     };
 }
-pub(crate) use words;
+pub(crate) use string_enum;
 
 /// The error for text that is no variant of `T`. It does not repeat the text, which may be a secret in the wrong field.
 pub fn not_one_of<T: strum::VariantNames>(_text: &str) -> String {
@@ -38,7 +38,7 @@ mod tests {
     use serde_json::json;
     use utoipa::PartialSchema;
 
-    words! {
+    string_enum! {
         /// A runtime.
         Runtime { Node = "Node.js", PyPy = "py_py" }
     }

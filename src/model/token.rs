@@ -10,11 +10,11 @@ use super::input::{Invalid, refuse_nul};
 use super::names::{Repository, random_hex};
 use super::retry::positive;
 use super::secret::Secret;
+use super::string_enum;
 use super::subscription::OwnerKind;
 use super::time::Period;
-use super::words;
 
-words! {
+string_enum! {
     Role { Admin = "admin", Publish = "publish", Read = "read", Manage = "manage" }
 }
 

@@ -7,10 +7,10 @@ use utoipa::ToSchema;
 
 use crate::actors::WorkerError;
 use crate::model::input::Invalid;
-use crate::model::words;
+use crate::model::string_enum;
 use crate::store::StoreError;
 
-words! {
+string_enum! {
     Code {
         InvalidInput = "invalid_input", Unauthorized = "unauthorized", Forbidden = "forbidden", NotFound = "not_found",
         MethodNotAllowed = "method_not_allowed", Conflict = "conflict", Gone = "gone", TooLarge = "too_large",

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::model::names::{Repository, Sequence};
+use crate::model::string_enum;
 use crate::model::time::Timestamp;
 use crate::model::token::TokenHash;
-use crate::model::words;
 
 /// The advice in every message that says that delivery is on hold because the database may be a copy.
 pub const HOW_TO_END_A_HOLD: &str = "If this is now the real database, run `hookrail adopt`. If it is a copy, as for \
@@ -21,7 +21,7 @@ pub struct Installation(pub String);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DatabaseRunId(pub String);
 
-words! {
+string_enum! {
     /// What happened to the database. Events may have been lost by it, so their sequences must not be given out again.
     HistoryChange {
         /// The timeline differs: a replica was promoted, or a backup was recovered to a point in time.
@@ -36,7 +36,7 @@ words! {
     }
 }
 
-words! {
+string_enum! {
     /// Why a worker may know that a server which has restarted has lost nothing. See `hookrail.proves_continuity`.
     Witness { Private = "private", Stopped = "stopped", Running = "running" }
 }

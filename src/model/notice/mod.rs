@@ -9,10 +9,10 @@ pub use self::mail_address::{MailAddress, MailFrom, split_addresses};
 use super::attempt::ErrorCode;
 use super::names::{Repository, SubscriptionId};
 use super::reader::Reader;
+use super::string_enum;
 use super::time::Timestamp;
-use super::words;
 
-words! {
+string_enum! {
     NoticeAction {
         AlertRaised = "webhook.alert_raised", AlertCleared = "webhook.alert_cleared", Disabled = "webhook.disabled",
     }
@@ -31,12 +31,12 @@ pub struct Notice {
     pub origin: Option<String>,
 }
 
-words! {
+string_enum! {
     /// The state of a subscription that a mail reports.
     News { Failing = "failing", Disabled = "disabled", Recovered = "recovered" }
 }
 
-words! {
+string_enum! {
     /// Why an address is told about a subscription. Each topic has its own mails and its own rate limit, so that mail
     /// about tenants' subscriptions cannot delay mail about the operator's.
     Topic {

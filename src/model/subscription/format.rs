@@ -1,8 +1,8 @@
 //! The request formats that a subscription can send.
 
-use crate::model::words;
+use crate::model::string_enum;
 
-words! {
+string_enum! {
     /// The shape of the request, and how it is signed.
     Format { Arkvory = "arkvory", Standard = "standard", Archyl = "archyl", Svix = "svix", Slack = "slack", Teams = "teams" }
 }

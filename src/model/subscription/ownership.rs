@@ -1,10 +1,10 @@
 //! Who owns a subscription, and the limits that apply to tenants.
 
 use crate::model::retry::Policy;
+use crate::model::string_enum;
 use crate::model::time::Period;
-use crate::model::words;
 
-words! {
+string_enum! {
     /// The kind of party that owns a subscription, or that is changing it.
     OwnerKind { File = "file", Operator = "operator", Tenant = "tenant" }
 }

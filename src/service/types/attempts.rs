@@ -11,11 +11,11 @@ use utoipa::{IntoParams, ToSchema};
 use super::page::{BAD_CURSOR, PageSize};
 use crate::model::attempt::{ErrorCode, Trigger};
 use crate::model::names::{Action, Sequence};
+use crate::model::string_enum;
 use crate::model::subscription::Format;
 use crate::model::time::Timestamp;
-use crate::model::words;
 
-words! {
+string_enum! {
     AttemptOutcome { Success = "success", Failure = "failure" }
 }
 

@@ -9,8 +9,8 @@ use super::page::PageSize;
 use crate::model::event::{Content, Event, NewEvent};
 use crate::model::names::{Action, EventKey, Repository, Sequence, SubscriptionId};
 use crate::model::progress::State;
+use crate::model::string_enum;
 use crate::model::time::Timestamp;
-use crate::model::words;
 
 #[derive(Serialize, ToSchema)]
 #[serde(untagged)]
@@ -143,14 +143,14 @@ pub struct DeliveryPage {
     pub after: Option<SubscriptionId>,
 }
 
-words! {
+string_enum! {
     DeliveryState {
         Delivered = "delivered", Waiting = "waiting", Failing = "failing", Parked = "parked", NotSent = "not_sent",
         Unknown = "unknown",
     }
 }
 
-words! {
+string_enum! {
     /// Why an event has no recorded success and is not waiting to be sent.
     NotSentCause {
         BeforeSubscription = "before_subscription", Filtered = "filtered", Discarded = "discarded", Erased = "erased",

@@ -12,12 +12,12 @@ use crate::model::names::{Action, EventKey, Repository, Sequence, SubscriptionId
 use crate::model::order::Order;
 use crate::model::progress::{State, WaitsFor};
 use crate::model::resend_selection::ResendSelection;
+use crate::model::string_enum;
 use crate::model::subscription::{CertificateFields, OAuth2Fields, Rules};
 use crate::model::time::Timestamp;
 use crate::model::waiting::Waiting;
-use crate::model::words;
 
-words! {
+string_enum! {
     Source { File = "file", Api = "api" }
 }
 
@@ -213,7 +213,7 @@ pub struct ResendCount {
     pub selection: ResendSelection,
 }
 
-words! {
+string_enum! {
     ResendState { Running = "running", Done = "done", Cancelled = "cancelled" }
 }
 

@@ -9,14 +9,14 @@ use crate::http::console::ui::parts::{self, link};
 use crate::http::console::visitor::Visitor;
 use crate::http::input::path_param;
 use crate::model::names::{Sequence, SubscriptionId};
+use crate::model::string_enum;
 use crate::model::subscription::RotationFields;
 use crate::model::time::Timestamp;
 use crate::model::token::Permission;
-use crate::model::words;
 use crate::service::types::SubscriptionView;
 use crate::service::{Error, Result};
 
-words! {
+string_enum! {
     Operation {
         Test = "test", Pause = "pause", Resume = "resume", Retry = "retry", RetryParked = "retry-parked",
         RetryAll = "retry-all", ResendEvent = "resend-event", CancelResend = "cancel-resend", Skip = "skip",

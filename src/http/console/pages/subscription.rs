@@ -11,11 +11,11 @@ use crate::http::console::ui::{notices, parts};
 use crate::http::console::visitor::Visitor;
 use crate::http::input::subscription_id;
 use crate::model::progress::State;
+use crate::model::string_enum;
 use crate::model::token::Permission;
-use crate::model::words;
 use crate::service::types::Source;
 
-words! {
+string_enum! {
     Tab { Deliveries = "deliveries", Parked = "parked", Settings = "settings" }
 }
 

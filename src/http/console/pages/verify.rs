@@ -7,13 +7,13 @@ use crate::http::console::params::Params;
 use crate::http::console::ui::layout::{self, PageResult, Section};
 use crate::http::console::ui::parts::{self, link_keeping};
 use crate::http::console::visitor::Visitor;
+use crate::model::string_enum;
 use crate::model::subscription::Format;
-use crate::model::words;
 use crate::service::types::SubscriptionQuery;
 
 const PARAMETERS: &[&str] = &["format", "language"];
 
-words! {
+string_enum! {
     Language { Node = "Node.js", Python = "Python" }
 }
 

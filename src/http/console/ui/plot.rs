@@ -8,11 +8,11 @@ use super::parts::{counted, number};
 use crate::clock;
 use crate::http::console::visitor::Visitor;
 use crate::model::names::SubscriptionId;
+use crate::model::string_enum;
 use crate::model::time::Timestamp;
-use crate::model::words;
 use crate::service::{Bar, Plot, Result};
 
-words! {
+string_enum! {
     TimeRange { Hour = "hour", Day = "day", Week = "week" }
 }
 
