@@ -10,7 +10,7 @@ use super::time::Timestamp;
 
 string_enum! {
     /// Why a subscription sends nothing. It keeps its backlog meanwhile.
-    Hold { Paused = "paused", Disabled = "disabled" }
+    Suspension { Paused = "paused", Disabled = "disabled" }
 }
 
 string_enum! {
@@ -71,7 +71,7 @@ pub struct Command {
 pub struct Progress {
     /// Every event up to here is done.
     pub cursor: Sequence,
-    pub hold: Option<Hold>,
+    pub suspension: Option<Suspension>,
     /// The number of failed attempts since the subscription began failing.
     pub failures: u32,
     /// In the `feed` order, the failed attempts at the next event. In the other orders, the circuit breaker's
@@ -154,10 +154,10 @@ pub struct Stuck {
 
 impl Progress {
     pub fn state(&self, detached: bool) -> State {
-        match self.hold {
+        match self.suspension {
             _ if detached => State::Detached,
-            Some(Hold::Paused) => State::Paused,
-            Some(Hold::Disabled) => State::Disabled,
+            Some(Suspension::Paused) => State::Paused,
+            Some(Suspension::Disabled) => State::Disabled,
             None if self.failing_since.is_some() => State::Failing,
             None => State::Active,
         }
@@ -175,12 +175,12 @@ impl Progress {
         (self.failures, self.failure, self.failing_since) = (0, None, None);
     }
 
-    /// Ends a hold, and forgets all failures. Returns whether there was a hold.
+    /// Ends a suspension, and forgets all failures. Returns whether there was a suspension.
     pub fn resume(&mut self) -> bool {
-        let was_held = self.hold.is_some();
-        if was_held {
+        let was_suspended = self.suspension.is_some();
+        if was_suspended {
             *self = Self { cursor: self.cursor, last_success_at: self.last_success_at, ..Self::default() };
         }
-        was_held
+        was_suspended
     }
 }

@@ -17,7 +17,7 @@ use super::tenant_limits::TenantLimits;
 use crate::model::attempt::ErrorCode;
 use crate::model::names::Sequence;
 use crate::model::order::Order;
-use crate::model::progress::{Hold, LaggingLane, LaneId, Progress, Stuck};
+use crate::model::progress::{LaggingLane, LaneId, Progress, Stuck, Suspension};
 use crate::model::time::{Moment, Period, Timestamp};
 
 impl Schedule {
@@ -30,7 +30,7 @@ impl Schedule {
         let since_success = stored.progress.last_success_at.map(|at| now.wall.since(at));
         let mut schedule = Self {
             subscription,
-            hold: None,
+            suspension: None,
             scan: Default::default(),
             lanes: Lanes::restore(Default::default(), limits),
             queues: Default::default(),
@@ -121,7 +121,7 @@ impl Schedule {
             self.breaker = CircuitBreaker::default();
         }
         let is_disabling = self.storage.unsaved.iter().any(|record| record.disables && !record.is_recorded);
-        self.hold = if is_disabling { Some(Hold::Disabled) } else { progress.hold };
+        self.suspension = if is_disabling { Some(Suspension::Disabled) } else { progress.suspension };
         for LaggingLane { id, cursor, .. } in &lagging {
             if self.lanes.get(id).filter(|lane| lane.lag.is_some()).and_then(Lane::cursor) == Some(cursor.previous()) {
                 self.give_up_stuck(id, *cursor);
@@ -152,7 +152,7 @@ impl Schedule {
             let stuck = Stuck { since: stuck.since.min(now.wall), next_attempt_at: due.map(|due| due.wall), ..stuck };
             Retrying { stuck, due: due.unwrap_or(now).steady, failure_run: Some(0) }
         };
-        let Progress { cursor, hold, tries, strikes, next_attempt_at, .. } = progress;
+        let Progress { cursor, suspension, tries, strikes, next_attempt_at, .. } = progress;
         let frontier = position.window.as_ref().map_or(cursor, |window| window.frontier);
         let is_ahead = [next_attempt_at.map(|at| at - Period(longest)), progress.failing_since];
         if is_ahead.into_iter().flatten().any(|at| at > now.wall) {
@@ -161,7 +161,7 @@ impl Schedule {
 
         self.scan.restart_at(frontier);
         self.lanes = Lanes::restore(position, self.lanes.limits);
-        (self.hold, self.breaker, self.batching) = (hold, CircuitBreaker::default(), Batching::default());
+        (self.suspension, self.breaker, self.batching) = (suspension, CircuitBreaker::default(), Batching::default());
         self.failure_state =
             FailureState::restore(&progress, lagging.iter().any(|lane| lane.stuck.is_some()), now.wall);
         if self.lanes.order != Order::Feed {

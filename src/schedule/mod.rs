@@ -70,7 +70,7 @@ use self::tenant_limits::TenantLimits;
 use self::turns::{Queues, Turn};
 use crate::model::names::Sequence;
 use crate::model::order::Order;
-use crate::model::progress::{Hold, Replay};
+use crate::model::progress::{Replay, Suspension};
 use crate::model::subscription::Subscription;
 use crate::model::time::Moment;
 
@@ -81,7 +81,7 @@ const MAX_STALENESS: Duration = Duration::from_millis(25);
 /// The delivery state of one subscription.
 pub struct Schedule {
     subscription: Arc<Subscription>,
-    hold: Option<Hold>,
+    suspension: Option<Suspension>,
     scan: Scan,
     lanes: Lanes,
     queues: Queues,
@@ -171,7 +171,7 @@ impl Schedule {
         if taken >= self.concurrency() || is_blocked || self.must_wait(earliest, now) {
             return None;
         }
-        let may_deliver = self.hold.is_none()
+        let may_deliver = self.suspension.is_none()
             && taken < self.breaker.slots(self.concurrency())
             && !self.must_wait(self.breaker.paused_until.map(|until| until.steady), now);
         if self.breaker.is_down(self.concurrency()) || self.breaker.slots(self.concurrency()) < self.concurrency() {
@@ -226,9 +226,9 @@ impl Schedule {
         !self.storage.is_current()
     }
 
-    /// Whether the subscription is not held, and the feed is known to have events past the frontier.
+    /// Whether the subscription is not suspended, and the feed is known to have events past the frontier.
     pub fn has_more_to_send(&self) -> bool {
-        self.hold.is_none() && self.scan.frontier() < self.scan.head()
+        self.suspension.is_none() && self.scan.frontier() < self.scan.head()
     }
 
     /// Notes that every change to this subscription up to `change_count` has been reported through [`Self::reload`].

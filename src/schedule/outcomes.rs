@@ -9,7 +9,7 @@ use super::lane::{Lane, Retrying};
 use super::step::{AttemptRecord, InFlight, SendReason};
 use crate::model::attempt::{Attempt, ErrorCode, Failure, FailureCause};
 use crate::model::order::Order;
-use crate::model::progress::{Command, CommandKind, Hold, Stuck};
+use crate::model::progress::{Command, CommandKind, Stuck, Suspension};
 use crate::model::subscription::Format;
 use crate::model::time::{Moment, Timestamp};
 
@@ -197,7 +197,7 @@ impl Schedule {
         };
         self.lanes.mark_stuck(&flight.lane, retrying);
         record.next_attempt_at = due.map(|due| due.wall);
-        record.disables = must_disable && self.hold.replace(Hold::Disabled) != Some(Hold::Disabled);
+        record.disables = must_disable && self.suspension.replace(Suspension::Disabled) != Some(Suspension::Disabled);
     }
 
     /// Retries at once whatever waits after a failure with one of these codes, because the cause may be gone.

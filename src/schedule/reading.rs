@@ -24,9 +24,9 @@ impl Schedule {
             true => self.queues.retries.first().map(|(due, _)| *due),
             false => self.breaker.paused_until.map(|until| until.steady),
         };
-        if self.hold.is_some() || resumes_at.is_some_and(|at| at > now.steady + LONG_WAIT) {
+        if self.suspension.is_some() || resumes_at.is_some_and(|at| at > now.steady + LONG_WAIT) {
             // During a pause of the circuit breaker, reading goes on, so that a new event can be the next probe.
-            let stops_reading = is_feed || self.hold.is_some();
+            let stops_reading = is_feed || self.suspension.is_some();
             if self.slots.in_flight() == 0 {
                 self.release(stops_reading);
             }

@@ -25,8 +25,8 @@ impl Schedule {
         let paused_until =
             self.commands.paused_until(command, sequence).max(self.breaker.paused_until.map(|until| until.steady));
         let paused_until = paused_until.max(self.tenant_limits.retries_wait_until(now.steady));
-        let is_held = command.kind == CommandKind::ResendMany && self.hold.is_some();
-        if is_held || (command.kind.is_bulk() && self.must_wait(paused_until, now)) {
+        let is_suspended = command.kind == CommandKind::ResendMany && self.suspension.is_some();
+        if is_suspended || (command.kind.is_bulk() && self.must_wait(paused_until, now)) {
             return None;
         }
         match self.lanes.get(&lane).map(|lane| lane.activity) {

@@ -64,8 +64,8 @@ impl Schedule {
             Order::Feed => oldest.map_or((0, 0, None), |stuck| (stuck.tries, stuck.strikes, stuck.next_attempt_at)),
             _ => (self.breaker.pauses, self.breaker.failed_lanes, self.breaker.paused_until.map(|until| until.wall)),
         };
-        let (cursor, hold) = (self.lanes.cursor(self.scan.frontier()), self.hold);
-        Progress { cursor, hold, tries, strikes, next_attempt_at, ..self.failure_state.summarize(oldest) }
+        let (cursor, suspension) = (self.lanes.cursor(self.scan.frontier()), self.suspension);
+        Progress { cursor, suspension, tries, strikes, next_attempt_at, ..self.failure_state.summarize(oldest) }
     }
 
     fn take_save(&mut self) -> Option<Save> {

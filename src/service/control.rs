@@ -9,7 +9,7 @@ use super::types::{ReplayCount, ReplayFields};
 use crate::model::input::Invalid;
 use crate::model::names::{Sequence, SubscriptionId};
 use crate::model::order::Order;
-use crate::model::progress::{Hold, MAX_PARKED_OF_TENANT, Progress, Replay};
+use crate::model::progress::{MAX_PARKED_OF_TENANT, Progress, Replay, Suspension};
 use crate::model::token::Permission;
 use crate::model::waiting::Waiting;
 use crate::schedule::StoredState;
@@ -68,7 +68,7 @@ impl Session {
 
     pub async fn pause(&self, id: &SubscriptionId) -> Result<()> {
         self.change_progress(id, Cost::Change, async |conn, status, progress, _| {
-            progress.hold = Some(Hold::Paused);
+            progress.suspension = Some(Suspension::Paused);
             Ok(commands::stop_retrying_all(conn, status.key).await?)
         })
         .await

@@ -9,7 +9,7 @@ use crate::model::attempt::{ErrorCode, Failure};
 use crate::model::event::{Content, Data, Event};
 use crate::model::names::{Action, EventKey, Repository, Sequence};
 use crate::model::packed_sequences;
-use crate::model::progress::{Hold, Progress, Window};
+use crate::model::progress::{Progress, Suspension, Window};
 use crate::model::time::Timestamp;
 
 #[derive(QueryableByName)]
@@ -56,7 +56,8 @@ impl From<EventRow> for Event {
 #[diesel(table_name = progress)]
 pub struct ProgressRow {
     cursor: Sequence,
-    hold: Option<Hold>,
+    #[diesel(column_name = hold)]
+    suspension: Option<Suspension>,
     failures: i32,
     tries: i32,
     strikes: i32,
@@ -72,7 +73,7 @@ impl From<ProgressRow> for Progress {
     fn from(row: ProgressRow) -> Self {
         Self {
             cursor: row.cursor,
-            hold: row.hold,
+            suspension: row.suspension,
             failures: unsigned(row.failures),
             tries: unsigned(row.tries),
             strikes: unsigned(row.strikes),

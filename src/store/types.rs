@@ -17,7 +17,7 @@ use crate::model::links::WebUrl;
 use crate::model::names::{Action, EventKey, Repository, Sequence, SubscriptionId};
 use crate::model::notice::{MailAddress, News, Topic};
 use crate::model::order::Order;
-use crate::model::progress::{CommandKind, Hold, State};
+use crate::model::progress::{CommandKind, State, Suspension};
 use crate::model::subscription::{Format, OwnerKind};
 use crate::model::time::Timestamp;
 use crate::model::token::{Role, TokenHash};
@@ -126,7 +126,7 @@ stored_as_text!(
     EventKey,
     Format,
     HistoryChange,
-    Hold,
+    Suspension,
     MailAddress,
     OwnerKind,
     News,

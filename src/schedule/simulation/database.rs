@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use crate::model::event::Event;
 use crate::model::names::Sequence;
 use crate::model::order::Order;
-use crate::model::progress::{Command, CommandKind, Hold, LaggingLane, LaneId, Replay};
+use crate::model::progress::{Command, CommandKind, LaggingLane, LaneId, Replay, Suspension};
 use crate::schedule::{Save, SendReason, StoredState};
 
 #[derive(Clone, Default)]
@@ -87,7 +87,7 @@ impl Database {
     }
 
     pub fn pause(&mut self) {
-        self.stored.progress.hold = Some(Hold::Paused);
+        self.stored.progress.suspension = Some(Suspension::Paused);
     }
 
     pub fn resume(&mut self) {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::world::World;
 use crate::model::event::Event;
 use crate::model::names::Sequence;
-use crate::model::progress::{Command, CommandKind, Hold};
+use crate::model::progress::{Command, CommandKind, Suspension};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -151,9 +151,9 @@ fn a_key_that_others_have_overtaken_does_not_disable_the_subscription_and_an_out
     world.run_for(HOUR).unwrap();
     world.publish("bad too", "a");
     world.run_for(Duration::from_secs(50)).unwrap();
-    assert_eq!(world.database.stored.progress.hold, None);
+    assert_eq!(world.database.stored.progress.suspension, None);
     world.run_for(Duration::from_secs(60)).unwrap();
-    assert_eq!(world.database.stored.progress.hold, Some(Hold::Disabled));
+    assert_eq!(world.database.stored.progress.suspension, Some(Suspension::Disabled));
 }
 
 #[test]

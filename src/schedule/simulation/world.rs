@@ -282,7 +282,7 @@ impl World {
         ensure!(!is_first_try || flight.reason != SendReason::Retry, "{} has another event's tries", first.sequence);
         let is_command = matches!(flight.reason, SendReason::Command(_));
         if !is_command {
-            ensure!(schedule.hold.is_none(), "a request begins while the subscription is held");
+            ensure!(schedule.suspension.is_none(), "a request begins while the subscription is suspended");
             ensure!(events.iter().all(|event| rules.filter.wants(event)), "an unwanted event is sent");
             self.checker.check_order(&self.feed, &events, order)?;
         }

@@ -133,7 +133,7 @@ pub async fn apply_operator_change(
         progress::revision.eq(progress::revision + 1),
         progress::epoch.eq(progress::epoch + i64::from(new.cursor != old.cursor)),
         progress::cursor.eq(new.cursor),
-        progress::hold.eq(new.hold),
+        progress::hold.eq(new.suspension),
         progress::failures.eq(signed(new.failures)),
         progress::tries.eq(signed(new.tries)),
         progress::strikes.eq(signed(new.strikes)),

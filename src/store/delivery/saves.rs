@@ -98,7 +98,7 @@ pub async fn save(conn: &mut Conn, sealer: Option<&Sealer>, saves: &[&KeyedSave]
             column(&saves, |it| it.save.writes()),
             column(&saves, |it| it.attempts().last().map_or(0, |row| row.successes)),
             column(&progress, |p| p.cursor),
-            column(&progress, |p| p.hold),
+            column(&progress, |p| p.suspension),
             column(&progress, |p| signed(p.failures)),
             column(&progress, |p| signed(p.tries)),
             column(&progress, |p| signed(p.strikes)),

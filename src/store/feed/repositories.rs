@@ -10,7 +10,7 @@ use super::retention::record_trim;
 use crate::model::links::WebUrl;
 use crate::model::names::{Repository, Sequence, SubscriptionId};
 use crate::model::notice::MailAddress;
-use crate::model::progress::Hold;
+use crate::model::progress::Suspension;
 use crate::model::subscription::OwnerKind;
 use crate::store::db::conn::Conn;
 use crate::store::db::statement::{column, sql_file};
@@ -85,7 +85,7 @@ pub async fn stop_deliveries(
     let unconfirmed = erasure::announce(conn, repository, &keys).await?;
     let rows = progress::table.filter(progress::subscription.eq_any(&keys));
     let any_ran: bool = conn.one(diesel::select(dsl::exists(rows.clone().filter(progress::hold.is_null())))).await?;
-    conn.execute(diesel::update(rows).set(progress::hold.eq(Hold::Paused))).await?;
+    conn.execute(diesel::update(rows).set(progress::hold.eq(Suspension::Paused))).await?;
     let deleted = conn.execute(diesel::delete(commands::table.filter(commands::subscription.eq_any(&keys)))).await?
         + conn.execute(diesel::delete(tokens::table.filter(tokens::repository.eq(repository)))).await?
         + conn.execute(diesel::delete(sign_ins::table.filter(sign_ins::tenant.eq(repository)))).await?;
