@@ -3,11 +3,21 @@
 -- A version 2 worker that is still running finds that hookrail.current_life has no row, and can then neither renew its
 -- lease nor assign sequences. The tables are altered in the order in which workers lock them.
 
+ALTER TABLE hookrail.life RENAME TO server_start;
+ALTER TABLE hookrail.server_start RENAME CONSTRAINT life_pkey TO server_start_pkey;
+ALTER TABLE hookrail.server_start RENAME CONSTRAINT life_only_row_check TO server_start_only_row_check;
+ALTER TABLE hookrail.server_start RENAME COLUMN place TO fingerprint;
+
+ALTER TABLE hookrail.events RENAME COLUMN once TO scoped_idempotency_key;
+ALTER INDEX hookrail.events_once_idx RENAME TO events_scoped_idempotency_key_idx;
+
+ALTER TABLE hookrail.meta RENAME COLUMN held TO copy_hold;
+ALTER TABLE hookrail.meta RENAME COLUMN last_change TO last_discontinuity;
 ALTER TABLE hookrail.meta
     -- With `timeline`, what hookrail.identity() returned when a worker last examined the database.
     ADD COLUMN branch        text,
     -- When the server was started, as of the same examination.
-    ADD COLUMN server_start  timestamptz,
+    ADD COLUMN server_started_at timestamptz,
     -- Short hashes of the last 20 admin tokens that workers have delivered with.
     ADD COLUMN admin_tokens  bigint[] NOT NULL DEFAULT '{}',
     -- The floor and hookrail.last_move() just before the floor was last raised.
@@ -15,8 +25,8 @@ ALTER TABLE hookrail.meta
     ADD COLUMN earlier_move  bigint,
     -- change_count when a subscription was last deleted.
     ADD COLUMN last_deletion bigint NOT NULL DEFAULT 0;
-UPDATE hookrail.meta SET server_start = pg_postmaster_start_time()
-WHERE EXISTS (SELECT FROM hookrail.life l WHERE l.place LIKE '% ' || extract(epoch FROM pg_postmaster_start_time())::text);
+UPDATE hookrail.meta SET server_started_at = pg_postmaster_start_time()
+WHERE EXISTS (SELECT FROM hookrail.server_start s WHERE s.fingerprint LIKE '% ' || extract(epoch FROM pg_postmaster_start_time())::text);
 
 ALTER TABLE hookrail.workers
     -- The start of the server after which this worker found all that it had seen.

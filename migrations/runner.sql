@@ -83,6 +83,10 @@ BEGIN
             CREATE FUNCTION hookrail.schema_version() RETURNS integer LANGUAGE sql STABLE AS 'SELECT {latest}';
             EXECUTE $functions$
 {functions}$functions$;
+            IF applied = 2 THEN
+                -- Version 2's step reads this view, and calls its examine when there is no row.
+                CREATE VIEW hookrail.current_life AS SELECT NULL::text AS id WHERE false;
+            END IF;
             REVOKE ALL ON ALL FUNCTIONS IN SCHEMA hookrail FROM PUBLIC;
             -- Version 1's publish lacks the argument `key`, and would make calls ambiguous. Its grants are copied to the new
             -- function. It is then renamed and not dropped, so that running calls finish. The next upgrade drops it.

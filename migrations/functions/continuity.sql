@@ -4,15 +4,15 @@
 
 -- Returns a value that changes when the server restarts, the schema is migrated, or another database takes this one's
 -- name.
-CREATE FUNCTION hookrail.place() RETURNS text LANGUAGE sql STABLE AS $$
-    SELECT hookrail.schema_version()::text || ' ' || pg_relation_filepath('hookrail.life')
+CREATE FUNCTION hookrail.server_start_fingerprint() RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT hookrail.schema_version()::text || ' ' || pg_relation_filepath('hookrail.server_start')
         || ' ' || extract(epoch FROM pg_postmaster_start_time())::text
 $$;
 
 -- Has a row until something happens that hookrail.examine must check. It is cheap enough for every step and heartbeat,
 -- and neither proceeds without that row.
-CREATE VIEW hookrail.current_life AS
-SELECT l.id FROM hookrail.life l WHERE l.only_row AND l.xmin = l.written_by AND l.place = hookrail.place();
+CREATE VIEW hookrail.current_server_start AS
+SELECT l.id FROM hookrail.server_start l WHERE l.only_row AND l.xmin = l.written_by AND l.fingerprint = hookrail.server_start_fingerprint();
 
 -- Identifies the cluster, its timeline, its branch and the database objects. Some managed hosts deny the functions for
 -- the first two, and only Neon has branches. A value that cannot be read is null, and is not compared.
@@ -44,7 +44,7 @@ $$;
 -- Returns how the history has visibly changed since a worker last examined it, and whether a worker would hold back
 -- deliveries if it knows these installations, connects to this address and has this admin token. It writes nothing.
 CREATE FUNCTION hookrail.diagnose(
-    known_installations text[], address bigint, admin_token bigint, OUT change text, OUT held boolean
+    known_installations text[], address bigint, admin_token bigint, OUT discontinuity text, OUT copy_hold boolean
 ) LANGUAGE plpgsql AS $$
 DECLARE
     stored hookrail.meta;
@@ -52,46 +52,46 @@ DECLARE
     knows_address boolean;
     knows_token boolean;
     is_recent boolean := hookrail.last_heartbeat() > clock_timestamp() - interval '10 minutes';
-    life_was_copied boolean := (SELECT l.xmin <> l.written_by FROM hookrail.life l WHERE l.only_row);
+    row_was_copied boolean := (SELECT l.xmin <> l.written_by FROM hookrail.server_start l WHERE l.only_row);
 BEGIN
     SELECT * INTO stored FROM hookrail.meta m WHERE m.only_row;
-    held := coalesce(stored.held, false);
+    copy_hold := coalesce(stored.copy_hold, false);
     -- Each is null while nothing is remembered.
     knows_address := address = ANY (nullif(stored.addresses, '{}'));
     knows_token := ARRAY[admin_token] <@ nullif(stored.admin_tokens, '{}');
     IF stored.installation IS NULL THEN
         -- No worker of this version has run here. If the worker has delivered for another database, this one may
         -- replace it, and receivers have seen the low sequences.
-        change := CASE WHEN cardinality(known_installations) > 0 THEN 'restore' END;
+        discontinuity := CASE WHEN cardinality(known_installations) > 0 THEN 'restore' END;
         RETURN;
     ELSIF present.cluster <> stored.cluster OR present.objects <> stored.objects THEN
-        change := 'restore';
-        held := true;
+        discontinuity := 'restore';
+        copy_hold := true;
     ELSIF present.timeline <> stored.timeline OR present.branch <> stored.branch THEN
         -- A cluster manager starts even a stopped primary as a standby, and promotes it. Its workers are the same.
-        change := 'promotion';
-        held := held OR (NOT is_recent AND (knows_address AND knows_token) IS NOT TRUE);
-    ELSIF life_was_copied THEN
+        discontinuity := 'promotion';
+        copy_hold := copy_hold OR (NOT is_recent AND (knows_address AND knows_token) IS NOT TRUE);
+    ELSIF row_was_copied THEN
         -- The rows were loaded into the same tables, or else this is another cluster that hides its identifier.
-        change := 'restore';
-        held := held OR present.cluster IS NULL;
+        discontinuity := 'restore';
+        copy_hold := copy_hold OR present.cluster IS NULL;
     ELSIF NOT is_recent AND hookrail.last_heartbeat() < pg_postmaster_start_time() AND NOT knows_address THEN
         -- The server was started from old files, at an address that no worker has used: it is a clone of a disk. A
         -- server that is back after a power failure has kept its address.
-        change := 'recovery';
-        held := true;
-    ELSIF life_was_copied IS NULL AND (NOT is_recent OR present.timeline IS NULL) THEN
-        -- hookrail.life is unlogged, and is empty. A crash causes that and loses nothing. But so do a restored disk
+        discontinuity := 'recovery';
+        copy_hold := true;
+    ELSIF row_was_copied IS NULL AND (NOT is_recent OR present.timeline IS NULL) THEN
+        -- hookrail.server_start is unlogged, and is empty. A crash causes that and loses nothing. But so do a restored disk
         -- snapshot, and a promotion on a host that hides the timeline.
-        change := 'recovery';
+        discontinuity := 'recovery';
     END IF;
 
     IF stored.installation = ANY (known_installations) THEN
-        held := false;
-    ELSIF stored.server_start IS DISTINCT FROM pg_postmaster_start_time() AND NOT knows_address AND NOT knows_token THEN
+        copy_hold := false;
+    ELSIF stored.server_started_at IS DISTINCT FROM pg_postmaster_start_time() AND NOT knows_address AND NOT knows_token THEN
         -- Another server and other workers: this is a branch or a clone, however fresh.
-        change := coalesce(change, 'recovery');
-        held := true;
+        discontinuity := coalesce(discontinuity, 'recovery');
+        copy_hold := true;
     END IF;
 END $$;
 
@@ -111,7 +111,7 @@ END $$;
 -- Makes every new sequence greater than any that a lost history can have assigned. No record of those survives, but no
 -- feed takes a million events a second, so the time in microseconds is above them all. That value also differs between
 -- two restores of one backup, and stays below 2^53. The caller holds hookrail.lock_feeds().
-CREATE FUNCTION hookrail.raise_floor(change text) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION hookrail.raise_floor(discontinuity text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     present bigint := extract(epoch FROM clock_timestamp()) * 1000000;
     last_seen bigint := extract(epoch FROM hookrail.last_heartbeat()) * 1000000;
@@ -120,7 +120,7 @@ DECLARE
     early hookrail.inbox;
 BEGIN
     UPDATE hookrail.meta m
-    SET sequence_floor = greatest(present, m.sequence_floor + 1000000), last_change = change, rejoined_at = NULL,
+    SET sequence_floor = greatest(present, m.sequence_floor + 1000000), last_discontinuity = discontinuity, rejoined_at = NULL,
         earlier_floor = m.sequence_floor, earlier_move = hookrail.last_move()
     WHERE m.only_row;
     PERFORM hookrail.set_identity_past('hookrail.feeds', 'moved', hookrail.last_move());
@@ -143,16 +143,16 @@ BEGIN
     END LOOP;
 END $$;
 
--- Stores the database's identity, and replaces the row of hookrail.life, which every running worker notices.
-CREATE FUNCTION hookrail.stamp(new_installation text, is_held boolean) RETURNS void LANGUAGE plpgsql AS $$
+-- Stores the database's identity, and replaces the row of hookrail.server_start, which every running worker notices.
+CREATE FUNCTION hookrail.store_identity(new_installation text, has_copy_hold boolean) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE hookrail.meta m
-    SET installation = coalesce(new_installation, gen_random_uuid()::text), held = is_held, cluster = i.cluster,
-        timeline = i.timeline, branch = i.branch, objects = i.objects, server_start = pg_postmaster_start_time(),
+    SET installation = coalesce(new_installation, gen_random_uuid()::text), copy_hold = has_copy_hold, cluster = i.cluster,
+        timeline = i.timeline, branch = i.branch, objects = i.objects, server_started_at = pg_postmaster_start_time(),
         last_heartbeat_at = clock_timestamp(), change_count = m.change_count + 1
     FROM hookrail.identity() i WHERE m.only_row;
-    DELETE FROM hookrail.life l WHERE l.only_row;
-    INSERT INTO hookrail.life (place, written_by) VALUES (hookrail.place(), pg_current_xact_id()::xid);
+    DELETE FROM hookrail.server_start l WHERE l.only_row;
+    INSERT INTO hookrail.server_start (fingerprint, written_by) VALUES (hookrail.server_start_fingerprint(), pg_current_xact_id()::xid);
 END $$;
 
 -- Makes this database an installation of its own. It gets a new id, or else a worker that ran one restore drill would
@@ -161,7 +161,7 @@ CREATE FUNCTION hookrail.adopt() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM hookrail.lock_feeds();
     PERFORM hookrail.raise_floor('adoption');
-    PERFORM hookrail.stamp(NULL, false);
+    PERFORM hookrail.store_identity(NULL, false);
     UPDATE hookrail.meta m SET addresses = '{}', admin_tokens = '{}' WHERE m.only_row;
 END $$;
 

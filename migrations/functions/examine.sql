@@ -1,4 +1,4 @@
--- What a worker does when it starts, and whenever the row of hookrail.current_life is not the one that it knows.
+-- What a worker does when it starts, and whenever the row of hookrail.current_server_start is not the one that it knows.
 
 -- Decides whether a server that has restarted is proven to have kept every sequence that was assigned. Its files may
 -- be older ones, and nothing in them tells. `witness` is what the worker can add, beyond the fact that the database has
@@ -33,19 +33,19 @@ END $$;
 -- floor and the hold are stored in one transaction, since the next worker sees no difference once the identity is
 -- stored. The worker passes the floor, the move and the count of changes that it or its root saw last.
 --
--- It returns no row while other workers have yet to vouch, if `may_wait`. `found_change` says whether this call raised
+-- It returns no row while other workers have yet to vouch, if `may_wait`. `found_discontinuity` says whether this call raised
 -- the floor, and `is_intact` whether all that the worker saw is still true.
 CREATE FUNCTION hookrail.examine(
     version integer, known_installations text[], address bigint, admin_token bigint, witness text, worker bigint,
     may_wait boolean, seen_floor bigint, seen_move bigint, seen_changes bigint
 ) RETURNS TABLE (
-    life text, installation text, held boolean, sequence_floor bigint, last_change text, last_move bigint,
-    change_count bigint, found_change boolean, is_intact boolean
+    server_start text, installation text, copy_hold boolean, sequence_floor bigint, last_discontinuity text, last_move bigint,
+    change_count bigint, found_discontinuity boolean, is_intact boolean
 ) LANGUAGE plpgsql AS $$
 DECLARE
     stored hookrail.meta;
     diagnosis record;
-    change text;
+    discontinuity text;
     is_proven boolean;
 BEGIN
     PERFORM hookrail.lock_feeds();
@@ -61,13 +61,13 @@ BEGIN
     END IF;
 
     diagnosis := hookrail.diagnose(known_installations, address, admin_token);
-    IF diagnosis.change IS NOT NULL THEN
-        change := diagnosis.change;
+    IF diagnosis.discontinuity IS NOT NULL THEN
+        discontinuity := diagnosis.discontinuity;
     ELSIF stored.sequence_floor < seen_floor
         OR (stored.sequence_floor = seen_floor AND (hookrail.last_move() < seen_move OR stored.change_count < seen_changes)) THEN
         -- The database has gone back in time, as to a disk snapshot that is only minutes old.
-        change := 'recovery';
-    ELSIF stored.installation IS NOT NULL AND stored.server_start IS DISTINCT FROM pg_postmaster_start_time() THEN
+        discontinuity := 'recovery';
+    ELSIF stored.installation IS NOT NULL AND stored.server_started_at IS DISTINCT FROM pg_postmaster_start_time() THEN
         IF stored.installation <> ALL (known_installations) THEN
             witness := nullif(witness, 'private');
         END IF;
@@ -75,29 +75,29 @@ BEGIN
         IF is_proven IS NULL AND may_wait THEN
             RETURN;
         ELSIF is_proven IS NOT TRUE THEN
-            change := 'restart';
+            discontinuity := 'restart';
         END IF;
     END IF;
 
-    IF change IS NOT NULL THEN
-        PERFORM hookrail.raise_floor(change);
+    IF discontinuity IS NOT NULL THEN
+        PERFORM hookrail.raise_floor(discontinuity);
     END IF;
-    IF change = 'restart' AND witness = 'running' THEN
+    IF discontinuity = 'restart' AND witness = 'running' THEN
         -- This worker goes on without joining again.
         UPDATE hookrail.meta m SET rejoined_at = clock_timestamp() WHERE m.only_row;
     END IF;
-    IF change IS NOT NULL OR diagnosis.held <> stored.held OR NOT EXISTS (SELECT FROM hookrail.current_life) THEN
-        PERFORM hookrail.stamp(stored.installation, diagnosis.held);
+    IF discontinuity IS NOT NULL OR diagnosis.copy_hold <> stored.copy_hold OR NOT EXISTS (SELECT FROM hookrail.current_server_start) THEN
+        PERFORM hookrail.store_identity(stored.installation, diagnosis.copy_hold);
     END IF;
-    IF NOT diagnosis.held AND address <> ALL (stored.addresses) THEN
+    IF NOT diagnosis.copy_hold AND address <> ALL (stored.addresses) THEN
         UPDATE hookrail.meta m SET addresses = address || m.addresses[:19] WHERE m.only_row;
     END IF;
-    IF NOT diagnosis.held AND admin_token <> ALL (stored.admin_tokens) THEN
+    IF NOT diagnosis.copy_hold AND admin_token <> ALL (stored.admin_tokens) THEN
         UPDATE hookrail.meta m SET admin_tokens = admin_token || m.admin_tokens[:19] WHERE m.only_row;
     END IF;
 
     RETURN QUERY
-    SELECT l.id, m.installation, m.held, m.sequence_floor, m.last_change, hookrail.last_move(), m.change_count, change IS NOT NULL,
-           m.sequence_floor = seen_floor OR (m.last_change = 'restart' AND m.earlier_floor = seen_floor AND m.earlier_move >= seen_move) IS TRUE
-    FROM hookrail.meta m, hookrail.life l WHERE m.only_row AND l.only_row;
+    SELECT l.id, m.installation, m.copy_hold, m.sequence_floor, m.last_discontinuity, hookrail.last_move(), m.change_count, discontinuity IS NOT NULL,
+           m.sequence_floor = seen_floor OR (m.last_discontinuity = 'restart' AND m.earlier_floor = seen_floor AND m.earlier_move >= seen_move) IS TRUE
+    FROM hookrail.meta m, hookrail.server_start l WHERE m.only_row AND l.only_row;
 END $$;

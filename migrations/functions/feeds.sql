@@ -11,7 +11,7 @@ BEGIN
 END $$;
 
 CREATE FUNCTION hookrail.feed(name text)
-RETURNS TABLE (place tid, head bigint, total bigint, stamped_at timestamptz) LANGUAGE sql STABLE AS $$
+RETURNS TABLE (row_ctid tid, head bigint, total bigint, stamped_at timestamptz) LANGUAGE sql STABLE AS $$
     SELECT f.ctid, f.head, f.total, f.stamped_at FROM hookrail.feeds f
     WHERE f.repository = name COLLATE "C" ORDER BY f.head DESC LIMIT 1
 $$;
@@ -39,37 +39,37 @@ RETURNS bytea LANGUAGE sql STABLE AS $$
     SELECT sha256(convert_to(concat(ARRAY[action, artifact_id, detail, project, data] || array_remove(ARRAY[key], NULL), list_length), 'UTF8'))
 $$;
 
--- What events.once becomes when its event is erased, since an idempotency key may name a person. Unlike the plain
+-- What events.scoped_idempotency_key becomes when its event is erased, since an idempotency key may name a person. Unlike the plain
 -- form, it has no slash.
-CREATE FUNCTION hookrail.erased_once(once text) RETURNS text LANGUAGE sql STABLE AS $$
-    SELECT encode(sha256(convert_to(once, 'UTF8')), 'hex')
+CREATE FUNCTION hookrail.erased_idempotency_key(scoped_idempotency_key text) RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT encode(sha256(convert_to(scoped_idempotency_key, 'UTF8')), 'hex')
 $$;
 
 -- Appends drafts to their feeds, in order. The caller holds hookrail.lock_feeds(). Each draft gets a verdict:
--- 0 means appended, and `sequences` and `stamps` list these drafts.
+-- 0 means appended, and `sequences` and `timestamps` list these drafts.
 -- 1 means a duplicate of the event whose sequence is in `kept`.
 -- 2 means that its idempotency key was used with other content.
 -- 3 means that another draft of the same request got a 2.
 CREATE FUNCTION hookrail.append(
-    drafts hookrail.new_event[], OUT verdicts integer[], OUT kept bigint[], OUT sequences bigint[], OUT stamps timestamptz[]
+    drafts hookrail.new_event[], OUT verdicts integer[], OUT kept bigint[], OUT sequences bigint[], OUT timestamps timestamptz[]
 ) LANGUAGE plpgsql AS $$
 BEGIN
     IF EXISTS (SELECT FROM unnest(drafts) d WHERE d.idempotency_key IS NOT NULL) THEN
         WITH keyed AS MATERIALIZED (
-            SELECT d.ordinality AS n, d.request, d.repository || '/' || d.idempotency_key AS once,
+            SELECT d.ordinality AS n, d.request, d.repository || '/' || d.idempotency_key AS scoped_idempotency_key,
                    CASE WHEN d.idempotency_key IS NOT NULL
                         THEN hookrail.digest(d.action, d.artifact_id, d.detail, d.project, d.data, d.key, d.list_length) END AS digest
             FROM unnest(drafts) WITH ORDINALITY d
         ), judged AS (
             SELECT k.n, k.request, coalesce(first.sequence, 0) AS sequence, CASE
-                WHEN k.once IS NULL OR (first.sequence IS NULL AND row_number() OVER twins = 1) THEN 0
+                WHEN k.scoped_idempotency_key IS NULL OR (first.sequence IS NULL AND row_number() OVER twins = 1) THEN 0
                 -- An erased event keeps only the start of its digest.
                 WHEN substr(k.digest, 1, coalesce(length(first.digest), 32)) = coalesce(first.digest, first_value(k.digest) OVER twins) THEN 1
                 ELSE 2 END AS verdict
             FROM keyed k
             LEFT JOIN LATERAL (SELECT e.sequence, e.digest FROM hookrail.events e
-                               WHERE e.once IN (k.once, hookrail.erased_once(k.once)) LIMIT 1) first ON true
-            WINDOW twins AS (PARTITION BY k.once ORDER BY k.n)
+                               WHERE e.scoped_idempotency_key IN (k.scoped_idempotency_key, hookrail.erased_idempotency_key(k.scoped_idempotency_key)) LIMIT 1) first ON true
+            WINDOW twins AS (PARTITION BY k.scoped_idempotency_key ORDER BY k.n)
         )
         SELECT array_agg(CASE WHEN verdict <> 2 AND request IS NOT NULL AND worst = 2 THEN 3 ELSE verdict END ORDER BY n),
                array_agg(sequence ORDER BY n)
@@ -87,7 +87,7 @@ BEGIN
         WHERE d.verdict = 0
         WINDOW feed AS (PARTITION BY d.repository ORDER BY d.n)
     ), placed AS MATERIALIZED (
-        SELECT d.*, f.place, coalesce(f.total, 0) + d.nth AS ordinal,
+        SELECT d.*, f.row_ctid, coalesce(f.total, 0) + d.nth AS ordinal,
                greatest(f.head, (SELECT m.sequence_floor FROM hookrail.meta m WHERE m.only_row)) + d.nth AS sequence,
                -- When it was published, or a microsecond after the event before it if that is later.
                greatest(f.stamped_at, d.earliest) + d.nth * interval '1 microsecond' AS stamped_at
@@ -96,7 +96,7 @@ BEGIN
               FROM numbered) d
         LEFT JOIN LATERAL hookrail.feed(d.repository) f ON true
     ), appended AS (
-        INSERT INTO hookrail.events (sequence, ordinal, stamped_at, repository, action, artifact_id, detail, project, once, digest, data, key)
+        INSERT INTO hookrail.events (sequence, ordinal, stamped_at, repository, action, artifact_id, detail, project, scoped_idempotency_key, digest, data, key)
         SELECT sequence, ordinal, stamped_at, repository, action, artifact_id, detail, project,
                repository || '/' || idempotency_key,
                CASE WHEN idempotency_key IS NOT NULL THEN hookrail.digest(action, artifact_id, detail, project, data, key, list_length) END,
@@ -104,10 +104,10 @@ BEGIN
         FROM placed
     ), raised AS (
         UPDATE hookrail.feeds f SET head = p.sequence, total = p.ordinal, stamped_at = p.stamped_at, moved = DEFAULT
-        FROM placed p WHERE p.is_last AND f.ctid = p.place
+        FROM placed p WHERE p.is_last AND f.ctid = p.row_ctid
     ), begun AS (
         INSERT INTO hookrail.feeds
-        SELECT repository, sequence, ordinal, stamped_at FROM placed WHERE is_last AND place IS NULL
+        SELECT repository, sequence, ordinal, stamped_at FROM placed WHERE is_last AND row_ctid IS NULL
     )
-    SELECT coalesce(array_agg(sequence ORDER BY n), '{}'), array_agg(stamped_at ORDER BY n) INTO sequences, stamps FROM placed;
+    SELECT coalesce(array_agg(sequence ORDER BY n), '{}'), array_agg(stamped_at ORDER BY n) INTO sequences, timestamps FROM placed;
 END $$;

@@ -29,17 +29,17 @@ BEGIN
               UNION ALL SELECT * FROM unnest(waiting, waiting_from, waiting_to)) found (repository, low, high)
         GROUP BY repository
     ), candidate AS (
-        SELECT s.repository, s.high, c.place, c.id,
+        SELECT s.repository, s.high, c.row_ctid, c.id,
                c.nth <= s.share AND sum(c.bytes) OVER (ORDER BY c.nth, c.id) - c.bytes < 16777216 AS taken
         FROM span s, LATERAL (
-            SELECT i.ctid AS place, i.id, row_number() OVER (ORDER BY i.id) AS nth,
+            SELECT i.ctid AS row_ctid, i.id, row_number() OVER (ORDER BY i.id) AS nth,
                    coalesce(octet_length(i.data), 0) + coalesce(octet_length(i.artifact_id), 0)
                        + coalesce(octet_length(i.detail), 0) + coalesce(octet_length(i.project), 0) AS bytes
             FROM hookrail.inbox i WHERE i.repository = s.repository AND i.id BETWEEN s.low AND s.high
             ORDER BY i.id LIMIT s.share + 1) c
         WHERE s.turn <= 5000
     ), gone AS (
-        DELETE FROM hookrail.inbox WHERE ctid = ANY (ARRAY(SELECT place FROM candidate WHERE taken)) RETURNING *
+        DELETE FROM hookrail.inbox WHERE ctid = ANY (ARRAY(SELECT row_ctid FROM candidate WHERE taken)) RETURNING *
     ), remaining AS (
         SELECT repository, min(id) AS low, high FROM candidate WHERE NOT taken GROUP BY repository, high
         UNION ALL SELECT repository, low, high FROM span WHERE turn > 5000
@@ -55,11 +55,11 @@ END $$;
 -- repository that has no rows left waiting, and reports the heads that moved. It is one statement, so the feeds' lock
 -- is never held while the server waits for a worker. The caller passes the INOUT values to the next step.
 --
--- `is_stale` means that the database has restarted or changed since hookrail.examine returned `life`. Nothing was done.
+-- `is_stale` means that the database has restarted or changed since hookrail.examine returned `server_start`. Nothing was done.
 CREATE FUNCTION hookrail.step(
-    life text, INOUT seen pg_snapshot, INOUT waiting text[], INOUT waiting_from bigint[], INOUT waiting_to bigint[],
+    server_start text, INOUT seen pg_snapshot, INOUT waiting text[], INOUT waiting_from bigint[], INOUT waiting_to bigint[],
     INOUT last_move bigint, INOUT change_count bigint, offered hookrail.new_event[],
-    OUT verdicts integer[], OUT kept bigint[], OUT sequences bigint[], OUT stamps timestamptz[], OUT published integer,
+    OUT verdicts integer[], OUT kept bigint[], OUT sequences bigint[], OUT timestamps timestamptz[], OUT published integer,
     OUT conflict_repositories text[], OUT conflict_keys text[],
     OUT moved_repositories text[], OUT moved_heads bigint[], OUT is_stale boolean
 ) LANGUAGE plpgsql AS $$
@@ -71,7 +71,7 @@ DECLARE
 BEGIN
     published := 0;
     SELECT pg_current_snapshot(), cardinality(waiting) > 0 OR EXISTS (SELECT FROM hookrail.arrivals(seen)),
-           (life = (SELECT l.id FROM hookrail.current_life l)
+           (server_start = (SELECT l.id FROM hookrail.current_server_start l)
                AND (seen IS NULL OR pg_snapshot_xmax(pg_current_snapshot()) >= pg_snapshot_xmax(seen))) IS NOT TRUE
     INTO snapshot, inbox_has_rows, is_stale;
     IF is_stale THEN
@@ -99,14 +99,14 @@ BEGIN
         offered := ARRAY(SELECT d FROM unnest(offered) d WHERE d.repository <> ALL (waiting));
     END IF;
     IF cardinality(offered) > 0 THEN
-        SELECT * INTO verdicts, kept, sequences, stamps FROM hookrail.append(offered);
+        SELECT * INTO verdicts, kept, sequences, timestamps FROM hookrail.append(offered);
         published := published + cardinality(sequences);
         IF published = 0 AND 1 = ANY (verdicts) THEN
             -- A duplicate is acknowledged too, so its original must be durable. The original's commit may not have
             -- reached a synchronous standby, since a cancel request ends that wait and leaves it committed locally.
             -- This no-op write makes the present commit wait for the standby.
             UPDATE hookrail.feeds f SET head = f.head
-            WHERE f.ctid = (SELECT place FROM hookrail.feed((offered[array_position(verdicts, 1)]).repository));
+            WHERE f.ctid = (SELECT row_ctid FROM hookrail.feed((offered[array_position(verdicts, 1)]).repository));
         END IF;
     END IF;
 

@@ -8,7 +8,7 @@ $$;
 
 CREATE VIEW hookrail.states AS
 SELECT s.key, s.id, s.repository, s.maker, s.rules, s.endpoint, s.detached_at, s.awaits_file,
-       p.owner, p.epoch + p.revision AS stamp,
+       p.owner, p.epoch + p.revision AS row_version,
        CASE WHEN s.detached_at IS NOT NULL THEN 'detached' WHEN p.hold IS NOT NULL THEN p.hold
             WHEN p.failing_since IS NOT NULL THEN 'failing' ELSE 'active' END AS state,
        p.cursor, p.hold, p.failures, p.tries, p.strikes, p.error_code, p.reason, p.failing_since, p.unsuccessful_since,

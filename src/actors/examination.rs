@@ -6,7 +6,7 @@ use tokio::time::sleep;
 
 use super::messages::{FeedMessage, SupervisorMessage};
 use super::system::System;
-use crate::model::cluster::continuity::{History, HistoryChange, Witness};
+use crate::model::cluster::continuity::{Continuity, Discontinuity, Witness};
 use crate::store;
 use crate::store::cluster::continuity::{self, Evidence, Examination};
 
@@ -19,7 +19,7 @@ pub(super) async fn run(system: &System) -> store::Result<Examination> {
     let (identity, checkpoint) = (system.identity(), system.checkpoint());
     let witness = if system.settings.database_url.is_none() {
         Some(Witness::Private)
-    } else if system.history().is_some() {
+    } else if system.continuity().is_some() {
         Some(Witness::Running)
     } else {
         checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.is_final).then_some(Witness::Stopped)
@@ -41,17 +41,17 @@ pub(super) fn announce(system: &System, found: Examination) {
     system.supervisor.tell(SupervisorMessage::DatabaseRestarted);
     system.feed.tell(FeedMessage::DatabaseRestarted);
 
-    let Examination { life, checkpoint, held, last_change, found_change, is_intact } = found;
-    let (earlier, floor) = (system.history(), checkpoint.floor);
+    let Examination { server_start, checkpoint, copy_hold, last_discontinuity, found_discontinuity, is_intact } = found;
+    let (earlier, floor) = (system.continuity(), checkpoint.floor);
     let saw_jump = earlier.is_some() && system.checkpoint().is_some_and(|seen| seen.floor != floor);
     let base_floor = earlier.as_ref().filter(|_| is_intact).map_or(floor, |earlier| earlier.base_floor);
-    let history = History { life, installation: checkpoint.installation.clone(), base_floor, held };
-    if earlier.is_some_and(|earlier| !history.continues(&earlier)) {
+    let continuity = Continuity { server_start, installation: checkpoint.installation.clone(), base_floor, copy_hold };
+    if earlier.is_some_and(|earlier| !continuity.continues(&earlier)) {
         system.pools.reconnect();
     }
-    system.set_history(history, checkpoint);
-    if found_change || saw_jump {
-        let reason = last_change.map(HistoryChange::as_str);
-        tracing::warn!(code = "worker.history_changed", reason, sequenceFloor = %floor, held);
+    system.set_continuity(continuity, checkpoint);
+    if found_discontinuity || saw_jump {
+        let reason = last_discontinuity.map(Discontinuity::as_str);
+        tracing::warn!(code = "worker.history_changed", reason, sequenceFloor = %floor, copy_hold);
     }
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use strum::EnumCount;
 
 use super::kind::ActorKind;
-use crate::model::cluster::continuity::HOW_TO_END_A_HOLD;
+use crate::model::cluster::continuity::HOW_TO_END_A_COPY_HOLD;
 use crate::model::string_enum;
 
 /// The time of three missed heartbeats. A transient problem that ends sooner is not reported.
@@ -30,14 +30,14 @@ pub enum Problem {
     Delivering,
     #[error("the {0} actor is away")]
     Restarting(ActorKind),
-    #[error("nothing is sent, because this database was restored or copied from another. {HOW_TO_END_A_HOLD}")]
-    Held,
+    #[error("nothing is sent, because this database was restored or copied from another. {HOW_TO_END_A_COPY_HOLD}")]
+    CopyHold,
     #[error("a {0} actor keeps crashing")]
     Crashing(ActorKind),
     #[error("a subscription is stopped by an internal error")]
     Internal,
     #[error("changes to subscriptions cannot be put in force")]
-    Sharing,
+    LeaseAssignment,
     #[error("the configuration is wrong, and the last right one is in force")]
     Configuration,
     #[error(
@@ -69,11 +69,11 @@ impl Problem {
         Self::Publishing,
         Self::Delivering,
         Self::Restarting(ActorKind::Supervisor),
-        Self::Held,
+        Self::CopyHold,
         Self::Proxy,
         Self::Crashing(ActorKind::Supervisor),
         Self::Internal,
-        Self::Sharing,
+        Self::LeaseAssignment,
         Self::Configuration,
         Self::FileMissing,
         Self::NoOwner,
@@ -91,10 +91,10 @@ impl Problem {
             Self::Publishing => "publishing",
             Self::Delivering => "delivering",
             Self::Restarting(_) => "actor_away",
-            Self::Held => "held",
+            Self::CopyHold => "held",
             Self::Crashing(_) => "actor_crashing",
             Self::Internal => "internal",
-            Self::Sharing => "sharing",
+            Self::LeaseAssignment => "sharing",
             Self::Configuration => "configuration",
             Self::FileMissing => "file_missing",
             Self::NoOwner => "no_owner",
@@ -111,12 +111,12 @@ impl Problem {
 
     /// Whether the problem is reported only after it has lasted for [`HEALTH_GRACE_PERIOD`].
     fn is_transient(self) -> bool {
-        !matches!(self, Self::SecretKey | Self::Held | Self::Crashing(_) | Self::Configuration | Self::FileMissing)
+        !matches!(self, Self::SecretKey | Self::CopyHold | Self::Crashing(_) | Self::Configuration | Self::FileMissing)
     }
 
     /// Whether a database outage would explain the problem, which is then not reported separately.
     fn follows_from_an_outage(self) -> bool {
-        self.makes_database_unusable() || matches!(self, Self::Sharing | Self::NoOwner)
+        self.makes_database_unusable() || matches!(self, Self::LeaseAssignment | Self::NoOwner)
     }
 }
 

@@ -41,7 +41,7 @@ pub struct HousekeeperActor {
 pub enum Due {
     Alerts,
     Retention,
-    Stamps,
+    Timestamps,
 }
 
 impl HousekeeperActor {
@@ -56,7 +56,7 @@ impl Actor for HousekeeperActor {
     fn started(&mut self, ctx: &mut Context<Self>) {
         ctx.notify(Due::Alerts);
         ctx.notify(Due::Retention);
-        ctx.notify(Due::Stamps);
+        ctx.notify(Due::Timestamps);
     }
 }
 
@@ -75,7 +75,7 @@ impl Handler<Due> for HousekeeperActor {
             let pause = match due {
                 Due::Alerts => check_alerts(&system).await,
                 Due::Retention => run_retention(&system).await,
-                Due::Stamps => check_stamps(&system, &future_events).await,
+                Due::Timestamps => check_timestamps(&system, &future_events).await,
             };
             sleep(pause).await;
             due
@@ -141,7 +141,7 @@ async fn run_retention(system: &System) -> Duration {
 }
 
 /// Returns the time until it is due again.
-async fn check_stamps(system: &System, mark: &RefCell<Option<ProblemMark>>) -> Duration {
+async fn check_timestamps(system: &System, mark: &RefCell<Option<ProblemMark>>) -> Duration {
     let check = async {
         let conn = &mut system.pools.shared.get().await?;
         // By a clock that is behind, every recent event would be in the future. That is reported as its own problem.

@@ -24,7 +24,7 @@ pub struct Lease {
     renewed_at: Cell<Option<Instant>>,
     renewed: Notify,
     /// Whether sending is on hold because the database may be a copy. No request may start then.
-    held: Cell<bool>,
+    copy_hold: Cell<bool>,
     /// The latest deadline of any request so far, which a shutdown waits for.
     last_deadline: Cell<Option<Instant>>,
 }
@@ -39,8 +39,8 @@ impl Lease {
         self.renewed_at.set(None);
     }
 
-    pub fn set_held(&self, held: bool) {
-        self.held.set(held);
+    pub fn set_copy_hold(&self, copy_hold: bool) {
+        self.copy_hold.set(copy_hold);
     }
 
     /// Returns the time after which no request may be in flight.
@@ -49,7 +49,7 @@ impl Lease {
     }
 
     pub fn allows_a_request(&self) -> bool {
-        !self.held.get() && self.ends_at() >= Some(Instant::now() + DEFAULT_TIMEOUT.0)
+        !self.copy_hold.get() && self.ends_at() >= Some(Instant::now() + DEFAULT_TIMEOUT.0)
     }
 
     /// Returns the deadline of a request that starts now.

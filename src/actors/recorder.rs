@@ -181,10 +181,10 @@ async fn write(
 async fn load(system: &System, group: Vec<Load>) {
     let wanted = Vec::from_iter(group.iter().map(|load| (load.key, load.known)));
     let found = async {
-        let history = system.history().ok_or(WorkerError::Restarting(ActorKind::Sequencer))?;
+        let continuity = system.continuity().ok_or(WorkerError::Restarting(ActorKind::Sequencer))?;
         let conn = &mut system.pools.recorder.get().await?;
         let found = progress::load(conn, &wanted).await?;
-        leases::require_life(conn, &history.life).await?;
+        leases::require_server_start(conn, &continuity.server_start).await?;
         Ok::<_, WorkerError>(found)
     };
     let mut found = found.await.map(HashMap::<_, _>::from_iter);

@@ -65,11 +65,11 @@ impl RecoveryProbe {
         if self.probed_at.is_some_and(|at| at.elapsed() < PROBE_INTERVAL) {
             return None;
         }
-        let (system, life, watermark) = (system.clone(), system.history()?.life, watermark.clone());
+        let (system, server_start, watermark) = (system.clone(), system.continuity()?.server_start, watermark.clone());
         Some(async move {
             let requests =
                 Vec::from_iter(requests.iter().map(|(repository, drafts)| PublishRequest { repository, drafts }));
-            let step = async |conn: &mut _| sequencing::step(conn, &life, &watermark, &requests).await;
+            let step = async |conn: &mut _| sequencing::step(conn, &server_start, &watermark, &requests).await;
             let stepped = system.pools.sequencer.get().await?.dry_run(step).await?;
             stepped.map(drop).ok_or_else(|| StoreError::unavailable("it has just restarted"))
         })

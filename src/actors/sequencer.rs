@@ -16,7 +16,7 @@ use super::messages::{FeedMessage, Flush, MetricsMessage, Publish, SequencerMess
 use super::recovery_probe::RecoveryProbe;
 use super::system::System;
 use super::{crash, examination};
-use crate::model::cluster::continuity::DatabaseRunId;
+use crate::model::cluster::continuity::ServerStartId;
 use crate::store::cluster::continuity::Examination;
 use crate::store::feed::sequencing::{self, PublishRequest, SequencingStep, Watermark};
 use crate::store::{self, StoreError};
@@ -38,7 +38,7 @@ pub(super) struct SequencerActor {
     publishes: VecDeque<Publish>,
     flushes: Vec<Flush>,
     /// `None` until the database has been examined, which must come before any step.
-    life: Option<DatabaseRunId>,
+    server_start: Option<ServerStartId>,
     watermark: Rc<Watermark>,
     recovery_probe: RecoveryProbe,
     /// The timer for the next poll. It is `None` while the actor is busy.
@@ -123,7 +123,7 @@ impl SequencerActor {
             system: system.clone(),
             publishes: VecDeque::new(),
             flushes: Vec::new(),
-            life: None,
+            server_start: None,
             watermark: Rc::default(),
             recovery_probe: RecoveryProbe::default(),
             poll_timer: None,
@@ -158,7 +158,7 @@ impl SequencerActor {
     }
 
     fn examined(&mut self, found: Examination, ctx: &mut Context<Self>) {
-        self.life = Some(found.life.clone());
+        self.server_start = Some(found.server_start.clone());
         self.watermark = Rc::new(Watermark::first(&found.checkpoint));
         examination::announce(&self.system, found);
         self.step(ctx);
@@ -166,7 +166,7 @@ impl SequencerActor {
 
     fn step(&mut self, ctx: &mut Context<Self>) {
         crash::point(ActorKind::Sequencer);
-        let Some(life) = self.life.clone() else { return self.examine(ctx) };
+        let Some(server_start) = self.server_start.clone() else { return self.examine(ctx) };
         let (system, watermark, publishes) = (self.system.clone(), self.watermark.clone(), self.take_publishes());
         let flushes = Vec::from_iter(self.flushes.drain(..).filter(|flush| !flush.reply.is_closed()));
         start_work(self, ctx, async move {
@@ -174,7 +174,8 @@ impl SequencerActor {
                 publishes.iter().map(|it| PublishRequest { repository: &it.repository, drafts: &it.drafts }),
             );
             let (began, pool) = (Instant::now(), &system.pools.sequencer);
-            let result = async { sequencing::step(&mut pool.get().await?, &life, &watermark, &requests).await }.await;
+            let result =
+                async { sequencing::step(&mut pool.get().await?, &server_start, &watermark, &requests).await }.await;
             SequencerWorkDone::Stepped { began, publishes, flushes, result: Box::new(result) }
         });
     }
@@ -212,7 +213,7 @@ impl SequencerActor {
             self.publishes.push_front(publish);
         }
         self.flushes.extend(flushes);
-        self.life = None;
+        self.server_start = None;
         self.examine(ctx);
     }
 

@@ -14,7 +14,7 @@ use super::messages::{
 };
 use super::meters::Meters;
 use crate::config::Settings;
-use crate::model::cluster::continuity::{Checkpoint, History, WorkerIdentity};
+use crate::model::cluster::continuity::{Checkpoint, Continuity, WorkerIdentity};
 use crate::model::cluster::lease_assignment::WorkerId;
 use crate::model::event::Draft;
 use crate::model::names::{Repository, SubscriptionId};
@@ -40,7 +40,7 @@ pub struct System {
     pub(super) health: Health,
     pub(super) network: RwLock<Arc<Network>>,
     /// The database history that the sequencer last found. `None` before its first examination.
-    history: RwLock<Option<History>>,
+    continuity: RwLock<Option<Continuity>>,
     /// From the sequencer's last step, or before the first one from the root.
     checkpoint: RwLock<Option<Checkpoint>>,
     pub(super) identity: RwLock<WorkerIdentity>,
@@ -74,7 +74,7 @@ impl System {
             pools: Pools::new(database),
             health: Health::default(),
             network: network.into(),
-            history: RwLock::default(),
+            continuity: RwLock::default(),
             checkpoint: checkpoint.into(),
             identity: identity.into(),
             deletions_seen: AtomicI64::new(0),
@@ -93,18 +93,18 @@ impl System {
         self.network.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    pub(super) fn history(&self) -> Option<History> {
-        self.history.read().unwrap_or_else(PoisonError::into_inner).clone()
+    pub(super) fn continuity(&self) -> Option<Continuity> {
+        self.continuity.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    pub(super) fn set_history(&self, history: History, checkpoint: Checkpoint) {
-        *self.history.write().unwrap_or_else(PoisonError::into_inner) = Some(history);
+    pub(super) fn set_continuity(&self, continuity: Continuity, checkpoint: Checkpoint) {
+        *self.continuity.write().unwrap_or_else(PoisonError::into_inner) = Some(continuity);
         *self.checkpoint.write().unwrap_or_else(PoisonError::into_inner) = Some(checkpoint);
     }
 
     /// Returns whether deliveries are on hold because the database may be a copy.
-    pub fn is_held(&self) -> bool {
-        self.history().is_some_and(|history| history.held)
+    pub fn has_copy_hold(&self) -> bool {
+        self.continuity().is_some_and(|continuity| continuity.copy_hold)
     }
 
     pub(super) fn checkpoint(&self) -> Option<Checkpoint> {
@@ -160,7 +160,7 @@ impl System {
         problems.extend(
             core_actors.into_iter().filter(|(_, is_there)| !is_there).map(|(kind, _)| Problem::Restarting(kind)),
         );
-        problems.extend(self.is_held().then_some(Problem::Held));
+        problems.extend(self.has_copy_hold().then_some(Problem::CopyHold));
         problems
     }
 

@@ -28,7 +28,7 @@ pub(super) async fn raise_alerts(system: Arc<System>) {
         }
         for problem in problems {
             let (since, raised) = known.entry(alert_of(problem)).or_insert((Instant::now(), None));
-            let is_due = problem == Problem::Held || since.elapsed() >= system.settings.alert_after.0;
+            let is_due = problem == Problem::CopyHold || since.elapsed() >= system.settings.alert_after.0;
             if is_due && raised.is_none() {
                 *raised = Some(problem);
                 let cause = system.health.cause(problem);

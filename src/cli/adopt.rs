@@ -42,7 +42,7 @@ pub async fn run(root: &Root, Args { copy, force, database }: Args, json: bool) 
         let found = continuity::lock_and_diagnose(conn, &identity).await?;
         if copy && !force {
             ensure!(
-                found.held,
+                found.copy_hold,
                 "{place} shows no sign of being a copy, and --copy would delete all its subscriptions and tokens. \
                  Nothing was changed. If it is a copy, add --force"
             );

@@ -80,7 +80,7 @@ pub async fn run(root: &Root, args: Args, json: bool) -> anyhow::Result<()> {
 /// adopted first, because advancing all its feeds only makes sense if it replaces the original.
 async fn advance_all(conn: &mut Conn, identity: &WorkerIdentity, by: i64) -> store::Result<(Vec<Head>, bool)> {
     let found = continuity::lock_and_diagnose(conn, identity).await?;
-    let adopts = found.held || found.change.is_some();
+    let adopts = found.copy_hold || found.discontinuity.is_some();
     if adopts {
         continuity::adopt(conn).await?;
     }

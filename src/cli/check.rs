@@ -152,8 +152,8 @@ async fn check_database(
     problems.extend(file.clashes(&subscriptions::taken_by_api(conn, &file.ids()).await?).0);
     // A bad admin token has been reported already.
     let identity = root.worker_identity(true).or_else(|_| root.worker_identity(false))?;
-    if continuity::diagnose(conn, &identity).await?.held {
-        problems.push(Problem::Held.to_string());
+    if continuity::diagnose(conn, &identity).await?.copy_hold {
+        problems.push(Problem::CopyHold.to_string());
     }
     if !file.was_found() && declarations::any_await_a_file(conn).await? {
         problems.push(Problem::FileMissing.to_string());

@@ -14,7 +14,7 @@ use crate::config::worker_info::WorkerInfo;
 use crate::config::{AdminToken, Flags, Root, RootLock, Settings, Watcher};
 use crate::http::{self, HttpState};
 use crate::log;
-use crate::model::cluster::continuity::HOW_TO_END_A_HOLD;
+use crate::model::cluster::continuity::HOW_TO_END_A_COPY_HOLD;
 use crate::model::secret::Secret;
 use crate::model::token::{Caller, TokenHash};
 use crate::service::Service;
@@ -206,8 +206,8 @@ async fn prepare_secret_key(
     }
     match key_check::verify(conn, key.as_ref()).await? {
         None => Ok(key),
-        Some(problem) if continuity::diagnose(conn, &root.worker_identity(read_variables)?).await?.held => {
-            bail!("{problem}. {HOW_TO_END_A_HOLD}")
+        Some(problem) if continuity::diagnose(conn, &root.worker_identity(read_variables)?).await?.copy_hold => {
+            bail!("{problem}. {HOW_TO_END_A_COPY_HOLD}")
         }
         Some(problem) => Err(problem.into()),
     }

@@ -37,7 +37,7 @@ async fn health(state: web::Data<HttpState>) -> HttpResponse {
     health_response(
         Condition::of(&problems),
         problems.iter().map(ToString::to_string).collect(),
-        problems.contains(&Problem::Held),
+        problems.contains(&Problem::CopyHold),
     )
 }
 

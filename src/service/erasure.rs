@@ -121,8 +121,8 @@ impl Session {
     /// Waits until every worker has seen the change. `done` says what that change was, for the error.
     async fn await_confirmation(&self, unconfirmed: &Unconfirmed, done: &str) -> Result<()> {
         let confirmed = async || {
-            let is_held = self.service.system.is_held();
-            Ok((is_held || erasure::is_confirmed(&mut self.conn().await?, unconfirmed).await?).then_some(()))
+            let has_copy_hold = self.service.system.has_copy_hold();
+            Ok((has_copy_hold || erasure::is_confirmed(&mut self.conn().await?, unconfirmed).await?).then_some(()))
         };
         poll(CONFIRMATION_TIMEOUT, confirmed).await?.ok_or_else(|| {
             Error::new(Code::Unavailable, format_args!("{done}, but a worker has not confirmed that yet; try again"))

@@ -165,7 +165,7 @@ impl Scraper {
             gauge(
                 "hookrail_held",
                 "1 while nothing is sent, because the database may be a copy.",
-                problems.contains(&Problem::Held).into(),
+                problems.contains(&Problem::CopyHold).into(),
             )?,
             gauge(
                 "hookrail_gauges_age_seconds",

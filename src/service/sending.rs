@@ -50,8 +50,8 @@ async fn refuse_overtaking(conn: &mut Conn, status: &Status, event: &Event) -> R
 impl Session {
     /// Returns a notice while all sending is suspended after a restore. Only an operator is told how to resume it.
     pub fn hold_notice(&self) -> Option<String> {
-        self.service.system.is_held().then(|| match self.caller.repository {
-            None => Problem::Held.to_string(),
+        self.service.system.has_copy_hold().then(|| match self.caller.repository {
+            None => Problem::CopyHold.to_string(),
             Some(_) => "nothing is sent until the operator has confirmed a restore of the database".to_owned(),
         })
     }

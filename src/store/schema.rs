@@ -12,16 +12,16 @@ diesel::table! {
         timeline -> Nullable<Text>,
         objects -> Nullable<Text>,
         sequence_floor -> BigInt,
-        last_change -> Nullable<Text>,
+        last_discontinuity -> Nullable<Text>,
         rejoined_at -> Nullable<Timestamptz>,
-        held -> Bool,
+        copy_hold -> Bool,
         last_heartbeat_at -> Nullable<Timestamptz>,
         forgotten_changes -> BigInt,
         old_changes -> BigInt,
         old_key_check -> Nullable<Binary>,
         addresses -> Array<BigInt>,
         branch -> Nullable<Text>,
-        server_start -> Nullable<Timestamptz>,
+        server_started_at -> Nullable<Timestamptz>,
         admin_tokens -> Array<BigInt>,
         earlier_floor -> Nullable<BigInt>,
         earlier_move -> Nullable<BigInt>,
@@ -53,7 +53,7 @@ diesel::table! {
         artifact_id -> Nullable<Text>,
         detail -> Nullable<Text>,
         project -> Nullable<Text>,
-        once -> Nullable<Text>,
+        scoped_idempotency_key -> Nullable<Text>,
         digest -> Nullable<Binary>,
         data -> Nullable<Text>,
         key -> Nullable<Text>,
@@ -348,7 +348,7 @@ diesel::table! {
 }
 
 diesel::view! {
-    hookrail.current_life {
+    hookrail.current_server_start {
         id -> Text,
     }
 }
@@ -364,7 +364,7 @@ diesel::view! {
         detached_at -> Nullable<Timestamptz>,
         awaits_file -> Bool,
         owner -> Nullable<BigInt>,
-        stamp -> BigInt,
+        row_version -> BigInt,
         state -> Text,
         cursor -> BigInt,
         hold -> Nullable<Text>,
@@ -439,8 +439,8 @@ extern "SQL" {
     #[sql_name = "hookrail.last_heartbeat"]
     fn last_heartbeat() -> Nullable<Timestamptz>;
 
-    #[sql_name = "hookrail.erased_once"]
-    fn erased_once(once: Text) -> Text;
+    #[sql_name = "hookrail.erased_idempotency_key"]
+    fn erased_idempotency_key(scoped_key: Text) -> Text;
 
     #[sql_name = "hookrail.last_before"]
     fn last_before(repository: Text, moment: Timestamptz) -> BigInt;

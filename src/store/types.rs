@@ -11,7 +11,7 @@ use diesel::serialize::{self, IsNull, Output, ToSql};
 use diesel::sql_types::{Array, BigInt, Binary, Bool, Integer, Nullable, Text, Timestamptz};
 
 use crate::model::attempt::{ErrorCode, Trigger};
-use crate::model::cluster::continuity::HistoryChange;
+use crate::model::cluster::continuity::Discontinuity;
 use crate::model::cluster::lease_assignment::WorkerId;
 use crate::model::links::WebUrl;
 use crate::model::names::{Action, EventKey, Repository, Sequence, SubscriptionId};
@@ -125,7 +125,7 @@ stored_as_text!(
     ErrorCode,
     EventKey,
     Format,
-    HistoryChange,
+    Discontinuity,
     Suspension,
     MailAddress,
     OwnerKind,

@@ -68,7 +68,7 @@ impl Production {
 fn imitate_aurora(database: &Database) {
     database
         .superuser()
-        .run("REVOKE ALL ON FUNCTION pg_current_wal_lsn FROM PUBLIC; ALTER TABLE hookrail.life SET LOGGED");
+        .run("REVOKE ALL ON FUNCTION pg_current_wal_lsn FROM PUBLIC; ALTER TABLE hookrail.server_start SET LOGGED");
 }
 
 fn set_neon_branch(database: &Database, id: &str) {

@@ -51,7 +51,7 @@ fn diesel_s_schema_matches_the_database() {
     // Only statements written in SQL use these.
     assert_eq!(
         Vec::from_iter(BTreeSet::from_iter(all.concat()).difference(&compared)),
-        ["inbox", "life", "parked_events"]
+        ["inbox", "parked_events", "server_start"]
     );
 }
 

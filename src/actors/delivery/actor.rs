@@ -10,7 +10,7 @@ use actix::{Actor, ActorContext, ActorFuture, AsyncContext, Context, Handler, Me
 use futures_util::FutureExt;
 use tokio::time::{Sleep, sleep, sleep_until};
 
-use super::assignment::{Assignment, Backoff};
+use super::owned_subscription::{Backoff, OwnedSubscription};
 use super::sender::{AttemptRequest, Sender};
 use super::shares::RequestSlot;
 use super::work::{FutureSet, FutureSlot};
@@ -36,7 +36,7 @@ const ACCESS_FAILURES: &[ErrorCode] = &[ErrorCode::Secret, ErrorCode::Http4xx, E
 const TIME_SLICE: Duration = Duration::from_millis(2);
 
 pub struct DeliveryActor {
-    assignment: Rc<Assignment>,
+    owned: Rc<OwnedSubscription>,
     /// `None` until the first load has ended.
     schedule: Option<Box<Schedule>>,
     /// Whether the subscription changed during the first load.
@@ -88,7 +88,7 @@ impl Actor for DeliveryActor {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        self.start_work(async |assignment| WorkDone::Loaded(database::load(&assignment, None).await.map(Box::new)));
+        self.start_work(async |owned| WorkDone::Loaded(database::load(&owned, None).await.map(Box::new)));
         ctx.spawn(Driver);
     }
 }
@@ -100,8 +100,7 @@ impl Handler<Reload> for DeliveryActor {
         self.must_reschedule = true;
         let Some(schedule) = &mut self.schedule else { return self.changed_during_load = true };
         schedule.reload();
-        if !Arc::ptr_eq(&std::mem::replace(&mut self.network, self.assignment.context.system.network()), &self.network)
-        {
+        if !Arc::ptr_eq(&std::mem::replace(&mut self.network, self.owned.context.system.network()), &self.network) {
             schedule.retry_now_after(&[ErrorCode::Blocked, ErrorCode::Tls, ErrorCode::Auth], clock::moment());
         }
     }
@@ -112,10 +111,10 @@ impl Handler<WorkDone> for DeliveryActor {
 
     fn handle(&mut self, done: WorkDone, ctx: &mut Context<Self>) {
         self.must_reschedule = true;
-        let (assignment, now) = (&self.assignment, clock::moment());
+        let (owned, now) = (&self.owned, clock::moment());
         let Some(schedule) = &mut self.schedule else {
             let WorkDone::Loaded(Some(loaded)) = done else { return ctx.stop() };
-            let (subscription, repository) = (assignment.id.as_str(), assignment.repository.as_str());
+            let (subscription, repository) = (owned.id.as_str(), owned.repository.as_str());
             tracing::info!(code = "webhook.started", subscription, repository, cursor = %loaded.stored.progress.cursor);
             self.schedule = Some(Box::new(Schedule::new(*loaded, now)));
             self.check_files();
@@ -130,19 +129,19 @@ impl Handler<WorkDone> for DeliveryActor {
             WorkDone::Saved(Ok(true)) => {
                 self.save_backoff = Backoff::default();
                 let is_tenant_url = schedule.subscription().endpoint.tenant_url;
-                schedule.saved(now, |record| report::log(assignment, record, is_tenant_url));
+                schedule.saved(now, |record| report::log(owned, record, is_tenant_url));
             }
             WorkDone::Saved(Ok(false)) | WorkDone::MaySaveAgain => schedule.save_unconfirmed(),
             WorkDone::Saved(Err(error)) => {
-                let pause = self.save_backoff.failed(assignment, &error);
+                let pause = self.save_backoff.failed(owned, &error);
                 self.work.push(sleep(pause).map(|()| WorkDone::MaySaveAgain));
             }
             WorkDone::PageRead(next) => {
                 next.iter()
                     .filter(|next| !next.read_time.is_zero())
-                    .for_each(|next| assignment.share.charge_statement(next.read_time));
+                    .for_each(|next| owned.share.charge_statement(next.read_time));
                 // The mailbox is empty at this point, so every `Reload` up to that change count has been handled.
-                schedule.note_change_count(assignment.context.notified_through.get());
+                schedule.note_change_count(owned.context.notified_through.get());
                 schedule.page_read(next);
             }
             WorkDone::OpenRead(asked, events) => schedule.open_read(&asked, events),
@@ -156,12 +155,12 @@ impl Handler<WorkDone> for DeliveryActor {
             }
             WorkDone::CommandRead(next) => schedule.command_read(next),
             WorkDone::AttemptEnded(flight, Ok(attempt)) => {
-                crash::point(format_args!("unsaved-{}", assignment.id));
+                crash::point(format_args!("unsaved-{}", owned.id));
                 self.send_backoff = Backoff::default();
                 schedule.attempt_ended(flight, attempt, now, rand::random());
             }
             WorkDone::AttemptEnded(flight, Err(error)) => {
-                let pause = self.send_backoff.failed(assignment, &error);
+                let pause = self.send_backoff.failed(owned, &error);
                 self.work.push(sleep(pause).map(|()| WorkDone::MaySendAgain(flight)));
             }
             WorkDone::MaySendAgain(flight) => schedule.attempt_abandoned(flight),
@@ -190,14 +189,14 @@ fn watches_files(schedule: &Schedule) -> bool {
 }
 
 impl DeliveryActor {
-    pub fn new(assignment: &Rc<Assignment>) -> Self {
+    pub fn new(owned: &Rc<OwnedSubscription>) -> Self {
         Self {
-            assignment: assignment.clone(),
+            owned: owned.clone(),
             schedule: None,
             changed_during_load: false,
             must_reschedule: false,
             sender: None,
-            network: assignment.context.system.network(),
+            network: owned.context.system.network(),
             work: FutureSet::new(),
             feed_read: FutureSlot::new(),
             timer: None,
@@ -211,21 +210,21 @@ impl DeliveryActor {
     }
 
     fn sender(&mut self) -> Rc<Sender> {
-        self.sender.get_or_insert_with(|| Sender::new(&self.assignment)).clone()
+        self.sender.get_or_insert_with(|| Sender::new(&self.owned)).clone()
     }
 
-    fn start_work(&mut self, work: impl AsyncFnOnce(Rc<Assignment>) -> WorkDone + 'static) {
-        let assignment = self.assignment.clone();
-        self.work.push(async move { work(assignment).await });
+    fn start_work(&mut self, work: impl AsyncFnOnce(Rc<OwnedSubscription>) -> WorkDone + 'static) {
+        let owned = self.owned.clone();
+        self.work.push(async move { work(owned).await });
     }
 
     /// Starts every step that the schedule has ready.
     fn start_steps(&mut self, ctx: &mut Context<Self>) {
-        crash::point(format_args!("delivery-{}", self.assignment.id));
-        let (is_ending, now) = (self.assignment.is_ending.get(), clock::moment());
-        let has_lease = self.assignment.context.lease.allows_a_request();
+        crash::point(format_args!("delivery-{}", self.owned.id));
+        let (is_ending, now) = (self.owned.is_ending.get(), clock::moment());
+        let has_lease = self.owned.context.lease.allows_a_request();
         loop {
-            let permit = match self.assignment.share.permit(now.steady) {
+            let permit = match self.owned.share.permit(now.steady) {
                 _ if is_ending => Permit::Stop,
                 _ if !has_lease => Permit::Wait,
                 Permit::Wait if self.slot.is_some() => Permit::Throttled,
@@ -239,7 +238,7 @@ impl DeliveryActor {
             };
             match schedule.next(now, permit) {
                 Step::Send { flight, first, rest } => {
-                    let slot = self.slot.take().unwrap_or_else(|| self.assignment.share.take_slot());
+                    let slot = self.slot.take().unwrap_or_else(|| self.owned.share.take_slot());
                     let request = AttemptRequest { subscription: schedule.subscription().clone(), first, rest, slot };
                     let attempt = self.sender().send(&flight, request);
                     self.work.push(attempt.map(|sent| WorkDone::AttemptEnded(flight, sent)));
@@ -255,7 +254,7 @@ impl DeliveryActor {
                     });
                 }
                 Step::ReadFeed(after) => {
-                    let next = database::next_page(self.assignment.clone(), after, schedule.last_erasure());
+                    let next = database::next_page(self.owned.clone(), after, schedule.last_erasure());
                     self.feed_read.replace(next.map(WorkDone::PageRead));
                 }
                 Step::ReadOpen(asked) => self.start_work(async |it| {
@@ -369,7 +368,7 @@ impl ActorFuture<DeliveryActor> for Driver {
             }
         };
         let now = Instant::now();
-        actor.assignment.share.charge(now - began, now);
+        actor.owned.share.charge(now - began, now);
         state
     }
 }

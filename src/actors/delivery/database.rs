@@ -9,7 +9,7 @@ use futures_util::FutureExt;
 use futures_util::future::Either;
 use tokio::time::sleep;
 
-use super::assignment::{Assignment, Backoff};
+use super::owned_subscription::{Backoff, OwnedSubscription};
 use crate::actors::error::WorkerError;
 use crate::actors::feed::MEMORY_RETRY_DELAY;
 use crate::actors::messages::{FeedMessage, Load, PageRequest, RecorderMessage, SaveRequest};
@@ -31,30 +31,30 @@ use crate::store::{self, Conn, Pool};
 const COMMAND_BYTES: usize = 256 << 10;
 
 async fn retry_until_ok<T>(
-    assignment: &Assignment,
+    owned: &OwnedSubscription,
     mut backoff: Backoff,
     work: impl AsyncFn() -> Result<T, WorkerError>,
 ) -> T {
     loop {
         match work().await {
             Ok(result) => return result,
-            Err(error) => Box::pin(sleep(backoff.failed(assignment, &error))).await,
+            Err(error) => Box::pin(sleep(backoff.failed(owned, &error))).await,
         }
     }
 }
 
-async fn query<T>(assignment: &Assignment, pool: &Pool, query: impl AsyncFn(&mut Conn) -> store::Result<T>) -> T {
-    retry_until_ok(assignment, Backoff::default(), async || {
-        assignment.share.use_database(pool, async |conn| Ok(query(conn).await?)).await
+async fn query<T>(owned: &OwnedSubscription, pool: &Pool, query: impl AsyncFn(&mut Conn) -> store::Result<T>) -> T {
+    retry_until_ok(owned, Backoff::default(), async || {
+        owned.share.use_database(pool, async |conn| Ok(query(conn).await?)).await
     })
     .await
 }
 
 /// Returns `None` if the subscription was deleted, or has another owner.
-pub async fn load(assignment: &Assignment, known: Option<(Version, Arc<Subscription>)>) -> Option<Loaded> {
-    let (Assignment { key, id, repository, .. }, system) = (assignment, &assignment.context.system);
+pub async fn load(owned: &OwnedSubscription, known: Option<(Version, Arc<Subscription>)>) -> Option<Loaded> {
+    let (OwnedSubscription { key, id, repository, .. }, system) = (owned, &owned.context.system);
     let (version, known) = known.unzip();
-    retry_until_ok(assignment, Backoff::default(), async || {
+    retry_until_ok(owned, Backoff::default(), async || {
         let found =
             system.recorder.ask(|reply| RecorderMessage::Load(Load { key: *key, known: version, reply })).await?;
         let Some(found) = found.map(|found| *found).filter(|found| found.owner == Some(system.worker)) else {
@@ -76,82 +76,82 @@ pub async fn load(assignment: &Assignment, known: Option<(Version, Arc<Subscript
 ///
 /// Every idle subscription holds this future, so the rarely used retry path is boxed to keep it small.
 pub fn next_page(
-    assignment: Rc<Assignment>,
+    owned: Rc<OwnedSubscription>,
     after: Sequence,
     last_erasure: i64,
 ) -> impl Future<Output = Option<NextPage>> {
-    let ask = move |it: &Assignment, wait| {
+    let ask = move |it: &OwnedSubscription, wait| {
         let (key, repository, memory) = (it.key, it.repository.clone(), it.share.memory.clone());
         let request = PageRequest { key, repository, after, last_erasure, wait, memory };
         it.context.system.feed.ask(|reply| FeedMessage::Next(request, reply))
     };
-    ask(&assignment, true).then(move |answer| match answer {
+    ask(&owned, true).then(move |answer| match answer {
         Ok(next) => Either::Left(ready(next)),
         // The retry does not wait for new events, because only a reply can clear the health mark.
         Err(error) => Either::Right(Box::pin(async move {
             let mut backoff = Backoff::default();
-            sleep(backoff.failed(&assignment, &error)).await;
-            retry_until_ok(&assignment, backoff, async || ask(&assignment, false).await).await
+            sleep(backoff.failed(&owned, &error)).await;
+            retry_until_ok(&owned, backoff, async || ask(&owned, false).await).await
         })),
     })
 }
 
 /// Reads the events that were still open at the last save. They may total 16 MiB and are needed all at once, so this
 /// waits until the repository has memory left.
-pub async fn open_events(assignment: &Assignment, sequences: &[Sequence]) -> Vec<Event> {
-    let (pool, share) = (&assignment.context.system.pools.feed, &assignment.share);
+pub async fn open_events(owned: &OwnedSubscription, sequences: &[Sequence]) -> Vec<Event> {
+    let (pool, share) = (&owned.context.system.pools.feed, &owned.share);
     let read = async |conn: &mut Conn| match share.memory.headroom() {
         Headroom::None => Ok(None),
-        _ => read::pick(conn, &assignment.repository, sequences).await.map(Some),
+        _ => read::pick(conn, &owned.repository, sequences).await.map(Some),
     };
     let _turn = share.large_read.lock().await;
     loop {
-        if let Some(events) = query(assignment, pool, &read).await {
-            event::charge(&events, &assignment.share.memory);
+        if let Some(events) = query(owned, pool, &read).await {
+            event::charge(&events, &owned.share.memory);
             return events;
         }
         sleep(MEMORY_RETRY_DELAY).await;
     }
 }
 
-pub async fn lane_page(assignment: &Assignment, read: &LaneRead) -> (Vec<Event>, Sequence) {
-    let pool = &assignment.context.system.pools.feed;
-    let page = query(assignment, pool, async |conn| read::lane_page(conn, &assignment.repository, read).await).await;
-    event::charge(&page.0, &assignment.share.memory);
+pub async fn lane_page(owned: &OwnedSubscription, read: &LaneRead) -> (Vec<Event>, Sequence) {
+    let pool = &owned.context.system.pools.feed;
+    let page = query(owned, pool, async |conn| read::lane_page(conn, &owned.repository, read).await).await;
+    event::charge(&page.0, &owned.share.memory);
     page
 }
 
-pub async fn check_erasure(assignment: &Assignment, asked: &ErasureCheck) -> ErasureFindings {
+pub async fn check_erasure(owned: &OwnedSubscription, asked: &ErasureCheck) -> ErasureFindings {
     if asked.held.is_empty() && asked.unread_ranges.is_empty() {
         return ErasureFindings::default();
     }
-    let (Assignment { key, repository, .. }, pool) = (assignment, &assignment.context.system.pools.feed);
-    query(assignment, pool, async |conn| erasure::check(conn, *key, repository, asked).await).await
+    let (OwnedSubscription { key, repository, .. }, pool) = (owned, &owned.context.system.pools.feed);
+    query(owned, pool, async |conn| erasure::check(conn, *key, repository, asked).await).await
 }
 
-pub async fn next_command(assignment: &Assignment, subscription: &Subscription) -> Option<Box<CommandEvents>> {
-    let pool = &assignment.context.system.pools.shared;
-    let bytes = if assignment.share.memory.headroom() == Headroom::Plenty { COMMAND_BYTES } else { 1 };
-    let read = async |conn: &mut Conn| commands::next(conn, assignment.key, subscription, bytes, clock::now()).await;
-    let (command, events) = query(assignment, pool, read).await?;
-    event::charge(&events, &assignment.share.memory);
+pub async fn next_command(owned: &OwnedSubscription, subscription: &Subscription) -> Option<Box<CommandEvents>> {
+    let pool = &owned.context.system.pools.shared;
+    let bytes = if owned.share.memory.headroom() == Headroom::Plenty { COMMAND_BYTES } else { 1 };
+    let read = async |conn: &mut Conn| commands::next(conn, owned.key, subscription, bytes, clock::now()).await;
+    let (command, events) = query(owned, pool, read).await?;
+    event::charge(&events, &owned.share.memory);
     Some(Box::new(CommandEvents { command, events: events.into() }))
 }
 
 /// Saves progress, and returns whether the version that it was based on was still current. An ordinary save goes
 /// through the RecorderActor, which groups it with other subscriptions' saves.
 pub async fn save(
-    assignment: &Assignment,
+    owned: &OwnedSubscription,
     save: Arc<Save>,
     subscription: &Subscription,
     has_more: bool,
 ) -> Result<bool, WorkerError> {
     let next_in = save.records.last().filter(|_| has_more).map(|record| record.attempt.duration);
-    let keyed = KeyedSave { key: assignment.key, save };
+    let keyed = KeyedSave { key: owned.key, save };
     match keyed.save.has_effects() {
-        true => Box::pin(save_with_effects(assignment, &keyed, subscription)).await,
+        true => Box::pin(save_with_effects(owned, &keyed, subscription)).await,
         false => {
-            assignment
+            owned
                 .context
                 .system
                 .recorder
@@ -162,11 +162,11 @@ pub async fn save(
 }
 
 async fn save_with_effects(
-    assignment: &Assignment,
+    owned: &OwnedSubscription,
     keyed: &KeyedSave,
     subscription: &Subscription,
 ) -> Result<bool, WorkerError> {
-    let (Assignment { id, repository, noticed_at, .. }, system) = (assignment, &assignment.context.system);
+    let (OwnedSubscription { id, repository, noticed_at, .. }, system) = (owned, &owned.context.system);
     // Notices about a tenant's subscription are rate-limited, so that a tenant who keeps re-enabling it cannot bury
     // other notices.
     let should_notify = keyed.save.new_records().any(|record| record.disables)
@@ -188,10 +188,8 @@ async fn save_with_effects(
         }
         Ok::<_, WorkerError>(is_saved)
     };
-    let is_saved = assignment
-        .share
-        .use_database(&system.pools.shared, async |conn| conn.transaction(save_and_notify).await)
-        .await?;
+    let is_saved =
+        owned.share.use_database(&system.pools.shared, async |conn| conn.transaction(save_and_notify).await).await?;
     if is_saved && should_notify {
         noticed_at.set(Some(Instant::now()));
     }

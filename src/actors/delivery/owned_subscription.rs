@@ -27,7 +27,7 @@ pub struct DeliveryContext {
 }
 
 /// A subscription that this worker runs.
-pub struct Assignment {
+pub struct OwnedSubscription {
     pub context: Rc<DeliveryContext>,
     pub key: SubscriptionKey,
     pub id: SubscriptionId,
@@ -48,15 +48,15 @@ pub struct Backoff {
 
 impl Backoff {
     /// Logs the error and marks the worker's health. Returns how long to wait before the next try.
-    pub fn failed(&mut self, assignment: &Assignment, error: &WorkerError) -> Duration {
+    pub fn failed(&mut self, owned: &OwnedSubscription, error: &WorkerError) -> Duration {
         let problem = match error {
             WorkerError::Proxy(_) => Problem::Proxy,
             _ if error.is_transient() => Problem::Delivering,
             _ => Problem::Internal,
         };
-        assignment.context.system.health.mark(&mut self.mark, problem, Instant::now(), error);
+        owned.context.system.health.mark(&mut self.mark, problem, Instant::now(), error);
         self.failures += 1;
-        let (subscription, attempts) = (assignment.id.as_str(), self.failures);
+        let (subscription, attempts) = (owned.id.as_str(), self.failures);
         match problem {
             // A proxy error hits every request of every subscription, so its log line is rate-limited.
             Problem::Proxy => error.log_for("delivery", Some(subscription)),

@@ -2,20 +2,20 @@
 
 use std::time::Instant;
 
-use super::assignment::Assignment;
+use super::owned_subscription::OwnedSubscription;
 use crate::log;
 use crate::schedule::{AttemptRecord, SendReason};
 
-pub fn log(assignment: &Assignment, record: &AttemptRecord, is_tenant_url: bool) {
+pub fn log(owned: &OwnedSubscription, record: &AttemptRecord, is_tenant_url: bool) {
     // Lines about tenants' attempts are rate-limited so that they cannot flood the log. The history still has every
     // attempt.
     let may_log = || {
-        !is_tenant_url || assignment.share.may_log(Instant::now()) || {
+        !is_tenant_url || owned.share.may_log(Instant::now()) || {
             log::count_dropped();
             false
         }
     };
-    let (subscription, repository) = (assignment.id.as_str(), assignment.repository.as_str());
+    let (subscription, repository) = (owned.id.as_str(), owned.repository.as_str());
     let (sequence, outcome) = (record.attempt.sequence, &record.attempt.outcome);
     let error_code = outcome.failure.as_ref().map(|failure| failure.code.as_str());
     if let (Some(failure), SendReason::Live | SendReason::Retry) = (&outcome.failure, record.flight.reason)

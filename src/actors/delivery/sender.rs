@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::watch;
 use tokio::time::timeout_at;
 
-use super::assignment::Assignment;
+use super::owned_subscription::OwnedSubscription;
 use super::shares::RequestSlot;
 use crate::actors::error::WorkerError;
 use crate::actors::messages::MetricsMessage;
@@ -29,7 +29,7 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
 const CANCELLED_BY_ERASURE: &str = "the request was cancelled, because an event in it was erased";
 
 pub struct Sender {
-    assignment: Rc<Assignment>,
+    owned: Rc<OwnedSubscription>,
     session: RefCell<Option<Rc<EndpointSession>>>,
     /// The idle connections, oldest first. The newest is reused first, so that surplus ones time out.
     idle: RefCell<VecDeque<IdleConnection>>,
@@ -54,9 +54,9 @@ pub struct AttemptRequest {
 }
 
 impl Sender {
-    pub fn new(assignment: &Rc<Assignment>) -> Rc<Self> {
+    pub fn new(owned: &Rc<OwnedSubscription>) -> Rc<Self> {
         let (session, idle, files, erased) = Default::default();
-        Rc::new(Self { assignment: assignment.clone(), session, idle, files, erased })
+        Rc::new(Self { owned: owned.clone(), session, idle, files, erased })
     }
 
     /// Ends the attempts that carry any of these events, at whatever step they are. They send no further byte.
@@ -66,7 +66,7 @@ impl Sender {
 
     /// Reads the subscription's files, and returns whether they have changed since the last read.
     pub async fn reload_files(&self, subscription: &Subscription) -> bool {
-        let current = self.assignment.context.key_files.read(&subscription.endpoint).await;
+        let current = self.owned.context.key_files.read(&subscription.endpoint).await;
         self.files.replace(Some(current.clone())).is_some_and(|earlier| earlier != current)
     }
 
@@ -94,12 +94,12 @@ impl Sender {
             (first.sequence, first.content.action.clone(), Some(subscription.rules.format));
         let last_sequence = subscription.rules.batch.map(|_| rest.last().unwrap_or(&first).sequence);
         let (at, began, trigger) = (clock::now(), Instant::now(), flight.trigger);
-        let deadline = self.assignment.context.lease.begin_request(subscription.rules.timeout.0);
+        let deadline = self.owned.context.lease.begin_request(subscription.rules.timeout.0);
         // Large event data is shared with the body instead of copied, so each event adds at most about one chunk.
-        let body = self.assignment.share.memory.claim(flight.bytes.min(flight.sequences.len() * CHUNK_BYTES));
+        let body = self.owned.share.memory.claim(flight.bytes.min(flight.sequences.len() * CHUNK_BYTES));
         let (sequences, mut erased) = (flight.sequences.clone(), self.erased.subscribe());
         async move {
-            let (context, _held) = (&self.assignment.context, (slot, body));
+            let (context, _held) = (&self.owned.context, (slot, body));
             let request = async {
                 let file_contents = self.file_contents(&subscription, deadline).await?;
                 let session = self.session_for(&subscription, &file_contents)?;
@@ -160,7 +160,7 @@ impl Sender {
     }
 
     fn keep_alive(&self, client: Box<HttpClient>) {
-        let sockets = &self.assignment.share.idle_sockets;
+        let sockets = &self.owned.share.idle_sockets;
         if sockets.headroom() > Headroom::None
             && self.session.borrow().as_ref().is_some_and(|session| session.owns(&client))
         {
@@ -180,7 +180,7 @@ impl Sender {
         file_contents: &FileContents,
     ) -> Result<Rc<EndpointSession>, SendError> {
         let (context, access, mut current) =
-            (&self.assignment.context, &subscription.endpoint.access, self.session.borrow_mut());
+            (&self.owned.context, &subscription.endpoint.access, self.session.borrow_mut());
         let (network, read) = (context.system.network(), || file_contents.material(access));
         let from_files = access.files().next().map(|_| read()).transpose()?;
         if let Some(session) =

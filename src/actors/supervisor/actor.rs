@@ -23,7 +23,7 @@ use crate::actors::messages::SupervisorMessage;
 use crate::actors::restart::Child;
 use crate::actors::system::System;
 use crate::config::{ConfigSnapshot, Problems};
-use crate::model::cluster::continuity::History;
+use crate::model::cluster::continuity::Continuity;
 use crate::model::cluster::silence::LastHeartbeat;
 use crate::store::cluster::leases;
 use crate::store::{self, Conn, StoreError};
@@ -49,7 +49,7 @@ pub struct SupervisorActor {
 
 /// The state that exists only while the worker is registered in the database.
 struct Member {
-    history: History,
+    continuity: Continuity,
     heartbeat: SpawnHandle,
     _maintenance_actors: Vec<Child>,
     has_announced_leaving: bool,
@@ -209,8 +209,8 @@ impl SupervisorActor {
 
     /// Starts the next job, if none is under way.
     fn advance(&mut self, ctx: &mut Context<Self>) {
-        let history = self.state.system().history();
-        if self.member.as_ref().is_some_and(|member| !history.is_some_and(|now| now.continues(&member.history))) {
+        let continuity = self.state.system().continuity();
+        if self.member.as_ref().is_some_and(|member| !continuity.is_some_and(|now| now.continues(&member.continuity))) {
             self.drop_membership(ctx);
         }
         if self.job.is_some() || self.has_left {
@@ -302,14 +302,14 @@ impl SupervisorActor {
     fn pause_after(&mut self, error: &WorkerError, ctx: &mut Context<Self>) {
         error.log(ActorKind::Supervisor.as_str());
         let is_wrong_key = matches!(error, WorkerError::Store(StoreError::Key(_)));
-        let problem = if is_wrong_key { Problem::SecretKey } else { Problem::Sharing };
-        self.state.system().health.mark_if(&mut self.state.marks.borrow_mut().sharing, problem, Some(error));
+        let problem = if is_wrong_key { Problem::SecretKey } else { Problem::LeaseAssignment };
+        self.state.system().health.mark_if(&mut self.state.marks.borrow_mut().lease_assignment, problem, Some(error));
         self.pending.survey = true;
         self.pause(PAUSE_AFTER_ERROR, ctx);
     }
 
     fn survey(&mut self, ctx: &mut Context<Self>) {
-        if self.state.system().is_held() {
+        if self.state.system().has_copy_hold() {
             lease_assignment::report_unowned(&self.state, &OwnerIndex::default(), true);
             return self.finish_changes(ctx);
         }
@@ -324,7 +324,7 @@ impl SupervisorActor {
 
     /// Runs when the actors match the files and the database. Reports a finished reload, or that the worker is ready.
     fn finish_changes(&mut self, ctx: &mut Context<Self>) {
-        self.state.marks.borrow_mut().sharing = None;
+        self.state.marks.borrow_mut().lease_assignment = None;
         if let Some(reading) = self.reloader.take_unreported() {
             ctx.spawn(files::report(&self.state, reading).into_actor(self));
         }
@@ -344,23 +344,27 @@ impl SupervisorActor {
 
     fn become_member(
         &mut self,
-        StoredDeclaration { history, subscriptions }: StoredDeclaration,
+        StoredDeclaration { continuity, subscriptions }: StoredDeclaration,
         ctx: &mut Context<Self>,
     ) {
         let state = self.state.clone();
         membership::activate(&state, &self.balancer.delivery_actors, subscriptions);
-        state.delivery.lease.set_held(history.held);
-        state.joined_floor.set(Some(history.base_floor));
+        state.delivery.lease.set_copy_hold(continuity.copy_hold);
+        state.joined_floor.set(Some(continuity.base_floor));
         // The housekeeper starts only after the join, or it could delete a detached subscription that the file declares
         // again. It does not run on a held database, which must keep all its data.
         let maintenance_actors =
-            if history.held { Vec::new() } else { children::start_maintenance_actors(state.system()) };
+            if continuity.copy_hold { Vec::new() } else { children::start_maintenance_actors(state.system()) };
         let heartbeat = start_work(self, ctx, async move {
             heartbeat::run(&state).await;
             LeasesLost
         });
-        self.member =
-            Some(Member { history, heartbeat, _maintenance_actors: maintenance_actors, has_announced_leaving: false });
+        self.member = Some(Member {
+            continuity,
+            heartbeat,
+            _maintenance_actors: maintenance_actors,
+            has_announced_leaving: false,
+        });
         self.pending.survey = true;
     }
 

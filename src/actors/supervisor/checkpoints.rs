@@ -31,15 +31,15 @@ pub async fn save_regularly(state: Rc<SupervisorState>) {
 /// `has_stopped` says that this worker will assign no more sequences.
 pub async fn save(state: &SupervisorState, has_stopped: bool) {
     let (root, system) = (state.root.clone(), state.system());
-    let Some((history, mut checkpoint)) = system.history().zip(system.checkpoint()) else { return };
+    let Some((continuity, mut checkpoint)) = system.continuity().zip(system.checkpoint()) else { return };
     // A copy that is on hold has the original's installation id, and must not replace the original's checkpoint.
-    if history.held {
+    if continuity.copy_hold {
         return;
     }
     let complete = async {
         let conn = &mut system.pools.shared.get().await?;
         if has_stopped {
-            continuity::finalize(conn, &history.life, &mut checkpoint).await?;
+            continuity::finalize(conn, &continuity.server_start, &mut checkpoint).await?;
         }
         continuity::last_event(conn).await
     };

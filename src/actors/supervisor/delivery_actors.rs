@@ -8,24 +8,24 @@ use futures_util::FutureExt;
 
 use super::owner_index::IndexEntry;
 use crate::actors::address::ActorAddress;
-use crate::actors::delivery::{Assignment, DeliveryActor, DeliveryContext};
+use crate::actors::delivery::{DeliveryActor, DeliveryContext, OwnedSubscription};
 use crate::actors::kind::ActorKind;
 use crate::actors::messages::{Reload, SupervisorMessage};
 use crate::actors::restart::{Child, supervise};
 use crate::store::SubscriptionKey;
 
 struct RunningActor {
-    assignment: Rc<Assignment>,
+    owned: Rc<OwnedSubscription>,
     address: ActorAddress<Reload>,
     /// The row's stamp when the actor was last told to read the row. `None` once the row is deleted.
-    stamp: Option<i64>,
+    row_version: Option<i64>,
     _task: Child,
 }
 
 impl Drop for RunningActor {
     fn drop(&mut self) {
         // Dropping the task polls its actor once more, and that poll must not start a request.
-        let Assignment { is_ending, id, repository, .. } = &*self.assignment;
+        let OwnedSubscription { is_ending, id, repository, .. } = &*self.owned;
         is_ending.set(true);
         tracing::info!(code = "webhook.stopped", subscription = %id, %repository);
     }
@@ -60,9 +60,9 @@ impl DeliveryActors {
     }
 
     /// Tells the subscription's actor to reload if its row has changed, even if it is only finishing its requests.
-    pub fn note_stamp(&mut self, key: SubscriptionKey, stamp: Option<i64>) {
-        if let Some(running) = self.running.get_mut(&key).filter(|running| running.stamp != stamp) {
-            running.stamp = stamp;
+    pub fn note_row_version(&mut self, key: SubscriptionKey, row_version: Option<i64>) {
+        if let Some(running) = self.running.get_mut(&key).filter(|running| running.row_version != row_version) {
+            running.row_version = row_version;
             running.address.tell(Reload);
         }
     }
@@ -74,7 +74,7 @@ impl DeliveryActors {
 
     /// Tells the actor to finish its requests and stop.
     pub fn end(&mut self, key: SubscriptionKey) {
-        let Some(running) = self.running.get(&key).filter(|it| !it.assignment.is_ending.replace(true)) else { return };
+        let Some(running) = self.running.get(&key).filter(|it| !it.owned.is_ending.replace(true)) else { return };
         match running.address.has_actor() {
             true => running.address.tell(Reload),
             false => return drop(self.running.remove(&key)),
@@ -104,10 +104,10 @@ impl DeliveryActors {
 fn start(
     context: &Rc<DeliveryContext>,
     key: SubscriptionKey,
-    IndexEntry { id, repository, stamp, .. }: &IndexEntry,
+    IndexEntry { id, repository, row_version, .. }: &IndexEntry,
     stopped: Rc<RefCell<Vec<SubscriptionKey>>>,
 ) -> RunningActor {
-    let assignment = Rc::new(Assignment {
+    let owned = Rc::new(OwnedSubscription {
         context: context.clone(),
         key,
         id: id.clone(),
@@ -116,14 +116,14 @@ fn start(
         is_ending: false.into(),
         noticed_at: None.into(),
     });
-    let (address, its_assignment, system) =
-        (ActorAddress::new(ActorKind::Delivery), assignment.clone(), context.system.clone());
-    let supervised = supervise(&system, &address, Some(id.clone()), move || DeliveryActor::new(&its_assignment));
+    let (address, its_subscription, system) =
+        (ActorAddress::new(ActorKind::Delivery), owned.clone(), context.system.clone());
+    let supervised = supervise(&system, &address, Some(id.clone()), move || DeliveryActor::new(&its_subscription));
     let task = Child::spawn(supervised.map(move |()| {
         if stopped.borrow().is_empty() {
             system.supervisor.tell(SupervisorMessage::Changed);
         }
         stopped.borrow_mut().push(key);
     }));
-    RunningActor { assignment, address, stamp: Some(*stamp), _task: task }
+    RunningActor { owned, address, row_version: Some(*row_version), _task: task }
 }

@@ -42,12 +42,13 @@ pub async fn run(state: &SupervisorState) {
 async fn beat(system: &System, renewals: &mpsc::Sender<Instant>) {
     let (mut known_peers, mut silence) = (Vec::new(), SilenceWatch::default());
     let (mut locked, mut skewed) = (None, None);
-    while let Some(history) = system.history() {
+    while let Some(continuity) = system.continuity() {
         let sent_at = Instant::now();
         let beat = async {
             let conn = &mut system.pools.heartbeat.get().await?;
             let (sealer, deletions_seen) = (system.sealer.as_ref(), system.deletions_seen.load(Ordering::Acquire));
-            let heartbeat = leases::heartbeat(conn, system.worker, &history.life, sealer, deletions_seen).await?;
+            let heartbeat =
+                leases::heartbeat(conn, system.worker, &continuity.server_start, sealer, deletions_seen).await?;
             let roll = leases::roll(conn).await?;
             // The database may deny this, and that must not cost the leases.
             _ = leases::end_stuck_sessions(conn).await;

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::sync::atomic::Ordering;
 
 use super::delivery_actors::DeliveryActors;
-use super::owner_index::{OwnerIndex, SharingClass};
+use super::owner_index::{LeaseClass, OwnerIndex};
 use super::state::SupervisorState;
 use crate::actors::health::Problem;
 use crate::actors::system::System;
@@ -62,7 +62,7 @@ impl LeaseBalancer {
 
         let mut wanted = self.plan(state, &peers);
         for key in touched.into_iter().chain(self.leaving.iter().copied()) {
-            self.delivery_actors.note_stamp(key, self.index.get(key).map(|entry| entry.stamp));
+            self.delivery_actors.note_row_version(key, self.index.get(key).map(|entry| entry.row_version));
             match self.index.get(key).filter(|it| it.class.owner == Some(me) && !self.leaving.contains(&key)) {
                 Some(entry) => self.delivery_actors.run(&state.delivery, key, entry),
                 None => self.delivery_actors.end(key),
@@ -127,7 +127,7 @@ pub async fn change_leases(system: &System, changes: LeaseChanges) -> store::Res
 /// Sets or clears the health problems for subscriptions that no worker runs, or that wait for a missing file.
 pub fn report_unowned(state: &SupervisorState, index: &OwnerIndex, has_file: bool) {
     let (health, marks) = (&state.system().health, &mut *state.marks.borrow_mut());
-    let example = |of: &dyn Fn(&SharingClass) -> bool| {
+    let example = |of: &dyn Fn(&LeaseClass) -> bool| {
         let (_, keys) = index.classes().iter().find(|(class, _)| of(class))?;
         Some(&index.get(*keys.first()?)?.id)
     };

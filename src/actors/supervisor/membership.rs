@@ -12,7 +12,7 @@ use crate::actors::kind::ActorKind;
 use crate::actors::system::DeclaredSubscriptions;
 use crate::config::Problems;
 use crate::config::configure_record::Detachment;
-use crate::model::cluster::continuity::{History, Installation};
+use crate::model::cluster::continuity::{Continuity, Installation};
 use crate::model::token::Caller;
 use crate::store::access::tokens;
 use crate::store::cluster::leases::NewWorker;
@@ -30,7 +30,7 @@ pub enum DeclareReason {
 
 pub struct StoredDeclaration {
     /// The database history in which the subscriptions were declared.
-    pub history: History,
+    pub continuity: Continuity,
     pub subscriptions: DeclaredSubscriptions,
 }
 
@@ -45,8 +45,8 @@ pub async fn declare(
     let again = file.entries.iter().filter(|entry| detached.iter().any(|gone| gone.id == entry.id));
     beginning.extend(again.map(|entry| entry.repository.clone()));
     system.flush(beginning).await?;
-    let history = system.history().ok_or(WorkerError::Restarting(ActorKind::Sequencer))?;
-    let saw_change = state.joined_floor.get().is_some_and(|floor| floor != history.base_floor);
+    let continuity = system.continuity().ok_or(WorkerError::Restarting(ActorKind::Sequencer))?;
+    let saw_change = state.joined_floor.get().is_some_and(|floor| floor != continuity.base_floor);
 
     let change = async |conn: &mut Conn| {
         let taken = subscriptions::taken_by_api(conn, &file.ids()).await?;
@@ -58,9 +58,11 @@ pub async fn declare(
         if reason == DeclareReason::Joining {
             // After a restore, an entry without a row may be an old one whose row was lost. It starts at the floor, so
             // that it misses nothing that was published since the restore.
-            start_by = (store::cluster::continuity::note_join(conn).await? || saw_change).then_some(history.base_floor);
+            start_by =
+                (store::cluster::continuity::note_join(conn).await? || saw_change).then_some(continuity.base_floor);
             let (root, sealer) = (state.root_identity.as_deref(), system.sealer.as_ref());
-            leases::join(conn, NewWorker { id: system.worker, root, sealer }, &history.life, starting).await?;
+            leases::join(conn, NewWorker { id: system.worker, root, sealer }, &continuity.server_start, starting)
+                .await?;
             if let Some(token) = state.admin_token {
                 tokens::register(conn, token, &Caller::admin("admin.token"), Default::default()).await?;
             }
@@ -76,13 +78,13 @@ pub async fn declare(
         )))
     };
     let outcome = store::manage(&mut system.pools.shared.get().await?, change).await?;
-    if outcome.is_ok() && reason == DeclareReason::Joining && !history.held {
-        remember_installation(state, &history.installation).await;
+    if outcome.is_ok() && reason == DeclareReason::Joining && !continuity.copy_hold {
+        remember_installation(state, &continuity.installation).await;
     }
     Ok(outcome.map(|(declared, forgotten)| {
         forgotten.iter().for_each(housekeeper::log_pruned);
         StoredDeclaration {
-            history,
+            continuity,
             subscriptions: DeclaredSubscriptions { file: file.path.clone(), subscriptions: declared },
         }
     }))

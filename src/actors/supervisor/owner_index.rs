@@ -10,7 +10,7 @@ use crate::store::cluster::changes::{Entry, SubscriptionChanges};
 
 /// The properties that decide which worker may run a subscription.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct SharingClass {
+pub struct LeaseClass {
     pub owner: Option<WorkerId>,
     /// The workers whose file declares it. `None` for a subscription that was created through the API.
     pub declared_by: Option<Vec<WorkerId>>,
@@ -21,8 +21,8 @@ pub struct SharingClass {
 pub struct IndexEntry {
     pub id: SubscriptionId,
     pub repository: Repository,
-    pub stamp: i64,
-    pub class: SharingClass,
+    pub row_version: i64,
+    pub class: LeaseClass,
 }
 
 #[derive(Default)]
@@ -30,7 +30,7 @@ pub struct OwnerIndex {
     /// The index includes every change up to this change count. `None` makes the next survey read all subscriptions.
     pub through: Option<i64>,
     entries: HashMap<SubscriptionKey, Box<IndexEntry>>,
-    classes: BTreeMap<SharingClass, BTreeSet<SubscriptionKey>>,
+    classes: BTreeMap<LeaseClass, BTreeSet<SubscriptionKey>>,
 }
 
 impl OwnerIndex {
@@ -38,7 +38,7 @@ impl OwnerIndex {
         self.entries.get(&key).map(Box::as_ref)
     }
 
-    pub fn classes(&self) -> &BTreeMap<SharingClass, BTreeSet<SubscriptionKey>> {
+    pub fn classes(&self) -> &BTreeMap<LeaseClass, BTreeSet<SubscriptionKey>> {
         &self.classes
     }
 
@@ -68,9 +68,12 @@ impl OwnerIndex {
         }
     }
 
-    fn insert(&mut self, Entry { key, id, repository, owner, stamp, declared_by, detached_at, awaits_file }: Entry) {
-        let class = SharingClass { owner, declared_by, is_detached: detached_at.is_some(), awaits_file };
+    fn insert(
+        &mut self,
+        Entry { key, id, repository, owner, row_version, declared_by, detached_at, awaits_file }: Entry,
+    ) {
+        let class = LeaseClass { owner, declared_by, is_detached: detached_at.is_some(), awaits_file };
         self.classes.entry(class.clone()).or_default().insert(key);
-        self.entries.insert(key, Box::new(IndexEntry { id, repository, stamp, class }));
+        self.entries.insert(key, Box::new(IndexEntry { id, repository, row_version, class }));
     }
 }

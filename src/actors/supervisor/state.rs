@@ -52,7 +52,7 @@ pub struct SupervisorState {
 /// The health problems that the supervisor sets and clears.
 #[derive(Default)]
 pub struct HealthMarks {
-    pub sharing: Option<ProblemMark>,
+    pub lease_assignment: Option<ProblemMark>,
     pub configuration: Option<ProblemMark>,
     pub file_missing: Option<ProblemMark>,
     pub no_owner: Option<ProblemMark>,

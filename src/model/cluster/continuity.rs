@@ -10,7 +10,7 @@ use crate::model::time::Timestamp;
 use crate::model::token::TokenHash;
 
 /// The advice in every message that says that delivery is on hold because the database may be a copy.
-pub const HOW_TO_END_A_HOLD: &str = "If this is now the real database, run `hookrail adopt`. If it is a copy, as for \
+pub const HOW_TO_END_A_COPY_HOLD: &str = "If this is now the real database, run `hookrail adopt`. If it is a copy, as for \
     staging, run `hookrail adopt --copy`, which drops the original's subscriptions, tokens and key, and keeps the events";
 
 /// Identifies a database together with its replicas and copies, until one of those is adopted.
@@ -19,11 +19,11 @@ pub struct Installation(pub String);
 
 /// Identifies a period in which the database has not restarted, and its history has not changed.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct DatabaseRunId(pub String);
+pub struct ServerStartId(pub String);
 
 string_enum! {
     /// What happened to the database. Events may have been lost by it, so their sequences must not be given out again.
-    HistoryChange {
+    Discontinuity {
         /// The timeline differs: a replica was promoted, or a backup was recovered to a point in time.
         Promotion = "promotion",
         /// The rows were loaded into another database: from a dump, by logical replication or by `pg_upgrade`.
@@ -51,20 +51,21 @@ pub struct WorkerIdentity {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct History {
-    pub life: DatabaseRunId,
+pub struct Continuity {
+    pub server_start: ServerStartId,
     pub installation: Installation,
     /// The sequence floor when this worker started, or when the database last lost something that it had seen.
     pub base_floor: Sequence,
     /// The database may be a copy, so nothing is sent.
-    pub held: bool,
+    pub copy_hold: bool,
 }
 
-impl History {
+impl Continuity {
     /// Whether all that a worker learned under `earlier` is still true, except that the latest saves of cursors may be
     /// lost.
     pub fn continues(&self, earlier: &Self) -> bool {
-        (&self.installation, self.base_floor, self.held) == (&earlier.installation, earlier.base_floor, earlier.held)
+        (&self.installation, self.base_floor, self.copy_hold)
+            == (&earlier.installation, earlier.base_floor, earlier.copy_hold)
     }
 }
 

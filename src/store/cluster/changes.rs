@@ -31,7 +31,7 @@ pub struct Entry {
     pub repository: Repository,
     pub owner: Option<WorkerId>,
     /// Changes whenever the owner must read the subscription again.
-    pub stamp: i64,
+    pub row_version: i64,
     /// The workers whose file declares it. `None` for a subscription that was created through the API.
     pub declared_by: Option<Vec<WorkerId>>,
     pub detached_at: Option<Timestamp>,

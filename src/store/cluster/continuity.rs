@@ -6,7 +6,7 @@ use diesel::prelude::*;
 use diesel::sql_types::{BigInt, Bool, Nullable, Text};
 
 use crate::model::cluster::continuity::{
-    Checkpoint, DatabaseRunId, EventMark, HistoryChange, Installation, Witness, WorkerIdentity,
+    Checkpoint, Discontinuity, EventMark, Installation, ServerStartId, Witness, WorkerIdentity,
 };
 use crate::model::cluster::lease_assignment::WorkerId;
 use crate::model::names::{Repository, Sequence, SubscriptionId};
@@ -22,9 +22,9 @@ use crate::store::schema::{ago, events, feeds, meta, statement_timestamp, subscr
 #[derive(QueryableByName)]
 pub struct Diagnosis {
     #[diesel(sql_type = Nullable<Text>)]
-    pub change: Option<HistoryChange>,
+    pub discontinuity: Option<Discontinuity>,
     #[diesel(sql_type = Bool)]
-    pub held: bool,
+    pub copy_hold: bool,
 }
 
 /// Diagnoses the database for a worker with this identity. Writes nothing.
@@ -48,12 +48,12 @@ pub struct Evidence {
 
 /// The state of the database after [`examine`].
 pub struct Examination {
-    pub life: DatabaseRunId,
+    pub server_start: ServerStartId,
     pub checkpoint: Checkpoint,
-    pub held: bool,
-    pub last_change: Option<HistoryChange>,
+    pub copy_hold: bool,
+    pub last_discontinuity: Option<Discontinuity>,
     /// Whether this examination is the one that made the sequences jump.
-    pub found_change: bool,
+    pub found_discontinuity: bool,
     /// Whether the database still has all that the worker had seen, although its sequences may have jumped.
     pub is_intact: bool,
 }
@@ -65,16 +65,16 @@ pub async fn examine(conn: &mut Conn, evidence: &Evidence, may_wait: bool) -> Re
     #[diesel(table_name = meta)]
     struct Row {
         #[diesel(sql_type = Text)]
-        life: String,
+        server_start: String,
         #[diesel(sql_type = Text)]
         installation: String,
-        held: bool,
+        copy_hold: bool,
         sequence_floor: Sequence,
-        last_change: Option<HistoryChange>,
+        last_discontinuity: Option<Discontinuity>,
         #[diesel(embed)]
         counters: Counters,
         #[diesel(sql_type = Bool)]
-        found_change: bool,
+        found_discontinuity: bool,
         #[diesel(sql_type = Bool)]
         is_intact: bool,
     }
@@ -98,7 +98,7 @@ pub async fn examine(conn: &mut Conn, evidence: &Evidence, may_wait: bool) -> Re
         ))
         .await?;
     Ok(row.map(|row| Examination {
-        life: DatabaseRunId(row.life),
+        server_start: ServerStartId(row.server_start),
         checkpoint: Checkpoint {
             installation: Installation(row.installation),
             floor: row.sequence_floor,
@@ -107,9 +107,9 @@ pub async fn examine(conn: &mut Conn, evidence: &Evidence, may_wait: bool) -> Re
             is_final: false,
             last_event: None,
         },
-        held: row.held,
-        last_change: row.last_change,
-        found_change: row.found_change,
+        copy_hold: row.copy_hold,
+        last_discontinuity: row.last_discontinuity,
+        found_discontinuity: row.found_discontinuity,
         is_intact: row.is_intact,
     }))
 }
@@ -123,9 +123,9 @@ struct Counters {
 }
 
 /// Brings a stopping worker's checkpoint up to date and makes it final, if no other worker is left.
-pub async fn finalize(conn: &mut Conn, life: &DatabaseRunId, checkpoint: &mut Checkpoint) -> Result<()> {
+pub async fn finalize(conn: &mut Conn, server_start: &ServerStartId, checkpoint: &mut Checkpoint) -> Result<()> {
     if let Some(Counters { last_move, change_count }) =
-        conn.optional(sql_file!("continuity/final_counters.sql", life.0)).await?
+        conn.optional(sql_file!("continuity/final_counters.sql", server_start.0)).await?
     {
         checkpoint.last_move = last_move;
         checkpoint.change_count = change_count;
@@ -176,7 +176,7 @@ pub async fn lock_and_diagnose(conn: &mut Conn, identity: &WorkerIdentity) -> Re
 /// Records that a worker joins. Returns whether the history has changed and the first join after that change was within
 /// the last ten minutes.
 pub async fn note_join(conn: &mut Conn) -> Result<bool> {
-    let changed = meta::table.find(true).filter(meta::last_change.is_not_null());
+    let changed = meta::table.find(true).filter(meta::last_discontinuity.is_not_null());
     let first = diesel::update(changed.filter(meta::rejoined_at.is_null()));
     conn.execute(first.set(meta::rejoined_at.eq(statement_timestamp().nullable()))).await?;
     conn.one(diesel::select(exists(changed.filter(meta::rejoined_at.gt(ago(10.minutes()).nullable()))))).await
@@ -194,8 +194,9 @@ pub async fn still_declared(
     struct Row {
         id: SubscriptionId,
     }
-    let rows: Vec<Row> =
-        conn.all(sql_file!("continuity/still_declared.sql", column(ids, |id| *id), found.change.is_some())).await?;
+    let rows: Vec<Row> = conn
+        .all(sql_file!("continuity/still_declared.sql", column(ids, |id| *id), found.discontinuity.is_some()))
+        .await?;
     Ok(rows.into_iter().map(|row| row.id).collect())
 }
 

@@ -11,7 +11,7 @@ use diesel::prelude::*;
 use diesel::sql_types::{Binary, Bool, Nullable, Text};
 
 use super::changes;
-use crate::model::cluster::continuity::DatabaseRunId;
+use crate::model::cluster::continuity::ServerStartId;
 use crate::model::cluster::lease_assignment::WorkerId;
 use crate::model::cluster::silence::LastHeartbeat;
 use crate::model::time::Timestamp;
@@ -22,7 +22,7 @@ use crate::store::db::statement::{Statement, column, sql_file};
 use crate::store::error::{Result, StoreError};
 use crate::store::rows::KeyRow;
 use crate::store::schema::{
-    ago, current_life, declarations, last_heartbeat, meta, progress, statement_timestamp, workers,
+    ago, current_server_start, declarations, last_heartbeat, meta, progress, statement_timestamp, workers,
 };
 use crate::store::types::{SubscriptionKey, interval};
 
@@ -39,18 +39,20 @@ fn key_ids(sealer: Option<&Sealer>) -> Vec<i64> {
     sealer.map(Sealer::key_ids).unwrap_or_default()
 }
 
-/// Fails if the database has restarted, or its history has changed, since the examination that returned `life`.
-pub async fn require_life(conn: &mut Conn, life: &DatabaseRunId) -> Result<()> {
-    let is_current = conn.one(diesel::select(exists(current_life::view.filter(current_life::id.eq(&life.0))))).await?;
+/// Fails if the database has restarted, or its history has changed, since the examination that returned `server_start`.
+pub async fn require_server_start(conn: &mut Conn, server_start: &ServerStartId) -> Result<()> {
+    let is_current = conn
+        .one(diesel::select(exists(current_server_start::view.filter(current_server_start::id.eq(&server_start.0)))))
+        .await?;
     if is_current { Ok(()) } else { Err(StoreError::unavailable("it has just restarted")) }
 }
 
 /// Registers a worker, with no leases. An earlier row with the same id is removed. With `take_root`, so is any worker
 /// that ran on the same root: it must be dead, since this one holds the root's lock.
-pub async fn join(conn: &mut Conn, worker: NewWorker<'_>, life: &DatabaseRunId, take_root: bool) -> Result<()> {
+pub async fn join(conn: &mut Conn, worker: NewWorker<'_>, server_start: &ServerStartId, take_root: bool) -> Result<()> {
     // The new row counts as a heartbeat. A heartbeat before `hookrail.examine` has run would make an old backup look
     // recent.
-    require_life(conn, life).await?;
+    require_server_start(conn, server_start).await?;
     if let Some(sealer) = worker.sealer {
         key_check::adopt_key_in_use(conn, sealer).await?;
     }
@@ -123,7 +125,7 @@ pub enum Heartbeat {
     Renewed { obstacle: Option<String> },
     /// The worker's leases have been taken from it.
     Lost,
-    /// Nothing was renewed, because the database has restarted since the examination that returned this [`DatabaseRunId`].
+    /// Nothing was renewed, because the database has restarted since the examination that returned this [`ServerStartId`].
     Stale,
 }
 
@@ -131,7 +133,7 @@ pub enum Heartbeat {
 pub async fn heartbeat(
     conn: &mut Conn,
     worker: WorkerId,
-    life: &DatabaseRunId,
+    server_start: &ServerStartId,
     sealer: Option<&Sealer>,
     deletions_seen: i64,
 ) -> Result<Heartbeat> {
@@ -145,7 +147,7 @@ pub async fn heartbeat(
         key_check: Option<Vec<u8>>,
     }
     let sql = "SELECT * FROM hookrail.heartbeat($1, $2, $3, $4)";
-    let row: Row = conn.one(Statement(sql, &[&worker, &life.0, &key_ids(sealer), &deletions_seen])).await?;
+    let row: Row = conn.one(Statement(sql, &[&worker, &server_start.0, &key_ids(sealer), &deletions_seen])).await?;
     if let (Some(sealer), Some(check)) = (sealer, &row.key_check) {
         key_check::follow(sealer, check);
     }

@@ -14,7 +14,7 @@ use crate::store::db::conn::Conn;
 use crate::store::db::statement::{Param, Statement};
 use crate::store::error::Result;
 use crate::store::rows::EventRow;
-use crate::store::schema::{erased_once, events};
+use crate::store::schema::{erased_idempotency_key, events};
 use crate::store::types::signed;
 
 /// One call scans at most this many events, and this much of their data.
@@ -43,8 +43,11 @@ pub struct FoundEvent {
 }
 
 impl FoundEvent {
-    fn new(event: EventRow, once: Option<String>) -> Self {
-        Self { event: event.into(), idempotency_key: once.and_then(|once| Some(once.split_once('/')?.1.to_owned())) }
+    fn new(event: EventRow, scoped_key: Option<String>) -> Self {
+        Self {
+            event: event.into(),
+            idempotency_key: scoped_key.and_then(|scoped_key| Some(scoped_key.split_once('/')?.1.to_owned())),
+        }
     }
 }
 
@@ -59,7 +62,7 @@ pub struct Matches {
 struct MatchRow {
     #[diesel(embed)]
     event: EventRow,
-    once: Option<String>,
+    scoped_idempotency_key: Option<String>,
     #[diesel(sql_type = Bool)]
     fills_page: bool,
 }
@@ -95,14 +98,19 @@ impl KeyVariants {
 }
 
 pub async fn by_idempotency_key(conn: &mut Conn, repository: &Repository, key: &str) -> Result<Option<Sequence>> {
-    let once = format!("{repository}/{key}");
-    let named = events::table.filter(events::once.eq(&once).or(events::once.eq(erased_once(&once).nullable())));
+    let scoped_key = format!("{repository}/{key}");
+    let named = events::table.filter(
+        events::scoped_idempotency_key
+            .eq(&scoped_key)
+            .or(events::scoped_idempotency_key.eq(erased_idempotency_key(&scoped_key).nullable())),
+    );
     conn.optional(named.select(events::sequence)).await
 }
 
 pub async fn one(conn: &mut Conn, repository: &Repository, sequence: Sequence) -> Result<Option<FoundEvent>> {
-    let row = events::table.find((repository, sequence)).select((EventRow::as_select(), events::once));
-    Ok(conn.optional(row).await?.map(|(event, once)| FoundEvent::new(event, once)))
+    let row =
+        events::table.find((repository, sequence)).select((EventRow::as_select(), events::scoped_idempotency_key));
+    Ok(conn.optional(row).await?.map(|(event, scoped_key)| FoundEvent::new(event, scoped_key)))
 }
 
 pub async fn find(conn: &mut Conn, repository: &Repository, criteria: &Criteria<'_>, limit: Limit) -> Result<Matches> {
@@ -152,7 +160,7 @@ pub async fn find(conn: &mut Conn, repository: &Repository, criteria: &Criteria<
         ];
         let rows: Vec<MatchRow> = MATCHES.run(conn, params, key).await?;
         let is_full = rows.last().is_some_and(|last| last.fills_page) || found.len() + rows.len() > limit.events;
-        found.extend(rows.into_iter().map(|row| FoundEvent::new(row.event, row.once)));
+        found.extend(rows.into_iter().map(|row| FoundEvent::new(row.event, row.scoped_idempotency_key)));
         if is_full {
             found.truncate(limit.events);
             return Ok(Matches { reached: found.last().map(|last| last.event.sequence), found });

@@ -3,7 +3,7 @@
 use diesel::prelude::*;
 use diesel::sql_types::{Array, BigInt, Bool, Integer, Nullable, Text, Timestamptz};
 
-use crate::model::cluster::continuity::{Checkpoint, DatabaseRunId};
+use crate::model::cluster::continuity::{Checkpoint, ServerStartId};
 use crate::model::event::{Data, Draft, Event};
 use crate::model::names::{Repository, Sequence};
 use crate::model::time::Timestamp;
@@ -98,7 +98,7 @@ struct AppendResult {
     #[diesel(sql_type = Nullable<Array<BigInt>>)]
     sequences: Option<Vec<Sequence>>,
     #[diesel(sql_type = Nullable<Array<Timestamptz>>)]
-    stamps: Option<Vec<Timestamp>>,
+    timestamps: Option<Vec<Timestamp>>,
 }
 
 /// Pairs up two arrays, either of which is null when it would be empty.
@@ -119,10 +119,10 @@ pub async fn is_quiet(conn: &mut Conn, since: &Watermark) -> Result<bool> {
 }
 
 /// Moves inbox rows to their feeds, and appends the requests. Returns `None`, and does nothing, if the database has
-/// restarted or changed since the examination that returned `life`.
+/// restarted or changed since the examination that returned `server_start`.
 pub async fn step(
     conn: &mut Conn,
-    life: &DatabaseRunId,
+    server_start: &ServerStartId,
     from: &Watermark,
     requests: &[PublishRequest<'_>],
 ) -> Result<Option<SequencingStep>> {
@@ -133,7 +133,7 @@ pub async fn step(
     let row: StepRow = conn
         .one(sql_file!(
             "sequencing/step.sql",
-            life.0,
+            server_start.0,
             from.seen,
             from.waiting,
             from.waiting_from,
@@ -176,7 +176,7 @@ fn results(
     const APPENDED: i32 = 0;
     const REPEAT: i32 = 1;
     const CONFLICT: i32 = 2;
-    let mut appended = pairs(answers.sequences, answers.stamps);
+    let mut appended = pairs(answers.sequences, answers.timestamps);
     let mut answers = pairs(answers.verdicts, answers.kept);
     let mut result_of = |request: &PublishRequest| {
         let answers: Vec<_> = answers.by_ref().take(request.drafts.len()).collect();

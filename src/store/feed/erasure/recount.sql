@@ -6,4 +6,4 @@ SELECT CASE WHEN l.is_one_event OR l.key IS NULL
                     AND NOT e.erased AND (l.is_one_event OR e.key IS NULL))
             ELSE (SELECT count(*) FROM hookrail.events e
                   WHERE e.repository = $1 AND e.key = l.key AND e.sequence > l.after AND e.sequence <= l.through) END AS count
-FROM unnest($2, $3, $4, $5) WITH ORDINALITY l (key, is_one_event, after, through, place) ORDER BY l.place
+FROM unnest($2, $3, $4, $5) WITH ORDINALITY l (key, is_one_event, after, through, nth) ORDER BY l.nth

@@ -4,7 +4,7 @@
 WITH seen AS MATERIALIZED (
     SELECT * FROM (
         SELECT *, sum(events) OVER (ORDER BY at, write) - events AS earlier_events FROM (
-            SELECT ctid AS place, at, write, sequence, coalesce(last_sequence, sequence) AS through,
+            SELECT ctid AS row_ctid, at, write, sequence, coalesce(last_sequence, sequence) AS through,
                    coalesce(cardinality(sequences), last_sequence - sequence + 1, 1) AS events
             FROM hookrail.attempts
             WHERE subscription = $1 AND num_nulls(error_code) = 1 AND trigger IS NOT NULL AND at <= $2
@@ -21,6 +21,6 @@ WITH seen AS MATERIALIZED (
              SELECT generate_series(a.sequence, coalesce(a.last_sequence, a.sequence)) WHERE a.sequences IS NULL AND a.format IS NOT NULL) carried (event)
     WHERE a.error_code IS NULL AND a.write <= span.write GROUP BY event
 ), gone AS (
-    DELETE FROM hookrail.attempts WHERE ctid = ANY (ARRAY(SELECT place FROM seen WHERE write NOT IN (SELECT write FROM first)))
+    DELETE FROM hookrail.attempts WHERE ctid = ANY (ARRAY(SELECT row_ctid FROM seen WHERE write NOT IN (SELECT write FROM first)))
 )
 UPDATE hookrail.subscriptions SET repeats_checked_to = (SELECT max(at) FROM seen) WHERE key = $1 AND EXISTS (SELECT FROM seen)

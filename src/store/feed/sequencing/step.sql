@@ -1,5 +1,5 @@
 -- Calls hookrail.step. The offered drafts arrive as one array for each field.
-SELECT seen::text, waiting, waiting_from, waiting_to, last_move, verdicts, kept, sequences, stamps, published,
+SELECT seen::text, waiting, waiting_from, waiting_to, last_move, verdicts, kept, sequences, timestamps, published,
        conflict_repositories, conflict_keys, moved_repositories, moved_heads, change_count, is_stale
 FROM hookrail.step($1, $2::pg_snapshot, $3, $4, $5, $6, $7, ARRAY(
     SELECT (request, statement_timestamp(), repository, action, artifact_id, detail, project, idempotency_key, data, key,
