@@ -5,6 +5,7 @@ use super::client::{Client, parse, time};
 use super::output::{escaped, excerpt, say};
 use crate::model::names::{Sequence, SubscriptionId};
 use crate::model::progress::State;
+use crate::model::reader::Reader;
 use crate::model::time::Timestamp;
 use crate::service::types::{AttemptOutcome, AttemptView, ReplayCount, ReplayFields, Skip, SubscriptionView};
 
@@ -83,7 +84,9 @@ pub async fn send(client: &Client, path: &str) -> anyhow::Result<()> {
 pub fn report_attempt(client: &Client, answer: &str) -> anyhow::Result<()> {
     client.show(answer, |attempt: AttemptView| {
         match attempt.error_code.zip(attempt.reason.as_deref()) {
-            Some((code, reason)) => say!("Failed ({code}): {}.\n{}", escaped(reason), code.advice(reason)),
+            Some((code, reason)) => {
+                say!("Failed ({code}): {}.\n{}", escaped(reason), code.advice(reason, Reader::Operator.terms()))
+            }
             None => say!("Delivered: {} in {} ms.", attempt.status.unwrap_or_default(), attempt.duration_ms),
         }
         attempt.response_body().into_iter().for_each(|text| say!("Response body: {}", excerpt(text, 500)));

@@ -11,6 +11,7 @@ use super::history::{TimeRange, print_attempts};
 use super::output::{escaped, print_events, say, table};
 use crate::model::json::indented;
 use crate::model::names::{Action, EventKey, Repository, Sequence};
+use crate::model::reader::Reader;
 use crate::service::types::{Change, Changes, Delivery, ErasureQuery, EventQuery, List, PageSize, json};
 
 /// Find an event, see what became of it, or erase it
@@ -194,7 +195,7 @@ async fn show(client: &Client, EventId(repository, sequence): EventId) -> anyhow
         }
         for delivery in &deliveries {
             let state = delivery.state.as_str().replace('_', " ");
-            say!("\n{}: {state}. {}", delivery.subscription, delivery.explanation());
+            say!("\n{}: {state}. {}", delivery.subscription, delivery.explanation(Reader::Operator.terms()));
             if !delivery.attempts.is_empty() {
                 print_attempts(&delivery.attempts);
             }

@@ -9,6 +9,7 @@ use crate::actors::health::Problem;
 use crate::model::attempt::ErrorCode;
 use crate::model::names::{Repository, SubscriptionId};
 use crate::model::progress::{State, WaitsFor};
+use crate::model::reader::Reader;
 use crate::service::types::{AttemptView, List, RetentionHolder, StorageView, SubscriptionView, Summary};
 
 /// At most this many subscriptions are explained, so that the table does not scroll out of sight.
@@ -224,7 +225,7 @@ async fn explain(client: &Client, view: &SubscriptionView) {
         if let Some(text) = last.as_ref().and_then(|list| list.items.first()?.response_body()) {
             say!("  Response:  {}", excerpt(text, 200));
         }
-        say!("  To do:     {}", code.advice(view.reason.as_deref().unwrap_or_default()));
+        say!("  To do:     {}", code.advice(view.reason.as_deref().unwrap_or_default(), Reader::Operator.terms()));
     }
     let name = if id.as_str().starts_with('-') { format!("-- {id}") } else { id.to_string() };
     let skippable = stuck_on

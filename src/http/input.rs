@@ -89,5 +89,5 @@ pub fn path_param<T: FromStr<Err: Display>>(request: &HttpRequest, name: &str) -
 
 /// Parses the `id` path parameter. An invalid id gives `not_found`, because no subscription can have it.
 pub fn subscription_id(request: &HttpRequest) -> Result<SubscriptionId> {
-    path_param(request, "id").map_err(|_| Error::not_found("subscription"))
+    path_param(request, "id").map_err(|_| Error::no_such_subscription())
 }

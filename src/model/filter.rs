@@ -12,6 +12,7 @@ use utoipa::ToSchema;
 use super::event::{Event, MAX_FIELD_BYTES};
 use super::input::{Edit, Invalid, apply, refuse_nul};
 use super::names::Action;
+use super::reader::{Reader, Terms};
 
 pub(super) const MAX_ENTRIES: usize = 1000;
 
@@ -39,13 +40,20 @@ impl fmt::Display for ActionPattern {
     }
 }
 
+impl ActionPattern {
+    /// Says what a list of patterns must be like.
+    pub fn rule(terms: &Terms) -> String {
+        format!("must list {} such as order.paid, or prefixes such as order.*", terms.actions)
+    }
+}
+
 impl FromStr for ActionPattern {
-    type Err = &'static str;
+    type Err = String;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         match text.strip_suffix(".*").unwrap_or(text).parse::<Action>() {
             Ok(_) => Ok(Self(text.to_owned())),
-            Err(_) => Err("must list actions such as order.paid, or prefixes such as order.*"),
+            Err(_) => Err(Self::rule(Reader::Operator.terms())),
         }
     }
 }

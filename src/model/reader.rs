@@ -1,18 +1,5 @@
-//! Words the text of pages and mails for its reader. A customer knows the operator's product and its webhooks, but not
-//! Hookrail or its terms.
-
-use std::borrow::Cow;
-
-/// Pairs of our term and the customer's. Each customer's term must start with a vowel, since a preceding "a" becomes
-/// "an".
-const CUSTOMER_TERMS: &[(&str, &str)] = &[
-    ("subscription", "endpoint"),
-    ("subscriptions", "endpoints"),
-    ("action", "event type"),
-    ("actions", "event types"),
-    ("repository", "account"),
-    ("operator", "administrator of this service"),
-];
+//! Who reads a page or a mail, and the terms that they know. A customer knows the operator's product and its webhooks,
+//! but not Hookrail or its terms.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reader {
@@ -20,27 +7,58 @@ pub enum Reader {
     Customer,
 }
 
+/// The words that differ between readers, in lower case. A text that both read takes them from here, as in
+/// `format!("New {}", terms.subscription)`.
+pub struct Terms {
+    pub subscription: &'static str,
+    pub a_subscription: &'static str,
+    pub subscriptions: &'static str,
+    pub action: &'static str,
+    pub actions: &'static str,
+    pub repository: &'static str,
+    pub operator: &'static str,
+}
+
 impl Reader {
-    /// Translates a text of our own into the reader's terms. Do not pass a user's text, which would be reworded too.
-    pub fn words(self, text: &str) -> Cow<'_, str> {
-        if self == Self::Operator {
-            return text.into();
+    pub fn terms(self) -> &'static Terms {
+        match self {
+            Self::Operator => &Terms {
+                subscription: "subscription",
+                a_subscription: "a subscription",
+                subscriptions: "subscriptions",
+                action: "action",
+                actions: "actions",
+                repository: "repository",
+                operator: "operator",
+            },
+            Self::Customer => &Terms {
+                subscription: "endpoint",
+                a_subscription: "an endpoint",
+                subscriptions: "endpoints",
+                action: "event type",
+                actions: "event types",
+                repository: "account",
+                operator: "administrator of this service",
+            },
         }
-        let mut words = Vec::<String>::new();
-        for token in text.split(' ') {
-            let bare = token.trim_end_matches(['.', ',', ':', ';', '?']);
-            let word = bare.strip_suffix("'s").unwrap_or(bare);
-            let Some((_, term)) = CUSTOMER_TERMS.iter().find(|(ours, _)| ours.eq_ignore_ascii_case(word)) else {
-                words.push(token.into());
-                continue;
-            };
-            if let Some(article) = words.last_mut().filter(|last| last.eq_ignore_ascii_case("a")) {
-                article.push('n');
-            }
-            let term = if word.starts_with(char::is_uppercase) { capital(term) } else { (*term).into() };
-            words.push(term + &token[word.len()..]);
+    }
+}
+
+impl Terms {
+    /// Returns the reader's term for an input field, if the field is named after one of the terms.
+    pub fn of_field(&self, field: &str) -> Option<&'static str> {
+        match field {
+            "subscription" => Some(self.subscription),
+            "action" => Some(self.action),
+            "actions" => Some(self.actions),
+            "repository" => Some(self.repository),
+            _ => None,
         }
-        words.join(" ").into()
+    }
+
+    /// Returns the label of an input field: the reader's term for it, or else `label`.
+    pub fn label(&self, field: &str, label: &str) -> String {
+        self.of_field(field).map_or_else(|| label.to_owned(), capital)
     }
 }
 
@@ -73,9 +91,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_whole_words_are_reworded() {
-        let text = "A subscription's Actions, a transaction, headers.action and action.made: a subscription.";
-        let theirs = "An endpoint's Event types, a transaction, headers.action and action.made: an endpoint.";
-        assert_eq!([Reader::Operator.words(text), Reader::Customer.words(text)], [text, theirs]);
+    fn only_a_field_that_is_named_after_a_term_is_labelled_with_it() {
+        assert_eq!(Reader::Operator.terms().label("actions", "Actions"), "Actions");
+        let terms = Reader::Customer.terms();
+        assert_eq!(terms.label("actions", "Actions"), "Event types");
+        for field in ["transaction", "headers.action", "action.made"] {
+            assert_eq!(terms.label(field, "As given"), "As given");
+        }
     }
 }

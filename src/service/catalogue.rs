@@ -30,7 +30,7 @@ impl Session {
 
     pub async fn action(&self, name: &Action) -> Result<CatalogueEntry> {
         self.require(Permission::Read)?;
-        catalogue::find(&mut self.conn().await?, name).await?.ok_or_else(|| Error::not_found("action"))
+        catalogue::find(&mut self.conn().await?, name).await?.ok_or_else(Error::no_such_action)
     }
 
     /// Renders the request body that a receiver would get for the action's example. Returns `None` if it has no
@@ -57,7 +57,7 @@ impl Session {
     pub async fn remove_action(&self, name: &Action) -> Result<()> {
         self.require(Permission::Administer)?;
         let was_there = catalogue::remove(&mut self.conn().await?, name).await?;
-        was_there.then_some(()).ok_or_else(|| Error::not_found("action"))
+        was_there.then_some(()).ok_or_else(Error::no_such_action)
     }
 
     /// Returns the catalogue's actions, plus those of the repository's recent events.

@@ -10,6 +10,7 @@ use crate::model::input::Invalid;
 use crate::model::names::{Sequence, SubscriptionId};
 use crate::model::order::Order;
 use crate::model::progress::{MAX_PARKED_OF_TENANT, Progress, Replay, Suspension};
+use crate::model::reader::Terms;
 use crate::model::token::Permission;
 use crate::model::waiting::Waiting;
 use crate::schedule::StoredState;
@@ -24,7 +25,7 @@ async fn plan_replay(
     status: &Status,
     fields: ReplayFields,
 ) -> Result<(StoredState, Option<Sequence>)> {
-    let stored = progress::stored(conn, status.key).await?.ok_or_else(|| Error::not_found("subscription"))?;
+    let stored = progress::stored(conn, status.key).await?.ok_or_else(Error::no_such_subscription)?;
     let (repository, cursor) = (&status.repository, stored.progress.cursor);
     let after = match (fields.after, fields.since) {
         (Some(after), None) if after > cursor => {
@@ -110,15 +111,13 @@ impl Session {
                 && status.definition.rules.filter == seen.definition.rules.filter
                 && (seen.progress.cursor..sequence).contains(&progress.cursor);
             if next != Some(sequence) || !still_holds {
-                let instead = match next {
+                let instead = |terms: &Terms| match next {
                     Some(next) if next != sequence => format!("event {next} is"),
-                    Some(_) => "the subscription has just changed".into(),
+                    Some(_) => format!("the {} has just changed", terms.subscription),
                     None => "no wanted event is waiting, among the next 10,000".into(),
                 };
-                return Err(Error::new(
-                    Code::Conflict,
-                    format_args!("event {sequence} is not next in line: {instead}"),
-                ));
+                let message = |terms: &Terms| format!("event {sequence} is not next in line: {}", instead(terms));
+                return Err(Error::worded(Code::Conflict, message));
             }
             parked::park(conn, status.key, &status.repository, &[sequence]).await?;
             progress.move_to(sequence);

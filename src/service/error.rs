@@ -7,6 +7,7 @@ use utoipa::ToSchema;
 
 use crate::actors::WorkerError;
 use crate::model::input::Invalid;
+use crate::model::reader::{Reader, Terms};
 use crate::model::string_enum;
 use crate::store::StoreError;
 
@@ -22,7 +23,10 @@ string_enum! {
 #[error("{message}")]
 pub struct Error {
     pub code: Code,
+    /// In the operator's terms, which are also the API's.
     pub message: String,
+    /// The message in a customer's terms, if it uses any.
+    customer_message: Option<String>,
     /// The input field that caused the error, or empty. A form shows the message next to that field.
     pub field: String,
 }
@@ -31,7 +35,32 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
     pub fn new(code: Code, message: impl Display) -> Self {
-        Self { code, message: message.to_string(), field: String::new() }
+        Self { code, message: message.to_string(), customer_message: None, field: String::new() }
+    }
+
+    /// An error whose message uses the [`Terms`] that differ between readers.
+    pub fn worded(code: Code, message: impl Fn(&Terms) -> String) -> Self {
+        let customer_message = Some(message(Reader::Customer.terms()));
+        Self { customer_message, ..Self::new(code, message(Reader::Operator.terms())) }
+    }
+
+    pub fn message_for(&self, reader: Reader) -> &str {
+        match reader {
+            Reader::Operator => &self.message,
+            Reader::Customer => self.customer_message.as_deref().unwrap_or(&self.message),
+        }
+    }
+
+    pub fn no_such_subscription() -> Self {
+        Self::worded(Code::NotFound, |terms| Self::not_found(terms.subscription).message)
+    }
+
+    pub fn no_such_action() -> Self {
+        Self::worded(Code::NotFound, |terms| Self::not_found(terms.action).message)
+    }
+
+    pub fn no_such_repository() -> Self {
+        Self::worded(Code::NotFound, |terms| Self::not_found(terms.repository).message)
     }
 
     pub fn not_found(what: &str) -> Self {
@@ -50,7 +79,12 @@ impl Error {
 
 impl From<Invalid> for Error {
     fn from(invalid: Invalid) -> Self {
-        Self::new(if invalid.too_large { Code::TooLarge } else { Code::InvalidInput }, &invalid).about(&invalid.field)
+        let code = if invalid.too_large { Code::TooLarge } else { Code::InvalidInput };
+        let message = |terms: &Terms| match terms.of_field(&invalid.field) {
+            Some(term) => format!("{term} {}", invalid.problem),
+            None => invalid.to_string(),
+        };
+        Self::worded(code, message).about(&invalid.field)
     }
 }
 

@@ -5,6 +5,7 @@ use super::session::Session;
 use super::shares::Cost;
 use crate::model::input::Invalid;
 use crate::model::names::{Repository, SubscriptionId};
+use crate::model::reader::Terms;
 use crate::model::secret::Secret;
 use crate::model::subscription::{Format, OwnerKind, SubscriptionFields};
 use crate::store::Conn;
@@ -20,10 +21,9 @@ pub(super) async fn check_tenant_limit(conn: &mut Conn, repository: &Repository)
         return Err(Invalid::new("tenant", "cannot be true on the repository hookrail, which has no tenants").into());
     }
     if subscriptions::made_by_tenants(conn, repository).await? >= MAX_TENANT_SUBSCRIPTIONS {
-        let message = format_args!(
-            "this repository is at the limit of {MAX_TENANT_SUBSCRIPTIONS} subscriptions; delete one first"
-        );
-        return Err(Error::new(Code::Conflict, message));
+        return Err(Error::worded(Code::Conflict, |Terms { repository, subscriptions, .. }| {
+            format!("this {repository} is at the limit of {MAX_TENANT_SUBSCRIPTIONS} {subscriptions}; delete one first")
+        }));
     }
     Ok(())
 }

@@ -59,7 +59,7 @@ async fn select(
 ) -> Result<(ResendFilter, ResendSelection)> {
     let (ResendQuery { since, until, key, action }, repository) = (query, &status.repository);
     check_period(Some(since), until)?;
-    let stored = progress::stored(conn, status.key).await?.ok_or_else(|| Error::not_found("subscription"))?;
+    let stored = progress::stored(conn, status.key).await?.ok_or_else(Error::no_such_subscription)?;
     let (cursor, mut through) = (cursor_before(conn, repository, since).await?, stored.frontier());
     if let Some(until) = until {
         through = through.min(read::last_before(conn, repository, until).await?);
@@ -111,7 +111,7 @@ impl Session {
         let (range, selection) = select(conn, &seen, query, counted.as_ref()).await?;
         store::manage(conn, async |conn| {
             let status = Some(self.find(conn, id).await?).filter(|status| status.key == seen.key);
-            let status = status.ok_or_else(|| Error::not_found("subscription"))?;
+            let status = status.ok_or_else(Error::no_such_subscription)?;
             if resends::find(conn, status.key).await?.is_some_and(|last| last.ended_at.is_none()) {
                 return Err(Error::new(Code::Conflict, "another resend is running; wait for it, or cancel it"));
             }

@@ -47,7 +47,7 @@ impl Session {
     /// Like [`Self::require`], for one repository. One that the caller may not see is reported as not found.
     pub fn require_in(&self, right: Permission, repository: &Repository) -> Result<()> {
         self.require(right)?;
-        self.caller.sees(repository).then_some(()).ok_or_else(|| Error::not_found("repository").about("repository"))
+        self.caller.sees(repository).then_some(()).ok_or_else(|| Error::no_such_repository().about("repository"))
     }
 
     /// Requires the right to manage, and counts the call toward the caller's rate limit.
@@ -95,7 +95,7 @@ impl Session {
 
     pub(super) async fn find_any_revision(&self, conn: &mut Conn, id: &SubscriptionId) -> Result<Status> {
         self.require(Permission::Read)?;
-        status::find(conn, &self.scope(), id).await?.ok_or_else(|| Error::not_found("subscription"))
+        status::find(conn, &self.scope(), id).await?.ok_or_else(Error::no_such_subscription)
     }
 
     /// Runs `change` on one subscription in a durable transaction, serialized with all other changes and with the

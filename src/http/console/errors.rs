@@ -39,6 +39,6 @@ async fn page(request: &HttpRequest, error: &Error) -> HttpResponse {
     };
     let branding = error_branding(request, error).await;
     let content =
-        html! { p { (sentence(&branding.reader.words(&error.message))) } a.button href="/" { "Back to the overview" } };
+        html! { p { (sentence(error.message_for(branding.reader))) } a.button href="/" { "Back to the overview" } };
     bare(&branding, error.status_code(), title, content)
 }

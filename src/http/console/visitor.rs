@@ -1,6 +1,5 @@
 //! The signed-in visitor of the console, and protection against cross-site request forgery.
 
-use std::borrow::Cow;
 use std::ops::Deref;
 
 use actix_web::{FromRequest, HttpMessage, HttpRequest, dev};
@@ -13,7 +12,7 @@ use super::ui::branding::Branding;
 use crate::http::accounting::record_caller;
 use crate::http::state::HttpState;
 use crate::model::names::{SubscriptionId, random_hex};
-use crate::model::reader::Reader;
+use crate::model::reader::{Reader, Terms};
 use crate::model::token::TokenHash;
 use crate::service::types::json;
 use crate::service::{Code, Error, REVISION_FIELD, Result, Session, SignInContext};
@@ -69,10 +68,9 @@ impl Visitor {
         Ok(Self { session, branding, csrf: hex::encode(TokenHash::of(&format!("csrf {browser_key}")).0), browser_key })
     }
 
-    /// Rewords one of our own texts in the visitor's terms, such as "endpoint" for "subscription". Never pass user
-    /// input.
-    pub fn reword<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        self.branding.reader.words(text)
+    /// The visitor's words for a subscription, an action and so on.
+    pub fn terms(&self) -> &'static Terms {
+        self.branding.reader.terms()
     }
 
     pub fn csrf(&self) -> &str {

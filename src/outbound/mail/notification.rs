@@ -80,7 +80,8 @@ impl Notification<'_> {
                 format!("The subscription {} on {} {}", only.id, only.repository, state_phrase(only.news))
             }
             _ => {
-                let (things, troubled) = (reader.words("Webhook subscriptions"), self.total - self.recovered);
+                let things = format!("Webhook {}", reader.terms().subscriptions);
+                let troubled = self.total - self.recovered;
                 let counts =
                     [(troubled, "in trouble"), (self.recovered, "recovered")].into_iter().filter(|it| it.0 > 0);
                 format!(
@@ -139,7 +140,7 @@ impl Notification<'_> {
             .failure
             .as_ref()
             .filter(|_| !has_recovered)
-            .map(|failure| reader.words(failure.code.advice(&failure.reason)));
+            .map(|failure| failure.code.advice(&failure.reason, reader.terms()));
         let subject = if reader == Reader::Customer { "Your webhook endpoint" } else { "A subscription" };
         let facts = String::from_iter(facts.into_iter().map(|(label, text)| format!("  {label}: {text}\n")));
         let advice = advice.map(|advice| format!("{advice}\n")).unwrap_or_default();

@@ -9,6 +9,7 @@ use super::page::PageSize;
 use crate::model::event::{Content, Event, NewEvent};
 use crate::model::names::{Action, EventKey, Repository, Sequence, SubscriptionId};
 use crate::model::progress::State;
+use crate::model::reader::Terms;
 use crate::model::string_enum;
 use crate::model::time::Timestamp;
 
@@ -179,10 +180,13 @@ pub struct Delivery {
 
 impl Delivery {
     /// Describes the delivery's state in a sentence or two.
-    pub fn explanation(&self) -> String {
+    pub fn explanation(&self, terms: &Terms) -> String {
+        let subscription = terms.subscription;
         let present = match (self.state, self.cause) {
-            (_, Some(NotSentCause::BeforeSubscription)) => "It was published before the subscription began.",
-            (_, Some(NotSentCause::Filtered)) => "The subscription's filters do not match it.",
+            (_, Some(NotSentCause::BeforeSubscription)) => {
+                &format!("It was published before the {subscription} began.")
+            }
+            (_, Some(NotSentCause::Filtered)) => &format!("The {subscription}'s filters do not match it."),
             (_, Some(NotSentCause::Discarded)) => {
                 "It was given up: discarded after it was parked, or passed over by the filters of that time."
             }
@@ -192,9 +196,11 @@ impl Delivery {
             (_, Some(NotSentCause::Erased)) => "It was erased, and no attempt is on record.",
             (_, Some(NotSentCause::HistoryExpired)) => "",
             (DeliveryState::Delivered, _) => "The receiver accepted it.",
-            (DeliveryState::Parked, _) => "The subscription moved past it, and keeps it until it is sent again.",
+            (DeliveryState::Parked, _) => {
+                &format!("The {subscription} moved past it, and keeps it until it is sent again.")
+            }
             _ if !self.subscription_state.sends() => {
-                &format!("It waits while the subscription is {}.", self.subscription_state)
+                &format!("It waits while the {subscription} is {}.", self.subscription_state)
             }
             (DeliveryState::Failing, _) => "It has failed, and will be tried again.",
             _ => "It waits for its turn.",

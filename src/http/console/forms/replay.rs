@@ -53,7 +53,8 @@ pub async fn begin(visitor: &Visitor, request: &HttpRequest, values: &Params) ->
 
 /// Explains a replay from a point that the subscription has not passed.
 pub fn changes_nothing(visitor: &Visitor, waiting: Waiting) -> String {
-    let cause = visitor.reword("The subscription has not passed that point, so this replay changes nothing.");
+    let cause =
+        format!("The {} has not passed that point, so this replay changes nothing.", visitor.terms().subscription);
     match waiting.is_none() {
         true => format!("{cause} Nothing is sent again."),
         false => format!("{cause} {} will be sent all the same.", capital(&waiting.events())),
@@ -67,7 +68,7 @@ fn choose(visitor: &Visitor, view: &SubscriptionView, form: &FormState) -> HttpR
         form.card.padded.fields.narrow action={ (page) "/replay" } {
             h1 { "Replay events" }
             (form.summary())
-            p { (visitor.reword("A replay moves the subscription back: new events wait until it has caught up. You see how many events that is before anything is sent.")) }
+            p { "A replay moves the " (visitor.terms().subscription) " back: new events wait until it has caught up. You see how many events that is before anything is sent." }
             p { "To send only some, while new events go on, " a href={ (page) "/resend" } { "resend them" } " instead." }
             input type="hidden" name="step" value="count";
             (form.input("after", "", &format!("It is done through event #{}. 0 starts from the first event.", view.cursor)))
@@ -91,7 +92,7 @@ fn confirm(visitor: &Visitor, view: &SubscriptionView, typed: &Params, count: &R
             (visitor.hidden_fields())
             @if count.moves_back {
                 p {
-                    "So far that is " strong { (count.waiting.events()) } (visitor.reword(" within the subscription's filters"))
+                    "So far that is " strong { (count.waiting.events()) } " within the " (visitor.terms().subscription) "'s filters"
                     @if !view.waiting.is_none() { ", including those that wait now (" (view.waiting.number()) ")" } "."
                 }
                 p { "Any that are delivered before you confirm are sent again too. To send a fixed number, " a href={ (page) "/resend" } { "resend them" } " instead." }
@@ -101,7 +102,7 @@ fn confirm(visitor: &Visitor, view: &SubscriptionView, typed: &Params, count: &R
                 p { (changes_nothing(visitor, count.waiting)) }
                 @if count.is_replaying { p { "An earlier replay moved it back, so it sends everything after #" (count.cursor) " again." } }
             }
-            @if !view.state.sends() { p { (visitor.reword("Nothing is sent while the subscription is ")) (view.state) "." } }
+            @if !view.state.sends() { p { "Nothing is sent while the " (visitor.terms().subscription) " is " (view.state) "." } }
             .buttons { @if count.moves_back { button.primary { (replay) } } a.button href=(typed_again) { "Choose another point" } }
         }
     };

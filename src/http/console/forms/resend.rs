@@ -33,7 +33,7 @@ fn describe(visitor: &Visitor, ResendQuery { since, until, key, action }: &Resen
         "published from " (exact_time(*since))
         @if let Some(until) = until { " to " (exact_time(*until)) }
         @if let Some(key) = key { ", with the key " code { (key) } }
-        @if let Some(action) = action { (visitor.reword(", with the action ")) code { (action) } }
+        @if let Some(action) = action { ", with the " (visitor.terms().action) " " code { (action) } }
     }
 }
 
@@ -114,7 +114,7 @@ fn confirm(
             (notice)
             (visitor.hidden_fields())
             input type="hidden" name="selection" value=(selection);
-            p { "This counts the events " (describe(visitor, query)) (visitor.reword(", that match the subscription's filters. It includes any that were discarded, or are older than the subscription. Those that still wait are left out, and arrive in their turn.")) }
+            p { "This counts the events " (describe(visitor, query)) ", that match the " (visitor.terms().subscription) "'s filters. It includes any that were discarded, or are older than the " (visitor.terms().subscription) ". Those that still wait are left out, and arrive in their turn." }
             @if total > 0 { p { "They keep their ids, so a receiver that drops duplicates will drop those that it has." } }
             input type="hidden" name="since" value=(query.since);
             @if let Some(until) = query.until { input type="hidden" name="until" value=(until); }
@@ -144,7 +144,7 @@ pub async fn progress(visitor: &Visitor, view: &SubscriptionView) -> Result<Mark
             }
             p {
                 "Events " (describe(visitor, &query)) ". "
-                @if is_running && is_stopped { (visitor.reword("It waits while the subscription is ")) (view.state) "." }
+                @if is_running && is_stopped { "It waits while the " (visitor.terms().subscription) " is " (view.state) "." }
                 @if let Some((sequence, reason)) = &failing {
                     "It waits at event " (parts::event_link(&view.repository, *sequence)) ": " (reason) ". Next try: " (parts::due(resend.next_attempt_at)) "."
                 }

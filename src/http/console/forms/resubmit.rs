@@ -17,6 +17,7 @@ use crate::http::console::ui::layout;
 use crate::http::console::ui::parts::{capital, sentence};
 use crate::http::console::visitor::{Visitor, error_branding, hidden_fields};
 use crate::http::state::HttpState;
+use crate::model::reader::Terms;
 use crate::service::types::json;
 use crate::service::{Code, Error, REVISION_FIELD, Result};
 
@@ -69,24 +70,25 @@ pub fn unseal_secrets(visitor: &Visitor, request: &HttpRequest, values: &mut Par
 }
 
 /// Names what the form at this address does.
-fn purpose(request: &HttpRequest) -> Option<&'static str> {
-    Some(match request.path().rsplit('/').next()? {
-        "new-subscription" => "Create the subscription",
-        "edit" => "Save the subscription",
+fn purpose(request: &HttpRequest, terms: &Terms) -> Option<String> {
+    let purpose = match request.path().rsplit('/').next()? {
+        "new-subscription" => &format!("Create the {}", terms.subscription),
+        "edit" => &format!("Save the {}", terms.subscription),
         "replay" => "Replay events",
         "resend" => "Resend events",
         "erase" => "Erase the event",
         "tokens" => "Create a token",
         "revoke" => "Revoke the token",
         _ => Operation::of(request).ok()?.label(),
-    })
+    };
+    Some(purpose.to_owned())
 }
 
 /// Returns what the form applies to, as labels and values.
-fn subjects(request: &HttpRequest) -> Vec<(&'static str, &str)> {
-    let owner_of_id = if request.path().starts_with("/tokens/") { "Token" } else { "Subscription" };
-    let parameters = [(owner_of_id, "id"), ("Repository", "repository"), ("Event", "sequence")];
-    parameters.into_iter().filter_map(|(label, name)| Some((label, request.match_info().get(name)?))).collect()
+fn subjects<'a>(request: &'a HttpRequest, terms: &Terms) -> Vec<(String, &'a str)> {
+    let identified = if request.path().starts_with("/tokens/") { "token" } else { terms.subscription };
+    let parameters = [(identified, "id"), (terms.repository, "repository"), ("event", "sequence")];
+    parameters.into_iter().filter_map(|(label, name)| Some((capital(label), request.match_info().get(name)?))).collect()
 }
 
 /// Returns the inputs that take effect, as names and values.
@@ -106,6 +108,7 @@ fn listed(values: &Params) -> Vec<(&str, &str)> {
 pub async fn page(request: &HttpRequest, values: &Params, visitor: Option<&Visitor>, error: &Error) -> HttpResponse {
     let is_signed_out = error.code == Code::Unauthorized;
     let branding = error_branding(request, error).await;
+    let terms = branding.reader.terms();
     let typed = listed(values);
     let secrets = values.pairs().filter(|(name, value)| is_secret(name) && !value.is_empty());
     let (csrf, account) = match visitor {
@@ -119,7 +122,7 @@ pub async fn page(request: &HttpRequest, values: &Params, visitor: Option<&Visit
             @if branding.is_customer() { (sign_in_help(&branding, true)) }
             @else { p { a href="/sign-in" target="_blank" { "Sign in again in a new tab" } ", or open a new sign-in link. Then come back here." } }
         } @else {
-            p.notice.bad role="alert" { (sentence(&branding.reader.words(&error.message))) }
+            p.notice.bad role="alert" { (sentence(error.message_for(branding.reader))) }
         }
         form.fields method="post" action=(request.path()) {
             (hidden_fields(csrf, account, &[]))
@@ -130,10 +133,10 @@ pub async fn page(request: &HttpRequest, values: &Params, visitor: Option<&Visit
             }
             p { "What you entered is kept on this page. Anything that may be secret is not shown." }
             dl.facts {
-                @if let Some(purpose) = purpose(request) { dt { "Operation" } dd { strong { (branding.reader.words(purpose)) } } }
-                @for (label, value) in subjects(request) { dt { (branding.reader.words(label)) } dd { (value) } }
+                @if let Some(purpose) = purpose(request, terms) { dt { "Operation" } dd { strong { (purpose) } } }
+                @for (label, value) in subjects(request, terms) { dt { (label) } dd { (value) } }
                 @for (name, value) in typed {
-                    dt { (branding.reader.words(&label_of(name).map_or_else(|| capital(name), String::from))) }
+                    dt { (label_of(name, terms).unwrap_or_else(|| capital(name))) }
                     @if is_secret(name) { dd.muted { "Not shown" } } @else { dd { (value) } }
                 }
             }

@@ -123,7 +123,7 @@ fn account_changed_page(visitor: &Visitor) -> HttpResponse {
 fn out_of_date_page(visitor: &Visitor, request: &HttpRequest, error: &Error) -> HttpResponse {
     let subject = subscription_id(request).map_or("/".into(), |id| format!("/subscriptions/{id}"));
     let content = html! {
-        p role="alert" { (sentence(&visitor.reword(&error.message))) }
+        p role="alert" { (sentence(error.message_for(visitor.branding.reader))) }
         a.button.primary href=(subject) { "See it as it is now" }
     };
     layout::bare(&visitor.branding, error.status_code(), "That page was out of date", content)

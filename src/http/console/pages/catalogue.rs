@@ -70,7 +70,7 @@ pub async fn list(visitor: Visitor, request: HttpRequest) -> PageResult {
     let (mut known, text) = (visitor.known_actions(visitor.caller.repository.as_ref()).await?, query.text("q"));
     let finder = Finder::new("the filter", text)?;
     known.retain(|name, description| finder.find(&format!("{name} {description}")).is_some());
-    let title = visitor.reword("Actions");
+    let title = parts::capital(visitor.terms().actions);
     let content = html! {
         .heading {
             h1 { (title) }
@@ -101,9 +101,9 @@ pub async fn list(visitor: Visitor, request: HttpRequest) -> PageResult {
 
 pub async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
     Params::from_query(&request, &[])?;
-    let name = path_param(&request, "name").map_err(|_| Error::not_found("action"))?;
+    let name = path_param(&request, "name").map_err(|_| Error::no_such_action())?;
     let own = visitor.caller.repository.as_ref();
-    let description = visitor.known_actions(own).await?.remove(&name).ok_or_else(|| Error::not_found("action"))?;
+    let description = visitor.known_actions(own).await?.remove(&name).ok_or_else(Error::no_such_action)?;
     let format = visitor.branding.portal().offered_formats().iter().find(|format| !format.is_chat());
     let entry = visitor
         .action(&name)
@@ -112,13 +112,13 @@ pub async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
         .or_else(|error| crate::http::console::ui::controls::user_error(error).map(|_| None))?;
     let body = entry.zip(format).and_then(|(entry, format)| visitor.example_body(&entry, *format));
     let content = html! {
-        (parts::back("/event-types", &visitor.reword("Actions")))
+        (parts::back("/event-types", &parts::capital(visitor.terms().actions)))
         .heading {
             div { h1 { (name) } p.muted.text { (description) } }
             .buttons {
                 @if let Some(own) = own { a.button href=(link(&format!("/feeds/{own}"), &[("action", name.as_str())])) { "See its events" } }
                 @if visitor.caller.may(Permission::Manage) {
-                    a.button.primary href=(link("/new-subscription", &[("action", name.as_str())])) { (visitor.reword("New subscription")) }
+                    a.button.primary href=(link("/new-subscription", &[("action", name.as_str())])) { "New " (visitor.terms().subscription) }
                 }
             }
         }

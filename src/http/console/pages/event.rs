@@ -40,7 +40,7 @@ pub async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
             }
             @if let Some(attempt) = resent { (notices::of_attempt(&repository, attempt)) }
             @for delivery in &deliveries { (delivery_card(&visitor, &repository, &event, delivery)) }
-            @if deliveries.is_empty() { .card { (parts::empty(&visitor.reword("No subscriptions"), html! { p { "None gets these events now. A deleted one takes its history with it." } })) } }
+            @if deliveries.is_empty() { .card { (parts::empty(&format!("No {}", visitor.terms().subscriptions), html! { p { "None gets these events now. A deleted one takes its history with it." } })) } }
             (parts::pager(None, next.map(|next| (link(&path, &[("after", &next)]), "More"))))
             (content_card(&repository, &id, &event))
         }
@@ -66,7 +66,7 @@ fn delivery_card(visitor: &Visitor, repository: &Repository, event: &Change, del
             .toolbar {
                 h2.clip { a href={ "/subscriptions/" (id) } { (parts::name_or_id(delivery.name.as_deref(), id)) } }
                 span class={ "badge " (class) } { (word) }
-                span.muted { (visitor.reword(&delivery.explanation())) }
+                span.muted { (delivery.explanation(visitor.terms())) }
                 @if may_send { (labelled_button(visitor, id, Operation::ResendEvent, Some(event.sequence), label)) }
             }
             @for attempt in &delivery.attempts { (attempts::row(repository, id, attempt, None, html! {})) }

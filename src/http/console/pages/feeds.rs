@@ -36,7 +36,7 @@ pub async fn list(visitor: Visitor, request: HttpRequest) -> PageResult {
         Ok(Some(chosen)) if visitor.has_repository(&chosen).await? => {
             return Ok(redirect(&search::path(&chosen, &query, &[])));
         }
-        Ok(Some(_)) => Err(Error::not_found("repository").about("repository")),
+        Ok(Some(_)) => Err(Error::no_such_repository().about("repository")),
         Ok(None) if is_search && names.len() <= MAX_SEARCHED_FEEDS => {
             search_all(&visitor, &names, &query, no_match(&named)).await
         }
@@ -103,9 +103,9 @@ fn table(page: &List<RepositoryView>, query: &Params, is_later: bool) -> Markup 
 
 pub async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
     let query = Params::from_query(&request, &[search::CRITERIA, notices::PARAMETERS, &["before"]].concat())?;
-    let repository = &path_param::<Repository>(&request, "repository").map_err(|_| Error::not_found("repository"))?;
+    let repository = &path_param::<Repository>(&request, "repository").map_err(|_| Error::no_such_repository())?;
     if !visitor.has_repository(repository).await? {
-        return Err(Error::not_found("repository"));
+        return Err(Error::no_such_repository());
     }
     let named = search::named_event_card(&visitor, &query, Some(repository)).await?;
     let (results, error) = match search::run(&visitor, repository, &query, 25, 5).await {

@@ -29,17 +29,17 @@ pub async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
         let skip = if skip == 0 { String::new() } else { skip.to_string() };
         link("/", &[("q", text), ("state", state.map_or("", State::as_str)), ("skip", &skip)])
     };
-    let (title, is_customer) = (visitor.reword("Subscriptions"), visitor.branding.is_customer());
+    let (title, is_customer) = (parts::capital(visitor.terms().subscriptions), visitor.branding.is_customer());
     let may_add = visitor.caller.may(Permission::Manage);
     let (next, is_filtered) = (skip.saturating_add(PAGE_SIZE), !text.is_empty() || state.is_some() || skip > 0);
     let content = html! {
         .heading {
             h1 { (title) }
             form.search role="search" action="/" {
-                input type="search" name="q" value=(text) placeholder=(if is_customer { "Filter by name or id" } else { "Filter by name, id or repository" }) aria-label=(visitor.reword("Filter the subscriptions"));
+                input type="search" name="q" value=(text) placeholder=(if is_customer { "Filter by name or id" } else { "Filter by name, id or repository" }) aria-label=(format!("Filter the {}", visitor.terms().subscriptions));
                 @if let Some(state) = state { input type="hidden" name="state" value=(state); }
             }
-            @if may_add { a.button.primary href="/new-subscription" { (visitor.reword("New subscription")) } }
+            @if may_add { a.button.primary href="/new-subscription" { "New " (visitor.terms().subscription) } }
         }
         (notices::general(&visitor, &query)?)
         #live {
@@ -54,11 +54,12 @@ pub async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
             }
             .card {
                 @if !rows.is_empty() { (table(&visitor, &rows)) }
-                @else if is_filtered { (parts::empty("Nothing matches", html! { p { a href="/" { (visitor.reword("Show all subscriptions")) } } })) }
+                @else if is_filtered { (parts::empty("Nothing matches", html! { p { a href="/" { "Show all " (visitor.terms().subscriptions) } } })) }
                 @else {
-                    (parts::empty(&visitor.reword("No subscriptions yet"), html! {
+                    (parts::empty(&format!("No {} yet", visitor.terms().subscriptions), html! {
                         p {
-                            @if is_customer { "An endpoint is a URL of yours that we send events to" } @else { "A subscription sends a repository's events to your URL" }
+                            (parts::capital(visitor.terms().a_subscription))
+                            @if is_customer { " is a URL of yours that we send events to" } @else { " sends a repository's events to your URL" }
                             ": signed, in order, and again until they arrive."
                         }
                         @if may_add { a.button.primary href="/new-subscription" { "Create the first one" } }
@@ -77,7 +78,7 @@ pub async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
 fn table(visitor: &Visitor, rows: &[(SubscriptionView, Vec<bool>)]) -> Markup {
     html! {
         table {
-            thead { tr { th { (visitor.reword("Subscription")) } th { "State" } th.end { "Waiting" } th.wide-only { "Last success" } th.wide-only { "Recent attempts" } } }
+            thead { tr { th { (parts::capital(visitor.terms().subscription)) } th { "State" } th.end { "Waiting" } th.wide-only { "Last success" } th.wide-only { "Recent attempts" } } }
             tbody {
                 @for (view, outcomes) in rows {
                     tr id={ "row-" (view.id) } {

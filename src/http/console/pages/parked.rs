@@ -18,7 +18,7 @@ pub async fn tab(visitor: &Visitor, view: &SubscriptionView, query: &Params) -> 
             @if page.items.is_empty() {
                 (parts::empty("Nothing is parked", html! { p { "An event that is skipped, or runs out of retries, is kept here until you send it again." } }))
             } @else {
-                .toolbar { span.muted { (visitor.reword("The subscription moved past these without delivering them.")) } (button(visitor, &view.id, Operation::RetryAll, None)) }
+                .toolbar { span.muted { "The " (visitor.terms().subscription) " moved past these without delivering them." } (button(visitor, &view.id, Operation::RetryAll, None)) }
             }
             @for event in &page.items {
                 (parts::event(&view.repository, event, "", html! {

@@ -39,7 +39,7 @@ pub fn tab(visitor: &Visitor, view: &SubscriptionView) -> Markup {
                     }
                     @if let Some(rate) = rules.rate_limit() { " At most " (rate) " a second." }
                 }
-                dt { (visitor.reword("Actions")) } dd { (words(rules.filter.actions.as_deref().unwrap_or_default().iter().map(|pattern| pattern.as_str()).collect(), "All")) }
+                dt { (parts::capital(visitor.terms().actions)) } dd { (words(rules.filter.actions.as_deref().unwrap_or_default().iter().map(|pattern| pattern.as_str()).collect(), "All")) }
                 @if rules.filter.projects.is_some() || !visitor.branding.is_customer() {
                     dt { "Projects" } dd { (words(rules.filter.projects.as_deref().unwrap_or_default().iter().map(String::as_str).collect(), "All")) }
                 }

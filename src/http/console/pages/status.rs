@@ -108,7 +108,7 @@ fn summary(visitor: &Visitor, view: &SubscriptionView, last: Option<&AttemptView
                         _ => "When it is resumed",
                     }
                 }
-                @if let Some(code) = view.error_code { dt { "What to do" } dd { (visitor.reword(code.advice(view.reason.as_deref().unwrap_or_default()))) } }
+                @if let Some(code) = view.error_code { dt { "What to do" } dd { (code.advice(view.reason.as_deref().unwrap_or_default(), visitor.terms())) } }
             }
             .buttons {
                 @match view.state {

@@ -43,7 +43,7 @@ pub async fn show(visitor: Visitor, request: actix_web::HttpRequest) -> PageResu
     };
     let is_running = view.state.sends();
     let content = html! {
-        (parts::back("/", &visitor.reword("Subscriptions")))
+        (parts::back("/", &parts::capital(visitor.terms().subscriptions)))
         #live {
             #heading.heading {
                 div {

@@ -62,9 +62,9 @@ pub async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
         }
         .card.padded {
             ol.steps {
-                li { strong { "Keep the signing secret. " } (visitor.reword("It is shown once, when the subscription is created. If it is lost, rotate it in the subscription's settings.")) }
+                li { strong { "Keep the signing secret. " } "It is shown once, when the " (visitor.terms().subscription) " is created. If it is lost, rotate it in the " (visitor.terms().subscription) "'s settings." }
                 li { strong { "Check the " code { (signature) } " header " } "against the body's bytes as they arrived, before you parse them. Answer 401 if it is wrong." }
-                li { strong { "Answer with a 2xx status within 10 seconds. " } (visitor.reword("That is the subscription's timeout, unless you change it. ")) "Anything else is tried again. Do slow work afterwards." }
+                li { strong { "Answer with a 2xx status within 10 seconds. " } "That is the " (visitor.terms().subscription) "'s timeout, unless you change it. " "Anything else is tried again. Do slow work afterwards." }
                 li {
                     strong { "Drop duplicates. " } "An event may arrive twice, with the same body and the same " code { (id) } " header."
                     @if !format.has_standard_signature() { " Go by the body, since that header is not signed." }

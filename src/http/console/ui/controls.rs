@@ -1,7 +1,5 @@
 //! Renders a form's inputs with their submitted values and validation errors.
 
-use std::borrow::Cow;
-
 use actix_web::ResponseError;
 use actix_web::http::StatusCode;
 use maud::{Markup, html};
@@ -31,7 +29,7 @@ pub fn user_error(error: Error) -> Result<Error> {
 }
 
 impl<'a> FormState<'a> {
-    /// The form's labels, hints and errors are reworded for the visitor.
+    /// The form's labels and errors are in the visitor's terms.
     pub fn new(visitor: &Visitor, labels: Labels, values: &'a Params, error: Option<&'a Error>) -> Self {
         Self { labels, values, error, reader: visitor.branding.reader }
     }
@@ -40,8 +38,9 @@ impl<'a> FormState<'a> {
         self.error.map_or(StatusCode::OK, ResponseError::status_code)
     }
 
-    pub fn label(&self, name: &str) -> Cow<'static, str> {
-        self.reader.words(self.labels.iter().find(|(field, _)| *field == name).map_or("", |(_, label)| label))
+    pub fn label(&self, name: &str) -> String {
+        let label = self.labels.iter().find(|(field, _)| *field == name);
+        label.map(|(_, label)| self.reader.terms().label(name, label)).unwrap_or_default()
     }
 
     /// Replaces the API's field names in a message with their labels. Names that are also ordinary words are left
@@ -53,14 +52,15 @@ impl<'a> FormState<'a> {
             }
             _ => word.to_owned(),
         });
-        sentence(&self.reader.words(&Vec::from_iter(words).join(" ")))
+        sentence(&Vec::from_iter(words).join(" "))
     }
 
     /// Returns the error's message if it is about this field or one of its subfields.
     pub fn problem(&self, name: &str) -> Option<String> {
         let is_meant =
             |field: &str| field.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
-        let message = &self.error.filter(|error| is_meant(&error.field))?.message;
+        let message = self.error.filter(|error| is_meant(&error.field))?.message_for(self.reader);
+        let name = self.reader.terms().of_field(name).unwrap_or(name);
         Some(
             self.with_labels(
                 message.strip_prefix(name).and_then(|rest| rest.strip_prefix([' ', '.'])).unwrap_or(message),
@@ -72,7 +72,7 @@ impl<'a> FormState<'a> {
     pub fn summary(&self) -> Markup {
         let labelled =
             self.labels.iter().find_map(|(name, _)| Some(format!("{}: {}", self.label(name), self.problem(name)?)));
-        let text = labelled.or_else(|| Some(self.with_labels(&self.error?.message)));
+        let text = labelled.or_else(|| Some(self.with_labels(self.error?.message_for(self.reader))));
         html! { @if let Some(text) = text { p.notice.bad role="alert" { (text) } } }
     }
 
@@ -81,7 +81,7 @@ impl<'a> FormState<'a> {
         html! {
             @match self.problem(name) {
                 Some(problem) => p.field-error id={ (name) "-note" } { (problem) },
-                None => p.hint id={ (name) "-note" } { (self.reader.words(hint)) },
+                None => p.hint id={ (name) "-note" } { (hint) },
             }
         }
     }

@@ -5,7 +5,7 @@ use actix_web::http::{StatusCode, header};
 use maud::{DOCTYPE, Markup, html};
 
 use super::branding::Branding;
-use super::parts::sentence;
+use super::parts::{capital, sentence};
 use crate::http::console::visitor::Visitor;
 use crate::model::names::Repository;
 use crate::model::token::Permission;
@@ -102,9 +102,9 @@ pub fn page_with(
         header.top {
             (branding.brand())
             nav aria-label="Sections" {
-                (link("/", &visitor.reword("Subscriptions")))
+                (link("/", &capital(visitor.terms().subscriptions)))
                 (link("/feeds", if branding.is_customer() { "Events" } else { "Feeds" }))
-                (link("/event-types", &visitor.reword("Actions")))
+                (link("/event-types", &capital(visitor.terms().actions)))
                 @if branding.is_customer() { (link("/signatures", "Signatures")) }
                 @if caller.may(Permission::Administer) { (link("/tokens", "Tokens")) }
             }
@@ -124,7 +124,7 @@ pub fn page_with(
             p.notice.bad #offline role="status" hidden { "This page cannot be refreshed right now, so it may be out of date." }
             @if let Some(notice) = visitor.hold_notice() {
                 p.notice.bad #held role="alert" {
-                    @for (place, part) in sentence(&visitor.reword(&notice)).split('`').enumerate() {
+                    @for (place, part) in sentence(&notice).split('`').enumerate() {
                         @if place % 2 == 0 { (part) } @else { code { (part) } }
                     }
                 }

@@ -24,7 +24,7 @@ fn notice(class: &str, text: impl maud::Render) -> Markup {
 /// Renders the notice for a page that is not about one subscription.
 pub fn general(visitor: &Visitor, query: &Params) -> Result<Markup> {
     Ok(match (query.text("done"), query.number("count")?) {
-        ("delete", _) => notice("good", visitor.reword("The subscription is deleted.")),
+        ("delete", _) => notice("good", format!("The {} is deleted.", visitor.terms().subscription)),
         ("revoke", _) => notice("good", "The token is revoked, and its sign-ins have ended."),
         ("erase", Some(count)) => notice("good", format!("Erased {}.", counted(count, "event"))),
         _ => html! {},
@@ -32,9 +32,8 @@ pub fn general(visitor: &Visitor, query: &Params) -> Result<Markup> {
 }
 
 pub fn blocked(visitor: &Visitor) -> Markup {
-    let text =
-        format!("Saved, but nothing will be delivered: the address is not allowed. {}", ErrorCode::Blocked.advice(""));
-    notice("warn", visitor.reword(&text))
+    let advice = ErrorCode::Blocked.advice("", visitor.terms());
+    notice("warn", format!("Saved, but nothing will be delivered: the address is not allowed. {advice}"))
 }
 
 pub fn narrowed_filters(waiting: Waiting) -> Markup {
@@ -52,9 +51,10 @@ pub async fn of_subscription(visitor: &Visitor, view: &SubscriptionView, query: 
     let is_stopped = !view.state.sends();
     // `then` says what happens next. It is only shown if the subscription is sending.
     let with_state = |done: &str, then: &str| match is_stopped {
-        true => {
-            notice("warn", visitor.reword(&format!("{done} Nothing is sent while the subscription is {}.", view.state)))
-        }
+        true => notice(
+            "warn",
+            format!("{done} Nothing is sent while the {} is {}.", visitor.terms().subscription, view.state),
+        ),
         false => notice(if view.state == State::Active { "good" } else { "" }, format!("{done} {then}")),
     };
     Ok(match query.text("done") {

@@ -23,6 +23,7 @@ use crate::http::console::visitor::Visitor;
 use crate::http::input::subscription_id;
 use crate::model::MASK;
 use crate::model::names::SubscriptionId;
+use crate::model::reader::Terms;
 use crate::model::subscription::{Format, SubscriptionFields};
 use crate::model::token::Permission;
 use crate::model::waiting::Waiting;
@@ -70,9 +71,9 @@ enum Refusal {
 }
 
 /// Returns the label of one of this form's inputs, or `None` if it has no label of its own.
-pub fn label_of(name: &str) -> Option<&'static str> {
+pub fn label_of(name: &str, terms: &Terms) -> Option<String> {
     let name = if name == "action" { "actions" } else { name };
-    LABELS.iter().find(|(field, _)| *field == name).map(|(_, label)| *label)
+    LABELS.iter().find(|(field, _)| *field == name).map(|(_, label)| terms.label(name, label))
 }
 
 pub fn formats_for(visitor: &Visitor) -> &[Format] {
@@ -97,7 +98,7 @@ pub async fn show_edit(visitor: Visitor, request: HttpRequest) -> PageResult {
 pub async fn create(visitor: &Visitor, _: &HttpRequest, values: &Params) -> PageResult {
     let mut values = values.clone();
     match async { visitor.create(parse_form(visitor, None, &mut values).await?).await }.await {
-        Ok(view) => Ok(saved(visitor, &view, "The subscription is created", "", Waiting::NONE)),
+        Ok(view) => Ok(saved(visitor, &view, "created", "", Waiting::NONE)),
         Err(error) => render(visitor, None, &values, Some(Refusal::Invalid(user_error(error)?))).await,
     }
 }
@@ -121,9 +122,10 @@ async fn parse_form(
     }
     unknown.iter().for_each(|pattern| values.add("confirmed", pattern));
     let named = Vec::from_iter(unknown.iter().map(|pattern| format!("“{pattern}”"))).join(", ");
-    let question =
-        format_args!("no known action matches {named}. Check the spelling, or send the form again if it is right");
-    Err(Error::new(Code::InvalidInput, question).about("actions"))
+    let question = |terms: &Terms| {
+        format!("no known {} matches {named}. Check the spelling, or send the form again if it is right", terms.action)
+    };
+    Err(Error::worded(Code::InvalidInput, question).about("actions"))
 }
 
 pub async fn edit(visitor: &Visitor, request: &HttpRequest, values: &Params) -> PageResult {
@@ -145,16 +147,17 @@ async fn reopen(visitor: &Visitor, id: &SubscriptionId, typed: &Params) -> PageR
 }
 
 fn out_of_date_notice(visitor: &Visitor, staleness: Staleness, merged: &Merged) -> Markup {
-    let changed = merged.changed_by_others.iter().filter_map(|(name, now)| Some((*name, label_of(name)?, now)));
+    let changed =
+        merged.changed_by_others.iter().filter_map(|(name, now)| Some((*name, label_of(name, visitor.terms())?, now)));
     let changed = Vec::from_iter(changed);
     let is_change_hidden = changed.is_empty() && staleness == Staleness::Edited;
     html! {
         .notice.warn.fields role="alert" {
-            p { (parts::sentence(&visitor.reword(&Error::from(staleness).message))) }
+            p { (parts::sentence(Error::from(staleness).message_for(visitor.branding.reader))) }
             @if is_change_hidden { p { "The change is to something that cannot be listed here, such as a header's value or another credential." } }
             dl.facts {
                 @for (name, label, now) in changed {
-                    dt { (visitor.reword(label)) }
+                    dt { (label) }
                     dd {
                         @match (name, now.as_str()) {
                             ("tenant", "") => "Now the operator",
@@ -184,14 +187,14 @@ async fn save(visitor: &Visitor, id: &SubscriptionId, values: &mut Params) -> Pa
                 false if changes::has_changes(values) => "edit",
                 false => "unchanged",
             };
-            Ok(saved(visitor, &view, "The subscription is saved", done, old.waiting))
+            Ok(saved(visitor, &view, "saved", done, old.waiting))
         }
         Err(error) => render(visitor, Some(&old), values, Some(Refusal::Invalid(user_error(error)?))).await,
     }
 }
 
 /// Shows the new secret if there is one, or else redirects to the subscription with the notice `done`.
-fn saved(visitor: &Visitor, view: &SubscriptionView, title: &str, done: &str, waiting: Waiting) -> HttpResponse {
+fn saved(visitor: &Visitor, view: &SubscriptionView, participle: &str, done: &str, waiting: Waiting) -> HttpResponse {
     let done = if view.warning.is_some() { "blocked" } else { done };
     let narrowed = (done == "narrow").then_some(waiting);
     let count = narrowed.map(|count| count.to_string()).unwrap_or_default();
@@ -199,7 +202,7 @@ fn saved(visitor: &Visitor, view: &SubscriptionView, title: &str, done: &str, wa
         Some(secret) => show_secret(
             visitor,
             view,
-            &visitor.reword(title),
+            &format!("The {} is {participle}", visitor.terms().subscription),
             secret,
             html! { @if view.warning.is_some() { (notices::blocked(visitor)) } @else { (narrowed.map(notices::narrowed_filters).unwrap_or_default()) } },
         ),
@@ -243,11 +246,11 @@ async fn render(
             format!("/subscriptions/{}", view.id),
             format!("/subscriptions/{}/edit", view.id),
         ),
-        None => (visitor.reword("New subscription").into(), "/".into(), "/new-subscription".into()),
+        None => (format!("New {}", visitor.terms().subscription), "/".into(), "/new-subscription".into()),
     };
     let delivery = delivery_fields(&form, shows_projects);
     let content = html! {
-        (parts::back(&back, old.map_or(&visitor.reword("Subscriptions"), parts::title_of)))
+        (parts::back(&back, old.map_or(&parts::capital(visitor.terms().subscriptions), parts::title_of)))
         // Without `autocomplete="off"`, Back would put the last values into sections that are closed.
         form.card.padded.fields.narrow method="post" action=(target) autocomplete="off" {
             h1 { (title) }
@@ -282,7 +285,7 @@ async fn render(
                 }
             }
             (access_fields(&form))
-            .buttons { button.primary { @if old.is_some() { "Save" } @else { (visitor.reword("Create subscription")) } } a.button href=(back) { "Cancel" } }
+            .buttons { button.primary { @if old.is_some() { "Save" } @else { "Create " (visitor.terms().subscription) } } a.button href=(back) { "Cancel" } }
         }
     };
     Ok(layout::page_with(status, visitor, Section::Subscriptions(fixed.as_ref()), &title, content))

@@ -9,8 +9,8 @@ use crate::model::order::Order;
 use crate::model::retry::{Policy, RetryFields};
 use crate::model::subscription::{CertificateFields, Format, OAuth2Fields, SubscriptionFields};
 use crate::model::time::Period;
-use crate::service::Result;
 use crate::service::types::SubscriptionView;
+use crate::service::{Code, Error, Result};
 
 pub const CERTIFICATE_INPUTS: [&str; 2] = ["clientCertificate.certificate", "clientCertificate.key"];
 pub const OAUTH2_INPUTS: [&str; 5] =
@@ -97,7 +97,7 @@ fn projects(values: &Params, old: Option<&SubscriptionView>) -> Option<Vec<Strin
 fn actions(values: &Params) -> Result<Option<Vec<ActionPattern>>> {
     let typed = values.text("actions").split([',', ' ']);
     let all = values.all("action").iter().map(String::as_str).chain(typed);
-    Ok(filter::entries(all).map_err(|problem| Invalid::new("actions", problem))?)
+    filter::entries(all).map_err(|_| Error::worded(Code::InvalidInput, ActionPattern::rule).about("actions"))
 }
 
 /// Returns a filter's list, or `None` for everything, as the radio buttons named `scope` say. An emptied list never
