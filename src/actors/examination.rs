@@ -52,6 +52,6 @@ pub(super) fn announce(system: &System, found: Examination) {
     system.set_continuity(continuity, checkpoint);
     if found_discontinuity || saw_jump {
         let reason = last_discontinuity.map(Discontinuity::as_str);
-        tracing::warn!(code = "worker.history_changed", reason, sequenceFloor = %floor, copy_hold);
+        tracing::warn!(code = "worker.history_changed", reason, sequenceFloor = %floor, held = copy_hold);
     }
 }
