@@ -11,7 +11,6 @@ mod erasure;
 mod error;
 mod feeds;
 mod history;
-mod ownership;
 mod poll;
 mod portal;
 mod resends;
@@ -25,6 +24,7 @@ mod sign_ins;
 mod state;
 mod submissions;
 mod subscriptions;
+mod tenants;
 mod tokens;
 pub mod types;
 

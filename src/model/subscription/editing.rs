@@ -1,6 +1,6 @@
 //! Creates and edits a subscription from the fields that a user gave.
 
-use super::ownership::{MAX_TENANT_CONCURRENCY, MIN_TENANT_PAUSE, apply_tenant_retry_limit};
+use super::manager::{MAX_TENANT_CONCURRENCY, MIN_TENANT_PAUSE, apply_tenant_retry_limit};
 use super::{Access, Endpoint, Format, OwnerKind, Rules, Subscription, SubscriptionFields};
 use crate::model::attempt::{DEFAULT_TIMEOUT, LONGEST_TIMEOUT, SHORTEST_TIMEOUT};
 use crate::model::filter::Filter;

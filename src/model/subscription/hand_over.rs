@@ -1,7 +1,7 @@
 //! Hands an operator's subscription over to the tenants of its repository.
 
 use super::editing::parse_url;
-use super::ownership::{MAX_TENANT_CONCURRENCY, apply_tenant_retry_limit};
+use super::manager::{MAX_TENANT_CONCURRENCY, apply_tenant_retry_limit};
 use super::{OwnerKind, Subscription, SubscriptionFields};
 use crate::model::input::{Invalid, Object};
 use crate::model::receiver_url::ReceiverUrl;

@@ -8,11 +8,11 @@ mod editing;
 mod fields;
 mod format;
 mod hand_over;
-mod ownership;
+mod manager;
 mod secrets;
 
 pub use self::access::{Access, KeyMaterial, OAuth2};
 pub use self::definition::{Endpoint, Rules, Subscription};
 pub use self::fields::{CertificateFields, OAuth2Fields, RotationFields, SubscriptionFields};
 pub use self::format::Format;
-pub use self::ownership::OwnerKind;
+pub use self::manager::OwnerKind;
