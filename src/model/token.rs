@@ -11,7 +11,7 @@ use super::names::{Repository, random_hex};
 use super::retry::positive;
 use super::secret::Secret;
 use super::string_enum;
-use super::subscription::OwnerKind;
+use super::subscription::Manager;
 use super::time::Period;
 
 string_enum! {
@@ -70,8 +70,8 @@ impl Caller {
         self.role == Role::Manage
     }
 
-    pub fn maker(&self) -> OwnerKind {
-        if self.is_tenant() { OwnerKind::Tenant } else { OwnerKind::Operator }
+    pub fn manager(&self) -> Manager {
+        if self.is_tenant() { Manager::Tenant } else { Manager::Operator }
     }
 
     pub fn sees(&self, repository: &Repository) -> bool {

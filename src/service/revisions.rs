@@ -16,7 +16,7 @@ use super::error::{Code, Error, Result};
 use super::session::Session;
 use super::types::{SubscriptionView, json};
 use crate::model::names::SubscriptionId;
-use crate::model::subscription::OwnerKind;
+use crate::model::subscription::Manager;
 use crate::model::token::TokenHash;
 use crate::store::SubscriptionKey;
 use crate::store::delivery::status::Status;
@@ -32,7 +32,7 @@ struct Revision {
     /// Tells the subscription from an earlier or a later one with the same id.
     key_digest: String,
     /// `None` if the page only named the subscription.
-    settings: Option<(OwnerKind, String)>,
+    settings: Option<(Manager, String)>,
 }
 
 fn digest(text: &str) -> String {
@@ -45,7 +45,7 @@ impl Revision {
     }
 
     fn of(status: &Status) -> Self {
-        let settings = (status.maker, hex::encode(&status.definition.digest()[..8]));
+        let settings = (status.manager, hex::encode(&status.definition.digest()[..8]));
         Self { settings: Some(settings), ..Self::of_name(&status.id, status.key) }
     }
 }
@@ -71,7 +71,7 @@ impl Staleness {
         match shown.settings.as_ref().zip(present.settings.as_ref())? {
             (shown, present) if shown == present => None,
             ((before, _), (now, _)) if before == now => Some(Self::Edited),
-            (_, (OwnerKind::Tenant, _)) => Some(Self::HandedOver),
+            (_, (Manager::Tenant, _)) => Some(Self::HandedOver),
             _ => Some(Self::TakenBack),
         }
     }

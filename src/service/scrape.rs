@@ -16,7 +16,7 @@ use crate::actors::health::Problem;
 use crate::actors::{System, WorkerError};
 use crate::model::cluster::silence::LEASE;
 use crate::model::progress::State;
-use crate::model::subscription::OwnerKind;
+use crate::model::subscription::Manager;
 use crate::model::time::Timestamp;
 use crate::store::delivery::gauges::{self, Gauges};
 use crate::store::feed::storage::{self, Usage};
@@ -107,7 +107,7 @@ const GAUGES: [(&str, &str, GaugeValue, bool); 7] = [
     (
         "hookrail_tenant_subscription",
         "1 if a tenant owns the subscription.",
-        |it, _| (it.maker == OwnerKind::Tenant).into(),
+        |it, _| (it.manager == Manager::Tenant).into(),
         false,
     ),
     (

@@ -16,7 +16,7 @@ use crate::model::names::{Repository, SubscriptionId};
 use crate::model::progress::State;
 use crate::model::secret::Secret;
 use crate::model::subscription::{
-    Access, CertificateFields, OwnerKind, RotationFields, Subscription, SubscriptionFields,
+    Access, CertificateFields, Manager, RotationFields, Subscription, SubscriptionFields,
 };
 use crate::model::time::Period;
 use crate::model::token::Permission;
@@ -36,8 +36,8 @@ pub struct Overview {
 
 /// Fails for a subscription that a file declares, since the API may not change it.
 fn refuse_file_subscription(status: &Status) -> Result<()> {
-    match status.maker {
-        OwnerKind::File => Err(Error::new(
+    match status.manager {
+        Manager::File => Err(Error::new(
             Code::Conflict,
             "this subscription belongs to a subscription file; change it there, or with `hookrail configure`",
         )),
@@ -79,9 +79,9 @@ impl Session {
             oauth2: access.and_then(|it| it.oauth2.as_ref()).map(|client| self.masked_oauth2(client)),
             old_secrets_until: retiring.map(|old| old.until).collect(),
             headers: endpoint.into_iter().flat_map(|to| to.headers).map(|header| (header.name, MASK.into())).collect(),
-            source: if status.maker == OwnerKind::File { Source::File } else { Source::Api },
+            source: if status.manager == Manager::File { Source::File } else { Source::Api },
             file: shows_file.then(|| system.declared().file.display().to_string()),
-            tenant: status.maker == OwnerKind::Tenant,
+            tenant: status.manager == Manager::Tenant,
             state: progress.state(status.detached),
             cursor: progress.cursor,
             head: status.head,
@@ -165,14 +165,15 @@ impl Session {
 
     pub async fn create(&self, mut fields: SubscriptionFields) -> Result<SubscriptionView> {
         self.charge(Cost::Change)?;
-        let (system, maker) = (&self.service.system, self.requested_owner(&fields)?.unwrap_or(self.caller.maker()));
+        let (system, manager) =
+            (&self.service.system, self.requested_manager(&fields)?.unwrap_or(self.caller.manager()));
         if self.caller.is_tenant() && fields.id.is_some() {
             return Err(Invalid::new("id", "is generated for a manage token; leave it out").into());
         }
         fields.format = fields.format.or(self.allowed_formats().and_then(|allowed| allowed.first().copied()));
         fields.format.map_or(Ok(()), |format| self.check_format(format))?;
         let own = self.caller.repository.as_ref();
-        let (subscription, secret) = Subscription::create(fields, maker, own, system.settings.defaults)?;
+        let (subscription, secret) = Subscription::create(fields, manager, own, system.settings.defaults)?;
         let Subscription { id, repository, .. } = &subscription;
         self.require_in(Permission::Manage, repository)?;
         credentials::check_changes(&subscription.endpoint.access, &Access::default())?;
@@ -184,10 +185,10 @@ impl Session {
                     if other.detached { "a detached subscription; delete that first" } else { "another subscription" };
                 return Err(Error::new(Code::Conflict, format_args!("id is already used by {by}")).about("id"));
             }
-            if maker == OwnerKind::Tenant {
+            if manager == Manager::Tenant {
                 check_tenant_limit(conn, repository).await?;
             }
-            subscriptions::create(conn, sealer, &subscription, maker).await?;
+            subscriptions::create(conn, sealer, &subscription, manager).await?;
             self.find_written(conn, id).await
         })
         .await?;
@@ -245,18 +246,18 @@ impl Session {
 
     pub async fn edit(&self, id: &SubscriptionId, fields: SubscriptionFields) -> Result<SubscriptionView> {
         self.require(Permission::Manage)?;
-        let (owner, sets_actions) = (self.requested_owner(&fields)?, fields.actions.is_some());
-        let is_handed_over = owner == Some(OwnerKind::Tenant)
-            && self.find(&mut self.conn().await?, id).await?.maker != OwnerKind::Tenant;
+        let (manager, sets_actions) = (self.requested_manager(&fields)?, fields.actions.is_some());
+        let is_handed_over = manager == Some(Manager::Tenant)
+            && self.find(&mut self.conn().await?, id).await?.manager != Manager::Tenant;
         let (status, secret) = match is_handed_over {
             true => self.hand_over(id, fields).await?,
             false => {
                 let edit = async |conn: &mut Conn, status: Status| {
-                    if owner == Some(OwnerKind::Operator) && status.maker == OwnerKind::Tenant {
-                        subscriptions::set_owner(conn, status.key, OwnerKind::Operator).await?;
+                    if manager == Some(Manager::Operator) && status.manager == Manager::Tenant {
+                        subscriptions::set_manager(conn, status.key, Manager::Operator).await?;
                     }
-                    let (by, owner) = (owner.unwrap_or(self.caller.maker()), owner.unwrap_or(status.maker));
-                    self.rewrite(conn, status, |subscription| Ok(subscription.edit(fields, by, owner)?)).await
+                    let (by, manager) = (manager.unwrap_or(self.caller.manager()), manager.unwrap_or(status.manager));
+                    self.rewrite(conn, status, |subscription| Ok(subscription.edit(fields, by, manager)?)).await
                 };
                 self.change(id, Cost::Change, edit).await?
             }

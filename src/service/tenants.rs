@@ -7,7 +7,7 @@ use crate::model::input::Invalid;
 use crate::model::names::{Repository, SubscriptionId};
 use crate::model::reader::Terms;
 use crate::model::secret::Secret;
-use crate::model::subscription::{Format, OwnerKind, SubscriptionFields};
+use crate::model::subscription::{Format, Manager, SubscriptionFields};
 use crate::store::Conn;
 use crate::store::delivery::status::Status;
 use crate::store::delivery::{attempts, subscriptions};
@@ -30,12 +30,12 @@ pub(super) async fn check_tenant_limit(conn: &mut Conn, repository: &Repository)
 
 impl Session {
     /// Returns the owner that `fields` asks for, if any. A tenant may not give a subscription to the operator.
-    pub(super) fn requested_owner(&self, fields: &SubscriptionFields) -> Result<Option<OwnerKind>> {
+    pub(super) fn requested_owner(&self, fields: &SubscriptionFields) -> Result<Option<Manager>> {
         match fields.tenant {
             Some(false) if self.caller.is_tenant() => {
                 Err(Error::new(Code::Forbidden, "only an admin may set tenant to false"))
             }
-            asked => Ok(asked.map(|is_tenants| if is_tenants { OwnerKind::Tenant } else { OwnerKind::Operator })),
+            asked => Ok(asked.map(|is_tenants| if is_tenants { Manager::Tenant } else { Manager::Operator })),
         }
     }
 
@@ -76,7 +76,7 @@ impl Session {
                 return Err(interrupted());
             }
             check_tenant_limit(conn, &status.repository).await?;
-            subscriptions::set_owner(conn, status.key, OwnerKind::Tenant).await?;
+            subscriptions::set_owner(conn, status.key, Manager::Tenant).await?;
             self.find_written(conn, id).await
         };
         match self.change(id, Cost::Change, finish).await {

@@ -92,7 +92,9 @@ diesel::table! {
         key -> BigInt,
         id -> Text,
         repository -> Text,
-        maker -> Text,
+        /// The column keeps this name because workers of version 2 read it during an upgrade.
+        #[sql_name = "maker"]
+        manager -> Text,
         rules -> Text,
         endpoint -> Nullable<Binary>,
         fingerprint -> Nullable<Integer>,
@@ -358,7 +360,8 @@ diesel::view! {
         key -> BigInt,
         id -> Text,
         repository -> Text,
-        maker -> Text,
+        #[sql_name = "maker"]
+        manager -> Text,
         rules -> Text,
         endpoint -> Nullable<Binary>,
         detached_at -> Nullable<Timestamptz>,
@@ -391,7 +394,8 @@ diesel::view! {
         key -> BigInt,
         id -> Text,
         repository -> Text,
-        maker -> Text,
+        #[sql_name = "maker"]
+        manager -> Text,
         rules -> Text,
         endpoint -> Nullable<Binary>,
         detached_at -> Nullable<Timestamptz>,

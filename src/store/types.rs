@@ -18,7 +18,7 @@ use crate::model::names::{Action, EventKey, Repository, Sequence, SubscriptionId
 use crate::model::notice::{MailAddress, News, Topic};
 use crate::model::order::Order;
 use crate::model::progress::{CommandKind, State, Suspension};
-use crate::model::subscription::{Format, OwnerKind};
+use crate::model::subscription::{Format, Manager};
 use crate::model::time::Timestamp;
 use crate::model::token::{Role, TokenHash};
 
@@ -128,7 +128,7 @@ stored_as_text!(
     Discontinuity,
     Suspension,
     MailAddress,
-    OwnerKind,
+    Manager,
     News,
     Order,
     Repository,

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::access::{Access, ClientCertificate, KeyMaterial, OAuth2};
-use super::{OAuth2Fields, OwnerKind, SubscriptionFields};
+use super::{Manager, OAuth2Fields, SubscriptionFields};
 use crate::model::MASK;
 use crate::model::input::{Edit, Invalid, Object, apply, refuse_nul, required};
 use crate::model::receiver_url::ReceiverUrl;
@@ -49,9 +49,9 @@ fn new_or_kept<T>(
 }
 
 /// Resolves a PEM field. It holds a path in the subscription file, and the PEM itself in the API.
-fn pem(field: &str, given: Option<String>, kept: Option<KeyMaterial>, by: OwnerKind) -> Result<KeyMaterial, Invalid> {
+fn pem(field: &str, given: Option<String>, kept: Option<KeyMaterial>, by: Manager) -> Result<KeyMaterial, Invalid> {
     new_or_kept(field, given, kept, |given| match by {
-        OwnerKind::File => absolute_path(field, given).map(KeyMaterial::File),
+        Manager::File => absolute_path(field, given).map(KeyMaterial::File),
         _ => text(field, given, MAX_PEM_BYTES).map(|pem| KeyMaterial::Text(Secret::hide(pem))),
     })
 }
@@ -75,7 +75,7 @@ impl Access {
         }
     }
 
-    pub(super) fn update(&mut self, fields: &mut SubscriptionFields, by: OwnerKind) -> Result<(), Invalid> {
+    pub(super) fn update(&mut self, fields: &mut SubscriptionFields, by: Manager) -> Result<(), Invalid> {
         let given_url = fields.oauth2.as_ref().and_then(|given| given.as_ref()?.0.token_url.as_deref());
         let kept_url = self.oauth2.as_ref().map(|kept| &kept.token_url);
         let token_url = given_url.map(|url| Ok(url.parse::<ReceiverUrl>()?.unmask(kept_url)?)).transpose();
@@ -102,7 +102,7 @@ impl Access {
 }
 
 impl OAuth2Fields {
-    fn merge(self, token_url: Option<ReceiverUrl>, kept: Option<&OAuth2>, by: OwnerKind) -> Result<OAuth2, Invalid> {
+    fn merge(self, token_url: Option<ReceiverUrl>, kept: Option<&OAuth2>, by: Manager) -> Result<OAuth2, Invalid> {
         let short = |field: &'static str| move |given: &str| text(field, given, MAX_TEXT_BYTES);
         let optional = |field, given: Edit<String>, kept: Option<&String>| match given {
             Some(given) => given.filter(|it| !trimmed(it).is_empty()).as_deref().map(short(field)).transpose(),
@@ -116,7 +116,7 @@ impl OAuth2Fields {
             short("oauth2.clientId"),
         )?;
         let client_secret = match (self.client_secret_file, self.client_secret) {
-            (Some(path), None) if by == OwnerKind::File => {
+            (Some(path), None) if by == Manager::File => {
                 KeyMaterial::File(absolute_path("oauth2.clientSecretFile", &path)?)
             }
             (Some(_), _) => {

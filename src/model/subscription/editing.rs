@@ -1,7 +1,7 @@
 //! Creates and edits a subscription from the fields that a user gave.
 
 use super::manager::{MAX_TENANT_CONCURRENCY, MIN_TENANT_PAUSE, apply_tenant_retry_limit};
-use super::{Access, Endpoint, Format, OwnerKind, Rules, Subscription, SubscriptionFields};
+use super::{Access, Endpoint, Format, Manager, Rules, Subscription, SubscriptionFields};
 use crate::model::attempt::{DEFAULT_TIMEOUT, LONGEST_TIMEOUT, SHORTEST_TIMEOUT};
 use crate::model::filter::Filter;
 use crate::model::headers::{self, Header};
@@ -37,20 +37,20 @@ impl Subscription {
             return Err(Invalid::new("tenant", "is only for the API; a file's subscriptions are the operator's"));
         }
         let (current, next) = (fields.secret_file.take(), fields.next_secret_file.take());
-        let mut subscription = Self::new(fields, OwnerKind::File, Policy::default())?;
+        let mut subscription = Self::new(fields, Manager::File, Policy::default())?;
         subscription.set_secret_files(current, next).map(|()| subscription)
     }
 
-    /// Builds a subscription for an API call, and returns it with its signing secret. `by` becomes its owner. `own` is
+    /// Builds a subscription for an API call, and returns it with its signing secret. `by` becomes its manager. `own` is
     /// the repository of the caller's token, which is used if the fields name none.
     pub fn create(
         mut fields: SubscriptionFields,
-        by: OwnerKind,
+        by: Manager,
         own: Option<&Repository>,
         mut policy: Policy,
     ) -> Result<(Self, Option<Secret>), Invalid> {
         refuse_files(&fields)?;
-        if by == OwnerKind::Tenant {
+        if by == Manager::Tenant {
             apply_tenant_retry_limit(&mut policy);
         }
         fields.id.get_or_insert_with(SubscriptionId::random);
@@ -63,13 +63,13 @@ impl Subscription {
 
     /// Applies an edit that came through the API, and returns the signing secret if the edit set one.
     ///
-    /// `by` decides which limits apply. `owner` decides which allow-list a new URL is under, because tenants can read
+    /// `by` decides which limits apply. `manager` decides which allow-list a new URL is under, because tenants can read
     /// the responses to their subscription no matter who entered the URL.
     pub fn edit(
         &mut self,
         mut fields: SubscriptionFields,
-        by: OwnerKind,
-        owner: OwnerKind,
+        by: Manager,
+        manager: Manager,
     ) -> Result<Option<Secret>, Invalid> {
         refuse_files(&fields)?;
         let changes = [
@@ -84,7 +84,7 @@ impl Subscription {
         let whole_url_given = given.as_ref().is_some_and(|url| !url.has_masked_path());
         let had_tenant_url = self.endpoint.tenant_url;
         if let Some(url) = given {
-            self.move_to(url, &fields, owner)?;
+            self.move_to(url, &fields, manager)?;
         }
         self.endpoint.tenant_url |= fields.tenant == Some(true);
         let token_url = |access: &Access| access.oauth2.as_ref().map(|client| client.token_url.clone());
@@ -93,7 +93,7 @@ impl Subscription {
         // One flag covers both the URL and the token URL, so it is cleared only when neither is a tenant's.
         if let Some(url) = token_url(&self.endpoint.access) {
             self.endpoint.tenant_url |=
-                if Some(url) == earlier_token_url { had_tenant_url } else { owner == OwnerKind::Tenant };
+                if Some(url) == earlier_token_url { had_tenant_url } else { manager == Manager::Tenant };
         }
         if was_chat && !self.rules.format.is_chat() && !whole_url_given {
             return Err(Invalid::new("url", "must be given again, because this format shows its path"));
@@ -101,10 +101,10 @@ impl Subscription {
         self.set_secret(secret)
     }
 
-    fn new(mut fields: SubscriptionFields, by: OwnerKind, policy: Policy) -> Result<Self, Invalid> {
+    fn new(mut fields: SubscriptionFields, by: Manager, policy: Policy) -> Result<Self, Invalid> {
         let (id, repository) = (required("id", fields.id.take())?, required("repository", fields.repository.take())?);
         let url = parse_url(required("url", fields.url.as_deref())?)?;
-        let format = if by == OwnerKind::File { Format::Arkvory } else { Format::Standard };
+        let format = if by == Manager::File { Format::Arkvory } else { Format::Standard };
         let mut subscription = Self {
             id,
             repository,
@@ -119,7 +119,7 @@ impl Subscription {
             },
             endpoint: Endpoint {
                 url: url.unmask(None).map_err(|problem| Invalid::new("url", problem))?,
-                tenant_url: by == OwnerKind::Tenant,
+                tenant_url: by == Manager::Tenant,
                 headers: Vec::new(),
                 signing: Signing::Unsigned,
                 access: Access::default(),
@@ -130,7 +130,7 @@ impl Subscription {
     }
 
     /// Sets a new URL. Credentials never follow it to another origin unless `fields` give them again.
-    fn move_to(&mut self, url: ReceiverUrl, fields: &SubscriptionFields, owner: OwnerKind) -> Result<(), Invalid> {
+    fn move_to(&mut self, url: ReceiverUrl, fields: &SubscriptionFields, manager: Manager) -> Result<(), Invalid> {
         let endpoint = &mut self.endpoint;
         let url = url.unmask(Some(&endpoint.url)).map_err(|problem| Invalid::new("url", problem))?;
         if url.origin() != endpoint.url.origin() {
@@ -142,12 +142,12 @@ impl Subscription {
         }
         if url != endpoint.url {
             endpoint.url = url;
-            endpoint.tenant_url = owner == OwnerKind::Tenant;
+            endpoint.tenant_url = manager == Manager::Tenant;
         }
         Ok(())
     }
 
-    fn update(&mut self, mut fields: SubscriptionFields, by: OwnerKind) -> Result<(), Invalid> {
+    fn update(&mut self, mut fields: SubscriptionFields, by: Manager) -> Result<(), Invalid> {
         let (rules, endpoint) = (&mut self.rules, &mut self.endpoint);
         let (first_pause, concurrency) = (rules.policy.retry.first, rules.pace.concurrency);
         endpoint.access.update(&mut fields, by)?;
@@ -192,10 +192,10 @@ impl Subscription {
         if rules.batch.is_some() && rules.pace.order != Order::Feed {
             return Err(Invalid::new("batch", "needs the feed order; clear it, or leave the order as feed"));
         }
-        if by == OwnerKind::Tenant && rules.pace.concurrency > concurrency.max(Some(MAX_TENANT_CONCURRENCY)) {
+        if by == Manager::Tenant && rules.pace.concurrency > concurrency.max(Some(MAX_TENANT_CONCURRENCY)) {
             return Err(Invalid::new("concurrency", format_args!("must be at most {MAX_TENANT_CONCURRENCY}")));
         }
-        if by == OwnerKind::Tenant && rules.policy.retry.first < MIN_TENANT_PAUSE.min(first_pause) {
+        if by == Manager::Tenant && rules.policy.retry.first < MIN_TENANT_PAUSE.min(first_pause) {
             return Err(Invalid::new("retry.first", format_args!("must be at least {MIN_TENANT_PAUSE}")));
         }
         Ok(())
@@ -207,33 +207,33 @@ mod tests {
     use super::*;
     use crate::model::input::parse;
 
-    fn create(fields: &str, by: OwnerKind) -> Result<Subscription, Invalid> {
+    fn create(fields: &str, by: Manager) -> Result<Subscription, Invalid> {
         let body = format!(r#"{{"repository":"r",{fields}}}"#);
         Subscription::create(parse(&body)?, by, None, Policy::default()).map(|(made, _)| made)
     }
 
-    fn edit(subscription: &Subscription, body: &str, by: OwnerKind) -> Result<Subscription, Invalid> {
+    fn edit(subscription: &Subscription, body: &str, by: Manager) -> Result<Subscription, Invalid> {
         let mut edited = subscription.clone();
         edited.edit(parse(body)?, by, by).map(|_| edited)
     }
 
     #[test]
     fn the_api_cannot_name_a_file() {
-        let refused = create(r#""url":"https://a.example","secretFile":"/etc/passwd""#, OwnerKind::Operator);
+        let refused = create(r#""url":"https://a.example","secretFile":"/etc/passwd""#, Manager::Operator);
         assert_eq!(refused.unwrap_err().field, "secretFile");
     }
 
     #[test]
     fn masks_sent_back_change_nothing() {
-        let made = create(r#""url":"https://a.example/p?k=1","headers":{"X-Key":"v"}"#, OwnerKind::Operator).unwrap();
+        let made = create(r#""url":"https://a.example/p?k=1","headers":{"X-Key":"v"}"#, Manager::Operator).unwrap();
         let body = r#"{"url":"https://a.example/p?***","headers":{"X-Key":"***"},"secret":"***"}"#;
-        assert_eq!(edit(&made, body, OwnerKind::Tenant).unwrap(), made);
+        assert_eq!(edit(&made, body, Manager::Tenant).unwrap(), made);
     }
 
     #[test]
     fn header_values_never_follow_a_url_to_another_origin() {
-        let made = create(r#""url":"https://a.example","headers":{"X-Key":"v"}"#, OwnerKind::Operator).unwrap();
-        let moved = |rest| edit(&made, &format!(r#"{{"url":"https://b.example"{rest}}}"#), OwnerKind::Operator);
+        let made = create(r#""url":"https://a.example","headers":{"X-Key":"v"}"#, Manager::Operator).unwrap();
+        let moved = |rest| edit(&made, &format!(r#"{{"url":"https://b.example"{rest}}}"#), Manager::Operator);
         assert_eq!(moved("").unwrap_err().field, "headers");
         assert_eq!(moved(r#","headers":{"X-Key":"***"}"#).unwrap_err().field, "headers.X-Key");
         assert!(moved(r#","headers":null"#).unwrap().endpoint.headers.is_empty());
@@ -242,9 +242,9 @@ mod tests {
     #[test]
     fn a_tenant_s_token_url_stays_under_the_tenants_allow_list() {
         let client = r#""oauth2":{"tokenUrl":"https://inside.example/a","clientId":"a","clientSecret":"b"}"#;
-        let made = create(&format!(r#""url":"https://a.example",{client}"#), OwnerKind::Tenant).unwrap();
+        let made = create(&format!(r#""url":"https://a.example",{client}"#), Manager::Tenant).unwrap();
         let is_tenant_url = |rest| {
-            edit(&made, &format!(r#"{{"url":"https://a.example/b"{rest}}}"#), OwnerKind::Operator)
+            edit(&made, &format!(r#"{{"url":"https://a.example/b"{rest}}}"#), Manager::Operator)
                 .unwrap()
                 .endpoint
                 .tenant_url
@@ -255,16 +255,16 @@ mod tests {
 
     #[test]
     fn a_change_of_format_does_not_uncover_a_chat_url() {
-        let made = create(r#""url":"https://chat.example/T0/B0/key","format":"slack""#, OwnerKind::Operator).unwrap();
+        let made = create(r#""url":"https://chat.example/T0/B0/key","format":"slack""#, Manager::Operator).unwrap();
         for body in [r#"{"format":"standard"}"#, r#"{"format":"standard","url":"https://chat.example/***"}"#] {
-            assert_eq!(edit(&made, body, OwnerKind::Operator).unwrap_err().field, "url");
+            assert_eq!(edit(&made, body, Manager::Operator).unwrap_err().field, "url");
         }
     }
 
     #[test]
     fn a_tenant_cannot_retry_faster_than_once_a_second() {
         for retry in [r#"{"first":"999ms"}"#, r#"{"max":"10ms"}"#] {
-            let refused = create(&format!(r#""url":"https://a.example","retry":{retry}"#), OwnerKind::Tenant);
+            let refused = create(&format!(r#""url":"https://a.example","retry":{retry}"#), Manager::Tenant);
             assert_eq!(refused.unwrap_err().field, "retry.first");
         }
     }

@@ -2,7 +2,7 @@
 
 use super::editing::parse_url;
 use super::manager::{MAX_TENANT_CONCURRENCY, apply_tenant_retry_limit};
-use super::{OwnerKind, Subscription, SubscriptionFields};
+use super::{Manager, Subscription, SubscriptionFields};
 use crate::model::input::{Invalid, Object};
 use crate::model::receiver_url::ReceiverUrl;
 use crate::model::secret::Secret;
@@ -37,7 +37,7 @@ impl Subscription {
         endpoint.headers.clear();
         apply_tenant_retry_limit(&mut self.rules.policy);
         self.rules.pace.concurrency = self.rules.pace.concurrency.min(Some(MAX_TENANT_CONCURRENCY));
-        self.edit(fields, OwnerKind::Tenant, OwnerKind::Tenant)
+        self.edit(fields, Manager::Tenant, Manager::Tenant)
     }
 
     /// Whether the response bodies of requests that were made under the `earlier` definition must not be stored. A

@@ -1,12 +1,13 @@
-//! Who owns a subscription, and the limits that apply to tenants.
+//! Who manages a subscription, and the limits that apply to tenants.
 
 use crate::model::retry::Policy;
 use crate::model::string_enum;
 use crate::model::time::Period;
 
 string_enum! {
-    /// The kind of party that owns a subscription, or that is changing it.
-    OwnerKind { File = "file", Operator = "operator", Tenant = "tenant" }
+    /// Whom a subscription belongs to, or who is changing it. SQL calls it `maker`. A subscription's *owner* is
+    /// something else: the worker that runs it.
+    Manager { File = "file", Operator = "operator", Tenant = "tenant" }
 }
 
 /// The shortest `retry.first` that a tenant may set.

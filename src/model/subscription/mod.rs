@@ -15,4 +15,4 @@ pub use self::access::{Access, KeyMaterial, OAuth2};
 pub use self::definition::{Endpoint, Rules, Subscription};
 pub use self::fields::{CertificateFields, OAuth2Fields, RotationFields, SubscriptionFields};
 pub use self::format::Format;
-pub use self::manager::OwnerKind;
+pub use self::manager::Manager;

@@ -18,7 +18,7 @@ use crate::model::order::Order;
 use crate::model::page::{NextPage, Page};
 use crate::model::progress::LaneId;
 use crate::model::retry::Policy;
-use crate::model::subscription::{OwnerKind, Subscription};
+use crate::model::subscription::{Manager, Subscription};
 use crate::model::time::{Moment, Timestamp};
 use crate::schedule::lanes::LaneLimits;
 use crate::schedule::{
@@ -88,7 +88,7 @@ pub struct World {
 impl World {
     pub fn new(seed: u64, fields: &str) -> Self {
         let body = format!(r#"{{"repository":"r","url":"https://a.example",{fields}}}"#);
-        let made = Subscription::create(parse(&body).unwrap(), OwnerKind::Operator, None, Policy::default());
+        let made = Subscription::create(parse(&body).unwrap(), Manager::Operator, None, Policy::default());
         Self {
             random: StdRng::seed_from_u64(seed),
             feed: Vec::new(),
@@ -146,7 +146,7 @@ impl World {
 
     pub fn edit(&mut self, body: &str) {
         let mut edited = (*self.subscription).clone();
-        edited.edit(parse(body).unwrap(), OwnerKind::Operator, OwnerKind::Operator).unwrap();
+        edited.edit(parse(body).unwrap(), Manager::Operator, Manager::Operator).unwrap();
         let wakes = edited.retry_conditions() != self.subscription.retry_conditions();
         self.checker.has_filtered |= edited.rules.filter.actions.is_some();
         self.subscription = Arc::new(edited);

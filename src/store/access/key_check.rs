@@ -9,7 +9,7 @@ use diesel::dsl::exists;
 use diesel::prelude::*;
 
 use super::seal::{Sealer, SecretKey};
-use crate::model::subscription::OwnerKind;
+use crate::model::subscription::Manager;
 use crate::store::db::conn::Conn;
 use crate::store::error::{KeyProblem, Result};
 use crate::store::schema::{meta, subscriptions};
@@ -64,7 +64,7 @@ pub async fn record_if_absent(conn: &mut Conn, sealer: &Sealer) -> Result<()> {
 
 pub async fn verify(conn: &mut Conn, sealer: Option<&Sealer>) -> Result<Option<KeyProblem>> {
     let Some(sealer) = sealer else {
-        let sealed = subscriptions::table.filter(subscriptions::maker.ne(OwnerKind::File));
+        let sealed = subscriptions::table.filter(subscriptions::manager.ne(Manager::File));
         return Ok(conn.one::<bool>(diesel::select(exists(sealed))).await?.then_some(KeyProblem::Missing));
     };
     Ok(KeyChecks::read(conn).await?.key_in_use(sealer).err())

@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256};
 use super::changes;
 use crate::model::cluster::lease_assignment::WorkerId;
 use crate::model::names::{Repository, Sequence, SubscriptionId};
-use crate::model::subscription::{OwnerKind, Subscription};
+use crate::model::subscription::{Manager, Subscription};
 use crate::store::access::key_check;
 use crate::store::access::seal::Sealer;
 use crate::store::db::conn::Conn;
@@ -149,12 +149,12 @@ pub async fn forget_marked(
         return Ok(Vec::new());
     }
     // The transaction goes on to change other file subscriptions, which may come before this one in the order of locks.
-    let of_files = schema::subscriptions::table.filter(schema::subscriptions::maker.eq(OwnerKind::File));
+    let of_files = schema::subscriptions::table.filter(schema::subscriptions::manager.eq(Manager::File));
     let keys = conn.all(of_files.select(schema::subscriptions::key)).await?;
     progress::lock_all(conn, &keys).await?;
     let others = declarations::subscription.eq(states::key).and(declarations::worker.ne(worker));
     let query = states::view
-        .filter(states::id.eq(id).and(states::maker.eq(OwnerKind::File)))
+        .filter(states::id.eq(id).and(states::manager.eq(Manager::File)))
         .filter(not(exists(declarations::table.filter(others))));
     let found = conn.all(query.select(DROPPED)).await?;
     forget(conn, found).await

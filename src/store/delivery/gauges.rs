@@ -5,7 +5,7 @@ use diesel::prelude::*;
 use crate::model::cluster::lease_assignment::WorkerId;
 use crate::model::names::{Repository, SubscriptionId};
 use crate::model::progress::State;
-use crate::model::subscription::OwnerKind;
+use crate::model::subscription::Manager;
 use crate::model::time::Timestamp;
 use crate::store::db::conn::Conn;
 use crate::store::error::Result;
@@ -20,7 +20,7 @@ pub struct Gauges {
     pub key: SubscriptionKey,
     pub id: SubscriptionId,
     pub repository: Repository,
-    pub maker: OwnerKind,
+    pub manager: Manager,
     pub state: State,
     pub last_success_at: Option<Timestamp>,
     pub backlog: i64,

@@ -12,7 +12,7 @@ use crate::model::cluster::lease_assignment::WorkerId;
 use crate::model::names::{Repository, Sequence, SubscriptionId};
 use crate::model::order::Order;
 use crate::model::progress::{MAX_LAGGING, MAX_PARKED_OF_TENANT, Progress, State, WaitsFor};
-use crate::model::subscription::{OwnerKind, Rules};
+use crate::model::subscription::{Manager, Rules};
 use crate::model::time::Timestamp;
 use crate::store::db::conn::Conn;
 use crate::store::db::statement::{Param, Statement, column};
@@ -26,7 +26,7 @@ pub struct Status {
     pub key: SubscriptionKey,
     pub id: SubscriptionId,
     pub repository: Repository,
-    pub maker: OwnerKind,
+    pub manager: Manager,
     pub definition: Definition,
     pub detached: bool,
     pub owner: Option<WorkerId>,
@@ -51,7 +51,7 @@ struct StatusRow {
     key: SubscriptionKey,
     id: SubscriptionId,
     repository: Repository,
-    maker: OwnerKind,
+    manager: Manager,
     rules: String,
     endpoint: Option<Vec<u8>>,
     detached_at: Option<Timestamp>,
@@ -95,12 +95,12 @@ pub async fn load_in_order(conn: &mut Conn, keys: &[SubscriptionKey]) -> Result<
         let definition = Definition::read(&row.rules, row.endpoint)?;
         let would_park = row.stuck > 0 && definition.rules.policy.retry.limit.is_some();
         let has_no_room_to_park =
-            would_park && row.maker == OwnerKind::Tenant && row.parked >= MAX_PARKED_OF_TENANT.into();
+            would_park && row.manager == Manager::Tenant && row.parked >= MAX_PARKED_OF_TENANT.into();
         Ok(Status {
             key: row.key,
             id: row.id,
             repository: row.repository,
-            maker: row.maker,
+            manager: row.manager,
             definition,
             detached: row.detached_at.is_some(),
             owner: row.owner,

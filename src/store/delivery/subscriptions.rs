@@ -5,7 +5,7 @@ use diesel::prelude::*;
 use super::definition::{json, seal_endpoint};
 use super::progress::revise;
 use crate::model::names::{Repository, SubscriptionId};
-use crate::model::subscription::{OwnerKind, Subscription};
+use crate::model::subscription::{Manager, Subscription};
 use crate::store::access::key_check;
 use crate::store::access::seal::Sealer;
 use crate::store::cluster::changes;
@@ -30,11 +30,12 @@ impl Columns {
 }
 
 /// Creates a subscription that starts at its feed's head.
-pub async fn create(conn: &mut Conn, sealer: &Sealer, subscription: &Subscription, maker: OwnerKind) -> Result<()> {
+pub async fn create(conn: &mut Conn, sealer: &Sealer, subscription: &Subscription, manager: Manager) -> Result<()> {
     // An adopted copy has no key until its first subscription.
     key_check::record_if_absent(conn, sealer).await?;
     let Subscription { id, repository, .. } = subscription;
-    let names = (subscriptions::id.eq(id), subscriptions::repository.eq(repository), subscriptions::maker.eq(maker));
+    let names =
+        (subscriptions::id.eq(id), subscriptions::repository.eq(repository), subscriptions::manager.eq(manager));
     let head = read::head(conn, repository).await?;
     let insert = diesel::insert_into(subscriptions::table).values((
         names,
@@ -53,8 +54,8 @@ pub async fn update(conn: &mut Conn, sealer: &Sealer, key: SubscriptionKey, subs
     revise(conn, key).await
 }
 
-pub async fn set_owner(conn: &mut Conn, key: SubscriptionKey, owner: OwnerKind) -> Result<()> {
-    conn.execute(diesel::update(subscriptions::table.find(key)).set(subscriptions::maker.eq(owner))).await?;
+pub async fn set_manager(conn: &mut Conn, key: SubscriptionKey, manager: Manager) -> Result<()> {
+    conn.execute(diesel::update(subscriptions::table.find(key)).set(subscriptions::manager.eq(manager))).await?;
     revise(conn, key).await
 }
 
@@ -70,13 +71,13 @@ pub async fn delete(conn: &mut Conn, keys: &[SubscriptionKey]) -> Result<()> {
     changes::note(conn, keys).await
 }
 
-pub async fn made_by_tenants(conn: &mut Conn, repository: &Repository) -> Result<u32> {
-    let theirs = subscriptions::repository.eq(repository).and(subscriptions::maker.eq(OwnerKind::Tenant));
+pub async fn count_of_tenants(conn: &mut Conn, repository: &Repository) -> Result<u32> {
+    let theirs = subscriptions::repository.eq(repository).and(subscriptions::manager.eq(Manager::Tenant));
     conn.one::<i64>(subscriptions::table.filter(theirs).count()).await.map(unsigned)
 }
 
 /// Returns those of `ids` that belong to subscriptions created through the API.
 pub async fn taken_by_api(conn: &mut Conn, ids: &[&SubscriptionId]) -> Result<Vec<SubscriptionId>> {
-    let taken = subscriptions::id.eq_any(ids).and(subscriptions::maker.ne(OwnerKind::File));
+    let taken = subscriptions::id.eq_any(ids).and(subscriptions::manager.ne(Manager::File));
     conn.all(subscriptions::table.filter(taken).select(subscriptions::id)).await
 }

@@ -11,7 +11,7 @@ use crate::model::links::WebUrl;
 use crate::model::names::{Repository, Sequence, SubscriptionId};
 use crate::model::notice::MailAddress;
 use crate::model::progress::Suspension;
-use crate::model::subscription::OwnerKind;
+use crate::model::subscription::Manager;
 use crate::store::db::conn::Conn;
 use crate::store::db::statement::{column, sql_file};
 use crate::store::delivery::parked;
@@ -73,7 +73,7 @@ pub async fn stop_deliveries(
     conn: &mut Conn,
     repository: &Repository,
 ) -> Result<Result<StoppedSubscriptions, SubscriptionId>> {
-    let is_declared = subscriptions::maker.eq(OwnerKind::File).and(subscriptions::detached_at.is_null());
+    let is_declared = subscriptions::manager.eq(Manager::File).and(subscriptions::detached_at.is_null());
     let followers = subscriptions::table.filter(subscriptions::repository.eq(repository));
     let found: Vec<(SubscriptionKey, SubscriptionId, bool)> =
         conn.all(followers.select((subscriptions::key, subscriptions::id, is_declared))).await?;
