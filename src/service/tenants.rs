@@ -20,7 +20,7 @@ pub(super) async fn check_tenant_limit(conn: &mut Conn, repository: &Repository)
     if repository.is_reserved() {
         return Err(Invalid::new("tenant", "cannot be true on the repository hookrail, which has no tenants").into());
     }
-    if subscriptions::made_by_tenants(conn, repository).await? >= MAX_TENANT_SUBSCRIPTIONS {
+    if subscriptions::count_of_tenants(conn, repository).await? >= MAX_TENANT_SUBSCRIPTIONS {
         return Err(Error::worded(Code::Conflict, |Terms { repository, subscriptions, .. }| {
             format!("this {repository} is at the limit of {MAX_TENANT_SUBSCRIPTIONS} {subscriptions}; delete one first")
         }));
@@ -29,8 +29,8 @@ pub(super) async fn check_tenant_limit(conn: &mut Conn, repository: &Repository)
 }
 
 impl Session {
-    /// Returns the owner that `fields` asks for, if any. A tenant may not give a subscription to the operator.
-    pub(super) fn requested_owner(&self, fields: &SubscriptionFields) -> Result<Option<Manager>> {
+    /// Returns the manager that `fields` asks for, if any. A tenant may not give a subscription to the operator.
+    pub(super) fn requested_manager(&self, fields: &SubscriptionFields) -> Result<Option<Manager>> {
         match fields.tenant {
             Some(false) if self.caller.is_tenant() => {
                 Err(Error::new(Code::Forbidden, "only an admin may set tenant to false"))
@@ -76,7 +76,7 @@ impl Session {
                 return Err(interrupted());
             }
             check_tenant_limit(conn, &status.repository).await?;
-            subscriptions::set_owner(conn, status.key, Manager::Tenant).await?;
+            subscriptions::set_manager(conn, status.key, Manager::Tenant).await?;
             self.find_written(conn, id).await
         };
         match self.change(id, Cost::Change, finish).await {
