@@ -91,12 +91,19 @@ pub enum RecorderMessage {
     Load(Load),
 }
 
-/// Asks for progress to be saved. The reply says whether the version that the save was based on was still current.
+/// Asks for progress to be saved.
 pub struct SaveRequest {
     pub keyed: KeyedSave,
     /// The expected time between the reply and the subscription's next save, if it has more to send.
     pub next_in: Option<Duration>,
-    pub reply: Reply<bool>,
+    pub reply: Reply<SaveResult>,
+}
+
+pub struct SaveResult {
+    /// The version that the save was based on was still current, so the save took effect.
+    pub is_saved: bool,
+    /// How long the save had a connection to itself. `None` if it was written with a group.
+    pub transaction_time: Option<Duration>,
 }
 
 /// Asks for a subscription's stored progress. The reply is `None` if the subscription has been deleted.

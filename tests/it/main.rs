@@ -48,6 +48,7 @@ mod rekey;
 mod resending;
 mod restores;
 mod retention;
+mod saves;
 mod scale;
 mod schema;
 mod secret_files;

@@ -16,15 +16,14 @@ use crate::actors::messages::{FeedMessage, Load, PageRequest, RecorderMessage, S
 use crate::clock;
 use crate::model::event::{self, Event};
 use crate::model::names::Sequence;
-use crate::model::notice::{Notice, NoticeAction};
+use crate::model::notice::Notice;
 use crate::model::page::NextPage;
 use crate::model::shares::Headroom;
 use crate::model::subscription::Subscription;
 use crate::schedule::{CommandEvents, ErasureCheck, ErasureFindings, LaneRead, Loaded, Save, Version};
 use crate::store::delivery::commands;
-use crate::store::delivery::saves::{self, KeyedSave};
+use crate::store::delivery::saves::KeyedSave;
 use crate::store::feed::{erasure, read};
-use crate::store::notify::alerts;
 use crate::store::{self, Conn, Pool};
 
 /// How many bytes of a bulk command's events are read ahead.
@@ -138,8 +137,7 @@ pub async fn next_command(owned: &OwnedSubscription, subscription: &Subscription
     Some(Box::new(CommandEvents { command, events: events.into() }))
 }
 
-/// Saves progress, and returns whether the version that it was based on was still current. An ordinary save goes
-/// through the RecorderActor, which groups it with other subscriptions' saves.
+/// Saves progress, and returns whether the version that it was based on was still current.
 pub async fn save(
     owned: &OwnedSubscription,
     save: Arc<Save>,
@@ -147,51 +145,38 @@ pub async fn save(
     has_more: bool,
 ) -> Result<bool, WorkerError> {
     let next_in = save.records.last().filter(|_| has_more).map(|record| record.attempt.duration);
-    let keyed = KeyedSave { key: owned.key, save };
-    match keyed.save.has_effects() {
-        true => Box::pin(save_with_effects(owned, &keyed, subscription)).await,
-        false => {
-            owned
-                .context
-                .system
-                .recorder
-                .ask(|reply| RecorderMessage::Save(SaveRequest { keyed, next_in, reply }))
-                .await
-        }
+    let notice = disabled_notice(owned, &save, subscription);
+    let has_notice = notice.is_some();
+    // A save with effects takes a connection for itself, which counts against the repository's share.
+    let _turn = if save.has_effects() { Box::pin(owned.share.database_turn()).await } else { None };
+    let keyed = KeyedSave { key: owned.key, repository: owned.repository.clone(), save, notice };
+    let recorder = &owned.context.system.recorder;
+    let result = recorder.ask(|reply| RecorderMessage::Save(SaveRequest { keyed, next_in, reply })).await?;
+    if let Some(time) = result.transaction_time {
+        owned.share.charge_statement(time);
     }
+    if result.is_saved && has_notice {
+        owned.noticed_at.set(Some(Instant::now()));
+    }
+    Ok(result.is_saved)
 }
 
-async fn save_with_effects(
-    owned: &OwnedSubscription,
-    keyed: &KeyedSave,
-    subscription: &Subscription,
-) -> Result<bool, WorkerError> {
-    let (OwnedSubscription { id, repository, noticed_at, .. }, system) = (owned, &owned.context.system);
-    // Notices about a tenant's subscription are rate-limited, so that a tenant who keeps re-enabling it cannot bury
-    // other notices.
-    let should_notify = keyed.save.new_records().any(|record| record.disables)
-        && (!subscription.endpoint.tenant_url
-            || noticed_at.get().is_none_or(|at| at.elapsed() >= system.settings.alert_after.0));
-    let save_and_notify = async |conn: &mut Conn| {
-        let is_saved = saves::save_with_effects(conn, system.sealer.as_ref(), repository, keyed).await?;
-        if is_saved && should_notify {
-            let progress = &keyed.save.progress;
-            let notice = Notice {
-                subscription: id.clone(),
-                repository: repository.clone(),
-                error_code: progress.failure.as_ref().map(|failure| failure.code),
-                failing_since: progress.unsuccessful_since,
-                name: subscription.rules.name.clone(),
-                origin: Some(subscription.endpoint.url.origin().to_owned()),
-            };
-            alerts::publish(conn, NoticeAction::Disabled, &[notice]).await?;
-        }
-        Ok::<_, WorkerError>(is_saved)
-    };
-    let is_saved =
-        owned.share.use_database(&system.pools.shared, async |conn| conn.transaction(save_and_notify).await).await?;
-    if is_saved && should_notify {
-        noticed_at.set(Some(Instant::now()));
+/// Returns the notice for a save that disables the subscription. Notices about a tenant's subscription are
+/// rate-limited, so that a tenant who keeps re-enabling it cannot bury other notices.
+fn disabled_notice(owned: &OwnedSubscription, save: &Save, subscription: &Subscription) -> Option<Box<Notice>> {
+    if !save.new_records().any(|record| record.disables) {
+        return None;
     }
-    Ok(is_saved)
+    let interval = owned.context.system.settings.alert_after.0;
+    if subscription.endpoint.tenant_url && owned.noticed_at.get().is_some_and(|at| at.elapsed() < interval) {
+        return None;
+    }
+    Some(Box::new(Notice {
+        subscription: owned.id.clone(),
+        repository: owned.repository.clone(),
+        error_code: save.progress.failure.as_ref().map(|failure| failure.code),
+        failing_since: save.progress.unsuccessful_since,
+        name: subscription.rules.name.clone(),
+        origin: Some(subscription.endpoint.url.origin().to_owned()),
+    }))
 }

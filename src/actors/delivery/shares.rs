@@ -8,7 +8,7 @@ use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::sync::{Mutex, Semaphore, oneshot};
+use tokio::sync::{Mutex, Semaphore, SemaphorePermit, oneshot};
 use tokio::time::sleep_until;
 
 use crate::actors::error::WorkerError;
@@ -178,13 +178,18 @@ impl RepositoryShare {
         }
     }
 
+    /// Waits until the repository may use one more connection for itself, which it may until the result is dropped.
+    pub async fn database_turn(&self) -> Option<SemaphorePermit<'_>> {
+        self.statements.acquire().await.ok()
+    }
+
     /// Runs statements that serve this repository alone.
     pub async fn use_database<T>(
         &self,
         pool: &Pool,
         work: impl AsyncFnOnce(&mut Conn) -> Result<T, WorkerError>,
     ) -> Result<T, WorkerError> {
-        let _turn = self.statements.acquire().await;
+        let _turn = self.database_turn().await;
         let (mut conn, began) = (pool.get().await?, Instant::now());
         work(&mut conn).await.inspect(|_| self.charge_statement(began.elapsed()))
     }

@@ -7,6 +7,7 @@ pub mod migrate;
 pub(super) mod pool;
 pub(super) mod pool_manager;
 pub mod private;
+pub(super) mod row_set;
 pub(super) mod session_settings;
 pub(super) mod statement;
 pub(super) mod timeouts;

@@ -55,30 +55,3 @@ where
 pub fn column<'a, R: 'a, T>(rows: impl IntoIterator<Item = &'a R>, field: impl Fn(&'a R) -> T) -> Vec<T> {
     rows.into_iter().map(field).collect()
 }
-
-/// Like [`column`], but a single row is bound as a plain value and not as an array.
-pub enum OneOrMany<T> {
-    One(T),
-    Many(Vec<T>),
-}
-
-impl<T> OneOrMany<T> {
-    pub fn of<'a, R>(rows: &'a [R], field: impl Fn(&'a R) -> T) -> Self {
-        match rows {
-            [only] => Self::One(field(only)),
-            _ => Self::Many(column(rows, field)),
-        }
-    }
-}
-
-impl<T: Param> Param for OneOrMany<T>
-where
-    Vec<T>: Param,
-{
-    fn bind<'b>(&'b self, out: AstPass<'_, 'b, Pg>) -> QueryResult<()> {
-        match self {
-            Self::One(value) => value.bind(out),
-            Self::Many(values) => values.bind(out),
-        }
-    }
-}

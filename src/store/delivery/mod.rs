@@ -8,6 +8,7 @@ pub mod lagging;
 pub mod parked;
 pub mod progress;
 pub mod resends;
+mod save_rows;
 pub mod saves;
 pub mod status;
 pub mod subscriptions;

@@ -1,12 +1,14 @@
--- Like progress_save.sql, for successes that change nothing else. The caller fills in the parameters, as single values
--- or as arrays, and the condition that finds each progress row.
+-- Like save.sql, for successes that change nothing else. The caller fills in the condition that finds each progress row.
 WITH saved AS (
     UPDATE hookrail.progress p
-    SET lap = (p.writes + 1) / 64, writes = p.writes + 1, successes = p.successes + 1,
-        cursor = coalesce(g.last, g.first), last_success_at = g.at + make_interval(secs => g.ms / 1000::float8)
-    FROM (SELECT {values}) g (key, stamp, writes, first, last, at, ms, status, action, response, format, trigger)
-    WHERE {row} AND p.epoch + p.revision = g.stamp AND p.writes = g.writes
-    RETURNING g.key, p.writes, p.successes, g.first, g.last, g.at, g.ms, g.status, g.action, g.response, g.format, g.trigger
+    SET lap = a.write / 64,
+        writes = a.write,
+        successes = p.successes + 1,
+        cursor = coalesce(a.last_sequence, a.sequence),
+        last_success_at = a.at + make_interval(secs => a.duration_ms / 1000::float8)
+    FROM {rows attempts} a
+    WHERE {finds_progress} AND p.epoch + p.revision = a.epoch_plus_revision AND p.writes = a.write - 1
+    RETURNING p.successes, {columns attempts of a}
 )
-INSERT INTO hookrail.attempts (subscription, write, successes, sequence, last_sequence, at, duration_ms, status, action, response, format, trigger)
-SELECT * FROM saved RETURNING subscription
+INSERT INTO hookrail.attempts (successes, {columns attempts})
+SELECT successes, {columns attempts} FROM saved RETURNING subscription
