@@ -7,7 +7,8 @@ use subtle::ConstantTimeEq;
 use crate::clock;
 use crate::model::secret::Secret;
 use crate::model::subscription::Format;
-use crate::outbound::{keys, signature};
+use crate::model::subscription::format::signature;
+use crate::outbound::keys;
 
 const TOLERANCE_SECONDS: u64 = 300;
 

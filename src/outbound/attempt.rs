@@ -14,12 +14,13 @@ use super::format::{HttpRequest, UnsignedRequest};
 use super::keys::{AccessMaterial, key};
 use super::oauth2::TokenCache;
 use super::resolver::Resolver;
-use super::{Network, SendError, chat, redact};
+use super::{Network, SendError, redact};
 use crate::clock;
 use crate::model::attempt::{ErrorCode, Failure, Outcome};
 use crate::model::event::Event;
 use crate::model::reasons::CERTIFICATE_NOT_ASKED_FOR;
 use crate::model::secret::Secret;
+use crate::model::subscription::format::chat;
 use crate::model::subscription::{Format, Subscription};
 
 /// How much of a response body is kept in the attempt history.

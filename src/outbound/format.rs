@@ -7,9 +7,9 @@ use secrecy::{ExposeSecret, SecretSlice};
 use serde::Serialize;
 
 use super::body::{Body, BodyWriter};
-use super::{chat, signature};
 use crate::model::event::Event;
 use crate::model::names::{Action, EventKey, Repository, Sequence, random_hex};
+use crate::model::subscription::format::{chat, signature};
 use crate::model::subscription::{Format, Rules};
 use crate::model::time::Timestamp;
 

@@ -3,7 +3,6 @@
 
 mod attempt;
 mod body;
-mod chat;
 mod client;
 mod dialer;
 pub mod direct;
@@ -21,7 +20,6 @@ mod redact;
 mod resolv_conf;
 pub mod resolver;
 mod retry_after;
-pub mod signature;
 mod tcp;
 pub mod tls;
 mod watched_stream;

@@ -6,7 +6,7 @@ mod access_editing;
 mod definition;
 mod editing;
 mod fields;
-mod format;
+pub mod format;
 mod hand_over;
 mod manager;
 mod secrets;

@@ -1,5 +1,8 @@
 //! The request formats that a subscription can send.
 
+pub mod chat;
+pub mod signature;
+
 use crate::model::string_enum;
 
 string_enum! {
