@@ -15,6 +15,7 @@ use crate::model::names::{Repository, SubscriptionId};
 use crate::model::order::{Order, RateLimit};
 use crate::model::retry::RetryFields;
 use crate::model::secret::{Secret, trimmed};
+use crate::model::subscription::format::prose;
 use crate::model::subscription::{Format, RotationFields, SubscriptionFields};
 use crate::model::time::Period;
 use crate::model::{filter, headers};
@@ -81,8 +82,7 @@ pub struct Fields {
     /// Free text
     #[arg(long)]
     name: Option<String>,
-    /// standard (the default), arkvory, archyl, svix, slack or teams
-    #[arg(long)]
+    #[arg(long, help = prose::choices())]
     format: Option<Format>,
     /// Only these actions, or prefixes such as 'artifact.*'
     #[arg(long, value_name = "A,B")]
@@ -114,7 +114,7 @@ pub struct Fields {
     /// With --order key or none: the most requests at once [default: 16]
     #[arg(long, value_name = "N", value_parser = clearable::<u32>)]
     concurrency: Option<Clearable<u32>>,
-    /// The most requests a second, evenly spaced [default: 1 for slack, 2 for teams]
+    #[arg(help = format!("The most requests a second, evenly spaced [default: {}]", prose::rate_limits("")))]
     #[arg(long, value_name = "N", value_parser = clearable::<RateLimit>)]
     rate_limit: Option<Clearable<RateLimit>>,
     /// How long the receiver has to answer, from 1s to 30s [default: 10s]

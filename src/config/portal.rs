@@ -13,7 +13,6 @@ use crate::outbound::mail::MailSettings;
 
 const MAX_NAME_CHARACTERS: usize = 64;
 const MAX_LOGO_BYTES: u64 = 512 << 10;
-const DEFAULT_FORMATS: &[Format] = &[Format::Standard, Format::Slack, Format::Teams];
 
 #[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "For your customers")]
@@ -27,8 +26,7 @@ pub struct PortalFlags {
     /// Its logo: an SVG, PNG, JPEG, WebP or GIF file, or a URL
     #[arg(long, value_name = "FILE")]
     portal_logo: Option<String>,
-    /// The formats that tenants may choose, their default first [default: standard,slack,teams in the form]
-    #[arg(long, value_name = "A,B")]
+    #[arg(long, value_name = "A,B", help = tenant_formats_help())]
     tenant_formats: Option<String>,
     /// The mail server, as smtps://user:password@host, or smtp://… for STARTTLS [default: no mail]
     #[arg(long, value_name = "URL")]
@@ -36,6 +34,11 @@ pub struct PortalFlags {
     /// The sender of mail, such as 'Acme <webhooks@example.com>'
     #[arg(long, value_name = "ADDRESS")]
     mail_from: Option<String>,
+}
+
+fn tenant_formats_help() -> String {
+    let offered = Vec::from_iter(Format::offered_in_portal().into_iter().map(Format::as_str)).join(",");
+    format!("The formats that tenants may choose, their default first [default: {offered} in the form]")
 }
 
 pub struct PortalSettings {
@@ -65,8 +68,8 @@ impl PortalSettings {
     }
 
     /// Returns the formats that the portal's form offers.
-    pub fn offered_formats(&self) -> &[Format] {
-        self.tenant_formats.as_deref().unwrap_or(DEFAULT_FORMATS)
+    pub fn offered_formats(&self) -> Vec<Format> {
+        self.tenant_formats.clone().unwrap_or_else(Format::offered_in_portal)
     }
 }
 

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::MASK;
 use super::input::{Invalid, Members, shown};
 use super::secret::{Secret, exposed};
+use super::subscription::Format;
 
 const MAX_HEADERS: usize = 20;
 const MAX_BYTES: usize = 8 << 10;
@@ -24,11 +25,7 @@ const RESERVED: &[&str] = &[
     "transfer-encoding",
     "upgrade",
     "user-agent",
-    "webhook-id",
-    "webhook-signature",
-    "webhook-timestamp",
 ];
-const RESERVED_PREFIXES: &[&str] = &["x-archyl-", "x-arkvory-"];
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Header {
@@ -59,7 +56,7 @@ pub fn read(Members(given): HeaderFields, kept: &[Header]) -> Result<Vec<Header>
             // The error does not show the name, which may well be a whole "Authorization: Bearer ..." line.
             return Err(Invalid::new("headers", "has a name that is not a valid header name"));
         }
-        if RESERVED.contains(&lower.as_str()) || RESERVED_PREFIXES.iter().any(|prefix| lower.starts_with(prefix)) {
+        if RESERVED.contains(&lower.as_str()) || Format::is_header_reserved_in_all(&lower) {
             return Err(invalid("is set for every request, and cannot be replaced"));
         }
         if headers.iter().any(|header| same_name(&header)) {

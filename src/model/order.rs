@@ -29,10 +29,11 @@ pub struct RateLimit(f64);
 impl Eq for RateLimit {}
 
 impl RateLimit {
-    /// The limit that Slack documents for an incoming webhook.
-    pub const SLACK: Self = Self(1.0);
-    /// Teams allows four in a second, and sixty in thirty seconds.
-    pub const TEAMS: Self = Self(2.0);
+    /// For a constant. A user's number goes through `try_from`.
+    pub const fn per_second(requests: f64) -> Self {
+        assert!(requests > 0.0, "a rate limit must be above 0");
+        Self(requests)
+    }
 
     /// The time from one request to the next.
     pub fn interval(self) -> Duration {

@@ -39,7 +39,7 @@ impl Secret {
 
     /// Decodes the key that Standard Webhooks signs with. As in that standard's own libraries, the prefix and the
     /// padding may be left out.
-    pub fn standard_key(&self) -> Result<Vec<u8>, &'static str> {
+    pub fn base64_key(&self) -> Result<Vec<u8>, &'static str> {
         const LENIENT: GeneralPurpose =
             GeneralPurpose::new(&base64::alphabet::STANDARD, PAD_INDIFFERENT.with_decode_allow_trailing_bits(true));
         let key = LENIENT.decode(self.expose().strip_prefix("whsec_").unwrap_or(self.expose())).ok();

@@ -20,8 +20,7 @@ use crate::model::attempt::{ErrorCode, Failure, Outcome};
 use crate::model::event::Event;
 use crate::model::reasons::CERTIFICATE_NOT_ASKED_FOR;
 use crate::model::secret::Secret;
-use crate::model::subscription::format::chat;
-use crate::model::subscription::{Format, Subscription};
+use crate::model::subscription::Subscription;
 
 /// How much of a response body is kept in the attempt history.
 const MAX_RESPONSE_BYTES: usize = 4 << 10;
@@ -72,9 +71,10 @@ impl EndpointSession {
     pub fn new_client(&self) -> Result<HttpClient, SendError> {
         let Subscription { endpoint, rules, .. } = &*self.dialer.subscription;
         let custom_headers = endpoint.headers.iter().map(|header| (header.name.as_str(), header.value.expose()));
-        // Teams reports its failures in the body of a 200.
-        let max_wait = (rules.format != Format::Teams).then_some(RESPONSE_BODY_TIMEOUT);
-        let headers = [("content-type", "application/json")].into_iter().chain(custom_headers);
+        let spec = rules.format.spec();
+        // A body that may report a failure is worth waiting for.
+        let max_wait = if spec.error_in_body.is_some() { None } else { Some(RESPONSE_BODY_TIMEOUT) };
+        let headers = spec.fixed_headers.iter().copied().chain(custom_headers);
         HttpClient::new(&self.dialer, &endpoint.url, headers, BodyLimits { bytes: MAX_RESPONSE_BYTES, max_wait })
     }
 
@@ -113,8 +113,8 @@ impl EndpointSession {
 
     fn classify(&self, Response { status, body, retry_after }: Response) -> Outcome {
         let body = redact::mask_request_secrets(body, &self.dialer.subscription);
-        let is_teams = self.dialer.subscription.rules.format == Format::Teams && (200..300).contains(&status);
-        match is_teams.then(|| chat::error_in_teams_response(&body)).flatten() {
+        let error_in_body = self.dialer.subscription.rules.format.spec().error_in_body;
+        match error_in_body.filter(|_| (200..300).contains(&status)).and_then(|find| find(&body)) {
             Some(reported) => Outcome::reported_in_body(status, reported, body, retry_after),
             None if status == 403 && self.dialer.has_unused_certificate() => {
                 let reason = format!("the receiver {CERTIFICATE_NOT_ASKED_FOR}, and answered {status}");

@@ -152,8 +152,7 @@ impl HttpClient {
 
     fn post(&self, pool: &awc::Client, request: &HttpRequest) -> awc::SendClientRequest {
         let mut post = pool.post(self.uri.clone());
-        // Receivers of these formats are used to capitalized header names, and some compare them case-sensitively.
-        if !self.dialer.subscription.rules.format.has_standard_signature() {
+        if self.dialer.subscription.rules.format.spec().capitalizes_headers {
             post = post.camel_case();
         }
         for (name, value) in self.headers.iter().chain(&request.headers) {

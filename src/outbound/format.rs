@@ -1,20 +1,17 @@
-//! Renders events as HTTP requests in each webhook format. A body depends only on its events, so a retry has the same
-//! body. The signature is computed again for each attempt.
+//! Renders and signs a request as its format's [`Spec`] says. A body depends only on its events, so a retry has the
+//! same body. The signature is computed again for each attempt.
 
 use awc::http::header::{HeaderName, HeaderValue};
 use bytes::Bytes;
 use secrecy::{ExposeSecret, SecretSlice};
 use serde::Serialize;
 
-use super::body::{Body, BodyWriter};
+use super::body::Body;
 use crate::model::event::Event;
-use crate::model::names::{Action, EventKey, Repository, Sequence, random_hex};
-use crate::model::subscription::format::{chat, signature};
+use crate::model::names::{Repository, Sequence, random_hex};
+use crate::model::subscription::format::{BodyWriter, Carries, Message, Signature, Signed, Spec};
 use crate::model::subscription::{Format, Rules};
 use crate::model::time::Timestamp;
-
-const STANDARD_HEADERS: [&str; 3] = ["webhook-signature", "webhook-id", "webhook-timestamp"];
-const SVIX_HEADERS: [&str; 3] = ["svix-signature", "svix-id", "svix-timestamp"];
 
 pub struct HttpRequest {
     pub headers: Vec<(HeaderName, HeaderValue)>,
@@ -23,45 +20,15 @@ pub struct HttpRequest {
 
 /// A request that is not signed yet.
 pub struct UnsignedRequest {
-    format: Format,
+    spec: &'static Spec,
     id: String,
-    action: Action,
-    pub body: Body,
+    /// The headers that depend only on the event.
+    headers: Vec<(HeaderName, HeaderValue)>,
+    /// The body, in chunks.
+    pub body: Vec<Bytes>,
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Arkvory<'a> {
-    id: &'a str,
-    repository: &'a str,
-    sequence: Sequence,
-    action: &'a str,
-    artifact_id: Option<&'a str>,
-    detail: Option<&'a str>,
-}
-
-#[derive(Serialize)]
-struct Archyl<'a> {
-    event: &'a str,
-    timestamp: Timestamp,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Standard<'a> {
-    r#type: &'a str,
-    timestamp: Timestamp,
-    id: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    artifact_id: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    detail: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    project: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    key: Option<&'a str>,
-}
-
+/// The members of a batch's body that come before `data`.
 #[derive(Serialize)]
 struct Batch {
     r#type: &'static str,
@@ -71,55 +38,53 @@ struct Batch {
 impl UnsignedRequest {
     /// Renders `first` alone, or together with `rest` as a batch.
     pub fn new(repository: &Repository, rules: &Rules, first: &Event, rest: &[&Event]) -> Self {
+        let spec = rules.format.spec();
         let mut id = event_id(repository, first);
+        let message = Message { repository, id: &id, event: first };
+        let headers = event_headers(spec, &message);
         let mut body = BodyWriter::new();
-        write_envelope(&mut body, repository, rules, first, rest, &id);
-        if rules.batch.is_some() && first.sequence != Sequence::ZERO {
-            id = format!("{id}-{}", rest.last().unwrap_or(&first).sequence);
+        if rules.batch.is_some() {
+            write_batch(&mut body, spec, &message, rest);
+            if first.sequence != Sequence::ZERO {
+                id = format!("{id}-{}", rest.last().unwrap_or(&first).sequence);
+            }
+        } else {
+            (spec.write_body)(&mut body, &message);
         }
-        Self { format: rules.format, id, action: first.content.action.clone(), body: body.finish() }
+        Self { spec, id, headers, body: body.finish() }
     }
 
     pub fn sign(self, keys: &[SecretSlice<u8>], now: Timestamp) -> HttpRequest {
-        let Self { format, id, action, body } = self;
+        let Self { spec, id, mut headers, body } = self;
+        if spec.headers.is_empty() {
+            return HttpRequest { headers, body: Body::of_chunks(body) };
+        }
         let timestamp = now.0.timestamp().to_string();
-        let each = |separator, sign: &dyn Fn(&[u8]) -> String| {
-            keys.iter().map(|key| sign(key.expose_secret())).collect::<Vec<_>>().join(separator)
+        let signatures = match &spec.signature {
+            Some(signature) => sign_with_each(signature, keys, &Signed { id: &id, timestamp: &timestamp, body: &body }),
+            None => String::new(),
         };
-        let headers = match format {
-            Format::Arkvory => vec![
-                header("x-arkvory-signature", each(",", &|key| signature::arkvory(key, &timestamp, body.chunks()))),
-                header("x-arkvory-delivery", id),
-                header("x-arkvory-event", action.to_string()),
-                header("x-arkvory-timestamp", timestamp),
-            ],
-            Format::Archyl => vec![
-                header("x-archyl-signature", each(",", &|key| signature::archyl(key, body.chunks()))),
-                header("x-archyl-delivery", id),
-                header("x-archyl-event", action.to_string()),
-            ],
-            Format::Standard | Format::Svix => {
-                let values =
-                    [each(" ", &|key| signature::standard(key, &id, &timestamp, body.chunks())), id, timestamp];
-                let also = (format == Format::Svix).then(|| SVIX_HEADERS.into_iter().zip(values.clone()));
-                let all = STANDARD_HEADERS.into_iter().zip(values).chain(also.into_iter().flatten());
-                all.map(|(name, value)| header(name, value)).collect()
-            }
-            Format::Slack | Format::Teams => Vec::new(),
-        };
-        HttpRequest { headers, body }
+        // Clones of a header's value share its bytes.
+        let [id, timestamp, signatures] = [id, timestamp, signatures]
+            .map(|text| HeaderValue::try_from(text).expect("ids, numbers and signatures are ASCII"));
+        for (name, carries) in spec.headers {
+            let value = match carries {
+                Carries::Id => &id,
+                Carries::Timestamp => &timestamp,
+                Carries::Signatures => &signatures,
+                Carries::Text(_) => continue,
+            };
+            headers.push((HeaderName::from_static(name), value.clone()));
+        }
+        HttpRequest { headers, body: Body::of_chunks(body) }
     }
 }
 
 /// Returns the request body for one event, as text.
 pub fn body_of(repository: &Repository, format: Format, event: &Event) -> String {
     let mut body = BodyWriter::new();
-    write_event(&mut body, repository, format, event, &event_id(repository, event));
-    String::from_utf8_lossy(&Vec::from_iter(body.finish().chunks()).concat()).into_owned()
-}
-
-fn header(name: &'static str, value: String) -> (HeaderName, HeaderValue) {
-    (HeaderName::from_static(name), value.try_into().expect("names, numbers and signatures are ASCII"))
+    (format.spec().write_body)(&mut body, &Message { repository, id: &event_id(repository, event), event });
+    String::from_utf8_lossy(&body.finish().concat()).into_owned()
 }
 
 fn event_id(repository: &Repository, event: &Event) -> String {
@@ -129,50 +94,39 @@ fn event_id(repository: &Repository, event: &Event) -> String {
     }
 }
 
-fn write_envelope(
-    body: &mut BodyWriter,
-    repository: &Repository,
-    rules: &Rules,
-    first: &Event,
-    rest: &[&Event],
-    id: &str,
-) {
-    if rules.batch.is_none() {
-        return write_event(body, repository, rules.format, first, id);
+/// Returns the headers that depend only on the event, with room for the others.
+fn event_headers(spec: &Spec, message: &Message) -> Vec<(HeaderName, HeaderValue)> {
+    let mut headers = Vec::with_capacity(spec.headers.len());
+    for (name, carries) in spec.headers {
+        if let Carries::Text(text_of) = carries
+            && let Ok(value) = HeaderValue::try_from(text_of(message))
+        {
+            headers.push((HeaderName::from_static(name), value));
+        }
     }
-    body.begin_data(&Batch { r#type: "batch", timestamp: rest.last().unwrap_or(&first).timestamp });
+    headers
+}
+
+fn write_batch(body: &mut BodyWriter, spec: &Spec, first: &Message, rest: &[&Event]) {
+    let repository = first.repository;
+    let last = rest.last().unwrap_or(&first.event);
+    body.begin_data(&Batch { r#type: "batch", timestamp: last.timestamp });
     body.text("[");
-    write_event(body, repository, rules.format, first, id);
+    (spec.write_body)(body, first);
     for event in rest {
         body.text(",");
-        write_event(body, repository, rules.format, event, &event_id(repository, event));
+        (spec.write_body)(body, &Message { repository, id: &event_id(repository, event), event });
     }
     body.text("]}");
 }
 
-fn write_event(body: &mut BodyWriter, repository: &Repository, format: Format, event: &Event, id: &str) {
-    static EMPTY: Bytes = Bytes::from_static(b"{}");
-    let Event { sequence, timestamp, content, .. } = event;
-    let (action, timestamp) = (content.action.as_str(), *timestamp);
-    let (artifact_id, detail) = (content.artifact_id.as_deref(), content.detail.as_deref());
-    let data = content.data.as_ref().map(|data| data.bytes());
-    match format {
-        Format::Arkvory => {
-            let fields =
-                Arkvory { id, repository: repository.as_str(), sequence: *sequence, action, artifact_id, detail };
-            match data {
-                Some(data) => body.with_data(&fields, data),
-                None => body.json(&fields),
-            }
-        }
-        Format::Archyl => body.with_data(&Archyl { event: action, timestamp }, data.unwrap_or(&EMPTY)),
-        Format::Standard => {
-            let (project, key) = (content.project.as_deref(), content.key.as_ref().map(EventKey::as_str));
-            let fields = Standard { r#type: action, timestamp, id, artifact_id, detail, project, key };
-            body.with_data(&fields, data.unwrap_or(&EMPTY));
-        }
-        Format::Svix => body.data(data.unwrap_or(&EMPTY)),
-        Format::Slack => body.json(&chat::slack(id, event)),
-        Format::Teams => body.json(&chat::teams(id, event)),
+/// Returns the value of the signatures' header.
+fn sign_with_each(signature: &Signature, keys: &[SecretSlice<u8>], signed: &Signed) -> String {
+    let mut each = keys.iter().map(|key| (signature.sign)(key.expose_secret(), signed));
+    let mut all = each.next().unwrap_or_default();
+    for next in each {
+        all.extend(signature.separator);
+        all.push_str(&next);
     }
+    all
 }

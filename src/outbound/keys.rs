@@ -31,14 +31,11 @@ pub fn read_secret(path: &Path, what: &str) -> Result<Secret, SendError> {
     secret_in(&FileContents::read([&path.to_owned()]).bytes(path, what)?, what)
 }
 
-/// Derives the HMAC key from a secret, in the way that `format` requires.
+/// Derives the signing key from a secret, in the way that `format` requires.
 pub fn key(secret: &Secret, format: Format) -> Result<SecretSlice<u8>, SendError> {
-    match format.has_standard_signature() {
-        true => secret
-            .standard_key()
-            .map(Into::into)
-            .map_err(|problem| SendError::failed(ErrorCode::Secret, format!("the secret {problem}"))),
-        false => Ok(secret.expose().as_bytes().to_vec().into()),
+    match format.key_encoding().key(secret) {
+        Ok(key) => Ok(key.into()),
+        Err(problem) => Err(SendError::failed(ErrorCode::Secret, format!("the secret {problem}"))),
     }
 }
 
@@ -55,11 +52,10 @@ pub struct AccessMaterial {
 impl FileContents {
     /// Returns the secrets that must sign a request now, oldest first.
     pub fn secrets(&self, subscription: &Subscription, now: Timestamp) -> Result<Vec<Secret>, SendError> {
-        let allows_two_signatures = subscription.rules.format != Format::Archyl;
         let read = |path, what| secret_in(&self.bytes(path, what)?, what);
         Ok(match &subscription.endpoint.signing {
             Signing::Unsigned => Vec::new(),
-            Signing::Files { current, next: Some(next) } if allows_two_signatures => {
+            Signing::Files { current, next: Some(next) } if subscription.rules.format.allows_overlap() => {
                 vec![read(current, "secretFile")?, read(next, "nextSecretFile")?]
             }
             Signing::Files { current, .. } => vec![read(current, "secretFile")?],

@@ -21,7 +21,7 @@ pub fn mask_request_secrets(body: Bytes, Subscription { endpoint, rules, .. }: &
     let words = headers.clone().flat_map(str::split_whitespace);
     let parameters = query.split('&').filter_map(|pair| Some(pair.split_once('=')?.1));
     let decoded = Vec::from_iter(url::form_urlencoded::parse(query.as_bytes()).map(|(_, value)| value));
-    let wholes = headers.chain([query]).chain(rules.format.is_chat().then_some(path));
+    let wholes = headers.chain([query]).chain(rules.format.spec().has_secret_url_path.then_some(path));
     let secrets = wholes.chain(words).chain(parameters).chain(decoded.iter().map(|value| &**value));
     secrets.filter(|secret| secret.len() >= MIN_SECRET_BYTES).fold(body, mask)
 }

@@ -10,7 +10,6 @@ use super::step::{AttemptRecord, InFlight, SendReason};
 use crate::model::attempt::{Attempt, ErrorCode, Failure, FailureCause};
 use crate::model::order::Order;
 use crate::model::progress::{Command, CommandKind, Stuck, Suspension};
-use crate::model::subscription::Format;
 use crate::model::time::{Moment, Timestamp};
 
 impl Schedule {
@@ -150,7 +149,7 @@ impl Schedule {
                 || self.failure_state.last_success_at.is_some_and(|at| at > stuck_since));
         let ended = Moment { wall: attempt.ended_at(), ..now };
         let unsuccessful_for = (!is_event_to_blame).then(|| self.failure_state.unsuccessful_for(ended));
-        (rules.format == Format::Standard && outcome.status == Some(410))
+        rules.is_disabled_by(outcome.status)
             || unsuccessful_for.zip(rules.policy.disable_after).is_some_and(|(time, limit)| time >= limit.0)
     }
 

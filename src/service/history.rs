@@ -136,7 +136,7 @@ impl Session {
                 let (format, batch) = (attempt.format.unwrap_or(present.format), attempt.last_sequence.map(|_| 1));
                 let message =
                     UnsignedRequest::new(&status.repository, &Rules { format, batch, ..present.clone() }, first, rest);
-                let mut bytes = message.body.chunks().flatten().copied();
+                let mut bytes = message.body.iter().flatten().copied();
                 body = Some(String::from_utf8_lossy(&Vec::from_iter(bytes.by_ref().take(BODY_BYTES))).into_owned());
                 is_truncated |= bytes.next().is_some();
             }

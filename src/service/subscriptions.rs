@@ -64,7 +64,9 @@ impl Session {
         let shows_file =
             system.declared().subscriptions.contains_key(&status.key) && self.caller.may(Permission::Administer);
         let endpoint = system.endpoint(status.key, (id, repository), definition);
-        let url = endpoint.as_ref().map(|endpoint| self.masked_url(&endpoint.url, definition.rules.format.is_chat()));
+        let url = endpoint
+            .as_ref()
+            .map(|endpoint| self.masked_url(&endpoint.url, definition.rules.format.spec().has_secret_url_path));
         let (access, mask) = (endpoint.as_ref().map(|endpoint| &endpoint.access), || Some(MASK.to_owned()));
         let (subject, expires_at) = access.and_then(credentials::describe).unzip();
         let retiring = endpoint.iter().flat_map(|to| to.signing.retiring(definition.rules.format, clock::now()));

@@ -6,7 +6,9 @@ use utoipa::openapi::path::{Operation, PathItem};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{Content, Info, OpenApi, Ref, RefOr, Required, ResponseBuilder};
 
+use crate::model::subscription::format::prose;
 use crate::service::ErrorBody;
+use crate::service::types::json;
 
 #[derive(utoipa::OpenApi)]
 #[openapi(components(schemas(ErrorBody)))]
@@ -37,7 +39,12 @@ pub fn operations(item: &mut PathItem) -> impl Iterator<Item = (Method, &mut Ope
     all.into_iter().filter_map(|(method, operation)| Some((method, operation.as_mut()?)))
 }
 
-pub fn complete(mut document: OpenApi) -> OpenApi {
+/// Returns the completed document, as JSON.
+pub fn to_json(generated: OpenApi) -> String {
+    prose::fill_placeholders(&json(&complete(generated)))
+}
+
+fn complete(mut document: OpenApi) -> OpenApi {
     document.merge(SharedSchemas::openapi());
     document.info = Info::new("Hookrail", env!("CARGO_PKG_VERSION"));
     document.security = Some(vec![SecurityRequirement::new("token", [""; 0])]);

@@ -17,7 +17,6 @@ use actix_web::{HttpResponse, ResponseError, Route, web};
 use utoipa::OpenApi;
 
 use self::request::{AcceptedInput, InputByMethod};
-use crate::service::types::json;
 use crate::service::{Code, Error, Session};
 
 const PREFIX: &str = "/api/v1";
@@ -55,7 +54,7 @@ handlers!(
 );
 
 pub fn routes(app: &mut web::ServiceConfig) {
-    static DOCUMENT: LazyLock<String> = LazyLock::new(|| json(&document::complete(Handlers::openapi())));
+    static DOCUMENT: LazyLock<String> = LazyLock::new(|| document::to_json(Handlers::openapi()));
     let mut paths: BTreeMap<String, (Vec<(Method, Route)>, InputByMethod)> = BTreeMap::new();
     for (path, mut item) in Handlers::openapi().paths.paths {
         for (method, operation) in document::operations(&mut item) {

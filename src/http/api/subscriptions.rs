@@ -137,7 +137,7 @@ pub async fn count_replay(session: Session, request: HttpRequest) -> Result<web:
     session.count_replay(&subscription_id(&request)?, query(&request)?).await.map(web::Json)
 }
 
-/// Replace the secret. Each old one signs too until its overlap ends, except in the `archyl` format.
+/// Replace the secret. Each old one signs too until its overlap ends, except in the {formats_without_overlap} format.
 #[utoipa::path(
     post, path = "/subscriptions/{id}/rotate-secret", params(("id" = SubscriptionId, Path)),
     request_body = RotationFields,

@@ -39,13 +39,14 @@ fn default_timeout() -> Period {
 }
 
 impl Rules {
-    /// Returns the rate limit that is set, or else the chat service's own.
+    /// Returns the rate limit that is set, or else the format's own.
     pub fn rate_limit(&self) -> Option<RateLimit> {
-        self.pace.rate_limit.or(match self.format {
-            Format::Slack => Some(RateLimit::SLACK),
-            Format::Teams => Some(RateLimit::TEAMS),
-            _ => None,
-        })
+        self.pace.rate_limit.or(self.format.spec().default_rate_limit)
+    }
+
+    /// Whether a response with this status disables the subscription at once.
+    pub fn is_disabled_by(&self, status: Option<u16>) -> bool {
+        status == Some(410) && self.format.spec().disables_on_410
     }
 }
 

@@ -4,7 +4,7 @@ use super::manager::{MAX_TENANT_CONCURRENCY, MIN_TENANT_PAUSE, apply_tenant_retr
 use super::{Access, Endpoint, Format, Manager, Rules, Subscription, SubscriptionFields};
 use crate::model::attempt::{DEFAULT_TIMEOUT, LONGEST_TIMEOUT, SHORTEST_TIMEOUT};
 use crate::model::filter::Filter;
-use crate::model::headers::{self, Header};
+use crate::model::headers;
 use crate::model::input::{Invalid, apply, refuse_nul, required, within};
 use crate::model::names::{Repository, SubscriptionId};
 use crate::model::order::{Order, Pace};
@@ -79,7 +79,8 @@ impl Subscription {
         if let Some((field, _)) = changes.into_iter().find(|(_, is_changed)| *is_changed) {
             return Err(Invalid::new(field, "cannot be changed; create another subscription"));
         }
-        let (was_chat, secret) = (self.rules.format.is_chat(), fields.secret.take());
+        let had_secret_path = self.rules.format.spec().has_secret_url_path;
+        let secret = fields.secret.take();
         let given = fields.url.as_deref().map(parse_url).transpose()?;
         let whole_url_given = given.as_ref().is_some_and(|url| !url.has_masked_path());
         let had_tenant_url = self.endpoint.tenant_url;
@@ -95,7 +96,7 @@ impl Subscription {
             self.endpoint.tenant_url |=
                 if Some(url) == earlier_token_url { had_tenant_url } else { manager == Manager::Tenant };
         }
-        if was_chat && !self.rules.format.is_chat() && !whole_url_given {
+        if had_secret_path && !self.rules.format.spec().has_secret_url_path && !whole_url_given {
             return Err(Invalid::new("url", "must be given again, because this format shows its path"));
         }
         self.set_secret(secret)
@@ -104,7 +105,7 @@ impl Subscription {
     fn new(mut fields: SubscriptionFields, by: Manager, policy: Policy) -> Result<Self, Invalid> {
         let (id, repository) = (required("id", fields.id.take())?, required("repository", fields.repository.take())?);
         let url = parse_url(required("url", fields.url.as_deref())?)?;
-        let format = if by == Manager::File { Format::Arkvory } else { Format::Standard };
+        let format = if by == Manager::File { Format::DEFAULT_IN_FILE } else { Format::DEFAULT };
         let mut subscription = Self {
             id,
             repository,
@@ -165,9 +166,7 @@ impl Subscription {
             endpoint.headers = headers::read(given.unwrap_or_default(), &endpoint.headers)?;
         }
 
-        if rules.format == Format::Arkvory && endpoint.url.has_query() {
-            return Err(Invalid::new("url", "must not have a query in the arkvory format"));
-        }
+        rules.format.check_url(&endpoint.url)?;
         if !(SHORTEST_TIMEOUT..=LONGEST_TIMEOUT).contains(&rules.timeout) {
             return Err(Invalid::new("timeout", format_args!("must be from {SHORTEST_TIMEOUT} to {LONGEST_TIMEOUT}")));
         }
@@ -179,16 +178,8 @@ impl Subscription {
         {
             return Err(Invalid::new("headers", "must not have Authorization beside oauth2, which sets that itself"));
         }
-        let is_svix_header = |header: &Header| header.name.to_ascii_lowercase().starts_with("svix-");
-        if rules.format == Format::Svix && endpoint.headers.iter().any(is_svix_header) {
-            return Err(Invalid::new(
-                "headers",
-                "must not start with svix- in the svix format, which sets those itself",
-            ));
-        }
-        if rules.batch.is_some() && rules.format != Format::Standard {
-            return Err(Invalid::new("batch", "needs the standard format"));
-        }
+        rules.format.check_headers(&endpoint.headers)?;
+        rules.format.check_batch(rules.batch)?;
         if rules.batch.is_some() && rules.pace.order != Order::Feed {
             return Err(Invalid::new("batch", "needs the feed order; clear it, or leave the order as feed"));
         }

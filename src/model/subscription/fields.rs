@@ -23,7 +23,7 @@ pub struct SubscriptionFields {
     pub repository: Option<Repository>,
     #[schema(max_length = 2048, pattern = r"^https?://[^\s#]+$", example = "https://example.com/hooks")]
     pub url: Option<String>,
-    /// Generated when absent. The formats `standard` and `svix` need `whsec_<base64>`.
+    /// Generated when absent. The formats {formats_with_base64_secret} need `whsec_<base64>`.
     #[schema(min_length = 16, max_length = 4096)]
     pub secret: Option<String>,
     #[schema(value_type = Option<String>, max_length = 2048, pattern = r"^[^\x00]*$")]
@@ -55,7 +55,7 @@ pub struct SubscriptionFields {
     #[schema(value_type = Option<u32>, minimum = 1, maximum = 1000)]
     #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
     pub concurrency: Edit<u32>,
-    /// The most requests a second, evenly spaced. When absent, 1 for `slack`, 2 for `teams`, and otherwise no limit.
+    /// The most requests a second, evenly spaced. When absent, {default_rate_limits}, and otherwise no limit.
     #[schema(value_type = Option<f64>, exclusive_minimum = 0, maximum = 1000000)]
     #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
     pub rate_limit: Edit<RateLimit>,

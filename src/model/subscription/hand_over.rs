@@ -20,7 +20,7 @@ impl Subscription {
         let again = |field, what| Invalid::new(field, format_args!("must be given again {what}, to hand it over"));
         let endpoint = &mut self.endpoint;
         let url = fields.url.as_deref().map(parse_url).transpose()?;
-        if (endpoint.url.has_query() || self.rules.format.is_chat()) && is_withheld(url) {
+        if (endpoint.url.has_query() || self.rules.format.spec().has_secret_url_path) && is_withheld(url) {
             return Err(again("url", "with what *** hides"));
         }
         if !endpoint.headers.is_empty() && fields.headers.is_none() {

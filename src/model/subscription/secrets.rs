@@ -23,14 +23,19 @@ impl Subscription {
 
     /// Replaces the secret, and returns the new one. Each old one signs until its own overlap ends.
     pub fn rotate(&mut self, fields: RotationFields, now: Timestamp) -> Result<Secret, Invalid> {
-        let (secret, format) = (parse(fields.secret)?.unwrap_or_else(Secret::random), self.rules.format);
-        let (Signing::Stored { current, .. }, false) = (&self.endpoint.signing, format.is_chat()) else {
-            return Err(Invalid::new("", format_args!("the {format} format has no secret to rotate")));
+        let secret = parse(fields.secret)?.unwrap_or_else(Secret::random);
+        let format = self.rules.format;
+        let current = match &self.endpoint.signing {
+            Signing::Stored { current, .. } if format.is_signed() => current,
+            _ => return Err(Invalid::new("", format_args!("the {format} format has no secret to rotate"))),
         };
         let overlap = fields.overlap.unwrap_or(DEFAULT_OVERLAP).0;
-        let latest = RetiringSecret { secret: current.clone(), until: now + overlap };
-        let mut previous = Vec::from_iter(self.retiring_secrets(now).cloned().chain([latest]));
-        previous.retain(|old| old.secret != secret && !overlap.is_zero() && format != Format::Archyl);
+        let mut previous = Vec::new();
+        if format.allows_overlap() && !overlap.is_zero() {
+            previous.extend(self.retiring_secrets(now).cloned());
+            previous.push(RetiringSecret { secret: current.clone(), until: now + overlap });
+            previous.retain(|old| old.secret != secret);
+        }
         if previous.len() > MAX_RETIRING {
             let problem = format_args!(
                 "must be 0s, which ends them all, while {MAX_RETIRING} old secrets still sign; or wait until one has ended"
@@ -38,14 +43,15 @@ impl Subscription {
             return Err(Invalid::new("overlap", problem));
         }
         self.endpoint.signing = Signing::Stored { current: secret.clone(), previous };
-        self.check_secret(true).map(|()| secret)
+        self.check_secret(true)?;
+        Ok(secret)
     }
 
     /// Applies the API's field `secret`, and generates a secret if the format needs one and there is none. Returns the
-    /// secret if it is new and in use. A chat format keeps its secret unused, so that changing the format back loses
-    /// nothing.
+    /// secret if it is new and in use. An unsigned format keeps its secret unused, so that changing the format back
+    /// loses nothing.
     pub(super) fn set_secret(&mut self, given: Option<String>) -> Result<Option<Secret>, Invalid> {
-        let is_signed = !self.rules.format.is_chat();
+        let is_signed = self.rules.format.is_signed();
         let needs_one = is_signed && self.endpoint.signing == Signing::Unsigned;
         let secret = parse(given.filter(|text| text != MASK))?.or_else(|| needs_one.then(Secret::random));
         if let Some(current) = secret.clone() {
@@ -57,7 +63,7 @@ impl Subscription {
 
     pub(super) fn set_secret_files(&mut self, current: Option<String>, next: Option<String>) -> Result<(), Invalid> {
         let path = |field, text: String| absolute_path(field, &text);
-        if !self.rules.format.is_chat() {
+        if self.rules.format.is_signed() {
             self.endpoint.signing = Signing::Files {
                 current: path("secretFile", required("secretFile", current)?)?,
                 next: next.map(|text| path("nextSecretFile", text)).transpose()?,
@@ -68,12 +74,11 @@ impl Subscription {
 
     /// Checks that the current secret suits the format, and drops the old secrets that do not.
     fn check_secret(&mut self, is_new: bool) -> Result<(), Invalid> {
-        if let (true, Signing::Stored { current, previous }) =
-            (self.rules.format.has_standard_signature(), &mut self.endpoint.signing)
-        {
+        let encoding = self.rules.format.key_encoding();
+        if let Signing::Stored { current, previous } = &mut self.endpoint.signing {
             let advice = if is_new { "" } else { "; the present one is not, so give a new one" };
-            current.standard_key().map_err(|problem| Invalid::new("secret", format_args!("{problem}{advice}")))?;
-            previous.retain(|old| old.secret.standard_key().is_ok());
+            encoding.key(current).map_err(|problem| Invalid::new("secret", format_args!("{problem}{advice}")))?;
+            previous.retain(|old| encoding.key(&old.secret).is_ok());
         }
         Ok(())
     }
@@ -83,7 +88,7 @@ impl Signing {
     /// The old secrets that still sign in this format, oldest first.
     pub fn retiring(&self, format: Format, now: Timestamp) -> impl Iterator<Item = &RetiringSecret> {
         let previous = match self {
-            Self::Stored { previous, .. } if format != Format::Archyl && !format.is_chat() => &previous[..],
+            Self::Stored { previous, .. } if format.allows_overlap() => &previous[..],
             _ => &[],
         };
         previous.iter().filter(move |old| now < old.until)

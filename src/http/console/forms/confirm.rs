@@ -11,7 +11,6 @@ use crate::http::console::ui::parts::{self, counted};
 use crate::http::console::visitor::Visitor;
 use crate::http::input::subscription_id;
 use crate::model::names::Sequence;
-use crate::model::subscription::Format;
 use crate::model::token::Permission;
 use crate::service::types::SubscriptionView;
 use crate::service::{Code, Error};
@@ -67,7 +66,7 @@ fn render(visitor: &Visitor, view: &SubscriptionView, operation: Operation, form
                 p { "Its history goes too. This cannot be undone." }
             },
         ),
-        Operation::Rotate if view.rules.format == Format::Archyl => (
+        Operation::Rotate if view.rules.format.is_signed() && !view.rules.format.allows_overlap() => (
             "Replace the secret?".into(),
             html! { p { "This format carries one signature, so the receiver will refuse requests until it has the new secret. They are retried." } },
         ),

@@ -104,13 +104,13 @@ pub async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
     let name = path_param(&request, "name").map_err(|_| Error::no_such_action())?;
     let own = visitor.caller.repository.as_ref();
     let description = visitor.known_actions(own).await?.remove(&name).ok_or_else(Error::no_such_action)?;
-    let format = visitor.branding.portal().offered_formats().iter().find(|format| !format.is_chat());
+    let format = visitor.branding.portal().offered_formats().into_iter().find(|format| !format.spec().is_chat_message);
     let entry = visitor
         .action(&name)
         .await
         .map(Some)
         .or_else(|error| crate::http::console::ui::controls::user_error(error).map(|_| None))?;
-    let body = entry.zip(format).and_then(|(entry, format)| visitor.example_body(&entry, *format));
+    let body = entry.zip(format).and_then(|(entry, format)| visitor.example_body(&entry, format));
     let content = html! {
         (parts::back("/event-types", &parts::capital(visitor.terms().actions)))
         .heading {

@@ -26,8 +26,8 @@ pub fn tab(visitor: &Visitor, view: &SubscriptionView) -> Markup {
                 dt { "Id" } dd.mono { (view.id) }
                 dt { "URL" } dd.mono { (view.url.as_deref().unwrap_or("Known only to its worker")) }
                 dt { "Format" } dd {
-                    (parts::format_name(rules.format)) @if let Some(batch) = rules.batch { ", in batches of up to " (batch) }
-                    @if !rules.format.is_chat() { " · " (parts::how_to_verify(rules.format)) }
+                    (rules.format.spec().title) @if let Some(batch) = rules.batch { ", in batches of up to " (batch) }
+                    @if rules.format.is_signed() { " · " (parts::how_to_verify(rules.format)) }
                 }
                 @if view.tenant && !visitor.branding.is_customer() { dt { "Owner" } dd { "The customer, who manages it in the portal." } }
                 dt { "Order" }
@@ -70,7 +70,7 @@ pub fn tab(visitor: &Visitor, view: &SubscriptionView) -> Markup {
             }
             .buttons {
                 @if visitor.caller.may(Permission::Manage) { a.button href={ "/subscriptions/" (view.id) "/replay" } { "Replay…" } }
-                @if is_api && !rules.format.is_chat() { (button(visitor, &view.id, Operation::Rotate, None)) }
+                @if is_api && rules.format.is_signed() { (button(visitor, &view.id, Operation::Rotate, None)) }
                 @if is_api { (button(visitor, &view.id, Operation::Delete, None)) }
             }
         }

@@ -99,17 +99,6 @@ pub fn how_to_verify(format: Format) -> Markup {
     html! { a href={ "/signatures?format=" (format) } target="_blank" { "How to verify its signature" } }
 }
 
-pub fn format_name(format: Format) -> &'static str {
-    match format {
-        Format::Standard => "Standard Webhooks",
-        Format::Slack => "Slack message",
-        Format::Teams => "Microsoft Teams message",
-        Format::Svix => "Svix (the data alone)",
-        Format::Arkvory => "Arkvory",
-        Format::Archyl => "Archyl",
-    }
-}
-
 pub fn event_path(repository: &Repository, sequence: Sequence) -> String {
     format!("/feeds/{repository}/events/{sequence}")
 }

@@ -1,23 +1,92 @@
-//! The request formats that a subscription can send.
+//! The request formats that a subscription can send. Each is one file here, with a [`Spec`] that says all there is to
+//! know about it. Other code reads the spec, and never asks which format it has.
+//!
+//! To add a format, copy the file of a similar one, and add its `mod` line, its variant and its arm of [`Format::spec`]
+//! below. The API, the subscription file, the command line and the console then offer it.
 
-pub mod chat;
-pub mod signature;
+mod archyl;
+mod arkvory;
+mod slack;
+mod standard;
+mod svix;
+mod teams;
 
+mod body;
+mod chat;
+mod checks;
+pub mod prose;
+mod signature;
+mod spec;
+
+pub use self::body::{BodyWriter, Message};
+pub use self::signature::{KeyEncoding, Signature, Signed};
+pub use self::spec::{Carries, Spec};
 use crate::model::string_enum;
 
 string_enum! {
     /// The shape of the request, and how it is signed.
-    Format { Arkvory = "arkvory", Standard = "standard", Archyl = "archyl", Svix = "svix", Slack = "slack", Teams = "teams" }
+    Format {
+        Arkvory = "arkvory",
+        Standard = "standard",
+        Archyl = "archyl",
+        Svix = "svix",
+        Slack = "slack",
+        Teams = "teams",
+    }
 }
 
 impl Format {
-    /// Whether the format is a chat service's. Those take no signature, and the URL's path is the credential.
-    pub fn is_chat(self) -> bool {
-        matches!(self, Self::Slack | Self::Teams)
+    /// The format of a subscription that names none, unless it is in the subscription file.
+    pub const DEFAULT: Self = Self::Standard;
+    /// The subscription file is Arkvory's, where an entry names no format.
+    pub const DEFAULT_IN_FILE: Self = Self::Arkvory;
+
+    pub const fn spec(self) -> &'static Spec {
+        match self {
+            Self::Arkvory => &arkvory::SPEC,
+            Self::Standard => &standard::SPEC,
+            Self::Archyl => &archyl::SPEC,
+            Self::Svix => &svix::SPEC,
+            Self::Slack => &slack::SPEC,
+            Self::Teams => &teams::SPEC,
+        }
     }
 
-    /// Whether requests are signed by the Standard Webhooks scheme, with a secret in base64.
-    pub fn has_standard_signature(self) -> bool {
-        matches!(self, Self::Standard | Self::Svix)
+    /// Whether requests have a signature, so that the subscription needs a secret.
+    pub fn is_signed(self) -> bool {
+        self.spec().signature.is_some()
+    }
+
+    /// Whether a request can have a signature for each of several secrets, so that an old one can overlap the new.
+    pub fn allows_overlap(self) -> bool {
+        self.spec().signature.as_ref().is_some_and(|signature| signature.separator.is_some())
+    }
+
+    /// How a secret becomes a key. An unsigned format takes any secret, since it uses none.
+    pub fn key_encoding(self) -> KeyEncoding {
+        self.spec().signature.as_ref().map_or(KeyEncoding::Text, |signature| signature.key)
+    }
+
+    /// All formats, in the order of the console's menus.
+    pub fn in_menu_order() -> Vec<Self> {
+        let mut all = Self::ALL.to_vec();
+        all.sort_by_key(|format| format.spec().menu_position);
+        all
+    }
+
+    /// The formats that the portal offers unless `--tenant-formats` is set.
+    pub fn offered_in_portal() -> Vec<Self> {
+        let mut offered = Self::in_menu_order();
+        offered.retain(|format| format.spec().is_offered_in_portal);
+        offered
     }
 }
+
+// A spec that contradicts itself does not compile.
+const _: () = {
+    let mut index = 0;
+    while index < Format::ALL.len() {
+        Format::ALL[index].spec().assert_consistent();
+        index += 1;
+    }
+};

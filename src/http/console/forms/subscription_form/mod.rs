@@ -30,8 +30,6 @@ use crate::model::waiting::Waiting;
 use crate::service::types::{PageSize, RepositoryPage, Source, SubscriptionView};
 use crate::service::{Code, Error, Result, Staleness};
 
-const OPERATOR_FORMATS: &[Format] =
-    &[Format::Standard, Format::Slack, Format::Teams, Format::Svix, Format::Arkvory, Format::Archyl];
 const LABELS: Labels = &[
     ("name", "Name"),
     ("repository", "Repository"),
@@ -76,8 +74,8 @@ pub fn label_of(name: &str, terms: &Terms) -> Option<String> {
     LABELS.iter().find(|(field, _)| *field == name).map(|(_, label)| terms.label(name, label))
 }
 
-pub fn formats_for(visitor: &Visitor) -> &[Format] {
-    if visitor.branding.is_customer() { visitor.branding.portal().offered_formats() } else { OPERATOR_FORMATS }
+pub fn formats_for(visitor: &Visitor) -> Vec<Format> {
+    if visitor.branding.is_customer() { visitor.branding.portal().offered_formats() } else { Format::in_menu_order() }
 }
 
 pub async fn show_new(visitor: Visitor, request: HttpRequest) -> PageResult {
@@ -233,7 +231,7 @@ async fn render(
     let repository = fixed.clone().or(form.values.get("repository").ok().flatten());
     let actions = catalogue::choices(visitor, repository.as_ref(), form.values.all("action")).await?;
     let is_customer = visitor.branding.is_customer();
-    let mut formats = formats_for(visitor).to_vec();
+    let mut formats = formats_for(visitor);
     formats.extend(old.map(|view| view.rules.format).filter(|present| !formats_for(visitor).contains(present)));
     let takes_all_projects = values.text("projectScope") != LISTED && values.text("projects").is_empty();
     let shows_projects = match fixed.as_ref().filter(|_| is_customer && takes_all_projects) {
@@ -267,7 +265,7 @@ async fn render(
             (form.input("url", "https://example.com/webhooks", if values.text("url").contains(MASK) { "Leave *** as it is to keep what it hides." } else { "HTTPS. It should answer with a 2xx status within the timeout: 10 seconds, unless you change it." }))
             @match &*formats {
                 [only] => input type="hidden" name="format" value=(only);,
-                _ => (form.select("format", &Vec::from_iter(formats.iter().map(|it| (it.as_str(), parts::format_name(*it)))), "")),
+                _ => (form.select("format", &Vec::from_iter(formats.iter().map(|it| (it.as_str(), it.spec().title))), "")),
             }
             fieldset.scoped {
                 legend { (form.label("actions")) }
@@ -281,7 +279,7 @@ async fn render(
                 summary { "More options" }
                 .fields {
                     @if is_customer { (delivery) }
-                    (advanced_fields(visitor, &form, old.is_some(), formats.contains(&Format::Standard)))
+                    (advanced_fields(visitor, &form, old.is_some(), formats.iter().any(|format| format.spec().allows_batch)))
                 }
             }
             (access_fields(&form))

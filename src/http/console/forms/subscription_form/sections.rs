@@ -6,6 +6,7 @@ use super::changes;
 use super::values::{ALL, CERTIFICATE_INPUTS, LISTED, OAUTH2_INPUTS};
 use crate::http::console::ui::controls::FormState;
 use crate::http::console::visitor::Visitor;
+use crate::model::subscription::format::prose;
 
 const ORDERS: &[(&str, &str)] = &[
     ("feed", "All in order, one request at a time"),
@@ -108,9 +109,9 @@ pub fn advanced_fields(visitor: &Visitor, form: &FormState, is_edit: bool, may_b
             (form.input("retry.first", &retry.first.to_string(), "It doubles with each failure."))
             (form.input("retry.max", &retry.max.to_string(), "Such as 30s, 15m or 1h."))
             (form.input("disableAfter", "Never", "The backlog is kept."))
-            @if may_batch { (form.input("batch", "One", "2 to 1000, for Standard Webhooks with all in order.")) }
+            @if may_batch { (form.input("batch", "One", &format!("2 to 1000, for {} with all in order.", prose::batch_titles()))) }
             (form.input("concurrency", "16", "For the orders that send in parallel."))
-            (form.input("rateLimit", "No limit", "They are evenly spaced. Slack gets 1 unless you say, and Teams 2."))
+            (form.input("rateLimit", "No limit", &format!("They are evenly spaced. {}", prose::rate_limits_sentence())))
             (form.input("timeout", "10s", "How long it has to answer: 1s to 30s."))
         }
         (form.textarea("headers", "Authorization: Bearer …", "One a line. Their values are not shown again."))

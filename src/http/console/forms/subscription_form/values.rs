@@ -121,8 +121,13 @@ pub fn fields(values: &Params, old: Option<&SubscriptionView>, defaults: &Policy
     let pause =
         |name, default: Period| values.get(name).map(|typed| typed.or(old.map(|_| default)).filter(|_| given(&[name])));
     let (format, secret) = (values.get::<Format>("format")?, values.get::<String>("secret")?);
-    if secret.is_some() && format.is_some_and(Format::is_chat) {
-        return Err(Invalid::new("secret", "is not used in a chat message; clear it, or choose another format").into());
+    if let Some(format) = format
+        && secret.is_some()
+        && !format.is_signed()
+    {
+        let request = if format.spec().is_chat_message { "a chat message" } else { "this format" };
+        let problem = format_args!("is not used in {request}; clear it, or choose another format");
+        return Err(Invalid::new("secret", problem).into());
     }
     let actions = scoped(values, "actionScope", &["action", "actions"], actions(values)?)?;
     let projects = scoped(values, "projectScope", &["projects"], projects(values, old))?;
