@@ -16,6 +16,7 @@ use super::error::{Code, Error, Result};
 use super::session::Session;
 use super::types::{SubscriptionView, json};
 use crate::model::names::SubscriptionId;
+use crate::model::reader::Terms;
 use crate::model::subscription::Manager;
 use crate::model::token::TokenHash;
 use crate::store::SubscriptionKey;
@@ -79,16 +80,18 @@ impl Staleness {
 
 impl From<Staleness> for Error {
     fn from(staleness: Staleness) -> Self {
-        let cause = match staleness {
-            Staleness::Unknown => "the subscription may have changed",
-            Staleness::Replaced => "the subscription was deleted, and another now has its id",
-            Staleness::HandedOver => "the subscription was handed over to the customer",
-            Staleness::TakenBack => "the subscription was taken back from the customer",
-            Staleness::Edited => "the subscription's settings were changed",
-            Staleness::OtherResend => "that resend has ended, and another has begun",
+        let cause = |Terms { subscription, .. }: &Terms| match staleness {
+            Staleness::Unknown => format!("the {subscription} may have changed"),
+            Staleness::Replaced => format!("the {subscription} was deleted, and another now has its id"),
+            Staleness::HandedOver => format!("the {subscription} was handed over to the customer"),
+            Staleness::TakenBack => format!("the {subscription} was taken back from the customer"),
+            Staleness::Edited => format!("the {subscription}'s settings were changed"),
+            Staleness::OtherResend => "that resend has ended, and another has begun".to_owned(),
         };
-        let message = format_args!("the page was out of date, so nothing was done: since it was opened, {cause}");
-        Self::new(Code::Conflict, message).about(REVISION_FIELD)
+        let message = |terms: &Terms| {
+            format!("the page was out of date, so nothing was done: since it was opened, {}", cause(terms))
+        };
+        Self::worded(Code::Conflict, message).about(REVISION_FIELD)
     }
 }
 

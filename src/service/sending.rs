@@ -14,6 +14,7 @@ use crate::model::attempt::DEFAULT_TIMEOUT;
 use crate::model::event::Event;
 use crate::model::names::{Sequence, SubscriptionId};
 use crate::model::progress::CommandKind;
+use crate::model::reader::Terms;
 use crate::store::Conn;
 use crate::store::delivery::commands::{self, CommandOutcome};
 use crate::store::delivery::status::Status;
@@ -27,7 +28,7 @@ fn start_timeout(status: &Status) -> Duration {
 
 /// Refuses to resend an event that has not been delivered yet, if it would arrive ahead of an earlier one.
 async fn refuse_overtaking(conn: &mut Conn, status: &Status, event: &Event) -> Result<()> {
-    let stored = progress::stored(conn, status.key).await?.ok_or_else(|| Error::not_found("subscription"))?;
+    let stored = progress::stored(conn, status.key).await?.ok_or_else(Error::no_such_subscription)?;
     let has_had_its_turn = event.sequence <= stored.replay.through;
     let filter = &status.definition.rules.filter;
     if has_had_its_turn || !filter.wants(event) || stored.is_done(event.sequence, event.content.key.as_ref()) {
@@ -48,19 +49,26 @@ async fn refuse_overtaking(conn: &mut Conn, status: &Status, event: &Event) -> R
 }
 
 impl Session {
-    /// Returns a notice while all sending is suspended after a restore. Only an operator is told how to resume it.
-    pub fn hold_notice(&self) -> Option<String> {
+    /// Says why all sending is suspended, if it is, as after a restore. Only an operator is told how to resume it.
+    pub fn hold_notice(&self) -> Option<Error> {
         self.service.system.has_copy_hold().then(|| match self.caller.repository {
-            None => Problem::CopyHold.to_string(),
-            Some(_) => "nothing is sent until the operator has confirmed a restore of the database".to_owned(),
+            None => Error::new(Code::Conflict, Problem::CopyHold),
+            Some(_) => Error::worded(Code::Conflict, |terms| {
+                format!("nothing is sent until the {} has confirmed a restore of the database", terms.operator)
+            }),
         })
     }
 
     /// Fails if no worker would carry out a command for this subscription.
     pub(super) fn check_can_send(&self, status: &Status) -> Result<()> {
-        let detached = || "this subscription is detached: no worker's file declares it".to_owned();
-        let reason = self.hold_notice().or_else(|| status.detached.then(detached));
-        reason.map_or(Ok(()), |reason| Err(Error::new(Code::Conflict, reason)))
+        if let Some(error) = self.hold_notice() {
+            return Err(error);
+        }
+        if status.detached {
+            // Only a file's subscriptions are detached, and a customer sees none of those.
+            return Err(Error::new(Code::Conflict, "this subscription is detached: no worker's file declares it"));
+        }
+        Ok(())
     }
 
     pub async fn test(&self, id: &SubscriptionId) -> Result<AttemptView> {
@@ -107,10 +115,15 @@ impl Session {
             async || match commands::outcome_of(&mut self.conn().await?, self.sealer_if_any(), key, command).await? {
                 CommandOutcome::NotYet => Ok(None),
                 CommandOutcome::Attempted(recorded) => Ok(Some(self.attempt_view(*recorded))),
-                CommandOutcome::Dropped => Err(Error::not_found(sequence.map_or("subscription", |_| "event any more"))),
+                CommandOutcome::Dropped if sequence.is_some() => Err(Error::not_found("event any more")),
+                CommandOutcome::Dropped => Err(Error::no_such_subscription()),
             };
-        let late = "no worker could send this in time, or the subscription's rateLimit left no room for it; try again";
-        poll(2 * timeout, answer).await?.ok_or_else(|| Error::new(Code::Unavailable, late))
+        let late = |Terms { subscription, .. }: &Terms| {
+            format!(
+                "no worker could send this in time, or the {subscription}'s rateLimit left no room for it; try again"
+            )
+        };
+        poll(2 * timeout, answer).await?.ok_or_else(|| Error::worded(Code::Unavailable, late))
     }
 
     pub async fn is_retrying_all_parked(&self, id: &SubscriptionId) -> Result<bool> {

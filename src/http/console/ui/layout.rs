@@ -124,7 +124,7 @@ pub fn page_with(
             p.notice.bad #offline role="status" hidden { "This page cannot be refreshed right now, so it may be out of date." }
             @if let Some(notice) = visitor.hold_notice() {
                 p.notice.bad #held role="alert" {
-                    @for (place, part) in sentence(&notice).split('`').enumerate() {
+                    @for (place, part) in sentence(notice.message_for(branding.reader)).split('`').enumerate() {
                         @if place % 2 == 0 { (part) } @else { code { (part) } }
                     }
                 }
