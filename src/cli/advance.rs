@@ -10,7 +10,8 @@ use crate::model::names::{Repository, Sequence};
 use crate::service::types::{self, List, RepositoryView};
 use crate::store::cluster::continuity;
 use crate::store::db::migrate::{self, Schema};
-use crate::store::feed::read::{self, Head};
+use crate::store::feed::advance;
+use crate::store::feed::read::Head;
 use crate::store::{self, Conn};
 
 /// The limit of `--to` and `--by`. It is far enough below `i64::MAX` that a feed never runs out of sequences.
@@ -52,7 +53,7 @@ pub async fn run(root: &Root, args: Args, json: bool) -> anyhow::Result<()> {
             let is_new = matches!(migrate::inspect(conn).await?, Schema::Absent);
             migrate::run(conn, &[]).await.context("cannot migrate")?;
             eprintln!("In {place}{}:", if is_new { ", which no worker has used yet" } else { "" });
-            vec![read::advance(conn, repository, Sequence(to)).await?]
+            vec![advance::one_feed(conn, repository, Sequence(to)).await?]
         }
         None => {
             let mut opened = database::open_used(root, &settings).await?;
@@ -84,5 +85,5 @@ async fn advance_all(conn: &mut Conn, identity: &WorkerIdentity, by: i64) -> sto
     if adopts {
         continuity::adopt(conn).await?;
     }
-    Ok((read::advance_all(conn, by).await?, adopts))
+    Ok((advance::all_feeds(conn, by).await?, adopts))
 }

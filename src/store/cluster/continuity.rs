@@ -15,7 +15,7 @@ use crate::store::db::conn::Conn;
 use crate::store::db::migrate::VERSION;
 use crate::store::db::statement::{Statement, column, sql_file};
 use crate::store::error::Result;
-use crate::store::feed::read;
+use crate::store::feed::{advance, read};
 use crate::store::schema::{ago, events, feeds, meta, statement_timestamp, subscriptions};
 
 /// What a worker would find if it started now.
@@ -169,7 +169,7 @@ async fn is_lost(conn: &mut Conn, EventMark { repository, sequence, timestamp }:
 
 /// Like [`diagnose`], but no worker can change the result until the transaction ends.
 pub async fn lock_and_diagnose(conn: &mut Conn, identity: &WorkerIdentity) -> Result<Diagnosis> {
-    read::lock(conn).await?;
+    advance::lock_feeds(conn).await?;
     diagnose(conn, identity).await
 }
 

@@ -1,5 +1,6 @@
 //! Events: giving them sequences, reading and searching them, and removing them.
 
+pub mod advance;
 pub mod catalogue;
 pub mod erasure;
 pub mod future_timestamps;

@@ -1,4 +1,4 @@
-//! Reads events from feeds, and raises feed heads for `hookrail advance`.
+//! Reads events from feeds, and tells where a feed begins and ends.
 
 use std::sync::LazyLock;
 
@@ -17,7 +17,7 @@ use crate::store::db::conn::Conn;
 use crate::store::db::statement::{Param, Statement, sql_file};
 use crate::store::error::Result;
 use crate::store::rows::{EventRow, SequenceRow};
-use crate::store::schema::{self, advance_head, events, feeds};
+use crate::store::schema::{self, events, feeds};
 use crate::store::types::signed;
 
 const LACKS_EVENTS: &str = "a connection leads to a server that lacks the newest events";
@@ -274,20 +274,4 @@ pub async fn has_projects(conn: &mut Conn, repository: &Repository) -> Result<bo
 pub struct Head {
     pub repository: Repository,
     pub head: Sequence,
-}
-
-/// Raises a feed's head to `to`, unless it is higher already, and returns the resulting head.
-pub async fn advance(conn: &mut Conn, repository: Repository, to: Sequence) -> Result<Head> {
-    Ok(Head { head: conn.one(diesel::select(advance_head(&repository, to))).await?, repository })
-}
-
-/// Raises the head of every known repository by `by`. Must run in a transaction.
-pub async fn advance_all(conn: &mut Conn, by: i64) -> Result<Vec<Head>> {
-    lock(conn).await?;
-    conn.all(sql_file!("read/advance_all.sql", by)).await
-}
-
-/// Blocks the assignment of sequences, on all workers, until the transaction ends.
-pub(in crate::store) async fn lock(conn: &mut Conn) -> Result<()> {
-    conn.execute(Statement("SELECT hookrail.lock_feeds()", &[])).await.map(drop)
 }
