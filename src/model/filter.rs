@@ -1,4 +1,7 @@
-//! Which events a subscription wants.
+//! Which events a subscription wants. [`Filter::wants`] decides that for every purpose.
+//!
+//! Counts and scans look at many events, so they first try each event's [`Outline`], and load the whole event only for
+//! a filter that [reads more](Filter::reads_whole_event).
 
 use std::fmt;
 use std::ops::Deref;
@@ -9,10 +12,11 @@ use serde::{Deserialize, Serialize};
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 use utoipa::ToSchema;
 
-use super::event::{Event, MAX_FIELD_BYTES};
+use super::event::{Content, Event, MAX_FIELD_BYTES};
 use super::input::{Edit, Invalid, apply, refuse_nul};
-use super::names::Action;
+use super::names::{Action, Sequence};
 use super::reader::{Reader, Terms};
+use super::time::Timestamp;
 
 pub(super) const MAX_ENTRIES: usize = 1000;
 
@@ -80,8 +84,8 @@ struct Indexed<T> {
 impl<T: AsRef<str> + Clone> FilterList<T> {
     /// Whether some entry equals `start` followed by `end`.
     fn has(&self, start: &str, end: &str) -> bool {
-        let compare = |place: &usize| {
-            let entry = self[*place].as_ref().as_bytes();
+        let compare = |index: &usize| {
+            let entry = self[*index].as_ref().as_bytes();
             let (its_start, its_end) = entry.split_at(start.len().min(entry.len()));
             (its_start, its_end).cmp(&(start.as_bytes(), end.as_bytes()))
         };
@@ -98,7 +102,7 @@ impl FilterList<ActionPattern> {
 impl<T: AsRef<str> + Clone> From<Vec<T>> for FilterList<T> {
     fn from(given: Vec<T>) -> Self {
         let mut sorted = Box::from_iter(0..given.len());
-        sorted.sort_unstable_by_key(|place| given[*place].as_ref());
+        sorted.sort_unstable_by_key(|index| given[*index].as_ref());
         Self(Arc::new(Indexed { given: given.into(), sorted }))
     }
 }
@@ -127,23 +131,44 @@ pub struct Filter {
     pub projects: Option<FilterList<String>>,
 }
 
+/// An event that is not erased, and of which only the action and the project are known.
+pub struct Outline(Event);
+
+impl Outline {
+    pub fn new(action: Action, project: Option<String>) -> Self {
+        let content = Content { project, ..Content::of(action) }.into();
+        Self(Event { sequence: Sequence::ZERO, timestamp: Timestamp::FAR_PAST, content, is_erased: false })
+    }
+}
+
 impl Filter {
     pub fn wants(&self, event: &Event) -> bool {
-        !event.is_erased && self.matches(&event.content.action, event.content.project.as_deref())
+        let Self { actions, projects } = self;
+        let Content { action, project, .. } = &*event.content;
+        !event.is_erased
+            && actions.as_ref().is_none_or(|patterns| patterns.match_action(action.as_str()))
+            && projects.as_ref().is_none_or(|names| project.as_ref().is_some_and(|project| names.has(project, "")))
     }
 
-    pub fn matches(&self, action: &Action, project: Option<&str>) -> bool {
-        self.actions.as_ref().is_none_or(|patterns| patterns.match_action(action.as_str()))
-            && self.projects.as_ref().is_none_or(|names| project.is_some_and(|project| names.has(project, "")))
+    /// Whether [`Self::wants`] looks at more of an event than its [`Outline`] has, such as its data.
+    pub fn reads_whole_event(&self) -> bool {
+        // The pattern names every field, so that a new one must be considered here.
+        let Self { actions: _, projects: _ } = self;
+        false
+    }
+
+    /// Returns [`Self::wants`] for any event with this outline, or `None` if that takes the whole event.
+    pub fn wants_outline(&self, Outline(event): &Outline) -> Option<bool> {
+        if self.reads_whole_event() { None } else { Some(self.wants(event)) }
     }
 
     /// Whether this filter matches every event that `other` matches.
     pub fn covers(&self, other: &Self) -> bool {
-        let covers_actions = self.actions.as_ref().is_none_or(|ours| {
+        let Self { actions, projects } = self;
+        let covers_actions = actions.as_ref().is_none_or(|ours| {
             other.actions.as_ref().is_some_and(|theirs| theirs.iter().all(|it| ours.match_action(it.as_str())))
         });
-        let covers_projects = self
-            .projects
+        let covers_projects = projects
             .as_ref()
             .is_none_or(|ours| other.projects.as_ref().is_some_and(|theirs| theirs.iter().all(|it| ours.has(it, ""))));
         covers_actions && covers_projects
@@ -204,7 +229,7 @@ mod tests {
             actions: Some(vec!["artifact.*".parse().unwrap(), "ping".parse().unwrap()].into()),
             projects: None,
         };
-        let matches = |action: &str| filter.matches(&action.parse().unwrap(), None);
+        let matches = |action: &str| filter.wants(&Outline::new(action.parse().unwrap(), None).0);
         assert!(matches("artifact.a") && matches("artifact.a.b") && matches("ping"));
         assert!(!matches("artifact") && !matches("artifacts.a") && !matches("ping.a"));
         for bad in ["*", "a*", ".*", "a.*.b"] {
@@ -215,7 +240,7 @@ mod tests {
     #[test]
     fn a_project_filter_leaves_out_events_without_one() {
         let filter = Filter { actions: None, projects: Some(vec!["web".into()].into()) };
-        let matches = |project| filter.matches(&Action::test(), project);
+        let matches = |project: Option<&str>| filter.wants(&Outline::new(Action::test(), project.map(Into::into)).0);
         assert!(matches(Some("web")) && !matches(Some("api")) && !matches(None));
     }
 }

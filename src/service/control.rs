@@ -17,7 +17,7 @@ use crate::schedule::StoredState;
 use crate::store::Conn;
 use crate::store::delivery::status::Status;
 use crate::store::delivery::{commands, lagging, parked, progress, waiting};
-use crate::store::feed::read;
+use crate::store::feed::{filtering, read};
 
 /// Returns the subscription's progress, and the cursor that the replay moves it back to, if it moves it.
 async fn plan_replay(
@@ -172,8 +172,8 @@ impl Session {
             return Ok((status, None, false));
         }
         let (repository, filter) = (&status.repository, &status.definition.rules.filter);
-        let next = read::next_wanted(conn, repository, status.progress.cursor, filter).await?;
-        let is_last = read::next_wanted(conn, repository, sequence, filter).await?.is_none();
+        let next = filtering::next_wanted(conn, repository, status.progress.cursor, filter).await?;
+        let is_last = filtering::next_wanted(conn, repository, sequence, filter).await?.is_none();
         Ok((status, next, is_last))
     }
 }

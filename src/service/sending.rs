@@ -19,7 +19,7 @@ use crate::store::Conn;
 use crate::store::delivery::commands::{self, CommandOutcome};
 use crate::store::delivery::status::Status;
 use crate::store::delivery::{parked, progress};
-use crate::store::feed::read;
+use crate::store::feed::filtering;
 
 /// How long a command may wait to start. A request that is already in flight has to finish first.
 fn start_timeout(status: &Status) -> Duration {
@@ -34,14 +34,13 @@ async fn refuse_overtaking(conn: &mut Conn, status: &Status, event: &Event) -> R
     if has_had_its_turn || !filter.wants(event) || stored.is_done(event.sequence, event.content.key.as_ref()) {
         return Ok(());
     }
-    match read::predecessor(conn, &status.repository, stored.progress.cursor, event, (stored.position.order, filter))
-        .await?
-    {
-        Some((earlier, key)) if !stored.is_done(earlier, key.as_ref()) => Err(Error::new(
+    let cursor = stored.progress.cursor;
+    match filtering::predecessor(conn, &status.repository, cursor, event, stored.position.order, filter).await? {
+        Some(earlier) if !stored.is_done(earlier.sequence, earlier.key.as_ref()) => Err(Error::new(
             Code::Conflict,
             format_args!(
-                "event {} has not had its turn yet, and would overtake event {earlier}; it is sent in order",
-                event.sequence
+                "event {} has not had its turn yet, and would overtake event {}; it is sent in order",
+                event.sequence, earlier.sequence
             ),
         )),
         _ => Ok(()),

@@ -21,7 +21,7 @@ const REQUEST_BYTES: usize = 4 << 20;
 /// Reading stops after this many invalid lines, which are enough to show what is wrong with a file.
 const MAX_REPORTED_LINES: usize = 10;
 
-/// The distinct pairs of action and project among some events, which is all that a subscription filters on.
+/// The distinct pairs of action and project among some events, from which their outlines are made.
 pub type ActionsAndProjects = HashSet<(Action, Option<String>)>;
 
 /// Half a SHA-256 digest. A file may have millions of idempotency keys, so each takes a small, fixed amount of memory.

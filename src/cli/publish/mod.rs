@@ -13,6 +13,7 @@ use self::file::{ActionsAndProjects, EventFile};
 use super::client::{Client, parse};
 use super::output::say;
 use crate::model::event::{Draft, NewEvent};
+use crate::model::filter::Outline;
 use crate::model::input;
 use crate::model::names::{Action, Repository};
 use crate::service::types::{List, NewEvents, Receipt, Receipts, SubscriptionView};
@@ -67,10 +68,10 @@ pub async fn run(client: impl Fn() -> anyhow::Result<Client>, args: Args) -> any
     // A token with the role `publish` cannot list subscriptions, and then gets no warning.
     let found = client.all("/subscriptions", &format!("repository={}", args.repository)).await;
     if let Ok(List::<SubscriptionView> { items, .. }) = found.and_then(|answer| parse(&answer)) {
-        let wants = |view: &SubscriptionView| {
-            published.iter().any(|(action, project)| view.rules.filter.matches(action, project.as_deref()))
-        };
-        if !items.iter().any(wants) {
+        let outlines = Vec::from_iter(published.into_iter().map(|(action, project)| Outline::new(action, project)));
+        let may_want =
+            |view: &SubscriptionView| outlines.iter().any(|it| view.rules.filter.wants_outline(it) != Some(false));
+        if !items.iter().any(may_want) {
             eprintln!("No subscription matches, so nothing is sent. A new subscription gets only later events.");
         }
     }

@@ -19,6 +19,7 @@ use crate::schedule::{AttemptRecord, StoredState};
 use crate::store::db::conn::Conn;
 use crate::store::db::statement::sql_file;
 use crate::store::error::{Result, StoreError};
+use crate::store::feed::filtering::{self, KeyedSequence, OutlineRow};
 use crate::store::feed::read;
 use crate::store::feed::read::Limit;
 use crate::store::schema::{events, resends, statement_timestamp, subscriptions};
@@ -64,7 +65,7 @@ pub struct Wait {
     pub next_attempt_at: Option<Timestamp>,
 }
 
-/// Scans a feed for the events of a selection, without reading their data.
+/// Scans a feed for the events of a selection.
 struct SelectionScan<'a> {
     subscription: SubscriptionKey,
     repository: &'a Repository,
@@ -92,7 +93,7 @@ impl SelectionScan<'_> {
             .filter(events::sequence.gt(cursor).and(events::sequence.le(through)))
             .order(events::sequence)
             .limit(count)
-            .select((events::sequence, events::action, events::project, events::key))
+            .select(OutlineRow::as_select())
             .into_boxed();
         if let Some(key) = key {
             query = query.filter(events::key.eq(key));
@@ -100,21 +101,21 @@ impl SelectionScan<'_> {
         if let Some(action) = action {
             query = query.filter(events::action.eq(action));
         }
-        let seen: Vec<(Sequence, Action, Option<String>, Option<EventKey>)> = conn.all(query).await?;
-        let Some(&(last, ..)) = seen.last() else { return Ok(None) };
+        let rows: Vec<OutlineRow> = conn.all(query).await?;
+        let Some(last) = rows.last().map(|row| row.sequence) else { return Ok(None) };
         if last > *done_through && self.stored.is_none() {
             self.stored = progress::stored(conn, self.subscription).await?;
         }
         let mut scanned = Scanned::default();
-        for (sequence, action, project, key) in seen {
-            if !self.filters.iter().all(|filter| filter.matches(&action, project.as_deref())) {
-                continue;
-            }
+        for KeyedSequence { sequence, key } in
+            filtering::wanted_among(conn, self.repository, self.filters, rows).await?
+        {
             let is_done =
                 sequence <= *done_through || self.stored.as_ref().is_some_and(|it| it.is_done(sequence, key.as_ref()));
-            match is_done && self.left_out.binary_search(&sequence).is_err() {
-                true => scanned.selected.push(sequence),
-                false => scanned.left_out.push(sequence),
+            if is_done && self.left_out.binary_search(&sequence).is_err() {
+                scanned.selected.push(sequence);
+            } else {
+                scanned.left_out.push(sequence);
             }
         }
         self.selection.cursor = last;

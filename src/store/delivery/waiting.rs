@@ -4,12 +4,12 @@
 use std::collections::{HashMap, HashSet};
 
 use diesel::prelude::*;
-use diesel::sql_types::{BigInt, Nullable, Text};
+use diesel::sql_types::{Array, BigInt, Nullable, Text};
 
 use super::lagging::StuckEvent;
 use super::progress;
 use super::status::Status;
-use crate::model::filter::Filter;
+use crate::model::filter::{Filter, Outline};
 use crate::model::names::{Action, EventKey, Repository, Sequence};
 use crate::model::order::Order;
 use crate::model::progress::LaggingLane;
@@ -18,7 +18,7 @@ use crate::schedule::StoredState;
 use crate::store::db::conn::Conn;
 use crate::store::db::statement::{column, sql_file};
 use crate::store::error::Result;
-use crate::store::feed::read;
+use crate::store::feed::read::{self, Limit};
 use crate::store::schema::erasures;
 use crate::store::types::signed;
 
@@ -26,6 +26,8 @@ use crate::store::types::signed;
 const MAX_SCANNED: usize = 10_000;
 /// The counts of a list share this many, so that its cost does not grow with its length.
 const MAX_SCANNED_IN_ALL: usize = 50_000;
+/// They also share this many bytes of events, which are loaded only for filters that read whole events.
+const MAX_BYTES_IN_ALL: usize = 8 << 20;
 
 /// The events after `after` and up to `through`.
 struct Range {
@@ -39,6 +41,12 @@ struct Count<'a> {
     status: &'a Status,
     ranges: Vec<Range>,
     at_most: i64,
+}
+
+impl Count<'_> {
+    fn filter(&self) -> &Filter {
+        &self.status.definition.rules.filter
+    }
 }
 
 enum Keys {
@@ -150,68 +158,91 @@ async fn that_may_leave_out<'a>(conn: &mut Conn, mut statuses: Vec<&'a Status>) 
     Ok(statuses)
 }
 
+/// The scanned events of one count that have the same outline.
 #[derive(QueryableByName)]
 struct GroupRow {
+    /// Which count it belongs to, from 1.
     #[diesel(sql_type = BigInt)]
     position: i64,
     #[diesel(sql_type = Text)]
     action: Action,
     #[diesel(sql_type = Nullable<Text>)]
     project: Option<String>,
+    /// How many of them are in the count's ranges and not erased.
     #[diesel(sql_type = BigInt)]
     events: i64,
+    /// The sequences of those, if the filter reads whole events.
+    #[diesel(sql_type = Nullable<Array<BigInt>>)]
+    sequences: Option<Vec<Sequence>>,
     #[diesel(sql_type = BigInt)]
     scanned: i64,
 }
 
-/// Counts the events in each list of ranges that its subscription wants, with one statement.
+/// Counts the events in each list of ranges that its subscription wants.
 async fn scan(conn: &mut Conn, counts: &[Count<'_>]) -> Result<Vec<Waiting>> {
     if counts.is_empty() {
         return Ok(Vec::new());
     }
-    let most = (MAX_SCANNED_IN_ALL / counts.len()).clamp(1, MAX_SCANNED);
-    let (mut ranges, mut firsts, mut lasts) = (Vec::<&Range>::new(), Vec::new(), Vec::new());
-    let mut projects = HashSet::new();
-    for Count { status, ranges: own, .. } in counts {
-        firsts.push(signed(ranges.len() + 1));
-        ranges.extend(own.iter().take(most));
-        lasts.push(signed(ranges.len()));
-        projects.extend(status.definition.rules.filter.projects.iter().flat_map(|names| names.iter()));
-    }
-    let repositories = column(counts, |count| &count.status.repository);
-    let afters = column(&ranges, |range| range.after);
-    let throughs = column(&ranges, |range| range.through);
-    let are_by_key = column(&ranges, |range| matches!(range.keys, Keys::Only(_)));
-    let keys = column(&ranges, |range| range.key());
-    let projects = Vec::from_iter(projects);
-    let limit = signed(most);
-    let rows: Vec<GroupRow> = conn
-        .all(sql_file!(
-            "waiting/scan.sql",
-            repositories,
-            firsts,
-            lasts,
-            afters,
-            throughs,
-            are_by_key,
-            keys,
-            projects,
-            limit
-        ))
-        .await?;
-
+    let limit = Limit {
+        events: (MAX_SCANNED_IN_ALL / counts.len()).clamp(1, MAX_SCANNED),
+        bytes: MAX_BYTES_IN_ALL / counts.len(),
+    };
     let mut groups = HashMap::<i64, Vec<GroupRow>>::new();
-    for row in rows {
+    for row in scan_outlines(conn, counts, limit.events).await? {
         groups.entry(row.position).or_default().push(row);
     }
-    let sum = |(position, Count { status, ranges, at_most }): (i64, &Count)| {
-        let groups = groups.remove(&position).unwrap_or_default();
-        let filter = &status.definition.rules.filter;
-        let wanted = groups.iter().filter(|group| filter.matches(&group.action, group.project.as_deref()));
-        let scanned: i64 = groups.iter().map(|group| group.scanned).sum();
-        let count = wanted.map(|group| group.events).sum();
-        let has_stopped = scanned >= limit.into() || ranges.len() > most;
-        if has_stopped { Waiting::between(count, *at_most) } else { Waiting::exactly(count) }
-    };
-    Ok((1..).zip(counts).map(sum).collect())
+    let mut results = Vec::new();
+    for (count, position) in counts.iter().zip(1..) {
+        results.push(add_up(conn, count, groups.remove(&position).unwrap_or_default(), limit).await?);
+    }
+    Ok(results)
+}
+
+/// Scans up to `most` events for each count, with one statement.
+async fn scan_outlines(conn: &mut Conn, counts: &[Count<'_>], most: usize) -> Result<Vec<GroupRow>> {
+    let mut ranges = Vec::<&Range>::new();
+    let mut firsts = Vec::new();
+    let mut lasts = Vec::new();
+    let mut projects = HashSet::new();
+    for count in counts {
+        firsts.push(signed(ranges.len() + 1));
+        ranges.extend(count.ranges.iter().take(most));
+        lasts.push(signed(ranges.len()));
+        projects.extend(count.filter().projects.iter().flat_map(|names| names.iter()));
+    }
+    conn.all(sql_file!(
+        "waiting/scan.sql",
+        column(counts, |count| &count.status.repository),
+        firsts,
+        lasts,
+        column(&ranges, |range| range.after),
+        column(&ranges, |range| range.through),
+        column(&ranges, |range| matches!(range.keys, Keys::Only(_))),
+        column(&ranges, |range| range.key()),
+        Vec::from_iter(projects),
+        signed(most),
+        column(counts, |count| count.filter().reads_whole_event()),
+    ))
+    .await
+}
+
+/// Adds up the scanned events that the filter wants. It loads only those whose outline does not decide that.
+async fn add_up(conn: &mut Conn, count: &Count<'_>, groups: Vec<GroupRow>, limit: Limit) -> Result<Waiting> {
+    let scanned: i64 = groups.iter().map(|group| group.scanned).sum();
+    let mut is_complete = scanned < limit.events as i64 && count.ranges.len() <= limit.events;
+    let mut wanted = 0;
+    let mut undecided = Vec::new();
+    for group in groups {
+        match count.filter().wants_outline(&Outline::new(group.action, group.project)) {
+            Some(true) => wanted += group.events,
+            Some(false) => {}
+            None => undecided.extend(group.sequences.unwrap_or_default()),
+        }
+    }
+    if !undecided.is_empty() {
+        let events = read::unerased_among(conn, &count.status.repository, &undecided, limit).await?;
+        wanted += events.iter().filter(|event| count.filter().wants(event)).count() as i64;
+        is_complete = is_complete && events.len() == undecided.len();
+    }
+    Ok(if is_complete { Waiting::exactly(wanted) } else { Waiting::between(wanted, count.at_most) })
 }

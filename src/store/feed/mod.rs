@@ -3,6 +3,7 @@
 pub mod advance;
 pub mod catalogue;
 pub mod erasure;
+pub mod filtering;
 pub mod future_timestamps;
 pub mod read;
 pub mod repositories;

@@ -2,15 +2,12 @@
 
 use std::sync::LazyLock;
 
-use diesel::dsl::not;
 use diesel::prelude::*;
 use diesel::sql_types::{BigInt, Bool, Nullable, Timestamptz};
 
 use crate::model::catalogue::MAX_ACTIONS;
 use crate::model::event::Event;
-use crate::model::filter::Filter;
-use crate::model::names::{Action, EventKey, Repository, Sequence};
-use crate::model::order::Order;
+use crate::model::names::{Action, Repository, Sequence};
 use crate::model::time::Timestamp;
 use crate::schedule::LaneRead;
 use crate::store::db::conn::Conn;
@@ -105,33 +102,6 @@ pub async fn count(conn: &mut Conn, repository: &Repository, after: Sequence, th
     let first: Option<i64> = conn.optional(ordinals.order(events::sequence)).await?;
     let last: Option<i64> = conn.optional(ordinals.order(events::sequence.desc())).await?;
     Ok(first.zip(last).map_or(0, |(first, last)| last + 1 - first))
-}
-
-/// Returns the last event after `after` that must be delivered before `event`, under this order and filter.
-///
-/// It looks back at most 1000 events. If the filter matches none of those, it returns the oldest of them.
-pub async fn predecessor(
-    conn: &mut Conn,
-    repository: &Repository,
-    after: Sequence,
-    event: &Event,
-    (order, filter): (Order, &Filter),
-) -> Result<Option<(Sequence, Option<EventKey>)>> {
-    const MAX_LOOKBACK: usize = 1000;
-    let between = events::sequence.gt(after).and(events::sequence.lt(event.sequence));
-    let earlier = events::table
-        .filter(events::repository.eq(repository).and(between).and(not(events::erased)))
-        .order(events::sequence.desc())
-        .limit(MAX_LOOKBACK as i64)
-        .select((events::sequence, events::key, events::action, events::project));
-    let seen: Vec<(Sequence, Option<EventKey>, Action, Option<String>)> = match (order, &event.content.key) {
-        (Order::Feed, _) => conn.all(earlier).await?,
-        (Order::Key, Some(key)) => conn.all(earlier.filter(events::key.eq(key))).await?,
-        (Order::Key, None) => conn.all(earlier.filter(events::key.is_null())).await?,
-        (Order::None, _) => return Ok(None),
-    };
-    let wanted = seen.iter().find(|(.., action, project)| filter.matches(action, project.as_deref()));
-    Ok(wanted.or(seen.get(MAX_LOOKBACK - 1)).map(|(sequence, key, ..)| (*sequence, key.clone())))
 }
 
 /// Reads a page of a feed whose head is known to be past `after`. Also returns the sequence up to which the page is
@@ -232,28 +202,6 @@ pub struct Extent {
 
 pub async fn extent(conn: &mut Conn, repository: &Repository) -> Result<Extent> {
     conn.one(sql_file!("read/extent.sql", repository)).await
-}
-
-/// The first event that passes the filter, among the 10,000 after `after`.
-pub async fn next_wanted(
-    conn: &mut Conn,
-    repository: &Repository,
-    mut after: Sequence,
-    filter: &Filter,
-) -> Result<Option<Sequence>> {
-    for _ in 0..10 {
-        let query = events::table
-            .filter(events::repository.eq(repository).and(events::sequence.gt(after)).and(not(events::erased)))
-            .order(events::sequence)
-            .select((events::sequence, events::action, events::project));
-        let seen: Vec<(Sequence, Action, Option<String>)> = conn.all(query.limit(1000)).await?;
-        let wanted = seen.iter().find(|(_, action, project)| filter.matches(action, project.as_deref()));
-        match (wanted, seen.last()) {
-            (None, Some((last, ..))) => after = *last,
-            _ => return Ok(wanted.map(|(sequence, ..)| *sequence)),
-        }
-    }
-    Ok(None)
 }
 
 /// Up to [`MAX_ACTIONS`] of the actions among a feed's newest events, by name.
