@@ -166,16 +166,22 @@ async fn check_timestamps(system: &System, mark: &RefCell<Option<ProblemMark>>) 
 async fn prune(system: &System) -> anyhow::Result<()> {
     let mut conn = system.pools.shared.get().await?;
     let conn = conn.with_max_timeout();
+    // What users have deleted goes whatever the clocks say.
+    retention::erase_orphaned_attempts(conn).await?;
+    retention::finish_erasing(conn, None).await?;
+
     let now = future_timestamps::database_time(conn).await?;
     ensure!(
         clock::may_delete_at(now),
         "nothing is deleted yet: the database's clock, at {now}, is over an hour ahead of this worker's, or has just leapt ahead"
     );
     while !declarations::expired(conn).await?.is_empty() {
-        store::manage(conn, declarations::forget_expired).await?.iter().for_each(log_pruned);
+        for dropped in store::manage(conn, declarations::forget_expired).await? {
+            log_pruned(&dropped);
+        }
+        retention::erase_orphaned_attempts(conn).await?;
     }
     retention::trim_attempts(conn, now - system.settings.attempt_retention).await?;
-    retention::finish_erasing(conn, None).await?;
     if let Some(kept) = system.settings.event_retention {
         retention::trim_feeds(conn, now - kept).await?;
     }

@@ -60,6 +60,20 @@ fn nothing_is_deleted_while_the_database_s_clock_is_far_ahead_of_the_worker_s() 
 }
 
 #[test]
+fn an_interrupted_erasure_is_finished_although_the_clocks_keep_retention_waiting() {
+    let (database, _receiver) = with_one_old_event();
+    let sql = database.connect();
+    // What the erasure of a repository leaves if its worker dies after the first transaction.
+    sql.run(
+        "DELETE FROM hookrail.progress; DELETE FROM hookrail.subscriptions;
+         INSERT INTO hookrail.trims (repository, through, erased) VALUES ('releases', 3, true)",
+    );
+    let worker = with_clock(keeping_30_days(&database), "-365d").start();
+    assert_has(&worker.wait_log("webhook.prune_failed").to_string(), "over an hour ahead");
+    assert_eq!([kept(&sql, "events"), kept(&sql, "attempts")], [[""; 0]; 2]);
+}
+
+#[test]
 fn a_feed_that_is_stamped_in_the_future_is_reported_and_mended() {
     let (worker, api, receiver) = subscribed(json!({"retry": {"limit": 0}}));
     let sql = worker.database().connect();

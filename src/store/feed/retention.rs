@@ -39,8 +39,7 @@ struct ExcessAttempts {
     repeats: Option<Timestamp>,
 }
 
-/// Deletes the attempts that are too old or too many, and those of deleted subscriptions. An event's first success is
-/// deleted only for its age.
+/// Deletes the attempts that are too old or too many. An event's first success is deleted only for its age.
 pub async fn trim_attempts(conn: &mut Conn, older_than: Timestamp) -> Result<()> {
     for ExcessAttempts { key, has_old, failures, repeats } in
         conn.all(sql_file!("retention/surplus.sql", older_than, MAX_KEPT_PER_TENANT_SUBSCRIPTION)).await?
@@ -58,6 +57,11 @@ pub async fn trim_attempts(conn: &mut Conn, older_than: Timestamp) -> Result<()>
             {}
         }
     }
+    Ok(())
+}
+
+/// Deletes what is left of deleted subscriptions' attempts.
+pub async fn erase_orphaned_attempts(conn: &mut Conn) -> Result<()> {
     for KeyRow { subscription } in conn.all(sql_file!("retention/orphans.sql")).await? {
         erase_attempts(conn, subscription).await?;
     }
