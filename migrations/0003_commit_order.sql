@@ -37,6 +37,18 @@ ALTER TABLE hookrail.workers
 -- Why the mail server refused this mailbox's mail, while that may be true of every mail. Any accepted mail clears it.
 ALTER TABLE hookrail.mailboxes ADD COLUMN server_fault text;
 
+-- Version 1 kept a copy of the data with each parked event. From version 2 on, the data is in the feed, or in
+-- parked_data once retention has removed the event. Only the data of such events needs to move.
+DROP VIEW IF EXISTS hookrail.parked_events;
+LOCK hookrail.parked;
+INSERT INTO hookrail.parked_data (repository, sequence, data)
+SELECT DISTINCT ON (s.repository, p.sequence) s.repository, p.sequence, p.data
+FROM hookrail.parked p JOIN hookrail.subscriptions s ON s.key = p.subscription
+WHERE p.data IS NOT NULL
+  AND (SELECT true FROM hookrail.events e WHERE e.repository = s.repository AND e.sequence = p.sequence) IS NULL
+ON CONFLICT DO NOTHING;
+ALTER TABLE hookrail.parked DROP COLUMN data;
+
 ALTER TABLE hookrail.resends
     -- JSON: the subscription's filter when the events were counted. An event must match it, and the current one.
     ADD COLUMN counted_filter text NOT NULL DEFAULT '{}',

@@ -38,9 +38,15 @@ LANGUAGE sql STABLE AS $$
         OFFSET 0) found
 $$;
 
--- The attempts of a subscription that carried an event, alone or in a batch.
-CREATE FUNCTION hookrail.attempts_with(key bigint, event bigint) RETURNS SETOF hookrail.attempts LANGUAGE sql STABLE AS $$
-    SELECT * FROM hookrail.attempts_overlapping(key, event, event) a WHERE a.sequences IS NULL OR event = ANY (a.sequences)
+-- The attempts of a subscription that carried an event, alone or in a batch. An attempt with no format is from schema
+-- version 1, which did not record what a batch left out. Its first and last events are certain, and those between them
+-- count if `if_unrecorded` is true.
+CREATE FUNCTION hookrail.attempts_with(key bigint, event bigint, if_unrecorded boolean) RETURNS SETOF hookrail.attempts
+LANGUAGE sql STABLE AS $$
+    SELECT * FROM hookrail.attempts_overlapping(key, event, event) a
+    WHERE CASE WHEN a.sequences IS NOT NULL THEN event = ANY (a.sequences)
+               WHEN a.format IS NOT NULL THEN true
+               ELSE if_unrecorded OR event IN (a.sequence, a.last_sequence) END
 $$;
 
 -- Gives the present time to the first `most` events of a feed that are stamped in the future, and returns how many it

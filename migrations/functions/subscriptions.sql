@@ -45,8 +45,7 @@ LATERAL (SELECT count(*) AS lagging, count(*) FILTER (WHERE l.tries > 0), min(l.
 -- A parked event's data is in its feed, until retention moves it.
 CREATE VIEW hookrail.parked_events AS
 SELECT p.subscription, p.sequence, p.stamped_at, p.action, p.artifact_id, p.detail, p.project, p.key, false AS erased,
-       coalesce(p.data, (
-           SELECT coalesce((SELECT e.data FROM hookrail.events e WHERE e.repository = s.repository AND e.sequence = p.sequence),
-                           (SELECT d.data FROM hookrail.parked_data d WHERE d.repository = s.repository AND d.sequence = p.sequence))
-           FROM hookrail.subscriptions s WHERE s.key = p.subscription)) AS data
+       (SELECT coalesce((SELECT e.data FROM hookrail.events e WHERE e.repository = s.repository AND e.sequence = p.sequence),
+                        (SELECT d.data FROM hookrail.parked_data d WHERE d.repository = s.repository AND d.sequence = p.sequence))
+        FROM hookrail.subscriptions s WHERE s.key = p.subscription) AS data
 FROM hookrail.parked p;

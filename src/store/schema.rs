@@ -190,7 +190,6 @@ diesel::table! {
         artifact_id -> Nullable<Text>,
         detail -> Nullable<Text>,
         project -> Nullable<Text>,
-        data -> Nullable<Text>,
         key -> Nullable<Text>,
     }
 }

@@ -207,7 +207,7 @@ fn parked_events_share_one_copy_of_their_data_for_as_long_as_any_needs_it() {
     api.post("/repositories/releases/events", Value::from(events.clone())).expect(201);
     ["hook", "second"].iter().for_each(|id| _ = api.wait_cursor(id, 50));
     let sql = worker.database().connect();
-    let copies = || sql.value("SELECT count(data) + (SELECT count(*) FROM hookrail.parked_data) FROM hookrail.parked");
+    let copies = || sql.value("SELECT count(*) FROM hookrail.parked_data");
     let parked = api.items("/subscriptions/hook/parked");
     assert!(parked.iter().map(|it| &it["data"]).eq(events.iter().map(|it| &it["data"])));
     assert_eq!(copies(), "0");

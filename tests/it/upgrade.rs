@@ -27,6 +27,7 @@ on_every_fixture! {
     subscriptions_keep_their_settings_and_states_and_the_worker_is_not_held,
     backlogs_arrive_in_order_and_signed_and_their_alerts_clear,
     both_secrets_sign_during_a_rotation_and_parked_events_are_retried,
+    parked_events_keep_their_data_once_whether_or_not_their_feed_still_has_them,
     attempts_show_their_responses,
     old_attempts_are_found_by_event_counted_in_plots_and_sent_again,
     feeds_take_in_the_inbox_and_go_on_without_a_jump,
@@ -145,6 +146,32 @@ fn both_secrets_sign_during_a_rotation_and_parked_events_are_retried(fixture: &'
         Value::from_iter(retried.map(|request| request.body)),
         json!([fixture.known["refusedBodies"]["operator-retrying"]])
     );
+}
+
+fn parked_events_keep_their_data_once_whether_or_not_their_feed_still_has_them(fixture: &'static Fixture) {
+    let upgraded = Upgraded::start_after(fixture, |worker| {
+        fixture.pretend_it_never_moved(worker.database());
+        let sql = worker.database().connect();
+        if fixture.format == 2 {
+            // Version 2 left the copies that version 1 had made as they were.
+            sql.run(
+                "UPDATE hookrail.parked p SET data = e.data FROM hookrail.subscriptions s, hookrail.events e
+                 WHERE s.key = p.subscription AND (e.repository, e.sequence) = (s.repository, p.sequence)",
+            );
+        }
+        // Three subscriptions have parked this event. The one of `customer` stays in its feed.
+        sql.run("DELETE FROM hookrail.events WHERE repository = 'releases' AND sequence = 2");
+        worker
+    });
+    let sql = upgraded.worker.database().connect();
+    let moved = sql.run("SELECT repository, sequence FROM hookrail.parked_data WHERE repository <> 'expired'");
+    assert_eq!(moved, [["releases", "2"]]);
+    for name in fixture.named("active") {
+        upgraded.api.wait_cursor(fixture.id(name), 6);
+        assert_eq!(upgraded.api.act(fixture.id(name), "parked/2/retry")["outcome"], "success");
+        let retried = upgraded.accepted(name).into_iter().find(|request| request.sequence() == 2).unwrap();
+        assert_eq!(retried.body, fixture.known["refusedBodies"][name]);
+    }
 }
 
 fn attempts_show_their_responses(fixture: &'static Fixture) {

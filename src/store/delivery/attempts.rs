@@ -98,7 +98,7 @@ pub async fn find(
     sequence: Sequence,
     id: i64,
 ) -> Result<Option<RecordedAttempt>> {
-    let sql = "SELECT * FROM hookrail.attempts_with($1, $2) WHERE write = $3";
+    let sql = "SELECT * FROM hookrail.attempts_with($1, $2, true) WHERE write = $3";
     Ok(conn.optional(Statement(sql, &[&key, &sequence, &id])).await?.map(|row: AttemptRow| row.open(sealer)))
 }
 
@@ -131,10 +131,7 @@ pub async fn list(
         statement("hookrail.attempts WHERE subscription = $1 AND num_nulls(error_code) = 0 AND error_code IS NOT NULL")
     });
     static OF_EVENT: LazyLock<String> = LazyLock::new(|| {
-        statement(
-            "hookrail.attempts_with($1, $7) WHERE ($6 IS NULL OR $6 = (error_code IS NULL)) \
-             AND (format IS NOT NULL OR $8 OR $7 IN (sequence, last_sequence))",
-        )
+        statement("hookrail.attempts_with($1, $7, $8) WHERE ($6 IS NULL OR $6 = (error_code IS NULL))")
     });
     let (sql, more): (&str, &[&dyn Param]) = match (&event, succeeded) {
         (Some((sequence, is_wanted)), _) => (&OF_EVENT, &[&succeeded, sequence, is_wanted]),

@@ -11,7 +11,7 @@ WITH gone AS (
     INSERT INTO hookrail.parked_data SELECT $1, sequence, data FROM gone WHERE data IS NOT NULL AND sequence IN (
         SELECT p.sequence FROM hookrail.subscriptions s, LATERAL (
             SELECT sequence FROM hookrail.parked
-            WHERE subscription = s.key AND sequence > $2 AND sequence <= (SELECT max(sequence) FROM gone) AND data IS NULL OFFSET 0) p
+            WHERE subscription = s.key AND sequence > $2 AND sequence <= (SELECT max(sequence) FROM gone) OFFSET 0) p
         WHERE s.repository = $1) IS TRUE
 )
 SELECT max(sequence) AS sequence, max(stamped_at) AS stamped_at FROM gone HAVING count(*) > 0
