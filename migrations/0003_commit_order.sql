@@ -8,23 +8,20 @@ ALTER TABLE hookrail.server_start RENAME CONSTRAINT life_pkey TO server_start_pk
 ALTER TABLE hookrail.server_start RENAME CONSTRAINT life_only_row_check TO server_start_only_row_check;
 ALTER TABLE hookrail.server_start RENAME COLUMN place TO fingerprint;
 
-ALTER TABLE hookrail.events RENAME COLUMN once TO scoped_idempotency_key;
-ALTER INDEX hookrail.events_once_idx RENAME TO events_scoped_idempotency_key_idx;
-
 ALTER TABLE hookrail.meta RENAME COLUMN held TO copy_hold;
 ALTER TABLE hookrail.meta RENAME COLUMN last_change TO last_discontinuity;
 ALTER TABLE hookrail.meta
     -- With `timeline`, what hookrail.identity() returned when a worker last examined the database.
-    ADD COLUMN branch        text,
+    ADD COLUMN branch            text,
     -- When the server was started, as of the same examination.
     ADD COLUMN server_started_at timestamptz,
     -- Short hashes of the last 20 admin tokens that workers have delivered with.
-    ADD COLUMN admin_tokens  bigint[] NOT NULL DEFAULT '{}',
+    ADD COLUMN admin_tokens      bigint[] NOT NULL DEFAULT '{}',
     -- The floor and hookrail.last_move() just before the floor was last raised.
-    ADD COLUMN earlier_floor bigint,
-    ADD COLUMN earlier_move  bigint,
+    ADD COLUMN earlier_floor     bigint,
+    ADD COLUMN earlier_move      bigint,
     -- change_count when a subscription was last deleted.
-    ADD COLUMN last_deletion bigint NOT NULL DEFAULT 0;
+    ADD COLUMN last_deletion     bigint NOT NULL DEFAULT 0;
 UPDATE hookrail.meta SET server_started_at = pg_postmaster_start_time()
 WHERE EXISTS (SELECT FROM hookrail.server_start s WHERE s.fingerprint LIKE '% ' || extract(epoch FROM pg_postmaster_start_time())::text);
 
@@ -33,6 +30,9 @@ ALTER TABLE hookrail.workers
     ADD COLUMN vouched_for    timestamptz,
     -- It runs no subscription that was deleted up to this change_count.
     ADD COLUMN deletions_seen bigint NOT NULL DEFAULT 0;
+
+ALTER TABLE hookrail.events RENAME COLUMN once TO scoped_idempotency_key;
+ALTER INDEX hookrail.events_once_idx RENAME TO events_scoped_idempotency_key_idx;
 
 -- Why the mail server refused this mailbox's mail, while that may be true of every mail. Any accepted mail clears it.
 ALTER TABLE hookrail.mailboxes ADD COLUMN server_fault text;

@@ -18,7 +18,7 @@ BEGIN
     END IF;
     -- One migration runs at a time, and the others wait for as long as it takes.
     PERFORM set_config('lock_timeout', '0', true);
-    PERFORM pg_advisory_xact_lock(1752133483, 1);
+    PERFORM pg_advisory_xact_lock({migration_lock});
     -- CREATE SCHEMA IF NOT EXISTS would need the right to create a schema even when this one exists.
     IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'hookrail') THEN
         CREATE SCHEMA hookrail;
@@ -69,7 +69,7 @@ BEGIN
                 SELECT format('DROP FUNCTION %s', oid::regprocedure) FROM pg_proc
                 WHERE pronamespace = 'hookrail'::regnamespace AND proname NOT IN ('publish', 'commit_order')
                   -- These two tell the workers of version 2 that they are outdated, so that they respond with 503 and
-                  -- not with 500. The next upgrade drops them, and the type that they use.
+                  -- not with 500. The next upgrade drops them, and the type and the view that they use.
                   AND NOT (applied = 2 AND proname IN ('step', 'examine'))
             LOOP
                 EXECUTE command;

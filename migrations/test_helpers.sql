@@ -38,26 +38,28 @@ BEGIN
             SELECT e.* FROM hookrail.events e, last_reset WHERE e.stamped_at > reset_at
         ), in_inbox AS (
             -- What others have committed gets its sequence before what this transaction has yet to commit.
-            SELECT i.*, i.repository || '/' || nullif(i.idempotency_key, '') AS scoped_idempotency_key,
+            SELECT i.*, i.repository || '/' || nullif(i.idempotency_key, '') AS scoped_key,
                    row_number() OVER (ORDER BY (i.xid = pg_current_xact_id_if_assigned()) IS TRUE, i.id) AS nth
             FROM hookrail.inbox i, last_reset WHERE i.published_at > reset_at
         ), accepted AS (
-            SELECT 0 AS nth, stamped_at AS published_at, repository, action, key, data, artifact_id, detail, project, scoped_idempotency_key
+            SELECT 0 AS nth, stamped_at AS published_at, repository, action, key, data, artifact_id, detail, project,
+                   scoped_idempotency_key AS scoped_key
             FROM in_feeds e
             WHERE NOT erased AND NOT EXISTS (SELECT FROM hookrail.trims t WHERE t.repository = e.repository AND t.through >= e.sequence)
             UNION ALL
             -- As in hookrail.append, the first event with an idempotency key wins, even if it has been erased since.
-            SELECT nth, published_at, repository, action, key, data, artifact_id, detail, project, scoped_idempotency_key
-            FROM (SELECT *, min(nth) OVER (PARTITION BY scoped_idempotency_key) AS first_with_key FROM in_inbox) i
-            WHERE (scoped_idempotency_key IS NULL OR nth = first_with_key) AND (
-                -- A scalar subquery uses the index on `scoped_idempotency_key` whatever the statistics say.
+            SELECT nth, published_at, repository, action, key, data, artifact_id, detail, project, scoped_key
+            FROM (SELECT *, min(nth) OVER (PARTITION BY scoped_key) AS first_with_key FROM in_inbox) i
+            WHERE (scoped_key IS NULL OR nth = first_with_key) AND (
+                -- A scalar subquery uses the index on the key whatever the statistics say.
                 SELECT true FROM hookrail.events e, last_reset
-                WHERE e.scoped_idempotency_key IN (i.scoped_idempotency_key, hookrail.erased_idempotency_key(i.scoped_idempotency_key)) AND e.stamped_at > reset_at LIMIT 1) IS NULL
+                WHERE e.scoped_idempotency_key IN (i.scoped_key, hookrail.erased_idempotency_key(i.scoped_key))
+                  AND e.stamped_at > reset_at LIMIT 1) IS NULL
         )
         SELECT (row_number() OVER (ORDER BY nth, published_at, repository))::integer AS position,
                repository, action, key, hookrail.jsonb_or_null(data) AS data, data AS data_text, artifact_id, detail, project,
-               substr(scoped_idempotency_key, length(repository) + 2) AS idempotency_key, published_at
-        FROM accepted WHERE repository <> 'hookrail' ORDER BY 1;
+               substr(scoped_key, length(repository || '/') + 1) AS idempotency_key, published_at
+        FROM accepted WHERE repository <> 'hookrail' ORDER BY position;
 
         -- Returns how many events the view had. Some drivers cannot read void.
         CREATE OR REPLACE FUNCTION hookrail.reset() RETURNS integer
@@ -83,8 +85,9 @@ BEGIN
             PERFORM hookrail.lock_feeds();
             DELETE FROM hookrail.pending_resets WHERE id = NEW.id;
             DELETE FROM hookrail.inbox WHERE repository <> 'hookrail' AND published_at <= NEW.reset_at;
-            repositories := ARRAY(SELECT DISTINCT repository FROM hookrail.events
-                                  WHERE repository <> 'hookrail' AND stamped_at <= NEW.reset_at AND (NOT erased OR scoped_idempotency_key IS NOT NULL));
+            repositories := ARRAY(
+                SELECT DISTINCT repository FROM hookrail.events
+                WHERE repository <> 'hookrail' AND stamped_at <= NEW.reset_at AND (NOT erased OR scoped_idempotency_key IS NOT NULL));
             IF cardinality(repositories) = 0 THEN
                 RETURN NULL;
             END IF;
@@ -96,7 +99,8 @@ BEGIN
             INSERT INTO hookrail.changes SELECT change, unnest(followers);
             INSERT INTO hookrail.erasures SELECT unnest(repositories), change ON CONFLICT (repository) DO UPDATE SET change_count = change;
             UPDATE hookrail.events
-            SET erased = true, artifact_id = NULL, detail = NULL, project = NULL, key = NULL, data = NULL, scoped_idempotency_key = NULL, digest = NULL
+            SET erased = true, artifact_id = NULL, detail = NULL, project = NULL, key = NULL, data = NULL,
+                scoped_idempotency_key = NULL, digest = NULL
             WHERE repository = ANY (repositories) AND stamped_at <= NEW.reset_at AND (NOT erased OR scoped_idempotency_key IS NOT NULL);
             DELETE FROM hookrail.parked WHERE subscription = ANY (followers) AND stamped_at <= NEW.reset_at;
             RETURN NULL;
@@ -130,6 +134,7 @@ BEGIN
     FOREACH grantee IN ARRAY grantees LOOP
         EXECUTE format('GRANT SELECT ON hookrail.published TO %I', grantee);
         -- A view's functions run with the rights of whoever reads the view.
-        EXECUTE format('GRANT EXECUTE ON FUNCTION hookrail.reset(), hookrail.jsonb_or_null(text), hookrail.erased_idempotency_key(text) TO %I', grantee);
+        EXECUTE format('GRANT EXECUTE ON FUNCTION hookrail.jsonb_or_null(text), hookrail.erased_idempotency_key(text) TO %I', grantee);
+        EXECUTE format('GRANT EXECUTE ON FUNCTION hookrail.reset() TO %I', grantee);
     END LOOP;
 END;

@@ -1,6 +1,6 @@
--- Detects that the database was promoted, recovered, restored, moved or copied since workers last used it. Events may
--- have been lost with the old history, and their ids must not be used again. A copy must not deliver at all.
--- docs/restore.md lists the cases.
+-- Detects that the database was promoted, recovered, restored, moved or copied since workers last used it. Such a
+-- discontinuity may have lost events, and their ids must not be used again. A copy must not deliver at all: it is under
+-- a copy hold until it is adopted. docs/restore.md lists the cases.
 
 -- Returns a value that changes when the server restarts, the schema is migrated, or another database takes this one's
 -- name.
@@ -12,7 +12,8 @@ $$;
 -- Has a row until something happens that hookrail.examine must check. It is cheap enough for every step and heartbeat,
 -- and neither proceeds without that row.
 CREATE VIEW hookrail.current_server_start AS
-SELECT l.id FROM hookrail.server_start l WHERE l.only_row AND l.xmin = l.written_by AND l.fingerprint = hookrail.server_start_fingerprint();
+SELECT s.id FROM hookrail.server_start s
+WHERE s.only_row AND s.xmin = s.written_by AND s.fingerprint = hookrail.server_start_fingerprint();
 
 -- Identifies the cluster, its timeline, its branch and the database objects. Some managed hosts deny the functions for
 -- the first two, and only Neon has branches. A value that cannot be read is null, and is not compared.
@@ -36,13 +37,14 @@ CREATE FUNCTION hookrail.last_heartbeat() RETURNS timestamptz LANGUAGE sql STABL
     SELECT greatest(m.last_heartbeat_at, (SELECT max(w.heartbeat_at) FROM hookrail.workers w)) FROM hookrail.meta m WHERE m.only_row
 $$;
 
--- Rises with every append to any feed.
+-- Rises each time that any feed's head moves.
 CREATE FUNCTION hookrail.last_move() RETURNS bigint LANGUAGE sql STABLE AS $$
     SELECT coalesce(max(f.moved), 0) FROM hookrail.feeds f
 $$;
 
--- Returns how the history has visibly changed since a worker last examined it, and whether a worker would hold back
--- deliveries if it knows these installations, connects to this address and has this admin token. It writes nothing.
+-- Returns the discontinuity, if any, that can be seen since a worker last examined the database. `copy_hold` says
+-- whether a worker would send nothing if it knows these installations, connects to this address and has this admin
+-- token. It writes nothing.
 CREATE FUNCTION hookrail.diagnose(
     known_installations text[], address bigint, admin_token bigint, OUT discontinuity text, OUT copy_hold boolean
 ) LANGUAGE plpgsql AS $$
@@ -52,7 +54,8 @@ DECLARE
     knows_address boolean;
     knows_token boolean;
     is_recent boolean := hookrail.last_heartbeat() > clock_timestamp() - interval '10 minutes';
-    row_was_copied boolean := (SELECT l.xmin <> l.written_by FROM hookrail.server_start l WHERE l.only_row);
+    -- Null if the table is empty.
+    row_was_copied boolean := (SELECT s.xmin <> s.written_by FROM hookrail.server_start s WHERE s.only_row);
 BEGIN
     SELECT * INTO stored FROM hookrail.meta m WHERE m.only_row;
     copy_hold := coalesce(stored.copy_hold, false);
@@ -62,7 +65,9 @@ BEGIN
     IF stored.installation IS NULL THEN
         -- No worker of this version has run here. If the worker has delivered for another database, this one may
         -- replace it, and receivers have seen the low sequences.
-        discontinuity := CASE WHEN cardinality(known_installations) > 0 THEN 'restore' END;
+        IF cardinality(known_installations) > 0 THEN
+            discontinuity := 'restore';
+        END IF;
         RETURN;
     ELSIF present.cluster <> stored.cluster OR present.objects <> stored.objects THEN
         discontinuity := 'restore';
@@ -74,15 +79,17 @@ BEGIN
     ELSIF row_was_copied THEN
         -- The rows were loaded into the same tables, or else this is another cluster that hides its identifier.
         discontinuity := 'restore';
-        copy_hold := copy_hold OR present.cluster IS NULL;
+        IF present.cluster IS NULL THEN
+            copy_hold := true;
+        END IF;
     ELSIF NOT is_recent AND hookrail.last_heartbeat() < pg_postmaster_start_time() AND NOT knows_address THEN
         -- The server was started from old files, at an address that no worker has used: it is a clone of a disk. A
         -- server that is back after a power failure has kept its address.
         discontinuity := 'recovery';
         copy_hold := true;
     ELSIF row_was_copied IS NULL AND (NOT is_recent OR present.timeline IS NULL) THEN
-        -- hookrail.server_start is unlogged, and is empty. A crash causes that and loses nothing. But so do a restored disk
-        -- snapshot, and a promotion on a host that hides the timeline.
+        -- hookrail.server_start is unlogged, and is empty. A crash causes that and loses nothing. But so do a restored
+        -- disk snapshot, and a promotion on a host that hides the timeline.
         discontinuity := 'recovery';
     END IF;
 
@@ -95,63 +102,72 @@ BEGIN
     END IF;
 END $$;
 
--- Raises an identity column's sequence to `value`, and returns its previous value. Logical replication copies rows, but
--- leaves those sequences at their start.
-CREATE FUNCTION hookrail.set_identity_past(owner regclass, name text, value bigint) RETURNS bigint LANGUAGE plpgsql AS $$
+-- Raises the sequence behind a generated column to `value`, and returns its previous value. Logical replication copies
+-- rows, but leaves those sequences at their start.
+CREATE FUNCTION hookrail.raise_id_sequence(of_table regclass, of_column text, value bigint) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
-    counter regclass := pg_get_serial_sequence(owner::text, name);
-    last_given bigint := coalesce(pg_sequence_last_value(counter), 0);
+    id_sequence regclass := pg_get_serial_sequence(of_table::text, of_column);
+    last_given bigint := coalesce(pg_sequence_last_value(id_sequence), 0);
 BEGIN
     IF last_given < value THEN
-        PERFORM setval(counter, value);
+        PERFORM setval(id_sequence, value);
     END IF;
     RETURN last_given;
 END $$;
 
--- Makes every new sequence greater than any that a lost history can have assigned. No record of those survives, but no
--- feed takes a million events a second, so the time in microseconds is above them all. That value also differs between
--- two restores of one backup, and stays below 2^53. The caller holds hookrail.lock_feeds().
+-- If the inbox's id sequence is behind its rows, raises it. The rows that were published meanwhile get new ids, so that
+-- they follow the restored ones.
+CREATE FUNCTION hookrail.renumber_inbox() RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    highest hookrail.inbox;
+    last_given bigint;
+    too_low hookrail.inbox;
+BEGIN
+    SELECT * INTO highest FROM hookrail.inbox i WHERE i.id = (SELECT max(id) FROM hookrail.inbox);
+    last_given := hookrail.raise_id_sequence('hookrail.inbox', 'id', highest.id);
+    IF last_given < highest.id THEN
+        FOR too_low IN SELECT * FROM hookrail.inbox i WHERE i.id <= last_given AND i.published_at > highest.published_at ORDER BY i.id
+        LOOP
+            UPDATE hookrail.inbox i SET id = DEFAULT WHERE i.repository = too_low.repository AND i.id = too_low.id;
+        END LOOP;
+    END IF;
+END $$;
+
+-- Makes every new sequence greater than any that was assigned before the discontinuity. No record of the lost ones
+-- survives, but no feed takes a million events a second, so the time in microseconds is above them all. That value also
+-- differs between two restores of one backup, and stays below 2^53. The caller holds hookrail.lock_feeds().
 CREATE FUNCTION hookrail.raise_floor(discontinuity text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    present bigint := extract(epoch FROM clock_timestamp()) * 1000000;
-    last_seen bigint := extract(epoch FROM hookrail.last_heartbeat()) * 1000000;
-    newest hookrail.inbox;
-    last_given bigint;
-    early hookrail.inbox;
+    -- All times are in microseconds.
+    one_second CONSTANT bigint := 1000000;
+    present bigint := extract(epoch FROM clock_timestamp()) * one_second;
+    last_heartbeat bigint := extract(epoch FROM hookrail.last_heartbeat()) * one_second;
 BEGIN
     UPDATE hookrail.meta m
-    SET sequence_floor = greatest(present, m.sequence_floor + 1000000), last_discontinuity = discontinuity, rejoined_at = NULL,
+    SET sequence_floor = greatest(present, m.sequence_floor + one_second), last_discontinuity = discontinuity, rejoined_at = NULL,
         earlier_floor = m.sequence_floor, earlier_move = hookrail.last_move()
     WHERE m.only_row;
-    PERFORM hookrail.set_identity_past('hookrail.feeds', 'moved', hookrail.last_move());
-    PERFORM hookrail.set_identity_past('hookrail.commands', 'id', present);
-    -- A worker may still remember the key of a subscription that only the lost history had.
-    PERFORM hookrail.set_identity_past('hookrail.subscriptions', 'key', present);
+    PERFORM hookrail.raise_id_sequence('hookrail.feeds', 'moved', hookrail.last_move());
+    PERFORM hookrail.raise_id_sequence('hookrail.commands', 'id', present);
+    -- A worker may still remember the key of a subscription that was lost.
+    PERFORM hookrail.raise_id_sequence('hookrail.subscriptions', 'key', present);
 
-    -- A head that hookrail.advance has put ahead of the clock is raised by the lost time, in microseconds.
-    UPDATE hookrail.feeds f SET head = f.head + 1000000 + coalesce(abs(present - last_seen), 0), moved = DEFAULT
-    WHERE f.head > least(present, last_seen);
-
-    -- Rows that were published while the inbox's id sequence was behind get new ids, so that they follow the restored
-    -- rows.
-    SELECT * INTO newest FROM hookrail.inbox i WHERE i.id = (SELECT max(id) FROM hookrail.inbox);
-    last_given := hookrail.set_identity_past('hookrail.inbox', 'id', newest.id);
-    FOR early IN SELECT * FROM hookrail.inbox i
-                 WHERE last_given < newest.id AND i.id <= last_given AND i.published_at > newest.published_at ORDER BY i.id
-    LOOP
-        UPDATE hookrail.inbox i SET id = DEFAULT WHERE i.repository = early.repository AND i.id = early.id;
-    END LOOP;
+    -- A head that hookrail.advance has put ahead of the clock is raised by the lost time.
+    UPDATE hookrail.feeds f SET head = f.head + one_second + coalesce(abs(present - last_heartbeat), 0), moved = DEFAULT
+    WHERE f.head > least(present, last_heartbeat);
+    PERFORM hookrail.renumber_inbox();
 END $$;
 
 -- Stores the database's identity, and replaces the row of hookrail.server_start, which every running worker notices.
-CREATE FUNCTION hookrail.store_identity(new_installation text, has_copy_hold boolean) RETURNS void LANGUAGE plpgsql AS $$
+-- A null `installation_id` makes a new one.
+CREATE FUNCTION hookrail.store_identity(installation_id text, has_copy_hold boolean) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE hookrail.meta m
-    SET installation = coalesce(new_installation, gen_random_uuid()::text), copy_hold = has_copy_hold, cluster = i.cluster,
-        timeline = i.timeline, branch = i.branch, objects = i.objects, server_started_at = pg_postmaster_start_time(),
-        last_heartbeat_at = clock_timestamp(), change_count = m.change_count + 1
+    SET installation = coalesce(installation_id, gen_random_uuid()::text), copy_hold = has_copy_hold,
+        cluster = i.cluster, timeline = i.timeline, branch = i.branch, objects = i.objects,
+        server_started_at = pg_postmaster_start_time(), last_heartbeat_at = clock_timestamp(), change_count = m.change_count + 1
     FROM hookrail.identity() i WHERE m.only_row;
-    DELETE FROM hookrail.server_start l WHERE l.only_row;
+    DELETE FROM hookrail.server_start s WHERE s.only_row;
     INSERT INTO hookrail.server_start (fingerprint, written_by) VALUES (hookrail.server_start_fingerprint(), pg_current_xact_id()::xid);
 END $$;
 
@@ -161,7 +177,7 @@ CREATE FUNCTION hookrail.adopt() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM hookrail.lock_feeds();
     PERFORM hookrail.raise_floor('adoption');
-    PERFORM hookrail.store_identity(NULL, false);
+    PERFORM hookrail.store_identity(installation_id => NULL, has_copy_hold => false);
     UPDATE hookrail.meta m SET addresses = '{}', admin_tokens = '{}' WHERE m.only_row;
 END $$;
 

@@ -4,12 +4,13 @@
 -- synchronous_commit. Otherwise, after a crash, an id that was already sent could be given to another event.
 CREATE FUNCTION hookrail.lock_feeds() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM pg_advisory_xact_lock(1752133483, 2);
+    PERFORM pg_advisory_xact_lock({feeds_lock});
     IF current_setting('synchronous_commit') = 'off' THEN
         PERFORM set_config('synchronous_commit', 'on', true);
     END IF;
 END $$;
 
+-- Returns a feed's row. Ordering by `head` finds the live row version first, however many dead ones there are.
 CREATE FUNCTION hookrail.feed(name text)
 RETURNS TABLE (row_ctid tid, head bigint, total bigint, stamped_at timestamptz) LANGUAGE sql STABLE AS $$
     SELECT f.ctid, f.head, f.total, f.stamped_at FROM hookrail.feeds f
@@ -22,7 +23,8 @@ BEGIN
     PERFORM hookrail.lock_feeds();
     SELECT greatest(new_head, m.sequence_floor) INTO new_head FROM hookrail.meta m WHERE m.only_row;
     UPDATE hookrail.feeds SET head = new_head, moved = DEFAULT WHERE repository = name AND head < new_head;
-    INSERT INTO hookrail.feeds SELECT name, new_head, 0, 'epoch' WHERE NOT EXISTS (SELECT FROM hookrail.feed(name));
+    INSERT INTO hookrail.feeds (repository, head, total, stamped_at)
+    SELECT name, new_head, 0, 'epoch' WHERE NOT EXISTS (SELECT FROM hookrail.feed(name));
     RETURN (SELECT head FROM hookrail.feed(name));
 END $$;
 
@@ -39,75 +41,94 @@ RETURNS bytea LANGUAGE sql STABLE AS $$
     SELECT sha256(convert_to(concat(ARRAY[action, artifact_id, detail, project, data] || array_remove(ARRAY[key], NULL), list_length), 'UTF8'))
 $$;
 
--- What events.scoped_idempotency_key becomes when its event is erased, since an idempotency key may name a person. Unlike the plain
--- form, it has no slash.
-CREATE FUNCTION hookrail.erased_idempotency_key(scoped_idempotency_key text) RETURNS text LANGUAGE sql STABLE AS $$
-    SELECT encode(sha256(convert_to(scoped_idempotency_key, 'UTF8')), 'hex')
+-- events.scoped_idempotency_key is '<repository>/<idempotency key>'. This is what it becomes when its event is erased,
+-- since an idempotency key may name a person. Unlike the plain form, it has no slash.
+CREATE FUNCTION hookrail.erased_idempotency_key(scoped_key text) RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT encode(sha256(convert_to(scoped_key, 'UTF8')), 'hex')
 $$;
 
--- Appends drafts to their feeds, in order. The caller holds hookrail.lock_feeds(). Each draft gets a verdict:
--- 0 means appended, and `sequences` and `timestamps` list these drafts.
--- 1 means a duplicate of the event whose sequence is in `kept`.
--- 2 means that its idempotency key was used with other content.
--- 3 means that another draft of the same request got a 2.
+-- Gives each draft a verdict, as `Verdict` in src/store/feed/sequencing.rs reads it:
+--
+-- 'new': it is to be appended.
+-- 'duplicate': it repeats an event, whose sequence is in `originals`.
+-- 'conflict': its idempotency key was used with other content.
+-- 'withheld': another draft of the same request is a conflict.
+CREATE FUNCTION hookrail.check_idempotency_keys(drafts hookrail.new_event[], OUT verdicts text[], OUT originals bigint[])
+LANGUAGE plpgsql AS $$
+BEGIN
+    WITH keyed AS MATERIALIZED (
+        SELECT d.ordinality AS draft_number, d.request, d.repository || '/' || d.idempotency_key AS scoped_key,
+               CASE WHEN d.idempotency_key IS NOT NULL
+                    THEN hookrail.digest(d.action, d.artifact_id, d.detail, d.project, d.data, d.key, d.list_length) END AS digest
+        FROM unnest(drafts) WITH ORDINALITY d
+    ), judged AS (
+        SELECT k.draft_number, k.request, coalesce(stored.sequence, 0) AS original, CASE
+            WHEN k.scoped_key IS NULL THEN 'new'
+            WHEN stored.sequence IS NULL THEN CASE
+                WHEN row_number() OVER same_key = 1 THEN 'new'
+                WHEN k.digest = first_value(k.digest) OVER same_key THEN 'duplicate'
+                ELSE 'conflict' END
+            -- An erased event keeps only the start of its digest.
+            WHEN substr(k.digest, 1, length(stored.digest)) = stored.digest THEN 'duplicate'
+            ELSE 'conflict' END AS verdict
+        FROM keyed k
+        LEFT JOIN LATERAL (
+            SELECT e.sequence, e.digest FROM hookrail.events e
+            WHERE e.scoped_idempotency_key IN (k.scoped_key, hookrail.erased_idempotency_key(k.scoped_key)) LIMIT 1
+        ) stored ON true
+        WINDOW same_key AS (PARTITION BY k.scoped_key ORDER BY k.draft_number)
+    ), by_request AS (
+        SELECT *, request IS NOT NULL AND bool_or(verdict = 'conflict') OVER (PARTITION BY request) AS request_has_conflict
+        FROM judged
+    )
+    SELECT array_agg(CASE WHEN request_has_conflict AND verdict <> 'conflict' THEN 'withheld' ELSE verdict END ORDER BY draft_number),
+           array_agg(original ORDER BY draft_number)
+    INTO verdicts, originals FROM by_request;
+END $$;
+
+-- Appends drafts to their feeds, in order. The caller holds hookrail.lock_feeds(). `verdicts` and `originals` are those
+-- of hookrail.check_idempotency_keys. `sequences` and `timestamps` list only the drafts that were new.
 CREATE FUNCTION hookrail.append(
-    drafts hookrail.new_event[], OUT verdicts integer[], OUT kept bigint[], OUT sequences bigint[], OUT timestamps timestamptz[]
+    drafts hookrail.new_event[], OUT verdicts text[], OUT originals bigint[], OUT sequences bigint[], OUT timestamps timestamptz[]
 ) LANGUAGE plpgsql AS $$
 BEGIN
     IF EXISTS (SELECT FROM unnest(drafts) d WHERE d.idempotency_key IS NOT NULL) THEN
-        WITH keyed AS MATERIALIZED (
-            SELECT d.ordinality AS n, d.request, d.repository || '/' || d.idempotency_key AS scoped_idempotency_key,
-                   CASE WHEN d.idempotency_key IS NOT NULL
-                        THEN hookrail.digest(d.action, d.artifact_id, d.detail, d.project, d.data, d.key, d.list_length) END AS digest
-            FROM unnest(drafts) WITH ORDINALITY d
-        ), judged AS (
-            SELECT k.n, k.request, coalesce(first.sequence, 0) AS sequence, CASE
-                WHEN k.scoped_idempotency_key IS NULL OR (first.sequence IS NULL AND row_number() OVER twins = 1) THEN 0
-                -- An erased event keeps only the start of its digest.
-                WHEN substr(k.digest, 1, coalesce(length(first.digest), 32)) = coalesce(first.digest, first_value(k.digest) OVER twins) THEN 1
-                ELSE 2 END AS verdict
-            FROM keyed k
-            LEFT JOIN LATERAL (SELECT e.sequence, e.digest FROM hookrail.events e
-                               WHERE e.scoped_idempotency_key IN (k.scoped_idempotency_key, hookrail.erased_idempotency_key(k.scoped_idempotency_key)) LIMIT 1) first ON true
-            WINDOW twins AS (PARTITION BY k.scoped_idempotency_key ORDER BY k.n)
-        )
-        SELECT array_agg(CASE WHEN verdict <> 2 AND request IS NOT NULL AND worst = 2 THEN 3 ELSE verdict END ORDER BY n),
-               array_agg(sequence ORDER BY n)
-        INTO verdicts, kept
-        FROM (SELECT *, max(verdict) OVER (PARTITION BY request) AS worst FROM judged) requests;
+        SELECT c.verdicts, c.originals INTO verdicts, originals FROM hookrail.check_idempotency_keys(drafts) c;
     ELSE
-        verdicts := array_fill(0, ARRAY[cardinality(drafts)]);
-        kept := array_fill(0::bigint, ARRAY[cardinality(drafts)]);
+        verdicts := array_fill('new'::text, ARRAY[cardinality(drafts)]);
+        originals := array_fill(0::bigint, ARRAY[cardinality(drafts)]);
     END IF;
 
     WITH numbered AS (
         SELECT d.*, row_number() OVER feed AS nth, lead(1) OVER feed IS NULL AS is_last
         FROM ROWS FROM (unnest(drafts), unnest(verdicts)) WITH ORDINALITY
-            d (request, published_at, repository, action, artifact_id, detail, project, idempotency_key, data, key, list_length, verdict, n)
-        WHERE d.verdict = 0
-        WINDOW feed AS (PARTITION BY d.repository ORDER BY d.n)
-    ), placed AS MATERIALIZED (
-        SELECT d.*, f.row_ctid, coalesce(f.total, 0) + d.nth AS ordinal,
+            d (request, published_at, repository, action, artifact_id, detail, project, idempotency_key, data, key, list_length,
+               verdict, draft_number)
+        WHERE d.verdict = 'new'
+        WINDOW feed AS (PARTITION BY d.repository ORDER BY d.draft_number)
+    ), sequenced AS MATERIALIZED (
+        SELECT d.*, f.row_ctid AS feed_ctid, coalesce(f.total, 0) + d.nth AS ordinal,
                greatest(f.head, (SELECT m.sequence_floor FROM hookrail.meta m WHERE m.only_row)) + d.nth AS sequence,
                -- When it was published, or a microsecond after the event before it if that is later.
                greatest(f.stamped_at, d.earliest) + d.nth * interval '1 microsecond' AS stamped_at
         FROM (SELECT *, max(published_at - nth * interval '1 microsecond')
-                            OVER (PARTITION BY repository ORDER BY n ROWS UNBOUNDED PRECEDING) AS earliest
+                            OVER (PARTITION BY repository ORDER BY draft_number ROWS UNBOUNDED PRECEDING) AS earliest
               FROM numbered) d
         LEFT JOIN LATERAL hookrail.feed(d.repository) f ON true
-    ), appended AS (
-        INSERT INTO hookrail.events (sequence, ordinal, stamped_at, repository, action, artifact_id, detail, project, scoped_idempotency_key, digest, data, key)
-        SELECT sequence, ordinal, stamped_at, repository, action, artifact_id, detail, project,
+    ), insert_events AS (
+        INSERT INTO hookrail.events
+            (sequence, ordinal, stamped_at, repository, action, artifact_id, detail, project, data, key, scoped_idempotency_key, digest)
+        SELECT sequence, ordinal, stamped_at, repository, action, artifact_id, detail, project, data, key,
                repository || '/' || idempotency_key,
-               CASE WHEN idempotency_key IS NOT NULL THEN hookrail.digest(action, artifact_id, detail, project, data, key, list_length) END,
-               data, key
-        FROM placed
-    ), raised AS (
-        UPDATE hookrail.feeds f SET head = p.sequence, total = p.ordinal, stamped_at = p.stamped_at, moved = DEFAULT
-        FROM placed p WHERE p.is_last AND f.ctid = p.row_ctid
-    ), begun AS (
-        INSERT INTO hookrail.feeds
-        SELECT repository, sequence, ordinal, stamped_at FROM placed WHERE is_last AND row_ctid IS NULL
+               CASE WHEN idempotency_key IS NOT NULL THEN hookrail.digest(action, artifact_id, detail, project, data, key, list_length) END
+        FROM sequenced
+    ), move_heads AS (
+        UPDATE hookrail.feeds f SET head = s.sequence, total = s.ordinal, stamped_at = s.stamped_at, moved = DEFAULT
+        FROM sequenced s WHERE s.is_last AND f.ctid = s.feed_ctid
+    ), insert_new_feeds AS (
+        INSERT INTO hookrail.feeds (repository, head, total, stamped_at)
+        SELECT repository, sequence, ordinal, stamped_at FROM sequenced WHERE is_last AND feed_ctid IS NULL
     )
-    SELECT coalesce(array_agg(sequence ORDER BY n), '{}'), array_agg(stamped_at ORDER BY n) INTO sequences, timestamps FROM placed;
+    SELECT coalesce(array_agg(sequence ORDER BY draft_number), '{}'), array_agg(stamped_at ORDER BY draft_number)
+    INTO sequences, timestamps FROM sequenced;
 END $$;

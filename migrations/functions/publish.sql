@@ -1,5 +1,8 @@
 -- hookrail.publish, which applications call. An upgrade replaces it in place: dropping it would drop its
 -- grants, and fail the calls that are running.
+--
+-- Its limits are those of an HTTP publish, whose constants are in src/model/event/. They are literals here, since
+-- PL/pgSQL would set a constant up anew in every call.
 
 CREATE FUNCTION hookrail.refuse(problem text) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
@@ -34,14 +37,17 @@ BEGIN
     IF data COLLATE "C" NOT LIKE '{%}' THEN
         data := nullif(btrim(data, E' \t\r\n'), 'null');
     END IF;
+    -- Shorter data has no room for more than 128 pairs of brackets.
     IF octet_length(data) > 256 THEN
         IF octet_length(data) > 1048576 THEN
             PERFORM hookrail.refuse('data is over the limit of 1 MiB');
         -- Data with no more than 128 opening brackets cannot be nested too deeply, and skips the costly check.
         ELSIF octet_length(data) - octet_length(replace(replace(data, '[', ''), '{', '')) > 128 THEN
             -- Reduce the data to the brackets that are outside strings. Each pass of the loop then removes the innermost level.
-            brackets := replace(replace(data, E'\\\\', ''), E'\\"', '');
-            brackets := translate(regexp_replace(brackets COLLATE "C", '(?:"[^"]*"|[^][{}"])+', '', 'g'), '{}', '[]');
+            brackets := replace(data, E'\\\\', '');
+            brackets := replace(brackets, E'\\"', '');
+            brackets := regexp_replace(brackets COLLATE "C", '(?:"[^"]*"|[^][{}"])+', '', 'g');
+            brackets := translate(brackets, '{}', '[]');
             FOR level IN 1..128 LOOP
                 EXIT WHEN strpos(brackets, '[]') = 0;
                 brackets := replace(brackets, '[]', '');

@@ -1,6 +1,6 @@
 -- Renews a worker's leases. The outcome is 'renewed', or 'lost' if they have been taken from it, or 'stale' if the
--- database has restarted since hookrail.examine returned `server_start`. Nothing is renewed in that case, because a heartbeat
--- before hookrail.examine has run would make an old backup look recent.
+-- database has restarted since hookrail.examine returned `server_start`. Nothing is renewed in that case, because a
+-- heartbeat before hookrail.examine has run would make an old backup look recent.
 --
 -- `obstacle` names a table lock that would block publishing or delivery, even while the worker is idle. The worker
 -- reports its `keys`, and learns from `key_check` which of them to encrypt with. `deletions` is for
@@ -9,7 +9,7 @@ CREATE FUNCTION hookrail.heartbeat(
     worker bigint, server_start text, keys bigint[], deletions bigint, OUT outcome text, OUT obstacle text, OUT key_check bytea
 ) LANGUAGE plpgsql AS $$
 BEGIN
-    IF NOT EXISTS (SELECT FROM hookrail.current_server_start l WHERE l.id = server_start) THEN
+    IF NOT EXISTS (SELECT FROM hookrail.current_server_start s WHERE s.id = server_start) THEN
         outcome := 'stale';
         RETURN;
     END IF;

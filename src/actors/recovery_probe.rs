@@ -71,7 +71,7 @@ impl RecoveryProbe {
                 Vec::from_iter(requests.iter().map(|(repository, drafts)| PublishRequest { repository, drafts }));
             let step = async |conn: &mut _| sequencing::step(conn, &server_start, &watermark, &requests).await;
             let stepped = system.pools.sequencer.get().await?.dry_run(step).await?;
-            stepped.map(drop).ok_or_else(|| StoreError::unavailable("it has just restarted"))
+            stepped.map(drop).ok_or_else(StoreError::restarted)
         })
     }
 

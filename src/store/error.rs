@@ -62,6 +62,11 @@ impl StoreError {
         Self::Unavailable(format!("{cause:#}"))
     }
 
+    /// The database has restarted or changed since the worker last examined it.
+    pub fn restarted() -> Self {
+        Self::unavailable("it has just restarted")
+    }
+
     pub(super) fn unreadable(cause: impl Display) -> Self {
         Self::Unreadable(cause.to_string())
     }

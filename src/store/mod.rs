@@ -12,6 +12,7 @@ pub mod feed;
 pub mod notify;
 mod rows;
 mod schema;
+mod short_hash;
 mod types;
 
 pub use self::cluster::manage::manage;

@@ -12,6 +12,7 @@ use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
 use sha2::{Digest, Sha256};
 
 use crate::store::error::{Result, StoreError};
+use crate::store::short_hash::short_hash;
 
 pub const HOW_TO_MAKE_A_KEY: &str =
     "make one with `openssl rand -hex 32`, set it as HOOKRAIL_SECRET_KEY on every worker, and keep it safe";
@@ -40,7 +41,7 @@ impl FromStr for SecretKey {
 impl SecretKey {
     pub(in crate::store) fn new(key: [u8; 32]) -> Self {
         let hash = Sha256::new_with_prefix("hookrail key id").chain_update(key).finalize();
-        Self { cipher: XChaCha20Poly1305::new(&key.into()), id: i64::from_le_bytes(std::array::from_fn(|at| hash[at])) }
+        Self { cipher: XChaCha20Poly1305::new(&key.into()), id: short_hash(hash.into()) }
     }
 
     pub(in crate::store) fn seal(&self, context: &str, plain: &[u8]) -> Vec<u8> {
@@ -108,7 +109,8 @@ mod tests {
 
     #[test]
     fn a_sealed_value_opens_only_whole_with_its_context_and_its_key() {
-        let (ours, theirs) = (SecretKey::new([1; 32]), SecretKey::new([2; 32]));
+        let ours = SecretKey::new([1; 32]);
+        let theirs = SecretKey::new([2; 32]);
         let sealed = ours.seal("here", b"text");
         assert_eq!(ours.open("here", &sealed).unwrap(), b"text");
         assert_ne!(ours.seal("here", b"text"), sealed);

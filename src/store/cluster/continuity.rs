@@ -17,6 +17,7 @@ use crate::store::db::statement::{Statement, column, sql_file};
 use crate::store::error::Result;
 use crate::store::feed::{advance, read};
 use crate::store::schema::{ago, events, feeds, meta, statement_timestamp, subscriptions};
+use crate::store::short_hash::short_hash;
 
 /// What a worker would find if it started now.
 #[derive(QueryableByName)]
@@ -29,13 +30,15 @@ pub struct Diagnosis {
 
 /// Diagnoses the database for a worker with this identity. Writes nothing.
 pub async fn diagnose(conn: &mut Conn, identity: &WorkerIdentity) -> Result<Diagnosis> {
-    let (known, address) = (column(&*identity.known_installations, |known| &known.0), conn.address());
-    conn.one(Statement("SELECT * FROM hookrail.diagnose($1, $2, $3)", &[&known, &address, &token_id(identity)])).await
+    let known_installations = column(&*identity.known_installations, |known| &known.0);
+    let address = conn.address();
+    let sql = "SELECT * FROM hookrail.diagnose(known_installations => $1, address => $2, admin_token => $3)";
+    conn.one(Statement(sql, &[&known_installations, &address, &token_id(identity)])).await
 }
 
 /// The database remembers only this much of an admin token's hash.
 fn token_id(identity: &WorkerIdentity) -> Option<i64> {
-    identity.admin_token.map(|hash| i64::from_le_bytes(std::array::from_fn(|at| hash.0[at])))
+    identity.admin_token.map(|hash| short_hash(hash.0))
 }
 
 /// What a worker brings to [`examine`].
@@ -58,7 +61,7 @@ pub struct Examination {
     pub is_intact: bool,
 }
 
-/// Checks whether the database's history has changed, and makes its sequences jump unless it is proven not to have.
+/// Checks the database for a discontinuity, and makes its sequences jump unless there is proven to be none.
 /// With `may_wait`, returns `None` while that proof only lacks the word of other workers.
 pub async fn examine(conn: &mut Conn, evidence: &Evidence, may_wait: bool) -> Result<Option<Examination>> {
     #[derive(QueryableByName)]
@@ -79,22 +82,21 @@ pub async fn examine(conn: &mut Conn, evidence: &Evidence, may_wait: bool) -> Re
         is_intact: bool,
     }
     let Evidence { worker, identity, witness, checkpoint } = evidence;
-    let (address, seen) = (conn.address(), checkpoint.as_ref());
+    let address = conn.address();
+    let seen = checkpoint.as_ref();
     let row: Option<Row> = conn
-        .optional(Statement(
-            "SELECT * FROM hookrail.examine($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)",
-            &[
-                &VERSION,
-                &column(&*identity.known_installations, |known| &known.0),
-                &address,
-                &token_id(identity),
-                &witness.map(Witness::as_str),
-                worker,
-                &may_wait,
-                &seen.map_or(0, |seen| seen.floor.0),
-                &seen.map_or(0, |seen| seen.last_move),
-                &seen.map_or(0, |seen| seen.change_count),
-            ],
+        .optional(sql_file!(
+            "continuity/examine.sql",
+            VERSION,
+            column(&*identity.known_installations, |known| &known.0),
+            address,
+            token_id(identity),
+            witness.map(Witness::as_str),
+            worker,
+            may_wait,
+            seen.map_or(0, |seen| seen.floor.0),
+            seen.map_or(0, |seen| seen.last_move),
+            seen.map_or(0, |seen| seen.change_count),
         ))
         .await?;
     Ok(row.map(|row| Examination {
@@ -147,24 +149,25 @@ pub async fn last_event(conn: &mut Conn) -> Result<Option<EventMark>> {
 /// that it cannot have reached, so `hookrail.examine` makes the sequences jump unless they have done so since.
 pub async fn own_checkpoint(conn: &mut Conn, all: Vec<Checkpoint>) -> Result<Option<Checkpoint>> {
     let installation = conn.one::<Option<String>>(meta::table.find(true).select(meta::installation)).await?;
-    let mut own = all.into_iter().find(|checkpoint| Some(&checkpoint.installation.0) == installation.as_ref());
-    if let Some(Checkpoint { last_event: Some(event), last_move, .. }) = &mut own
+    let own = all.into_iter().find(|checkpoint| Some(&checkpoint.installation.0) == installation.as_ref());
+    let Some(mut own) = own else { return Ok(None) };
+    if let Some(event) = &own.last_event
         && is_lost(conn, event).await?
     {
-        *last_move = i64::MAX;
+        own.last_move = i64::MAX;
     }
-    Ok(own)
+    Ok(Some(own))
 }
 
 async fn is_lost(conn: &mut Conn, EventMark { repository, sequence, timestamp }: &EventMark) -> Result<bool> {
-    Ok(
-        match conn.optional::<Timestamp>(events::table.find((repository, sequence)).select(events::stamped_at)).await? {
-            // Another event under the same sequence is a later one. `hookrail restamp` only makes times earlier.
-            Some(stored) => stored > *timestamp,
-            // Read second, since retention may be removing the event just now.
-            None => read::extent(conn, repository).await?.trimmed < *sequence,
-        },
-    )
+    let stored: Option<Timestamp> =
+        conn.optional(events::table.find((repository, sequence)).select(events::stamped_at)).await?;
+    match stored {
+        // Another event under the same sequence is a later one. `hookrail restamp` only makes times earlier.
+        Some(stored) => Ok(stored > *timestamp),
+        // Read second, since retention may be removing the event just now.
+        None => Ok(read::extent(conn, repository).await?.trimmed < *sequence),
+    }
 }
 
 /// Like [`diagnose`], but no worker can change the result until the transaction ends.
@@ -173,8 +176,8 @@ pub async fn lock_and_diagnose(conn: &mut Conn, identity: &WorkerIdentity) -> Re
     diagnose(conn, identity).await
 }
 
-/// Records that a worker joins. Returns whether the history has changed and the first join after that change was within
-/// the last ten minutes.
+/// Records that a worker joins. Returns whether there was a discontinuity, and the first join after it was within the
+/// last ten minutes.
 pub async fn note_join(conn: &mut Conn) -> Result<bool> {
     let changed = meta::table.find(true).filter(meta::last_discontinuity.is_not_null());
     let first = diesel::update(changed.filter(meta::rejoined_at.is_null()));
@@ -200,7 +203,7 @@ pub async fn still_declared(
     Ok(rows.into_iter().map(|row| row.id).collect())
 }
 
-/// Gives this database a new installation id and ends its hold, so that its workers deliver.
+/// Gives this database a new installation id and ends its copy hold, so that its workers deliver.
 pub async fn adopt(conn: &mut Conn) -> Result<()> {
     conn.execute(Statement("SELECT hookrail.adopt()", &[])).await.map(drop)
 }

@@ -17,6 +17,7 @@ use crate::model::cluster::silence::LastHeartbeat;
 use crate::model::time::Timestamp;
 use crate::store::access::key_check;
 use crate::store::access::seal::Sealer;
+use crate::store::db::advisory_lock;
 use crate::store::db::conn::Conn;
 use crate::store::db::statement::{Statement, column, sql_file};
 use crate::store::error::{Result, StoreError};
@@ -39,12 +40,11 @@ fn key_ids(sealer: Option<&Sealer>) -> Vec<i64> {
     sealer.map(Sealer::key_ids).unwrap_or_default()
 }
 
-/// Fails if the database has restarted, or its history has changed, since the examination that returned `server_start`.
+/// Fails if the database has restarted or changed since the examination that returned `server_start`.
 pub async fn require_server_start(conn: &mut Conn, server_start: &ServerStartId) -> Result<()> {
-    let is_current = conn
-        .one(diesel::select(exists(current_server_start::view.filter(current_server_start::id.eq(&server_start.0)))))
-        .await?;
-    if is_current { Ok(()) } else { Err(StoreError::unavailable("it has just restarted")) }
+    let same = current_server_start::view.filter(current_server_start::id.eq(&server_start.0));
+    let is_current = conn.one(diesel::select(exists(same))).await?;
+    if is_current { Ok(()) } else { Err(StoreError::restarted()) }
 }
 
 /// Registers a worker, with no leases. An earlier row with the same id is removed. With `take_root`, so is any worker
@@ -58,10 +58,14 @@ pub async fn join(conn: &mut Conn, worker: NewWorker<'_>, server_start: &ServerS
     }
     let had_root = workers::root.eq(worker.root.filter(|_| take_root));
     remove(conn, workers::id.eq(worker.id).or(had_root.assume_not_null())).await?;
-    let keys = (workers::has_key.eq(worker.sealer.is_some()), workers::key_ids.eq(key_ids(worker.sealer)));
     let last_deletion: i64 = conn.one(meta::table.find(true).select(meta::last_deletion)).await?;
-    let row =
-        (workers::id.eq(worker.id), workers::root.eq(worker.root), workers::deletions_seen.eq(last_deletion), keys);
+    let row = (
+        workers::id.eq(worker.id),
+        workers::root.eq(worker.root),
+        workers::deletions_seen.eq(last_deletion),
+        workers::has_key.eq(worker.sealer.is_some()),
+        workers::key_ids.eq(key_ids(worker.sealer)),
+    );
     conn.execute(diesel::insert_into(workers::table).values(row)).await.map(drop)
 }
 
@@ -125,7 +129,7 @@ pub enum Heartbeat {
     Renewed { obstacle: Option<String> },
     /// The worker's leases have been taken from it.
     Lost,
-    /// Nothing was renewed, because the database has restarted since the examination that returned this [`ServerStartId`].
+    /// Nothing was renewed, because the database has restarted since the worker last examined it.
     Stale,
 }
 
@@ -146,21 +150,22 @@ pub async fn heartbeat(
         #[diesel(sql_type = Nullable<Binary>)]
         key_check: Option<Vec<u8>>,
     }
-    let sql = "SELECT * FROM hookrail.heartbeat($1, $2, $3, $4)";
+    let sql = "SELECT * FROM hookrail.heartbeat(worker => $1, server_start => $2, keys => $3, deletions => $4)";
     let row: Row = conn.one(Statement(sql, &[&worker, &server_start.0, &key_ids(sealer), &deletions_seen])).await?;
     if let (Some(sealer), Some(check)) = (sealer, &row.key_check) {
         key_check::follow(sealer, check);
     }
-    Ok(match row.outcome.as_str() {
-        "renewed" => Heartbeat::Renewed { obstacle: row.obstacle },
-        "lost" => Heartbeat::Lost,
-        _ => Heartbeat::Stale,
-    })
+    match row.outcome.as_str() {
+        "renewed" => Ok(Heartbeat::Renewed { obstacle: row.obstacle }),
+        "lost" => Ok(Heartbeat::Lost),
+        "stale" => Ok(Heartbeat::Stale),
+        other => Err(StoreError::unreadable(format_args!("a heartbeat's outcome is {other:?}"))),
+    }
 }
 
 /// Ends the sessions that hold one of our locks for a client that is frozen or cut off.
 pub async fn end_stuck_sessions(conn: &mut Conn) -> Result<()> {
-    conn.execute(sql_file!("leases/end_stuck_sessions.sql")).await.map(drop)
+    conn.execute(sql_file!("leases/end_stuck_sessions.sql", advisory_lock::NAMESPACE)).await.map(drop)
 }
 
 /// Makes `worker` the owner of those of `keys` that have none.

@@ -1,5 +1,6 @@
 //! Creates and upgrades the schema. One SQL statement brings any earlier version up to date atomically, and is
-//! safe to run from several workers at once. `migrations/runner.sql` is the template of that statement.
+//! safe to run from several workers at once. `migrations/runner.sql` is the template of that statement, and
+//! [`script`] fills in the names in braces, there and in the functions.
 
 use std::cmp::Ordering;
 
@@ -7,6 +8,7 @@ use diesel::dsl::max;
 use diesel::prelude::*;
 use diesel::sql_types::{Bool, Nullable, Text};
 
+use super::advisory_lock::AdvisoryLock;
 use super::conn::Conn;
 use super::statement::sql_file;
 use crate::store::error::Result;
@@ -58,6 +60,8 @@ pub fn script(grantees: &[String], for_tests: bool) -> String {
         .replace("{latest}", &VERSION.to_string())
         .replace("{migrations}", String::from_iter(steps).trim_end())
         .replace("{functions}", &FUNCTIONS.join("\n"))
+        .replace("{migration_lock}", &AdvisoryLock::Migration.sql_arguments())
+        .replace("{feeds_lock}", &AdvisoryLock::Feeds.sql_arguments())
         .replace("{test_helpers}\n", if for_tests { TEST_HELPERS } else { "" })
         .replace("{grantees}", &Vec::from_iter(grantees.iter().map(|role| literal(role))).join(", "))
 }
@@ -65,11 +69,15 @@ pub fn script(grantees: &[String], for_tests: bool) -> String {
 /// Quotes `text` as an SQL string in which nothing can end the dollar quotes around it, or look like a driver's
 /// placeholder.
 fn literal(text: &str) -> String {
-    let escape = |c: char| match c.is_ascii_alphanumeric() || c == '_' {
-        true => c.to_string(),
-        false => format!("\\U{:08X}", u32::from(c)),
-    };
-    format!("E'{}'", String::from_iter(text.chars().map(escape)))
+    let mut escaped = String::new();
+    for c in text.chars() {
+        if c.is_ascii_alphanumeric() || c == '_' {
+            escaped.push(c);
+        } else {
+            escaped += &format!("\\U{:08X}", u32::from(c));
+        }
+    }
+    format!("E'{escaped}'")
 }
 
 /// Migrates in a transaction of its own, and lets the `grantees` publish.

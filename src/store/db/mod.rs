@@ -1,5 +1,6 @@
 //! Connections, pools, migrations and the private PostgreSQL. Nothing here knows about events or subscriptions.
 
+pub(super) mod advisory_lock;
 pub(super) mod conn;
 pub(super) mod connect;
 pub mod durability;

@@ -6,8 +6,9 @@ use diesel::sql_types::Bool;
 use crate::model::catalogue::{CatalogueEntry, MAX_ACTIONS};
 use crate::model::event::Data;
 use crate::model::names::Action;
+use crate::store::db::advisory_lock::AdvisoryLock;
 use crate::store::db::conn::Conn;
-use crate::store::db::statement::{Statement, sql_file};
+use crate::store::db::statement::sql_file;
 use crate::store::error::Result;
 use crate::store::schema::actions;
 use crate::store::types::signed;
@@ -28,7 +29,7 @@ impl From<Row> for CatalogueEntry {
 
 /// Adds or replaces an entry. Returns false if the action is new and the catalogue is full. Must run in a transaction.
 pub async fn put(conn: &mut Conn, entry: &CatalogueEntry) -> Result<bool> {
-    conn.execute(Statement("SELECT pg_advisory_xact_lock(1752133483, 3)", &[])).await?;
+    AdvisoryLock::Catalogue.take(conn).await?;
     if conn.one::<i64>(actions::table.filter(actions::name.ne(&entry.name)).count()).await? >= MAX_ACTIONS as i64 {
         return Ok(false);
     }

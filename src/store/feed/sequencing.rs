@@ -1,5 +1,7 @@
 //! Calls `hookrail.step`, which assigns sequences to new events. See `migrations/functions/sequencing.sql`.
 
+use diesel::deserialize::{self, FromSql};
+use diesel::pg::{Pg, PgValue};
 use diesel::prelude::*;
 use diesel::sql_types::{Array, BigInt, Bool, Integer, Nullable, Text, Timestamptz};
 
@@ -73,7 +75,7 @@ struct StepRow {
     #[diesel(embed)]
     watermark: Watermark,
     #[diesel(embed)]
-    answers: AppendResult,
+    append: AppendResult,
     #[diesel(sql_type = Integer)]
     published: i32,
     #[diesel(sql_type = Nullable<Array<Text>>)]
@@ -91,14 +93,31 @@ struct StepRow {
 /// What `hookrail.append` returned, if it was called.
 #[derive(QueryableByName)]
 struct AppendResult {
-    #[diesel(sql_type = Nullable<Array<Integer>>)]
-    verdicts: Option<Vec<i32>>,
+    #[diesel(sql_type = Nullable<Array<Text>>)]
+    verdicts: Option<Vec<Verdict>>,
     #[diesel(sql_type = Nullable<Array<BigInt>>)]
-    kept: Option<Vec<Sequence>>,
+    originals: Option<Vec<Sequence>>,
     #[diesel(sql_type = Nullable<Array<BigInt>>)]
     sequences: Option<Vec<Sequence>>,
     #[diesel(sql_type = Nullable<Array<Timestamptz>>)]
     timestamps: Option<Vec<Timestamp>>,
+}
+
+/// What became of a draft. See `hookrail.check_idempotency_keys`.
+#[derive(Clone, Copy, PartialEq, strum::EnumString)]
+#[strum(serialize_all = "snake_case")]
+enum Verdict {
+    New,
+    Duplicate,
+    Conflict,
+    /// Another draft of the same request is a conflict.
+    Withheld,
+}
+
+impl FromSql<Text, Pg> for Verdict {
+    fn from_sql(value: PgValue<'_>) -> deserialize::Result<Self> {
+        Ok(str::from_utf8(value.as_bytes())?.parse()?)
+    }
 }
 
 /// Pairs up two arrays, either of which is null when it would be empty.
@@ -126,10 +145,12 @@ pub async fn step(
     from: &Watermark,
     requests: &[PublishRequest<'_>],
 ) -> Result<Option<SequencingStep>> {
-    let numbered = requests.iter().enumerate();
-    let drafts: Vec<_> = numbered
-        .flat_map(|(n, request)| request.drafts.iter().map(move |draft| (n, request.repository, draft)))
-        .collect();
+    let mut drafts = Vec::new();
+    for (number, request) in requests.iter().enumerate() {
+        for draft in request.drafts {
+            drafts.push((signed(number), request.repository, draft));
+        }
+    }
     let row: StepRow = conn
         .one(sql_file!(
             "sequencing/step.sql",
@@ -140,7 +161,7 @@ pub async fn step(
             from.waiting_to,
             from.last_move,
             from.change_count,
-            column(&drafts, |(n, ..)| signed(*n)),
+            column(&drafts, |(request, ..)| *request),
             column(&drafts, |(_, repository, _)| *repository),
             column(&drafts, |(.., draft)| &draft.content.action),
             column(&drafts, |(.., draft)| &draft.content.artifact_id),
@@ -155,9 +176,9 @@ pub async fn step(
     if row.is_stale {
         return Ok(None);
     }
-    let mut appended = Vec::new();
+    let (results, appended) = split_by_request(row.append, requests, &row.watermark)?;
     Ok(Some(SequencingStep {
-        results: results(row.answers, requests, &row.watermark, &mut appended)?,
+        results,
         appended,
         published: unsigned(row.published),
         conflicts: pairs(row.conflict_repositories, row.conflict_keys).collect(),
@@ -166,42 +187,46 @@ pub async fn step(
     }))
 }
 
-/// Splits the result of `hookrail.append` by request, and adds the appended events to `events`.
-fn results(
-    answers: AppendResult,
+type AppendedEvents = Vec<(Repository, Event)>;
+
+/// Turns what `hookrail.append` returned into each request's result, and the events that were appended.
+fn split_by_request(
+    append: AppendResult,
     requests: &[PublishRequest],
     after: &Watermark,
-    events: &mut Vec<(Repository, Event)>,
-) -> Result<Vec<Option<PublishResult>>> {
-    const APPENDED: i32 = 0;
-    const REPEAT: i32 = 1;
-    const CONFLICT: i32 = 2;
-    let mut appended = pairs(answers.sequences, answers.timestamps);
-    let mut answers = pairs(answers.verdicts, answers.kept);
-    let mut result_of = |request: &PublishRequest| {
-        let answers: Vec<_> = answers.by_ref().take(request.drafts.len()).collect();
-        if let Some(index) = answers.iter().position(|(verdict, _)| *verdict == CONFLICT) {
-            return Ok(PublishResult::Conflict(index));
+) -> Result<(Vec<Option<PublishResult>>, AppendedEvents)> {
+    let no_sequence = || StoreError::unreadable("a published event was given no sequence");
+    let mut all_verdicts = pairs(append.verdicts, append.originals);
+    let mut assigned = pairs(append.sequences, append.timestamps);
+    let mut results = Vec::with_capacity(requests.len());
+    let mut appended = Vec::new();
+    for request in requests {
+        // The step left this request's drafts out, so they have no verdicts.
+        if after.waiting.contains(request.repository) {
+            results.push(None);
+            continue;
         }
-        let place = |(&(verdict, kept), draft): (&_, &Draft)| {
-            if verdict == REPEAT {
-                return Some(kept);
+        let verdicts = Vec::from_iter(all_verdicts.by_ref().take(request.drafts.len()));
+        if verdicts.len() != request.drafts.len() {
+            return Err(no_sequence());
+        }
+        if let Some(index) = verdicts.iter().position(|(verdict, _)| *verdict == Verdict::Conflict) {
+            results.push(Some(PublishResult::Conflict(index)));
+            continue;
+        }
+        let any_new = verdicts.iter().any(|(verdict, _)| *verdict == Verdict::New);
+        let mut sequences = Vec::with_capacity(verdicts.len());
+        for (draft, (verdict, original)) in request.drafts.iter().zip(verdicts) {
+            if verdict == Verdict::Duplicate {
+                sequences.push(original);
+                continue;
             }
-            let (sequence, timestamp) = appended.next()?;
-            events.push((
-                request.repository.clone(),
-                Event { sequence, timestamp, content: draft.content.clone(), is_erased: false },
-            ));
-            Some(sequence)
-        };
-        let sequences: Vec<_> = answers.iter().zip(request.drafts).map_while(place).collect();
-        if sequences.len() != request.drafts.len() {
-            return Err(StoreError::unreadable("a published event was given no sequence"));
+            let (sequence, timestamp) = assigned.next().ok_or_else(no_sequence)?;
+            let event = Event { sequence, timestamp, content: draft.content.clone(), is_erased: false };
+            appended.push((request.repository.clone(), event));
+            sequences.push(sequence);
         }
-        Ok(PublishResult::Accepted { sequences, any_new: answers.iter().any(|(verdict, _)| *verdict == APPENDED) })
-    };
-    requests
-        .iter()
-        .map(|request| (!after.waiting.contains(request.repository)).then(|| result_of(request)).transpose())
-        .collect()
+        results.push(Some(PublishResult::Accepted { sequences, any_new }));
+    }
+    Ok((results, appended))
 }

@@ -8,6 +8,7 @@ use crate::model::attempt::ErrorCode;
 use crate::model::names::{Repository, SubscriptionId};
 use crate::model::notice::{Notice, NoticeAction};
 use crate::model::time::Timestamp;
+use crate::store::db::advisory_lock::AdvisoryLock;
 use crate::store::db::conn::Conn;
 use crate::store::db::statement::{Statement, column, sql_file};
 use crate::store::delivery::definition::{Definition, json};
@@ -43,7 +44,7 @@ impl Alert {
 
 /// Must come first in a transaction that raises or clears alerts, so that [`forget_endpoints`] waits for its end.
 pub async fn begin_update(conn: &mut Conn) -> Result<()> {
-    conn.execute(Statement("SELECT pg_advisory_xact_lock_shared(1752133483, 5)", &[])).await.map(drop)
+    AdvisoryLock::Alerts.take_shared(conn).await
 }
 
 /// Raises an alert and publishes a notice for each subscription that has been failing since `since` or longer. Must run
@@ -83,7 +84,7 @@ pub async fn clear(conn: &mut Conn, since: Timestamp) -> Result<Vec<Alert>> {
 /// Removes the names and origins from a repository's alerts, so that the notices that clear them have none. It waits
 /// for the alerts that are being raised or cleared, and holds up new ones until the transaction ends.
 pub(in crate::store) async fn forget_endpoints(conn: &mut Conn, repository: &Repository) -> Result<()> {
-    conn.execute(Statement("SELECT pg_advisory_xact_lock(1752133483, 5)", &[])).await?;
+    AdvisoryLock::Alerts.take(conn).await?;
     let nothing = (alerts::name.eq(None::<String>), alerts::origin.eq(None::<String>));
     conn.execute(diesel::update(alerts::table.filter(alerts::repository.eq(repository))).set(nothing)).await.map(drop)
 }

@@ -13,6 +13,7 @@ use crate::model::cluster::lease_assignment::WorkerId;
 use crate::model::mailbox::MailAllowance;
 use crate::model::notice::{MailAddress, News, Topic};
 use crate::model::time::Timestamp;
+use crate::store::db::advisory_lock::AdvisoryLock;
 use crate::store::db::conn::Conn;
 use crate::store::db::statement::{Statement, column, sql_file};
 use crate::store::error::Result;
@@ -22,7 +23,7 @@ use crate::store::types::{SubscriptionKey, interval, signed, unsigned};
 /// Runs `work` under the lock that serializes changes to reports and mailboxes. It is never held while a mail is sent.
 async fn exclusively<T>(conn: &mut Conn, work: impl AsyncFnOnce(&mut Conn) -> Result<T>) -> Result<T> {
     conn.transaction(async |conn| {
-        conn.execute(Statement("SELECT pg_advisory_xact_lock(1752133483, 4)", &[])).await?;
+        AdvisoryLock::Mail.take(conn).await?;
         work(conn).await
     })
     .await

@@ -28,6 +28,7 @@ use self::login::{Login, ServerAccess};
 use self::parameters::Environment;
 use self::target::{SessionAttrs, Target};
 use crate::model::secret::Secret;
+use crate::store::short_hash::short_hash;
 
 /// A database to connect to. Errors never quote its URL, which may hold a password.
 #[derive(Clone)]
@@ -68,8 +69,7 @@ impl Database {
     fn in_environment(url: &Secret, environment: &Environment) -> anyhow::Result<Self> {
         let target = Target::new(url.expose(), environment).context("the database URL cannot be used")?;
         let hosts = String::from_iter(target.hosts.iter().map(|host| format!("{host},")));
-        let hash = Sha256::digest(hosts + &target.database);
-        let address = i64::from_le_bytes(std::array::from_fn(|at| hash[at]));
+        let address = short_hash(Sha256::digest(hosts + &target.database).into());
         Ok(Self { target: Arc::new(target), address, known: Arc::default() })
     }
 
