@@ -1,4 +1,4 @@
-//! SendError injection for tests: named points at which an actor can be made to panic. They do nothing in a release build.
+//! Fault injection for tests: named points at which an actor can be made to panic. They do nothing in a release build.
 
 /// Panics if `$HOOKRAIL_CRASH_DIR` has a file called `name`. If the file contains `once`, it is removed before the
 /// panic. If it contains `stall`, the thread blocks until the file is removed, and does not panic.

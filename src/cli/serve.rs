@@ -14,9 +14,8 @@ use crate::config::worker_info::WorkerInfo;
 use crate::config::{AdminToken, Flags, Root, RootLock, Settings, Watcher};
 use crate::http::{self, HttpState};
 use crate::log;
-use crate::model::cluster::continuity::HOW_TO_END_A_COPY_HOLD;
-use crate::model::secret::Secret;
-use crate::model::token::{Caller, TokenHash};
+use crate::model::cluster::continuity::{HOW_TO_END_A_COPY_HOLD, WorkerIdentity};
+use crate::model::token::TokenHash;
 use crate::service::Service;
 use crate::store::access::key_check::{self, KeyChecks};
 use crate::store::access::seal::Sealer;
@@ -26,17 +25,26 @@ use crate::store::db::private::PrivateServer;
 use crate::store::db::{durability, migrate};
 use crate::store::{Conn, Database, Pool};
 
+const USUAL_DESCRIPTORS: u64 = 1024;
+/// Linux's default ceiling. The hard limit may claim to be infinite.
+const MAX_DESCRIPTORS: u64 = 1 << 20;
+const LISTEN_BACKLOG: u32 = 1024;
+
 pub async fn run(root: &Root, flags: Flags) -> anyhow::Result<()> {
     // Invalid settings are reported in the log, so the log starts first, with whatever level could be read.
     let (settings, problems) = Settings::load_with_problems(root, &flags);
     log::start(settings.log_level);
     let start = async { Worker::start_with(root, flags, problems.or(settings)?).await };
-    let (mut hangup, mut stop) = (signal(SignalKind::hangup())?, Box::pin(stop_signal()?));
+    let mut hangup = signal(SignalKind::hangup())?;
+    let mut stop = Box::pin(stop_signal()?);
     let worker = tokio::select! {
-        started = start => started.map_err(|error| {
-            tracing::error!(code = "worker.unavailable", reason = format!("{error:#}"));
-            AlreadyReported
-        })?,
+        started = start => match started {
+            Ok(worker) => worker,
+            Err(error) => {
+                tracing::error!(code = "worker.unavailable", reason = format!("{error:#}"));
+                return Err(AlreadyReported.into());
+            }
+        },
         () = &mut stop => return Ok(()),
     };
     loop {
@@ -51,7 +59,8 @@ pub async fn run(root: &Root, flags: Flags) -> anyhow::Result<()> {
 
 /// Catches SIGTERM and SIGINT from this call on.
 pub fn stop_signal() -> anyhow::Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}
@@ -79,19 +88,17 @@ impl Worker {
 
     async fn start_with(root: &Root, flags: Flags, settings: Settings) -> anyhow::Result<Self> {
         let descriptors = raise_descriptor_limit();
-        let lock = match settings.database_url {
-            Some(_) => Root::unless_read_only(root.try_lock())?,
-            None => Some(root.try_lock()?),
-        };
-        let taken = || format!("another worker runs on {}; each needs its own --root", root.path().display());
-        let lock = lock.map(|lock| lock.with_context(taken)).transpose()?;
+        let lock = lock_root(root, &settings)?;
         WorkerInfo::withdraw(root);
         let read_variables = !flags.ignore_variables;
-        let (admin_token, key) = (root.admin_token(read_variables)?, root.secret_keys(read_variables)?);
+        let admin_token = root.admin_token(read_variables)?;
+        let key = root.secret_keys(read_variables)?;
         let mut watcher = Watcher::new(root.clone(), flags);
         let configuration = watcher.read().into_configuration()?;
-        let (api, metrics) = (bind(settings.listen, "--listen")?, bind(settings.metrics_listen, "--metrics-listen")?);
-        let (listen, metrics_listen) = (api.local_addr()?, metrics.local_addr()?);
+        let api = bind(settings.listen, "--listen")?;
+        let metrics = bind(settings.metrics_listen, "--metrics-listen")?;
+        let listen = api.local_addr()?;
+        let metrics_listen = metrics.local_addr()?;
 
         let (database, private) = match &settings.database_url {
             Some(url) => (Database::new(url, settings.database_password.as_ref())?, None),
@@ -106,12 +113,18 @@ impl Worker {
         for reason in durability::warnings(&mut conn).await? {
             tracing::warn!(code = "worker.not_durable", reason);
         }
-        let sealer = prepare_secret_key(root, &mut conn, key, private.is_some(), read_variables).await?;
-        let (variable_token, file_token) = match admin_token {
-            Some(AdminToken::Variable(token)) => (Some(TokenHash::of(token.expose())), None),
-            Some(AdminToken::File(token)) => (None, Some(register_admin_token(root, &mut conn, token).await?)),
-            None => (None, Some(register_admin_token(root, &mut conn, root.make_admin_token()?).await?)),
+        let mut identity = WorkerIdentity {
+            known_installations: root.known_installations()?,
+            admin_token: admin_token.as_ref().map(AdminToken::hash),
         };
+        let sealer = prepare_secret_key(root, &mut conn, key, private.is_some(), &identity).await?;
+        // The token of a variable is never stored, so that it ends when the variable is changed.
+        let is_token_stored = !matches!(admin_token, Some(AdminToken::Variable(_)));
+        if is_token_stored {
+            identity.admin_token = Some(register_admin_token(root, &mut conn, identity.admin_token).await?);
+        }
+        let file_token = identity.admin_token.filter(|_| is_token_stored);
+        let variable_token = identity.admin_token.filter(|_| !is_token_stored);
         let checkpoint = continuity::own_checkpoint(&mut conn, root.checkpoints()?).await?;
         drop(conn);
         if private.is_none() {
@@ -124,7 +137,7 @@ impl Worker {
         // constant will do.
         let root_identity =
             if private.is_some() { Some("private".into()) } else { lock.as_ref().and_then(RootLock::identity) };
-        let (network, identity) = (configuration.network.clone(), root.worker_identity(read_variables)?);
+        let network = configuration.network.clone();
         let checkpoint = checkpoint.map(|checkpoint| root.reopen_checkpoint(checkpoint));
         let system = System::new(settings, network, &database, sealer, identity, checkpoint)?;
         let launcher = Launcher {
@@ -165,17 +178,33 @@ impl Worker {
     }
 }
 
+/// Takes the root's lock. With an external database the root may be read-only, and there is no lock then.
+fn lock_root(root: &Root, settings: &Settings) -> anyhow::Result<Option<RootLock>> {
+    let tried = match settings.database_url {
+        Some(_) => Root::unless_read_only(root.try_lock())?,
+        None => Some(root.try_lock()?),
+    };
+    match tried {
+        Some(Some(lock)) => Ok(Some(lock)),
+        Some(None) => bail!("another worker runs on {}; each needs its own --root", root.path().display()),
+        None => Ok(None),
+    }
+}
+
 fn spawn(server: Server) -> ServerHandle {
     let handle = server.handle();
     actix_rt::spawn(server);
     handle
 }
 
-/// Each subscription that is sending holds a socket, and the usual soft limit is 1024.
+/// Each subscription that is sending holds a socket, and the usual soft limit is low.
 fn raise_descriptor_limit() -> usize {
-    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or((1024, 1024));
-    let wanted = hard.min(1 << 20);
-    setrlimit(Resource::RLIMIT_NOFILE, wanted, hard).map_or(soft, |()| wanted) as usize
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or((USUAL_DESCRIPTORS, USUAL_DESCRIPTORS));
+    let wanted = hard.min(MAX_DESCRIPTORS);
+    match setrlimit(Resource::RLIMIT_NOFILE, wanted, hard) {
+        Ok(()) => wanted as usize,
+        Err(_) => soft as usize,
+    }
 }
 
 fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
@@ -183,7 +212,7 @@ fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
         socket.bind(address)?;
-        socket.listen(1024)?.into_std()
+        socket.listen(LISTEN_BACKLOG)?.into_std()
     };
     listen().with_context(|| format!("cannot listen on {address} ({flag})"))
 }
@@ -195,7 +224,7 @@ async fn prepare_secret_key(
     conn: &mut Conn,
     key: Option<Sealer>,
     private: bool,
-    read_variables: bool,
+    identity: &WorkerIdentity,
 ) -> anyhow::Result<Option<Sealer>> {
     let key = match key {
         None if private && !KeyChecks::read(conn).await?.has_key() => Some(root.make_secret_key()?),
@@ -206,24 +235,22 @@ async fn prepare_secret_key(
     }
     match key_check::verify(conn, key.as_ref()).await? {
         None => Ok(key),
-        Some(problem) if continuity::diagnose(conn, &root.worker_identity(read_variables)?).await?.copy_hold => {
+        Some(problem) if continuity::diagnose(conn, identity).await?.copy_hold => {
             bail!("{problem}. {HOW_TO_END_A_COPY_HOLD}")
         }
         Some(problem) => Err(problem.into()),
     }
 }
 
-/// Registers the token of `admin.token` in the database. If it has been revoked there, a new one replaces it.
-async fn register_admin_token(root: &Root, conn: &mut Conn, mut token: Secret) -> anyhow::Result<TokenHash> {
-    loop {
-        let (hash, holder) = (TokenHash::of(token.expose()), Caller::admin("admin.token"));
-        if conn
-            .transaction(async |conn| tokens::register(conn, hash, &holder, Default::default()).await)
-            .await?
-            .is_some()
-        {
-            return Ok(hash);
-        }
-        token = root.make_admin_token()?;
+/// Registers the token of `admin.token` in the database. If there is none, or it has been revoked there, makes a new one.
+async fn register_admin_token(root: &Root, conn: &mut Conn, in_file: Option<TokenHash>) -> anyhow::Result<TokenHash> {
+    let make_token = || anyhow::Ok(TokenHash::of(root.make_admin_token()?.expose()));
+    let mut hash = match in_file {
+        Some(hash) => hash,
+        None => make_token()?,
+    };
+    while !conn.transaction(async |conn| tokens::register_admin_file(conn, hash).await).await? {
+        hash = make_token()?;
     }
+    Ok(hash)
 }

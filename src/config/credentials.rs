@@ -6,7 +6,7 @@ use super::root::Root;
 use super::variables::{SecretVariable, secret_variable};
 use crate::model::names::random_hex;
 use crate::model::secret::Secret;
-use crate::model::token::random_token;
+use crate::model::token::{TokenHash, random_token};
 use crate::store::access::seal::{Sealer, SecretKey};
 
 const TOKEN_FILE: &str = "admin.token";
@@ -16,6 +16,13 @@ pub enum AdminToken {
     Variable(Secret),
     /// From `admin.token` in the root.
     File(Secret),
+}
+
+impl AdminToken {
+    pub fn hash(&self) -> TokenHash {
+        let (Self::Variable(token) | Self::File(token)) = self;
+        TokenHash::of(token.expose())
+    }
 }
 
 impl Root {

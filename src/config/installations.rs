@@ -1,10 +1,11 @@
 //! What the root remembers about the databases that its workers have delivered for. With that, a worker recognises
 //! a database that was restored while no worker ran.
 
+use std::sync::Arc;
+
 use super::credentials::AdminToken;
 use super::root::Root;
 use crate::model::cluster::continuity::{Checkpoint, Installation, WorkerIdentity};
-use crate::model::token::TokenHash;
 
 const INSTALLATIONS_FILE: &str = "installations";
 const CHECKPOINTS_FILE: &str = "checkpoints";
@@ -14,13 +15,15 @@ const MAX_LINES: usize = 100;
 impl Root {
     /// Returns the identity of a worker that starts on this root, with this process's variables if `read_variables`.
     pub fn worker_identity(&self, read_variables: bool) -> anyhow::Result<WorkerIdentity> {
-        let known = self.read(INSTALLATIONS_FILE)?.unwrap_or_default();
-        let token = self.admin_token(read_variables)?;
-        Ok(WorkerIdentity {
-            known_installations: known.split_whitespace().map(|id| Installation(id.to_owned())).collect(),
-            admin_token: token
-                .map(|(AdminToken::Variable(token) | AdminToken::File(token))| TokenHash::of(token.expose())),
-        })
+        let known_installations = self.known_installations()?;
+        let admin_token = self.admin_token(read_variables)?.as_ref().map(AdminToken::hash);
+        Ok(WorkerIdentity { known_installations, admin_token })
+    }
+
+    /// Returns the installations that this root's workers have delivered for, oldest first.
+    pub fn known_installations(&self) -> anyhow::Result<Arc<[Installation]>> {
+        let text = self.read(INSTALLATIONS_FILE)?.unwrap_or_default();
+        Ok(text.split_whitespace().map(|id| Installation(id.to_owned())).collect())
     }
 
     pub fn remember_installations(&self, known: &[Installation]) -> anyhow::Result<()> {
@@ -29,20 +32,21 @@ impl Root {
 
     /// Returns the last checkpoint of each installation, oldest first.
     pub fn checkpoints(&self) -> anyhow::Result<Vec<Checkpoint>> {
-        Ok(self
-            .read(CHECKPOINTS_FILE)?
-            .unwrap_or_default()
-            .lines()
-            .filter_map(|line| serde_json::from_str(line).ok())
-            .collect())
+        let text = self.read(CHECKPOINTS_FILE)?.unwrap_or_default();
+        Ok(text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect())
     }
 
     /// Stores that a worker runs again, since a crash would otherwise leave a final checkpoint that is out of date.
     /// If that cannot be stored, the returned checkpoint is not final either.
     pub fn reopen_checkpoint(&self, checkpoint: Checkpoint) -> Checkpoint {
         let reopened = Checkpoint { is_final: false, ..checkpoint.clone() };
-        let is_stored = checkpoint.is_final && self.is_writable() && self.remember_checkpoint(reopened.clone()).is_ok();
-        if is_stored { checkpoint } else { reopened }
+        if !checkpoint.is_final || !self.is_writable() {
+            return reopened;
+        }
+        match self.remember_checkpoint(reopened.clone()) {
+            Ok(()) => checkpoint,
+            Err(_) => reopened,
+        }
     }
 
     /// If `latest` has no event, as when the database was down, the stored one stays. An event from before a jump does

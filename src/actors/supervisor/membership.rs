@@ -13,7 +13,6 @@ use crate::actors::system::DeclaredSubscriptions;
 use crate::config::Problems;
 use crate::config::configure_record::Detachment;
 use crate::model::cluster::continuity::{Continuity, Installation};
-use crate::model::token::Caller;
 use crate::store::access::tokens;
 use crate::store::cluster::leases::NewWorker;
 use crate::store::cluster::{declarations, leases};
@@ -64,7 +63,7 @@ pub async fn declare(
             leases::join(conn, NewWorker { id: system.worker, root, sealer }, &continuity.server_start, starting)
                 .await?;
             if let Some(token) = state.admin_token {
-                tokens::register(conn, token, &Caller::admin("admin.token"), Default::default()).await?;
+                tokens::register_admin_file(conn, token).await?;
             }
         }
         let mut forgotten = Vec::new();

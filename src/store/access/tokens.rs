@@ -60,6 +60,12 @@ pub async fn register(conn: &mut Conn, hash: TokenHash, holder: &Caller, terms: 
     find(conn, hash).await
 }
 
+/// Stores the token of a root's `admin.token`, like [`register`]. Returns false if it has been revoked.
+pub async fn register_admin_file(conn: &mut Conn, hash: TokenHash) -> Result<bool> {
+    let stored = register(conn, hash, &Caller::admin("admin.token"), TokenOptions::default()).await?;
+    Ok(stored.is_some())
+}
+
 /// Finds a token that is not revoked. The caller must check whether it has expired.
 pub async fn find(conn: &mut Conn, hash: TokenHash) -> Result<Option<Token>> {
     conn.optional(unrevoked().filter(tokens::hash.eq(hash)).select(Token::as_select())).await
