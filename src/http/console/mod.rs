@@ -11,11 +11,10 @@ mod visitor;
 use actix_web::HttpResponse;
 use actix_web::http::header;
 use actix_web::middleware::{DefaultHeaders, from_fn};
-use actix_web::web::{self, get, post};
+use actix_web::web::{self, get};
 
 use self::forms::submit::form;
 use self::forms::{confirm, replay, resend, subscription_form};
-use self::pages::{catalogue, event, feeds, overview, sign_in, subscription, tokens, verify};
 use self::ui::branding;
 use self::ui::layout::PageResult;
 use crate::config::portal::{Logo, PortalSettings};
@@ -39,17 +38,13 @@ pub fn routes(app: &mut web::ServiceConfig, portal: &PortalSettings) {
         web::scope("")
             .wrap(from_fn(errors::show_as_page))
             .wrap(headers)
-            .route("/", get().to(overview::show))
+            .configure(pages::routes)
             .route("/assets/console.css", asset("text/css; charset=utf-8", include_str!("assets/console.css")))
             .route("/assets/console.js", asset("text/javascript; charset=utf-8", include_str!("assets/console.js")))
             .route("/assets/icon.svg", asset("image/svg+xml", include_str!("assets/icon.svg")))
             .route("/assets/logo", get().to(branding::logo))
-            .route("/sign-in", get().to(sign_in::show))
-            .route("/sign-in", post().to(sign_in::submit))
-            .route("/sign-out", post().to(sign_in::sign_out))
             .route("/new-subscription", get().to(subscription_form::show_new))
             .route("/new-subscription", form(subscription_form::create))
-            .route("/subscriptions/{id}", get().to(subscription::show))
             .route("/subscriptions/{id}/edit", get().to(subscription_form::show_edit))
             .route("/subscriptions/{id}/edit", form(subscription_form::edit))
             .route("/subscriptions/{id}/replay", get().to(replay::show))
@@ -58,19 +53,6 @@ pub fn routes(app: &mut web::ServiceConfig, portal: &PortalSettings) {
             .route("/subscriptions/{id}/resend", form(resend::begin))
             .route("/subscriptions/{id}/{action}", get().to(confirm::show))
             .route("/subscriptions/{id}/{action}", form(confirm::submit))
-            .route("/feeds", get().to(feeds::list))
-            .route("/feeds/{repository}", get().to(feeds::show))
-            .route("/feeds/{repository}/actions", get().to(catalogue::choices_of_feed))
-            .route("/feeds/{repository}/events/{sequence}", get().to(event::show))
-            .route("/feeds/{repository}/events/{sequence}/erase", get().to(event::confirm_erase))
-            .route("/feeds/{repository}/events/{sequence}/erase", form(event::erase))
-            .route("/event-types", get().to(catalogue::list))
-            .route("/event-types/{name}", get().to(catalogue::show))
-            .route("/signatures", get().to(verify::show))
-            .route("/tokens", get().to(tokens::list))
-            .route("/tokens", form(tokens::create))
-            .route("/tokens/{id}/revoke", get().to(tokens::confirm_revoke))
-            .route("/tokens/{id}/revoke", form(tokens::revoke))
             .default_service(web::to(async || PageResult::Err(Error::not_found("page")))),
     );
 }

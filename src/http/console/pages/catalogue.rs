@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use actix_web::HttpRequest;
+use actix_web::{HttpRequest, web};
 use maud::{Markup, html};
 
+use super::{MenuItem, Page};
 use crate::http::console::params::Params;
 use crate::http::console::ui::layout::{self, PageResult, Section};
 use crate::http::console::ui::parts::{self, link};
@@ -19,6 +20,20 @@ use crate::service::{Error, KnownActions, Result};
 
 /// With more known actions than this, a group of checkboxes starts collapsed unless one of them is ticked.
 const MAX_EXPANDED: usize = 24;
+
+const PATH: &str = "/event-types";
+
+pub const PAGE: Page = Page { routes, menu_item };
+
+fn routes(app: &mut web::ServiceConfig) {
+    app.route(PATH, web::get().to(list));
+    app.route("/event-types/{name}", web::get().to(show));
+    app.route("/feeds/{repository}/actions", web::get().to(choices_of_feed));
+}
+
+fn menu_item(visitor: &Visitor) -> Option<MenuItem> {
+    Some(MenuItem { path: PATH, text: parts::capital(visitor.terms().actions) })
+}
 
 /// Action names and their descriptions, grouped by prefix. Those with no prefix come first.
 type Groups<'a> = BTreeMap<Option<&'a str>, BTreeMap<&'a str, &'a str>>;
@@ -59,13 +74,13 @@ pub async fn choices(visitor: &Visitor, repository: Option<&Repository>, ticked:
 }
 
 /// Serves the checkboxes alone. The form's script fetches them when another repository is chosen.
-pub async fn choices_of_feed(visitor: Visitor, request: HttpRequest) -> PageResult {
+async fn choices_of_feed(visitor: Visitor, request: HttpRequest) -> PageResult {
     let query = Params::from_query(&request, &["action"])?;
     let boxes = choices(&visitor, Some(&path_param(&request, "repository")?), query.all("action")).await?;
     Ok(layout::respond(actix_web::http::StatusCode::OK, boxes))
 }
 
-pub async fn list(visitor: Visitor, request: HttpRequest) -> PageResult {
+async fn list(visitor: Visitor, request: HttpRequest) -> PageResult {
     let query = Params::from_query(&request, &["q"])?;
     let (mut known, text) = (visitor.known_actions(visitor.caller.repository.as_ref()).await?, query.text("q"));
     let finder = Finder::new("the filter", text)?;
@@ -96,10 +111,10 @@ pub async fn list(visitor: Visitor, request: HttpRequest) -> PageResult {
             }
         }
     };
-    Ok(layout::page(&visitor, Section::Catalogue, &title, content))
+    Ok(layout::page(&visitor, Section::At(PATH), &title, content))
 }
 
-pub async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
+async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
     Params::from_query(&request, &[])?;
     let name = path_param(&request, "name").map_err(|_| Error::no_such_action())?;
     let own = visitor.caller.repository.as_ref();
@@ -129,5 +144,5 @@ pub async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
             }
         }
     };
-    Ok(layout::page(&visitor, Section::Catalogue, name.as_str(), content))
+    Ok(layout::page(&visitor, Section::At(PATH), name.as_str(), content))
 }

@@ -1,10 +1,11 @@
 //! An event's page: what each subscription did with it, and all of its content.
 
-use actix_web::HttpRequest;
+use actix_web::{HttpRequest, web};
 use maud::{Markup, html};
 
-use super::attempts;
+use super::{Page, attempts};
 use crate::http::console::forms::operations::{Operation, labelled_button};
+use crate::http::console::forms::submit::form;
 use crate::http::console::params::Params;
 use crate::http::console::ui::layout::{self, PageResult, Section, redirect};
 use crate::http::console::ui::notices;
@@ -18,12 +19,20 @@ use crate::model::token::Permission;
 use crate::service::types::{Change, Delivery, DeliveryPage, DeliveryState, EventDetails, NotSentCause};
 use crate::service::{Code, Error, Result};
 
+pub const PAGE: Page = Page { routes, menu_item: |_| None };
+
+fn routes(app: &mut web::ServiceConfig) {
+    app.route("/feeds/{repository}/events/{sequence}", web::get().to(show));
+    app.route("/feeds/{repository}/events/{sequence}/erase", web::get().to(confirm_erase));
+    app.route("/feeds/{repository}/events/{sequence}/erase", form(erase));
+}
+
 fn event_in_path(request: &HttpRequest) -> Result<(Repository, Sequence)> {
     let names = path_param(request, "repository").ok().zip(path_param(request, "sequence").ok());
     names.ok_or_else(|| Error::not_found("event"))
 }
 
-pub async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
+async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
     let query = Params::from_query(&request, &["after", "subscription", "attempt"])?;
     let ((repository, sequence), after) = (event_in_path(&request)?, query.get("after")?);
     let EventDetails { id, event, deliveries, next } =
@@ -101,7 +110,7 @@ fn content_card(repository: &Repository, id: &str, event: &Change) -> Markup {
     }
 }
 
-pub async fn confirm_erase(visitor: Visitor, request: HttpRequest) -> PageResult {
+async fn confirm_erase(visitor: Visitor, request: HttpRequest) -> PageResult {
     Params::from_query(&request, &[])?;
     visitor.require(Permission::Administer)?;
     let (repository, sequence) = event_in_path(&request)?;
@@ -125,7 +134,7 @@ pub async fn confirm_erase(visitor: Visitor, request: HttpRequest) -> PageResult
     Ok(layout::page(&visitor, Section::Feeds(Some(&repository)), &title, content))
 }
 
-pub async fn erase(visitor: &Visitor, request: &HttpRequest, values: &Params) -> PageResult {
+async fn erase(visitor: &Visitor, request: &HttpRequest, values: &Params) -> PageResult {
     visitor.require(Permission::Administer)?;
     let (repository, sequence) = event_in_path(request)?;
     let event = visitor.event(&repository, sequence).await?;

@@ -1,9 +1,9 @@
 //! The page that lists feeds, and the page with one feed's events. Both have a search form.
 
-use actix_web::HttpRequest;
+use actix_web::{HttpRequest, web};
 use maud::{Markup, html};
 
-use super::search;
+use super::{MenuItem, Page, search};
 use crate::http::console::params::Params;
 use crate::http::console::ui::controls::{FormState, user_error};
 use crate::http::console::ui::layout::{self, PageResult, Section, redirect};
@@ -19,12 +19,26 @@ use crate::service::{Error, Result};
 /// With more feeds than this, a search must name one.
 const MAX_SEARCHED_FEEDS: usize = 20;
 
+pub const PATH: &str = "/feeds";
+
+pub const PAGE: Page = Page { routes, menu_item };
+
+fn routes(app: &mut web::ServiceConfig) {
+    app.route(PATH, web::get().to(list));
+    app.route("/feeds/{repository}", web::get().to(show));
+}
+
+fn menu_item(visitor: &Visitor) -> Option<MenuItem> {
+    let text = if visitor.branding.is_customer() { "Events" } else { "Feeds" };
+    Some(MenuItem { path: PATH, text: text.into() })
+}
+
 /// The heading for an empty result. `named` is the card of the event that the search text names by id, if any.
 fn no_match(named: &Option<Markup>) -> &'static str {
     if named.is_some() { "No other event matches" } else { "No event matches" }
 }
 
-pub async fn list(visitor: Visitor, request: HttpRequest) -> PageResult {
+async fn list(visitor: Visitor, request: HttpRequest) -> PageResult {
     let query = Params::from_query(&request, &[search::CRITERIA, &["repository", "after"]].concat())?;
     let after = query.get::<Repository>("after")?;
     let page = visitor.repositories(RepositoryPage { after: after.clone(), limit: Some(PageSize(100)) }).await?;
@@ -101,7 +115,7 @@ fn table(page: &List<RepositoryView>, query: &Params, is_later: bool) -> Markup 
     }
 }
 
-pub async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
+async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
     let query = Params::from_query(&request, &[search::CRITERIA, notices::PARAMETERS, &["before"]].concat())?;
     let repository = &path_param::<Repository>(&request, "repository").map_err(|_| Error::no_such_repository())?;
     if !visitor.has_repository(repository).await? {

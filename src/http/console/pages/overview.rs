@@ -1,8 +1,9 @@
 //! The start page, which lists the subscriptions.
 
-use actix_web::HttpRequest;
+use actix_web::{HttpRequest, web};
 use maud::{Markup, html};
 
+use super::{MenuItem, Page};
 use crate::http::console::params::Params;
 use crate::http::console::ui::layout::{self, PageResult, Section};
 use crate::http::console::ui::parts::{self, link};
@@ -16,7 +17,19 @@ use crate::service::types::SubscriptionView;
 
 const PAGE_SIZE: u32 = 50;
 
-pub async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
+pub const PATH: &str = "/";
+
+pub const PAGE: Page = Page { routes, menu_item };
+
+fn routes(app: &mut web::ServiceConfig) {
+    app.route(PATH, web::get().to(show));
+}
+
+fn menu_item(visitor: &Visitor) -> Option<MenuItem> {
+    Some(MenuItem { path: PATH, text: parts::capital(visitor.terms().subscriptions) })
+}
+
+async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
     let query = Params::from_query(&request, &[notices::PARAMETERS, &["q", "state", "skip"]].concat())?;
     let (text, state) = (query.text("q"), query.get::<State>("state")?);
     search_text::check_length("the filter", text)?;

@@ -6,6 +6,7 @@ use actix_web::{HttpRequest, HttpResponse, web};
 use maud::{Markup, html};
 use url::{Position, Url};
 
+use super::Page;
 use crate::http::console::params::Params;
 use crate::http::console::ui::branding::Branding;
 use crate::http::console::ui::layout::{self, PageResult, redirect};
@@ -18,6 +19,14 @@ use crate::http::state::HttpState;
 use crate::model::names::random_hex;
 use crate::model::token::TokenHash;
 use crate::service::{Code, Error, Result};
+
+pub const PAGE: Page = Page { routes, menu_item: |_| None };
+
+fn routes(app: &mut web::ServiceConfig) {
+    app.route("/sign-in", web::get().to(show));
+    app.route("/sign-in", web::post().to(submit));
+    app.route("/sign-out", web::post().to(sign_out));
+}
 
 /// Returns where to go after signing in: the requested page if it is on this site, or else `/`.
 fn destination(asked: &str) -> String {
@@ -82,7 +91,7 @@ async fn read_form(request: &HttpRequest, payload: web::Payload) -> Result<Param
     Params::parse(&read_body(None, request, payload).await?.text()?)
 }
 
-pub async fn show(state: web::Data<HttpState>, request: HttpRequest) -> PageResult {
+async fn show(state: web::Data<HttpState>, request: HttpRequest) -> PageResult {
     // Unknown parameters are allowed here, because mail programs add their own to a link.
     let query = Params::parse(request.query_string())?;
     if let Some(link) = query.get::<String>("code")? {
@@ -99,7 +108,7 @@ pub async fn show(state: web::Data<HttpState>, request: HttpRequest) -> PageResu
     Ok(page(&Branding::anonymous(&request, context), StatusCode::OK, title, query.text("next")))
 }
 
-pub async fn submit(state: web::Data<HttpState>, request: HttpRequest, payload: web::Payload) -> PageResult {
+async fn submit(state: web::Data<HttpState>, request: HttpRequest, payload: web::Payload) -> PageResult {
     let (values, earlier) = (read_form(&request, payload).await?, cookie_code(&request));
     let (link, next) = (values.text("code"), values.text("next"));
     let signed_in = match link {
@@ -128,7 +137,7 @@ pub async fn submit(state: web::Data<HttpState>, request: HttpRequest, payload: 
 }
 
 /// Ends the browser's current sign-in. The form needs no CSRF token, so it also works from a tab of an earlier sign-in.
-pub async fn sign_out(state: web::Data<HttpState>, request: HttpRequest, payload: web::Payload) -> PageResult {
+async fn sign_out(state: web::Data<HttpState>, request: HttpRequest, payload: web::Payload) -> PageResult {
     read_form(&request, payload).await?;
     let context = sign_in_context(&request).await;
     if let Some(code) = cookie_code(&request) {

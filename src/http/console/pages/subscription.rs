@@ -1,8 +1,9 @@
 //! A subscription's page: its status, its figures and its tabs.
 
+use actix_web::web;
 use maud::html;
 
-use super::{attempts, parked, settings, status};
+use super::{Page, attempts, parked, settings, status};
 use crate::http::console::forms::operations::{Operation, button};
 use crate::http::console::forms::resend;
 use crate::http::console::params::Params;
@@ -14,6 +15,12 @@ use crate::model::progress::State;
 use crate::model::string_enum;
 use crate::model::token::Permission;
 use crate::service::types::Source;
+
+pub const PAGE: Page = Page { routes, menu_item: |_| None };
+
+fn routes(app: &mut web::ServiceConfig) {
+    app.route("/subscriptions/{id}", web::get().to(show));
+}
 
 string_enum! {
     Tab { Deliveries = "deliveries", Parked = "parked", Settings = "settings" }
@@ -31,7 +38,7 @@ impl Tab {
     }
 }
 
-pub async fn show(visitor: Visitor, request: actix_web::HttpRequest) -> PageResult {
+async fn show(visitor: Visitor, request: actix_web::HttpRequest) -> PageResult {
     let query = Params::parse(request.query_string())?;
     let view = &visitor.subscription(&subscription_id(&request)?).await?;
     let tab = query.get("tab")?.unwrap_or(Tab::Deliveries);

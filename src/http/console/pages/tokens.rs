@@ -3,6 +3,8 @@
 use actix_web::{HttpRequest, web};
 use maud::html;
 
+use super::{MenuItem, Page};
+use crate::http::console::forms::submit::form;
 use crate::http::console::params::Params;
 use crate::http::console::ui::controls::{FormState, Labels, user_error};
 use crate::http::console::ui::layout::{self, PageResult, Section, redirect};
@@ -10,7 +12,7 @@ use crate::http::console::ui::notices;
 use crate::http::console::ui::parts::{self, link};
 use crate::http::console::visitor::Visitor;
 use crate::http::state::HttpState;
-use crate::model::token::{Role, TokenFields};
+use crate::model::token::{Permission, Role, TokenFields};
 use crate::service::types::TokenQuery;
 
 const LABELS: Labels = &[("name", "Name"), ("role", "Role"), ("repository", "Repository"), ("expiresIn", "Expires in")];
@@ -21,7 +23,22 @@ const ROLES: &[(&str, &str)] = &[
     ("admin", "Admin: everything"),
 ];
 
-pub async fn list(visitor: Visitor, request: HttpRequest) -> PageResult {
+const PATH: &str = "/tokens";
+
+pub const PAGE: Page = Page { routes, menu_item };
+
+fn routes(app: &mut web::ServiceConfig) {
+    app.route(PATH, web::get().to(list));
+    app.route(PATH, form(create));
+    app.route("/tokens/{id}/revoke", web::get().to(confirm_revoke));
+    app.route("/tokens/{id}/revoke", form(revoke));
+}
+
+fn menu_item(visitor: &Visitor) -> Option<MenuItem> {
+    visitor.caller.may(Permission::Administer).then(|| MenuItem { path: PATH, text: "Tokens".into() })
+}
+
+async fn list(visitor: Visitor, request: HttpRequest) -> PageResult {
     let query = Params::from_query(&request, &[notices::PARAMETERS, &["q", "after"]].concat())?;
     render(&visitor, &query, &FormState::new(&visitor, LABELS, &Params::default(), None)).await
 }
@@ -76,10 +93,10 @@ async fn render(visitor: &Visitor, query: &Params, form: &FormState<'_>) -> Page
             }
         }
     };
-    Ok(layout::page_with(form.status(), visitor, Section::Tokens, "Tokens", content))
+    Ok(layout::page_with(form.status(), visitor, Section::At(PATH), "Tokens", content))
 }
 
-pub async fn create(visitor: &Visitor, request: &HttpRequest, values: &Params) -> PageResult {
+async fn create(visitor: &Visitor, request: &HttpRequest, values: &Params) -> PageResult {
     let (name, role) = (values.text("name"), values.get("role")?.unwrap_or(Role::Publish));
     let made = async {
         let (repository, expires_in) = (values.get("repository")?, values.get("expiresIn")?);
@@ -103,10 +120,10 @@ pub async fn create(visitor: &Visitor, request: &HttpRequest, values: &Params) -
             .buttons { a.button.primary href="/tokens" { "Continue" } }
         }
     };
-    Ok(layout::page(visitor, Section::Tokens, "The token is created", content))
+    Ok(layout::page(visitor, Section::At(PATH), "The token is created", content))
 }
 
-pub async fn confirm_revoke(visitor: Visitor, request: HttpRequest, id: web::Path<String>) -> PageResult {
+async fn confirm_revoke(visitor: Visitor, request: HttpRequest, id: web::Path<String>) -> PageResult {
     Params::from_query(&request, &[])?;
     let token = visitor.token(&id).await?;
     let content = html! {
@@ -127,10 +144,10 @@ pub async fn confirm_revoke(visitor: Visitor, request: HttpRequest, id: web::Pat
             .buttons { button.primary.danger { "Revoke" } a.button href="/tokens" { "Cancel" } }
         }
     };
-    Ok(layout::page(&visitor, Section::Tokens, "Revoke a token", content))
+    Ok(layout::page(&visitor, Section::At(PATH), "Revoke a token", content))
 }
 
-pub async fn revoke(visitor: &Visitor, request: &HttpRequest, _: &Params) -> PageResult {
+async fn revoke(visitor: &Visitor, request: &HttpRequest, _: &Params) -> PageResult {
     visitor.revoke_token(request.match_info().query("id")).await?;
     Ok(redirect("/tokens?done=revoke"))
 }

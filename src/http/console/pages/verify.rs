@@ -1,8 +1,9 @@
 //! The page that explains to a receiver's developer how to verify a request's signature.
 
-use actix_web::HttpRequest;
+use actix_web::{HttpRequest, web};
 use maud::html;
 
+use super::{MenuItem, Page};
 use crate::http::console::forms::subscription_form::formats_for;
 use crate::http::console::params::Params;
 use crate::http::console::ui::layout::{self, PageResult, Section};
@@ -14,6 +15,18 @@ use crate::model::subscription::format::{Carries, prose};
 use crate::service::types::SubscriptionQuery;
 
 const PARAMETERS: &[&str] = &["format", "language"];
+
+const PATH: &str = "/signatures";
+
+pub const PAGE: Page = Page { routes, menu_item };
+
+fn routes(app: &mut web::ServiceConfig) {
+    app.route(PATH, web::get().to(show));
+}
+
+fn menu_item(visitor: &Visitor) -> Option<MenuItem> {
+    visitor.branding.is_customer().then(|| MenuItem { path: PATH, text: "Signatures".into() })
+}
 
 string_enum! {
     Language { Node = "Node.js", Python = "Python" }
@@ -35,7 +48,7 @@ async fn formats_of(visitor: &Visitor) -> crate::service::Result<Vec<Format>> {
     Ok(formats)
 }
 
-pub async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
+async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
     let query = Params::from_query(&request, PARAMETERS)?;
     let formats = formats_of(&visitor).await?;
     let format = query.get("format")?.or(formats.first().copied()).unwrap_or(Format::DEFAULT);
@@ -51,7 +64,7 @@ pub async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
         Language::Python => signature.python_sample,
     });
     let chip = |name, value: &str, text: &str, is_chosen: bool| {
-        let path = link_keeping("/signatures", &query, PARAMETERS, &[(name, value)]);
+        let path = link_keeping(PATH, &query, PARAMETERS, &[(name, value)]);
         html! { a.chip href=(path) aria-current=[is_chosen.then_some("page")] { (text) } }
     };
     let content = html! {
@@ -87,5 +100,5 @@ pub async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
             }
         }
     };
-    Ok(layout::page(&visitor, Section::Signatures, "Verify signatures", content))
+    Ok(layout::page(&visitor, Section::At(PATH), "Verify signatures", content))
 }

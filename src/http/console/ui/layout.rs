@@ -5,10 +5,10 @@ use actix_web::http::{StatusCode, header};
 use maud::{DOCTYPE, Markup, html};
 
 use super::branding::Branding;
-use super::parts::{capital, sentence};
+use super::parts::sentence;
+use crate::http::console::pages;
 use crate::http::console::visitor::Visitor;
 use crate::model::names::Repository;
-use crate::model::token::Permission;
 
 pub type PageResult = crate::service::Result<HttpResponse>;
 
@@ -20,9 +20,8 @@ pub enum Section<'a> {
     Feeds(Option<&'a Repository>),
     /// A page with its own search form, so the header has none.
     Search,
-    Catalogue,
-    Signatures,
-    Tokens,
+    /// Any other page, with the path of the menu item to highlight.
+    At(&'static str),
 }
 
 pub fn redirect(path: &str) -> HttpResponse {
@@ -87,26 +86,18 @@ pub fn page_with(
     let (caller, branding) = (&visitor.caller, &visitor.branding);
     let within = caller.repository.as_ref().map_or(caller.role.as_str(), |own| own.as_str());
     let (current, repository) = match section {
-        Section::Subscriptions(repository) => ("/", repository),
-        Section::Feeds(repository) => ("/feeds", repository),
-        Section::Search => ("/feeds", None),
-        Section::Catalogue => ("/event-types", None),
-        Section::Signatures => ("/signatures", None),
-        Section::Tokens => ("/tokens", None),
+        Section::Subscriptions(repository) => (pages::overview::PATH, repository),
+        Section::Feeds(repository) => (pages::feeds::PATH, repository),
+        Section::Search => (pages::feeds::PATH, None),
+        Section::At(path) => (path, None),
     };
-    let link =
-        |path: &str, text: &str| html! { a href=(path) aria-current=[(path == current).then_some("page")] { (text) } };
     let body = html! {
         a.skip-link href="#main" { "Skip to the content" }
         @if let Some((url, text)) = branding.return_link() { nav.return-link aria-label="Leave" { a href=(url) { "← " (text) } } }
         header.top {
             (branding.brand())
             nav aria-label="Sections" {
-                (link("/", &capital(visitor.terms().subscriptions)))
-                (link("/feeds", if branding.is_customer() { "Events" } else { "Feeds" }))
-                (link("/event-types", &capital(visitor.terms().actions)))
-                @if branding.is_customer() { (link("/signatures", "Signatures")) }
-                @if caller.may(Permission::Administer) { (link("/tokens", "Tokens")) }
+                @for item in pages::menu(visitor) { a href=(item.path) aria-current=[(item.path == current).then_some("page")] { (item.text) } }
             }
             @if section != Section::Search {
                 form.find role="search" action="/feeds" {
