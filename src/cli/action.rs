@@ -18,6 +18,9 @@ use crate::model::names::Action;
 use crate::model::reader::counted;
 use crate::service::types::{ActionView, List};
 
+/// Room for a full catalogue, with the largest example for each action.
+const MAX_FILE_BYTES: u64 = 128 << 20;
+
 /// Keep the catalogue of actions that the portal offers
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -64,13 +67,19 @@ pub async fn run(client: &Client, command: Command) -> anyhow::Result<()> {
 }
 
 async fn load(client: &Client, path: &Path, prune: bool) -> anyhow::Result<()> {
-    let text = files::read_file_or_pipe(path, 128 << 20).and_then(|bytes| files::require_text(&bytes));
+    let text = files::read_file_or_pipe(path, MAX_FILE_BYTES).and_then(|bytes| files::require_text(&bytes));
     let text = text.with_context(|| format!("cannot read {}", path.display()))?;
-    let mut wanted = parse_file(path, &text).map_err(|Problems(all)| {
-        all.iter().for_each(|problem| eprintln!("error: {}", escaped(problem)));
-        AlreadyReported
-    })?;
-    let (total, present) = (wanted.len(), parse::<List<ActionView>>(&client.all("/actions", "").await?)?.items);
+    let mut wanted = match parse_file(path, &text) {
+        Ok(wanted) => wanted,
+        Err(Problems(all)) => {
+            for problem in all {
+                eprintln!("error: {}", escaped(&problem));
+            }
+            return Err(AlreadyReported.into());
+        }
+    };
+    let total = wanted.len();
+    let present = parse::<List<ActionView>>(&client.all("/actions", "").await?)?.items;
     let mut not_in_file = Vec::new();
     for ActionView { name, description, example } in present {
         let is_same = |new: &ActionFields| {
@@ -78,7 +87,9 @@ async fn load(client: &Client, path: &Path, prune: bool) -> anyhow::Result<()> {
                 && new.example.as_deref().map(RawValue::get) == example.as_deref().map(RawValue::get)
         };
         match wanted.get(&name) {
-            Some(new) if is_same(new) => _ = wanted.remove(&name),
+            Some(new) if is_same(new) => {
+                wanted.remove(&name);
+            }
             Some(_) => {}
             None => not_in_file.push(name),
         }
@@ -95,10 +106,12 @@ async fn load(client: &Client, path: &Path, prune: bool) -> anyhow::Result<()> {
     for (name, fields) in &wanted {
         client.put(&format!("/actions/{name}"), fields).await.with_context(|| format!("cannot store {name}"))?;
     }
-    let (changed, removed) = (wanted.len(), removed.len());
-    match client.json {
-        true => say!("{}", serde_json::json!({"loaded": total, "changed": changed, "removed": removed})),
-        false => say!("Loaded {}: {changed} new or changed, and {removed} removed.", counted(total as i64, "action")),
+    let changed = wanted.len();
+    let removed = removed.len();
+    if client.json {
+        say!("{}", serde_json::json!({"loaded": total, "changed": changed, "removed": removed}));
+    } else {
+        say!("Loaded {}: {changed} new or changed, and {removed} removed.", counted(total as i64, "action"));
     }
     Ok(())
 }
@@ -111,6 +124,24 @@ fn parse_file(path: &Path, text: &str) -> Result<HashMap<Action, ActionFields>, 
         #[serde(borrow)]
         actions: Vec<&'a RawValue>,
     }
+    let text = text.replace("\r\n", "\n");
+    let File { actions } = input::parse(&text).map_err(|invalid| format!("{}: {invalid}", path.display()))?;
+    if actions.len() > MAX_ACTIONS {
+        return Err(format!("{}: actions is over the limit of {MAX_ACTIONS} entries", path.display()).into());
+    }
+    let lines = LineIndex::of(&text);
+    let mut all = HashMap::new();
+    let mut problems = Problems::default();
+    for (entry, number) in actions.into_iter().zip(1..) {
+        if let Err(invalid) = add_entry(&mut all, entry.get()) {
+            let line = lines.of_part(&text, entry.get());
+            problems.0.push(format!("{}, line {line}: entry {number}: {invalid}", path.display()));
+        }
+    }
+    problems.or(all)
+}
+
+fn add_entry(all: &mut HashMap<Action, ActionFields>, json: &str) -> Result<(), Invalid> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct Entry {
@@ -118,22 +149,12 @@ fn parse_file(path: &Path, text: &str) -> Result<HashMap<Action, ActionFields>, 
         description: Option<String>,
         example: Option<Box<RawValue>>,
     }
-    let text = text.replace("\r\n", "\n");
-    let File { actions } = input::parse(&text).map_err(|invalid| format!("{}: {invalid}", path.display()))?;
-    if actions.len() > MAX_ACTIONS {
-        return Err(format!("{}: actions is over the limit of {MAX_ACTIONS} entries", path.display()).into());
+    let Entry { name, description, example } = input::parse(json)?;
+    let fields = ActionFields { description, example };
+    fields.clone().check(name.clone())?;
+    if all.contains_key(&name) {
+        return Err(Invalid::new("name", "is used by an earlier entry too"));
     }
-    let (lines, mut all, mut problems) = (LineIndex::of(&text), HashMap::new(), Problems::default());
-    for (entry, number) in actions.into_iter().zip(1..) {
-        let added = input::parse(entry.get()).and_then(|Entry { name, description, example }| {
-            let fields = ActionFields { description, example };
-            fields.clone().check(name.clone())?;
-            all.insert(name, fields).map_or(Ok(()), |_| Err(Invalid::new("name", "is used by an earlier entry too")))
-        });
-        let line = lines.of_part(&text, entry.get());
-        problems
-            .0
-            .extend(added.err().map(|invalid| format!("{}, line {line}: entry {number}: {invalid}", path.display())));
-    }
-    problems.or(all)
+    all.insert(name, fields);
+    Ok(())
 }

@@ -18,12 +18,13 @@ use crate::config::{AdminToken, Flags, Root, Settings, secret_variable, variable
 use crate::model::secret::Secret;
 use crate::model::time::Timestamp;
 use crate::outbound::direct;
-use crate::service::types::{List, json};
+use crate::service::types::{ERASED_HEADER, List, PageSize, json};
 use crate::service::{Code, ErrorBody};
 
 /// This is long because a test delivery may wait for a request in flight and then for its own, and an erasure takes
 /// longer still.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(300);
+const MAX_RESPONSE_BYTES: usize = 64 << 20;
 
 pub struct Client {
     server: Url,
@@ -40,7 +41,8 @@ pub struct Client {
 #[serde(default)]
 pub struct Health {
     pub problems: Vec<String>,
-    pub held: bool,
+    #[serde(rename = "held")]
+    pub has_copy_hold: bool,
 }
 
 impl Client {
@@ -53,17 +55,14 @@ impl Client {
     /// Finds the worker's URL and a token, from the environment or else from the root.
     pub fn find(root: &Root, json: bool) -> anyhow::Result<Self> {
         let token = match secret_variable("HOOKRAIL_TOKEN")? {
-            Some(token) => Some((Secret::hide(token.text), true)),
-            None => root.admin_token(true)?.map(|token| match token {
-                AdminToken::Variable(token) => (token, true),
-                AdminToken::File(token) => (token, false),
-            }),
+            Some(token) => Some(AdminToken::Variable(Secret::hide(token.text))),
+            None => root.admin_token(true)?,
         };
         let server = match (variable("HOOKRAIL_URL"), WorkerInfo::read(root).and_then(|worker| worker.listen)) {
             (Some(url), _) => url,
             (None, Some(address)) => local_url(address),
             // A worker with a read-only root cannot record its address there, so use the configured one.
-            (None, None) if root.is_locked() || matches!(token, Some((_, true))) => {
+            (None, None) if root.is_locked() || matches!(token, Some(AdminToken::Variable(_))) => {
                 local_url(Settings::load(root, &Flags::default())?.listen)
             }
             (None, None) => bail!(
@@ -74,9 +73,12 @@ impl Client {
         };
         let missing =
             || format!("there is no token: set HOOKRAIL_TOKEN, as {} has no admin.token", root.path().display());
-        let (token, is_from_variable) = token.with_context(missing)?;
-        let token_root = (!is_from_variable).then(|| root.path().to_owned());
-        Ok(Self { token_root, ..Self::new(&server, token, json)? })
+        match token.with_context(missing)? {
+            AdminToken::Variable(token) => Self::new(&server, token, json),
+            AdminToken::File(token) => {
+                Ok(Self { token_root: Some(root.path().to_owned()), ..Self::new(&server, token, json)? })
+            }
+        }
     }
 
     /// Sends a request and returns the status, headers and body. `path` is relative to the server's URL.
@@ -88,7 +90,7 @@ impl Client {
         };
         let mut response =
             request.content_type("application/json").send_body(body).await.map_err(|e| unreachable(&e))?;
-        let body = response.body().limit(64 << 20).await.map_err(|error| unreachable(&error))?;
+        let body = response.body().limit(MAX_RESPONSE_BYTES).await.map_err(|error| unreachable(&error))?;
         Ok((response.status().as_u16(), response.headers().clone(), String::from_utf8_lossy(&body).into_owned()))
     }
 
@@ -134,8 +136,7 @@ impl Client {
         self.call(Method::PUT, path, json(body)).await
     }
 
-    /// Sends a POST without a body.
-    pub async fn act(&self, path: &str) -> anyhow::Result<String> {
+    pub async fn post_empty(&self, path: &str) -> anyhow::Result<String> {
         self.call(Method::POST, path, String::new()).await
     }
 
@@ -146,7 +147,7 @@ impl Client {
     /// Makes a call that erases, and returns the number in its `Hookrail-Erased` header.
     pub async fn erase(&self, path: &str) -> anyhow::Result<u64> {
         let (headers, _) = self.call_with_headers(Method::DELETE, path, String::new()).await?;
-        let count = headers.get("hookrail-erased").and_then(|count| count.to_str().ok()?.parse().ok());
+        let count = headers.get(ERASED_HEADER).and_then(|count| count.to_str().ok()?.parse().ok());
         count.context("the worker did not say how many it erased")
     }
 
@@ -154,7 +155,8 @@ impl Client {
     pub async fn all(&self, path: &str, query: &str) -> anyhow::Result<String> {
         let mut all = List::<Box<RawValue>> { items: Vec::new(), next: Some(String::new()) };
         while let Some(after) = all.next.take() {
-            let page: List<_> = parse(&self.get(&format!("{path}?limit=1000&after={after}&{query}")).await?)?;
+            let path = format!("{path}?limit={}&after={after}&{query}", PageSize::MAX);
+            let page: List<_> = parse(&self.get(&path).await?)?;
             all.items.extend(page.items);
             all.next = page.next;
         }
@@ -163,9 +165,10 @@ impl Client {
 
     /// Prints a response unchanged under `--json`, and otherwise parses it and passes it to `render`.
     pub fn show<T: DeserializeOwned>(&self, answer: &str, render: impl FnOnce(T)) -> anyhow::Result<()> {
-        match self.json {
-            true => say!("{answer}"),
-            false => render(parse(answer)?),
+        if self.json {
+            say!("{answer}");
+        } else {
+            render(parse(answer)?);
         }
         Ok(())
     }

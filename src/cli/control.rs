@@ -37,15 +37,19 @@ fn confirm(client: &Client, answer: &str, done: impl std::fmt::Display) -> anyho
 }
 
 pub async fn pause(client: &Client, id: &SubscriptionId) -> anyhow::Result<()> {
-    confirm(client, &client.act(&format!("/subscriptions/{id}/pause")).await?, format_args!("Paused {id}."))
+    confirm(client, &client.post_empty(&format!("/subscriptions/{id}/pause")).await?, format_args!("Paused {id}."))
 }
 
 pub async fn resume(client: &Client, id: &SubscriptionId) -> anyhow::Result<()> {
-    confirm(client, &client.act(&format!("/subscriptions/{id}/resume")).await?, format_args!("Resumed {id}."))
+    confirm(client, &client.post_empty(&format!("/subscriptions/{id}/resume")).await?, format_args!("Resumed {id}."))
 }
 
 pub async fn retry(client: &Client, id: &SubscriptionId) -> anyhow::Result<()> {
-    confirm(client, &client.act(&format!("/subscriptions/{id}/retry")).await?, format_args!("Ended the wait of {id}."))
+    confirm(
+        client,
+        &client.post_empty(&format!("/subscriptions/{id}/retry")).await?,
+        format_args!("Ended the wait of {id}."),
+    )
 }
 
 pub async fn skip(client: &Client, id: &SubscriptionId, sequence: Sequence) -> anyhow::Result<()> {
@@ -58,7 +62,8 @@ pub async fn skip(client: &Client, id: &SubscriptionId, sequence: Sequence) -> a
 }
 
 pub async fn replay(client: &Client, Replay { id, after, since, dry_run }: Replay) -> anyhow::Result<()> {
-    let (path, fields) = (format!("/subscriptions/{id}/replay"), ReplayFields { after, since });
+    let path = format!("/subscriptions/{id}/replay");
+    let fields = ReplayFields { after, since };
     let counted = client.get_with(&format!("{path}/count"), &fields).await?;
     let ReplayCount { moves_back, cursor, is_replaying, waiting } = parse(&counted)?;
     let effect = match (moves_back, is_replaying) {
@@ -77,7 +82,7 @@ pub async fn replay(client: &Client, Replay { id, after, since, dry_run }: Repla
 
 /// Posts to a route that makes one delivery attempt, and reports that attempt.
 pub async fn send(client: &Client, path: &str) -> anyhow::Result<()> {
-    report_attempt(client, &client.act(path).await?)
+    report_attempt(client, &client.post_empty(path).await?)
 }
 
 /// Prints the attempt in an API response, and returns an error if the attempt failed.
@@ -89,7 +94,9 @@ pub fn report_attempt(client: &Client, answer: &str) -> anyhow::Result<()> {
             }
             None => say!("Delivered: {} in {} ms.", attempt.status.unwrap_or_default(), attempt.duration_ms),
         }
-        attempt.response_body().into_iter().for_each(|text| say!("Response body: {}", excerpt(text, 500)));
+        if let Some(text) = attempt.response_body() {
+            say!("Response body: {}", excerpt(text, 500));
+        }
     })?;
     if parse::<AttemptView>(answer)?.outcome == AttemptOutcome::Success { Ok(()) } else { Err(AlreadyReported.into()) }
 }

@@ -22,6 +22,9 @@ use crate::model::secret::Secret;
 use crate::service::types::{NewToken, Receipt};
 
 const REFUSED_KEY: &str = "order-1";
+/// How long the receiver stays down: long enough for a few retries.
+const OUTAGE: Duration = Duration::from_secs(2);
+const ARRIVAL_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The failures that the demo's receiver simulates at the moment.
 #[derive(Default)]
@@ -44,7 +47,7 @@ pub struct Args {
 }
 
 pub async fn run(Args { once }: Args) -> anyhow::Result<()> {
-    log::start_as(true, log::LogLevel::Error);
+    log::start_as(log::Layout::Text, log::LogLevel::Error);
     let stop = stop_signal()?;
     let scratch = tempfile::Builder::new()
         .prefix("hookrail-demo-")
@@ -52,11 +55,11 @@ pub async fn run(Args { once }: Args) -> anyhow::Result<()> {
         .context("the demo needs a writable temporary directory for its database; set TMPDIR to one")?;
     let root = Root::find(Some(scratch.path().to_owned()))?;
     let token = root.make_admin_token()?;
-    let [any_port, loopback] = ["127.0.0.1:0", "loopback"].map(|text| Some(text.to_owned()));
+    let any_port = Some("127.0.0.1:0".to_owned());
     let flags = Flags {
         listen: any_port.clone(),
         metrics_listen: any_port,
-        allow_private: loopback,
+        allow_private: Some("loopback".into()),
         ignore_variables: true,
         ..Flags::default()
     };
@@ -82,7 +85,8 @@ pub async fn run(Args { once }: Args) -> anyhow::Result<()> {
 }
 
 async fn show_deliveries(client: &Client) -> anyhow::Result<()> {
-    let (secret, faults) = (Secret::random(), Arc::<SimulatedFaults>::default());
+    let secret = Secret::random();
+    let faults = Arc::<SimulatedFaults>::default();
     let (url, mut arrivals) = start_receiver(secret.clone(), faults.clone())?;
     let subscription = json!({
         "id": "demo", "name": "The demo's receiver", "repository": "releases", "url": url,
@@ -96,7 +100,7 @@ async fn show_deliveries(client: &Client) -> anyhow::Result<()> {
     say!("\nThe receiver goes down. Publishing three more.");
     faults.is_down.store(true, Ordering::Relaxed);
     let published = publish(client, 4..=6).await?;
-    sleep(Duration::from_secs(2)).await;
+    sleep(OUTAGE).await;
     say!("\nThe receiver is back.");
     faults.is_down.store(false, Ordering::Relaxed);
     wait_for_arrivals(&mut arrivals, published).await?;
@@ -135,7 +139,8 @@ async fn show_keys(
 /// Starts the demo's receiver. Returns its URL, and a channel with the id of each event that it accepts.
 fn start_receiver(secret: Secret, faults: Arc<SimulatedFaults>) -> anyhow::Result<(String, UnboundedReceiver<String>)> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-    let (url, (arrived, arrivals)) = (local_url(listener.local_addr()?), unbounded_channel());
+    let url = local_url(listener.local_addr()?);
+    let (arrived, arrivals) = unbounded_channel();
     actix_rt::spawn(listen::receiver(listener, move |request, body| {
         let verify::Verification { id, problem, .. } = verify::verify(&secret, request.headers(), body);
         if faults.is_down.load(Ordering::Relaxed) {
@@ -173,7 +178,7 @@ async fn publish_one(client: &Client, event: serde_json::Value) -> anyhow::Resul
 /// Waits until these events have arrived, in this order.
 async fn wait_for_arrivals(arrivals: &mut UnboundedReceiver<String>, ids: Vec<String>) -> anyhow::Result<()> {
     for id in ids {
-        let arrived = timeout(Duration::from_secs(30), arrivals.recv()).await.ok().flatten();
+        let arrived = timeout(ARRIVAL_TIMEOUT, arrivals.recv()).await.ok().flatten();
         let arrived = arrived.with_context(|| format!("{id} did not arrive"))?;
         ensure!(arrived == id, "{arrived} arrived when {id} was due");
     }

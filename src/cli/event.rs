@@ -140,7 +140,8 @@ async fn find(client: &Client, args: Find) -> anyhow::Result<()> {
         after,
         ..
     } = args;
-    let (contains, PageSize(wanted)) = (args.text.or(args.contains), args.limit);
+    let contains = args.text.or(args.contains);
+    let PageSize(wanted) = args.limit;
     let mut query =
         EventQuery { key, idempotency_key, artifact_id, action, project, since, until, contains, after, limit: None };
     let mut found = List::<Box<RawValue>> { items: Vec::new(), next: None };
@@ -162,7 +163,9 @@ async fn find(client: &Client, args: Find) -> anyhow::Result<()> {
         if let Some(first) = items.first() {
             say!("\n`hookrail event show {repository}:{}` says what became of one.", first.sequence);
         }
-        next.into_iter().for_each(|next| say!("For older ones: --after {next}"));
+        if let Some(next) = next {
+            say!("For older ones: --after {next}");
+        }
     })
 }
 
@@ -200,6 +203,8 @@ async fn show(client: &Client, EventId(repository, sequence): EventId) -> anyhow
                 print_attempts(&delivery.attempts);
             }
         }
-        next.into_iter().for_each(|last| say!("\nThe subscriptions after {last} are left out."));
+        if let Some(last) = next {
+            say!("\nThe subscriptions after {last} are left out.");
+        }
     })
 }

@@ -113,7 +113,7 @@ pub async fn parked(client: &Client, command: Parked) -> anyhow::Result<()> {
             control::send(client, &format!("/subscriptions/{id}/parked/{sequence}/retry")).await
         }
         Parked::Retry { id, .. } => {
-            client.act(&format!("/subscriptions/{id}/parked/retry")).await?;
+            client.post_empty(&format!("/subscriptions/{id}/parked/retry")).await?;
             client.done(format_args!("Retrying them, oldest first. `hookrail parked list {id}` shows what is left."))
         }
         Parked::Discard { id, sequence } => {

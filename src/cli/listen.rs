@@ -14,6 +14,9 @@ use crate::config::Root;
 use crate::model::secret::Secret;
 use crate::outbound::keys::read_secret;
 
+/// Room for the largest batch.
+const MAX_BODY_BYTES: usize = 8 << 20;
+
 /// Run a local receiver that verifies and prints what arrives
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  hookrail listen\n  hookrail listen --port 9001 --secret-file ci.secret")]
@@ -34,7 +37,7 @@ pub fn receiver(
     let server = HttpServer::new(move || {
         let answer = answer.clone();
         let handler = move |request: HttpRequest, body: web::Bytes| std::future::ready(answer(&request, &body));
-        App::new().app_data(web::PayloadConfig::new(8 << 20)).default_service(web::to(handler))
+        App::new().app_data(web::PayloadConfig::new(MAX_BODY_BYTES)).default_service(web::to(handler))
     });
     Ok(server.workers(1).disable_signals().listen(listener)?.run())
 }
@@ -43,7 +46,8 @@ pub async fn run(root: &Root, Args { port, secret_file }: Args, json: bool) -> a
     let (secret, file) = find_or_create_secret(root, secret_file)?;
     let listener =
         TcpListener::bind((Ipv4Addr::LOCALHOST, port)).with_context(|| format!("cannot listen on port {port}"))?;
-    let (url, stop) = (format!("http://{}/", listener.local_addr()?), stop_signal()?);
+    let url = format!("http://{}/", listener.local_addr()?);
+    let stop = stop_signal()?;
     print_instructions(root, &url, &secret, file.as_deref(), json);
     let server = receiver(listener, move |request, body| {
         // The file is read for each request, since the secret may have been rotated.
@@ -61,9 +65,14 @@ pub async fn run(root: &Root, Args { port, secret_file }: Args, json: bool) -> a
                 Some(format) => say!("{id} verified ({format})"),
                 None => say!("{id} REFUSED: {}", problem.as_deref().unwrap_or_default()),
             }
-            body.lines().for_each(|line| say!("{}", escaped(line)));
+            for line in body.lines() {
+                say!("{}", escaped(line));
+            }
         }
-        problem.map_or_else(|| HttpResponse::NoContent().finish(), |problem| HttpResponse::Unauthorized().body(problem))
+        match problem {
+            None => HttpResponse::NoContent().finish(),
+            Some(problem) => HttpResponse::Unauthorized().body(problem),
+        }
     })?;
     tokio::select! {
         ended = server => Ok(ended?),

@@ -153,7 +153,11 @@ pub fn main() -> ExitCode {
     let cli = Cli::parse();
     let ended = std::panic::catch_unwind(|| actix::System::new().block_on(run(cli)));
     crate::log::flush();
-    let Err(error) = ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic)) else { return ExitCode::SUCCESS };
+    let error = match ended {
+        Ok(Ok(())) => return ExitCode::SUCCESS,
+        Ok(Err(error)) => error,
+        Err(panic) => std::panic::resume_unwind(panic),
+    };
     if !error.is::<AlreadyReported>() {
         eprintln!("error: {}", escaped(&format!("{error:#}")));
     }
@@ -224,7 +228,9 @@ mod tests {
                 let words = example.split_whitespace().take_while(|word| !word.starts_with(char::is_uppercase));
                 assert!(Cli::try_parse_from(["hookrail"].into_iter().chain(words)).is_ok(), "{example}");
             }
-            command.get_subcommands().for_each(visit);
+            for subcommand in command.get_subcommands() {
+                visit(subcommand);
+            }
         }
         visit(&Cli::command());
     }

@@ -20,9 +20,10 @@ pub(super) use say;
 pub fn escaped(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
-        match character.is_control() {
-            true => shown.extend(character.escape_default()),
-            false => shown.push(character),
+        if character.is_control() {
+            shown.extend(character.escape_default());
+        } else {
+            shown.push(character);
         }
     }
     shown
@@ -38,9 +39,10 @@ pub fn excerpt(text: &str, characters: usize) -> String {
 /// Quotes a text, if necessary, so that a POSIX shell reads it as one word.
 pub fn quoted(text: impl Display) -> String {
     let text = text.to_string();
-    match text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-:,=".contains(c)) {
-        true => text,
-        false => format!("'{}'", text.replace('\'', r"'\''")),
+    if text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-:,=".contains(c)) {
+        text
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
     }
 }
 
@@ -67,16 +69,18 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
     if header != [""; N] {
         table.set_header(header);
     }
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
     say!("{}", table.trim_fmt());
 }
 
 pub fn print_events(events: &[Change], empty: &str) {
     let rows = events.iter().map(|event| {
-        let key = event.key.as_ref().map(|key| key.as_str());
-        let [key, artifact, data] = [key, event.artifact_id.as_deref(), event.data.as_ref().map(|data| data.get())]
-            .map(|text| or_dash(text.map(|text| excerpt(text, 50))));
-        let data = if event.erased { "(erased)".into() } else { data };
+        let cell = |text: Option<&str>| or_dash(text.map(|text| excerpt(text, 50)));
+        let key = cell(event.key.as_ref().map(|key| key.as_str()));
+        let artifact = cell(event.artifact_id.as_deref());
+        let data = if event.erased { "(erased)".into() } else { cell(event.data.as_ref().map(|data| data.get())) };
         [event.sequence.to_string(), utc_time(event.timestamp), event.action.to_string(), key, artifact, data]
     });
     table(["SEQUENCE", "AT", "ACTION", "KEY", "ARTIFACT", "DATA"], rows, empty);

@@ -8,7 +8,7 @@ use crate::model::names::{Repository, Sequence};
 use crate::model::time::Period;
 use crate::model::{filter, notice};
 use crate::service::types::{
-    self, List, PortalFields, PortalLink, RepositoryFields, RepositorySettingsView, RepositoryView,
+    self, List, PageSize, PortalFields, PortalLink, RepositoryFields, RepositorySettingsView, RepositoryView,
 };
 
 /// List, set up or erase repositories
@@ -73,7 +73,7 @@ pub struct Changes {
     /// [default: the newest events]
     #[arg(long, value_name = "SEQUENCE")]
     after: Option<Sequence>,
-    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=PageSize::MAX.0 as i64))]
     limit: u32,
 }
 
@@ -128,7 +128,8 @@ pub async fn changes(client: &Client, Changes { repository, after, limit }: Chan
     let (after, answer) = match after {
         Some(after) => (after, page(after).await?),
         None => {
-            let (head, mut back) = (parse::<types::Changes>(&page(Sequence(i64::MAX)).await?)?.head, i64::from(limit));
+            let head = parse::<types::Changes>(&page(Sequence(i64::MAX)).await?)?.head;
+            let mut back = i64::from(limit);
             loop {
                 let after = Sequence((head.0 - back).max(0));
                 match page(after).await {
@@ -141,6 +142,8 @@ pub async fn changes(client: &Client, Changes { repository, after, limit }: Chan
     };
     client.show(&answer, |page: types::Changes| {
         print_events(&page.items, &format!("No events after {after}."));
-        page.next.into_iter().for_each(|next| say!("\nThe head is {}. For more: --after {next}", page.head));
+        if let Some(next) = page.next {
+            say!("\nThe head is {}. For more: --after {next}", page.head);
+        }
     })
 }

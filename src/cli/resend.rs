@@ -55,7 +55,8 @@ struct RangeOptions {
 }
 
 pub async fn run(client: &Client, Args { id, event, since, range, cancel, .. }: Args) -> anyhow::Result<()> {
-    let (RangeOptions { until, key, action, dry_run }, path) = (range, format!("/subscriptions/{id}/resend"));
+    let RangeOptions { until, key, action, dry_run } = range;
+    let path = format!("/subscriptions/{id}/resend");
     let view: SubscriptionView = parse(&client.get(&format!("/subscriptions/{id}")).await?)?;
     let answer = match (event, since) {
         (Some(event), _) => {
@@ -77,7 +78,9 @@ pub async fn run(client: &Client, Args { id, event, since, range, cancel, .. }: 
             (ResendState::Done, 0) => say!("Nothing is sent again: no event that {id} wants and is done with matches."),
             _ => say!("The resend is {state}: {delivered} of {total} delivered, {failed} failed."),
         }
-        resend.shortfall().into_iter().for_each(|shortfall| say!("{shortfall}"));
+        if let Some(shortfall) = resend.shortfall() {
+            say!("{shortfall}");
+        }
         if state == ResendState::Running {
             if !view.state.sends() {
                 say!("It waits while {id} is {}.", view.state);

@@ -45,8 +45,8 @@ pub struct Selection {
 
 impl Selection {
     pub async fn fetch(&self, client: &Client) -> anyhow::Result<String> {
-        let (repository, state) =
-            (self.repository.as_ref().map_or("", Repository::as_str), self.state.map_or("", State::as_str));
+        let repository = self.repository.as_ref().map_or("", Repository::as_str);
+        let state = self.state.map_or("", State::as_str);
         client.all("/subscriptions", &format!("repository={repository}&state={state}")).await
     }
 }
@@ -55,7 +55,7 @@ pub async fn run(client: &Client, Args { id, selection, disk }: Args) -> anyhow:
     if disk {
         return client.show(&client.get("/storage").await?, print_storage);
     }
-    let is_held = !client.json && print_worker_problems(client).await?;
+    let has_copy_hold = !client.json && print_worker_problems(client).await?;
     if client.json {
         say!("{}", fetch(client, id.as_ref(), &selection).await?);
         return Ok(());
@@ -90,7 +90,7 @@ pub async fn run(client: &Client, Args { id, selection, disk }: Args) -> anyhow:
             || view.parked > 0
             || view.waits_for.is_some()
             || view.finishing_order.is_some()
-            || (view.owner.is_none() && !is_held)
+            || (view.owner.is_none() && !has_copy_hold)
     });
     for view in troubled.by_ref().take(MAX_EXPLAINED) {
         explain(client, view).await;
@@ -99,10 +99,14 @@ pub async fn run(client: &Client, Args { id, selection, disk }: Args) -> anyhow:
         say!("\n{more} more need a look: `hookrail status ID` explains one.");
     }
     // Only an admin token can read the disk usage, so an error here is ignored.
-    match (id, client.get("/storage").await) {
-        (None, Ok(answer)) => parse(&answer).inspect(|_| say!("")).map(print_storage),
-        _ => Ok(()),
+    if id.is_none()
+        && let Ok(answer) = client.get("/storage").await
+    {
+        let storage = parse(&answer)?;
+        say!("");
+        print_storage(storage);
     }
+    Ok(())
 }
 
 async fn fetch(client: &Client, id: Option<&SubscriptionId>, selection: &Selection) -> anyhow::Result<String> {
@@ -162,23 +166,34 @@ fn print_storage(storage: StorageView) {
 
 /// Prints the worker's problems. Returns whether it holds all deliveries because its database may be a copy.
 async fn print_worker_problems(client: &Client) -> anyhow::Result<bool> {
-    let Health { problems, held } = client.health().await?;
+    let Health { problems, has_copy_hold } = client.health().await?;
     for problem in problems {
-        let advice = match held {
-            true => "",
-            false if problem == Problem::Mail.to_string() => " Its log and `hookrail test-mail ADDRESS` say more.",
-            false => " Its log and `hookrail check` say more.",
+        let advice = if has_copy_hold {
+            ""
+        } else if problem == Problem::Mail.to_string() {
+            " Its log and `hookrail test-mail ADDRESS` say more."
+        } else {
+            " Its log and `hookrail check` say more."
         };
         say!("Worker: {}.{advice}\n", escaped(&problem));
     }
-    Ok(held)
+    Ok(has_copy_hold)
 }
 
 /// Prints why a subscription is not delivering normally, and the commands that may help.
 async fn explain(client: &Client, view: &SubscriptionView) {
+    print_state(client, view).await;
+    if let Some(cause) = view.waits_for {
+        say!("{}", cause.explanation());
+    }
+    explain_change_of_order(view);
+    print_failure(client, view).await;
+    print_next_steps(view);
+}
+
+async fn print_state(client: &Client, view: &SubscriptionView) {
     let SubscriptionView { id, state, .. } = view;
-    let stuck_on = view.failing_sequence;
-    match (state, stuck_on) {
+    match (state, view.failing_sequence) {
         (State::Detached, _) => {
             say!(
                 "\n{id} is detached: no running worker's file declares it. It is forgotten after 7 days, unless the file is missing."
@@ -197,10 +212,9 @@ async fn explain(client: &Client, view: &SubscriptionView) {
                 relative_time(view.failing_since)
             );
             let first = client.get(&format!("/subscriptions/{id}/stuck?limit={MAX_STUCK_SHOWN}")).await;
-            first
-                .and_then(|answer| parse::<List<_>>(&answer))
-                .into_iter()
-                .for_each(|list| history::print_stuck(&list.items));
+            if let Ok(list) = first.and_then(|answer| parse::<List<_>>(&answer)) {
+                history::print_stuck(&list.items);
+            }
         }
         (State::Failing, None) if view.waiting.is_none() => {
             say!("\n{id} is failing: its last events were parked, and the receiver has accepted none since.")
@@ -214,11 +228,13 @@ async fn explain(client: &Client, view: &SubscriptionView) {
         }
         _ => say!("\n{id} is {state}."),
     }
-    view.waits_for.into_iter().for_each(|cause| say!("{}", cause.explanation()));
-    explain_change_of_order(view);
+}
+
+async fn print_failure(client: &Client, view: &SubscriptionView) {
+    let id = &view.id;
     if let Some((code, reason)) = view.error_code.zip(view.reason.as_deref()) {
         say!("  Cause:     {code}: {}", escaped(reason));
-        let sequence = stuck_on.map(|sequence| sequence.to_string()).unwrap_or_default();
+        let sequence = view.failing_sequence.map(|sequence| sequence.to_string()).unwrap_or_default();
         let last =
             client.get(&format!("/subscriptions/{id}/attempts?outcome=failure&limit=1&sequence={sequence}")).await;
         let last = last.and_then(|answer| parse::<List<AttemptView>>(&answer)).ok();
@@ -227,22 +243,36 @@ async fn explain(client: &Client, view: &SubscriptionView) {
         }
         say!("  To do:     {}", code.advice(view.reason.as_deref().unwrap_or_default(), Reader::Operator.terms()));
     }
+}
+
+fn print_next_steps(view: &SubscriptionView) {
+    let SubscriptionView { id, state, .. } = view;
     let name = if id.as_str().starts_with('-') { format!("-- {id}") } else { id.to_string() };
-    let skippable = stuck_on
-        .filter(|_| matches!(view.error_code, Some(ErrorCode::Http4xx | ErrorCode::Http5xx | ErrorCode::Timeout)));
-    let steps = [
-        ((*state == State::Failing && !view.waiting.is_none()) || view.waits_for == Some(WaitsFor::Receiver))
-            .then(|| (format!("retry {name}"), "try again now")),
-        matches!(state, State::Paused | State::Disabled)
-            .then(|| (format!("resume {name}"), "send the waiting events, in order")),
-        skippable.map(|sequence| (format!("skip {name} {sequence}"), "park this event and go on")),
-        (view.stuck > MAX_STUCK_SHOWN).then(|| (format!("stuck {name}"), "list all the stuck events")),
-        (view.parked > 0).then(|| (format!("parked retry --all {name}"), "send the parked events again")),
-        (*state == State::Detached)
-            .then(|| (format!("subscription remove {name}"), "forget it now; or put it back in the file")),
-    ];
-    let width = steps.iter().flatten().map(|(command, _)| command.len()).max().unwrap_or_default();
-    steps.iter().flatten().for_each(|(command, effect)| say!("    hookrail {command:width$}  # {effect}"));
+    let mut steps = Vec::new();
+    if (*state == State::Failing && !view.waiting.is_none()) || view.waits_for == Some(WaitsFor::Receiver) {
+        steps.push((format!("retry {name}"), "try again now"));
+    }
+    if matches!(state, State::Paused | State::Disabled) {
+        steps.push((format!("resume {name}"), "send the waiting events, in order"));
+    }
+    if let Some(sequence) = view.failing_sequence
+        && matches!(view.error_code, Some(ErrorCode::Http4xx | ErrorCode::Http5xx | ErrorCode::Timeout))
+    {
+        steps.push((format!("skip {name} {sequence}"), "park this event and go on"));
+    }
+    if view.stuck > MAX_STUCK_SHOWN {
+        steps.push((format!("stuck {name}"), "list all the stuck events"));
+    }
+    if view.parked > 0 {
+        steps.push((format!("parked retry --all {name}"), "send the parked events again"));
+    }
+    if *state == State::Detached {
+        steps.push((format!("subscription remove {name}"), "forget it now; or put it back in the file"));
+    }
+    let width = steps.iter().map(|(command, _)| command.len()).max().unwrap_or_default();
+    for (command, effect) in steps {
+        say!("    hookrail {command:width$}  # {effect}");
+    }
 }
 
 pub fn explain_change_of_order(view: &SubscriptionView) {

@@ -64,7 +64,8 @@ pub async fn run(client: &Client, command: Command) -> anyhow::Result<()> {
             let query = serde_urlencoded::to_string(TokenQuery { contains, ..TokenQuery::default() })?;
             client.show(&client.all("/tokens", &query).await?, |list: List<TokenView>| {
                 let rows = list.items.into_iter().map(|token| {
-                    let (made, expires) = (utc_time(token.created_at), relative_time(token.expires_at));
+                    let made = utc_time(token.created_at);
+                    let expires = relative_time(token.expires_at);
                     let name = if token.own { format!("{} (in use here)", token.name) } else { token.name };
                     [token.id, name, token.role.to_string(), or_dash(token.repository), made, expires]
                 });

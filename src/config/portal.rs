@@ -74,18 +74,23 @@ impl PortalSettings {
 }
 
 fn name(from: &mut Sources, SettingValue { text, origin, .. }: SettingValue) -> Option<String> {
-    match text.chars().count() > MAX_NAME_CHARACTERS || text.contains(char::is_control) {
-        true => from.refuse(&origin, format_args!("must be one line of at most {MAX_NAME_CHARACTERS} characters")),
-        false => Some(text).filter(|text| !text.is_empty()),
+    if text.chars().count() > MAX_NAME_CHARACTERS || text.contains(char::is_control) {
+        from.refuse(&origin, format_args!("must be one line of at most {MAX_NAME_CHARACTERS} characters"))
+    } else {
+        Some(text).filter(|text| !text.is_empty())
     }
 }
 
 fn logo(from: &mut Sources, given: &SettingValue) -> Option<Logo> {
-    let logo = match given.text.contains("://") {
-        true => given.text.parse().map(Logo::Elsewhere).map_err(anyhow::Error::msg),
-        false => read_logo(&from.path(given)),
+    let logo = if given.text.contains("://") {
+        given.text.parse().map(Logo::Elsewhere).map_err(anyhow::Error::msg)
+    } else {
+        read_logo(&from.path(given))
     };
-    logo.map_or_else(|error| from.refuse(&given.origin, format_args!("{error:#}")), Some)
+    match logo {
+        Ok(logo) => Some(logo),
+        Err(error) => from.refuse(&given.origin, format_args!("{error:#}")),
+    }
 }
 
 fn read_logo(path: &Path) -> anyhow::Result<Logo> {
@@ -104,8 +109,8 @@ fn read_logo(path: &Path) -> anyhow::Result<Logo> {
 
 fn formats(from: &mut Sources, flags: &PortalFlags) -> Option<Vec<Format>> {
     let given = from.all("tenant-formats", &flags.tenant_formats);
-    let words = given.iter().flat_map(|given| given.text.split(','));
-    crate::model::filter::entries(words)
+    let names = given.iter().flat_map(|given| given.text.split(','));
+    crate::model::filter::entries(names)
         .unwrap_or_else(|problem| from.refuse(&format!("{}: each", given[0].origin), problem))
 }
 

@@ -21,16 +21,23 @@ const CHUNK_BYTES: usize = 32 << 10;
 
 /// Attributes the request and its connection to the caller who has just been authenticated.
 pub fn record_caller(request: &HttpRequest, session: &Session) {
-    request.conn_data::<Connection>().inspect(|connection| connection.begin_call(session.share.id));
+    if let Some(connection) = request.conn_data::<Connection>() {
+        connection.begin_call(session.share.id);
+    }
     request.extensions_mut().insert(session.share.clone());
 }
 
 /// Middleware that marks the connection as idle again, and counts a large response toward the caller's memory.
 pub async fn count_response(request: ServiceRequest, next: Next<BoxBody>) -> actix_web::Result<ServiceResponse> {
     let response = next.call(request).await?;
-    response.request().conn_data::<Connection>().inspect(|connection| connection.end_call());
+    if let Some(connection) = response.request().conn_data::<Connection>() {
+        connection.end_call();
+    }
     let is_large = matches!(response.response().body().size(), BodySize::Sized(bytes) if bytes > CHUNK_BYTES as u64);
-    let share = is_large.then(|| response.request().extensions().get::<Arc<CallerShare>>().cloned()).flatten();
+    if !is_large {
+        return Ok(response);
+    }
+    let share = response.request().extensions().get::<Arc<CallerShare>>().cloned();
     let Some(share) = share else { return Ok(response) };
     Ok(response.map_body(|_, body| match body.try_into_bytes() {
         Ok(rest) => CountedBody { _memory: share.responses.claim(rest.len()), rest }.boxed(),
@@ -52,7 +59,10 @@ impl MessageBody for CountedBody {
     }
 
     fn poll_next(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Option<Result<Bytes, Infallible>>> {
+        if self.rest.is_empty() {
+            return Poll::Ready(None);
+        }
         let length = self.rest.len().min(CHUNK_BYTES);
-        Poll::Ready((length > 0).then(|| Ok(self.rest.split_to(length))))
+        Poll::Ready(Some(Ok(self.rest.split_to(length))))
     }
 }

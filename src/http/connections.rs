@@ -20,6 +20,9 @@ const NEW: u64 = 0;
 const ANONYMOUS: u64 = 1;
 /// A new connection that has not authenticated within this time counts as anonymous.
 const AUTHENTICATION_GRACE_MS: u64 = 1000;
+/// A client that reads nothing of a response for this long is disconnected, which frees the response's memory.
+#[cfg(target_os = "linux")]
+const UNREAD_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(30);
 
 pub struct Connections {
     limit: usize,
@@ -68,10 +71,10 @@ impl Connections {
         else {
             return;
         };
-        // A client that reads nothing of a response for this long is disconnected, which frees the response's memory.
         #[cfg(target_os = "linux")]
-        let _ = socket.set_tcp_user_timeout(Some(std::time::Duration::from_secs(30)));
-        let (number, mut all) = (self.accepted.fetch_add(1, Relaxed), self.open());
+        let _ = socket.set_tcp_user_timeout(Some(UNREAD_TIMEOUT));
+        let number = self.accepted.fetch_add(1, Relaxed);
+        let mut all = self.open();
         if all.len() >= self.limit
             && let Some(closed) = choose_eviction(&all, self.now()).and_then(|number| all.remove(&number))
         {
@@ -89,10 +92,13 @@ impl Connections {
 /// connections loses one.
 fn choose_eviction(all: &HashMap<u64, Arc<OpenConnection>>, now: u64) -> Option<u64> {
     let mut counts = HashMap::<_, usize>::new();
-    all.values().for_each(|open| *counts.entry(open.caller.load(Relaxed)).or_default() += 1);
+    for open in all.values() {
+        *counts.entry(open.caller.load(Relaxed)).or_default() += 1;
+    }
     let rank = |number: u64, open: &OpenConnection| {
-        let (caller, used_at, is_idle) =
-            (open.caller.load(Relaxed), open.used_at.load(Relaxed), !open.is_busy.load(Relaxed));
+        let caller = open.caller.load(Relaxed);
+        let used_at = open.used_at.load(Relaxed);
+        let is_idle = !open.is_busy.load(Relaxed);
         let count = counts.get(&caller).copied().unwrap_or_default();
         let is_anonymous = caller == ANONYMOUS || (caller == NEW && used_at + AUTHENTICATION_GRACE_MS <= now);
         // New connections go last, so that those of one burst do not evict each other, unless they are over half.

@@ -24,11 +24,12 @@ impl ResponseError for Error {
 
     fn error_response(&self) -> HttpResponse {
         let mut response = HttpResponse::build(self.status_code());
-        match self.code {
-            Code::RateLimited | Code::Unavailable => response.insert_header((header::RETRY_AFTER, 1)),
-            Code::Unauthorized => response.insert_header((header::WWW_AUTHENTICATE, "Bearer")),
-            _ => &mut response,
+        if matches!(self.code, Code::RateLimited | Code::Unavailable) {
+            response.insert_header((header::RETRY_AFTER, 1));
         }
-        .json(ErrorBody { code: self.code, message: self.message.clone() })
+        if self.code == Code::Unauthorized {
+            response.insert_header((header::WWW_AUTHENTICATE, "Bearer"));
+        }
+        response.json(ErrorBody { code: self.code, message: self.message.clone() })
     }
 }

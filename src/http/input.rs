@@ -25,7 +25,7 @@ const ADMIN_BODY_BYTES: usize = 1 << 20;
 /// A request body. A large one counts toward the caller's memory until it is dropped.
 pub struct Body {
     bytes: Vec<u8>,
-    _share: Option<Claim>,
+    _memory: Option<Claim>,
 }
 
 /// Reads the body of any request except a publish. `session` is `None` if the caller is not signed in.
@@ -50,22 +50,25 @@ pub async fn read_limited(
     if announced.is_some_and(|length: usize| length > limit) {
         return Err(too_large());
     }
-    let (mut bytes, mut share, deadline) = (Vec::new(), None::<Claim>, Instant::now() + BODY_TIMEOUT);
+    let mut bytes = Vec::new();
+    let mut memory = None::<Claim>;
+    let deadline = Instant::now() + BODY_TIMEOUT;
     loop {
         let chunk = timeout_at(deadline.min(Instant::now() + STALL_TIMEOUT), payload.next()).await;
         let chunk = match chunk.map_err(|_| Error::new(Code::Unavailable, "the request body came too slowly"))? {
-            None => return Ok(Body { bytes, _share: share }),
+            None => return Ok(Body { bytes, _memory: memory }),
             Some(Err(_)) => return Err(Invalid::new("", "the request body is incomplete").into()),
             Some(Ok(chunk)) if bytes.len() + chunk.len() > limit => return Err(too_large()),
             Some(Ok(chunk)) => chunk,
         };
-        if let Some(uploads) =
-            session.map(|it| &it.share.uploads).filter(|_| bytes.len() + chunk.len() > SMALL_BODY_BYTES)
+        if let Some(session) = session
+            && bytes.len() + chunk.len() > SMALL_BODY_BYTES
         {
+            let uploads = &session.share.uploads;
             if uploads.headroom() == Headroom::None {
                 return Err(Error::new(Code::Unavailable, "too many large requests are in progress; try again"));
             }
-            share.get_or_insert_with(|| uploads.claim(bytes.len())).add(chunk.len());
+            memory.get_or_insert_with(|| uploads.claim(bytes.len())).add(chunk.len());
         }
         bytes.extend_from_slice(&chunk);
     }

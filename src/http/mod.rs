@@ -30,17 +30,20 @@ const STOP_SECONDS: u64 = LONGEST_TIMEOUT.0.as_secs() + 2;
 /// The most connections to the API. Each may buffer about 300 KiB. Each also has two file descriptors, so the limit is
 /// lowered if they would use more than a quarter of the process's descriptors.
 const MAX_CONNECTIONS: usize = 1024;
+const MIN_CONNECTIONS: usize = 8;
 const MAX_METRICS_CONNECTIONS: usize = 32;
+/// The API gets half of the cores, up to this many.
+const MAX_THREADS: usize = 4;
 
 /// Starts the server for the API and the console.
 pub fn serve(state: web::Data<HttpState>, listener: TcpListener, file_descriptors: usize) -> anyhow::Result<Server> {
-    let connections = Connections::new((file_descriptors / 8).clamp(8, MAX_CONNECTIONS));
+    let connections = Connections::new((file_descriptors / 8).clamp(MIN_CONNECTIONS, MAX_CONNECTIONS));
     let meter = PrometheusMetricsBuilder::new("hookrail")
         .registry(state.service.system.meters.registry.clone())
         .mask_unmatched_patterns("unmatched")
         .build()
         .map_err(anyhow::Error::from_boxed)?;
-    let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get() / 2).clamp(1, 4);
+    let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get() / 2).clamp(1, MAX_THREADS);
     let server = HttpServer::new(move || {
         App::new()
             .app_data(state.clone())

@@ -15,9 +15,9 @@ use crate::service::Result;
 struct Health {
     status: Condition,
     problems: Vec<String>,
-    /// Whether sending is suspended after a restore. Left out when false.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    held: bool,
+    /// Whether nothing is sent, because the database may be a copy. Left out when false.
+    #[serde(rename = "held", skip_serializing_if = "std::ops::Not::not")]
+    has_copy_hold: bool,
     version: &'static str,
 }
 
@@ -26,10 +26,10 @@ pub fn health_routes(app: &mut web::ServiceConfig) {
     app.route("/healthz", get_or_head().to(health)).route("/livez", get_or_head().to(liveness));
 }
 
-fn health_response(status: Condition, problems: Vec<String>, held: bool) -> HttpResponse {
+fn health_response(status: Condition, problems: Vec<String>, has_copy_hold: bool) -> HttpResponse {
     let mut response =
         if status == Condition::Unavailable { HttpResponse::ServiceUnavailable() } else { HttpResponse::Ok() };
-    response.json(Health { status, problems, held, version: env!("CARGO_PKG_VERSION") })
+    response.json(Health { status, problems, has_copy_hold, version: env!("CARGO_PKG_VERSION") })
 }
 
 async fn health(state: web::Data<HttpState>) -> HttpResponse {
@@ -42,9 +42,10 @@ async fn health(state: web::Data<HttpState>) -> HttpResponse {
 }
 
 async fn liveness(state: web::Data<HttpState>) -> HttpResponse {
-    match state.service.system.supervisor_answers().await {
-        true => health_response(Condition::Ok, Vec::new(), false),
-        false => health_response(Condition::Unavailable, vec!["the supervisor does not answer".into()], false),
+    if state.service.system.supervisor_answers().await {
+        health_response(Condition::Ok, Vec::new(), false)
+    } else {
+        health_response(Condition::Unavailable, vec!["the supervisor does not answer".into()], false)
     }
 }
 

@@ -29,19 +29,25 @@ string_enum! {
     LogLevel { Error = "error", Warn = "warn", Info = "info" }
 }
 
-pub fn start(level: LogLevel) {
-    start_as(std::io::stdout().is_terminal(), level);
+#[derive(Clone, Copy)]
+pub enum Layout {
+    Text,
+    Json,
 }
 
-/// Starts the log, as text if `readable` and otherwise as JSON. It writes events at least as severe as `level`, and
-/// every alert.
-pub fn start_as(readable: bool, level: LogLevel) {
+/// Starts the log, as text on a terminal and otherwise as JSON.
+pub fn start(level: LogLevel) {
+    start_as(if std::io::stdout().is_terminal() { Layout::Text } else { Layout::Json }, level);
+}
+
+/// Starts the log. It writes events at least as severe as `level`, and every alert.
+pub fn start_as(layout: Layout, level: LogLevel) {
     let level = match level {
         LogLevel::Error => Level::ERROR,
         LogLevel::Warn => Level::WARN,
         LogLevel::Info => Level::INFO,
     };
-    let subscriber = tracing_subscriber::registry().with(QueueLayer { readable, level });
+    let subscriber = tracing_subscriber::registry().with(QueueLayer { layout, level });
     tracing::subscriber::set_global_default(subscriber).expect("the log is started once");
     std::thread::spawn(write_lines);
     // The default hook writes to standard error on the panicking thread, which could block for ever.
@@ -49,13 +55,15 @@ pub fn start_as(readable: bool, level: LogLevel) {
 }
 
 fn write_lines() {
-    let (mut reported, mut reported_at) = (0, None::<Instant>);
+    let mut reported = 0;
+    let mut reported_at = None::<Instant>;
     loop {
         QUEUE.write_to(&mut std::io::stdout(), REPORT_INTERVAL);
         let dropped = QUEUE.dropped_lines();
         if dropped > reported && reported_at.is_none_or(|at| at.elapsed() >= REPORT_INTERVAL) {
             tracing::warn!(code = "worker.log_dropped", lines = dropped - reported);
-            (reported, reported_at) = (dropped, Some(Instant::now()));
+            reported = dropped;
+            reported_at = Some(Instant::now());
         }
     }
 }
@@ -75,7 +83,7 @@ pub fn dropped_lines() -> u64 {
 }
 
 struct QueueLayer {
-    readable: bool,
+    layout: Layout,
     level: Level,
 }
 
@@ -95,7 +103,11 @@ impl<S: Subscriber> Layer<S> for QueueLayer {
             _ => Importance::Info,
         };
         let level = event.metadata().level().as_str().to_ascii_lowercase();
-        QUEUE.push(&if self.readable { fields.readable(&level) } else { fields.json(&level) }, importance);
+        let line = match self.layout {
+            Layout::Text => fields.text(&level),
+            Layout::Json => fields.json(&level),
+        };
+        QUEUE.push(&line, importance);
     }
 }
 
@@ -118,7 +130,7 @@ impl Fields {
         line + "}\n"
     }
 
-    fn readable(&self, level: &str) -> String {
+    fn text(&self, level: &str) -> String {
         let mut line = format!("{} {level:5}", clock::local().0.format("%H:%M:%SZ"));
         for (name, value) in &self.0 {
             _ = match value.as_str().filter(|text| text.chars().all(|c| c.is_ascii_graphic())) {

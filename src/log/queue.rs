@@ -21,13 +21,13 @@ pub enum Importance {
 impl Importance {
     /// Returns the number of queued bytes at which lines of this importance are dropped.
     fn limit(self) -> usize {
-        MAX_BYTES / 16
-            * match self {
-                Self::Info => 10,
-                Self::Warning => 12,
-                Self::Error => 13,
-                Self::Alert => 16,
-            }
+        let sixteenths = match self {
+            Self::Info => 10,
+            Self::Warning => 12,
+            Self::Error => 13,
+            Self::Alert => 16,
+        };
+        MAX_BYTES / 16 * sixteenths
     }
 }
 
@@ -58,7 +58,8 @@ impl Queue {
     pub fn push(&self, line: &str, importance: Importance) {
         let mut state = self.state();
         if state.queued - state.written >= importance.limit() as u64 {
-            return state.dropped_lines += 1;
+            state.dropped_lines += 1;
+            return;
         }
         if state.waiting.is_empty() {
             self.has_lines.notify_one();
@@ -99,11 +100,14 @@ mod tests {
 
     #[test]
     fn while_nobody_reads_alerts_are_the_last_to_go_and_each_lost_line_is_counted() {
-        let (queue, mut output) = (Queue::new(), Vec::new());
+        let queue = Queue::new();
+        let mut output = Vec::new();
         let levels =
             [(Importance::Info, "i"), (Importance::Warning, "w"), (Importance::Error, "e"), (Importance::Alert, "a")];
         for (importance, letter) in levels {
-            (0..20).for_each(|_| queue.push(&letter.repeat(MAX_BYTES / 16), importance));
+            for _ in 0..20 {
+                queue.push(&letter.repeat(MAX_BYTES / 16), importance);
+            }
         }
         queue.write_to(&mut output, Duration::ZERO);
         assert_eq!(Vec::from_iter(output.iter().step_by(MAX_BYTES / 16).copied()), b"iiiiiiiiiiwweaaa");

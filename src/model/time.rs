@@ -52,9 +52,10 @@ impl Timestamp {
 
     /// Formats the time as `3 min ago` or `in 12 s`.
     pub fn relative_to(self, now: Self) -> String {
-        match self <= now {
-            true => format!("{} ago", approximate(now.since(self))),
-            false => format!("in {}", approximate(self.since(now) + Duration::from_millis(999))),
+        if self <= now {
+            format!("{} ago", approximate(now.since(self)))
+        } else {
+            format!("in {}", approximate(self.since(now) + Duration::from_millis(999)))
         }
     }
 
@@ -123,6 +124,8 @@ impl std::ops::Add<Duration> for Moment {
 pub struct Period(pub Duration);
 
 const DAY: u64 = 24 * 60 * 60;
+/// The longest [`Period`], so that adding one to a time cannot overflow.
+const MAX_DAYS: u64 = 3650;
 
 /// Formats a duration for people, rounded down to one unit: `3 min`.
 fn approximate(duration: Duration) -> String {
@@ -153,7 +156,8 @@ impl FromStr for Period {
         const UNITS: [(&str, u64); 5] = [("ms", 1), ("s", 1000), ("m", 60_000), ("h", 3_600_000), ("d", DAY * 1000)];
         // The humantime crate is not used, because it panics on some sums that overflow. The parts add up, as in
         // `1h30m`.
-        let (mut rest, mut milliseconds) = (text.trim(), 0u64);
+        let mut rest = text.trim();
+        let mut milliseconds = 0u64;
         loop {
             let (digits, after) =
                 rest.split_at(rest.find(|c: char| !c.is_ascii_digit()).filter(|end| *end > 0).ok_or(FORM)?);
@@ -161,10 +165,11 @@ impl FromStr for Period {
             let (after, length) = unit.ok_or(FORM)?;
             milliseconds = milliseconds.saturating_add(digits.parse().unwrap_or(u64::MAX).saturating_mul(*length));
             rest = after.trim_start();
-            match milliseconds <= 3650 * DAY * 1000 {
-                true if rest.is_empty() => return Ok(Self(Duration::from_millis(milliseconds))),
-                true => {}
-                false => return Err("must be at most 3650d"),
+            if milliseconds > MAX_DAYS * DAY * 1000 {
+                return Err("must be at most 3650d");
+            }
+            if rest.is_empty() {
+                return Ok(Self(Duration::from_millis(milliseconds)));
             }
         }
     }

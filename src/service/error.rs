@@ -92,9 +92,10 @@ impl From<Invalid> for Error {
 impl From<WorkerError> for Error {
     fn from(error: WorkerError) -> Self {
         error.log("api");
-        match error.is_transient() {
-            true => Self::database_unavailable(),
-            false => Self::new(Code::Internal, "the server had an internal error; its log has the cause"),
+        if error.is_transient() {
+            Self::database_unavailable()
+        } else {
+            Self::new(Code::Internal, "the server had an internal error; its log has the cause")
         }
     }
 }

@@ -4,6 +4,7 @@ use super::error::{Error, Result};
 use super::session::Session;
 use super::sign_ins::{LINK_LIFETIME, SESSION_LIFETIME};
 use super::state::TOKEN_CACHE_TIME;
+use super::tokens::LinkOptions;
 use super::types::{PortalFields, PortalLink, RepositoryFields, RepositorySettingsView};
 use crate::clock;
 use crate::model::input::Invalid;
@@ -22,7 +23,13 @@ fn unique_addresses(given: Vec<MailAddress>) -> Result<Vec<MailAddress>, Invalid
         return Err(Invalid::new("notify", format_args!("must list at most {MAX_ADDRESSES} addresses")));
     }
     let mut seen = std::collections::HashSet::new();
-    Ok(given.into_iter().filter(|address| seen.insert(address.as_str().to_lowercase())).collect())
+    let mut unique = Vec::new();
+    for address in given {
+        if seen.insert(address.as_str().to_lowercase()) {
+            unique.push(address);
+        }
+    }
+    Ok(unique)
 }
 
 impl Session {
@@ -36,9 +43,11 @@ impl Session {
         let name = repository.to_string();
         let (holder, expires_in) =
             TokenFields { name, role: Role::Manage, repository: Some(repository), expires_in }.check()?;
-        let (link, access) = expires_in.map_or((LINK_LIFETIME, LINK_LIFETIME + SESSION_LIFETIME), |it| (it.0, it.0));
-        let terms = TokenOptions { expires_at: Some(clock::now() + access), issued_by: Some(self.token) };
-        Ok(PortalLink { url: self.issue(&holder, terms, (link, return_url), origin).await?.sign_in_url })
+        let link_lifetime = expires_in.map_or(LINK_LIFETIME, |period| period.0);
+        let token_lifetime = expires_in.map_or(LINK_LIFETIME + SESSION_LIFETIME, |period| period.0);
+        let options = TokenOptions { expires_at: Some(clock::now() + token_lifetime), issued_by: Some(self.token) };
+        let link = LinkOptions { origin, lifetime: link_lifetime, return_url };
+        Ok(PortalLink { url: self.issue(&holder, options, link).await?.sign_in_url })
     }
 
     /// Ends every link and sign-in that [`Self::open_portal`] made for this repository.
@@ -50,7 +59,8 @@ impl Session {
     }
 
     fn settings_view(&self, name: Repository, settings: RepositorySettings) -> RepositorySettingsView {
-        let (RepositorySettings { notify, return_url }, portal) = (settings, &self.service.system.settings.portal);
+        let RepositorySettings { notify, return_url } = settings;
+        let portal = &self.service.system.settings.portal;
         RepositorySettingsView { name, notify, return_url, sends_mail: portal.mail.is_some() }
     }
 

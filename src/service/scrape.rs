@@ -51,20 +51,19 @@ struct GaugePage {
 impl GaugePage {
     fn new(rows: &[Gauges], now: Timestamp) -> Self {
         let names = String::from_iter(rows.iter().flat_map(|it| [it.repository.as_str(), " ", it.id.as_str(), "\n"]));
-        Self {
-            names: names.into(),
-            values: rows.iter().map(|it| GAUGES.map(|(_, _, value, _)| value(it, now))).collect(),
-        }
+        Self { names: names.into(), values: rows.iter().map(|it| GAUGES.map(|gauge| (gauge.value)(it, now))).collect() }
     }
 
     /// Renders one gauge's samples. The `prometheus` encoder is not used, because it needs all samples of a gauge in
     /// memory. Ids and repository names have no characters that need escaping.
     fn lines(&self, gauge: usize) -> String {
-        let (name, names) = (GAUGES[gauge].0, self.names.lines().filter_map(|line| line.split_once(' ')));
-        names.zip(&self.values).fold(String::new(), |mut text, ((repository, id), values)| {
+        let name = GAUGES[gauge].name;
+        let names = self.names.lines().filter_map(|line| line.split_once(' '));
+        let mut text = String::new();
+        for ((repository, id), values) in names.zip(&self.values) {
             _ = writeln!(text, r#"{name}{{repository="{repository}",subscription="{id}"}} {}"#, values[gauge]);
-            text
-        })
+        }
+        text
     }
 }
 
@@ -75,47 +74,58 @@ pub struct Scraper {
     refresh_lock: Arc<Mutex<()>>,
 }
 
-type GaugeValue = fn(&Gauges, Timestamp) -> f64;
+/// A gauge that each subscription has.
+struct SubscriptionGauge {
+    name: &'static str,
+    help: &'static str,
+    value: fn(&Gauges, Timestamp) -> f64,
+    /// Whether queries sum it across workers.
+    is_summed: bool,
+}
 
-/// Each gauge's name, help text and value, and whether queries sum it across workers.
-const GAUGES: [(&str, &str, GaugeValue, bool); 7] = [
-    (
-        "arkvory_webhook_failing",
-        "1 while the subscription is failing or disabled.",
-        |it, _| matches!(it.state, State::Failing | State::Disabled).into(),
-        false,
-    ),
-    (
-        "arkvory_webhook_last_success_timestamp_seconds",
-        "When the subscription last got a 2xx; 0 if never.",
-        |it, _| it.last_success_at.map_or(0.0, |at| at.0.timestamp_millis() as f64 / 1000.0),
-        false,
-    ),
-    ("hookrail_backlog_events", "Events that the subscription has yet to process.", |it, _| it.backlog as f64, true),
-    (
-        "hookrail_backlog_age_seconds",
-        "Age of the first event after the subscription's cursor.",
-        |it, now| it.next_at.map_or(0.0, |at| now.since(at).as_secs_f64()),
-        true,
-    ),
-    (
-        "hookrail_parked_events",
-        "Events that the subscription moved past without a 2xx.",
-        |it, _| it.parked as f64,
-        true,
-    ),
-    (
-        "hookrail_tenant_subscription",
-        "1 if a tenant owns the subscription.",
-        |it, _| (it.manager == Manager::Tenant).into(),
-        false,
-    ),
-    (
-        "hookrail_subscription_paused",
-        "1 while the subscription is paused.",
-        |it, _| (it.state == State::Paused).into(),
-        false,
-    ),
+const GAUGES: [SubscriptionGauge; 7] = [
+    SubscriptionGauge {
+        name: "arkvory_webhook_failing",
+        help: "1 while the subscription is failing or disabled.",
+        value: |it, _| matches!(it.state, State::Failing | State::Disabled).into(),
+        is_summed: false,
+    },
+    SubscriptionGauge {
+        name: "arkvory_webhook_last_success_timestamp_seconds",
+        help: "When the subscription last got a 2xx; 0 if never.",
+        value: |it, _| it.last_success_at.map_or(0.0, |at| at.0.timestamp_millis() as f64 / 1000.0),
+        is_summed: false,
+    },
+    SubscriptionGauge {
+        name: "hookrail_backlog_events",
+        help: "Events that the subscription has yet to process.",
+        value: |it, _| it.backlog as f64,
+        is_summed: true,
+    },
+    SubscriptionGauge {
+        name: "hookrail_backlog_age_seconds",
+        help: "Age of the first event after the subscription's cursor.",
+        value: |it, now| it.next_at.map_or(0.0, |at| now.since(at).as_secs_f64()),
+        is_summed: true,
+    },
+    SubscriptionGauge {
+        name: "hookrail_parked_events",
+        help: "Events that the subscription moved past without a 2xx.",
+        value: |it, _| it.parked as f64,
+        is_summed: true,
+    },
+    SubscriptionGauge {
+        name: "hookrail_tenant_subscription",
+        help: "1 if a tenant owns the subscription.",
+        value: |it, _| (it.manager == Manager::Tenant).into(),
+        is_summed: false,
+    },
+    SubscriptionGauge {
+        name: "hookrail_subscription_paused",
+        help: "1 while the subscription is paused.",
+        value: |it, _| (it.state == State::Paused).into(),
+        is_summed: false,
+    },
 ];
 
 impl Scraper {
@@ -127,14 +137,16 @@ impl Scraper {
     /// Returns the metrics as lazily rendered chunks, because the whole text is 60 MB at 100,000 subscriptions.
     pub async fn scrape(&self) -> Result<impl Iterator<Item = String> + use<>, WorkerError> {
         _ = timeout(DATABASE_TIMEOUT, self.refresh()).await;
-        let (snapshot, problems, now) = (self.latest.borrow().clone(), self.system.problems(), clock::now());
+        let snapshot = self.latest.borrow().clone();
+        let problems = self.system.problems();
+        let now = clock::now();
         let start =
             self.worker_metrics(&snapshot, &problems, now).map_err(|error| WorkerError::Internal(error.to_string()))?;
         // After the lease has expired, another worker may export the same subscriptions. The gauges that are summed are
         // then left out, or they would count twice.
         let may_be_taken = snapshot.read_at.elapsed() >= LEASE && problems.contains(&Problem::Database);
-        let shown = GAUGES.into_iter().enumerate().filter(move |(_, (.., is_summed))| !(may_be_taken && *is_summed));
-        let chunks = shown.flat_map(move |(gauge, (name, help, ..))| {
+        let shown = GAUGES.into_iter().enumerate().filter(move |(_, gauge)| !(may_be_taken && gauge.is_summed));
+        let chunks = shown.flat_map(move |(gauge, SubscriptionGauge { name, help, .. })| {
             let pages = snapshot.pages.clone();
             let head = (!pages.is_empty()).then(|| format!("# HELP {name} {help}\n# TYPE {name} gauge\n"));
             head.into_iter().chain((0..pages.len()).map(move |page| pages[page].lines(gauge)))
@@ -149,12 +161,18 @@ impl Scraper {
         if read_at >= asked_at || (took > SLOW_READ && read_at.elapsed() < 2 * took) {
             return;
         }
-        let (system, latest) = (self.system.clone(), self.latest.clone());
-        _ = actix_rt::spawn(async move { read_database(&system, &latest).await.map(|()| drop(guard)) }).await;
+        let system = self.system.clone();
+        let latest = self.latest.clone();
+        // The read is a task of its own, so that it goes on after a scrape has stopped waiting for it.
+        let read = actix_rt::spawn(async move {
+            // After an error, the last snapshot is exported again.
+            _ = read_database(&system, &latest).await;
+            drop(guard);
+        });
+        _ = read.await;
     }
 
     fn worker_metrics(&self, snapshot: &Snapshot, problems: &[Problem], now: Timestamp) -> prometheus::Result<String> {
-        let gauge = |name: &str, help: &str, value: f64| Gauge::new(name, help).inspect(|it| it.set(value));
         let is_up = !problems.iter().any(|problem| problem.makes_database_unusable());
         let plain = [
             gauge(
@@ -192,17 +210,25 @@ impl Scraper {
 }
 
 async fn read_database(system: &System, latest: &watch::Sender<Snapshot>) -> crate::store::Result<()> {
-    let (read_at, mut pages, mut after) = (Instant::now(), Vec::new(), None);
+    let read_at = Instant::now();
+    let mut pages = Vec::new();
+    let mut after = None;
     loop {
         // The connection is returned between pages, because the actors use this pool too.
         let rows = gauges::page(&mut system.pools.shared.get().await?, system.worker, after).await?;
         after = rows.last().map(|last| last.key);
-        pages.extend(after.map(|_| GaugePage::new(&rows, clock::now())));
+        if !rows.is_empty() {
+            pages.push(GaugePage::new(&rows, clock::now()));
+        }
         if rows.len() < gauges::PAGE {
             break;
         }
     }
-    latest.send_modify(|it| (it.pages, it.read_at, it.took) = (pages.into(), read_at, read_at.elapsed()));
+    latest.send_modify(|snapshot| {
+        snapshot.pages = pages.into();
+        snapshot.read_at = read_at;
+        snapshot.took = read_at.elapsed();
+    });
     let cutoff = system.settings.event_retention.map(|kept| clock::now() - kept);
     let usage = storage::usage(&mut system.pools.shared.get().await?, cutoff).await?;
     latest.send_modify(|it| it.usage = Some(Arc::new(usage)));
@@ -216,10 +242,16 @@ fn storage_gauges(Usage { sizes, holders }: &Usage, now: Timestamp) -> prometheu
         bytes.with_label_values(&[kind]).set(size as f64);
     }
     let help = "Age of the oldest event that is past its retention, and kept for this subscription.";
-    let held = GaugeVec::new(Opts::new("hookrail_retention_held_seconds", help), &["subscription", "repository"])?;
+    let ages = GaugeVec::new(Opts::new("hookrail_retention_held_seconds", help), &["subscription", "repository"])?;
     for holder in holders {
         let labels = [holder.id.as_str(), holder.repository.as_str()];
-        held.with_label_values(&labels).set(now.since(holder.stamped_at).as_secs_f64());
+        ages.with_label_values(&labels).set(now.since(holder.stamped_at).as_secs_f64());
     }
-    Ok(vec![bytes, held])
+    Ok(vec![bytes, ages])
+}
+
+fn gauge(name: &str, help: &str, value: f64) -> prometheus::Result<Gauge> {
+    let gauge = Gauge::new(name, help)?;
+    gauge.set(value);
+    Ok(gauge)
 }

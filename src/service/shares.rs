@@ -24,6 +24,13 @@ const DATABASE_TIME_SHARE: u32 = 4;
 const DATABASE_TIME_CREDIT: Duration = Duration::from_secs(2);
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// A customer may cause this many requests to receivers at once, and then one in each interval.
+const SEND_BURST: u32 = 20;
+const SEND_INTERVAL: Duration = Duration::from_secs(1);
+/// The same for changes to subscriptions.
+const CHANGE_BURST: u32 = 100;
+const CHANGE_INTERVAL: Duration = Duration::from_millis(200);
+
 struct Limits {
     calls: usize,
     /// How many of the five connections in the API's pool the caller may hold at once.
@@ -66,7 +73,7 @@ pub struct CallerShare {
     is_customer: bool,
     calls: Arc<Semaphore>,
     connections: Arc<Semaphore>,
-    debts: Mutex<RateLimits>,
+    rate_limits: Mutex<RateLimits>,
 }
 
 pub struct CallerShares {
@@ -105,19 +112,19 @@ impl CallerShares {
             is_customer,
             calls: Semaphore::new(calls).into(),
             connections: Semaphore::new(connections).into(),
-            debts: Mutex::default(),
+            rate_limits: Mutex::default(),
         };
         by_key.entry(key).or_insert(Arc::new(share)).clone()
     }
 }
 
 impl CallerShare {
-    fn debts(&self) -> MutexGuard<'_, RateLimits> {
-        self.debts.lock().unwrap_or_else(PoisonError::into_inner)
+    fn rate_limits(&self) -> MutexGuard<'_, RateLimits> {
+        self.rate_limits.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn has_usage(&self) -> bool {
-        let RateLimits { sends, changes, database_time } = *self.debts();
+        let RateLimits { sends, changes, database_time } = *self.rate_limits();
         self.responses.held() > 0
             || ![sends, changes, database_time].iter().all(|bucket| bucket.is_paid(Instant::now()))
     }
@@ -134,14 +141,17 @@ impl CallerShare {
     /// Applies a customer's rate limits. They keep one customer from flooding a receiver, or from monopolizing the lock
     /// that all changes take.
     pub(super) fn charge(&self, cost: Cost) -> Result<()> {
-        let is_allowed = !self.is_customer
-            || match cost {
-                Cost::Send => self.debts().sends.allows(20, Duration::from_secs(1), Instant::now()),
-                Cost::Change => self.debts().changes.allows(100, Duration::from_millis(200), Instant::now()),
-            };
-        is_allowed
-            .then_some(())
-            .ok_or_else(|| Error::new(Code::RateLimited, "too many calls of this kind; try again in a second"))
+        if !self.is_customer {
+            return Ok(());
+        }
+        let is_allowed = match cost {
+            Cost::Send => self.rate_limits().sends.allows(SEND_BURST, SEND_INTERVAL, Instant::now()),
+            Cost::Change => self.rate_limits().changes.allows(CHANGE_BURST, CHANGE_INTERVAL, Instant::now()),
+        };
+        if !is_allowed {
+            return Err(Error::new(Code::RateLimited, "too many calls of this kind; try again in a second"));
+        }
+        Ok(())
     }
 
     /// Takes a database connection once the caller's share allows it. The error is `unavailable` and not
@@ -149,7 +159,7 @@ impl CallerShare {
     pub(super) async fn connection(self: &Arc<Self>, pool: &Pool) -> Result<Conn> {
         let acquire = async {
             let permit = self.connections.clone().acquire_owned().await.ok()?;
-            let rest = self.debts().database_time.wait_until(DATABASE_TIME_CREDIT, Instant::now());
+            let rest = self.rate_limits().database_time.wait_until(DATABASE_TIME_CREDIT, Instant::now());
             if let Some(until) = rest {
                 sleep_until(until.into()).await;
             }
@@ -181,7 +191,7 @@ impl Drop for ConnectionUse {
             // The charge is capped, so that a long wait for a lock or during an outage does not lock the customer out
             // afterwards.
             let cost = (self.began.elapsed() * DATABASE_TIME_SHARE).min(DATABASE_TIME_CREDIT);
-            self.share.debts().database_time.add(cost, Instant::now());
+            self.share.rate_limits().database_time.add(cost, Instant::now());
         }
     }
 }

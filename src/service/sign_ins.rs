@@ -43,7 +43,8 @@ impl Service {
 
     /// Like [`Self::sign_in`], with the code of a single-use link.
     pub async fn sign_in_by_link(&self, link: &str, earlier: Option<&str>) -> Result<String> {
-        let (link, mut conn) = (TokenHash::of(link), self.conn_for_sign_in().await?);
+        let link = TokenHash::of(link);
+        let mut conn = self.conn_for_sign_in().await?;
         let found = sign_ins::recall(&mut conn, link).await?.ok_or_else(link_expired)?;
         // A browser that reopens the link that it signed in with, such as from its history, stays signed in.
         if let Some(code) = earlier
@@ -67,7 +68,8 @@ impl Service {
             ));
         }
         sign_in.tenant = caller.repository.clone().filter(|_| caller.is_tenant());
-        let (code, until) = (random_hex::<32>(), clock::now() + SESSION_LIFETIME);
+        let code = random_hex::<32>();
+        let until = clock::now() + SESSION_LIFETIME;
         let store = async |conn: &mut Conn| {
             if let Some(link) = link {
                 sign_ins::end(conn, SignInKind::Link, link).await?.ok_or_else(link_expired)?;

@@ -79,17 +79,21 @@ impl Service {
     fn cached(&self, token: TokenHash) -> Option<CachedToken> {
         let mut all = self.token_cache();
         let known = all.get_mut(&token).filter(|known| known.looked_up_at.elapsed() < TOKEN_CACHE_TIME)?;
-        let must_refresh =
-            known.looked_up_at.elapsed() > TOKEN_CACHE_TIME / 2 && !std::mem::replace(&mut known.is_refreshing, true);
-        (!must_refresh).then(|| known.clone())
+        if known.looked_up_at.elapsed() > TOKEN_CACHE_TIME / 2 && !known.is_refreshing {
+            known.is_refreshing = true;
+            return None;
+        }
+        Some(known.clone())
     }
 
     async fn look_up(&self, token: TokenHash) -> Result<CachedToken> {
-        let (was_valid, pools) = (self.token_cache().contains_key(&token), &self.system.pools);
-        let mut conn = match was_valid {
-            true => pools.for_tokens().get().await?,
+        let was_valid = self.token_cache().contains_key(&token);
+        let pools = &self.system.pools;
+        let mut conn = if was_valid {
+            pools.for_tokens().get().await?
+        } else {
             // This avoids the API's pool, where a lookup that waited behind slow calls would block the whole queue.
-            false => queued_conn(&self.unknown_tokens, &pools.reserve).await?,
+            queued_conn(&self.unknown_tokens, &pools.reserve).await?
         };
         let looked_up_at = Instant::now();
         let Some(found) = tokens::find(&mut conn, token).await? else {

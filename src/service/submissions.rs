@@ -37,9 +37,10 @@ impl Session {
     /// Stores the response for duplicates. `None` means that the submission was refused, and may be made again.
     pub async fn finish_submission(&self, submission: Submission, response: Option<&[u8]>) -> Result<()> {
         let conn = &mut self.conn().await?;
-        Ok(match response {
-            Some(response) => submission.answer(conn, response).await,
-            None => submission.release(conn).await,
-        }?)
+        match response {
+            Some(response) => submission.answer(conn, response).await?,
+            None => submission.release(conn).await?,
+        }
+        Ok(())
     }
 }

@@ -16,6 +16,14 @@ use crate::model::token::{Caller, Permission, TokenFields, TokenHash, random_tok
 use crate::store::access::sign_ins::{self, SignIn, SignInKind};
 use crate::store::access::tokens::{self, Token, TokenOptions};
 
+/// The sign-in link that comes with a new token.
+pub(super) struct LinkOptions<'a> {
+    /// The link's scheme and host.
+    pub origin: &'a str,
+    pub lifetime: Duration,
+    pub return_url: Option<WebUrl>,
+}
+
 impl Session {
     fn token_view(&self, Token { id, hash, name, role, repository, created_at, expires_at }: Token) -> TokenView {
         TokenView { id, name, role, repository, created_at, expires_at, own: hash == self.token }
@@ -24,7 +32,8 @@ impl Session {
     /// Lists the tokens that are still valid, newest first.
     pub async fn tokens(&self, TokenQuery { contains, after, limit }: TokenQuery) -> Result<List<TokenView>> {
         self.require(Permission::Administer)?;
-        let (text, limit) = (contains.as_deref().unwrap_or_default().trim(), PageSize::or_default(limit));
+        let text = contains.as_deref().unwrap_or_default().trim();
+        let limit = PageSize::or_default(limit);
         search_text::check_length("contains", text)?;
         let before = after.as_ref().map_or((Timestamp::FAR_FUTURE, ""), |TokenCursor(at, id)| (*at, id));
         let found = tokens::list(&mut self.conn().await?, text, before, limit + 1).await?;
@@ -46,24 +55,24 @@ impl Session {
     pub async fn create_token(&self, fields: TokenFields, origin: &str) -> Result<NewToken> {
         self.require(Permission::Administer)?;
         let (holder, expires_in) = fields.check()?;
-        let terms = TokenOptions { expires_at: expires_in.map(|period| clock::now() + period.0), issued_by: None };
-        self.issue(&holder, terms, (LINK_LIFETIME, None), origin).await
+        let options = TokenOptions { expires_at: expires_in.map(|period| clock::now() + period.0), issued_by: None };
+        self.issue(&holder, options, LinkOptions { origin, lifetime: LINK_LIFETIME, return_url: None }).await
     }
 
-    /// Creates a token, and a sign-in link for it with this lifetime and return URL.
+    /// Creates a token, and a sign-in link for it.
     pub(super) async fn issue(
         &self,
         holder: &Caller,
-        terms: TokenOptions,
-        (lifetime, return_url): (Duration, Option<WebUrl>),
-        origin: &str,
+        options: TokenOptions,
+        LinkOptions { origin, lifetime, return_url }: LinkOptions<'_>,
     ) -> Result<NewToken> {
-        let (token, code) = (random_token(), random_hex::<32>());
+        let token = random_token();
+        let code = random_hex::<32>();
         let tenant = holder.repository.clone().filter(|_| holder.is_tenant());
         let link = SignIn { token_hash: TokenHash::of(token.expose()), tenant, return_url };
         let store = async |conn: &mut _| {
             sign_ins::add(conn, SignInKind::Link, TokenHash::of(&code), &link, clock::now() + lifetime).await?;
-            tokens::register(conn, link.token_hash, holder, terms).await
+            tokens::register(conn, link.token_hash, holder, options).await
         };
         let made = self.conn().await?.transaction(store).await?;
         let made = made.ok_or_else(|| Error::new(Code::Unavailable, "the token could not be made; try again"))?;

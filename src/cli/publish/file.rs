@@ -40,12 +40,12 @@ pub struct EventFile {
 impl EventFile {
     /// Reads `path`, or standard input if it is `-`. Invalid lines are reported on standard error.
     pub fn read(path: &Path) -> anyhow::Result<Self> {
-        let (name, input): (_, Box<dyn Read>) = match path.to_str() {
-            Some("-") => ("standard input".into(), Box::new(io::stdin())),
-            _ => (
-                path.display().to_string(),
-                Box::new(File::open(path).with_context(|| format!("cannot read {}", path.display()))?),
-            ),
+        let is_stdin = path.as_os_str() == "-";
+        let name = if is_stdin { "standard input".into() } else { path.display().to_string() };
+        let input: Box<dyn Read> = if is_stdin {
+            Box::new(io::stdin())
+        } else {
+            Box::new(File::open(path).with_context(|| format!("cannot read {name}"))?)
         };
         let input = BufReader::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input));
         let file = Self::read_lines(&name, input).map_err(|error| anyhow!("{error:#}. Nothing was published"))?;
@@ -55,8 +55,11 @@ impl EventFile {
 
     fn read_lines(name: &str, mut input: impl BufRead) -> anyhow::Result<Self> {
         let mut file = Self { requests: Spool::new(), event_count: 0, actions_and_projects: HashSet::new() };
-        let (mut invalid_lines, mut first_uses) = (0, FirstUses::new());
-        let (mut request, mut request_bytes, mut first_line) = (Vec::new(), 0, 0);
+        let mut invalid_lines = 0;
+        let mut first_uses = FirstUses::new();
+        let mut request = Vec::new();
+        let mut request_bytes = 0;
+        let mut first_line = 0;
         for number in 1.. {
             let mut line = Vec::new();
             let read = input.by_ref().take(MAX_LINE_BYTES as u64 + 1).read_until(b'\n', &mut line);

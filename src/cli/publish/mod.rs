@@ -18,6 +18,9 @@ use crate::model::input;
 use crate::model::names::{Action, Repository};
 use crate::service::types::{List, NewEvents, Receipt, Receipts, SubscriptionView};
 
+/// Without a terminal for the progress bar, a line is printed after each this many events.
+const EVENTS_PER_PROGRESS_LINE: usize = 100_000;
+
 /// Publish an event, or a file of them
 #[derive(clap::Args)]
 #[command(after_help = r#"Examples:
@@ -50,32 +53,33 @@ pub struct Args {
 }
 
 pub async fn run(client: impl Fn() -> anyhow::Result<Client>, args: Args) -> anyhow::Result<()> {
-    let (client, published) = match &args.file {
-        Some(path) => {
-            let mut file = EventFile::read(path)?;
-            let client = client()?;
-            send_file(&client, &args.repository, &mut file).await?;
-            (client, file.actions_and_projects)
-        }
-        None => {
-            let (event, client) = (event_from_flags(&args)?, client()?);
-            let published = ActionsAndProjects::from([(event.action.clone(), event.project.clone())]);
-            let answer = client.post(&events_path(&args.repository), &NewEvents::One(event)).await?;
-            client.show(&answer, |receipt: Receipt| say!("Published {}.", receipt.id))?;
-            (client, published)
-        }
-    };
-    // A token with the role `publish` cannot list subscriptions, and then gets no warning.
-    let found = client.all("/subscriptions", &format!("repository={}", args.repository)).await;
-    if let Ok(List::<SubscriptionView> { items, .. }) = found.and_then(|answer| parse(&answer)) {
-        let outlines = Vec::from_iter(published.into_iter().map(|(action, project)| Outline::new(action, project)));
-        let may_want =
-            |view: &SubscriptionView| outlines.iter().any(|it| view.rules.filter.wants_outline(it) != Some(false));
-        if !items.iter().any(may_want) {
-            eprintln!("No subscription matches, so nothing is sent. A new subscription gets only later events.");
-        }
+    // The input is checked before a worker is looked for, so that its errors show without one.
+    if let Some(path) = &args.file {
+        let mut file = EventFile::read(path)?;
+        let client = client()?;
+        send_file(&client, &args.repository, &mut file).await?;
+        warn_if_unwanted(&client, &args.repository, file.actions_and_projects).await;
+    } else {
+        let event = event_from_flags(&args)?;
+        let client = client()?;
+        let published = ActionsAndProjects::from([(event.action.clone(), event.project.clone())]);
+        let answer = client.post(&events_path(&args.repository), &NewEvents::One(event)).await?;
+        client.show(&answer, |receipt: Receipt| say!("Published {}.", receipt.id))?;
+        warn_if_unwanted(&client, &args.repository, published).await;
     }
     Ok(())
+}
+
+/// Warns if no subscription takes any of the events. A `publish` token cannot list subscriptions, and gets no warning.
+async fn warn_if_unwanted(client: &Client, repository: &Repository, published: ActionsAndProjects) {
+    let found = client.all("/subscriptions", &format!("repository={repository}")).await;
+    let Ok(List::<SubscriptionView> { items, .. }) = found.and_then(|answer| parse(&answer)) else { return };
+    let outlines = Vec::from_iter(published.into_iter().map(|(action, project)| Outline::new(action, project)));
+    let may_want =
+        |view: &SubscriptionView| outlines.iter().any(|it| view.rules.filter.wants_outline(it) != Some(false));
+    if !items.iter().any(may_want) {
+        eprintln!("No subscription matches, so nothing is sent. A new subscription gets only later events.");
+    }
 }
 
 fn events_path(repository: &Repository) -> String {
@@ -99,7 +103,9 @@ fn event_from_flags(args: &Args) -> anyhow::Result<NewEvent> {
 async fn send_file(client: &Client, repository: &Repository, file: &mut EventFile) -> anyhow::Result<()> {
     let progress = ProgressBar::new(file.event_count)
         .with_style(ProgressStyle::with_template("{wide_bar} {pos}/{len} events, {eta} left")?);
-    let (mut first, mut last, mut sent) = (None, None, 0);
+    let mut first = None;
+    let mut last = None;
+    let mut sent = 0;
     while let Some((line, body)) = file.requests.pop()? {
         let answer = client.call(Method::POST, &events_path(repository), body).await.with_context(|| {
             format!("stopped at the request that starts on line {line}, with the {sent} events before it published")
@@ -107,17 +113,19 @@ async fn send_file(client: &Client, repository: &Repository, file: &mut EventFil
         let mut items = parse::<Receipts>(&answer)?.items.context("the worker's answer is not a list")?;
         sent += items.len();
         progress.set_position(sent as u64);
-        if progress.is_hidden() && sent / 100_000 > (sent - items.len()) / 100_000 {
+        if progress.is_hidden() && sent / EVENTS_PER_PROGRESS_LINE > (sent - items.len()) / EVENTS_PER_PROGRESS_LINE {
             eprintln!("{sent} of {} events", file.event_count);
         }
         first = first.or(items.first().map(|receipt| receipt.id.clone()));
         last = items.pop().map(|receipt| receipt.id);
     }
     progress.finish_and_clear();
-    let (first, last) = (first.unwrap_or_default(), last.unwrap_or_default());
-    match client.json {
-        true => say!("{}", serde_json::json!({"published": sent, "first": first, "last": last})),
-        false => say!("Published {sent} events, {first} to {last}."),
+    let first = first.unwrap_or_default();
+    let last = last.unwrap_or_default();
+    if client.json {
+        say!("{}", serde_json::json!({"published": sent, "first": first, "last": last}));
+    } else {
+        say!("Published {sent} events, {first} to {last}.");
     }
     Ok(())
 }

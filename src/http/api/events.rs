@@ -8,8 +8,8 @@ use crate::http::input::{self, path_param};
 use crate::model::event::{MAX_REQUEST_BYTES, Publication, RequestKey};
 use crate::model::names::{Repository, Sequence};
 use crate::service::types::{
-    Change, Changes, DeliveryPage, ErasureQuery, EventDetails, EventQuery, List, NewEvents, Receipts, RepositoryPage,
-    RepositoryView, SequencePage,
+    Change, Changes, DeliveryPage, ERASED_HEADER, ErasureQuery, EventDetails, EventQuery, List, NewEvents, Receipts,
+    RepositoryPage, RepositoryView, SequencePage,
 };
 use crate::service::{Result, Session};
 
@@ -59,7 +59,8 @@ pub async fn find_events(session: Session, request: HttpRequest) -> Result<web::
     responses((status = 200, description = "The event and its deliveries.", body = EventDetails))
 )]
 pub async fn get_event(session: Session, request: HttpRequest) -> Result<web::Json<EventDetails>> {
-    let (repository, sequence) = (path_param(&request, "repository")?, path_param(&request, "sequence")?);
+    let repository = path_param(&request, "repository")?;
+    let sequence = path_param(&request, "sequence")?;
     session.event_details(&repository, sequence, query(&request)?).await.map(web::Json)
 }
 
@@ -85,7 +86,7 @@ pub async fn erase_event(session: Session, request: HttpRequest) -> Result<HttpR
 pub async fn erase_events(session: Session, request: HttpRequest) -> Result<HttpResponse> {
     let ErasureQuery { key } = query(&request)?;
     let count = session.erase_key(&path_param(&request, "repository")?, key).await?;
-    Ok(HttpResponse::NoContent().insert_header(("Hookrail-Erased", count)).finish())
+    Ok(HttpResponse::NoContent().insert_header((ERASED_HEADER, count)).finish())
 }
 
 /// Read a feed, without its erased events. A page ends near 4 MiB.
@@ -118,5 +119,5 @@ pub async fn list_repositories(session: Session, request: HttpRequest) -> Result
 )]
 pub async fn erase_repository(session: Session, request: HttpRequest) -> Result<HttpResponse> {
     let existed = session.erase_repository(&path_param(&request, "repository")?).await?;
-    Ok(HttpResponse::NoContent().insert_header(("Hookrail-Erased", u32::from(existed))).finish())
+    Ok(HttpResponse::NoContent().insert_header((ERASED_HEADER, u32::from(existed))).finish())
 }

@@ -68,20 +68,24 @@ pub fn routes(app: &mut web::ServiceConfig) {
     paths.insert("/openapi.json".into(), (vec![(Method::GET, document)], InputByMethod::default()));
 
     // The paths are sorted, so a literal segment is matched before a `{parameter}` in the same position.
-    let scope = paths.into_iter().fold(web::scope(PREFIX), |scope, (path, (routes, inputs))| {
+    let mut scope = web::scope(PREFIX);
+    for (path, (routes, inputs)) in paths {
         let allowed = Vec::from_iter(routes.iter().map(|(method, _)| method.as_str())).join(", ");
-        let resource = web::resource(path)
+        let mut resource = web::resource(path)
             .app_data(inputs)
             .default_service(web::to(move || std::future::ready(refuse_method(&allowed))));
-        scope.service(
-            routes.into_iter().fold(resource, |resource, (method, route)| resource.route(route.method(method))),
-        )
-    });
+        for (method, route) in routes {
+            resource = resource.route(route.method(method));
+        }
+        scope = scope.service(resource);
+    }
     app.service(scope.default_service(web::to(async |_: Session| Error::not_found("route").error_response())));
 }
 
 fn refuse_method(allowed: &str) -> HttpResponse {
     let mut response = Error::new(Code::MethodNotAllowed, format_args!("this route takes {allowed}")).error_response();
-    allowed.parse().map(|allowed| response.headers_mut().insert(header::ALLOW, allowed)).ok();
+    if let Ok(allowed) = allowed.parse() {
+        response.headers_mut().insert(header::ALLOW, allowed);
+    }
     response
 }

@@ -61,8 +61,8 @@ pub async fn delete_action(session: Session, request: HttpRequest) -> Result<Htt
     responses((status = 201, description = "Redirect the customer to it.", body = PortalLink))
 )]
 pub async fn open_portal(session: Session, request: HttpRequest, payload: web::Payload) -> Result<HttpResponse> {
-    let (fields, origin) =
-        (body(&session, Permission::Administer, &request, payload).await?, HttpState::origin(&request));
+    let fields = body(&session, Permission::Administer, &request, payload).await?;
+    let origin = HttpState::origin(&request);
     Ok(HttpResponse::Created().json(session.open_portal(path_param(&request, "repository")?, fields, &origin).await?))
 }
 

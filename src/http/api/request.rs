@@ -43,9 +43,10 @@ impl AcceptedInput {
         }
         let length = request.headers().get(header::CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse().ok());
         // Some clients send `{}` or `null` to mean no body. Any object with a field is longer than those.
-        match !self.has_body && length.is_some_and(|length: usize| length > "null\r\n".len()) {
-            true => Err(Invalid::new("", "this call takes no body")),
-            false => Ok(()),
+        if !self.has_body && length.is_some_and(|length: usize| length > "null\r\n".len()) {
+            Err(Invalid::new("", "this call takes no body"))
+        } else {
+            Ok(())
         }
     }
 }
@@ -69,7 +70,8 @@ impl FromRequest for Session {
                 .ok_or_else(|| Error::new(Code::Unauthorized, "send a token, as Authorization: Bearer <token>"))?;
             let session = service.session(token).await?;
             record_caller(&request, &session);
-            Ok(checked.map(|()| session)?)
+            checked?;
+            Ok(session)
         })
     }
 }
@@ -78,14 +80,14 @@ pub fn query<T: DeserializeOwned>(request: &HttpRequest) -> Result<T> {
     Ok(input::parse_query(request.query_string())?)
 }
 
-/// Checks that the caller has `right`, and then parses the JSON body. An empty body or `null` counts as `{}`.
+/// Checks that the caller has `permission`, and then parses the JSON body. An empty body or `null` counts as `{}`.
 pub async fn body<T: DeserializeOwned>(
     session: &Session,
-    right: Permission,
+    permission: Permission,
     request: &HttpRequest,
     payload: web::Payload,
 ) -> Result<T> {
-    session.require(right)?;
+    session.require(permission)?;
     let body = read_body(Some(session), request, payload).await?;
     let text = body.text()?;
     Ok(input::parse(if matches!(text.trim(), "" | "null") { "{}" } else { &text })?)

@@ -19,7 +19,8 @@ use crate::service::{Result, Session};
     )
 )]
 pub async fn resend(session: Session, request: HttpRequest, payload: web::Payload) -> Result<HttpResponse> {
-    let (fields, id) = (body(&session, Permission::Manage, &request, payload).await?, subscription_id(&request)?);
+    let fields = body(&session, Permission::Manage, &request, payload).await?;
+    let id = subscription_id(&request)?;
     match fields {
         ResendFields {
             sequence: Some(sequence),

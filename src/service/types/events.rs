@@ -13,6 +13,9 @@ use crate::model::reader::Terms;
 use crate::model::string_enum;
 use crate::model::time::Timestamp;
 
+/// The response header that says how many things a call has erased.
+pub const ERASED_HEADER: &str = "Hookrail-Erased";
+
 #[derive(Serialize, ToSchema)]
 #[serde(untagged)]
 pub enum NewEvents {

@@ -32,8 +32,11 @@ impl<T> List<T> {
 pub struct PageSize(pub usize);
 
 impl PageSize {
+    pub const DEFAULT: Self = Self(100);
+    pub const MAX: Self = Self(1000);
+
     pub fn or_default(given: Option<Self>) -> usize {
-        given.map_or(100, |Self(size)| size)
+        given.unwrap_or(Self::DEFAULT).0
     }
 }
 
@@ -43,7 +46,7 @@ impl FromStr for PageSize {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         text.parse()
             .ok()
-            .filter(|size| (1..=1000).contains(size))
+            .filter(|size| (1..=Self::MAX.0).contains(size))
             .map(Self)
             .ok_or("must be a whole number from 1 to 1000")
     }

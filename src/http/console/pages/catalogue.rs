@@ -7,6 +7,7 @@ use maud::{Markup, html};
 
 use super::{MenuItem, Page};
 use crate::http::console::params::Params;
+use crate::http::console::ui::controls::user_error;
 use crate::http::console::ui::layout::{self, PageResult, Section};
 use crate::http::console::ui::parts::{self, link};
 use crate::http::console::visitor::Visitor;
@@ -39,7 +40,8 @@ fn menu_item(visitor: &Visitor) -> Option<MenuItem> {
 type Groups<'a> = BTreeMap<Option<&'a str>, BTreeMap<&'a str, &'a str>>;
 
 fn grouped<'a>(known: &'a KnownActions, others: &'a [String]) -> Groups<'a> {
-    let (mut groups, known) = (Groups::new(), known.iter().map(|(name, text)| (name.as_str(), text.as_str())));
+    let mut groups = Groups::new();
+    let known = known.iter().map(|(name, text)| (name.as_str(), text.as_str()));
     for (name, description) in others.iter().map(|name| (name.as_str(), "")).chain(known) {
         groups.entry(prefix(name)).or_default().insert(name, description);
     }
@@ -49,7 +51,8 @@ fn grouped<'a>(known: &'a KnownActions, others: &'a [String]) -> Groups<'a> {
 /// Renders a checkbox for each action that is known or ticked, and one for each prefix.
 pub async fn choices(visitor: &Visitor, repository: Option<&Repository>, ticked: &[String]) -> Result<Markup> {
     let known = visitor.known_actions(repository).await?;
-    let (groups, ticked) = (grouped(&known, ticked), HashSet::<&str>::from_iter(ticked.iter().map(String::as_str)));
+    let groups = grouped(&known, ticked);
+    let ticked = HashSet::<&str>::from_iter(ticked.iter().map(String::as_str));
     let choice = |name: &str, description: &str| {
         html! {
             label.choice {
@@ -82,7 +85,8 @@ async fn choices_of_feed(visitor: Visitor, request: HttpRequest) -> PageResult {
 
 async fn list(visitor: Visitor, request: HttpRequest) -> PageResult {
     let query = Params::from_query(&request, &["q"])?;
-    let (mut known, text) = (visitor.known_actions(visitor.caller.repository.as_ref()).await?, query.text("q"));
+    let mut known = visitor.known_actions(visitor.caller.repository.as_ref()).await?;
+    let text = query.text("q");
     let finder = Finder::new("the filter", text)?;
     known.retain(|name, description| finder.find(&format!("{name} {description}")).is_some());
     let title = parts::capital(visitor.terms().actions);
@@ -120,11 +124,14 @@ async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
     let own = visitor.caller.repository.as_ref();
     let description = visitor.known_actions(own).await?.remove(&name).ok_or_else(Error::no_such_action)?;
     let format = visitor.branding.portal().offered_formats().into_iter().find(|format| !format.spec().is_chat_message);
-    let entry = visitor
-        .action(&name)
-        .await
-        .map(Some)
-        .or_else(|error| crate::http::console::ui::controls::user_error(error).map(|_| None))?;
+    // An action that is known only from the feed has no entry.
+    let entry = match visitor.action(&name).await {
+        Ok(entry) => Some(entry),
+        Err(error) => {
+            user_error(error)?;
+            None
+        }
+    };
     let body = entry.zip(format).and_then(|(entry, format)| visitor.example_body(&entry, format));
     let content = html! {
         (parts::back("/event-types", &parts::capital(visitor.terms().actions)))

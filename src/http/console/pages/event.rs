@@ -34,7 +34,8 @@ fn event_in_path(request: &HttpRequest) -> Result<(Repository, Sequence)> {
 
 async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
     let query = Params::from_query(&request, &["after", "subscription", "attempt"])?;
-    let ((repository, sequence), after) = (event_in_path(&request)?, query.get("after")?);
+    let (repository, sequence) = event_in_path(&request)?;
+    let after = query.get("after")?;
     let EventDetails { id, event, deliveries, next } =
         visitor.event_details(&repository, sequence, DeliveryPage { after }).await?;
     let resent_by = deliveries.iter().filter(|delivery| delivery.subscription.as_str() == query.text("subscription"));
@@ -114,8 +115,10 @@ async fn confirm_erase(visitor: Visitor, request: HttpRequest) -> PageResult {
     Params::from_query(&request, &[])?;
     visitor.require(Permission::Administer)?;
     let (repository, sequence) = event_in_path(&request)?;
-    let (id, event) = (format!("{repository}:{sequence}"), visitor.event(&repository, sequence).await?);
-    let (path, title) = (parts::event_path(&repository, sequence), format!("Erase event #{sequence}?"));
+    let id = format!("{repository}:{sequence}");
+    let event = visitor.event(&repository, sequence).await?;
+    let path = parts::event_path(&repository, sequence);
+    let title = format!("Erase event #{sequence}?");
     let content = html! {
         (parts::back(&path, &id))
         form.card.padded.fields.narrow method="post" action={ (path) "/erase" } autocomplete="off" {
@@ -144,7 +147,10 @@ async fn erase(visitor: &Visitor, request: &HttpRequest, values: &Params) -> Pag
             return Err(Error::new(Code::Conflict, message));
         }
         ("key", key) => visitor.erase_key(&repository, key).await?,
-        _ => visitor.erase_event(&repository, sequence).await.map(|()| 1)?,
+        _ => {
+            visitor.erase_event(&repository, sequence).await?;
+            1
+        }
     };
     Ok(redirect(&link(&format!("/feeds/{repository}"), &[("done", "erase"), ("count", &count.to_string())])))
 }

@@ -18,6 +18,11 @@ use crate::service::{Error, Result};
 
 /// With more feeds than this, a search must name one.
 const MAX_SEARCHED_FEEDS: usize = 20;
+/// How many events a search of all feeds shows of each.
+const EVENTS_OF_EACH_FEED: usize = 10;
+const EVENTS_ON_PAGE: usize = 25;
+/// How many bounded scans one page makes of one feed, while it finds nothing.
+const MAX_SCANS: usize = 5;
 
 pub const PATH: &str = "/feeds";
 
@@ -41,7 +46,7 @@ fn no_match(named: &Option<Markup>) -> &'static str {
 async fn list(visitor: Visitor, request: HttpRequest) -> PageResult {
     let query = Params::from_query(&request, &[search::CRITERIA, &["repository", "after"]].concat())?;
     let after = query.get::<Repository>("after")?;
-    let page = visitor.repositories(RepositoryPage { after: after.clone(), limit: Some(PageSize(100)) }).await?;
+    let page = visitor.repositories(RepositoryPage { after: after.clone(), limit: Some(PageSize::DEFAULT) }).await?;
     let names = Vec::from_iter(page.items.iter().map(|repository| repository.name.clone()));
     let is_search = search::has_criteria(&query) && after.is_none();
     let named = search::named_event_card(&visitor, &query, None).await?;
@@ -68,7 +73,7 @@ async fn list(visitor: Visitor, request: HttpRequest) -> PageResult {
 async fn search_all(visitor: &Visitor, names: &[Repository], query: &Params, no_match: &str) -> Result<Markup> {
     let mut sections = Vec::new();
     for name in names {
-        let results = search::run(visitor, name, query, 10, 1).await?;
+        let results = search::run(visitor, name, query, EVENTS_OF_EACH_FEED, 1).await?;
         if !results.is_empty() || results.others.next.is_some() {
             sections.push(html! {
                 .card {
@@ -122,15 +127,15 @@ async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
         return Err(Error::no_such_repository());
     }
     let named = search::named_event_card(&visitor, &query, Some(repository)).await?;
-    let (results, error) = match search::run(&visitor, repository, &query, 25, 5).await {
+    let (results, error) = match search::run(&visitor, repository, &query, EVENTS_ON_PAGE, MAX_SCANS).await {
         Ok(results) => (Some(results), None),
         Err(error) => (None, Some(user_error(error)?)),
     };
     let form = FormState::new(&visitor, search::LABELS, &query, error.as_ref());
     let is_customer = visitor.branding.is_customer();
     let title = if is_customer { "Events" } else { repository.as_str() };
-    let (is_search, path) =
-        (search::has_criteria(&query), |before: &str| search::path(repository, &query, &[("before", before)]));
+    let is_search = search::has_criteria(&query);
+    let path = |before: &str| search::path(repository, &query, &[("before", before)]);
     let content = html! {
         @if visitor.caller.repository.is_none() { (parts::back("/feeds", "Feeds")) }
         .heading {

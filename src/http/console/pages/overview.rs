@@ -31,7 +31,8 @@ fn menu_item(visitor: &Visitor) -> Option<MenuItem> {
 
 async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
     let query = Params::from_query(&request, &[notices::PARAMETERS, &["q", "state", "skip"]].concat())?;
-    let (text, state) = (query.text("q"), query.get::<State>("state")?);
+    let text = query.text("q");
+    let state = query.get::<State>("state")?;
     search_text::check_length("the filter", text)?;
     let skip = query.get::<u32>("skip")?.unwrap_or_default();
     let Overview { counts, rows } = visitor.overview(text, state, skip as usize, PAGE_SIZE as usize).await?;
@@ -42,9 +43,11 @@ async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
         let skip = if skip == 0 { String::new() } else { skip.to_string() };
         link("/", &[("q", text), ("state", state.map_or("", State::as_str)), ("skip", &skip)])
     };
-    let (title, is_customer) = (parts::capital(visitor.terms().subscriptions), visitor.branding.is_customer());
+    let title = parts::capital(visitor.terms().subscriptions);
+    let is_customer = visitor.branding.is_customer();
     let may_add = visitor.caller.may(Permission::Manage);
-    let (next, is_filtered) = (skip.saturating_add(PAGE_SIZE), !text.is_empty() || state.is_some() || skip > 0);
+    let next = skip.saturating_add(PAGE_SIZE);
+    let is_filtered = !text.is_empty() || state.is_some() || skip > 0;
     let content = html! {
         .heading {
             h1 { (title) }

@@ -27,8 +27,11 @@ pub fn path(repository: &Repository, query: &Params, changes: &[(&str, &str)]) -
 /// Parses text that names an event: an event id, a batch id, or `#128` if the repository is known.
 fn named_event(text: &str, repository: Option<&Repository>) -> Option<(Repository, Sequence)> {
     let by_number = || Some((repository?.clone(), text.strip_prefix('#')?.parse().ok()?));
-    let by_id = |(name, place): (&str, &str)| {
-        let first = place.split_once('-').filter(|(_, last)| last.parse::<Sequence>().is_ok()).map_or(place, |it| it.0);
+    let by_id = |(name, sequences): (&str, &str)| {
+        let first = match sequences.split_once('-') {
+            Some((first, last)) if last.parse::<Sequence>().is_ok() => first,
+            _ => sequences,
+        };
         Some((name.parse().ok()?, first.parse().ok()?))
     };
     text.split_once(':').and_then(by_id).or_else(by_number)
@@ -101,11 +104,15 @@ pub async fn run(
         limit: Some(PageSize(size)),
         ..EventQuery::default()
     };
-    let (text, mut exact, mut has_more_of_key, mut numbered) = (query.get::<String>("q")?, Vec::new(), false, None);
+    let text = query.get::<String>("q")?;
+    let mut exact = Vec::new();
+    let mut has_more_of_key = false;
+    let mut numbered = None;
     if let Some(text) = text.as_ref().filter(|_| filters.after.is_none()) {
         if let Ok(key) = text.parse() {
             let found = visitor.find_events(repository, &EventQuery { key: Some(key), ..filters.clone() }).await?;
-            (exact, has_more_of_key) = (found.items, found.next.is_some());
+            exact = found.items;
+            has_more_of_key = found.next.is_some();
         }
         let named = EventQuery { idempotency_key: Some(text.clone()), ..filters.clone() };
         exact.extend(visitor.find_events(repository, &named).await?.items);

@@ -109,8 +109,10 @@ async fn show(state: web::Data<HttpState>, request: HttpRequest) -> PageResult {
 }
 
 async fn submit(state: web::Data<HttpState>, request: HttpRequest, payload: web::Payload) -> PageResult {
-    let (values, earlier) = (read_form(&request, payload).await?, cookie_code(&request));
-    let (link, next) = (values.text("code"), values.text("next"));
+    let values = read_form(&request, payload).await?;
+    let earlier = cookie_code(&request);
+    let link = values.text("code");
+    let next = values.text("next");
     let signed_in = match link {
         "" => state.service.sign_in(TokenHash::of(values.text("token")), earlier.as_deref()).await,
         link => state.service.sign_in_by_link(link, earlier.as_deref()).await,
@@ -143,9 +145,10 @@ async fn sign_out(state: web::Data<HttpState>, request: HttpRequest, payload: we
     if let Some(code) = cookie_code(&request) {
         state.service.sign_out(&code).await?;
     }
-    let mut response = match context.is_tenant {
-        true => page(&Branding::anonymous(&request, context), StatusCode::OK, "You are signed out", ""),
-        false => redirect("/sign-in"),
+    let mut response = if context.is_tenant {
+        page(&Branding::anonymous(&request, context), StatusCode::OK, "You are signed out", "")
+    } else {
+        redirect("/sign-in")
     };
     _ = response.add_removal_cookie(&cookie(&request, COOKIE, String::new()));
     Ok(response)

@@ -46,7 +46,8 @@ async fn list(visitor: Visitor, request: HttpRequest) -> PageResult {
 async fn render(visitor: &Visitor, query: &Params, form: &FormState<'_>) -> PageResult {
     let page =
         visitor.tokens(TokenQuery { contains: query.get("q")?, after: query.get("after")?, limit: None }).await?;
-    let (text, path) = (query.text("q"), |after: &str| link("/tokens", &[("q", query.text("q")), ("after", after)]));
+    let text = query.text("q");
+    let path = |after: &str| link(PATH, &[("q", text), ("after", after)]);
     let first = (!query.text("after").is_empty()).then(|| (path(""), "Newest"));
     let content = html! {
         .heading {
@@ -97,9 +98,11 @@ async fn render(visitor: &Visitor, query: &Params, form: &FormState<'_>) -> Page
 }
 
 async fn create(visitor: &Visitor, request: &HttpRequest, values: &Params) -> PageResult {
-    let (name, role) = (values.text("name"), values.get("role")?.unwrap_or(Role::Publish));
+    let name = values.text("name");
+    let role = values.get("role")?.unwrap_or(Role::Publish);
     let made = async {
-        let (repository, expires_in) = (values.get("repository")?, values.get("expiresIn")?);
+        let repository = values.get("repository")?;
+        let expires_in = values.get("expiresIn")?;
         visitor
             .create_token(TokenFields { name: name.into(), role, repository, expires_in }, &HttpState::origin(request))
             .await
