@@ -243,3 +243,37 @@ fn a_pasted_secret_means_the_same_in_the_api_and_in_a_file() {
     worker.api().publish("releases", "a");
     assert!(receiver.wait(8).iter().all(|request| is_standard(NEXT_SECRET, request)));
 }
+
+#[test]
+fn each_format_refuses_what_it_does_not_allow() {
+    let worker = Worker::new().start();
+    let api = worker.api();
+    let create = |format: &str, fields: Value| {
+        let plain = json!({"repository": "releases", "url": "https://receiver.example/", "format": format});
+        api.post("/subscriptions", with(plain, fields))
+    };
+    let header = |name: &str| json!({"headers": {name: "value"}});
+    let refused = [
+        ("arkvory", json!({"url": "https://receiver.example/?a=1"}), "url must not have a query in the arkvory format"),
+        ("svix", json!({"batch": 2}), "batch needs the standard format"),
+        ("svix", header("Svix-Other"), "headers must not start with svix- in the svix format"),
+        ("slack", header("Webhook-Id"), "headers.Webhook-Id is set for every request"),
+        ("standard", header("X-Arkvory-Other"), "headers.X-Arkvory-Other is set for every request"),
+        ("teams", header("X-Archyl-Other"), "headers.X-Archyl-Other is set for every request"),
+    ];
+    for (format, fields, message) in refused {
+        assert_has(create(format, fields).expect(400)["message"].as_str().unwrap(), message);
+    }
+    create("standard", header("Svix-Id")).expect(201);
+    create("standard", header("Webhook-Other")).expect(201);
+}
+
+#[test]
+fn the_openapi_document_has_the_lists_of_formats_filled_in() {
+    let worker = Worker::new().start();
+    let document = worker.api().get("/openapi.json").expect(200).to_string();
+    assert!(!document.contains("{formats_") && !document.contains("{default_rate_limits}"));
+    for phrase in ["`standard` and `svix`", "1 for `slack`, 2 for `teams`", "except in the `archyl`"] {
+        assert_has(&document, phrase);
+    }
+}
