@@ -15,6 +15,21 @@ fn at_version_1() -> Database {
     database
 }
 
+/// Returns each `name -> Type` at the start of `block`, under the name that the column has in the database.
+fn declared_columns(block: &str) -> Vec<String> {
+    let mut columns = Vec::new();
+    let mut sql_name = None;
+    for line in block.lines().map(str::trim).take_while(|line| *line != "}") {
+        if let Some(attribute) = line.strip_prefix("#[sql_name = \"") {
+            sql_name = attribute.strip_suffix("\"]");
+        } else if !line.starts_with("//") {
+            let (name, sql_type) = line.strip_suffix(',').unwrap().split_once(" -> ").unwrap();
+            columns.push(format!("{} -> {sql_type}", sql_name.take().unwrap_or(name)));
+        }
+    }
+    columns
+}
+
 #[test]
 fn diesel_s_schema_matches_the_database() {
     let worker = Worker::new();
@@ -24,11 +39,10 @@ fn diesel_s_schema_matches_the_database() {
     for block in source.split("\n    hookrail.").skip(1) {
         let (heading, columns) = block.split_once(" {\n").unwrap();
         let (name, primary_key) = heading.split_once(' ').unwrap_or((heading, ""));
-        let declared = columns.lines().map_while(|line| line.trim().strip_suffix(','));
         // PostgreSQL does not know which columns of a view may be null.
-        let declared = declared.map(|column| match column.split_once("Nullable<") {
+        let declared = declared_columns(columns).into_iter().map(|column| match column.split_once("Nullable<") {
             Some((start, rest)) if primary_key.is_empty() => format!("{start}{}", &rest[..rest.len() - 1]),
-            _ => column.to_owned(),
+            _ => column,
         });
         let stored = sql.run(&format!(
             "SELECT format(CASE WHEN attnotnull OR relkind = 'v' THEN '%s -> %s' ELSE '%s -> Nullable<%s>' END, attname,
