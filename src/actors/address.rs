@@ -54,7 +54,8 @@ impl<M: Message<Result = ()> + Send> ActorAddress<M> {
         &self,
         question: Q,
     ) -> impl Future<Output = Result<T, WorkerError>> + use<M, T, Q> {
-        let ((reply, answer), kind) = (oneshot::channel(), self.kind);
+        let (reply, answer) = oneshot::channel();
+        let kind = self.kind;
         self.tell(question(reply));
         answer.map(move |answer| answer.unwrap_or(Err(WorkerError::Restarting(kind))))
     }

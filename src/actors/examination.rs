@@ -1,4 +1,4 @@
-//! The sequencer's look at the database's history: before its first step, and after each restart of the database.
+//! The sequencer's check of the database's continuity: before its first step, and after each restart of the database.
 
 use std::time::{Duration, Instant};
 
@@ -16,13 +16,16 @@ const TIME_TO_VOUCH: Duration = Duration::from_secs(2);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(super) async fn run(system: &System) -> store::Result<Examination> {
-    let (identity, checkpoint) = (system.identity(), system.checkpoint());
+    let identity = system.identity();
+    let checkpoint = system.checkpoint();
     let witness = if system.settings.database_url.is_none() {
         Some(Witness::Private)
     } else if system.continuity().is_some() {
         Some(Witness::Running)
+    } else if checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.is_final) {
+        Some(Witness::Stopped)
     } else {
-        checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.is_final).then_some(Witness::Stopped)
+        None
     };
     let evidence = Evidence { worker: system.worker, identity, witness, checkpoint };
     let conn = &mut system.pools.sequencer.get().await?;
@@ -37,14 +40,18 @@ pub(super) async fn run(system: &System) -> store::Result<Examination> {
 
 /// Tells the other actors what was found.
 pub(super) fn announce(system: &System, found: Examination) {
-    // Both actors must get this before any DeliveryActor that is started for the new history can ask for a page.
+    // Both actors must get this before any DeliveryActor that is started after the restart can ask for a page.
     system.supervisor.tell(SupervisorMessage::DatabaseRestarted);
     system.feed.tell(FeedMessage::DatabaseRestarted);
 
     let Examination { server_start, checkpoint, copy_hold, last_discontinuity, found_discontinuity, is_intact } = found;
-    let (earlier, floor) = (system.continuity(), checkpoint.floor);
+    let earlier = system.continuity();
+    let floor = checkpoint.floor;
     let saw_jump = earlier.is_some() && system.checkpoint().is_some_and(|seen| seen.floor != floor);
-    let base_floor = earlier.as_ref().filter(|_| is_intact).map_or(floor, |earlier| earlier.base_floor);
+    let base_floor = match &earlier {
+        Some(earlier) if is_intact => earlier.base_floor,
+        _ => floor,
+    };
     let continuity = Continuity { server_start, installation: checkpoint.installation.clone(), base_floor, copy_hold };
     if earlier.is_some_and(|earlier| !continuity.continues(&earlier)) {
         system.pools.reconnect();

@@ -128,10 +128,12 @@ impl Condition {
     pub fn of(problems: &[Problem]) -> Self {
         let is_severe =
             |problem: &Problem| problem.makes_database_unusable() || matches!(problem, Problem::Restarting(_));
-        match problems {
-            [] => Self::Ok,
-            _ if problems.iter().any(is_severe) => Self::Unavailable,
-            _ => Self::Degraded,
+        if problems.is_empty() {
+            Self::Ok
+        } else if problems.iter().any(is_severe) {
+            Self::Unavailable
+        } else {
+            Self::Degraded
         }
     }
 }
@@ -161,7 +163,9 @@ struct MarkEntry {
 
 impl Drop for MarkEntry {
     fn drop(&mut self) {
-        self.health.state().marks.get_mut(&self.problem).map(|marks| marks.remove(&self.key));
+        if let Some(marks) = self.health.state().marks.get_mut(&self.problem) {
+            marks.remove(&self.key);
+        }
     }
 }
 
@@ -202,12 +206,18 @@ impl Health {
         let state = self.state();
         // A worker with the wrong key cannot join, so it sends no heartbeat although the database is up.
         let is_outage = !has_heartbeat && state.marks.get(&Problem::SecretKey).is_none_or(BTreeMap::is_empty);
-        let marked = state.marks.iter().filter_map(|(problem, marks)| {
-            let ((began, _), _) = marks.first_key_value()?;
+        let mut problems = Vec::new();
+        if is_outage {
+            problems.push(Problem::Database);
+        }
+        for (problem, marks) in &state.marks {
+            let Some(((began, _), _)) = marks.first_key_value() else { continue };
             let is_explained = is_outage && problem.follows_from_an_outage();
-            (!is_explained && (!problem.is_transient() || began.elapsed() > HEALTH_GRACE_PERIOD)).then_some(*problem)
-        });
-        let mut problems = Vec::from_iter(is_outage.then_some(Problem::Database).into_iter().chain(marked));
+            let may_pass = problem.is_transient() && began.elapsed() <= HEALTH_GRACE_PERIOD;
+            if !is_explained && !may_pass {
+                problems.push(*problem);
+            }
+        }
         problems.sort_by_key(|problem| Problem::KINDS.iter().position(|kind| kind.name() == problem.name()));
         problems
     }
@@ -226,8 +236,11 @@ mod tests {
 
     #[test]
     fn a_problem_lasts_until_the_last_who_met_it_has_succeeded() {
-        let (health, long_ago) = (Health::default(), Instant::now() - 2 * HEALTH_GRACE_PERIOD);
-        let (mut first, mut second, mut recent) = (None, None, None);
+        let health = Health::default();
+        let long_ago = Instant::now() - 2 * HEALTH_GRACE_PERIOD;
+        let mut first = None;
+        let mut second = None;
+        let mut recent = None;
         health.mark(&mut first, Problem::Delivering, long_ago, "full");
         health.mark(&mut second, Problem::Delivering, long_ago, "full");
         health.mark(&mut second, Problem::Delivering, Instant::now() + HEALTH_GRACE_PERIOD, "still full");

@@ -23,7 +23,7 @@ use crate::store::feed::sequencing::PublishResult;
 pub enum SupervisorMessage {
     /// Subscriptions, leases or workers have changed, or a DeliveryActor has stopped.
     Changed,
-    /// The database has restarted. It may have lost the last saves, or have another history.
+    /// The database has restarted. It may have lost the last saves, or have been restored.
     DatabaseRestarted,
     /// These workers' leases have run out.
     PeersExpired(Vec<LastHeartbeat>),

@@ -24,7 +24,8 @@ pub struct Meters {
 impl Meters {
     pub(super) fn new() -> prometheus::Result<Self> {
         fn add<C: Collector + Clone + 'static>(registry: &Registry, collector: C) -> prometheus::Result<C> {
-            registry.register(Box::new(collector.clone())).map(|()| collector)
+            registry.register(Box::new(collector.clone()))?;
+            Ok(collector)
         }
         let registry = Registry::new();
         let attempts = Opts::new("hookrail_attempts_total", "Requests tried, by their outcome.");
@@ -36,10 +37,14 @@ impl Meters {
         let restarts = Opts::new("hookrail_actor_restarts_total", "Crashed actors that were replaced.");
         let restarts = add(&registry, IntCounterVec::new(restarts, &["actor"])?)?;
         // Create each series at zero, because Prometheus sees no increase in a series that first appears at 1.
-        ActorKind::ALL.iter().for_each(|kind| restarts.with_label_values(&[kind.as_str()]).reset());
+        for kind in ActorKind::ALL {
+            restarts.with_label_values(&[kind.as_str()]).reset();
+        }
         let by_code = Opts::new("hookrail_attempt_failures_total", "Failed attempts, by their errorCode.");
         let failures_by_code = add(&registry, IntCounterVec::new(by_code, &["error_code"])?)?;
-        ErrorCode::ALL.iter().for_each(|code| failures_by_code.with_label_values(&[code.as_str()]).reset());
+        for code in ErrorCode::ALL {
+            failures_by_code.with_label_values(&[code.as_str()]).reset();
+        }
         Ok(Self {
             failures_by_code,
             successes: attempts.with_label_values(&["success"]),

@@ -34,8 +34,10 @@ pub(super) struct RecoveryProbe {
 impl RecoveryProbe {
     pub fn step_failed(&mut self, system: &System, began: Instant, error: &StoreError, publishes: &[Publish]) {
         system.health.mark(&mut self.mark, Problem::Publishing, began, error);
+        if publishes.is_empty() {
+            return;
+        }
         let requests = match error {
-            _ if publishes.is_empty() => return,
             StoreError::Unavailable(_) => {
                 publishes.iter().map(|it| (it.repository.clone(), it.drafts.clone())).collect()
             }
@@ -57,7 +59,9 @@ impl RecoveryProbe {
         watermark: &Watermark,
         published_any: bool,
     ) -> Option<impl Future<Output = store::Result<()>> + use<>> {
-        self.refused.take_if(|(_, at)| published_any && at.elapsed() > DISTRUST_PERIOD);
+        if published_any && self.refused.as_ref().is_some_and(|(_, at)| at.elapsed() > DISTRUST_PERIOD) {
+            self.refused = None;
+        }
         let Some((requests, _)) = self.refused.clone() else {
             self.mark = None;
             return None;
@@ -65,7 +69,9 @@ impl RecoveryProbe {
         if self.probed_at.is_some_and(|at| at.elapsed() < PROBE_INTERVAL) {
             return None;
         }
-        let (system, server_start, watermark) = (system.clone(), system.continuity()?.server_start, watermark.clone());
+        let system = system.clone();
+        let server_start = system.continuity()?.server_start;
+        let watermark = watermark.clone();
         Some(async move {
             let requests =
                 Vec::from_iter(requests.iter().map(|(repository, drafts)| PublishRequest { repository, drafts }));

@@ -52,7 +52,9 @@ where
     M: Message<Result = ()> + Send + 'static,
     F: Fn() -> A,
 {
-    let (system, address, kind) = (system.clone(), address.clone(), address.kind);
+    let system = system.clone();
+    let address = address.clone();
+    let kind = address.kind;
     let start_instance = move || {
         let instance = Box::new(Context::new().into_future(make()));
         address.set_recipient(instance.address().recipient());
@@ -60,14 +62,16 @@ where
     };
     let mut instance = start_instance();
     async move {
-        let (mut crashes, mut mark) = (0, None);
+        let mut crashes = 0;
+        let mut mark = None;
         loop {
             let mut guarded = AssertUnwindSafe(&mut instance).catch_unwind();
             let early = if crashes > 0 { Box::pin(timeout(STABLE_AFTER, &mut guarded)).await.ok() } else { None };
             let ended = match early {
                 Some(ended) => ended,
                 None => {
-                    (crashes, _) = (0, mark.take());
+                    crashes = 0;
+                    mark = None;
                     guarded.await
                 }
             };

@@ -17,6 +17,8 @@ use super::recovery_probe::RecoveryProbe;
 use super::system::System;
 use super::{crash, examination};
 use crate::model::cluster::continuity::ServerStartId;
+use crate::model::event::Draft;
+use crate::model::names::Repository;
 use crate::store::cluster::continuity::Examination;
 use crate::store::feed::sequencing::{self, PublishRequest, SequencingStep, Watermark};
 use crate::store::{self, StoreError};
@@ -27,11 +29,31 @@ const POLL_INTERVAL: Duration = Duration::from_millis(25);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(200);
 /// A step accepts no more publishes once it has this many events or bytes. The bytes are copied twice on their way to
 /// the database.
-const MAX_STEP_EVENTS: usize = 5000;
-const MAX_STEP_BYTES: usize = 4 << 20;
+const MAX_STEP: StepSize = StepSize { events: 5000, bytes: 4 << 20 };
 /// One repository may fill at most a quarter of a step, so that other repositories' publishes do not wait behind all of
 /// its own.
-const REPOSITORY_SHARE_DIVISOR: usize = 4;
+const MAX_STEP_OF_A_REPOSITORY: StepSize = StepSize { events: MAX_STEP.events / 4, bytes: MAX_STEP.bytes / 4 };
+
+#[derive(Clone, Copy, Default)]
+struct StepSize {
+    events: usize,
+    bytes: usize,
+}
+
+impl StepSize {
+    fn of(drafts: &[Draft]) -> Self {
+        Self { events: drafts.len(), bytes: drafts.iter().map(|draft| draft.content.weight()).sum() }
+    }
+
+    fn add(&mut self, more: Self) {
+        self.events += more.events;
+        self.bytes += more.bytes;
+    }
+
+    fn reaches(self, limit: Self) -> bool {
+        self.events >= limit.events || self.bytes >= limit.bytes
+    }
+}
 
 pub(super) struct SequencerActor {
     system: Arc<System>,
@@ -143,7 +165,8 @@ impl SequencerActor {
             return;
         }
         crash::point(ActorKind::Sequencer);
-        let (pool, watermark) = (self.system.pools.sequencer.clone(), self.watermark.clone());
+        let pool = self.system.pools.sequencer.clone();
+        let watermark = self.watermark.clone();
         start_work(self, ctx, async move {
             let answer = async { sequencing::is_quiet(&mut pool.get().await?, &watermark).await };
             SequencerWorkDone::Polled { is_quiet: matches!(answer.await, Ok(true)) }
@@ -151,7 +174,8 @@ impl SequencerActor {
     }
 
     fn examine(&mut self, ctx: &mut Context<Self>) {
-        let (system, began) = (self.system.clone(), Instant::now());
+        let system = self.system.clone();
+        let began = Instant::now();
         start_work(self, ctx, async move {
             SequencerWorkDone::Examined { began, result: Box::new(examination::run(&system).await) }
         });
@@ -167,15 +191,19 @@ impl SequencerActor {
     fn step(&mut self, ctx: &mut Context<Self>) {
         crash::point(ActorKind::Sequencer);
         let Some(server_start) = self.server_start.clone() else { return self.examine(ctx) };
-        let (system, watermark, publishes) = (self.system.clone(), self.watermark.clone(), self.take_publishes());
+        let system = self.system.clone();
+        let watermark = self.watermark.clone();
+        let publishes = self.take_publishes();
         let flushes = Vec::from_iter(self.flushes.drain(..).filter(|flush| !flush.reply.is_closed()));
         start_work(self, ctx, async move {
             let requests = Vec::from_iter(
                 publishes.iter().map(|it| PublishRequest { repository: &it.repository, drafts: &it.drafts }),
             );
-            let (began, pool) = (Instant::now(), &system.pools.sequencer);
-            let result =
-                async { sequencing::step(&mut pool.get().await?, &server_start, &watermark, &requests).await }.await;
+            let began = Instant::now();
+            let result = match system.pools.sequencer.get().await {
+                Ok(mut conn) => sequencing::step(&mut conn, &server_start, &watermark, &requests).await,
+                Err(error) => Err(error),
+            };
             SequencerWorkDone::Stepped { began, publishes, flushes, result: Box::new(result) }
         });
     }
@@ -183,28 +211,31 @@ impl SequencerActor {
     /// Takes the publishes for the next step. A publish that shares an idempotency key with an earlier one waits for a
     /// later step, so that it is compared with what was really stored. A publish whose caller has given up is dropped.
     fn take_publishes(&mut self) -> Vec<Publish> {
-        let (mut taken, mut keys, mut events, mut bytes) = (Vec::new(), HashSet::new(), 0, 0);
-        let mut per_repository = HashMap::<_, (usize, usize)>::new();
-        for publish in std::mem::take(&mut self.publishes).into_iter().filter(|publish| !publish.reply.is_closed()) {
+        let mut taken = Vec::new();
+        let mut taken_keys = HashSet::new();
+        let mut step_size = StepSize::default();
+        let mut size_by_repository = HashMap::<Repository, StepSize>::new();
+        for publish in std::mem::take(&mut self.publishes) {
+            if publish.reply.is_closed() {
+                continue;
+            }
             let Publish { repository, drafts, .. } = &publish;
-            let own_keys = drafts.iter().filter_map(|draft| Some((repository.clone(), draft.idempotency_key.clone()?)));
-            let (repository_events, repository_bytes) = per_repository.entry(repository.clone()).or_default();
-            let is_full = events.max(*repository_events * REPOSITORY_SHARE_DIVISOR) >= MAX_STEP_EVENTS
-                || bytes.max(*repository_bytes * REPOSITORY_SHARE_DIVISOR) >= MAX_STEP_BYTES;
-            if is_full || own_keys.clone().any(|key| keys.contains(&key)) {
+            let keys = drafts.iter().filter_map(|draft| Some((repository.clone(), draft.idempotency_key.clone()?)));
+            let repository_size = size_by_repository.entry(repository.clone()).or_default();
+            let is_full = step_size.reaches(MAX_STEP) || repository_size.reaches(MAX_STEP_OF_A_REPOSITORY);
+            if is_full || keys.clone().any(|key| taken_keys.contains(&key)) {
                 self.publishes.push_back(publish);
                 continue;
             }
-            keys.extend(own_keys);
-            let weight = drafts.iter().map(|draft| draft.content.weight()).sum::<usize>();
-            (events, bytes) = (events + drafts.len(), bytes + weight);
-            (*repository_events, *repository_bytes) = (*repository_events + drafts.len(), *repository_bytes + weight);
+            taken_keys.extend(keys);
+            let size = StepSize::of(drafts);
+            step_size.add(size);
+            repository_size.add(size);
             taken.push(publish);
         }
         // Repositories that were served in this step go behind those that were not.
-        self.publishes
-            .make_contiguous()
-            .sort_by_key(|it| per_repository.get(&it.repository).is_some_and(|(events, _)| *events > 0));
+        let was_served = |it: &Publish| size_by_repository.get(&it.repository).is_some_and(|size| size.events > 0);
+        self.publishes.make_contiguous().sort_by_key(was_served);
         taken
     }
 
@@ -228,8 +259,12 @@ impl SequencerActor {
         self.recovery_probe.step_failed(&self.system, began, &error, &publishes);
         let error = WorkerError::from(error);
         error.log(ActorKind::Sequencer.as_str());
-        publishes.into_iter().chain(self.publishes.drain(..)).for_each(|it| _ = it.reply.send(Err(error.clone())));
-        flushes.into_iter().chain(self.flushes.drain(..)).for_each(|it| _ = it.reply.send(Err(error.clone())));
+        for publish in publishes.into_iter().chain(self.publishes.drain(..)) {
+            _ = publish.reply.send(Err(error.clone()));
+        }
+        for flush in flushes.into_iter().chain(self.flushes.drain(..)) {
+            _ = flush.reply.send(Err(error.clone()));
+        }
         start_work(self, ctx, async {
             sleep(PAUSE_AFTER_ERROR).await;
             SequencerWorkDone::ReadyForStep
@@ -251,29 +286,32 @@ impl SequencerActor {
                 None => self.publishes.push_front(publish),
             }
         }
-        for Flush { mut repositories, reply } in flushes {
-            repositories = self.watermark.waiting().iter().filter_map(|waiting| repositories.take(waiting)).collect();
-            match repositories.is_empty() {
-                true => _ = reply.send(Ok(())),
-                false => self.flushes.push(Flush { repositories, reply }),
+        for Flush { repositories, reply } in flushes {
+            let still_waiting = self.watermark.waiting().iter().filter(|waiting| repositories.contains(waiting));
+            let repositories = HashSet::from_iter(still_waiting.cloned());
+            if repositories.is_empty() {
+                _ = reply.send(Ok(()));
+            } else {
+                self.flushes.push(Flush { repositories, reply });
             }
         }
-        match self.recovery_probe.step_succeeded(&self.system, &self.watermark, step.published > 0) {
-            Some(recovery_probe) => {
-                _ = start_work(self, ctx, async { SequencerWorkDone::Probed(recovery_probe.await) })
-            }
-            None => self.step_or_wait(ctx),
+        if let Some(probe) = self.recovery_probe.step_succeeded(&self.system, &self.watermark, step.published > 0) {
+            start_work(self, ctx, async { SequencerWorkDone::Probed(probe.await) });
+        } else {
+            self.step_or_wait(ctx);
         }
     }
 
     /// Tells the other actors what the step found.
     fn announce(&self, step: &mut SequencingStep) {
-        let (system, change_count) = (&self.system, step.watermark.change_count);
+        let system = &self.system;
+        let change_count = step.watermark.change_count;
         if change_count != self.watermark.change_count {
             system.supervisor.tell(SupervisorMessage::Changed);
         }
         if !step.heads.is_empty() {
-            let (heads, appended) = (std::mem::take(&mut step.heads), std::mem::take(&mut step.appended));
+            let heads = std::mem::take(&mut step.heads);
+            let appended = std::mem::take(&mut step.appended);
             system.feed.tell(FeedMessage::HeadsMoved { heads, appended, change_count });
         }
         system.advance_checkpoint(step.watermark.last_move, change_count);

@@ -39,7 +39,7 @@ pub struct System {
     pub meters: Meters,
     pub(super) health: Health,
     pub(super) network: RwLock<Arc<Network>>,
-    /// The database history that the sequencer last found. `None` before its first examination.
+    /// What the sequencer's last examination found. `None` before the first.
     continuity: RwLock<Option<Continuity>>,
     /// From the sequencer's last step, or before the first one from the root.
     checkpoint: RwLock<Option<Checkpoint>>,
@@ -157,17 +157,19 @@ impl System {
             (ActorKind::Feed, self.feed.has_actor()),
         ];
         let mut problems = self.health.problems();
-        problems.extend(
-            core_actors.into_iter().filter(|(_, is_there)| !is_there).map(|(kind, _)| Problem::Restarting(kind)),
-        );
-        problems.extend(self.has_copy_hold().then_some(Problem::CopyHold));
+        for (kind, is_there) in core_actors {
+            if !is_there {
+                problems.push(Problem::Restarting(kind));
+            }
+        }
+        if self.has_copy_hold() {
+            problems.push(Problem::CopyHold);
+        }
         problems
     }
 
     pub async fn supervisor_answers(&self) -> bool {
-        matches!(
-            tokio::time::timeout(HEALTH_GRACE_PERIOD, self.supervisor.ask(SupervisorMessage::Ping)).await,
-            Ok(Ok(()))
-        )
+        let answer = tokio::time::timeout(HEALTH_GRACE_PERIOD, self.supervisor.ask(SupervisorMessage::Ping)).await;
+        matches!(answer, Ok(Ok(())))
     }
 }

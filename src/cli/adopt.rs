@@ -34,8 +34,10 @@ pub struct Args {
 
 pub async fn run(root: &Root, Args { copy, force, database }: Args, json: bool) -> anyhow::Result<()> {
     let flags = Flags::from(database);
-    let (settings, identity) = (Settings::load(root, &flags)?, root.worker_identity(true)?);
-    let (place, mut opened) = (database::describe(root, &settings), database::open_used(root, &settings).await?);
+    let settings = Settings::load(root, &flags)?;
+    let identity = root.worker_identity(true)?;
+    let described = database::describe(root, &settings);
+    let mut opened = database::open_used(root, &settings).await?;
     // One transaction, so that a refusal leaves even the schema's version as it was.
     let adopt = async |conn: &mut Conn| {
         migrate::run_within(conn, &[]).await.context("cannot migrate")?;
@@ -43,7 +45,7 @@ pub async fn run(root: &Root, Args { copy, force, database }: Args, json: bool) 
         if copy && !force {
             ensure!(
                 found.copy_hold,
-                "{place} shows no sign of being a copy, and --copy would delete all its subscriptions and tokens. \
+                "{described} shows no sign of being a copy, and --copy would delete all its subscriptions and tokens. \
                  Nothing was changed. If it is a copy, add --force"
             );
             let file = Watcher::new(root.clone(), flags).read().file;
@@ -62,13 +64,15 @@ pub async fn run(root: &Root, Args { copy, force, database }: Args, json: bool) 
         Ok(continuity::adopt(conn).await?)
     };
     opened.conn.with_max_timeout().transaction(adopt).await?;
-    match (json, copy) {
-        (true, _) => say!("{}", serde_json::json!({"adopted": true, "copy": copy})),
-        (false, false) => say!("Adopted {place} as the real one. Its workers send, and new sequences jump ahead."),
-        (false, true) => say!(
-            "Adopted {place} as a copy. The original's subscriptions, tokens and secret key are gone, and its events \
+    if json {
+        say!("{}", serde_json::json!({"adopted": true, "copy": copy}));
+    } else if copy {
+        say!(
+            "Adopted {described} as a copy. The original's subscriptions, tokens and secret key are gone, and its events \
              are kept. Its workers send only to subscriptions that are made, or declared in their files, from now on."
-        ),
+        );
+    } else {
+        say!("Adopted {described} as the real one. Its workers send, and new sequences jump ahead.");
     }
     Ok(())
 }

@@ -45,14 +45,14 @@ pub struct Args {
 
 pub async fn run(root: &Root, args: Args, json: bool) -> anyhow::Result<()> {
     let settings = Settings::load(root, &args.database.into())?;
-    let place = database::describe(root, &settings);
+    let described = database::describe(root, &settings);
     let heads = match args.repository.zip(args.to) {
         Some((repository, to)) => {
             let mut opened = database::open(root, &settings).await?;
             let conn = &mut opened.conn;
             let is_new = matches!(migrate::inspect(conn).await?, Schema::Absent);
             migrate::run(conn, &[]).await.context("cannot migrate")?;
-            eprintln!("In {place}{}:", if is_new { ", which no worker has used yet" } else { "" });
+            eprintln!("In {described}{}:", if is_new { ", which no worker has used yet" } else { "" });
             vec![advance::one_feed(conn, repository, Sequence(to)).await?]
         }
         None => {
@@ -61,7 +61,7 @@ pub async fn run(root: &Root, args: Args, json: bool) -> anyhow::Result<()> {
             let identity = WorkerIdentity { known_installations: [].into(), ..root.worker_identity(true)? };
             let advance = async |conn: &mut Conn| advance_all(conn, &identity, args.by.unwrap_or_default()).await;
             let (heads, adopted) = opened.conn.with_max_timeout().transaction(advance).await?;
-            eprintln!("In {place}{}:", if adopted { ", which is now adopted as the real one" } else { "" });
+            eprintln!("In {described}{}:", if adopted { ", which is now adopted as the real one" } else { "" });
             heads
         }
     };

@@ -38,10 +38,12 @@ pub async fn run(root: &Root, mut flags: Flags, json: bool) -> anyhow::Result<()
     let more = Vec::from_iter(reading.all_problems().0.into_iter().filter(|problem| !problems.contains(problem)));
     problems.extend(more);
     problems.extend(check_entries(&reading));
-    problems.extend(
-        check_mail_server(&settings, &reading).await.err().map(|error| format!("cannot use the mail server: {error}")),
-    );
-    problems.extend(check_proxy(&settings, &reading).await.err().map(|error| error.to_string()));
+    if let Err(error) = check_mail_server(&settings, &reading).await {
+        problems.push(format!("cannot use the mail server: {error}"));
+    }
+    if let Err(error) = check_proxy(&settings, &reading).await {
+        problems.push(error.to_string());
+    }
     match root.admin_token(true) {
         Err(error) => problems.push(format!("{error:#}")),
         Ok(None) if running.is_none() && !root.is_writable() => {
@@ -49,7 +51,10 @@ pub async fn run(root: &Root, mut flags: Flags, json: bool) -> anyhow::Result<()
         }
         Ok(_) => {}
     }
-    let key = root.secret_keys(true).inspect_err(|error| problems.push(format!("{error:#}")));
+    let key = root.secret_keys(true);
+    if let Err(error) = &key {
+        problems.push(format!("{error:#}"));
+    }
     let reported = if running.is_some() { problems_of_running_worker(root).await } else { Vec::new() };
     let mut warnings = Vec::new();
     let database = match running {
@@ -58,7 +63,9 @@ pub async fn run(root: &Root, mut flags: Flags, json: bool) -> anyhow::Result<()
         }
         _ => check_database(root, &settings, key.ok(), &reading.file, &mut problems, &mut warnings).await,
     };
-    let database = database.map_err(|error| problems.push(format!("{error:#}")));
+    if let Err(error) = &database {
+        problems.push(format!("{error:#}"));
+    }
     // The worker's verdict on the files is ignored. They were checked above, and it may not have read their last edit
     // yet.
     let is_new = |problem: &String| !problems.contains(problem) && *problem != Problem::Configuration.to_string();
@@ -66,20 +73,22 @@ pub async fn run(root: &Root, mut flags: Flags, json: bool) -> anyhow::Result<()
 
     if json {
         say!("{}", serde_json::json!({"problems": problems, "warnings": warnings}));
-    } else if let (Ok(database), []) = (database, &*problems) {
+    } else if problems.is_empty()
+        && let Ok(database) = database
+    {
         say!("Settings: right.");
         match reading.file.entries.len() {
             0 => say!("Subscription file: nothing is declared in {}.", reading.summary.webhooks_file.display()),
             count => say!("Subscription file: right, with its secrets ({count} in {}).", reading.file.path.display()),
         }
         say!("Database: {database}.");
-        settings
-            .portal
-            .mail
-            .iter()
-            .for_each(|_| say!("Mail server: it answers, and accepts the login and the sender."));
+        if settings.portal.mail.is_some() {
+            say!("Mail server: it answers, and accepts the login and the sender.");
+        }
     } else {
-        problems.iter().for_each(|problem| say!("problem: {}", escaped(problem)));
+        for problem in &problems {
+            say!("problem: {}", escaped(problem));
+        }
     }
     if !json {
         for warning in warnings {
@@ -159,14 +168,14 @@ async fn check_database(
         problems.push(Problem::FileMissing.to_string());
     }
     if let Some(key) = key {
-        problems.extend(key_check::verify(conn, key.as_ref()).await?.map(|problem| problem.to_string()));
+        if let Some(problem) = key_check::verify(conn, key.as_ref()).await? {
+            problems.push(problem.to_string());
+        }
         if let Some(sealer) = key.filter(Sealer::has_old_key) {
-            return Ok(match KeyChecks::read(conn).await?.is_on_new_key(&sealer) {
-                true => "it answers, its schema is up to date, and it no longer needs HOOKRAIL_OLD_SECRET_KEY",
-                false => {
-                    "it answers, its schema is up to date, and it needs the old key until `hookrail rekey` has run"
-                }
-            });
+            if KeyChecks::read(conn).await?.is_on_new_key(&sealer) {
+                return Ok("it answers, its schema is up to date, and it no longer needs HOOKRAIL_OLD_SECRET_KEY");
+            }
+            return Ok("it answers, its schema is up to date, and it needs the old key until `hookrail rekey` has run");
         }
     }
     Ok("it answers, and its schema is up to date")

@@ -70,8 +70,9 @@ pub fn describe(root: &Root, settings: &Settings) -> String {
 /// Like [`open`], but refuses a database without the schema. Otherwise a command that was given the wrong root or URL
 /// would seem to succeed on an empty database.
 pub async fn open_used(root: &Root, settings: &Settings) -> anyhow::Result<OpenDatabase> {
-    let place = describe(root, settings);
-    let nothing_there = || anyhow!("{place} has no feeds; give the worker's --root or database URL, and restore first");
+    let described = describe(root, settings);
+    let nothing_there =
+        || anyhow!("{described} has no feeds; give the worker's --root or database URL, and restore first");
     ensure!(
         settings.database_url.is_some() || root.has_private_database() || WorkerInfo::read(root).is_some(),
         nothing_there()
@@ -82,7 +83,8 @@ pub async fn open_used(root: &Root, settings: &Settings) -> anyhow::Result<OpenD
 }
 
 pub fn run(root: &Root, Args { program }: Args) -> anyhow::Result<()> {
-    let (settings, running) = (Settings::load(root, &Flags::default())?, WorkerInfo::read(root));
+    let settings = Settings::load(root, &Flags::default())?;
+    let running = WorkerInfo::read(root);
     let is_private =
         running.as_ref().map_or(settings.database_url.is_none(), |worker| worker.private_database_url.is_some());
     ensure!(is_private, "this root uses the external database that its settings name, not a private one");

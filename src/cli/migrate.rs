@@ -36,9 +36,10 @@ pub async fn run(root: &Root, Args { database, grant, for_tests, print_sql }: Ar
         return Ok(());
     }
     let mut opened = database::open(root, &Settings::load(root, &database.into())?).await?;
-    let migrated = match for_tests {
-        true => migrate::run_for_tests(&mut opened.conn, &grant).await,
-        false => migrate::run(&mut opened.conn, &grant).await,
+    let migrated = if for_tests {
+        migrate::run_for_tests(&mut opened.conn, &grant).await
+    } else {
+        migrate::run(&mut opened.conn, &grant).await
     };
     migrated.context("cannot migrate")?;
     say!("The schema hookrail is up to date.");

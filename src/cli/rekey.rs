@@ -46,7 +46,8 @@ pub async fn run(root: &Root, Args { database }: Args, json: bool) -> anyhow::Re
         "two different keys are needed: the new one as HOOKRAIL_SECRET_KEY (or secret.key in the root), and the old \
          one as HOOKRAIL_OLD_SECRET_KEY",
     )?;
-    let (place, mut opened) = (database::describe(root, &settings), database::open_used(root, &settings).await?);
+    let described = database::describe(root, &settings);
+    let mut opened = database::open_used(root, &settings).await?;
     let conn = opened.conn.with_max_timeout();
     match migrate::inspect(conn).await? {
         Schema::Current => {}
@@ -54,12 +55,13 @@ pub async fn run(root: &Root, Args { database }: Args, json: bool) -> anyhow::Re
         Schema::Absent | Schema::Behind => bail!("the schema is from an older Hookrail; upgrade the workers first"),
     }
     if KeyChecks::read(conn).await?.is_on_new_key(&sealer) {
-        match json {
-            true => print_json(false, RekeyCounts::default()),
-            false => say!(
-                "Nothing was changed: {place} already uses only the key in HOOKRAIL_SECRET_KEY. If no earlier run has \
-                 finished, the two keys are swapped."
-            ),
+        if json {
+            print_json(false, RekeyCounts::default());
+        } else {
+            say!(
+                "Nothing was changed: {described} already uses only the key in HOOKRAIL_SECRET_KEY. If no earlier run \
+                 has finished, the two keys are swapped."
+            );
         }
         return Ok(());
     }
@@ -74,7 +76,9 @@ pub async fn run(root: &Root, Args { database }: Args, json: bool) -> anyhow::Re
     if counts.unreadable > 0 {
         say!("Left unchanged, because neither key decrypts them: {} values.", counts.unreadable);
     }
-    say!("Done: {place} needs only the new key. Remove HOOKRAIL_OLD_SECRET_KEY, and keep that key with older backups.");
+    say!(
+        "Done: {described} needs only the new key. Remove HOOKRAIL_OLD_SECRET_KEY, and keep that key with older backups."
+    );
     Ok(())
 }
 
@@ -88,15 +92,18 @@ fn print_json(changed: bool, RekeyCounts { subscriptions, responses, unreadable,
 /// Begins the change of keys. Fails if a running worker lacks one of the keys. If such a worker sends no heartbeats,
 /// waits for its lease to expire.
 async fn begin<'a>(conn: &mut Conn, sealer: &'a Sealer) -> anyhow::Result<Rekey<'a>> {
-    let (mut wait, mut first_heartbeats) = (WorkerWait::new(), HashMap::new());
+    let mut wait = WorkerWait::new();
+    let mut first_heartbeats = HashMap::new();
     loop {
         let lacking = match Rekey::begin(conn, sealer).await? {
             Ok(rekey) => return Ok(rekey),
             Err(lacking) => lacking,
         };
         for worker in &lacking {
+            // A heartbeat that has moved shows that the worker is alive.
+            let first_heartbeat = *first_heartbeats.entry(worker.id).or_insert(worker.heartbeat_at);
             ensure!(
-                *first_heartbeats.entry(worker.id).or_insert(worker.heartbeat_at) == worker.heartbeat_at,
+                first_heartbeat == worker.heartbeat_at,
                 "the worker {} does not have both keys. Restart every worker with the same HOOKRAIL_SECRET_KEY and \
                  HOOKRAIL_OLD_SECRET_KEY as this command, and run it again. Nothing was changed",
                 worker.id
@@ -108,8 +115,12 @@ async fn begin<'a>(conn: &mut Conn, sealer: &'a Sealer) -> anyhow::Result<Rekey<
 
 async fn complete(conn: &mut Conn, mut rekey: Rekey<'_>) -> anyhow::Result<RekeyCounts> {
     let mut wait = WorkerWait::new();
-    while let late @ [_, ..] = &*rekey.workers_on_old_key(conn).await? {
-        wait.pause(conn, late).await?;
+    loop {
+        let late = rekey.workers_on_old_key(conn).await?;
+        if late.is_empty() {
+            break;
+        }
+        wait.pause(conn, &late).await?;
     }
     let earlier_saves = rekey::saves_in_progress(conn).await?;
     while rekey::saves_in_progress(conn).await?.iter().any(|save| earlier_saves.contains(save)) {
@@ -118,7 +129,8 @@ async fn complete(conn: &mut Conn, mut rekey: Rekey<'_>) -> anyhow::Result<Rekey
 
     let total = rekey::rows_to_read(conn).await?;
     let style = ProgressStyle::with_template("{bar:40} {human_pos} of {human_len} rows, {eta} left")?;
-    let (bar, mut next_line) = (ProgressBar::new(total).with_style(style), Instant::now());
+    let bar = ProgressBar::new(total).with_style(style);
+    let mut next_line = Instant::now();
     loop {
         let done = rekey.counts.rows_read.min(total);
         bar.set_position(done);
@@ -156,7 +168,8 @@ impl WorkerWait {
         if self.began.elapsed() < GRACE {
             return Ok(());
         }
-        if !std::mem::replace(&mut self.has_explained, true) {
+        if !self.has_explained {
+            self.has_explained = true;
             let ids = Vec::from_iter(workers.iter().map(|worker| worker.id.to_string())).join(", ");
             eprintln!("Waiting up to {} s for workers that send no heartbeat: {ids}", LEASE.as_secs());
         }

@@ -43,7 +43,9 @@ pub async fn run(root: &Root, args: Args, json: bool) -> anyhow::Result<()> {
         bail!("{skew}. Set the wrong clock right first: {DANGER}");
     }
     let feeds = future_timestamps::feeds_in_the_future(conn).await?;
-    if let (Some(first), false) = (feeds.first(), args.yes) {
+    if !args.yes
+        && let Some(first) = feeds.first()
+    {
         bail!(
             "nothing was changed. The future events of {} feed(s), such as {first}, would be stamped {}. If that is the \
              right time, add --yes. If not, set the clock first: {DANGER}",

@@ -10,6 +10,8 @@ use super::Root;
 use crate::files;
 use crate::model::names::SubscriptionId;
 
+const MAX_BYTES: u64 = 16 << 20;
+
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ConfigureRecord {
@@ -36,7 +38,7 @@ impl ConfigureRecord {
     pub fn read(root: &Root) -> anyhow::Result<Self> {
         let path = Self::path(root);
         let read = || {
-            let text = files::if_exists(files::read_text(&path, 16 << 20))?;
+            let text = files::if_exists(files::read_text(&path, MAX_BYTES))?;
             anyhow::Ok(text.map(|text| serde_json::from_str(&text)).transpose()?.unwrap_or_default())
         };
         read().with_context(|| format!("cannot read {}", path.display()))

@@ -14,6 +14,13 @@ use super::variables::variable;
 use crate::files;
 use crate::store::db::private;
 
+const OTHERS_MAY_ENTER: u32 = 0o001;
+/// The limit of the small files that lie directly in the root.
+const MAX_FILE_BYTES: u64 = 64 << 10;
+/// [`Root::is_locked`] in another process holds the lock for an instant, so taking it is tried for half a second.
+const LOCK_TRIES: u32 = 25;
+const LOCK_RETRY_INTERVAL: Duration = Duration::from_millis(20);
+
 #[derive(Clone)]
 pub struct Root(PathBuf);
 
@@ -49,7 +56,10 @@ impl Root {
     /// When running as the superuser, returns the user that files in `folder` should belong to: the owner of the
     /// nearest directory, from `folder` up to the root directory, that the superuser does not own.
     pub fn owner_of(&self, folder: &Path) -> Option<(Uid, Gid)> {
-        let within = folder.ancestors().take_while(|folder| folder.starts_with(&self.0) && geteuid().is_root());
+        if !geteuid().is_root() {
+            return None;
+        }
+        let within = folder.ancestors().take_while(|folder| folder.starts_with(&self.0));
         let owner = within.filter_map(|folder| fs::metadata(folder).ok()).find(|folder| folder.uid() != 0)?;
         Some((Uid::from_raw(owner.uid()), Gid::from_raw(owner.gid())))
     }
@@ -63,8 +73,9 @@ impl Root {
         let webhooks = self.webhooks_folder();
         let mut within = webhooks.ancestors().take(2).filter_map(|folder| fs::symlink_metadata(folder).ok());
         let mut above = self.0.ancestors().skip(1).filter_map(|folder| fs::metadata(folder).ok());
-        if !within.all(|folder| is_theirs(&folder)) || !above.all(|folder| is_theirs(&folder) || folder.mode() & 1 == 1)
-        {
+        let owns_config = within.all(|folder| is_theirs(&folder));
+        let may_reach_root = above.all(|folder| is_theirs(&folder) || folder.mode() & OTHERS_MAY_ENTER != 0);
+        if !owns_config || !may_reach_root {
             return Ok(None);
         }
         #[cfg(target_os = "linux")]
@@ -78,7 +89,11 @@ impl Root {
     pub fn create_folder(&self, folder: &Path) -> anyhow::Result<()> {
         let Some(parent) = folder.parent().filter(|_| !folder.is_dir()) else { return Ok(()) };
         let context = || format!("cannot create {}", folder.display());
-        if folder == self.0 { fs::create_dir_all(parent).with_context(context) } else { self.create_folder(parent) }?;
+        if folder == self.0 {
+            fs::create_dir_all(parent).with_context(context)?;
+        } else {
+            self.create_folder(parent)?;
+        }
         DirBuilder::new().recursive(true).mode(0o700).create(folder).with_context(context)?;
         if let Some((uid, gid)) = self.owner_of(parent) {
             std::os::unix::fs::lchown(folder, Some(uid.as_raw()), Some(gid.as_raw())).with_context(context)?;
@@ -107,11 +122,10 @@ impl Root {
     pub fn try_lock(&self) -> anyhow::Result<Option<RootLock>> {
         self.create_folder(&self.0)?;
         let folder = File::open(&self.0).with_context(|| format!("cannot open {}", self.0.display()))?;
-        // `is_locked` in another process holds the lock for an instant, so this tries for half a second.
-        for _ in 0..25 {
+        for _ in 0..LOCK_TRIES {
             match folder.try_lock() {
                 Ok(()) => return Ok(Some(RootLock(folder))),
-                Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(20)),
+                Err(TryLockError::WouldBlock) => std::thread::sleep(LOCK_RETRY_INTERVAL),
                 Err(TryLockError::Error(error)) => return Err(error).context("cannot lock the root"),
             }
         }
@@ -124,7 +138,7 @@ impl Root {
 
     pub(super) fn read(&self, name: &str) -> anyhow::Result<Option<String>> {
         let path = self.0.join(name);
-        let text = files::if_exists(files::read_text(&path, 64 << 10));
+        let text = files::if_exists(files::read_text(&path, MAX_FILE_BYTES));
         Ok(text.with_context(|| format!("cannot read {}", path.display()))?.map(|text| text.trim().to_owned()))
     }
 
@@ -142,10 +156,11 @@ impl Root {
     /// needs no mark, since it could not hold a private database.
     pub fn remember_external_database(&self) -> anyhow::Result<()> {
         let note = "This root has used an external database. Delete this file to let it run a private one.\n";
-        match self.external_database_marker().exists() {
-            true => Ok(()),
-            false => Self::unless_read_only(self.write(&self.external_database_marker(), note)).map(drop),
+        let marker = self.external_database_marker();
+        if !marker.exists() {
+            Self::unless_read_only(self.write(&marker, note))?;
         }
+        Ok(())
     }
 
     /// Turns a "permission denied" or "read-only file system" error into `None`, for writes that a worker can do
@@ -184,7 +199,7 @@ impl RootLock {
         let boot = fs::read("/proc/sys/kernel/random/boot_id").ok();
         let machine = boot.or_else(|| Some(nix::unistd::gethostname().ok()?.into_encoded_bytes()))?;
         let folder = self.0.metadata().ok()?;
-        let place = [folder.dev(), folder.ino()].map(u64::to_le_bytes).concat();
-        Some(hex::encode(Sha256::digest([machine, place].concat())))
+        let inode = [folder.dev(), folder.ino()].map(u64::to_le_bytes).concat();
+        Some(hex::encode(Sha256::digest([machine, inode].concat())))
     }
 }

@@ -168,7 +168,9 @@ impl ReloadableSettings {
         .filter_map(|(name, given)| Some((name.to_owned(), given.filter(|given| !given.in_file)?.clone())))
         .collect();
 
-        let (ours, tenants, proxy) = (from.list(&ours), from.list(&tenants), read_proxy(&mut from, flags));
+        let ours = from.list(&ours);
+        let tenants = from.list(&tenants);
+        let proxy = read_proxy(&mut from, flags);
         let ca_files = Vec::from_iter(authorities.iter().map(|file| from.path(file)));
         let mut roots = Vec::new();
         for (given, path) in authorities.iter().zip(&ca_files) {
@@ -188,8 +190,8 @@ impl ReloadableSettings {
 
 fn read_proxy(from: &mut Sources, flags: &Flags) -> Option<Proxy> {
     let exceptions = from.all("no-proxy", &flags.no_proxy);
-    let (exceptions, resolves) =
-        (from.list(&exceptions), from.parsed("proxy-resolves", &flags.proxy_resolves).unwrap_or(false));
+    let exceptions = from.list(&exceptions);
+    let resolves = from.parsed("proxy-resolves", &flags.proxy_resolves).unwrap_or(false);
     from.parsed("proxy", &flags.proxy).map(|url| Proxy::new(url, exceptions, resolves))
 }
 

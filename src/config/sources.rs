@@ -14,6 +14,8 @@ use crate::model::input;
 use crate::model::retry::Policy;
 use crate::model::secret::Secret;
 
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
 /// Each setting, with the variable that it is read from when its `HOOKRAIL_` variable is not set.
 const SETTINGS: &[(&str, Option<&str>)] = &[
     ("database-url", Some("DATABASE_URL")),
@@ -64,7 +66,7 @@ impl Sources {
     pub fn open(root: &Root, read_variables: bool) -> Self {
         let mut sources =
             Self { path: root.settings_file(), file: None, read_variables, problems: Problems::default() };
-        match files::if_exists(files::read_text(&sources.path, 1 << 20)) {
+        match files::if_exists(files::read_text(&sources.path, MAX_FILE_BYTES)) {
             Ok(text) => sources.parse(text.unwrap_or_default()),
             Err(error) => sources.problems.0.push(format!("cannot read {}: {error}", sources.path.display())),
         }
@@ -73,7 +75,7 @@ impl Sources {
 
     fn parse(&mut self, text: String) {
         let lines = LineIndex::of(&text);
-        let place = |span: Option<std::ops::Range<usize>>| {
+        let locate = |span: Option<std::ops::Range<usize>>| {
             format!("{}, line {}", self.path.display(), lines.at(span.unwrap_or_default().start))
         };
         // Non-ASCII spaces come with text pasted from a web page. They are invisible, so the error points them out.
@@ -85,14 +87,16 @@ impl Sources {
         let document = match Document::parse(text) {
             Ok(document) => document,
             Err(error) => {
-                return self.problems.0.push(format!("{}: {}{hint}", place(error.span()), error.message().trim()));
+                self.problems.0.push(format!("{}: {}{hint}", locate(error.span()), error.message().trim()));
+                return;
             }
         };
-        let known = || SETTINGS.iter().map(|(name, _)| *name);
-        for (name, _) in document.iter().filter(|(name, _)| *name != "defaults" && known().all(|known| known != *name))
-        {
-            let (place, known) = (place(document.key(name).and_then(|key| key.span())), Vec::from_iter(known()));
-            self.problems.0.push(format!("{place}: {name:?} is not a setting (known: {})", known.join(", ")));
+        let known = Vec::from_iter(SETTINGS.iter().map(|(name, _)| *name));
+        for (name, _) in document.iter() {
+            if name != "defaults" && !known.contains(&name) {
+                let location = locate(document.key(name).and_then(|key| key.span()));
+                self.problems.0.push(format!("{location}: {name:?} is not a setting (known: {})", known.join(", ")));
+            }
         }
         self.file = Some((document, lines));
     }
@@ -109,16 +113,26 @@ impl Sources {
 
     /// The variables that a setting is read from, in order of precedence.
     fn variables_of(&self, name: &str) -> Vec<String> {
+        if !self.read_variables {
+            return Vec::new();
+        }
         let ours = format!("HOOKRAIL_{}", name.to_uppercase().replace('-', "_"));
         let also = SETTINGS.iter().find(|(setting, _)| *setting == name).and_then(|(_, also)| *also);
-        [Some(ours), also.map(str::to_owned)].into_iter().flatten().filter(|_| self.read_variables).collect()
+        [Some(ours), also.map(str::to_owned)].into_iter().flatten().collect()
     }
 
     /// Reads only the `_FILE` form of a variable that is not one of our settings.
     pub fn secret_in_file(&mut self, variable: &str) -> Option<Secret> {
-        secret_file(variable).filter(|_| self.read_variables)?;
-        let read = secret_variable(variable).map_err(|error| self.problems.0.push(format!("{error:#}")));
-        Some(Secret::hide(read.ok()??.text))
+        if !self.read_variables || secret_file(variable).is_none() {
+            return None;
+        }
+        match secret_variable(variable) {
+            Ok(found) => found.map(|found| Secret::hide(found.text)),
+            Err(error) => {
+                self.problems.0.push(format!("{error:#}"));
+                None
+            }
+        }
     }
 
     /// The files that the `_FILE` variables of a setting name.
@@ -132,9 +146,10 @@ impl Sources {
             return vec![SettingValue { text: text.trim().to_owned(), origin: format!("--{name}"), in_file: false }];
         }
         for origin in self.variables_of(name) {
-            let found = match SECRET_SETTINGS.contains(&name) {
-                true => secret_variable(&origin),
-                false => Ok(variable(&origin).map(|text| SecretVariable { text, origin })),
+            let found = if SECRET_SETTINGS.contains(&name) {
+                secret_variable(&origin)
+            } else {
+                Ok(variable(&origin).map(|text| SecretVariable { text, origin }))
             };
             match found {
                 Ok(None) => {}
@@ -169,14 +184,20 @@ impl Sources {
 
     pub fn parsed<T: FromStr<Err: Display>>(&mut self, name: &str, flag: &Option<String>) -> Option<T> {
         let given = self.one(name, flag)?;
-        given.text.parse().map_or_else(|problem| self.refuse(&given.origin, problem), Some)
+        match given.text.parse() {
+            Ok(value) => Some(value),
+            Err(problem) => self.refuse(&given.origin, problem),
+        }
     }
 
     /// Joins several values with commas, and parses the result.
     pub fn list<T: FromStr<Err: Display> + Default>(&mut self, given: &[SettingValue]) -> T {
         let text = Vec::from_iter(given.iter().map(|given| given.text.as_str())).join(",");
         let origin = given.first().map_or("", |first| &first.origin);
-        text.parse().map_or_else(|problem| self.refuse(&format!("{origin}:"), problem), Some).unwrap_or_default()
+        match text.parse() {
+            Ok(value) => value,
+            Err(problem) => self.refuse(&format!("{origin}:"), problem).unwrap_or_default(),
+        }
     }
 
     /// Resolves a path. A relative path in `hookrail.toml` starts from that file's directory.
@@ -190,9 +211,13 @@ impl Sources {
     /// Parses the `[defaults]` table, with the same rules as a subscription's own fields.
     pub fn defaults(&mut self) -> Option<Policy> {
         let (item, origin) = self.in_file("defaults")?;
-        let (json, mut policy) = (to_json(item).to_string(), Policy::default());
+        let json = to_json(item).to_string();
+        let mut policy = Policy::default();
         let read = input::parse(&json).and_then(|fields| policy.update(fields));
-        read.map_or_else(|invalid| self.refuse(&format!("{origin}:"), invalid), |()| Some(policy))
+        match read {
+            Ok(()) => Some(policy),
+            Err(invalid) => self.refuse(&format!("{origin}:"), invalid),
+        }
     }
 
     /// Records a problem, and returns `None`.

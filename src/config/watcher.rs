@@ -59,19 +59,34 @@ impl ConfigSnapshot {
     }
 }
 
-type FileVersion = Option<([u64; 3], [i64; 4])>;
+/// The metadata that changes when a file is written or replaced.
+#[derive(PartialEq)]
+struct FileVersion {
+    device: u64,
+    inode: u64,
+    size: u64,
+    modified: (i64, i64),
+    status_changed: (i64, i64),
+}
 
-fn file_version(path: &Path) -> FileVersion {
+/// Returns `None` if the file is missing.
+fn file_version(path: &Path) -> Option<FileVersion> {
     let file = fs::metadata(path).ok()?;
-    Some(([file.dev(), file.ino(), file.size()], [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()]))
+    Some(FileVersion {
+        device: file.dev(),
+        inode: file.ino(),
+        size: file.size(),
+        modified: (file.mtime(), file.mtime_nsec()),
+        status_changed: (file.ctime(), file.ctime_nsec()),
+    })
 }
 
 pub struct Watcher {
     root: Root,
     flags: Flags,
     /// Each file's version just before it was read.
-    read: Vec<(PathBuf, FileVersion)>,
-    last_poll: Vec<FileVersion>,
+    read: Vec<(PathBuf, Option<FileVersion>)>,
+    last_poll: Vec<Option<FileVersion>>,
     /// Set once a subscription file has been applied. From then on a missing file is an error.
     file_is_needed: bool,
     pub worker_info: WorkerInfo,
@@ -106,17 +121,23 @@ impl Watcher {
         let record = ConfigureRecord::read(&self.root);
         self.watch(self.root.settings_file());
         let live = ReloadableSettings::load(&self.root, &self.flags);
-        live.files.into_iter().for_each(|path| self.watch(path));
+        for path in live.files {
+            self.watch(path);
+        }
 
         let (file, mut problems) = match live.webhooks_file {
             Ok(given) => self.read_subscriptions(given, &mut summary),
             Err(problems) => (WebhooksFile::default(), problems),
         };
-        let record = record.unwrap_or_else(|error| {
-            problems.0.push(format!("{error:#}"));
-            ConfigureRecord::default()
-        });
-        (summary.mark, summary.overridden) = (record.mark, live.overridden);
+        let record = match record {
+            Ok(record) => record,
+            Err(error) => {
+                problems.0.push(format!("{error:#}"));
+                ConfigureRecord::default()
+            }
+        };
+        summary.mark = record.mark;
+        summary.overridden = live.overridden;
         ConfigSnapshot { network: live.network.map(Arc::new), file, problems, detached: record.detached, summary }
     }
 
@@ -146,11 +167,16 @@ impl Watcher {
         ReadingSummary { webhooks_file, file_was_read, overridden, mark }: ReadingSummary,
         problem: Option<String>,
     ) {
-        self.file_is_needed |= file_was_read && problem.is_none();
-        let webhooks_file =
-            if webhooks_file.as_os_str().is_empty() { self.worker_info.webhooks_file.clone() } else { webhooks_file };
-        self.worker_info =
-            WorkerInfo { webhooks_file, overridden, mark, problem, ..std::mem::take(&mut self.worker_info) };
+        if file_was_read && problem.is_none() {
+            self.file_is_needed = true;
+        }
+        // The path is empty if the settings could not be read.
+        if !webhooks_file.as_os_str().is_empty() {
+            self.worker_info.webhooks_file = webhooks_file;
+        }
+        self.worker_info.overridden = overridden;
+        self.worker_info.mark = mark;
+        self.worker_info.problem = problem;
         self.worker_info.write(&self.root);
     }
 }

@@ -32,12 +32,18 @@ impl WorkerInfo {
 
     /// Returns `None` unless a worker runs on the root and is ready.
     pub fn read(root: &Root) -> Option<Self> {
-        root.is_locked().then(|| serde_json::from_slice(&fs::read(Self::path(root)).ok()?).ok())?
+        if !root.is_locked() {
+            return None;
+        }
+        let json = fs::read(Self::path(root)).ok()?;
+        serde_json::from_slice(&json).ok()
     }
 
     /// Ignores errors. Deliveries do not depend on this file, so a full or read-only disk must not stop them.
     pub fn write(&self, root: &Root) {
-        _ = serde_json::to_vec(self).map(|json| root.write(&Self::path(root), json));
+        if let Ok(json) = serde_json::to_vec(self) {
+            _ = root.write(&Self::path(root), json);
+        }
     }
 
     pub fn withdraw(root: &Root) {

@@ -28,6 +28,8 @@ use crate::model::cluster::silence::LastHeartbeat;
 use crate::store::cluster::leases;
 use crate::store::{self, Conn, StoreError};
 
+/// A series of jobs that took longer than this is followed by a pause of twice its length, up to a limit.
+const BRIEF_WORK: Duration = Duration::from_millis(5);
 const MAX_PAUSE_AFTER_WORK: Duration = Duration::from_millis(250);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(250);
 /// How long a stopping worker waits for a database that is down, when it has nothing more to save.
@@ -108,7 +110,8 @@ impl Handler<SupervisorMessage> for SupervisorActor {
         match message {
             SupervisorMessage::Changed | SupervisorMessage::Stop => self.pending.survey = true,
             SupervisorMessage::DatabaseRestarted => {
-                (self.pending.survey, self.pending.survey_all) = (true, true);
+                self.pending.survey = true;
+                self.pending.survey_all = true;
                 self.balancer.delivery_actors.reload(|_| true);
             }
             SupervisorMessage::PeersExpired(peers) => self.pending.expired_peers = Some(peers),
@@ -165,7 +168,8 @@ impl Handler<JobResult> for SupervisorActor {
             }
             JobResult::Surveyed(survey) => match self.balancer.follow_plan(&self.state, survey) {
                 Some(changes) => self.start_job(ctx, async |state| {
-                    Ok(lease_assignment::change_leases(state.system(), changes).await.map(|()| JobResult::Changed)?)
+                    lease_assignment::change_leases(state.system(), changes).await?;
+                    Ok(JobResult::Changed)
                 }),
                 None => self.finish_changes(ctx),
             },
@@ -174,7 +178,9 @@ impl Handler<JobResult> for SupervisorActor {
             JobResult::Paused => {}
             JobResult::Ready => _ = self.state.phase.send_replace(Phase::Ready),
             JobResult::AnnouncedLeaving => {
-                self.member.iter_mut().for_each(|member| member.has_announced_leaving = true)
+                if let Some(member) = &mut self.member {
+                    member.has_announced_leaving = true;
+                }
             }
             JobResult::Left => {
                 self.has_left = true;
@@ -193,12 +199,11 @@ impl SupervisorActor {
         let mut reloader = Reloader::default();
         // The previous supervisor may have crashed between reading the files and applying them.
         reloader.must_read = !state.is_starting();
-        let (core_actors, balancer) = Default::default();
         Self {
             state: state.clone(),
-            core_actors,
+            core_actors: Vec::new(),
             member: None,
-            balancer,
+            balancer: LeaseBalancer::default(),
             reloader,
             pending: Pending::default(),
             job: None,
@@ -209,20 +214,24 @@ impl SupervisorActor {
 
     /// Starts the next job, if none is under way.
     fn advance(&mut self, ctx: &mut Context<Self>) {
-        let continuity = self.state.system().continuity();
-        if self.member.as_ref().is_some_and(|member| !continuity.is_some_and(|now| now.continues(&member.continuity))) {
-            self.drop_membership(ctx);
+        if let Some(member) = &self.member {
+            let continuity = self.state.system().continuity();
+            if !continuity.is_some_and(|now| now.continues(&member.continuity)) {
+                self.drop_membership(ctx);
+            }
         }
         if self.job.is_some() || self.has_left {
             return;
         }
-        match (&self.member, self.state.is_stopping.get()) {
-            (None, false) => self.start_job(ctx, async |state| {
+        if self.state.is_stopping.get() {
+            self.hand_over(ctx);
+        } else if self.member.is_some() {
+            self.start_next_job(ctx);
+        } else {
+            self.start_job(ctx, async |state| {
                 let declaration = state.declaration.borrow().clone();
                 membership::declare(&state, &declaration, DeclareReason::Joining).await.map(JobResult::Joined)
-            }),
-            (Some(_), false) => self.start_next_job(ctx),
-            (_, true) => self.hand_over(ctx),
+            });
         }
     }
 
@@ -248,7 +257,7 @@ impl SupervisorActor {
                 let result = membership::declare(&state, &declaration, DeclareReason::Reload).await?;
                 Ok(JobResult::Declared(declaration, result))
             });
-        } else if std::mem::take(&mut self.pending.survey) {
+        } else if self.pending.survey {
             self.survey(ctx);
         }
     }
@@ -263,7 +272,8 @@ impl SupervisorActor {
         let Some(member) = self.member.as_ref().filter(|_| has_more) else {
             self.drop_membership(ctx);
             return self.start_job(ctx, async |state| {
-                let (system, worker) = (state.system(), state.system().worker);
+                let system = state.system();
+                let worker = state.system().worker;
                 _ = timeout(LEAVING_TIMEOUT, manage(system, async |conn| leases::leave(conn, worker).await)).await;
                 Ok(JobResult::Left)
             });
@@ -273,7 +283,7 @@ impl SupervisorActor {
                 manage(state.system(), async |conn| leases::begin_leaving(conn, state.system().worker).await).await?;
                 Ok(JobResult::AnnouncedLeaving)
             });
-        } else if std::mem::take(&mut self.pending.survey) {
+        } else if self.pending.survey {
             self.survey(ctx);
         }
     }
@@ -285,9 +295,16 @@ impl SupervisorActor {
     ) {
         let state = self.state.clone();
         let limit = if state.is_stopping.get() && self.member.is_some() { LEAVING_TIMEOUT } else { Duration::MAX };
-        self.busy_since.get_or_insert_with(Instant::now);
+        if self.busy_since.is_none() {
+            self.busy_since = Some(Instant::now());
+        }
         self.job = Some(start_work(self, ctx, async move {
-            timeout(limit, job(state)).await.unwrap_or(Ok(JobResult::Changed)).unwrap_or_else(JobResult::Failed)
+            match timeout(limit, job(state)).await {
+                Ok(Ok(result)) => result,
+                Ok(Err(error)) => JobResult::Failed(error),
+                // The job may or may not have taken effect.
+                Err(_) => JobResult::Changed,
+            }
         }));
     }
 
@@ -309,11 +326,13 @@ impl SupervisorActor {
     }
 
     fn survey(&mut self, ctx: &mut Context<Self>) {
+        self.pending.survey = false;
         if self.state.system().has_copy_hold() {
             lease_assignment::report_unowned(&self.state, &OwnerIndex::default(), true);
             return self.finish_changes(ctx);
         }
-        if std::mem::take(&mut self.pending.survey_all) {
+        if self.pending.survey_all {
+            self.pending.survey_all = false;
             self.balancer.index.through = None;
         }
         let known = self.balancer.index.through;
@@ -336,7 +355,7 @@ impl SupervisorActor {
                 Ok(JobResult::Ready)
             });
             self.busy_since = None;
-        } else if took > Duration::from_millis(5) && !self.state.is_stopping.get() {
+        } else if took > BRIEF_WORK && !self.state.is_stopping.get() {
             // A stream of changes to many subscriptions must leave time for delivering.
             self.pause((2 * took).min(MAX_PAUSE_AFTER_WORK), ctx);
         }
@@ -352,7 +371,7 @@ impl SupervisorActor {
         state.delivery.lease.set_copy_hold(continuity.copy_hold);
         state.joined_floor.set(Some(continuity.base_floor));
         // The housekeeper starts only after the join, or it could delete a detached subscription that the file declares
-        // again. It does not run on a held database, which must keep all its data.
+        // again. It does not run under a copy hold, when the database must keep all its data.
         let maintenance_actors =
             if continuity.copy_hold { Vec::new() } else { children::start_maintenance_actors(state.system()) };
         let heartbeat = start_work(self, ctx, async move {
@@ -368,11 +387,14 @@ impl SupervisorActor {
         self.pending.survey = true;
     }
 
-    /// Drops the DeliveryActors at once, without saving. Their pages, cursors and definitions may come from a database
-    /// history that was lost.
+    /// Drops the DeliveryActors at once, without saving. Their pages, cursors and definitions may be among what the
+    /// database has lost.
     fn drop_membership(&mut self, ctx: &mut Context<Self>) {
         let Some(member) = self.member.take() else { return };
-        self.job.take().into_iter().chain([member.heartbeat]).for_each(|work| _ = ctx.cancel_future(work));
+        if let Some(job) = self.job.take() {
+            ctx.cancel_future(job);
+        }
+        ctx.cancel_future(member.heartbeat);
         self.state.forget_membership();
         self.balancer = LeaseBalancer::default();
     }

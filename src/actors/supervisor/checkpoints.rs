@@ -30,9 +30,10 @@ pub async fn save_regularly(state: Rc<SupervisorState>) {
 
 /// `has_stopped` says that this worker will assign no more sequences.
 pub async fn save(state: &SupervisorState, has_stopped: bool) {
-    let (root, system) = (state.root.clone(), state.system());
+    let root = state.root.clone();
+    let system = state.system();
     let Some((continuity, mut checkpoint)) = system.continuity().zip(system.checkpoint()) else { return };
-    // A copy that is on hold has the original's installation id, and must not replace the original's checkpoint.
+    // A database under a copy hold has the original's installation id, and must not replace the original's checkpoint.
     if continuity.copy_hold {
         return;
     }

@@ -3,6 +3,8 @@
 
 use std::sync::Arc;
 
+use actix::{Actor, Context, Handler, Message};
+
 use crate::actors::address::ActorAddress;
 use crate::actors::feed::FeedActor;
 use crate::actors::housekeeper::{self, HousekeeperActor};
@@ -16,27 +18,30 @@ use crate::actors::system::System;
 
 /// Starts the actors that run for as long as the supervisor does.
 pub fn start_core_actors(system: &Arc<System>) -> Vec<Child> {
-    macro_rules! start {
-        ($address:ident, $actor:ident) => {{
-            let shared = system.clone();
-            Child::spawn(supervise(system, &system.$address, None, move || $actor::new(&shared)))
-        }};
-    }
     vec![
-        start!(metrics, MetricsActor),
-        start!(feed, FeedActor),
-        start!(recorder, RecorderActor),
-        start!(sequencer, SequencerActor),
+        start(system, &system.metrics, MetricsActor::new),
+        start(system, &system.feed, FeedActor::new),
+        start(system, &system.recorder, RecorderActor::new),
+        start(system, &system.sequencer, SequencerActor::new),
     ]
 }
 
 /// Starts the housekeeper, and the mailer if mail is configured.
 pub fn start_maintenance_actors(system: &Arc<System>) -> Vec<Child> {
-    let (address, shared) = (ActorAddress::<housekeeper::Due>::new(ActorKind::Housekeeper), system.clone());
-    let mut actors = vec![Child::spawn(supervise(system, &address, None, move || HousekeeperActor::new(&shared)))];
-    actors.extend(system.settings.portal.mail.clone().map(|mail| {
-        let (address, shared) = (ActorAddress::<mailer::Due>::new(ActorKind::Mailer), system.clone());
-        Child::spawn(supervise(system, &address, None, move || MailerActor::new(&shared, &mail)))
-    }));
+    let address = ActorAddress::<housekeeper::Due>::new(ActorKind::Housekeeper);
+    let mut actors = vec![start(system, &address, HousekeeperActor::new)];
+    if let Some(mail) = system.settings.portal.mail.clone() {
+        let address = ActorAddress::<mailer::Due>::new(ActorKind::Mailer);
+        actors.push(start(system, &address, move |system| MailerActor::new(system, &mail)));
+    }
     actors
+}
+
+fn start<A, M>(system: &Arc<System>, address: &ActorAddress<M>, make: impl Fn(&Arc<System>) -> A + 'static) -> Child
+where
+    A: Actor<Context = Context<A>> + Handler<M>,
+    M: Message<Result = ()> + Send + 'static,
+{
+    let its_system = system.clone();
+    Child::spawn(supervise(system, address, None, move || make(&its_system)))
 }

@@ -17,7 +17,7 @@ use crate::store::SubscriptionKey;
 struct RunningActor {
     owned: Rc<OwnedSubscription>,
     address: ActorAddress<Reload>,
-    /// The row's stamp when the actor was last told to read the row. `None` once the row is deleted.
+    /// The row's version when the actor was last told to read the row. `None` once the row is deleted.
     row_version: Option<i64>,
     _task: Child,
 }
@@ -69,22 +69,33 @@ impl DeliveryActors {
 
     /// Tells the selected actors to read their subscription again.
     pub fn reload(&self, wanted: impl Fn(SubscriptionKey) -> bool) {
-        self.running.iter().filter(|(key, _)| wanted(**key)).for_each(|(_, running)| running.address.tell(Reload));
+        for (key, running) in &self.running {
+            if wanted(*key) {
+                running.address.tell(Reload);
+            }
+        }
     }
 
     /// Tells the actor to finish its requests and stop.
     pub fn end(&mut self, key: SubscriptionKey) {
-        let Some(running) = self.running.get(&key).filter(|it| !it.owned.is_ending.replace(true)) else { return };
-        match running.address.has_actor() {
-            true => running.address.tell(Reload),
-            false => return drop(self.running.remove(&key)),
+        let Some(running) = self.running.get(&key) else { return };
+        if running.owned.is_ending.get() {
+            return;
         }
-        self.ending.insert(key);
+        running.owned.is_ending.set(true);
+        if running.address.has_actor() {
+            running.address.tell(Reload);
+            self.ending.insert(key);
+        } else {
+            self.running.remove(&key);
+        }
     }
 
     pub fn end_all(&mut self) {
         if self.ending.len() < self.running.len() {
-            Vec::from_iter(self.running.keys().copied()).into_iter().for_each(|key| self.end(key));
+            for key in Vec::from_iter(self.running.keys().copied()) {
+                self.end(key);
+            }
         }
     }
 
@@ -116,8 +127,9 @@ fn start(
         is_ending: false.into(),
         noticed_at: None.into(),
     });
-    let (address, its_subscription, system) =
-        (ActorAddress::new(ActorKind::Delivery), owned.clone(), context.system.clone());
+    let address = ActorAddress::new(ActorKind::Delivery);
+    let its_subscription = owned.clone();
+    let system = context.system.clone();
     let supervised = supervise(&system, &address, Some(id.clone()), move || DeliveryActor::new(&its_subscription));
     let task = Child::spawn(supervised.map(move |()| {
         if stopped.borrow().is_empty() {

@@ -39,14 +39,20 @@ impl Reloader {
             return None;
         }
         self.is_polling = true;
-        let (state, must_read) = (state.clone(), std::mem::take(&mut self.must_read));
-        let poll = move |watcher: &mut Watcher| (must_read || watcher.has_stable_change()).then(|| watcher.read());
+        let must_read = self.must_read;
+        self.must_read = false;
+        let poll = move |watcher: &mut Watcher| {
+            if must_read || watcher.has_stable_change() { Some(watcher.read()) } else { None }
+        };
+        let state = state.clone();
         Some(async move { with_watcher(&state, poll).await? })
     }
 
     pub fn end_poll(&mut self, reading: Option<ConfigSnapshot>) {
         self.is_polling = false;
-        self.to_apply = reading.or(self.to_apply.take());
+        if reading.is_some() {
+            self.to_apply = reading;
+        }
     }
 
     /// Applies the network settings of a new reading, and queues its subscriptions to be declared. If the subscription
@@ -54,7 +60,8 @@ impl Reloader {
     pub fn apply(&mut self, state: &SupervisorState, delivery_actors: &DeliveryActors) -> Option<ConfigSnapshot> {
         let reading = self.to_apply.take()?;
         apply_network(state, delivery_actors, &reading);
-        (self.to_declare, self.to_report) = (None, None);
+        self.to_declare = None;
+        self.to_report = None;
         if !reading.problems.0.is_empty() {
             return Some(reading);
         }
@@ -86,13 +93,19 @@ async fn with_watcher<T: Send + 'static>(
     work: impl FnOnce(&mut Watcher) -> T + Send + 'static,
 ) -> Option<T> {
     let mut watcher = state.watcher.clone().lock_owned().await;
-    let ended = spawn_blocking(move || work(&mut watcher)).await;
-    ended.map_err(|error| error.try_into_panic().map(std::panic::resume_unwind)).ok()
+    match spawn_blocking(move || work(&mut watcher)).await {
+        Ok(result) => Some(result),
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        // The runtime is shutting down.
+        Err(_) => None,
+    }
 }
 
 /// Applies the allow-lists, the CA certificates and the proxy, if they have changed.
 fn apply_network(state: &SupervisorState, delivery_actors: &DeliveryActors, reading: &ConfigSnapshot) {
-    if let Some(network) = reading.network.as_ref().ok().filter(|network| **network != state.system().network()) {
+    if let Ok(network) = &reading.network
+        && *network != state.system().network()
+    {
         *state.system().network.write().unwrap_or_else(PoisonError::into_inner) = network.clone();
         delivery_actors.reload(|_| true);
     }
@@ -100,7 +113,8 @@ fn apply_network(state: &SupervisorState, delivery_actors: &DeliveryActors, read
 
 /// Reports a reload's result to the log and `/healthz` at once. The returned future writes it to `worker.json`.
 pub fn report(state: &Rc<SupervisorState>, reading: ConfigSnapshot) -> impl Future<Output = ()> + use<> {
-    let (problems, state) = (reading.all_problems(), state.clone());
+    let problems = reading.all_problems();
+    let state = state.clone();
     let reason = (!problems.0.is_empty()).then(|| problems.to_string());
     state.system().health.mark_if(&mut state.marks.borrow_mut().configuration, Problem::Configuration, reason.as_ref());
     match &reason {

@@ -68,10 +68,9 @@ impl Launcher {
         let inherited = state.clone();
         let supervisor = supervise(&system, &system.supervisor, None, move || SupervisorActor::new(&inherited));
         let checkpoints = Child::spawn(checkpoints::save_regularly(state.clone()));
-        Ok(Running {
-            state,
-            tasks: [Child::spawn(supervisor), Child::spawn(watchdog::raise_alerts(system)), checkpoints],
-        })
+        let supervisor = Child::spawn(supervisor);
+        let watchdog = Child::spawn(watchdog::raise_alerts(system));
+        Ok(Running { state, tasks: [supervisor, watchdog, checkpoints] })
     }
 }
 
@@ -82,8 +81,8 @@ pub struct Running {
 }
 
 impl Running {
-    /// Waits until the file's subscriptions are in the database, and this worker has started its share of
-    /// subscriptions.
+    /// Waits until the file's subscriptions are in the database, and this worker has started those that are
+    /// assigned to it.
     pub async fn ready(&self) -> Result<(), Problems> {
         match self.wait_for_phase(|phase| !matches!(phase, Phase::Starting)).await {
             Phase::Refused(problems) => Err(problems),
@@ -97,19 +96,18 @@ impl Running {
 
     /// Finishes the requests in flight, saves them, and hands every subscription over.
     pub async fn stop(&self) {
-        let (system, lease) = (self.state.system(), &self.state.delivery.lease);
+        let system = self.state.system();
+        let lease = &self.state.delivery.lease;
         let _no_more_mail = timeout(MAIL_TIMEOUT, system.mail_in_flight.lock()).await;
         self.state.is_stopping.set(true);
         system.supervisor.tell(SupervisorMessage::Stop);
-        let (at_least, mut left) = (
-            Instant::now() + DEFAULT_TIMEOUT.0,
-            std::pin::pin!(self.wait_for_phase(|phase| matches!(phase, Phase::Left))),
-        );
+        let at_least = Instant::now() + DEFAULT_TIMEOUT.0;
+        let mut left = std::pin::pin!(self.wait_for_phase(|phase| matches!(phase, Phase::Left)));
         // Requests can still start until the supervisor has told their actors to stop. So the last deadline is read
         // only after a first wait.
         if timeout_at(at_least, &mut left).await.is_err() {
-            _ = timeout_at(lease.last_deadline().map_or(at_least, |last| last.max(at_least)) + TIME_TO_SAVE, left)
-                .await;
+            let requests_end = lease.last_deadline().map_or(at_least, |last| last.max(at_least));
+            _ = timeout_at(requests_end + TIME_TO_SAVE, left).await;
         }
     }
 

@@ -55,15 +55,17 @@ impl LeaseBalancer {
         state: &SupervisorState,
         ClusterState { peers, changes }: ClusterState,
     ) -> Option<LeaseChanges> {
-        let (me, through) = (state.system().worker, changes.through);
+        let me = state.system().worker;
+        let through = changes.through;
         let mut touched = self.index.apply(changes);
         touched.extend(self.delivery_actors.forget_stopped());
         touched.extend(self.leaving.drain());
 
         let mut wanted = self.plan(state, &peers);
         for key in touched.into_iter().chain(self.leaving.iter().copied()) {
-            self.delivery_actors.note_row_version(key, self.index.get(key).map(|entry| entry.row_version));
-            match self.index.get(key).filter(|it| it.class.owner == Some(me) && !self.leaving.contains(&key)) {
+            let entry = self.index.get(key);
+            self.delivery_actors.note_row_version(key, entry.map(|entry| entry.row_version));
+            match entry.filter(|it| it.class.owner == Some(me) && !self.leaving.contains(&key)) {
                 Some(entry) => self.delivery_actors.run(&state.delivery, key, entry),
                 None => self.delivery_actors.end(key),
             }
@@ -75,12 +77,13 @@ impl LeaseBalancer {
         wanted.releases.extend(self.leaving.iter().filter(|key| !self.delivery_actors.has(**key)).take(LEASES_AT_ONCE));
         report_unowned(state, &self.index, wanted.has_file);
         let is_settled = wanted.claims.is_empty() && wanted.releases.is_empty() && wanted.undeclared.is_empty();
-        (!is_settled).then_some(wanted)
+        if is_settled { None } else { Some(wanted) }
     }
 
     /// Fills `self.leaving`, and returns the subscriptions to claim and to detach.
     fn plan(&mut self, state: &SupervisorState, peers: &[Peer]) -> LeaseChanges {
-        let (me, classes) = (state.system().worker, self.index.classes());
+        let me = state.system().worker;
+        let classes = self.index.classes();
         let willing =
             peers.iter().filter(|peer| if peer.id == me { !state.is_stopping.get() } else { peer.takes_work });
         let groups = Vec::from_iter(classes.iter().map(|(class, keys)| {
@@ -116,9 +119,8 @@ pub async fn change_leases(system: &System, changes: LeaseChanges) -> store::Res
         leases::claim(conn, system.worker, &changes.claims).await?;
         declarations::detach(conn, &changes.undeclared, !changes.has_file).await
     };
-    for DroppedSubscription { id, repository, cursor, .. } in
-        store::manage(&mut system.pools.shared.get().await?, change).await?
-    {
+    let detached = store::manage(&mut system.pools.shared.get().await?, change).await?;
+    for DroppedSubscription { id, repository, cursor, .. } in detached {
         tracing::warn!(code = "webhook.detached", subscription = %id, %repository, %cursor);
     }
     Ok(())
@@ -126,7 +128,8 @@ pub async fn change_leases(system: &System, changes: LeaseChanges) -> store::Res
 
 /// Sets or clears the health problems for subscriptions that no worker runs, or that wait for a missing file.
 pub fn report_unowned(state: &SupervisorState, index: &OwnerIndex, has_file: bool) {
-    let (health, marks) = (&state.system().health, &mut *state.marks.borrow_mut());
+    let health = &state.system().health;
+    let marks = &mut *state.marks.borrow_mut();
     let example = |of: &dyn Fn(&LeaseClass) -> bool| {
         let (_, keys) = index.classes().iter().find(|(class, _)| of(class))?;
         Some(&index.get(*keys.first()?)?.id)

@@ -13,6 +13,7 @@ use crate::actors::system::DeclaredSubscriptions;
 use crate::config::Problems;
 use crate::config::configure_record::Detachment;
 use crate::model::cluster::continuity::{Continuity, Installation};
+use crate::model::names::Sequence;
 use crate::store::access::tokens;
 use crate::store::cluster::leases::NewWorker;
 use crate::store::cluster::{declarations, leases};
@@ -28,7 +29,7 @@ pub enum DeclareReason {
 }
 
 pub struct StoredDeclaration {
-    /// The database history in which the subscriptions were declared.
+    /// What was known of the database when the subscriptions were declared.
     pub continuity: Continuity,
     pub subscriptions: DeclaredSubscriptions,
 }
@@ -39,54 +40,60 @@ pub async fn declare(
     Declaration { file, detached }: &Declaration,
     reason: DeclareReason,
 ) -> Result<Result<StoredDeclaration, Problems>, WorkerError> {
-    let (system, starting) = (state.system(), state.is_starting());
+    let system = state.system();
+    // A new subscription starts at its feed's head, so what was published before it must have left the inbox.
     let mut beginning = declarations::newly_followed(&mut system.pools.shared.get().await?, &file.entries).await?;
-    let again = file.entries.iter().filter(|entry| detached.iter().any(|gone| gone.id == entry.id));
-    beginning.extend(again.map(|entry| entry.repository.clone()));
+    let declared_again = file.entries.iter().filter(|entry| detached.iter().any(|gone| gone.id == entry.id));
+    beginning.extend(declared_again.map(|entry| entry.repository.clone()));
     system.flush(beginning).await?;
     let continuity = system.continuity().ok_or(WorkerError::Restarting(ActorKind::Sequencer))?;
-    let saw_change = state.joined_floor.get().is_some_and(|floor| floor != continuity.base_floor);
 
     let change = async |conn: &mut Conn| {
         let taken = subscriptions::taken_by_api(conn, &file.ids()).await?;
         // A running worker that has lost its leases must rejoin even if ids clash. It leaves those entries out.
-        if !taken.is_empty() && (starting || reason == DeclareReason::Reload) {
+        if !taken.is_empty() && (state.is_starting() || reason == DeclareReason::Reload) {
             return Ok::<_, StoreError>(Err(file.clashes(&taken)));
         }
-        let mut start_by = None;
-        if reason == DeclareReason::Joining {
-            // After a restore, an entry without a row may be an old one whose row was lost. It starts at the floor, so
-            // that it misses nothing that was published since the restore.
-            start_by =
-                (store::cluster::continuity::note_join(conn).await? || saw_change).then_some(continuity.base_floor);
-            let (root, sealer) = (state.root_identity.as_deref(), system.sealer.as_ref());
-            leases::join(conn, NewWorker { id: system.worker, root, sealer }, &continuity.server_start, starting)
-                .await?;
-            if let Some(token) = state.admin_token {
-                tokens::register_admin_file(conn, token).await?;
-            }
-        }
+        let start_by = match reason {
+            DeclareReason::Joining => join(conn, state, &continuity).await?,
+            DeclareReason::Reload => None,
+        };
         let mut forgotten = Vec::new();
         for Detachment { mark, id } in detached {
             forgotten.extend(declarations::forget_marked(conn, system.worker, mark, id).await?);
         }
         let entries = Vec::from_iter(file.entries.iter().filter(|entry| !taken.contains(&entry.id)).cloned());
-        Ok(Ok((
-            declarations::declare(conn, system.sealer.as_ref(), system.worker, &entries, start_by).await?,
-            forgotten,
-        )))
+        let declared = declarations::declare(conn, system.sealer.as_ref(), system.worker, &entries, start_by).await?;
+        Ok(Ok((declared, forgotten)))
     };
     let outcome = store::manage(&mut system.pools.shared.get().await?, change).await?;
-    if outcome.is_ok() && reason == DeclareReason::Joining && !continuity.copy_hold {
+    let (declared, forgotten) = match outcome {
+        Ok(stored) => stored,
+        Err(clashes) => return Ok(Err(clashes)),
+    };
+    if reason == DeclareReason::Joining && !continuity.copy_hold {
         remember_installation(state, &continuity.installation).await;
     }
-    Ok(outcome.map(|(declared, forgotten)| {
-        forgotten.iter().for_each(housekeeper::log_pruned);
-        StoredDeclaration {
-            continuity,
-            subscriptions: DeclaredSubscriptions { file: file.path.clone(), subscriptions: declared },
-        }
-    }))
+    for subscription in &forgotten {
+        housekeeper::log_pruned(subscription);
+    }
+    let subscriptions = DeclaredSubscriptions { file: file.path.clone(), subscriptions: declared };
+    Ok(Ok(StoredDeclaration { continuity, subscriptions }))
+}
+
+/// Registers the worker and its admin token. Returns the sequence by which the file's new entries must start, if any.
+async fn join(conn: &mut Conn, state: &SupervisorState, continuity: &Continuity) -> store::Result<Option<Sequence>> {
+    let system = state.system();
+    let follows_discontinuity = store::cluster::continuity::note_join(conn).await?;
+    let saw_discontinuity = state.joined_floor.get().is_some_and(|floor| floor != continuity.base_floor);
+    let worker = NewWorker { id: system.worker, root: state.root_identity.as_deref(), sealer: system.sealer.as_ref() };
+    leases::join(conn, worker, &continuity.server_start, state.is_starting()).await?;
+    if let Some(token) = state.admin_token {
+        tokens::register_admin_file(conn, token).await?;
+    }
+    // After a restore, an entry without a row may be an old one whose row was lost. It starts at the floor, so that it
+    // misses nothing that was published since the restore.
+    Ok((follows_discontinuity || saw_discontinuity).then_some(continuity.base_floor))
 }
 
 /// Stores the file's subscriptions for the actors, and makes the actors of the changed ones reload.
@@ -105,7 +112,8 @@ async fn remember_installation(state: &SupervisorState, installation: &Installat
         return;
     }
     let known = Arc::<[_]>::from_iter(known.iter().chain([installation]).cloned());
-    let (root, to_write) = (state.root.clone(), known.clone());
+    let root = state.root.clone();
+    let to_write = known.clone();
     if let Ok(Err(error)) = spawn_blocking(move || root.remember_installations(&to_write)).await {
         tracing::warn!(code = "worker.root_unwritable", reason = format!("{error:#}"));
     }

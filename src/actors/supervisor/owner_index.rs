@@ -51,20 +51,28 @@ impl OwnerIndex {
         &mut self,
         SubscriptionChanges { through, is_whole, entries }: SubscriptionChanges,
     ) -> Vec<SubscriptionKey> {
-        let mut changed = if is_whole { std::mem::take(self).entries.into_keys().collect() } else { Vec::new() };
+        let mut changed = Vec::new();
+        if is_whole {
+            changed.extend(self.entries.keys());
+            *self = Self::default();
+        }
         self.through = Some(through);
         for (key, entry) in entries {
             changed.push(key);
             self.remove(key);
-            entry.into_iter().for_each(|entry| self.insert(entry));
+            if let Some(entry) = entry {
+                self.insert(entry);
+            }
         }
         changed
     }
 
     fn remove(&mut self, key: SubscriptionKey) {
-        let Some(IndexEntry { class, .. }) = self.entries.remove(&key).map(|entry| *entry) else { return };
-        if self.classes.get_mut(&class).is_some_and(|keys| keys.remove(&key) && keys.is_empty()) {
-            self.classes.remove(&class);
+        let Some(entry) = self.entries.remove(&key) else { return };
+        let Some(keys) = self.classes.get_mut(&entry.class) else { return };
+        keys.remove(&key);
+        if keys.is_empty() {
+            self.classes.remove(&entry.class);
         }
     }
 

@@ -42,7 +42,7 @@ pub struct SupervisorState {
     pub root: Root,
     pub root_identity: Option<String>,
     pub admin_token: Option<TokenHash>,
-    /// The sequence floor of the history that the worker last joined.
+    /// `Continuity::base_floor` when the worker last joined.
     pub joined_floor: Cell<Option<Sequence>>,
     pub marks: RefCell<HealthMarks>,
     pub phase: watch::Sender<Phase>,
@@ -63,7 +63,7 @@ impl SupervisorState {
         &self.delivery.system
     }
 
-    /// Ends the lease, and forgets the change counts, which may be those of a history that was lost.
+    /// Ends the lease, and forgets the change counts, which the database may have lost.
     pub fn forget_membership(&self) {
         self.delivery.lease.end();
         self.delivery.notified_through.set(0);

@@ -17,7 +17,7 @@ pub const HOW_TO_END_A_COPY_HOLD: &str = "If this is now the real database, run 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Installation(pub String);
 
-/// Identifies a period in which the database has not restarted, and its history has not changed.
+/// Identifies a period in which the database has not restarted, and has had no [`Discontinuity`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ServerStartId(pub String);
 
@@ -50,6 +50,7 @@ pub struct WorkerIdentity {
     pub admin_token: Option<TokenHash>,
 }
 
+/// What a worker knows about its database, as of its last examination.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Continuity {
     pub server_start: ServerStartId,
@@ -64,8 +65,9 @@ impl Continuity {
     /// Whether all that a worker learned under `earlier` is still true, except that the latest saves of cursors may be
     /// lost.
     pub fn continues(&self, earlier: &Self) -> bool {
-        (&self.installation, self.base_floor, self.copy_hold)
-            == (&earlier.installation, earlier.base_floor, earlier.copy_hold)
+        self.installation == earlier.installation
+            && self.base_floor == earlier.base_floor
+            && self.copy_hold == earlier.copy_hold
     }
 }
 
@@ -74,7 +76,7 @@ impl Continuity {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Checkpoint {
     pub installation: Installation,
-    /// Every new sequence is above this one. Each change of history raises it.
+    /// Every new sequence is above this one. Each discontinuity raises it.
     pub floor: Sequence,
     /// The highest value of `feeds.moved`, which rises with every append to any feed.
     pub last_move: i64,
@@ -89,7 +91,7 @@ pub struct Checkpoint {
     pub last_event: Option<EventMark>,
 }
 
-/// Identifies an event across histories, in which its sequence may have been given to another.
+/// Identifies an event even after a restore, which may have given its sequence to another.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EventMark {
     pub repository: Repository,

@@ -41,33 +41,52 @@ pub fn plan(groups: &[Group]) -> Vec<BTreeMap<WorkerId, usize>> {
     // squared loads, so the loop ends.
     let mut order = Vec::from_iter(0..groups.len());
     order.sort_by_key(|&index| (!plan[index].is_empty(), groups[index].able.len()));
-    let mut moved = true;
-    while std::mem::take(&mut moved) {
+    loop {
+        let mut any_moved = false;
         for &index in &order {
-            let (group, runners) = (&groups[index], &mut plan[index]);
-            loop {
-                let load = |worker: &WorkerId| (loads.get(worker).copied().unwrap_or_default(), *worker);
-                let Some((least, lightest)) = group.able.iter().map(load).min() else { break };
-                if runners.values().sum::<usize>() == group.size {
-                    let heaviest =
-                        runners.iter().filter(|(_, count)| **count > 0).map(|(worker, _)| load(worker)).max();
-                    let Some((_, heaviest)) = heaviest.filter(|(most, _)| *most > least + 1) else { break };
-                    runners.entry(heaviest).and_modify(|count| *count -= 1);
-                    loads.entry(heaviest).and_modify(|load| *load -= 1);
-                }
-                *runners.entry(lightest).or_default() += 1;
-                *loads.entry(lightest).or_default() += 1;
-                moved = true;
-                // Move one subscription of a placed group in each pass. Otherwise the first owner would give up too
-                // many, and then be given others in their place.
-                if runners.values().sum::<usize>() == group.size {
-                    break;
-                }
+            if improve(&groups[index], &mut plan[index], &mut loads) {
+                any_moved = true;
             }
-            runners.retain(|_, count| *count > 0);
+        }
+        if !any_moved {
+            return plan;
         }
     }
-    plan
+}
+
+/// Assigns all of a group's subscriptions that have no runner, or else moves one to a worker with a lighter load.
+/// Returns whether it changed anything.
+///
+/// Only one is moved in each pass. Otherwise the first owner would give up too many, and then be given others in their
+/// place.
+fn improve(group: &Group, runners: &mut BTreeMap<WorkerId, usize>, loads: &mut HashMap<WorkerId, usize>) -> bool {
+    if group.able.is_empty() {
+        return false;
+    }
+    let mut unassigned = group.size - runners.values().sum::<usize>();
+    if unassigned == 0 {
+        let least = group.able.iter().map(|worker| load_of(loads, *worker)).min();
+        let most = runners.keys().map(|worker| load_of(loads, *worker)).max();
+        let (Some((least, _)), Some((most, heaviest))) = (least, most) else { return false };
+        if most <= least + 1 {
+            return false;
+        }
+        *runners.entry(heaviest).or_default() -= 1;
+        *loads.entry(heaviest).or_default() -= 1;
+        runners.retain(|_, count| *count > 0);
+        unassigned = 1;
+    }
+    for _ in 0..unassigned {
+        let Some((_, lightest)) = group.able.iter().map(|worker| load_of(loads, *worker)).min() else { break };
+        *runners.entry(lightest).or_default() += 1;
+        *loads.entry(lightest).or_default() += 1;
+    }
+    true
+}
+
+/// Returns a worker's load, and its id to break ties, so that every worker computes the same plan.
+fn load_of(loads: &HashMap<WorkerId, usize>, worker: WorkerId) -> (usize, WorkerId) {
+    (loads.get(&worker).copied().unwrap_or_default(), worker)
 }
 
 #[cfg(test)]
@@ -104,7 +123,8 @@ mod tests {
         fn a_plan_uses_only_able_workers_and_is_final(
             rows in prop::collection::vec((prop::option::of(0i64..4), prop::collection::btree_set(0i64..4, 0..4), 1usize..9), 0..12),
         ) {
-            let (groups, mut carried_out) = (Vec::from_iter(rows.into_iter().map(|(owner, able, size)| group(owner, able, size))), Vec::new());
+            let groups = Vec::from_iter(rows.into_iter().map(|(owner, able, size)| group(owner, able, size)));
+            let mut carried_out = Vec::new();
             for (group, runners) in groups.iter().zip(plan(&groups)) {
                 prop_assert_eq!(runners.values().sum::<usize>(), if group.able.is_empty() { 0 } else { group.size });
                 prop_assert!(runners.keys().all(|worker| group.able.contains(worker)));

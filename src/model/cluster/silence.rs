@@ -29,7 +29,8 @@ impl SilenceWatch {
     /// Takes the heartbeats that the database had at its time `database_time`, and returns those that have expired.
     pub fn look(&mut self, heartbeats: &[LastHeartbeat], database_time: Timestamp, now: Instant) -> Vec<LastHeartbeat> {
         // A heartbeat that was not there at the last look is no older than that look, whatever the database says.
-        let since_last_look = self.looked_at.replace(now).map_or(Duration::MAX, |at| now - at);
+        let since_last_look = self.looked_at.map_or(Duration::MAX, |at| now - at);
+        self.looked_at = Some(now);
         if since_last_look > GRACE {
             self.connected_since = Some(now);
         }
@@ -53,7 +54,9 @@ mod tests {
     /// Looks once a second at a worker whose last heartbeat is at the second 10. From the second 12 on, the database's
     /// clock is off by `step` seconds. Returns the second at which the lease is found expired.
     fn expiry(first_look: u64, step: i64) -> Option<u64> {
-        let (mut watch, start, seconds) = (SilenceWatch::default(), Instant::now(), Duration::from_secs);
+        let mut watch = SilenceWatch::default();
+        let start = Instant::now();
+        let seconds = Duration::from_secs;
         let time = |second: u64, step| Timestamp::FAR_PAST + seconds((100_000 + second).saturating_add_signed(step));
         (first_look..100).find(|&second| {
             let heartbeat = (WorkerId(1), time(second.min(10), 0));

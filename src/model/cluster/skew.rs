@@ -66,7 +66,8 @@ mod tests {
 
     #[test]
     fn the_first_reading_counts_at_once_and_a_later_step_only_if_it_lasts() {
-        let (mut skew, start) = (Skew::UNKNOWN, Moment { steady: Instant::now(), wall: Timestamp::FAR_PAST });
+        let mut skew = Skew::UNKNOWN;
+        let start = Moment { steady: Instant::now(), wall: Timestamp::FAR_PAST };
         let mut read = |after: Duration, ahead: Duration| {
             let here = start + after;
             skew.observe(here.wall + ahead, here, Duration::ZERO);
@@ -82,7 +83,8 @@ mod tests {
 
     #[test]
     fn a_step_of_the_worker_s_own_clock_changes_nothing() {
-        let (mut skew, start) = (Skew::UNKNOWN, Moment { steady: Instant::now(), wall: Timestamp::FAR_PAST });
+        let mut skew = Skew::UNKNOWN;
+        let start = Moment { steady: Instant::now(), wall: Timestamp::FAR_PAST };
         skew.observe(start.wall, start, Duration::ZERO);
         let then = start + SECOND;
         let stepped = Moment { wall: then.wall + YEAR, ..then };
@@ -93,7 +95,8 @@ mod tests {
 
     #[test]
     fn nothing_is_deleted_just_after_both_clocks_have_leapt_ahead() {
-        let (mut skew, start) = (Skew::UNKNOWN, Moment { steady: Instant::now(), wall: Timestamp::FAR_PAST });
+        let mut skew = Skew::UNKNOWN;
+        let start = Moment { steady: Instant::now(), wall: Timestamp::FAR_PAST };
         skew.observe(start.wall, start, Duration::ZERO);
         let leapt = Moment { wall: start.wall + YEAR, ..start } + SECOND;
         assert!(!skew.may_delete_at(leapt.wall, leapt));

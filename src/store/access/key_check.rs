@@ -43,10 +43,15 @@ impl KeyChecks {
     /// Returns the key that new values are sealed with, provided that `sealer` can open every stored value.
     fn key_in_use<'a>(&self, sealer: &'a Sealer) -> Result<&'a SecretKey, KeyProblem> {
         let find = |check: &Vec<u8>| sealer.keys().find(|key| fits(key, check));
-        match (self.in_use.as_ref().map_or(Some(&sealer.new), find), self.old.as_ref().map(find)) {
-            (Some(key), None | Some(Some(_))) => Ok(key),
-            (None, None | Some(None)) => Err(KeyProblem::Wrong),
-            (Some(_), Some(None)) | (None, Some(Some(_))) => Err(KeyProblem::Unfinished),
+        let in_use = match &self.in_use {
+            Some(check) => find(check),
+            None => Some(&sealer.new),
+        };
+        let Some(old_check) = &self.old else { return in_use.ok_or(KeyProblem::Wrong) };
+        match (in_use, find(old_check)) {
+            (Some(key), Some(_)) => Ok(key),
+            (None, None) => Err(KeyProblem::Wrong),
+            (Some(_), None) | (None, Some(_)) => Err(KeyProblem::Unfinished),
         }
     }
 
@@ -70,7 +75,7 @@ pub async fn verify(conn: &mut Conn, sealer: Option<&Sealer>) -> Result<Option<K
     Ok(KeyChecks::read(conn).await?.key_in_use(sealer).err())
 }
 
-/// Returns the key to seal an endpoint with. Runs within [`crate::store::cluster::manage`], which a change of keys waits for, so
+/// Returns the key to seal an endpoint with. Runs within [`crate::store::manage`], which a change of keys waits for, so
 /// not even a worker that slept through the change can write a value under the old key.
 pub(in crate::store) async fn key_for_writing<'a>(conn: &mut Conn, sealer: &'a Sealer) -> Result<&'a SecretKey> {
     Ok(KeyChecks::read(conn).await?.key_in_use(sealer)?)

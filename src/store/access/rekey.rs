@@ -18,6 +18,7 @@ use crate::model::names::{Repository, SubscriptionId};
 use crate::model::time::Timestamp;
 use crate::store::db::conn::Conn;
 use crate::store::db::statement::{column, sql_file};
+use crate::store::delivery;
 use crate::store::error::{Result, StoreError};
 use crate::store::schema::{attempts, meta, subscriptions, workers};
 use crate::store::types::SubscriptionKey;
@@ -58,7 +59,8 @@ pub async fn saves_in_progress(conn: &mut Conn) -> Result<Vec<String>> {
 
 pub async fn rows_to_read(conn: &mut Conn) -> Result<u64> {
     let subscriptions: i64 = conn.one(subscriptions::table.count()).await?;
-    Ok((subscriptions + conn.one::<i64>(attempts::table.count()).await?).unsigned_abs())
+    let attempts: i64 = conn.one(attempts::table.count()).await?;
+    Ok((subscriptions + attempts).unsigned_abs())
 }
 
 #[derive(Clone, Copy, Default)]
@@ -75,6 +77,15 @@ pub struct RekeyCounts {
 enum LastRow {
     Subscriptions(SubscriptionKey),
     Attempts(SubscriptionKey, Timestamp, i64),
+}
+
+#[derive(Queryable, Selectable)]
+#[diesel(table_name = subscriptions)]
+struct EndpointRow {
+    key: SubscriptionKey,
+    id: SubscriptionId,
+    repository: Repository,
+    endpoint: Option<Vec<u8>>,
 }
 
 #[derive(QueryableByName)]
@@ -107,7 +118,8 @@ impl<'a> Rekey<'a> {
             if !lacking.is_empty() {
                 return Ok(Err(lacking));
             }
-            let (last_check, old) = (key_check::make(&sealer.new), sealer.old.as_ref().map(key_check::make));
+            let last_check = key_check::make(&sealer.new);
+            let old = sealer.old.as_ref().map(key_check::make);
             let checks = (meta::key_check.eq(&last_check), meta::old_key_check.eq(old));
             conn.execute(diesel::update(meta::table.find(true)).set(checks)).await?;
             let position = LastRow::Subscriptions(SubscriptionKey::BEFORE_ALL);
@@ -132,22 +144,21 @@ impl<'a> Rekey<'a> {
     }
 
     async fn rewrite_endpoints(&mut self, conn: &mut Conn, after: SubscriptionKey) -> Result<BatchOutcome, RekeyError> {
-        use subscriptions::{endpoint, id, key, repository, table};
-        let next = table.filter(key.gt(after)).order(key).limit(BATCH_ROWS);
-        let rows: Vec<(SubscriptionKey, SubscriptionId, Repository, Option<Vec<u8>>)> =
-            conn.all(next.select((key, id, repository, endpoint))).await?;
-        let Some((last, ..)) = rows.last() else {
+        let next =
+            subscriptions::table.filter(subscriptions::key.gt(after)).order(subscriptions::key).limit(BATCH_ROWS);
+        let rows: Vec<EndpointRow> = conn.all(next.select(EndpointRow::as_select())).await?;
+        let Some(last) = rows.last() else {
             self.position = LastRow::Attempts(SubscriptionKey::BEFORE_ALL, Timestamp(Default::default()), 0);
             return Ok(BatchOutcome::Written);
         };
-        let batch =
-            self.reseal(&rows, |row| (crate::store::delivery::definition::context(&row.1, &row.2), row.3.as_deref()));
+        let batch = self
+            .reseal(&rows, |row| (delivery::definition::context(&row.id, &row.repository), row.endpoint.as_deref()));
         let Batch { rows: changed, before, after, .. } = &batch;
-        let keys = column(changed, |row| row.0);
+        let keys = column(changed, |row| row.key);
         let write = async |conn: &mut Conn| conn.execute(sql_file!("rekey/endpoints.sql", keys, before, after)).await;
         let written = if changed.is_empty() { 0 } else { self.commit(conn, write).await? };
         self.counts.subscriptions += written as u64;
-        Ok(self.advance(LastRow::Subscriptions(*last), &batch, written))
+        Ok(self.advance(LastRow::Subscriptions(last.key), &batch, written))
     }
 
     async fn rewrite_responses(
@@ -160,11 +171,10 @@ impl<'a> Rekey<'a> {
         let rows: Vec<ResponseRow> =
             conn.all(sql_file!("rekey/next_responses.sql", key, at, write, BATCH_ROWS)).await?;
         let Some(last) = rows.last() else { return Ok(BatchOutcome::NoneLeft) };
-        let batch = self.reseal(&rows, |row| {
-            (crate::store::delivery::attempts::context(row.subscription), row.response.as_deref())
-        });
+        let batch = self.reseal(&rows, |row| (delivery::attempts::context(row.subscription), row.response.as_deref()));
         let Batch { rows: changed, before, after, .. } = &batch;
-        let (keys, times) = (column(changed, |row| row.subscription), column(changed, |row| row.at));
+        let keys = column(changed, |row| row.subscription);
+        let times = column(changed, |row| row.at);
         let writes = column(changed, |row| row.write);
         let write = async |conn: &mut Conn| {
             conn.execute(sql_file!("rekey/responses.sql", keys, times, writes, before, after)).await

@@ -69,7 +69,7 @@ pub async fn trim_sessions(conn: &mut Conn, token: TokenHash, kept: usize) -> Re
 /// return URL.
 pub async fn remove_expired(conn: &mut Conn) -> Result<()> {
     let is_over = sign_ins::tenant.is_null().and(sign_ins::expires_at.lt(statement_timestamp()));
-    conn.execute(diesel::delete(sign_ins::table.filter(is_over.or(sign_ins::expires_at.lt(ago(8.days()))))))
-        .await
-        .map(drop)
+    // A week, and the day by which `end` sets the expiry back.
+    let is_long_over = sign_ins::expires_at.lt(ago(8.days()));
+    conn.execute(diesel::delete(sign_ins::table.filter(is_over.or(is_long_over)))).await.map(drop)
 }

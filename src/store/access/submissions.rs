@@ -39,8 +39,10 @@ impl Submission {
         }
         let row = submissions::table.find(self.hash).select(submissions::answer);
         let sealed: Option<Vec<u8>> = conn.optional(row).await?.flatten();
-        Ok(sealed
-            .map_or(SubmissionState::InProgress, |sealed| SubmissionState::Answered(self.key.open(CONTEXT, &sealed))))
+        match sealed {
+            Some(sealed) => Ok(SubmissionState::Answered(self.key.open(CONTEXT, &sealed))),
+            None => Ok(SubmissionState::InProgress),
+        }
     }
 
     pub async fn answer(&self, conn: &mut Conn, answer: &[u8]) -> Result<()> {

@@ -19,7 +19,10 @@ use crate::store::types::SubscriptionKey;
 const PAGE: usize = 2000;
 
 pub(in crate::store) async fn note(conn: &mut Conn, keys: &[SubscriptionKey]) -> Result<()> {
-    if keys.is_empty() { Ok(()) } else { conn.execute(sql_file!("changes/note.sql", keys)).await.map(drop) }
+    if !keys.is_empty() {
+        conn.execute(sql_file!("changes/note.sql", keys)).await?;
+    }
+    Ok(())
 }
 
 /// The fields of a subscription that workers need to decide who runs it.
@@ -96,9 +99,8 @@ async fn read_all(conn: &mut Conn) -> Result<Vec<(SubscriptionKey, Option<Entry>
 pub(in crate::store) async fn forget_old(conn: &mut Conn) -> Result<()> {
     let unforgotten = meta::table.find(true).filter(meta::forgotten_changes.lt(meta::change_count));
     let step = (meta::forgotten_changes.eq(meta::old_changes), meta::old_changes.eq(meta::change_count));
-    if let Some(through) =
-        conn.optional::<i64>(diesel::update(unforgotten).set(step).returning(meta::forgotten_changes)).await?
-    {
+    let update = diesel::update(unforgotten).set(step).returning(meta::forgotten_changes);
+    if let Some(through) = conn.optional::<i64>(update).await? {
         conn.execute(diesel::delete(changes::table.filter(changes::change_count.le(through)))).await?;
     }
     Ok(())

@@ -31,7 +31,8 @@ const ENTRIES_AT_ONCE: usize = 500;
 
 /// Returns the repositories of the entries that are not in the database yet.
 pub async fn newly_followed(conn: &mut Conn, entries: &[Arc<Subscription>]) -> Result<Vec<Repository>> {
-    let (ids, repositories) = (column(entries, |entry| &entry.id), column(entries, |entry| &entry.repository));
+    let ids = column(entries, |entry| &entry.id);
+    let repositories = column(entries, |entry| &entry.repository);
     let rows: Vec<RepositoryRow> = conn.all(sql_file!("declarations/newly_followed.sql", ids, repositories)).await?;
     Ok(rows.into_iter().map(|row| row.repository).collect())
 }
@@ -69,8 +70,8 @@ pub async fn declare(
     };
     let mut rows = Vec::<DeclaredRow>::new();
     for entries in entries.chunks(ENTRIES_AT_ONCE) {
-        rows.extend(
-            conn.all(sql_file!(
+        let written: Vec<DeclaredRow> = conn
+            .all(sql_file!(
                 "declarations/write.sql",
                 column(entries, |entry| &entry.id),
                 column(entries, |entry| &entry.repository),
@@ -79,18 +80,19 @@ pub async fn declare(
                 column(entries, |entry| fingerprint(entry)),
                 start_by,
             ))
-            .await?,
-        );
+            .await?;
+        rows.extend(written);
     }
     progress::end_waits(conn, &column(rows.iter().filter(|row| row.edited), |row| row.key)).await?;
 
     let by_id: HashMap<_, _> = entries.iter().map(|entry| (&entry.id, entry)).collect();
     let declared: HashMap<_, _> =
         rows.iter().filter_map(|row| Some((row.key, Arc::clone(by_id.get(&row.id)?)))).collect();
-    let moved: Vec<KeyRow> =
+    let added_or_withdrawn: Vec<KeyRow> =
         conn.all(sql_file!("declarations/replace.sql", worker, column(declared.keys(), |key| key))).await?;
-    let written = rows.iter().filter(|row| row.is_written).map(|row| row.key);
-    changes::note(conn, &Vec::from_iter(written.chain(moved.iter().map(|row| row.subscription)))).await?;
+    let mut changed = column(rows.iter().filter(|row| row.is_written), |row| row.key);
+    changed.extend(added_or_withdrawn.iter().map(|row| row.subscription));
+    changes::note(conn, &changed).await?;
     Ok(declared)
 }
 

@@ -161,7 +161,8 @@ impl Conn {
         site: CallSite,
         work: impl AsyncFnOnce(&mut AsyncPgConnection) -> QueryResult<T>,
     ) -> Result<T> {
-        let (wrap, manager) = (self.is_pooled() && !self.in_transaction, self.pool.manager());
+        let wrap = self.is_pooled() && !self.in_transaction;
+        let manager = self.pool.manager();
         let commit = match manager.kind {
             PoolKind::Worker | PoolKind::Command => "COMMIT",
             PoolKind::AsyncCommit => "SET LOCAL synchronous_commit = off; COMMIT",
@@ -193,7 +194,8 @@ impl Conn {
         let Some(object) = self.object.as_mut().filter(|_| self.state == State::Ready) else {
             return Err(StoreError::unavailable("an earlier statement on the connection failed"));
         };
-        let (Connection { diesel, socket, .. }, began) = (&mut **object, Instant::now());
+        let Connection { diesel, socket, .. } = &mut **object;
+        let began = Instant::now();
         self.state = State::Running { began, timeout };
         let answer = timeout_at(began + timeout, socket.drive(work(diesel))).await;
         let now = Instant::now();
@@ -219,7 +221,10 @@ impl Conn {
 
 impl Drop for Conn {
     fn drop(&mut self) {
-        let Some(object) = self.object.take_if(|_| self.state != State::Ready || self.in_transaction) else { return };
+        if self.state == State::Ready && !self.in_transaction {
+            return;
+        }
+        let Some(object) = self.object.take() else { return };
         let unusable = Unusable(Some(object));
         if let (State::Running { began, timeout }, Ok(runtime)) = (self.state, tokio::runtime::Handle::try_current()) {
             runtime.spawn(unusable.end_statement(began, timeout));
@@ -238,7 +243,8 @@ impl Unusable {
         // The server responds in order, so this empty query returns once the running statement has ended.
         let ended = socket.drive(diesel.batch_execute(""));
         if *pooled {
-            return drop(timeout_at(began + timeout + 2 * TIME_TO_CANCEL, ended).await);
+            _ = timeout_at(began + timeout + 2 * TIME_TO_CANCEL, ended).await;
+            return;
         }
         // A cancel request that arrives before its statement has no effect, so the request is repeated.
         let keep_cancelling = async {
@@ -256,7 +262,10 @@ impl Unusable {
 
 impl Drop for Unusable {
     fn drop(&mut self) {
-        drop(self.0.take().map(Object::take));
+        if let Some(object) = self.0.take() {
+            // Taking the connection out of its object removes it from the pool.
+            drop(Object::take(object));
+        }
     }
 }
 

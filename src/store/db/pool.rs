@@ -59,13 +59,8 @@ pub struct Pool(managed::Pool<Manager>);
 impl Pool {
     fn new(database: &Database, kind: PoolKind, size: usize) -> Self {
         let builder = managed::Pool::builder(Manager::new(database, kind)).max_size(size);
-        Self(
-            builder
-                .wait_timeout(Some(DEFAULT_TIMEOUT))
-                .runtime(Runtime::Tokio1)
-                .build()
-                .expect("it was given a runtime"),
-        )
+        let builder = builder.wait_timeout(Some(DEFAULT_TIMEOUT)).runtime(Runtime::Tokio1);
+        Self(builder.build().expect("it was given a runtime"))
     }
 
     /// Opens a single connection for a CLI command.

@@ -28,7 +28,8 @@ pub enum Until {
 
 /// Returns a statement that turns off those of [`LIFTED_TIMEOUTS`] that are on.
 pub fn lift_timeouts(until: Until) -> String {
-    let (names, is_local) = (LIFTED_TIMEOUTS.join(","), matches!(until, Until::TransactionEnds));
+    let names = LIFTED_TIMEOUTS.join(",");
+    let is_local = matches!(until, Until::TransactionEnds);
     format!(
         "SELECT pg_catalog.set_config(name, '0', {is_local}) \
          FROM pg_catalog.unnest('{{{names}}}'::pg_catalog.text[]) name WHERE pg_catalog.current_setting(name, true) <> '0'"

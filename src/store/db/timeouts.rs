@@ -17,7 +17,7 @@ pub const MAX_TIMEOUT: Duration = Duration::from_secs(600);
 /// repository and slow for the next.
 const KEEP_RAISED_FOR: Duration = Duration::from_secs(60);
 
-/// The place in our code that runs a statement.
+/// The line of our code that runs a statement.
 pub type CallSite = &'static Location<'static>;
 
 /// For each statement that was slow: its raised timeout, and when it was last slow.
@@ -47,7 +47,9 @@ mod tests {
 
     #[test]
     fn the_timeout_grows_for_the_slow_statement_alone_and_outlasts_its_quick_runs() {
-        let (timeouts, now, quickly) = (AdaptiveTimeouts::default(), Instant::now(), Duration::from_millis(1));
+        let timeouts = AdaptiveTimeouts::default();
+        let now = Instant::now();
+        let quickly = Duration::from_millis(1);
         let slow = Location::caller();
         let other = Location::caller();
         for _ in 0..2 {
@@ -56,7 +58,9 @@ mod tests {
             timeouts.record(slow, quickly, now);
         }
         assert_eq!((timeouts.get(slow), timeouts.get(other)), (4 * DEFAULT_TIMEOUT, DEFAULT_TIMEOUT));
-        (0..20).for_each(|_| timeouts.record(slow, timeouts.get(slow), now));
+        for _ in 0..20 {
+            timeouts.record(slow, timeouts.get(slow), now);
+        }
         assert_eq!(timeouts.get(slow), MAX_TIMEOUT);
         timeouts.record(slow, quickly, now + 2 * KEEP_RAISED_FOR);
         assert_eq!(timeouts.get(slow), DEFAULT_TIMEOUT);

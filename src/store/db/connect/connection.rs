@@ -56,7 +56,10 @@ impl IoDriver {
     }
 
     fn poll(&mut self, cx: &mut task::Context) {
-        self.0.take_if(|traffic| traffic.as_mut().poll(cx).is_ready());
+        let Some(traffic) = &mut self.0 else { return };
+        if traffic.as_mut().poll(cx).is_ready() {
+            self.0 = None;
+        }
     }
 }
 

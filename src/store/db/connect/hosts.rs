@@ -35,9 +35,13 @@ pub enum ServerAddress {
 
 /// Returns at least one host.
 pub fn read(parameters: &Parameters) -> anyhow::Result<Vec<Host>> {
-    let [names, ips, ports] = ["host", "hostaddr", "port"].map(|name| list(parameters, name));
+    let names = list(parameters, "host");
+    let ips = list(parameters, "hostaddr");
+    let ports = list(parameters, "port");
     let count = names.len().max(ips.len()).max(1);
-    let [host, hostaddr, port] = ["host", "hostaddr", "port"].map(|name| parameters.origin(name));
+    let host = parameters.origin("host");
+    let hostaddr = parameters.origin("hostaddr");
+    let port = parameters.origin("port");
     ensure!(
         names.is_empty() || ips.is_empty() || names.len() == ips.len(),
         "{hostaddr} needs one entry for each {host}"

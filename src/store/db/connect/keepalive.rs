@@ -31,10 +31,9 @@ impl Keepalive {
         let probes = parameters.number("keepalives_count")?.unwrap_or(PROBES);
         // No probe is sent while data waits to be acknowledged; the user timeout covers that case. Linux
         // also lets it override the count of probes, so by default it is as long as the probes take.
-        let probing_seconds = match enabled && ![idle_seconds, interval_seconds, probes].contains(&0) {
-            true => interval_seconds.saturating_mul(probes).saturating_add(idle_seconds),
-            false => 0,
-        };
+        let knows_probing_time = enabled && ![idle_seconds, interval_seconds, probes].contains(&0);
+        let probing_seconds =
+            if knows_probing_time { interval_seconds.saturating_mul(probes).saturating_add(idle_seconds) } else { 0 };
         let probing_millis = probing_seconds.saturating_mul(1000).min(i32::MAX.unsigned_abs());
         let user_timeout_millis = parameters.number("tcp_user_timeout")?.unwrap_or(probing_millis);
         Ok(Self { enabled, idle_seconds, interval_seconds, probes, user_timeout_millis })

@@ -130,7 +130,10 @@ impl<'a> Login<'a> {
         if let Some(options) = options {
             config.options(options);
         }
-        let password = target.password(self.host).map(|password| _ = config.password(password));
+        let password = target.password(self.host);
+        if let Ok(password) = &password {
+            config.password(password);
+        }
 
         let stream = stream::open(target, self.host.name.as_deref(), self.address, encryption).await?;
         self.encrypted = stream.tls().is_some();

@@ -56,7 +56,9 @@ impl Database {
     /// `password` stands for `PGPASSWORD`.
     pub fn new(url: &Secret, password: Option<&Secret>) -> anyhow::Result<Self> {
         let mut environment = Environment::of_process();
-        environment.variables.extend(password.map(|password| ("PGPASSWORD".into(), password.expose().into())));
+        if let Some(password) = password {
+            environment.variables.insert("PGPASSWORD".into(), password.expose().into());
+        }
         Self::in_environment(url, &environment)
     }
 
@@ -83,18 +85,22 @@ impl Database {
         let mut hosts: Vec<_> = self.target.hosts.iter().enumerate().collect();
         hosts.sort_by_key(|(index, _)| last_good.as_ref().is_none_or(|(good, _)| good != index));
 
-        let (mut failures, mut read_only_fallback) = (Vec::new(), None);
+        let mut failures = Vec::new();
+        let mut read_only_fallback = None;
         'hosts: for (index, host) in hosts {
             let lookup =
                 self.with_timeout(async { Ok(host.addresses().await?) }).await.context("cannot look up the name");
-            let mut addresses = lookup.unwrap_or_else(|error| {
-                failures.push(format!("{}: {error:#}", self.describe(index, host, None)));
-                Vec::new()
-            });
+            let mut addresses = match lookup {
+                Ok(addresses) => addresses,
+                Err(error) => {
+                    failures.push(format!("{}: {error:#}", self.describe(index, host, None)));
+                    continue;
+                }
+            };
             addresses.sort_by_key(|address| last_good.as_ref().is_none_or(|(_, good)| good != address));
             let is_one_of_many = addresses.len() > 1;
             for address in addresses {
-                let place = self.describe(index, host, is_one_of_many.then_some(&address));
+                let described = self.describe(index, host, is_one_of_many.then_some(&address));
                 let host_address = (index, address);
                 let error = match self.log_in(host, &host_address).await {
                     Ok((connection, ServerAccess::ReadWrite)) => {
@@ -102,16 +108,15 @@ impl Database {
                         return Ok(connection);
                     }
                     Ok((connection, access)) => {
-                        read_only_fallback =
-                            read_only_fallback.or((may_be_read_only && self.tolerates(access)).then_some(connection));
-                        anyhow!(
-                            "the server is {}",
-                            if access == ServerAccess::Standby { "a standby" } else { "read-only" }
-                        )
+                        if read_only_fallback.is_none() && may_be_read_only && self.tolerates(access) {
+                            read_only_fallback = Some(connection);
+                        }
+                        let state = if access == ServerAccess::Standby { "a standby" } else { "read-only" };
+                        anyhow!("the server is {state}")
                     }
                     Err(error) => error,
                 };
-                failures.push(format!("{place}: {error:#}"));
+                failures.push(format!("{described}: {error:#}"));
                 // The last good address was tried out of order, so its refusal must not stop the hosts before it from
                 // being tried.
                 if login::is_refusal(&error) && Some(host_address) != last_good {
@@ -154,8 +159,10 @@ impl Database {
     }
 
     fn describe(&self, index: usize, host: &Host, address: Option<&ServerAddress>) -> String {
+        if self.target.hide_hosts {
+            return format!("host {}", index + 1);
+        }
         match address {
-            _ if self.target.hide_hosts => format!("host {}", index + 1),
             Some(ServerAddress::Tcp(address)) => format!("{host} ({})", address.ip()),
             _ => host.to_string(),
         }

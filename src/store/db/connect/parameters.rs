@@ -123,13 +123,15 @@ impl Parameters {
         for (position, (name, value)) in (1..).zip(url.query) {
             let (name, value) = resolve_alias(&name, value);
             let Some(&(name, _)) = KNOWN.iter().find(|(known, _)| *known == name) else {
-                match may_be_password {
-                    true => bail!("parameter {position} of its query is unknown"),
-                    false => bail!("the parameter {name:?} is unknown"),
+                if may_be_password {
+                    bail!("parameter {position} of its query is unknown");
                 }
+                bail!("the parameter {name:?} is unknown");
             };
             // An unencoded & in a password makes its rest look like a parameter.
-            may_be_password |= name.ends_with("password");
+            if name.ends_with("password") {
+                may_be_password = true;
+            }
             given.insert(name, ParameterValue { value, origin: name });
         }
         let parameters = Self { given, home: environment.home.clone() };

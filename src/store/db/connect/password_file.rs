@@ -12,7 +12,8 @@ const MAX_BYTES: u64 = 1 << 20;
 
 /// `wanted` is the host, port, database and user. The error says why the file gives no password.
 pub fn find(path: &Path, wanted: [&str; 4]) -> anyhow::Result<Vec<u8>> {
-    let (shown, unreadable) = (path.display(), || format!("cannot read {}", path.display()));
+    let shown = path.display();
+    let unreadable = || format!("cannot read {}", path.display());
     let mode = fs::metadata(path).with_context(unreadable)?.mode();
     ensure!(mode & 0o077 == 0, "{shown} is ignored because others have access to it; chmod 600 it");
     let contents = files::read_bytes(path, MAX_BYTES).with_context(unreadable)?;
@@ -26,7 +27,8 @@ fn password_in(line: &[u8], wanted: [&str; 4]) -> Option<Vec<u8>> {
     for value in wanted {
         rest = rest.strip_prefix(b"*:").or_else(|| after_field(rest, value))?;
     }
-    let (mut password, mut bytes) = (Vec::new(), rest.iter().copied());
+    let mut password = Vec::new();
+    let mut bytes = rest.iter().copied();
     while let Some(byte) = bytes.next().filter(|byte| *byte != b':') {
         password.push(if byte == b'\\' { bytes.next().unwrap_or(byte) } else { byte });
     }

@@ -84,7 +84,8 @@ async fn a_silent_peer_is_given_up_after_30_seconds_unless_the_url_says_otherwis
     {
         let stream = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
         target(&format!("postgres://u@h?{query}")).keepalive.apply(&stream).unwrap();
-        let (socket, expected) = (SockRef::from(&stream), expected.map(Duration::from_secs));
+        let socket = SockRef::from(&stream);
+        let expected = expected.map(Duration::from_secs);
         let probes = socket.tcp_keepalive_interval().unwrap() * socket.tcp_keepalive_retries().unwrap();
         assert_eq!(socket.keepalive().unwrap().then_some(socket.tcp_keepalive_time().unwrap() + probes), expected);
         #[cfg(target_os = "linux")]
@@ -100,7 +101,8 @@ async fn a_canceller_reaches_its_connection_s_host_in_the_same_way() {
     let ServerAddress::Unix(path) = target(private.url.expose()).hosts[0].addresses().await.unwrap().remove(0) else {
         panic!("the private database listens on a socket");
     };
-    let (absent, port) = (root.path().join("absent"), insist_on_tls(path).await);
+    let absent = root.path().join("absent");
+    let port = insist_on_tls(path).await;
     let second_host = format!("postgres://hookrail@/postgres?host={},127.0.0.1&port={port}", absent.display());
 
     for url in [private.url.clone(), Secret::hide(second_host)] {
@@ -130,7 +132,8 @@ async fn insist_on_tls(socket: PathBuf) -> u16 {
     let port = listener.local_addr().unwrap().port();
     tokio::spawn(async move {
         while let Ok((mut client, _)) = listener.accept().await {
-            let (acceptor, socket) = (acceptor.clone(), socket.clone());
+            let acceptor = acceptor.clone();
+            let socket = socket.clone();
             tokio::spawn(async move {
                 client.read_u64().await?;
                 client.write_all(b"S").await?;

@@ -27,7 +27,8 @@ pub fn parse(text: &str) -> anyhow::Result<ParsedUrl> {
     let (location, query) = rest.split_once('?').unwrap_or((rest, ""));
     let (authority, database) = location.split_once('/').unwrap_or((location, ""));
     let (hosts, ports): (Vec<_>, Vec<_>) = authority.split(',').map(split_port).collect::<anyhow::Result<_>>()?;
-    let (hosts, ports) = (hosts.join(","), ports.join(","));
+    let hosts = hosts.join(",");
+    let ports = ports.join(",");
 
     let mut url = ParsedUrl { parts: Vec::new(), query: Vec::new(), has_stray_at: rest.contains('@') };
     // A part that the URL omits falls back to its `PG…` variable, whereas an empty value in the query overrides the
@@ -44,9 +45,9 @@ pub fn parse(text: &str) -> anyhow::Result<ParsedUrl> {
     Ok(url)
 }
 
-fn split_port(place: &str) -> anyhow::Result<(&str, &str)> {
-    let Some(bracketed) = place.strip_prefix('[') else {
-        return Ok(place.split_once(':').unwrap_or((place, "")));
+fn split_port(host_and_port: &str) -> anyhow::Result<(&str, &str)> {
+    let Some(bracketed) = host_and_port.strip_prefix('[') else {
+        return Ok(host_and_port.split_once(':').unwrap_or((host_and_port, "")));
     };
     match bracketed.split_once(']') {
         Some((address, port)) if !address.is_empty() && (port.is_empty() || port.starts_with(':')) => {

@@ -40,7 +40,8 @@ impl DataDirectory {
 
     /// Makes the database's user the owner of `file`, because that user may be the one who runs the worker next time.
     pub fn give_to_owner(&self, file: &File) -> nix::Result<()> {
-        self.account.map_or(Ok(()), |(uid, gid)| nix::unistd::fchown(file, Some(uid), Some(gid)))
+        let Some((uid, gid)) = self.account else { return Ok(()) };
+        nix::unistd::fchown(file, Some(uid), Some(gid))
     }
 
     fn fits_a_socket(&self) -> bool {
@@ -52,17 +53,19 @@ impl DataDirectory {
     /// their inherited file descriptor, which makes it short, and usable even below a directory that only root may
     /// enter.
     pub fn path_for_programs(&self) -> PathBuf {
-        match cfg!(target_os = "linux") && (self.account.is_some() || !self.fits_a_socket()) {
-            true => format!("/proc/self/fd/{}", self.handle.as_raw_fd()).into(),
-            false => self.path.clone(),
+        if cfg!(target_os = "linux") && (self.account.is_some() || !self.fits_a_socket()) {
+            format!("/proc/self/fd/{}", self.handle.as_raw_fd()).into()
+        } else {
+            self.path.clone()
         }
     }
 
     /// Returns a path to the directory that is short enough for connecting to the socket in it.
     pub fn path_for_clients(&self) -> PathBuf {
-        match self.fits_a_socket() {
-            true => self.path.clone(),
-            false => format!("/proc/{}/fd/{}", std::process::id(), self.handle.as_raw_fd()).into(),
+        if self.fits_a_socket() {
+            self.path.clone()
+        } else {
+            format!("/proc/{}/fd/{}", std::process::id(), self.handle.as_raw_fd()).into()
         }
     }
 
@@ -75,7 +78,8 @@ impl DataDirectory {
         if let Some((uid, gid)) = self.account {
             command.uid(uid.as_raw()).gid(gid.as_raw());
         }
-        let (descriptor, parent) = (self.handle.as_raw_fd(), nix::unistd::getpid());
+        let descriptor = self.handle.as_raw_fd();
+        let parent = nix::unistd::getpid();
         let prepare = move || {
             // SAFETY: `self` keeps the descriptor open while the command is spawned.
             fcntl(unsafe { BorrowedFd::borrow_raw(descriptor) }, FcntlArg::F_SETFD(FdFlag::empty()))?;

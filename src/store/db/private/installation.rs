@@ -22,16 +22,16 @@ pub fn find(given: Option<&Path>, wanted: Option<u32>) -> anyhow::Result<PathBuf
     let directories = given.map_or_else(default_directories, |directory| vec![directory.to_owned()]);
     let installed = directories.into_iter().filter_map(|directory| Some((major_version(&directory)?, directory)));
     let usable = installed.filter(|(major, _)| wanted.map_or(*major >= OLDEST_VERSION, |wanted| wanted == *major));
-    let place = given.map_or("on this machine".to_owned(), |directory| format!("in {}", directory.display()));
+    let searched = given.map_or("on this machine".to_owned(), |directory| format!("in {}", directory.display()));
     match (usable.max(), wanted) {
         (Some((_, directory)), _) => Ok(directory),
         (None, Some(major)) => bail!(
-            "the private database was made by PostgreSQL {major}, whose programs are not {place}. Install them \
+            "the private database was made by PostgreSQL {major}, whose programs are not {searched}. Install them \
              (Debian and Ubuntu: sudo apt-get install postgresql-{major}). docs/backup.md then says how to move \
              the data to a newer version"
         ),
         (None, None) => bail!(
-            "the programs of PostgreSQL {OLDEST_VERSION} or later are not {place}. Install them (Debian and Ubuntu: sudo \
+            "the programs of PostgreSQL {OLDEST_VERSION} or later are not {searched}. Install them (Debian and Ubuntu: sudo \
              apt-get install postgresql; Fedora: sudo dnf install postgresql-server; macOS: brew install postgresql), \
              or set DATABASE_URL to use a database that you have"
         ),
@@ -48,7 +48,9 @@ fn default_directories() -> Vec<PathBuf> {
 }
 
 fn major_version(directory: &Path) -> Option<u32> {
-    directory.join("initdb").is_file().then_some(())?;
+    if !directory.join("initdb").is_file() {
+        return None;
+    }
     // "postgres (PostgreSQL) 15.4 (Debian 15.4-1)"
     let banner = Command::new(directory.join("postgres")).arg("--version").output().ok()?.stdout;
     let version = String::from_utf8_lossy(&banner).split_whitespace().nth(2)?.to_owned();

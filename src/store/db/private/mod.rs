@@ -65,7 +65,8 @@ pub struct PrivateServer {
 impl PrivateServer {
     /// Starts the server, and creates the database first if there is none. The caller must hold the root's lock.
     pub fn start(root: &Path, given_programs: Option<&Path>) -> anyhow::Result<Self> {
-        let (programs, data) = (programs(root, given_programs)?, data_folder(root));
+        let programs = programs(root, given_programs)?;
+        let data = data_folder(root);
         let account = directory::account(&data, root)?;
         if !data.exists() {
             create(&programs, &data, account).context(
@@ -79,7 +80,8 @@ impl PrivateServer {
             tracing::warn!(code = "worker.disk_low", reason);
         }
         let url = Secret::hide(url(&server.directory.path_for_clients()));
-        let ((stop, stopped), (report, started)) = (mpsc::channel(), mpsc::channel());
+        let (stop, stopped) = mpsc::channel();
+        let (report, started) = mpsc::channel();
         let monitor = thread::spawn(move || match server.start() {
             Ok(child) => {
                 _ = report.send(Ok(()));
@@ -106,7 +108,9 @@ fn create(programs: &Path, data: &Path, account: Option<(nix::unistd::Uid, nix::
     let root = data.parent().context("the root has no name")?;
     let is_temporary = |entry: &fs::DirEntry| entry.file_name().to_string_lossy().starts_with("postgres.new-");
     // Removal may fail if an interrupted initdb is still cleaning up. That initdb then removes the directory itself.
-    fs::read_dir(root)?.flatten().filter(is_temporary).for_each(|temporary| _ = fs::remove_dir_all(temporary.path()));
+    for leftover in fs::read_dir(root)?.flatten().filter(is_temporary) {
+        _ = fs::remove_dir_all(leftover.path());
+    }
     let temporary = root.join(format!("postgres.new-{}", std::process::id()));
     DirBuilder::new()
         .mode(0o700)
@@ -139,7 +143,8 @@ impl Server {
     }
 
     fn spawn_until_ready(&self) -> anyhow::Result<Child> {
-        let (began, lock_file) = (Instant::now(), self.directory.path.join("postmaster.pid"));
+        let began = Instant::now();
+        let lock_file = self.directory.path.join("postmaster.pid");
         loop {
             let was_locked = lock_file.exists();
             let mut child = self.spawn()?;
@@ -168,9 +173,9 @@ impl Server {
             log.set_len(0)?;
         }
         self.directory.give_to_owner(&log)?;
-        let place = self.directory.path_for_programs();
+        let data = self.directory.path_for_programs();
         let mut postgres = self.directory.command(self.programs.join("postgres"));
-        postgres.arg("-D").arg(&place).arg("-k").arg(&place).args(["-h", "", "-p", PORT, "-c", "log_checkpoints=off"]);
+        postgres.arg("-D").arg(&data).arg("-k").arg(&data).args(["-h", "", "-p", PORT, "-c", "log_checkpoints=off"]);
         postgres.args(space::wal_arguments(&self.directory)?);
         postgres.stdout(log.try_clone()?).stderr(log).spawn().context("cannot run postgres")
     }

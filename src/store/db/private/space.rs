@@ -52,19 +52,23 @@ pub fn keep_reserve(directory: &DataDirectory) -> io::Result<()> {
 
 /// Returns the server's arguments that keep its write-ahead log small, if the disk has no room for the usual one.
 pub fn wal_arguments(directory: &DataDirectory) -> io::Result<&'static [&'static str]> {
-    Ok(match free_bytes(directory)? < USUAL_WAL_BYTES {
-        true => &["-c", "min_wal_size=32MB", "-c", "max_wal_size=32MB", "-c", "checkpoint_warning=0"],
-        false => &[],
-    })
+    if free_bytes(directory)? < USUAL_WAL_BYTES {
+        Ok(&["-c", "min_wal_size=32MB", "-c", "max_wal_size=32MB", "-c", "checkpoint_warning=0"])
+    } else {
+        Ok(&[])
+    }
 }
 
 /// Says what to do if the disk is so full that this is the likely cause of a failed start.
 pub fn advice_if_full(directory: &DataDirectory) -> Option<String> {
-    free_bytes(directory).ok().filter(|free| *free < 2 * WAL_FILE_BYTES)?;
+    if free_bytes(directory).ok()? >= 2 * WAL_FILE_BYTES {
+        return None;
+    }
     let reserve = reserve_file(directory);
-    let step = match reserve.exists() {
-        true => format!("Stop the worker and delete {}", reserve.display()),
-        false => format!("Free {} MiB on it", RESERVE_BYTES >> 20),
+    let step = if reserve.exists() {
+        format!("Stop the worker and delete {}", reserve.display())
+    } else {
+        format!("Free {} MiB on it", RESERVE_BYTES >> 20)
     };
     Some(format!("its disk is full. {step}, and go on as docs/runbook.md says. Delete nothing else in that directory"))
 }

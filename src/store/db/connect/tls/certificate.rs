@@ -60,7 +60,8 @@ impl<'a> Certificate<'a> {
     pub fn check_signed_by(&self, issuer: &Certificate, algorithms: &[Algorithm]) -> Result<(), TlsError> {
         let encoded = self.encoded_signature_algorithm();
         let fitting = algorithms.iter().filter(|algorithm| Some(&*algorithm.signature_alg_id()) == encoded).copied();
-        let (message, signature) = (self.tbs_certificate.as_ref(), &self.signature_value.data);
+        let message = self.tbs_certificate.as_ref();
+        let signature = &self.signature_value.data;
         if self.signature == self.signature_algorithm && issuer.has_signed(message, signature, fitting) {
             return Ok(());
         }

@@ -61,7 +61,7 @@ impl<'a> PathSearch<'a> {
                 .and_then(|()| self.complete(&[path, &[issuer]].concat(), issuer));
             match found {
                 Ok(trusted) => return Ok(trusted),
-                Err(error) => _ = first_error.get_or_insert(error),
+                Err(error) => first_error = first_error.or(Some(error)),
             }
         }
         Err(first_error.unwrap_or_else(|| {
@@ -106,7 +106,8 @@ impl<'a> PathSearch<'a> {
 fn check_any(certificate: &Certificate, now: UnixTime) -> Result<(), TlsError> {
     use ParsedExtension::*;
 
-    let (validity, now) = (certificate.validity(), i64::try_from(now.as_secs()).unwrap_or(i64::MAX));
+    let validity = certificate.validity();
+    let now = i64::try_from(now.as_secs()).unwrap_or(i64::MAX);
     require(now >= validity.not_before.timestamp(), certificate, "is not valid yet")?;
     require(now < validity.not_after.timestamp(), certificate, "has expired")?;
 

@@ -94,9 +94,12 @@ impl TlsSettings {
             }
             (roots, _) => roots,
         };
-        let name = (self.mode == SslMode::VerifyFull)
-            .then(|| host_name.map(str::to_owned).context("sslmode=verify-full needs a host besides hostaddr"))
-            .transpose()?;
+        let name = match self.mode {
+            SslMode::VerifyFull => {
+                Some(host_name.context("sslmode=verify-full needs a host besides hostaddr")?.to_owned())
+            }
+            _ => None,
+        };
         let provider = crate::tls::provider();
         let identity = self.files.identity(roots.as_deref().unwrap_or_default(), &provider)?;
         let verifier = LibpqVerifier { roots, name, algorithms: provider.signature_verification_algorithms };
@@ -107,7 +110,9 @@ impl TlsSettings {
             None => builder.with_no_client_auth(),
         };
         config.enable_sni = self.sends_sni;
-        config.alpn_protocols.extend(self.is_direct.then(|| ALPN.to_vec()));
+        if self.is_direct {
+            config.alpn_protocols.push(ALPN.to_vec());
+        }
         Ok(config)
     }
 }

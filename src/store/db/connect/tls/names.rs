@@ -11,7 +11,9 @@ use super::error::TlsError;
 /// Checks that the certificate is valid for `host`. The common name is used only if no subjectAltName has the same type
 /// as `host`, IP address or DNS name. It is never used under name constraints, because it was not checked against them.
 pub fn check(certificate: &Certificate, path: &VerifiedPath, host: &str) -> Result<(), TlsError> {
-    let (mut dns_names, mut addresses, mut has_unreadable) = (Vec::new(), Vec::new(), false);
+    let mut dns_names = Vec::new();
+    let mut addresses = Vec::new();
+    let mut has_unreadable = false;
     for name in certificate.alternative_names() {
         match name {
             GeneralName::DNSName(name) => dns_names.push(*name),

@@ -35,7 +35,8 @@ impl ServerCertVerifier for LibpqVerifier {
     ) -> Result<ServerCertVerified, Error> {
         if self.roots.is_some() || self.name.is_some() {
             let server = Certificate::parse(server)?;
-            let (roots, sent) = (readable(self.roots.as_deref().unwrap_or_default()), readable(sent));
+            let roots = readable(self.roots.as_deref().unwrap_or_default());
+            let sent = readable(sent);
             let path = PathSearch::new(&roots, &sent, self.algorithms.all, now).verify(&server)?;
             if let Some(host) = &self.name {
                 names::check(&server, &path, host)?;
@@ -53,9 +54,10 @@ impl ServerCertVerifier for LibpqVerifier {
         // In TLS 1.2 a scheme does not fix the curve, so it maps to several algorithms.
         let mapped = self.algorithms.mapping.iter().filter(|(scheme, _)| *scheme == signed.scheme);
         let algorithms = mapped.flat_map(|(_, algorithms)| algorithms.iter().copied());
-        match Certificate::parse(server)?.has_signed(message, signed.signature(), algorithms) {
-            true => Ok(HandshakeSignatureValid::assertion()),
-            false => Err(CertificateError::BadSignature.into()),
+        if Certificate::parse(server)?.has_signed(message, signed.signature(), algorithms) {
+            Ok(HandshakeSignatureValid::assertion())
+        } else {
+            Err(CertificateError::BadSignature.into())
         }
     }
 
