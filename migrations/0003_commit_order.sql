@@ -37,6 +37,12 @@ ALTER INDEX hookrail.events_once_idx RENAME TO events_scoped_idempotency_key_idx
 -- Why the mail server refused this mailbox's mail, while that may be true of every mail. Any accepted mail clears it.
 ALTER TABLE hookrail.mailboxes ADD COLUMN server_fault text;
 
+-- `failure_kind` is JSON: see src/model/failure/. It is null where there is no failure, and in the earlier attempts.
+ALTER TABLE hookrail.progress ADD COLUMN failure_kind text;
+ALTER TABLE hookrail.attempts ADD COLUMN failure_kind text;
+ALTER TABLE hookrail.lagging ADD COLUMN failure_kind text;
+ALTER TABLE hookrail.reports ADD COLUMN failure_kind text;
+
 -- Version 1 kept a copy of the data with each parked event. From version 2 on, the data is in the feed, or in
 -- parked_data once retention has removed the event. Only the data of such events needs to move.
 DROP VIEW IF EXISTS hookrail.parked_events;
@@ -50,10 +56,43 @@ ON CONFLICT DO NOTHING;
 ALTER TABLE hookrail.parked DROP COLUMN data;
 
 ALTER TABLE hookrail.resends
+    ADD COLUMN failure_kind   text,
     -- JSON: the subscription's filter when the events were counted. An event must match it, and the current one.
     ADD COLUMN counted_filter text NOT NULL DEFAULT '{}',
     -- The events that were still waiting then, packed as progress.open is, from `through` downwards.
     ADD COLUMN left_out       bytea NOT NULL DEFAULT '';
+
+-- A failure that is going on keeps its sentence, and the advice that earlier versions chose by that sentence.
+CREATE FUNCTION hookrail.classify_failure(code text, reason text) RETURNS text LANGUAGE sql AS $$
+    SELECT json_build_object('unclassified', json_build_object(
+        'code', code,
+        'reason', reason,
+        'public_reason', CASE
+            WHEN code = 'blocked' AND reason LIKE 'the token server%' THEN 'the token server''s address is not allowed'
+            WHEN code = 'blocked' THEN 'the receiver''s address is not allowed'
+        END,
+        'advice', CASE
+            WHEN code IN ('tls', 'auth') AND reason LIKE '%only after the TLS handshake%' THEN 'certificate_asked_for_late'
+            WHEN code = 'http_4xx' AND reason LIKE '%did not ask for the client certificate%' THEN 'certificate_not_asked_for'
+            WHEN code IN ('tls', 'network', 'secret') AND reason ~ 'client certificate|expired on' THEN 'client_certificate'
+            WHEN code = 'auth' AND reason LIKE 'no token could be fetched%' THEN 'token_server_unreachable'
+            WHEN code = 'auth' AND reason ~ ' (429|[5-9][0-9][0-9])$' THEN 'token_server_busy'
+            WHEN code = 'network' AND reason LIKE '%host name%' THEN 'host_name'
+            WHEN code = 'network' AND reason LIKE '%proxy%' THEN 'tunnel'
+            WHEN code = 'http_4xx' THEN CASE right(reason, 3)
+                WHEN '401' THEN 'unauthorized' WHEN '403' THEN 'forbidden' WHEN '404' THEN 'path' WHEN '405' THEN 'path'
+                WHEN '408' THEN 'timeout' WHEN '410' THEN 'gone' WHEN '413' THEN 'too_large' WHEN '429' THEN 'rate_limit'
+                ELSE 'client_error'
+            END
+            WHEN code = 'http_5xx' THEN 'server_error'
+            ELSE code
+        END))::text
+$$;
+UPDATE hookrail.progress SET failure_kind = hookrail.classify_failure(error_code, reason) WHERE error_code IS NOT NULL;
+UPDATE hookrail.lagging SET failure_kind = hookrail.classify_failure(error_code, reason) WHERE error_code IS NOT NULL;
+UPDATE hookrail.reports SET failure_kind = hookrail.classify_failure(error_code, reason) WHERE error_code IS NOT NULL;
+UPDATE hookrail.resends SET failure_kind = hookrail.classify_failure(error_code, reason) WHERE error_code IS NOT NULL;
+DROP FUNCTION hookrail.classify_failure;
 
 -- Finds the oldest sessions of a token, which are deleted when it has too many.
 CREATE INDEX ON hookrail.sign_ins (token_hash);

@@ -11,7 +11,8 @@ SELECT s.key, s.id, s.repository, s.maker, s.rules, s.endpoint, s.detached_at, s
        p.owner, p.epoch + p.revision AS row_version,
        CASE WHEN s.detached_at IS NOT NULL THEN 'detached' WHEN p.hold IS NOT NULL THEN p.hold
             WHEN p.failing_since IS NOT NULL THEN 'failing' ELSE 'active' END AS state,
-       p.cursor, p.hold, p.failures, p.tries, p.strikes, p.error_code, p.reason, p.failing_since, p.unsuccessful_since,
+       p.cursor, p.hold, p.failures, p.tries, p.strikes, p.error_code, p.reason, p.failure_kind,
+       p.failing_since, p.unsuccessful_since,
        p.next_attempt_at, p.last_success_at, p.order_in_force, p.frontier, p.undone, s.started_after, s.forgotten_through,
        -- Null for a subscription that the API made.
        CASE WHEN s.maker = 'file' THEN ARRAY(SELECT d.worker FROM hookrail.declarations d WHERE d.subscription = s.key) END AS declared_by
@@ -21,7 +22,8 @@ FROM hookrail.subscriptions s, hookrail.current_progress(s.key) p;
 -- out of order.
 CREATE VIEW hookrail.statuses AS
 SELECT s.key, s.id, s.repository, s.maker, s.rules, s.endpoint, s.detached_at, s.owner, s.state,
-       s.cursor, s.hold, s.failures, s.tries, s.strikes, s.error_code, s.reason, s.failing_since, s.unsuccessful_since,
+       s.cursor, s.hold, s.failures, s.tries, s.strikes, s.error_code, s.reason, s.failure_kind,
+       s.failing_since, s.unsuccessful_since,
        CASE WHEN s.next_attempt_at > statement_timestamp() THEN s.next_attempt_at
             ELSE greatest(s.next_attempt_at, stuck.next_attempt_at) END AS next_attempt_at, s.last_success_at,
        CASE WHEN s.frontier IS NOT NULL THEN s.order_in_force END AS window_order,

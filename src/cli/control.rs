@@ -5,7 +5,6 @@ use super::client::{Client, parse, time};
 use super::output::{escaped, excerpt, say};
 use crate::model::names::{Sequence, SubscriptionId};
 use crate::model::progress::State;
-use crate::model::reader::Reader;
 use crate::model::time::Timestamp;
 use crate::service::types::{AttemptOutcome, AttemptView, ReplayCount, ReplayFields, Skip, SubscriptionView};
 
@@ -90,7 +89,7 @@ pub fn report_attempt(client: &Client, answer: &str) -> anyhow::Result<()> {
     client.show(answer, |attempt: AttemptView| {
         match attempt.error_code.zip(attempt.reason.as_deref()) {
             Some((code, reason)) => {
-                say!("Failed ({code}): {}.\n{}", escaped(reason), code.advice(reason, Reader::Operator.terms()))
+                say!("Failed ({code}): {}.\n{}", escaped(reason), attempt.advice.as_deref().unwrap_or_default())
             }
             None => say!("Delivered: {} in {} ms.", attempt.status.unwrap_or_default(), attempt.duration_ms),
         }

@@ -9,7 +9,6 @@ use crate::actors::health::Problem;
 use crate::model::attempt::ErrorCode;
 use crate::model::names::{Repository, SubscriptionId};
 use crate::model::progress::{State, WaitsFor};
-use crate::model::reader::Reader;
 use crate::service::types::{AttemptView, List, RetentionHolder, StorageView, SubscriptionView, Summary};
 
 /// At most this many subscriptions are explained, so that the table does not scroll out of sight.
@@ -241,7 +240,7 @@ async fn print_failure(client: &Client, view: &SubscriptionView) {
         if let Some(text) = last.as_ref().and_then(|list| list.items.first()?.response_body()) {
             say!("  Response:  {}", excerpt(text, 200));
         }
-        say!("  To do:     {}", code.advice(view.reason.as_deref().unwrap_or_default(), Reader::Operator.terms()));
+        say!("  To do:     {}", view.advice.as_deref().unwrap_or_default());
     }
 }
 

@@ -1,11 +1,13 @@
 //! An attempt to deliver one request, and its outcome.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::advice::Advice;
+use super::failure::FailureKind;
 use super::names::{Action, Sequence};
-use super::reasons::{PROXY_TROUBLE, SENDER_OFFLINE, TOKEN_SERVER};
 use super::retry::Retry;
 use super::string_enum;
 use super::subscription::Format;
@@ -31,30 +33,41 @@ impl ErrorCode {
     }
 }
 
+/// Why an attempt failed. It is small and cheap to clone, since every outcome and progress has room for one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Failure {
+    /// The code of `kind`.
     pub code: ErrorCode,
-    /// The cause in our own words. It is logged, so it must hold no URL, secret or part of the response. Some phrases
-    /// in it have a meaning: see [`super::reasons`].
-    pub reason: String,
+    kind: Arc<FailureKind>,
 }
 
 impl Failure {
-    pub fn new(code: ErrorCode, reason: impl Into<String>) -> Self {
-        Self { code, reason: reason.into() }
+    #[cfg(test)]
+    pub fn new(code: ErrorCode, reason: &str) -> Self {
+        Self::from_stored(code, reason.to_owned(), None)
     }
 
-    /// Returns the reason as a tenant may read it. That says nothing about the operator's network, such as what kind of
-    /// address a name resolves to.
-    pub fn public_reason(self) -> String {
-        match self.code {
-            ErrorCode::Blocked => {
-                let whose = if self.reason.starts_with(TOKEN_SERVER) { TOKEN_SERVER } else { "the receiver" };
-                format!("{whose}'s address is not allowed")
-            }
-            ErrorCode::Network if self.reason.starts_with(PROXY_TROUBLE) => SENDER_OFFLINE.into(),
-            _ => self.reason,
-        }
+    pub fn of(kind: impl Into<FailureKind>) -> Self {
+        let kind = kind.into();
+        Self { code: kind.code(), kind: Arc::new(kind) }
+    }
+
+    pub fn kind(&self) -> &FailureKind {
+        &self.kind
+    }
+
+    /// Returns the cause in our own words.
+    pub fn reason(&self) -> String {
+        self.kind.to_string()
+    }
+
+    pub fn advice(&self) -> Advice {
+        self.kind.advice()
+    }
+
+    /// Returns the failure as a tenant may know it, which says nothing about the operator's network.
+    pub fn public(&self) -> Self {
+        self.kind.public_substitute().map_or_else(|| self.clone(), Self::of)
     }
 }
 
@@ -70,23 +83,16 @@ pub struct Outcome {
 
 impl Outcome {
     pub fn answered(status: u16, response: Bytes, retry_after: Option<Duration>) -> Self {
-        let failure = |code, remark| Some(Failure::new(code, format!("the receiver answered {status}{remark}")));
-        let failure = match status {
-            200..300 => None,
-            300..400 => failure(ErrorCode::Redirect, ", and redirects are not followed"),
-            400..500 => failure(ErrorCode::Http4xx, ""),
-            _ => failure(ErrorCode::Http5xx, ""),
-        };
+        let failure = (!(200..300).contains(&status)).then(|| Failure::of(FailureKind::Answered { status }));
         Self { status: Some(status), failure, response, retry_after }
     }
 
     /// The outcome of a 2xx response whose body reports the error status `reported`. It is treated as a response with
     /// that status.
     pub fn reported_in_body(status: u16, reported: u16, response: Bytes, retry_after: Option<Duration>) -> Self {
-        let mut outcome = Self::answered(reported, response, retry_after);
-        let reason = format!("the receiver answered {status}, with a body that reports the error {reported}");
-        outcome.failure = outcome.failure.map(|failure| Failure { reason, ..failure });
-        outcome
+        let outcome = Self::answered(reported, response, retry_after);
+        let failure = outcome.failure.map(|_| Failure::of(FailureKind::ReportedInBody { status, reported }));
+        Self { failure, ..outcome }
     }
 
     /// Returns the pause after the `tries`-th failure. After a 429 or 503, `Retry-After` replaces the usual pause.
@@ -162,19 +168,5 @@ impl Attempt {
 
     pub fn ended_at(&self) -> Timestamp {
         self.at + self.duration
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_tenant_reads_no_part_of_the_reason_for_a_blocked_address() {
-        let public = |reason| Failure::new(ErrorCode::Blocked, reason).public_reason();
-        assert_eq!(public("the token server has a private address"), "the token server's address is not allowed");
-        for reason in ["the receiver has a private address", "db.internal has the address 10.0.0.1", ""] {
-            assert_eq!(public(reason), "the receiver's address is not allowed");
-        }
     }
 }

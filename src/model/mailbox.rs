@@ -45,11 +45,14 @@ mod tests {
     #[test]
     fn endless_news_makes_a_few_mails_and_then_one_an_interval() {
         for (topic, in_a_day) in [(Topic::Customer, 29), (Topic::Tenants, 29), (Topic::Own, 149)] {
-            let (mut allowance, mut time, mut mails) = (MailAllowance::default(), Duration::ZERO, 0);
+            let mut allowance = MailAllowance::default();
+            let mut time = Duration::ZERO;
+            let mut mails = 0;
             while time < 24 * HOUR {
                 allowance = allowance.after_mail(topic);
-                (allowance.owed, time, mails) =
-                    (allowance.owed.saturating_sub(allowance.pause), time + allowance.pause, mails + 1);
+                allowance.owed = allowance.owed.saturating_sub(allowance.pause);
+                time += allowance.pause;
+                mails += 1;
             }
             assert_eq!(mails, in_a_day, "{topic}");
         }

@@ -18,7 +18,7 @@ use super::{Network, SendError, redact};
 use crate::clock;
 use crate::model::attempt::{ErrorCode, Failure, Outcome};
 use crate::model::event::Event;
-use crate::model::reasons::CERTIFICATE_NOT_ASKED_FOR;
+use crate::model::failure::FailureKind;
 use crate::model::secret::Secret;
 use crate::model::subscription::Subscription;
 
@@ -117,8 +117,7 @@ impl EndpointSession {
         match error_in_body.filter(|_| (200..300).contains(&status)).and_then(|find| find(&body)) {
             Some(reported) => Outcome::reported_in_body(status, reported, body, retry_after),
             None if status == 403 && self.dialer.has_unused_certificate() => {
-                let reason = format!("the receiver {CERTIFICATE_NOT_ASKED_FOR}, and answered {status}");
-                let failure = Some(Failure::new(ErrorCode::Http4xx, reason));
+                let failure = Some(Failure::of(FailureKind::CertificateNotAskedFor));
                 Outcome { failure, ..Outcome::answered(status, body, retry_after) }
             }
             None => Outcome::answered(status, body, retry_after),

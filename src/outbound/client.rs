@@ -18,8 +18,8 @@ use super::format::HttpRequest;
 use super::watched_stream::{RequestTrace, WatchedStream};
 use super::{SendError, retry_after};
 use crate::clock;
-use crate::model::attempt::{ErrorCode, LONGEST_TIMEOUT};
-use crate::model::reasons::CERTIFICATE_ASKED_FOR_LATE;
+use crate::model::attempt::LONGEST_TIMEOUT;
+use crate::model::failure::{ClientCertificate, IoStep, RequestFailure, TlsFailure};
 use crate::model::receiver_url::ReceiverUrl;
 
 const USER_AGENT: &str = concat!("Hookrail/", env!("CARGO_PKG_VERSION"));
@@ -67,8 +67,7 @@ impl HttpClient {
         headers: impl IntoIterator<Item = (&'a str, &'a str)>,
         body_limits: BodyLimits,
     ) -> Result<Self, SendError> {
-        let unsendable =
-            || SendError::failed(ErrorCode::Network, "the URL or a header cannot be sent in an HTTP request");
+        let unsendable = || SendError::failed(RequestFailure::Unsendable);
         // The dialer chooses the address and does TLS, so awc needs only the path and query.
         let uri = format!("http://receiver{}", url.path_and_query()).parse().map_err(|_| unsendable())?;
         // Some firewalls refuse a request that has no Accept.
@@ -96,8 +95,7 @@ impl HttpClient {
     pub(super) async fn send(&mut self, request: &HttpRequest, deadline: Instant) -> Result<Response, SendError> {
         let result = self.exchange(request, deadline).await;
         if self.was_asked_for_certificate_late(&result) {
-            let reason = format!("the receiver {CERTIFICATE_ASKED_FOR_LATE}, which is not supported");
-            return Err(SendError::failed(ErrorCode::Tls, reason));
+            return Err(SendError::failed(TlsFailure::CertificateAskedForLate));
         }
         match result {
             Err(error) => Err(Box::pin(self.dialer.attribute_fault(error, &self.trace)).await),
@@ -124,8 +122,8 @@ impl HttpClient {
         loop {
             self.trace.reset(deadline);
             let pool = self.pool.take().unwrap_or_else(|| self.new_pool());
-            let (ended, was_reused) =
-                (timeout_at(deadline, self.post(&pool, request)).await, !self.trace.is_new_connection.get());
+            let ended = timeout_at(deadline, self.post(&pool, request)).await;
+            let was_reused = !self.trace.is_new_connection.get();
             match ended {
                 // Some servers send a 408 when they close an idle connection.
                 Ok(Ok(response)) if was_reused && response.status() == StatusCode::REQUEST_TIMEOUT => {}
@@ -133,7 +131,8 @@ impl HttpClient {
                     let until =
                         self.body_limits.max_wait.map_or(deadline, |max_wait| deadline.min(Instant::now() + max_wait));
                     let (body, whole) = read_body_prefix(&mut response, self.body_limits.bytes, until).await;
-                    let (status, headers) = (response.status(), response.headers());
+                    let status = response.status();
+                    let headers = response.headers();
                     if whole && !self.trace.is_request_truncated.get() && !announces_forbidden_body(status, headers) {
                         self.pool = Some(pool);
                     }
@@ -198,9 +197,9 @@ impl HttpClient {
             return Err(dial_error);
         }
         Err(match (error, self.trace.status.get()) {
-            (SendRequestError::Send(error), _) => self.dialer.explain_io_error(&error, "the request could not be sent"),
+            (SendRequestError::Send(error), _) => self.dialer.explain_io_error(&error, IoStep::Send),
             (SendRequestError::Response(ParseError::Io(error)), None) => {
-                self.dialer.explain_io_error(&error, "the answer could not be read")
+                self.dialer.explain_io_error(&error, IoStep::Receive)
             }
             // A valid status line decides the outcome, even if awc cannot parse the headers after it.
             (SendRequestError::Response(error), Some(status))
@@ -209,7 +208,7 @@ impl HttpClient {
                 return Ok(Response::from_status(status));
             }
             (SendRequestError::Connect(ConnectError::Disconnected) | SendRequestError::Response(_), _) => {
-                SendError::failed(ErrorCode::Network, "the receiver closed the connection without an answer")
+                SendError::failed(RequestFailure::Closed { client_certificate: ClientCertificate::NotAskedFor })
             }
             (error, _) => SendError::Internal(format!("the HTTP client failed: {error}")),
         })

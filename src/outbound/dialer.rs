@@ -12,10 +12,11 @@ use super::keys::AccessMaterial;
 use super::proxy::Proxy;
 use super::resolver::Resolver;
 use super::tls::SubscriptionTls;
-use super::watched_stream::{RequestTrace, Socket, Stage};
+use super::watched_stream::{RequestTrace, Socket};
 use super::{Network, SendError, tcp};
 use crate::clock;
 use crate::model::attempt::{ErrorCode, Failure};
+use crate::model::failure::{CredentialFailure, IoStep, RequestFailure, Stage};
 use crate::model::input::Invalid;
 use crate::model::receiver_url::ReceiverUrl;
 use crate::model::subscription::Subscription;
@@ -27,8 +28,8 @@ pub struct Dialer {
     tls: SubscriptionTls,
 }
 
-fn unusable(invalid: Invalid) -> SendError {
-    SendError::failed(ErrorCode::Secret, invalid.to_string())
+fn unusable(Invalid { field, problem, .. }: Invalid) -> SendError {
+    SendError::failed(CredentialFailure::InvalidCertificate { field, problem })
 }
 
 impl Dialer {
@@ -41,8 +42,13 @@ impl Dialer {
         Ok(Self { tls: SubscriptionTls::new(&network, material).map_err(unusable)?, subscription, network, resolver })
     }
 
+    /// Fails if the client certificate has expired. It is checked before every request, so that an open connection does
+    /// not outlive it either.
     pub fn check_certificate(&self) -> Result<(), SendError> {
-        self.tls.check_unexpired(clock::local()).map_err(unusable)
+        match self.tls.certificates.expired_at(clock::local()) {
+            Some(at) => Err(SendError::failed(CredentialFailure::CertificateExpired { at })),
+            None => Ok(()),
+        }
     }
 
     /// Whether the subscription has a client certificate that no server has asked for in a TLS handshake.
@@ -54,19 +60,20 @@ impl Dialer {
     pub async fn dial(&self, url: &ReceiverUrl, trace: &RequestTrace) -> Result<Box<dyn Socket>, SendError> {
         trace.is_tunnelled.set(false);
         let stream = self.connect(url, trace).await?;
-        let socket: Box<dyn Socket> = match url.is_https() {
-            true => {
-                trace.stage.set(Stage::Handshake);
-                Box::new(self.tls.connect(url.host(), stream).await?)
-            }
-            false => Box::new(stream),
+        let socket: Box<dyn Socket> = if url.is_https() {
+            trace.stage.set(Stage::Handshake);
+            Box::new(self.tls.connect(url.host(), stream).await?)
+        } else {
+            Box::new(stream)
         };
         trace.stage.set(Stage::HttpRequest);
         Ok(socket)
     }
 
     async fn connect(&self, url: &ReceiverUrl, trace: &RequestTrace) -> Result<TcpStream, SendError> {
-        let (host, port, endpoint) = (url.host(), url.port(), &self.subscription.endpoint);
+        let host = url.host();
+        let port = url.port();
+        let endpoint = &self.subscription.endpoint;
         let proxy = self.network.proxy_for(&host);
         if let Some(proxy) = self.network.proxy_that_resolves(endpoint, &host) {
             return self.tunnel(proxy, &[format!("{host}:{port}")], trace).await;
@@ -90,11 +97,12 @@ impl Dialer {
         trace.stage.set(Stage::Tunnel);
         trace.is_tunnelled.set(true);
         let open = |target| proxy.tunnel(&self.resolver, target, trace.deadline());
-        // `Proxy::tunnel` has already checked whose fault a failure is, so `attribute_fault` need not probe the proxy
-        // again.
-        tcp::first_to_succeed(targets, trace.deadline(), |target| open(target.as_str()))
-            .await
-            .inspect_err(|_| trace.is_tunnelled.set(false))
+        let opened = tcp::first_to_succeed(targets, trace.deadline(), |target| open(target.as_str())).await;
+        if opened.is_err() {
+            // `Proxy::tunnel` has checked whose fault this is, so `attribute_fault` need not probe the proxy again.
+            trace.is_tunnelled.set(false);
+        }
+        opened
     }
 
     /// Blames a broken or timed-out tunnel on the proxy if that is down, and otherwise returns `error` unchanged.
@@ -110,24 +118,11 @@ impl Dialer {
     }
 
     pub fn explain_timeout(&self, stage: Stage) -> SendError {
-        let within = format!("within {} s", self.subscription.rules.timeout.0.as_secs_f64());
-        let what = match stage {
-            Stage::Resolving => {
-                return SendError::failed(
-                    ErrorCode::Network,
-                    format!("the host name could not be resolved: no name server answered {within}"),
-                );
-            }
-            Stage::Tunnel => "the proxy did not reach the receiver",
-            Stage::Connecting => "the receiver did not accept the connection",
-            Stage::Handshake => "the receiver did not finish the TLS handshake",
-            Stage::HttpRequest => "the receiver did not answer",
-        };
-        SendError::failed(ErrorCode::Timeout, format!("{what} {within}"))
+        SendError::failed(RequestFailure::TimedOut { stage, timeout: self.subscription.rules.timeout })
     }
 
     /// Converts an I/O error on an open connection, recognizing TLS errors.
-    pub fn explain_io_error(&self, error: &io::Error, doing: &str) -> SendError {
-        self.tls.explain(error).unwrap_or_else(|| SendError::from_io(error, ErrorCode::Network, doing))
+    pub fn explain_io_error(&self, error: &io::Error, step: IoStep) -> SendError {
+        self.tls.explain(error).unwrap_or_else(|| SendError::from_socket(error, step))
     }
 }

@@ -74,7 +74,8 @@ mod tests {
     #[actix_rt::test]
     async fn a_response_that_arrives_while_the_body_is_being_written_is_returned() {
         // The body is larger than the sockets' buffers.
-        let (server, body) = (start_rejecting_server(), bytes::Bytes::from(vec![b'x'; 32 << 20]));
+        let server = start_rejecting_server();
+        let body = bytes::Bytes::from(vec![b'x'; 32 << 20]);
         let request = client(&server, Duration::from_secs(60)).post(server.as_str());
         let mut response = request.send_body(body.clone()).await.unwrap();
         assert_eq!(response.status(), 413);

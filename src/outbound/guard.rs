@@ -1,38 +1,12 @@
 //! The address guard, which decides which IP addresses a request may go to. It opens no socket.
 
-use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
 use std::str::FromStr;
 use std::sync::LazyLock;
 
 use ipnetwork::IpNetwork;
 
-/// The kind of address that was refused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum BlockReason {
-    Loopback,
-    Private,
-    LinkLocal,
-    Metadata,
-    /// An IPv6 form that reaches an IPv4 address: 6to4, Teredo, or NAT64 under a local prefix.
-    Translated,
-    Multicast,
-    Reserved,
-}
-
-impl fmt::Display for BlockReason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Loopback => "a loopback address",
-            Self::Private => "a private address",
-            Self::LinkLocal => "a link-local address",
-            Self::Metadata => "a cloud metadata address",
-            Self::Translated => "an IPv4 translation address",
-            Self::Multicast => "a multicast address",
-            Self::Reserved => "a reserved address",
-        })
-    }
-}
+use crate::model::failure::BlockReason;
 
 /// The blocked ranges, from IANA's registries of special-purpose addresses. The first match gives the reason.
 const BLOCKED_RANGES: &[(BlockReason, &str)] = &[
@@ -58,7 +32,8 @@ const GLOBALLY_REACHABLE: &str =
 /// Returns the IPv4 addresses that a NAT64, 6to4 or Teredo gateway could translate `address` to.
 fn embedded_ipv4_addresses(address: IpAddr) -> Vec<Ipv4Addr> {
     let IpAddr::V6(address) = address else { return Vec::new() };
-    let (bits, last_32_bits) = (address.to_bits(), |bits: u128| Ipv4Addr::from_bits(bits as u32));
+    let bits = address.to_bits();
+    let last_32_bits = |bits: u128| Ipv4Addr::from_bits(bits as u32);
     match address.segments() {
         [0x64, 0xff9b, 0, 0, 0, 0, ..] => vec![last_32_bits(bits)],
         // A local NAT64 prefix may have 48, 56, 64 or 96 bits, so each length gives one candidate. RFC 6052 skips the
@@ -239,11 +214,13 @@ mod tests {
             let guard = AllowList::default();
             prop_assert_eq!(guard.check(inner.to_ipv6_mapped().into()), guard.check(inner.into()));
             let bits = u128::from(inner.to_bits());
-            let (nat64, six_to_four) = (0x0064_ff9b << 96 | bits, 0x2002 << 112 | bits << 80);
+            let nat64 = 0x0064_ff9b << 96 | bits;
+            let six_to_four = 0x2002 << 112 | bits << 80;
             let teredo = 0x2001_0000 << 96 | (bits ^ 0xffff_ffff);
             let opened: AllowList = "64:ff9b::/32, 2002::/16, 2001::/32".parse().unwrap();
             for wrapped in [nat64, nat64 | 1 << 80, six_to_four, teredo] {
-                let (address, judged) = (Ipv6Addr::from_bits(wrapped).into(), guard.check(inner.into()));
+                let address = Ipv6Addr::from_bits(wrapped).into();
+                let judged = guard.check(inner.into());
                 prop_assert_eq!(guard.check(address), if wrapped == nat64 { judged } else { Err(BlockReason::Translated) });
                 prop_assert_eq!(opened.check(address), judged);
             }

@@ -21,7 +21,8 @@ pub struct InterimFilter {
 impl InterimFilter {
     /// Must be called when a request starts, so that the next bytes received are parsed as a response head.
     pub fn expect_response(&mut self) {
-        (self.awaits_status, self.skipped) = (true, 0);
+        self.awaits_status = true;
+        self.skipped = 0;
     }
 
     /// Whether the final status is still to come. Until then, received bytes must go through [`Self::push`].
@@ -63,7 +64,10 @@ impl InterimFilter {
 
     /// Returns up to `max_bytes` of the final response that [`Self::push`] has buffered.
     pub fn pop(&mut self, max_bytes: usize) -> Option<BytesMut> {
-        (!self.awaits_status && !self.buffer.is_empty()).then(|| self.buffer.split_to(max_bytes.min(self.buffer.len())))
+        if self.awaits_status || self.buffer.is_empty() {
+            return None;
+        }
+        Some(self.buffer.split_to(max_bytes.min(self.buffer.len())))
     }
 }
 
@@ -77,7 +81,8 @@ mod tests {
     /// Returns the status and the bytes that awc would read if `wire` arrived in chunks of these sizes.
     fn filter(interim: &mut InterimFilter, mut wire: &[u8], sizes: &[usize]) -> io::Result<(Option<u16>, Vec<u8>)> {
         interim.expect_response();
-        let (mut status, mut passed) = (None, Vec::new());
+        let mut status = None;
+        let mut passed = Vec::new();
         for size in sizes.iter().cycle() {
             if let Some(bytes) = interim.pop(*size) {
                 passed.extend_from_slice(&bytes);
@@ -85,9 +90,10 @@ mod tests {
                 break;
             } else {
                 let chunk = wire.split_off(..wire.len().min(*size)).unwrap();
-                match interim.awaits_status() {
-                    true => status = interim.push(chunk)?,
-                    false => passed.extend_from_slice(chunk),
+                if interim.awaits_status() {
+                    status = interim.push(chunk)?;
+                } else {
+                    passed.extend_from_slice(chunk);
                 }
             }
         }

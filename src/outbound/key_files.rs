@@ -14,7 +14,7 @@ use tokio::task::spawn_blocking;
 
 use super::SendError;
 use crate::files;
-use crate::model::attempt::ErrorCode;
+use crate::model::failure::CredentialFailure;
 use crate::model::subscription::Endpoint;
 
 /// How long a file's content is cached, and how often a failing subscription checks its files. The two delays together
@@ -58,7 +58,10 @@ impl FileContents {
     pub(super) fn bytes(&self, path: &Path, what: &str) -> Result<Bytes, SendError> {
         match self.0.iter().find(|file| file.path == path).map(|file| &file.bytes) {
             Some(Ok(bytes)) => Ok(bytes.clone()),
-            Some(Err(error)) => Err(SendError::from_io(error, ErrorCode::Secret, &format!("cannot read {what}"))),
+            Some(Err(error)) => {
+                let failure = CredentialFailure::Unreadable { file: what.into(), detail: error.to_string() };
+                Err(SendError::from_io(error, failure))
+            }
             None => Err(SendError::Internal(format!("{what} was not read"))),
         }
     }
@@ -96,9 +99,8 @@ impl KeyFiles {
     }
 
     fn shared_read(&self, path: &PathBuf) -> SharedRead {
-        let (mut recent, is_usable) = (self.recent.borrow_mut(), |it: &SharedRead| {
-            it.peek().is_none_or(|file| file.bytes.is_ok() && !file.is_stale())
-        });
+        let mut recent = self.recent.borrow_mut();
+        let is_usable = |it: &SharedRead| it.peek().is_none_or(|file| file.bytes.is_ok() && !file.is_stale());
         if let Some(shared_read) = recent.get(path).filter(|shared_read| is_usable(shared_read)) {
             return shared_read.clone();
         }
@@ -106,9 +108,12 @@ impl KeyFiles {
             self.swept_at.set(Some(Instant::now()));
             recent.retain(|_, shared_read| is_usable(shared_read));
         }
-        let (to_read, path_for_error) = (path.clone(), path.clone());
+        let to_read = path.clone();
+        let path_for_error = path.clone();
         let shared_read = spawn_blocking(|| File::read(to_read))
             .map(|read| read.unwrap_or_else(|error| File::new(path_for_error, Err(error.into()))));
-        recent.entry(path.clone()).insert_entry(shared_read.boxed_local().shared()).get().clone()
+        let shared_read = shared_read.boxed_local().shared();
+        recent.insert(path.clone(), shared_read.clone());
+        shared_read
     }
 }

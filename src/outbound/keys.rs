@@ -8,22 +8,21 @@ use secrecy::SecretSlice;
 use super::SendError;
 use super::key_files::FileContents;
 use crate::files;
-use crate::model::attempt::ErrorCode;
+use crate::model::failure::CredentialFailure;
 use crate::model::secret::{Secret, Signing, trimmed};
 use crate::model::subscription::{Access, Format, KeyMaterial, Subscription};
 use crate::model::time::Timestamp;
 use crate::tls::Origin;
 
 fn text_in(bytes: &[u8], what: &str) -> Result<String, SendError> {
-    let text = files::text(bytes)
-        .ok_or_else(|| SendError::failed(ErrorCode::Secret, format!("cannot read {what}: it is not UTF-8 text")));
+    let text = files::text(bytes).ok_or_else(|| SendError::failed(CredentialFailure::NotText { file: what.into() }));
     text.map(|text| trimmed(&text).into())
 }
 
 fn secret_in(bytes: &[u8], what: &str) -> Result<Secret, SendError> {
-    text_in(bytes, what)?
-        .parse()
-        .map_err(|problem| SendError::failed(ErrorCode::Secret, format!("the secret in {what} {problem}")))
+    text_in(bytes, what)?.parse::<Secret>().map_err(|problem| {
+        SendError::failed(CredentialFailure::InvalidSecret { file: Some(what.into()), problem: problem.to_string() })
+    })
 }
 
 /// Reads a file with a signing secret.
@@ -35,7 +34,9 @@ pub fn read_secret(path: &Path, what: &str) -> Result<Secret, SendError> {
 pub fn key(secret: &Secret, format: Format) -> Result<SecretSlice<u8>, SendError> {
     match format.key_encoding().key(secret) {
         Ok(key) => Ok(key.into()),
-        Err(problem) => Err(SendError::failed(ErrorCode::Secret, format!("the secret {problem}"))),
+        Err(problem) => {
+            Err(SendError::failed(CredentialFailure::InvalidSecret { file: None, problem: problem.to_string() }))
+        }
     }
 }
 
@@ -77,7 +78,7 @@ impl FileContents {
         let client_secret = access.oauth2.as_ref().map(|client| {
             const WHAT: &str = "oauth2.clientSecretFile";
             let text = Some(text_in(&bytes(&client.client_secret, WHAT)?, WHAT)?).filter(|text| !text.is_empty());
-            text.map(Secret::hide).ok_or_else(|| SendError::failed(ErrorCode::Secret, format!("{WHAT} is empty")))
+            text.map(Secret::hide).ok_or_else(|| SendError::failed(CredentialFailure::Empty { file: WHAT.into() }))
         });
         Ok(AccessMaterial {
             pair: pair.transpose()?,

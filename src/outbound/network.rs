@@ -13,8 +13,11 @@ use super::SendError;
 use super::guard::AllowList;
 use super::proxy::Proxy;
 use super::resolver::{Resolver, known_addresses};
-use crate::model::attempt::ErrorCode;
+use crate::model::failure::RequestFailure;
 use crate::model::subscription::Endpoint;
+
+/// How long a check of a subscription that is being saved waits for its host name to resolve.
+const CHECK_LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// One version of the network settings. When the settings change, connections opened under the old version are not used
 /// again.
@@ -39,14 +42,10 @@ impl Network {
 
     /// Applies the address guard. It fails if any one of `addresses` is blocked.
     pub(super) fn check(&self, endpoint: &Endpoint, addresses: &[IpAddr]) -> Result<(), SendError> {
-        let (allowed, setting) = match endpoint.tenant_url {
-            true => (&self.allowed_for_tenants, "--tenant-allow-private"),
-            false => (&self.allowed, "--allow-private"),
-        };
-        addresses.iter().try_for_each(|address| allowed.check(*address)).map_err(|kind| {
-            let reason = format!("the receiver has {kind}; add its network to {setting} to allow it");
-            SendError::failed(ErrorCode::Blocked, reason)
-        })
+        let is_tenant_url = endpoint.tenant_url;
+        let allowed = if is_tenant_url { &self.allowed_for_tenants } else { &self.allowed };
+        let checked = addresses.iter().try_for_each(|address| allowed.check(*address));
+        checked.map_err(|address| SendError::failed(RequestFailure::Blocked { address, is_tenant_url }))
     }
 
     /// Returns the proxy, unless `--no-proxy` exempts this host name.
@@ -59,9 +58,10 @@ impl Network {
         self.proxy_for(host).filter(|proxy| proxy.resolves && !endpoint.tenant_url && known_addresses(host).is_none())
     }
 
-    /// Like [`Self::check_known`], but also checks the receiver's host name if it resolves within two seconds.
+    /// Like [`Self::check_known`], but also checks the receiver's host name if it resolves soon.
     pub async fn check_with_lookup(&self, endpoint: &Endpoint, resolver: &Resolver) -> Result<(), SendError> {
-        let (host, deadline) = (endpoint.url.host(), Instant::now() + Duration::from_secs(2));
+        let host = endpoint.url.host();
+        let deadline = Instant::now() + CHECK_LOOKUP_TIMEOUT;
         if self.proxy_that_resolves(endpoint, &host).is_none()
             && let Ok(Ok(addresses)) = timeout_at(deadline, resolver.addresses(host, deadline)).await
         {
@@ -74,11 +74,10 @@ impl Network {
     pub fn check_known(&self, endpoint: &Endpoint) -> Result<(), SendError> {
         let check = |host| self.check(endpoint, &known_addresses(&host).unwrap_or_default());
         check(endpoint.url.host())?;
-        endpoint
-            .access
-            .oauth2
-            .as_ref()
-            .map_or(Ok(()), |client| check(client.token_url.host()).map_err(SendError::for_token_server))
+        if let Some(client) = &endpoint.access.oauth2 {
+            check(client.token_url.host()).map_err(SendError::for_token_server)?;
+        }
+        Ok(())
     }
 }
 

@@ -19,7 +19,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use url::Host;
 
 use super::{SendError, resolv_conf};
-use crate::model::attempt::ErrorCode;
+use crate::model::failure::DnsFailure;
 
 /// These cap the cache times, so that a retry soon sees a corrected DNS record whatever its TTL.
 const MAX_POSITIVE_TTL: Duration = Duration::from_secs(30);
@@ -102,8 +102,7 @@ impl Resolver {
         if let Some(addresses) = known_addresses(&host) {
             return Ok(addresses);
         }
-        let failed = |reason| SendError::failed(ErrorCode::Network, reason);
-        let name = Name::from_ascii(host.to_string()).map_err(|_| failed("the host name is not valid"))?;
+        let name = Name::from_ascii(host.to_string()).map_err(|_| SendError::failed(DnsFailure::InvalidName))?;
         let listed = [RecordType::A, RecordType::AAAA]
             .map(|kind| self.hosts.lookup_static_host(&Query::query(name.clone(), kind)));
         let listed = Vec::from_iter(listed.iter().flatten().flat_map(addresses_in));
@@ -111,20 +110,19 @@ impl Resolver {
             return Ok(listed);
         }
         for (earlier, server) in self.servers.iter().enumerate() {
-            // An unresponsive server must leave a share of the time for each later server, and one share for the
+            // An unresponsive server must leave a part of the time for each later server, and one part for the
             // request.
-            let (now, later) = (Instant::now(), (self.servers.len() - earlier - 1) as u32);
+            let now = Instant::now();
+            let later = (self.servers.len() - earlier - 1) as u32;
             let until =
                 if later == 0 { deadline } else { now + self.server_timeout.min((deadline - now) / (later + 2)) };
             match timeout_at(until, query_both_families(server, &name)).await {
                 Ok(DnsAnswer::Found(addresses)) => return Ok(addresses),
                 Ok(DnsAnswer::NoSuchName | DnsAnswer::Empty) if earlier == 0 => {
-                    return Err(failed("the host name was not found"));
+                    return Err(SendError::failed(DnsFailure::NotFound));
                 }
                 Ok(DnsAnswer::NoSuchName | DnsAnswer::Empty) => {
-                    return Err(failed(
-                        "the host name could not be resolved: the first name server failed, and the next does not know it",
-                    ));
+                    return Err(SendError::failed(DnsFailure::NotFoundByLaterServer));
                 }
                 Ok(DnsAnswer::Failed) | Err(_) => {}
             }
@@ -132,7 +130,7 @@ impl Resolver {
         // hickory does not report that it could not open a socket. Opening one here shows whether this machine has run
         // out of them.
         Err(match std::os::unix::net::UnixDatagram::unbound() {
-            Ok(_) => failed("the host name could not be resolved: no name server gave an answer"),
+            Ok(_) => SendError::failed(DnsFailure::NoAnswer),
             Err(error) => SendError::Internal(format!("cannot resolve the host name: {error}")),
         })
     }

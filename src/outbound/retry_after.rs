@@ -33,13 +33,16 @@ fn delay(text: &str, now: Timestamp) -> Option<Duration> {
     let Ok(number) = text.trim_end_matches("seconds").trim_end_matches('s').trim().parse::<f64>() else {
         return text.parse().ok().map(|Period(delay)| delay);
     };
-    let seconds = match number {
+    (number >= 0.0).then(|| Duration::try_from_secs_f64(seconds_until(number, now).max(0.0)).unwrap_or(Duration::MAX))
+}
+
+/// Reads a number that is either a delay in seconds or a Unix time. The result is negative for a time in the past.
+pub(super) fn seconds_until(number: f64, now: Timestamp) -> f64 {
+    match number {
         UNIX_MILLISECONDS.. => number / 1000.0 - now.0.timestamp() as f64,
         UNIX_SECONDS.. => number - now.0.timestamp() as f64,
-        0.0.. => number,
-        _ => return None,
-    };
-    Some(Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(Duration::MAX))
+        _ => number,
+    }
 }
 
 #[cfg(test)]
@@ -48,8 +51,12 @@ mod tests {
 
     fn seconds(values: &[&str], date: Option<&str>) -> Option<f64> {
         let mut headers = HeaderMap::new();
-        values.iter().for_each(|value| headers.append(RETRY_AFTER, value.parse().unwrap()));
-        date.into_iter().for_each(|date| headers.append(DATE, date.parse().unwrap()));
+        for value in values {
+            headers.append(RETRY_AFTER, value.parse().unwrap());
+        }
+        if let Some(date) = date {
+            headers.append(DATE, date.parse().unwrap());
+        }
         read(&headers, "2027-01-31T09:30:00Z".parse().unwrap()).map(|delay| delay.as_secs_f64())
     }
 

@@ -19,6 +19,7 @@ use tokio_rustls::client::TlsStream;
 
 use super::SendError;
 use super::interim::InterimFilter;
+use crate::model::failure::Stage;
 
 pub trait Socket: AsyncRead + AsyncWrite + Unpin {
     /// Whether this is TLS 1.2, with a record that waits to be written.
@@ -34,17 +35,6 @@ impl Socket for TlsStream<TcpStream> {
         let (_, tls) = self.get_ref();
         tls.protocol_version() == Some(ProtocolVersion::TLSv1_2) && tls.wants_write()
     }
-}
-
-/// The stage that a request has reached, which a timeout's message names.
-#[derive(Clone, Copy, Default)]
-pub enum Stage {
-    Resolving,
-    Connecting,
-    Tunnel,
-    Handshake,
-    #[default]
-    HttpRequest,
 }
 
 /// What the dialer and the [`WatchedStream`] saw during the current request, which awc does not report.
@@ -72,13 +62,13 @@ pub struct RequestTrace {
 impl RequestTrace {
     pub fn reset(&self, deadline: Instant) {
         self.deadline.set(Some(deadline));
-        self.stage.take();
-        self.is_new_connection.take();
-        self.has_received_bytes.take();
-        self.was_asked_to_renegotiate.take();
-        self.status.take();
-        self.is_request_truncated.take();
-        self.last_write_after_response.take();
+        self.stage.set(Stage::default());
+        self.is_new_connection.set(false);
+        self.has_received_bytes.set(false);
+        self.was_asked_to_renegotiate.set(false);
+        self.status.set(None);
+        self.is_request_truncated.set(false);
+        self.last_write_after_response.set(None);
     }
 
     pub fn deadline(&self) -> Instant {
@@ -158,7 +148,9 @@ impl WatchedStream {
 impl AsyncRead for WatchedStream {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, out: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         self.is_writing = false;
-        self.read_error.take().map_or(Ok(()), Err)?;
+        if let Some(error) = self.read_error.take() {
+            return Poll::Ready(Err(error));
+        }
         if !ready!(self.poll_status(cx))? {
             return Poll::Ready(Ok(()));
         }
@@ -174,7 +166,8 @@ impl AsyncRead for WatchedStream {
 
 impl AsyncWrite for WatchedStream {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        if !std::mem::replace(&mut self.is_writing, true) {
+        if !self.is_writing {
+            self.is_writing = true;
             self.interim.expect_response();
         }
         self.poll_send(cx, bytes.len(), |socket, cx| socket.poll_write(cx, bytes))
@@ -202,6 +195,6 @@ impl ActixStream for WatchedStream {
 
 impl fmt::Debug for WatchedStream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Link")
+        f.write_str("WatchedStream")
     }
 }

@@ -10,7 +10,6 @@ use super::types::{
     StorageView, StuckView,
 };
 use crate::clock;
-use crate::model::attempt::Failure;
 use crate::model::names::{Sequence, SubscriptionId};
 use crate::model::subscription::Rules;
 use crate::model::time::{Period, Timestamp};
@@ -66,7 +65,8 @@ impl Session {
             outcome: if attempt.succeeded() { AttemptOutcome::Success } else { AttemptOutcome::Failure },
             status: attempt.outcome.status,
             error_code: attempt.outcome.failure.as_ref().map(|failure| failure.code),
-            reason: attempt.outcome.failure.map(|failure| self.reason(failure)),
+            reason: attempt.outcome.failure.map(|failure| self.visible(&failure).reason()),
+            advice: None,
             duration_ms: attempt.duration.as_millis() as u64,
             response: self.caller.may(Permission::Manage).then_some(response),
             action: attempt.action,
@@ -192,11 +192,11 @@ impl Session {
         let stuck = lagging::stuck(conn, status.key, after, limit + 1).await?;
         let counts = waiting::behind(conn, &status, &stuck).await?;
         let views = stuck.into_iter().zip(counts).map(|(event, waiting)| StuckView {
+            reason: self.visible(&event.failure()).reason(),
             key: event.key,
             sequence: event.sequence,
             tries: event.tries,
             error_code: event.error_code,
-            reason: self.reason(Failure::new(event.error_code, event.reason)),
             failing_since: event.failing_since,
             next_attempt_at: event.next_attempt_at,
             waiting,

@@ -7,7 +7,6 @@ use super::search::check_period;
 use super::session::Session;
 use super::shares::Cost;
 use super::types::{ResendCount, ResendQuery, ResendState, ResendView};
-use crate::model::attempt::Failure;
 use crate::model::names::SubscriptionId;
 use crate::model::resend_selection::ResendSelection;
 use crate::model::time::Timestamp;
@@ -28,9 +27,9 @@ fn view(session: &Session, resend: Resend) -> ResendView {
         (_, true) => ResendState::Cancelled,
         _ => ResendState::Done,
     };
-    let Wait { failing_sequence, error_code, reason, next_attempt_at } =
-        if ended_at.is_none() { wait } else { Wait::default() };
-    let reason = error_code.zip(reason).map(|(code, reason)| session.reason(Failure::new(code, reason)));
+    let wait = if ended_at.is_none() { wait } else { Wait::default() };
+    let reason = wait.failure().map(|failure| session.visible(&failure).reason());
+    let Wait { failing_sequence, next_attempt_at, .. } = wait;
     // A resend that an earlier version began may send more events than it counted.
     let total = total.max(delivered + failed);
     ResendView {

@@ -14,7 +14,7 @@ use crate::model::attempt::DEFAULT_TIMEOUT;
 use crate::model::event::Event;
 use crate::model::names::{Sequence, SubscriptionId};
 use crate::model::progress::CommandKind;
-use crate::model::reader::Terms;
+use crate::model::reader::{Reader, Terms};
 use crate::store::Conn;
 use crate::store::delivery::commands::{self, CommandOutcome};
 use crate::store::delivery::status::Status;
@@ -113,7 +113,11 @@ impl Session {
         let answer =
             async || match commands::outcome_of(&mut self.conn().await?, self.sealer_if_any(), key, command).await? {
                 CommandOutcome::NotYet => Ok(None),
-                CommandOutcome::Attempted(recorded) => Ok(Some(self.attempt_view(*recorded))),
+                CommandOutcome::Attempted(recorded) => {
+                    let failure = recorded.attempt.outcome.failure.as_ref().map(|failure| self.visible(failure));
+                    let advice = failure.map(|failure| failure.advice().text(Reader::Operator.terms()));
+                    Ok(Some(AttemptView { advice, ..self.attempt_view(*recorded) }))
+                }
                 CommandOutcome::Dropped if sequence.is_some() => Err(Error::not_found("event any more")),
                 CommandOutcome::Dropped => Err(Error::no_such_subscription()),
             };

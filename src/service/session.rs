@@ -74,9 +74,9 @@ impl Session {
         self.service.system.sealer.as_ref()
     }
 
-    /// Returns the failure's reason. A caller who is limited to one repository gets only its public form.
-    pub(super) fn reason(&self, failure: Failure) -> String {
-        if self.caller.repository.is_some() { failure.public_reason() } else { failure.reason }
+    /// Returns the failure as the caller may know it. One who is limited to a repository gets only its public form.
+    pub(super) fn visible(&self, failure: &Failure) -> Failure {
+        if self.caller.repository.is_some() { failure.public() } else { failure.clone() }
     }
 
     /// Reads a subscription. Fails if the call comes from a form that showed another revision of it.

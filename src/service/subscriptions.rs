@@ -11,9 +11,11 @@ use super::tenants::check_tenant_limit;
 use super::types::{List, NewSecret, PageSize, Source, SubscriptionQuery, SubscriptionView, Summary, SummaryQuery};
 use crate::clock;
 use crate::model::MASK;
+use crate::model::attempt::Failure;
 use crate::model::input::Invalid;
 use crate::model::names::{Repository, SubscriptionId};
 use crate::model::progress::State;
+use crate::model::reader::{Reader, Terms};
 use crate::model::secret::Secret;
 use crate::model::subscription::{
     Access, CertificateFields, Manager, RotationFields, Subscription, SubscriptionFields,
@@ -48,9 +50,9 @@ fn refuse_file_subscription(status: &Status) -> Result<()> {
 impl Session {
     fn sealer(&self) -> Result<&Sealer> {
         self.sealer_if_any().ok_or_else(|| {
-            let message =
-                format_args!("this worker has no secret key to encrypt a subscription with: {HOW_TO_MAKE_A_KEY}");
-            Error::new(Code::Conflict, message)
+            Error::worded(Code::Conflict, |terms| {
+                format!("this worker has no secret key to encrypt {} with: {HOW_TO_MAKE_A_KEY}", terms.a_subscription)
+            })
         })
     }
 
@@ -70,6 +72,8 @@ impl Session {
         let (access, mask) = (endpoint.as_ref().map(|endpoint| &endpoint.access), || Some(MASK.to_owned()));
         let (subject, expires_at) = access.and_then(credentials::describe).unzip();
         let retiring = endpoint.iter().flat_map(|to| to.signing.retiring(definition.rules.format, clock::now()));
+        let failure = progress.failure.as_ref().map(|failure| self.visible(failure));
+        let advice_kind = failure.as_ref().map(Failure::advice);
         SubscriptionView {
             url,
             client_certificate: access
@@ -98,7 +102,9 @@ impl Session {
             parked: status.parked,
             failures: progress.failures,
             error_code: progress.failure.as_ref().map(|failure| failure.code),
-            reason: progress.failure.clone().map(|failure| self.reason(failure)),
+            reason: failure.as_ref().map(Failure::reason),
+            advice: advice_kind.map(|advice| advice.text(Reader::Operator.terms())),
+            advice_kind,
             failing_since: progress.failing_since,
             next_attempt_at: progress.next_attempt_at.filter(|_| progress.suspension.is_none() && !status.detached),
             last_success_at: progress.last_success_at,
@@ -183,9 +189,14 @@ impl Session {
         await_sequencer(system.flush([repository.clone()])).await?;
         let made = store::manage(&mut self.conn().await?, async |conn| {
             if let Some(other) = status::find(conn, &Scope::default(), id).await? {
-                let by =
-                    if other.detached { "a detached subscription; delete that first" } else { "another subscription" };
-                return Err(Error::new(Code::Conflict, format_args!("id is already used by {by}")).about("id"));
+                let message = |Terms { subscription, .. }: &Terms| {
+                    if other.detached {
+                        format!("id is already used by a detached {subscription}; delete that first")
+                    } else {
+                        format!("id is already used by another {subscription}")
+                    }
+                };
+                return Err(Error::worded(Code::Conflict, message).about("id"));
             }
             if manager == Manager::Tenant {
                 check_tenant_limit(conn, repository).await?;
@@ -204,7 +215,7 @@ impl Session {
         let endpoint = system.endpoint(status.key, (&status.id, &status.repository), &status.definition);
         let warning = match endpoint.map(|endpoint| system.network().check_known(&endpoint)) {
             Some(Err(SendError::Failed(failure))) => {
-                Some(format!("nothing will be delivered, because {}", self.reason(failure)))
+                Some(format!("nothing will be delivered, because {}", self.visible(&failure).reason()))
             }
             _ => None,
         };

@@ -63,6 +63,7 @@ pub struct ProgressRow {
     strikes: i32,
     error_code: Option<ErrorCode>,
     reason: Option<String>,
+    failure_kind: Option<String>,
     failing_since: Option<Timestamp>,
     unsuccessful_since: Option<Timestamp>,
     next_attempt_at: Option<Timestamp>,
@@ -77,7 +78,7 @@ impl From<ProgressRow> for Progress {
             failures: unsigned(row.failures),
             tries: unsigned(row.tries),
             strikes: unsigned(row.strikes),
-            failure: failure(row.error_code, row.reason),
+            failure: failure(row.error_code, row.reason, row.failure_kind.as_deref()),
             failing_since: row.failing_since,
             unsuccessful_since: row.unsuccessful_since,
             next_attempt_at: row.next_attempt_at,
@@ -86,8 +87,8 @@ impl From<ProgressRow> for Progress {
     }
 }
 
-pub fn failure(code: Option<ErrorCode>, reason: Option<String>) -> Option<Failure> {
-    code.zip(reason).map(|(code, reason)| Failure { code, reason })
+pub fn failure(code: Option<ErrorCode>, reason: Option<String>, kind: Option<&str>) -> Option<Failure> {
+    Some(Failure::from_stored(code?, reason?, kind))
 }
 
 /// The open sequences are saved with every outcome, so they are packed.

@@ -262,3 +262,18 @@ fn a_token_server_s_retry_after_is_honoured() {
     assert!((time("nextAttemptAt") - time("failingSince")).num_seconds() >= 600, "{view}");
     assert_has(&worker.cli(&["test", "hook"]).fails(1), "The token server is busy");
 }
+
+#[test]
+fn a_hand_over_deletes_what_the_token_server_said() {
+    let issuer = Receiver::answering(|_| Reply::new(400, &[], r#"{"error": "about_the_operator"}"#));
+    let receiver = Receiver::start();
+    let worker = Worker::new().env("HOOKRAIL_TENANT_ALLOW_PRIVATE", "loopback").start();
+    let api = worker.api();
+    let client = json!({"tokenUrl": issuer.url(), "clientId": "app", "clientSecret": "ours"});
+    api.subscribe("hook", "acme", &receiver, json!({"oauth2": client}));
+    assert_eq!(api.act("hook", "test")["reason"], "the token server answered 400: about_the_operator");
+
+    api.patch(PATH, json!({"tenant": true, "oauth2": null})).expect(200);
+    assert_eq!(api.as_role("manage", Some("acme")).attempts("hook")[0]["reason"], "no token could be fetched");
+    assert!(!worker.database().dump().contains("about_the_operator"));
+}

@@ -28,7 +28,7 @@ pub fn log(owned: &OwnedSubscription, record: &AttemptRecord, is_tenant_url: boo
             attempts = record.failures,
             %sequence,
             status = outcome.status,
-            reason = failure.reason,
+            reason = failure.reason(),
             nextAttemptAt = record.next_attempt_at.map(tracing::field::display)
         );
     }

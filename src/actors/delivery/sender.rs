@@ -14,8 +14,9 @@ use super::shares::RequestSlot;
 use crate::actors::error::WorkerError;
 use crate::actors::messages::MetricsMessage;
 use crate::clock;
-use crate::model::attempt::{Attempt, ErrorCode, Failure, Trigger};
+use crate::model::attempt::{Attempt, Failure, Trigger};
 use crate::model::event::Event;
+use crate::model::failure::{CredentialFailure, FailureKind};
 use crate::model::names::Sequence;
 use crate::model::shares::{Claim, Headroom};
 use crate::model::subscription::Subscription;
@@ -25,8 +26,6 @@ use crate::schedule::InFlight;
 
 /// An idle connection is closed after this, so that idle subscriptions hold no sockets.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
-
-const CANCELLED_BY_ERASURE: &str = "the request was cancelled, because an event in it was erased";
 
 pub struct Sender {
     owned: Rc<OwnedSubscription>,
@@ -115,7 +114,7 @@ impl Sender {
                 tokio::select! {
                     biased;
                     _ = erased.wait_for(|erased| erased.iter().any(|it| sequences.binary_search(it).is_ok())) => {
-                        Err(SendError::Failed(Failure::new(ErrorCode::Network, CANCELLED_BY_ERASURE)))
+                        Err(SendError::failed(FailureKind::CancelledByErasure))
                     }
                     outcome = request => outcome,
                 }
@@ -126,8 +125,8 @@ impl Sender {
                     Err(SendError::Failed(failure)) => failure.into(),
                     // A test delivery reports a proxy error as its outcome, since a user is waiting for it and it uses
                     // up no retry.
-                    Err(error @ SendError::Proxy(_)) if trigger == Trigger::Test => {
-                        Failure::new(ErrorCode::Network, error.to_string()).into()
+                    Err(SendError::Proxy(fault)) if trigger == Trigger::Test => {
+                        Failure::of(FailureKind::ProxyUnusable(fault)).into()
                     }
                     Err(error @ SendError::Proxy(_)) => return Err(WorkerError::Proxy(error.to_string())),
                     Err(SendError::Internal(reason)) => return Err(WorkerError::Internal(reason)),
@@ -153,7 +152,7 @@ impl Sender {
         let late = |_| {
             // Forget the old contents, so that the next successful read counts as a change.
             self.files.replace(Some(FileContents::default()));
-            SendError::Failed(Failure::new(ErrorCode::Secret, "its files could not be read before the timeout"))
+            SendError::failed(CredentialFailure::ReadTimedOut)
         };
         Box::pin(timeout_at(deadline, self.reload_files(subscription))).await.map_err(late)?;
         Ok(self.files.borrow().clone().unwrap_or_default())

@@ -140,5 +140,5 @@ pub fn refuse_other_sites(request: &HttpRequest) -> Result<()> {
         }
         (None, None) => true,
     };
-    is_ours.then_some(()).ok_or_else(|| Error::new(Code::Forbidden, "this form was sent from another site"))
+    if is_ours { Ok(()) } else { Err(Error::new(Code::Forbidden, "this form was sent from another site")) }
 }

@@ -10,7 +10,7 @@ use crate::model::attempt::Failure;
 use crate::model::links::{PublicUrl, WebUrl};
 use crate::model::names::{Repository, SubscriptionId};
 use crate::model::notice::{MailAddress, News, Topic};
-use crate::model::reader::{Reader, number, sentence};
+use crate::model::reader::{Reader, capital, number, sentence};
 use crate::model::time::Timestamp;
 use crate::model::waiting::Waiting;
 
@@ -69,10 +69,10 @@ impl Notification<'_> {
         let reader = self.topic.reader();
         let about = match (self.items, reader) {
             ([only], Reader::Customer) => {
-                let place = only.origin.as_deref().and_then(|origin| origin.split_once("://"));
+                let scheme_and_host = only.origin.as_deref().and_then(|origin| origin.split_once("://"));
                 format!(
                     "Your webhook endpoint {} {}",
-                    place.map_or(only.id.as_str(), |it| it.1),
+                    scheme_and_host.map_or(only.id.as_str(), |(_, host)| host),
                     state_phrase(only.news)
                 )
             }
@@ -90,8 +90,11 @@ impl Notification<'_> {
                 )
             }
         };
-        match self.product.filter(|_| reader == Reader::Customer).or((reader == Reader::Operator).then_some("Hookrail"))
-        {
+        let sender = match reader {
+            Reader::Operator => Some("Hookrail"),
+            Reader::Customer => self.product,
+        };
+        match sender {
             Some(sender) => format!("[{sender}] {about}"),
             None => about,
         }
@@ -100,25 +103,24 @@ impl Notification<'_> {
     fn body(&self) -> String {
         let mut parts = Vec::from_iter(self.items.iter().map(|item| self.describe(item)));
         if let more @ 1.. = self.total - self.items.len() {
-            let place = self.public_url.map(|url| format!(" See them all at {}/", url.as_str())).unwrap_or_default();
-            parts.push(format!("There is news of {} more.{place}\n", number(more as i64)));
+            let link = self.public_url.map(|url| format!(" See them all at {}/", url.as_str())).unwrap_or_default();
+            parts.push(format!("There is news of {} more.{link}\n", number(more as i64)));
         }
         parts.join("\n\n")
     }
 
     fn describe(&self, item: &NotificationItem) -> String {
-        let (reader, has_recovered) = (self.topic.reader(), item.news == News::Recovered);
+        let reader = self.topic.reader();
+        let has_recovered = item.news == News::Recovered;
+        let repository_label = capital(reader.terms().repository);
         let mut facts = Vec::new();
         facts.extend(item.name.as_deref().map(|name| ("Name", quoted(name))));
         facts.extend(item.origin.clone().map(|origin| ("Sends to", origin)));
         facts.push(("Id", item.id.to_string()));
-        let owner = if self.topic == Topic::Tenants { ", whose tenants own it" } else { "" };
-        facts.push((
-            if reader == Reader::Customer { "Account" } else { "Repository" },
-            format!("{}{owner}", item.repository),
-        ));
+        let remark = if self.topic == Topic::Tenants { ", whose tenants own it" } else { "" };
+        facts.push((&repository_label, format!("{}{remark}", item.repository)));
         facts.extend(item.failure.clone().map(|failure| {
-            let reason = if reader == Reader::Customer { failure.public_reason() } else { failure.reason };
+            let reason = if reader == Reader::Customer { failure.public().reason() } else { failure.reason() };
             (if has_recovered { "It failed because" } else { "Why" }, sentence(&reason))
         }));
         facts.push((if has_recovered { "It failed from" } else { "Failing since" }, item.since.exactly().to_string()));
@@ -136,11 +138,8 @@ impl Notification<'_> {
             News::Disabled => "Nothing is sent until you re-enable it. The waiting events are kept, and follow then.",
             News::Recovered => "It accepts deliveries again, and any waiting events follow.",
         };
-        let advice = item
-            .failure
-            .as_ref()
-            .filter(|_| !has_recovered)
-            .map(|failure| failure.code.advice(&failure.reason, reader.terms()));
+        let advice =
+            item.failure.as_ref().filter(|_| !has_recovered).map(|failure| failure.advice().text(reader.terms()));
         let subject = if reader == Reader::Customer { "Your webhook endpoint" } else { "A subscription" };
         let facts = String::from_iter(facts.into_iter().map(|(label, text)| format!("  {label}: {text}\n")));
         let advice = advice.map(|advice| format!("{advice}\n")).unwrap_or_default();

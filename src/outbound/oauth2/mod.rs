@@ -16,7 +16,7 @@ use super::client::Response;
 use super::dialer::Dialer;
 use super::{SendError, redact};
 use crate::clock;
-use crate::model::attempt::ErrorCode;
+use crate::model::failure::TokenFailure;
 use crate::model::secret::Secret;
 use crate::model::subscription::OAuth2;
 
@@ -73,10 +73,6 @@ struct CacheState {
     failure: Option<(Instant, SendError)>,
 }
 
-fn failed(reason: impl Into<String>) -> SendError {
-    SendError::failed(ErrorCode::Auth, reason)
-}
-
 impl TokenCache {
     pub fn new(dialer: &Rc<Dialer>, client: OAuth2, secret: Secret) -> Self {
         Self { server: TokenServer::new(dialer, client, secret), state: Mutex::default() }
@@ -90,11 +86,12 @@ impl TokenCache {
     /// Returns a cached or a new token.
     pub async fn get(&self, deadline: Instant) -> Result<BearerToken, SendError> {
         let asked_at = Instant::now();
-        let mut state = timeout_at(deadline, self.state.lock())
-            .await
-            .map_err(|_| failed("the token server did not answer in time"))?;
+        let mut state =
+            timeout_at(deadline, self.state.lock()).await.map_err(|_| SendError::failed(TokenFailure::TimedOut))?;
         let now = Instant::now();
-        state.token.take_if(|token| token.is_refused.get());
+        if state.token.as_ref().is_some_and(|token| token.is_refused.get()) {
+            state.token = None;
+        }
         match (&state.token, &state.failure) {
             (Some(token), _) if now < token.renew_at || token.received_at > asked_at => return Ok(token.clone()),
             (None, Some((at, error))) if *at > asked_at => return Err(error.clone()),
@@ -118,14 +115,12 @@ impl TokenCache {
         let asked_at = Instant::now();
         let reply = self.server.ask(deadline).await?;
         let Some(text) = reply.token() else {
-            return Err(failed(format!("the token server answered {}", self.server.describe(&reply))));
+            return Err(SendError::failed(TokenFailure::Refused(self.server.describe(&reply))));
         };
         if !reply.is_bearer() {
-            return Err(failed("the token server gave a token whose type is not Bearer"));
+            return Err(SendError::failed(TokenFailure::NotBearer));
         }
-        let header = format!("Bearer {text}")
-            .parse()
-            .map_err(|_| failed("the token server gave a token that no header can hold"))?;
+        let header = format!("Bearer {text}").parse().map_err(|_| SendError::failed(TokenFailure::NotValidInHeader))?;
         let lifetime = reply.lifetime(clock::local()).unwrap_or(DEFAULT_LIFETIME);
         let expires_at = asked_at + lifetime;
         Ok(BearerToken {

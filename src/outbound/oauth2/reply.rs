@@ -6,12 +6,9 @@ use std::time::Duration;
 use serde_json::{Map, Value};
 
 use crate::model::time::Timestamp;
+use crate::outbound::retry_after::seconds_until;
 
 const MAX_LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
-/// A number of seconds from here on, which would be over 31 years, is a Unix time and not a duration.
-const FIRST_UNIX_TIME: f64 = 1e9;
-/// A Unix time from here on, which would be past the year 30,000, is in milliseconds.
-const FIRST_UNIX_TIME_IN_MS: f64 = 1e12;
 /// Tokens of these types need a proof with each request. Any other type is some server's own word for a bearer token,
 /// such as eBay's "Application Access Token".
 const TYPES_WITH_PROOF: [&str; 3] = ["mac", "dpop", "pop"];
@@ -58,8 +55,7 @@ impl TokenReply {
         let read = |name: &&str| {
             let value = self.fields.get(*name)?;
             let number = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok())?;
-            let number = if number >= FIRST_UNIX_TIME_IN_MS { number / 1000.0 } else { number };
-            let seconds = if number >= FIRST_UNIX_TIME { number - now.0.timestamp() as f64 } else { number };
+            let seconds = seconds_until(number, now);
             (seconds > 0.0).then(|| Duration::from_secs_f64(seconds.min(MAX_LIFETIME.as_secs_f64())))
         };
         ["expires_in", "expiresIn", "expires", "expires_at", "expiresAt", "expires_on", "expiresOn"]

@@ -7,9 +7,9 @@ use std::time::Duration;
 use tokio::time::Instant;
 use url::form_urlencoded::{Serializer, byte_serialize};
 
-use super::failed;
 use super::reply::TokenReply;
 use crate::model::MASK;
+use crate::model::failure::{AuthStyle, TokenAnswer, TokenFailure};
 use crate::model::secret::Secret;
 use crate::model::subscription::OAuth2;
 use crate::outbound::SendError;
@@ -20,19 +20,6 @@ use crate::outbound::format::HttpRequest;
 
 const MAX_RESPONSE_BYTES: usize = 64 << 10;
 const COMPLAINT_CHARACTERS: usize = 200;
-
-/// A way to send the client's id and secret.
-#[derive(Clone, Copy, PartialEq, Eq, strum::Display)]
-enum AuthStyle {
-    /// Both parts are form-encoded first. RFC 6749, section 2.3.1, requires every server to take this.
-    #[strum(to_string = "HTTP Basic")]
-    Basic,
-    #[strum(to_string = "the credentials in the body")]
-    InBody,
-    /// What `curl -u` sends.
-    #[strum(to_string = "unencoded HTTP Basic")]
-    UnencodedBasic,
-}
 
 pub struct TokenServer {
     dialer: Rc<Dialer>,
@@ -67,16 +54,14 @@ impl TokenServer {
                 return Ok(reply);
             }
             let refusal = self.describe(&reply);
-            if refusals.iter().all(|(earlier, _)| *earlier != refusal) {
-                refusals.push((refusal, style));
+            if refusals.iter().all(|(_, earlier)| *earlier != refusal) {
+                refusals.push((style, refusal));
             }
         }
-        // Which of several refusals is the telling one cannot be known, so all are shown.
-        let answers = match &refusals[..] {
-            [(only, _)] => only.clone(),
-            all => Vec::from_iter(all.iter().map(|(refusal, style)| format!("{refusal} (to {style})"))).join(", and "),
-        };
-        Err(failed(format!("the token server answered {answers}")))
+        Err(SendError::failed(match &refusals[..] {
+            [(_, only)] => TokenFailure::Refused(only.clone()),
+            _ => TokenFailure::RefusedEachWay(refusals),
+        }))
     }
 
     fn styles(&self) -> Vec<AuthStyle> {
@@ -121,9 +106,8 @@ impl TokenServer {
         Ok(TokenReply::read(status, &body))
     }
 
-    /// Describes a reply that has no token in one short line, which starts with its status. The client secret is
-    /// masked, since some servers echo it.
-    pub fn describe(&self, reply: &TokenReply) -> String {
+    /// Describes a reply that has no token. The client secret is masked, since some servers echo it.
+    pub fn describe(&self, reply: &TokenReply) -> TokenAnswer {
         let mut complaint = reply.complaint();
         for header in [self.basic(), self.unencoded_basic()] {
             complaint = complaint.replace(header.expose().trim_start_matches("Basic "), MASK);
@@ -136,10 +120,7 @@ impl TokenServer {
         }
         let line = complaint.lines().next().unwrap_or_default();
         let line = String::from_iter(line.chars().filter(|c| matches!(c, ' '..='~')).take(COMPLAINT_CHARACTERS));
-        match (line.trim_end_matches(['.', ' ']), reply.status) {
-            ("", status @ 200..300) => format!("{status}, with no access_token"),
-            ("", status) => status.to_string(),
-            (complaint, status) => format!("{status}: {complaint}"),
-        }
+        let line = line.trim_end_matches(['.', ' ']);
+        TokenAnswer { status: reply.status, complaint: (!line.is_empty()).then(|| line.to_owned()) }
     }
 }

@@ -14,7 +14,7 @@ use url::Host;
 pub use self::settings::{NoProxy, ProxyUrl};
 use super::resolver::{Resolver, known_addresses};
 use super::{SendError, tcp};
-use crate::model::attempt::ErrorCode;
+use crate::model::failure::{ProxyFault, RequestFailure, TunnelFailure};
 
 const MAX_HEAD_BYTES: usize = 16 << 10;
 /// A proxy that does not answer [`PROBE`] within this time counts as down.
@@ -97,10 +97,7 @@ impl Proxy {
     ) -> Result<(TcpStream, Option<Answer>), SendError> {
         let open =
             async { tcp::connect(&resolver.addresses(self.host(), deadline).await?, self.url.port, deadline).await };
-        let mut stream = open.await.map_err(|error| match error {
-            SendError::Failed(failure) => SendError::Proxy(failure.reason),
-            ours => ours,
-        })?;
+        let mut stream = open.await.map_err(SendError::for_proxy)?;
         let credentials = self.url.credentials.as_ref().map(|it| format!("Proxy-Authorization: {}\r\n", it.expose()));
         let sent = stream.write_all(format!("{start}{}\r\n", credentials.unwrap_or_default()).as_bytes()).await;
         let answer = if sent.is_ok() { read_answer(&mut stream).await } else { None };
@@ -110,12 +107,10 @@ impl Proxy {
     /// Returns the error for an answer that rejects this worker as a whole, and not just one destination.
     fn worker_rejected(&self, Answer { status, wants_credentials }: Answer) -> SendError {
         SendError::Proxy(match status {
-            _ if wants_credentials && self.url.credentials.is_some() => {
-                format!("it refuses our credentials with {status}")
-            }
-            _ if wants_credentials => format!("it wants credentials, and answered {status}"),
-            405 | 501 => format!("it does not take CONNECT, and answered {status}"),
-            _ => format!("it does not allow this worker, and answered {status}"),
+            _ if wants_credentials && self.url.credentials.is_some() => ProxyFault::RefusesCredentials { status },
+            _ if wants_credentials => ProxyFault::WantsCredentials { status },
+            405 | 501 => ProxyFault::RefusesConnect { status },
+            _ => ProxyFault::RefusesWorker { status },
         })
     }
 
@@ -126,32 +121,32 @@ impl Proxy {
         target: &str,
         deadline: Instant,
     ) -> Result<TcpStream, SendError> {
-        let reason = match self.send_request(resolver, &connect_to(target), deadline).await? {
+        let failure = match self.send_request(resolver, &connect_to(target), deadline).await? {
             (stream, Some(Answer { status: 200..300, .. })) => {
                 let mut recent_targets = self.recent_targets.lock().unwrap_or_else(PoisonError::into_inner);
                 if recent_targets[0].as_deref() != Some(target) {
-                    *recent_targets = [Some(target.into()), recent_targets[0].take()];
+                    recent_targets.rotate_right(1);
+                    recent_targets[0] = Some(target.into());
                 }
                 return Ok(stream);
             }
-            (_, Some(Answer { status: status @ (500 | 502..), .. })) => {
-                format!("the proxy could not reach the receiver, and answered {status}")
-            }
+            (_, Some(Answer { status: status @ (500 | 502..), .. })) => TunnelFailure::Unreachable { status },
             (_, Some(answer @ Answer { status, .. })) => {
                 if self.check_serves_others(resolver, target).await? {
-                    format!("the proxy refuses this destination, and answered {status}")
+                    TunnelFailure::Refused { status }
                 } else if answer.wants_credentials || matches!(status, 405 | 501) {
                     return Err(self.worker_rejected(answer));
                 } else {
                     self.check(resolver).await?;
-                    format!("the proxy refuses this destination or this worker, and answered {status}")
+                    TunnelFailure::RefusedOrWorkerRefused { status }
                 }
             }
             (_, None) => {
-                self.check(resolver).await.map(|()| "the proxy dropped the request for this destination".into())?
+                self.check(resolver).await?;
+                TunnelFailure::Dropped
             }
         };
-        Err(SendError::failed(ErrorCode::Network, reason))
+        Err(SendError::failed(RequestFailure::Tunnel(failure)))
     }
 
     /// Finds out whether the proxy rejected only the destination `refused`, or rejects this worker. The status cannot
@@ -173,7 +168,8 @@ impl Proxy {
             Ok(Err(error)) => Err(error),
             Ok(Ok(_)) | Err(_) => Ok(true),
         };
-        last_check.insert((Instant::now(), found)).1.clone()
+        *last_check = Some((Instant::now(), found.clone()));
+        found
     }
 
     /// Fails if the proxy is down or unresponsive. Returns its answer to [`PROBE`], or `None` if it closes the
@@ -182,7 +178,7 @@ impl Proxy {
         let deadline = Instant::now() + PROBE_TIMEOUT;
         let send_request = async || {
             let asked = timeout_at(deadline, self.send_request(resolver, PROBE, deadline)).await;
-            Ok(asked.map_err(|_| SendError::Proxy("it does not answer".into()))??.1)
+            Ok(asked.map_err(|_| SendError::Proxy(ProxyFault::NoAnswer))??.1)
         };
         match send_request().await? {
             // A proxy that is shutting down may still accept one connection, so ask again.
@@ -196,7 +192,7 @@ impl Proxy {
         match self.probe(resolver).await? {
             Some(answer @ Answer { status: 401 | 403 | 407, .. }) => Err(self.worker_rejected(answer)),
             Some(_) => Ok(()),
-            None => Err(SendError::Proxy("it gives no HTTP answer".into())),
+            None => Err(SendError::Proxy(ProxyFault::NotHttp)),
         }
     }
 }

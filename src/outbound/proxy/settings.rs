@@ -45,11 +45,15 @@ impl FromStr for NoProxy {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (mut domains, mut networks) = (Vec::new(), Vec::new());
+        let mut domains = Vec::new();
+        let mut networks = Vec::new();
         for entry in text.split([',', ' ']).map(str::trim).filter(|entry| !entry.is_empty()) {
             let name = entry.trim_start_matches('*').trim_matches('.');
             match (entry, Host::parse(name)) {
-                ("*", _) => _ = (domains.push(String::new()), networks.push("0.0.0.0/0,::/0")),
+                ("*", _) => {
+                    domains.push(String::new());
+                    networks.push("0.0.0.0/0,::/0");
+                }
                 _ if entry.parse::<AllowList>().is_ok() => networks.push(entry),
                 (_, Ok(Host::Domain(name))) if !name.contains('*') => domains.push(name),
                 _ => {

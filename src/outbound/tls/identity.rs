@@ -8,11 +8,10 @@ use rustls::sign::CertifiedKey;
 use x509_parser::prelude::{FromDer, X509Certificate};
 
 use crate::model::input::Invalid;
-use crate::model::reasons::EXPIRED_ON;
 use crate::model::time::Timestamp;
 use crate::tls::{self, Origin};
 
-const CERTIFICATE: &str = "clientCertificate.certificate";
+pub const CERTIFICATE: &str = "clientCertificate.certificate";
 const KEY: &str = "clientCertificate.key";
 
 pub struct ClientIdentity {
@@ -53,12 +52,5 @@ impl ClientIdentity {
         let (expires_at, index) = found.ok_or_else(|| Invalid::new(KEY, "does not belong to the certificate"))?;
         chain[..=index].rotate_right(1);
         Ok(Self { key: Arc::new(CertifiedKey::new(chain, key)), expires_at })
-    }
-
-    pub fn check_unexpired(&self, now: Timestamp) -> Result<(), Invalid> {
-        match self.expires_at < now {
-            true => Err(Invalid::new(CERTIFICATE, format_args!("{EXPIRED_ON} {}", self.expires_at.exactly()))),
-            false => Ok(()),
-        }
     }
 }

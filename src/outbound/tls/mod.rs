@@ -26,7 +26,7 @@ pub(super) use self::trust::config_with_roots;
 use super::key_files::FileContents;
 use super::keys::AccessMaterial;
 use super::{Network, SendError};
-use crate::model::attempt::ErrorCode;
+use crate::model::failure::{ClientCertificate, IoStep, TlsFailure};
 use crate::model::input::Invalid;
 use crate::model::subscription::Access;
 use crate::model::time::Timestamp;
@@ -62,8 +62,16 @@ impl Certificates {
         })
     }
 
+    /// Returns when the client certificate expired, if it has.
+    pub(super) fn expired_at(&self, now: Timestamp) -> Option<Timestamp> {
+        self.identity.as_ref().map(|identity| identity.expires_at).filter(|at| *at < now)
+    }
+
     pub fn check_unexpired(&self, now: Timestamp) -> Result<(), Invalid> {
-        self.identity.as_ref().map_or(Ok(()), |identity| identity.check_unexpired(now))
+        match self.expired_at(now) {
+            Some(at) => Err(Invalid::new(identity::CERTIFICATE, format_args!("expired on {}", at.exactly()))),
+            None => Ok(()),
+        }
     }
 }
 
@@ -87,7 +95,7 @@ impl ResolvesClientCert for ClientCertResolver {
 
 pub struct SubscriptionTls {
     network: Arc<Network>,
-    certificates: Certificates,
+    pub(super) certificates: Certificates,
     cert_resolver: Arc<ClientCertResolver>,
     /// Created for the first TLS connection, so that plain HTTP never pays for it.
     connector: OnceCell<TlsConnector>,
@@ -120,12 +128,6 @@ impl SubscriptionTls {
         })
     }
 
-    /// Fails if the client certificate has expired. It is checked before every request, so that an open connection does
-    /// not outlive it either.
-    pub fn check_unexpired(&self, now: Timestamp) -> Result<(), Invalid> {
-        self.certificates.check_unexpired(now)
-    }
-
     pub fn has_unused_certificate(&self) -> bool {
         self.cert_resolver.has_certs() && !self.cert_resolver.was_asked.load(Ordering::Relaxed)
     }
@@ -134,25 +136,26 @@ impl SubscriptionTls {
         let name = match host {
             Host::Ipv4(address) => ServerName::from(IpAddr::from(address)),
             Host::Ipv6(address) => ServerName::from(IpAddr::from(address)),
-            Host::Domain(name) => ServerName::try_from(name.to_owned())
-                .map_err(|_| SendError::failed(ErrorCode::Tls, "no certificate can be valid for this host name"))?,
+            Host::Domain(name) => {
+                ServerName::try_from(name.to_owned()).map_err(|_| SendError::failed(TlsFailure::InvalidName))?
+            }
         };
-        self.connector().connect(name, stream).await.map_err(|error| {
-            let broke =
-                || SendError::from_io(&error, ErrorCode::Network, "the connection broke during the TLS handshake");
-            self.explain(&error).unwrap_or_else(broke)
-        })
+        self.connector()
+            .connect(name, stream)
+            .await
+            .map_err(|error| self.explain(&error).unwrap_or_else(|| SendError::from_socket(&error, IoStep::Handshake)))
     }
 
-    /// Explains a TLS error, which rustls wraps in an `io::Error`, or a closed connection. Returns `None` for any other
-    /// error.
+    /// Explains a TLS error or a closed connection. Returns `None` for any other error.
     pub fn explain(&self, error: &io::Error) -> Option<SendError> {
-        let offered = self.cert_resolver.was_asked.load(Ordering::Relaxed).then(|| self.cert_resolver.has_certs());
-        match error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>()) {
-            Some(error) => Some(SendError::failed(ErrorCode::Tls, failure::reason(error, offered))),
-            None => failure::explain_disconnect(error.kind(), offered)
-                .map(|reason| SendError::failed(ErrorCode::Network, reason)),
-        }
+        let client_certificate = if !self.cert_resolver.was_asked.load(Ordering::Relaxed) {
+            ClientCertificate::NotAskedFor
+        } else if self.cert_resolver.has_certs() {
+            ClientCertificate::Sent
+        } else {
+            ClientCertificate::Missing
+        };
+        failure::classify(error, client_certificate).map(SendError::failed)
     }
 }
 
@@ -166,7 +169,8 @@ mod tests {
     fn a_block_that_cannot_be_used_is_refused_when_saved_and_skipped_when_stored() {
         let [good, other] =
             ["a.example", "b.example"].map(|name| rcgen::generate_simple_self_signed([name.into()]).unwrap());
-        let (pair, other) = (good.cert.pem() + &good.signing_key.serialize_pem(), other.cert.pem());
+        let pair = good.cert.pem() + &good.signing_key.serialize_pem();
+        let other = other.cert.pem();
         let trusted = other.replace("CERTIFICATE", "TRUSTED CERTIFICATE");
         for text in [format!("{trusted}{pair}"), format!("{pair}{trusted}"), format!("{pair}{}", &other[40..])] {
             let text = json!({"text": text});

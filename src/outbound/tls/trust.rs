@@ -13,7 +13,8 @@ use crate::tls;
 
 /// Returns a configuration that trusts the system's CAs and `authorities`.
 pub fn config_with_roots<'a>(authorities: impl IntoIterator<Item = &'a CertificateDer<'static>>) -> ClientConfig {
-    let (mut roots, configured) = (tls::system_roots(), Vec::from_iter(authorities.into_iter().cloned()));
+    let mut roots = tls::system_roots();
+    let configured = Vec::from_iter(authorities.into_iter().cloned());
     roots.add_parsable_certificates(configured.iter().cloned());
     let roots = Arc::new(roots);
     let mut config = tls::builder().with_root_certificates(roots.clone()).with_no_client_auth();

@@ -40,6 +40,9 @@ pub struct AttemptView {
     pub status: Option<u16>,
     pub error_code: Option<ErrorCode>,
     pub reason: Option<String>,
+    /// What to do about the failure. Only in the response to the call that made the attempt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub advice: Option<String>,
     pub duration_ms: u64,
     /// The start of the response body. Null if there was no response, or no secret key to encrypt it with. Left out for
     /// a `read` token.

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::page::PageSize;
+use crate::model::advice::Advice;
 use crate::model::attempt::ErrorCode;
 use crate::model::filter::ActionPattern;
 use crate::model::names::{Action, EventKey, Repository, Sequence, SubscriptionId};
@@ -72,6 +73,12 @@ pub struct SubscriptionView {
     pub failures: u32,
     pub error_code: Option<ErrorCode>,
     pub reason: Option<String>,
+    /// What to do about the failure, if there is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub advice: Option<String>,
+    /// The same advice, which the console puts in its reader's terms.
+    #[serde(skip)]
+    pub advice_kind: Option<Advice>,
     pub failing_since: Option<Timestamp>,
     pub next_attempt_at: Option<Timestamp>,
     pub last_success_at: Option<Timestamp>,

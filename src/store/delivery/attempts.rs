@@ -7,7 +7,7 @@ use std::time::Duration;
 use diesel::prelude::*;
 use diesel::sql_types::{Array, BigInt, Bool, Integer, Nullable};
 
-use crate::model::attempt::{Attempt, ErrorCode, Outcome, Trigger};
+use crate::model::attempt::{Attempt, ErrorCode, Failure, Outcome, Trigger};
 use crate::model::names::{Action, Sequence};
 use crate::model::subscription::Format;
 use crate::model::time::Timestamp;
@@ -15,7 +15,6 @@ use crate::store::access::seal::Sealer;
 use crate::store::db::conn::Conn;
 use crate::store::db::statement::{Param, Statement, column, sql_file};
 use crate::store::error::Result;
-use crate::store::rows::failure;
 use crate::store::schema::attempts;
 use crate::store::types::{SubscriptionKey, signed, unsigned};
 
@@ -40,6 +39,7 @@ struct AttemptRow {
     action: Action,
     error_code: Option<ErrorCode>,
     reason: Option<String>,
+    failure_kind: Option<String>,
     response: Option<Vec<u8>>,
     format: Option<Format>,
     trigger: Option<Trigger>,
@@ -51,9 +51,11 @@ impl AttemptRow {
     fn open(self, sealer: Option<&Sealer>) -> RecordedAttempt {
         let Self { subscription, sequence, last_sequence, at, action, format, .. } = self;
         let opened = |(sealer, sealed): (&Sealer, Vec<u8>)| sealer.open(&context(subscription), &sealed).ok();
+        let read_failure = if sequence == Sequence::ZERO { Failure::from_stored_test } else { Failure::from_stored };
+        let kind = self.failure_kind.as_deref();
         let outcome = Outcome {
             status: self.status.and_then(|status| status.try_into().ok()),
-            failure: failure(self.error_code, self.reason),
+            failure: self.error_code.zip(self.reason).map(|(code, reason)| read_failure(code, reason, kind)),
             response: sealer.zip(self.response).and_then(opened).unwrap_or_default().into(),
             retry_after: None,
         };

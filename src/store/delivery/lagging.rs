@@ -4,7 +4,7 @@ use diesel::prelude::*;
 use diesel::sql_types::{BigInt, Nullable, Text};
 use serde::Deserialize;
 
-use crate::model::attempt::ErrorCode;
+use crate::model::attempt::{ErrorCode, Failure};
 use crate::model::names::{EventKey, Sequence};
 use crate::model::order::Order;
 use crate::model::progress::{LaggingLane, LaneId, Stuck};
@@ -27,12 +27,24 @@ pub(in crate::store) fn from_json(json: &str) -> Result<Vec<LaggingLane>> {
         strikes: u32,
         error_code: Option<ErrorCode>,
         reason: Option<String>,
+        failure_kind: Option<String>,
         failing_since: Option<Timestamp>,
         next_attempt_at: Option<Timestamp>,
     }
-    let read = |Row { key, event, cursor, tries, strikes, error_code, reason, failing_since, next_attempt_at }| {
+    let read = |Row {
+                    key,
+                    event,
+                    cursor,
+                    tries,
+                    strikes,
+                    error_code,
+                    reason,
+                    failure_kind,
+                    failing_since,
+                    next_attempt_at,
+                }| {
         let id = LaneId { key: key.parse().ok(), event: (event > 0).then_some(Sequence(event)) };
-        let stuck = failure(error_code, reason).zip(failing_since);
+        let stuck = failure(error_code, reason, failure_kind.as_deref()).zip(failing_since);
         let stuck = stuck.map(|(failure, since)| Stuck { tries, strikes, failure, since, next_attempt_at });
         LaggingLane { id, cursor: Sequence(cursor), stuck }
     };
@@ -53,11 +65,18 @@ pub struct StuckEvent {
     #[diesel(sql_type = Text)]
     pub error_code: ErrorCode,
     #[diesel(sql_type = Text)]
-    pub reason: String,
+    reason: String,
+    failure_kind: Option<String>,
     pub failing_since: Option<Timestamp>,
     pub next_attempt_at: Option<Timestamp>,
     #[diesel(sql_type = Text)]
     pub order_in_force: Order,
+}
+
+impl StuckEvent {
+    pub fn failure(&self) -> Failure {
+        Failure::from_stored(self.error_code, self.reason.clone(), self.failure_kind.as_deref())
+    }
 }
 
 /// Returns a subscription's stuck events, oldest first. In the `feed` order there is at most one.
@@ -72,6 +91,7 @@ struct NotStuck {
     strikes: i32,
     error_code: Option<ErrorCode>,
     reason: Option<String>,
+    failure_kind: Option<String>,
     failing_since: Option<Timestamp>,
     next_attempt_at: Option<Timestamp>,
 }

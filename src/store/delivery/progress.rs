@@ -6,6 +6,7 @@ use diesel::sql_types::{BigInt, Binary, Bool, Nullable, Text};
 
 use super::definition::Definition;
 use super::lagging;
+use crate::model::attempt::Failure;
 use crate::model::cluster::lease_assignment::WorkerId;
 use crate::model::names::Sequence;
 use crate::model::order::Order;
@@ -138,7 +139,8 @@ pub async fn apply_operator_change(
         progress::tries.eq(signed(new.tries)),
         progress::strikes.eq(signed(new.strikes)),
         progress::error_code.eq(new.failure.as_ref().map(|failure| failure.code)),
-        progress::reason.eq(new.failure.as_ref().map(|failure| &failure.reason)),
+        progress::reason.eq(new.failure.as_ref().map(Failure::reason)),
+        progress::failure_kind.eq(new.failure.as_ref().map(Failure::stored_kind)),
         progress::failing_since.eq(new.failing_since),
         progress::unsuccessful_since.eq(new.unsuccessful_since),
         progress::next_attempt_at.eq(new.next_attempt_at),

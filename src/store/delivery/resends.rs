@@ -6,7 +6,7 @@ use diesel::prelude::*;
 use super::definition::json;
 use super::progress;
 use super::status::Status;
-use crate::model::attempt::ErrorCode;
+use crate::model::attempt::{ErrorCode, Failure};
 use crate::model::event::Event;
 use crate::model::filter::Filter;
 use crate::model::names::{Action, EventKey, Repository, Sequence};
@@ -60,9 +60,16 @@ pub struct Resend {
 #[diesel(table_name = resends, treat_none_as_null = true)]
 pub struct Wait {
     pub failing_sequence: Option<Sequence>,
-    pub error_code: Option<ErrorCode>,
-    pub reason: Option<String>,
+    error_code: Option<ErrorCode>,
+    reason: Option<String>,
+    failure_kind: Option<String>,
     pub next_attempt_at: Option<Timestamp>,
+}
+
+impl Wait {
+    pub fn failure(&self) -> Option<Failure> {
+        crate::store::rows::failure(self.error_code, self.reason.clone(), self.failure_kind.as_deref())
+    }
 }
 
 /// Scans a feed for the events of a selection.
@@ -212,11 +219,12 @@ pub(in crate::store) async fn note_attempt(
 ) -> Result<()> {
     let (attempt, row) = (&record.attempt, diesel::update(resends::table.find(key).filter(resends::id.eq(id))));
     if record.is_tried_again {
-        let (error_code, reason) = attempt.outcome.failure.as_ref().map(|it| (it.code, it.reason.clone())).unzip();
+        let failure = attempt.outcome.failure.as_ref();
         let wait = Wait {
             failing_sequence: Some(attempt.sequence),
-            error_code,
-            reason,
+            error_code: failure.map(|failure| failure.code),
+            reason: failure.map(Failure::reason),
+            failure_kind: failure.map(Failure::stored_kind),
             next_attempt_at: record.next_attempt_at,
         };
         return conn.execute(row.set(wait)).await.map(drop);

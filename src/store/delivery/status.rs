@@ -86,6 +86,7 @@ pub async fn load_in_order(conn: &mut Conn, keys: &[SubscriptionKey]) -> Result<
         statuses::strikes,
         statuses::error_code,
         statuses::reason,
+        statuses::failure_kind,
         statuses::failing_since,
         statuses::unsuccessful_since,
         statuses::next_attempt_at,

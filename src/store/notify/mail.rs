@@ -58,12 +58,13 @@ pub struct Report {
     pub since: Timestamp,
     error_code: Option<ErrorCode>,
     reason: Option<String>,
+    failure_kind: Option<String>,
     pub noted_at: Timestamp,
 }
 
 impl Report {
     pub fn failure(&self) -> Option<Failure> {
-        crate::store::rows::failure(self.error_code, self.reason.clone())
+        crate::store::rows::failure(self.error_code, self.reason.clone(), self.failure_kind.as_deref())
     }
 }
 

@@ -121,3 +121,84 @@ fn a_worker_of_version_2_is_told_that_it_is_outdated_with_a_code_that_makes_it_a
     let error = worker.database().connect().try_run(step).unwrap_err();
     assert!(error.starts_with("55000: ") && error.contains("restart it with the newest Hookrail"), "{error}");
 }
+
+#[test]
+fn a_failure_that_is_going_on_keeps_its_sentence_and_its_advice() {
+    let failures = [
+        ("blocked", "the token server has a private address; add its network", "Use a public address"),
+        ("timeout", "the receiver did not answer within 10 s", "Check the firewall"),
+        ("network", "cannot connect: Connection refused", "and its name, port and firewall"),
+        ("network", "the host name was not found", "Check the spelling"),
+        ("network", "the proxy refuses this destination, and answered 403", "the proxy allows this worker"),
+        ("tls", "the certificate has expired; renew it", "Change the receiver's certificate"),
+        ("tls", "the receiver asks for a client certificate only after the TLS handshake, which", "SSLVerifyClient"),
+        ("secret", "clientCertificate.certificate expired on 2020-01-01", "a current client certificate"),
+        ("secret", "cannot read ca: it is not UTF-8 text", "Fix the file"),
+        ("auth", "no token could be fetched: cannot connect", "that its server is up"),
+        ("auth", "the token server answered 503", "busy or failing"),
+        ("auth", "the token server answered 401: invalid_client", "client id, client secret"),
+        ("redirect", "the receiver answered 301, and redirects are not followed", "the final one"),
+        ("http_4xx", "the receiver did not ask for the client certificate in the TLS handshake", "one path only"),
+        ("http_4xx", "the receiver answered 401", "the right time"),
+        ("http_4xx", "the receiver answered 403", "no firewall in front"),
+        ("http_4xx", "the receiver answered 405", "takes a POST"),
+        ("http_4xx", "the receiver answered 408", "Check the firewall"),
+        ("http_4xx", "the receiver answered 410", "this URL is gone"),
+        ("http_4xx", "the receiver answered 413", "too large"),
+        ("http_4xx", "the receiver answered 200, with a body that reports the error 429", "Set a rate limit"),
+        ("http_4xx", "the receiver answered 422", "Read its response"),
+        ("http_5xx", "the receiver answered 500", "the receiver's own log"),
+    ];
+    // These send nothing, so their failures stay.
+    let names = [FORMAT_2.named("disabled"), FORMAT_2.named("paused")].concat();
+    let ids = Vec::from_iter(names.into_iter().map(|name| FORMAT_2.id(name)));
+    for failures in failures.chunks(ids.len()) {
+        let upgraded = Upgraded::start_after(&FORMAT_2, |worker| {
+            FORMAT_2.pretend_it_never_moved(worker.database());
+            let sql = worker.database().connect();
+            for (id, (code, reason, _)) in ids.iter().zip(failures) {
+                sql.run(&format!(
+                    "UPDATE hookrail.progress SET error_code = '{code}', reason = '{reason}' \
+                     WHERE subscription = (SELECT key FROM hookrail.subscriptions WHERE id = '{id}')"
+                ));
+            }
+            worker
+        });
+        for (id, (code, reason, advice)) in ids.iter().zip(failures) {
+            let view = upgraded.api.subscription(id);
+            assert_eq!(json!([view["errorCode"], view["reason"]]), json!([code, reason]));
+            assert_has(view["advice"].as_str().unwrap(), advice);
+            let limited = upgraded.api.as_role("read", view["repository"].as_str()).subscription(id);
+            let public = if *code == "blocked" { "the token server's address is not allowed" } else { reason };
+            assert_eq!(limited["reason"], public);
+        }
+    }
+}
+
+#[test]
+fn an_old_attempt_tells_a_tenant_nothing_of_the_operators_network() {
+    let id = FORMAT_2.id("tenant-paused");
+    let failures = [
+        (0, "network", "the proxy cannot be used: it does not answer", "the receiver could not be reached"),
+        (1, "blocked", "the receiver has a private address", "the receiver's address is not allowed"),
+        (1, "network", "the host name was not found", "the host name was not found"),
+    ];
+    let upgraded = Upgraded::start_after(&FORMAT_2, |worker| {
+        FORMAT_2.pretend_it_never_moved(worker.database());
+        let sql = worker.database().connect();
+        for (write, (sequence, code, reason, _)) in (100..).zip(failures) {
+            sql.run(&format!(
+                "INSERT INTO hookrail.attempts (subscription, write, successes, sequence, at, duration_ms, action, error_code, reason) \
+                 SELECT key, {write}, 1, {sequence}, now(), 1, 'a', '{code}', '{reason}' FROM hookrail.subscriptions WHERE id = '{id}'"
+            ));
+        }
+        worker
+    });
+    let reasons = |api: &Api| {
+        let mut attempts = api.items(&format!("/subscriptions/{id}/attempts?outcome=failure"));
+        attempts.reverse();
+        Vec::from_iter(attempts.iter().map(|attempt| attempt["reason"].clone()))
+    };
+    assert_eq!(reasons(&upgraded.api), failures.map(|(_, _, reason, _)| reason));
+    assert_eq!(reasons(&upgraded.api.as_role("manage", Some("customer"))), failures.map(|(.., public)| public));
+}

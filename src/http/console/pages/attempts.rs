@@ -20,8 +20,11 @@ pub const FILTERS: &[&str] = &["span", "outcome", "sequence", "since", "until"];
 
 /// Renders the plots and the list of attempts.
 pub async fn tab(visitor: &Visitor, view: &SubscriptionView, query: &Params) -> Result<Markup> {
-    let (outcome, sequence, after) = (query.get("outcome")?, query.get::<Sequence>("sequence")?, query.get("after")?);
-    let (since, until) = (query.time("since")?, query.time("until")?);
+    let outcome = query.get("outcome")?;
+    let sequence = query.get::<Sequence>("sequence")?;
+    let after = query.get("after")?;
+    let since = query.time("since")?;
+    let until = query.time("until")?;
     let page = visitor
         .attempts(&view.id, &AttemptQuery { outcome, sequence, since, until, after, limit: Some(PAGE_SIZE) })
         .await?;

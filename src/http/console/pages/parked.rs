@@ -9,9 +9,11 @@ use crate::http::console::visitor::Visitor;
 use crate::service::Result;
 use crate::service::types::{PageSize, SequencePage, SubscriptionView};
 
+const PAGE_SIZE: PageSize = PageSize(25);
+
 pub async fn tab(visitor: &Visitor, view: &SubscriptionView, query: &Params) -> Result<Markup> {
     let after = query.get("after")?;
-    let page = visitor.parked(&view.id, SequencePage { after, limit: Some(PageSize(25)) }).await?;
+    let page = visitor.parked(&view.id, SequencePage { after, limit: Some(PAGE_SIZE) }).await?;
     let path = |after: &str| link(&format!("/subscriptions/{}", view.id), &[("tab", "parked"), ("after", after)]);
     Ok(html! {
         #parked.card {

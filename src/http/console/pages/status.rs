@@ -10,6 +10,8 @@ use crate::model::progress::{State, WaitsFor};
 use crate::service::Result;
 use crate::service::types::{AttemptOutcome, AttemptQuery, AttemptView, PageSize, SequencePage, SubscriptionView};
 
+const STUCK_PAGE_SIZE: PageSize = PageSize(10);
+
 pub async fn panels(visitor: &Visitor, view: &SubscriptionView, query: &Params) -> Result<Markup> {
     if view.state == State::Active {
         return Ok(html! {
@@ -27,11 +29,13 @@ pub async fn panels(visitor: &Visitor, view: &SubscriptionView, query: &Params) 
             }
         });
     }
-    let (outcome, sequence, limit) = (Some(AttemptOutcome::Failure), view.failing_sequence, Some(PageSize(1)));
+    let outcome = Some(AttemptOutcome::Failure);
+    let sequence = view.failing_sequence;
+    let limit = Some(PageSize(1));
     let last =
         visitor.attempts(&view.id, &AttemptQuery { outcome, sequence, limit, ..AttemptQuery::default() }).await?;
     let after = query.get("stuck-after")?;
-    let stuck = visitor.stuck(&view.id, SequencePage { after, limit: Some(PageSize(10)) }).await?;
+    let stuck = visitor.stuck(&view.id, SequencePage { after, limit: Some(STUCK_PAGE_SIZE) }).await?;
     let tries = stuck.items.first().filter(|_| !view.is_parallel()).map(|event| event.tries);
     let path = |after: &str| link(&format!("/subscriptions/{}", view.id), &[("stuck-after", after)]) + "#stuck";
     Ok(html! {
@@ -67,7 +71,8 @@ pub async fn panels(visitor: &Visitor, view: &SubscriptionView, query: &Params) 
 /// Renders the state, its cause and what to do. `last` is the last failed attempt. `tries` counts the attempts of the
 /// event that blocks the whole subscription.
 fn summary(visitor: &Visitor, view: &SubscriptionView, last: Option<&AttemptView>, tries: Option<i32>) -> Markup {
-    let (stuck_on, is_parallel) = (view.failing_sequence, view.is_parallel());
+    let stuck_on = view.failing_sequence;
+    let is_parallel = view.is_parallel();
     let is_bad = matches!(view.state, State::Failing | State::Disabled);
     html! {
         section #state.status-panel.bad[is_bad] aria-labelledby="state-title" {
@@ -108,7 +113,7 @@ fn summary(visitor: &Visitor, view: &SubscriptionView, last: Option<&AttemptView
                         _ => "When it is resumed",
                     }
                 }
-                @if let Some(code) = view.error_code { dt { "What to do" } dd { (code.advice(view.reason.as_deref().unwrap_or_default(), visitor.terms())) } }
+                @if let Some(advice) = view.advice_kind { dt { "What to do" } dd { (advice.text(visitor.terms())) } }
             }
             .buttons {
                 @match view.state {

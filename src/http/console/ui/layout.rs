@@ -83,7 +83,8 @@ pub fn page_with(
     title: &str,
     content: Markup,
 ) -> HttpResponse {
-    let (caller, branding) = (&visitor.caller, &visitor.branding);
+    let caller = &visitor.caller;
+    let branding = &visitor.branding;
     let within = caller.repository.as_ref().map_or(caller.role.as_str(), |own| own.as_str());
     let (current, repository) = match section {
         Section::Subscriptions(repository) => (pages::overview::PATH, repository),
@@ -115,8 +116,8 @@ pub fn page_with(
             p.notice.bad #offline role="status" hidden { "This page cannot be refreshed right now, so it may be out of date." }
             @if let Some(notice) = visitor.hold_notice() {
                 p.notice.bad #held role="alert" {
-                    @for (place, part) in sentence(notice.message_for(branding.reader)).split('`').enumerate() {
-                        @if place % 2 == 0 { (part) } @else { code { (part) } }
+                    @for (index, part) in sentence(notice.message_for(branding.reader)).split('`').enumerate() {
+                        @if index % 2 == 0 { (part) } @else { code { (part) } }
                     }
                 }
             }

@@ -7,7 +7,7 @@ use super::parts::{self, counted};
 use crate::http::console::forms::replay;
 use crate::http::console::params::Params;
 use crate::http::console::visitor::Visitor;
-use crate::model::attempt::ErrorCode;
+use crate::model::advice::Advice;
 use crate::model::names::{Repository, Sequence};
 use crate::model::progress::State;
 use crate::model::waiting::Waiting;
@@ -32,7 +32,7 @@ pub fn general(visitor: &Visitor, query: &Params) -> Result<Markup> {
 }
 
 pub fn blocked(visitor: &Visitor) -> Markup {
-    let advice = ErrorCode::Blocked.advice("", visitor.terms());
+    let advice = Advice::Blocked.text(visitor.terms());
     notice("warn", format!("Saved, but nothing will be delivered: the address is not allowed. {advice}"))
 }
 
@@ -50,12 +50,12 @@ pub async fn of_subscription(visitor: &Visitor, view: &SubscriptionView, query: 
     let count = query.get("count")?.unwrap_or(Waiting::NONE);
     let is_stopped = !view.state.sends();
     // `then` says what happens next. It is only shown if the subscription is sending.
-    let with_state = |done: &str, then: &str| match is_stopped {
-        true => notice(
-            "warn",
-            format!("{done} Nothing is sent while the {} is {}.", visitor.terms().subscription, view.state),
-        ),
-        false => notice(if view.state == State::Active { "good" } else { "" }, format!("{done} {then}")),
+    let with_state = |done: &str, then: &str| {
+        if is_stopped {
+            let subscription = visitor.terms().subscription;
+            return notice("warn", format!("{done} Nothing is sent while the {subscription} is {}.", view.state));
+        }
+        notice(if view.state == State::Active { "good" } else { "" }, format!("{done} {then}"))
     };
     Ok(match query.text("done") {
         "edit" => with_state("Saved.", "The change applies to the next attempt."),

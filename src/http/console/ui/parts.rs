@@ -15,6 +15,8 @@ use crate::service::types::{Change, SubscriptionView};
 pub const TIME_HINT: &str = "Such as 2027-01-31 09:30, in UTC, or 2h for that long ago.";
 /// An event's row shows this much of its content.
 const EXCERPT_BYTES: usize = 120;
+/// It shows this much before a match.
+const EXCERPT_BYTES_BEFORE: usize = 16;
 
 pub fn time(at: Timestamp) -> Markup {
     html! { time datetime=(at) title=(at) { (at.relative_to(clock::now())) } }
@@ -109,9 +111,9 @@ pub fn event_link(repository: &Repository, sequence: Sequence) -> Markup {
 
 /// Renders the part of `text` around the first match of `sought`, which is highlighted, or else the start of `text`.
 fn excerpt(text: &str, sought: &str) -> Markup {
-    let place = Finder::new("q", sought).ok().and_then(|finder| finder.find(text));
-    let (from, to) = place.map_or((0, 0), |place| (place.start, place.end));
-    let start = text.floor_char_boundary(from.saturating_sub(16));
+    let found = Finder::new("q", sought).ok().and_then(|finder| finder.find(text));
+    let (from, to) = found.map_or((0, 0), |found| (found.start, found.end));
+    let start = text.floor_char_boundary(from.saturating_sub(EXCERPT_BYTES_BEFORE));
     html! {
         @if start > 0 { "…" }
         (text[start..from]) @if to > from { mark { (text[from..to]) } } (text[to..text.floor_char_boundary(to + EXCERPT_BYTES)])

@@ -41,14 +41,14 @@ impl TimeRange {
 /// Renders a bar for each of the latest attempts. Failures are taller as well as red, so colour is not the only cue.
 pub fn sparkline(outcomes: &[bool]) -> Markup {
     let failed = outcomes.iter().filter(|succeeded| !**succeeded).count();
-    let words = format!("{failed} of the last {} failed", counted(outcomes.len() as i64, "attempt"));
+    let description = format!("{failed} of the last {} failed", counted(outcomes.len() as i64, "attempt"));
     html! {
         @if outcomes.is_empty() { span.muted { "None yet" } } @else {
-            svg.spark viewBox="0 0 120 20" role="img" aria-label=(words) {
-                title { (words) }
-                @for (succeeded, place) in outcomes.iter().rev().zip(1..) {
+            svg.spark viewBox="0 0 120 20" role="img" aria-label=(description) {
+                title { (description) }
+                @for (succeeded, index) in outcomes.iter().rev().zip(1..) {
                     @let height = if *succeeded { 10 } else { 20 };
-                    rect class=(if *succeeded { "good" } else { "bad" }) x=(121 - 5 * place) y=(20 - height) width="3.5" height=(height) rx="1" {}
+                    rect class=(if *succeeded { "good" } else { "bad" }) x=(121 - 5 * index) y=(20 - height) width="3.5" height=(height) rx="1" {}
                 }
             }
         }
@@ -60,36 +60,39 @@ pub fn history(Plot { bars, sample }: &Plot, span: TimeRange, path: impl Fn(&[(&
     let most = bars.iter().map(|bar| bar.successes + bar.failures).max().unwrap_or_default().max(1);
     let slowest = bars.iter().filter_map(|bar| bar.median_ms).max().unwrap_or_default().max(1);
     let sum = |of: fn(&Bar) -> i64| number(bars.iter().map(of).sum::<i64>());
-    let (succeeded, failed) = (sum(|bar| bar.successes), sum(|bar| bar.failures));
-    let rect = |class: &str, place: usize, from: f64, to: f64| {
+    let succeeded = sum(|bar| bar.successes);
+    let failed = sum(|bar| bar.failures);
+    let rect = |class: &str, index: usize, from: f64, to: f64| {
         // A bar that is not empty has a minimum height, so that it stays visible.
         let height = if to > from { (100.0 * (to - from)).max(2.0) } else { return html! {} };
-        html! { rect class=(class) x=(place * 10 + 1) width="8" y=(format!("{:.1}", 100.0 - 100.0 * from - height)) height=(format!("{height:.1}")) {} }
+        html! { rect class=(class) x=(index * 10 + 1) width="8" y=(format!("{:.1}", 100.0 - 100.0 * from - height)) height=(format!("{height:.1}")) {} }
     };
-    let figure = |caption: Markup, words: String, top: String, drawing: Markup| {
+    let figure = |caption: Markup, description: String, top: String, drawing: Markup| {
         html! {
             figure.card.plot {
                 figcaption { (caption) }
                 .scale { span { (top) } span { "0" } }
-                svg viewBox={ "0 0 " (bars.len() * 10) " 100" } preserveAspectRatio="none" role="img" aria-label=(words) { (drawing) }
+                svg viewBox={ "0 0 " (bars.len() * 10) " 100" } preserveAspectRatio="none" role="img" aria-label=(description) { (drawing) }
                 .axis { span { "1 " (span) " ago" } span { "now" } }
             }
         }
     };
     let counts = html! {
-        @for (place, bar) in bars.iter().enumerate().filter(|(_, bar)| bar.successes + bar.failures > 0) {
-            @let (bad, all) = (bar.failures as f64 / most as f64, (bar.successes + bar.failures) as f64 / most as f64);
-            @let (since, until) = (bar.start.to_string(), (bar.start + span.bars().0).to_string());
+        @for (index, bar) in bars.iter().enumerate().filter(|(_, bar)| bar.successes + bar.failures > 0) {
+            @let bad = bar.failures as f64 / most as f64;
+            @let all = (bar.successes + bar.failures) as f64 / most as f64;
+            @let since = bar.start.to_string();
+            @let until = (bar.start + span.bars().0).to_string();
             a href={ (path(&[("span", span.as_str()), ("since", &since), ("until", &until)])) "#attempts" } tabindex="-1" {
                 title { "From " (bar.start.0.format("%a %H:%M UTC")) ": " (number(bar.successes)) " succeeded, " (number(bar.failures)) " failed" }
-                (rect("good", place, bad, all))
-                (rect("bad", place, 0.0, bad))
+                (rect("good", index, bad, all))
+                (rect("bad", index, 0.0, bad))
             }
         }
     };
     let latencies = html! {
-        @for (place, median) in bars.iter().enumerate().filter_map(|(place, bar)| Some((place, bar.median_ms?))) {
-            g { title { (median) " ms" } (rect("neutral", place, 0.0, (f64::from(median) / f64::from(slowest)).max(0.02))) }
+        @for (index, median) in bars.iter().enumerate().filter_map(|(index, bar)| Some((index, bar.median_ms?))) {
+            g { title { (median) " ms" } (rect("neutral", index, 0.0, (f64::from(median) / f64::from(slowest)).max(0.02))) }
         }
     };
     let legend = html! {

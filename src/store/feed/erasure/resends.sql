@@ -6,5 +6,5 @@ WITH dropped AS (
       AND (SELECT true FROM hookrail.events e WHERE e.repository = $1 AND e.key = r.key LIMIT 1) IS NULL
     RETURNING subscription
 )
-UPDATE hookrail.resends SET failing_sequence = NULL, error_code = NULL, reason = NULL, next_attempt_at = NULL
+UPDATE hookrail.resends SET failing_sequence = NULL, error_code = NULL, reason = NULL, failure_kind = NULL, next_attempt_at = NULL
 WHERE subscription = ANY ($2) AND failing_sequence = ANY ($3) AND subscription NOT IN (SELECT subscription FROM dropped)
