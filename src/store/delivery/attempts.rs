@@ -87,7 +87,7 @@ pub async fn drop_response_bodies(conn: &mut Conn, key: SubscriptionKey) -> Resu
     }
     let mut done = Some(LastRow { at: Timestamp::FAR_PAST, write: i64::MIN });
     while let Some(LastRow { at, write }) = done {
-        done = conn.optional(sql_file!("attempts/drop_answers.sql", key, at, write)).await?;
+        done = conn.optional(sql_file!("attempts/drop_responses.sql", key, at, write)).await?;
     }
     Ok(())
 }

@@ -74,7 +74,7 @@ pub async fn erase(conn: &mut Conn, repository: &Repository, sequences: &[Sequen
         let copies = parked::subscription.eq_any(&keys).and(parked::sequence.eq_any(sequences));
         conn.execute(diesel::delete(parked::table.filter(copies))).await?;
         drop_data(conn, repository).await?;
-        conn.execute(sql_file!("erasure/answers.sql", keys, sequences)).await.map(|_| unconfirmed)
+        conn.execute(sql_file!("erasure/responses.sql", keys, sequences)).await.map(|_| unconfirmed)
     })
     .await
 }

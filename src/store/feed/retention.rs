@@ -42,7 +42,7 @@ struct ExcessAttempts {
 /// Deletes the attempts that are too old or too many. An event's first success is deleted only for its age.
 pub async fn trim_attempts(conn: &mut Conn, older_than: Timestamp) -> Result<()> {
     for ExcessAttempts { key, has_old, failures, repeats } in
-        conn.all(sql_file!("retention/surplus.sql", older_than, MAX_KEPT_PER_TENANT_SUBSCRIPTION)).await?
+        conn.all(sql_file!("retention/excess_attempts.sql", older_than, MAX_KEPT_PER_TENANT_SUBSCRIPTION)).await?
     {
         if has_old {
             remove_attempts(conn, key, older_than).await?;
