@@ -45,7 +45,11 @@ ALTER TABLE hookrail.reports ADD COLUMN failure_kind text;
 
 -- Version 1 kept a copy of the data with each parked event. From version 2 on, the data is in the feed, or in
 -- parked_data once retention has removed the event. Only the data of such events needs to move.
-DROP VIEW IF EXISTS hookrail.parked_events;
+DO $$ BEGIN
+    IF to_regclass('hookrail.parked_events') IS NOT NULL THEN
+        DROP VIEW hookrail.parked_events;
+    END IF;
+END $$;
 LOCK hookrail.parked;
 INSERT INTO hookrail.parked_data (repository, sequence, data)
 SELECT DISTINCT ON (s.repository, p.sequence) s.repository, p.sequence, p.data
