@@ -1,6 +1,7 @@
 //! The FeedActor reads each page of a feed once, and shares it among all subscriptions to that feed. A subscription
 //! that is up to date waits here without costing a query, because the sequencer announces new events.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
@@ -25,6 +26,10 @@ const CACHE_BYTES: usize = 8 << 20;
 /// The bounds of a page's size, which depends on how much memory its repository has left.
 const SMALLEST_PAGE: usize = 4 << 10;
 const LARGEST_PAGE: usize = 512 << 10;
+/// A page is sized so that this many would fit in what its repository has left.
+const PAGES_IN_SPARE_MEMORY: usize = 32;
+/// A page has no more events than would fill it at this size.
+const SMALL_EVENT_BYTES: usize = 512;
 /// When a repository has no memory left, its page requests are answered with `None` after this delay, and are then
 /// repeated.
 pub const MEMORY_RETRY_DELAY: Duration = Duration::from_millis(100);
@@ -58,8 +63,17 @@ struct Feed {
 
 impl Feed {
     fn new(memory: Account) -> Self {
-        let (announced, pages, waiters, reading, to_read) = Default::default();
-        Self { memory, head: None, announced, change_count: 0, last_erasure: 0, pages, waiters, reading, to_read }
+        Self {
+            memory,
+            head: None,
+            announced: Sequence::ZERO,
+            change_count: 0,
+            last_erasure: 0,
+            pages: BTreeMap::new(),
+            waiters: BTreeMap::new(),
+            reading: HashSet::new(),
+            to_read: VecDeque::new(),
+        }
     }
 
     fn found(&self, page: &Arc<Page>, last_erasure: i64) -> NextPage {
@@ -85,7 +99,7 @@ impl Feed {
             self.pages.clear();
         }
         match self.memory.headroom() {
-            Headroom::Plenty => Some((self.memory.spare() / 32).clamp(SMALLEST_PAGE, LARGEST_PAGE)),
+            Headroom::Plenty => Some((self.memory.spare() / PAGES_IN_SPARE_MEMORY).clamp(SMALLEST_PAGE, LARGEST_PAGE)),
             Headroom::Little => Some(SMALLEST_PAGE),
             Headroom::None => None,
         }
@@ -126,7 +140,8 @@ impl Handler<FeedMessage> for FeedActor {
                 self.cache_appended(appended, change_count);
                 for (repository, head) in heads {
                     if let Some(feed) = self.feeds.get_mut(&repository) {
-                        (feed.announced, feed.change_count) = (feed.announced.max(head), change_count);
+                        feed.announced = feed.announced.max(head);
+                        feed.change_count = change_count;
                         feed.head = feed.head.map(|known| known.max(head));
                         self.serve(&repository, Sequence::ZERO..head);
                     }
@@ -134,7 +149,10 @@ impl Handler<FeedMessage> for FeedActor {
             }
             FeedMessage::DatabaseRestarted => {
                 self.generation += 1;
-                (self.to_look_up, self.to_read, self.cached, self.cached_bytes) = Default::default();
+                self.to_look_up.clear();
+                self.to_read.clear();
+                self.cached.clear();
+                self.cached_bytes = 0;
                 answer(self.feeds.drain().flat_map(|(_, feed)| feed.waiters.into_values()), &Ok(None));
             }
         }
@@ -143,7 +161,9 @@ impl Handler<FeedMessage> for FeedActor {
 }
 
 fn answer(waiters: impl IntoIterator<Item = Waiter>, answer: &Result<Option<NextPage>, WorkerError>) {
-    waiters.into_iter().for_each(|waiter| _ = waiter.reply.send(answer.clone()));
+    for waiter in waiters {
+        _ = waiter.reply.send(answer.clone());
+    }
 }
 
 impl FeedActor {
@@ -167,17 +187,22 @@ impl FeedActor {
         reply: Reply<Option<NextPage>>,
     ) {
         crash::point(ActorKind::Feed);
-        let feed = self.feeds.entry(repository.clone()).or_insert_with(|| {
-            self.to_look_up.push(repository.clone());
-            Box::new(Feed::new(memory.clone()))
-        });
+        let feed = match self.feeds.entry(repository.clone()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(unknown) => {
+                self.to_look_up.push(repository.clone());
+                unknown.insert(Box::new(Feed::new(memory.clone())))
+            }
+        };
         // The account is replaced, because a repository gets a new one after all its subscriptions have stopped.
         feed.memory = memory;
         if last_erasure > feed.last_erasure {
-            (feed.last_erasure, feed.pages) = (last_erasure, BTreeMap::new());
+            feed.last_erasure = last_erasure;
+            feed.pages.clear();
         }
         if !wait && feed.head.is_some_and(|head| head <= after) {
-            return drop(reply.send(Ok(None)));
+            _ = reply.send(Ok(None));
+            return;
         }
         feed.waiters.insert((after, key), Waiter { wait, reply });
         self.serve(&repository, after..after.next());
@@ -185,9 +210,8 @@ impl FeedActor {
 
     /// Answers the requests waiting at these positions from the cache, or queues reads of the pages that they need.
     fn serve(&mut self, repository: &Repository, positions: Range<Sequence>) {
-        let Some((head, feed)) = self.feeds.get_mut(repository).and_then(|feed| Some((feed.head?, feed))) else {
-            return;
-        };
+        let Some(feed) = self.feeds.get_mut(repository) else { return };
+        let Some(head) = feed.head else { return };
         let mut from = positions.start;
         while let Some(after) = feed.next_waiting_position(from).filter(|after| *after < positions.end.min(head)) {
             from = after.next();
@@ -196,7 +220,9 @@ impl FeedActor {
                 let found = feed.found(page, feed.last_erasure);
                 answer(feed.take_waiters(after..from), &Ok(Some(found)));
             } else if feed.reading.insert(after) {
-                self.to_read.extend(feed.to_read.is_empty().then(|| repository.clone()));
+                if feed.to_read.is_empty() {
+                    self.to_read.push_back(repository.clone());
+                }
                 feed.to_read.push_back(after);
             }
         }
@@ -237,20 +263,33 @@ impl FeedActor {
     }
 
     fn look_up_heads(&mut self, ctx: &mut Context<Self>) {
-        let (pool, names) = (self.pool.clone(), std::mem::take(&mut self.to_look_up));
-        let query = async move { (async { read::heads(&mut pool.get().await?, &names).await }.await, names) };
+        let pool = self.pool.clone();
+        let names = std::mem::take(&mut self.to_look_up);
+        let query = async move {
+            let heads = async { read::heads(&mut pool.get().await?, &names).await }.await;
+            (heads, names)
+        };
         self.spawn_query(ctx, query, |this, (heads, names)| match heads {
-            Ok(heads) => names.iter().zip(heads).for_each(|(repository, head)| this.set_head(repository, head)),
+            Ok(heads) => {
+                for (repository, head) in names.iter().zip(heads) {
+                    this.set_head(repository, head);
+                }
+            }
             Err(error) => {
-                let feeds = names.iter().filter_map(|repository| this.feeds.remove(repository));
-                answer(feeds.flat_map(|feed| feed.waiters.into_values()), &Err(error.into()));
+                let failure = Err(error.into());
+                for repository in &names {
+                    if let Some(feed) = this.feeds.remove(repository) {
+                        answer(feed.waiters.into_values(), &failure);
+                    }
+                }
             }
         });
     }
 
     fn set_head(&mut self, repository: &Repository, head: Sequence) {
         let Some(feed) = self.feeds.get_mut(repository) else { return };
-        let head = *feed.head.insert(head.max(feed.announced));
+        let head = head.max(feed.announced);
+        feed.head = Some(head);
         let not_waiting = feed.waiters.extract_if((head, SubscriptionKey::BEFORE_ALL).., |_, waiter| !waiter.wait);
         answer(not_waiting.map(|(_, waiter)| waiter), &Ok(None));
         self.serve(repository, Sequence::ZERO..head);
@@ -259,7 +298,9 @@ impl FeedActor {
     fn read(&mut self, repository: Repository, ctx: &mut Context<Self>) {
         let Some(feed) = self.feeds.get_mut(&repository) else { return };
         let Some(after) = feed.to_read.pop_front() else { return };
-        self.to_read.extend((!feed.to_read.is_empty()).then(|| repository.clone()));
+        if !feed.to_read.is_empty() {
+            self.to_read.push_back(repository.clone());
+        }
         // Another page may have answered the requests since this read was queued.
         if feed.next_waiting_position(after) != Some(after) {
             feed.reading.remove(&after);
@@ -267,12 +308,16 @@ impl FeedActor {
         }
         let Some(bytes) = feed.page_bytes() else {
             feed.reading.remove(&after);
-            return self.deferred.extend(feed.take_waiters(after..after.next()));
+            self.deferred.extend(feed.take_waiters(after..after.next()));
+            return;
         };
-        let (last_erasure, pool, name) = (feed.last_erasure, self.pool.clone(), repository.clone());
+        let last_erasure = feed.last_erasure;
+        let pool = self.pool.clone();
+        let name = repository.clone();
         let query = async move {
-            let (conn, began) = (&mut pool.get().await?, Instant::now());
-            let found = read::next_page(conn, &name, after, Limit { events: bytes / 512, bytes }).await?;
+            let conn = &mut pool.get().await?;
+            let began = Instant::now();
+            let found = read::next_page(conn, &name, after, Limit { events: bytes / SMALL_EVENT_BYTES, bytes }).await?;
             Ok::<_, WorkerError>((found, began.elapsed()))
         };
         self.spawn_query(ctx, query, move |this, found| {
@@ -283,7 +328,8 @@ impl FeedActor {
                 Err(error) => return answer(feed.take_waiters(after..after.next()), &Err(error)),
             };
             event::charge(&events, &feed.memory);
-            let (page, waiters) = (Page::new(after, through, events), feed.take_waiters(after..through));
+            let page = Page::new(after, through, events);
+            let waiters = feed.take_waiters(after..through);
             feed.head = feed.head.max(Some(through));
             let read_time = time.div_f64(waiters.len().max(1) as f64);
             answer(waiters, &Ok(Some(NextPage { read_time, ..feed.found(&page, last_erasure) })));
@@ -299,13 +345,11 @@ impl FeedActor {
             by_feed.entry(repository).or_default().push(event);
         }
         for (repository, events) in by_feed {
-            let Some((feed, (first, last))) = self.feeds.get_mut(&repository).zip(events.first().zip(events.last()))
-            else {
-                continue;
-            };
-            if feed.page_bytes().is_some_and(|max_bytes| {
-                events.iter().map(|event| event.content.weight()).sum::<usize>() <= 2 * max_bytes
-            }) {
+            let Some(feed) = self.feeds.get_mut(&repository) else { continue };
+            let Some((first, last)) = events.first().zip(events.last()) else { continue };
+            let Some(page_bytes) = feed.page_bytes() else { continue };
+            let bytes: usize = events.iter().map(|event| event.content.weight()).sum();
+            if bytes <= 2 * page_bytes {
                 event::charge(&events, &feed.memory);
                 self.cache(repository, Page::new(first.sequence.previous(), last.sequence, events), change_count);
             }
@@ -326,7 +370,9 @@ impl FeedActor {
             && let Some((repository, through, bytes)) = self.cached.pop_front()
         {
             self.cached_bytes -= bytes;
-            self.feeds.get_mut(&repository).map(|feed| feed.pages.remove(&through));
+            if let Some(feed) = self.feeds.get_mut(&repository) {
+                feed.pages.remove(&through);
+            }
         }
     }
 

@@ -25,10 +25,13 @@ use crate::store::notify::alerts::{self, Alert};
 use crate::store::{self, Conn, Definition};
 
 const SECOND: Duration = Duration::from_secs(1);
+/// How often a job that waits for the worker's heartbeat looks for it.
+pub(super) const HEARTBEAT_POLL: Duration = Duration::from_millis(50);
+const MAX_ALERT_INTERVAL: Duration = Duration::from_secs(10);
 const MAX_RETENTION_INTERVAL: Duration = Duration::from_secs(60);
 /// An alert check reads every failing subscription, so the pause after it is this many times as long as the check took.
 const ALERT_PAUSE_FACTOR: u32 = 20;
-const STAMP_CHECK_INTERVAL: Duration = Duration::from_secs(5);
+const TIMESTAMP_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct HousekeeperActor {
     system: Arc<System>,
@@ -65,10 +68,11 @@ impl Handler<Due> for HousekeeperActor {
 
     fn handle(&mut self, due: Due, ctx: &mut Context<Self>) {
         crash::point(ActorKind::Housekeeper);
-        let (system, future_events) = (self.system.clone(), self.future_events.clone());
+        let system = self.system.clone();
+        let future_events = self.future_events.clone();
         // Without a heartbeat, the database may be half restored, or have a schema that is newer than this worker.
         if !system.health.has_heartbeat() {
-            ctx.notify_later(due, SECOND / 20);
+            ctx.notify_later(due, HEARTBEAT_POLL);
             return;
         }
         start_work(self, ctx, async move {
@@ -90,7 +94,7 @@ async fn check_alerts(system: &System) -> Duration {
         conn.transaction(async |conn| update_alerts(system, conn).await).await
     };
     match checked.await {
-        Ok(took) => (took * ALERT_PAUSE_FACTOR).clamp(SECOND, 10 * SECOND),
+        Ok(took) => (took * ALERT_PAUSE_FACTOR).clamp(SECOND, MAX_ALERT_INTERVAL),
         Err(error) => {
             WorkerError::from(error).log(ActorKind::Housekeeper.as_str());
             SECOND
@@ -111,15 +115,19 @@ async fn update_alerts(system: &System, conn: &mut Conn) -> store::Result<Durati
         }};
     }
     alerts::begin_update(conn).await?;
-    let (since, began) = (clock::now() - system.settings.alert_after, Instant::now());
+    let since = clock::now() - system.settings.alert_after;
+    let began = Instant::now();
     let origin_of = |alert: &Alert, stored: &Definition| {
         Some(system.endpoint(alert.subscription, (&alert.id, &alert.repository), stored)?.url.origin().to_owned())
     };
-    let (cleared, raised) = (alerts::clear(conn, since).await?, alerts::raise(conn, since, origin_of).await?);
+    let cleared = alerts::clear(conn, since).await?;
+    let raised = alerts::raise(conn, since, origin_of).await?;
     if cleared.is_empty() && raised.is_empty() {
         return Ok(began.elapsed());
     }
-    cleared.into_iter().for_each(|alert| log!(info, "webhook.alert_cleared", alert));
+    for alert in cleared {
+        log!(info, "webhook.alert_cleared", alert);
+    }
     for alert in raised {
         if alert.tenant {
             log!(warn, "webhook.alert_raised", alert)
@@ -136,7 +144,8 @@ async fn run_retention(system: &System) -> Duration {
     if let Err(error) = prune(system).await {
         tracing::warn!(code = "webhook.prune_failed", reason = %error);
     }
-    let (attempts, events) = (system.settings.attempt_retention, system.settings.event_retention);
+    let attempts = system.settings.attempt_retention;
+    let events = system.settings.event_retention;
     events.map_or(attempts, |events| events.min(attempts)).0.clamp(SECOND, MAX_RETENTION_INTERVAL)
 }
 
@@ -145,22 +154,25 @@ async fn check_timestamps(system: &System, mark: &RefCell<Option<ProblemMark>>) 
     let check = async {
         let conn = &mut system.pools.shared.get().await?;
         // By a clock that is behind, every recent event would be in the future. That is reported as its own problem.
-        match future_timestamps::database_time(conn).await? + MAX_SKEW < clock::now() {
-            true => Ok(Vec::new()),
-            false => future_timestamps::feeds_in_the_future(conn).await,
+        if future_timestamps::database_time(conn).await? + MAX_SKEW < clock::now() {
+            return Ok(Vec::new());
         }
+        future_timestamps::feeds_in_the_future(conn).await
     };
     match check.await {
         Ok(feeds) => {
-            let (first, mark) = (feeds.first(), &mut *mark.borrow_mut());
-            if let (Some(repository), None) = (first, &mark) {
+            let first = feeds.first();
+            let mark = &mut *mark.borrow_mut();
+            if mark.is_none()
+                && let Some(repository) = first
+            {
                 tracing::error!(code = "worker.future_events", %repository, repositories = feeds.len(), reason = %Problem::FutureEvents);
             }
             system.health.mark_if(mark, Problem::FutureEvents, first.map(|name| format!("{name} is one such feed")));
         }
         Err(error) => WorkerError::from(error).log(ActorKind::Housekeeper.as_str()),
     }
-    STAMP_CHECK_INTERVAL
+    TIMESTAMP_CHECK_INTERVAL
 }
 
 async fn prune(system: &System) -> anyhow::Result<()> {

@@ -13,6 +13,7 @@ use super::address::start_work;
 use super::crash;
 use super::error::WorkerError;
 use super::health::{Problem, ProblemMark};
+use super::housekeeper::HEARTBEAT_POLL;
 use super::kind::ActorKind;
 use super::system::System;
 use crate::clock;
@@ -22,7 +23,7 @@ use crate::outbound::Network;
 use crate::outbound::mail::{MailError, MailSettings, Notification, NotificationItem, Smtp};
 use crate::store::delivery::status;
 use crate::store::feed::repositories;
-use crate::store::notify::mail::{self, MailboxClaim, ServerFinding};
+use crate::store::notify::mail::{self, MailboxClaim, ServerFinding, Settlement};
 use crate::store::{self};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -91,10 +92,11 @@ impl Handler<Due> for MailerActor {
 
     fn handle(&mut self, _: Due, ctx: &mut Context<Self>) {
         crash::point(ActorKind::Mailer);
-        let (context, must_scan) = (self.context.clone(), self.next_scan <= Instant::now());
+        let context = self.context.clone();
+        let must_scan = self.next_scan <= Instant::now();
         // A claim is valid only while this worker's row exists, which needs a heartbeat.
         if !context.system.health.has_heartbeat() {
-            ctx.notify_later(Due, SECOND / 20);
+            ctx.notify_later(Due, HEARTBEAT_POLL);
             return;
         }
         start_work(self, ctx, async move {
@@ -109,7 +111,8 @@ impl Handler<TurnEnded> for MailerActor {
 
     fn handle(&mut self, ended: TurnEnded, ctx: &mut Context<Self>) {
         if matches!(ended, TurnEnded::NothingDue | TurnEnded::Answered) {
-            (self.failures, self.mark) = (0, None);
+            self.failures = 0;
+            self.mark = None;
         }
         let pause = match ended {
             TurnEnded::Scanned { time, server_fault } => {
@@ -136,7 +139,8 @@ impl Handler<TurnEnded> for MailerActor {
 
 impl MailContext {
     async fn scan_for_news(&self) -> store::Result<TurnEnded> {
-        let (system, began) = (&self.system, Instant::now());
+        let system = &self.system;
+        let began = Instant::now();
         let mut conn = system.pools.shared.get().await?;
         mail::note_news(&mut conn, clock::now() - system.settings.alert_after).await?;
         let server_fault = mail::server_fault(&mut conn).await?;
@@ -144,7 +148,8 @@ impl MailContext {
     }
 
     async fn send_one(&self) -> store::Result<TurnEnded> {
-        let (system, pool) = (&self.system, &self.system.pools.shared);
+        let system = &self.system;
+        let pool = &self.system.pools.shared;
         let _in_flight = system.mail_in_flight.lock().await;
         let mut conn = pool.get().await?;
         let Some(claim) = mail::claim(&mut conn, system.worker, CLAIM_DURATION).await? else {
@@ -152,32 +157,38 @@ impl MailContext {
         };
         let items = self.items(&mut conn, &claim).await?;
         drop(conn);
-        let (to, subscriptions, earlier) = (claim.address.as_str(), claim.reports.len(), claim.allowance);
-        let sent = self.send(&claim, &items).await;
-        let finding = match &sent {
-            Some(Ok(())) => ServerFinding::AcceptsMail,
-            // Only the first refusal counts. Once another mail has been accepted, the later ones are this mail's alone.
-            Some(Err(MailError::Message(reason))) if earlier.refusals == 0 => ServerFinding::Fault(reason.clone()),
-            _ => ServerFinding::Nothing,
-        };
-        let (allowance, is_reported, ended) = match sent {
-            None => (earlier, false, TurnEnded::NothingDue),
+        let to = claim.address.as_str();
+        let subscriptions = claim.reports.len();
+        let earlier = claim.allowance;
+        let sent = if items.is_empty() { None } else { Some(self.send(&claim, &items).await) };
+        let mut settlement = Settlement { allowance: earlier, is_reported: false, finding: ServerFinding::Nothing };
+        // Only the first refusal counts. Once another mail has been accepted, the later ones are this mail's alone.
+        if let Some(Err(MailError::Message(reason))) = &sent
+            && earlier.refusals == 0
+        {
+            settlement.finding = ServerFinding::Fault(reason.clone());
+        }
+        let ended = match sent {
+            // None of the subscriptions exists any more.
+            None => TurnEnded::NothingDue,
             Some(Ok(())) => {
                 let subscription = items.first().filter(|_| subscriptions == 1).map(|only| only.id.as_str());
                 tracing::info!(code = "mail.sent", to, subscriptions, subscription);
-                (earlier.after_mail(claim.topic), true, TurnEnded::Answered)
+                let allowance = earlier.after_mail(claim.topic);
+                settlement = Settlement { allowance, is_reported: true, finding: ServerFinding::AcceptsMail };
+                TurnEnded::Answered
             }
-            Some(Err(MailError::Server(reason))) => (earlier, false, TurnEnded::ServerUnavailable(reason)),
+            Some(Err(MailError::Server(reason))) => TurnEnded::ServerUnavailable(reason),
             Some(Err(MailError::Recipient(reason) | MailError::Message(reason))) => {
                 let again = earlier.after_refusal();
                 tracing::warn!(code = "mail.refused", to, reason, givenUp = again.is_none());
-                (again.unwrap_or(earlier.after_mail(claim.topic)), again.is_none(), TurnEnded::Answered)
+                settlement.allowance = again.unwrap_or(earlier.after_mail(claim.topic));
+                settlement.is_reported = again.is_none();
+                TurnEnded::Answered
             }
         };
         // This is retried until it succeeds, because a mail that is not recorded as sent would be sent again.
-        while let Err(error) =
-            async { mail::release(&mut pool.get().await?, &claim, allowance, is_reported, &finding).await }.await
-        {
+        while let Err(error) = async { mail::release(&mut pool.get().await?, &claim, &settlement).await }.await {
             WorkerError::from(error).log(ActorKind::Mailer.as_str());
             sleep(SECOND).await;
         }
@@ -208,22 +219,18 @@ impl MailContext {
         Ok(items)
     }
 
-    /// Returns `None` if none of the subscriptions exists any more.
-    async fn send(&self, claim: &MailboxClaim, items: &[NotificationItem]) -> Option<Result<(), MailError>> {
+    async fn send(&self, claim: &MailboxClaim, items: &[NotificationItem]) -> Result<(), MailError> {
         let portal = &self.system.settings.portal;
-        let (product, public_url) = (portal.name.as_deref(), portal.public_url.as_ref());
+        let product = portal.name.as_deref();
+        let public_url = portal.public_url.as_ref();
         let recovered = claim.reports.iter().filter(|report| report.news == News::Recovered).count();
         let notification =
             Notification { topic: claim.topic, items, total: claim.reports.len(), recovered, product, public_url };
+        // A mail that is sent again has the same id, so that its recipient's server can drop it.
         let content = Vec::from_iter(claim.reports.iter().map(|report| (report.subscription, report.noted_at)));
         let id = hex::encode(&TokenHash::of(&format!("{} {} {content:?}", claim.address, claim.topic)).0[..16]);
-        items.first()?;
-        Some(
-            async {
-                self.server().await?.send(notification.message(&self.settings.sender, &claim.address, &id)?).await
-            }
-            .await,
-        )
+        let server = self.server().await?;
+        server.send(notification.message(&self.settings.sender, &claim.address, &id)?).await
     }
 
     async fn server(&self) -> Result<Rc<Smtp>, MailError> {
@@ -232,7 +239,8 @@ impl MailContext {
         {
             return Ok(server.clone());
         }
-        let (settings, trusted) = (self.settings.clone(), network.clone());
+        let settings = self.settings.clone();
+        let trusted = network.clone();
         let made = tokio::task::spawn_blocking(move || Smtp::new(&settings, &trusted)).await;
         let server = Rc::new(made.map_err(|error| MailError::Server(error.to_string()))??);
         self.server.replace(Some((network, server.clone())));

@@ -183,7 +183,9 @@ impl Filter {
                     format_args!("must list names of at most {MAX_FIELD_BYTES} bytes"),
                 ));
             }
-            list.iter().try_for_each(|name| refuse_nul("projects", name))?;
+            for name in &list {
+                refuse_nul("projects", name)?;
+            }
             check_length("projects", list)
         })
     }

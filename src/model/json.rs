@@ -6,10 +6,13 @@ const DEEPEST_INDENT: usize = 12;
 
 /// Returns each byte of valid JSON, and whether it is part of a string.
 fn bytes(json: &str) -> impl Iterator<Item = (u8, bool)> {
-    let (mut in_string, mut is_escaped) = (false, false);
+    let mut in_string = false;
+    let mut is_escaped = false;
     json.bytes().map(move |byte| {
         let was_in_string = in_string;
-        in_string ^= byte == b'"' && !is_escaped;
+        if byte == b'"' && !is_escaped {
+            in_string = !in_string;
+        }
         is_escaped = byte == b'\\' && !is_escaped;
         (byte, was_in_string || in_string)
     })
@@ -17,7 +20,8 @@ fn bytes(json: &str) -> impl Iterator<Item = (u8, bool)> {
 
 /// How deeply valid JSON nests.
 pub fn depth(json: &str) -> usize {
-    let (mut level, mut deepest) = (0, 0);
+    let mut level = 0;
+    let mut deepest = 0;
     for byte in bytes(json) {
         match byte {
             (b'[' | b'{', false) => {
@@ -33,20 +37,27 @@ pub fn depth(json: &str) -> usize {
 
 /// Formats valid JSON, or the start of it, with one value on each line. Only the whitespace between values changes.
 pub fn indented(json: &str) -> String {
-    let (mut out, mut level, mut has_just_opened) = (Vec::with_capacity(json.len() * 2), 0usize, false);
+    let mut out = Vec::with_capacity(json.len() * 2);
+    let mut level = 0usize;
+    let mut has_just_opened = false;
     let new_line = |out: &mut Vec<u8>, level: usize| {
         out.push(b'\n');
         out.resize(out.len() + 2 * level.min(DEEPEST_INDENT), b' ');
     };
     for (byte, in_string) in bytes(json).filter(|(byte, in_string)| *in_string || !byte.is_ascii_whitespace()) {
         let closes = !in_string && matches!(byte, b']' | b'}');
-        level = level.saturating_sub(closes.into());
+        if closes {
+            level = level.saturating_sub(1);
+        }
+        // A line begins after an opening bracket and before a closing one, but not between the two.
         if closes != has_just_opened {
             new_line(&mut out, level);
         }
         out.push(byte);
         has_just_opened = !in_string && matches!(byte, b'[' | b'{');
-        level += usize::from(has_just_opened);
+        if has_just_opened {
+            level += 1;
+        }
         match (byte, in_string) {
             (b',', false) => new_line(&mut out, level),
             (b':', false) => out.push(b' '),

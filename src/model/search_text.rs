@@ -14,10 +14,10 @@ const MAX_BYTES: usize = 256;
 pub const FORMS_OF_I: [char; 4] = ['I', 'i', 'İ', 'ı'];
 
 pub fn check_length(field: &str, text: &str) -> Result<(), Invalid> {
-    match text.len() > MAX_BYTES {
-        true => Err(Invalid::new(field, format_args!("must be at most {MAX_BYTES} bytes long"))),
-        false => Ok(()),
+    if text.len() > MAX_BYTES {
+        return Err(Invalid::new(field, format_args!("must be at most {MAX_BYTES} bytes long")));
     }
+    Ok(())
 }
 
 /// Returns a character in each of its cases, such as `Σ`, `ς` and `σ`.

@@ -22,7 +22,8 @@ pub type KnownActions = BTreeMap<Action, String>;
 impl Session {
     pub async fn actions(&self, ActionPage { after, limit }: ActionPage) -> Result<List<ActionView>> {
         self.require(Permission::Read)?;
-        let (conn, limit) = (&mut self.conn().await?, PageSize::or_default(limit));
+        let conn = &mut self.conn().await?;
+        let limit = PageSize::or_default(limit);
         let (entries, has_more) = catalogue::page(conn, after.as_ref(), limit, self.page_bytes()).await?;
         let next = entries.last().filter(|_| has_more).map(|last| last.name.to_string());
         Ok(List { items: entries.into_iter().map(ActionView::from).collect(), next })
@@ -45,19 +46,18 @@ impl Session {
     pub async fn put_action(&self, name: Action, fields: ActionFields) -> Result<ActionView> {
         self.require(Permission::Administer)?;
         let entry = fields.check(name)?;
-        match self.conn().await?.transaction(async |conn| catalogue::put(conn, &entry).await).await? {
-            true => Ok(entry.into()),
-            false => Err(Error::new(
-                Code::Conflict,
-                format_args!("the catalogue is at the limit of {MAX_ACTIONS} actions; remove one first"),
-            )),
+        let had_room = self.conn().await?.transaction(async |conn| catalogue::put(conn, &entry).await).await?;
+        if !had_room {
+            let message = format_args!("the catalogue is at the limit of {MAX_ACTIONS} actions; remove one first");
+            return Err(Error::new(Code::Conflict, message));
         }
+        Ok(entry.into())
     }
 
     pub async fn remove_action(&self, name: &Action) -> Result<()> {
         self.require(Permission::Administer)?;
         let was_there = catalogue::remove(&mut self.conn().await?, name).await?;
-        was_there.then_some(()).ok_or_else(Error::no_such_action)
+        if was_there { Ok(()) } else { Err(Error::no_such_action()) }
     }
 
     /// Returns the catalogue's actions, plus those of the repository's recent events.
@@ -67,7 +67,8 @@ impl Session {
         if repository.is_some_and(Repository::is_reserved) {
             return Ok(NoticeAction::ALL.iter().filter_map(|it| it.as_str().parse().ok()).map(undescribed).collect());
         }
-        let (conn, mut known) = (&mut self.conn().await?, KnownActions::new());
+        let conn = &mut self.conn().await?;
+        let mut known = KnownActions::new();
         if let Some(repository) = repository.filter(|repository| self.caller.sees(repository)) {
             known.extend(read::recent_actions(conn, repository).await?.into_iter().map(undescribed));
         }
@@ -86,7 +87,10 @@ impl Session {
             return Ok(Vec::new());
         }
         let known = self.known_actions(Some(repository)).await?;
+        if known.is_empty() {
+            return Ok(Vec::new());
+        }
         let is_unknown = |pattern: &&ActionPattern| known.keys().all(|action| !pattern.matches(action.as_str()));
-        Ok(patterns.iter().filter(|_| !known.is_empty()).filter(is_unknown).cloned().collect())
+        Ok(patterns.iter().filter(is_unknown).cloned().collect())
     }
 }

@@ -17,8 +17,9 @@ use crate::store::delivery::{parked, progress};
 use crate::store::feed::{read, search};
 
 const MAX_DELIVERIES: usize = 1000;
-/// A page shows this many attempts, divided among its subscriptions, and at most 100 for each.
+/// A page shows this many attempts, divided among its subscriptions.
 const MAX_ATTEMPTS: usize = 2000;
+const MAX_ATTEMPTS_OF_ONE: usize = 100;
 
 /// What the database has recorded about one event at one subscription.
 struct DeliveryRecord<'a> {
@@ -39,19 +40,26 @@ impl DeliveryRecord<'_> {
 
     /// Returns the event's delivery state, or the reason why it is not sent.
     fn classify(&self, event: &Event) -> Result<DeliveryState, NotSentCause> {
-        let (sequence, content) = (event.sequence, &event.content);
+        let sequence = event.sequence;
+        let content = &event.content;
         let is_done = self.stored.is_done(sequence, content.key.as_ref());
         let is_wanted = self.follower.rules.filter.wants(event);
-        match () {
-            () if self.has_succeeded() => Ok(DeliveryState::Delivered),
-            () if self.is_parked => Ok(DeliveryState::Parked),
-            () if !is_done && is_wanted && self.stored.is_stuck_on(sequence) => Ok(DeliveryState::Failing),
-            () if !is_done && is_wanted => Ok(DeliveryState::Waiting),
-            () if sequence <= self.follower.started_after => Err(NotSentCause::BeforeSubscription),
-            () if self.may_have_expired(event) && (is_wanted || event.is_erased) => Err(NotSentCause::HistoryExpired),
-            () if event.is_erased => Err(NotSentCause::Erased),
-            () if !is_wanted => Err(NotSentCause::Filtered),
-            () => Err(NotSentCause::Discarded),
+        if self.has_succeeded() {
+            Ok(DeliveryState::Delivered)
+        } else if self.is_parked {
+            Ok(DeliveryState::Parked)
+        } else if is_wanted && !is_done {
+            Ok(if self.stored.is_stuck_on(sequence) { DeliveryState::Failing } else { DeliveryState::Waiting })
+        } else if sequence <= self.follower.started_after {
+            Err(NotSentCause::BeforeSubscription)
+        } else if self.may_have_expired(event) && (is_wanted || event.is_erased) {
+            Err(NotSentCause::HistoryExpired)
+        } else if event.is_erased {
+            Err(NotSentCause::Erased)
+        } else if is_wanted {
+            Err(NotSentCause::Discarded)
+        } else {
+            Err(NotSentCause::Filtered)
         }
     }
 }
@@ -74,7 +82,8 @@ impl Session {
         page: DeliveryPage,
     ) -> Result<EventDetails> {
         self.require_in(Permission::Read, repository)?;
-        let (conn, scope) = (&mut self.conn().await?, Scope { repository: Some(repository.clone()), ..self.scope() });
+        let conn = &mut self.conn().await?;
+        let scope = Scope { repository: Some(repository.clone()), ..self.scope() };
         let mut followers = status::followers(conn, &scope, page.after.as_ref(), MAX_DELIVERIES + 1).await?;
         let next = followers.get(MAX_DELIVERIES).and(followers.get(MAX_DELIVERIES - 1)).map(|it| it.id.to_string());
         followers.truncate(MAX_DELIVERIES);
@@ -93,15 +102,15 @@ impl Session {
         };
         let Some(found) = found else { return Err(missing_event_error(conn, repository, sequence).await) };
         let wanted = Vec::from_iter(followers.iter().map(|it| (it.key, it.rules.filter.wants(&found.event))));
-        let most = (MAX_ATTEMPTS / keys.len().max(1)).min(100);
+        let most = (MAX_ATTEMPTS / keys.len().max(1)).min(MAX_ATTEMPTS_OF_ONE);
         let mut histories = attempts::of_event(conn, self.sealer_if_any(), &wanted, sequence, most).await?;
 
         let mut deliveries = Vec::new();
         for follower in followers {
             let Some(progress) = stored.remove(&follower.key).transpose()? else { continue };
             self.revisions.observe_name(&follower.id, follower.key);
-            let (history, is_parked) =
-                (histories.remove(&follower.key).unwrap_or_default(), parked_by.contains(&follower.key));
+            let history = histories.remove(&follower.key).unwrap_or_default();
+            let is_parked = parked_by.contains(&follower.key);
             let record = DeliveryRecord { follower: &follower, stored: &progress.stored, history: &history, is_parked };
             let state = record.classify(&found.event);
             let history_expired = record.may_have_expired(&found.event);

@@ -47,13 +47,11 @@ pub(super) async fn cursor_before(conn: &mut Conn, repository: &Repository, sinc
 impl Session {
     pub fn may_publish_to(&self, repository: &Repository) -> Result<()> {
         self.require_in(Permission::Publish, repository)?;
-        match repository.is_reserved() {
-            true => Err(Error::new(
-                Code::Forbidden,
-                "the repository hookrail is reserved for notices; publish to another one",
-            )),
-            false => Ok(()),
+        if repository.is_reserved() {
+            let message = "the repository hookrail is reserved for notices; publish to another one";
+            return Err(Error::new(Code::Forbidden, message));
         }
+        Ok(())
     }
 
     /// Publishes the events. The flag is true if all of them were duplicates, so that nothing new was stored.
@@ -74,24 +72,25 @@ impl Session {
         {
             return Err(conflict(0));
         }
-        let (drafts, places) = event::deduplicate(drafts).map_err(conflict)?;
+        let (drafts, indexes) = event::deduplicate(drafts).map_err(conflict)?;
         match await_sequencer(self.service.system.publish(repository.clone(), drafts)).await? {
             PublishResult::Conflict(distinct) => {
-                Err(conflict(places.iter().position(|place| *place == distinct).unwrap_or(0)))
+                Err(conflict(indexes.iter().position(|index| *index == distinct).unwrap_or(0)))
             }
             PublishResult::Accepted { sequences, any_new } => {
                 let receipt =
                     |sequence: &Sequence| Receipt { id: format!("{repository}:{sequence}"), sequence: *sequence };
-                let items = Vec::from_iter(places.iter().filter_map(|place| sequences.get(*place)).map(receipt));
+                let items = Vec::from_iter(indexes.iter().filter_map(|index| sequences.get(*index)).map(receipt));
                 let (id, sequence) = items.last().map(|last| (last.id.clone(), last.sequence)).unzip();
-                Ok((Receipts { id, sequence, items: is_list.then_some(items) }, !any_new && !places.is_empty()))
+                Ok((Receipts { id, sequence, items: is_list.then_some(items) }, !any_new && !indexes.is_empty()))
             }
         }
     }
 
     pub async fn changes(&self, repository: &Repository, page: SequencePage) -> Result<Changes> {
         self.require_in(Permission::Read, repository)?;
-        let (conn, after) = (&mut self.conn().await?, page.after.unwrap_or_default());
+        let conn = &mut self.conn().await?;
+        let after = page.after.unwrap_or_default();
         let limit = Limit { events: PageSize::or_default(page.limit), bytes: self.page_bytes() };
         // The extent is read after the events, so that a concurrent retention run gives `gone` and not a silent gap.
         let mut events = read::unerased_page(conn, repository, after, limit).await?;

@@ -10,18 +10,22 @@ use super::types::{
     StorageView, StuckView,
 };
 use crate::clock;
+use crate::model::event::Event;
+use crate::model::filter::Filter;
 use crate::model::names::{Sequence, SubscriptionId};
 use crate::model::subscription::Rules;
 use crate::model::time::{Period, Timestamp};
 use crate::model::token::Permission;
 use crate::outbound::format::UnsignedRequest;
-use crate::store::delivery::attempts::{self, AttemptFilter, RecordedAttempt};
+use crate::store::delivery::attempts::{self, AttemptCriteria, RecordedAttempt};
 use crate::store::delivery::{lagging, parked, waiting};
 use crate::store::feed::read::{self, Limit};
 use crate::store::feed::storage::{self, RetentionHolderRow, Usage};
 
 /// A list of attempts shows this much of each request body.
 const BODY_BYTES: usize = 64 << 10;
+/// The most events that are read to rebuild one body.
+const MAX_BODY_EVENTS: i64 = 1000;
 /// A bar's latency is the median of its first attempts. The sample has this size, or the subscription's concurrency if
 /// that is higher.
 const LATENCY_SAMPLE: u32 = 9;
@@ -50,6 +54,17 @@ pub struct Bar {
     pub median_ms: Option<i32>,
 }
 
+/// Whether the attempt's request had this event. A batch lists its sequences only if it has gaps. An attempt with no
+/// format is from schema version 1, which did not record the gaps, so the present filter decides.
+fn has_carried(attempt: &AttemptView, event: &Event, present: &Filter) -> bool {
+    let is_in_range = (attempt.sequence..=attempt.last_sequence.unwrap_or(attempt.sequence)).contains(&event.sequence);
+    match (&attempt.sequences, attempt.format) {
+        (Some(listed), _) => listed.binary_search(&event.sequence).is_ok(),
+        (None, Some(_)) => is_in_range,
+        (None, None) => event.sequence == attempt.sequence || (is_in_range && present.wants(event)),
+    }
+}
+
 impl Session {
     pub(super) fn attempt_view(&self, RecordedAttempt { id, attempt, sequences }: RecordedAttempt) -> AttemptView {
         let is_kept = attempt.outcome.status.filter(|_| self.service.system.sealer.is_some());
@@ -75,7 +90,8 @@ impl Session {
 
     /// Lists a subscription's attempts, newest first.
     pub async fn attempts(&self, id: &SubscriptionId, query: &AttemptQuery) -> Result<List<AttemptView>> {
-        let (conn, limit) = (&mut self.conn().await?, PageSize::or_default(query.limit));
+        let conn = &mut self.conn().await?;
+        let limit = PageSize::or_default(query.limit);
         let status = self.find(conn, id).await?;
         check_period(query.since, query.until)?;
         let mut event = None;
@@ -84,7 +100,7 @@ impl Session {
             event = Some((sequence, found.is_none_or(|event| status.definition.rules.filter.wants(&event))));
         }
         let ends = [query.after.map(|AttemptCursor(at, id)| (at, id)), query.until.map(|until| (until, i64::MIN))];
-        let which = AttemptFilter {
+        let which = AttemptCriteria {
             succeeded: query.outcome.map(|outcome| outcome == AttemptOutcome::Success),
             event,
             since: query.since.unwrap_or(Timestamp::FAR_PAST),
@@ -107,38 +123,35 @@ impl Session {
     pub async fn sent_requests(&self, id: &SubscriptionId, attempts: Vec<AttemptView>) -> Result<Vec<SentRequest>> {
         let conn = &mut self.conn().await?;
         let status = self.find(conn, id).await?;
-        let (present, mut requests) = (&status.definition.rules, Vec::new());
+        let present = &status.definition.rules;
+        let mut requests = Vec::new();
         for attempt in attempts {
             let range = attempt.sequence..=attempt.last_sequence.unwrap_or(attempt.sequence);
             let may_be_parked = status.parked > 0 && range.start() == range.end();
             let copy = if may_be_parked { parked::find(conn, status.key, attempt.sequence).await? } else { None };
-            let (is_parked, span) = (copy.is_some(), (range.end().0 - range.start().0 + 1).min(1000));
+            let is_parked = copy.is_some();
+            let span = (range.end().0 - range.start().0 + 1).min(MAX_BODY_EVENTS);
             let limit = Limit { events: span.try_into().unwrap_or(1), bytes: BODY_BYTES };
             let found = match copy {
                 Some(event) => vec![event],
                 None => read::page(conn, &status.repository, attempt.sequence.previous(), limit).await?,
             };
-            // A batch lists its sequences only if it has gaps. An attempt with no format is from Hookrail 0.1, which
-            // did not record the gaps, so the current filter decides.
-            let carried = Vec::from_iter(found.iter().filter(|event| match (&attempt.sequences, attempt.format) {
-                (Some(listed), _) => listed.binary_search(&event.sequence).is_ok(),
-                (None, Some(_)) => range.contains(&event.sequence),
-                (None, None) => {
-                    event.sequence == attempt.sequence
-                        || (range.contains(&event.sequence) && present.filter.wants(event))
-                }
-            }));
-            let (mut body, mut is_truncated) = (None, found.last().is_some_and(|last| last.sequence < *range.end()));
+            let carried = Vec::from_iter(found.iter().filter(|event| has_carried(&attempt, event, &present.filter)));
+            let mut body = None;
+            let mut is_truncated = found.last().is_some_and(|last| last.sequence < *range.end());
             if let [first, rest @ ..] = &*carried
                 && first.sequence == attempt.sequence
                 && carried.iter().all(|event| !event.is_erased)
             {
-                let (format, batch) = (attempt.format.unwrap_or(present.format), attempt.last_sequence.map(|_| 1));
+                let format = attempt.format.unwrap_or(present.format);
+                let batch = attempt.last_sequence.map(|_| 1);
                 let message =
                     UnsignedRequest::new(&status.repository, &Rules { format, batch, ..present.clone() }, first, rest);
                 let mut bytes = message.body.iter().flatten().copied();
                 body = Some(String::from_utf8_lossy(&Vec::from_iter(bytes.by_ref().take(BODY_BYTES))).into_owned());
-                is_truncated |= bytes.next().is_some();
+                if bytes.next().is_some() {
+                    is_truncated = true;
+                }
             }
             requests.push(SentRequest { attempt, body, is_truncated, is_parked });
         }
@@ -147,7 +160,8 @@ impl Session {
 
     /// Totals the attempts in the last `count` intervals of this width, oldest first. The last interval includes now.
     pub async fn plot(&self, id: &SubscriptionId, width: Duration, count: u32) -> Result<Plot> {
-        let (conn, now) = (&mut self.conn().await?, clock::now());
+        let conn = &mut self.conn().await?;
+        let now = clock::now();
         let status = self.find(conn, id).await?;
         let into_last = now.since(Timestamp::FAR_PAST).as_micros() % width.as_micros();
         let start = now - Period(width * (count - 1) + Duration::from_micros(into_last as u64));
@@ -186,7 +200,8 @@ impl Session {
     }
 
     pub async fn stuck(&self, id: &SubscriptionId, page: SequencePage) -> Result<List<StuckView>> {
-        let (after, limit) = (page.after.unwrap_or_default(), PageSize::or_default(page.limit));
+        let after = page.after.unwrap_or_default();
+        let limit = PageSize::or_default(page.limit);
         let conn = &mut self.conn().await?;
         let status = self.find(conn, id).await?;
         let stuck = lagging::stuck(conn, status.key, after, limit + 1).await?;
@@ -205,7 +220,8 @@ impl Session {
     }
 
     pub async fn parked(&self, id: &SubscriptionId, page: SequencePage) -> Result<List<Change>> {
-        let (after, limit) = (page.after.unwrap_or_default(), PageSize::or_default(page.limit));
+        let after = page.after.unwrap_or_default();
+        let limit = PageSize::or_default(page.limit);
         let conn = &mut self.conn().await?;
         let key = self.find(conn, id).await?.key;
         let events = parked::page(conn, key, after, Limit { events: limit, bytes: self.page_bytes() }).await?;

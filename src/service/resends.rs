@@ -11,7 +11,7 @@ use crate::model::names::SubscriptionId;
 use crate::model::resend_selection::ResendSelection;
 use crate::model::time::Timestamp;
 use crate::store::delivery::progress;
-use crate::store::delivery::resends::{self, Resend, ResendFilter, Wait};
+use crate::store::delivery::resends::{self, Resend, ResendRange, Wait};
 use crate::store::delivery::status::Status;
 use crate::store::feed::read;
 use crate::store::{self, Conn};
@@ -20,8 +20,8 @@ use crate::store::{self, Conn};
 const MAX_EVENTS: i64 = 1_000_000;
 
 fn view(session: &Session, resend: Resend) -> ResendView {
-    let Resend { selection, total, delivered, failed, started_at, ended_at, cancelled, wait, .. } = resend;
-    let ResendFilter { since, until, key, action, .. } = selection;
+    let Resend { range, total, delivered, failed, started_at, ended_at, cancelled, wait, .. } = resend;
+    let ResendRange { since, until, key, action, .. } = range;
     let state = match (ended_at, cancelled) {
         (None, _) => ResendState::Running,
         (_, true) => ResendState::Cancelled,
@@ -30,7 +30,7 @@ fn view(session: &Session, resend: Resend) -> ResendView {
     let wait = if ended_at.is_none() { wait } else { Wait::default() };
     let reason = wait.failure().map(|failure| session.visible(&failure).reason());
     let Wait { failing_sequence, next_attempt_at, .. } = wait;
-    // A resend that an earlier version began may send more events than it counted.
+    // A resend from schema version 2 does not know which events were counted, and may send more.
     let total = total.max(delivered + failed);
     ResendView {
         state,
@@ -55,11 +55,13 @@ async fn select(
     status: &Status,
     query: ResendQuery,
     counted: Option<&ResendSelection>,
-) -> Result<(ResendFilter, ResendSelection)> {
-    let (ResendQuery { since, until, key, action }, repository) = (query, &status.repository);
+) -> Result<(ResendRange, ResendSelection)> {
+    let ResendQuery { since, until, key, action } = query;
+    let repository = &status.repository;
     check_period(Some(since), until)?;
     let stored = progress::stored(conn, status.key).await?.ok_or_else(Error::no_such_subscription)?;
-    let (cursor, mut through) = (cursor_before(conn, repository, since).await?, stored.frontier());
+    let cursor = cursor_before(conn, repository, since).await?;
+    let mut through = stored.frontier();
     if let Some(until) = until {
         through = through.min(read::last_before(conn, repository, until).await?);
     }
@@ -73,7 +75,7 @@ async fn select(
     if key.is_none() && read::count(conn, repository, cursor, through).await? > MAX_EVENTS {
         return Err(too_many());
     }
-    let range = ResendFilter { cursor, through, done_through: stored.progress.cursor, key, action, since, until };
+    let range = ResendRange { cursor, through, done_through: stored.progress.cursor, key, action, since, until };
     let left_out = counted.map(|counted| counted.left_out.clone()).unwrap_or_default();
     let selection = resends::count(conn, status, range.clone(), left_out, MAX_EVENTS).await?.ok_or_else(too_many)?;
     if counted.is_some_and(|counted| counted.total != selection.total) {
@@ -109,8 +111,10 @@ impl Session {
         // The events are counted before the transaction below, which blocks all other changes.
         let (range, selection) = select(conn, &seen, query, counted.as_ref()).await?;
         store::manage(conn, async |conn| {
-            let status = Some(self.find(conn, id).await?).filter(|status| status.key == seen.key);
-            let status = status.ok_or_else(Error::no_such_subscription)?;
+            let status = self.find(conn, id).await?;
+            if status.key != seen.key {
+                return Err(Error::no_such_subscription());
+            }
             if resends::find(conn, status.key).await?.is_some_and(|last| last.ended_at.is_none()) {
                 return Err(Error::new(Code::Conflict, "another resend is running; wait for it, or cancel it"));
             }

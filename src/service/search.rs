@@ -47,7 +47,8 @@ impl Session {
         }
         let conn = &mut self.conn().await?;
         let extent = read::extent(conn, repository).await?;
-        let (mut after, mut through) = (extent.trimmed, query.after.map_or(extent.head, Sequence::previous));
+        let mut after = extent.trimmed;
+        let mut through = query.after.map_or(extent.head, Sequence::previous);
         if let Some(since) = query.since {
             after = after.max(read::last_before(conn, repository, since).await?);
         }
@@ -56,7 +57,8 @@ impl Session {
         }
         if let Some(key) = &query.idempotency_key {
             let named = search::by_idempotency_key(conn, repository, key).await?.unwrap_or_default();
-            (after, through) = (after.max(named.previous()), through.min(named));
+            after = after.max(named.previous());
+            through = through.min(named);
         }
         let criteria = Criteria {
             after,

@@ -150,7 +150,7 @@ impl Session {
             // The worker may already have loaded the event for a retry, so it must reload the subscription.
             progress::revise(conn, status.key).await?;
             let was_parked = parked::remove(conn, status.key, &[sequence]).await?;
-            was_parked.then_some(()).ok_or_else(|| Error::not_found("parked event"))
+            if was_parked { Ok(()) } else { Err(Error::not_found("parked event")) }
         })
         .await
     }

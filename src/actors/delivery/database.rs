@@ -51,7 +51,8 @@ async fn query<T>(owned: &OwnedSubscription, pool: &Pool, query: impl AsyncFn(&m
 
 /// Returns `None` if the subscription was deleted, or has another owner.
 pub async fn load(owned: &OwnedSubscription, known: Option<(Version, Arc<Subscription>)>) -> Option<Loaded> {
-    let (OwnedSubscription { key, id, repository, .. }, system) = (owned, &owned.context.system);
+    let OwnedSubscription { key, id, repository, .. } = owned;
+    let system = &owned.context.system;
     let (version, known) = known.unzip();
     retry_until_ok(owned, Backoff::default(), async || {
         let found =
@@ -80,7 +81,9 @@ pub fn next_page(
     last_erasure: i64,
 ) -> impl Future<Output = Option<NextPage>> {
     let ask = move |it: &OwnedSubscription, wait| {
-        let (key, repository, memory) = (it.key, it.repository.clone(), it.share.memory.clone());
+        let key = it.key;
+        let repository = it.repository.clone();
+        let memory = it.share.memory.clone();
         let request = PageRequest { key, repository, after, last_erasure, wait, memory };
         it.context.system.feed.ask(|reply| FeedMessage::Next(request, reply))
     };
@@ -98,7 +101,8 @@ pub fn next_page(
 /// Reads the events that were still open at the last save. They may total 16 MiB and are needed all at once, so this
 /// waits until the repository has memory left.
 pub async fn open_events(owned: &OwnedSubscription, sequences: &[Sequence]) -> Vec<Event> {
-    let (pool, share) = (&owned.context.system.pools.feed, &owned.share);
+    let pool = &owned.context.system.pools.feed;
+    let share = &owned.share;
     let read = async |conn: &mut Conn| match share.memory.headroom() {
         Headroom::None => Ok(None),
         _ => read::pick(conn, &owned.repository, sequences).await.map(Some),
@@ -124,7 +128,8 @@ pub async fn check_erasure(owned: &OwnedSubscription, asked: &ErasureCheck) -> E
     if asked.held.is_empty() && asked.unread_ranges.is_empty() {
         return ErasureFindings::default();
     }
-    let (OwnedSubscription { key, repository, .. }, pool) = (owned, &owned.context.system.pools.feed);
+    let OwnedSubscription { key, repository, .. } = owned;
+    let pool = &owned.context.system.pools.feed;
     query(owned, pool, async |conn| erasure::check(conn, *key, repository, asked).await).await
 }
 

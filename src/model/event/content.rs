@@ -86,18 +86,25 @@ impl Content {
 
 /// Content that is in memory once, however many subscriptions hold its event.
 #[derive(Clone, Debug)]
-pub struct SharedContent(Arc<(Content, OnceLock<Claim>)>);
+pub struct SharedContent(Arc<ChargedContent>);
+
+#[derive(Debug)]
+struct ChargedContent {
+    content: Content,
+    /// Set by [`charge`].
+    claim: OnceLock<Claim>,
+}
 
 /// Counts each event's content against `account`, once and until its last holder has dropped it.
 pub fn charge(events: &[Event], account: &Account) {
     for Event { content, .. } in events {
-        content.0.1.get_or_init(|| account.claim(content.weight()));
+        content.0.claim.get_or_init(|| account.claim(content.weight()));
     }
 }
 
 impl From<Content> for SharedContent {
     fn from(content: Content) -> Self {
-        Self(Arc::new((content, OnceLock::new())))
+        Self(Arc::new(ChargedContent { content, claim: OnceLock::new() }))
     }
 }
 
@@ -105,7 +112,7 @@ impl Deref for SharedContent {
     type Target = Content;
 
     fn deref(&self) -> &Content {
-        &self.0.0
+        &self.0.content
     }
 }
 
@@ -135,6 +142,7 @@ impl Event {
 
     #[cfg(test)]
     pub fn erase(&mut self) {
-        (self.content, self.is_erased) = (Content::of(self.content.action.clone()).into(), true);
+        self.content = Content::of(self.content.action.clone()).into();
+        self.is_erased = true;
     }
 }

@@ -1,7 +1,6 @@
 //! Parses and checks the body of a publish request.
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
@@ -130,20 +129,21 @@ impl Publication {
 /// content.
 pub fn deduplicate(drafts: Vec<Draft>) -> Result<(Vec<Draft>, Vec<usize>), usize> {
     let mut distinct: Vec<Draft> = Vec::with_capacity(drafts.len());
-    let mut places = Vec::with_capacity(drafts.len());
+    let mut indexes = Vec::with_capacity(drafts.len());
     let mut by_key = HashMap::new();
     for (index, draft) in drafts.into_iter().enumerate() {
-        match draft.idempotency_key.clone().map(|key| by_key.entry(key)) {
-            Some(Entry::Occupied(first)) if distinct.get(*first.get()) == Some(&draft) => places.push(*first.get()),
-            Some(Entry::Occupied(_)) => return Err(index),
-            unused => {
-                unused.map(|entry| entry.or_insert(distinct.len()));
-                places.push(distinct.len());
-                distinct.push(draft);
-            }
+        let mut distinct_index = distinct.len();
+        if let Some(key) = &draft.idempotency_key {
+            distinct_index = *by_key.entry(key.clone()).or_insert(distinct_index);
         }
+        match distinct.get(distinct_index) {
+            None => distinct.push(draft),
+            Some(first) if *first == draft => {}
+            Some(_) => return Err(index),
+        }
+        indexes.push(distinct_index);
     }
-    Ok((distinct, places))
+    Ok((distinct, indexes))
 }
 
 #[cfg(test)]
@@ -174,8 +174,8 @@ mod tests {
     fn a_key_repeated_in_one_request_is_one_event_or_a_conflict() {
         let keyed = |action: &str| read(&format!(r#"{{"action":"{action}","idempotencyKey":"k"}}"#)).unwrap();
         let plain = read(r#"{"action":"a"}"#).unwrap();
-        let (distinct, places) = deduplicate(vec![plain.clone(), keyed("a"), plain, keyed("a")]).unwrap();
-        assert_eq!((distinct.len(), places), (3, vec![0, 1, 2, 1]));
+        let (distinct, indexes) = deduplicate(vec![plain.clone(), keyed("a"), plain, keyed("a")]).unwrap();
+        assert_eq!((distinct.len(), indexes), (3, vec![0, 1, 2, 1]));
         assert_eq!(deduplicate(vec![keyed("a"), keyed("b")]), Err(1));
     }
 }

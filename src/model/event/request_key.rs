@@ -2,7 +2,7 @@
 
 use crate::model::input::{Invalid, refuse_nul};
 
-/// With the suffix for an event's place in a list, a key still fits in `MAX_FIELD_BYTES`.
+/// With the suffix for an event's number in a list, a key still fits in `MAX_FIELD_BYTES`.
 const MAX_BYTES: usize = 2000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,11 +20,10 @@ impl RequestKey {
             return Err(invalid("is given twice"));
         }
         let value = std::str::from_utf8(value).map_err(|_| invalid("is not UTF-8 text"))?;
-        let key = match value.starts_with('"') {
-            true => {
-                serde_json::from_str(value).map_err(|_| invalid("starts with a quote, but is not one quoted string"))?
-            }
-            false => value.to_owned(),
+        let key = if value.starts_with('"') {
+            serde_json::from_str(value).map_err(|_| invalid("starts with a quote, but is not one quoted string"))?
+        } else {
+            value.to_owned()
         };
         refuse_nul(Self::HEADER, &key)?;
         if key.len() > MAX_BYTES {

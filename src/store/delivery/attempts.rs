@@ -60,8 +60,13 @@ impl AttemptRow {
             retry_after: None,
         };
         let duration = Duration::from_millis(unsigned(self.duration_ms).into());
-        let usual = if sequence == Sequence::ZERO { Some(Trigger::Test) } else { format.and(Some(Trigger::Live)) };
-        let trigger = self.trigger.or(usual);
+        let trigger = match (self.trigger, format) {
+            (Some(trigger), _) => Some(trigger),
+            _ if sequence == Sequence::ZERO => Some(Trigger::Test),
+            (None, Some(_)) => Some(Trigger::Live),
+            // Schema version 1 recorded neither.
+            (None, None) => None,
+        };
         let attempt = Attempt { sequence, last_sequence, action, at, duration, outcome, trigger, format };
         RecordedAttempt { id: self.write, attempt, sequences: self.sequences }
     }
@@ -105,7 +110,7 @@ pub async fn find(
 }
 
 #[derive(Clone, Copy)]
-pub struct AttemptFilter {
+pub struct AttemptCriteria {
     pub succeeded: Option<bool>,
     /// Selects only the attempts that carried this event. The flag says whether the subscription's filter matches the
     /// event: schema version 1 did not record which events a batch left out, so the flag decides for those batches.
@@ -121,7 +126,7 @@ pub async fn list(
     conn: &mut Conn,
     sealer: Option<&Sealer>,
     key: SubscriptionKey,
-    AttemptFilter { succeeded, event, since, before, limit }: AttemptFilter,
+    AttemptCriteria { succeeded, event, since, before, limit }: AttemptCriteria,
 ) -> Result<Vec<RecordedAttempt>> {
     fn statement(source: &str) -> String {
         include_str!("attempts/list.sql").replace("{source}", source)
@@ -154,7 +159,7 @@ pub struct EventHistory {
 }
 
 /// Returns the newest `most` attempts of one event, for each subscription that made any. The flag beside each key says
-/// whether that subscription's filter matches the event (see [`AttemptFilter::event`]).
+/// whether that subscription's filter matches the event (see [`AttemptCriteria::event`]).
 pub async fn of_event(
     conn: &mut Conn,
     sealer: Option<&Sealer>,
@@ -169,7 +174,8 @@ pub async fn of_event(
         #[diesel(sql_type = BigInt)]
         attempts: i64,
     }
-    let (keys, wanted) = (column(subscriptions, |it| it.0), column(subscriptions, |it| it.1));
+    let keys = column(subscriptions, |it| it.0);
+    let wanted = column(subscriptions, |it| it.1);
     let mut histories = HashMap::<_, EventHistory>::new();
     for Row { attempt, attempts } in
         conn.all(sql_file!("attempts/of_event.sql", keys, sequence, signed(most), wanted)).await?

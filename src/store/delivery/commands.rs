@@ -21,6 +21,9 @@ use crate::store::feed::read::Limit;
 use crate::store::schema::{commands, from_now, statement_timestamp};
 use crate::store::types::{SubscriptionKey, interval};
 
+/// The most events of a bulk command that are read at once.
+const MAX_READ_AHEAD: usize = 64;
+
 /// Queues a command and returns its id. It is dropped unless it starts within `lifetime`. Must run in
 /// [`crate::store::cluster::manage`].
 pub async fn enqueue(
@@ -54,7 +57,7 @@ pub async fn next(
     bytes: usize,
     now: Timestamp,
 ) -> Result<Option<(Command, Vec<Event>)>> {
-    let limit = Limit { events: 64, bytes };
+    let limit = Limit { events: MAX_READ_AHEAD, bytes };
     let query = commands::table
         .filter(commands::subscription.eq(key).and(commands::write.is_null()))
         .filter(commands::expires_at.is_null().or(commands::expires_at.gt(statement_timestamp().nullable())))

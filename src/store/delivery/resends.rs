@@ -25,11 +25,14 @@ use crate::store::feed::read::Limit;
 use crate::store::schema::{events, resends, statement_timestamp, subscriptions};
 use crate::store::types::SubscriptionKey;
 
+/// The most events that one statement scans.
+const MAX_SCAN_STEP: i64 = 10_000;
+
 /// The events to resend: those after `cursor` and up to `through` that match the subscription's filter and that it is
 /// done with.
 #[derive(Clone, Queryable, Selectable, Insertable)]
 #[diesel(table_name = resends)]
-pub struct ResendFilter {
+pub struct ResendRange {
     pub cursor: Sequence,
     pub through: Sequence,
     /// The subscription is known to be done with every event up to here.
@@ -44,7 +47,7 @@ pub struct ResendFilter {
 #[diesel(table_name = resends)]
 pub struct Resend {
     #[diesel(embed)]
-    pub selection: ResendFilter,
+    pub range: ResendRange,
     pub total: i64,
     pub delivered: i64,
     pub failed: i64,
@@ -72,13 +75,13 @@ impl Wait {
     }
 }
 
-/// Scans a feed for the events of a selection.
-struct SelectionScan<'a> {
+/// Scans a feed for the events to resend in a range.
+struct RangeScan<'a> {
     subscription: SubscriptionKey,
     repository: &'a Repository,
     /// An event must match each of these.
     filters: &'a [&'a Filter],
-    selection: ResendFilter,
+    range: ResendRange,
     /// The events that are not selected even if they are done by now, in ascending order.
     left_out: Vec<Sequence>,
     stored: Option<StoredState>,
@@ -91,10 +94,10 @@ struct Scanned {
     left_out: Vec<Sequence>,
 }
 
-impl SelectionScan<'_> {
+impl RangeScan<'_> {
     /// Scans up to `count` more events. Returns `None` at the end of the range.
     async fn step(&mut self, conn: &mut Conn, count: i64) -> Result<Option<Scanned>> {
-        let ResendFilter { cursor, through, done_through, key, action, .. } = &self.selection;
+        let ResendRange { cursor, through, done_through, key, action, .. } = &self.range;
         let mut query = events::table
             .filter(events::repository.eq(self.repository).and(not(events::erased)))
             .filter(events::sequence.gt(cursor).and(events::sequence.le(through)))
@@ -125,26 +128,26 @@ impl SelectionScan<'_> {
                 scanned.left_out.push(sequence);
             }
         }
-        self.selection.cursor = last;
+        self.range.cursor = last;
         Ok(Some(scanned))
     }
 }
 
-/// Counts the events of a selection, without those in `left_out`. Returns `None` if that would scan more than about
+/// Counts the events to resend in a range, without those in `left_out`. Returns `None` if that would scan more than about
 /// `most` events.
 pub async fn count(
     conn: &mut Conn,
     status: &Status,
-    selection: ResendFilter,
+    range: ResendRange,
     left_out: Vec<Sequence>,
     most: i64,
 ) -> Result<Option<ResendSelection>> {
-    const STEP: i64 = 10_000;
-    let mut counted = ResendSelection { total: 0, through: selection.through, left_out: Vec::new() };
-    let (subscription, repository, filters) = (status.key, &status.repository, &[&status.definition.rules.filter]);
-    let mut scan = SelectionScan { subscription, repository, filters, selection, left_out, stored: None };
-    for _ in 0..=most / STEP {
-        let Some(scanned) = scan.step(conn, STEP).await? else { return Ok(Some(counted)) };
+    let mut counted = ResendSelection { total: 0, through: range.through, left_out: Vec::new() };
+    let filters = &[&status.definition.rules.filter];
+    let mut scan =
+        RangeScan { subscription: status.key, repository: &status.repository, filters, range, left_out, stored: None };
+    for _ in 0..=most / MAX_SCAN_STEP {
+        let Some(scanned) = scan.step(conn, MAX_SCAN_STEP).await? else { return Ok(Some(counted)) };
         counted.total += scanned.selected.len() as i64;
         counted.left_out.extend(scanned.left_out);
     }
@@ -159,7 +162,7 @@ pub async fn find(conn: &mut Conn, key: SubscriptionKey) -> Result<Option<Resend
 /// Starts a bulk resend in place of the previous one, which must have ended. Must run in [`crate::store::cluster::manage`].
 ///
 /// It stores the filter and the events that were left out, so that no event is sent that was not counted.
-pub async fn begin(conn: &mut Conn, status: &Status, range: &ResendFilter, counted: &ResendSelection) -> Result<()> {
+pub async fn begin(conn: &mut Conn, status: &Status, range: &ResendRange, counted: &ResendSelection) -> Result<()> {
     progress::revise(conn, status.key).await?;
     conn.execute(diesel::delete(resends::table.find(status.key))).await?;
     let values = (
@@ -189,13 +192,13 @@ pub(in crate::store) async fn next(
     limit: Limit,
 ) -> Result<Option<(Command, Vec<Event>)>> {
     let running = resends::table.find(key).filter(resends::ended_at.is_null());
-    let query = running.select((resends::id, ResendFilter::as_select(), resends::counted_filter, resends::left_out));
-    let found: Option<(i64, ResendFilter, String, Vec<u8>)> = conn.optional(query).await?;
-    let Some((id, selection, counted_filter, left_out)) = found else { return Ok(None) };
+    let query = running.select((resends::id, ResendRange::as_select(), resends::counted_filter, resends::left_out));
+    let found: Option<(i64, ResendRange, String, Vec<u8>)> = conn.optional(query).await?;
+    let Some((id, range, counted_filter, left_out)) = found else { return Ok(None) };
     let counted_filter: Filter = serde_json::from_str(&counted_filter).map_err(StoreError::unreadable)?;
-    let left_out = packed_sequences::unpack(selection.through, &left_out).map_err(StoreError::unreadable)?;
+    let left_out = packed_sequences::unpack(range.through, &left_out).map_err(StoreError::unreadable)?;
     let filters = &[&rules.filter, &counted_filter];
-    let mut scan = SelectionScan { subscription: key, repository, filters, selection, left_out, stored: None };
+    let mut scan = RangeScan { subscription: key, repository, filters, range, left_out, stored: None };
     let mut count = limit.events as i64;
     while let Some(Scanned { selected, .. }) = scan.step(conn, count).await? {
         for sequences in selected.chunks(limit.events) {
@@ -204,7 +207,8 @@ pub(in crate::store) async fn next(
                 return Ok(Some((Command { id, kind: CommandKind::ResendMany }, events)));
             }
         }
-        count = (count * 8).min(10_000);
+        // The first step is short, since most filters want the very next events.
+        count = (count * 8).min(MAX_SCAN_STEP);
     }
     let running = resends::table.find(key).filter(resends::id.eq(id).and(resends::ended_at.is_null()));
     conn.execute(diesel::update(running).set(resends::ended_at.eq(statement_timestamp().nullable()))).await?;
@@ -217,7 +221,8 @@ pub(in crate::store) async fn note_attempt(
     id: i64,
     record: &AttemptRecord,
 ) -> Result<()> {
-    let (attempt, row) = (&record.attempt, diesel::update(resends::table.find(key).filter(resends::id.eq(id))));
+    let attempt = &record.attempt;
+    let row = diesel::update(resends::table.find(key).filter(resends::id.eq(id)));
     if record.is_tried_again {
         let failure = attempt.outcome.failure.as_ref();
         let wait = Wait {

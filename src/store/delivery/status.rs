@@ -68,6 +68,22 @@ struct StatusRow {
     is_circuit_open: bool,
 }
 
+impl StatusRow {
+    fn waits_for(&self, rules: &Rules) -> Option<WaitsFor> {
+        let would_park = self.stuck > 0 && rules.policy.retry.limit.is_some();
+        let has_room_to_park = self.manager != Manager::Tenant || self.parked < MAX_PARKED_OF_TENANT.into();
+        if self.is_circuit_open {
+            Some(WaitsFor::Receiver)
+        } else if self.lagging >= MAX_LAGGING as i64 {
+            Some(WaitsFor::Keys)
+        } else if would_park && !has_room_to_park {
+            Some(WaitsFor::Parked)
+        } else {
+            None
+        }
+    }
+}
+
 /// The subscriptions that a caller may see.
 #[derive(Clone, Default)]
 pub struct Scope {
@@ -92,11 +108,9 @@ pub async fn load_in_order(conn: &mut Conn, keys: &[SubscriptionKey]) -> Result<
         statuses::next_attempt_at,
         statuses::last_success_at,
     );
-    let read = |(row, progress): (StatusRow, ProgressRow)| {
-        let definition = Definition::read(&row.rules, row.endpoint)?;
-        let would_park = row.stuck > 0 && definition.rules.policy.retry.limit.is_some();
-        let has_no_room_to_park =
-            would_park && row.manager == Manager::Tenant && row.parked >= MAX_PARKED_OF_TENANT.into();
+    let read = |(mut row, progress): (StatusRow, ProgressRow)| {
+        let definition = Definition::read(&row.rules, row.endpoint.take())?;
+        let waits_for = row.waits_for(&definition.rules);
         Ok(Status {
             key: row.key,
             id: row.id,
@@ -113,11 +127,7 @@ pub async fn load_in_order(conn: &mut Conn, keys: &[SubscriptionKey]) -> Result<
             stuck: row.stuck,
             stuck_sequence: row.stuck_sequence,
             window_order: row.window_order,
-            waits_for: row
-                .is_circuit_open
-                .then_some(WaitsFor::Receiver)
-                .or((row.lagging >= MAX_LAGGING as i64).then_some(WaitsFor::Keys))
-                .or(has_no_room_to_park.then_some(WaitsFor::Parked)),
+            waits_for,
         })
     };
     let query = statuses::view.filter(statuses::key.eq_any(keys)).select((StatusRow::as_select(), progress));
@@ -207,7 +217,8 @@ async fn query_found<T: QueryableByName<Pg> + Send + 'static>(
     };
     let sql = include_str!("status/found.sql").replace("{scope}", condition).replace("{suspects}", suspects) + rest;
     let quoted = json(&text);
-    let (plain, in_json) = (in_any_case(text), in_any_case(&quoted[1..quoted.len() - 1]));
+    let plain = in_any_case(text);
+    let in_json = in_any_case(&quoted[1..quoted.len() - 1]);
     conn.all(Statement(&sql, &[&[repository as &dyn Param, only_tenants, &plain, &in_json], more].concat())).await
 }
 
@@ -221,7 +232,9 @@ pub async fn find_page(
     (after, skip): (&str, usize),
     limit: usize,
 ) -> Result<Vec<Status>> {
-    let (sql, skip, limit) = (include_str!("status/search.sql"), signed(skip), signed(limit));
+    let sql = include_str!("status/search.sql");
+    let skip = signed(skip);
+    let limit = signed(limit);
     let found: Vec<KeyRow> = query_found(conn, scope, text, sql, &[&state, &after, &skip, &limit]).await?;
     load_in_order(conn, &column(&found, |row| row.subscription)).await
 }

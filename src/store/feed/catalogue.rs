@@ -36,7 +36,8 @@ pub async fn put(conn: &mut Conn, entry: &CatalogueEntry) -> Result<bool> {
     let columns =
         (actions::description.eq(&entry.description), actions::example.eq(entry.example.as_ref().map(Data::as_str)));
     let insert = diesel::insert_into(actions::table).values((actions::name.eq(&entry.name), columns));
-    conn.execute(insert.on_conflict(actions::name).do_update().set(columns)).await.map(|_| true)
+    conn.execute(insert.on_conflict(actions::name).do_update().set(columns)).await?;
+    Ok(true)
 }
 
 /// Returns whether the action was in the catalogue.

@@ -20,6 +20,7 @@ use crate::store::types::signed;
 const LACKS_EVENTS: &str = "a connection leads to a server that lacks the newest events";
 /// No index covers the events without a key, so one read of their lane scans at most this many events.
 const MAX_UNKEYED_SCAN: i64 = 10_000;
+const LANE_PAGE_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Copy)]
 pub struct Limit {
@@ -37,16 +38,18 @@ impl PageQuery {
         Self(include_str!("read/page.sql").replace("{source}", source))
     }
 
+    /// `source_key` is the value of `$1`, and `more` those from `$5` on.
     pub async fn run(
         &self,
         conn: &mut Conn,
-        owner: &dyn Param,
+        source_key: &dyn Param,
         after: Sequence,
         limit: Limit,
         more: &[&dyn Param],
     ) -> Result<Vec<Event>> {
-        let (events, bytes) = (signed(limit.events), signed(limit.bytes));
-        let params = [&[owner, &after, &events, &bytes], more].concat();
+        let events = signed(limit.events);
+        let bytes = signed(limit.bytes);
+        let params = [&[source_key, &after, &events, &bytes], more].concat();
         let rows: Vec<EventRow> = conn.all(Statement(&self.0, &params)).await?;
         Ok(rows.into_iter().map(Event::from).collect())
     }
@@ -148,7 +151,7 @@ pub async fn lane_page(conn: &mut Conn, repository: &Repository, read: &LaneRead
         (Some(key), None) => (&KEYED, &[&through, key]),
         (None, None) => (&UNKEYED, &[&through]),
     };
-    let limit = Limit { events: most, bytes: 256 << 10 };
+    let limit = Limit { events: most, bytes: LANE_PAGE_BYTES };
     let mut events = query.run(conn, repository, after, limit, more).await?;
     if events.is_empty() {
         require_head(conn, repository, through).await?;
@@ -206,14 +209,16 @@ pub async fn extent(conn: &mut Conn, repository: &Repository) -> Result<Extent> 
 
 /// Up to [`MAX_ACTIONS`] of the actions among a feed's newest events, by name.
 pub async fn recent_actions(conn: &mut Conn, repository: &Repository) -> Result<Vec<Action>> {
-    let newest = events::table.filter(events::repository.eq(repository)).order(events::sequence.desc()).limit(5000);
+    const SAMPLE: i64 = 5000;
+    let newest = events::table.filter(events::repository.eq(repository)).order(events::sequence.desc()).limit(SAMPLE);
     let actions: Vec<Action> = conn.all(newest.select(events::action)).await?;
     Ok(std::collections::BTreeSet::from_iter(actions).into_iter().take(MAX_ACTIONS).collect())
 }
 
 /// Whether any of a feed's newest events has a project.
 pub async fn has_projects(conn: &mut Conn, repository: &Repository) -> Result<bool> {
-    let newest = events::table.filter(events::repository.eq(repository)).order(events::sequence.desc()).limit(1000);
+    const SAMPLE: i64 = 1000;
+    let newest = events::table.filter(events::repository.eq(repository)).order(events::sequence.desc()).limit(SAMPLE);
     Ok(conn.all(newest.select(events::project.is_not_null())).await?.contains(&true))
 }
 

@@ -105,10 +105,11 @@ async fn trim_feed(conn: &mut Conn, repository: &Repository, older_than: Timesta
     let cursors = states::view.filter(states::repository.eq(repository)).select(min(states::cursor));
     let through = conn.one::<Option<Sequence>>(cursors).await?.map_or(extent.head, |cursor| cursor.min(extent.head));
     let through = resends::lowest_cursor(conn, repository).await?.map_or(through, |cursor| cursor.min(through));
-    let Some(last) = remove_events(conn, repository, (extent.trimmed, through), older_than).await? else {
+    let Some(last) = remove_events(conn, repository, extent.trimmed, through, older_than).await? else {
         return Ok(false);
     };
-    record_trim(conn, repository, last.sequence, Some(last.stamped_at)).await.map(|()| true)
+    record_trim(conn, repository, last.sequence, Some(last.stamped_at)).await?;
+    Ok(true)
 }
 
 /// Records that the events up to `last` are gone. `stamped_at` is the time of that event if retention deleted it, and
@@ -135,7 +136,8 @@ struct Removed {
 async fn remove_events(
     conn: &mut Conn,
     repository: &Repository,
-    (after, through): (Sequence, Sequence),
+    after: Sequence,
+    through: Sequence,
     older_than: Timestamp,
 ) -> Result<Option<Removed>> {
     conn.optional(sql_file!("retention/remove_events.sql", repository, after, through, older_than)).await
@@ -153,7 +155,7 @@ pub async fn finish_erasing(conn: &mut Conn, only: Option<&Repository>) -> Resul
     }
     for (repository, through) in conn.all(unfinished).await? {
         let mut after = Sequence::ZERO;
-        while let Some(last) = remove_events(conn, &repository, (after, through), Timestamp::FAR_FUTURE).await? {
+        while let Some(last) = remove_events(conn, &repository, after, through, Timestamp::FAR_FUTURE).await? {
             after = last.sequence;
         }
     }

@@ -79,11 +79,14 @@ struct ScanRange {
 }
 
 /// Two forms of a statement: one for all events, and one for the events of one key.
-struct KeyVariants([String; 2]);
+struct KeyVariants {
+    of_all: String,
+    of_key: String,
+}
 
 impl KeyVariants {
     fn of(sql: &str, key_condition: &str) -> Self {
-        Self(["", key_condition].map(|condition| sql.replace("{key}", condition)))
+        Self { of_all: sql.replace("{key}", ""), of_key: sql.replace("{key}", key_condition) }
     }
 
     async fn run<T: QueryableByName<diesel::pg::Pg> + Send + 'static>(
@@ -92,8 +95,10 @@ impl KeyVariants {
         params: &[&dyn Param],
         key: Option<&EventKey>,
     ) -> Result<Vec<T>> {
-        let params = Vec::from_iter(params.iter().copied().chain(key.map(|key| key as &dyn Param)));
-        conn.all(Statement(&self.0[usize::from(key.is_some())], &params)).await
+        match key {
+            Some(key) => conn.all(Statement(&self.of_key, &[params, &[key]].concat())).await,
+            None => conn.all(Statement(&self.of_all, params)).await,
+        }
     }
 }
 
@@ -120,11 +125,15 @@ pub async fn find(conn: &mut Conn, repository: &Repository, criteria: &Criteria<
         LazyLock::new(|| KeyVariants::of(include_str!("search/matches.sql"), "AND key = $13"));
 
     let Criteria { after, mut through, key, action, project, artifact_id, contains, in_any_field } = *criteria;
-    let (like, regex) = contains.map(TextPattern::new).map_or((None, None), |it| (Some(it.like), it.regex));
+    let pattern = contains.map(TextPattern::new);
+    let like = pattern.as_ref().map(|pattern| &pattern.like);
+    let regex = pattern.as_ref().and_then(|pattern| pattern.regex.as_ref());
     let in_field = contains.filter(|_| in_any_field).map(in_any_case);
     let whole_field = in_field.as_ref().map(|pattern| format!("^{pattern}$"));
     let must_scan = action.is_some() || project.is_some() || artifact_id.is_some() || contains.is_some();
-    let (mut found, mut scanned_events, mut scanned_bytes) = (Vec::<FoundEvent>::new(), 0, 0);
+    let mut found = Vec::<FoundEvent>::new();
+    let mut scanned_events = 0;
+    let mut scanned_bytes = 0;
     loop {
         let mut lowest = after;
         if must_scan {
@@ -135,15 +144,17 @@ pub async fn find(conn: &mut Conn, repository: &Repository, criteria: &Criteria<
             let params: &[&dyn Param] = &[repository, &after, &through, &events, &bytes];
             let Some(range) = RANGE.run::<ScanRange>(conn, params, key).await?.pop() else { break };
             scanned_events += range.events;
-            scanned_bytes += if contains.is_some() { range.bytes } else { 0 };
+            if contains.is_some() {
+                scanned_bytes += range.bytes;
+            }
             if range.events == events || range.bytes >= bytes {
                 lowest = range.sequence.previous();
             }
         }
         // One event more than the page holds is read, to learn whether a next page exists.
         let taken: usize = found.iter().map(|it| it.event.content.weight()).sum();
-        let (events, bytes) =
-            (signed(limit.events + 1 - found.len()), signed(limit.bytes.saturating_sub(taken).max(1)));
+        let events = signed(limit.events + 1 - found.len());
+        let bytes = signed(limit.bytes.saturating_sub(taken).max(1));
         let params: &[&dyn Param] = &[
             repository,
             &lowest,

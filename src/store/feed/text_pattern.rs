@@ -33,15 +33,20 @@ fn is_punctuation(c: char) -> bool {
 
 /// A regular expression for exactly this text.
 fn literal(text: &str) -> String {
-    let escape = |c: char| (c.is_ascii() && !c.is_ascii_alphanumeric()).then_some('\\').into_iter().chain([c]);
-    text.chars().flat_map(escape).collect()
+    let mut regex = String::new();
+    for c in text.chars() {
+        if c.is_ascii() && !c.is_ascii_alphanumeric() {
+            regex.push('\\');
+        }
+        regex.push(c);
+    }
+    regex
 }
 
 /// Returns a regular expression for `~*` that finds `text` in plain text.
 pub fn in_any_case(text: &str) -> String {
-    let any_case = |c: char| match is_folded_by_database(c) {
-        true => literal(&c.to_string()),
-        false => format!("[{}]", String::from_iter(cases(c))),
+    let any_case = |c: char| {
+        if is_folded_by_database(c) { literal(&c.to_string()) } else { format!("[{}]", String::from_iter(cases(c))) }
     };
     text.chars().map(any_case).collect()
 }
@@ -65,7 +70,8 @@ impl TextPattern {
         let text = text.to_ascii_lowercase();
         // If the text looks like JSON, whitespace around its punctuation is ignored.
         let is_json = text.contains(['"', '{', '[']);
-        let (mut like, mut regex) = (String::from("%"), String::new());
+        let mut like = String::from("%");
+        let mut regex = String::new();
         for (at, c) in text.char_indices() {
             let is_spacing = || {
                 text[..at].trim_ascii_end().ends_with(is_punctuation)
@@ -73,7 +79,8 @@ impl TextPattern {
             };
             if is_json && c.is_ascii_whitespace() && is_spacing() {
                 continue;
-            } else if is_plain(c) {
+            }
+            if is_plain(c) {
                 like += &c.to_string().replace('_', r"\_");
                 regex += &literal(&c.to_string());
                 continue;

@@ -69,16 +69,19 @@ pub async fn raise(
     };
     let raised = Vec::from_iter(conn.all(sql_file!("alerts/raise.sql", since)).await?.into_iter().map(described));
     if !raised.is_empty() {
-        let (names, origins) = (column(&raised, |it| it.name.as_ref()), column(&raised, |it| it.origin.as_ref()));
+        let names = column(&raised, |it| it.name.as_ref());
+        let origins = column(&raised, |it| it.origin.as_ref());
         conn.execute(sql_file!("alerts/describe.sql", column(&raised, |it| it.subscription), names, origins)).await?;
     }
-    publish(conn, NoticeAction::AlertRaised, &column(&raised, Alert::notice)).await.map(|()| raised)
+    publish(conn, NoticeAction::AlertRaised, &column(&raised, Alert::notice)).await?;
+    Ok(raised)
 }
 
 /// Clears the alerts whose subscription has recovered, or was paused, detached or deleted. `since` is as for [`raise`].
 pub async fn clear(conn: &mut Conn, since: Timestamp) -> Result<Vec<Alert>> {
     let cleared = conn.all(sql_file!("alerts/clear.sql", since)).await?;
-    publish(conn, NoticeAction::AlertCleared, &column(&cleared, Alert::notice)).await.map(|()| cleared)
+    publish(conn, NoticeAction::AlertCleared, &column(&cleared, Alert::notice)).await?;
+    Ok(cleared)
 }
 
 /// Removes the names and origins from a repository's alerts, so that the notices that clear them have none. It waits

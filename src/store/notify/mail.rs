@@ -121,14 +121,17 @@ pub async fn server_fault(conn: &mut Conn) -> Result<Option<String>> {
     Ok(found.and_then(|row| row.server_fault))
 }
 
-/// Ends a claim, and stores the mailbox's new rate allowance. With `is_told`, the claim's reports are marked as sent.
-pub async fn release(
-    conn: &mut Conn,
-    claim: &MailboxClaim,
-    allowance: MailAllowance,
-    is_told: bool,
-    finding: &ServerFinding,
-) -> Result<()> {
+/// How a claim ends.
+pub struct Settlement {
+    /// The mailbox's new rate allowance.
+    pub allowance: MailAllowance,
+    /// The claim's reports are done with, because they were sent or are given up.
+    pub is_reported: bool,
+    pub finding: ServerFinding,
+}
+
+pub async fn release(conn: &mut Conn, claim: &MailboxClaim, settlement: &Settlement) -> Result<()> {
+    let Settlement { allowance, is_reported, finding } = settlement;
     let MailboxClaim { worker, address, topic, reports, .. } = claim;
     let change = (
         mailboxes::claimed_by.eq(None::<WorkerId>),
@@ -138,8 +141,9 @@ pub async fn release(
         mailboxes::refusals.eq(signed(allowance.refusals)),
     );
     exclusively(conn, async |conn| {
-        if is_told {
-            let (keys, times) = (column(reports, |it| it.subscription), column(reports, |it| it.noted_at));
+        if *is_reported {
+            let keys = column(reports, |it| it.subscription);
+            let times = column(reports, |it| it.noted_at);
             conn.execute(sql_file!("mail/mark_sent.sql", address, topic, keys, times)).await?;
         }
         match finding {

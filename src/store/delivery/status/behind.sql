@@ -1,4 +1,4 @@
--- Appended to status_found.sql. Returns up to $6 active subscriptions that have parked events, or whose next event is
+-- Appended to found.sql. Returns up to $6 active subscriptions that have parked events, or whose next event is
 -- from before $5, furthest behind first. No index covers that condition, so it visits every subscription.
 SELECT key AS subscription FROM (
     SELECT key, (SELECT e.stamped_at FROM hookrail.events e

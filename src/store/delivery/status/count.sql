@@ -1,4 +1,4 @@
--- Appended to status_found.sql. Counts the subscriptions in each state. Without a scope or a text, the active ones are
+-- Appended to found.sql. Counts the subscriptions in each state. Without a scope or a text, the active ones are
 -- counted from indexes alone.
 SELECT state, count(*) AS count FROM troubled GROUP BY state
 UNION ALL

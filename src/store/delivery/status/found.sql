@@ -1,4 +1,4 @@
--- The common start of the status_*.sql statements.
+-- The common start of the other statements in this folder.
 --
 -- `found` holds the subscriptions of the repository $1 (any if null, and only tenants' if $2) whose id, name or
 -- repository matches the pattern $3. $4 is that pattern for JSON text. `troubled` holds those that are not active. The

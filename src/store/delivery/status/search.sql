@@ -1,4 +1,4 @@
--- Appended to status_found.sql. Returns the subscriptions in the state $5 (any if null) whose id comes after $6, with
+-- Appended to found.sql. Returns the subscriptions in the state $5 (any if null) whose id comes after $6, with
 -- the active ones last. $7 is the offset and $8 the limit.
 SELECT key AS subscription FROM (
     SELECT * FROM troubled WHERE ($5 IS NULL OR state = $5) AND id > $6

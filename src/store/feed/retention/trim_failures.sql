@@ -1,4 +1,5 @@
--- Removes up to 5000 of the first $2 failures of the subscription $1.
+-- Removes up to 5000 of the first $2 failures of the subscription $1. A failure has no number if a worker of version 1
+-- saved it during the upgrade, and then counts as the first.
 DELETE FROM hookrail.attempts WHERE ctid = ANY (ARRAY(
     SELECT ctid FROM (
         SELECT ctid, all_failures FROM hookrail.attempts

@@ -10,6 +10,11 @@ WHERE p.failing_since IS NOT NULL AND (p.hold = 'disabled' OR p.hold IS NULL AND
   AND (SELECT told.news = coalesce(p.hold, 'failing') AND told.since = p.failing_since FROM hookrail.reports told
        WHERE (told.subscription, told.topic, told.address) = (p.subscription, r.topic, r.address)) IS NOT TRUE
 ON CONFLICT (subscription, topic, address) DO UPDATE
-SET (news, since, error_code, reason, failure_kind, last_success_at, noted_at, is_unsent)
-    = (excluded.news, excluded.since, excluded.error_code, excluded.reason, excluded.failure_kind,
-       excluded.last_success_at, excluded.noted_at, true)
+SET news = excluded.news,
+    since = excluded.since,
+    error_code = excluded.error_code,
+    reason = excluded.reason,
+    failure_kind = excluded.failure_kind,
+    last_success_at = excluded.last_success_at,
+    noted_at = excluded.noted_at,
+    is_unsent = true
