@@ -39,7 +39,9 @@ mod tests {
 
     #[test]
     fn a_burst_is_followed_by_one_call_an_interval() {
-        let (second, start, mut bucket) = (Duration::from_secs(1), Instant::now(), LeakyBucket::default());
+        let second = Duration::from_secs(1);
+        let start = Instant::now();
+        let mut bucket = LeakyBucket::default();
         let mut allowed = |at| (0..10).filter(|_| bucket.allows(3, second, at)).count();
         assert_eq!([allowed(start), allowed(start + second), allowed(start + 100 * second)], [3, 1, 3]);
     }

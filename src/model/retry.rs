@@ -38,8 +38,8 @@ impl Retry {
     }
 
     fn update(&mut self, RetryFields { first, max, limit }: RetryFields) -> Result<(), Invalid> {
-        let (first, max) =
-            (first.map(positive("retry.first")).transpose()?, max.map(positive("retry.max")).transpose()?);
+        let first = first.map(positive("retry.first")).transpose()?;
+        let max = max.map(positive("retry.max")).transpose()?;
         // If only one of the two is given, the other is moved as far as needed to keep `first <= max`.
         self.first = first.unwrap_or(self.first.min(max.unwrap_or(self.max)));
         self.max = max.unwrap_or(self.max.max(self.first));
@@ -122,7 +122,8 @@ mod tests {
     #[test]
     fn one_bound_given_alone_moves_the_other() {
         let read = |json| {
-            let (mut policy, text) = (Policy::default(), format!(r#"{{"retry":{json}}}"#));
+            let mut policy = Policy::default();
+            let text = format!(r#"{{"retry":{json}}}"#);
             policy.update(crate::model::input::parse(&text)?)?;
             Ok::<_, Invalid>(format!("{} {}", policy.retry.first, policy.retry.max))
         };

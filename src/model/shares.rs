@@ -105,7 +105,8 @@ impl Claim {
         let Balance { shares, held } = &*self.account.0;
         self.amount += amount;
         shares.total.fetch_add(amount, Relaxed);
-        if held.fetch_add(amount, Relaxed) == 0 && amount > 0 {
+        let held_before = held.fetch_add(amount, Relaxed);
+        if held_before == 0 && amount > 0 {
             shares.holders.fetch_add(1, Relaxed);
         }
     }
@@ -115,7 +116,8 @@ impl Drop for Claim {
     fn drop(&mut self) {
         let Balance { shares, held } = &*self.account.0;
         shares.total.fetch_sub(self.amount, Relaxed);
-        if held.fetch_sub(self.amount, Relaxed) == self.amount && self.amount > 0 {
+        let held_before = held.fetch_sub(self.amount, Relaxed);
+        if held_before == self.amount && self.amount > 0 {
             shares.holders.fetch_sub(1, Relaxed);
         }
     }

@@ -62,7 +62,8 @@ impl Session {
         mail::forget_former_recipients(&mut conn).await?;
         drop(conn);
         let next = async |conn: &mut _, through| erasure::next_notices(conn, repository, through).await;
-        self.erase_in_batches(&Repository::reserved(), next).await.map(|_| true)
+        self.erase_in_batches(&Repository::reserved(), next).await?;
+        Ok(true)
     }
 
     /// Stops a repository's deliveries, and then deletes its subscriptions and returns their keys. An owner confirms
@@ -101,7 +102,8 @@ impl Session {
         next: impl AsyncFn(&mut Conn, Sequence) -> store::Result<Vec<Sequence>>,
     ) -> Result<usize> {
         await_sequencer(self.service.system.flush([repository.clone()])).await?;
-        let (mut count, mut conn) = (0, self.conn().await?);
+        let mut conn = self.conn().await?;
+        let mut count = 0;
         let mut through = read::extent(&mut conn, repository).await?.head;
         // The last iteration finds no events. It still asks the workers to confirm, because an earlier call may have
         // erased the events and then failed before they had confirmed.
@@ -115,7 +117,8 @@ impl Session {
             }
         };
         drop(conn);
-        self.await_confirmation(&unconfirmed, ERASED).await.map(|()| count)
+        self.await_confirmation(&unconfirmed, ERASED).await?;
+        Ok(count)
     }
 
     /// Waits until every worker has seen the change. `done` says what that change was, for the error.

@@ -16,6 +16,9 @@ use crate::store::access::seal::Sealer;
 use crate::store::delivery::status::{self, Scope, Status};
 use crate::store::{self, Conn};
 
+const PAGE_BYTES: usize = 4 << 20;
+const THROTTLED_PAGE_BYTES: usize = 64 << 10;
+
 /// One authenticated call to the service. It lasts for one API request or console page, and counts toward the caller's
 /// limit on concurrent calls until it is dropped.
 pub struct Session {
@@ -38,16 +41,19 @@ impl Service {
 
 impl Session {
     pub fn require(&self, right: Permission) -> Result<()> {
-        match self.caller.may(right) {
-            true => Ok(()),
-            false => Err(Error::new(Code::Forbidden, format_args!("a {} token may not do this", self.caller.role))),
+        if !self.caller.may(right) {
+            return Err(Error::new(Code::Forbidden, format_args!("a {} token may not do this", self.caller.role)));
         }
+        Ok(())
     }
 
     /// Like [`Self::require`], for one repository. One that the caller may not see is reported as not found.
     pub fn require_in(&self, right: Permission, repository: &Repository) -> Result<()> {
         self.require(right)?;
-        self.caller.sees(repository).then_some(()).ok_or_else(|| Error::no_such_repository().about("repository"))
+        if !self.caller.sees(repository) {
+            return Err(Error::no_such_repository().about("repository"));
+        }
+        Ok(())
     }
 
     /// Requires the right to manage, and counts the call toward the caller's rate limit.
@@ -62,7 +68,7 @@ impl Session {
 
     /// The size at which a page of events ends. It is small while the caller has many responses that it has not read.
     pub(super) fn page_bytes(&self) -> usize {
-        if self.share.responses.headroom() == Headroom::Plenty { 4 << 20 } else { 64 << 10 }
+        if self.share.responses.headroom() == Headroom::Plenty { PAGE_BYTES } else { THROTTLED_PAGE_BYTES }
     }
 
     /// The subscriptions that the caller may see.

@@ -15,6 +15,9 @@ use crate::outbound::key_files::KeyFiles;
 use crate::outbound::resolver::Resolver;
 use crate::store::SubscriptionKey;
 
+const FIRST_BACKOFF: Duration = Duration::from_millis(250);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(4);
+
 /// The resources that all of a worker's DeliveryActors share.
 pub struct DeliveryContext {
     pub system: Arc<System>,
@@ -56,7 +59,8 @@ impl Backoff {
         };
         owned.context.system.health.mark(&mut self.mark, problem, Instant::now(), error);
         self.failures += 1;
-        let (subscription, attempts) = (owned.id.as_str(), self.failures);
+        let subscription = owned.id.as_str();
+        let attempts = self.failures;
         match problem {
             // A proxy error hits every request of every subscription, so its log line is rate-limited.
             Problem::Proxy => error.log_for("delivery", Some(subscription)),
@@ -64,6 +68,6 @@ impl Backoff {
                 tracing::warn!(code = "webhook.step_failed", subscription, errorCode = error.code(), attempts, reason = %error)
             }
         }
-        Duration::from_millis(125 << attempts.min(5))
+        FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(attempts - 1)).min(LONGEST_BACKOFF)
     }
 }

@@ -10,13 +10,16 @@ pub fn log(owned: &OwnedSubscription, record: &AttemptRecord, is_tenant_url: boo
     // Lines about tenants' attempts are rate-limited so that they cannot flood the log. The history still has every
     // attempt.
     let may_log = || {
-        !is_tenant_url || owned.share.may_log(Instant::now()) || {
+        let is_allowed = !is_tenant_url || owned.share.may_log(Instant::now());
+        if !is_allowed {
             log::count_dropped();
-            false
         }
+        is_allowed
     };
-    let (subscription, repository) = (owned.id.as_str(), owned.repository.as_str());
-    let (sequence, outcome) = (record.attempt.sequence, &record.attempt.outcome);
+    let subscription = owned.id.as_str();
+    let repository = owned.repository.as_str();
+    let sequence = record.attempt.sequence;
+    let outcome = &record.attempt.outcome;
     let error_code = outcome.failure.as_ref().map(|failure| failure.code.as_str());
     if let (Some(failure), SendReason::Live | SendReason::Retry) = (&outcome.failure, record.flight.reason)
         && may_log()

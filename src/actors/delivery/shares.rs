@@ -33,6 +33,8 @@ const TIME_CREDIT: Duration = Duration::from_millis(4);
 const ACTIVE_WINDOW: Duration = Duration::from_millis(10);
 /// How many of a pool's three connections one repository may use at once.
 const STATEMENTS_AT_ONCE: u32 = 2;
+/// The most that one statement is charged. A longer one has mostly waited for the network or for a lock.
+const MAX_STATEMENT_CHARGE: Duration = TIME_CREDIT.saturating_mul(10);
 const LOG_BURST: u32 = 200;
 const LOG_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -65,22 +67,23 @@ impl WorkerShares {
 
     pub fn of(self: &Rc<Self>, repository: &Repository) -> Rc<RepositoryShare> {
         let mut repositories = self.repositories.borrow_mut();
-        repositories.get(repository).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let share = Rc::new(RepositoryShare {
-                worker: self.clone(),
-                repository: repository.clone(),
-                memory: self.memory.account(),
-                requests: self.requests.account(),
-                idle_sockets: self.idle_sockets.account(),
-                time: Cell::default(),
-                log: Cell::default(),
-                slot_queue: Mutex::new(()),
-                large_read: Mutex::new(()),
-                statements: Semaphore::new(STATEMENTS_AT_ONCE as usize),
-            });
-            repositories.insert(repository.clone(), Rc::downgrade(&share));
-            share
-        })
+        if let Some(share) = repositories.get(repository).and_then(Weak::upgrade) {
+            return share;
+        }
+        let share = Rc::new(RepositoryShare {
+            worker: self.clone(),
+            repository: repository.clone(),
+            memory: self.memory.account(),
+            requests: self.requests.account(),
+            idle_sockets: self.idle_sockets.account(),
+            time: Cell::default(),
+            log: Cell::default(),
+            slot_queue: Mutex::new(()),
+            large_read: Mutex::new(()),
+            statements: Semaphore::new(STATEMENTS_AT_ONCE as usize),
+        });
+        repositories.insert(repository.clone(), Rc::downgrade(&share));
+        share
     }
 
     fn slot_for(self: &Rc<Self>, account: &Account) -> RequestSlot {
@@ -167,10 +170,14 @@ impl RepositoryShare {
     /// Charges the repository for time on the thread or in the database. Nothing is charged while no other repository
     /// has work.
     pub fn charge(&self, time: Duration, now: Instant) {
-        let (worker, address) = (&self.worker, std::ptr::from_ref(self).addr());
-        if let Some((_, at)) = worker.last_run.replace(Some((address, now))).filter(|(last, _)| *last != address) {
+        let worker = &self.worker;
+        let address = std::ptr::from_ref(self).addr();
+        if let Some((last, at)) = worker.last_run.get()
+            && last != address
+        {
             worker.other_ran_at.set(Some(at));
         }
+        worker.last_run.set(Some((address, now)));
         if worker.other_ran_at.get().is_some_and(|at| now.duration_since(at) < ACTIVE_WINDOW + time) {
             let mut bucket = self.time.get();
             bucket.add(time.div_f64(TIME_SHARE), now);
@@ -190,14 +197,16 @@ impl RepositoryShare {
         work: impl AsyncFnOnce(&mut Conn) -> Result<T, WorkerError>,
     ) -> Result<T, WorkerError> {
         let _turn = self.database_turn().await;
-        let (mut conn, began) = (pool.get().await?, Instant::now());
-        work(&mut conn).await.inspect(|_| self.charge_statement(began.elapsed()))
+        let mut conn = pool.get().await?;
+        let began = Instant::now();
+        let result = work(&mut conn).await?;
+        self.charge_statement(began.elapsed());
+        Ok(result)
     }
 
-    /// Charges for a statement that held a connection for `time`. The charge is capped, because most of that time may
-    /// have been spent on the network or waiting for a lock.
+    /// Charges for a statement that held a connection for `time`.
     pub fn charge_statement(&self, time: Duration) {
-        self.charge((time / STATEMENTS_AT_ONCE).min(10 * TIME_CREDIT), Instant::now());
+        self.charge((time / STATEMENTS_AT_ONCE).min(MAX_STATEMENT_CHARGE), Instant::now());
     }
 
     /// Whether a line about a tenant's attempt may be logged.
@@ -222,11 +231,22 @@ mod tests {
 
     #[test]
     fn a_repository_rests_only_while_another_has_work() {
-        let ([busy, quiet], start, step) = (two_repositories(1000), Instant::now(), Duration::from_millis(1));
+        let [busy, quiet] = two_repositories(1000);
+        let start = Instant::now();
+        let step = Duration::from_millis(1);
         let steps_taken = |from: u32, has_neighbour: bool| {
-            let times = (from..from + 1000).map(|number| start + step * number);
-            let turns = times.inspect(|now| _ = has_neighbour.then(|| quiet.charge(step / 100, *now)));
-            turns.filter(|now| busy.permit(*now) == Permit::Send).inspect(|now| busy.charge(step, *now)).count()
+            let mut taken = 0;
+            for number in from..from + 1000 {
+                let now = start + step * number;
+                if has_neighbour {
+                    quiet.charge(step / 100, now);
+                }
+                if busy.permit(now) == Permit::Send {
+                    busy.charge(step, now);
+                    taken += 1;
+                }
+            }
+            taken
         };
         assert_eq!(steps_taken(0, false), 1000);
         assert!((390..410).contains(&steps_taken(1000, true)));
@@ -240,9 +260,11 @@ mod tests {
         let take_all = |share: &RepositoryShare| {
             Vec::from_iter(std::iter::from_fn(|| share.wait_for_slot().now_or_never().flatten()))
         };
-        let (mut greedy_slots, mut modest_slots) = (take_all(&greedy), take_all(&modest));
+        let mut greedy_slots = take_all(&greedy);
+        let mut modest_slots = take_all(&modest);
         assert_eq!((greedy_slots.len(), modest_slots.len()), (4, 2));
-        let (mut greedy_waits, mut modest_waits) = (Box::pin(greedy.wait_for_slot()), Box::pin(modest.wait_for_slot()));
+        let mut greedy_waits = Box::pin(greedy.wait_for_slot());
+        let mut modest_waits = Box::pin(modest.wait_for_slot());
         assert!((&mut greedy_waits).now_or_never().is_none() && (&mut modest_waits).now_or_never().is_none());
         drop((greedy_slots.pop(), modest_slots.pop()));
         let granted = modest_waits.now_or_never();

@@ -42,9 +42,10 @@ impl<T> FutureSet<T> {
     }
 
     pub fn push(&mut self, work: impl Future<Output = T> + 'static) {
-        match self.first.0.is_none() && self.others.as_ref().is_none_or(|others| others.is_empty()) {
-            true => self.first.replace(work),
-            false => self.others.get_or_insert_default().push(work.boxed_local()),
+        if self.first.0.is_none() && self.others.as_ref().is_none_or(|others| others.is_empty()) {
+            self.first.replace(work);
+        } else {
+            self.others.get_or_insert_default().push(work.boxed_local());
         }
     }
 
@@ -58,6 +59,8 @@ impl<T> FutureSet<T> {
     }
 
     pub fn shrink(&mut self) {
-        self.others.take_if(|others| others.is_empty());
+        if self.others.as_ref().is_some_and(|others| others.is_empty()) {
+            self.others = None;
+        }
     }
 }
