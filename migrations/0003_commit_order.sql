@@ -43,6 +43,19 @@ ALTER TABLE hookrail.attempts ADD COLUMN failure_kind text;
 ALTER TABLE hookrail.lagging ADD COLUMN failure_kind text;
 ALTER TABLE hookrail.reports ADD COLUMN failure_kind text;
 
+ALTER TABLE hookrail.progress DROP COLUMN wakes;
+
+-- What operators have lately done to a subscription, for its owner. hookrail.announce() writes and deletes the rows.
+CREATE TABLE hookrail.operator_changes (
+    subscription bigint NOT NULL REFERENCES hookrail.subscriptions ON DELETE CASCADE,
+    -- progress.revision and progress.writes just after the change.
+    revision     bigint NOT NULL,
+    writes       bigint NOT NULL,
+    -- JSON, such as {"kind":"paused"}.
+    change       text NOT NULL,
+    PRIMARY KEY (subscription, revision)
+);
+
 -- Version 1 kept a copy of the data with each parked event. From version 2 on, the data is in the feed, or in
 -- parked_data once retention has removed the event. Only the data of such events needs to move.
 DO $$ BEGIN

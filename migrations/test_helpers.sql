@@ -94,9 +94,7 @@ BEGIN
 
             UPDATE hookrail.meta SET change_count = change_count + 1 WHERE only_row RETURNING change_count INTO change;
             followers := ARRAY(SELECT key FROM hookrail.subscriptions WHERE repository = ANY (repositories));
-            PERFORM FROM hookrail.progress WHERE subscription = ANY (followers) ORDER BY subscription FOR NO KEY UPDATE;
-            UPDATE hookrail.progress SET revision = revision + 1 WHERE subscription = ANY (followers);
-            INSERT INTO hookrail.changes SELECT change, unnest(followers);
+            PERFORM hookrail.announce(followers, '{"kind":"erased"}');
             INSERT INTO hookrail.erasures SELECT unnest(repositories), change ON CONFLICT (repository) DO UPDATE SET change_count = change;
             UPDATE hookrail.events
             SET erased = true, artifact_id = NULL, detail = NULL, project = NULL, key = NULL, data = NULL,

@@ -74,12 +74,6 @@ pub struct Progress {
     pub suspension: Option<Suspension>,
     /// The number of failed attempts since the subscription began failing.
     pub failures: u32,
-    /// In the `feed` order, the failed attempts at the next event. In the other orders, the circuit breaker's
-    /// consecutive pauses. The length of the next pause depends on it.
-    pub tries: u32,
-    /// In the `feed` order, the tries that count toward `retry.limit`. In the other orders, the circuit breaker's count
-    /// of consecutive lanes whose first attempt failed.
-    pub strikes: u32,
     pub failure: Option<Failure>,
     /// Cleared when nothing is stuck and there has been a success or a skip. Alerts are based on it.
     pub failing_since: Option<Timestamp>,
@@ -88,6 +82,40 @@ pub struct Progress {
     /// The whole subscription waits until this time.
     pub next_attempt_at: Option<Timestamp>,
     pub last_success_at: Option<Timestamp>,
+}
+
+/// What the subscription's next pause, [`Progress::next_attempt_at`], is computed from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RetryState {
+    /// The `feed` order waits for its one lane.
+    Lane(Tries),
+    /// The other orders wait for the circuit breaker. Each of their stuck lanes has [`Tries`] of its own.
+    Breaker(BreakerState),
+}
+
+impl Default for RetryState {
+    fn default() -> Self {
+        Self::Lane(Tries::default())
+    }
+}
+
+/// Counts the failed attempts at a lane's first event.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tries {
+    /// All of them. The length of the lane's next pause depends on it.
+    pub failed: u32,
+    /// Those that count toward `retry.limit`.
+    pub toward_limit: u32,
+}
+
+/// The part of the circuit breaker that outlasts a change of owner.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct BreakerState {
+    /// The number of consecutive pauses with no success between them. The length of the next one depends on it.
+    pub pauses: u32,
+    /// How many lanes have had a first attempt fail since the last success, not counting failures that the event was to
+    /// blame for.
+    pub failed_lanes: u32,
 }
 
 /// Says which events past the cursor are done, in the orders that let events overtake each other.
@@ -143,9 +171,7 @@ pub struct LaggingLane {
 /// The failed attempts at a lane's first event.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stuck {
-    pub tries: u32,
-    /// The tries that count toward `retry.limit`.
-    pub strikes: u32,
+    pub tries: Tries,
     pub failure: Failure,
     pub since: Timestamp,
     /// `None` means that the retry is due at once.
@@ -153,6 +179,11 @@ pub struct Stuck {
 }
 
 impl Progress {
+    /// Whether there has been a failure that the subscription has not recovered from.
+    pub fn has_failed(&self) -> bool {
+        self.failing_since.is_some() || self.unsuccessful_since.is_some()
+    }
+
     pub fn state(&self, detached: bool) -> State {
         match self.suspension {
             _ if detached => State::Detached,
@@ -161,26 +192,5 @@ impl Progress {
             None if self.failing_since.is_some() => State::Failing,
             None => State::Active,
         }
-    }
-
-    /// Moves the cursor. The event that is then next starts with no failed tries.
-    pub fn move_to(&mut self, cursor: Sequence) {
-        if cursor != self.cursor {
-            (self.cursor, self.tries, self.strikes, self.next_attempt_at) = (cursor, 0, 0, None);
-        }
-    }
-
-    /// Clears the failure, after the failing event was skipped and no other event waits.
-    pub fn clear_failure(&mut self) {
-        (self.failures, self.failure, self.failing_since) = (0, None, None);
-    }
-
-    /// Ends a suspension, and forgets all failures. Returns whether there was a suspension.
-    pub fn resume(&mut self) -> bool {
-        let was_suspended = self.suspension.is_some();
-        if was_suspended {
-            *self = Self { cursor: self.cursor, last_success_at: self.last_success_at, ..Self::default() };
-        }
-        was_suspended
     }
 }

@@ -11,16 +11,29 @@ use crate::model::names::Sequence;
 pub const MAX_BATCH_BYTES: usize = (4 << 20) - 128;
 /// A size limit that was learned from a refusal doubles at this interval, since the refusal may have had another cause.
 const CEILING_DOUBLES_EVERY: Duration = Duration::from_secs(60);
+/// Enough to lift any limit, and too few to overflow.
+const MAX_DOUBLINGS: u64 = 16;
 
 #[derive(Default)]
 pub struct Batching {
-    /// A sequence and a count: a batch that starts at or below the sequence ends there too, and has at most that many
-    /// events.
-    narrowed: Option<(Sequence, usize)>,
-    /// The most bytes that a batch may have, and when that was learned.
-    ceiling: Option<(usize, Instant)>,
+    narrowed: Option<Narrowed>,
+    ceiling: Option<Ceiling>,
     /// The size in bytes of the largest request that the receiver has accepted.
     largest_accepted: usize,
+}
+
+/// A batch that starts at or below `through` ends there too, and has at most `events` events.
+#[derive(Clone, Copy)]
+struct Narrowed {
+    through: Sequence,
+    events: usize,
+}
+
+/// The most bytes that a batch may have.
+#[derive(Clone, Copy)]
+struct Ceiling {
+    bytes: usize,
+    learned_at: Instant,
 }
 
 /// The extent of a request that was sent. It may be a single event.
@@ -36,19 +49,21 @@ impl Batching {
         &self,
         first: &Event,
         following: impl Iterator<Item = &'a Event>,
-        (most, most_bytes): (usize, usize),
+        most: usize,
+        most_bytes: usize,
         now: Instant,
     ) -> (Vec<Event>, bool) {
-        let narrowed = self.narrowed.filter(|(through, _)| first.sequence <= *through);
-        let (through, most) = narrowed.map_or((Sequence(i64::MAX), most), |(through, few)| (through, few.min(most)));
-        let ceiling = self.ceiling.map_or(most_bytes, |(bytes, learned_at)| {
+        let narrowed = self.narrowed.filter(|narrowed| first.sequence <= narrowed.through);
+        let most = narrowed.map_or(most, |narrowed| narrowed.events.min(most));
+        let ceiling = self.ceiling.map_or(most_bytes, |Ceiling { bytes, learned_at }| {
             let doublings = now.duration_since(learned_at).as_secs() / CEILING_DOUBLES_EVERY.as_secs();
-            (bytes << doublings.min(16)).min(most_bytes)
+            (bytes << doublings.min(MAX_DOUBLINGS)).min(most_bytes)
         });
-        let (mut picked, mut bytes) = (Vec::new(), first.content.weight());
+        let mut picked = Vec::new();
+        let mut bytes = first.content.weight();
         for event in following.take(most - 1) {
             bytes += event.content.weight();
-            if bytes > ceiling || event.sequence > through {
+            if bytes > ceiling || narrowed.is_some_and(|narrowed| event.sequence > narrowed.through) {
                 return (picked, false);
             }
             picked.push(event.clone());
@@ -75,17 +90,17 @@ impl Batching {
         // Some receivers refuse a large request by closing the connection.
         let code = outcome.failure.as_ref().map(|failure| failure.code);
         if is_refused || matches!(code, Some(ErrorCode::Network | ErrorCode::Timeout)) {
-            self.narrowed = Some((sent.through, sent.events.div_ceil(2)));
+            self.narrowed = Some(Narrowed { through: sent.through, events: sent.events.div_ceil(2) });
             // A 413 is about the size, even if the receiver once took more.
             if outcome.status == Some(413) && sent.bytes <= self.largest_accepted {
                 self.largest_accepted = 0;
             }
             if sent.bytes > self.largest_accepted {
-                self.ceiling = Some((self.largest_accepted.max(sent.bytes / 2), now));
+                self.ceiling = Some(Ceiling { bytes: self.largest_accepted.max(sent.bytes / 2), learned_at: now });
             }
         }
         if is_out_of_retries && !is_refused {
-            self.narrowed = Some((sent.through, 1));
+            self.narrowed = Some(Narrowed { through: sent.through, events: 1 });
         }
         is_refused
     }

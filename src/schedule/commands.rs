@@ -11,6 +11,8 @@ use crate::model::progress::{Command, CommandKind};
 /// How often a bulk resend retries an event if the subscription has no `retry.limit`. One event must not hold up a
 /// resend for ever.
 const RESEND_RETRIES: u32 = 3;
+/// A retry of all parked events takes the receiver to be down once more than this many have failed in a row.
+const RETRY_ALL_FAILURES_WITHOUT_PAUSE: u32 = 2;
 
 #[derive(Default)]
 pub enum CommandStage {
@@ -43,16 +45,19 @@ pub struct Commands {
     /// The number of consecutive failures, which sets the length of the pause.
     failures: u32,
     /// The number of failures that the receiver itself answered. Only those count toward the retry limit.
-    strikes: u32,
+    failures_toward_limit: u32,
 }
 
 /// What failures are counted for: a command's id and, for a bulk resend, the sequence of one event.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-struct Target(i64, Option<Sequence>);
+struct Target {
+    command: i64,
+    event: Option<Sequence>,
+}
 
 impl Target {
     fn of(command: Command, sequence: Sequence) -> Self {
-        Self(command.id, (command.kind == CommandKind::ResendMany).then_some(sequence))
+        Self { command: command.id, event: (command.kind == CommandKind::ResendMany).then_some(sequence) }
     }
 }
 
@@ -77,7 +82,7 @@ impl Commands {
 
     /// Ends the pause of a bulk resend that waits at `sequence`, since the receiver has now accepted that event.
     pub fn note_success(&mut self, sequence: Sequence) {
-        if self.last_target.1 == Some(sequence) {
+        if self.last_target.event == Some(sequence) {
             self.end_pause();
         }
     }
@@ -99,16 +104,22 @@ impl Commands {
         now: Instant,
         pause: impl Fn(u32) -> Duration,
     ) -> bool {
-        let (is_resend, target) = (command.kind == CommandKind::ResendMany, Target::of(command, *sequence));
-        if std::mem::replace(&mut self.last_target, target) != target {
-            (self.failures, self.strikes) = (0, 0);
+        let is_resend = command.kind == CommandKind::ResendMany;
+        let target = Target::of(command, *sequence);
+        if target != self.last_target {
+            self.last_target = target;
+            self.failures = 0;
+            self.failures_toward_limit = 0;
         }
         let is_transient = outcome.failure.is_some() && outcome.cause() != FailureCause::Event;
         let counts = outcome.is_receiver_unavailable()
-            || (is_resend && is_transient && self.strikes < retries.unwrap_or(RESEND_RETRIES));
+            || (is_resend && is_transient && self.failures_toward_limit < retries.unwrap_or(RESEND_RETRIES));
         self.failures = if counts { self.failures.saturating_add(1) } else { 0 };
-        self.strikes += u32::from(counts && !outcome.is_receiver_unavailable());
-        let failures_without_pause = if is_resend || outcome.cause() == FailureCause::Overload { 0 } else { 2 };
+        if counts && !outcome.is_receiver_unavailable() {
+            self.failures_toward_limit += 1;
+        }
+        let failures_without_pause =
+            if is_resend || outcome.cause() == FailureCause::Overload { 0 } else { RETRY_ALL_FAILURES_WITHOUT_PAUSE };
         self.paused_until =
             (self.failures > failures_without_pause).then(|| now + pause(self.failures - failures_without_pause));
         is_resend && counts

@@ -35,18 +35,22 @@ impl FailureState {
 
     pub fn failed(&mut self, failure: &Failure, at: Timestamp) {
         self.failures = self.failures.saturating_add(1);
-        self.unresolved = Some((self.unresolved.take().map_or(at, |(since, _)| since), failure.clone()));
+        let since = self.unresolved.as_ref().map_or(at, |(since, _)| *since);
+        self.unresolved = Some((since, failure.clone()));
     }
 
     /// Records a failure that counts toward `disableAfter`, and returns the time since the first such failure after the
     /// last success.
     pub fn unsuccessful_for(&mut self, at: Moment) -> Duration {
         let first = *self.first_seen.get_or_insert(at);
-        first.wall.since(*self.unsuccessful_since.get_or_insert(at.wall)) + (at.steady - first.steady)
+        let since = *self.unsuccessful_since.get_or_insert(at.wall);
+        first.wall.since(since) + (at.steady - first.steady)
     }
 
     pub fn succeeded(&mut self, at: Timestamp) {
-        (self.unresolved, self.unsuccessful_since, self.last_success_at) = (None, None, Some(at));
+        self.unresolved = None;
+        self.unsuccessful_since = None;
+        self.last_success_at = Some(at);
         self.first_seen = None;
     }
 
@@ -91,7 +95,8 @@ mod tests {
 
     #[test]
     fn a_step_of_the_wall_clock_does_not_count_as_time_without_a_success() {
-        let (hour, start) = (Duration::from_secs(3600), Moment { steady: Instant::now(), wall: Timestamp::FAR_PAST });
+        let hour = Duration::from_secs(3600);
+        let start = Moment { steady: Instant::now(), wall: Timestamp::FAR_PAST };
         let stored = Progress { unsuccessful_since: Some(start.wall), ..Progress::default() };
         let mut state = FailureState::restore(&stored, false, start.wall + hour);
         assert_eq!(state.unsuccessful_for(start + hour), hour);

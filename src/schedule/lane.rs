@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
+use super::breaker::FailureRun;
 use crate::model::event::Event;
 use crate::model::names::Sequence;
 use crate::model::progress::Stuck;
@@ -32,9 +33,9 @@ pub struct Lag {
 pub struct Retrying {
     pub stuck: Stuck,
     pub due: Instant,
-    /// The circuit breaker's `failure_run` at the last failure, or `None` if the event itself was to blame. If that run
+    /// The run of failures that the last one belongs to, or `None` if the event itself was to blame. If that run
     /// turns out to be an outage, the lane is retried as soon as the outage ends.
-    pub failure_run: Option<u32>,
+    pub failure_run: Option<FailureRun>,
 }
 
 #[derive(Default)]

@@ -42,11 +42,13 @@ struct MemoryUse {
 
 impl MemoryUse {
     fn add(&mut self, event: &Event) {
-        (self.events, self.bytes) = (self.events + 1, self.bytes + event.content.weight());
+        self.events += 1;
+        self.bytes += event.content.weight();
     }
 
     fn remove(&mut self, event: &Event) {
-        (self.events, self.bytes) = (self.events - 1, self.bytes - event.content.weight());
+        self.events -= 1;
+        self.bytes -= event.content.weight();
     }
 }
 
@@ -68,8 +70,12 @@ pub struct Lanes {
 
 impl Lanes {
     pub fn restore(position: Position, limits: LaneLimits) -> Self {
-        let (unloaded_open, undone) = position.window.map(|window| (window.open, window.undone)).unwrap_or_default();
-        Self { order: position.order, limits, unloaded_open, undone, ..Self::default() }
+        let mut lanes = Self { order: position.order, limits, ..Self::default() };
+        if let Some(window) = position.window {
+            lanes.unloaded_open = window.open;
+            lanes.undone = window.undone;
+        }
+        lanes
     }
 
     pub fn restore_lagging(&mut self, id: LaneId, lag: Lag, retrying: Option<Retrying>) {
@@ -82,6 +88,15 @@ impl Lanes {
     /// must still be deleted.
     pub fn begin_order(&mut self, order: Order) {
         *self = Self { order, limits: self.limits, changed: std::mem::take(&mut self.changed), ..Self::default() };
+    }
+
+    /// Whether the order in force is `feed`, which has a single lane. That lane is the whole subscription:
+    ///
+    /// - It takes its events straight from the scan, which waits for it. So it never lags, and can send batches.
+    /// - The cursor says all that is done, so there is no window.
+    /// - Its pause is the subscription's, so there is no circuit breaker.
+    pub fn is_single(&self) -> bool {
+        self.order == Order::Feed
     }
 
     pub fn get(&self, id: &LaneId) -> Option<&Lane> {
@@ -109,7 +124,9 @@ impl Lanes {
             }
             Some(lane) => lane.activity = activity,
             None if activity == Activity::Idle => {}
-            None => _ = self.lanes.insert(id.clone(), Lane { activity, ..Lane::default() }),
+            None => {
+                self.lanes.insert(id.clone(), Lane { activity, ..Lane::default() });
+            }
         }
     }
 
@@ -129,9 +146,10 @@ impl Lanes {
     /// An event that the filter rejects is done at once if its lane is empty. Otherwise it is queued, and the filter is
     /// applied when its turn comes.
     pub fn admit(&mut self, event: &Event, is_wanted: impl FnOnce() -> bool) -> Option<LaneId> {
-        let (id, depth) = (LaneId::of(event, self.order), self.depth());
+        let id = LaneId::of(event, self.order);
+        let depth = self.depth();
         let is_new = !self.lanes.contains_key(&id);
-        if (is_new && !is_wanted()) || (event.is_erased && self.order != Order::Feed) {
+        if (is_new && !is_wanted()) || (event.is_erased && !self.is_single()) {
             return None;
         }
         self.undone += 1;
@@ -145,14 +163,18 @@ impl Lanes {
         }
         if let Some(lag) = self.lanes.get_mut(&id).and_then(|lane| lane.lag.as_mut()) {
             lag.last_passed = event.sequence;
-            lag.read_through = if is_kept { event.sequence } else { lag.read_through };
+            if is_kept {
+                lag.read_through = event.sequence;
+            }
         }
         is_new.then_some(id)
     }
 
     fn begin_lag(&mut self, id: &LaneId) {
         let Some(lane) = self.lanes.get_mut(id) else { return };
-        if let (None, Some(last)) = (lane.lag, lane.queue.back()) {
+        if lane.lag.is_none()
+            && let Some(last) = lane.queue.back()
+        {
             lane.lag = Some(Lag { read_through: last.sequence, last_passed: last.sequence });
             self.lagging += 1;
             self.changed.insert(id.clone());
@@ -163,7 +185,8 @@ impl Lanes {
         let Some(lane) = self.lanes.get_mut(id).filter(|lane| lane.queue.is_empty() && !lane.has_unread()) else {
             return;
         };
-        if lane.lag.take().is_some() {
+        if lane.lag.is_some() {
+            lane.lag = None;
             lane.retrying = None;
             self.lagging -= 1;
             self.changed.insert(id.clone());
@@ -181,11 +204,13 @@ impl Lanes {
 
     /// Queues the events that were read for a lagging lane: all that it has in `(after, through]`. It ignores them if
     /// the lane has moved on since the read began.
-    pub fn fill(&mut self, id: &LaneId, (after, through): (Sequence, Sequence), events: Vec<Event>) {
+    pub fn fill(&mut self, id: &LaneId, after: Sequence, through: Sequence, events: Vec<Event>) {
         let Some(Lane { lag: Some(lag), queue, .. }) = self.lanes.get_mut(id) else { return };
         if lag.read_through == after && through <= lag.last_passed {
             lag.read_through = through;
-            events.iter().for_each(|event| self.memory.add(event));
+            for event in &events {
+                self.memory.add(event);
+            }
             queue.extend(events);
             self.end_lag_if_caught_up(id);
         }
@@ -217,7 +242,9 @@ impl Lanes {
                 self.memory.remove(event);
             }
             lane.queue.retain(|event| !is_erased(&event.sequence));
-            self.changed.extend(lane.lag.map(|_| id.clone()));
+            if lane.lag.is_some() {
+                self.changed.insert(id.clone());
+            }
             self.end_lag_if_caught_up(&id);
         }
     }
@@ -239,7 +266,9 @@ impl Lanes {
         self.undone = (queued + self.unloaded_open.len()) as i64;
         for (id, count) in ranges {
             self.undone += count;
-            if let (0, Some(Lane { lag: Some(lag), retrying: None, .. })) = (count, self.lanes.get_mut(id)) {
+            if count == 0
+                && let Some(Lane { lag: Some(lag), retrying: None, .. }) = self.lanes.get_mut(id)
+            {
                 lag.read_through = lag.last_passed;
                 self.changed.insert(id.clone());
                 self.end_lag_if_caught_up(id);
@@ -251,7 +280,7 @@ impl Lanes {
     /// its events are dropped from memory.
     pub fn mark_stuck(&mut self, id: &LaneId, retrying: Retrying) {
         self.lanes.entry(id.clone()).or_default().retrying = Some(Box::new(retrying));
-        if self.order != Order::Feed {
+        if !self.is_single() {
             self.begin_lag(id);
             self.changed.insert(id.clone());
             self.empty_queue(id);
@@ -262,24 +291,30 @@ impl Lanes {
     pub fn end_waits(&mut self, now: Instant, applies: impl Fn(&Retrying) -> bool) {
         for (id, lane) in &mut self.lanes {
             if let Some(retrying) = lane.retrying.as_mut().filter(|it| it.due > now && applies(it)) {
-                (retrying.due, retrying.stuck.next_attempt_at) = (now, None);
-                self.changed.extend(lane.lag.map(|_| id.clone()));
+                retrying.due = now;
+                retrying.stuck.next_attempt_at = None;
+                if lane.lag.is_some() {
+                    self.changed.insert(id.clone());
+                }
             }
         }
     }
 
     /// Clears the failures of all lanes. It marks no row as changed, so call [`Self::compare_with`] afterwards.
     pub fn forget_failures(&mut self) {
-        self.lanes.values_mut().for_each(|lane| lane.retrying = None);
+        for lane in self.lanes.values_mut() {
+            lane.retrying = None;
+        }
     }
 
     /// Drops a lane's events from memory, and notes that they must be read again.
     fn empty_queue(&mut self, id: &LaneId) {
+        let has_window = !self.is_single();
         let Some(lane) = self.lanes.get_mut(id) else { return };
         let cursor = lane.cursor();
         for event in std::mem::take(&mut lane.queue) {
             self.memory.remove(&event);
-            if lane.lag.is_none() && self.order != Order::Feed {
+            if has_window && lane.lag.is_none() {
                 self.unloaded_open.push(event.sequence);
             }
         }
@@ -299,7 +334,9 @@ impl Lanes {
     /// Drops all events from memory before a long wait. In the `feed` order the caller must restart the scan at the
     /// cursor.
     pub fn release(&mut self) {
-        Vec::from_iter(self.lanes.keys().cloned()).iter().for_each(|id| self.empty_queue(id));
+        for id in Vec::from_iter(self.lanes.keys().cloned()) {
+            self.empty_queue(&id);
+        }
         self.unloaded_open.sort_unstable();
     }
 
@@ -309,9 +346,21 @@ impl Lanes {
         self.lanes.values().filter_map(Lane::cursor).chain(unloaded_open).fold(frontier, Sequence::min)
     }
 
+    /// Returns the sequence up to which a lane's events are done, or `None` if that is not known.
+    pub fn cursor_of(&self, id: &LaneId, frontier: Sequence) -> Option<Sequence> {
+        self.lanes.get(id).and_then(Lane::cursor).or(self.is_single().then_some(frontier))
+    }
+
+    /// Returns each stuck lane with the event that it is stuck on. During a long wait in the `feed` order, the lane is
+    /// empty and the scan is moved back to just before its event.
+    pub fn stuck_events(&self, frontier: Sequence) -> impl Iterator<Item = (&LaneId, Sequence)> {
+        let stuck = self.lanes.iter().filter(|(_, lane)| lane.retrying.is_some());
+        stuck.map(move |(id, lane)| (id, lane.cursor().unwrap_or(frontier).next()))
+    }
+
     /// Returns the order and the window to store. There is no window when the cursor alone says what is done.
     pub fn position(&self, frontier: Sequence) -> Position {
-        if self.order == Order::Feed {
+        if self.is_single() {
             return Position::default();
         }
         let queued = self.lanes.values().filter(|lane| lane.lag.is_none()).flat_map(|lane| &lane.queue);
@@ -328,7 +377,8 @@ impl Lanes {
 
     /// Returns the rows to write and the ids of those to delete, and from then on treats them as saved.
     pub fn take_changes(&mut self) -> (Vec<LaggingLane>, Vec<LaneId>) {
-        let (mut written, mut deleted) = (Vec::new(), Vec::new());
+        let mut written = Vec::new();
+        let mut deleted = Vec::new();
         for id in std::mem::take(&mut self.changed) {
             match self.row(&id) {
                 Some(row) => written.push(row),
@@ -347,10 +397,11 @@ impl Lanes {
     pub fn compare_with(&mut self, stored: Vec<LaggingLane>) {
         self.changed = self.lanes.iter().filter(|(_, lane)| lane.lag.is_some()).map(|(id, _)| id.clone()).collect();
         for row in stored {
-            match self.row(&row.id).as_ref() == Some(&row) {
-                true => self.changed.remove(&row.id),
-                false => self.changed.insert(row.id),
-            };
+            if self.row(&row.id).as_ref() == Some(&row) {
+                self.changed.remove(&row.id);
+            } else {
+                self.changed.insert(row.id);
+            }
         }
     }
 }

@@ -1,24 +1,24 @@
-//! Builds a schedule from the stored state, and merges later changes to that state.
+//! Builds a schedule from the stored state, and brings it up to date when that state has another version.
 //!
-//! Within one epoch, the schedule knows better than the database what is done. So when a save finds that the stored
-//! version has changed, the schedule merges what the operator did and saves again. That also repairs saves that the
-//! database lost in a crash. A new epoch means that an operator has moved the cursor, and then the stored state
-//! replaces the schedule's.
+//! An owner knows better than the database what is done. So it keeps its own state, applies what operators have
+//! announced, and saves again. That also repairs saves that the database lost in a crash.
+
+use std::sync::Arc;
 
 use super::Schedule;
 use super::batching::Batching;
-use super::breaker::CircuitBreaker;
+use super::breaker::{CircuitBreaker, FailureRun};
 use super::failure_state::FailureState;
-use super::lane::{Lag, Lane, Retrying};
+use super::lane::{Lag, Retrying};
 use super::lanes::{LaneLimits, Lanes};
-use super::step::{Loaded, Permit, Step, StoredState};
+use super::operator_change::OperatorChange;
+use super::step::{Permit, Step};
 use super::storage::{PendingIo, Storage};
+use super::stored_state::{Loaded, StoredState};
 use super::tenant_limits::TenantLimits;
 use crate::model::attempt::ErrorCode;
-use crate::model::names::Sequence;
-use crate::model::order::Order;
-use crate::model::progress::{LaggingLane, LaneId, Progress, Stuck, Suspension};
-use crate::model::time::{Moment, Period, Timestamp};
+use crate::model::progress::{LaneId, Progress, RetryState, Stuck, Tries};
+use crate::model::time::{Moment, Timestamp};
 
 impl Schedule {
     pub fn new(loaded: Loaded, now: Moment) -> Self {
@@ -37,26 +37,22 @@ impl Schedule {
             turn: Default::default(),
             commands: Default::default(),
             slots: Default::default(),
+            reads: Default::default(),
             breaker: Default::default(),
             batching: Default::default(),
             failure_state: Default::default(),
             storage: Storage::new(&stored, now),
-            erasures: Default::default(),
             replay: stored.replay,
             tenant_limits: TenantLimits::of(stored.parked_of_tenant),
             permit: Permit::Send,
             last_sent_at: since_success.and_then(|time| now.steady.checked_sub(time)),
-            response_generation: 0,
-            wake_generation: 0,
             wake_at: None,
         };
-        schedule.commands.changed(stored.has_commands);
         if stored.last_erasure > 0 {
             // An erasing call may be waiting for a save that shows that the owner has seen the erasure.
-            schedule.erasures.last = stored.last_erasure;
             schedule.storage.save_soon();
         }
-        schedule.restore(stored, now);
+        schedule.restore(&stored, now);
         // A restart with new settings often fixes these failures, so retry at once. An early try must not use up a
         // retry, and TLS failures count toward `retry.limit`.
         schedule.retry_now_after(&[ErrorCode::Blocked, ErrorCode::Secret], now);
@@ -72,115 +68,130 @@ impl Schedule {
     }
 
     pub(super) fn load(&mut self) -> Option<Step> {
-        let storage = &mut self.storage;
-        (storage.must_load && storage.pending.is_none()).then(|| {
-            (storage.must_load, storage.pending) = (false, Some(PendingIo::Load));
-            Step::Load(storage.version)
-        })
+        if !self.storage.must_load || self.storage.pending.is_some() {
+            return None;
+        }
+        self.storage.must_load = false;
+        self.storage.pending = Some(PendingIo::Load);
+        Some(Step::Load(self.storage.version))
     }
 
     /// Handles the result of a [`Step::Load`].
-    pub fn loaded(&mut self, Loaded { stored, subscription }: Loaded, now: Moment) {
-        self.storage.apply_load(&stored, now);
-        self.note_erasure(stored.last_erasure);
-        self.replay = stored.replay;
-        let unsaved_parks = self.storage.unsaved.iter().filter(|record| record.parks).map(|_| 1).sum::<u32>();
-        self.tenant_limits.parked = stored.parked_of_tenant.map(|parked| parked + unsaved_parks);
-        let earlier = std::mem::replace(&mut self.subscription, subscription);
-        if self.subscription.must_discard_responses_of(&earlier) {
-            self.response_generation += 1;
-            self.storage.unsaved.iter_mut().for_each(|record| record.attempt.outcome.response.clear());
+    pub fn loaded(&mut self, loaded: Loaded, now: Moment) {
+        let changes = self.changes_in(&loaded);
+        let is_known_version = loaded.stored.version == self.storage.version;
+        if loaded.stored.version.writes < self.storage.version.writes {
+            // The database has crashed, and may also have lost the deletion of a finished command.
+            self.commands.changed(loaded.stored.has_commands);
         }
-        if self.subscription.rules.filter != earlier.rules.filter {
-            self.commands.forget_following();
+        self.storage.end_load(&loaded.stored, now);
+        self.replay = loaded.stored.replay;
+        let unsaved_parks = self.storage.unsaved.iter().filter(|record| record.parks).count() as u32;
+        self.tenant_limits.parked = loaded.stored.parked_of_tenant.map(|parked| parked + unsaved_parks);
+
+        for change in changes {
+            self.apply(change, &loaded, now);
         }
-        let mut must_wake = earlier.retry_conditions() != self.subscription.retry_conditions();
-        if stored.version != self.storage.version {
-            let (progress, version, order) = (stored.progress.clone(), stored.version, stored.position.order);
-            must_wake |= std::mem::replace(&mut self.storage.wakes, stored.wakes) != stored.wakes;
-            self.commands.changed(stored.has_commands);
-            match version.epoch == self.storage.version.epoch {
-                true => self.merge(stored),
-                false => self.restore(stored, now),
-            }
-            (self.storage.progress, self.storage.version, self.storage.order) = (progress, version, order);
-        }
-        if must_wake {
-            self.end_all_waits(now);
+        if !is_known_version {
+            self.lanes.compare_with(loaded.stored.lagging);
+            self.enqueue_all();
+            self.storage.save_soon();
         }
     }
 
-    /// Applies what an operator did within the epoch: a pause, a resume, or the skip of a stuck event.
-    fn merge(&mut self, StoredState { progress, lagging, .. }: StoredState) {
-        let known = &self.storage.progress;
-        let was_resumed = (known.failing_since.is_some() && progress.failing_since.is_none())
-            || (known.unsuccessful_since.is_some() && progress.unsuccessful_since.is_none());
-        if was_resumed {
-            self.failure_state.resume();
-            self.lanes.forget_failures();
-            self.breaker = CircuitBreaker::default();
+    /// Returns the changes that the schedule must apply to catch up with `loaded`.
+    fn changes_in(&self, Loaded { stored, subscription }: &Loaded) -> Vec<OperatorChange> {
+        let mut changes = if stored.version.continues(self.storage.version) {
+            stored.changes.clone()
+        } else {
+            // Another owner has moved on, and the changes that it has seen may be deleted. Any may have been an erasure.
+            vec![OperatorChange::CursorMoved, OperatorChange::Erased]
+        };
+        // A worker reads its subscription file itself, so no transaction announces an edit of that.
+        if !Arc::ptr_eq(subscription, &self.subscription) {
+            changes.push(OperatorChange::Edited);
         }
-        let is_disabling = self.storage.unsaved.iter().any(|record| record.disables && !record.is_recorded);
-        self.suspension = if is_disabling { Some(Suspension::Disabled) } else { progress.suspension };
-        for LaggingLane { id, cursor, .. } in &lagging {
-            if self.lanes.get(id).filter(|lane| lane.lag.is_some()).and_then(Lane::cursor) == Some(cursor.previous()) {
-                self.give_up_stuck(id, *cursor);
-            }
-        }
-        self.lanes.compare_with(lagging);
-        self.enqueue_all();
-        self.storage.save_soon();
-    }
-
-    /// Frees a lane whose stuck event was skipped or erased.
-    pub(super) fn give_up_stuck(&mut self, id: &LaneId, sequence: Sequence) {
-        self.lanes.finish(id, sequence);
-        self.failure_state.clear_unresolved();
-        if self.lanes.iter().all(|(_, lane)| lane.retrying.is_none()) {
-            self.breaker = CircuitBreaker::default();
-        }
+        changes
     }
 
     /// Replaces the schedule's state by the stored one. The outcomes of requests in flight are then only added to the
     /// history.
-    fn restore(&mut self, StoredState { progress, position, lagging, .. }: StoredState, now: Moment) {
-        // A time that was stored under a wrong clock must not make a wait longer than the policy allows.
-        let longest = self.subscription.rules.policy.retry.max.0;
-        let bounded = |at: Option<Timestamp>| at.map(|at| now + at.since(now.wall).min(longest));
-        let retrying = |stuck: Stuck| {
-            let due = bounded(stuck.next_attempt_at);
-            let stuck = Stuck { since: stuck.since.min(now.wall), next_attempt_at: due.map(|due| due.wall), ..stuck };
-            Retrying { stuck, due: due.unwrap_or(now).steady, failure_run: Some(0) }
-        };
-        let Progress { cursor, suspension, tries, strikes, next_attempt_at, .. } = progress;
-        let frontier = position.window.as_ref().map_or(cursor, |window| window.frontier);
-        let is_ahead = [next_attempt_at.map(|at| at - Period(longest)), progress.failing_since];
-        if is_ahead.into_iter().flatten().any(|at| at > now.wall) {
+    pub(super) fn restore(&mut self, stored: &StoredState, now: Moment) {
+        let progress = &stored.progress;
+        let longest_pause = self.subscription.rules.policy.retry.max;
+        let pause_began_by = progress.next_attempt_at.map(|at| at - longest_pause);
+        if pause_began_by.max(progress.failing_since).is_some_and(|at| at > now.wall) {
+            // These times were stored under a wrong clock, and are corrected below.
             self.storage.save_soon();
         }
 
-        self.scan.restart_at(frontier);
-        self.lanes = Lanes::restore(position, self.lanes.limits);
-        (self.suspension, self.breaker, self.batching) = (suspension, CircuitBreaker::default(), Batching::default());
-        self.failure_state =
-            FailureState::restore(&progress, lagging.iter().any(|lane| lane.stuck.is_some()), now.wall);
-        if self.lanes.order != Order::Feed {
-            self.breaker = CircuitBreaker::restore(strikes, tries, bounded(next_attempt_at));
-        } else if let (1.., Some(failure), Some(since)) = (tries, progress.failure, progress.failing_since) {
-            self.lanes
-                .mark_stuck(&LaneId::default(), retrying(Stuck { tries, strikes, failure, since, next_attempt_at }));
-        }
-        for row in lagging {
-            let lag = Lag { read_through: row.cursor.max(cursor), last_passed: row.id.event.unwrap_or(frontier) };
-            self.lanes.restore_lagging(row.id, lag, row.stuck.map(retrying));
-            self.storage.save_when_idle();
+        self.suspension = progress.suspension;
+        self.scan.restart_at(stored.frontier());
+        self.batching = Batching::default();
+        self.commands.changed(stored.has_commands);
+        let is_any_stuck = stored.lagging.iter().any(|lane| lane.stuck.is_some());
+        self.failure_state = FailureState::restore(progress, is_any_stuck, now.wall);
+        self.restore_lanes(stored, now);
+        match stored.retry_state {
+            RetryState::Lane(tries) => {
+                self.breaker = CircuitBreaker::default();
+                if let Some(stuck) = stuck_at_cursor(progress, tries) {
+                    self.lanes.mark_stuck(&LaneId::default(), self.restored_retry(stuck, now));
+                }
+            }
+            RetryState::Breaker(state) => {
+                self.breaker = CircuitBreaker::restore(state, self.restored_wait(progress.next_attempt_at, now));
+            }
         }
         self.enqueue_all();
-        self.erasures.must_check |= self.erasures.last > 0 && !self.lanes.is_empty();
-        self.slots.outdated = self.slots.in_flight();
-        self.storage.unsaved.iter_mut().for_each(|record| (record.parks, record.disables) = (false, false));
+        if self.storage.last_erasure > 0 && !self.lanes.is_empty() {
+            self.storage.must_check_erasure = true;
+        }
+
+        self.slots.mark_outdated();
+        for record in &mut self.storage.unsaved {
+            record.parks = false;
+            record.disables = false;
+        }
         if let Some(attempt) = self.storage.unsaved.last().map(|record| record.attempt.clone()) {
             self.finish_rest_of_batch(&attempt);
         }
     }
+
+    fn restore_lanes(&mut self, stored: &StoredState, now: Moment) {
+        self.lanes = Lanes::restore(stored.position.clone(), self.lanes.limits);
+        for row in &stored.lagging {
+            let lag = Lag {
+                read_through: row.cursor.max(stored.progress.cursor),
+                last_passed: row.id.event.unwrap_or(stored.frontier()),
+            };
+            let retrying = row.stuck.clone().map(|stuck| self.restored_retry(stuck, now));
+            self.lanes.restore_lagging(row.id.clone(), lag, retrying);
+            self.storage.save_when_idle();
+        }
+    }
+
+    fn restored_retry(&self, stuck: Stuck, now: Moment) -> Retrying {
+        let due = self.restored_wait(stuck.next_attempt_at, now);
+        let stuck = Stuck { since: stuck.since.min(now.wall), next_attempt_at: due.map(|due| due.wall), ..stuck };
+        Retrying { stuck, due: due.unwrap_or(now).steady, failure_run: Some(FailureRun::default()) }
+    }
+
+    /// A time that was stored under a wrong clock must not make a wait longer than the policy allows.
+    fn restored_wait(&self, until: Option<Timestamp>, now: Moment) -> Option<Moment> {
+        Some(now + until?.since(now.wall).min(self.subscription.rules.policy.retry.max.0))
+    }
+}
+
+/// The one lane of the `feed` order has no row of its own. Its failure is the subscription's.
+fn stuck_at_cursor(progress: &Progress, tries: Tries) -> Option<Stuck> {
+    if tries.failed == 0 {
+        return None;
+    }
+    Some(Stuck {
+        tries,
+        failure: progress.failure.clone()?,
+        since: progress.failing_since?,
+        next_attempt_at: progress.next_attempt_at,
+    })
 }

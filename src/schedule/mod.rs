@@ -24,8 +24,9 @@
 //! # Files
 //!
 //! `step` is the interface to the actor. An event passes through `reading`, `sending`, `outcomes` and `saving`.
-//! `loading`, `erasure` and `run_command` handle what operators do. Those seven add methods to [`Schedule`], and the
-//! other files each hold a part of its state.
+//! `loading`, `operator_change`, `erasure` and `run_command` handle what operators do. Those eight add methods to
+//! [`Schedule`], and the other files each hold a part of its state. `version` explains how a schedule finds out that it
+//! is out of date.
 
 mod batching;
 mod breaker;
@@ -35,6 +36,7 @@ mod failure_state;
 mod lane;
 mod lanes;
 mod loading;
+mod operator_change;
 mod outcomes;
 mod reading;
 mod run_command;
@@ -43,33 +45,35 @@ mod scan;
 mod sending;
 #[cfg(test)]
 mod simulation;
+mod slots;
 mod step;
 mod storage;
+mod stored_state;
 mod tenant_limits;
 mod turns;
+mod version;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-
-use foldhash::HashMap;
 
 use self::batching::Batching;
 use self::breaker::CircuitBreaker;
 pub use self::commands::CommandEvents;
 use self::commands::Commands;
-use self::erasure::Erasures;
 use self::failure_state::FailureState;
 use self::lanes::Lanes;
+pub use self::operator_change::OperatorChange;
 use self::scan::Scan;
+pub use self::slots::RequestId;
+use self::slots::Slots;
 pub use self::step::{
-    AttemptRecord, ErasureCheck, ErasureFindings, InFlight, LaneRead, Loaded, Permit, Save, SendReason, Step,
-    StoredState, Version,
+    AttemptRecord, ErasureCheck, ErasureFindings, InFlight, LaneRead, Permit, Save, SendReason, Step,
 };
 use self::storage::Storage;
+pub use self::stored_state::{Loaded, StoredState};
 use self::tenant_limits::TenantLimits;
 use self::turns::{Queues, Turn};
-use crate::model::names::Sequence;
-use crate::model::order::Order;
+pub use self::version::Version;
 use crate::model::progress::{Replay, Suspension};
 use crate::model::subscription::Subscription;
 use crate::model::time::Moment;
@@ -88,53 +92,35 @@ pub struct Schedule {
     turn: Turn,
     commands: Commands,
     slots: Slots,
+    reads: Reads,
     breaker: CircuitBreaker,
     batching: Batching,
     failure_state: FailureState,
     storage: Storage,
-    erasures: Erasures,
     replay: Replay,
     tenant_limits: TenantLimits,
     /// The permit that [`Self::next`] was last called with.
     permit: Permit,
     /// When the last request began, for the spacing that `rateLimit` requires.
     last_sent_at: Option<Instant>,
-    /// Incremented each time that all waits for a retry are ended early.
-    wake_generation: u32,
-    /// Incremented when the response bodies of requests in flight must no longer be stored, as after a hand-over to
-    /// tenants.
-    response_generation: u32,
     /// The earliest time that any work waits for, collected during one call of [`Self::next`].
     wake_at: Option<Instant>,
 }
 
-/// Counts the requests and reads in progress.
+/// The reads of events that are in progress, other than the scan's.
 #[derive(Default)]
-struct Slots {
-    /// The events of each request whose outcome is not saved yet, by the request's number.
-    requests: HashMap<u64, Arc<[Sequence]>>,
-    last_number: u64,
-    /// The requests in flight that retry a stuck lane.
-    retries: u32,
-    /// The requests in flight that began before an operator moved the cursor. Nothing is sent until they end.
-    outdated: u32,
-    /// The requests in flight that belong to a serial replay. Nothing is sent until they end.
-    exclusive: u32,
-    lane_reads: u32,
+struct Reads {
+    lanes: u32,
     is_reading_open: bool,
-}
-
-impl Slots {
-    fn in_flight(&self) -> u32 {
-        self.requests.len() as u32
-    }
 }
 
 impl Schedule {
     /// Returns the next step. Call it until it returns `Wait` or `Stop`, and again after reporting each result.
     pub fn next(&mut self, now: Moment, permit: Permit) -> Step {
-        let was_held_back = std::mem::replace(&mut self.permit, permit) == Permit::Wait && permit > Permit::Wait;
-        let has_waited = self.wake_at.take().is_some_and(|at| at <= now.steady) || was_held_back;
+        let was_held_back = self.permit == Permit::Wait && permit > Permit::Wait;
+        let has_waited = was_held_back || self.wake_at.is_some_and(|at| at <= now.steady);
+        self.permit = permit;
+        self.wake_at = None;
         if has_waited && !self.storage.was_seen_within(MAX_STALENESS, now) {
             self.reload();
         }
@@ -145,7 +131,7 @@ impl Schedule {
         if let Some(step) = self.load() {
             return step;
         }
-        if self.erasures.must_check {
+        if self.storage.must_check_erasure {
             return self.check_for_erased().unwrap_or(Step::Wait(None));
         }
         if let Some(step) = self.save_outcomes() {
@@ -166,26 +152,31 @@ impl Schedule {
     /// Offers a free slot to each kind of work in round-robin order, and returns the step of the first that can use it.
     fn fill_slot(&mut self, now: Moment) -> Option<Step> {
         let taken = self.slots.in_flight() + u32::from(self.commands.holds_a_slot());
-        let is_blocked = self.slots.outdated > 0 || self.slots.exclusive > 0 || (self.is_throttled() && taken > 0);
-        let earliest = self.next_rate_slot().max(self.tenant_limits.all_wait_until(now.steady));
+        let is_blocked = self.slots.is_blocked() || (self.is_throttled() && taken > 0);
+        let earliest = self.next_send_due().max(self.tenant_limits.all_wait_until(now.steady));
         if taken >= self.concurrency() || is_blocked || self.must_wait(earliest, now) {
             return None;
         }
         let may_deliver = self.suspension.is_none()
             && taken < self.breaker.slots(self.concurrency())
-            && !self.must_wait(self.breaker.paused_until.map(|until| until.steady), now);
-        if self.breaker.is_down(self.concurrency()) || self.breaker.slots(self.concurrency()) < self.concurrency() {
+            && !self.must_wait(self.breaker.resumes_at(), now);
+        if self.breaker.is_cautious(self.concurrency()) {
             // Prefer an event that has not failed yet, since it is the least likely to trip the breaker again.
             self.turn = Turn::Live;
         }
-        (0..Turn::COUNT).find_map(|_| {
+        for _ in 0..Turn::COUNT {
             let turn = self.turn;
             self.turn = turn.following();
-            match turn {
+            let step = match turn {
                 Turn::Command => self.run_command(now),
-                Turn::Live | Turn::CatchUp | Turn::Retry => may_deliver.then(|| self.deliver(turn, now))?,
+                Turn::Live | Turn::CatchUp | Turn::Retry if may_deliver => self.deliver(turn, now),
+                Turn::Live | Turn::CatchUp | Turn::Retry => None,
+            };
+            if step.is_some() {
+                return step;
             }
-        })
+        }
+        None
     }
 
     /// Switches to an edited `order` as soon as that is safe. Leaving `feed` only needs the request in flight to end.
@@ -193,13 +184,14 @@ impl Schedule {
     fn apply_order_change(&mut self) {
         let wanted = self.subscription.rules.pace.order;
         if wanted != self.lanes.order && self.slots.in_flight() == 0 {
-            if self.lanes.order == Order::Feed {
+            if self.lanes.is_single() {
                 self.scan.restart_at(self.lanes.cursor(self.scan.frontier()));
             } else if !self.lanes.is_empty() {
                 return;
             }
             self.lanes.begin_order(wanted);
-            (self.queues, self.breaker) = Default::default();
+            self.queues = Queues::default();
+            self.breaker = CircuitBreaker::default();
             self.storage.save_soon();
         }
     }
@@ -216,7 +208,7 @@ impl Schedule {
     /// Frees the spare capacity of the schedule's collections.
     pub fn shrink(&mut self) {
         self.lanes.shrink();
-        self.slots.requests.shrink_to_fit();
+        self.slots.shrink();
         self.scan.shrink();
         self.queues.live.shrink_to_fit();
         self.queues.catch_up.shrink_to_fit();
@@ -242,10 +234,11 @@ impl Schedule {
     }
 
     fn concurrency(&self) -> u32 {
-        self.subscription.rules.pace.concurrency.filter(|_| self.lanes.order != Order::Feed).unwrap_or(1)
+        if self.lanes.is_single() { 1 } else { self.subscription.rules.pace.concurrency.unwrap_or(1) }
     }
 
-    fn next_rate_slot(&self) -> Option<Instant> {
+    /// Returns when `rateLimit` allows the next request.
+    fn next_send_due(&self) -> Option<Instant> {
         Some(self.last_sent_at? + self.subscription.rules.rate_limit()?.interval())
     }
 

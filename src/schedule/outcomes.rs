@@ -4,23 +4,25 @@ use std::time::Duration;
 
 use super::Schedule;
 use super::batching::SentBatch;
-use super::breaker::FailedRequest;
+use super::breaker::{CircuitBreaker, FailedRequest};
 use super::lane::{Lane, Retrying};
+use super::slots::Meanwhile;
 use super::step::{AttemptRecord, InFlight, SendReason};
 use crate::model::attempt::{Attempt, ErrorCode, Failure, FailureCause};
-use crate::model::order::Order;
-use crate::model::progress::{Command, CommandKind, Stuck, Suspension};
+use crate::model::names::Sequence;
+use crate::model::progress::{Command, CommandKind, LaneId, Stuck, Suspension};
 use crate::model::time::{Moment, Timestamp};
 
 impl Schedule {
     /// Handles the result of a [`super::Step::Send`], and queues it for the next save. `jitter` is a random number from
     /// 0 to 1.
     pub fn attempt_ended(&mut self, flight: InFlight, mut attempt: Attempt, now: Moment, jitter: f64) {
-        if flight.response_generation != self.response_generation {
+        let meanwhile = self.slots.meanwhile(&flight);
+        if meanwhile.must_discard_response {
             attempt.outcome.response.clear();
         }
-        let has_erased = self.erasures.redact(&flight.sequences, &mut attempt);
-        let (reason, failure) = (flight.reason, attempt.outcome.failure.clone());
+        let reason = flight.reason;
+        let failure = attempt.outcome.failure.clone();
         let mut record = AttemptRecord {
             flight,
             attempt,
@@ -38,12 +40,12 @@ impl Schedule {
         match (reason, failure) {
             (SendReason::Command(command), _) if command.kind == CommandKind::Test => {}
             // The request was cancelled, which says nothing about the receiver or about the other events of a batch.
-            (_, Some(_)) if has_erased => {}
-            (SendReason::Command(command), _) => self.event_resent(command, &mut record, now, jitter),
+            (_, Some(_)) if meanwhile.is_cancelled => {}
+            (SendReason::Command(command), _) => self.event_resent(command, &mut record, meanwhile, now, jitter),
             // While the request was in flight, an operator skipped or erased its event, or moved the cursor. Their change wins.
-            _ if !self.is_still_wanted(&record) => self.finish_rest_of_batch(&record.attempt),
+            _ if meanwhile.is_outdated || !self.is_first_in_lane(&record) => self.finish_rest_of_batch(&record.attempt),
             (_, None) => self.succeeded(&record, now),
-            (_, Some(failure)) => self.failed(&mut record, failure, now, jitter),
+            (_, Some(failure)) => self.failed(&mut record, failure, meanwhile, now, jitter),
         }
         if record.is_tried_again || self.commands.would_retry_any(&record.flight.sequences) {
             self.commands.forget_following();
@@ -60,10 +62,9 @@ impl Schedule {
         self.reload();
     }
 
-    /// Whether the attempt's event is still the first of its lane, and the cursor has not been moved.
-    fn is_still_wanted(&self, AttemptRecord { flight, attempt, .. }: &AttemptRecord) -> bool {
+    fn is_first_in_lane(&self, AttemptRecord { flight, attempt, .. }: &AttemptRecord) -> bool {
         let first = self.lanes.get(&flight.lane).and_then(|lane| lane.queue.front());
-        flight.epoch == self.storage.version.epoch && first.is_some_and(|first| first.sequence == attempt.sequence)
+        first.is_some_and(|first| first.sequence == attempt.sequence)
     }
 
     /// Marks the rest of a batch as done, if the receiver accepted it while an operator skipped its first event.
@@ -88,15 +89,21 @@ impl Schedule {
     /// once.
     fn note_success(&mut self, record: &AttemptRecord, now: Moment) {
         self.failure_state.succeeded(record.attempt.ended_at());
-        let (was_down, run) = (self.breaker.is_down(self.concurrency()), self.breaker.failure_run);
-        self.breaker.succeeded(record.flight.breaker_generation);
-        if was_down {
-            self.end_waits_if(now, |retrying| retrying.failure_run == Some(run));
+        if let Some(outage) = self.breaker.succeeded(record.flight.after_pause, self.concurrency()) {
+            self.end_waits_if(now, |retrying| retrying.failure_run == Some(outage));
         }
     }
 
-    fn event_resent(&mut self, command: Command, record: &mut AttemptRecord, now: Moment, jitter: f64) {
-        let (retry, outcome) = (self.subscription.rules.policy.retry, record.attempt.outcome.clone());
+    fn event_resent(
+        &mut self,
+        command: Command,
+        record: &mut AttemptRecord,
+        meanwhile: Meanwhile,
+        now: Moment,
+        jitter: f64,
+    ) {
+        let retry = self.subscription.rules.policy.retry;
+        let outcome = record.attempt.outcome.clone();
         let pause = |tries| outcome.pause(&retry, tries, jitter);
         if command.kind.is_bulk() {
             record.is_tried_again =
@@ -109,9 +116,9 @@ impl Schedule {
         }
         self.commands.note_success(record.attempt.sequence);
         // If the event was also next in its lane, the lane need not send it again.
-        let (AttemptRecord { flight, attempt, .. }, is_feed) = (&*record, self.lanes.order == Order::Feed);
-        let cursor = self.lanes.get(&flight.lane).and_then(Lane::cursor).or(is_feed.then(|| self.scan.frontier()));
-        if flight.epoch == self.storage.version.epoch && cursor == Some(attempt.sequence.previous()) {
+        let AttemptRecord { flight, attempt, .. } = &*record;
+        let cursor = self.lanes.cursor_of(&flight.lane, self.scan.frontier());
+        if !meanwhile.is_outdated && cursor == Some(attempt.sequence.previous()) {
             self.lanes.finish(&flight.lane, attempt.sequence);
             self.scan.advance_to(attempt.sequence);
         }
@@ -126,36 +133,39 @@ impl Schedule {
         now: Moment,
         pause: impl Fn(u32) -> Duration,
     ) {
-        if self.lanes.order != Order::Feed {
-            let (cause, is_retry) = (attempt.outcome.cause(), flight.reason != SendReason::Live);
-            let failed = FailedRequest {
-                lane: &flight.lane,
-                generation: flight.breaker_generation,
-                cause,
-                is_retry,
-                head: self.scan.head(),
-            };
-            self.breaker.failed(failed, self.concurrency(), now, pause);
+        if self.lanes.is_single() {
+            return;
         }
+        let failed = FailedRequest {
+            lane: &flight.lane,
+            after_pause: flight.after_pause,
+            cause: attempt.outcome.cause(),
+            is_retry: flight.reason != SendReason::Live,
+            head: self.scan.head(),
+        };
+        self.breaker.failed(failed, self.concurrency(), now, pause);
     }
 
     /// Whether this failure disables the subscription, by a 410 or by `disableAfter`. `stuck_since` is when the
     /// attempt's event first failed.
     fn must_disable(&mut self, attempt: &Attempt, stuck_since: Timestamp, now: Moment) -> bool {
-        let (rules, outcome) = (&self.subscription.rules, &attempt.outcome);
+        let rules = &self.subscription.rules;
+        let outcome = &attempt.outcome;
         // One event that fails while the receiver accepts others is no reason to stop those others.
-        let is_event_to_blame = self.lanes.order != Order::Feed
+        let is_event_to_blame = !self.lanes.is_single()
             && (outcome.cause() == FailureCause::Event
                 || self.failure_state.last_success_at.is_some_and(|at| at > stuck_since));
         let ended = Moment { wall: attempt.ended_at(), ..now };
-        let unsuccessful_for = (!is_event_to_blame).then(|| self.failure_state.unsuccessful_for(ended));
+        let unsuccessful_for = if is_event_to_blame { None } else { Some(self.failure_state.unsuccessful_for(ended)) };
         rules.is_disabled_by(outcome.status)
             || unsuccessful_for.zip(rules.policy.disable_after).is_some_and(|(time, limit)| time >= limit.0)
     }
 
-    fn failed(&mut self, record: &mut AttemptRecord, failure: Failure, now: Moment, jitter: f64) {
-        let (AttemptRecord { flight, attempt, .. }, sent) = (&*record, sent(record));
-        let (policy, outcome) = (self.subscription.rules.policy, &attempt.outcome);
+    fn failed(&mut self, record: &mut AttemptRecord, failure: Failure, meanwhile: Meanwhile, now: Moment, jitter: f64) {
+        let AttemptRecord { flight, attempt, .. } = &*record;
+        let sent = sent(record);
+        let policy = self.subscription.rules.policy;
+        let outcome = &attempt.outcome;
         let cause = outcome.cause();
         let pause = |tries| outcome.pause(&policy.retry, tries, jitter);
         let is_over_the_limit =
@@ -164,15 +174,19 @@ impl Schedule {
         self.failure_state.failed(&failure, attempt.ended_at());
         self.report_to_breaker(record, now, pause);
         let earlier = self.lanes.get(&flight.lane).and_then(Lane::stuck);
-        let (tries, strikes, since) = earlier.map_or((0, 0, attempt.ended_at()), |it| (it.tries, it.strikes, it.since));
-        let (tries, must_disable) = (tries.saturating_add(1), self.must_disable(attempt, since, now));
+        let since = earlier.map_or(attempt.ended_at(), |stuck| stuck.since);
+        let mut tries = earlier.map(|stuck| stuck.tries).unwrap_or_default();
+        tries.failed = tries.failed.saturating_add(1);
         // A failure counts toward `retry.limit` only if the event was sent alone, and the cause is not our own
         // configuration.
-        let strikes = strikes.saturating_add(u32::from(sent.events == 1 && !failure.code.is_local()));
-        if !must_disable && self.batching.failed(&sent, outcome, is_over_the_limit(tries), now.steady) {
+        if sent.events == 1 && !failure.code.is_local() {
+            tries.toward_limit = tries.toward_limit.saturating_add(1);
+        }
+        let must_disable = self.must_disable(attempt, since, now);
+        if !must_disable && self.batching.failed(&sent, outcome, is_over_the_limit(tries.failed), now.steady) {
             return;
         }
-        if !must_disable && is_over_the_limit(strikes) {
+        if !must_disable && is_over_the_limit(tries.toward_limit) {
             if self.tenant_limits.try_park() {
                 self.lanes.finish(&flight.lane, attempt.sequence);
                 record.parks = true;
@@ -184,25 +198,45 @@ impl Schedule {
         }
         // If the waits were ended while the request was in flight, its failure may have been fixed since. Retry it at
         // once.
-        let due = Some(now + pause(tries)).filter(|_| !must_disable && flight.wake_generation == self.wake_generation);
-        if flight.wake_generation != self.wake_generation && cause != FailureCause::Overload {
-            self.breaker.paused_until = None;
+        let due = if must_disable || meanwhile.were_waits_ended { None } else { Some(now + pause(tries.failed)) };
+        if meanwhile.were_waits_ended && cause != FailureCause::Overload {
+            self.breaker.end_pause();
         }
-        let stuck = Stuck { tries, strikes, failure, since, next_attempt_at: due.map(|due| due.wall) };
+        let next_attempt_at = due.map(|due| due.wall);
         let retrying = Retrying {
-            stuck,
+            stuck: Stuck { tries, failure, since, next_attempt_at },
             due: due.unwrap_or(now).steady,
-            failure_run: (cause != FailureCause::Event).then_some(self.breaker.failure_run),
+            failure_run: (cause != FailureCause::Event).then_some(self.breaker.failure_run()),
         };
         self.lanes.mark_stuck(&flight.lane, retrying);
-        record.next_attempt_at = due.map(|due| due.wall);
-        record.disables = must_disable && self.suspension.replace(Suspension::Disabled) != Some(Suspension::Disabled);
+        record.next_attempt_at = next_attempt_at;
+        if must_disable && self.suspension != Some(Suspension::Disabled) {
+            self.suspension = Some(Suspension::Disabled);
+            record.disables = true;
+        }
+    }
+
+    /// Frees the lanes that are stuck on an event which was skipped or erased.
+    pub(super) fn give_up_if_stuck(&mut self, is_given_up: impl Fn(Sequence) -> bool) {
+        let stuck = self.lanes.stuck_events(self.scan.frontier());
+        let given_up = stuck.filter(|(_, sequence)| is_given_up(*sequence));
+        for (id, sequence) in Vec::from_iter(given_up.map(|(id, sequence)| (id.clone(), sequence))) {
+            self.give_up_stuck(&id, sequence);
+        }
+    }
+
+    pub(super) fn give_up_stuck(&mut self, id: &LaneId, sequence: Sequence) {
+        self.lanes.finish(id, sequence);
+        self.failure_state.clear_unresolved();
+        if self.lanes.iter().all(|(_, lane)| lane.retrying.is_none()) {
+            self.breaker = CircuitBreaker::default();
+        }
     }
 
     /// Retries at once whatever waits after a failure with one of these codes, because the cause may be gone.
     pub fn retry_now_after(&mut self, codes: &[ErrorCode], now: Moment) {
         if self.has_failed_with(codes) {
-            self.breaker.paused_until = None;
+            self.breaker.end_pause();
         }
         self.end_waits_if(now, |retrying| codes.contains(&retrying.stuck.failure.code));
     }
@@ -213,8 +247,8 @@ impl Schedule {
     }
 
     pub(super) fn end_all_waits(&mut self, now: Moment) {
-        self.wake_generation = self.wake_generation.wrapping_add(1);
-        self.breaker.paused_until = None;
+        self.slots.note_waits_ended();
+        self.breaker.end_pause();
         self.commands.end_pause();
         self.end_waits_if(now, |_| true);
     }

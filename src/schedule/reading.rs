@@ -1,6 +1,6 @@
 //! Reads the feed ahead of the scan, frees memory during long waits, and handles the results of reads.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::Schedule;
 use super::batching::MAX_BATCH_BYTES;
@@ -8,7 +8,6 @@ use super::lane::Activity;
 use super::step::{LaneRead, Step};
 use crate::model::event::Event;
 use crate::model::names::Sequence;
-use crate::model::order::Order;
 use crate::model::page::NextPage;
 use crate::model::time::Moment;
 
@@ -19,14 +18,10 @@ const READ_AHEAD_BYTES: usize = 512 << 10;
 impl Schedule {
     /// Requests the next page if the scan needs one, or frees memory if the subscription has a long wait ahead.
     pub(super) fn read_ahead(&mut self, now: Moment) -> Option<Step> {
-        let is_feed = self.lanes.order == Order::Feed;
-        let resumes_at = match is_feed {
-            true => self.queues.retries.first().map(|(due, _)| *due),
-            false => self.breaker.paused_until.map(|until| until.steady),
-        };
-        if self.suspension.is_some() || resumes_at.is_some_and(|at| at > now.steady + LONG_WAIT) {
+        let is_long_wait = self.resumes_at().is_some_and(|at| at > now.steady + LONG_WAIT);
+        if self.suspension.is_some() || is_long_wait {
             // During a pause of the circuit breaker, reading goes on, so that a new event can be the next probe.
-            let stops_reading = is_feed || self.suspension.is_some();
+            let stops_reading = self.lanes.is_single() || self.suspension.is_some();
             if self.slots.in_flight() == 0 {
                 self.release(stops_reading);
             }
@@ -36,9 +31,9 @@ impl Schedule {
         }
         // A subscription that waits for memory to read its open events must hold no pages. Otherwise subscriptions
         // could deadlock, each waiting for the others to free memory.
-        if self.slots.is_reading_open || (self.is_throttled() && (self.slots.in_flight() > 0 || self.lanes.is_full())) {
+        if self.reads.is_reading_open || (self.is_throttled() && (self.slots.in_flight() > 0 || self.lanes.is_full())) {
             if self.slots.in_flight() == 0 {
-                self.scan.restart_at(self.scan.frontier());
+                self.scan.drop_pages();
             }
             return None;
         }
@@ -47,13 +42,26 @@ impl Schedule {
             Some(batch) => (batch, MAX_BATCH_BYTES),
             None => (self.concurrency(), READ_AHEAD_BYTES),
         };
-        (!self.scan.has_enough(events as usize, bytes)).then(|| self.scan.request())?.map(Step::ReadFeed)
+        if self.scan.has_enough(events as usize, bytes) {
+            return None;
+        }
+        self.scan.request().map(Step::ReadFeed)
+    }
+
+    /// Returns the time until which the whole subscription waits after a failure.
+    fn resumes_at(&self) -> Option<Instant> {
+        if self.lanes.is_single() {
+            self.queues.retries.first().map(|(due, _)| *due)
+        } else {
+            self.breaker.resumes_at()
+        }
     }
 
     fn release(&mut self, drops_pages: bool) {
-        let frontier = self.scan.frontier();
-        if drops_pages {
-            self.scan.restart_at(if self.lanes.order == Order::Feed { self.lanes.cursor(frontier) } else { frontier });
+        if self.lanes.is_single() {
+            self.scan.restart_at(self.lanes.cursor(self.scan.frontier()));
+        } else if drops_pages {
+            self.scan.drop_pages();
         }
         if self.lanes.holds_events() {
             self.lanes.release();
@@ -66,14 +74,14 @@ impl Schedule {
         if next.as_ref().is_some_and(|next| next.change_count > self.storage.change_count) {
             self.reload();
         }
-        let next = next.filter(|next| next.last_erasure >= self.erasures.last);
+        let next = next.filter(|next| next.last_erasure >= self.storage.last_erasure);
         self.scan.receive(next.map(|next| (next.page, next.head)));
         self.breaker.head_moved(self.scan.head());
     }
 
     /// Handles the result of a [`Step::ReadOpen`]. It is ignored if the events to be read have changed since.
     pub fn open_read(&mut self, asked: &[Sequence], events: Vec<Event>) {
-        self.slots.is_reading_open = false;
+        self.reads.is_reading_open = false;
         if asked == self.lanes.unloaded_open() {
             self.lanes.fill_open(events);
             self.enqueue_all();
@@ -82,7 +90,7 @@ impl Schedule {
 
     /// Handles the result of a [`Step::ReadLane`]. `events` are all that the lane has in `(read.after, through]`.
     pub fn lane_read(&mut self, read: LaneRead, events: Vec<Event>, through: Sequence) {
-        self.slots.lane_reads -= 1;
+        self.reads.lanes -= 1;
         if let Some(lane) = self.lanes.get(&read.lane).filter(|lane| lane.activity == Activity::Reading) {
             // If the event that the lane is stuck on is missing, it has just been erased. The next event must not
             // inherit its failed tries.
@@ -90,7 +98,7 @@ impl Schedule {
             if let Some(erased) = stuck_on.filter(|it| events.first().is_none_or(|first| first.sequence != *it)) {
                 self.give_up_stuck(&read.lane, erased);
             }
-            self.lanes.fill(&read.lane, (read.after, through), events);
+            self.lanes.fill(&read.lane, read.after, through, events);
             self.storage.save_when_idle();
             self.enqueue(read.lane);
         }

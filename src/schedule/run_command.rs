@@ -22,8 +22,7 @@ impl Schedule {
             }
             CommandStage::None | CommandStage::Reading { .. } | CommandStage::Sending(_) => return None,
         };
-        let paused_until =
-            self.commands.paused_until(command, sequence).max(self.breaker.paused_until.map(|until| until.steady));
+        let paused_until = self.commands.paused_until(command, sequence).max(self.breaker.resumes_at());
         let paused_until = paused_until.max(self.tenant_limits.retries_wait_until(now.steady));
         let is_suspended = command.kind == CommandKind::ResendMany && self.suspension.is_some();
         if is_suspended || (command.kind.is_bulk() && self.must_wait(paused_until, now)) {

@@ -32,7 +32,13 @@ impl Scan {
 
     /// Drops the buffered pages, and continues after `frontier`.
     pub fn restart_at(&mut self, frontier: Sequence) {
-        (self.frontier, self.pages, self.taken) = (frontier, VecDeque::new(), 0);
+        self.frontier = frontier;
+        self.drop_pages();
+    }
+
+    pub fn drop_pages(&mut self) {
+        self.pages = VecDeque::new();
+        self.taken = 0;
     }
 
     pub fn shrink(&mut self) {
@@ -52,9 +58,13 @@ impl Scan {
     /// Passes the next event to `take`, and moves the frontier to it. If no event is buffered, it moves the frontier to
     /// the end of the pages and returns `None`.
     pub fn take<T>(&mut self, take: impl FnOnce(&Event) -> T) -> Option<T> {
-        let next = self.events().next().map(|event| (event.sequence, take(event)));
-        self.advance_to(next.as_ref().map_or(self.end(), |(sequence, _)| *sequence));
-        next.map(|(_, taken)| taken)
+        let Some(event) = self.events().next() else {
+            self.advance_to(self.end());
+            return None;
+        };
+        let taken = take(event);
+        self.advance_to(event.sequence);
+        Some(taken)
     }
 
     /// Returns the buffered events past the frontier.
@@ -86,7 +96,11 @@ impl Scan {
     /// Returns the sequence after which to read the next page, or `None` if that page has been requested already.
     pub fn request(&mut self) -> Option<Sequence> {
         let after = self.end();
-        (self.requested.replace(after) != Some(after)).then_some(after)
+        if self.requested == Some(after) {
+            return None;
+        }
+        self.requested = Some(after);
+        Some(after)
     }
 
     /// Takes the page and the head that answer the last request. A page that does not continue the buffered ones is

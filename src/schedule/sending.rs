@@ -9,7 +9,6 @@ use super::step::{InFlight, LaneRead, SendReason, Step};
 use super::turns::{Queues, Turn};
 use crate::model::attempt::Trigger;
 use crate::model::event::Event;
-use crate::model::order::Order;
 use crate::model::progress::{CommandKind, LaneId};
 use crate::model::time::Moment;
 
@@ -25,29 +24,34 @@ impl Schedule {
     /// read instead.
     pub(super) fn deliver(&mut self, turn: Turn, now: Moment) -> Option<Step> {
         if !self.lanes.unloaded_open().is_empty() {
-            let is_asked = std::mem::replace(&mut self.slots.is_reading_open, true);
-            return (!is_asked).then(|| Step::ReadOpen(self.lanes.unloaded_open().to_vec()));
+            if self.reads.is_reading_open {
+                return None;
+            }
+            self.reads.is_reading_open = true;
+            return Some(Step::ReadOpen(self.lanes.unloaded_open().to_vec()));
         }
         loop {
             let id = self.next_lane(turn, now)?;
             self.finish_unwanted(&id);
             let lane = self.lanes.get(&id)?;
-            match (lane.queue.is_empty(), lane.lag) {
-                (false, _) => return self.send_next(id, now),
-                (true, Some(lag)) if self.slots.lane_reads < MAX_LANE_READS => {
-                    let most = if lane.retrying.is_some() || self.is_throttled() { 1 } else { self.lanes.depth() };
-                    self.slots.lane_reads += 1;
-                    self.lanes.set_activity(&id, Activity::Reading);
-                    let read = LaneRead { lane: id, after: lag.read_through, through: lag.last_passed, most };
-                    return Some(Step::ReadLane(read));
-                }
-                _ if lane.is_finished() => self.lanes.set_activity(&id, Activity::Idle),
-                // The lane waits until another lane's read ends or, in the `feed` order, until a page arrives.
-                (true, _) => {
-                    self.enqueue(id);
-                    return None;
-                }
+            if !lane.queue.is_empty() {
+                return self.send_next(id, now);
             }
+            if let Some(lag) = lane.lag
+                && self.reads.lanes < MAX_LANE_READS
+            {
+                let most = if lane.retrying.is_some() || self.is_throttled() { 1 } else { self.lanes.depth() };
+                self.reads.lanes += 1;
+                self.lanes.set_activity(&id, Activity::Reading);
+                let read = LaneRead { lane: id, after: lag.read_through, through: lag.last_passed, most };
+                return Some(Step::ReadLane(read));
+            }
+            if !lane.is_finished() {
+                // The lane waits until another lane's read ends or, in the `feed` order, until a page arrives.
+                self.enqueue(id);
+                return None;
+            }
+            self.lanes.set_activity(&id, Activity::Idle);
         }
     }
 
@@ -69,20 +73,21 @@ impl Schedule {
             }
             Turn::CatchUp => self.queues.catch_up.pop_front(),
             // Retries that hang until their deadline must leave slots for the healthy lanes.
-            Turn::Retry if self.slots.retries < self.concurrency().div_ceil(2) => {
+            Turn::Retry if self.slots.retries() < self.concurrency().div_ceil(2) => {
                 let due = Some(self.queues.retries.first()?.0).max(self.tenant_limits.retries_wait_until(now.steady));
-                (!self.must_wait(due, now)).then(|| self.queues.retries.pop_first())?.map(|(_, id)| id)
+                if self.must_wait(due, now) {
+                    return None;
+                }
+                self.queues.retries.pop_first().map(|(_, id)| id)
             }
             Turn::Retry | Turn::Command => None,
         }
     }
 
     fn may_scan(&self) -> bool {
-        match self.lanes.order {
-            order if order != self.subscription.rules.pace.order => false,
-            Order::Feed => self.lanes.is_empty(),
-            Order::Key | Order::None => !self.lanes.is_full(),
-        }
+        let is_order_changing = self.lanes.order != self.subscription.rules.pace.order;
+        let has_room = if self.lanes.is_single() { self.lanes.is_empty() } else { !self.lanes.is_full() };
+        has_room && !is_order_changing
     }
 
     /// Moves the scan's next event into its lane, and returns whether it could.
@@ -91,18 +96,23 @@ impl Schedule {
     }
 
     fn admit_next(&mut self) -> bool {
-        let (filter, before) = (&self.subscription.rules.filter, self.scan.frontier());
+        let filter = &self.subscription.rules.filter;
+        let before = self.scan.frontier();
         let admitted = self.scan.take(|event| self.lanes.admit(event, || filter.wants(event)));
         if self.scan.frontier() != before {
             self.storage.save_when_idle();
         }
-        admitted.map(|new_lane| new_lane.map(|id| self.enqueue(id))).is_some()
+        let Some(new_lane) = admitted else { return false };
+        if let Some(id) = new_lane {
+            self.enqueue(id);
+        }
+        true
     }
 
     /// Marks the lane's first events as done for as long as the filter rejects them.
     fn finish_unwanted(&mut self, id: &LaneId) {
         // The one lane of the `feed` order takes its events straight from the scan.
-        if self.lanes.order == Order::Feed && self.lanes.get(id).is_some_and(|lane| lane.queue.is_empty()) {
+        if self.lanes.is_single() && self.lanes.get(id).is_some_and(|lane| lane.queue.is_empty()) {
             self.admit_next();
         }
         while let Some(lane) = self.lanes.get(id)
@@ -117,17 +127,18 @@ impl Schedule {
     }
 
     fn send_next(&mut self, id: LaneId, now: Moment) -> Option<Step> {
-        let (rules, lane) = (&self.subscription.rules, self.lanes.get(&id)?);
+        let rules = &self.subscription.rules;
+        let lane = self.lanes.get(&id)?;
         let first = lane.queue.front()?.clone();
         let reason = if lane.retrying.is_some() { SendReason::Retry } else { SendReason::Live };
         // An event that has failed when sent alone is retried alone.
-        let may_batch = self.lanes.order == Order::Feed && lane.stuck().is_none_or(|stuck| stuck.strikes == 0);
+        let may_batch = self.lanes.is_single() && lane.stuck().is_none_or(|stuck| stuck.tries.toward_limit == 0);
         let Some(most) = rules.batch.filter(|_| may_batch) else {
             return Some(self.send(id, reason, first, Vec::new(), now));
         };
         let following = self.scan.events().filter(|event| rules.filter.wants(event));
         let bytes = if self.is_throttled() { THROTTLED_BATCH_BYTES } else { MAX_BATCH_BYTES };
-        let (rest, has_room) = self.batching.pick(&first, following, (most as usize, bytes), now.steady);
+        let (rest, has_room) = self.batching.pick(&first, following, most as usize, bytes, now.steady);
         // A batch takes the events that are waiting already, and never waits for new ones.
         if has_room
             && !self.is_throttled()
@@ -150,9 +161,8 @@ impl Schedule {
         now: Moment,
     ) -> Step {
         self.lanes.set_activity(&lane, Activity::Sending);
-        self.slots.retries += u32::from(reason == SendReason::Retry);
-        let slot = self.next_rate_slot().filter(|slot| now.steady <= *slot + RATE_SLACK);
-        self.last_sent_at = Some(slot.unwrap_or(now.steady));
+        let due = self.next_send_due().filter(|due| now.steady <= *due + RATE_SLACK);
+        self.last_sent_at = Some(due.unwrap_or(now.steady));
         let events = std::iter::once(&first).chain(&rest);
         let trigger = match reason {
             SendReason::Command(command) if command.kind == CommandKind::Test => Trigger::Test,
@@ -162,37 +172,29 @@ impl Schedule {
         };
         // The retries of a serial replay are not exclusive: their pauses space them already, and one that hangs must
         // not hold up the live events.
-        let is_exclusive = (trigger, reason) == (Trigger::Replay, SendReason::Live) && self.replay.is_serial;
-        self.slots.exclusive += u32::from(is_exclusive);
-        self.slots.last_number += 1;
+        let is_exclusive = trigger == Trigger::Replay && reason == SendReason::Live && self.replay.is_serial;
         let flight = InFlight {
-            number: self.slots.last_number,
+            id: self.slots.new_id(),
             reason,
             trigger,
             is_exclusive,
             sequences: events.clone().map(|event| event.sequence).collect(),
             bytes: events.map(|event| event.content.weight()).sum(),
             lane,
-            epoch: self.storage.version.epoch,
-            response_generation: self.response_generation,
-            wake_generation: self.wake_generation,
-            breaker_generation: self.breaker.generation,
+            after_pause: self.breaker.last_pause(),
         };
-        self.slots.requests.insert(flight.number, flight.sequences.clone());
+        self.slots.take(&flight);
         Step::Send { flight, first, rest }
     }
 
     /// Frees the slot and the lane of a request.
     pub(super) fn release_slot(&mut self, flight: InFlight) {
-        self.slots.requests.remove(&flight.number);
-        self.slots.retries -= u32::from(flight.reason == SendReason::Retry);
-        self.slots.exclusive -= u32::from(flight.is_exclusive);
+        let meanwhile = self.slots.release(&flight);
         if matches!(flight.reason, SendReason::Command(_)) {
             self.commands.advance();
         }
-        match flight.epoch == self.storage.version.epoch {
-            true => self.enqueue(flight.lane),
-            false => self.slots.outdated -= 1,
+        if !meanwhile.is_outdated {
+            self.enqueue(flight.lane);
         }
     }
 
@@ -214,6 +216,8 @@ impl Schedule {
         let mut waiting = Vec::from_iter(waiting.map(|(id, lane)| (lane.cursor(), id.clone())));
         waiting.sort_unstable();
         self.queues = Queues::default();
-        waiting.into_iter().for_each(|(_, id)| self.enqueue(id));
+        for (_, id) in waiting {
+            self.enqueue(id);
+        }
     }
 }

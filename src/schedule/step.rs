@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::breaker::PauseNumber;
+use super::slots::RequestId;
+use super::version::Version;
 use crate::model::attempt::{Attempt, Trigger};
 use crate::model::event::Event;
-use crate::model::names::{EventKey, Sequence};
-use crate::model::order::Order;
-use crate::model::progress::{Command, LaggingLane, LaneId, Position, Progress, Replay};
-use crate::model::subscription::Subscription;
+use crate::model::names::Sequence;
+use crate::model::progress::{Command, LaggingLane, LaneId, Position, Progress, RetryState};
 use crate::model::time::Timestamp;
 
 /// Whether the worker lets the subscription start a request.
@@ -38,7 +39,7 @@ pub enum Step {
     ReadOpen(Vec<Sequence>),
     /// Answered by `lane_read`.
     ReadLane(LaneRead),
-    /// Answered by `erased_read`. The actor also cancels the requests in flight that carry an erased event.
+    /// Answered by `erased_read`. The actor then cancels the requests that this returns.
     ReadErased(ErasureCheck),
     /// Answered by `command_read`.
     ReadCommand,
@@ -99,21 +100,17 @@ pub enum SendReason {
 /// A request in flight. It occupies a slot and its lane until its outcome is saved.
 #[derive(Clone, Debug)]
 pub struct InFlight {
+    pub id: RequestId,
     pub reason: SendReason,
     pub trigger: Trigger,
     /// The sequences of the request's events.
     pub sequences: Arc<[Sequence]>,
     pub bytes: usize,
-    pub(super) number: u64,
     pub(super) lane: LaneId,
     /// No other request may begin while this one is in flight.
     pub(super) is_exclusive: bool,
-    /// This field and the following ones are the schedule's counters when the request began. They show what has changed
-    /// since.
-    pub(super) epoch: i64,
-    pub(super) response_generation: u32,
-    pub(super) wake_generation: u32,
-    pub(super) breaker_generation: u32,
+    /// The circuit breaker's last pause before the request began.
+    pub(super) after_pause: PauseNumber,
 }
 
 impl InFlight {
@@ -143,22 +140,12 @@ pub struct AttemptRecord {
     pub is_recorded: bool,
 }
 
-/// Identifies one state of a subscription's stored progress, for optimistic locking.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Version {
-    /// Incremented for each new owner, and when an operator moves the cursor.
-    pub epoch: i64,
-    /// Incremented for any other change that the owner must read.
-    pub revision: i64,
-    /// Increased by [`Save::writes`] with each save of an owner.
-    pub writes: i64,
-}
-
 /// One atomic write. It takes effect only if the stored version is still `version`.
 #[derive(Clone, Debug)]
 pub struct Save {
     pub version: Version,
     pub progress: Progress,
+    pub retry_state: RetryState,
     pub position: Position,
     /// The rows of lagging lanes to insert or update.
     pub lagging: Vec<LaggingLane>,
@@ -189,58 +176,4 @@ impl Save {
     pub fn writes(&self) -> i64 {
         self.new_records().count().max(1) as i64
     }
-}
-
-/// A subscription's delivery state as it is in the database.
-#[derive(Clone, Debug, Default)]
-pub struct StoredState {
-    pub version: Version,
-    pub progress: Progress,
-    pub position: Position,
-    /// The lagging lanes, sorted by id. A load leaves them out if the version is the one that the schedule knows.
-    pub lagging: Vec<LaggingLane>,
-    /// Incremented each time that an operator ends the waits for a retry.
-    pub wakes: i64,
-    /// No parked event has a higher sequence than this.
-    pub last_parked: Sequence,
-    pub has_commands: bool,
-    /// The database's count of changes to all subscriptions and leases.
-    pub change_count: i64,
-    /// The value of `change_count` at the last erasure in the subscription's feed.
-    pub last_erasure: i64,
-    pub replay: Replay,
-    /// How many events are parked, if the subscription is a tenant's.
-    pub parked_of_tenant: Option<u32>,
-}
-
-impl StoredState {
-    /// Returns the stored frontier, which is the cursor if there is no window.
-    pub fn frontier(&self) -> Sequence {
-        self.position.window.as_ref().map_or(self.progress.cursor, |window| window.frontier)
-    }
-
-    pub fn is_done(&self, sequence: Sequence, key: Option<&EventKey>) -> bool {
-        let Some(window) = self.position.window.as_ref().filter(|_| sequence > self.progress.cursor) else {
-            return sequence <= self.progress.cursor;
-        };
-        let lane = LaneId::new(sequence, key, self.position.order);
-        let row = self.lagging.binary_search_by(|row| row.id.cmp(&lane)).ok().map(|place| &self.lagging[place]);
-        sequence <= window.frontier
-            && window.open.binary_search(&sequence).is_err()
-            && row.is_none_or(|row| sequence <= row.cursor)
-    }
-
-    /// Whether this event has failed, and waits for a retry.
-    pub fn is_stuck_on(&self, sequence: Sequence) -> bool {
-        match self.position.order {
-            Order::Feed => self.progress.tries > 0 && self.progress.cursor == sequence.previous(),
-            _ => self.lagging.iter().any(|row| row.stuck.is_some() && row.cursor == sequence.previous()),
-        }
-    }
-}
-
-/// The result of a [`Step::Load`].
-pub struct Loaded {
-    pub stored: StoredState,
-    pub subscription: Arc<Subscription>,
 }

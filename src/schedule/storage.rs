@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::step::{AttemptRecord, Save, StoredState, Version};
+use super::step::{AttemptRecord, Save};
+use super::stored_state::StoredState;
+use super::version::Version;
 use crate::model::names::Sequence;
-use crate::model::order::Order;
-use crate::model::progress::Progress;
+use crate::model::progress::{Progress, RetryState};
 use crate::model::time::Moment;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,21 +26,23 @@ pub enum PendingIo {
 
 pub struct Storage {
     pub version: Version,
-    /// The progress and the order as they were last loaded or saved, which was at `seen_at`.
+    /// The progress and the retry state as they were last loaded or saved, which was at `seen_at`.
     pub progress: Progress,
-    pub order: Order,
+    pub retry_state: RetryState,
     pub seen_at: Instant,
     /// This field and the next two are described at [`StoredState`].
-    pub wakes: i64,
     pub last_parked: Sequence,
     pub change_count: i64,
+    pub last_erasure: i64,
     pub must_load: bool,
+    /// Whether the schedule may still hold an erased event.
+    pub must_check_erasure: bool,
     pub must_save: SaveUrgency,
     pub pending: Option<PendingIo>,
     /// The outcomes for the next save, oldest first.
     pub unsaved: Vec<AttemptRecord>,
-    /// The progress of a save that may or may not have taken effect.
-    pub unconfirmed: Option<Box<Progress>>,
+    /// Whether the last save may or may not have taken effect.
+    pub is_unconfirmed: bool,
 }
 
 impl Storage {
@@ -47,16 +50,17 @@ impl Storage {
         Self {
             version: stored.version,
             progress: stored.progress.clone(),
-            order: stored.position.order,
+            retry_state: stored.retry_state,
             seen_at: now.steady,
-            wakes: stored.wakes,
             last_parked: stored.last_parked,
             change_count: stored.change_count,
+            last_erasure: stored.last_erasure,
             must_load: false,
+            must_check_erasure: false,
             must_save: SaveUrgency::None,
             pending: None,
             unsaved: Vec::new(),
-            unconfirmed: None,
+            is_unconfirmed: false,
         }
     }
 
@@ -85,15 +89,23 @@ impl Storage {
     }
 
     /// Ends a load, and works out from `stored` whether an unconfirmed save took effect.
-    pub fn apply_load(&mut self, stored: &StoredState, now: Moment) {
-        // If the unconfirmed save took effect, it recorded the first `written` of the unsaved attempts.
-        let written = usize::try_from(stored.version.writes - self.version.writes).unwrap_or(0);
-        if let Some(progress) = self.unconfirmed.take().filter(|_| written > 0) {
-            self.progress = *progress;
-            let new = self.unsaved.iter_mut().filter(|record| !record.is_recorded);
-            new.take(written).for_each(|record| record.is_recorded = true);
+    pub fn end_load(&mut self, stored: &StoredState, now: Moment) {
+        if self.is_unconfirmed {
+            // If the save took effect, it recorded the first `written` of the unsaved attempts.
+            let written = usize::try_from(stored.version.writes - self.version.writes).unwrap_or(0);
+            for record in self.unsaved.iter_mut().filter(|record| !record.is_recorded).take(written) {
+                record.is_recorded = true;
+            }
+            self.is_unconfirmed = false;
         }
-        (self.pending, self.seen_at, self.change_count) = (None, now.steady, stored.change_count);
+        if stored.version != self.version {
+            self.version = stored.version;
+            self.progress = stored.progress.clone();
+            self.retry_state = stored.retry_state;
+        }
+        self.pending = None;
+        self.seen_at = now.steady;
+        self.change_count = stored.change_count;
         self.last_parked = self.last_parked.max(stored.last_parked);
     }
 }

@@ -40,8 +40,11 @@ impl TenantLimits {
 
     /// Counts one more parked event and returns true, unless the limit has been reached.
     pub fn try_park(&mut self) -> bool {
-        let has_room = self.parked.is_none_or(|parked| parked < MAX_PARKED_OF_TENANT);
-        self.parked = self.parked.map(|parked| parked + u32::from(has_room));
-        has_room
+        match &mut self.parked {
+            Some(parked) if *parked >= MAX_PARKED_OF_TENANT => return false,
+            Some(parked) => *parked += 1,
+            None => {}
+        }
+        true
     }
 }

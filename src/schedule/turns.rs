@@ -43,7 +43,9 @@ pub struct Queues {
 impl Queues {
     pub fn add(&mut self, id: LaneId, lane: &Lane) {
         match (&lane.retrying, lane.lag) {
-            (Some(retrying), _) => _ = self.retries.insert((retrying.due, id)),
+            (Some(retrying), _) => {
+                self.retries.insert((retrying.due, id));
+            }
             (None, None) => self.live.push_back(id),
             // A lagging lane keeps its turn while it has events in memory, so that few such lanes hold any.
             (None, Some(_)) if !lane.queue.is_empty() => self.catch_up.push_front(id),

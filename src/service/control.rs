@@ -9,14 +9,14 @@ use super::types::{ReplayCount, ReplayFields};
 use crate::model::input::Invalid;
 use crate::model::names::{Sequence, SubscriptionId};
 use crate::model::order::Order;
-use crate::model::progress::{MAX_PARKED_OF_TENANT, Progress, Replay, Suspension};
+use crate::model::progress::{MAX_PARKED_OF_TENANT, Replay};
 use crate::model::reader::Terms;
 use crate::model::token::Permission;
 use crate::model::waiting::Waiting;
-use crate::schedule::StoredState;
+use crate::schedule::{OperatorChange, StoredState};
 use crate::store::Conn;
 use crate::store::delivery::status::Status;
-use crate::store::delivery::{commands, lagging, parked, progress, waiting};
+use crate::store::delivery::{commands, control, parked, progress, waiting};
 use crate::store::feed::{filtering, read};
 
 /// Returns the subscription's progress, and the cursor that the replay moves it back to, if it moves it.
@@ -26,7 +26,8 @@ async fn plan_replay(
     fields: ReplayFields,
 ) -> Result<(StoredState, Option<Sequence>)> {
     let stored = progress::stored(conn, status.key).await?.ok_or_else(Error::no_such_subscription)?;
-    let (repository, cursor) = (&status.repository, stored.progress.cursor);
+    let repository = &status.repository;
+    let cursor = stored.progress.cursor;
     let after = match (fields.after, fields.since) {
         (Some(after), None) if after > cursor => {
             return Err(Invalid::new("after", format_args!("must not be above the cursor, {cursor}")).into());
@@ -49,84 +50,75 @@ async fn plan_replay(
     Ok((stored, Some(after)))
 }
 
-impl Session {
-    /// Locks the subscription's progress row, lets `edit` change it, and saves it over whatever its worker has.
-    async fn change_progress<T>(
-        &self,
-        id: &SubscriptionId,
-        cost: Cost,
-        edit: impl AsyncFnOnce(&mut Conn, &Status, &mut Progress, Order) -> Result<T>,
-    ) -> Result<T> {
-        self.change(id, cost, async |conn, status| {
-            let (before, order) = progress::lock(conn, status.key).await?;
-            let mut progress = before.clone();
-            let result = edit(conn, &status, &mut progress, order).await?;
-            progress::apply_operator_change(conn, status.key, &before, &progress).await?;
-            Ok(result)
-        })
-        .await
-    }
+/// What a skip in the `feed` order needs to know of the feed.
+struct LookAhead {
+    /// The subscription when the feed was searched.
+    seen: Status,
+    /// Its next matching event.
+    next: Option<Sequence>,
+    /// Whether no matching event follows the one to skip.
+    is_last: bool,
+}
 
+impl LookAhead {
+    /// Requires that `sequence` was next in line, and still is with the present `status` and `cursor`.
+    fn require_next(&self, sequence: Sequence, status: &Status, cursor: Sequence) -> Result<()> {
+        let is_still_true = status.key == self.seen.key
+            && status.definition.rules.filter == self.seen.definition.rules.filter
+            && (self.seen.progress.cursor..sequence).contains(&cursor);
+        if self.next == Some(sequence) && is_still_true {
+            return Ok(());
+        }
+        let instead = |terms: &Terms| match self.next {
+            Some(next) if next != sequence => format!("event {next} is"),
+            Some(_) => format!("the {} has just changed", terms.subscription),
+            None => "no wanted event is waiting, among the next 10,000".into(),
+        };
+        let message = |terms: &Terms| format!("event {sequence} is not next in line: {}", instead(terms));
+        Err(Error::worded(Code::Conflict, message))
+    }
+}
+
+impl Session {
     pub async fn pause(&self, id: &SubscriptionId) -> Result<()> {
-        self.change_progress(id, Cost::Change, async |conn, status, progress, _| {
-            progress.suspension = Some(Suspension::Paused);
-            Ok(commands::stop_retrying_all(conn, status.key).await?)
+        self.change(id, Cost::Change, async |conn, status| {
+            control::pause(conn, &[status.key]).await?;
+            commands::stop_retrying_all(conn, status.key).await?;
+            Ok(control::announce(conn, &[status.key], OperatorChange::CommandsChanged).await?)
         })
         .await
     }
 
     pub async fn resume(&self, id: &SubscriptionId) -> Result<()> {
-        self.change_progress(id, Cost::Send, async |conn, status, progress, _| {
-            if progress.resume() {
-                lagging::forget_failures(conn, status.key).await?;
-            }
-            Ok(())
-        })
-        .await
+        self.change(id, Cost::Send, async |conn, status| Ok(control::resume(conn, status.key).await?)).await
     }
 
     pub async fn retry_now(&self, id: &SubscriptionId) -> Result<()> {
-        self.change(id, Cost::Send, async |conn, status| Ok(progress::end_waits(conn, &[status.key]).await?)).await
+        self.change(id, Cost::Send, async |conn, status| Ok(control::retry_now(conn, &[status.key]).await?)).await
     }
 
     pub async fn skip(&self, id: &SubscriptionId, sequence: Sequence) -> Result<()> {
         // The feed is searched before the transaction below, which blocks all other changes and the worker's saves.
-        let (seen, next, is_last) = self.look_ahead(id, sequence).await?;
-        let skip = async |conn: &mut Conn, status: &Status, progress: &mut Progress, order| {
+        let ahead = self.look_ahead(id, sequence).await?;
+        let skip = async |conn: &mut Conn, status: Status| {
             if self.caller.is_tenant() && status.parked >= MAX_PARKED_OF_TENANT.into() {
                 let message = "no more events can be parked; retry or discard those that are";
                 return Err(Error::new(Code::Conflict, message));
             }
-            if order != Order::Feed {
-                if !lagging::skip(conn, status.key, sequence).await? {
-                    let message = format_args!(
-                        "event {sequence} is not stuck, and in the order {order} only a stuck event can be skipped"
-                    );
-                    return Err(Error::new(Code::Conflict, message));
-                }
-                parked::park(conn, status.key, &status.repository, &[sequence]).await?;
-                return Ok(status.repository.clone());
-            }
-            let still_holds = status.key == seen.key
-                && status.definition.rules.filter == seen.definition.rules.filter
-                && (seen.progress.cursor..sequence).contains(&progress.cursor);
-            if next != Some(sequence) || !still_holds {
-                let instead = |terms: &Terms| match next {
-                    Some(next) if next != sequence => format!("event {next} is"),
-                    Some(_) => format!("the {} has just changed", terms.subscription),
-                    None => "no wanted event is waiting, among the next 10,000".into(),
-                };
-                let message = |terms: &Terms| format!("event {sequence} is not next in line: {}", instead(terms));
-                return Err(Error::worded(Code::Conflict, message));
+            let (cursor, order) = progress::cursor_and_order(conn, status.key).await?;
+            if order == Order::Feed {
+                ahead.require_next(sequence, &status, cursor)?;
+                control::skip_next(conn, status.key, sequence, ahead.is_last).await?;
+            } else if !control::skip_stuck(conn, status.key, sequence).await? {
+                let message = format_args!(
+                    "event {sequence} is not stuck, and in the order {order} only a stuck event can be skipped"
+                );
+                return Err(Error::new(Code::Conflict, message));
             }
             parked::park(conn, status.key, &status.repository, &[sequence]).await?;
-            progress.move_to(sequence);
-            if is_last {
-                progress.clear_failure();
-            }
-            Ok(status.repository.clone())
+            Ok(status.repository)
         };
-        let repository = self.change_progress(id, Cost::Change, skip).await?;
+        let repository = self.change(id, Cost::Change, skip).await?;
         tracing::warn!(code = "webhook.parked", subscription = %id, %repository, %sequence, skipped = true);
         Ok(())
     }
@@ -134,13 +126,11 @@ impl Session {
     /// Moves the cursor back. Returns the events that wait from there, or `None` if the subscription has not passed that
     /// point, so that nothing changes.
     pub async fn replay(&self, id: &SubscriptionId, fields: ReplayFields) -> Result<Option<Waiting>> {
-        self.change_progress(id, Cost::Send, async |conn, status, progress, _| {
-            let (stored, Some(after)) = plan_replay(conn, status, fields).await? else { return Ok(None) };
+        self.change(id, Cost::Send, async |conn, status| {
+            let (stored, Some(after)) = plan_replay(conn, &status, fields).await? else { return Ok(None) };
             let through = stored.frontier().max(stored.replay.through);
-            progress::begin_replay(conn, status.key, after, Replay { through, is_serial: self.caller.is_tenant() })
-                .await?;
-            progress.move_to(after);
-            Ok(Some(waiting::after(conn, status, after).await?))
+            control::replay(conn, status.key, after, Replay { through, is_serial: self.caller.is_tenant() }).await?;
+            Ok(Some(waiting::after(conn, &status, after).await?))
         })
         .await
     }
@@ -162,18 +152,17 @@ impl Session {
         })
     }
 
-    /// Returns the subscription's status, its next matching event, and whether no matching event follows `sequence`.
-    /// The last two are only looked up in the `feed` order.
-    async fn look_ahead(&self, id: &SubscriptionId, sequence: Sequence) -> Result<(Status, Option<Sequence>, bool)> {
+    async fn look_ahead(&self, id: &SubscriptionId, sequence: Sequence) -> Result<LookAhead> {
         self.charge(Cost::Change)?;
         let conn = &mut self.conn().await?;
         let status = self.find(conn, id).await?;
         if status.window_order.is_some() {
-            return Ok((status, None, false));
+            return Ok(LookAhead { seen: status, next: None, is_last: false });
         }
-        let (repository, filter) = (&status.repository, &status.definition.rules.filter);
+        let repository = &status.repository;
+        let filter = &status.definition.rules.filter;
         let next = filtering::next_wanted(conn, repository, status.progress.cursor, filter).await?;
         let is_last = filtering::next_wanted(conn, repository, sequence, filter).await?.is_none();
-        Ok((status, next, is_last))
+        Ok(LookAhead { seen: status, next, is_last })
     }
 }

@@ -15,10 +15,11 @@ use crate::model::event::Event;
 use crate::model::names::{Sequence, SubscriptionId};
 use crate::model::progress::CommandKind;
 use crate::model::reader::{Reader, Terms};
+use crate::schedule::OperatorChange;
 use crate::store::Conn;
 use crate::store::delivery::commands::{self, CommandOutcome};
 use crate::store::delivery::status::Status;
-use crate::store::delivery::{parked, progress};
+use crate::store::delivery::{control, parked, progress};
 use crate::store::feed::filtering;
 
 /// How long a command may wait to start. A request that is already in flight has to finish first.
@@ -148,7 +149,7 @@ impl Session {
     pub async fn discard_parked(&self, id: &SubscriptionId, sequence: Sequence) -> Result<()> {
         self.change(id, Cost::Change, async |conn, status| {
             // The worker may already have loaded the event for a retry, so it must reload the subscription.
-            progress::revise(conn, status.key).await?;
+            control::announce(conn, &[status.key], OperatorChange::CommandsChanged).await?;
             let was_parked = parked::remove(conn, status.key, &[sequence]).await?;
             if was_parked { Ok(()) } else { Err(Error::not_found("parked event")) }
         })

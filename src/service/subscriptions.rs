@@ -26,7 +26,7 @@ use crate::model::waiting::Waiting;
 use crate::outbound::SendError;
 use crate::store::access::seal::{HOW_TO_MAKE_A_KEY, Sealer};
 use crate::store::delivery::status::{self, Scope, Status};
-use crate::store::delivery::{attempts, progress, subscriptions, waiting};
+use crate::store::delivery::{attempts, control, subscriptions, waiting};
 use crate::store::feed::retention;
 use crate::store::{self, Conn};
 
@@ -248,7 +248,7 @@ impl Session {
             if status.progress.failing_since.is_some() {
                 self.charge(Cost::Send)?;
             }
-            progress::end_waits(conn, &[status.key]).await?;
+            control::retry_now(conn, &[status.key]).await?;
         }
         // Encrypting the same settings anew would put everyone's open forms out of date.
         if subscription != before {

@@ -4,12 +4,13 @@ use diesel::prelude::*;
 
 use super::error::{Result, StoreError};
 use super::schema::{events, progress};
-use super::types::{SubscriptionKey, unsigned};
+use super::types::{SubscriptionKey, signed, unsigned};
 use crate::model::attempt::{ErrorCode, Failure};
 use crate::model::event::{Content, Data, Event};
 use crate::model::names::{Action, EventKey, Repository, Sequence};
+use crate::model::order::Order;
 use crate::model::packed_sequences;
-use crate::model::progress::{Progress, Suspension, Window};
+use crate::model::progress::{BreakerState, Progress, RetryState, Suspension, Tries, Window};
 use crate::model::time::Timestamp;
 
 #[derive(QueryableByName)]
@@ -59,8 +60,6 @@ pub struct ProgressRow {
     #[diesel(column_name = hold)]
     suspension: Option<Suspension>,
     failures: i32,
-    tries: i32,
-    strikes: i32,
     error_code: Option<ErrorCode>,
     reason: Option<String>,
     failure_kind: Option<String>,
@@ -76,13 +75,37 @@ impl From<ProgressRow> for Progress {
             cursor: row.cursor,
             suspension: row.suspension,
             failures: unsigned(row.failures),
-            tries: unsigned(row.tries),
-            strikes: unsigned(row.strikes),
             failure: failure(row.error_code, row.reason, row.failure_kind.as_deref()),
             failing_since: row.failing_since,
             unsuccessful_since: row.unsuccessful_since,
             next_attempt_at: row.next_attempt_at,
             last_success_at: row.last_success_at,
+        }
+    }
+}
+
+/// A [`RetryState`] as it is stored. The order in force says which kind it is.
+#[derive(QueryableByName)]
+#[diesel(table_name = progress)]
+pub struct RetryColumns {
+    pub tries: i32,
+    pub strikes: i32,
+}
+
+impl RetryColumns {
+    pub fn of(state: RetryState) -> Self {
+        match state {
+            RetryState::Lane(tries) => Self { tries: signed(tries.failed), strikes: signed(tries.toward_limit) },
+            RetryState::Breaker(state) => Self { tries: signed(state.pauses), strikes: signed(state.failed_lanes) },
+        }
+    }
+
+    pub fn read(self, order_in_force: Order) -> RetryState {
+        let tries = unsigned(self.tries);
+        let strikes = unsigned(self.strikes);
+        match order_in_force {
+            Order::Feed => RetryState::Lane(Tries { failed: tries, toward_limit: strikes }),
+            Order::Key | Order::None => RetryState::Breaker(BreakerState { pauses: tries, failed_lanes: strikes }),
         }
     }
 }

@@ -133,7 +133,6 @@ diesel::table! {
         frontier -> Nullable<BigInt>,
         open -> Nullable<Binary>,
         undone -> BigInt,
-        wakes -> BigInt,
         all_failures -> BigInt,
     }
 }

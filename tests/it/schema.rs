@@ -65,7 +65,7 @@ fn diesel_s_schema_matches_the_database() {
     // Only statements written in SQL use these.
     assert_eq!(
         Vec::from_iter(BTreeSet::from_iter(all.concat()).difference(&compared)),
-        ["inbox", "parked_events", "server_start"]
+        ["inbox", "operator_changes", "parked_events", "server_start"]
     );
 }
 

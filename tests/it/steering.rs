@@ -97,6 +97,41 @@ fn a_request_in_flight_undoes_neither_a_replay_nor_a_skip() {
 }
 
 #[test]
+fn changes_that_an_owner_has_yet_to_read_stay_few_and_all_take_effect() {
+    let (worker, api, receiver) = subscribed(json!({"order": "key", "retry": never_again()}));
+    receiver.answer(|request| Reply::status(if request.sequence() <= 3 { 422 } else { 204 }));
+    for key in ["a", "b", "c", "a"] {
+        api.publish_event("releases", json!({"action": "a", "key": key}));
+    }
+    api.wait_subscription("hook", json!({"stuck": 3}));
+    let other = Worker::on(worker.database()).start();
+    let api = other.api();
+    let sql = worker.database().connect();
+    let announced = || sql.value("SELECT count(*) FROM hookrail.operator_changes").parse::<u32>().unwrap();
+
+    worker.signal(Signal::SIGSTOP);
+    api.act("hook", "pause");
+    for sequence in ["1", "2"] {
+        api.post("/subscriptions/hook/skip", json!({"sequence": sequence})).expect(200);
+    }
+    for action in ["resume", "retry", "pause"].repeat(3) {
+        api.act("hook", action);
+    }
+    // The two skips, a resume, a retry, and a pause with its change to the commands.
+    assert!(announced() <= 6);
+    worker.signal(Signal::SIGCONT);
+
+    // The test's outcome is saved with all that the owner has made of the changes.
+    api.act("hook", "test");
+    api.wait_subscription("hook", json!({"state": "paused", "stuck": 0, "parked": 2, "backlog": 2}));
+    receiver.answer_status(204);
+    api.act("hook", "resume");
+    assert_eq!(announced(), 1);
+    api.wait_subscription("hook", json!({"state": "active", "cursor": "4", "parked": 2}));
+    assert!(!receiver.accepted().contains(&1) && !receiver.accepted().contains(&2));
+}
+
+#[test]
 fn parked_events_take_turns_with_live_ones_and_each_is_tried() {
     let (_worker, api, receiver) = subscribed(json!({"retry": {"limit": 0}}));
     receiver.answer_status(500);

@@ -34,6 +34,8 @@ const SECRET_FAILURES: &[ErrorCode] = &[ErrorCode::Secret, ErrorCode::Http4xx];
 const ACCESS_FAILURES: &[ErrorCode] = &[ErrorCode::Secret, ErrorCode::Http4xx, ErrorCode::Tls, ErrorCode::Auth];
 /// An actor that has run for this long yields to the other actors.
 const TIME_SLICE: Duration = Duration::from_millis(2);
+/// A turn can be so short that reading the clock for each would show.
+const TURNS_PER_CLOCK_READ: u32 = 8;
 
 pub struct DeliveryActor {
     owned: Rc<OwnedSubscription>,
@@ -98,9 +100,14 @@ impl Handler<Reload> for DeliveryActor {
 
     fn handle(&mut self, _: Reload, _: &mut Context<Self>) {
         self.must_reschedule = true;
-        let Some(schedule) = &mut self.schedule else { return self.changed_during_load = true };
+        let Some(schedule) = &mut self.schedule else {
+            self.changed_during_load = true;
+            return;
+        };
         schedule.reload();
-        if !Arc::ptr_eq(&std::mem::replace(&mut self.network, self.owned.context.system.network()), &self.network) {
+        let network = self.owned.context.system.network();
+        if !Arc::ptr_eq(&network, &self.network) {
+            self.network = network;
             schedule.retry_now_after(&[ErrorCode::Blocked, ErrorCode::Tls, ErrorCode::Auth], clock::moment());
         }
     }
@@ -111,10 +118,12 @@ impl Handler<WorkDone> for DeliveryActor {
 
     fn handle(&mut self, done: WorkDone, ctx: &mut Context<Self>) {
         self.must_reschedule = true;
-        let (owned, now) = (&self.owned, clock::moment());
+        let owned = &self.owned;
+        let now = clock::moment();
         let Some(schedule) = &mut self.schedule else {
             let WorkDone::Loaded(Some(loaded)) = done else { return ctx.stop() };
-            let (subscription, repository) = (owned.id.as_str(), owned.repository.as_str());
+            let subscription = owned.id.as_str();
+            let repository = owned.repository.as_str();
             tracing::info!(code = "webhook.started", subscription, repository, cursor = %loaded.stored.progress.cursor);
             self.schedule = Some(Box::new(Schedule::new(*loaded, now)));
             self.check_files();
@@ -137,9 +146,11 @@ impl Handler<WorkDone> for DeliveryActor {
                 self.work.push(sleep(pause).map(|()| WorkDone::MaySaveAgain));
             }
             WorkDone::PageRead(next) => {
-                next.iter()
-                    .filter(|next| !next.read_time.is_zero())
-                    .for_each(|next| owned.share.charge_statement(next.read_time));
+                if let Some(next) = &next
+                    && !next.read_time.is_zero()
+                {
+                    owned.share.charge_statement(next.read_time);
+                }
                 // The mailbox is empty at this point, so every `Reload` up to that change count has been handled.
                 schedule.note_change_count(owned.context.notified_through.get());
                 schedule.page_read(next);
@@ -148,10 +159,10 @@ impl Handler<WorkDone> for DeliveryActor {
             WorkDone::LaneRead(read, events, through) => schedule.lane_read(read, events, through),
             WorkDone::ErasedRead(read) => {
                 let (asked, findings) = *read;
+                let cancelled = schedule.erased_read(&asked, findings);
                 if let Some(sender) = &self.sender {
-                    sender.cancel(&findings.erased);
+                    sender.cancel(cancelled);
                 }
-                schedule.erased_read(&asked, findings);
             }
             WorkDone::CommandRead(next) => schedule.command_read(next),
             WorkDone::AttemptEnded(flight, Ok(attempt)) => {
@@ -168,7 +179,10 @@ impl Handler<WorkDone> for DeliveryActor {
                 self.awaits_lease = false;
                 schedule.reload();
             }
-            WorkDone::SlotGranted(slot) => (self.awaits_slot, self.slot) = (false, slot),
+            WorkDone::SlotGranted(slot) => {
+                self.awaits_slot = false;
+                self.slot = slot;
+            }
             WorkDone::FilesRead { have_changed } => {
                 self.is_reading_files = false;
                 if have_changed {
@@ -221,7 +235,8 @@ impl DeliveryActor {
     /// Starts every step that the schedule has ready.
     fn start_steps(&mut self, ctx: &mut Context<Self>) {
         crash::point(format_args!("delivery-{}", self.owned.id));
-        let (is_ending, now) = (self.owned.is_ending.get(), clock::moment());
+        let is_ending = self.owned.is_ending.get();
+        let now = clock::moment();
         let has_lease = self.owned.context.lease.allows_a_request();
         loop {
             let permit = match self.owned.share.permit(now.steady) {
@@ -248,7 +263,8 @@ impl DeliveryActor {
                     self.start_work(async |it| WorkDone::Loaded(database::load(&it, known).await.map(Box::new)));
                 }
                 Step::Save(save) => {
-                    let (subscription, has_more) = (schedule.subscription().clone(), schedule.has_more_to_send());
+                    let subscription = schedule.subscription().clone();
+                    let has_more = schedule.has_more_to_send();
                     self.start_work(async move |it| {
                         WorkDone::Saved(database::save(&it, save, &subscription, has_more).await)
                     });
@@ -289,16 +305,22 @@ impl DeliveryActor {
         let Some(schedule) = self.schedule.as_ref().filter(|it| watches_files(it) && !self.is_reading_files) else {
             return;
         };
-        let (subscription, sender) = (schedule.subscription().clone(), self.sender());
+        let subscription = schedule.subscription().clone();
+        let sender = self.sender();
         self.is_reading_files = true;
         self.work.push(async move { WorkDone::FilesRead { have_changed: sender.reload_files(&subscription).await } });
     }
 
     /// If sending must wait, starts waiting for whichever is missing: the lease or a request slot.
     fn await_permit(&mut self, permit: Permit, has_lease: bool) {
-        if permit == Permit::Wait && !has_lease && !std::mem::replace(&mut self.awaits_lease, true) {
+        if permit != Permit::Wait {
+            return;
+        }
+        if !has_lease && !self.awaits_lease {
+            self.awaits_lease = true;
             self.start_work(async |it| it.context.lease.until_valid().map(|()| WorkDone::LeaseRenewed).await);
-        } else if permit == Permit::Wait && has_lease && !std::mem::replace(&mut self.awaits_slot, true) {
+        } else if has_lease && !self.awaits_slot {
+            self.awaits_slot = true;
             self.start_work(async |it| WorkDone::SlotGranted(it.share.wait_for_slot().await));
         }
     }
@@ -308,22 +330,24 @@ impl DeliveryActor {
         let Some(schedule) = &mut self.schedule else { return };
         // An unused slot is released, except during a reload. A long wait causes a reload, which must not cost the
         // subscription its turn.
-        self.slot.take_if(|_| !schedule.is_loading());
+        if !schedule.is_loading() {
+            self.slot = None;
+        }
         if schedule.is_idle() {
             // The request that failed is no longer due, so its health mark is cleared.
             self.send_backoff = Backoff::default();
         }
         let secret_check = watches_files(schedule).then(|| now + SECRET_CACHE_TIME);
-        let wake_at = [until, secret_check, self.sender.as_ref().and_then(|sender| sender.close_idle(now))]
-            .into_iter()
-            .flatten()
-            .min();
+        let idle_expiry = self.sender.as_ref().and_then(|sender| sender.close_idle(now));
+        let wake_at = [until, secret_check, idle_expiry].into_iter().flatten().min();
         if wake_at.is_none() && schedule.is_idle() && !schedule.has_more_to_send() {
             // Most subscriptions are idle most of the time, and should then use no more memory than one that never
             // sent.
             schedule.shrink();
             self.work.shrink();
-            self.sender.take_if(|sender| Rc::strong_count(sender) == 1 && !sender.has_session());
+            if self.sender.as_ref().is_some_and(|sender| Rc::strong_count(sender) == 1 && !sender.has_session()) {
+                self.sender = None;
+            }
         }
         // The timer is only ever moved earlier. An early wake-up is harmless, and resetting it for each request would
         // cost time.
@@ -334,8 +358,14 @@ impl DeliveryActor {
     }
 
     fn poll_done(&mut self, task: &mut task::Context<'_>) -> Option<WorkDone> {
-        let ended = self.work.poll_ended(task).or_else(|| self.feed_read.poll_ended(task));
-        ended.or_else(|| self.timer.take_if(|timer| timer.poll_unpin(task).is_ready()).map(|_| WorkDone::TimerFired))
+        if let Some(done) = self.work.poll_ended(task).or_else(|| self.feed_read.poll_ended(task)) {
+            return Some(done);
+        }
+        if self.timer.as_mut()?.poll_unpin(task).is_pending() {
+            return None;
+        }
+        self.timer = None;
+        Some(WorkDone::TimerFired)
     }
 }
 
@@ -351,19 +381,23 @@ impl ActorFuture<DeliveryActor> for Driver {
         ctx: &mut Context<DeliveryActor>,
         task: &mut task::Context<'_>,
     ) -> Poll<()> {
-        let (began, mut turns) = (Instant::now(), 0u32);
+        let began = Instant::now();
+        let mut turns = 0u32;
         let state = loop {
             turns += 1;
             if !ctx.state().alive() {
                 break Poll::Ready(());
-            } else if turns.is_multiple_of(8) && began.elapsed() > TIME_SLICE {
+            } else if turns.is_multiple_of(TURNS_PER_CLOCK_READ) && began.elapsed() > TIME_SLICE {
                 task.waker().wake_by_ref();
                 break Poll::Pending;
             }
             // All finished work is handled before the next steps start, so that several outcomes share one save.
             match actor.poll_done(task) {
                 Some(done) => actor.handle(done, ctx),
-                None if std::mem::take(&mut actor.must_reschedule) => actor.start_steps(ctx),
+                None if actor.must_reschedule => {
+                    actor.must_reschedule = false;
+                    actor.start_steps(ctx);
+                }
                 None => break Poll::Pending,
             }
         };

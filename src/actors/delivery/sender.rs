@@ -17,12 +17,11 @@ use crate::clock;
 use crate::model::attempt::{Attempt, Failure, Trigger};
 use crate::model::event::Event;
 use crate::model::failure::{CredentialFailure, FailureKind};
-use crate::model::names::Sequence;
 use crate::model::shares::{Claim, Headroom};
 use crate::model::subscription::Subscription;
 use crate::outbound::key_files::FileContents;
 use crate::outbound::{CHUNK_BYTES, EndpointSession, HttpClient, SendError};
-use crate::schedule::InFlight;
+use crate::schedule::{InFlight, RequestId};
 
 /// An idle connection is closed after this, so that idle subscriptions hold no sockets.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
@@ -34,8 +33,8 @@ pub struct Sender {
     idle: RefCell<VecDeque<IdleConnection>>,
     /// What the subscription's secret and certificate files held when they were last read, if it has any.
     files: RefCell<Option<FileContents>>,
-    /// The events that were last found to be erased, in ascending order.
-    erased: watch::Sender<Vec<Sequence>>,
+    /// Tells the attempts in flight which of them the schedule has cancelled.
+    cancelled: watch::Sender<Vec<RequestId>>,
 }
 
 /// An idle keep-alive connection.
@@ -54,19 +53,26 @@ pub struct AttemptRequest {
 
 impl Sender {
     pub fn new(owned: &Rc<OwnedSubscription>) -> Rc<Self> {
-        let (session, idle, files, erased) = Default::default();
-        Rc::new(Self { owned: owned.clone(), session, idle, files, erased })
+        Rc::new(Self {
+            owned: owned.clone(),
+            session: RefCell::default(),
+            idle: RefCell::default(),
+            files: RefCell::default(),
+            cancelled: watch::Sender::default(),
+        })
     }
 
-    /// Ends the attempts that carry any of these events, at whatever step they are. They send no further byte.
-    pub fn cancel(&self, erased: &[Sequence]) {
-        self.erased.send_replace(erased.to_vec());
+    /// Ends these attempts, at whatever step they are. They send no further byte.
+    pub fn cancel(&self, requests: Vec<RequestId>) {
+        self.cancelled.send_replace(requests);
     }
 
     /// Reads the subscription's files, and returns whether they have changed since the last read.
     pub async fn reload_files(&self, subscription: &Subscription) -> bool {
         let current = self.owned.context.key_files.read(&subscription.endpoint).await;
-        self.files.replace(Some(current.clone())).is_some_and(|earlier| earlier != current)
+        let has_changed = self.files.borrow().as_ref().is_some_and(|earlier| *earlier != current);
+        self.files.replace(Some(current));
+        has_changed
     }
 
     pub fn has_session(&self) -> bool {
@@ -77,8 +83,9 @@ impl Sender {
     pub fn close_idle(&self, now: Instant) -> Option<Instant> {
         let mut idle = self.idle.borrow_mut();
         while idle.pop_front_if(|idle| idle.since + IDLE_TIMEOUT <= now).is_some() {}
-        if idle.is_empty() {
-            self.session.borrow_mut().take_if(|session| Rc::strong_count(session) == 1 && !session.is_worth_keeping());
+        let mut session = self.session.borrow_mut();
+        if idle.is_empty() && session.as_ref().is_some_and(|it| Rc::strong_count(it) == 1 && !it.is_worth_keeping()) {
+            *session = None;
         }
         idle.front().map(|idle| idle.since + IDLE_TIMEOUT)
     }
@@ -89,16 +96,22 @@ impl Sender {
         flight: &InFlight,
         AttemptRequest { subscription, first, rest, slot }: AttemptRequest,
     ) -> impl Future<Output = Result<Attempt, WorkerError>> + use<> {
-        let (sequence, action, format) =
-            (first.sequence, first.content.action.clone(), Some(subscription.rules.format));
+        let sequence = first.sequence;
+        let action = first.content.action.clone();
+        let format = Some(subscription.rules.format);
         let last_sequence = subscription.rules.batch.map(|_| rest.last().unwrap_or(&first).sequence);
-        let (at, began, trigger) = (clock::now(), Instant::now(), flight.trigger);
+        let at = clock::now();
+        let began = Instant::now();
+        let trigger = flight.trigger;
         let deadline = self.owned.context.lease.begin_request(subscription.rules.timeout.0);
         // Large event data is shared with the body instead of copied, so each event adds at most about one chunk.
         let body = self.owned.share.memory.claim(flight.bytes.min(flight.sequences.len() * CHUNK_BYTES));
-        let (sequences, mut erased) = (flight.sequences.clone(), self.erased.subscribe());
+        let id = flight.id;
+        let mut cancelled = self.cancelled.subscribe();
         async move {
-            let (context, _held) = (&self.owned.context, (slot, body));
+            // The slot and the memory are released when the attempt ends.
+            let _claims = (slot, body);
+            let context = &self.owned.context;
             let request = async {
                 let file_contents = self.file_contents(&subscription, deadline).await?;
                 let session = self.session_for(&subscription, &file_contents)?;
@@ -113,7 +126,7 @@ impl Sender {
             let request = async {
                 tokio::select! {
                     biased;
-                    _ = erased.wait_for(|erased| erased.iter().any(|it| sequences.binary_search(it).is_ok())) => {
+                    _ = cancelled.wait_for(|cancelled| cancelled.contains(&id)) => {
                         Err(SendError::failed(FailureKind::CancelledByErasure))
                     }
                     outcome = request => outcome,
@@ -131,7 +144,8 @@ impl Sender {
                     Err(error @ SendError::Proxy(_)) => return Err(WorkerError::Proxy(error.to_string())),
                     Err(SendError::Internal(reason)) => return Err(WorkerError::Internal(reason)),
                 };
-            let (duration, trigger) = (began.elapsed(), Some(trigger));
+            let duration = began.elapsed();
+            let trigger = Some(trigger);
             let attempt = Attempt { sequence, last_sequence, action, at, duration, outcome, trigger, format };
             context.system.metrics.tell(MetricsMessage::Attempted {
                 failure: attempt.outcome.failure.as_ref().map(|failure| failure.code),
@@ -178,9 +192,11 @@ impl Sender {
         subscription: &Arc<Subscription>,
         file_contents: &FileContents,
     ) -> Result<Rc<EndpointSession>, SendError> {
-        let (context, access, mut current) =
-            (&self.owned.context, &subscription.endpoint.access, self.session.borrow_mut());
-        let (network, read) = (context.system.network(), || file_contents.material(access));
+        let context = &self.owned.context;
+        let access = &subscription.endpoint.access;
+        let network = context.system.network();
+        let mut current = self.session.borrow_mut();
+        let read = || file_contents.material(access);
         let from_files = access.files().next().map(|_| read()).transpose()?;
         if let Some(session) =
             current.as_ref().filter(|it| it.is_valid_for(subscription, &network, from_files.as_ref()))

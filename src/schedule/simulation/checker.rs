@@ -1,6 +1,6 @@
 //! Checks the delivery guarantees against what the simulated receiver and database see.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeSet, HashMap};
 
 use anyhow::ensure;
 
@@ -9,6 +9,7 @@ use crate::model::event::Event;
 use crate::model::names::Sequence;
 use crate::model::order::Order;
 use crate::model::progress::LaneId;
+use crate::schedule::RequestId;
 
 #[derive(Default)]
 pub struct Checker {
@@ -20,8 +21,8 @@ pub struct Checker {
     pub may_repeat: BTreeSet<Sequence>,
     /// Whether the subscription has ever had a filter that rejects the action `other`.
     pub has_filtered: bool,
-    /// The first event of each request in flight, by the request's number.
-    pub out: BTreeMap<usize, Event>,
+    /// The first event of each request in flight, by the request's id.
+    pub out: HashMap<RequestId, Event>,
     pub requests: usize,
 }
 
@@ -44,7 +45,8 @@ impl Checker {
     }
 
     pub fn check_order(&self, feed: &[Event], events: &[&Event], order: Order) -> anyhow::Result<()> {
-        let (lane, last) = (LaneId::of(events[0], order), events[events.len() - 1].sequence);
+        let lane = LaneId::of(events[0], order);
+        let last = events[events.len() - 1].sequence;
         let earlier = feed.iter().take_while(|event| event.sequence < last).filter(|event| !self.is_settled(event));
         for event in earlier.filter(|event| LaneId::of(event, order) == lane) {
             ensure!(events.contains(&event), "{last} overtakes {}", event.sequence);
@@ -56,7 +58,8 @@ impl Checker {
     }
 
     pub fn check_stored(&self, feed: &[Event], database: &Database) -> anyhow::Result<()> {
-        let (cursor, window) = (database.stored.progress.cursor, database.stored.position.window.as_ref());
+        let cursor = database.stored.progress.cursor;
+        let window = database.stored.position.window.as_ref();
         for event in feed.iter().take_while(|event| event.sequence <= window.map_or(cursor, |it| it.frontier)) {
             let is_done = event.is_erased || database.is_done(event);
             let is_kept = self.accepted.contains(&event.sequence) || database.parked.contains(&event.sequence);

@@ -4,24 +4,34 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use crate::model::event::Event;
 use crate::model::names::Sequence;
-use crate::model::order::Order;
-use crate::model::progress::{Command, CommandKind, LaggingLane, LaneId, Replay, Suspension};
-use crate::schedule::{Save, SendReason, StoredState};
+use crate::model::progress::{Command, CommandKind, LaggingLane, LaneId, Progress, Replay, RetryState, Suspension};
+use crate::schedule::{OperatorChange, Save, SendReason, StoredState, Version};
 
 #[derive(Clone, Default)]
 pub struct Database {
-    /// The stored state but for its lagging lanes, which are in `lagging`.
+    /// The stored state but for its lagging lanes and its changes.
     pub stored: StoredState,
     pub lagging: BTreeMap<LaneId, LaggingLane>,
     pub parked: BTreeSet<Sequence>,
     /// The commands, each with the last parked event that it has tried.
     pub commands: VecDeque<(Command, Sequence)>,
+    /// The table `operator_changes`, oldest first.
+    pub announced: Vec<Announced>,
+}
+
+#[derive(Clone)]
+pub struct Announced {
+    pub change: OperatorChange,
+    /// The version that the change led to.
+    pub version: Version,
 }
 
 impl Database {
-    pub fn load(&self) -> StoredState {
+    pub fn load(&self, known: Option<Version>) -> StoredState {
+        let is_news = |it: &&Announced| known.is_some_and(|known| it.version.revision > known.revision);
         StoredState {
-            lagging: self.lagging.values().cloned().collect(),
+            changes: self.announced.iter().filter(is_news).map(|it| it.change).collect(),
+            lagging: self.lagging.values().filter(|_| known != Some(self.stored.version)).cloned().collect(),
             last_parked: self.parked.last().copied().unwrap_or_default(),
             has_commands: !self.commands.is_empty(),
             ..self.stored.clone()
@@ -34,21 +44,25 @@ impl Database {
         }
         self.stored.version.writes += save.writes();
         if save.is_plain_success {
-            let (attempt, progress) = (&save.records[0].attempt, &mut self.stored.progress);
-            (progress.cursor, progress.last_success_at) = (attempt.through(), Some(attempt.ended_at()));
+            let attempt = &save.records[0].attempt;
+            self.stored.progress.cursor = attempt.through();
+            self.stored.progress.last_success_at = Some(attempt.ended_at());
             return true;
         }
-        (self.stored.progress, self.stored.position) = (save.progress.clone(), save.position.clone());
+        self.stored.progress = save.progress.clone();
+        self.stored.retry_state = save.retry_state;
+        self.stored.position = save.position.clone();
         self.lagging.extend(save.lagging.iter().map(|lane| (lane.id.clone(), lane.clone())));
-        save.caught_up.iter().for_each(|id| _ = self.lagging.remove(id));
+        self.lagging.retain(|id, _| !save.caught_up.contains(id));
         self.parked.extend(save.records.iter().filter(|record| record.parks).map(|record| record.attempt.sequence));
-        save.unparks.iter().for_each(|sequence| _ = self.parked.remove(sequence));
+        self.parked.retain(|sequence| !save.unparks.contains(sequence));
         for record in save.new_records() {
             let SendReason::Command(command) = record.flight.reason else { continue };
-            self.commands.retain_mut(|(stored, tried)| {
-                *tried = if *stored == command { record.attempt.sequence } else { *tried };
-                *stored != command || command.kind == CommandKind::RetryAll
-            });
+            if command.kind != CommandKind::RetryAll {
+                self.commands.retain(|(stored, _)| *stored != command);
+            } else if let Some((_, tried)) = self.commands.iter_mut().find(|(stored, _)| *stored == command) {
+                *tried = record.attempt.sequence;
+            }
         }
         true
     }
@@ -81,53 +95,109 @@ impl Database {
         Ok(())
     }
 
-    pub fn revise(&mut self) {
+    pub fn unpark_erased(&mut self, feed: &[Event]) {
+        for event in feed.iter().filter(|event| event.is_erased) {
+            self.parked.remove(&event.sequence);
+        }
+    }
+}
+
+/// What operators do, as in `store::delivery::control`.
+impl Database {
+    /// Does what `hookrail.announce` does.
+    pub fn announce(&mut self, change: OperatorChange) {
         self.stored.version.revision += 1;
-        self.stored.change_count += 1;
+        let version = self.stored.version;
+        self.announced.retain(|it| it.version.writes >= version.writes && it.change != change);
+        self.announced.push(Announced { change, version });
     }
 
     pub fn pause(&mut self) {
         self.stored.progress.suspension = Some(Suspension::Paused);
+        self.announce(OperatorChange::Paused);
     }
 
     pub fn resume(&mut self) {
-        if self.stored.progress.resume() {
-            self.lagging.values_mut().for_each(|lane| lane.stuck = None);
+        let Progress { cursor, last_success_at, suspension: Some(_), .. } = self.stored.progress else { return };
+        self.stored.progress = Progress { cursor, last_success_at, ..Progress::default() };
+        self.clear_retry_state();
+        for lane in self.lagging.values_mut() {
+            lane.stuck = None;
         }
+        self.announce(OperatorChange::Resumed);
     }
 
-    pub fn end_waits(&mut self) {
-        self.stored.wakes += 1;
+    pub fn retry_now(&mut self) {
         self.stored.progress.next_attempt_at = None;
-        self.lagging.values_mut().filter_map(|lane| lane.stuck.as_mut()).for_each(|stuck| stuck.next_attempt_at = None);
+        for stuck in self.lagging.values_mut().filter_map(|lane| lane.stuck.as_mut()) {
+            stuck.next_attempt_at = None;
+        }
+        self.announce(OperatorChange::RetryNow);
+    }
+
+    pub fn enqueue(&mut self, command: Command) {
+        if command.kind.is_bulk() {
+            self.commands.push_back((command, Sequence::ZERO));
+        } else {
+            self.commands.push_front((command, Sequence::ZERO));
+        }
+        self.announce(OperatorChange::CommandsChanged);
     }
 
     /// Skips a stuck event, if there is one, and returns it.
     pub fn skip(&mut self, feed: &[Event]) -> Option<Sequence> {
-        let StoredState { progress, position, version, .. } = &mut self.stored;
-        let sequence = if position.order == Order::Feed {
-            let next = feed.iter().find(|event| event.sequence > progress.cursor).filter(|_| progress.tries > 0)?;
-            progress.move_to(next.sequence);
-            if feed.last() == Some(next) {
-                progress.clear_failure();
-            }
-            version.epoch += 1;
-            next.sequence
-        } else {
-            let lane = self.lagging.values_mut().find(|lane| lane.stuck.is_some())?;
-            (lane.cursor, lane.stuck) = (lane.cursor.next(), None);
-            position.window.as_mut().expect("a lagging lane needs a window").undone -= 1;
-            lane.cursor
+        let sequence = match self.stored.retry_state {
+            RetryState::Lane(tries) if tries.failed == 0 => return None,
+            RetryState::Lane(_) => self.skip_next(feed)?,
+            RetryState::Breaker(_) => self.skip_stuck()?,
         };
         self.parked.insert(sequence);
         Some(sequence)
     }
 
+    fn skip_next(&mut self, feed: &[Event]) -> Option<Sequence> {
+        let next = feed.iter().find(|event| event.sequence > self.stored.progress.cursor)?;
+        self.move_cursor(next.sequence);
+        if feed.last() == Some(next) {
+            self.stored.progress.failures = 0;
+            self.stored.progress.failure = None;
+            self.stored.progress.failing_since = None;
+        }
+        Some(next.sequence)
+    }
+
+    fn skip_stuck(&mut self) -> Option<Sequence> {
+        let lane = self.lagging.values_mut().find(|lane| lane.stuck.is_some())?;
+        let sequence = lane.cursor.next();
+        lane.cursor = sequence;
+        lane.stuck = None;
+        self.stored.position.window.as_mut().expect("a lagging lane needs a window").undone -= 1;
+        self.announce(OperatorChange::Skipped { sequence });
+        Some(sequence)
+    }
+
     pub fn replay(&mut self, after: Sequence, is_serial: bool) {
-        self.stored.replay = Replay { through: self.stored.frontier().max(self.stored.replay.through), is_serial };
-        let had_window = self.stored.position.window.take().is_some();
-        self.stored.version.epoch += i64::from(had_window || after != self.stored.progress.cursor);
-        self.stored.progress.move_to(after);
+        if after < self.stored.frontier() {
+            self.stored.replay = Replay { through: self.stored.frontier().max(self.stored.replay.through), is_serial };
+            self.move_cursor(after);
+        }
+    }
+
+    fn move_cursor(&mut self, cursor: Sequence) {
+        if cursor != self.stored.progress.cursor {
+            self.stored.progress.cursor = cursor;
+            self.clear_retry_state();
+        }
+        self.stored.position.window = None;
         self.lagging.clear();
+        self.announce(OperatorChange::CursorMoved);
+    }
+
+    fn clear_retry_state(&mut self) {
+        self.stored.progress.next_attempt_at = None;
+        self.stored.retry_state = match self.stored.retry_state {
+            RetryState::Lane(_) => RetryState::Lane(Default::default()),
+            RetryState::Breaker(_) => RetryState::Breaker(Default::default()),
+        };
     }
 }

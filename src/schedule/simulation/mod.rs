@@ -1,7 +1,9 @@
 //! A deterministic simulation. It drives a schedule through seeded histories of failures, crashes, lost saves and
 //! edits, with no I/O.
 
+mod actor;
 mod checker;
+mod checks;
 mod database;
 mod scenarios;
 mod world;
@@ -41,7 +43,8 @@ const OTHER_EDITS: [&str; 7] = [
 /// Refuses the events of the key `bad`, has outages, and fails now and then.
 fn flaky_receiver(seed: u64) -> world::Receiver {
     let mut random = StdRng::seed_from_u64(seed);
-    let (refusal, outage) = (*[422, 500].choose(&mut random).unwrap(), *[502, 503, 429].choose(&mut random).unwrap());
+    let refusal = *[422, 500].choose(&mut random).unwrap();
+    let outage = *[502, 503, 429].choose(&mut random).unwrap();
     Box::new(move |events, time| match random.random_range(0..400) {
         _ if time.as_millis() % 4000 > 3300 => outage,
         _ if events.iter().any(|event| event.content.key.as_ref().is_some_and(|key| key.as_str() == "bad")) => refusal,
@@ -51,16 +54,20 @@ fn flaky_receiver(seed: u64) -> world::Receiver {
     })
 }
 
+fn random_edit(world: &mut World, edits: &[&str]) {
+    let edit = edits.choose(&mut world.random).unwrap();
+    world.edit(&format!("{{{edit}}}"));
+}
+
 fn random_disruption(world: &mut World, changes_order: bool) -> anyhow::Result<()> {
     let id: i64 = world.random.random();
-    let command = |kind| (Command { id, kind }, Sequence::ZERO);
     match world.random.random_range(0..32) {
         0..3 => world.crash_worker()?,
         3..5 => world.stop_worker(),
         5 => world.crash_database(),
         6 => world.operator_change(|database, _| database.pause()),
         7..11 => world.operator_change(|database, _| database.resume()),
-        11 => world.operator_change(|database, _| database.end_waits()),
+        11 => world.operator_change(|database, _| database.retry_now()),
         12..15 => {
             let mut skipped = None;
             world.operator_change(|database, feed| skipped = database.skip(feed));
@@ -71,12 +78,10 @@ fn random_disruption(world: &mut World, changes_order: bool) -> anyhow::Result<(
             world.checker.may_repeat.extend(world.feed.iter().map(|event| event.sequence).filter(|it| *it > after));
             world.operator_change(|database, _| database.replay(after, id % 2 == 0));
         }
-        16 => world.operator_change(|database, _| database.commands.push_front(command(CommandKind::Test))),
-        17 => world.operator_change(|database, _| database.commands.push_back(command(CommandKind::RetryAll))),
-        choice @ 18..22 if choice < 20 || changes_order => {
-            let edit = *(if choice < 20 { &OTHER_EDITS[..] } else { &ORDERS }).choose(&mut world.random).unwrap();
-            world.edit(&format!("{{{edit}}}"));
-        }
+        16 => world.operator_change(|database, _| database.enqueue(Command { id, kind: CommandKind::Test })),
+        17 => world.operator_change(|database, _| database.enqueue(Command { id, kind: CommandKind::RetryAll })),
+        18 | 19 => random_edit(world, &OTHER_EDITS),
+        20 | 21 if changes_order => random_edit(world, &ORDERS),
         22 | 23 => {
             let recent = &world.feed[world.feed.len().saturating_sub(30)..];
             let Some(chosen) = recent.choose(&mut world.random).cloned() else { return Ok(()) };
@@ -97,8 +102,11 @@ fn simulate(seed: u64, injected_bug: Option<InjectedBug>) -> anyhow::Result<()> 
     let mut world = World::new(seed, &fields);
     // The limits are small, so that each of them is reached.
     world.limits = LaneLimits { events: 24, depth: 3, lagging: 12, ..LaneLimits::default() };
-    (world.receiver, world.unanswered_saves, world.injected_bug) = (flaky_receiver(seed), 5, injected_bug);
-    let (keys, changes_order) = (*[2, 8, 60].choose(&mut world.random).unwrap(), world.random.random());
+    world.receiver = flaky_receiver(seed);
+    world.unanswered_saves = 5;
+    world.injected_bug = injected_bug;
+    let keys = *[2, 8, 60].choose(&mut world.random).unwrap();
+    let changes_order = world.random.random();
     for _ in 0..50 {
         for _ in 0..world.random.random_range(0..10) {
             let key = format!("k{}", world.random.random_range(0..keys));
@@ -106,7 +114,11 @@ fn simulate(seed: u64, injected_bug: Option<InjectedBug>) -> anyhow::Result<()> 
             let action = if world.random.random_ratio(1, 5) { "other" } else { "wanted" };
             world.publish(key, action);
         }
-        random_disruption(&mut world, changes_order)?;
+        // Now and then, several things happen between two loads.
+        let disruptions = if world.random.random_ratio(1, 5) { 6 } else { 1 };
+        for _ in 0..disruptions {
+            random_disruption(&mut world, changes_order)?;
+        }
         let time = Duration::from_millis(world.random.random_range(1..250));
         world.run_for(time)?;
     }
@@ -145,6 +157,8 @@ fn a_broken_rule_is_noticed() {
         (InjectedBug::FreeLaneEarly, "two requests of one lane"),
         (InjectedBug::SkipWaitForSave, "a crash repeats"),
         (InjectedBug::ForgetLagging, "was lost"),
+        (InjectedBug::ForgetPause, "undoes a pause"),
+        (InjectedBug::ForgetSkip, "undoes the skip"),
     ];
     for (injected_bug, finding) in cases {
         let mut errors = (0..60).filter_map(|seed| simulate(seed, Some(injected_bug)).err());

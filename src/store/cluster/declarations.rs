@@ -20,7 +20,7 @@ use crate::store::access::seal::Sealer;
 use crate::store::db::conn::Conn;
 use crate::store::db::statement::{column, sql_file};
 use crate::store::delivery::definition::{json, seal_endpoint};
-use crate::store::delivery::{progress, subscriptions};
+use crate::store::delivery::{control, progress, subscriptions};
 use crate::store::error::Result;
 use crate::store::rows::{KeyRow, RepositoryRow};
 use crate::store::schema::{self, ago, declarations, detachments, states};
@@ -83,7 +83,7 @@ pub async fn declare(
             .await?;
         rows.extend(written);
     }
-    progress::end_waits(conn, &column(rows.iter().filter(|row| row.edited), |row| row.key)).await?;
+    control::retry_now(conn, &column(rows.iter().filter(|row| row.edited), |row| row.key)).await?;
 
     let by_id: HashMap<_, _> = entries.iter().map(|entry| (&entry.id, entry)).collect();
     let declared: HashMap<_, _> =

@@ -34,6 +34,7 @@ const FUNCTIONS: &[&str] = migration_files!(
     "functions/examine",
     "functions/sequencing",
     "functions/subscriptions",
+    "functions/operator_changes",
     "functions/mail",
     "functions/workers",
     // This comes last, since it locks the inbox.

@@ -6,13 +6,13 @@ use std::time::Duration;
 use diesel::prelude::*;
 
 use super::attempts::{self, RecordedAttempt};
-use super::{parked, progress, resends};
+use super::{control, parked, resends};
 use crate::model::event::Event;
 use crate::model::names::{Repository, Sequence};
 use crate::model::progress::{Command, CommandKind};
 use crate::model::subscription::Subscription;
 use crate::model::time::Timestamp;
-use crate::schedule::AttemptRecord;
+use crate::schedule::{AttemptRecord, OperatorChange};
 use crate::store::access::seal::Sealer;
 use crate::store::db::conn::Conn;
 use crate::store::error::Result;
@@ -33,7 +33,7 @@ pub async fn enqueue(
     sequence: Option<Sequence>,
     lifetime: Option<Duration>,
 ) -> Result<i64> {
-    progress::revise(conn, key).await?;
+    control::announce(conn, &[key], OperatorChange::CommandsChanged).await?;
     // Events that are parked after this point are not retried. Otherwise the command would never end with a receiver
     // that refuses everything.
     let last = if kind == CommandKind::RetryAll { parked::last(conn, key).await? } else { None };

@@ -7,17 +7,17 @@ use serde::Deserialize;
 use crate::model::attempt::{ErrorCode, Failure};
 use crate::model::names::{EventKey, Sequence};
 use crate::model::order::Order;
-use crate::model::progress::{LaggingLane, LaneId, Stuck};
+use crate::model::progress::{LaggingLane, LaneId, Stuck, Tries};
 use crate::model::time::Timestamp;
 use crate::store::db::conn::Conn;
 use crate::store::db::statement::sql_file;
 use crate::store::error::{Result, StoreError};
 use crate::store::rows::failure;
-use crate::store::schema::{lagging, progress};
+use crate::store::schema::lagging;
 use crate::store::types::{SubscriptionKey, signed};
 
 /// Parses one subscription's lanes from the JSON array that `progress/load.sql` builds.
-pub(in crate::store) fn from_json(json: &str) -> Result<Vec<LaggingLane>> {
+pub(super) fn from_json(json: &str) -> Result<Vec<LaggingLane>> {
     #[derive(Deserialize)]
     struct Row {
         key: String,
@@ -31,25 +31,15 @@ pub(in crate::store) fn from_json(json: &str) -> Result<Vec<LaggingLane>> {
         failing_since: Option<Timestamp>,
         next_attempt_at: Option<Timestamp>,
     }
-    let read = |Row {
-                    key,
-                    event,
-                    cursor,
-                    tries,
-                    strikes,
-                    error_code,
-                    reason,
-                    failure_kind,
-                    failing_since,
-                    next_attempt_at,
-                }| {
-        let id = LaneId { key: key.parse().ok(), event: (event > 0).then_some(Sequence(event)) };
-        let stuck = failure(error_code, reason, failure_kind.as_deref()).zip(failing_since);
-        let stuck = stuck.map(|(failure, since)| Stuck { tries, strikes, failure, since, next_attempt_at });
-        LaggingLane { id, cursor: Sequence(cursor), stuck }
+    let read = |row: Row| {
+        let id = LaneId { key: row.key.parse().ok(), event: (row.event > 0).then_some(Sequence(row.event)) };
+        let tries = Tries { failed: row.tries, toward_limit: row.strikes };
+        let stuck = failure(row.error_code, row.reason, row.failure_kind.as_deref()).zip(row.failing_since);
+        let stuck = stuck.map(|(failure, since)| Stuck { tries, failure, since, next_attempt_at: row.next_attempt_at });
+        LaggingLane { id, cursor: Sequence(row.cursor), stuck }
     };
-    let mut lanes =
-        Vec::from_iter(serde_json::from_str::<Vec<Row>>(json).map_err(StoreError::unreadable)?.into_iter().map(read));
+    let rows: Vec<Row> = serde_json::from_str(json).map_err(StoreError::unreadable)?;
+    let mut lanes = Vec::from_iter(rows.into_iter().map(read));
     lanes.sort_unstable_by(|a, b| a.id.cmp(&b.id));
     Ok(lanes)
 }
@@ -96,29 +86,25 @@ struct NotStuck {
     next_attempt_at: Option<Timestamp>,
 }
 
-// The functions below carry out an operator's actions. The caller must have locked the subscription's progress row.
+// The functions below are the lanes' part of the actions in `control`.
 
 /// Moves the lane that is stuck on `sequence` past it. Returns whether any lane was stuck on it.
-pub async fn skip(conn: &mut Conn, key: SubscriptionKey, sequence: Sequence) -> Result<bool> {
+pub(super) async fn skip(conn: &mut Conn, key: SubscriptionKey, sequence: Sequence) -> Result<bool> {
     let lane = lagging::subscription.eq(key).and(lagging::cursor.eq(sequence.previous())).and(lagging::tries.gt(0));
     let change = (lagging::cursor.eq(sequence), NotStuck::default());
-    if conn.execute(diesel::update(lagging::table.filter(lane)).set(change)).await? == 0 {
-        return Ok(false);
-    }
-    let row = progress::table.filter(progress::subscription.eq(key));
-    conn.execute(diesel::update(row).set(progress::undone.eq(progress::undone - 1))).await.map(|_| true)
+    Ok(conn.execute(diesel::update(lagging::table.filter(lane)).set(change)).await? > 0)
 }
 
-pub async fn forget_failures(conn: &mut Conn, key: SubscriptionKey) -> Result<()> {
+pub(super) async fn forget_failures(conn: &mut Conn, key: SubscriptionKey) -> Result<()> {
     let lanes = lagging::table.filter(lagging::subscription.eq(key));
     conn.execute(diesel::update(lanes).set(NotStuck::default())).await.map(drop)
 }
 
-pub(in crate::store) async fn end_waits(conn: &mut Conn, keys: &[SubscriptionKey]) -> Result<()> {
+pub(super) async fn end_waits(conn: &mut Conn, keys: &[SubscriptionKey]) -> Result<()> {
     let waiting = lagging::table.filter(lagging::subscription.eq_any(keys).and(lagging::next_attempt_at.is_not_null()));
     conn.execute(diesel::update(waiting).set(lagging::next_attempt_at.eq(None::<Timestamp>))).await.map(drop)
 }
 
-pub(in crate::store) async fn clear(conn: &mut Conn, key: SubscriptionKey) -> Result<()> {
+pub(super) async fn clear(conn: &mut Conn, key: SubscriptionKey) -> Result<()> {
     conn.execute(diesel::delete(lagging::table.filter(lagging::subscription.eq(key)))).await.map(drop)
 }

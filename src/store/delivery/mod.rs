@@ -2,6 +2,7 @@
 
 pub mod attempts;
 pub mod commands;
+pub mod control;
 pub(super) mod definition;
 pub mod gauges;
 pub mod lagging;

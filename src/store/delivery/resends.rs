@@ -4,8 +4,8 @@ use diesel::dsl::{min, not};
 use diesel::prelude::*;
 
 use super::definition::json;
-use super::progress;
 use super::status::Status;
+use super::{control, progress};
 use crate::model::attempt::{ErrorCode, Failure};
 use crate::model::event::Event;
 use crate::model::filter::Filter;
@@ -15,7 +15,7 @@ use crate::model::progress::{Command, CommandKind};
 use crate::model::resend_selection::ResendSelection;
 use crate::model::subscription::Subscription;
 use crate::model::time::Timestamp;
-use crate::schedule::{AttemptRecord, StoredState};
+use crate::schedule::{AttemptRecord, OperatorChange, StoredState};
 use crate::store::db::conn::Conn;
 use crate::store::db::statement::sql_file;
 use crate::store::error::{Result, StoreError};
@@ -163,7 +163,7 @@ pub async fn find(conn: &mut Conn, key: SubscriptionKey) -> Result<Option<Resend
 ///
 /// It stores the filter and the events that were left out, so that no event is sent that was not counted.
 pub async fn begin(conn: &mut Conn, status: &Status, range: &ResendRange, counted: &ResendSelection) -> Result<()> {
-    progress::revise(conn, status.key).await?;
+    control::announce(conn, &[status.key], OperatorChange::CommandsChanged).await?;
     conn.execute(diesel::delete(resends::table.find(status.key))).await?;
     let values = (
         resends::subscription.eq(status.key),
@@ -178,7 +178,7 @@ pub async fn begin(conn: &mut Conn, status: &Status, range: &ResendRange, counte
 
 /// Cancels the bulk resend, unless it has ended. Must run in [`crate::store::cluster::manage`].
 pub async fn cancel(conn: &mut Conn, key: SubscriptionKey) -> Result<()> {
-    progress::revise(conn, key).await?;
+    control::announce(conn, &[key], OperatorChange::CommandsChanged).await?;
     let running = resends::table.find(key).filter(resends::ended_at.is_null());
     let end = (resends::ended_at.eq(statement_timestamp().nullable()), resends::cancelled.eq(true));
     conn.execute(diesel::update(running).set(end)).await.map(drop)

@@ -10,7 +10,7 @@ use crate::model::progress::{LaggingLane, LaneId, Stuck, Window};
 use crate::schedule::{InFlight, Save};
 use crate::store::access::seal::Sealer;
 use crate::store::db::row_set::{BoundRows, RowSet};
-use crate::store::rows::pack_open;
+use crate::store::rows::{RetryColumns, pack_open};
 use crate::store::schema::{attempts, lagging, progress};
 use crate::store::types::{SubscriptionKey, signed};
 
@@ -33,8 +33,8 @@ impl<'a> ProgressUpdate<'a> {
             .stored(progress::cursor, |row| row.save.progress.cursor)
             .stored(progress::hold, |row| row.save.progress.suspension)
             .stored(progress::failures, |row| signed(row.save.progress.failures))
-            .stored(progress::tries, |row| signed(row.save.progress.tries))
-            .stored(progress::strikes, |row| signed(row.save.progress.strikes))
+            .stored(progress::tries, |row| RetryColumns::of(row.save.retry_state).tries)
+            .stored(progress::strikes, |row| RetryColumns::of(row.save.retry_state).strikes)
             .stored(progress::error_code, |row| row.failure().map(|failure| failure.code))
             .stored(progress::reason, |row| row.failure().map(Failure::reason))
             .stored(progress::failure_kind, |row| row.failure().map(Failure::stored_kind))
@@ -158,8 +158,8 @@ impl<'a> LaneUpdate<'a> {
             .input("key", |row| row.id.key.as_ref().map_or("", EventKey::as_str))
             .input("event", |row| row.id.event.unwrap_or(Sequence::ZERO))
             .input("cursor", |row| row.lane.map(|lane| lane.cursor))
-            .stored(lagging::tries, |row| signed(row.stuck().map_or(0, |stuck| stuck.tries)))
-            .stored(lagging::strikes, |row| signed(row.stuck().map_or(0, |stuck| stuck.strikes)))
+            .stored(lagging::tries, |row| signed(row.stuck().map_or(0, |stuck| stuck.tries.failed)))
+            .stored(lagging::strikes, |row| signed(row.stuck().map_or(0, |stuck| stuck.tries.toward_limit)))
             .stored(lagging::error_code, |row| row.stuck().map(|stuck| stuck.failure.code))
             .stored(lagging::reason, |row| row.stuck().map(|stuck| stuck.failure.reason()))
             .stored(lagging::failure_kind, |row| row.stuck().map(|stuck| stuck.failure.stored_kind()))

@@ -98,8 +98,6 @@ pub async fn load_in_order(conn: &mut Conn, keys: &[SubscriptionKey]) -> Result<
         statuses::cursor,
         statuses::hold,
         statuses::failures,
-        statuses::tries,
-        statuses::strikes,
         statuses::error_code,
         statuses::reason,
         statuses::failure_kind,

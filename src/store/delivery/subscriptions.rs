@@ -2,10 +2,11 @@
 
 use diesel::prelude::*;
 
+use super::control::announce;
 use super::definition::{json, seal_endpoint};
-use super::progress::revise;
 use crate::model::names::{Repository, SubscriptionId};
 use crate::model::subscription::{Manager, Subscription};
+use crate::schedule::OperatorChange;
 use crate::store::access::key_check;
 use crate::store::access::seal::Sealer;
 use crate::store::cluster::changes;
@@ -51,12 +52,12 @@ pub async fn create(conn: &mut Conn, sealer: &Sealer, subscription: &Subscriptio
 pub async fn update(conn: &mut Conn, sealer: &Sealer, key: SubscriptionKey, subscription: &Subscription) -> Result<()> {
     let columns = Columns::of(conn, sealer, subscription).await?;
     conn.execute(diesel::update(subscriptions::table.find(key)).set(columns)).await?;
-    revise(conn, key).await
+    announce(conn, &[key], OperatorChange::Edited).await
 }
 
 pub async fn set_manager(conn: &mut Conn, key: SubscriptionKey, manager: Manager) -> Result<()> {
     conn.execute(diesel::update(subscriptions::table.find(key)).set(subscriptions::manager.eq(manager))).await?;
-    revise(conn, key).await
+    announce(conn, &[key], OperatorChange::Edited).await
 }
 
 /// Deletes subscriptions. Their attempts are left for [`crate::store::feed::retention::erase_attempts`].

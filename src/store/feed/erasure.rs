@@ -7,11 +7,11 @@ use diesel::sql_types::BigInt;
 
 use crate::model::cluster::lease_assignment::WorkerId;
 use crate::model::names::{EventKey, Repository, Sequence};
-use crate::schedule::{ErasureCheck, ErasureFindings};
-use crate::store::cluster::changes;
+use crate::schedule::{ErasureCheck, ErasureFindings, OperatorChange};
 use crate::store::cluster::manage::manage;
 use crate::store::db::conn::Conn;
 use crate::store::db::statement::{column, sql_file};
+use crate::store::delivery::control;
 use crate::store::delivery::parked::drop_data;
 use crate::store::error::Result;
 use crate::store::rows::{KeyRow, SequenceRow};
@@ -52,10 +52,9 @@ pub(in crate::store) async fn announce(
     repository: &Repository,
     keys: &[SubscriptionKey],
 ) -> Result<Unconfirmed> {
+    control::announce(conn, keys, OperatorChange::Erased).await?;
     let rows = progress::table.filter(progress::subscription.eq_any(keys));
-    let revised = diesel::update(rows).set(progress::revision.eq(progress::revision + 1));
-    let owners = conn.all(revised.returning((progress::subscription, progress::owner, progress::writes))).await?;
-    changes::note(conn, keys).await?;
+    let owners = conn.all(rows.select((progress::subscription, progress::owner, progress::writes))).await?;
     let counts = meta::table.find(true).select((meta::change_count, meta::last_deletion));
     let (count, last_deletion): (i64, i64) = conn.one(counts).await?;
     let (name, count) = (erasures::repository.eq(repository), erasures::change_count.eq(count));

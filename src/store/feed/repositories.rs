@@ -10,12 +10,11 @@ use super::retention::record_trim;
 use crate::model::links::WebUrl;
 use crate::model::names::{Repository, Sequence, SubscriptionId};
 use crate::model::notice::MailAddress;
-use crate::model::progress::Suspension;
 use crate::model::subscription::Manager;
 use crate::store::db::conn::Conn;
 use crate::store::db::statement::{column, sql_file};
-use crate::store::delivery::parked;
 use crate::store::delivery::subscriptions::delete;
+use crate::store::delivery::{control, parked};
 use crate::store::error::Result;
 use crate::store::notify::alerts;
 use crate::store::schema::{commands, progress, repository_settings, sign_ins, subscriptions, tokens};
@@ -62,7 +61,7 @@ pub async fn save_settings(conn: &mut Conn, repository: &Repository, settings: &
 pub struct StoppedSubscriptions {
     pub keys: Vec<SubscriptionKey>,
     pub unconfirmed: Unconfirmed,
-    /// Whether all were on hold already, and there was no request to cancel and no token to revoke.
+    /// Whether all were suspended already, and there was no request to cancel and no token to revoke.
     pub were_idle: bool,
 }
 
@@ -84,8 +83,8 @@ pub async fn stop_deliveries(
     alerts::forget_endpoints(conn, repository).await?;
     let unconfirmed = erasure::announce(conn, repository, &keys).await?;
     let rows = progress::table.filter(progress::subscription.eq_any(&keys));
-    let any_ran: bool = conn.one(diesel::select(dsl::exists(rows.clone().filter(progress::hold.is_null())))).await?;
-    conn.execute(diesel::update(rows).set(progress::hold.eq(Suspension::Paused))).await?;
+    let any_ran: bool = conn.one(diesel::select(dsl::exists(rows.filter(progress::hold.is_null())))).await?;
+    control::pause(conn, &keys).await?;
     let deleted = conn.execute(diesel::delete(commands::table.filter(commands::subscription.eq_any(&keys)))).await?
         + conn.execute(diesel::delete(tokens::table.filter(tokens::repository.eq(repository)))).await?
         + conn.execute(diesel::delete(sign_ins::table.filter(sign_ins::tenant.eq(repository)))).await?;

@@ -1,5 +1,5 @@
 -- Loads the subscriptions $1 for their owner, who already knows the epochs $2, the revisions $3 and the write counts
--- $4. An API subscription's definition, and the lagging lanes, are left out if they cannot have changed since.
+-- $4. An API subscription's definition, the lagging lanes and the operators' changes are read only if they can be new.
 SELECT p.*, s.replayed_through, s.replay_is_serial, (SELECT change_count FROM hookrail.meta WHERE only_row),
        coalesce((SELECT sequence FROM hookrail.parked WHERE subscription = w.key ORDER BY sequence DESC LIMIT 1), 0) AS last_parked,
        coalesce((SELECT true FROM hookrail.commands WHERE subscription = w.key AND write IS NULL LIMIT 1),
@@ -8,7 +8,10 @@ SELECT p.*, s.replayed_through, s.replay_is_serial, (SELECT change_count FROM ho
        CASE WHEN s.maker = 'tenant' THEN (SELECT count(*) FROM hookrail.parked WHERE subscription = w.key) END AS parked_of_tenant,
        CASE WHEN s.is_new THEN s.rules END AS rules, CASE WHEN s.is_new THEN s.endpoint END AS endpoint,
        CASE WHEN p.frontier IS NOT NULL AND (p.epoch, p.revision, p.writes) IS DISTINCT FROM (w.epoch, w.revision, w.writes)
-            THEN (SELECT json_agg(l)::text FROM hookrail.lagging l WHERE l.subscription = w.key) END AS lagging
+            THEN (SELECT json_agg(l)::text FROM hookrail.lagging l WHERE l.subscription = w.key) END AS lagging,
+       CASE WHEN p.revision > w.revision
+            THEN ARRAY(SELECT c.change FROM hookrail.operator_changes c
+                       WHERE c.subscription = w.key AND c.revision > w.revision ORDER BY c.revision) END AS changes
 FROM (SELECT unnest($1), unnest($2), unnest($3), unnest($4)) w (key, epoch, revision, writes), hookrail.current_progress(w.key) p,
 LATERAL (SELECT *, maker <> 'file' AND p.revision IS DISTINCT FROM w.revision AS is_new FROM hookrail.subscriptions
          WHERE key = p.subscription LIMIT 1) s

@@ -1,0 +1,2 @@
+-- Announces the change $2 to the owners of the subscriptions $1.
+SELECT hookrail.announce($1, $2)
