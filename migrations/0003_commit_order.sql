@@ -31,9 +31,6 @@ ALTER TABLE hookrail.workers
     -- It runs no subscription that was deleted up to this change_count.
     ADD COLUMN deletions_seen bigint NOT NULL DEFAULT 0;
 
-ALTER TABLE hookrail.events RENAME COLUMN once TO scoped_idempotency_key;
-ALTER INDEX hookrail.events_once_idx RENAME TO events_scoped_idempotency_key_idx;
-
 -- Why the mail server refused this mailbox's mail, while that may be true of every mail. Any accepted mail clears it.
 ALTER TABLE hookrail.mailboxes ADD COLUMN server_fault text;
 

@@ -68,9 +68,10 @@ BEGIN
                 UNION ALL
                 SELECT format('DROP FUNCTION %s', oid::regprocedure) FROM pg_proc
                 WHERE pronamespace = 'hookrail'::regnamespace AND proname NOT IN ('publish', 'commit_order')
-                  -- These two tell the workers of version 2 that they are outdated, so that they respond with 503 and
-                  -- not with 500. The next upgrade drops them, and the type and the view that they use.
-                  AND NOT (applied = 2 AND proname IN ('step', 'examine'))
+                  -- Without these, the workers of version 2 would respond with 500: step and examine tell them that they
+                  -- are outdated, and their API calls erased_once. The next upgrade drops them, and the type and the
+                  -- view that they use.
+                  AND NOT (applied = 2 AND proname IN ('step', 'examine', 'erased_once'))
             LOOP
                 EXECUTE command;
             END LOOP;

@@ -42,8 +42,7 @@ BEGIN
                    row_number() OVER (ORDER BY (i.xid = pg_current_xact_id_if_assigned()) IS TRUE, i.id) AS nth
             FROM hookrail.inbox i, last_reset WHERE i.published_at > reset_at
         ), accepted AS (
-            SELECT 0 AS nth, stamped_at AS published_at, repository, action, key, data, artifact_id, detail, project,
-                   scoped_idempotency_key AS scoped_key
+            SELECT 0 AS nth, stamped_at AS published_at, repository, action, key, data, artifact_id, detail, project, once AS scoped_key
             FROM in_feeds e
             WHERE NOT erased AND NOT EXISTS (SELECT FROM hookrail.trims t WHERE t.repository = e.repository AND t.through >= e.sequence)
             UNION ALL
@@ -53,7 +52,7 @@ BEGIN
             WHERE (scoped_key IS NULL OR nth = first_with_key) AND (
                 -- A scalar subquery uses the index on the key whatever the statistics say.
                 SELECT true FROM hookrail.events e, last_reset
-                WHERE e.scoped_idempotency_key IN (i.scoped_key, hookrail.erased_idempotency_key(i.scoped_key))
+                WHERE e.once IN (i.scoped_key, hookrail.erased_idempotency_key(i.scoped_key))
                   AND e.stamped_at > reset_at LIMIT 1) IS NULL
         )
         SELECT (row_number() OVER (ORDER BY nth, published_at, repository))::integer AS position,
@@ -87,7 +86,7 @@ BEGIN
             DELETE FROM hookrail.inbox WHERE repository <> 'hookrail' AND published_at <= NEW.reset_at;
             repositories := ARRAY(
                 SELECT DISTINCT repository FROM hookrail.events
-                WHERE repository <> 'hookrail' AND stamped_at <= NEW.reset_at AND (NOT erased OR scoped_idempotency_key IS NOT NULL));
+                WHERE repository <> 'hookrail' AND stamped_at <= NEW.reset_at AND (NOT erased OR once IS NOT NULL));
             IF cardinality(repositories) = 0 THEN
                 RETURN NULL;
             END IF;
@@ -97,9 +96,8 @@ BEGIN
             PERFORM hookrail.announce(followers, '{"kind":"erased"}');
             INSERT INTO hookrail.erasures SELECT unnest(repositories), change ON CONFLICT (repository) DO UPDATE SET change_count = change;
             UPDATE hookrail.events
-            SET erased = true, artifact_id = NULL, detail = NULL, project = NULL, key = NULL, data = NULL,
-                scoped_idempotency_key = NULL, digest = NULL
-            WHERE repository = ANY (repositories) AND stamped_at <= NEW.reset_at AND (NOT erased OR scoped_idempotency_key IS NOT NULL);
+            SET erased = true, artifact_id = NULL, detail = NULL, project = NULL, key = NULL, data = NULL, once = NULL, digest = NULL
+            WHERE repository = ANY (repositories) AND stamped_at <= NEW.reset_at AND (NOT erased OR once IS NOT NULL);
             DELETE FROM hookrail.parked WHERE subscription = ANY (followers) AND stamped_at <= NEW.reset_at;
             RETURN NULL;
         END $$;

@@ -29,10 +29,8 @@ pub async fn fill(api: &Api, count: usize) -> anyhow::Result<()> {
 }
 
 pub async fn summary(sql: &Client) -> anyhow::Result<Summary> {
-    // The columns are named by position, since the migration renames the last one.
-    let query = "SELECT count(*), coalesce(sum(hashtext((repository, sequence, stamped_at, scoped_key, data)::text)), 0)
-                 FROM hookrail.events e (sequence, ordinal, stamped_at, repository, action, artifact_id, detail, project, scoped_key)
-                 WHERE action = 'stored'";
+    let query = "SELECT count(*), coalesce(sum(hashtext((repository, sequence, stamped_at, once, data)::text)), 0)
+                 FROM hookrail.events WHERE action = 'stored'";
     let row = sql.query_one(query, &[]).await?;
     Ok(Summary { count: row.get::<_, i64>(0).try_into()?, checksum: row.get(1) })
 }

@@ -41,8 +41,8 @@ RETURNS bytea LANGUAGE sql STABLE AS $$
     SELECT sha256(convert_to(concat(ARRAY[action, artifact_id, detail, project, data] || array_remove(ARRAY[key], NULL), list_length), 'UTF8'))
 $$;
 
--- events.scoped_idempotency_key is '<repository>/<idempotency key>'. This is what it becomes when its event is erased,
--- since an idempotency key may name a person. Unlike the plain form, it has no slash.
+-- events.once holds the scoped idempotency key, '<repository>/<idempotency key>'. This is what it becomes when its event
+-- is erased, since an idempotency key may name a person. Unlike the plain form, it has no slash.
 CREATE FUNCTION hookrail.erased_idempotency_key(scoped_key text) RETURNS text LANGUAGE sql STABLE AS $$
     SELECT encode(sha256(convert_to(scoped_key, 'UTF8')), 'hex')
 $$;
@@ -74,7 +74,7 @@ BEGIN
         FROM keyed k
         LEFT JOIN LATERAL (
             SELECT e.sequence, e.digest FROM hookrail.events e
-            WHERE e.scoped_idempotency_key IN (k.scoped_key, hookrail.erased_idempotency_key(k.scoped_key)) LIMIT 1
+            WHERE e.once IN (k.scoped_key, hookrail.erased_idempotency_key(k.scoped_key)) LIMIT 1
         ) stored ON true
         WINDOW same_key AS (PARTITION BY k.scoped_key ORDER BY k.draft_number)
     ), by_request AS (
@@ -117,7 +117,7 @@ BEGIN
         LEFT JOIN LATERAL hookrail.feed(d.repository) f ON true
     ), insert_events AS (
         INSERT INTO hookrail.events
-            (sequence, ordinal, stamped_at, repository, action, artifact_id, detail, project, data, key, scoped_idempotency_key, digest)
+            (sequence, ordinal, stamped_at, repository, action, artifact_id, detail, project, data, key, once, digest)
         SELECT sequence, ordinal, stamped_at, repository, action, artifact_id, detail, project, data, key,
                repository || '/' || idempotency_key,
                CASE WHEN idempotency_key IS NOT NULL THEN hookrail.digest(action, artifact_id, detail, project, data, key, list_length) END

@@ -53,6 +53,8 @@ diesel::table! {
         artifact_id -> Nullable<Text>,
         detail -> Nullable<Text>,
         project -> Nullable<Text>,
+        /// The column keeps this name because workers of version 2 read it during an upgrade.
+        #[sql_name = "once"]
         scoped_idempotency_key -> Nullable<Text>,
         digest -> Nullable<Binary>,
         data -> Nullable<Text>,

@@ -202,3 +202,11 @@ fn an_old_attempt_tells_a_tenant_nothing_of_the_operators_network() {
     assert_eq!(reasons(&upgraded.api), failures.map(|(_, _, reason, _)| reason));
     assert_eq!(reasons(&upgraded.api.as_role("manage", Some("customer"))), failures.map(|(.., public)| public));
 }
+
+#[test]
+fn a_worker_of_version_2_can_still_find_an_event_by_its_idempotency_key() {
+    let worker = Worker::new();
+    FORMAT_2.restore(worker.database(), &worker.database().create_role());
+    worker.cli(&["migrate"]).ok();
+    worker.database().connect().run("SELECT FROM hookrail.events WHERE once IN ('r/k', hookrail.erased_once('r/k'))");
+}

@@ -2,5 +2,5 @@
 -- publish from other content, and too few to guess the content from.
 UPDATE hookrail.events
 SET erased = true, artifact_id = NULL, detail = NULL, project = NULL, key = NULL, data = NULL, digest = substr(digest, 1, 2),
-    scoped_idempotency_key = hookrail.erased_idempotency_key(scoped_idempotency_key)
+    once = hookrail.erased_idempotency_key(once)
 WHERE repository = $1 AND sequence = ANY ($2) AND NOT erased

@@ -2,7 +2,7 @@
 -- the one that reaches $5 bytes. The data must match the patterns $9 and $11, unless the detail matches the pattern $10
 -- or another field matches $12.
 SELECT *, running >= $5 AS fills_page FROM (
-    SELECT sequence, stamped_at, action, artifact_id, detail, project, key, data, erased, scoped_idempotency_key, size,
+    SELECT sequence, stamped_at, action, artifact_id, detail, project, key, data, erased, once, size,
            sum(size) OVER (ORDER BY sequence DESC ROWS UNBOUNDED PRECEDING) AS running
     FROM hookrail.events, LATERAL (SELECT 200 + coalesce(octet_length(data), 0) + coalesce(octet_length(artifact_id), 0)
                                               + coalesce(octet_length(detail), 0) + coalesce(octet_length(project), 0) AS size) s
