@@ -130,12 +130,12 @@ diesel::table! {
         hold -> Nullable<Text>,
         error_code -> Nullable<Text>,
         reason -> Nullable<Text>,
-        failure_kind -> Nullable<Text>,
         order_in_force -> Text,
         frontier -> Nullable<BigInt>,
         open -> Nullable<Binary>,
         undone -> BigInt,
         all_failures -> BigInt,
+        failure_kind -> Nullable<Text>,
     }
 }
 
@@ -149,9 +149,9 @@ diesel::table! {
         strikes -> Integer,
         error_code -> Nullable<Text>,
         reason -> Nullable<Text>,
-        failure_kind -> Nullable<Text>,
         failing_since -> Nullable<Timestamptz>,
         next_attempt_at -> Nullable<Timestamptz>,
+        failure_kind -> Nullable<Text>,
     }
 }
 
@@ -168,12 +168,12 @@ diesel::table! {
         action -> Text,
         error_code -> Nullable<Text>,
         reason -> Nullable<Text>,
-        failure_kind -> Nullable<Text>,
         response -> Nullable<Binary>,
         all_failures -> Nullable<BigInt>,
         format -> Nullable<Text>,
         trigger -> Nullable<Text>,
         sequences -> Nullable<Array<BigInt>>,
+        failure_kind -> Nullable<Text>,
     }
 }
 
@@ -230,8 +230,8 @@ diesel::table! {
         failing_sequence -> Nullable<BigInt>,
         error_code -> Nullable<Text>,
         reason -> Nullable<Text>,
-        failure_kind -> Nullable<Text>,
         next_attempt_at -> Nullable<Timestamptz>,
+        failure_kind -> Nullable<Text>,
         counted_filter -> Text,
         left_out -> Binary,
     }
@@ -283,10 +283,10 @@ diesel::table! {
         since -> Timestamptz,
         error_code -> Nullable<Text>,
         reason -> Nullable<Text>,
-        failure_kind -> Nullable<Text>,
         last_success_at -> Nullable<Timestamptz>,
         noted_at -> Timestamptz,
         is_unsent -> Bool,
+        failure_kind -> Nullable<Text>,
     }
 }
 
