@@ -16,7 +16,7 @@ use crate::model::progress::LaggingLane;
 use crate::model::waiting::Waiting;
 use crate::schedule::StoredState;
 use crate::store::db::conn::Conn;
-use crate::store::db::statement::{column, sql_file};
+use crate::store::db::statement::{Param, Statement, column};
 use crate::store::error::Result;
 use crate::store::feed::read::{self, Limit};
 use crate::store::schema::erasures;
@@ -171,7 +171,7 @@ struct GroupRow {
     /// How many of them are in the count's ranges and not erased.
     #[diesel(sql_type = BigInt)]
     events: i64,
-    /// The sequences of those, if the filter reads whole events.
+    /// The sequences of those, if any of the filters reads whole events.
     #[diesel(sql_type = Nullable<Array<BigInt>>)]
     sequences: Option<Vec<Sequence>>,
     #[diesel(sql_type = BigInt)]
@@ -210,20 +210,24 @@ async fn scan_outlines(conn: &mut Conn, counts: &[Count<'_>], most: usize) -> Re
         lasts.push(signed(ranges.len()));
         projects.extend(count.filter().projects.iter().flat_map(|names| names.iter()));
     }
-    conn.all(sql_file!(
-        "waiting/scan.sql",
-        column(counts, |count| &count.status.repository),
-        firsts,
-        lasts,
-        column(&ranges, |range| range.after),
-        column(&ranges, |range| range.through),
-        column(&ranges, |range| matches!(range.keys, Keys::Only(_))),
-        column(&ranges, |range| range.key()),
-        Vec::from_iter(projects),
-        signed(most),
-        column(counts, |count| count.filter().reads_whole_event()),
-    ))
-    .await
+    let sequences = if counts.iter().any(|count| count.filter().reads_whole_event()) {
+        "array_agg(sequence) FILTER (WHERE counts)"
+    } else {
+        "NULL::bigint[]"
+    };
+    let sql = include_str!("waiting/scan.sql").replace("{sequences}", sequences);
+    let params: &[&dyn Param] = &[
+        &column(counts, |count| &count.status.repository),
+        &firsts,
+        &lasts,
+        &column(&ranges, |range| range.after),
+        &column(&ranges, |range| range.through),
+        &column(&ranges, |range| matches!(range.keys, Keys::Only(_))),
+        &column(&ranges, |range| range.key()),
+        &Vec::from_iter(projects),
+        &signed(most),
+    ];
+    conn.all(Statement(&sql, params)).await
 }
 
 /// Adds up the scanned events that the filter wants. It loads only those whose outline does not decide that.
