@@ -21,6 +21,7 @@ use crate::store::types::{SubscriptionKey, signed};
 /// An erasure's transaction blocks the saves of the feed's subscriptions. So it is limited to about this many lookups
 /// of attempts, one for each pair of event and subscription.
 const LOOKUPS_IN_A_STEP: usize = 2000;
+const MIN_EVENTS_IN_A_STEP: usize = 10;
 
 /// What the workers must confirm before an erasure may return.
 pub struct Unconfirmed {
@@ -56,10 +57,10 @@ pub(in crate::store) async fn announce(
     let rows = progress::table.filter(progress::subscription.eq_any(keys));
     let owners = conn.all(rows.select((progress::subscription, progress::owner, progress::writes))).await?;
     let counts = meta::table.find(true).select((meta::change_count, meta::last_deletion));
-    let (count, last_deletion): (i64, i64) = conn.one(counts).await?;
-    let (name, count) = (erasures::repository.eq(repository), erasures::change_count.eq(count));
-    let insert = diesel::insert_into(erasures::table).values((name, count));
-    conn.execute(insert.on_conflict(erasures::repository).do_update().set(count)).await?;
+    let (change_count, last_deletion): (i64, i64) = conn.one(counts).await?;
+    let erased_at = erasures::change_count.eq(change_count);
+    let insert = diesel::insert_into(erasures::table).values((erasures::repository.eq(repository), erased_at));
+    conn.execute(insert.on_conflict(erasures::repository).do_update().set(erased_at)).await?;
     Ok(Unconfirmed { owners, last_deletion })
 }
 
@@ -73,14 +74,15 @@ pub async fn erase(conn: &mut Conn, repository: &Repository, sequences: &[Sequen
         let copies = parked::subscription.eq_any(&keys).and(parked::sequence.eq_any(sequences));
         conn.execute(diesel::delete(parked::table.filter(copies))).await?;
         drop_data(conn, repository).await?;
-        conn.execute(sql_file!("erasure/responses.sql", keys, sequences)).await.map(|_| unconfirmed)
+        conn.execute(sql_file!("erasure/responses.sql", keys, sequences)).await?;
+        Ok(unconfirmed)
     })
     .await
 }
 
 /// Returns how many events to erase in one transaction from a feed with these subscriptions.
 fn batch_size(keys: &[SubscriptionKey]) -> i64 {
-    signed((LOOKUPS_IN_A_STEP / keys.len().max(1)).max(10)).into()
+    signed((LOOKUPS_IN_A_STEP / keys.len().max(1)).max(MIN_EVENTS_IN_A_STEP)).into()
 }
 
 /// Returns the next batch of notices to erase with the repository `about`, newest first, up to the sequence `through`.
@@ -117,11 +119,11 @@ pub async fn is_confirmed(conn: &mut Conn, Unconfirmed { owners, last_deletion }
     if conn.one(diesel::select(exists(workers::table.filter(workers::deletions_seen.lt(last_deletion))))).await? {
         return Ok(false);
     }
-    let (keys, writes) = (column(owners, |it| it.key), column(owners, |it| it.writes));
-    Ok(conn
-        .all::<KeyRow>(sql_file!("erasure/unconfirmed.sql", keys, column(owners, |it| it.owner), writes))
-        .await?
-        .is_empty())
+    let keys = column(owners, |it| it.key);
+    let workers = column(owners, |it| it.owner);
+    let writes = column(owners, |it| it.writes);
+    let unconfirmed: Vec<KeyRow> = conn.all(sql_file!("erasure/unconfirmed.sql", keys, workers, writes)).await?;
+    Ok(unconfirmed.is_empty())
 }
 
 #[derive(QueryableByName)]
@@ -138,9 +140,10 @@ pub async fn check(
     ErasureCheck { held, unread_ranges }: &ErasureCheck,
 ) -> Result<ErasureFindings> {
     let erased: Vec<SequenceRow> = conn.all(sql_file!("erasure/check.sql", repository, held, key)).await?;
-    let (keys, are_single) =
-        (column(unread_ranges, |it| it.lane.key.as_ref()), column(unread_ranges, |it| it.lane.event.is_some()));
-    let (after, through) = (column(unread_ranges, |it| it.after), column(unread_ranges, |it| it.through));
+    let keys = column(unread_ranges, |it| it.lane.key.as_ref());
+    let are_single = column(unread_ranges, |it| it.lane.event.is_some());
+    let after = column(unread_ranges, |it| it.after);
+    let through = column(unread_ranges, |it| it.through);
     let left: Vec<CountRow> =
         conn.all(sql_file!("erasure/recount.sql", repository, keys, are_single, after, through)).await?;
     Ok(ErasureFindings { erased: column(&erased, |row| row.sequence), left: column(&left, |row| row.count) })

@@ -85,10 +85,11 @@ pub async fn stop_deliveries(
     let rows = progress::table.filter(progress::subscription.eq_any(&keys));
     let any_ran: bool = conn.one(diesel::select(dsl::exists(rows.filter(progress::hold.is_null())))).await?;
     control::pause(conn, &keys).await?;
-    let deleted = conn.execute(diesel::delete(commands::table.filter(commands::subscription.eq_any(&keys)))).await?
-        + conn.execute(diesel::delete(tokens::table.filter(tokens::repository.eq(repository)))).await?
-        + conn.execute(diesel::delete(sign_ins::table.filter(sign_ins::tenant.eq(repository)))).await?;
-    Ok(Ok(StoppedSubscriptions { keys, unconfirmed, were_idle: !any_ran && deleted == 0 }))
+    let commands = conn.execute(diesel::delete(commands::table.filter(commands::subscription.eq_any(&keys)))).await?;
+    let tokens = conn.execute(diesel::delete(tokens::table.filter(tokens::repository.eq(repository)))).await?;
+    let sign_ins = conn.execute(diesel::delete(sign_ins::table.filter(sign_ins::tenant.eq(repository)))).await?;
+    let were_idle = !any_ran && commands + tokens + sign_ins == 0;
+    Ok(Ok(StoppedSubscriptions { keys, unconfirmed, were_idle }))
 }
 
 /// Starts to erase a repository, whose subscriptions are `keys`. [`super::retention`] removes their attempts and the
