@@ -7,10 +7,13 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use rustls::pki_types::PrivateKeyDer;
 
-use crate::model::input::Object;
+use crate::model::input::{Edit, Object};
 use crate::model::subscription::{CertificateFields, OAuth2Fields, SubscriptionFields};
 use crate::tls::Unreadable;
 use crate::{files, tls};
+
+/// The most that is read of a file with a secret, a key or certificates.
+pub const MAX_FILE_BYTES: u64 = 1 << 20;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "For receivers that ask for more")]
@@ -39,7 +42,7 @@ pub struct AccessFlags {
 }
 
 fn read_flag_file<T>(flag: &str, path: &str, parse: impl FnOnce(Vec<u8>) -> anyhow::Result<T>) -> anyhow::Result<T> {
-    let parsed = files::read_file_or_pipe(Path::new(path), 1 << 20).map_err(Into::into).and_then(parse);
+    let parsed = files::read_file_or_pipe(Path::new(path), MAX_FILE_BYTES).map_err(Into::into).and_then(parse);
     parsed.with_context(|| format!("cannot use {path} as {flag}"))
 }
 
@@ -68,38 +71,43 @@ fn key_as_pem(bytes: Vec<u8>) -> anyhow::Result<String> {
 impl AccessFlags {
     /// An empty value clears a whole group of fields: the client certificate with its key, the authority, or (for an
     /// empty token URL or client secret) the OAuth2 client.
-    pub fn into_fields(self) -> anyhow::Result<SubscriptionFields> {
-        let client_certificate = match (self.client_certificate.as_deref(), self.client_key.as_deref()) {
+    pub fn add_to(&self, body: &mut SubscriptionFields) -> anyhow::Result<()> {
+        body.client_certificate = self.client_certificate()?;
+        body.oauth2 = self.oauth2()?;
+        body.ca = match self.ca.as_deref() {
+            None => None,
+            Some("") => Some(None),
+            Some(path) => Some(Some(certificates("--ca", path)?)),
+        };
+        Ok(())
+    }
+
+    fn client_certificate(&self) -> anyhow::Result<Edit<Object<CertificateFields>>> {
+        Ok(match (self.client_certificate.as_deref(), self.client_key.as_deref()) {
             (None, None) => None,
             (Some(""), _) | (_, Some("")) => Some(None),
             (certificate_file, key_file) => Some(Some(Object(CertificateFields {
                 certificate: certificate_file.map(|path| certificates("--client-certificate", path)).transpose()?,
                 key: key_file.map(|path| read_flag_file("--client-key", path, key_as_pem)).transpose()?,
             }))),
-        };
-        let clears_client = [&self.oauth2_token_url, &self.oauth2_client_secret_file].contains(&&Some(String::new()));
-        let secret = |bytes: Vec<u8>| Ok(files::require_text(&bytes)?);
+        })
+    }
+
+    fn oauth2(&self) -> anyhow::Result<Edit<Object<OAuth2Fields>>> {
+        let secret_file = self.oauth2_client_secret_file.as_deref();
+        if self.oauth2_token_url.as_deref() == Some("") || secret_file == Some("") {
+            return Ok(Some(None));
+        }
+        let read_secret =
+            |path| read_flag_file("--oauth2-client-secret-file", path, |bytes| Ok(files::require_text(&bytes)?));
         let client = OAuth2Fields {
-            token_url: self.oauth2_token_url,
-            client_id: self.oauth2_client_id,
-            client_secret: self
-                .oauth2_client_secret_file
-                .filter(|_| !clears_client)
-                .map(|path| read_flag_file("--oauth2-client-secret-file", &path, secret))
-                .transpose()?,
-            scope: self.oauth2_scope.map(Some),
-            audience: self.oauth2_audience.map(Some),
+            token_url: self.oauth2_token_url.clone(),
+            client_id: self.oauth2_client_id.clone(),
+            client_secret: secret_file.map(read_secret).transpose()?,
+            scope: self.oauth2_scope.clone().map(Some),
+            audience: self.oauth2_audience.clone().map(Some),
             client_secret_file: None,
         };
-        let ca = self.ca.map(|path| (!path.is_empty()).then(|| certificates("--ca", &path)).transpose());
-        Ok(SubscriptionFields {
-            client_certificate,
-            ca: ca.transpose()?,
-            oauth2: match clears_client {
-                true => Some(None),
-                false => (client != OAuth2Fields::default()).then_some(Some(Object(client))),
-            },
-            ..SubscriptionFields::default()
-        })
+        Ok((client != OAuth2Fields::default()).then_some(Some(Object(client))))
     }
 }

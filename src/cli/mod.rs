@@ -11,6 +11,7 @@ mod control;
 mod database;
 mod demo;
 mod event;
+mod field_flags;
 mod history;
 mod listen;
 mod migrate;

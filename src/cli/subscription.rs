@@ -5,20 +5,20 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow};
 use awc::http::Method;
 
-use super::access::AccessFlags;
-use super::client::{Clearable, Client, clearable};
+use super::access::{AccessFlags, MAX_FILE_BYTES};
+use super::client::Client;
+use super::field_flags::FieldFlags;
 use super::output::{or_dash, say, table};
 use super::status;
 use crate::files;
-use crate::model::input::{Invalid, Object};
+use crate::model::input::Object;
 use crate::model::names::{Repository, SubscriptionId};
-use crate::model::order::{Order, RateLimit};
 use crate::model::retry::RetryFields;
 use crate::model::secret::{Secret, trimmed};
-use crate::model::subscription::format::prose;
-use crate::model::subscription::{Format, RotationFields, SubscriptionFields};
+use crate::model::subscription::{RotationFields, SubscriptionFields};
 use crate::model::time::Period;
 use crate::model::{filter, headers};
+use crate::service::fields::{self, Field, Typed};
 use crate::service::types::{List, NewSecret, SubscriptionView, json};
 
 /// Add, edit and remove subscriptions while the worker runs
@@ -76,115 +76,69 @@ Examples:
 
 #[derive(clap::Args)]
 pub struct Fields {
-    /// The receiver
-    #[arg(long)]
-    url: Option<String>,
-    /// Free text
-    #[arg(long)]
-    name: Option<String>,
-    #[arg(long, help = prose::choices())]
-    format: Option<Format>,
-    /// Only these actions, or prefixes such as 'artifact.*'
-    #[arg(long, value_name = "A,B")]
-    actions: Option<String>,
-    /// Only the events of these projects
-    #[arg(long, value_name = "A,B")]
-    projects: Option<String>,
-    /// The first pause after a failure
-    #[arg(long, value_name = "DURATION")]
-    retry_first: Option<Period>,
-    /// The longest pause
-    #[arg(long, value_name = "DURATION")]
-    retry_max: Option<Period>,
-    /// Park an event after this many retries
-    #[arg(long, value_name = "N", value_parser = clearable::<u32>)]
-    retry_limit: Option<Clearable<u32>>,
-    /// Disable it after failing this long
-    #[arg(long, value_name = "DURATION", value_parser = clearable::<Period>)]
-    disable_after: Option<Clearable<Period>>,
-    /// A request header. Repeat it for each; together they replace the old ones
-    #[arg(long = "header", value_name = "NAME: VALUE")]
-    headers: Vec<String>,
-    /// Send up to this many waiting events in a request
-    #[arg(long, value_name = "N", value_parser = clearable::<u32>)]
-    batch: Option<Clearable<u32>>,
-    /// feed (the default) keeps all events in order, key those of each key, and none no order
-    #[arg(long)]
-    order: Option<Order>,
-    /// With --order key or none: the most requests at once [default: 16]
-    #[arg(long, value_name = "N", value_parser = clearable::<u32>)]
-    concurrency: Option<Clearable<u32>>,
-    #[arg(help = format!("The most requests a second, evenly spaced [default: {}]", prose::rate_limits("")))]
-    #[arg(long, value_name = "N", value_parser = clearable::<RateLimit>)]
-    rate_limit: Option<Clearable<RateLimit>>,
-    /// How long the receiver has to answer, from 1s to 30s [default: 10s]
-    #[arg(long, value_name = "DURATION", value_parser = clearable::<Period>)]
-    timeout: Option<Clearable<Period>>,
-    /// Take the secret from this file [default: a random one]
-    #[arg(long, value_name = "FILE")]
-    secret_file: Option<PathBuf>,
-    /// Hand it over to the repository's customer. --tenant=false takes it back
-    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
-    tenant: Option<bool>,
+    #[command(flatten)]
+    flags: FieldFlags,
     #[command(flatten)]
     access: AccessFlags,
 }
 
 fn read_secret_file(path: &Path) -> anyhow::Result<String> {
-    let text = files::read_file_or_pipe(path, 1 << 20).and_then(|bytes| files::require_text(&bytes));
+    let text = files::read_file_or_pipe(path, MAX_FILE_BYTES).and_then(|bytes| files::require_text(&bytes));
     let secret = trimmed(&text.context("cannot read --secret-file")?).parse::<Secret>();
     Ok(secret.map_err(|problem| anyhow!("the secret in --secret-file {problem}"))?.expose().to_owned())
 }
 
 impl Fields {
     fn into_body(self) -> anyhow::Result<SubscriptionFields> {
-        let headers = headers::from_lines(self.headers.iter().map(String::as_str))?;
-        let actions = self.actions.map(|list| filter::entries(list.split(','))).transpose();
-        let retry = RetryFields { first: self.retry_first, max: self.retry_max, limit: self.retry_limit };
-        Ok(SubscriptionFields {
-            url: self.url,
-            secret: self.secret_file.as_deref().map(read_secret_file).transpose()?,
-            name: self.name.map(|name| Some(name).filter(|name| !name.is_empty())),
-            format: self.format,
-            actions: actions.map_err(|problem| Invalid::new("actions", problem))?,
-            projects: self.projects.map(|list| filter::entries(list.split(','))).transpose()?,
+        let Self { flags, access } = self;
+        let header_lines = flags.texts(Field::Headers);
+        let headers = if header_lines.is_empty() { None } else { Some(Some(headers::from_lines(header_lines)?)) };
+        let retry = RetryFields {
+            first: flags.value(Field::RetryFirst)?,
+            max: flags.value(Field::RetryMax)?,
+            limit: flags.whole_number(Field::RetryLimit)?,
+        };
+        let mut body = SubscriptionFields {
+            secret: flags.path(Field::Secret).map(read_secret_file).transpose()?,
+            actions: flags.edit_with(Field::Actions, |list| filter::entries(list.split(',')))?.map(Option::flatten),
+            projects: flags.edit_with(Field::Projects, |list| filter::entries(list.split(',')))?.map(Option::flatten),
             retry: Some(Some(Object(retry))),
-            disable_after: self.disable_after,
-            headers: (!self.headers.is_empty()).then_some(Some(headers)),
-            batch: self.batch,
-            order: self.order.map(Some),
-            concurrency: self.concurrency,
-            rate_limit: self.rate_limit,
-            tenant: self.tenant,
-            timeout: self.timeout,
-            ..self.access.into_fields()?
-        })
+            headers,
+            tenant: flags.value(Field::Tenant)?,
+            ..fields::read(&flags)?
+        };
+        access.add_to(&mut body)?;
+        Ok(body)
+    }
+}
+
+/// Reports a create or an edit, which was asked for with `body`.
+fn show_saved(done: &str, body: &SubscriptionFields, view: &SubscriptionView) {
+    say!("{done} {}, which follows {} from after event {}.", view.id, view.repository, view.cursor);
+    if let Some(warning) = &view.warning {
+        say!("But {warning}.");
+    }
+    for pattern in &view.unknown_actions {
+        say!("Is {pattern} spelled right? It matches nothing in the catalogue, and none of the feed's newest events.");
+    }
+    status::explain_change_of_order(view);
+    if let Some(secret) = &view.secret
+        && body.secret.is_none()
+    {
+        show_secret(secret);
     }
 }
 
 pub async fn run(client: &Client, command: Command) -> anyhow::Result<()> {
-    let saved = |done, secret_is_known: bool| {
-        move |view: SubscriptionView| {
-            say!("{done} {}, which follows {} from after event {}.", view.id, view.repository, view.cursor);
-            view.warning.iter().for_each(|warning| say!("But {warning}."));
-            for pattern in &view.unknown_actions {
-                say!(
-                    "Is {pattern} spelled right? It matches nothing in the catalogue, and none of the feed's newest events."
-                );
-            }
-            status::explain_change_of_order(&view);
-            view.secret.filter(|_| !secret_is_known).into_iter().for_each(|secret| show_secret(&secret));
-        }
-    };
     match command {
         Command::Add { id, repository, fields } => {
             let body = SubscriptionFields { id, repository, ..fields.into_body()? };
-            client.show(&client.post("/subscriptions", &body).await?, saved("Added", body.secret.is_some()))
+            client.show(&client.post("/subscriptions", &body).await?, |view| show_saved("Added", &body, &view))
         }
         Command::Edit { id, fields } => {
             let body = fields.into_body()?;
             let answer = client.call(Method::PATCH, &format!("/subscriptions/{id}"), json(&body)).await?;
-            client.show(&answer, saved("Changed", body.secret.is_some()))
+            client.show(&answer, |view| show_saved("Changed", &body, &view))
         }
         Command::Remove { id } => {
             client.delete(&format!("/subscriptions/{id}")).await?;
@@ -192,9 +146,14 @@ pub async fn run(client: &Client, command: Command) -> anyhow::Result<()> {
         }
         Command::List(selection) => client.show(&selection.fetch(client).await?, |list: List<SubscriptionView>| {
             let rows = list.items.into_iter().map(|view| {
-                let [id, repository, format] =
-                    [view.id.as_str(), view.repository.as_str(), view.rules.format.as_str()].map(String::from);
-                [id, or_dash(view.rules.name), repository, format, view.source.to_string(), or_dash(view.url)]
+                [
+                    view.id.to_string(),
+                    or_dash(view.rules.name),
+                    view.repository.to_string(),
+                    view.rules.format.to_string(),
+                    view.source.to_string(),
+                    or_dash(view.url),
+                ]
             });
             table(["ID", "NAME", "REPOSITORY", "FORMAT", "SOURCE", "URL"], rows, "No subscriptions.");
         }),
@@ -204,7 +163,9 @@ pub async fn run(client: &Client, command: Command) -> anyhow::Result<()> {
             let answer = client.post(&format!("/subscriptions/{id}/rotate-secret"), &body).await?;
             client.show(&answer, |new: NewSecret| {
                 say!("Rotated the secret of {id}.");
-                secret_file.is_none().then(|| show_secret(&new.secret));
+                if secret_file.is_none() {
+                    show_secret(&new.secret);
+                }
             })
         }
     }

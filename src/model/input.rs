@@ -62,9 +62,22 @@ pub fn required<T>(field: &str, value: Option<T>) -> Result<T, Invalid> {
 
 /// Returns a check that a number is from `low` to `high`, for use with [`apply`].
 pub fn within(field: &str, low: u32, high: u32) -> impl FnOnce(u32) -> Result<u32, Invalid> {
-    move |number| match (low..=high).contains(&number) {
-        true => Ok(number),
-        false => Err(Invalid::new(field, format_args!("must be a whole number from {low} to {high}"))),
+    move |number| {
+        if !(low..=high).contains(&number) {
+            return Err(Invalid::new(field, format_args!("must be a whole number from {low} to {high}")));
+        }
+        Ok(number)
+    }
+}
+
+/// Returns a check that a text can be stored and has at most `max_bytes`, for use with [`apply`].
+pub fn text_up_to(field: &str, max_bytes: usize) -> impl FnOnce(String) -> Result<String, Invalid> {
+    move |text| {
+        if text.len() > max_bytes {
+            return Err(Invalid::new(field, format_args!("must be at most {max_bytes} bytes long")));
+        }
+        refuse_nul(field, &text)?;
+        Ok(text)
     }
 }
 

@@ -10,6 +10,7 @@ mod deliveries;
 mod erasure;
 mod error;
 mod feeds;
+pub mod fields;
 mod history;
 mod poll;
 mod portal;

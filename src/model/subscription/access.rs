@@ -42,6 +42,10 @@ pub struct Access {
 }
 
 impl Access {
+    pub fn token_url(&self) -> Option<&ReceiverUrl> {
+        self.oauth2.as_ref().map(|client| &client.token_url)
+    }
+
     pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
         let pair = self.client_certificate.iter().flat_map(|pair| [&pair.certificate, &pair.key]);
         let all = pair.chain(&self.ca).chain(self.oauth2.iter().map(|client| &client.client_secret));

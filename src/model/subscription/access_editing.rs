@@ -2,8 +2,12 @@
 
 use std::path::PathBuf;
 
+use serde::{Deserialize, Serialize};
+use serde_with::rust::double_option;
+use utoipa::ToSchema;
+
+use super::Manager;
 use super::access::{Access, ClientCertificate, KeyMaterial, OAuth2};
-use super::{Manager, OAuth2Fields, SubscriptionFields};
 use crate::model::MASK;
 use crate::model::input::{Edit, Invalid, Object, apply, refuse_nul, required};
 use crate::model::receiver_url::ReceiverUrl;
@@ -12,21 +16,96 @@ use crate::model::secret::{Secret, trimmed};
 const MAX_PEM_BYTES: usize = 32 << 10;
 const MAX_TEXT_BYTES: usize = 4096;
 
-pub(super) fn absolute_path(field: &str, text: &str) -> Result<PathBuf, Invalid> {
-    match PathBuf::from(text.trim()) {
-        path if path.is_absolute() => refuse_nul(field, text).map(|()| path),
-        _ => Err(Invalid::new(field, "must be an absolute path")),
+pub(super) struct AccessFields {
+    pub client_certificate: Edit<Object<CertificateFields>>,
+    pub ca: Edit<String>,
+    pub oauth2: Edit<Object<OAuth2Fields>>,
+}
+
+/// A client certificate and its key, in PEM. In an edit, a field that is left out or masked stays as it is.
+#[serde_with::skip_serializing_none]
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CertificateFields {
+    /// The certificate, followed by any intermediate certificates.
+    pub certificate: Option<String>,
+    /// The private key, which must not be encrypted.
+    pub key: Option<String>,
+}
+
+/// The client credentials grant of RFC 6749. `tokenUrl`, `clientId` and `clientSecret` are required. In an edit, a
+/// field that is left out or masked stays as it is.
+#[serde_with::skip_serializing_none]
+#[derive(Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct OAuth2Fields {
+    pub token_url: Option<String>,
+    pub client_id: Option<String>,
+    pub client_secret: Option<String>,
+    /// The scopes, separated by spaces.
+    #[schema(value_type = Option<String>)]
+    #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
+    pub scope: Edit<String>,
+    #[schema(value_type = Option<String>)]
+    #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
+    pub audience: Edit<String>,
+    /// Only the subscription file may have this.
+    #[schema(ignore)]
+    pub client_secret_file: Option<String>,
+}
+
+/// A change after which stored credentials could reach someone whom they were not meant for.
+#[derive(Clone, Copy)]
+pub(super) enum Occasion {
+    NewOrigin,
+    NewTokenOrigin,
+    HandOver,
+}
+
+impl Occasion {
+    fn phrase(self) -> &'static str {
+        match self {
+            Self::NewOrigin => "when the URL moves to another origin",
+            Self::NewTokenOrigin => "when the token URL is at a new origin",
+            Self::HandOver => "to hand it over",
+        }
+    }
+
+    /// The error for a credential that was left out.
+    pub fn missing(self, field: &str) -> Invalid {
+        let alternative = match self {
+            Self::NewOrigin | Self::NewTokenOrigin => "",
+            Self::HandOver => "or cleared, ",
+        };
+        Invalid::new(field, format_args!("must be given again {alternative}{}", self.phrase()))
+    }
+
+    /// The error for a credential that was left out, and can be cleared only with the whole `group`.
+    fn missing_in(self, group: &str, member: &str) -> Invalid {
+        let problem = format_args!("must be given again, or {group} cleared, {}", self.phrase());
+        Invalid::new(format!("{group}.{member}"), problem)
     }
 }
 
-fn text(field: &str, given: &str, limit: usize) -> Result<String, Invalid> {
-    match trimmed(given) {
-        "" => Err(Invalid::new(field, "must not be empty")),
-        text if text.len() > limit => {
-            Err(Invalid::too_large(field, format_args!("is over the limit of {} KiB", limit >> 10)))
-        }
-        text => refuse_nul(field, text).map(|()| text.into()),
+pub(super) fn absolute_path(field: &str, text: &str) -> Result<PathBuf, Invalid> {
+    let path = PathBuf::from(text.trim());
+    if !path.is_absolute() {
+        return Err(Invalid::new(field, "must be an absolute path"));
     }
+    refuse_nul(field, text)?;
+    Ok(path)
+}
+
+fn text(field: &str, given: &str, limit: usize) -> Result<String, Invalid> {
+    let text = trimmed(given);
+    if text.is_empty() {
+        return Err(Invalid::new(field, "must not be empty"));
+    }
+    if text.len() > limit {
+        return Err(Invalid::too_large(field, format_args!("is over the limit of {} KiB", limit >> 10)));
+    }
+    refuse_nul(field, text)?;
+    Ok(text.into())
 }
 
 /// Parses the `given` value with `read`, or returns `kept` if the value is left out or masked.
@@ -56,36 +135,42 @@ fn pem(field: &str, given: Option<String>, kept: Option<KeyMaterial>, by: Manage
     })
 }
 
+/// Whether an edit clears a group, or gives its `credential` unmasked.
+fn replaces<T>(edit: &Edit<Object<T>>, credential: impl Fn(&T) -> Option<&str>) -> bool {
+    match edit {
+        None => false,
+        Some(None) => true,
+        Some(Some(Object(group))) => credential(group).is_some_and(|text| trimmed(text) != MASK),
+    }
+}
+
 impl Access {
-    /// Returns an error unless `fields` give the stored key and client secret again, or clear them. `occasion` ends the
-    /// error's message.
-    pub(super) fn require_again(&self, fields: &SubscriptionFields, occasion: &str) -> Result<(), Invalid> {
-        let is_new = |given: &Option<String>| given.as_deref().is_some_and(|text| trimmed(text) != MASK);
-        let missing = |field, whole| {
-            Err(Invalid::new(field, format_args!("must be given again, or {whole} cleared, {occasion}")))
-        };
-        let pair =
-            fields.client_certificate.as_ref().is_some_and(|it| it.as_ref().is_none_or(|Object(it)| is_new(&it.key)));
-        let client =
-            fields.oauth2.as_ref().is_some_and(|it| it.as_ref().is_none_or(|Object(it)| is_new(&it.client_secret)));
-        match self {
-            Self { client_certificate: Some(_), .. } if !pair => missing("clientCertificate.key", "clientCertificate"),
-            Self { oauth2: Some(_), .. } if !client => missing("oauth2.clientSecret", "oauth2"),
-            _ => Ok(()),
+    /// Returns an error unless the edits give the stored key and client secret again, or clear them.
+    pub(super) fn require_again(
+        &self,
+        client_certificate: &Edit<Object<CertificateFields>>,
+        oauth2: &Edit<Object<OAuth2Fields>>,
+        occasion: Occasion,
+    ) -> Result<(), Invalid> {
+        if self.client_certificate.is_some() && !replaces(client_certificate, |pair| pair.key.as_deref()) {
+            return Err(occasion.missing_in("clientCertificate", "key"));
         }
+        if self.oauth2.is_some() && !replaces(oauth2, |client| client.client_secret.as_deref()) {
+            return Err(occasion.missing_in("oauth2", "clientSecret"));
+        }
+        Ok(())
     }
 
-    pub(super) fn update(&mut self, fields: &mut SubscriptionFields, by: Manager) -> Result<(), Invalid> {
-        let given_url = fields.oauth2.as_ref().and_then(|given| given.as_ref()?.0.token_url.as_deref());
-        let kept_url = self.oauth2.as_ref().map(|kept| &kept.token_url);
+    pub(super) fn update(&mut self, fields: AccessFields, by: Manager) -> Result<(), Invalid> {
+        let AccessFields { client_certificate, ca, oauth2 } = fields;
+        let given_url = oauth2.as_ref().and_then(|given| given.as_ref()?.0.token_url.as_deref());
+        let kept_url = self.token_url();
         let token_url = given_url.map(|url| Ok(url.parse::<ReceiverUrl>()?.unmask(kept_url)?)).transpose();
         let token_url = token_url.map_err(|problem: String| Invalid::new("oauth2.tokenUrl", problem))?;
         if token_url.as_ref().is_some_and(|url| Some(url.origin()) != kept_url.map(ReceiverUrl::origin)) {
-            self.require_again(fields, "when the token URL is at a new origin")?;
+            self.require_again(&client_certificate, &oauth2, Occasion::NewTokenOrigin)?;
         }
 
-        let (client_certificate, ca, oauth2) =
-            (fields.client_certificate.take(), fields.ca.take(), fields.oauth2.take());
         let Self { client_certificate: kept_pair, ca: kept_ca, oauth2: kept_client } = self.clone();
         apply(ca, &mut self.ca, |given| pem("ca", Some(given), kept_ca, by))?;
         apply(client_certificate, &mut self.client_certificate, |Object(given)| {

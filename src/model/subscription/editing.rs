@@ -1,18 +1,15 @@
 //! Creates and edits a subscription from the fields that a user gave.
 
-use super::manager::{MAX_TENANT_CONCURRENCY, MIN_TENANT_PAUSE, apply_tenant_retry_limit};
-use super::{Access, Endpoint, Format, Manager, Rules, Subscription, SubscriptionFields};
-use crate::model::attempt::{DEFAULT_TIMEOUT, LONGEST_TIMEOUT, SHORTEST_TIMEOUT};
-use crate::model::filter::Filter;
-use crate::model::headers;
-use crate::model::input::{Invalid, apply, refuse_nul, required, within};
+use super::access_editing::Occasion;
+use super::manager::apply_tenant_retry_limit;
+use super::{Endpoint, Format, Manager, Rules, Subscription, SubscriptionFields};
+use crate::model::attempt::{LONGEST_TIMEOUT, SHORTEST_TIMEOUT};
+use crate::model::input::{Invalid, required};
 use crate::model::names::{Repository, SubscriptionId};
-use crate::model::order::{Order, Pace};
+use crate::model::order::Order;
 use crate::model::receiver_url::ReceiverUrl;
-use crate::model::retry::{Policy, PolicyFields};
-use crate::model::secret::{Secret, Signing};
-
-const MAX_NAME_BYTES: usize = 2048;
+use crate::model::retry::Policy;
+use crate::model::secret::Secret;
 
 pub(super) fn parse_url(text: &str) -> Result<ReceiverUrl, Invalid> {
     text.parse().map_err(|problem| Invalid::new("url", problem))
@@ -20,11 +17,12 @@ pub(super) fn parse_url(text: &str) -> Result<ReceiverUrl, Invalid> {
 
 /// The API must not be able to make a worker read a file.
 fn refuse_files(fields: &SubscriptionFields) -> Result<(), Invalid> {
-    let given = [("secretFile", &fields.secret_file), ("nextSecretFile", &fields.next_secret_file)];
-    match given.into_iter().find(|(_, path)| path.is_some()) {
-        Some((field, _)) => Err(Invalid::new(field, "is only for the subscription file; give secret instead")),
-        None => Ok(()),
+    for (field, path) in [("secretFile", &fields.secret_file), ("nextSecretFile", &fields.next_secret_file)] {
+        if path.is_some() {
+            return Err(Invalid::new(field, "is only for the subscription file; give secret instead"));
+        }
     }
+    Ok(())
 }
 
 impl Subscription {
@@ -36,13 +34,15 @@ impl Subscription {
         if fields.tenant.is_some() {
             return Err(Invalid::new("tenant", "is only for the API; a file's subscriptions are the operator's"));
         }
-        let (current, next) = (fields.secret_file.take(), fields.next_secret_file.take());
+        let current = fields.secret_file.take();
+        let next = fields.next_secret_file.take();
         let mut subscription = Self::new(fields, Manager::File, Policy::default())?;
-        subscription.set_secret_files(current, next).map(|()| subscription)
+        subscription.set_secret_files(current, next)?;
+        Ok(subscription)
     }
 
-    /// Builds a subscription for an API call, and returns it with its signing secret. `by` becomes its manager. `own` is
-    /// the repository of the caller's token, which is used if the fields name none.
+    /// Builds a subscription for an API call, and returns it with its signing secret. `by` becomes its manager. `own`
+    /// is the repository of the caller's token, which is used if the fields name none.
     pub fn create(
         mut fields: SubscriptionFields,
         by: Manager,
@@ -53,7 +53,7 @@ impl Subscription {
         if by == Manager::Tenant {
             apply_tenant_retry_limit(&mut policy);
         }
-        fields.id.get_or_insert_with(SubscriptionId::random);
+        fields.id = fields.id.or_else(|| Some(SubscriptionId::random()));
         fields.repository = fields.repository.or(own.cloned());
         let given = fields.secret.take();
         let mut subscription = Self::new(fields, by, policy)?;
@@ -63,8 +63,8 @@ impl Subscription {
 
     /// Applies an edit that came through the API, and returns the signing secret if the edit set one.
     ///
-    /// `by` decides which limits apply. `manager` decides which allow-list a new URL is under, because tenants can read
-    /// the responses to their subscription no matter who entered the URL.
+    /// `by` decides which limits apply. `manager` decides which allow-list a new URL is under, because tenants can
+    /// read the responses to their subscription no matter who entered the URL.
     pub fn edit(
         &mut self,
         mut fields: SubscriptionFields,
@@ -72,12 +72,12 @@ impl Subscription {
         manager: Manager,
     ) -> Result<Option<Secret>, Invalid> {
         refuse_files(&fields)?;
-        let changes = [
-            ("id", fields.id.as_ref().is_some_and(|id| *id != self.id)),
-            ("repository", fields.repository.as_ref().is_some_and(|name| *name != self.repository)),
-        ];
-        if let Some((field, _)) = changes.into_iter().find(|(_, is_changed)| *is_changed) {
-            return Err(Invalid::new(field, "cannot be changed; create another subscription"));
+        let unchangeable = |field| Invalid::new(field, "cannot be changed; create another subscription");
+        if fields.id.as_ref().is_some_and(|id| *id != self.id) {
+            return Err(unchangeable("id"));
+        }
+        if fields.repository.as_ref().is_some_and(|name| *name != self.repository) {
+            return Err(unchangeable("repository"));
         }
         let had_secret_path = self.rules.format.spec().has_secret_url_path;
         let secret = fields.secret.take();
@@ -87,14 +87,19 @@ impl Subscription {
         if let Some(url) = given {
             self.move_to(url, &fields, manager)?;
         }
-        self.endpoint.tenant_url |= fields.tenant == Some(true);
-        let token_url = |access: &Access| access.oauth2.as_ref().map(|client| client.token_url.clone());
-        let earlier_token_url = token_url(&self.endpoint.access);
+        if fields.tenant == Some(true) {
+            self.endpoint.tenant_url = true;
+        }
+        let earlier_token_url = self.endpoint.access.token_url().cloned();
         self.update(fields, by)?;
+        let has_tenant_token_url = match self.endpoint.access.token_url() {
+            None => false,
+            kept if kept == earlier_token_url.as_ref() => had_tenant_url,
+            Some(_) => manager == Manager::Tenant,
+        };
         // One flag covers both the URL and the token URL, so it is cleared only when neither is a tenant's.
-        if let Some(url) = token_url(&self.endpoint.access) {
-            self.endpoint.tenant_url |=
-                if Some(url) == earlier_token_url { had_tenant_url } else { manager == Manager::Tenant };
+        if has_tenant_token_url {
+            self.endpoint.tenant_url = true;
         }
         if had_secret_path && !self.rules.format.spec().has_secret_url_path && !whole_url_given {
             return Err(Invalid::new("url", "must be given again, because this format shows its path"));
@@ -103,29 +108,13 @@ impl Subscription {
     }
 
     fn new(mut fields: SubscriptionFields, by: Manager, policy: Policy) -> Result<Self, Invalid> {
-        let (id, repository) = (required("id", fields.id.take())?, required("repository", fields.repository.take())?);
+        let id = required("id", fields.id.take())?;
+        let repository = required("repository", fields.repository.take())?;
         let url = parse_url(required("url", fields.url.as_deref())?)?;
+        let url = url.unmask(None).map_err(|problem| Invalid::new("url", problem))?;
         let format = if by == Manager::File { Format::DEFAULT_IN_FILE } else { Format::DEFAULT };
-        let mut subscription = Self {
-            id,
-            repository,
-            rules: Rules {
-                name: None,
-                format,
-                filter: Filter::default(),
-                policy,
-                batch: None,
-                pace: Pace::default(),
-                timeout: DEFAULT_TIMEOUT,
-            },
-            endpoint: Endpoint {
-                url: url.unmask(None).map_err(|problem| Invalid::new("url", problem))?,
-                tenant_url: by == Manager::Tenant,
-                headers: Vec::new(),
-                signing: Signing::Unsigned,
-                access: Access::default(),
-            },
-        };
+        let mut subscription =
+            Self { id, repository, rules: Rules::new(format, policy), endpoint: Endpoint::new(url, by) };
         subscription.update(fields, by)?;
         Ok(subscription)
     }
@@ -135,11 +124,7 @@ impl Subscription {
         let endpoint = &mut self.endpoint;
         let url = url.unmask(Some(&endpoint.url)).map_err(|problem| Invalid::new("url", problem))?;
         if url.origin() != endpoint.url.origin() {
-            if !endpoint.headers.is_empty() && fields.headers.is_none() {
-                return Err(Invalid::new("headers", "must be given again when the URL moves to another origin"));
-            }
-            endpoint.access.require_again(fields, "when the URL moves to another origin")?;
-            endpoint.headers.clear();
+            endpoint.require_credentials_again(fields, Occasion::NewOrigin)?;
         }
         if url != endpoint.url {
             endpoint.url = url;
@@ -148,24 +133,19 @@ impl Subscription {
         Ok(())
     }
 
-    fn update(&mut self, mut fields: SubscriptionFields, by: Manager) -> Result<(), Invalid> {
-        let (rules, endpoint) = (&mut self.rules, &mut self.endpoint);
-        let (first_pause, concurrency) = (rules.policy.retry.first, rules.pace.concurrency);
-        endpoint.access.update(&mut fields, by)?;
-        rules.timeout = fields.timeout.map_or(rules.timeout, |given| given.unwrap_or(DEFAULT_TIMEOUT));
-        rules.format = fields.format.unwrap_or(rules.format);
-        rules.filter.update(fields.actions, fields.projects)?;
-        rules.policy.update(PolicyFields { retry: fields.retry, disable_after: fields.disable_after })?;
-        rules.pace.update(fields.order, fields.concurrency, fields.rate_limit)?;
-        apply(fields.batch, &mut rules.batch, within("batch", 2, 1000))?;
-        apply(fields.name, &mut rules.name, |name| match name.len() {
-            ..=MAX_NAME_BYTES => refuse_nul("name", &name).map(|()| name),
-            _ => Err(Invalid::new("name", format_args!("must be at most {MAX_NAME_BYTES} bytes long"))),
-        })?;
-        if let Some(given) = fields.headers {
-            endpoint.headers = headers::read(given.unwrap_or_default(), &endpoint.headers)?;
+    fn update(&mut self, fields: SubscriptionFields, by: Manager) -> Result<(), Invalid> {
+        let before = self.rules.clone();
+        self.apply(fields, by)?;
+        self.check()?;
+        if by == Manager::Tenant {
+            self.rules.check_tenant_edit(&before)?;
         }
+        Ok(())
+    }
 
+    /// Checks that the settings fit each other.
+    fn check(&self) -> Result<(), Invalid> {
+        let Self { rules, endpoint, .. } = self;
         rules.format.check_url(&endpoint.url)?;
         if !(SHORTEST_TIMEOUT..=LONGEST_TIMEOUT).contains(&rules.timeout) {
             return Err(Invalid::new("timeout", format_args!("must be from {SHORTEST_TIMEOUT} to {LONGEST_TIMEOUT}")));
@@ -182,12 +162,6 @@ impl Subscription {
         rules.format.check_batch(rules.batch)?;
         if rules.batch.is_some() && rules.pace.order != Order::Feed {
             return Err(Invalid::new("batch", "needs the feed order; clear it, or leave the order as feed"));
-        }
-        if by == Manager::Tenant && rules.pace.concurrency > concurrency.max(Some(MAX_TENANT_CONCURRENCY)) {
-            return Err(Invalid::new("concurrency", format_args!("must be at most {MAX_TENANT_CONCURRENCY}")));
-        }
-        if by == Manager::Tenant && rules.policy.retry.first < MIN_TENANT_PAUSE.min(first_pause) {
-            return Err(Invalid::new("retry.first", format_args!("must be at least {MIN_TENANT_PAUSE}")));
         }
         Ok(())
     }

@@ -1,17 +1,29 @@
-//! A subscription as users write it, in the API and in the file.
+//! A subscription's fields: as users write them, as they are stored, and how the one is applied to the other.
+//!
+//! To add a field, add it to [`SubscriptionFields`] and follow the compiler's errors, which lead through this file and
+//! `service/fields/table.rs`. That works because no pattern or struct literal here has `..`, and because a name that a
+//! pattern binds must be used.
+#![deny(unused_variables)]
 
 use serde::{Deserialize, Serialize};
 use serde_with::rust::double_option;
 use utoipa::ToSchema;
 
-use super::Format;
-use crate::model::filter::ActionPattern;
-use crate::model::headers::HeaderFields;
-use crate::model::input::{Edit, Object};
+use super::access_editing::{AccessFields, Occasion};
+use super::manager::{MAX_TENANT_CONCURRENCY, MIN_TENANT_PAUSE};
+use super::{Access, CertificateFields, Format, Manager, OAuth2Fields, Subscription};
+use crate::model::attempt::DEFAULT_TIMEOUT;
+use crate::model::filter::{ActionPattern, Filter};
+use crate::model::headers::{self, Header, HeaderFields};
+use crate::model::input::{Edit, Invalid, Object, apply, text_up_to, within};
 use crate::model::names::{Repository, SubscriptionId};
-use crate::model::order::{Order, RateLimit};
-use crate::model::retry::RetryFields;
+use crate::model::order::{Order, Pace, RateLimit};
+use crate::model::receiver_url::ReceiverUrl;
+use crate::model::retry::{Policy, PolicyFields, RetryFields};
+use crate::model::secret::Signing;
 use crate::model::time::Period;
+
+const MAX_NAME_BYTES: usize = 2048;
 
 /// A new subscription needs `url`, and `repository` unless the token has one. In an edit, a field
 /// that is left out stays as it is, null clears it, and a mask means unchanged.
@@ -83,46 +95,153 @@ pub struct SubscriptionFields {
     pub next_secret_file: Option<String>,
 }
 
-#[serde_with::skip_serializing_none]
-#[derive(Default, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct RotationFields {
-    /// Generated when absent.
-    #[schema(min_length = 16, max_length = 4096)]
-    pub secret: Option<String>,
-    /// How long the old secret keeps signing beside the new one: 24h when absent. With `0s` every old secret stops at
-    /// once.
-    pub overlap: Option<Period>,
+/// The settings of a subscription that are not secret.
+// They are stored as JSON and shown in the API as they are. Older rows lack a new field, so it must be an `Option` or
+// have a default. `name` and `format` stay first, since the search for a name relies on that.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Rules {
+    pub name: Option<String>,
+    pub format: Format,
+    #[serde(flatten)]
+    pub filter: Filter,
+    #[serde(flatten)]
+    pub policy: Policy,
+    /// The most events in one request.
+    pub batch: Option<u32>,
+    #[serde(flatten)]
+    pub pace: Pace,
+    #[serde(default = "default_timeout")]
+    pub timeout: Period,
 }
 
-/// A client certificate and its key, in PEM. In an edit, a field that is left out or masked stays as it is.
-#[serde_with::skip_serializing_none]
-#[derive(Default, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct CertificateFields {
-    /// The certificate, followed by any intermediate certificates.
-    pub certificate: Option<String>,
-    /// The private key, which must not be encrypted.
-    pub key: Option<String>,
+fn default_timeout() -> Period {
+    DEFAULT_TIMEOUT
 }
 
-/// The client credentials grant of RFC 6749. `tokenUrl`, `clientId` and `clientSecret` are required. In an edit, a
-/// field that is left out or masked stays as it is.
-#[serde_with::skip_serializing_none]
-#[derive(Default, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct OAuth2Fields {
-    pub token_url: Option<String>,
-    pub client_id: Option<String>,
-    pub client_secret: Option<String>,
-    /// The scopes, separated by spaces.
-    #[schema(value_type = Option<String>)]
-    #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
-    pub scope: Edit<String>,
-    #[schema(value_type = Option<String>)]
-    #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
-    pub audience: Edit<String>,
-    /// Only the subscription file may have this.
-    #[schema(ignore)]
-    pub client_secret_file: Option<String>,
+/// The settings of a subscription that may be secret, and are stored only in encrypted form.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Endpoint {
+    pub url: ReceiverUrl,
+    /// The URL or the token URL was set while tenants managed the subscription, so the tenants' allow-list applies.
+    pub tenant_url: bool,
+    pub headers: Vec<Header>,
+    pub signing: Signing,
+    #[serde(default)]
+    pub access: Access,
+}
+
+impl Subscription {
+    /// Validates each of the given fields, and applies it. The checks that span several are in `editing.rs`.
+    pub(super) fn apply(&mut self, given: SubscriptionFields, by: Manager) -> Result<(), Invalid> {
+        let SubscriptionFields {
+            name,
+            format,
+            actions,
+            projects,
+            retry,
+            disable_after,
+            headers,
+            batch,
+            order,
+            concurrency,
+            rate_limit,
+            timeout,
+            client_certificate,
+            ca,
+            oauth2,
+            // These mean different things in the file, a create and an edit, so the callers apply them.
+            id: _,
+            repository: _,
+            url: _,
+            secret: _,
+            secret_file: _,
+            next_secret_file: _,
+            tenant: _,
+        } = given;
+        let Self { id: _, repository: _, rules, endpoint } = self;
+
+        endpoint.access.update(AccessFields { client_certificate, ca, oauth2 }, by)?;
+        if let Some(timeout) = timeout {
+            rules.timeout = timeout.unwrap_or(DEFAULT_TIMEOUT);
+        }
+        if let Some(format) = format {
+            rules.format = format;
+        }
+        rules.filter.update(actions, projects)?;
+        rules.policy.update(PolicyFields { retry, disable_after })?;
+        rules.pace.update(order, concurrency, rate_limit)?;
+        apply(batch, &mut rules.batch, within("batch", 2, 1000))?;
+        apply(name, &mut rules.name, text_up_to("name", MAX_NAME_BYTES))?;
+        if let Some(headers) = headers {
+            endpoint.headers = headers::read(headers.unwrap_or_default(), &endpoint.headers)?;
+        }
+        Ok(())
+    }
+
+    /// Returns the settings whose change could fix a failure: what is sent, where to, and the policy. Only an edit that
+    /// changes them ends the wait for a retry. Their hash is stored, so adding one ends each file's waits once.
+    pub fn retry_conditions(&self) -> impl PartialEq + Serialize + '_ {
+        let Rules { name: _, format, filter, policy, batch, pace, timeout } = &self.rules;
+        (format, filter, policy, batch, pace.order, timeout, &self.endpoint)
+    }
+}
+
+impl Rules {
+    pub(super) fn new(format: Format, policy: Policy) -> Self {
+        Self {
+            name: None,
+            format,
+            filter: Filter::default(),
+            policy,
+            batch: None,
+            pace: Pace::default(),
+            timeout: DEFAULT_TIMEOUT,
+        }
+    }
+
+    /// Refuses what a tenant may not set. A tenant may always keep what the operator had set `before`.
+    pub(super) fn check_tenant_edit(&self, before: &Self) -> Result<(), Invalid> {
+        let Self { name: _, format: _, filter: _, policy, batch: _, pace, timeout: _ } = self;
+        if pace.concurrency > before.pace.concurrency.max(Some(MAX_TENANT_CONCURRENCY)) {
+            return Err(Invalid::new("concurrency", format_args!("must be at most {MAX_TENANT_CONCURRENCY}")));
+        }
+        if policy.retry.first < before.policy.retry.first.min(MIN_TENANT_PAUSE) {
+            return Err(Invalid::new("retry.first", format_args!("must be at least {MIN_TENANT_PAUSE}")));
+        }
+        Ok(())
+    }
+}
+
+impl Endpoint {
+    pub(super) fn new(url: ReceiverUrl, manager: Manager) -> Self {
+        Self {
+            url,
+            tenant_url: manager == Manager::Tenant,
+            headers: Vec::new(),
+            signing: Signing::Unsigned,
+            access: Access::default(),
+        }
+    }
+
+    /// Makes sure that no stored credential outlives the `occasion`: each must be `given` again, or be cleared.
+    pub(super) fn require_credentials_again(
+        &mut self,
+        given: &SubscriptionFields,
+        occasion: Occasion,
+    ) -> Result<(), Invalid> {
+        let Self { url: _, tenant_url: _, headers, signing: _, access } = self;
+        if !headers.is_empty() && given.headers.is_none() {
+            return Err(occasion.missing("headers"));
+        }
+        // A masked value then has nothing to keep.
+        headers.clear();
+        access.require_again(&given.client_certificate, &given.oauth2, occasion)
+    }
+
+    pub(super) fn has_credentials_of(&self, other: &Self) -> bool {
+        let Self { url: _, tenant_url: _, headers, signing: _, access } = self;
+        *headers == other.headers && *access == other.access
+    }
 }

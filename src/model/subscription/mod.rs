@@ -12,7 +12,9 @@ mod manager;
 mod secrets;
 
 pub use self::access::{Access, KeyMaterial, OAuth2};
-pub use self::definition::{Endpoint, Rules, Subscription};
-pub use self::fields::{CertificateFields, OAuth2Fields, RotationFields, SubscriptionFields};
+pub use self::access_editing::{CertificateFields, OAuth2Fields};
+pub use self::definition::Subscription;
+pub use self::fields::{Endpoint, Rules, SubscriptionFields};
 pub use self::format::Format;
 pub use self::manager::Manager;
+pub use self::secrets::RotationFields;

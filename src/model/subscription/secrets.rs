@@ -1,7 +1,10 @@
 //! Setting and rotating a subscription's signing secret.
 
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
 use super::access_editing::absolute_path;
-use super::{Format, RotationFields, Subscription};
+use super::{Format, Subscription};
 use crate::model::MASK;
 use crate::model::input::{Invalid, required};
 use crate::model::secret::{RetiringSecret, Secret, Signing};
@@ -10,6 +13,18 @@ use crate::model::time::{Period, Timestamp};
 /// The most old secrets that may sign at once. Each adds a signature to every request.
 const MAX_RETIRING: usize = 10;
 const DEFAULT_OVERLAP: Period = Period::seconds(24 * 3600);
+
+#[serde_with::skip_serializing_none]
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RotationFields {
+    /// Generated when absent.
+    #[schema(min_length = 16, max_length = 4096)]
+    pub secret: Option<String>,
+    /// How long the old secret keeps signing beside the new one: 24h when absent. With `0s` every old secret stops at
+    /// once.
+    pub overlap: Option<Period>,
+}
 
 fn parse(given: Option<String>) -> Result<Option<Secret>, Invalid> {
     given.map(|text| text.parse().map_err(|problem| Invalid::new("secret", problem))).transpose()

@@ -8,9 +8,8 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 use maud::html;
 
 use super::operations::Operation;
-use super::subscription_form::changes::{is_secret, overriding_scope};
-use super::subscription_form::label_of;
-use super::subscription_form::values::ALL;
+use super::subscription_form::changes::{CONFIRMED, DIGESTS};
+use super::subscription_form::inputs::{ACTION_SCOPE, ALL, PROJECT_SCOPE, is_secret, label_of, overriding_scope};
 use crate::http::console::pages::sign_in::sign_in_help;
 use crate::http::console::params::Params;
 use crate::http::console::ui::layout;
@@ -30,14 +29,14 @@ const UNLISTED: &[&str] = &[
     "csrf",
     "account",
     "once",
-    "was",
-    "confirmed",
+    DIGESTS,
+    CONFIRMED,
     "selection",
     REVISION_FIELD,
     SEALED_FIELD,
     SEALED_NAMES_FIELD,
-    "actionScope",
-    "projectScope",
+    ACTION_SCOPE,
+    PROJECT_SCOPE,
 ];
 
 /// Binds the encrypted values to their form and its account.
@@ -95,7 +94,7 @@ fn subjects<'a>(request: &'a HttpRequest, terms: &Terms) -> Vec<(String, &'a str
 fn listed(values: &Params) -> Vec<(&str, &str)> {
     let takes_effect = |name: &str| !UNLISTED.contains(&name) && overriding_scope(values, name).is_none();
     let mut listed = Vec::from_iter(values.pairs().filter(|(name, value)| takes_effect(name) && !value.is_empty()));
-    for (scope, list) in [("actionScope", "actions"), ("projectScope", "projects")] {
+    for (scope, list) in [(ACTION_SCOPE, "actions"), (PROJECT_SCOPE, "projects")] {
         if values.text(scope) == ALL {
             listed.push((list, "All"));
         }

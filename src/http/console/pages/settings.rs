@@ -7,11 +7,25 @@ use crate::http::console::ui::parts::{self, counted};
 use crate::http::console::visitor::Visitor;
 use crate::model::order::Order;
 use crate::model::token::Permission;
+use crate::service::fields::Field;
 use crate::service::types::{Source, SubscriptionView};
 
+/// Renders the fields that ask for a row in the table of fields, if they are set.
+fn table_rows(visitor: &Visitor, view: &SubscriptionView) -> Markup {
+    let specs = Field::ALL.iter().map(|field| field.spec());
+    let listed = specs.filter(|spec| spec.has_settings_row && (spec.is_in_portal || !visitor.branding.is_customer()));
+    html! {
+        @for spec in listed {
+            @let value = (spec.value)(view);
+            @if !value.is_empty() { dt { (spec.label) } dd { (value) } }
+        }
+    }
+}
+
 pub fn tab(visitor: &Visitor, view: &SubscriptionView) -> Markup {
-    let (rules, retry) = (&view.rules, view.rules.policy.retry);
-    let words = |words: Vec<&str>, none: &str| html! { @if words.is_empty() { (none) } @for word in words { code { (word) } " " } };
+    let rules = &view.rules;
+    let retry = rules.policy.retry;
+    let list = |entries: Vec<&str>, none: &str| html! { @if entries.is_empty() { (none) } @for entry in entries { code { (entry) } " " } };
     let is_api = view.source == Source::Api;
     html! {
         .card.padded {
@@ -39,12 +53,12 @@ pub fn tab(visitor: &Visitor, view: &SubscriptionView) -> Markup {
                     }
                     @if let Some(rate) = rules.rate_limit() { " At most " (rate) " a second." }
                 }
-                dt { (parts::capital(visitor.terms().actions)) } dd { (words(rules.filter.actions.as_deref().unwrap_or_default().iter().map(|pattern| pattern.as_str()).collect(), "All")) }
+                dt { (parts::capital(visitor.terms().actions)) } dd { (list(rules.filter.actions.as_deref().unwrap_or_default().iter().map(|pattern| pattern.as_str()).collect(), "All")) }
                 @if rules.filter.projects.is_some() || !visitor.branding.is_customer() {
-                    dt { "Projects" } dd { (words(rules.filter.projects.as_deref().unwrap_or_default().iter().map(String::as_str).collect(), "All")) }
+                    dt { "Projects" } dd { (list(rules.filter.projects.as_deref().unwrap_or_default().iter().map(String::as_str).collect(), "All")) }
                 }
-                dt { "Headers" } dd { (words(view.headers.keys().map(String::as_str).collect(), "None")) }
-                dt { "Timeout" } dd { (rules.timeout) }
+                dt { "Headers" } dd { (list(view.headers.keys().map(String::as_str).collect(), "None")) }
+                (table_rows(visitor, view))
                 @if view.client_certificate.is_some() {
                     dt { "Client certificate" }
                     dd {

@@ -118,6 +118,16 @@ impl<'a> FormState<'a> {
         self.field(name, hint, self.bare_textarea(name, example))
     }
 
+    pub fn checkbox(&self, name: &str, title: &str, hint: &str) -> Markup {
+        html! {
+            label.option {
+                input type="checkbox" name=(name) value="true" checked[self.values.text(name) == "true"];
+                span { strong { (title) } small { (hint) } }
+            }
+            (self.note(name, ""))
+        }
+    }
+
     pub fn select(&self, name: &str, choices: &[(&str, &str)], hint: &str) -> Markup {
         let control = html! {
             select id=(name) name=(name) aria-describedby={ (name) "-note" } {

@@ -8,80 +8,17 @@ use std::collections::HashSet;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 
-use super::values::ALL;
+use super::inputs::{self, INPUTS, Input, Shape, overriding_scope};
 use crate::http::console::params::Params;
 use crate::model::token::TokenHash;
 
+/// The hidden field with the digests.
+pub const DIGESTS: &str = "was";
+/// The hidden fields with the unknown actions that the user has been asked about.
+pub const CONFIRMED: &str = "confirmed";
+
 /// The length of a digest in `was`. A form may show 2,000 entries, and has to fit into 64 KiB.
 const DIGEST_CHARACTERS: usize = 8;
-
-#[derive(Clone, Copy, PartialEq)]
-enum Shape {
-    /// The input has one value.
-    Single,
-    /// Each ticked box is an entry.
-    Boxes,
-    /// Each line is an entry.
-    Lines,
-}
-
-struct Input {
-    name: &'static str,
-    shape: Shape,
-    /// Whether what is typed into it may hold a credential.
-    is_secret: bool,
-}
-
-const fn plain(name: &'static str, shape: Shape) -> Input {
-    Input { name, shape, is_secret: false }
-}
-
-const fn secret(name: &'static str, shape: Shape) -> Input {
-    Input { name, shape, is_secret: true }
-}
-
-/// The form's inputs, in the order of their digests in `was`. A certificate counts as secret, because its file often
-/// has the key too.
-const INPUTS: &[Input] = &[
-    plain("name", Shape::Single),
-    secret("url", Shape::Single),
-    plain("format", Shape::Single),
-    plain("actionScope", Shape::Single),
-    plain("action", Shape::Boxes),
-    plain("actions", Shape::Single),
-    plain("projectScope", Shape::Single),
-    plain("projects", Shape::Lines),
-    plain("order", Shape::Single),
-    plain("policy", Shape::Single),
-    plain("retry.limit", Shape::Single),
-    plain("id", Shape::Single),
-    plain("retry.first", Shape::Single),
-    plain("retry.max", Shape::Single),
-    plain("disableAfter", Shape::Single),
-    plain("batch", Shape::Single),
-    plain("concurrency", Shape::Single),
-    plain("rateLimit", Shape::Single),
-    plain("timeout", Shape::Single),
-    secret("headers", Shape::Lines),
-    secret("secret", Shape::Single),
-    plain("tenant", Shape::Single),
-    secret("clientCertificate.certificate", Shape::Single),
-    secret("clientCertificate.key", Shape::Single),
-    secret("ca", Shape::Single),
-    secret("oauth2.tokenUrl", Shape::Single),
-    plain("oauth2.clientId", Shape::Single),
-    secret("oauth2.clientSecret", Shape::Single),
-    plain("oauth2.scope", Shape::Single),
-    plain("oauth2.audience", Shape::Single),
-];
-
-/// The filters' lists, each with the radio buttons that say whether it applies.
-const SCOPES: [(&str, &str); 3] = [("action", "actionScope"), ("actions", "actionScope"), ("projects", "projectScope")];
-
-/// Returns the radio buttons that set this list aside, if “All” is chosen in them.
-pub fn overriding_scope(values: &Params, name: &str) -> Option<&'static str> {
-    SCOPES.iter().find(|(list, scope)| *list == name && values.text(scope) == ALL).map(|(_, scope)| *scope)
-}
 
 /// Hashes an entry without its line breaks, which a browser rewrites or removes.
 fn digest(entry: &str) -> String {
@@ -106,7 +43,7 @@ impl Input {
 
     /// Returns the digests of the entries that the form showed at first, or `None` if it does not say.
     fn shown(&self, values: &Params) -> Option<HashSet<String>> {
-        let was = Some(values.text("was")).filter(|was| !was.is_empty())?;
+        let was = Some(values.text(DIGESTS)).filter(|was| !was.is_empty())?;
         let (_, digests) = INPUTS.iter().zip(was.split('.')).find(|(input, _)| input.name == self.name)?;
         Some(digests.as_bytes().chunks(DIGEST_CHARACTERS).map(|it| String::from_utf8_lossy(it).into()).collect())
     }
@@ -129,24 +66,16 @@ impl Input {
     }
 }
 
-fn input(name: &str) -> Option<&'static Input> {
-    INPUTS.iter().find(|input| input.name == name)
-}
-
 /// Adds the field `was` to the values that a form starts with.
 pub fn with_digests(mut values: Params) -> Params {
     let digests = INPUTS.iter().map(|input| String::from_iter(input.entries(&values).into_iter().map(digest)));
     let was = Vec::from_iter(digests).join(".");
-    values.add("was", was);
+    values.add(DIGESTS, was);
     values
 }
 
-pub fn is_secret(name: &str) -> bool {
-    input(name).is_some_and(|input| input.is_secret)
-}
-
 pub fn is_changed(values: &Params, name: &str) -> bool {
-    input(name).is_some_and(|input| input.is_changed(values))
+    inputs::find(name).is_some_and(|input| input.is_changed(values))
 }
 
 pub fn has_changes(values: &Params) -> bool {
@@ -155,7 +84,7 @@ pub fn has_changes(values: &Params) -> bool {
 
 /// Whether the input has an entry that the form did not show at first.
 pub fn has_additions(values: &Params, name: &str) -> bool {
-    input(name).is_some_and(|input| !input.digests(values).is_subset(&input.shown(values).unwrap_or_default()))
+    inputs::find(name).is_some_and(|input| !input.digests(values).is_subset(&input.shown(values).unwrap_or_default()))
 }
 
 /// A form that was out of date, brought up to date.
@@ -171,25 +100,31 @@ pub struct Merged {
 /// Carries the changes in `typed` over to the form of the `present` settings.
 pub fn merge(typed: &Params, present: &Params, keeps_secrets: bool) -> Merged {
     let mut merged = Merged { values: Params::default(), changed_by_others: Vec::new(), lacks_secrets: false };
-    for input in INPUTS {
+    for input in INPUTS.iter() {
         let is_changed = input.is_changed(typed);
-        let is_left_out = is_changed && input.is_secret && !keeps_secrets;
-        merged.lacks_secrets |= is_left_out;
+        let is_left_out = is_changed && input.field.spec().is_secret && !keeps_secrets;
+        if is_left_out {
+            merged.lacks_secrets = true;
+        }
         let mut entries = if is_changed && !is_left_out { input.merge(typed, present) } else { input.entries(present) };
         if overriding_scope(typed, input.name).is_some_and(|scope| self::is_changed(typed, scope)) {
             entries.clear();
         }
         match input.shape {
-            Shape::Boxes => entries.iter().for_each(|entry| merged.values.add(input.name, entry)),
+            Shape::Boxes => {
+                for entry in entries {
+                    merged.values.add(input.name, entry);
+                }
+            }
             Shape::Single | Shape::Lines => merged.values.add(input.name, entries.join("\n")),
         }
         if input.shown(typed).is_some_and(|shown| shown != input.digests(present)) {
             merged.changed_by_others.push((input.name, input.entries(present).join(", ")));
         }
     }
-    merged.values.add("was", present.text("was"));
-    for pattern in typed.all("confirmed") {
-        merged.values.add("confirmed", pattern);
+    merged.values.add(DIGESTS, present.text(DIGESTS));
+    for pattern in typed.all(CONFIRMED) {
+        merged.values.add(CONFIRMED, pattern);
     }
     merged
 }
@@ -203,7 +138,7 @@ mod tests {
     }
 
     fn edited(shown: &str, typed: &str) -> Params {
-        Params::parse(&format!("was={}&{typed}", form(shown).text("was"))).unwrap()
+        Params::parse(&format!("was={}&{typed}", form(shown).text(DIGESTS))).unwrap()
     }
 
     #[test]

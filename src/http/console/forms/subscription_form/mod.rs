@@ -1,28 +1,28 @@
 //! The form that creates or edits a subscription.
 
 pub mod changes;
+pub mod inputs;
 mod sections;
-pub mod values;
+mod submitted;
+mod values;
 
 use actix_web::http::StatusCode;
 use actix_web::{HttpRequest, HttpResponse};
 use maud::{Markup, html};
 
-use self::changes::Merged;
-use self::sections::{
-    ADVANCED_INPUTS, DELIVERY_INPUTS, access_fields, advanced_fields, delivery_fields, is_open, scope_choice,
-};
-use self::values::LISTED;
+use self::changes::{CONFIRMED, DIGESTS, Merged};
+use self::inputs::{ACTION_BOXES, LABELS, LISTED, PROJECT_SCOPE, label_of};
+use self::sections::Sections;
+use self::submitted::Submitted;
 use super::operations::show_secret;
 use crate::http::console::pages::catalogue;
 use crate::http::console::params::Params;
-use crate::http::console::ui::controls::{FormState, Labels, user_error};
+use crate::http::console::ui::controls::{FormState, user_error};
 use crate::http::console::ui::layout::{self, PageResult, Section, redirect};
 use crate::http::console::ui::{notices, parts};
 use crate::http::console::visitor::Visitor;
 use crate::http::input::subscription_id;
-use crate::model::MASK;
-use crate::model::names::SubscriptionId;
+use crate::model::names::{Repository, SubscriptionId};
 use crate::model::reader::Terms;
 use crate::model::subscription::{Format, SubscriptionFields};
 use crate::model::token::Permission;
@@ -30,48 +30,14 @@ use crate::model::waiting::Waiting;
 use crate::service::types::{PageSize, RepositoryPage, Source, SubscriptionView};
 use crate::service::{Code, Error, Result, Staleness};
 
-const LABELS: Labels = &[
-    ("name", "Name"),
-    ("repository", "Repository"),
-    ("url", "URL"),
-    ("format", "Format"),
-    ("actions", "Actions"),
-    ("projects", "Projects"),
-    ("order", "Order"),
-    ("retry.limit", "Retries"),
-    ("id", "Id"),
-    ("retry.first", "First pause"),
-    ("retry.max", "Longest pause"),
-    ("disableAfter", "Disable after failing for"),
-    ("batch", "Events in a request"),
-    ("concurrency", "Requests at once"),
-    ("rateLimit", "Requests a second"),
-    ("headers", "Headers"),
-    ("secret", "Secret"),
-    ("tenant", "Owner"),
-    ("timeout", "Timeout"),
-    ("clientCertificate.certificate", "Client certificate"),
-    ("clientCertificate.key", "Its private key"),
-    ("clientCertificate", "Client certificate"),
-    ("ca", "CA certificate"),
-    ("oauth2.tokenUrl", "Token URL"),
-    ("oauth2.clientId", "Client id"),
-    ("oauth2.clientSecret", "Client secret"),
-    ("oauth2.scope", "Scope"),
-    ("oauth2.audience", "Audience"),
-    ("oauth2", "OAuth2"),
-];
+/// The most repositories that the form suggests.
+const MAX_SUGGESTIONS: PageSize = PageSize(1000);
+
 /// Why a form is shown again.
 enum Refusal {
     Invalid(Error),
     /// Holds the notice that says what has changed.
     OutOfDate(Markup),
-}
-
-/// Returns the label of one of this form's inputs, or `None` if it has no label of its own.
-pub fn label_of(name: &str, terms: &Terms) -> Option<String> {
-    let name = if name == "action" { "actions" } else { name };
-    LABELS.iter().find(|(field, _)| *field == name).map(|(_, label)| terms.label(name, label))
 }
 
 pub fn formats_for(visitor: &Visitor) -> Vec<Format> {
@@ -108,17 +74,19 @@ async fn parse_form(
     old: Option<&SubscriptionView>,
     values: &mut Params,
 ) -> Result<SubscriptionFields> {
-    let fields = values::fields(values, old, &visitor.service.system.settings.defaults)?;
+    let fields = Submitted { values, old }.fields(&visitor.service.system.settings.defaults)?;
     let repository =
         old.map(|view| &view.repository).or(visitor.caller.repository.as_ref()).or(fields.repository.as_ref());
     let (Some(repository), Some(Some(patterns))) = (repository, &fields.actions) else { return Ok(fields) };
     let had = old.and_then(|view| view.rules.filter.actions.as_deref()).unwrap_or_default();
     let mut unknown = visitor.unknown_actions(repository, patterns).await?;
-    unknown.retain(|pattern| !had.contains(pattern) && values.all("confirmed").iter().all(|it| it != pattern.as_str()));
+    unknown.retain(|pattern| !had.contains(pattern) && values.all(CONFIRMED).iter().all(|it| it != pattern.as_str()));
     if unknown.is_empty() {
         return Ok(fields);
     }
-    unknown.iter().for_each(|pattern| values.add("confirmed", pattern));
+    for pattern in &unknown {
+        values.add(CONFIRMED, pattern);
+    }
     let named = Vec::from_iter(unknown.iter().map(|pattern| format!("“{pattern}”"))).join(", ");
     let question = |terms: &Terms| {
         format!("no known {} matches {named}. Check the spelling, or send the form again if it is right", terms.action)
@@ -137,7 +105,7 @@ pub async fn edit(visitor: &Visitor, request: &HttpRequest, values: &Params) -> 
 /// Shows a form that was out of date again, with the user's changes on top of the present settings.
 async fn reopen(visitor: &Visitor, id: &SubscriptionId, typed: &Params) -> PageResult {
     let (view, staleness) = visitor.reopen(id).await?;
-    // A credential that was meant for one subscription or owner must not reach another by a second press of Save.
+    // A credential that was meant for one subscription or manager must not reach another by a second press of Save.
     let keeps_secrets = staleness == Staleness::Edited;
     let merged = changes::merge(typed, &values::of_existing(&view), keeps_secrets);
     let notice = out_of_date_notice(visitor, staleness, &merged);
@@ -180,10 +148,13 @@ async fn save(visitor: &Visitor, id: &SubscriptionId, values: &mut Params) -> Pa
     let old = visitor.subscription(id).await?;
     match async { visitor.edit(&old.id, parse_form(visitor, Some(&old), values).await?).await }.await {
         Ok(view) => {
-            let done = match !old.waiting.is_none() && !view.rules.filter.covers(&old.rules.filter) {
-                true => "narrow",
-                false if changes::has_changes(values) => "edit",
-                false => "unchanged",
+            let is_narrowed = !old.waiting.is_none() && !view.rules.filter.covers(&old.rules.filter);
+            let done = if is_narrowed {
+                "narrow"
+            } else if changes::has_changes(values) {
+                "edit"
+            } else {
+                "unchanged"
             };
             Ok(saved(visitor, &view, "saved", done, old.waiting))
         }
@@ -208,6 +179,35 @@ fn saved(visitor: &Visitor, view: &SubscriptionView, participle: &str, done: &st
     }
 }
 
+/// Looks up the choices that the form offers. `fixed` is the repository, unless the user may choose it.
+async fn sections<'a>(
+    visitor: &'a Visitor,
+    old: Option<&SubscriptionView>,
+    fixed: Option<&Repository>,
+    form: &'a FormState<'a>,
+) -> Result<Sections<'a>> {
+    let values = form.values;
+    let mut repositories = None;
+    if fixed.is_none() {
+        let known = visitor.repositories(RepositoryPage { after: None, limit: Some(MAX_SUGGESTIONS) }).await?;
+        repositories = Some(known.items.into_iter().map(|repository| repository.name).collect());
+    }
+    let repository = fixed.cloned().or(values.get("repository").ok().flatten());
+    let action_boxes = catalogue::choices(visitor, repository.as_ref(), values.all(ACTION_BOXES)).await?;
+    let mut formats = formats_for(visitor);
+    if let Some(old) = old
+        && !formats.contains(&old.rules.format)
+    {
+        formats.push(old.rules.format);
+    }
+    let takes_all_projects = values.text(PROJECT_SCOPE) != LISTED && values.text("projects").is_empty();
+    let shows_projects = match fixed {
+        Some(own) if visitor.branding.is_customer() && takes_all_projects => visitor.has_projects(own).await?,
+        _ => true,
+    };
+    Ok(Sections { visitor, form, is_edit: old.is_some(), repositories, formats, action_boxes, shows_projects })
+}
+
 async fn render(
     visitor: &Visitor,
     old: Option<&SubscriptionView>,
@@ -220,24 +220,10 @@ async fn render(
         Some(Refusal::OutOfDate(notice)) => (None, Some(notice)),
         None => (None, None),
     };
-    let form = FormState::new(visitor, LABELS, values, error.as_ref());
+    let form = FormState::new(visitor, &LABELS, values, error.as_ref());
     let status = if out_of_date.is_some() { StatusCode::CONFLICT } else { form.status() };
     let fixed = old.map(|view| view.repository.clone()).or(visitor.caller.repository.clone());
-    let known = if fixed.is_none() {
-        visitor.repositories(RepositoryPage { after: None, limit: Some(PageSize(1000)) }).await?.items
-    } else {
-        Vec::new()
-    };
-    let repository = fixed.clone().or(form.values.get("repository").ok().flatten());
-    let actions = catalogue::choices(visitor, repository.as_ref(), form.values.all("action")).await?;
-    let is_customer = visitor.branding.is_customer();
-    let mut formats = formats_for(visitor);
-    formats.extend(old.map(|view| view.rules.format).filter(|present| !formats_for(visitor).contains(present)));
-    let takes_all_projects = values.text("projectScope") != LISTED && values.text("projects").is_empty();
-    let shows_projects = match fixed.as_ref().filter(|_| is_customer && takes_all_projects) {
-        Some(own) => visitor.has_projects(own).await?,
-        None => true,
-    };
+    let sections = sections(visitor, old, fixed.as_ref(), &form).await?;
     let (title, back, target) = match old {
         Some(view) => (
             format!("Edit {}", parts::title_of(view)),
@@ -246,43 +232,17 @@ async fn render(
         ),
         None => (format!("New {}", visitor.terms().subscription), "/".into(), "/new-subscription".into()),
     };
-    let delivery = delivery_fields(&form, shows_projects);
     let content = html! {
         (parts::back(&back, old.map_or(&parts::capital(visitor.terms().subscriptions), parts::title_of)))
         // Without `autocomplete="off"`, Back would put the last values into sections that are closed.
         form.card.padded.fields.narrow method="post" action=(target) autocomplete="off" {
             h1 { (title) }
             (visitor.hidden_fields())
-            input type="hidden" name="was" value=(values.text("was"));
-            @for pattern in values.all("confirmed") { input type="hidden" name="confirmed" value=(pattern); }
+            input type="hidden" name=(DIGESTS) value=(values.text(DIGESTS));
+            @for pattern in values.all(CONFIRMED) { input type="hidden" name=(CONFIRMED) value=(pattern); }
             (form.summary())
             (out_of_date.unwrap_or_default())
-            (form.input("name", "Production", "Optional. It helps you find it again."))
-            @if fixed.is_none() {
-                (form.input("repository", "releases", "The stream of events that it follows. It gets only new ones."))
-                datalist #repository-choices { @for repository in &known { option value=(repository.name) {} } }
-            }
-            (form.input("url", "https://example.com/webhooks", if values.text("url").contains(MASK) { "Leave *** as it is to keep what it hides." } else { "HTTPS. It should answer with a 2xx status within the timeout: 10 seconds, unless you change it." }))
-            @match &*formats {
-                [only] => input type="hidden" name="format" value=(only);,
-                _ => (form.select("format", &Vec::from_iter(formats.iter().map(|it| (it.as_str(), it.spec().title))), "")),
-            }
-            fieldset.scoped {
-                legend { (form.label("actions")) }
-                (scope_choice(&form, "actionScope", "Also those that are added later."))
-                (actions)
-                (form.bare_input("actions", "Others, by name or with a prefix and .*"))
-                (form.note("actions", ""))
-            }
-            @if !is_customer { (delivery) }
-            details.more open[is_open(&form, ADVANCED_INPUTS) || (is_customer && is_open(&form, DELIVERY_INPUTS))] {
-                summary { "More options" }
-                .fields {
-                    @if is_customer { (delivery) }
-                    (advanced_fields(visitor, &form, old.is_some(), formats.iter().any(|format| format.spec().allows_batch)))
-                }
-            }
-            (access_fields(&form))
+            (sections.render())
             .buttons { button.primary { @if old.is_some() { "Save" } @else { "Create " (visitor.terms().subscription) } } a.button href=(back) { "Cancel" } }
         }
     };

@@ -1,131 +1,180 @@
-//! The sections of the subscription form.
+//! Renders the fields of the subscription form, section by section.
 
 use maud::{Markup, html};
 
 use super::changes;
-use super::values::{ALL, CERTIFICATE_INPUTS, LISTED, OAUTH2_INPUTS};
+use super::inputs::{ACTION_SCOPE, ALL, GROUPS, INPUTS, KEEP_TRYING, LISTED, MOVE_ON, POLICY, PROJECT_SCOPE};
 use crate::http::console::ui::controls::FormState;
 use crate::http::console::visitor::Visitor;
-use crate::model::subscription::format::prose;
+use crate::model::MASK;
+use crate::model::names::Repository;
+use crate::model::subscription::Format;
+use crate::service::fields::{Control, Field, Section};
 
-const ORDERS: &[(&str, &str)] = &[
-    ("feed", "All in order, one request at a time"),
-    ("key", "In order for each key, keys in parallel"),
-    ("none", "No order, events in parallel"),
-];
-/// The inputs under "More options".
-pub const ADVANCED_INPUTS: &[&str] = &[
-    "id",
-    "retry.first",
-    "retry.max",
-    "disableAfter",
-    "batch",
-    "concurrency",
-    "rateLimit",
-    "timeout",
-    "headers",
-    "secret",
-    "tenant",
-];
-/// The inputs that are under "More options" only for a customer.
-pub const DELIVERY_INPUTS: &[&str] = &["projectScope", "projects", "order", "policy", "retry.limit"];
-
-/// Whether a section with these inputs starts expanded: it must not hide an error, or a change that would be saved.
-pub fn is_open(form: &FormState, inputs: &[&str]) -> bool {
-    inputs.iter().any(|name| form.problem(name).is_some() || changes::is_changed(form.values, name))
+/// The form, and the choices that it offers to this visitor.
+pub struct Sections<'a> {
+    pub visitor: &'a Visitor,
+    pub form: &'a FormState<'a>,
+    pub is_edit: bool,
+    /// The repositories to suggest, or `None` if the repository cannot be chosen.
+    pub repositories: Option<Vec<Repository>>,
+    pub formats: Vec<Format>,
+    pub action_boxes: Markup,
+    pub shows_projects: bool,
 }
 
-/// Renders the radio buttons that say whether a filter takes everything, or only what is listed below them.
-pub fn scope_choice(form: &FormState, name: &str, about_all: &str) -> Markup {
-    let is_listed = form.values.text(name) == LISTED;
-    html! {
-        .pair {
-            label.option { input type="radio" name=(name) value=(ALL) checked[!is_listed]; span { strong { "All" } small { (about_all) } } }
-            label.option { input type="radio" name=(name) value=(LISTED) checked[is_listed]; span { strong { "Only these" } small { "Choose at least one below." } } }
+impl Sections<'_> {
+    pub fn render(&self) -> Markup {
+        let is_customer = self.visitor.branding.is_customer();
+        html! {
+            (self.section(Section::Main))
+            @if !is_customer { (self.section(Section::Delivery)) }
+            details.more open[self.is_open(Section::MoreOptions) || (is_customer && self.is_open(Section::Delivery))] {
+                summary { "More options" }
+                .fields {
+                    @if is_customer { (self.section(Section::Delivery)) }
+                    (self.section(Section::MoreOptions))
+                }
+            }
+            (self.collapsible(Section::Certificates, "Client certificate and private CA"))
+            (self.collapsible(Section::OAuth2, "OAuth2"))
         }
     }
-}
 
-pub fn delivery_fields(form: &FormState, shows_projects: bool) -> Markup {
-    let moves_on = form.values.text("policy") == "move-on";
-    html! {
-        @if shows_projects {
+    fn collapsible(&self, section: Section, title: &str) -> Markup {
+        html! { details.more open[self.is_open(section)] { summary { (title) } .fields { (self.section(section)) } } }
+    }
+
+    /// Whether a section starts expanded: it must not hide an error, or a change that would be saved.
+    fn is_open(&self, section: Section) -> bool {
+        let inputs = INPUTS.iter().filter(|input| input.field.spec().section == section).map(|input| input.name);
+        let groups = GROUPS.iter().filter(|(_, _, of_group)| *of_group == section).map(|(name, ..)| *name);
+        let mut names = inputs.chain(groups);
+        names.any(|name| self.form.problem(name).is_some() || changes::is_changed(self.form.values, name))
+    }
+
+    /// Renders a section's fields. Short lines that follow each other stand in two columns.
+    fn section(&self, section: Section) -> Markup {
+        let fields = Vec::from_iter(Field::ALL.iter().copied().filter(|field| field.spec().section == section));
+        let is_short = |field: &Field| field.spec().control == Control::ShortLine;
+        html! {
+            @for run in fields.chunk_by(|one, next| is_short(one) && is_short(next)) {
+                @let rendered = html! { @for field in run { @if self.applies(*field) { (self.field(*field)) } } };
+                @if run.iter().all(is_short) { .pair { (rendered) } } @else { (rendered) }
+            }
+        }
+    }
+
+    fn applies(&self, field: Field) -> bool {
+        match field {
+            Field::Id => !self.is_edit && !self.visitor.branding.is_customer(),
+            Field::Batch => self.formats.iter().any(|format| format.spec().allows_batch),
+            _ => true,
+        }
+    }
+
+    fn example(&self, field: Field) -> String {
+        let defaults = self.visitor.service.system.settings.defaults;
+        match field {
+            Field::RetryFirst => defaults.retry.first.to_string(),
+            Field::RetryMax => defaults.retry.max.to_string(),
+            _ => field.spec().example.to_owned(),
+        }
+    }
+
+    fn hint(&self, field: Field) -> &'static str {
+        match field {
+            Field::Url if self.form.values.text(field.name()).contains(MASK) => {
+                "Leave *** as it is to keep what it hides."
+            }
+            Field::Secret if self.is_edit => "Leave it empty to keep the present one. A new one replaces it at once.",
+            _ => field.spec().hint,
+        }
+    }
+
+    fn field(&self, field: Field) -> Markup {
+        let form = self.form;
+        let name = field.name();
+        let example = &self.example(field);
+        let hint = self.hint(field);
+        if self.visitor.branding.is_customer() && !field.spec().is_in_portal {
+            // An input that is left out would count as cleared.
+            return hidden(name, form.values.text(name));
+        }
+        match field.spec().control {
+            Control::Line | Control::ShortLine => form.input(name, example, hint),
+            Control::TextArea | Control::List => form.textarea(name, example, hint),
+            Control::Select(choices) => form.select(name, choices, hint),
+            Control::Checkbox(title) => form.checkbox(name, title, hint),
+            Control::Repository => html! {
+                @if let Some(repositories) = &self.repositories {
+                    (form.input(name, example, hint))
+                    datalist #repository-choices { @for repository in repositories { option value=(repository) {} } }
+                }
+            },
+            Control::Format => match &*self.formats {
+                [only] => hidden(name, only.as_str()),
+                formats => {
+                    let choices = Vec::from_iter(formats.iter().map(|format| (format.as_str(), format.spec().title)));
+                    form.select(name, &choices, hint)
+                }
+            },
+            Control::Actions => {
+                let entries = html! { (self.action_boxes) (form.bare_input(name, example)) };
+                self.filter(field, ACTION_SCOPE, entries)
+            }
+            Control::Projects if self.shows_projects => {
+                self.filter(field, PROJECT_SCOPE, form.bare_textarea(name, example))
+            }
+            Control::Projects => hidden(PROJECT_SCOPE, ALL),
+            Control::RetryLimit => self.retry_limit(field),
+        }
+    }
+
+    /// Renders a filter: the radio buttons named `scope`, above the inputs for its `entries`.
+    fn filter(&self, field: Field, scope: &str, entries: Markup) -> Markup {
+        let is_listed = self.form.values.text(scope) == LISTED;
+        html! {
             fieldset.scoped {
-                legend { (form.label("projects")) }
-                (scope_choice(form, "projectScope", "Also events without a project."))
-                (form.bare_textarea("projects", "One a line, or with commas between"))
-                (form.note("projects", ""))
-            }
-        } @else { input type="hidden" name="projectScope" value=(ALL); }
-        (form.select("order", ORDERS, "With keys, a slow receiver gets many requests at once, and a refused event holds up only its own key."))
-        fieldset {
-            legend { "When the receiver fails" }
-            label.option {
-                input type="radio" name="policy" value="hold" checked[!moves_on];
-                span { strong { "Keep trying until it succeeds" } small { "Later events wait, so all arrive in order." } }
-            }
-            label.option {
-                input type="radio" name="policy" value="move-on" checked[moves_on];
-                span {
-                    strong { "Try " (form.bare_input("retry.limit", "3")) " more times, and move on" }
-                    small { "The event is then parked, and you can retry it later." }
-                }
-            }
-            (form.note("retry.limit", ""))
-        }
-    }
-}
-
-pub fn access_fields(form: &FormState) -> Markup {
-    html! {
-        details.more open[is_open(form, &["clientCertificate", "ca"]) || is_open(form, &CERTIFICATE_INPUTS)] {
-            summary { "Client certificate and private CA" }
-            .fields {
-                (form.textarea("clientCertificate.certificate", "-----BEGIN CERTIFICATE-----", "For a receiver that demands one. PEM, with its chain."))
-                (form.textarea("clientCertificate.key", "-----BEGIN PRIVATE KEY-----", "It is not shown again. Empty both to remove them."))
-                (form.textarea("ca", "-----BEGIN CERTIFICATE-----", "If the receiver's own certificate is from a private certificate authority."))
-            }
-        }
-        details.more open[is_open(form, &["oauth2"]) || is_open(form, &OAUTH2_INPUTS)] {
-            summary { "OAuth2" }
-            .fields {
-                (form.input("oauth2.tokenUrl", "https://example.com/oauth/token", "Each request then has a bearer token, got with client credentials. Empty all to remove it."))
+                legend { (self.form.label(field.name())) }
                 .pair {
-                    (form.input("oauth2.clientId", "", ""))
-                    (form.input("oauth2.clientSecret", "", "It is not shown again."))
-                    (form.input("oauth2.scope", "", "Optional. With spaces between."))
-                    (form.input("oauth2.audience", "", "Optional."))
+                    label.option {
+                        input type="radio" name=(scope) value=(ALL) checked[!is_listed];
+                        span { strong { "All" } small { (self.hint(field)) } }
+                    }
+                    label.option {
+                        input type="radio" name=(scope) value=(LISTED) checked[is_listed];
+                        span { strong { "Only these" } small { "Choose at least one below." } }
+                    }
                 }
+                (entries)
+                (self.form.note(field.name(), ""))
+            }
+        }
+    }
+
+    fn retry_limit(&self, field: Field) -> Markup {
+        let moves_on = self.form.values.text(POLICY) == MOVE_ON;
+        html! {
+            fieldset {
+                legend { "When the receiver fails" }
+                label.option {
+                    input type="radio" name=(POLICY) value=(KEEP_TRYING) checked[!moves_on];
+                    span { strong { "Keep trying until it succeeds" } small { "Later events wait, so all arrive in order." } }
+                }
+                label.option {
+                    input type="radio" name=(POLICY) value=(MOVE_ON) checked[moves_on];
+                    span {
+                        strong { "Try " (self.form.bare_input(field.name(), &self.example(field))) " more times, and move on" }
+                        small { (self.hint(field)) }
+                    }
+                }
+                (self.form.note(field.name(), ""))
             }
         }
     }
 }
 
-pub fn advanced_fields(visitor: &Visitor, form: &FormState, is_edit: bool, may_batch: bool) -> Markup {
-    let (retry, is_customer) = (visitor.service.system.settings.defaults.retry, visitor.branding.is_customer());
-    html! {
-        @if !is_edit && !is_customer { (form.input("id", "", "Its name in the API and in metrics. Generated if empty.")) }
-        .pair {
-            (form.input("retry.first", &retry.first.to_string(), "It doubles with each failure."))
-            (form.input("retry.max", &retry.max.to_string(), "Such as 30s, 15m or 1h."))
-            (form.input("disableAfter", "Never", "The backlog is kept."))
-            @if may_batch { (form.input("batch", "One", &format!("2 to 1000, for {} with all in order.", prose::batch_titles()))) }
-            (form.input("concurrency", "16", "For the orders that send in parallel."))
-            (form.input("rateLimit", "No limit", &format!("They are evenly spaced. {}", prose::rate_limits_sentence())))
-            (form.input("timeout", "10s", "How long it has to answer: 1s to 30s."))
-        }
-        (form.textarea("headers", "Authorization: Bearer …", "One a line. Their values are not shown again."))
-        (form.input("secret", "", if is_edit { "Leave it empty to keep the present one. A new one replaces it at once." } else { "Generated if empty." }))
-        @if is_customer { input type="hidden" name="tenant" value=(form.values.text("tenant")); }
-        @else {
-            label.option {
-                input type="checkbox" name="tenant" value="true" checked[form.values.text("tenant") == "true"];
-                span {
-                    strong { "It is the customer's" }
-                    small { "They manage it in the portal, under the tenants' limits and allow-list. Handing it over deletes its stored response bodies, and needs its headers again." }
-                }
-            }
-            (form.note("tenant", ""))
-        }
-    }
+fn hidden(name: &str, value: &str) -> Markup {
+    html! { input type="hidden" name=(name) value=(value); }
 }
