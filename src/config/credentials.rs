@@ -11,6 +11,7 @@ use crate::store::access::seal::{Sealer, SecretKey};
 
 const TOKEN_FILE: &str = "admin.token";
 const KEY_FILE: &str = "secret.key";
+const MIN_TOKEN_LENGTH: usize = 16;
 
 pub enum AdminToken {
     Variable(Secret),
@@ -32,8 +33,8 @@ impl Root {
 
     pub fn admin_token(&self, read_variables: bool) -> anyhow::Result<Option<AdminToken>> {
         let check = |SecretVariable { text, origin }| {
-            let usable = text.len() >= 16 && text.bytes().all(|byte| byte.is_ascii_graphic());
-            ensure!(usable, "{origin} must be at least 16 printable ASCII characters, with no space");
+            let usable = text.len() >= MIN_TOKEN_LENGTH && text.bytes().all(|byte| byte.is_ascii_graphic());
+            ensure!(usable, "{origin} must be at least {MIN_TOKEN_LENGTH} printable ASCII characters, with no space");
             Ok(Secret::hide(text))
         };
         Ok(match variable_if(read_variables, "HOOKRAIL_ADMIN_TOKEN")? {

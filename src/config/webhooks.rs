@@ -16,6 +16,7 @@ use crate::model::names::SubscriptionId;
 use crate::model::subscription::Subscription;
 
 const MAX_ENTRIES: usize = 10_000;
+const MAX_BYTES: u64 = 64 << 20;
 pub const EMPTY: &str = r#"{"webhooks":[]}"#;
 
 #[derive(Clone, Default)]
@@ -26,7 +27,7 @@ pub struct WebhooksFile {
 }
 
 pub fn read_text(path: &Path) -> io::Result<String> {
-    files::read_text(path, 64 << 20)
+    files::read_text(path, MAX_BYTES)
 }
 
 /// Splits the file into its entries, without parsing them.
@@ -61,13 +62,14 @@ impl WebhooksFile {
 
     /// Returns the valid entries, and the problems of the others.
     pub fn parse(path: &Path, text: &str) -> (Self, Problems) {
-        let (mut file, mut problems) = (Self { path: path.to_owned(), ..Self::default() }, Vec::new());
+        let mut file = Self { path: path.to_owned(), ..Self::default() };
+        let mut problems = Vec::new();
         let lines = LineIndex::of(text);
         let line_of = |value: &RawValue| lines.of_part(text, value.get());
-        let entries = entries(text).unwrap_or_else(|invalid| {
-            problems.push(format!("{}: {invalid}", path.display()));
-            Vec::new()
-        });
+        let entries = match entries(text) {
+            Ok(entries) => entries,
+            Err(invalid) => return (file, Problems(vec![format!("{}: {invalid}", path.display())])),
+        };
         for (entry, number) in entries.into_iter().zip(1..) {
             let read = input::parse(entry.get()).and_then(Subscription::declared);
             let read = read.and_then(|subscription| match file.lines.get(&subscription.id) {

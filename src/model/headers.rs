@@ -79,7 +79,8 @@ pub fn read(Members(given): HeaderFields, kept: &[Header]) -> Result<Vec<Header>
     }
     let bytes: usize = headers.iter().map(|header| header.name.len() + header.value.expose().len()).sum();
     if headers.len() > MAX_HEADERS || bytes > MAX_BYTES {
-        return Err(Invalid::new("headers", format_args!("are over the limit of {MAX_HEADERS} headers and 8 KiB")));
+        let problem = format!("are over the limit of {MAX_HEADERS} headers and {} KiB", MAX_BYTES >> 10);
+        return Err(Invalid::new("headers", problem));
     }
     Ok(headers)
 }

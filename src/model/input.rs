@@ -97,13 +97,15 @@ pub fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, Invalid> {
     let parsed = serde_json::from_str(text).or_else(|_| {
         raw(text)?;
         serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(text)).map_err(|error| {
-            let (is_escape, invalid) = (!error.inner().is_data(), explain(&error));
+            let invalid = explain(&error);
             // The syntax is valid, so an error that is not about data is about a number or an escape that no Rust type
             // can hold.
-            match invalid.problem.starts_with("number") {
-                true => Invalid::new(invalid.field, "is out of range"),
-                false if is_escape => Invalid::new(invalid.field, "must be valid Unicode text"),
-                false => invalid,
+            if invalid.problem.starts_with("number") {
+                Invalid::new(invalid.field, "is out of range")
+            } else if !error.inner().is_data() {
+                Invalid::new(invalid.field, "must be valid Unicode text")
+            } else {
+                invalid
             }
         })
     });
@@ -115,13 +117,20 @@ pub fn parse_query<T: serde::de::DeserializeOwned>(query: &str) -> Result<T, Inv
     let given = Vec::from_iter(query.split('&').filter(|pair| pair.split_once('=').is_some_and(|it| !it.1.is_empty())));
     let given = given.join("&");
     let pairs = url::form_urlencoded::parse(given.as_bytes());
-    pairs.into_iter().try_for_each(|(name, value)| refuse_nul(&shown(&name), &value))?;
+    for (name, value) in pairs {
+        refuse_nul(&shown(&name), &value)?;
+    }
     serde_path_to_error::deserialize(serde_urlencoded::Deserializer::new(pairs)).map_err(|error| explain(&error))
 }
 
 /// Shortens and escapes a field name that a user gave, so that an error can show it.
 pub fn shown(name: &str) -> String {
-    if name.is_empty() { "\"\"".into() } else { name.chars().take(64).flat_map(char::escape_debug).collect() }
+    const MAX_CHARACTERS: usize = 64;
+    if name.is_empty() {
+        "\"\"".into()
+    } else {
+        name.chars().take(MAX_CHARACTERS).flat_map(char::escape_debug).collect()
+    }
 }
 
 /// Rewrites an error of serde's so that it does not repeat the value. The messages of our own types are passed through.
@@ -130,7 +139,8 @@ fn explain(error: &serde_path_to_error::Error<impl fmt::Display>) -> Invalid {
         Segment::Map { key } => Some(shown(key)),
         _ => None,
     });
-    let (mut path, message) = (Vec::from_iter(keys), error.inner().to_string());
+    let mut path = Vec::from_iter(keys);
+    let message = error.inner().to_string();
     let message = message.rsplit_once(" at line ").map_or(message.as_str(), |(message, _)| message);
     let expected = message.rsplit(", expected ").next().unwrap_or_default();
     let problem = match message.split_once(" field `") {

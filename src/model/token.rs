@@ -14,6 +14,8 @@ use super::string_enum;
 use super::subscription::Manager;
 use super::time::Period;
 
+const MAX_NAME_CHARACTERS: usize = 200;
+
 string_enum! {
     Role { Admin = "admin", Publish = "publish", Read = "read", Manage = "manage" }
 }
@@ -95,8 +97,8 @@ impl TokenFields {
     pub fn check(self) -> Result<(Caller, Option<Period>), Invalid> {
         let Self { name, role, repository, expires_in } = self;
         refuse_nul("name", &name)?;
-        if name.trim().is_empty() || name.chars().count() > 200 {
-            return Err(Invalid::new("name", "must be 1 to 200 characters long"));
+        if name.trim().is_empty() || name.chars().count() > MAX_NAME_CHARACTERS {
+            return Err(Invalid::new("name", format_args!("must be 1 to {MAX_NAME_CHARACTERS} characters long")));
         }
         let problem = match (role, &repository) {
             (Role::Admin, Some(_)) => Some("cannot be set for an admin token"),

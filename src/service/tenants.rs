@@ -14,7 +14,7 @@ use crate::store::delivery::{attempts, subscriptions};
 
 const MAX_TENANT_SUBSCRIPTIONS: u32 = 20;
 
-/// Checks that the repository's tenants may have one more subscription. Call it inside [`crate::store::cluster::manage`], so
+/// Checks that the repository's tenants may have one more subscription. Call it inside [`crate::store::manage`], so
 /// that concurrent calls cannot pass the limit together.
 pub(super) async fn check_tenant_limit(conn: &mut Conn, repository: &Repository) -> Result<()> {
     if repository.is_reserved() {

@@ -25,7 +25,9 @@ use crate::outbound::key_files::SECRET_CACHE_TIME;
 use crate::outbound::keys::read_secret;
 use crate::outbound::resolver::Resolver;
 
+/// How long a running worker has to load the changed files, and how often its answer is looked for.
 const WORKER_TIMEOUT: Duration = Duration::from_secs(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(25);
 
 /// Add, change or detach one subscription of the subscription file
 #[derive(clap::Args)]
@@ -146,14 +148,16 @@ async fn apply(root: &Root, change: &Change) -> anyhow::Result<()> {
         Change::Set(wanted) => say!("Configured {} in {}.", wanted.id, root.webhooks_file().display()),
         Change::Detach(id) => say!("Detached {id}. Its position is forgotten."),
     }
-    side_effects.iter().for_each(|effect| say!("{effect}"));
+    for effect in side_effects {
+        say!("{effect}");
+    }
     if let Some(error) = &refusal {
         say!("Nothing will be delivered, because {error}. Run this again with --webhook-allow-private.");
     }
-    match in_force {
-        true if refusal.is_some() => {}
-        true => say!("The worker has the change in force."),
-        false => say!("No worker runs on {}: nothing is sent until one starts there.", root.path().display()),
+    if !in_force {
+        say!("No worker runs on {}: nothing is sent until one starts there.", root.path().display());
+    } else if refusal.is_none() {
+        say!("The worker has the change in force.");
     }
     if !in_force && geteuid().is_root() && root.owner_of(&folder).is_none() {
         say!(
@@ -168,9 +172,13 @@ async fn apply(root: &Root, change: &Change) -> anyhow::Result<()> {
 /// variables if there is one, and otherwise this command's settings.
 async fn check_address(root: &Root, entry: &Subscription) -> Option<SendError> {
     let running = WorkerInfo::read(root);
-    let [allow_private, dns_server] =
-        ["allow-private", "dns-server"].map(|name| Some(running.as_ref()?.overridden.get(name)?.text.clone()));
-    let flags = Flags { allow_private, dns_server, ignore_variables: running.is_some(), ..Flags::default() };
+    let overridden = |name: &str| Some(running.as_ref()?.overridden.get(name)?.text.clone());
+    let flags = Flags {
+        allow_private: overridden("allow-private"),
+        dns_server: overridden("dns-server"),
+        ignore_variables: running.is_some(),
+        ..Flags::default()
+    };
     let resolver = Resolver::new(&Settings::load_with_problems(root, &flags).0.dns_servers).ok()?;
     ReloadableSettings::load(root, &flags).network.ok()?.check_with_lookup(&entry.endpoint, &resolver).await.err()
 }
@@ -198,7 +206,8 @@ fn refuse_overrides(root: &Root, change: &Change) -> anyhow::Result<()> {
     ensure_same_file(origin, &worker.webhooks_file)?;
     let Change::Set(wanted) = change else { return Ok(()) };
     if let Some(given) = worker.overridden.get("allow-private") {
-        let (theirs, ours) = (given.text.parse::<AllowList>(), wanted.networks.join(",").parse());
+        let theirs = given.text.parse::<AllowList>();
+        let ours = wanted.networks.join(",").parse();
         let covered = theirs.ok().zip(ours.ok()).is_some_and(|(theirs, ours)| theirs.covers(&ours));
         ensure!(
             covered,
@@ -220,9 +229,13 @@ fn wait_for_worker(root: &Root, mark: &str) -> anyhow::Result<bool> {
         match WorkerInfo::read(root).filter(|worker| worker.mark == mark) {
             Some(WorkerInfo { problem: Some(problem), .. }) => bail!(problem),
             Some(_) if began.elapsed() > SECRET_CACHE_TIME => return Ok(true),
-            _ => ensure!(began.elapsed() < WORKER_TIMEOUT, "it gave no answer within 20 s; its database may be away"),
+            _ => ensure!(
+                began.elapsed() < WORKER_TIMEOUT,
+                "it gave no answer within {} s; its database may be away",
+                WORKER_TIMEOUT.as_secs()
+            ),
         }
-        std::thread::sleep(Duration::from_millis(25));
+        std::thread::sleep(POLL_INTERVAL);
     }
     Ok(false)
 }

@@ -55,7 +55,8 @@ impl Plan {
     pub fn side_effects(&self) -> Vec<String> {
         let (Some(old), Some(new)) = (&self.replaced, &self.entry) else { return Vec::new() };
         let has_next = |entry: &Subscription| matches!(entry.endpoint.signing, Signing::Files { next: Some(_), .. });
-        let (id, mut effects) = (&new.id, Vec::new());
+        let id = &new.id;
+        let mut effects = Vec::new();
         if old.rules.filter.actions.is_some() && new.rules.filter.actions.is_none() {
             effects.push(format!("{id} now gets every action, because --webhook-actions was left out."));
         }
@@ -71,11 +72,15 @@ impl Plan {
     /// Deletes the leftover files and, if a worker has applied the change, clears the record's pending detachments.
     pub fn finish(mut self, root: &Root, in_force: bool) -> anyhow::Result<()> {
         let mut writes = Writes::default();
-        self.leftovers.into_iter().for_each(|file| writes.remove(file));
-        if in_force && !std::mem::take(&mut self.record.detached).is_empty() {
+        for file in self.leftovers {
+            writes.remove(file);
+        }
+        if in_force && !self.record.detached.is_empty() {
+            self.record.detached.clear();
             writes.put(ConfigureRecord::path(root), self.record.text());
         }
-        writes.apply(root).map(drop)
+        writes.apply(root)?;
+        Ok(())
     }
 }
 
@@ -92,13 +97,13 @@ pub fn make(root: &Root, change: &Change) -> anyhow::Result<Plan> {
     let path = root.webhooks_file();
     let old_text = read(&path)?.unwrap_or_else(|| webhooks::EMPTY.into());
     let old = webhooks::entries(&old_text).with_context(|| path.display().to_string())?;
-    let place = old.iter().position(|entry| webhooks::id_of(entry).as_ref() == Some(id));
+    let index = old.iter().position(|entry| webhooks::id_of(entry).as_ref() == Some(id));
     let mut entries = Vec::from_iter(old.iter().map(|entry| entry.get().to_owned()));
     let mut plan = Plan {
         writes: Writes::default(),
         record: ConfigureRecord::read(root)?,
         entry: None,
-        replaced: place.and_then(|place| input::parse(old[place].get()).and_then(Subscription::declared).ok()),
+        replaced: index.and_then(|index| input::parse(old[index].get()).and_then(Subscription::declared).ok()),
         leftovers: secret_files(root, id).into(),
     };
 
@@ -107,10 +112,13 @@ pub fn make(root: &Root, change: &Change) -> anyhow::Result<Plan> {
     ReloadableSettings::load(root, &without_variables).network?;
     let old_settings: DocumentMut = read(&root.settings_file())?.unwrap_or_default().parse()?;
     let mut settings = old_settings.clone();
-    match (change, place) {
+    match (change, index) {
         (Change::Set(wanted), _) => {
-            let entry = entry_json(root, wanted, place.map(|place| old[place]))?;
-            entries.splice(place.map_or(old.len()..old.len(), |place| place..place + 1), [entry]);
+            let entry = entry_json(root, wanted, index.map(|index| old[index]))?;
+            match index {
+                Some(index) => entries[index] = entry,
+                None => entries.push(entry),
+            }
             for (file, secret) in
                 secret_files(root, id).into_iter().zip([&wanted.secret].into_iter().chain(&wanted.next_secret))
             {
@@ -118,8 +126,8 @@ pub fn make(root: &Root, change: &Change) -> anyhow::Result<Plan> {
             }
             add_network_settings(root, wanted, &mut settings, &mut plan);
         }
-        (Change::Detach(_), place) => {
-            entries.remove(place.with_context(|| format!("{} has no subscription {id}", path.display()))?);
+        (Change::Detach(_), index) => {
+            entries.remove(index.with_context(|| format!("{} has no subscription {id}", path.display()))?);
             plan.record.detached.push(Detachment { mark: random_hex::<16>(), id: id.clone() });
             if entries.is_empty() {
                 remove_network_settings(root, &mut settings, &mut plan);
@@ -178,23 +186,13 @@ fn entry_json(root: &Root, wanted: &NewEntry, old: Option<&RawValue>) -> anyhow:
 
 /// Adds the networks and the authority to the settings, and notes in the record that `configure` added them.
 fn add_network_settings(root: &Root, wanted: &NewEntry, settings: &mut DocumentMut, plan: &mut Plan) {
-    let authority = wanted.authority.as_ref().map(|pem| {
+    let networks = add_to_list(settings, "allow-private", &wanted.networks);
+    plan.record.networks.extend(networks);
+    if let Some(pem) = &wanted.authority {
         let name = format!("ca-{}.pem", hex::encode(&Sha256::digest(pem)[..6]));
         plan.writes.put(root.webhooks_folder().join(&name), pem.as_slice());
-        format!("webhooks/{name}")
-    });
-    let ConfigureRecord { networks, authorities, .. } = &mut plan.record;
-    for (name, new, ours) in
-        [("allow-private", &*wanted.networks, networks), ("ca-file", authority.as_slice(), authorities)]
-    {
-        edit_list(settings, name, |list| {
-            for entry in new {
-                if !list.contains(entry) {
-                    list.push(entry.clone());
-                    ours.push(entry.clone());
-                }
-            }
-        });
+        let authorities = add_to_list(settings, "ca-file", &[format!("webhooks/{name}")]);
+        plan.record.authorities.extend(authorities);
     }
     // The record is written before the settings. Otherwise a kill could leave an addition that is never removed.
     plan.writes.put(ConfigureRecord::path(root), plan.record.text());
@@ -202,12 +200,26 @@ fn add_network_settings(root: &Root, wanted: &NewEntry, settings: &mut DocumentM
 
 /// Removes from the settings what [`add_network_settings`] has added.
 fn remove_network_settings(root: &Root, settings: &mut DocumentMut, plan: &mut Plan) {
-    let (networks, authorities) =
-        (std::mem::take(&mut plan.record.networks), std::mem::take(&mut plan.record.authorities));
+    let networks = std::mem::take(&mut plan.record.networks);
+    let authorities = std::mem::take(&mut plan.record.authorities);
     edit_list(settings, "allow-private", |list| list.retain(|entry| !networks.contains(entry)));
     edit_list(settings, "ca-file", |list| list.retain(|entry| !authorities.contains(entry)));
     let names = authorities.iter().filter_map(|entry| Path::new(entry).file_name());
     plan.leftovers.extend(names.map(|name| root.webhooks_folder().join(name)));
+}
+
+/// Adds `entries` to a setting, and returns those that it did not have.
+fn add_to_list(settings: &mut DocumentMut, name: &str, entries: &[String]) -> Vec<String> {
+    let mut added = Vec::new();
+    edit_list(settings, name, |list| {
+        for entry in entries {
+            if !list.contains(entry) {
+                list.push(entry.clone());
+                added.push(entry.clone());
+            }
+        }
+    });
+    added
 }
 
 /// Edits a setting that holds one value or a list. The file's comments, and an unchanged setting, stay as they are.

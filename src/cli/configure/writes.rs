@@ -24,7 +24,11 @@ impl Writes {
     /// Applies every write, and returns the writes that undo them. After an error, it undoes those already applied.
     pub fn apply(&self, root: &Root) -> anyhow::Result<Self> {
         let mut undo = Self::default();
-        self.apply_each(root, &mut undo).inspect_err(|_| _ = undo.apply_each(root, &mut Self::default()))?;
+        if let Err(error) = self.apply_each(root, &mut undo) {
+            // The first error is the one to report.
+            _ = undo.apply_each(root, &mut Self::default());
+            return Err(error);
+        }
         Ok(undo)
     }
 
@@ -34,8 +38,8 @@ impl Writes {
             match contents {
                 Some(contents) => root.write(path, contents)?,
                 None => {
-                    _ = files::if_exists(fs::remove_file(path))
-                        .with_context(|| format!("cannot remove {}", path.display()))?
+                    files::if_exists(fs::remove_file(path))
+                        .with_context(|| format!("cannot remove {}", path.display()))?;
                 }
             }
             undo.0.insert(0, (path.clone(), old));

@@ -19,7 +19,8 @@ const LABELS: Labels = &[("overlap", "Keep signing with the old one for")];
 
 pub async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
     visitor.require(Permission::Manage)?;
-    let (view, operation) = (visitor.subscription(&subscription_id(&request)?).await?, Operation::of(&request)?);
+    let view = visitor.subscription(&subscription_id(&request)?).await?;
+    let operation = Operation::of(&request)?;
     let known: &[&str] = match operation {
         Operation::Skip | Operation::Discard => &["sequence"],
         _ => &[],
@@ -37,7 +38,8 @@ pub async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
 
 pub async fn submit(visitor: &Visitor, request: &HttpRequest, values: &Params) -> PageResult {
     visitor.require(Permission::Manage)?;
-    let (view, operation) = (visitor.subscription(&subscription_id(request)?).await?, Operation::of(request)?);
+    let view = visitor.subscription(&subscription_id(request)?).await?;
+    let operation = Operation::of(request)?;
     match operations::perform(visitor, &view, operation, values).await {
         Err(error) if operation.needs_confirmation() => {
             render(visitor, &view, operation, &FormState::new(visitor, LABELS, values, Some(&user_error(error)?)))
@@ -47,7 +49,8 @@ pub async fn submit(visitor: &Visitor, request: &HttpRequest, values: &Params) -
 }
 
 fn render(visitor: &Visitor, view: &SubscriptionView, operation: Operation, form: &FormState) -> PageResult {
-    let (name, page) = (parts::title_of(view), format!("/subscriptions/{}", view.id));
+    let name = parts::title_of(view);
+    let page = format!("/subscriptions/{}", view.id);
     let sequence = form.values.get::<Sequence>("sequence")?.unwrap_or_default();
     let event = html! { "Event " (parts::event_link(&view.repository, sequence)) };
     let (title, explanation) = match operation {

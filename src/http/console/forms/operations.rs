@@ -103,13 +103,13 @@ pub async fn perform(
     operation: Operation,
     values: &Params,
 ) -> Result<HttpResponse> {
-    let (id, page) = (&view.id, format!("/subscriptions/{}", view.id));
-    let mut count = None;
+    let id = &view.id;
+    let page = format!("/subscriptions/{id}");
     match operation {
         Operation::Pause => visitor.pause(id).await?,
         Operation::Resume => visitor.resume(id).await?,
         Operation::Retry => visitor.retry_now(id).await?,
-        Operation::RetryAll => count = visitor.retry_all_parked(id).await.map(|()| Some(view.parked))?,
+        Operation::RetryAll => visitor.retry_all_parked(id).await?,
         Operation::CancelResend => _ = visitor.cancel_resend(id, Some(values.require("started")?)).await?,
         Operation::Skip => visitor.skip(id, values.require("sequence")?).await?,
         Operation::Discard => visitor.discard_parked(id, values.require("sequence")?).await?,
@@ -128,17 +128,12 @@ pub async fn perform(
         }
         Operation::Rotate => {
             let fields = RotationFields { secret: None, overlap: values.get("overlap")? };
-            return Ok(show_secret(
-                visitor,
-                view,
-                "The secret is replaced",
-                &visitor.rotate(id, fields).await?.secret,
-                html! {},
-            ));
+            let secret = visitor.rotate(id, fields).await?.secret;
+            return Ok(show_secret(visitor, view, "The secret is replaced", &secret, html! {}));
         }
     }
     let tab = if matches!(operation, Operation::RetryAll | Operation::Discard) { "parked" } else { "" };
-    let count = count.map(|count| count.to_string()).unwrap_or_default();
+    let count = if operation == Operation::RetryAll { view.parked.to_string() } else { String::new() };
     let page = if operation == Operation::Delete { "/" } else { &page };
     Ok(redirect(&link(page, &[("tab", tab), ("done", operation.as_str()), ("count", &count)])))
 }

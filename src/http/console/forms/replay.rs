@@ -55,9 +55,10 @@ pub async fn begin(visitor: &Visitor, request: &HttpRequest, values: &Params) ->
 pub fn changes_nothing(visitor: &Visitor, waiting: Waiting) -> String {
     let cause =
         format!("The {} has not passed that point, so this replay changes nothing.", visitor.terms().subscription);
-    match waiting.is_none() {
-        true => format!("{cause} Nothing is sent again."),
-        false => format!("{cause} {} will be sent all the same.", capital(&waiting.events())),
+    if waiting.is_none() {
+        format!("{cause} Nothing is sent again.")
+    } else {
+        format!("{cause} {} will be sent all the same.", capital(&waiting.events()))
     }
 }
 

@@ -1,6 +1,6 @@
 //! The pages for a bulk resend: choosing the events, confirming their number, and following the progress.
 
-use actix_web::HttpRequest;
+use actix_web::{HttpRequest, HttpResponse};
 use maud::{Markup, html};
 
 use super::operations::{Operation, button, cancel_resend_button};
@@ -49,7 +49,7 @@ pub async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
 }
 
 /// Counts the events, and asks for confirmation below `notice`.
-async fn count(visitor: &Visitor, view: &SubscriptionView, values: &Params, notice: Markup) -> actix_web::HttpResponse {
+async fn count(visitor: &Visitor, view: &SubscriptionView, values: &Params, notice: Markup) -> HttpResponse {
     let counted = async {
         let query = parse_form(values)?;
         Ok((visitor.count_resend(&view.id, query.clone()).await?.selection, query))
@@ -75,7 +75,7 @@ pub async fn begin(visitor: &Visitor, request: &HttpRequest, values: &Params) ->
     }
 }
 
-fn choose(visitor: &Visitor, view: &SubscriptionView, form: &FormState) -> actix_web::HttpResponse {
+fn choose(visitor: &Visitor, view: &SubscriptionView, form: &FormState) -> HttpResponse {
     let page = format!("/subscriptions/{}", view.id);
     let content = html! {
         (parts::back(&page, parts::title_of(view)))
@@ -99,9 +99,10 @@ fn confirm(
     query: &ResendQuery,
     selection: &ResendSelection,
     notice: Markup,
-) -> actix_web::HttpResponse {
+) -> HttpResponse {
     let total = selection.total;
-    let (page, events) = (format!("/subscriptions/{}", view.id), counted(total, "event"));
+    let page = format!("/subscriptions/{}", view.id);
+    let events = counted(total, "event");
     let title = if total == 0 { "No events to resend".into() } else { format!("Resend {events}?") };
     let typed_again = parts::link(
         &format!("{page}/resend"),
@@ -131,7 +132,8 @@ pub async fn progress(visitor: &Visitor, view: &SubscriptionView) -> Result<Mark
         Err(error) if error.code != Code::NotFound => return Err(error),
         _ => return Ok(html! {}),
     };
-    let (is_running, shortfall) = (resend.state == ResendState::Running, resend.shortfall());
+    let is_running = resend.state == ResendState::Running;
+    let shortfall = resend.shortfall();
     let query = ResendQuery { since: resend.since, until: resend.until, key: resend.key, action: resend.action };
     let is_stopped = !view.state.sends();
     let failing = resend.failing_sequence.zip(resend.reason).filter(|_| !is_stopped);

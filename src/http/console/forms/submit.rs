@@ -38,7 +38,7 @@ pub fn form(handle: impl AsyncFn(&Visitor, &HttpRequest, &Params) -> PageResult 
         // A double click aborts the first request. The work is spawned so that it still finishes and stores its
         // response.
         let work = actix_rt::spawn(async move {
-            match handle_once(&visitor, &request, &values, handle).await {
+            match handle_unless_duplicate(&visitor, &request, &values, handle).await {
                 Err(error) if error.is_out_of_date() => Ok(out_of_date_page(&visitor, &request, &error)),
                 Err(error) if matches!(error.code, Code::Unavailable | Code::RateLimited | Code::Internal) => {
                     Ok(resubmit::page(&request, &values, Some(&visitor), &error).await)
@@ -76,7 +76,7 @@ impl StoredResponse {
 }
 
 /// Runs `handle` unless this submission is a duplicate, which gets the response to the first one.
-async fn handle_once(
+async fn handle_unless_duplicate(
     visitor: &Visitor,
     request: &HttpRequest,
     values: &Params,
