@@ -1,13 +1,9 @@
-//! Validates and displays a subscription's client certificate, certificate authority and OAuth2 client.
+//! Validates and describes a subscription's client certificate and certificate authority.
 
-use super::session::Session;
 use crate::clock;
-use crate::model::MASK;
 use crate::model::input::Invalid;
-use crate::model::receiver_url::ReceiverUrl;
-use crate::model::subscription::{Access, OAuth2, OAuth2Fields};
+use crate::model::subscription::Access;
 use crate::model::time::Timestamp;
-use crate::model::token::Permission;
 use crate::outbound::key_files::FileContents;
 use crate::outbound::tls::{self, Certificates};
 
@@ -29,22 +25,4 @@ pub(super) fn check_changes(access: &Access, before: &Access) -> Result<(), Inva
 pub(super) fn describe(access: &Access) -> Option<(String, Timestamp)> {
     access.client_certificate.as_ref()?;
     tls::describe(&FileContents::read(access.files()).material(access).ok()?.pair?.0)
-}
-
-impl Session {
-    /// Returns the URL with its secret parts masked. A caller who may only read gets just its origin.
-    pub(super) fn masked_url(&self, url: &ReceiverUrl, mask_path: bool) -> String {
-        if self.caller.may(Permission::Manage) { url.masked(mask_path) } else { url.origin().to_owned() }
-    }
-
-    pub(super) fn masked_oauth2(&self, client: &OAuth2) -> OAuth2Fields {
-        OAuth2Fields {
-            token_url: Some(self.masked_url(&client.token_url, false)),
-            client_id: Some(if self.caller.may(Permission::Manage) { client.client_id.clone() } else { MASK.into() }),
-            client_secret: Some(MASK.into()),
-            scope: Some(client.scope.clone()),
-            audience: Some(client.audience.clone()),
-            client_secret_file: None,
-        }
-    }
 }

@@ -24,6 +24,7 @@ mod shares;
 mod sign_ins;
 mod state;
 mod submissions;
+mod subscription_view;
 mod subscriptions;
 mod tenants;
 mod tokens;

@@ -8,18 +8,14 @@ use super::feeds::await_sequencer;
 use super::session::Session;
 use super::shares::Cost;
 use super::tenants::check_tenant_limit;
-use super::types::{List, NewSecret, PageSize, Source, SubscriptionQuery, SubscriptionView, Summary, SummaryQuery};
+use super::types::{List, NewSecret, PageSize, SubscriptionQuery, SubscriptionView, Summary, SummaryQuery};
 use crate::clock;
-use crate::model::MASK;
-use crate::model::attempt::Failure;
 use crate::model::input::Invalid;
 use crate::model::names::{Repository, SubscriptionId};
 use crate::model::progress::State;
-use crate::model::reader::{Reader, Terms};
+use crate::model::reader::Terms;
 use crate::model::secret::Secret;
-use crate::model::subscription::{
-    Access, CertificateFields, Manager, RotationFields, Subscription, SubscriptionFields,
-};
+use crate::model::subscription::{Access, Manager, RotationFields, Subscription, SubscriptionFields};
 use crate::model::time::Period;
 use crate::model::token::Permission;
 use crate::model::waiting::Waiting;
@@ -29,6 +25,9 @@ use crate::store::delivery::status::{self, Scope, Status};
 use crate::store::delivery::{attempts, control, subscriptions, waiting};
 use crate::store::feed::retention;
 use crate::store::{self, Conn};
+
+/// How many of its latest attempts the overview shows for each subscription.
+const RECENT_OUTCOMES: usize = 24;
 
 pub struct Overview {
     pub counts: Vec<(State, u32)>,
@@ -61,63 +60,6 @@ impl Session {
         Ok(statuses.into_iter().zip(counts).map(|(status, waiting)| self.view(status, waiting, None)).collect())
     }
 
-    pub(super) fn view(&self, status: Status, waiting: Waiting, secret: Option<Secret>) -> SubscriptionView {
-        let (system, Status { id, repository, definition, progress, .. }) = (&self.service.system, &status);
-        let shows_file =
-            system.declared().subscriptions.contains_key(&status.key) && self.caller.may(Permission::Administer);
-        let endpoint = system.endpoint(status.key, (id, repository), definition);
-        let url = endpoint
-            .as_ref()
-            .map(|endpoint| self.masked_url(&endpoint.url, definition.rules.format.spec().has_secret_url_path));
-        let (access, mask) = (endpoint.as_ref().map(|endpoint| &endpoint.access), || Some(MASK.to_owned()));
-        let (subject, expires_at) = access.and_then(credentials::describe).unzip();
-        let retiring = endpoint.iter().flat_map(|to| to.signing.retiring(definition.rules.format, clock::now()));
-        let failure = progress.failure.as_ref().map(|failure| self.visible(failure));
-        let advice_kind = failure.as_ref().map(Failure::advice);
-        SubscriptionView {
-            url,
-            client_certificate: access
-                .and_then(|it| it.client_certificate.as_ref())
-                .map(|_| CertificateFields { certificate: mask(), key: mask() }),
-            client_certificate_subject: subject,
-            client_certificate_expires_at: expires_at,
-            ca: access.and_then(|it| it.ca.as_ref()).and_then(|_| mask()),
-            oauth2: access.and_then(|it| it.oauth2.as_ref()).map(|client| self.masked_oauth2(client)),
-            old_secrets_until: retiring.map(|old| old.until).collect(),
-            headers: endpoint.into_iter().flat_map(|to| to.headers).map(|header| (header.name, MASK.into())).collect(),
-            source: if status.manager == Manager::File { Source::File } else { Source::Api },
-            file: shows_file.then(|| system.declared().file.display().to_string()),
-            tenant: status.manager == Manager::Tenant,
-            state: progress.state(status.detached),
-            cursor: progress.cursor,
-            head: status.head,
-            backlog: status.backlog,
-            waiting,
-            next_sequence: status.next.map(|(sequence, _)| sequence),
-            failing_sequence: status.stuck_sequence,
-            stuck: status.stuck,
-            waits_for: status.waits_for.filter(|_| progress.suspension.is_none() && !status.detached),
-            finishing_order: status.window_order.filter(|order| *order != definition.rules.pace.order),
-            oldest_waiting_at: status.next.map(|(_, at)| at),
-            parked: status.parked,
-            failures: progress.failures,
-            error_code: progress.failure.as_ref().map(|failure| failure.code),
-            reason: failure.as_ref().map(Failure::reason),
-            advice: advice_kind.map(|advice| advice.text(Reader::Operator.terms())),
-            advice_kind,
-            failing_since: progress.failing_since,
-            next_attempt_at: progress.next_attempt_at.filter(|_| progress.suspension.is_none() && !status.detached),
-            last_success_at: progress.last_success_at,
-            owner: status.owner.map(|worker| worker.to_string()),
-            secret: secret.map(|secret| secret.expose().to_owned()),
-            warning: None,
-            unknown_actions: Vec::new(),
-            id: status.id,
-            repository: status.repository,
-            rules: status.definition.rules,
-        }
-    }
-
     pub async fn subscription(&self, id: &SubscriptionId) -> Result<SubscriptionView> {
         let conn = &mut self.conn().await?;
         let status = self.find(conn, id).await?;
@@ -126,8 +68,8 @@ impl Session {
     }
 
     pub async fn subscriptions(&self, query: SubscriptionQuery) -> Result<List<SubscriptionView>> {
-        let (SubscriptionQuery { repository, state, after, .. }, limit) =
-            (query.clone(), PageSize::or_default(query.limit));
+        let SubscriptionQuery { repository, state, after, limit } = query;
+        let limit = PageSize::or_default(limit);
         let scope = self.scope_within(repository)?;
         let conn = &mut self.conn().await?;
         let found = status::list(conn, &scope, state, after.as_ref(), limit + 1).await?;
@@ -135,16 +77,18 @@ impl Session {
     }
 
     fn scope_within(&self, repository: Option<Repository>) -> Result<Scope> {
-        repository
-            .as_ref()
-            .map_or_else(|| self.require(Permission::Read), |named| self.require_in(Permission::Read, named))?;
+        match &repository {
+            Some(named) => self.require_in(Permission::Read, named)?,
+            None => self.require(Permission::Read)?,
+        }
         Ok(Scope { repository: repository.or(self.caller.repository.clone()), ..self.scope() })
     }
 
     pub async fn summary(&self, SummaryQuery { repository }: SummaryQuery) -> Result<Summary> {
         const MAX_LISTED: usize = 50;
         const MAX_LAG: Period = Period::seconds(60);
-        let (scope, conn) = (self.scope_within(repository)?, &mut self.conn().await?);
+        let scope = self.scope_within(repository)?;
+        let conn = &mut self.conn().await?;
         let counts = HashMap::<_, _>::from_iter(status::count(conn, &scope, "").await?);
         let mut troubled = status::find_page(conn, &scope, "", None, ("", 0), MAX_LISTED).await?;
         troubled.retain(|status| status.progress.state(status.detached) != State::Active);
@@ -162,10 +106,11 @@ impl Session {
 
     pub async fn overview(&self, text: &str, state: Option<State>, skip: usize, limit: usize) -> Result<Overview> {
         self.require(Permission::Read)?;
-        let (conn, scope) = (&mut self.conn().await?, self.scope());
+        let scope = self.scope();
+        let conn = &mut self.conn().await?;
         let found = status::find_page(conn, &scope, text, state, ("", skip), limit).await?;
         let keys = Vec::from_iter(found.iter().map(|status| status.key));
-        let mut outcomes = attempts::recent_outcomes(conn, &keys, 24).await?;
+        let mut outcomes = attempts::recent_outcomes(conn, &keys, RECENT_OUTCOMES).await?;
         let outcomes = keys.iter().map(|key| outcomes.remove(key).unwrap_or_default());
         let rows = self.views(conn, found).await?.into_iter().zip(outcomes);
         Ok(Overview { rows: rows.collect(), counts: status::count(conn, &scope, text).await? })
@@ -173,13 +118,15 @@ impl Session {
 
     pub async fn create(&self, mut fields: SubscriptionFields) -> Result<SubscriptionView> {
         self.charge(Cost::Change)?;
-        let (system, manager) =
-            (&self.service.system, self.requested_manager(&fields)?.unwrap_or(self.caller.manager()));
+        let system = &self.service.system;
+        let manager = self.requested_manager(&fields)?.unwrap_or(self.caller.manager());
         if self.caller.is_tenant() && fields.id.is_some() {
             return Err(Invalid::new("id", "is generated for a manage token; leave it out").into());
         }
         fields.format = fields.format.or(self.allowed_formats().and_then(|allowed| allowed.first().copied()));
-        fields.format.map_or(Ok(()), |format| self.check_format(format))?;
+        if let Some(format) = fields.format {
+            self.check_format(format)?;
+        }
         let own = self.caller.repository.as_ref();
         let (subscription, secret) = Subscription::create(fields, manager, own, system.settings.defaults)?;
         let Subscription { id, repository, .. } = &subscription;
@@ -259,21 +206,22 @@ impl Session {
 
     pub async fn edit(&self, id: &SubscriptionId, fields: SubscriptionFields) -> Result<SubscriptionView> {
         self.require(Permission::Manage)?;
-        let (manager, sets_actions) = (self.requested_manager(&fields)?, fields.actions.is_some());
-        let is_handed_over = manager == Some(Manager::Tenant)
+        let requested = self.requested_manager(&fields)?;
+        let sets_actions = fields.actions.is_some();
+        let is_handed_over = requested == Some(Manager::Tenant)
             && self.find(&mut self.conn().await?, id).await?.manager != Manager::Tenant;
-        let (status, secret) = match is_handed_over {
-            true => self.hand_over(id, fields).await?,
-            false => {
-                let edit = async |conn: &mut Conn, status: Status| {
-                    if manager == Some(Manager::Operator) && status.manager == Manager::Tenant {
-                        subscriptions::set_manager(conn, status.key, Manager::Operator).await?;
-                    }
-                    let (by, manager) = (manager.unwrap_or(self.caller.manager()), manager.unwrap_or(status.manager));
-                    self.rewrite(conn, status, |subscription| Ok(subscription.edit(fields, by, manager)?)).await
-                };
-                self.change(id, Cost::Change, edit).await?
-            }
+        let (status, secret) = if is_handed_over {
+            self.hand_over(id, fields).await?
+        } else {
+            let edit = async |conn: &mut Conn, status: Status| {
+                if requested == Some(Manager::Operator) && status.manager == Manager::Tenant {
+                    subscriptions::set_manager(conn, status.key, Manager::Operator).await?;
+                }
+                let by = requested.unwrap_or(self.caller.manager());
+                let manager = requested.unwrap_or(status.manager);
+                self.rewrite(conn, status, |subscription| Ok(subscription.edit(fields, by, manager)?)).await
+            };
+            self.change(id, Cost::Change, edit).await?
         };
         Ok(self.saved_view(status, secret, sets_actions).await)
     }

@@ -18,6 +18,7 @@ pub use self::portal::*;
 pub use self::storage::*;
 pub use self::subscriptions::*;
 pub use self::tokens::*;
+pub use super::subscription_view::{Source, SubscriptionView};
 
 pub fn json(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("these types are plain data")

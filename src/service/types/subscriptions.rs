@@ -1,107 +1,17 @@
 //! The types for reading and controlling subscriptions.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
+use super::SubscriptionView;
 use super::page::PageSize;
-use crate::model::advice::Advice;
 use crate::model::attempt::ErrorCode;
-use crate::model::filter::ActionPattern;
 use crate::model::names::{Action, EventKey, Repository, Sequence, SubscriptionId};
-use crate::model::order::Order;
-use crate::model::progress::{State, WaitsFor};
+use crate::model::progress::State;
 use crate::model::resend_selection::ResendSelection;
 use crate::model::string_enum;
-use crate::model::subscription::{CertificateFields, OAuth2Fields, Rules};
 use crate::model::time::Timestamp;
 use crate::model::waiting::Waiting;
-
-string_enum! {
-    Source { File = "file", Api = "api" }
-}
-
-#[derive(Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct SubscriptionView {
-    pub id: SubscriptionId,
-    pub repository: Repository,
-    /// Masked. Null if another worker's file declares the subscription and there is no secret key.
-    pub url: Option<String>,
-    #[serde(flatten)]
-    pub rules: Rules,
-    /// The custom headers, with masked values.
-    pub headers: BTreeMap<String, String>,
-    /// Masked.
-    pub client_certificate: Option<CertificateFields>,
-    /// Null if the worker that answers cannot read the certificate.
-    pub client_certificate_subject: Option<String>,
-    pub client_certificate_expires_at: Option<Timestamp>,
-    /// Masked.
-    pub ca: Option<String>,
-    /// The client secret is masked, and the token URL is masked like `url`.
-    pub oauth2: Option<OAuth2Fields>,
-    /// When each rotated secret stops signing, oldest secret first.
-    pub old_secrets_until: Vec<Timestamp>,
-    pub source: Source,
-    /// The file that declares it on the worker that answers. For an admin only.
-    pub file: Option<String>,
-    /// Whether the repository's tenants own it: one of them created it, or it was handed over to them.
-    pub tenant: bool,
-    pub state: State,
-    /// The subscription has processed every event up to this sequence.
-    pub cursor: Sequence,
-    pub head: Sequence,
-    /// How many events it has yet to process, including those that the filters will not match.
-    pub backlog: i64,
-    #[serde(flatten)]
-    pub waiting: Waiting,
-    /// The first event of the backlog.
-    pub next_sequence: Option<Sequence>,
-    /// The first event that is stuck.
-    pub failing_sequence: Option<Sequence>,
-    /// How many events are stuck, each holding up the later ones of its key.
-    pub stuck: i64,
-    /// Why the events that are not stuck are waiting too, if they are.
-    pub waits_for: Option<WaitsFor>,
-    /// After a change of `order`: the previous order, until the events that were started under it are done.
-    pub finishing_order: Option<Order>,
-    pub oldest_waiting_at: Option<Timestamp>,
-    pub parked: i64,
-    /// Failed attempts since it began failing.
-    pub failures: u32,
-    pub error_code: Option<ErrorCode>,
-    pub reason: Option<String>,
-    /// What to do about the failure, if there is one.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub advice: Option<String>,
-    /// The same advice, which the console puts in its reader's terms.
-    #[serde(skip)]
-    pub advice_kind: Option<Advice>,
-    pub failing_since: Option<Timestamp>,
-    pub next_attempt_at: Option<Timestamp>,
-    pub last_success_at: Option<Timestamp>,
-    /// The worker that runs it.
-    pub owner: Option<String>,
-    /// Only in the response to the call that sets it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub secret: Option<String>,
-    /// Only in the response to a create or an edit: why nothing will be delivered, if that is already known.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub warning: Option<String>,
-    /// Only in the response to a call that sets `actions`: the patterns that match nothing in the catalogue or among
-    /// the feed's newest events.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub unknown_actions: Vec<ActionPattern>,
-}
-
-impl SubscriptionView {
-    /// Whether the order that currently applies lets events overtake each other.
-    pub fn is_parallel(&self) -> bool {
-        self.finishing_order.unwrap_or(self.rules.pace.order) != Order::Feed
-    }
-}
 
 #[derive(Clone, Default, Serialize, Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase")]
