@@ -7,8 +7,9 @@ use crate::http::console::ui::controls::{FormState, Labels, user_error};
 use crate::http::console::ui::parts;
 use crate::http::console::visitor::Visitor;
 use crate::model::names::{Action, Repository, Sequence};
+use crate::model::search_text;
+use crate::service::Result;
 use crate::service::types::{Change, EventQuery, List, PageSize};
-use crate::service::{Error, Result};
 
 pub const LABELS: Labels =
     &[("q", "Search"), ("repository", "Repository"), ("action", "Action"), ("since", "Since"), ("until", "Before")];
@@ -125,12 +126,10 @@ pub async fn run(
                 visitor.find_events(repository, &just_that).await?.items.pop().filter(|it| it.sequence == sequence);
         }
     }
-    let blame_search_box = |error: Error| match error.message.strip_prefix("contains ") {
-        Some(problem) => Error::new(error.code, problem).about("q"),
-        None => error,
-    };
+    // The service would name its own field in the error, and not the search box.
+    search_text::check_length("q", text.as_deref().unwrap_or_default())?;
     let mut scan = EventQuery { contains: text, ..filters };
-    let mut others = visitor.find_text(repository, &scan).await.map_err(blame_search_box)?;
+    let mut others = visitor.find_text(repository, &scan).await?;
     for _ in 1..rounds {
         let Some(next) = others.next.as_ref().filter(|_| others.items.is_empty() && exact.is_empty()) else { break };
         scan.after = next.parse().ok();
