@@ -42,11 +42,6 @@ pub struct Failure {
 }
 
 impl Failure {
-    #[cfg(test)]
-    pub fn new(code: ErrorCode, reason: &str) -> Self {
-        Self::from_stored(code, reason.to_owned(), None)
-    }
-
     pub fn of(kind: impl Into<FailureKind>) -> Self {
         let kind = kind.into();
         Self { code: kind.code(), kind: Arc::new(kind) }

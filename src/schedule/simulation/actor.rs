@@ -7,8 +7,9 @@ use rand::RngExt;
 
 use super::checks::allowed_slots;
 use super::world::{InjectedBug, World};
-use crate::model::attempt::{Attempt, ErrorCode, Failure, Outcome};
+use crate::model::attempt::{Attempt, Failure, Outcome};
 use crate::model::event::Event;
+use crate::model::failure::FailureKind;
 use crate::model::names::Sequence;
 use crate::model::order::Order;
 use crate::model::page::{NextPage, Page};
@@ -193,7 +194,7 @@ impl World {
             if let Answer::Attempt { flight, attempt } = answer
                 && requests.contains(&flight.id)
             {
-                attempt.outcome = Failure::new(ErrorCode::Network, "cancelled").into();
+                attempt.outcome = Failure::of(FailureKind::CancelledByErasure).into();
                 self.checker.may_repeat.extend(flight.sequences.iter());
             }
         }
