@@ -69,9 +69,9 @@ BEGIN
                 SELECT format('DROP FUNCTION %s', oid::regprocedure) FROM pg_proc
                 WHERE pronamespace = 'hookrail'::regnamespace AND proname NOT IN ('publish', 'commit_order')
                   -- Without these, the workers of version 2 would respond with 500: step and examine tell them that they
-                  -- are outdated, and their API calls erased_once. The next upgrade drops them, and the type and the
+                  -- are outdated, and their API calls the others. The next upgrade drops them, and the type and the
                   -- view that they use.
-                  AND NOT (applied = 2 AND proname IN ('step', 'examine', 'erased_once'))
+                  AND NOT (applied = 2 AND proname IN ('step', 'examine', 'erased_once', 'attempts_with'))
             LOOP
                 EXECUTE command;
             END LOOP;

@@ -204,9 +204,11 @@ fn an_old_attempt_tells_a_tenant_nothing_of_the_operators_network() {
 }
 
 #[test]
-fn a_worker_of_version_2_can_still_find_an_event_by_its_idempotency_key() {
+fn a_worker_of_version_2_can_still_look_up_idempotency_keys_and_attempts() {
     let worker = Worker::new();
     FORMAT_2.restore(worker.database(), &worker.database().create_role());
     worker.cli(&["migrate"]).ok();
-    worker.database().connect().run("SELECT FROM hookrail.events WHERE once IN ('r/k', hookrail.erased_once('r/k'))");
+    let sql = worker.database().connect();
+    sql.run("SELECT FROM hookrail.events WHERE once IN ('r/k', hookrail.erased_once('r/k'))");
+    sql.run("SELECT FROM hookrail.attempts_with(1, 1)");
 }
