@@ -25,7 +25,7 @@ impl World {
             ensure!(self.elapsed - last + Duration::from_millis(5) >= rate.interval(), "the rate limit is broken");
         }
         let knows_all_erasures = schedule.last_erasure() >= self.database.stored.last_erasure;
-        ensure!(!knows_all_erasures || !self.carries_erased(flight), "an erased event is sent");
+        ensure!(!knows_all_erasures || !self.carries_erased(flight), "an erased event is sent: {flight:?}");
         ensure!(schedule.slots.exclusive() <= 1, "two requests of a serial replay are out");
         let was_tried = self.checker.tried.contains(&first.sequence);
         ensure!(was_tried || flight.reason != SendReason::Retry, "{} has another event's tries", first.sequence);

@@ -152,6 +152,7 @@ impl Database {
             RetryState::Breaker(_) => self.skip_stuck()?,
         };
         self.parked.insert(sequence);
+        self.unpark_erased(feed);
         Some(sequence)
     }
 
