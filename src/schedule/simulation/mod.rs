@@ -68,11 +68,7 @@ fn random_disruption(world: &mut World, changes_order: bool) -> anyhow::Result<(
         6 => world.operator_change(|database, _| database.pause()),
         7..11 => world.operator_change(|database, _| database.resume()),
         11 => world.operator_change(|database, _| database.retry_now()),
-        12..15 => {
-            let mut skipped = None;
-            world.operator_change(|database, feed| skipped = database.skip(feed));
-            world.checker.given_up.extend(skipped);
-        }
+        12..15 => world.skip(),
         15 if world.random.random_ratio(1, 3) => {
             let after = Sequence((world.database.stored.progress.cursor.0 - world.random.random_range(0..20)).max(0));
             world.checker.may_repeat.extend(world.feed.iter().map(|event| event.sequence).filter(|it| *it > after));

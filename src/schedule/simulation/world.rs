@@ -14,6 +14,7 @@ use super::database::Database;
 use crate::model::event::{Content, Event};
 use crate::model::input::parse;
 use crate::model::names::Sequence;
+use crate::model::order::Order;
 use crate::model::retry::Policy;
 use crate::model::subscription::{Manager, Subscription};
 use crate::model::time::{Moment, Timestamp};
@@ -116,6 +117,21 @@ impl World {
         change(&mut self.database, &self.feed);
         self.durable = self.database.clone();
         self.answer_within(30, Answer::Reload);
+    }
+
+    /// Skips a stuck event, if there is one.
+    pub fn skip(&mut self) {
+        let stored = &self.database.stored;
+        let moves_cursor = stored.position.order == Order::Feed;
+        let has_lost_saves = self.schedule.as_ref().is_some_and(|it| it.storage.version.writes > stored.version.writes);
+        let mut skipped = None;
+        self.operator_change(|database, feed| skipped = database.skip(feed));
+        let Some(skipped) = skipped else { return };
+        self.checker.given_up.insert(skipped);
+        if moves_cursor && has_lost_saves {
+            // The owner takes the stored state, and so cannot repair what a crash of the database has just lost.
+            self.checker.may_repeat.extend(self.feed.iter().map(|event| event.sequence).filter(|it| *it > skipped));
+        }
     }
 
     pub fn erase(&mut self, is_meant: impl Fn(&Event) -> bool) {
