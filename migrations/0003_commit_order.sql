@@ -40,8 +40,6 @@ ALTER TABLE hookrail.attempts ADD COLUMN failure_kind text;
 ALTER TABLE hookrail.lagging ADD COLUMN failure_kind text;
 ALTER TABLE hookrail.reports ADD COLUMN failure_kind text;
 
-ALTER TABLE hookrail.progress DROP COLUMN wakes;
-
 -- What operators have lately done to a subscription, for its owner. hookrail.announce() writes and deletes the rows.
 CREATE TABLE hookrail.operator_changes (
     subscription bigint NOT NULL REFERENCES hookrail.subscriptions ON DELETE CASCADE,

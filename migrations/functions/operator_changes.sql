@@ -9,8 +9,13 @@
 CREATE FUNCTION hookrail.announce(keys bigint[], new_change text) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM FROM hookrail.progress p WHERE p.subscription = ANY (keys) ORDER BY p.subscription FOR NO KEY UPDATE;
-    UPDATE hookrail.progress p SET revision = p.revision + 1 WHERE p.subscription = ANY (keys);
 
+    -- The new row would hide that the present revision was never announced.
+    INSERT INTO hookrail.operator_changes (subscription, revision, writes, change)
+    SELECT p.subscription, p.revision, p.writes, '{"kind":"unknown"}' FROM hookrail.progress p
+    WHERE p.subscription = ANY (keys) AND p.revision > 0 ON CONFLICT DO NOTHING;
+
+    UPDATE hookrail.progress p SET revision = p.revision + 1 WHERE p.subscription = ANY (keys);
     DELETE FROM hookrail.operator_changes c
     WHERE c.subscription = ANY (keys)
       AND (c.change = new_change OR c.writes < (SELECT p.writes FROM hookrail.current_progress(c.subscription) p));
@@ -20,4 +25,18 @@ BEGIN
     -- This makes each worker look at these subscriptions.
     INSERT INTO hookrail.changes (change_count, subscription)
     SELECT (SELECT m.change_count FROM hookrail.meta m WHERE m.only_row), unnest(keys) ON CONFLICT DO NOTHING;
+END $$;
+
+-- Returns the changes after the revision `known` and up to `present`, oldest first. During an upgrade, a worker of
+-- version 2 may take an operator's call. It raises the revision and announces nothing, so its change is unknown.
+CREATE FUNCTION hookrail.operator_changes_between(key bigint, known bigint, present bigint) RETURNS text[]
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    announced CONSTANT text[] := ARRAY(
+        SELECT c.change FROM hookrail.operator_changes c WHERE c.subscription = key AND c.revision > known ORDER BY c.revision);
+BEGIN
+    IF EXISTS (SELECT FROM hookrail.operator_changes c WHERE c.subscription = key AND c.revision = present) THEN
+        RETURN announced;
+    END IF;
+    RETURN announced || '{"kind":"unknown"}'::text;
 END $$;

@@ -104,8 +104,7 @@ impl Schedule {
         let mut changes = if stored.version.continues(self.storage.version) {
             stored.changes.clone()
         } else {
-            // Another owner has moved on, and the changes that it has seen may be deleted. Any may have been an erasure.
-            vec![OperatorChange::CursorMoved, OperatorChange::Erased]
+            vec![OperatorChange::Unknown]
         };
         // A worker reads its subscription file itself, so no transaction announces an edit of that.
         if !Arc::ptr_eq(subscription, &self.subscription) {

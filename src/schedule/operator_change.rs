@@ -47,6 +47,8 @@ pub enum OperatorChange {
     CommandsChanged,
     /// The subscription's definition was edited.
     Edited,
+    /// Anything may have happened: another worker has been the owner, or the revision was raised with no announcement.
+    Unknown,
 }
 
 impl Schedule {
@@ -70,6 +72,10 @@ impl Schedule {
             OperatorChange::Erased => self.begin_erasure(stored.last_erasure),
             OperatorChange::CommandsChanged => self.commands.changed(stored.has_commands),
             OperatorChange::Edited => self.replace_definition(loaded, now),
+            OperatorChange::Unknown => {
+                self.restore(stored, now);
+                self.begin_erasure(stored.last_erasure);
+            }
         }
     }
 

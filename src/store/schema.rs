@@ -134,6 +134,8 @@ diesel::table! {
         frontier -> Nullable<BigInt>,
         open -> Nullable<Binary>,
         undone -> BigInt,
+        /// Only workers of version 2 use it, during an upgrade.
+        wakes -> BigInt,
         all_failures -> BigInt,
         failure_kind -> Nullable<Text>,
     }

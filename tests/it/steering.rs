@@ -132,6 +132,30 @@ fn changes_that_an_owner_has_yet_to_read_stay_few_and_all_take_effect() {
 }
 
 #[test]
+fn a_pause_that_a_worker_of_version_2_took_is_not_undone() {
+    // The owner may read the pause alone, or together with a later change that was announced.
+    for later in
+        ["", r#"SELECT hookrail.announce(ARRAY(SELECT key FROM hookrail.subscriptions), '{"kind":"retry_now"}');"#]
+    {
+        let (worker, api, receiver) = subscribed(json!({}));
+        api.publish("releases", "a");
+        api.wait_cursor("hook", 1);
+        worker.database().connect().run(&format!(
+            "UPDATE hookrail.meta SET change_count = change_count + 1;
+             UPDATE hookrail.progress SET hold = 'paused', revision = revision + 1;
+             INSERT INTO hookrail.changes SELECT change_count, key FROM hookrail.meta, hookrail.subscriptions;
+             {later}"
+        ));
+        api.publish("releases", "a");
+        api.wait_subscription("hook", json!({"head": "2"}));
+        until("the owner to save", || worker.database().connect().value("SELECT writes FROM hookrail.progress") != "1");
+        api.act("hook", "test");
+        api.wait_subscription("hook", json!({"state": "paused", "cursor": "1"}));
+        assert_eq!(receiver.sequences(), [1, 0]);
+    }
+}
+
+#[test]
 fn parked_events_take_turns_with_live_ones_and_each_is_tried() {
     let (_worker, api, receiver) = subscribed(json!({"retry": {"limit": 0}}));
     receiver.answer_status(500);

@@ -142,6 +142,6 @@ mod tests {
         let of_lanes = left_out(lagging::table.select(lagging::all_columns), "INTO hookrail.lagging", "SELECT");
         assert_eq!(of_lanes, [""; 0]);
         let of_progress = left_out(progress::table.select(progress::all_columns), "UPDATE hookrail.progress", "FROM");
-        assert_eq!(of_progress, ["subscription", "epoch", "revision", "owner"]);
+        assert_eq!(of_progress, ["subscription", "epoch", "revision", "owner", "wakes"]);
     }
 }
