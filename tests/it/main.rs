@@ -1,6 +1,7 @@
 //! Black-box tests of the built `hookrail` binary, against a real PostgreSQL and real sockets.
 
 mod access;
+mod architecture;
 mod batches;
 mod blocking;
 mod catalogue;

@@ -2,6 +2,9 @@
 //! requests. The next group collects while the current one is written. A save with effects is written beside the
 //! groups, in one of the [`transactions`].
 //!
+//! Only one group is written at a time. Most of a group's cost is PostgreSQL setting up the statement, so two smaller
+//! groups at once would be no faster.
+//!
 //! If the database responds more slowly than the receivers, the subscriptions would split into two groups, each waiting
 //! for the other's statement. In that case the next group therefore also waits for the subscriptions that are about to
 //! save again.
