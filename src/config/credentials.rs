@@ -6,10 +6,9 @@ use super::root::Root;
 use super::variables::{SecretVariable, secret_variable};
 use crate::model::names::random_hex;
 use crate::model::secret::Secret;
-use crate::model::token::{TokenHash, random_token};
+use crate::model::token::{ADMIN_TOKEN_FILE, TokenHash, random_token};
 use crate::store::access::seal::{Sealer, SecretKey};
 
-const TOKEN_FILE: &str = "admin.token";
 const KEY_FILE: &str = "secret.key";
 const MIN_TOKEN_LENGTH: usize = 16;
 
@@ -39,13 +38,13 @@ impl Root {
         };
         Ok(match variable_if(read_variables, "HOOKRAIL_ADMIN_TOKEN")? {
             Some(given) => Some(AdminToken::Variable(check(given)?)),
-            None => self.credential_file(TOKEN_FILE)?.map(check).transpose()?.map(AdminToken::File),
+            None => self.credential_file(ADMIN_TOKEN_FILE)?.map(check).transpose()?.map(AdminToken::File),
         })
     }
 
     pub fn make_admin_token(&self) -> anyhow::Result<Secret> {
         let token = random_token();
-        self.write(&self.path().join(TOKEN_FILE), format!("{}\n", token.expose()))
+        self.write(&self.path().join(ADMIN_TOKEN_FILE), format!("{}\n", token.expose()))
             .context("HOOKRAIL_ADMIN_TOKEN is not set, and no token can be made")?;
         Ok(token)
     }

@@ -15,6 +15,8 @@ use super::subscription::Manager;
 use super::time::Period;
 
 const MAX_NAME_CHARACTERS: usize = 200;
+/// The file in a worker's root that holds its admin token. The token is stored under the same name.
+pub const ADMIN_TOKEN_FILE: &str = "admin.token";
 
 string_enum! {
     Role { Admin = "admin", Publish = "publish", Read = "read", Manage = "manage" }

@@ -22,9 +22,12 @@ fn a_pause_holds_from_its_answer_on_and_through_a_restart() {
 fn a_test_ignores_filters_and_touches_no_progress() {
     let (_worker, api, receiver) = subscribed(json!({"format": "arkvory", "actions": ["other"]}));
     receiver.answer(|_| Reply::new(418, &[], "teapot"));
-    let attempt = api.act("hook", "test");
+    let mut attempt = api.act("hook", "test");
     let expected = json!({"sequence": "0", "action": "webhook.test", "outcome": "failure", "status": 418, "errorCode": "http_4xx", "response": "teapot"});
     assert_eq!(with(attempt.clone(), expected), attempt);
+    // Only the response has advice, and not the history.
+    let advice = attempt.as_object_mut().unwrap().remove("advice").unwrap();
+    assert_has(advice.as_str().unwrap(), "Read its response.");
     assert_eq!(api.attempts("hook"), [attempt]);
     let request = receiver.wait(1).remove(0);
     assert!(request.id().starts_with("releases:test-") && request.json()["sequence"] == "0");

@@ -10,7 +10,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::page::{BAD_CURSOR, PageSize};
 use crate::model::names::Repository;
 use crate::model::time::Timestamp;
-use crate::model::token::Role;
+use crate::model::token::{ADMIN_TOKEN_FILE, Role};
 
 #[derive(Default, Serialize, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -58,7 +58,7 @@ pub struct TokenView {
 impl TokenView {
     /// Whether a worker made this token for the commands on its machine, and keeps it in its file `admin.token`.
     pub fn is_in_token_file(&self) -> bool {
-        self.role == Role::Admin && self.name == "admin.token"
+        self.role == Role::Admin && self.name == ADMIN_TOKEN_FILE
     }
 }
 

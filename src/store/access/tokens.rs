@@ -7,7 +7,7 @@ use diesel::prelude::*;
 
 use crate::model::names::{Repository, random_hex};
 use crate::model::time::Timestamp;
-use crate::model::token::{Caller, Role, TokenHash};
+use crate::model::token::{ADMIN_TOKEN_FILE, Caller, Role, TokenHash};
 use crate::store::db::conn::Conn;
 use crate::store::db::statement::sql_file;
 use crate::store::error::Result;
@@ -62,7 +62,7 @@ pub async fn register(conn: &mut Conn, hash: TokenHash, holder: &Caller, terms: 
 
 /// Stores the token of a root's `admin.token`, like [`register`]. Returns false if it has been revoked.
 pub async fn register_admin_file(conn: &mut Conn, hash: TokenHash) -> Result<bool> {
-    let stored = register(conn, hash, &Caller::admin("admin.token"), TokenOptions::default()).await?;
+    let stored = register(conn, hash, &Caller::admin(ADMIN_TOKEN_FILE), TokenOptions::default()).await?;
     Ok(stored.is_some())
 }
 

@@ -31,7 +31,7 @@ use crate::service::types::{PageSize, RepositoryPage, Source, SubscriptionView};
 use crate::service::{Code, Error, Result, Staleness};
 
 /// The most repositories that the form suggests.
-const MAX_SUGGESTIONS: PageSize = PageSize(1000);
+const MAX_SUGGESTIONS: PageSize = PageSize::MAX;
 
 /// Why a form is shown again.
 enum Refusal {
