@@ -112,6 +112,9 @@ fn running_out_of_file_descriptors_is_our_fault_and_not_the_receiver_s() {
     worker.wait_log_with("webhook.step_failed", json!({"errorCode": "internal"}));
     gate.open();
     receiver.wait(120);
+    // Until the requests have ended, the API may have no descriptor for the database either.
+    let sql = worker.database().connect();
+    until("every save", || sql.value("SELECT count(*) FROM hookrail.progress WHERE cursor = 1") == "120");
     until("every cursor", || field(&worker.api().items("/subscriptions?limit=1000"), "cursor") == ["1"; 120]);
     assert!(worker.logged("webhook.parked").is_empty());
     assert_eq!(worker.metric("hookrail_attempts_total", &[("outcome", "failure")]), Some(0.0));
