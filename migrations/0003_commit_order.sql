@@ -29,7 +29,10 @@ ALTER TABLE hookrail.workers
     -- The start of the server after which this worker found all that it had seen.
     ADD COLUMN vouched_for    timestamptz,
     -- It runs no subscription that was deleted up to this change_count.
-    ADD COLUMN deletions_seen bigint NOT NULL DEFAULT 0;
+    ADD COLUMN deletions_seen bigint NOT NULL DEFAULT 0,
+    -- It was running when this migration was applied.
+    ADD COLUMN is_version_2   boolean NOT NULL DEFAULT true;
+ALTER TABLE hookrail.workers ALTER COLUMN is_version_2 SET DEFAULT false;
 
 -- Why the mail server refused this mailbox's mail, while that may be true of every mail. Any accepted mail clears it.
 ALTER TABLE hookrail.mailboxes ADD COLUMN server_fault text;
@@ -41,14 +44,15 @@ ALTER TABLE hookrail.lagging ADD COLUMN failure_kind text;
 ALTER TABLE hookrail.reports ADD COLUMN failure_kind text;
 
 -- What operators have lately done to a subscription, for its owner. hookrail.announce() writes and deletes the rows.
+-- Every change raises progress.revision. progress.epoch now rises only with the lease.
 CREATE TABLE hookrail.operator_changes (
     subscription bigint NOT NULL REFERENCES hookrail.subscriptions ON DELETE CASCADE,
-    -- progress.revision and progress.writes just after the change.
-    revision     bigint NOT NULL,
-    writes       bigint NOT NULL,
     -- JSON, such as {"kind":"paused"}.
     change       text NOT NULL,
-    PRIMARY KEY (subscription, revision)
+    -- progress.revision and progress.writes just after the change was last made.
+    revision     bigint NOT NULL,
+    writes       bigint NOT NULL,
+    PRIMARY KEY (subscription, change)
 );
 
 -- Version 1 kept a copy of the data with each parked event. From version 2 on, the data is in the feed, or in

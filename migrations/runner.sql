@@ -61,13 +61,13 @@ BEGIN
                 DROP FUNCTION hookrail.commit_reset() CASCADE;
             END IF;
 {migrations}
-            -- Every view and function is dropped and created anew, except those that publishers run, which are replaced in place.
+            -- Every view and function is dropped and created anew, except those that publishers and triggers run, which are replaced in place.
             FOR command IN
                 SELECT 'DROP VIEW ' || string_agg(oid::regclass::text, ', ') FROM pg_class
                 WHERE relnamespace = 'hookrail'::regnamespace AND relkind = 'v' HAVING count(*) > 0
                 UNION ALL
                 SELECT format('DROP FUNCTION %s', oid::regprocedure) FROM pg_proc
-                WHERE pronamespace = 'hookrail'::regnamespace AND proname NOT IN ('publish', 'commit_order')
+                WHERE pronamespace = 'hookrail'::regnamespace AND proname NOT IN ('publish', 'commit_order', 'require_announcement')
                   -- Without these, the workers of version 2 would respond with 500: step and examine tell them that they
                   -- are outdated, and their API calls the others. The next upgrade drops them, and the type and the
                   -- view that they use.

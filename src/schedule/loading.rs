@@ -102,7 +102,7 @@ impl Schedule {
     /// Returns the changes that the schedule must apply to catch up with `loaded`.
     fn changes_in(&self, Loaded { stored, subscription }: &Loaded) -> Vec<OperatorChange> {
         let mut changes = if stored.version.continues(self.storage.version) {
-            stored.changes.clone()
+            stored.operator_changes.clone()
         } else {
             vec![OperatorChange::Unknown]
         };

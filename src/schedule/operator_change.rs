@@ -47,7 +47,9 @@ pub enum OperatorChange {
     CommandsChanged,
     /// The subscription's definition was edited.
     Edited,
-    /// Anything may have happened: another worker has been the owner, or the revision was raised with no announcement.
+    /// Anything may have happened: another worker has been the owner, the database has lost an operator's change, or a
+    /// later version has announced a kind that this one lacks.
+    #[serde(other)]
     Unknown,
 }
 

@@ -18,7 +18,7 @@ pub struct StoredState {
     /// The lagging lanes, sorted by id. A load leaves them out if the version is the one that the schedule knows.
     pub lagging: Vec<LaggingLane>,
     /// What operators have done since the version that the schedule knows, oldest first.
-    pub changes: Vec<OperatorChange>,
+    pub operator_changes: Vec<OperatorChange>,
     /// No parked event has a higher sequence than this.
     pub last_parked: Sequence,
     pub has_commands: bool,

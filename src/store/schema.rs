@@ -321,6 +321,7 @@ diesel::table! {
         key_ids -> Array<BigInt>,
         vouched_for -> Nullable<Timestamptz>,
         deletions_seen -> BigInt,
+        is_version_2 -> Bool,
     }
 }
 

@@ -135,26 +135,49 @@ fn changes_that_an_owner_has_yet_to_read_stay_few_and_all_take_effect() {
 }
 
 #[test]
-fn a_pause_that_a_worker_of_version_2_took_is_not_undone() {
-    // The owner may read the pause alone, or together with a later change that was announced.
-    for later in
-        ["", r#"SELECT hookrail.announce(ARRAY(SELECT key FROM hookrail.subscriptions), '{"kind":"retry_now"}');"#]
-    {
-        let (worker, api, receiver) = subscribed(json!({}));
-        api.publish("releases", "a");
+fn a_change_that_is_not_announced_is_refused() {
+    let (worker, api, _receiver) = subscribed(json!({}));
+    let sql = worker.database().connect();
+    // This is how a worker of version 2 pauses. It responds with 503 to this class of error.
+    let pause = "UPDATE hookrail.progress SET hold = 'paused', revision = revision + 1";
+    let announced = r#"SELECT hookrail.announce('{}', '{"kind":"edited"}')"#;
+    for statements in [pause.to_owned(), format!("{announced}; {pause}")] {
+        assert_has(&sql.error(&statements), "without hookrail.announce");
+    }
+    api.wait_subscription("hook", json!({"state": "active"}));
+}
+
+#[test]
+fn a_change_of_an_unknown_kind_makes_the_owner_take_the_stored_state() {
+    let (worker, api, receiver) = subscribed(json!({}));
+    api.publish("releases", "a");
+    api.wait_cursor("hook", 1);
+    worker.database().connect().run(
+        r#"UPDATE hookrail.meta SET change_count = change_count + 1;
+           UPDATE hookrail.progress SET hold = 'paused';
+           SELECT hookrail.announce(ARRAY(SELECT key FROM hookrail.subscriptions), '{"kind":"later","n":1}')"#,
+    );
+    api.publish("releases", "a");
+    api.wait_subscription("hook", json!({"head": "2"}));
+    until("the owner to save", || worker.database().connect().value("SELECT writes FROM hookrail.progress") != "1");
+    api.act("hook", "test");
+    api.wait_subscription("hook", json!({"state": "paused", "cursor": "1"}));
+    assert_eq!(receiver.sequences(), [1, 0]);
+}
+
+#[test]
+fn only_an_owner_of_version_2_is_told_of_a_replay_and_a_retry_by_its_counters() {
+    let (worker, api, _receiver) = subscribed(json!({}));
+    let sql = worker.database().connect();
+    api.publish("releases", "a");
+    for (is_version_2, rise) in [(false, 0), (true, 1)] {
         api.wait_cursor("hook", 1);
-        worker.database().connect().run(&format!(
-            "UPDATE hookrail.meta SET change_count = change_count + 1;
-             UPDATE hookrail.progress SET hold = 'paused', revision = revision + 1;
-             INSERT INTO hookrail.changes SELECT change_count, key FROM hookrail.meta, hookrail.subscriptions;
-             {later}"
-        ));
-        api.publish("releases", "a");
-        api.wait_subscription("hook", json!({"head": "2"}));
-        until("the owner to save", || worker.database().connect().value("SELECT writes FROM hookrail.progress") != "1");
-        api.act("hook", "test");
-        api.wait_subscription("hook", json!({"state": "paused", "cursor": "1"}));
-        assert_eq!(receiver.sequences(), [1, 0]);
+        sql.run(&format!("UPDATE hookrail.workers SET is_version_2 = {is_version_2}"));
+        let epoch = sql.value("SELECT epoch FROM hookrail.progress");
+        api.act("hook", "retry");
+        api.post("/subscriptions/hook/replay", json!({"after": "0"})).expect(200);
+        let counters = sql.run(&format!("SELECT epoch - {epoch}, wakes FROM hookrail.progress")).concat();
+        assert_eq!(counters, [rise.to_string(), rise.to_string()]);
     }
 }
 

@@ -39,8 +39,10 @@ impl World {
     pub fn loaded(&self, known: Option<Version>) -> Loaded {
         let mut stored = self.database.load(known);
         match self.injected_bug {
-            Some(InjectedBug::ForgetPause) => stored.changes.retain(|it| *it != OperatorChange::Paused),
-            Some(InjectedBug::ForgetSkip) => stored.changes.retain(|it| !matches!(it, OperatorChange::Skipped { .. })),
+            Some(InjectedBug::ForgetPause) => stored.operator_changes.retain(|it| *it != OperatorChange::Paused),
+            Some(InjectedBug::ForgetSkip) => {
+                stored.operator_changes.retain(|it| !matches!(it, OperatorChange::Skipped { .. }))
+            }
             _ => {}
         }
         Loaded { stored, subscription: self.subscription.clone() }

@@ -29,21 +29,13 @@ pub struct Announced {
 impl Database {
     pub fn load(&self, known: Option<Version>) -> StoredState {
         let is_news = |it: &&Announced| known.is_some_and(|known| it.version.revision > known.revision);
-        let mut changes = Vec::from_iter(self.announced.iter().filter(is_news).map(|it| it.change));
-        if known.is_some_and(|known| known.revision < self.stored.version.revision) && !self.is_revision_announced() {
-            changes.push(OperatorChange::Unknown);
-        }
         StoredState {
-            changes,
+            operator_changes: Vec::from_iter(self.announced.iter().filter(is_news).map(|it| it.change)),
             lagging: self.lagging.values().filter(|_| known != Some(self.stored.version)).cloned().collect(),
             last_parked: self.parked.last().copied().unwrap_or_default(),
             has_commands: !self.commands.is_empty(),
             ..self.stored.clone()
         }
-    }
-
-    fn is_revision_announced(&self) -> bool {
-        self.announced.last().map_or(0, |last| last.version.revision) == self.stored.version.revision
     }
 
     pub fn save(&mut self, save: &Save) -> bool {
@@ -114,9 +106,6 @@ impl Database {
 impl Database {
     /// Does what `hookrail.announce` does.
     pub fn announce(&mut self, change: OperatorChange) {
-        if !self.is_revision_announced() {
-            self.announced.push(Announced { change: OperatorChange::Unknown, version: self.stored.version });
-        }
         self.stored.version.revision += 1;
         let version = self.stored.version;
         self.announced.retain(|it| it.version.writes >= version.writes && it.change != change);

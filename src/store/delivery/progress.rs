@@ -45,7 +45,7 @@ struct LoadedRow {
     #[diesel(sql_type = Nullable<Text>)]
     lagging: Option<String>,
     #[diesel(sql_type = Nullable<Array<Text>>)]
-    changes: Option<Vec<String>>,
+    operator_changes: Option<Vec<String>>,
     #[diesel(sql_type = BigInt)]
     last_parked: Sequence,
     #[diesel(sql_type = Bool)]
@@ -74,14 +74,14 @@ impl LoadedRow {
             }
             None => None,
         };
-        let changes = self.changes.iter().flatten().map(|json| serde_json::from_str(json));
+        let changes = self.operator_changes.iter().flatten().map(|json| serde_json::from_str(json));
         let stored = StoredState {
             version: Version { epoch: self.epoch, revision: self.revision, writes: self.writes },
             progress: self.progress.into(),
             retry_state: self.retry.read(self.order_in_force),
             position: Position { order: self.order_in_force, window },
             lagging: self.lagging.as_deref().map(lagging::from_json).transpose()?.unwrap_or_default(),
-            changes: changes.collect::<serde_json::Result<_>>().map_err(StoreError::unreadable)?,
+            operator_changes: changes.collect::<serde_json::Result<_>>().map_err(StoreError::unreadable)?,
             last_parked: self.last_parked,
             has_commands: self.has_commands,
             change_count: self.change_count,

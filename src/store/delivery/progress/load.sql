@@ -9,7 +9,7 @@ SELECT p.*, s.replayed_through, s.replay_is_serial, (SELECT change_count FROM ho
        CASE WHEN s.is_new THEN s.rules END AS rules, CASE WHEN s.is_new THEN s.endpoint END AS endpoint,
        CASE WHEN p.frontier IS NOT NULL AND (p.epoch, p.revision, p.writes) IS DISTINCT FROM (w.epoch, w.revision, w.writes)
             THEN (SELECT json_agg(l)::text FROM hookrail.lagging l WHERE l.subscription = w.key) END AS lagging,
-       CASE WHEN p.revision > w.revision THEN hookrail.operator_changes_between(w.key, w.revision, p.revision) END AS changes
+       CASE WHEN p.revision > w.revision THEN hookrail.operator_changes_after(w.key, w.revision) END AS operator_changes
 FROM (SELECT unnest($1), unnest($2), unnest($3), unnest($4)) w (key, epoch, revision, writes), hookrail.current_progress(w.key) p,
 LATERAL (SELECT *, maker <> 'file' AND p.revision IS DISTINCT FROM w.revision AS is_new FROM hookrail.subscriptions
          WHERE key = p.subscription LIMIT 1) s
