@@ -58,9 +58,11 @@ impl Schedule {
     pub(super) fn apply(&mut self, change: OperatorChange, loaded: &Loaded, now: Moment) {
         let stored = &loaded.stored;
         match change {
-            OperatorChange::Paused => self.set_suspension(Some(Suspension::Paused)),
+            // A failure that disables the subscription and is not saved yet counts as later than the operator's change.
+            OperatorChange::Paused | OperatorChange::Resumed if self.is_disabling() => {}
+            OperatorChange::Paused => self.suspension = Some(Suspension::Paused),
             OperatorChange::Resumed => {
-                self.set_suspension(None);
+                self.suspension = None;
                 self.failure_state.resume();
                 self.lanes.forget_failures();
                 self.breaker = CircuitBreaker::default();
@@ -81,12 +83,8 @@ impl Schedule {
         }
     }
 
-    /// A failure that disables the subscription and is not saved yet counts as later than the operator's change.
-    fn set_suspension(&mut self, suspension: Option<Suspension>) {
-        let is_disabling = self.storage.unsaved.iter().any(|record| record.disables && !record.is_recorded);
-        if !is_disabling {
-            self.suspension = suspension;
-        }
+    fn is_disabling(&self) -> bool {
+        self.storage.unsaved.iter().any(|record| record.disables && !record.is_recorded)
     }
 
     /// What an edit calls for depends on the definition that this schedule has been working with, so only the schedule

@@ -271,3 +271,21 @@ fn an_owner_that_finds_another_epoch_takes_the_stored_state() {
     assert_eq!(world.database.stored.progress.suspension, Some(Suspension::Paused));
     assert_eq!(world.checker.requests, 1);
 }
+
+#[test]
+fn a_failure_that_disables_just_after_a_resume_keeps_its_reason() {
+    for order in ["feed", "key"] {
+        let mut world = refusing(410, order);
+        world.publish("bad", "a");
+        while world.checker.requests == 0 {
+            world.run_for(Duration::from_micros(100)).unwrap();
+        }
+        // The owner learns of these only when the save of that request fails.
+        world.database.pause();
+        world.database.resume();
+        world.run_for(HOUR).unwrap();
+        let progress = &world.database.stored.progress;
+        assert_eq!(progress.suspension, Some(Suspension::Disabled), "{order}");
+        assert!(progress.failure.is_some() && progress.failing_since.is_some(), "{order}");
+    }
+}
