@@ -60,7 +60,8 @@ impl Failure {
         self.kind.advice()
     }
 
-    /// Returns the failure as a tenant may know it, which says nothing about the operator's network.
+    /// Returns the failure as a tenant may know it, which says nothing about the operator's addresses, or about why
+    /// the proxy is down.
     pub fn public(&self) -> Self {
         self.kind.public_substitute().map_or_else(|| self.clone(), Self::of)
     }
@@ -88,6 +89,14 @@ impl Outcome {
         let outcome = Self::answered(reported, response, retry_after);
         let failure = outcome.failure.map(|_| Failure::of(FailureKind::ReportedInBody { status, reported }));
         Self { failure, ..outcome }
+    }
+
+    /// Forgets what the receiver or its token server answered, except the status.
+    pub fn discard_response(&mut self) {
+        self.response.clear();
+        if let Some(failure) = &mut self.failure {
+            failure.discard_response();
+        }
     }
 
     /// Returns the pause after the `tries`-th failure. After a 429 or 503, `Retry-After` replaces the usual pause.

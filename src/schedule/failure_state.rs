@@ -60,6 +60,12 @@ impl FailureState {
         self.unresolved = None;
     }
 
+    pub fn discard_response(&mut self) {
+        if let Some((_, failure)) = &mut self.unresolved {
+            failure.discard_response();
+        }
+    }
+
     pub fn resume(&mut self) {
         *self = Self { last_success_at: self.last_success_at, ..Self::default() };
     }

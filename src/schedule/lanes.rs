@@ -307,6 +307,13 @@ impl Lanes {
         }
     }
 
+    /// Discards the response in each lane's failure. It marks no row as changed either.
+    pub fn discard_responses(&mut self) {
+        for retrying in self.lanes.values_mut().filter_map(|lane| lane.retrying.as_mut()) {
+            retrying.stuck.failure.discard_response();
+        }
+    }
+
     /// Drops a lane's events from memory, and notes that they must be read again.
     fn empty_queue(&mut self, id: &LaneId) {
         let has_window = !self.is_single();

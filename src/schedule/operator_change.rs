@@ -93,8 +93,10 @@ impl Schedule {
         let earlier = std::mem::replace(&mut self.subscription, Arc::clone(&loaded.subscription));
         if self.subscription.must_discard_responses_of(&earlier) {
             self.slots.discard_responses();
+            self.failure_state.discard_response();
+            self.lanes.discard_responses();
             for record in &mut self.storage.unsaved {
-                record.attempt.outcome.response.clear();
+                record.attempt.outcome.discard_response();
             }
         }
         if self.subscription.rules.filter != earlier.rules.filter {

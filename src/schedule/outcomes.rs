@@ -19,7 +19,7 @@ impl Schedule {
     pub fn attempt_ended(&mut self, flight: InFlight, mut attempt: Attempt, now: Moment, jitter: f64) {
         let meanwhile = self.slots.meanwhile(&flight);
         if meanwhile.must_discard_response {
-            attempt.outcome.response.clear();
+            attempt.outcome.discard_response();
         }
         let reason = flight.reason;
         let failure = attempt.outcome.failure.clone();

@@ -10,7 +10,7 @@ use crate::model::secret::Secret;
 use crate::model::subscription::{Format, Manager, SubscriptionFields};
 use crate::store::Conn;
 use crate::store::delivery::status::Status;
-use crate::store::delivery::{attempts, subscriptions};
+use crate::store::delivery::{attempts, control, subscriptions};
 
 const MAX_TENANT_SUBSCRIPTIONS: u32 = 20;
 
@@ -65,6 +65,7 @@ impl Session {
         let (edited, secret) = self
             .change(id, Cost::Change, async |conn, status| {
                 check_tenant_limit(conn, &status.repository).await?;
+                control::discard_token_responses(conn, status.key).await?;
                 self.rewrite(conn, status, |subscription| Ok(subscription.hand_over(fields)?)).await
             })
             .await?;

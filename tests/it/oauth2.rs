@@ -277,3 +277,34 @@ fn a_hand_over_deletes_what_the_token_server_said() {
     assert_eq!(api.as_role("manage", Some("acme")).attempts("hook")[0]["reason"], "no token could be fetched");
     assert!(!worker.database().dump().contains("about_the_operator"));
 }
+
+#[test]
+fn a_hand_over_deletes_what_the_token_server_said_from_a_failure_that_is_going_on() {
+    for (order, is_in_flight) in [("feed", false), ("key", false), ("feed", true), ("key", true)] {
+        let gate = Gate::default();
+        let held = gate.clone();
+        let refusal = || Reply::new(400, &[], r#"{"error": "about_the_operator"}"#);
+        let issuer = Receiver::answering(move |_| Reply::wait(&held).then(refusal()));
+        let receiver = Receiver::start();
+        let worker = Worker::new().env("HOOKRAIL_TENANT_ALLOW_PRIVATE", "loopback").start();
+        let api = worker.api();
+        let client = json!({"tokenUrl": issuer.url(), "clientId": "app", "clientSecret": "ours"});
+        api.subscribe("hook", "acme", &receiver, json!({"oauth2": client, "order": order, "retry": never_again()}));
+        api.publish("acme", "a");
+        issuer.wait(1);
+        if !is_in_flight {
+            gate.open();
+            api.wait_subscription("hook", json!({"reason": "the token server answered 400: about_the_operator"}));
+        }
+        api.act("hook", "pause");
+        api.patch(PATH, json!({"tenant": true, "oauth2": null})).expect(200);
+        assert!(!worker.database().dump().contains("about_the_operator"), "{order}");
+
+        // The owner saves what it has in memory, with the test's outcome at the latest.
+        gate.open();
+        api.act("hook", "test");
+        let tenant = api.as_role("manage", Some("acme"));
+        tenant.wait_subscription("hook", json!({"state": "paused", "reason": "no token could be fetched"}));
+        assert!(!worker.database().dump().contains("about_the_operator"), "{order}");
+    }
+}

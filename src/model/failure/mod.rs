@@ -25,6 +25,11 @@ pub use self::tls::{CertificateFailure, ClientCertificate, TlsFailure};
 use super::advice::Advice;
 use super::attempt::ErrorCode;
 
+/// All that is left of a failure with the code `auth` once its response is discarded.
+pub const NO_TOKEN: &str = "no token could be fetched";
+/// All that a tenant is told of a proxy that carries no request.
+const SENDER_OFFLINE: &str = "the sender cannot reach the network just now";
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FailureKind {
@@ -105,7 +110,7 @@ impl FailureKind {
         match self {
             Self::Request(failure) => instead(&failure.public_reason(Peer::Receiver)?, self.advice()),
             Self::TokenRequest(failure) => instead(&failure.public_reason(Peer::TokenServer)?, self.advice()),
-            Self::ProxyUnusable(_) => instead("the sender cannot reach the network just now", Advice::SenderOffline),
+            Self::ProxyUnusable(_) => instead(SENDER_OFFLINE, Advice::SenderOffline),
             Self::Unclassified(failure) => instead(failure.public_reason.as_deref()?, failure.advice),
             Self::Answered { .. }
             | Self::ReportedInBody { .. }
@@ -135,7 +140,7 @@ impl fmt::Display for FailureKind {
                 f.write_str(&failure.reason(Peer::TokenServer))
             }
             Self::TokenRequest(failure) => {
-                write!(f, "no token could be fetched: {}", failure.reason(Peer::TokenServer))
+                write!(f, "{NO_TOKEN}: {}", failure.reason(Peer::TokenServer))
             }
             Self::Token(failure) => failure.fmt(f),
             Self::Credential(failure) => failure.fmt(f),

@@ -5,8 +5,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::FailureKind;
 use super::request::Peer;
+use super::{FailureKind, NO_TOKEN, SENDER_OFFLINE};
 use crate::model::advice::Advice;
 use crate::model::attempt::{ErrorCode, Failure};
 
@@ -33,29 +33,29 @@ impl Failure {
 
     /// Reads the three columns of a failure.
     pub fn from_stored(code: ErrorCode, reason: String, kind: Option<&str>) -> Self {
-        let Some(kind) = kind else { return Self::unclassified(code, reason, code == ErrorCode::Blocked) };
-        match serde_json::from_str::<FailureKind>(kind) {
-            // A worker of version 2 that outlives the migration changes the code, and leaves the kind.
-            Ok(kind) if kind.code() == code => Self::of(kind),
-            _ => Self::unclassified(code, reason, true),
-        }
-    }
-
-    /// Like [`Self::from_stored`], for the attempt of a test. Without a kind, that may be about the operator's proxy.
-    pub fn from_stored_test(code: ErrorCode, reason: String, kind: Option<&str>) -> Self {
-        match (code, kind) {
-            (ErrorCode::Network, None) => Self::unclassified(code, reason, true),
-            _ => Self::from_stored(code, reason, kind),
-        }
-    }
-
-    /// `may_be_private` keeps the reason from tenants.
-    fn unclassified(code: ErrorCode, reason: String, may_be_private: bool) -> Self {
-        let public_reason = may_be_private.then(|| match code {
-            ErrorCode::Blocked => Peer::Receiver.not_allowed(),
-            ErrorCode::Network => "the receiver could not be reached".to_owned(),
-            _ => "the attempt failed".to_owned(),
-        });
+        let public_reason = match kind.map(serde_json::from_str::<FailureKind>) {
+            Some(Ok(kind)) if kind.code() == code => return Self::of(kind),
+            // The kind is a later version's, or a worker of version 2 has changed the code and left the kind.
+            Some(_) => Some("the attempt failed".to_owned()),
+            None => public_reason_without_kind(code, &reason),
+        };
         Self::of(FailureKind::Unclassified(Unclassified { code, reason, public_reason, advice: Advice::general(code) }))
+    }
+
+    /// Forgets what the token server answered, as a hand-over does in the database.
+    pub fn discard_response(&mut self) {
+        if self.code == ErrorCode::Auth {
+            *self = Self::from_stored(ErrorCode::Auth, NO_TOKEN.to_owned(), None);
+        }
+    }
+}
+
+/// Only schema versions 1 and 2 wrote these sentences without a kind, so they can no longer change.
+fn public_reason_without_kind(code: ErrorCode, reason: &str) -> Option<String> {
+    match code {
+        ErrorCode::Blocked if reason.starts_with("the token server") => Some(Peer::TokenServer.not_allowed()),
+        ErrorCode::Blocked => Some(Peer::Receiver.not_allowed()),
+        ErrorCode::Network if reason.starts_with("the proxy cannot be used") => Some(SENDER_OFFLINE.to_owned()),
+        _ => None,
     }
 }

@@ -110,9 +110,11 @@ fn a_row_without_a_kind_keeps_its_text_but_a_tenant_is_not_told_of_the_proxy() {
     let event = Failure::from_stored(ErrorCode::Network, "cannot connect".into(), None);
     assert_eq!(event.public().reason(), "cannot connect");
     let reason = "the proxy cannot be used: it does not answer";
-    let test = Failure::from_stored_test(ErrorCode::Network, reason.into(), None);
+    let test = Failure::from_stored(ErrorCode::Network, reason.into(), None);
     assert_eq!(test.reason(), reason);
-    assert_eq!(test.public().reason(), "the receiver could not be reached");
+    assert_eq!(test.public().reason(), "the sender cannot reach the network just now");
+    let blocked = Failure::from_stored(ErrorCode::Blocked, "the token server has a private address".into(), None);
+    assert_eq!(blocked.public().reason(), "the token server's address is not allowed");
 }
 
 #[test]

@@ -8,6 +8,7 @@ use diesel::prelude::*;
 use diesel::sql_types::{Array, BigInt, Bool, Integer, Nullable};
 
 use crate::model::attempt::{Attempt, ErrorCode, Failure, Outcome, Trigger};
+use crate::model::failure::NO_TOKEN;
 use crate::model::names::{Action, Sequence};
 use crate::model::subscription::Format;
 use crate::model::time::Timestamp;
@@ -51,11 +52,10 @@ impl AttemptRow {
     fn open(self, sealer: Option<&Sealer>) -> RecordedAttempt {
         let Self { subscription, sequence, last_sequence, at, action, format, .. } = self;
         let opened = |(sealer, sealed): (&Sealer, Vec<u8>)| sealer.open(&context(subscription), &sealed).ok();
-        let read_failure = if sequence == Sequence::ZERO { Failure::from_stored_test } else { Failure::from_stored };
         let kind = self.failure_kind.as_deref();
         let outcome = Outcome {
             status: self.status.and_then(|status| status.try_into().ok()),
-            failure: self.error_code.zip(self.reason).map(|(code, reason)| read_failure(code, reason, kind)),
+            failure: self.error_code.zip(self.reason).map(|(code, reason)| Failure::from_stored(code, reason, kind)),
             response: sealer.zip(self.response).and_then(opened).unwrap_or_default().into(),
             retry_after: None,
         };
@@ -92,7 +92,7 @@ pub async fn drop_response_bodies(conn: &mut Conn, key: SubscriptionKey) -> Resu
     }
     let mut done = Some(LastRow { at: Timestamp::FAR_PAST, write: i64::MIN });
     while let Some(LastRow { at, write }) = done {
-        done = conn.optional(sql_file!("attempts/drop_responses.sql", key, at, write)).await?;
+        done = conn.optional(sql_file!("attempts/drop_responses.sql", key, at, write, NO_TOKEN)).await?;
     }
     Ok(())
 }

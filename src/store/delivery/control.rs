@@ -8,6 +8,7 @@ use diesel::prelude::*;
 use super::definition::json;
 use super::lagging;
 use crate::model::attempt::ErrorCode;
+use crate::model::failure::NO_TOKEN;
 use crate::model::names::Sequence;
 use crate::model::progress::{Replay, Suspension};
 use crate::model::time::Timestamp;
@@ -74,6 +75,14 @@ pub async fn retry_now(conn: &mut Conn, keys: &[SubscriptionKey]) -> Result<()> 
     let rows = progress::table.filter(progress::subscription.eq_any(keys));
     conn.execute(diesel::update(rows).set(progress::next_attempt_at.eq(None::<Timestamp>))).await?;
     lagging::end_waits(conn, keys).await
+}
+
+/// Deletes what the token server answered from the failures that are going on. The owner does the same for an edit
+/// that [calls for it](crate::model::subscription::Subscription::must_discard_responses_of).
+pub async fn discard_token_responses(conn: &mut Conn, key: SubscriptionKey) -> Result<()> {
+    announce(conn, &[key], OperatorChange::Edited).await?;
+    conn.execute(sql_file!("control/discard_token_responses.sql", key, NO_TOKEN)).await?;
+    Ok(())
 }
 
 /// Moves the lagging lane that is stuck on `sequence` past it. Returns whether any was stuck on it.

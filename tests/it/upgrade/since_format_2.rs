@@ -179,7 +179,8 @@ fn a_failure_that_is_going_on_keeps_its_sentence_and_its_advice() {
 fn an_old_attempt_tells_a_tenant_nothing_of_the_operators_network() {
     let id = FORMAT_2.id("tenant-paused");
     let failures = [
-        (0, "network", "the proxy cannot be used: it does not answer", "the receiver could not be reached"),
+        (0, "network", "the proxy cannot be used: it does not answer", "the sender cannot reach the network just now"),
+        (0, "network", "the host name was not found", "the host name was not found"),
         (1, "blocked", "the receiver has a private address", "the receiver's address is not allowed"),
         (1, "network", "the host name was not found", "the host name was not found"),
     ];
