@@ -1,7 +1,6 @@
 //! Which events a subscription wants. [`Filter::wants`] decides that for every purpose.
 //!
-//! Counts and scans look at many events, so they first try each event's [`Outline`], and load the whole event only for
-//! a filter that [reads more](Filter::reads_whole_event).
+//! Counts and scans look at many events, so they read only each event's [`Outline`].
 
 use std::fmt;
 use std::ops::Deref;
@@ -150,16 +149,11 @@ impl Filter {
             && projects.as_ref().is_none_or(|names| project.as_ref().is_some_and(|project| names.has(project, "")))
     }
 
-    /// Whether [`Self::wants`] looks at more of an event than its [`Outline`] has, such as its data.
-    pub fn reads_whole_event(&self) -> bool {
-        // The pattern names every field, so that a new one must be considered here.
+    /// Returns [`Self::wants`] for any event with this outline.
+    pub fn wants_outline(&self, Outline(event): &Outline) -> bool {
+        // The pattern names every field: one that looks at more of an event must make the callers read more.
         let Self { actions: _, projects: _ } = self;
-        false
-    }
-
-    /// Returns [`Self::wants`] for any event with this outline, or `None` if that takes the whole event.
-    pub fn wants_outline(&self, Outline(event): &Outline) -> Option<bool> {
-        if self.reads_whole_event() { None } else { Some(self.wants(event)) }
+        self.wants(event)
     }
 
     /// Whether this filter matches every event that `other` matches.

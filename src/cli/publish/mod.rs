@@ -75,9 +75,8 @@ async fn warn_if_unwanted(client: &Client, repository: &Repository, published: A
     let found = client.all("/subscriptions", &format!("repository={repository}")).await;
     let Ok(List::<SubscriptionView> { items, .. }) = found.and_then(|answer| parse(&answer)) else { return };
     let outlines = Vec::from_iter(published.into_iter().map(|(action, project)| Outline::new(action, project)));
-    let may_want =
-        |view: &SubscriptionView| outlines.iter().any(|it| view.rules.filter.wants_outline(it) != Some(false));
-    if !items.iter().any(may_want) {
+    let wants_any = |view: &SubscriptionView| outlines.iter().any(|it| view.rules.filter.wants_outline(it));
+    if !items.iter().any(wants_any) {
         eprintln!("No subscription matches, so nothing is sent. A new subscription gets only later events.");
     }
 }

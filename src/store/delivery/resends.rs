@@ -117,9 +117,7 @@ impl RangeScan<'_> {
             self.stored = progress::stored(conn, self.subscription).await?;
         }
         let mut scanned = Scanned::default();
-        for KeyedSequence { sequence, key } in
-            filtering::wanted_among(conn, self.repository, self.filters, rows).await?
-        {
+        for KeyedSequence { sequence, key } in filtering::wanted_among(self.filters, rows) {
             let is_done =
                 sequence <= *done_through || self.stored.as_ref().is_some_and(|it| it.is_done(sequence, key.as_ref()));
             if is_done && self.left_out.binary_search(&sequence).is_err() {

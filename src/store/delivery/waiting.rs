@@ -4,7 +4,7 @@
 use std::collections::{HashMap, HashSet};
 
 use diesel::prelude::*;
-use diesel::sql_types::{Array, BigInt, Nullable, Text};
+use diesel::sql_types::{BigInt, Nullable, Text};
 
 use super::lagging::StuckEvent;
 use super::progress;
@@ -18,7 +18,7 @@ use crate::schedule::StoredState;
 use crate::store::db::conn::Conn;
 use crate::store::db::statement::{Param, Statement, column};
 use crate::store::error::Result;
-use crate::store::feed::read::{self, Limit};
+use crate::store::feed::read;
 use crate::store::schema::erasures;
 use crate::store::types::signed;
 
@@ -26,8 +26,6 @@ use crate::store::types::signed;
 const MAX_SCANNED: usize = 10_000;
 /// The counts of a list share this many, so that its cost does not grow with its length.
 const MAX_SCANNED_IN_ALL: usize = 50_000;
-/// They also share this many bytes of events, which are loaded only for filters that read whole events.
-const MAX_BYTES_IN_ALL: usize = 8 << 20;
 
 /// The events after `after` and up to `through`.
 struct Range {
@@ -171,9 +169,6 @@ struct GroupRow {
     /// How many of them are in the count's ranges and not erased.
     #[diesel(sql_type = BigInt)]
     events: i64,
-    /// The sequences of those, if any of the filters reads whole events.
-    #[diesel(sql_type = Nullable<Array<BigInt>>)]
-    sequences: Option<Vec<Sequence>>,
     #[diesel(sql_type = BigInt)]
     scanned: i64,
 }
@@ -183,17 +178,14 @@ async fn scan(conn: &mut Conn, counts: &[Count<'_>]) -> Result<Vec<Waiting>> {
     if counts.is_empty() {
         return Ok(Vec::new());
     }
-    let limit = Limit {
-        events: (MAX_SCANNED_IN_ALL / counts.len()).clamp(1, MAX_SCANNED),
-        bytes: MAX_BYTES_IN_ALL / counts.len(),
-    };
+    let most = (MAX_SCANNED_IN_ALL / counts.len()).clamp(1, MAX_SCANNED);
     let mut groups = HashMap::<i64, Vec<GroupRow>>::new();
-    for row in scan_outlines(conn, counts, limit.events).await? {
+    for row in scan_outlines(conn, counts, most).await? {
         groups.entry(row.position).or_default().push(row);
     }
     let mut results = Vec::new();
     for (count, position) in counts.iter().zip(1..) {
-        results.push(add_up(conn, count, groups.remove(&position).unwrap_or_default(), limit).await?);
+        results.push(add_up(count, groups.remove(&position).unwrap_or_default(), most));
     }
     Ok(results)
 }
@@ -210,12 +202,6 @@ async fn scan_outlines(conn: &mut Conn, counts: &[Count<'_>], most: usize) -> Re
         lasts.push(signed(ranges.len()));
         projects.extend(count.filter().projects.iter().flat_map(|names| names.iter()));
     }
-    let sequences = if counts.iter().any(|count| count.filter().reads_whole_event()) {
-        "array_agg(sequence) FILTER (WHERE counts)"
-    } else {
-        "NULL::bigint[]"
-    };
-    let sql = include_str!("waiting/scan.sql").replace("{sequences}", sequences);
     let params: &[&dyn Param] = &[
         &column(counts, |count| &count.status.repository),
         &firsts,
@@ -227,26 +213,18 @@ async fn scan_outlines(conn: &mut Conn, counts: &[Count<'_>], most: usize) -> Re
         &Vec::from_iter(projects),
         &signed(most),
     ];
-    conn.all(Statement(&sql, params)).await
+    conn.all(Statement(include_str!("waiting/scan.sql"), params)).await
 }
 
-/// Adds up the scanned events that the filter wants. It loads only those whose outline does not decide that.
-async fn add_up(conn: &mut Conn, count: &Count<'_>, groups: Vec<GroupRow>, limit: Limit) -> Result<Waiting> {
+/// Adds up the scanned events that the filter wants. The scan has stopped at `most` events.
+fn add_up(count: &Count<'_>, groups: Vec<GroupRow>, most: usize) -> Waiting {
     let scanned: i64 = groups.iter().map(|group| group.scanned).sum();
-    let mut is_complete = scanned < limit.events as i64 && count.ranges.len() <= limit.events;
+    let is_complete = scanned < signed(most) && count.ranges.len() <= most;
     let mut wanted = 0;
-    let mut undecided = Vec::new();
     for group in groups {
-        match count.filter().wants_outline(&Outline::new(group.action, group.project)) {
-            Some(true) => wanted += group.events,
-            Some(false) => {}
-            None => undecided.extend(group.sequences.unwrap_or_default()),
+        if count.filter().wants_outline(&Outline::new(group.action, group.project)) {
+            wanted += group.events;
         }
     }
-    if !undecided.is_empty() {
-        let events = read::unerased_among(conn, &count.status.repository, &undecided, limit).await?;
-        wanted += events.iter().filter(|event| count.filter().wants(event)).count() as i64;
-        is_complete = is_complete && events.len() == undecided.len();
-    }
-    Ok(if is_complete { Waiting::exactly(wanted) } else { Waiting::between(wanted, count.at_most) })
+    if is_complete { Waiting::exactly(wanted) } else { Waiting::between(wanted, count.at_most) }
 }

@@ -1,9 +1,8 @@
-//! Finds the events of a feed that filters want, without reading their data unless a filter looks at it.
+//! Finds the events of a feed that filters want, without reading their data.
 
 use diesel::dsl::not;
 use diesel::prelude::*;
 
-use super::read::{self, Limit};
 use crate::model::event::Event;
 use crate::model::filter::{Filter, Outline};
 use crate::model::names::{Action, EventKey, Repository, Sequence};
@@ -11,9 +10,6 @@ use crate::model::order::Order;
 use crate::store::db::conn::Conn;
 use crate::store::error::Result;
 use crate::store::schema::events;
-
-/// How much is in memory at once for a filter that reads whole events.
-const WHOLE_EVENTS: Limit = Limit { events: 1000, bytes: 1 << 20 };
 
 /// What a scan reads of each event. The scan must leave out erased events.
 #[derive(Queryable, Selectable)]
@@ -32,46 +28,15 @@ pub struct KeyedSequence {
 }
 
 /// Returns those of the scanned events that all of `filters` want, in the order given.
-pub(in crate::store) async fn wanted_among(
-    conn: &mut Conn,
-    repository: &Repository,
-    filters: &[&Filter],
-    scanned: Vec<OutlineRow>,
-) -> Result<Vec<KeyedSequence>> {
-    let mut candidates = Vec::new();
+pub(in crate::store) fn wanted_among(filters: &[&Filter], scanned: Vec<OutlineRow>) -> Vec<KeyedSequence> {
+    let mut wanted = Vec::new();
     for OutlineRow { sequence, key, action, project } in scanned {
         let outline = Outline::new(action, project);
-        if filters.iter().all(|filter| filter.wants_outline(&outline) != Some(false)) {
-            candidates.push(KeyedSequence { sequence, key });
+        if filters.iter().all(|filter| filter.wants_outline(&outline)) {
+            wanted.push(KeyedSequence { sequence, key });
         }
     }
-    if filters.iter().any(|filter| filter.reads_whole_event()) {
-        let mut sequences = Vec::from_iter(candidates.iter().map(|candidate| candidate.sequence));
-        sequences.sort_unstable();
-        let wanted = wanted_when_whole(conn, repository, filters, &sequences).await?;
-        candidates.retain(|candidate| wanted.binary_search(&candidate.sequence).is_ok());
-    }
-    Ok(candidates)
-}
-
-/// Loads these events, which must be in ascending order, and returns those that all of `filters` want.
-async fn wanted_when_whole(
-    conn: &mut Conn,
-    repository: &Repository,
-    filters: &[&Filter],
-    sequences: &[Sequence],
-) -> Result<Vec<Sequence>> {
-    let mut wanted = Vec::new();
-    for mut unread in sequences.chunks(WHOLE_EVENTS.events) {
-        while !unread.is_empty() {
-            let page = read::unerased_among(conn, repository, unread, WHOLE_EVENTS).await?;
-            let Some(last) = page.last() else { break };
-            unread = &unread[unread.partition_point(|sequence| *sequence <= last.sequence)..];
-            let passing = page.iter().filter(|event| filters.iter().all(|filter| filter.wants(event)));
-            wanted.extend(passing.map(|event| event.sequence));
-        }
-    }
-    Ok(wanted)
+    wanted
 }
 
 /// Returns the first event that the filter wants, among the 10,000 after `after`.
@@ -92,7 +57,7 @@ pub async fn next_wanted(
         let scanned: Vec<OutlineRow> = conn.all(query).await?;
         let Some(last) = scanned.last() else { break };
         after = last.sequence;
-        if let Some(first) = wanted_among(conn, repository, &[filter], scanned).await?.first() {
+        if let Some(first) = wanted_among(&[filter], scanned).first() {
             return Ok(Some(first.sequence));
         }
     }
@@ -125,6 +90,6 @@ pub async fn predecessor(
     };
     let oldest =
         scanned.get(MAX_LOOKBACK - 1).map(|row| KeyedSequence { sequence: row.sequence, key: row.key.clone() });
-    let wanted = wanted_among(conn, repository, &[filter], scanned).await?;
+    let wanted = wanted_among(&[filter], scanned);
     Ok(wanted.into_iter().next().or(oldest))
 }
