@@ -2,9 +2,9 @@
 
 -- Returns who is told about a subscription to the repository `name`: the operator's addresses, and for a tenant's
 -- subscription also those of its repository.
-CREATE FUNCTION hookrail.recipients(name text, maker text) RETURNS TABLE (address text, topic text) LANGUAGE sql STABLE AS $$
-    SELECT unnest(r.notify), CASE WHEN r.repository <> 'hookrail' THEN 'customer' WHEN maker = 'tenant' THEN 'tenants' ELSE 'own' END
-    FROM hookrail.repository_settings r WHERE r.repository IN ('hookrail', CASE WHEN maker = 'tenant' THEN name END)
+CREATE FUNCTION hookrail.recipients(name text, manager text) RETURNS TABLE (address text, topic text) LANGUAGE sql STABLE AS $$
+    SELECT unnest(r.notify), CASE WHEN r.repository <> 'hookrail' THEN 'customer' WHEN manager = 'tenant' THEN 'tenants' ELSE 'own' END
+    FROM hookrail.repository_settings r WHERE r.repository IN ('hookrail', CASE WHEN manager = 'tenant' THEN name END)
 $$;
 
 -- Returns the unsent reports of one mailbox. A report that does not match the subscription's current state is held back

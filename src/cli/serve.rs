@@ -119,12 +119,14 @@ impl Worker {
         };
         let sealer = prepare_secret_key(root, &mut conn, key, private.is_some(), &identity).await?;
         // The token of a variable is never stored, so that it ends when the variable is changed.
-        let is_token_stored = !matches!(admin_token, Some(AdminToken::Variable(_)));
-        if is_token_stored {
-            identity.admin_token = Some(register_admin_token(root, &mut conn, identity.admin_token).await?);
+        let mut variable_token = None;
+        let mut file_token = None;
+        if matches!(admin_token, Some(AdminToken::Variable(_))) {
+            variable_token = identity.admin_token;
+        } else {
+            file_token = Some(register_admin_token(root, &mut conn, identity.admin_token).await?);
+            identity.admin_token = file_token;
         }
-        let file_token = identity.admin_token.filter(|_| is_token_stored);
-        let variable_token = identity.admin_token.filter(|_| !is_token_stored);
         let checkpoint = continuity::own_checkpoint(&mut conn, root.checkpoints()?).await?;
         drop(conn);
         if private.is_none() {

@@ -17,6 +17,8 @@
 //!   **window** is the stored frontier with the open events. The orders `key` and `none` need it, since their events
 //!   finish out of order.
 //! - A **slot** is the right to have one request in flight. There are `concurrency` of them.
+//! - A **suspension** is a pause by an operator, or the disabling after failures. Its column is `hold`.
+//! - The **circuit breaker** pauses all lanes of the orders `key` and `none` while the receiver itself is failing.
 //! - A **command** is a test, a resend or a retry of parked events that someone has asked for.
 //!
 //! A request keeps its lane and its slot until its outcome is saved, so a crash repeats only what was in flight.

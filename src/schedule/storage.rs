@@ -30,7 +30,7 @@ pub struct Storage {
     pub progress: Progress,
     pub retry_state: RetryState,
     pub seen_at: Instant,
-    /// This field and the next two are described at [`StoredState`].
+    /// `last_parked`, `change_count` and `last_erasure` are described at [`StoredState`].
     pub last_parked: Sequence,
     pub change_count: i64,
     pub last_erasure: i64,

@@ -50,7 +50,7 @@ async fn refuse_overtaking(conn: &mut Conn, status: &Status, event: &Event) -> R
 
 impl Session {
     /// Says why all sending is suspended, if it is, as after a restore. Only an operator is told how to resume it.
-    pub fn hold_notice(&self) -> Option<Error> {
+    pub fn copy_hold_error(&self) -> Option<Error> {
         self.service.system.has_copy_hold().then(|| match self.caller.repository {
             None => Error::new(Code::Conflict, Problem::CopyHold),
             Some(_) => Error::worded(Code::Conflict, |terms| {
@@ -61,7 +61,7 @@ impl Session {
 
     /// Fails if no worker would carry out a command for this subscription.
     pub(super) fn check_can_send(&self, status: &Status) -> Result<()> {
-        if let Some(error) = self.hold_notice() {
+        if let Some(error) = self.copy_hold_error() {
             return Err(error);
         }
         if status.detached {
@@ -148,7 +148,7 @@ impl Session {
 
     pub async fn discard_parked(&self, id: &SubscriptionId, sequence: Sequence) -> Result<()> {
         self.change(id, Cost::Change, async |conn, status| {
-            // The worker may already have loaded the event for a retry, so it must reload the subscription.
+            // The owner may already have loaded the event for a retry.
             control::announce(conn, &[status.key], OperatorChange::CommandsChanged).await?;
             let was_parked = parked::remove(conn, status.key, &[sequence]).await?;
             if was_parked { Ok(()) } else { Err(Error::not_found("parked event")) }

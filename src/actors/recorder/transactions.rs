@@ -16,14 +16,14 @@ pub struct Transactions {
     waiting: VecDeque<SaveRequest>,
     /// How many more may start. An actor polls all its work whenever it wakes, so thousands of saves that wait for a
     /// connection would slow the groups.
-    free_connections: usize,
+    may_start: usize,
     /// The subscriptions whose save is waiting or running, each with the loads that must see its result.
     unfinished: HashMap<SubscriptionKey, Vec<Load>>,
 }
 
 impl Transactions {
-    pub fn new(connections: usize) -> Self {
-        Self { waiting: VecDeque::new(), free_connections: connections, unfinished: HashMap::new() }
+    pub fn new(at_once: usize) -> Self {
+        Self { waiting: VecDeque::new(), may_start: at_once, unfinished: HashMap::new() }
     }
 
     pub fn add(&mut self, request: SaveRequest) {
@@ -31,13 +31,13 @@ impl Transactions {
         self.waiting.push_back(request);
     }
 
-    /// Returns the next save to [`write`], if a connection is free.
+    /// Returns the next save to [`write`], if another may start.
     pub fn start_next(&mut self) -> Option<SaveRequest> {
-        if self.free_connections == 0 {
+        if self.may_start == 0 {
             return None;
         }
         let request = self.waiting.pop_front()?;
-        self.free_connections -= 1;
+        self.may_start -= 1;
         Some(request)
     }
 
@@ -48,7 +48,7 @@ impl Transactions {
 
     /// Notes that a subscription's save has ended, and returns the loads that waited for it.
     pub fn end(&mut self, key: SubscriptionKey) -> Vec<Load> {
-        self.free_connections += 1;
+        self.may_start += 1;
         self.unfinished.remove(&key).unwrap_or_default()
     }
 }

@@ -5,7 +5,7 @@ mod spec;
 mod table;
 mod typed;
 
-pub use self::spec::{Control, Flag, Section, Takes};
+pub use self::spec::{Control, Flag, FormSection, Takes};
 pub use self::table::{Field, read};
 pub use self::typed::Typed;
 

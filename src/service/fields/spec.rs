@@ -12,7 +12,7 @@ pub struct Spec {
     pub value: fn(&SubscriptionView) -> String,
     /// `None` if the command line declares the flag itself.
     pub flag: Option<Flag>,
-    pub section: Section,
+    pub section: FormSection,
     pub control: Control,
     /// The placeholder of the empty input.
     pub example: &'static str,
@@ -57,7 +57,7 @@ pub fn parses_or_is_empty<T: FromStr<Err: Display>>(text: &str) -> Result<(), St
 
 /// A part of the console's form.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Section {
+pub enum FormSection {
     Main,
     /// Follows `Main` for the operator, and is under "More options" for a customer.
     Delivery,

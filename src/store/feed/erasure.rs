@@ -43,8 +43,8 @@ async fn subscriptions_to(conn: &mut Conn, repository: &Repository) -> Result<Ve
     conn.all(subscriptions::table.filter(subscriptions::repository.eq(repository)).select(subscriptions::key)).await
 }
 
-/// Invalidates the pages of events that workers have cached, and makes the owners of the subscriptions `keys` read them
-/// again. Returns what [`is_confirmed`] needs. Must run in [`manage`].
+/// Invalidates the pages of events that workers have cached, and tells the owners of the subscriptions `keys` of the
+/// erasure. Returns what [`is_confirmed`] needs. Must run in [`manage`].
 ///
 /// The progress rows stay locked until the transaction ends, so no concurrent save can park a copy or store a response
 /// body.

@@ -95,7 +95,7 @@ async fn show(visitor: Visitor, request: HttpRequest) -> PageResult {
                 p.muted {
                     "The signature is that of " a href=(standard.url) { (standard.name) }
                     ", which has libraries for " (standard.languages) "."
-                    @if let Some(maker) = standard.other_libraries { " Those of " (maker) " verify it too." }
+                    @if let Some(vendor) = standard.other_libraries { " Those of " (vendor) " verify it too." }
                 }
             }
         }

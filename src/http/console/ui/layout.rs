@@ -114,7 +114,7 @@ pub fn page_with(
         }
         main #main {
             p.notice.bad #offline role="status" hidden { "This page cannot be refreshed right now, so it may be out of date." }
-            @if let Some(notice) = visitor.hold_notice() {
+            @if let Some(notice) = visitor.copy_hold_error() {
                 p.notice.bad #held role="alert" {
                     @for (index, part) in sentence(notice.message_for(branding.reader)).split('`').enumerate() {
                         @if index % 2 == 0 { (part) } @else { code { (part) } }

@@ -3,6 +3,7 @@
 
 use super::{Format, KeyEncoding, Spec};
 use crate::model::order::RateLimit;
+use crate::model::reader::capital;
 
 /// All names, the default first.
 pub fn choices() -> String {
@@ -50,7 +51,7 @@ pub fn rate_limits(quote: &str) -> String {
 pub fn rate_limits_sentence() -> String {
     let mut clauses = Vec::new();
     for (format, limit) in default_rate_limits() {
-        let service = capitalized(format.as_str());
+        let service = capital(format.as_str());
         if clauses.is_empty() {
             clauses.push(format!("{service} gets {limit} unless you say"));
         } else {
@@ -62,7 +63,7 @@ pub fn rate_limits_sentence() -> String {
 
 /// The name of one of a format's headers, as it is sent.
 pub fn header_name(spec: &Spec, name: &str) -> String {
-    if spec.capitalizes_headers { Vec::from_iter(name.split('-').map(capitalized)).join("-") } else { name.into() }
+    if spec.capitalizes_headers { Vec::from_iter(name.split('-').map(capital)).join("-") } else { name.into() }
 }
 
 fn formats_that(is_wanted: fn(&Spec) -> bool) -> impl Iterator<Item = Format> {
@@ -71,11 +72,6 @@ fn formats_that(is_wanted: fn(&Spec) -> bool) -> impl Iterator<Item = Format> {
 
 fn default_rate_limits() -> impl Iterator<Item = (Format, RateLimit)> {
     Format::ALL.iter().filter_map(|format| Some((*format, format.spec().default_rate_limit?)))
-}
-
-fn capitalized(word: &str) -> String {
-    let mut letters = word.chars();
-    letters.next().map(|first| first.to_ascii_uppercase()).into_iter().chain(letters).collect()
 }
 
 /// Joins with commas, but with `last_separator` before the last item.

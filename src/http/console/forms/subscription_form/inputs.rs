@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use crate::http::console::params::Params;
 use crate::model::reader::Terms;
-use crate::service::fields::{Control, Field, Section};
+use crate::service::fields::{Control, Field, FormSection};
 
 /// The checkboxes of the known actions. The input `actions` takes any others.
 pub const ACTION_BOXES: &str = "action";
@@ -81,8 +81,8 @@ pub fn overriding_scope(values: &Params, name: &str) -> Option<&'static str> {
 }
 
 /// The objects of the API that an error may be about as a whole, each with its label and its section.
-pub const GROUPS: [(&str, &str, Section); 2] =
-    [("clientCertificate", "Client certificate", Section::Certificates), ("oauth2", "OAuth2", Section::OAuth2)];
+pub const GROUPS: [(&str, &str, FormSection); 2] =
+    [("clientCertificate", "Client certificate", FormSection::Certificates), ("oauth2", "OAuth2", FormSection::OAuth2)];
 
 /// The groups come last, because an error is shown under the first label that covers its field.
 pub static LABELS: LazyLock<Vec<(&str, &str)>> = LazyLock::new(|| {

@@ -9,7 +9,7 @@ use crate::http::console::visitor::Visitor;
 use crate::model::MASK;
 use crate::model::names::Repository;
 use crate::model::subscription::Format;
-use crate::service::fields::{Control, Field, Section};
+use crate::service::fields::{Control, Field, FormSection};
 
 /// The form, and the choices that it offers to this visitor.
 pub struct Sections<'a> {
@@ -27,26 +27,26 @@ impl Sections<'_> {
     pub fn render(&self) -> Markup {
         let is_customer = self.visitor.branding.is_customer();
         html! {
-            (self.section(Section::Main))
-            @if !is_customer { (self.section(Section::Delivery)) }
-            details.more open[self.is_open(Section::MoreOptions) || (is_customer && self.is_open(Section::Delivery))] {
+            (self.section(FormSection::Main))
+            @if !is_customer { (self.section(FormSection::Delivery)) }
+            details.more open[self.is_open(FormSection::MoreOptions) || (is_customer && self.is_open(FormSection::Delivery))] {
                 summary { "More options" }
                 .fields {
-                    @if is_customer { (self.section(Section::Delivery)) }
-                    (self.section(Section::MoreOptions))
+                    @if is_customer { (self.section(FormSection::Delivery)) }
+                    (self.section(FormSection::MoreOptions))
                 }
             }
-            (self.collapsible(Section::Certificates, "Client certificate and private CA"))
-            (self.collapsible(Section::OAuth2, "OAuth2"))
+            (self.collapsible(FormSection::Certificates, "Client certificate and private CA"))
+            (self.collapsible(FormSection::OAuth2, "OAuth2"))
         }
     }
 
-    fn collapsible(&self, section: Section, title: &str) -> Markup {
+    fn collapsible(&self, section: FormSection, title: &str) -> Markup {
         html! { details.more open[self.is_open(section)] { summary { (title) } .fields { (self.section(section)) } } }
     }
 
     /// Whether a section starts expanded: it must not hide an error, or a change that would be saved.
-    fn is_open(&self, section: Section) -> bool {
+    fn is_open(&self, section: FormSection) -> bool {
         let inputs = INPUTS.iter().filter(|input| input.field.spec().section == section).map(|input| input.name);
         let groups = GROUPS.iter().filter(|(_, _, of_group)| *of_group == section).map(|(name, ..)| *name);
         let mut names = inputs.chain(groups);
@@ -54,7 +54,7 @@ impl Sections<'_> {
     }
 
     /// Renders a section's fields. Short lines that follow each other stand in two columns.
-    fn section(&self, section: Section) -> Markup {
+    fn section(&self, section: FormSection) -> Markup {
         let fields = Vec::from_iter(Field::ALL.iter().copied().filter(|field| field.spec().section == section));
         let is_short = |field: &Field| field.spec().control == Control::ShortLine;
         html! {

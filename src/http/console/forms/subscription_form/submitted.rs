@@ -56,7 +56,7 @@ impl Submitted<'_> {
     }
 
     fn is_given(&self, field: Field) -> bool {
-        self.old.is_none() || inputs_of(field).any(|name| changes::is_changed(self.values, name))
+        self.old.is_none() || input_names(field).any(|name| changes::is_changed(self.values, name))
     }
 
     fn owned_text(&self, field: Field) -> Option<String> {
@@ -105,7 +105,7 @@ impl Submitted<'_> {
     /// means everything.
     fn scoped<T>(&self, field: Field, scope: &str, entries: Option<Vec<T>>) -> Result<Edit<Vec<T>>> {
         let refuse = |problem| Err(Invalid::new(field.name(), problem).into());
-        let has_new_entries = inputs_of(field).any(|name| name != scope && has_additions(self.values, name));
+        let has_new_entries = input_names(field).any(|name| name != scope && has_additions(self.values, name));
         let list = match self.values.text(scope) {
             LISTED if entries.is_none() => return refuse("must list at least one; or choose “All”"),
             ALL if has_new_entries => {
@@ -187,6 +187,6 @@ impl Submitted<'_> {
     }
 }
 
-fn inputs_of(field: Field) -> impl Iterator<Item = &'static str> {
+fn input_names(field: Field) -> impl Iterator<Item = &'static str> {
     INPUTS.iter().filter(move |input| input.field == field).map(|input| input.name)
 }
