@@ -219,7 +219,7 @@ async fn scan_outlines(conn: &mut Conn, counts: &[Count<'_>], most: usize) -> Re
 /// Adds up the scanned events that the filter wants. The scan has stopped at `most` events.
 fn add_up(count: &Count<'_>, groups: Vec<GroupRow>, most: usize) -> Waiting {
     let scanned: i64 = groups.iter().map(|group| group.scanned).sum();
-    let is_complete = scanned < signed(most) && count.ranges.len() <= most;
+    let is_complete = scanned < most as i64 && count.ranges.len() <= most;
     let mut wanted = 0;
     for group in groups {
         if count.filter().wants_outline(&Outline::new(group.action, group.project)) {
