@@ -142,7 +142,7 @@ fn a_change_that_is_not_announced_is_refused() {
     let pause = "UPDATE hookrail.progress SET hold = 'paused', revision = revision + 1";
     let announced = r#"SELECT hookrail.announce('{}', '{"kind":"edited"}')"#;
     for statements in [pause.to_owned(), format!("{announced}; {pause}")] {
-        assert_has(&sql.error(&statements), "without hookrail.announce");
+        assert_has(&sql.try_run(&statements).unwrap_err(), "without hookrail.announce");
     }
     api.wait_subscription("hook", json!({"state": "active"}));
 }
