@@ -47,6 +47,8 @@ pub enum OperatorChange {
     CommandsChanged,
     /// The subscription's definition was edited.
     Edited,
+    /// The subscription is being handed over to tenants, who must not read what the operator's requests were answered.
+    HandedOver,
     /// Anything may have happened: another worker has been the owner, the database has lost an operator's change, or a
     /// later version has announced a kind that this one lacks.
     #[serde(other)]
@@ -76,6 +78,11 @@ impl Schedule {
             OperatorChange::Erased => self.begin_erasure(stored.last_erasure),
             OperatorChange::CommandsChanged => self.commands.changed(stored.has_commands),
             OperatorChange::Edited => self.replace_definition(loaded, now),
+            OperatorChange::HandedOver => {
+                self.discard_unsaved_responses();
+                self.failure_state.discard_response();
+                self.lanes.discard_responses();
+            }
             OperatorChange::Unknown => {
                 self.restore(stored, now);
                 self.begin_erasure(stored.last_erasure);
@@ -92,18 +99,21 @@ impl Schedule {
     fn replace_definition(&mut self, loaded: &Loaded, now: Moment) {
         let earlier = std::mem::replace(&mut self.subscription, Arc::clone(&loaded.subscription));
         if self.subscription.must_discard_responses_of(&earlier) {
-            self.slots.discard_responses();
-            self.failure_state.discard_response();
-            self.lanes.discard_responses();
-            for record in &mut self.storage.unsaved {
-                record.attempt.outcome.discard_response();
-            }
+            self.discard_unsaved_responses();
         }
         if self.subscription.rules.filter != earlier.rules.filter {
             self.commands.changed(loaded.stored.has_commands);
         }
         if self.subscription.retry_conditions() != earlier.retry_conditions() {
             self.end_all_waits(now);
+        }
+    }
+
+    /// Covers the requests that are still in flight too.
+    fn discard_unsaved_responses(&mut self) {
+        self.slots.discard_responses();
+        for record in &mut self.storage.unsaved {
+            record.attempt.outcome.discard_response();
         }
     }
 }

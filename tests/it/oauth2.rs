@@ -308,3 +308,31 @@ fn a_hand_over_deletes_what_the_token_server_said_from_a_failure_that_is_going_o
         assert!(!worker.database().dump().contains("about_the_operator"), "{order}");
     }
 }
+
+#[test]
+fn a_tenants_own_edit_keeps_what_the_token_server_said_and_a_second_hand_over_deletes_it() {
+    let issuer = Receiver::answering(|_| Reply::new(400, &[], r#"{"error": "invalid_scope"}"#));
+    let receiver = Receiver::start();
+    let worker = Worker::new().env("HOOKRAIL_TENANT_ALLOW_PRIVATE", "loopback").start();
+    let api = worker.api();
+    let tenant = api.as_role("manage", Some("acme"));
+    let client = json!({"tokenUrl": issuer.url(), "clientId": "app", "clientSecret": "theirs"});
+    api.subscribe("hook", "acme", &receiver, json!({"tenant": true, "oauth2": client, "retry": never_again()}));
+    api.publish("acme", "a");
+    let said = "the token server answered 400: invalid_scope";
+    tenant.wait_subscription("hook", json!({"reason": said}));
+    tenant.act("hook", "pause");
+    let reason_after_a_save = || {
+        api.act("hook", "test");
+        tenant.get(PATH).expect(200)["reason"].clone()
+    };
+
+    let headers = json!({"x-team": "billing"});
+    tenant.patch(PATH, json!({"headers": headers})).expect(200);
+    assert_eq!(reason_after_a_save(), said);
+
+    // After these two edits, the definition is what it was before.
+    api.patch(PATH, json!({"tenant": false})).expect(200);
+    api.patch(PATH, json!({"tenant": true, "headers": headers, "oauth2": client})).expect(200);
+    assert_eq!(reason_after_a_save(), "no token could be fetched");
+}

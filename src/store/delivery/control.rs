@@ -77,10 +77,9 @@ pub async fn retry_now(conn: &mut Conn, keys: &[SubscriptionKey]) -> Result<()> 
     lagging::end_waits(conn, keys).await
 }
 
-/// Deletes what the token server answered from the failures that are going on. The owner does the same for an edit
-/// that [calls for it](crate::model::subscription::Subscription::must_discard_responses_of).
+/// Deletes what the token server answered from the failures that are going on, as the first step of a hand-over.
 pub async fn discard_token_responses(conn: &mut Conn, key: SubscriptionKey) -> Result<()> {
-    announce(conn, &[key], OperatorChange::Edited).await?;
+    announce(conn, &[key], OperatorChange::HandedOver).await?;
     conn.execute(sql_file!("control/discard_token_responses.sql", key, NO_TOKEN)).await?;
     Ok(())
 }
