@@ -44,7 +44,7 @@ ALTER TABLE hookrail.lagging ADD COLUMN failure_kind text;
 ALTER TABLE hookrail.reports ADD COLUMN failure_kind text;
 
 -- What operators have lately done to a subscription, for its owner. hookrail.announce() writes and deletes the rows.
--- Every change raises progress.revision. progress.epoch now rises only with the lease.
+-- Every change raises progress.revision. progress.epoch rises with the lease, and in announce() for an owner of version 2.
 CREATE TABLE hookrail.operator_changes (
     subscription bigint NOT NULL REFERENCES hookrail.subscriptions ON DELETE CASCADE,
     -- JSON, such as {"kind":"paused"}.

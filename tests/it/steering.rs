@@ -170,14 +170,15 @@ fn only_an_owner_of_version_2_is_told_of_a_replay_and_a_retry_by_its_counters() 
     let (worker, api, _receiver) = subscribed(json!({}));
     let sql = worker.database().connect();
     api.publish("releases", "a");
-    for (is_version_2, rise) in [(false, 0), (true, 1)] {
+    for (is_version_2, rise) in [(false, "0"), (true, "1")] {
         api.wait_cursor("hook", 1);
         sql.run(&format!("UPDATE hookrail.workers SET is_version_2 = {is_version_2}"));
         let epoch = sql.value("SELECT epoch FROM hookrail.progress");
+        let counters = || sql.run(&format!("SELECT epoch - {epoch}, wakes FROM hookrail.progress")).concat();
         api.act("hook", "retry");
+        assert_eq!(counters(), ["0", rise]);
         api.post("/subscriptions/hook/replay", json!({"after": "0"})).expect(200);
-        let counters = sql.run(&format!("SELECT epoch - {epoch}, wakes FROM hookrail.progress")).concat();
-        assert_eq!(counters, [rise.to_string(), rise.to_string()]);
+        assert_eq!(counters(), [rise, rise]);
     }
 }
 
