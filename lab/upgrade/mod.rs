@@ -2,6 +2,7 @@
 //! a full database. The first new one migrates the schema while the other two still run.
 
 mod migration;
+mod old_api;
 mod old_workers;
 mod stored;
 
@@ -102,6 +103,9 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         traffic.history.borrow_mut().faults.push(fault);
     }
     let mut problems = old_workers::watch(&workers[1..], version, &old_owners, &traffic.api(), &sql).await?;
+    if version == 2 {
+        problems.extend(old_api::probe(&workers[1].api, &workers[0].api).await?);
+    }
     for (place, (config, worker)) in configs.iter_mut().zip(&mut workers).enumerate().skip(1) {
         eprintln!("Replacing worker {}", place + 1);
         replace(&options, &traffic, place, config, worker).await?;
@@ -130,7 +134,8 @@ async fn replace(
     worker: &mut Worker,
 ) -> anyhow::Result<()> {
     worker.end_cleanly(Signal::SIGTERM).await?;
-    (config.binary, config.flags) = (options.binary.clone(), Vec::new());
+    config.binary = options.binary.clone();
+    config.flags = Vec::new();
     *worker = config.start().await?;
     traffic.apis.borrow_mut()[place] = worker.api.clone();
     Ok(())
