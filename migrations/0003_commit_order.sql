@@ -69,7 +69,9 @@ FROM hookrail.parked p JOIN hookrail.subscriptions s ON s.key = p.subscription
 WHERE p.data IS NOT NULL
   AND (SELECT true FROM hookrail.events e WHERE e.repository = s.repository AND e.sequence = p.sequence) IS NULL
 ON CONFLICT DO NOTHING;
-ALTER TABLE hookrail.parked DROP COLUMN data;
+-- This empties the column without writing any row. Version 2's list of parked events still names it, so only version 4
+-- can drop it for good.
+ALTER TABLE hookrail.parked DROP COLUMN data, ADD COLUMN data text;
 
 ALTER TABLE hookrail.resends
     ADD COLUMN failure_kind   text,

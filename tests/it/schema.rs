@@ -35,6 +35,8 @@ fn diesel_s_schema_matches_the_database() {
     let worker = Worker::new();
     worker.cli(&["migrate"]).ok();
     let (sql, source) = (worker.database().connect(), fs::read_to_string(project("src/store/schema.rs")).unwrap());
+    // Only a worker of version 2 reads this. Were it declared, diesel's `exists` would name it, and it could never go.
+    sql.run("ALTER TABLE hookrail.parked DROP COLUMN data");
     let mut compared = BTreeSet::new();
     for block in source.split("\n    hookrail.").skip(1) {
         let (heading, columns) = block.split_once(" {\n").unwrap();

@@ -205,11 +205,12 @@ fn an_old_attempt_tells_a_tenant_nothing_of_the_operators_network() {
 }
 
 #[test]
-fn a_worker_of_version_2_can_still_look_up_idempotency_keys_and_attempts() {
+fn a_worker_of_version_2_can_still_look_up_idempotency_keys_attempts_and_parked_events() {
     let worker = Worker::new();
     FORMAT_2.restore(worker.database(), &worker.database().create_role());
     worker.cli(&["migrate"]).ok();
     let sql = worker.database().connect();
     sql.run("SELECT FROM hookrail.events WHERE once IN ('r/k', hookrail.erased_once('r/k'))");
     sql.run("SELECT FROM hookrail.attempts_with(1, 1)");
+    assert_eq!(sql.value("SELECT count(*) > 0 AND count(data) = 0 FROM hookrail.parked"), "t");
 }
