@@ -2,7 +2,7 @@
 //!
 //! To add a field, add it to [`SubscriptionFields`] and follow the compiler's errors, which lead through this file and
 //! `service/fields/table.rs`. That works because no pattern or struct literal here has `..`, and because a name that a
-//! pattern binds must be used.
+//! pattern binds must be used. So add no `..`, and write `field: _` only where the field really plays no part.
 #![deny(unused_variables)]
 
 use serde::{Deserialize, Serialize};
@@ -27,6 +27,8 @@ const MAX_NAME_BYTES: usize = 2048;
 
 /// A new subscription needs `url`, and `repository` unless the token has one. In an edit, a field
 /// that is left out stays as it is, null clears it, and a mask means unchanged.
+// The doc comments and each `#[schema]` are for the OpenAPI document, and check nothing. An `Edit` needs a `value_type`.
+#[serde_with::apply(Edit => #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")])]
 #[serde_with::skip_serializing_none]
 #[derive(Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -39,52 +41,38 @@ pub struct SubscriptionFields {
     #[schema(min_length = 16, max_length = 4096)]
     pub secret: Option<String>,
     #[schema(value_type = Option<String>, max_length = 2048, pattern = r"^[^\x00]*$")]
-    #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
     pub name: Edit<String>,
     pub format: Option<Format>,
     #[schema(value_type = Option<Vec<ActionPattern>>, min_items = 1, max_items = 1000)]
-    #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
     pub actions: Edit<Vec<ActionPattern>>,
     #[schema(value_type = Option<Vec<String>>, min_items = 1, max_items = 1000)]
-    #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
     pub projects: Edit<Vec<String>>,
     #[schema(value_type = Option<RetryFields>)]
-    #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
     pub retry: Edit<Object<RetryFields>>,
     #[schema(value_type = Option<Period>)]
-    #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
     pub disable_after: Edit<Period>,
     #[schema(value_type = Option<std::collections::BTreeMap<String, String>>)]
-    #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
     pub headers: Edit<HeaderFields>,
     #[schema(value_type = Option<u32>, minimum = 2, maximum = 1000)]
-    #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
     pub batch: Edit<u32>,
     #[schema(value_type = Option<Order>)]
-    #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
     pub order: Edit<Order>,
     /// For the orders `key` and `none`: 16 when absent, and at most 64 for a tenant.
     #[schema(value_type = Option<u32>, minimum = 1, maximum = 1000)]
-    #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
     pub concurrency: Edit<u32>,
     /// The most requests a second, evenly spaced. When absent, {default_rate_limits}, and otherwise no limit.
     #[schema(value_type = Option<f64>, exclusive_minimum = 0, maximum = 1000000)]
-    #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
     pub rate_limit: Edit<RateLimit>,
     /// How long the receiver has to answer: 1s to 30s, and 10s when absent.
     #[schema(value_type = Option<Period>)]
-    #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
     pub timeout: Edit<Period>,
     /// The TLS client certificate, which is presented to a receiver or a token server that asks for one.
     #[schema(value_type = Option<CertificateFields>)]
-    #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
     pub client_certificate: Edit<Object<CertificateFields>>,
     /// Certificate authorities in PEM that this subscription trusts in addition to the worker's.
     #[schema(value_type = Option<String>)]
-    #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
     pub ca: Edit<String>,
     #[schema(value_type = Option<OAuth2Fields>)]
-    #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
     pub oauth2: Edit<Object<OAuth2Fields>>,
     /// An admin hands the subscription over to the repository's tenants with true, and takes it back with false.
     pub tenant: Option<bool>,
@@ -181,7 +169,8 @@ impl Subscription {
     }
 
     /// Returns the settings whose change could fix a failure: what is sent, where to, and the policy. Only an edit that
-    /// changes them ends the wait for a retry. Their hash is stored, so adding one ends each file's waits once.
+    /// changes them ends the wait for a retry. Their hash is stored, so after an upgrade that adds one, a failing
+    /// subscription of the file is retried early once, which does no harm.
     pub fn retry_conditions(&self) -> impl PartialEq + Serialize + '_ {
         let Rules { name: _, format, filter, policy, batch, pace, timeout } = &self.rules;
         (format, filter, policy, batch, pace.order, timeout, &self.endpoint)

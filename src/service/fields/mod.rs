@@ -59,6 +59,17 @@ mod tests {
     }
 
     #[test]
+    fn only_the_fields_that_are_known_to_be_filled_in_elsewhere_are_not_read() {
+        let groups = ["retry", "clientCertificate", "oauth2"];
+        let others = ["id", "repository", "secret", "actions", "projects", "headers", "ca", "tenant"];
+        for &field in Field::ALL {
+            let name = field.name().split('.').next().unwrap();
+            let is_ignored = read(&Only(field, "2")).is_ok_and(|fields| json!(fields) == json!({}));
+            assert_eq!(is_ignored, groups.contains(&name) || others.contains(&name), "{field:?}");
+        }
+    }
+
+    #[test]
     fn an_empty_text_clears_a_field_that_can_be_cleared() {
         let body = |field, text| json!(read(&Only(field, text)).unwrap());
         assert_eq!(body(Field::Batch, "2"), json!({"batch": 2}));

@@ -68,7 +68,8 @@ pub fn read(typed: &impl Typed) -> Result<SubscriptionFields, Invalid> {
         concurrency: typed.whole_number(Field::Concurrency)?,
         rate_limit: typed.edit(Field::RateLimit)?,
 
-        // The command line and the form ask for these in different ways, so each fills them in itself.
+        // The command line and the form ask for these in different ways, so each fills them in itself. A field that is
+        // one line of text belongs above.
         id: None,
         repository: None,
         secret: None,
