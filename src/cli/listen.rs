@@ -61,9 +61,10 @@ pub async fn run(root: &Root, Args { port, secret_file }: Args, json: bool) -> a
                 serde_json::json!({"verified": verified, "problem": problem, "format": format, "id": id, "body": body})
             );
         } else {
+            let prefix = if id.is_empty() { String::new() } else { format!("{id} ") };
             match format.filter(|_| problem.is_none()) {
-                Some(format) => say!("{id} verified ({format})"),
-                None => say!("{id} REFUSED: {}", problem.as_deref().unwrap_or_default()),
+                Some(format) => say!("{prefix}verified ({format})"),
+                None => say!("{prefix}REFUSED: {}", problem.as_deref().unwrap_or_default()),
             }
             for line in body.lines() {
                 say!("{}", escaped(line));

@@ -15,6 +15,7 @@ use crate::model::input::Object;
 use crate::model::names::{Repository, SubscriptionId};
 use crate::model::retry::RetryFields;
 use crate::model::secret::{Secret, trimmed};
+use crate::model::subscription::format::prose;
 use crate::model::subscription::{RotationFields, SubscriptionFields};
 use crate::model::time::Period;
 use crate::model::{filter, headers};
@@ -68,8 +69,7 @@ Examples:
         /// The new secret [default: a random one]
         #[arg(long, value_name = "FILE")]
         secret_file: Option<PathBuf>,
-        /// [default: 24h]
-        #[arg(long, value_name = "DURATION")]
+        #[arg(long, value_name = "DURATION", help = prose::overlap_help())]
         overlap: Option<Period>,
     },
 }

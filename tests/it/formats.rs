@@ -277,3 +277,25 @@ fn the_openapi_document_has_the_lists_of_formats_filled_in() {
         assert_has(&document, phrase);
     }
 }
+
+#[test]
+fn the_help_of_a_rotation_names_the_formats_without_overlap() {
+    assert_has(&Worker::new().cli(&["subscription", "rotate-secret", "--help"]).ok(), "except in the archyl format");
+}
+
+#[test]
+fn the_openapi_document_has_a_real_type_for_each_field_that_can_be_cleared() {
+    let worker = Worker::new().start();
+    let document = worker.api().get("/openapi.json").expect(200).to_string();
+    assert!(!document.contains("/Option_") && !document.contains("/Edit_"), "an Edit lacks #[schema(value_type)]");
+}
+
+#[test]
+fn listen_begins_its_line_with_the_verdict_if_a_request_has_no_id() {
+    let worker = Worker::new();
+    let listener = Process::start(&mut worker.command(&["listen", "--port", "0"]));
+    let line = listener.wait_line("istening on ");
+    let address = line.split("http://").nth(1).unwrap().split('/').next().unwrap();
+    assert_eq!(http::request(address.parse().unwrap(), "POST", "/", &[], b"{}").unwrap().status, 401);
+    assert!(listener.wait_line("REFUSED").starts_with("REFUSED: "));
+}

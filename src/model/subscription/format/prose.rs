@@ -22,10 +22,15 @@ pub fn batch_titles() -> String {
     list(&Vec::from_iter(formats_that(|spec| spec.allows_batch).map(|format| format.spec().title.into())), " or ")
 }
 
+/// The help of `--overlap`.
+pub fn overlap_help() -> String {
+    format!("How long the old secret signs too, except in the {} format [default: 24h]", without_overlap(""))
+}
+
 /// Replaces the placeholders that stand for lists of formats in the API's doc comments, which can hold no expression.
 pub fn fill_placeholders(text: &str) -> String {
     text.replace("{formats_with_base64_secret}", &with_base64_secret())
-        .replace("{formats_without_overlap}", &without_overlap())
+        .replace("{formats_without_overlap}", &without_overlap("`"))
         .replace("{default_rate_limits}", &rate_limits("`"))
 }
 
@@ -35,10 +40,10 @@ fn with_base64_secret() -> String {
     list(&Vec::from_iter(formats.map(|format| format!("`{format}`"))), " and ")
 }
 
-/// The signed formats in which an old secret cannot overlap the new one, in Markdown.
-fn without_overlap() -> String {
+/// The signed formats in which an old secret cannot overlap the new one, with `quote` on both sides of each name.
+fn without_overlap(quote: &str) -> String {
     let formats = Format::ALL.iter().filter(|format| format.is_signed() && !format.allows_overlap());
-    list(&Vec::from_iter(formats.map(|format| format!("`{format}`"))), " or ")
+    list(&Vec::from_iter(formats.map(|format| format!("{quote}{format}{quote}"))), " or ")
 }
 
 /// The default rate limits, with `quote` on both sides of each format's name.
