@@ -114,7 +114,7 @@ impl EndpointSession {
     fn classify(&self, Response { status, body, retry_after }: Response) -> Outcome {
         let body = redact::mask_request_secrets(body, &self.dialer.subscription);
         let error_in_body = self.dialer.subscription.rules.format.spec().error_in_body;
-        match error_in_body.filter(|_| (200..300).contains(&status)).and_then(|find| find(&body)) {
+        match error_in_body.filter(|_| (200..300).contains(&status)).and_then(|find| find(status, &body)) {
             Some(reported) => Outcome::reported_in_body(status, reported, body, retry_after),
             None if status == 403 && self.dialer.has_unused_certificate() => {
                 let failure = Some(Failure::of(FailureKind::CertificateNotAskedFor));

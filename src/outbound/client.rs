@@ -61,6 +61,8 @@ pub struct HttpClient {
 }
 
 impl HttpClient {
+    /// The client of a token server is made here too. Headers that only the receiver gets come from
+    /// `EndpointSession::new_client`.
     pub(super) fn new<'a>(
         dialer: &Rc<Dialer>,
         url: &'a ReceiverUrl,

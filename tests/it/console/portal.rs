@@ -231,7 +231,10 @@ fn a_customer_is_offered_only_what_makes_sense_for_them() {
 fn the_code_that_a_customer_copies_verifies_our_requests_and_no_others() {
     let (worker, api, receiver) = subscribed(json!({}));
     let (admin, folder) = (Visitor::new(&worker, "admin"), scratch());
-    for (number, format) in ["standard", "svix", "arkvory", "archyl"].into_iter().enumerate() {
+    let page = admin.get("/signatures").body;
+    let formats = Vec::from_iter(page.split("/signatures?format=").skip(1).map(|it| it.split('"').next().unwrap()));
+    assert!(["standard", "svix", "arkvory", "archyl"].iter().all(|format| formats.contains(format)), "{formats:?}");
+    for (number, format) in formats.into_iter().enumerate() {
         api.patch("/subscriptions/hook", json!({"format": format})).expect(200);
         let secret = api.post("/subscriptions/hook/rotate-secret", "").expect(200)["secret"].take();
         api.publish_event("releases", json!({"action": "a", "data": "é"}));

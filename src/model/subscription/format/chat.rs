@@ -1,5 +1,6 @@
 //! What the formats for chat services share. They put event text only into elements that the service shows literally,
-//! so that it cannot create a mention, a link or formatting.
+//! so that it cannot create a mention, a link or formatting. For a service that has no such element, `escape` must
+//! disable all three.
 
 use crate::model::event::Event;
 

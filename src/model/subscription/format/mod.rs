@@ -20,6 +20,7 @@ mod spec;
 
 pub use self::body::{BodyWriter, Message};
 pub use self::signature::{KeyEncoding, Signature, Signed};
+use self::spec::ReservedHeaders;
 pub use self::spec::{Carries, Spec};
 use crate::model::string_enum;
 
@@ -82,11 +83,21 @@ impl Format {
     }
 }
 
-// A spec that contradicts itself does not compile.
+// A spec does not compile if it contradicts itself, or has kept from the one it was copied from what must differ.
 const _: () = {
+    let mut is_position_taken = [false; u8::MAX as usize + 1];
     let mut index = 0;
     while index < Format::ALL.len() {
-        Format::ALL[index].spec().assert_consistent();
+        let format = Format::ALL[index];
+        let spec = format.spec();
+        spec.assert_consistent();
+        assert!(
+            matches!(spec.reserved_headers, ReservedHeaders::NoOthers | ReservedHeaders::Prefix(_))
+                || matches!(format, Format::Arkvory | Format::Standard | Format::Archyl),
+            "a new format must reserve no header in all formats, since existing subscriptions may be sending it"
+        );
+        assert!(!is_position_taken[spec.menu_position as usize], "two formats have the same menu_position");
+        is_position_taken[spec.menu_position as usize] = true;
         index += 1;
     }
 };

@@ -36,7 +36,7 @@ pub struct Spec {
     // The console.
     /// Its name in menus and on a subscription's page.
     pub title: &'static str,
-    /// Menus list the lowest first.
+    /// Menus list the lowest first. No two formats have the same.
     pub menu_position: u8,
     /// Whether the portal's form offers it when `--tenant-formats` is not set.
     pub is_offered_in_portal: bool,
@@ -44,8 +44,9 @@ pub struct Spec {
     pub is_chat_message: bool,
 }
 
-/// Returns the status of the failure that a response body reports, if it reports one.
-pub type ErrorInBody = fn(&[u8]) -> Option<u16>;
+/// Takes the status and the body of a 2xx response, and returns the error status that the body reports, if any. The
+/// attempt is then treated as if it had got that status. For a failure without a number, return 502, as `teams.rs` does.
+pub type ErrorInBody = fn(u16, &[u8]) -> Option<u16>;
 
 /// The fixed headers of a JSON body.
 pub const JSON: &[(&str, &str)] = &[("content-type", "application/json")];
@@ -64,8 +65,6 @@ pub enum Carries {
 }
 
 /// The names that a subscription's own `headers` may not have. The names that its format sets are always among them.
-///
-/// A new format must reserve nothing in all formats, because existing subscriptions may be sending those headers.
 pub enum ReservedHeaders {
     NoOthers,
     /// Every name with this prefix, in this format.

@@ -60,7 +60,7 @@ fn card(id: &str, event: &Event) -> Value {
 
 /// Returns the error status that Teams reports in the body of a 200 response. Its documentation tells senders to check
 /// for this.
-fn error_in_body(body: &[u8]) -> Option<u16> {
+fn error_in_body(_status: u16, body: &[u8]) -> Option<u16> {
     const WITHOUT_A_STATUS: [&str; 2] = ["Webhook message delivery failed", "System.Net.Http.HttpRequestException"];
     let text = String::from_utf8_lossy(body);
     let status = text
