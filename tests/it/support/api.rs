@@ -127,15 +127,24 @@ impl Api {
     /// Waits until a subscription has all these fields, and returns it.
     #[track_caller]
     pub fn wait_subscription(&self, id: &str, fields: Value) -> Value {
-        // This gives up a little before `eventually` would, so that the failure can show the subscription.
-        let deadline = Instant::now() + WAIT_LIMIT.mul_f32(0.9);
         let matches = |seen: &Value| fields.as_object().unwrap().iter().all(|(name, value)| &seen[name] == value);
-        let seen = eventually("a subscription", || {
-            Some(self.get(&format!("/subscriptions/{id}")).json())
-                .filter(|seen| matches(seen) || Instant::now() > deadline)
-        });
-        assert!(matches(&seen), "gave up waiting for {fields} in {seen}");
-        seen
+        let cursor = |of: &Value| of["cursor"].as_str().map_or(0, |cursor| cursor.parse::<u64>().unwrap());
+        let mut reached = 0;
+        loop {
+            // This ends a little before `eventually` would, so that a failure can show the subscription.
+            let deadline = Instant::now() + WAIT_LIMIT.mul_f32(0.9);
+            let seen = eventually("a subscription", || {
+                Some(self.get(&format!("/subscriptions/{id}")).json())
+                    .filter(|seen| matches(seen) || Instant::now() > deadline)
+            });
+            if matches(&seen) {
+                return seen;
+            }
+            // A cursor that is still nearing the wanted one is on a busy machine, not in a hang.
+            let is_nearing = reached < cursor(&seen) && cursor(&seen) < cursor(&fields);
+            assert!(is_nearing, "gave up waiting for {fields} in {seen}");
+            reached = cursor(&seen);
+        }
     }
 
     /// Waits until the cursor is saved at `sequence`.
