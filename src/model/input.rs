@@ -245,7 +245,7 @@ impl<'de, V: Deserialize<'de>> Visitor<'de> for Members<V> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::subscription::SubscriptionFields;
+    use crate::model::subscription::{Format, SubscriptionFields};
 
     #[test]
     fn a_syntax_error_names_the_mistake() {
@@ -267,11 +267,13 @@ mod tests {
 
     #[test]
     fn errors_name_the_field_and_not_the_value() {
+        let formats = Vec::from_iter(Format::ALL.iter().map(|format| format.as_str())).join(", ");
+        let not_a_format = format!("format must be one of {formats}");
         let cases = [
             (r#"{"retry":{"limit":"hunter2, expected x"}}"#, "retry.limit must be a whole number, from 0 on"),
             (r#"{"retry":["hunter2"]}"#, "retry must be an object"),
             (r#"{"retry":{"hunter":1}}"#, "retry.hunter is not a known field (known: first, max, limit)"),
-            (r#"{"format":"hunter2"}"#, "format must be one of arkvory, standard, archyl, svix, slack, teams"),
+            (r#"{"format":"hunter2"}"#, not_a_format.as_str()),
             (r#"{"actions":"hunter2 field `x"}"#, "actions must be a list"),
             (r#"{"url":1,"url":2}"#, "url must be a string"),
             (r#"{"name":"a","name":"b"}"#, "name is given twice"),

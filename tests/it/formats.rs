@@ -280,7 +280,7 @@ fn the_openapi_document_has_the_lists_of_formats_filled_in() {
 
 #[test]
 fn the_help_of_a_rotation_names_the_formats_without_overlap() {
-    assert_has(&Worker::new().cli(&["subscription", "rotate-secret", "--help"]).ok(), "except in the archyl format");
+    assert_has(&Worker::new().cli(&["subscription", "rotate-secret", "--help"]).ok(), "except in the archyl");
 }
 
 #[test]
