@@ -76,7 +76,7 @@ pub use self::stored_state::{Loaded, StoredState};
 use self::tenant_limits::TenantLimits;
 use self::turns::{Queues, Turn};
 pub use self::version::Version;
-use crate::model::progress::{Replay, Suspension};
+use crate::model::progress::{Replay, RetryState, Suspension};
 use crate::model::subscription::Subscription;
 use crate::model::time::Moment;
 
@@ -144,6 +144,7 @@ impl Schedule {
         }
         self.apply_order_change();
         if permit > Permit::Wait
+            && !self.is_leaving_feed_order()
             && let Some(step) = self.fill_slot(now)
         {
             return step;
@@ -196,6 +197,12 @@ impl Schedule {
             self.breaker = CircuitBreaker::default();
             self.storage.save_soon();
         }
+    }
+
+    /// Whether the database still has the `feed` order. A skip would then move the cursor, and so repeat whatever the
+    /// lanes had in flight.
+    fn is_leaving_feed_order(&self) -> bool {
+        !self.lanes.is_single() && matches!(self.storage.retry_state, RetryState::Lane(_))
     }
 
     pub fn subscription(&self) -> &Arc<Subscription> {

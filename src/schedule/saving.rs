@@ -108,6 +108,7 @@ impl Schedule {
     pub fn saved(&mut self, now: Moment, mut report: impl FnMut(&AttemptRecord)) {
         let Some(save) = self.take_save() else { return };
         self.storage.version.writes += save.writes();
+        self.storage.attempt_count += save.new_records().count() as i64;
         self.storage.progress = save.progress;
         self.storage.retry_state = save.retry_state;
         self.storage.seen_at = now.steady;

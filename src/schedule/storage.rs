@@ -30,7 +30,8 @@ pub struct Storage {
     pub progress: Progress,
     pub retry_state: RetryState,
     pub seen_at: Instant,
-    /// `last_parked`, `change_count` and `last_erasure` are described at [`StoredState`].
+    /// These four are described at [`StoredState`].
+    pub attempt_count: i64,
     pub last_parked: Sequence,
     pub change_count: i64,
     pub last_erasure: i64,
@@ -52,6 +53,7 @@ impl Storage {
             progress: stored.progress.clone(),
             retry_state: stored.retry_state,
             seen_at: now.steady,
+            attempt_count: stored.attempt_count,
             last_parked: stored.last_parked,
             change_count: stored.change_count,
             last_erasure: stored.last_erasure,
@@ -91,8 +93,9 @@ impl Storage {
     /// Ends a load, and works out from `stored` whether an unconfirmed save took effect.
     pub fn end_load(&mut self, stored: &StoredState, now: Moment) {
         if self.is_unconfirmed {
-            // If the save took effect, it recorded the first `written` of the unsaved attempts.
-            let written = usize::try_from(stored.version.writes - self.version.writes).unwrap_or(0);
+            // If the save took effect, it recorded the first `written` of the unsaved attempts. The version cannot
+            // tell how many, since a save with no attempt raises it as much as a save with one.
+            let written = usize::try_from(stored.attempt_count - self.attempt_count).unwrap_or(0);
             for record in self.unsaved.iter_mut().filter(|record| !record.is_recorded).take(written) {
                 record.is_recorded = true;
             }
@@ -105,6 +108,7 @@ impl Storage {
         }
         self.pending = None;
         self.seen_at = now.steady;
+        self.attempt_count = stored.attempt_count;
         self.change_count = stored.change_count;
         self.last_parked = self.last_parked.max(stored.last_parked);
     }

@@ -19,6 +19,8 @@ pub struct StoredState {
     pub lagging: Vec<LaggingLane>,
     /// What operators have done since the version that the schedule knows, oldest first.
     pub operator_changes: Vec<OperatorChange>,
+    /// How many attempts have ever been added to the history.
+    pub attempt_count: i64,
     /// No parked event has a higher sequence than this.
     pub last_parked: Sequence,
     pub has_commands: bool,

@@ -211,6 +211,7 @@ impl World {
         let is_saved = (is_answered || self.random.random()) && self.database.save(&save);
         if is_saved {
             self.database.unpark_erased(&self.feed);
+            self.checker.recorded.extend(save.new_records().map(|record| record.flight.id));
             self.check_save(&save, suspension_before)?;
             if save.has_effects() {
                 self.durable = self.database.clone();

@@ -1,6 +1,6 @@
 //! Checks the delivery guarantees against what the simulated receiver and database see.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use anyhow::ensure;
 
@@ -23,6 +23,8 @@ pub struct Checker {
     pub has_filtered: bool,
     /// The first event of each request in flight, by the request's id.
     pub out: HashMap<RequestId, Event>,
+    /// The present worker's requests whose attempts have been added to the history.
+    pub recorded: HashSet<RequestId>,
     pub requests: usize,
 }
 

@@ -9,7 +9,7 @@ use super::world::World;
 use crate::model::event::Event;
 use crate::model::order::Order;
 use crate::model::progress::Suspension;
-use crate::schedule::{InFlight, OperatorChange, Save, Schedule, SendReason};
+use crate::schedule::{AttemptRecord, InFlight, OperatorChange, Save, Schedule, SendReason};
 
 pub fn allowed_slots(schedule: &Schedule) -> u32 {
     if schedule.lanes.order == Order::Feed { 1 } else { schedule.subscription().rules.pace.concurrency.unwrap_or(1) }
@@ -27,6 +27,9 @@ impl World {
         let knows_all_erasures = schedule.last_erasure() >= self.database.stored.last_erasure;
         ensure!(!knows_all_erasures || !self.carries_erased(flight), "an erased event is sent: {flight:?}");
         ensure!(schedule.slots.exclusive() <= 1, "two requests of a serial replay are out");
+        let stored = &self.database.stored;
+        let is_known_single = schedule.storage.version == stored.version && stored.position.order == Order::Feed;
+        ensure!(order == Order::Feed || !is_known_single, "lanes are used before their order is stored");
         let was_tried = self.checker.tried.contains(&first.sequence);
         ensure!(was_tried || flight.reason != SendReason::Retry, "{} has another event's tries", first.sequence);
         if !matches!(flight.reason, SendReason::Command(_)) {
@@ -56,6 +59,15 @@ impl World {
         self.checker.check_stored(&self.feed, &self.database)?;
         self.database.check_backlog(&self.feed)?;
         self.check_erasures_confirmed(save)?;
+        let is_in_history = |record: &AttemptRecord| self.checker.recorded.contains(&record.flight.id);
+        ensure!(save.records.iter().all(is_in_history), "an attempt is left out of the history");
+        for attempt in save.new_records().map(|record| &record.attempt) {
+            let is_operators = self.handed_over_at.is_some_and(|at| attempt.at < at);
+            ensure!(
+                !is_operators || attempt.outcome.response.is_empty(),
+                "a response from before a hand-over is stored"
+            );
+        }
         let disables = save.new_records().any(|record| record.disables);
         let expected = if disables { Some(Suspension::Disabled) } else { suspension_before };
         ensure!(self.database.stored.progress.suspension == expected, "a save undoes a pause or a resume");

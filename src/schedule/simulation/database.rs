@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use crate::model::event::Event;
+use crate::model::filter::Filter;
 use crate::model::names::Sequence;
 use crate::model::progress::{Command, CommandKind, LaggingLane, LaneId, Progress, Replay, RetryState, Suspension};
 use crate::schedule::{OperatorChange, Save, SendReason, StoredState, Version};
@@ -43,6 +44,7 @@ impl Database {
             return false;
         }
         self.stored.version.writes += save.writes();
+        self.stored.attempt_count += save.new_records().count() as i64;
         if save.is_plain_success {
             let attempt = &save.records[0].attempt;
             self.stored.progress.cursor = attempt.through();
@@ -145,10 +147,10 @@ impl Database {
     }
 
     /// Skips a stuck event, if there is one, and returns it.
-    pub fn skip(&mut self, feed: &[Event]) -> Option<Sequence> {
+    pub fn skip(&mut self, feed: &[Event], filter: &Filter) -> Option<Sequence> {
         let sequence = match self.stored.retry_state {
             RetryState::Lane(tries) if tries.failed == 0 => return None,
-            RetryState::Lane(_) => self.skip_next(feed)?,
+            RetryState::Lane(_) => self.skip_next(feed, filter)?,
             RetryState::Breaker(_) => self.skip_stuck()?,
         };
         self.parked.insert(sequence);
@@ -156,10 +158,13 @@ impl Database {
         Some(sequence)
     }
 
-    fn skip_next(&mut self, feed: &[Event]) -> Option<Sequence> {
-        let next = feed.iter().find(|event| event.sequence > self.stored.progress.cursor)?;
+    fn skip_next(&mut self, feed: &[Event], filter: &Filter) -> Option<Sequence> {
+        let cursor = self.stored.progress.cursor;
+        let mut waiting =
+            feed.iter().filter(|event| event.sequence > cursor && !event.is_erased && filter.wants(event));
+        let next = waiting.next()?;
         self.move_cursor(next.sequence);
-        if feed.last() == Some(next) {
+        if waiting.next().is_none() {
             self.stored.progress.failures = 0;
             self.stored.progress.failure = None;
             self.stored.progress.failing_since = None;

@@ -88,6 +88,7 @@ fn random_disruption(world: &mut World, changes_order: bool) -> anyhow::Result<(
         24 => world.share = Permit::Wait,
         25 | 26 => world.share = Permit::Throttled,
         27..30 => world.share = Permit::Send,
+        30 => world.hand_over(),
         _ => {}
     }
     Ok(())

@@ -144,7 +144,7 @@ fn skipping_every_stuck_event_ends_the_pause() {
     let mut world = refusing(503, "key");
     world.publish("bad", "a");
     world.run_for(Duration::from_secs(1)).unwrap();
-    world.operator_change(|database, feed| _ = database.skip(feed));
+    world.skip();
     assert_healthy_events_flow(&mut world, 1);
 }
 

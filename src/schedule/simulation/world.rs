@@ -67,6 +67,7 @@ pub struct World {
     /// The highest concurrency that has been in force since a worker last started.
     pub most_slots: usize,
     pub last_sent_at: Option<Duration>,
+    pub handed_over_at: Option<Timestamp>,
 }
 
 impl World {
@@ -95,6 +96,7 @@ impl World {
             in_flight: Vec::new(),
             most_slots: 0,
             last_sent_at: None,
+            handed_over_at: None,
         }
     }
 
@@ -125,7 +127,8 @@ impl World {
         let moves_cursor = stored.position.order == Order::Feed;
         let has_lost_saves = self.schedule.as_ref().is_some_and(|it| it.storage.version.writes > stored.version.writes);
         let mut skipped = None;
-        self.operator_change(|database, feed| skipped = database.skip(feed));
+        let filter = self.subscription.rules.filter.clone();
+        self.operator_change(|database, feed| skipped = database.skip(feed, &filter));
         let Some(skipped) = skipped else { return };
         self.checker.given_up.insert(skipped);
         if moves_cursor && has_lost_saves {
@@ -162,6 +165,11 @@ impl World {
         });
     }
 
+    pub fn hand_over(&mut self) {
+        self.handed_over_at = Some(self.now().wall);
+        self.operator_change(|database, _| database.announce(OperatorChange::HandedOver));
+    }
+
     pub fn crash_database(&mut self) {
         let lost = self.feed.iter().filter(|event| self.database.is_done(event) && !self.durable.is_done(event));
         self.checker.may_repeat.extend(lost.map(|event| event.sequence));
@@ -188,6 +196,7 @@ impl World {
         self.most_slots = 0;
         self.answers.clear();
         self.checker.out.clear();
+        self.checker.recorded.clear();
         self.database.stored.version.epoch += 1;
         self.durable = self.database.clone();
     }

@@ -34,6 +34,8 @@ struct LoadedRow {
     epoch: i64,
     revision: i64,
     writes: i64,
+    successes: i64,
+    all_failures: i64,
     #[diesel(embed)]
     progress: ProgressRow,
     #[diesel(embed)]
@@ -82,6 +84,7 @@ impl LoadedRow {
             position: Position { order: self.order_in_force, window },
             lagging: self.lagging.as_deref().map(lagging::from_json).transpose()?.unwrap_or_default(),
             operator_changes: changes.collect::<serde_json::Result<_>>().map_err(StoreError::unreadable)?,
+            attempt_count: self.successes + self.all_failures,
             last_parked: self.last_parked,
             has_commands: self.has_commands,
             change_count: self.change_count,
