@@ -109,6 +109,7 @@ impl Schedule {
         let Some(save) = self.take_save() else { return };
         self.storage.version.writes += save.writes();
         self.storage.attempt_count += save.new_records().count() as i64;
+        self.storage.is_unconfirmed = false;
         self.storage.progress = save.progress;
         self.storage.retry_state = save.retry_state;
         self.storage.seen_at = now.steady;

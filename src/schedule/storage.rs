@@ -42,7 +42,7 @@ pub struct Storage {
     pub pending: Option<PendingIo>,
     /// The outcomes for the next save, oldest first.
     pub unsaved: Vec<AttemptRecord>,
-    /// Whether the last save may or may not have taken effect.
+    /// Whether a save of this version may have taken effect, or still may: it can outlive its connection.
     pub is_unconfirmed: bool,
 }
 
@@ -99,9 +99,9 @@ impl Storage {
             for record in self.unsaved.iter_mut().filter(|record| !record.is_recorded).take(written) {
                 record.is_recorded = true;
             }
-            self.is_unconfirmed = false;
         }
         if stored.version != self.version {
+            self.is_unconfirmed = false;
             self.version = stored.version;
             self.progress = stored.progress.clone();
             self.retry_state = stored.retry_state;

@@ -23,6 +23,8 @@ pub enum Answer {
     /// The state is as it was when the load began, so an operator can change it before it arrives.
     Load(Box<Loaded>),
     Save(Arc<Save>),
+    /// The save went on running in the database after its connection broke.
+    LateSave(Box<Save>),
     /// `Open` and `Lane` hold the events as they were when the read began, so an erasure can happen before they arrive.
     Open(Vec<Sequence>, Vec<Event>),
     Lane(LaneRead, Vec<Event>),
@@ -155,6 +157,7 @@ impl World {
             Answer::Reload => schedule.reload(),
             Answer::Load(loaded) => schedule.loaded(*loaded, now),
             Answer::Save(save) => self.answer_save(schedule, Arc::unwrap_or_clone(save))?,
+            Answer::LateSave(save) => _ = self.store(&save)?,
             Answer::Open(asked, events) => schedule.open_read(&asked, events),
             Answer::Erased(asked, findings) => self.cancel(&schedule.erased_read(&asked, findings)),
             Answer::Lane(read, events) => {
@@ -202,20 +205,30 @@ impl World {
         }
     }
 
+    /// Returns whether the save took effect.
+    fn store(&mut self, save: &Save) -> anyhow::Result<bool> {
+        let suspension_before = self.database.stored.progress.suspension;
+        if !self.database.save(save) {
+            return Ok(false);
+        }
+        self.database.unpark_erased(&self.feed);
+        self.checker.record(save)?;
+        self.check_save(save, suspension_before)?;
+        if save.has_effects() {
+            self.durable = self.database.clone();
+        }
+        Ok(true)
+    }
+
     fn answer_save(&mut self, schedule: &mut Schedule, mut save: Save) -> anyhow::Result<()> {
         if self.injected_bug == Some(InjectedBug::ForgetLagging) {
             save.lagging.clear();
         }
         let is_answered = !self.random.random_ratio(self.unanswered_saves, 100);
-        let suspension_before = self.database.stored.progress.suspension;
-        let is_saved = (is_answered || self.random.random()) && self.database.save(&save);
-        if is_saved {
-            self.database.unpark_erased(&self.feed);
-            self.checker.recorded.extend(save.new_records().map(|record| record.flight.id));
-            self.check_save(&save, suspension_before)?;
-            if save.has_effects() {
-                self.durable = self.database.clone();
-            }
+        let runs_now = is_answered || self.random.random();
+        let is_saved = runs_now && self.store(&save)?;
+        if !runs_now && self.random.random() {
+            self.answer_within(10, Answer::LateSave(save.clone().into()));
         }
         let is_confirmed = is_saved && is_answered;
         if is_confirmed {

@@ -1,6 +1,6 @@
 //! Checks the delivery guarantees against what the simulated receiver and database see.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 
 use anyhow::ensure;
 
@@ -9,7 +9,7 @@ use crate::model::event::Event;
 use crate::model::names::Sequence;
 use crate::model::order::Order;
 use crate::model::progress::LaneId;
-use crate::schedule::RequestId;
+use crate::schedule::{RequestId, Save};
 
 #[derive(Default)]
 pub struct Checker {
@@ -23,8 +23,9 @@ pub struct Checker {
     pub has_filtered: bool,
     /// The first event of each request in flight, by the request's id.
     pub out: HashMap<RequestId, Event>,
-    /// The present worker's requests whose attempts have been added to the history.
-    pub recorded: HashSet<RequestId>,
+    /// The present worker's requests whose attempts have been added to the history, with the `database_crashes` then.
+    pub recorded: HashMap<RequestId, u32>,
+    pub database_crashes: u32,
     pub requests: usize,
 }
 
@@ -56,6 +57,17 @@ impl Checker {
         for Event { sequence, .. } in events {
             ensure!(!self.accepted.contains(sequence) || self.may_repeat.contains(sequence), "{sequence} is repeated");
         }
+        Ok(())
+    }
+
+    /// Each attempt is added to the history once, or again if a crash may have lost it.
+    pub fn record(&mut self, save: &Save) -> anyhow::Result<()> {
+        for record in save.new_records() {
+            let earlier = self.recorded.insert(record.flight.id, self.database_crashes);
+            ensure!(earlier != Some(self.database_crashes), "an attempt is in the history twice");
+        }
+        let has_all = save.records.iter().all(|record| self.recorded.contains_key(&record.flight.id));
+        ensure!(has_all, "an attempt is left out of the history");
         Ok(())
     }
 

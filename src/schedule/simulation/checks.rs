@@ -9,7 +9,7 @@ use super::world::World;
 use crate::model::event::Event;
 use crate::model::order::Order;
 use crate::model::progress::Suspension;
-use crate::schedule::{AttemptRecord, InFlight, OperatorChange, Save, Schedule, SendReason};
+use crate::schedule::{InFlight, OperatorChange, Save, Schedule, SendReason};
 
 pub fn allowed_slots(schedule: &Schedule) -> u32 {
     if schedule.lanes.order == Order::Feed { 1 } else { schedule.subscription().rules.pace.concurrency.unwrap_or(1) }
@@ -59,8 +59,6 @@ impl World {
         self.checker.check_stored(&self.feed, &self.database)?;
         self.database.check_backlog(&self.feed)?;
         self.check_erasures_confirmed(save)?;
-        let is_in_history = |record: &AttemptRecord| self.checker.recorded.contains(&record.flight.id);
-        ensure!(save.records.iter().all(is_in_history), "an attempt is left out of the history");
         for attempt in save.new_records().map(|record| &record.attempt) {
             let is_operators = self.handed_over_at.is_some_and(|at| attempt.at < at);
             ensure!(

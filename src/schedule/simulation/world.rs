@@ -174,6 +174,8 @@ impl World {
         let lost = self.feed.iter().filter(|event| self.database.is_done(event) && !self.durable.is_done(event));
         self.checker.may_repeat.extend(lost.map(|event| event.sequence));
         self.database = self.durable.clone();
+        self.checker.database_crashes += 1;
+        self.answers.retain(|_, answer| !matches!(answer, Answer::LateSave(_)));
         self.answer_within(30, Answer::Reload);
     }
 

@@ -129,7 +129,7 @@ impl Api {
     pub fn wait_subscription(&self, id: &str, fields: Value) -> Value {
         let matches = |seen: &Value| fields.as_object().unwrap().iter().all(|(name, value)| &seen[name] == value);
         let cursor = |of: &Value| of["cursor"].as_str().map_or(0, |cursor| cursor.parse::<u64>().unwrap());
-        let mut reached = 0;
+        let (began, mut reached) = (Instant::now(), 0);
         loop {
             // This ends a little before `eventually` would, so that a failure can show the subscription.
             let deadline = Instant::now() + WAIT_LIMIT.mul_f32(0.9);
@@ -142,7 +142,7 @@ impl Api {
             }
             // A cursor that is still nearing the wanted one is on a busy machine, not in a hang.
             let is_nearing = reached < cursor(&seen) && cursor(&seen) < cursor(&fields);
-            assert!(is_nearing, "gave up waiting for {fields} in {seen}");
+            assert!(is_nearing && began.elapsed() < 4 * WAIT_LIMIT, "gave up waiting for {fields} in {seen}");
             reached = cursor(&seen);
         }
     }
