@@ -227,7 +227,8 @@ impl World {
         let is_answered = !self.random.random_ratio(self.unanswered_saves, 100);
         let runs_now = is_answered || self.random.random();
         let is_saved = runs_now && self.store(&save)?;
-        if !runs_now && self.random.random() {
+        // A statement sees the row as it was when it began, so only one that found its version can wait and go on.
+        if !runs_now && self.random.random() && save.version == self.database.stored.version {
             self.answer_within(10, Answer::LateSave(save.clone().into()));
         }
         let is_confirmed = is_saved && is_answered;
