@@ -34,10 +34,14 @@ fn a_tenant_has_limits_and_another_tenant_has_its_own() {
     assert_has(&create(&tenant, json!({"id": "chosen"})).refused(400), "id");
     assert_has(&create(&tenant, json!({"retry": {"first": "999ms"}})).refused(400), "1s");
     assert_has(&create(&tenant, json!({"retry": {"max": "10ms"}})).refused(400), "1s");
-    let answers = std::thread::scope(|threads| {
-        [(); 24].map(|()| threads.spawn(|| create(&tenant, json!({})))).map(|call| call.join().unwrap())
+    // On a slow machine, so many calls at once use up the tenant's share of the database's time.
+    let try_create =
+        || Some(create(&tenant, json!({}))).filter(|answer| !answer.body.contains("keeping the database busy"));
+    let statuses = std::thread::scope(|threads| {
+        [(); 24].map(|()| threads.spawn(|| eventually("a turn", try_create))).map(|call| call.join().unwrap().status)
     });
-    assert_eq!([201, 409].map(|status| answers.iter().filter(|answer| answer.status == status).count()), [20, 4]);
+    let count = |status| statuses.iter().filter(|seen| **seen == status).count();
+    assert_eq!([201, 409].map(count), [20, 4], "{statuses:?}");
 
     let id = tenant.items("/subscriptions")[0]["id"].as_str().unwrap().to_owned();
     for (call, body) in [("retry", json!({})), ("test", json!({})), ("replay", json!({"after": "0"}))] {
